@@ -1,0 +1,74 @@
+//! Runs and times programs.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const RUNS: usize = 3;
+
+pub fn scratch(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
+pub fn workload_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/workloads").join(name)
+}
+
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output()?;
+    if !output.status.success() {
+        return Err(format!("{command:?} failed").into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A Python that has the peers' packages. They are installed in the target folder if need be.
+pub fn python() -> Result<Command> {
+    let has_packages = |python: &Path| {
+        let importing =
+            Command::new(python).args(["-c", "import duckdb, numpy, pyarrow"]).stderr(Stdio::null()).status();
+        importing.is_ok_and(|status| status.success())
+    };
+    let (system, own) = (Path::new("python3"), scratch("venv/bin/python"));
+    if has_packages(system) {
+        return Ok(Command::new(system));
+    }
+    if !has_packages(&own) {
+        output(Command::new(system).args(["-m", "venv"]).arg(scratch("venv")))?;
+        output(Command::new(&own).args(["-m", "pip", "install", "--quiet", "duckdb", "numpy", "pyarrow"]))?;
+    }
+    Ok(Command::new(own))
+}
+
+/// `reprise sql`, with two threads.
+pub fn sql(statements: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_reprise"));
+    command.args(["sql", "--threads", "2", "--format", "csv", "-c", statements]);
+    command
+}
+
+/// The best time of a few runs, in seconds. The last line of each must be `answer`.
+pub fn best_time(command: &mut Command, answer: &str) -> Result<f64> {
+    let mut best = f64::MAX;
+    for _ in 0..RUNS {
+        let started = Instant::now();
+        let printed = output(command)?;
+        best = best.min(started.elapsed().as_secs_f64());
+        if printed.lines().last() != Some(answer) {
+            return Err(format!("{command:?}\nshould give {answer}, but gave:\n{printed}").into());
+        }
+    }
+    Ok(best)
+}
+
+/// A ratio, with whether it is within `target`.
+pub fn against(ratio: f64, target: std::ops::RangeInclusive<f64>) -> String {
+    let bound = if *target.start() > 0.0 {
+        format!("at least {}", target.start())
+    } else {
+        format!("at most {}", target.end())
+    };
+    format!("{ratio:.2} ({bound}: {})", if target.contains(&ratio) { "met" } else { "MISSED" })
+}

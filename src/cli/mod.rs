@@ -1,0 +1,138 @@
+//! The command line.
+
+mod demo;
+mod output;
+mod script;
+mod serve;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
+use tracing_subscriber::EnvFilter;
+
+use crate::database::{Compute, Config, Database, FileAccess, STACK_BYTES};
+use crate::error::Result;
+use output::Format;
+use script::Input;
+
+/// Finds patterns in event streams: one MATCH_RECOGNIZE query for history and for live events.
+#[derive(Parser)]
+#[command(name = "reprise", version)]
+enum Command {
+    /// Shows a backtest, a continuous query and a correlation, on embedded exchange rates
+    Demo,
+    /// Runs the server, for psql and PostgreSQL drivers
+    Serve(Serve),
+    /// Runs SQL without a server
+    Sql(Sql),
+}
+
+#[derive(Args)]
+struct Serve {
+    /// The folder that holds the database
+    #[arg(long, value_name = "DIR", default_value = "./reprise-data")]
+    data: PathBuf,
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5433")]
+    listen: String,
+    /// Loads the embedded exchange rates into the stream `rates`, unless that exists
+    #[arg(long)]
+    demo: bool,
+    /// The only folder whose files clients may read and write
+    #[arg(long, value_name = "DIR")]
+    import_dir: Option<PathBuf>,
+    #[command(flatten)]
+    resources: Resources,
+}
+
+#[derive(Args)]
+struct Sql {
+    /// Statements to run. With neither -c nor -f, they are read from standard input
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+    /// A file of statements to run; - is standard input
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+    /// The folder that holds the database [default: none, in memory]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// How to print rows
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    resources: Resources,
+}
+
+#[derive(Args, Default)]
+struct Resources {
+    /// How many threads run queries [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// How much memory the database may use, such as 512MB [default: 4GB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_limit: Option<usize>,
+}
+
+impl Resources {
+    fn open(&self, data: Option<PathBuf>, files: FileAccess) -> Result<Arc<Database>> {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let compute = Compute::start(self.threads.map_or_else(cores, usize::from))?;
+        Database::open(Config { data, files, memory_limit: self.memory_limit.unwrap_or(4 << 30) }, compute)
+    }
+}
+
+/// As in PostgreSQL, a kilobyte is 1,024 bytes.
+fn parse_size(text: &str) -> Result<usize, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_uppercase();
+    let power =
+        ["", "K", "M", "G", "T"].iter().position(|prefix| *prefix == unit.trim_end_matches('B').trim_end_matches('I'));
+    match (number.trim().parse::<f64>(), power) {
+        (Ok(number), Some(power)) if number > 0.0 => Ok((number * 1024_f64.powi(power as i32)) as usize),
+        _ => Err("write a size such as 512MB or 2GB".into()),
+    }
+}
+
+/// Runs the `reprise` program with the arguments of this process.
+pub fn run_command_line() -> ExitCode {
+    let matches = Command::command().get_matches();
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let filter = EnvFilter::try_from_env("REPRISE_LOG").unwrap_or_else(|_| EnvFilter::new("warn"));
+    _ = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false).try_init();
+    match run(command, matches) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("ERROR:  {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, matches: ArgMatches) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+    // On a thread of the runtime, since the main thread's stack is too small to parse the deepest statements.
+    let running = runtime.spawn(async move {
+        match command {
+            Command::Demo => demo::show(Resources::default().open(None, FileAccess::Nowhere)?).await,
+            Command::Serve(options) => serve::run(options).await,
+            Command::Sql(options) => {
+                let database = options.resources.open(options.data.clone(), FileAccess::Anywhere)?;
+                script::run(database, inputs_in_order(&options, &matches), options.format).await
+            }
+        }
+    });
+    let result = runtime.block_on(running);
+    runtime.shutdown_background();
+    result?
+}
+
+fn inputs_in_order(options: &Sql, matches: &ArgMatches) -> Vec<Input> {
+    let places = |name| matches.subcommand().and_then(|(_, sql)| sql.indices_of(name)).into_iter().flatten();
+    let commands = places("command").zip(options.command.iter().cloned().map(Input::Text));
+    let files = places("file").zip(options.file.iter().cloned().map(Input::File));
+    let inputs = std::collections::BTreeMap::from_iter(commands.chain(files));
+    if inputs.is_empty() { vec![Input::File("-".into())] } else { inputs.into_values().collect() }
+}

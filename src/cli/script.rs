@@ -1,0 +1,70 @@
+//! `reprise sql`: runs statements in order, and stops at the first error.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::output::{self, Format};
+use crate::database::{Database, Outcome, Session, TransactionState, copy_out};
+use crate::error::{Code, Error, Result};
+use crate::sql::{self, Statement};
+
+pub(super) enum Input {
+    Text(String),
+    File(PathBuf),
+}
+
+impl Input {
+    fn read(self) -> Result<String> {
+        let text = match self {
+            Self::Text(text) => text,
+            Self::File(path) if path.as_os_str() == "-" => std::io::read_to_string(std::io::stdin())?,
+            Self::File(path) => {
+                std::fs::read_to_string(&path).map_err(|error| Error::from(error).within(path.display()))?
+            }
+        };
+        Ok(text.trim_start_matches('\u{feff}').into())
+    }
+}
+
+pub(super) async fn run(database: Arc<Database>, inputs: Vec<Input>, format: Format) -> Result<()> {
+    let mut session = Session::new(database);
+    for input in inputs {
+        let text = input.read()?;
+        match run_text(&mut session, &text, format).await {
+            // Whoever reads the rows, such as `head`, has seen enough.
+            Err(error) if error.code() == Code::BrokenPipe => return Ok(()),
+            result => result.map_err(|error| error.quoting(&text))?,
+        }
+    }
+    if session.transaction_state() != TransactionState::Idle {
+        eprintln!("WARNING:  the last transaction has no COMMIT, so it was rolled back");
+    }
+    Ok(())
+}
+
+async fn run_text(session: &mut Session, text: &str, format: Format) -> Result<()> {
+    for parsed in sql::parse(text)? {
+        let result = run_statement(session, parsed.without_parameters()?, format).await;
+        for notice in session.notices.drain(..) {
+            eprintln!("{}:  {}", if notice.is_warning { "WARNING" } else { "NOTICE" }, notice.message);
+            notice.hint.iter().for_each(|hint| eprintln!("HINT:  {hint}"));
+        }
+        result?;
+    }
+    Ok(())
+}
+
+async fn run_statement(session: &mut Session, statement: &Statement, format: Format) -> Result<()> {
+    let tag = match session.execute(statement, &[]).await? {
+        Outcome::Rows(rows) => return output::print_rows(rows, format).await,
+        Outcome::CopyOut(rows, encoder) => return copy_out(rows, *encoder, tokio::io::stdout()).await.map(drop),
+        Outcome::CopyIn(mut copy) => {
+            copy.read_from(tokio::io::stdin()).await?;
+            session.finish_copy(*copy)?
+        }
+        Outcome::Done(tag) => tag,
+    };
+    session.settle().await?;
+    // The other formats are for programs to read.
+    if format == Format::Table { output::print(tag + "\n").await } else { Ok(()) }
+}

@@ -1,0 +1,83 @@
+//! From SQL to the stored definition of a continuous query, and from that to its pipeline.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::Field;
+use datafusion::common::ScalarValue;
+use itertools::Itertools;
+
+use super::pipeline::Pipeline;
+use crate::error::{Code, Result};
+use crate::plan::Planner;
+use crate::sql::{Query, parse_query};
+use crate::store::{Batch, Columns, Continuous, Input, POSITION, Stream, StreamOptions, TIME, stored_field};
+use crate::time::{self, DAWN, Time};
+
+/// Which rows of its streams a query reads.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Origin {
+    Now,
+    /// Those at or after this time.
+    Time(Time),
+}
+
+impl Origin {
+    pub const START: Self = Self::Time(DAWN);
+}
+
+/// The stream of a new query's results, with the pipeline that fills it.
+pub(crate) async fn define(
+    planner: &Planner,
+    query: &Query,
+    parameters: &[Option<ScalarValue>],
+    origin: Origin,
+) -> Result<(Stream, Pipeline)> {
+    let planned = planner.plan(query, parameters).await?;
+    let plan = planner.continuous(planned.plan, None).await?;
+    let inputs = plan.reads.iter().map(|read| {
+        let known_through = read.stream.last_position;
+        let (first_position, first_time) = match origin {
+            _ if read.is_history => (1, DAWN),
+            Origin::Now => (known_through + 1, DAWN),
+            Origin::Time(time) => (1, time),
+        };
+        Input { stream: read.name.clone(), width: read.width, known_through, first_position, first_time }
+    });
+    let definition = Continuous {
+        sql: query.text.to_string(),
+        reads: planned.reads,
+        engine: planner.engine,
+        inputs: inputs.collect(),
+        constants: plan.constants.iter().cloned().map(Batch).collect(),
+        time_columns: plan.time_columns.clone(),
+    };
+
+    let fields = plan.schema.fields().iter().map(|field| stored_field(field.name(), field.data_type()));
+    let mut fields: Vec<_> = fields.try_collect()?;
+    check_names(&fields)?;
+    let time_column = fields.len();
+    fields.push(Field::new(TIME, time::timestamp_type(plan.reads[0].stream.time_field().data_type()), false));
+    let columns = Columns::new(fields, BTreeMap::new());
+    let pipeline = Pipeline::new(plan, &definition, columns.schema().clone());
+    Ok((Stream::new(columns, time_column, StreamOptions::default(), Some(definition)), pipeline))
+}
+
+fn check_names(fields: &[Field]) -> Result<()> {
+    let names = fields.iter().map(|field| field.name().as_str()).chain([TIME, POSITION]);
+    match names.duplicates().next() {
+        Some(name) => Err(Code::DuplicateColumn
+            .error(format!("the results would have two columns named \"{name}\""))
+            .with_hint(format!("Rename one with AS. Results have a {TIME} and a {POSITION} of their own."))),
+        None => Ok(()),
+    }
+}
+
+/// Plans a stored query as it was planned when it was created. The pipeline has read nothing yet.
+pub(super) async fn revive(mut planner: Planner, definition: &Continuous, results: &Stream) -> Result<Pipeline> {
+    planner.engine = definition.engine;
+    planner.widths = definition.inputs.iter().map(|input| (input.stream.clone(), input.width)).collect();
+    let planned = planner.plan(&parse_query(&definition.sql)?, &[]).await?;
+    let constants = definition.constants.iter().map(|Batch(rows)| rows.clone()).collect();
+    let plan = planner.continuous(planned.plan, Some(constants)).await?;
+    Ok(Pipeline::new(plan, definition, results.columns.schema().clone()))
+}

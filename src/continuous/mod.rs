@@ -1,0 +1,18 @@
+//! Continuous queries and subscriptions.
+//!
+//! A query's results are a stream, which also records how much of each input they cover. A
+//! [`pipeline::Pipeline`] reads its inputs from there on, in order, wherever their rows are. So a
+//! backfill is only a query that is far behind, and there is no hand-over to get wrong.
+
+mod definition;
+mod feed;
+mod pipeline;
+mod runner;
+mod status;
+mod subscription;
+mod supervisor;
+
+pub(crate) use definition::{Origin, define};
+pub(crate) use status::Report;
+pub(crate) use subscription::{Ready, Subscription};
+pub(crate) use supervisor::Supervisor;

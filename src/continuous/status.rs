@@ -1,0 +1,123 @@
+//! What a continuous query is doing, in figures and in words.
+
+use itertools::Itertools;
+
+use crate::error::Error;
+use crate::operator::Load;
+use crate::render::counted;
+use crate::store::{Catalog, Input, Status, Stream};
+use crate::time::{DAWN, Time, describe};
+
+/// What a query's task says about itself.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Vitals {
+    pub rows_in: u64,
+    pub load: Load,
+    pub has_caught_up: bool,
+    pub has_failed: bool,
+    /// Why its results cannot be stored for now.
+    pub obstacle: Option<Error>,
+}
+
+/// A row of `reprise.queries`.
+pub(crate) struct Report {
+    pub name: String,
+    pub state: &'static str,
+    pub error: Option<String>,
+    pub rows_in: u64,
+    pub rows_out: i64,
+    pub watermark: Time,
+    pub load: Load,
+    pub waiting_for: Option<String>,
+    pub sql: String,
+}
+
+impl Report {
+    pub(super) fn new(catalog: &Catalog, name: String, results: &Stream, vitals: Vitals) -> Self {
+        let inputs = catalog.inputs_of(results).collect_vec();
+        let is_level =
+            results.progress.iter().zip(&inputs).all(|(progress, (_, stream))| progress.covers(stream.released()));
+        let resume = format!("ALTER CONTINUOUS QUERY {name} RESUME");
+        let (state, waiting_for) = match &results.status {
+            Status::Failed(_) => ("failed", Some(format!("the cause of its error to be mended, and then {resume}"))),
+            _ if results.closed => ("finished", None),
+            Status::Paused => ("paused", Some(resume)),
+            _ if let Some(error) = &vitals.obstacle => {
+                ("running", Some(format!("the disk to take its results: {error}")))
+            }
+            _ if !vitals.has_caught_up && !is_level => ("backfilling", Some(backfill(results))),
+            _ => ("running", Some(input_needed(&inputs, &vitals.load))),
+        };
+        Self {
+            state,
+            error: if let Status::Failed(error) = &results.status { Some(error.clone()) } else { None },
+            rows_in: vitals.rows_in,
+            rows_out: results.last_position,
+            watermark: results.watermark,
+            load: if matches!(state, "failed" | "finished") { Load::default() } else { vitals.load },
+            waiting_for,
+            sql: results.query.as_ref().map(|query| query.sql.clone()).unwrap_or_default(),
+            name,
+        }
+    }
+}
+
+fn backfill(results: &Stream) -> String {
+    match results.progress.iter().map(|progress| progress.watermark()).min() {
+        None | Some(DAWN) => "its backfill to begin".into(),
+        Some(time) => format!("its backfill, which has reached {}", describe(time)),
+    }
+}
+
+fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> String {
+    let open = inputs.iter().filter(|(_, stream)| !stream.closed);
+    let Some((input, stream)) = open.min_by_key(|(_, stream)| stream.watermark) else {
+        return "its last rows to be read".into();
+    };
+    let name = &input.stream;
+    let advance = |to: &str| match stream.query {
+        None => format!("write a later row, or run ALTER STREAM {name} ADVANCE WATERMARK TO TIMESTAMP '{to}'"),
+        Some(_) => format!("see what {name} waits for"),
+    };
+    let needed = match (&stream.status, stream.unreleased(), load.next_deadline) {
+        (Status::Paused, ..) => format!("continuous query {name}, which is paused"),
+        (Status::Failed(_), ..) => format!("continuous query {name}, which has failed"),
+        (_, Some((rows, first)), _) => {
+            format!(
+                "the watermark of {name} to reach {}, from {} on: {}",
+                counted(rows, "stored row"),
+                describe(first),
+                advance(&describe(first))
+            )
+        }
+        _ if load.held_rows > 0 => {
+            format!(
+                "the watermark of {name} to move past {}, for the sake of {}: {}",
+                describe(stream.watermark),
+                counted(load.held_rows, "row"),
+                advance("…")
+            )
+        }
+        (.., Some(deadline)) if load.open_attempts > 0 => {
+            let deadline = describe(deadline);
+            format!(
+                "further rows of {name}, or its watermark to reach the next deadline, {deadline}: {}",
+                advance(&deadline)
+            )
+        }
+        _ if load.open_attempts > 0 => {
+            format!("further rows of {name}, to decide {}", counted(load.open_attempts, "open attempt"))
+        }
+        _ if stream.last_position < input.first_position && input.first_position > 1 => {
+            format!("new rows of {name}: the query is FROM NOW, so it does not read the earlier ones")
+        }
+        _ => format!("new rows of {name}"),
+    };
+    match stream.late_count {
+        0 => needed,
+        late => format!(
+            "{needed}. {name} has {}, and a running query skips those: see late_rows('{name}')",
+            counted(late as usize, "late row")
+        ),
+    }
+}

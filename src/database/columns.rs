@@ -1,0 +1,129 @@
+//! The columns and options in `CREATE STREAM`, `CREATE TABLE` and `ADD COLUMN`.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::Field;
+use itertools::Itertools;
+use sqlparser::ast::{ColumnDef, ColumnOption, Expr};
+
+use crate::error::{Code, Result};
+use crate::ingest::assign;
+use crate::plan::{Planner, interval_nanoseconds};
+use crate::render::type_name;
+use crate::sql::Name;
+use crate::store::{Columns, POSITION, Stream, StreamOptions, stored_field};
+use crate::time;
+
+/// PostgreSQL's limit.
+const MAX_COLUMNS: usize = 1_600;
+
+pub(super) fn columns(planner: &Planner, definitions: &[ColumnDef]) -> Result<Columns> {
+    let names = definitions.iter().map(|definition| Name::from(&definition.name)).collect_vec();
+    if let Some(name) = names.iter().duplicates_by(|name| &name.value).next() {
+        return Err(Code::DuplicateColumn
+            .error(format!("column \"{}\" specified more than once", name.value))
+            .at(name.place));
+    }
+    if let Some(name) = names.get(MAX_COLUMNS) {
+        return Err(Code::LimitExceeded
+            .error(format!("a relation can have at most {MAX_COLUMNS} columns"))
+            .at(name.place));
+    }
+    let (mut fields, mut defaults) = (Vec::new(), BTreeMap::new());
+    for (definition, name) in definitions.iter().zip(names) {
+        let (field, default) = column(planner, definition, &name.value).map_err(|error| error.at(name.place))?;
+        fields.push(field);
+        defaults.extend(default.map(|default| (name.value, default)));
+    }
+    Ok(Columns::new(fields, defaults))
+}
+
+fn column(planner: &Planner, definition: &ColumnDef, name: &str) -> Result<(Field, Option<String>)> {
+    let (mut field, mut default) = (stored_field(name, &planner.data_type(&definition.data_type)?)?, None);
+    for option in &definition.options {
+        match &option.option {
+            ColumnOption::Null => {}
+            ColumnOption::NotNull => field.set_nullable(false),
+            ColumnOption::Default(value) => {
+                assign(&planner.evaluate(value, 1)?, field.data_type())
+                    .map_err(|error| error.within(format!("the default of {name}")))?;
+                default = Some(value.to_string());
+            }
+            other => {
+                return Err(Code::Unsupported.error(format!("a column takes NOT NULL and DEFAULT, but not {other}")));
+            }
+        }
+    }
+    Ok((field, default))
+}
+
+fn check_not_hidden(definitions: &[ColumnDef]) -> Result<()> {
+    match definitions.iter().map(|definition| Name::from(&definition.name)).find(|name| name.value == POSITION) {
+        Some(name) => {
+            Err(Code::DuplicateColumn.error(format!("every stream has a {POSITION} of its own")).at(name.place))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(super) fn added_column(planner: &Planner, definition: &ColumnDef) -> Result<Columns> {
+    check_not_hidden(std::slice::from_ref(definition))?;
+    let added = columns(planner, std::slice::from_ref(definition))?;
+    if !added.schema().field(0).is_nullable() {
+        return Err(Code::NotNull
+            .error("an added column cannot be NOT NULL, since older rows read NULL")
+            .at(definition.name.span));
+    }
+    Ok(added)
+}
+
+pub(super) fn stream(
+    planner: &Planner,
+    definitions: &[ColumnDef],
+    time: &Name,
+    delay: Option<&Expr>,
+    given: &[(Name, String)],
+) -> Result<Stream> {
+    check_not_hidden(definitions)?;
+    let declared = columns(planner, definitions)?;
+    let mut fields = declared.schema().fields().iter().map(|field| Field::clone(field)).collect_vec();
+    let Some((time_column, time_field)) = fields.iter_mut().find_position(|field| *field.name() == time.value) else {
+        return Err(Code::UndefinedColumn.error(format!("column \"{}\" does not exist", time.value)).at(time.place));
+    };
+    if time::tick(time_field.data_type()).is_none() {
+        let message = format!(
+            "an event time must be a TIMESTAMP, TIMESTAMPTZ or DATE, and {} is {}",
+            time.value,
+            type_name(time_field.data_type())
+        );
+        return Err(Code::TypeMismatch.error(message).at(time.place));
+    }
+    time_field.set_nullable(false);
+    let is_now = |default: &String| {
+        matches!(default.to_lowercase().trim_end_matches("()"), "now" | "current_timestamp" | "current_date")
+    };
+    let options = StreamOptions {
+        delay: delay.map_or(Ok(0), |delay| planner.duration(delay, "the watermark's delay"))?,
+        stamps_rows: declared.defaults.get(&time.value).is_some_and(is_now),
+        ..options(given, &fields)?
+    };
+    Ok(Stream::new(Columns::new(fields, declared.defaults), time_column, options, None))
+}
+
+pub(super) fn options(given: &[(Name, String)], _fields: &[Field]) -> Result<StreamOptions> {
+    let mut options = StreamOptions::default();
+    for (Name { value: name, place }, value) in given {
+        let duration = || interval_nanoseconds(&value.as_str().into(), name).map_err(|error| error.at(*place));
+        match (name.as_str(), value.to_lowercase().as_str()) {
+            ("on_late", choice @ ("warn" | "error")) => options.refuses_late_rows = choice == "error",
+            ("on_late", _) => {
+                return Err(Code::InvalidParameter
+                    .error(format!("on_late is 'warn' or 'error', not '{value}'"))
+                    .at(*place));
+            }
+            ("max_future", _) => options.max_future = duration()?,
+            _ => return Err(Code::InvalidParameter.error(format!("the option {name} is not supported")).at(*place)),
+        }
+    }
+    Ok(options)
+}

@@ -1,0 +1,99 @@
+//! The threads that plans run on, and how a client stops its work there.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Error, Result};
+
+/// Planning recurses as deeply as a statement nests. Only the part of a stack that is used takes memory.
+pub(crate) const STACK_BYTES: usize = 256 << 20;
+
+pub(crate) struct Compute {
+    /// `None` only while it is dropped.
+    runtime: Option<Runtime>,
+    handle: Handle,
+}
+
+impl Compute {
+    /// Also sizes the process's pool for matching and decoding, if that has not been used yet.
+    pub fn start(threads: usize) -> Result<Self> {
+        _ = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build_global();
+        let mut builder = Builder::new_multi_thread();
+        let runtime = builder
+            .worker_threads(threads)
+            .thread_name("compute")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    pub(super) fn threads(&self) -> usize {
+        self.handle.metrics().num_workers()
+    }
+
+    pub(super) fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Dropping the future stops the work.
+    pub(super) fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let mut task = JoinSet::new();
+        task.spawn_on(work, &self.handle);
+        async move { task.join_next().await.ok_or_else(Error::cancelled)?? }
+    }
+
+    /// Keeps a few batches ahead of the reader. Dropping the stream stops the work.
+    pub(super) fn stream(&self, mut batches: SendableRecordBatchStream) -> BoxStream<'static, Result<RecordBatch>> {
+        let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
+        let pumping = self.run(async move {
+            while let Some(batch) = batches.try_next().await? {
+                sender.send(batch).await.map_err(|_| Error::cancelled())?;
+            }
+            Ok(None)
+        });
+        let ending = stream::once(pumping).filter_map(|ending| async { ending.transpose() });
+        stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed()
+    }
+}
+
+impl Drop for Compute {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+/// Stops what one session is doing at the moment.
+#[derive(Clone, Default)]
+pub(crate) struct Canceller(Arc<Mutex<CancellationToken>>);
+
+impl Canceller {
+    pub fn cancel(&self) {
+        self.0.lock().cancel();
+    }
+
+    /// Forgets a request that came too late for its statement.
+    pub fn reset(&self) {
+        let mut token = self.0.lock();
+        if token.is_cancelled() {
+            *token = CancellationToken::new();
+        }
+    }
+
+    pub fn guard<T, F: Future<Output = Result<T>>>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F> {
+        let token = self.0.lock().clone();
+        async move { token.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::cancelled())) }
+    }
+}

@@ -1,0 +1,117 @@
+//! `COPY`, from and to the client or a file.
+
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
+
+use super::destination::Destination;
+use super::rows::Rows;
+use super::session::{Outcome, Session};
+use crate::error::{Error, Result};
+use crate::ingest::CopyDecoder;
+use crate::render::CopyEncoder;
+use crate::sql::{CopyFormat, CopyOptions, Name};
+
+/// A `COPY … FROM` that is under way.
+pub(crate) struct CopyIn {
+    pub is_binary: bool,
+    destination: Destination,
+    decoder: CopyDecoder,
+    rows: Vec<RecordBatch>,
+}
+
+impl CopyIn {
+    pub fn width(&self) -> usize {
+        self.destination.listed.len()
+    }
+
+    pub fn push(&mut self, data: &[u8]) -> Result<()> {
+        let batches = self.decoder.push(data)?;
+        self.keep(&batches)
+    }
+
+    fn keep(&mut self, batches: &[RecordBatch]) -> Result<()> {
+        for batch in batches {
+            let rows = self.destination.complete(batch.columns());
+            self.rows.push(rows.map_err(|error| error.within(format!("COPY {}", self.destination.target.name)))?);
+        }
+        Ok(())
+    }
+
+    /// Takes all that `source` has.
+    pub async fn read_from(&mut self, mut source: impl AsyncReadExt + Unpin) -> Result<()> {
+        let mut buffer = vec![0; 256 << 10];
+        loop {
+            match source.read(&mut buffer).await? {
+                0 => return Ok(()),
+                length => self.push(&buffer[..length])?,
+            }
+        }
+    }
+}
+
+impl Session {
+    pub(super) async fn copy_from(
+        &mut self,
+        relation: &Name,
+        columns: &[Name],
+        file: Option<&str>,
+        options: &CopyOptions,
+    ) -> Result<Outcome> {
+        self.begin_write();
+        let destination = Destination::new(&self.planner(self.database.store.catalog()), relation, columns)?;
+        let decoder = CopyDecoder::new(&relation.value, destination.listed_schema()?, options.clone())?;
+        let mut copy =
+            CopyIn { is_binary: options.format == CopyFormat::Binary, destination, decoder, rows: Vec::new() };
+        let Some(file) = file else { return Ok(Outcome::CopyIn(Box::new(copy))) };
+        let path = self.database.planner.files.resolve(file)?;
+        let reading = self.compute(async move {
+            let file = tokio::fs::File::open(&path).await.map_err(in_file(&path))?;
+            copy.read_from(file).await.map(|()| copy)
+        });
+        self.finish_copy(reading.await?).map(Outcome::Done)
+    }
+
+    /// Returns the completion tag.
+    pub fn finish_copy(&mut self, mut copy: CopyIn) -> Result<String> {
+        let batches = copy.decoder.finish()?;
+        copy.keep(&batches)?;
+        Ok(format!("COPY {}", self.write(&copy.destination, copy.rows)))
+    }
+
+    pub(super) async fn copy_to(&mut self, rows: Rows, file: Option<&str>, options: &CopyOptions) -> Result<Outcome> {
+        let encoder = CopyEncoder::new(rows.schema.clone(), options.clone())?;
+        let Some(file) = file else { return Ok(Outcome::CopyOut(rows, Box::new(encoder))) };
+        let path = self.database.planner.files.resolve(file)?;
+        let writing = self.compute(async move {
+            let file = tokio::fs::File::create(&path).await.map_err(in_file(&path))?;
+            copy_out(rows, encoder, file).await
+        });
+        Ok(Outcome::Done(format!("COPY {}", writing.await?)))
+    }
+}
+
+fn in_file(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error::from(error).within(path.display())
+}
+
+/// Writes rows as they come, and returns how many they were.
+pub(crate) async fn copy_out(
+    mut rows: Rows,
+    mut encoder: CopyEncoder,
+    sink: impl AsyncWriteExt + Unpin,
+) -> Result<usize> {
+    let (mut sink, mut count) = (BufWriter::with_capacity(256 << 10, sink), 0);
+    sink.write_all(&encoder.header().unwrap_or_default()).await?;
+    while let Some(batch) = rows.next(usize::MAX).await? {
+        for line in encoder.rows(&batch)? {
+            sink.write_all(&line).await?;
+        }
+        count += batch.num_rows();
+        sink.flush().await?;
+    }
+    sink.write_all(&encoder.trailer().unwrap_or_default()).await?;
+    sink.flush().await?;
+    Ok(count)
+}

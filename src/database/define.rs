@@ -1,0 +1,221 @@
+//! `CREATE`, `ALTER` and `DROP`. Each is planned into one change to the catalog.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, TimeUnit};
+use futures::TryStreamExt;
+use itertools::Itertools;
+use sqlparser::ast::{ColumnDef, Expr, Value, VisitorMut};
+
+use super::columns;
+use super::describe::Types;
+use super::session::{Parameters, Session};
+use crate::continuous::{self, Origin};
+use crate::error::{Code, Error, Result};
+use crate::ingest::assign;
+use crate::operator::batch_of;
+use crate::plan::{Planner, note_parameter_type};
+use crate::sql::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
+use crate::store::{Batch, Catalog, Change, Columns, Relation, Status, Table, Target, View, stored_field};
+use crate::time;
+
+/// What a definition comes to.
+#[derive(Default)]
+struct Planned {
+    change: Option<Change>,
+    notices: Vec<String>,
+}
+
+impl Session {
+    pub(super) async fn define(&mut self, definition: &Definition, parameters: &Parameters) -> Result<String> {
+        let tag = tag(definition);
+        self.commit_early(&tag).await?;
+        let (planner, definition, parameters) =
+            (self.planner(self.database.store.catalog()), definition.clone(), parameters.to_vec());
+        let Planned { change, notices } =
+            self.compute(async move { plan(planner, &definition, &parameters).await }).await?;
+        notices.into_iter().for_each(|notice| self.notify(notice));
+        if let Some(change) = change {
+            let receipt = self.database.commit(change).await?;
+            receipt.dropped.into_iter().for_each(|name| self.notify(format!("drop cascades to \"{name}\"")));
+        }
+        Ok(tag)
+    }
+}
+
+pub(super) fn infer(definition: &Definition, types: &mut Types) {
+    if let Definition::Advance(_, time) = definition {
+        note_parameter_type(time, &DataType::Timestamp(TimeUnit::Nanosecond, None), types);
+    }
+}
+
+fn tag(definition: &Definition) -> String {
+    let (verb, kind) = match definition {
+        Definition::Create { relation, .. } => ("CREATE", relation.kind()),
+        Definition::Drop { kind, .. } => ("DROP", *kind),
+        Definition::Pause(..) => ("ALTER", RelationKind::Continuous),
+        Definition::Advance(..) | Definition::Close(_) | Definition::AddColumn(..) => ("ALTER", RelationKind::Stream),
+    };
+    format!("{verb} {}", kind.name().to_uppercase())
+}
+
+fn find(catalog: &Catalog, kind: RelationKind, name: &Name) -> Result<Target> {
+    match catalog.get(&name.value) {
+        Some(relation) if relation.kind() == kind.name() => catalog.target(&name.value),
+        Some(other) => Err(Code::WrongObjectType
+            .error(format!("\"{}\" is a {}, not a {}", name.value, other.kind(), kind.name()))
+            .at(name.place)),
+        None => {
+            Err(Code::UndefinedTable.error(format!("{} \"{}\" does not exist", kind.name(), name.value)).at(name.place))
+        }
+    }
+}
+
+async fn plan(mut planner: Planner, definition: &Definition, parameters: &Parameters) -> Result<Planned> {
+    let (catalog, mut notices) = (planner.catalog.clone(), Vec::new());
+    let stream = |name| find(&catalog, RelationKind::Stream, name);
+    let change = match definition {
+        Definition::Create { name, if_exists, relation } => match catalog.get(&name.value) {
+            Some(old) if *if_exists == IfExists::Skip => {
+                return Ok(Planned {
+                    change: None,
+                    notices: vec![format!("{} \"{}\" already exists, skipping", old.kind(), name.value)],
+                });
+            }
+            Some(old) if *if_exists == IfExists::Fail || old.kind() != relation.kind().name() => {
+                return Err(Code::DuplicateTable
+                    .error(format!("{} \"{}\" already exists", old.kind(), name.value))
+                    .at(name.place));
+            }
+            Some(Relation::Stream(old)) => {
+                let error = Code::Unsupported
+                    .error(format!("replacing \"{}\" would lose its {} rows", name.value, old.last_position));
+                return Err(error.with_hint("DROP it first, if that is meant.").at(name.place));
+            }
+            old => {
+                let relation = create(&mut planner, relation, parameters).await?;
+                let reads = relation.reads().iter().map(|read| catalog.target(read)).try_collect()?;
+                Change::Create { name: name.value.clone(), relation, replaces: old.is_some(), reads }
+            }
+        },
+        Definition::Advance(name, to) => {
+            let (target, to) = (stream(name)?, planner.time(to, parameters)?);
+            catalog.stream(&target)?.check_not_ahead(&target.name, to, time::now())?;
+            Change::Advance(target, to)
+        }
+        Definition::Close(name) => Change::Close(stream(name)?),
+        Definition::AddColumn(name, column) => {
+            Change::AddColumns(stream(name)?, columns::added_column(&planner, column)?)
+        }
+        Definition::Pause(name, pauses) => Change::SetStatus(
+            find(&catalog, RelationKind::Continuous, name)?,
+            if *pauses { Status::Paused } else { Status::Active },
+        ),
+        Definition::Drop { kind, names, if_exists, cascade } => {
+            let (names, missing): (Vec<_>, Vec<_>) =
+                names.iter().partition(|name| !if_exists || catalog.get(&name.value).is_some());
+            notices.extend(
+                missing.iter().map(|name| format!("{} \"{}\" does not exist, skipping", kind.name(), name.value)),
+            );
+            Change::Drop {
+                targets: names.into_iter().map(|name| find(&catalog, *kind, name)).try_collect()?,
+                cascade: *cascade,
+            }
+        }
+    };
+    Ok(Planned { change: Some(change), notices })
+}
+
+async fn create(planner: &mut Planner, relation: &NewRelation, parameters: &Parameters) -> Result<Relation> {
+    Ok(match relation {
+        NewRelation::Stream { columns, time_column, delay, options } => {
+            Relation::Stream(Arc::new(columns::stream(planner, columns, time_column, delay.as_ref(), options)?))
+        }
+        NewRelation::Table { columns, rows } => {
+            Relation::Table(Arc::new(table(planner, columns, rows.as_ref(), parameters).await?))
+        }
+        NewRelation::View { columns, query } => view(planner, query, columns, false).await?,
+        NewRelation::ExternalTable(query) => view(planner, query, &[], true).await?,
+        NewRelation::Continuous { start, options, query } => {
+            check_storable(query)?;
+            let origin = match start {
+                Start::Beginning => Origin::START,
+                Start::Now => Origin::Now,
+                Start::Time(time) => Origin::Time(planner.time(time, parameters)?),
+            };
+            // It must be possible to plan the query again when no session is there.
+            planner.system = None;
+            let (mut results, _) = continuous::define(planner, query, &[], origin).await?;
+            results.options = columns::options(options, &[])?;
+            Relation::Stream(Arc::new(results))
+        }
+    })
+}
+
+async fn view(planner: &Planner, query: &Query, columns: &[Name], is_external_table: bool) -> Result<Relation> {
+    check_storable(query)?;
+    let reads = if is_external_table { Vec::new() } else { planner.plan(query, &[]).await?.reads };
+    let column_names = columns.iter().map(|name| name.value.clone()).collect();
+    let view = View { id: 0, sql: query.text.to_string(), is_external_table, column_names, reads };
+    let schema = planner.open_view(&view).await.map_err(Error::without_place)?.schema();
+    match schema.fields().iter().map(|field| field.name()).duplicates().next() {
+        Some(name) => Err(Code::DuplicateColumn.error(format!("column \"{name}\" specified more than once"))),
+        None => Ok(Relation::View(Arc::new(view))),
+    }
+}
+
+async fn table(
+    planner: &Planner,
+    definitions: &[ColumnDef],
+    rows: Option<&Query>,
+    parameters: &Parameters,
+) -> Result<Table> {
+    let mut table = Table { id: 0, columns: columns::columns(planner, definitions)?, rows: Vec::new(), version: 0 };
+    let Some(query) = rows else { return Ok(table) };
+    let batches = planner.execute_in_order(planner.plan(query, parameters).await?.plan).await?;
+    let fields = batches.schema().fields().clone();
+    if definitions.is_empty() {
+        if let Some(name) = fields.iter().map(|field| field.name()).duplicates().next() {
+            return Err(Code::DuplicateColumn.error(format!("column \"{name}\" specified more than once")));
+        }
+        let fields = fields.iter().map(|field| stored_field(field.name(), field.data_type()));
+        table.columns = Columns::new(fields.try_collect()?, BTreeMap::new());
+    } else if definitions.len() != fields.len() {
+        return Err(Code::Syntax.error(format!(
+            "the table has {} columns, and its query has {}",
+            definitions.len(),
+            fields.len()
+        )));
+    }
+    let schema = table.columns.schema().clone();
+    let convert = |batch: RecordBatch| {
+        let columns =
+            batch.columns().iter().zip(schema.fields()).map(|(values, field)| assign(values, field.data_type()));
+        batch_of(&schema, columns.collect::<Result<Vec<_>>>()?, batch.num_rows()).map(Batch)
+    };
+    table.rows =
+        batches.map_err(Error::from).and_then(|batch| std::future::ready(convert(batch))).try_collect().await?;
+    Ok(table)
+}
+
+/// Only its text is kept, so it can have no parameters.
+fn check_storable(query: &Query) -> Result<()> {
+    struct NoParameters;
+    impl VisitorMut for NoParameters {
+        type Break = Error;
+
+        fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+            match expr {
+                Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => {
+                    let error = Code::Unsupported.error("a view or a continuous query cannot have parameters");
+                    ControlFlow::Break(error.with_hint("Write the value into the statement.").at(value.span))
+                }
+                _ => ControlFlow::Continue(()),
+            }
+        }
+    }
+    query.clone().visit(&mut NoParameters)
+}

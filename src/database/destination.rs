@@ -1,0 +1,137 @@
+//! The checks and defaults that every new row goes through, however it comes in.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use itertools::Itertools;
+
+use crate::error::{Code, Error, Result};
+use crate::ingest::assign;
+use crate::operator::batch_of;
+use crate::plan::Planner;
+use crate::sql::{Name, parse_expression};
+use crate::store::{Columns, Relation, Stream, Target};
+use crate::time::{self, END};
+
+/// The relation that a statement writes to, and the columns that it gives.
+pub(super) struct Destination {
+    pub planner: Planner,
+    pub target: Target,
+    columns: Columns,
+    stream: Option<Arc<Stream>>,
+    /// Of `columns`.
+    pub listed: Vec<usize>,
+}
+
+impl Destination {
+    /// No `names` stand for all columns.
+    pub fn new(planner: &Planner, relation: &Name, names: &[Name]) -> Result<Self> {
+        let refuse = |code: Code, why: String| {
+            Err(code.error(format!("cannot write to \"{}\": {why}", relation.value)).at(relation.place))
+        };
+        let (columns, stream) =
+            match planner.catalog.require(&relation.value).map_err(|error| error.at(relation.place))? {
+                Relation::Stream(stream) if stream.query.is_none() && stream.closed => {
+                    return refuse(Code::WrongState, "the stream is closed".into());
+                }
+                Relation::Stream(stream) if stream.query.is_none() => {
+                    (Columns::clone(&stream.columns), Some(stream.clone()))
+                }
+                Relation::Table(table) => (table.columns.clone(), None),
+                Relation::View(view) if view.is_external_table => {
+                    return refuse(Code::WrongObjectType, "it is an external table".into());
+                }
+                other => return refuse(Code::WrongObjectType, format!("it is a {}", other.kind())),
+            };
+        if let Some(name) = names.iter().duplicates_by(|name| &name.value).next() {
+            return Err(Code::DuplicateColumn
+                .error(format!("column \"{}\" specified more than once", name.value))
+                .at(name.place));
+        }
+        let find = |name: &Name| {
+            let unknown = |_| {
+                Code::UndefinedColumn
+                    .error(format!("column \"{}\" of \"{}\" does not exist", name.value, relation.value))
+            };
+            columns.schema().index_of(&name.value).map_err(|error| unknown(error).at(name.place))
+        };
+        let listed = if names.is_empty() {
+            (0..columns.schema().fields().len()).collect()
+        } else {
+            names.iter().map(find).try_collect()?
+        };
+        Ok(Self { planner: planner.clone(), target: planner.catalog.target(&relation.value)?, columns, stream, listed })
+    }
+
+    pub fn listed_schema(&self) -> Result<SchemaRef> {
+        Ok(Arc::new(self.columns.schema().project(&self.listed)?))
+    }
+
+    pub fn field(&self, listed: usize) -> &FieldRef {
+        &self.columns.schema().fields()[self.listed[listed]]
+    }
+
+    /// Whether the column gets the time of the commit when it is left out. It is NULL until then.
+    fn is_stamped(&self, column: usize) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.options.stamps_rows && stream.time_column == column)
+    }
+
+    pub fn default(&self, column: usize, rows: usize) -> Result<ArrayRef> {
+        let field = self.columns.schema().field(column);
+        match self.columns.defaults.get(field.name()) {
+            _ if self.is_stamped(column) => Ok(new_null_array(field.data_type(), rows)),
+            Some(default) => self.checked(
+                column,
+                &self.planner.evaluate(&parse_expression(default)?, rows).map_err(Error::without_place)?,
+            ),
+            None => self.checked(column, &new_null_array(field.data_type(), rows)),
+        }
+    }
+
+    /// Values that were given for a column, in its type.
+    pub fn checked(&self, column: usize, values: &ArrayRef) -> Result<ArrayRef> {
+        let (field, relation) = (self.columns.schema().field(column), &self.target.name);
+        let values =
+            assign(values, field.data_type()).map_err(|error| error.within(format!("column {}", field.name())))?;
+        if !field.is_nullable() && values.null_count() > 0 {
+            return Err(Code::NotNull.error(format!("column \"{}\" of \"{relation}\" cannot be NULL", field.name())));
+        }
+        if let Some(stream) = self.stream.as_ref().filter(|stream| stream.time_column == column) {
+            let latest = time::times(&values)?.iter().copied().filter(|&time| time != END).max();
+            latest.into_iter().try_for_each(|latest| stream.check_not_ahead(relation, latest, time::now()))?;
+        }
+        Ok(values)
+    }
+
+    /// Whole rows, from values for the first of the listed columns.
+    pub fn complete(&self, given: &[ArrayRef]) -> Result<RecordBatch> {
+        self.check_width(given.len(), false)?;
+        let checked: Vec<_> =
+            self.listed.iter().zip(given).map(|(&column, values)| self.checked(column, values)).try_collect()?;
+        self.assemble(&checked, given.first().map_or(0, |values| values.len()))
+    }
+
+    /// Likewise, from values that have been checked.
+    pub fn assemble(&self, checked: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
+        let fields = self.columns.schema().fields();
+        let columns = (0..fields.len()).map(|column| {
+            match self.listed.iter().zip(checked).find(|(listed, _)| **listed == column) {
+                Some((_, values)) => Ok(values.clone()),
+                None => self.default(column, rows),
+            }
+        });
+        let schema = Schema::new(fields.iter().map(|field| Field::clone(field).with_nullable(true)).collect_vec());
+        batch_of(&Arc::new(schema), columns.collect::<Result<Vec<_>>>()?, rows)
+    }
+
+    pub fn check_width(&self, values: usize, must_fill: bool) -> Result<()> {
+        match self.listed.len() {
+            columns if values > columns => Err(Code::Syntax.error("INSERT has more expressions than target columns")),
+            columns if values < columns && must_fill => {
+                Err(Code::Syntax.error("INSERT has more target columns than expressions"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Statements that return rows: one-time queries, subscriptions and cursors.
+
+use std::time::Duration;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, SchemaRef, UInt64Type};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::LogicalPlan;
+use sqlparser::ast::{Expr, Spanned};
+
+use super::rows::Rows;
+use super::session::{Cursor, Outcome, Parameters, Session, no_cursor};
+use super::transaction::TransactionState;
+use crate::continuous::{self, Origin, Subscription};
+use crate::error::{Code, Error, Result};
+use crate::plan::{Planner, interval_nanoseconds};
+use crate::sql::{Name, Query, Statement, Subscribe, Subscribed};
+use crate::store::{Relation, Stream, Target};
+
+/// DataFusion plans more statements than it could run here, where it does not own the catalog.
+pub(super) async fn plan_reading(planner: &Planner, query: &Query, parameters: &Parameters) -> Result<LogicalPlan> {
+    let plan = planner.plan(query, parameters).await?.plan;
+    let explained = match &plan {
+        LogicalPlan::Explain(explain) => &explain.plan,
+        LogicalPlan::Analyze(analyze) => &analyze.input,
+        plan => plan,
+    };
+    match explained {
+        LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Statement(_) => {
+            let words: Vec<_> = query.text.split_whitespace().take(2).collect();
+            Err(Code::Unsupported.error(format!("the statement {} … is not supported", words.join(" "))))
+        }
+        _ => Ok(plan),
+    }
+}
+
+impl Session {
+    pub(super) async fn query(&mut self, query: &Query, parameters: &Parameters) -> Result<Outcome> {
+        let (planner, query, parameters) = (self.planner(self.visible_catalog()?), query.clone(), parameters.to_vec());
+        let starting = self.compute(async move {
+            let plan = plan_reading(&planner, &query, &parameters).await?;
+            Ok((matches!(plan, LogicalPlan::Copy(_)), planner.execute(plan).await?))
+        });
+        let (writes_files, batches) = starting.await?;
+        let mut rows = Rows::of_query(batches.schema(), self.database.compute.stream(batches));
+        if !writes_files {
+            return Ok(Outcome::Rows(rows));
+        }
+        let counts = self.canceller.guard(rows.fetch(usize::MAX, Duration::MAX)).await?;
+        let counts =
+            counts.iter().filter_map(|counts| counts.column(0).as_primitive_opt::<UInt64Type>()).flatten().flatten();
+        Ok(Outcome::Done(format!("COPY {}", counts.sum::<u64>())))
+    }
+
+    /// The rows of a query or a `SUBSCRIBE`.
+    pub(super) async fn rows_of(&mut self, source: &Statement, parameters: &Parameters) -> Result<Rows> {
+        match source {
+            Statement::Subscribe(subscribe) => self.subscribe(subscribe, parameters).await.map(Rows::of_subscription),
+            Statement::Query(query) if let Outcome::Rows(rows) = self.query(query, parameters).await? => Ok(rows),
+            _ => Err(Error::internal("a source that gives no rows")),
+        }
+    }
+
+    async fn subscribe(&mut self, subscribe: &Subscribe, parameters: &Parameters) -> Result<Subscription> {
+        // It may wait for ever, perhaps for these very writes.
+        self.settle().await?;
+        let (store, subscribe, parameters) = (self.database.store.clone(), subscribe.clone(), parameters.to_vec());
+        let planner = self.planner(store.catalog());
+        let subscribing = self.compute(async move {
+            let count = |expr: &Option<Expr>, what| {
+                expr.as_ref().map(|expr| count(&planner, expr, &parameters, what)).transpose()
+            };
+            let (after, limit) =
+                (count(&subscribe.after, "AFTER")?, count(&subscribe.limit, "LIMIT")?.unwrap_or(i64::MAX));
+            match &subscribe.source {
+                Subscribed::Relation(name) => {
+                    let target = Target { name: name.value.clone(), id: subscribed_stream(&planner, name)?.id };
+                    Subscription::to_stream(&store, target, after, subscribe.from_start, limit)
+                }
+                Subscribed::Query(_) if after.is_some() => Err(Code::Unsupported
+                    .error("AFTER needs stored results, and a subscription to a SELECT stores none")
+                    .with_hint("CREATE CONTINUOUS QUERY, and subscribe to that.")),
+                Subscribed::Query(query) => {
+                    let origin = if subscribe.from_start { Origin::START } else { Origin::Now };
+                    let (results, pipeline) = continuous::define(&planner, query, &parameters, origin).await?;
+                    Ok(Subscription::to_query(&store, &results, pipeline, limit))
+                }
+            }
+        });
+        subscribing.await
+    }
+
+    pub(super) async fn declare(
+        &mut self,
+        name: &Name,
+        outlives_transaction: bool,
+        source: &Statement,
+        parameters: &Parameters,
+    ) -> Result<()> {
+        if !outlives_transaction && self.transaction_state() == TransactionState::Idle {
+            let error = Code::NoTransaction.error("DECLARE CURSOR can only be used in transaction blocks");
+            return Err(error.with_hint("Run BEGIN first, or declare the cursor WITH HOLD."));
+        }
+        if self.cursors.contains_key(&name.value) {
+            return Err(Code::DuplicateCursor
+                .error(format!("cursor \"{}\" already exists", name.value))
+                .at(name.place));
+        }
+        let rows = self.rows_of(source, parameters).await?;
+        self.cursors.insert(name.value.clone(), Cursor { rows, outlives_transaction });
+        Ok(())
+    }
+
+    pub(super) async fn fetch(&mut self, name: &Name, most: usize, timeout: Option<&str>) -> Result<Rows> {
+        let timeout = timeout.map(|timeout| interval_nanoseconds(&timeout.into(), "timeout")).transpose()?;
+        let timeout = timeout.map_or(Duration::MAX, |nanoseconds| Duration::from_nanos(nanoseconds.unsigned_abs()));
+        // A fetch that fails may have taken rows, so the cursor cannot go on.
+        let mut cursor = self.cursors.remove(&name.value).ok_or_else(|| no_cursor(name))?;
+        let batches = self.canceller.guard(cursor.rows.fetch(most, timeout)).await?;
+        let rows = Rows::of_batches("FETCH", cursor.rows.schema.clone(), batches);
+        self.cursors.insert(name.value.clone(), cursor);
+        Ok(rows)
+    }
+}
+
+pub(super) async fn subscription_schema(
+    planner: &Planner,
+    subscribe: &Subscribe,
+    parameters: &Parameters,
+) -> Result<SchemaRef> {
+    Ok(match &subscribe.source {
+        Subscribed::Relation(name) => Subscription::schema_of(subscribed_stream(planner, name)?),
+        Subscribed::Query(query) => {
+            Subscription::schema_of(&continuous::define(planner, query, parameters, Origin::Now).await?.0)
+        }
+    })
+}
+
+fn subscribed_stream<'a>(planner: &'a Planner, name: &Name) -> Result<&'a Stream> {
+    match planner.catalog.require(&name.value).map_err(|error| error.at(name.place))? {
+        Relation::Stream(stream) => Ok(stream),
+        other => Err(Code::WrongObjectType
+            .error(format!(
+                "\"{}\" is a {}, and only a stream or a continuous query can be subscribed to",
+                name.value,
+                other.kind()
+            ))
+            .with_hint("For a view of a stream, write SUBSCRIBE (SELECT * FROM …).")
+            .at(name.place)),
+    }
+}
+
+fn count(planner: &Planner, expr: &Expr, parameters: &Parameters, what: &str) -> Result<i64> {
+    let value = planner.constant_or_parameter(expr, parameters)?;
+    let is_whole = value.data_type().is_integer() || value.data_type().is_string();
+    match value.cast_to(&DataType::Int64) {
+        Ok(ScalarValue::Int64(Some(count))) if count >= 0 && is_whole => Ok(count),
+        _ => Err(Code::InvalidParameter
+            .error(format!("{what} needs a whole number that is not negative, not {value}"))
+            .at(expr.span())),
+    }
+}

@@ -1,0 +1,108 @@
+//! The views in the schema `reprise`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampNanosecondArray};
+use async_trait::async_trait;
+use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::datasource::MemTable;
+use itertools::Itertools;
+
+use crate::continuous::{Report, Supervisor};
+use crate::store::Catalog;
+use crate::time::{DAWN, Time};
+
+const NAMES: [&str; 3] = ["archive_files", "queries", "streams"];
+
+pub(super) struct SystemViews {
+    pub catalog: Arc<Catalog>,
+    pub queries: Arc<Supervisor>,
+}
+
+type NamedColumns = Vec<(&'static str, ArrayRef)>;
+
+fn texts<'a, T>(rows: &'a [T], value: impl Fn(&'a T) -> Option<&'a str>) -> ArrayRef {
+    Arc::new(rows.iter().map(value).collect::<StringArray>())
+}
+
+fn counts<T, N: TryInto<i64>>(rows: &[T], value: impl Fn(&T) -> N) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| value(row).try_into().ok()).collect::<Int64Array>())
+}
+
+fn times<T>(rows: &[T], value: impl Fn(&T) -> Time) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| Some(value(row)).filter(|&time| time != DAWN)).collect::<TimestampNanosecondArray>())
+}
+
+impl SystemViews {
+    fn streams(&self) -> NamedColumns {
+        let rows = self.catalog.streams().filter(|(_, stream)| stream.query.is_none()).collect_vec();
+        vec![
+            ("name", texts(&rows, |(name, _)| Some(name))),
+            ("row_count", counts(&rows, |(_, stream)| stream.last_position)),
+            ("late_count", counts(&rows, |(_, stream)| stream.late_count)),
+            ("watermark", times(&rows, |(_, stream)| stream.watermark)),
+            ("closed", Arc::new(rows.iter().map(|(_, stream)| stream.closed).collect::<BooleanArray>())),
+        ]
+    }
+
+    fn queries(&self) -> NamedColumns {
+        let rows: Vec<Report> = self.queries.reports(&self.catalog);
+        vec![
+            ("name", texts(&rows, |row| Some(&row.name))),
+            ("state", texts(&rows, |row| Some(row.state))),
+            ("error", texts(&rows, |row| row.error.as_deref())),
+            ("rows_in", counts(&rows, |row| row.rows_in)),
+            ("rows_out", counts(&rows, |row| row.rows_out)),
+            ("watermark", times(&rows, |row| row.watermark)),
+            ("open_attempts", counts(&rows, |row| row.load.open_attempts)),
+            ("state_bytes", counts(&rows, |row| row.load.bytes)),
+            ("waiting_for", texts(&rows, |row| row.waiting_for.as_deref())),
+            ("definition", texts(&rows, |row| Some(&row.sql))),
+        ]
+    }
+
+    fn archive_files(&self) -> NamedColumns {
+        let rows = self
+            .catalog
+            .streams()
+            .flat_map(|(name, stream)| stream.files().map(move |file| (name, file)))
+            .collect_vec();
+        vec![
+            ("stream", texts(&rows, |(name, _)| Some(name))),
+            ("path", texts(&rows, |(_, file)| Some(file.path()))),
+            ("row_count", counts(&rows, |(_, file)| file.rows())),
+            ("min_time", times(&rows, |(_, file)| file.first().time)),
+            ("max_time", times(&rows, |(_, file)| file.last().time)),
+        ]
+    }
+}
+
+impl fmt::Debug for SystemViews {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SystemViews")
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for SystemViews {
+    fn table_names(&self) -> Vec<String> {
+        NAMES.map(String::from).into()
+    }
+
+    async fn table(&self, name: &str) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> {
+        let columns = match name {
+            "streams" => self.streams(),
+            "queries" => self.queries(),
+            "archive_files" => self.archive_files(),
+            _ => return Ok(None),
+        };
+        let rows =
+            RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, column)| (name, column, true)))?;
+        Ok(Some(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?)))
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        NAMES.contains(&name)
+    }
+}

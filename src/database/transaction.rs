@@ -1,0 +1,180 @@
+//! A session's writes, from the statement that makes them until they are committed.
+//!
+//! They wait in the session, and reach the store as one change. So there is nothing to undo.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedMutexGuard;
+
+use super::session::{Notice, Session};
+use crate::error::Result;
+use crate::store::{Catalog, Change, Edit, Receipt, Relation, Write};
+use crate::time;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum TransactionState {
+    #[default]
+    Idle,
+    /// After `BEGIN`.
+    Open,
+    Failed,
+}
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    state: TransactionState,
+    /// Those that have ended, and will be committed together.
+    writes: Vec<Write>,
+    /// The write that is being made.
+    edits: Vec<Edit>,
+    /// Whether a statement has begun that write, if only to fail.
+    is_writing: bool,
+    table_lock: Option<OwnedMutexGuard<()>>,
+}
+
+impl Session {
+    pub fn transaction_state(&self) -> TransactionState {
+        self.transaction.state
+    }
+
+    /// Outside `BEGIN`, makes the next statement a new write.
+    pub fn end_write(&mut self) {
+        if self.transaction.state == TransactionState::Idle {
+            self.seal();
+        }
+    }
+
+    /// Outside `BEGIN`, commits the writes so far.
+    pub async fn settle(&mut self) -> Result<()> {
+        match self.transaction.state {
+            TransactionState::Idle => self.commit().await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Drops the writes so far, after an error.
+    pub fn abort(&mut self) {
+        let was_idle = self.transaction.state == TransactionState::Idle;
+        self.seal();
+        let state = if was_idle { TransactionState::Idle } else { TransactionState::Failed };
+        self.transaction = Transaction { state, ..Transaction::default() };
+    }
+
+    pub(super) fn begin(&mut self) -> &'static str {
+        if self.transaction.state == TransactionState::Open {
+            self.warn("there is already a transaction in progress".into(), None);
+        }
+        // A transaction can last for ever, so it locks nothing until it commits. A conflict fails it then.
+        (self.transaction.state, self.transaction.table_lock) = (TransactionState::Open, None);
+        "BEGIN"
+    }
+
+    pub(super) async fn end(&mut self, commits: bool) -> Result<&'static str> {
+        let state = std::mem::take(&mut self.transaction.state);
+        if state == TransactionState::Idle {
+            self.warn("there is no transaction in progress".into(), None);
+        }
+        self.cursors.retain(|_, cursor| cursor.outlives_transaction);
+        if !commits || state == TransactionState::Failed {
+            self.abort();
+            return Ok("ROLLBACK");
+        }
+        self.commit().await.map(|()| "COMMIT")
+    }
+
+    /// For a statement that cannot be rolled back.
+    pub(super) async fn commit_early(&mut self, statement: &str) -> Result<()> {
+        if self.transaction.state == TransactionState::Open && self.has_pending_writes() {
+            self.notify(format!("{statement} commits the transaction's writes so far, and cannot be rolled back"));
+        }
+        self.commit().await
+    }
+
+    /// From here on, an error uses up the write's id.
+    pub(super) fn begin_write(&mut self) {
+        self.transaction.is_writing = true;
+    }
+
+    /// Outside `BEGIN`, keeps other sessions from changing a table until this one has committed.
+    pub(super) async fn lock_tables(&mut self) -> Result<()> {
+        if self.transaction.state == TransactionState::Idle { self.take_table_lock().await } else { Ok(()) }
+    }
+
+    async fn take_table_lock(&mut self) -> Result<()> {
+        if self.transaction.table_lock.is_none() {
+            let tables = self.database.tables.clone();
+            self.transaction.table_lock = Some(self.canceller.guard(async { Ok(tables.lock_owned().await) }).await?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_edit(&mut self, edit: Edit) {
+        self.transaction.edits.push(edit);
+    }
+
+    fn has_pending_writes(&self) -> bool {
+        !self.transaction.writes.is_empty() || !self.transaction.edits.is_empty()
+    }
+
+    /// All that is committed, and the session's own writes.
+    pub(super) fn visible_catalog(&self) -> Result<Arc<Catalog>> {
+        let mut catalog = self.database.store.catalog();
+        if self.has_pending_writes() {
+            let open = Write { edits: self.transaction.edits.clone(), id: self.settings.write_id.clone(), time: 0 };
+            Arc::make_mut(&mut catalog).apply(&stamped(self.transaction.writes.iter().cloned().chain([open])))?;
+        }
+        Ok(catalog)
+    }
+
+    fn seal(&mut self) {
+        let (transaction, write_id) = (&mut self.transaction, &mut self.settings.write_id);
+        if std::mem::take(&mut transaction.is_writing) {
+            transaction.writes.push(Write {
+                edits: std::mem::take(&mut transaction.edits),
+                id: write_id.take(),
+                time: 0,
+            });
+        }
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.seal();
+        let writes = std::mem::take(&mut self.transaction.writes);
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let catalog = self.database.store.catalog();
+        let is_to_table = |edit: &Edit| matches!(catalog.get(&edit.target.name), Some(Relation::Table(_)));
+        if writes.iter().flat_map(|write| &write.edits).any(is_to_table) {
+            self.take_table_lock().await?;
+        }
+        let _table_lock = self.transaction.table_lock.take();
+        let receipt = self.database.commit(stamped(writes)).await?;
+        self.report(receipt);
+        Ok(())
+    }
+
+    fn report(&mut self, receipt: Receipt) {
+        for (producer, number) in receipt.repeats {
+            self.notify(format!(
+                "producer \"{producer}\" has already committed write {number} or a later one, so nothing was stored"
+            ));
+        }
+        for (stream, count, watermark) in receipt.late {
+            let rows = if count == 1 { "1 late row was".into() } else { format!("{count} late rows were") };
+            let message =
+                format!("{rows} stored in \"{stream}\", before its watermark of {}", time::describe(watermark));
+            let hint = format!("Continuous queries that exist skip late rows. late_rows('{stream}') lists them.");
+            self.warn(message, Some(hint));
+        }
+    }
+
+    fn warn(&mut self, message: String, hint: Option<String>) {
+        self.notices.push(Notice { is_warning: true, message, hint });
+    }
+}
+
+fn stamped(writes: impl IntoIterator<Item = Write>) -> Change {
+    let time = time::now();
+    Change::Writes(writes.into_iter().map(|write| Write { time, ..write }).collect())
+}

@@ -1,0 +1,177 @@
+//! `UPDATE` and `DELETE`. Tables are small, so each makes a new copy of its table.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::compute::{concat_batches, filter_record_batch, interleave};
+use arrow::datatypes::UInt64Type;
+use itertools::Itertools;
+use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, Ident, TableAlias, TableFactor, TableWithJoins};
+
+use super::describe::{self, Types};
+use super::destination::Destination;
+use super::insert::{Cell, cell};
+use super::session::{Parameters, Session};
+use crate::error::{Code, Error, Result};
+use crate::operator::batch_of;
+use crate::plan::{GIVEN_ROWS, Planner, note_parameter_type};
+use crate::sql::{Name, Query};
+use crate::store::{Batch, Edit, Relation};
+
+const ROW_NUMBER: &str = "__reprise_row";
+
+/// The statement as a query, which gives the number and the new values of each row that it changes.
+struct Rewritten {
+    /// It lists the columns that are assigned.
+    destination: Destination,
+    /// `None` for `DELETE`.
+    values: Option<Vec<Expr>>,
+    select: Query,
+    planner: Planner,
+    rows: RecordBatch,
+    version: u64,
+}
+
+impl Session {
+    pub(super) async fn update(&mut self, query: &Query, parameters: &Parameters) -> Result<String> {
+        self.begin_write();
+        self.lock_tables().await?;
+        let (planner, query, parameters) = (self.planner(self.visible_catalog()?), query.clone(), parameters.to_vec());
+        let (tag, edit) = self.compute(async move { Rewritten::new(&planner, &query)?.run(&parameters).await }).await?;
+        self.add_edit(edit);
+        Ok(tag)
+    }
+}
+
+pub(super) async fn infer(planner: &Planner, query: &Query, types: &mut Types) -> Result<()> {
+    let Rewritten { destination, values, select, planner, .. } = Rewritten::new(planner, query)?;
+    for (listed, value) in values.iter().flatten().enumerate() {
+        note_parameter_type(value, destination.field(listed).data_type(), types);
+    }
+    describe::infer(&planner, &select, types).await
+}
+
+/// The table, the assignments of an `UPDATE`, and the condition.
+type Parts<'a> = (&'a TableWithJoins, Option<&'a [ast::Assignment]>, &'a Option<Expr>);
+
+fn take_apart(query: &Query) -> Option<Parts<'_>> {
+    match query.as_statement()? {
+        ast::Statement::Update(ast::Update {
+            table,
+            assignments,
+            selection,
+            from: None,
+            returning: None,
+            limit: None,
+            ..
+        }) => Some((table, Some(assignments), selection)),
+        ast::Statement::Delete(ast::Delete { from, selection, using: None, returning: None, limit: None, .. }) => {
+            let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) = from;
+            Some((tables.iter().exactly_one().ok()?, None, selection))
+        }
+        _ => None,
+    }
+}
+
+impl Rewritten {
+    fn new(planner: &Planner, query: &Query) -> Result<Self> {
+        let unsupported = || {
+            Code::Unsupported
+                .error("UPDATE and DELETE take one table, SET column = value and WHERE, and no other clause")
+        };
+        let (table, assignments, filter) =
+            take_apart(query).filter(|(table, ..)| table.joins.is_empty()).ok_or_else(unsupported)?;
+        let mut table = table.clone();
+        let TableFactor::Table { name, alias, args: None, .. } = &mut table.relation else { return Err(unsupported()) };
+        let relation = Name::of_relation(name.0.iter().filter_map(|part| part.as_ident()))?;
+        *name = vec![Ident::with_quote('"', GIVEN_ROWS)].into();
+        alias.get_or_insert_with(|| TableAlias {
+            explicit: true,
+            name: Ident::with_quote('"', &relation.value),
+            columns: Vec::new(),
+            at: None,
+        });
+
+        let columns = assignments.into_iter().flatten().map(|assignment| match &assignment.target {
+            AssignmentTarget::ColumnName(name) => name.0.last()?.as_ident().map(Name::from),
+            AssignmentTarget::Tuple(_) => None,
+        });
+        let columns: Vec<_> = columns.collect::<Option<_>>().ok_or_else(unsupported)?;
+        let Relation::Table(stored) =
+            planner.catalog.require(&relation.value).map_err(|error| error.at(relation.place))?
+        else {
+            let error = Code::WrongObjectType
+                .error(format!("\"{}\" is not a stored table, so its rows cannot be changed", relation.value));
+            return Err(error.with_hint("Streams are append-only.").at(relation.place));
+        };
+        let destination = Destination::new(planner, &relation, &columns)?;
+        let values =
+            assignments.map(|assignments| assignments.iter().map(|assignment| assignment.value.clone()).collect_vec());
+        let selected = values.iter().flatten().enumerate().map(|(listed, value)| match cell(value) {
+            Cell::Default => Expr::value(ast::Value::Null),
+            // As text, a decimal keeps all its digits.
+            Cell::Number(digits) if destination.field(listed).data_type().is_decimal() => {
+                Expr::value(ast::Value::SingleQuotedString(digits))
+            }
+            _ => value.clone(),
+        });
+        let selected = [Expr::Identifier(Ident::new(ROW_NUMBER))].into_iter().chain(selected).collect();
+
+        let rows = concat_batches(stored.columns.schema(), stored.rows.iter().map(|Batch(rows)| rows))?;
+        let numbers: ArrayRef = Arc::new(UInt64Array::from_iter_values(0..rows.num_rows() as u64));
+        let named =
+            rows.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(rows.columns().iter().cloned());
+        let mut planner = planner.clone();
+        planner.given_rows = Some(RecordBatch::try_from_iter(named.chain([(ROW_NUMBER, numbers)]))?);
+        Ok(Self {
+            destination,
+            values,
+            select: query.select(selected, vec![table], filter.clone())?,
+            planner,
+            rows,
+            version: stored.version,
+        })
+    }
+
+    /// Returns the completion tag, and the table's new rows.
+    async fn run(self, parameters: &Parameters) -> Result<(String, Edit)> {
+        let batches = self.planner.collect(self.planner.plan(&self.select, parameters).await?.plan).await?;
+        // By row: which batch has its new values, counting from 1, and where.
+        let mut places = (0..self.rows.num_rows()).map(|row| (0, row)).collect_vec();
+        for (index, batch) in (1..).zip(&batches) {
+            let numbers = batch
+                .column(0)
+                .as_primitive_opt::<UInt64Type>()
+                .ok_or_else(|| Error::internal("rows have lost their numbers"))?;
+            numbers.values().iter().enumerate().for_each(|(at, &row)| places[row as usize] = (index, at));
+        }
+        let count = places.iter().filter(|(batch, _)| *batch > 0).count();
+        let (command, rows) = match &self.values {
+            None => (
+                "DELETE",
+                filter_record_batch(
+                    &self.rows,
+                    &places.iter().map(|(batch, _)| *batch == 0).collect::<BooleanArray>(),
+                )?,
+            ),
+            Some(values) => ("UPDATE", self.updated(values, &batches, &places)?),
+        };
+        Ok((
+            format!("{command} {count}"),
+            Edit { target: self.destination.target, rows: vec![Batch(rows)], replaces: Some(self.version) },
+        ))
+    }
+
+    fn updated(&self, values: &[Expr], batches: &[RecordBatch], places: &[(usize, usize)]) -> Result<RecordBatch> {
+        let (destination, mut columns) = (&self.destination, self.rows.columns().to_vec());
+        for (selected, (&column, value)) in (1..).zip(destination.listed.iter().zip(values)) {
+            let new = batches.iter().map(|batch| match cell(value) {
+                Cell::Default => destination.default(column, batch.num_rows()),
+                _ => destination.checked(column, batch.column(selected)),
+            });
+            let parts: Vec<_> = [Ok(columns[column].clone())].into_iter().chain(new).try_collect()?;
+            columns[column] = interleave(&parts.iter().map(|part| part as &dyn Array).collect_vec(), places)?;
+        }
+        batch_of(self.rows.schema_ref(), columns, self.rows.num_rows())
+    }
+}

@@ -1,0 +1,187 @@
+//! Gives the errors of other libraries a SQLSTATE and a place.
+
+use std::io;
+
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+use parquet::errors::ParquetError;
+use sqlparser::parser::ParserError;
+use sqlparser::tokenizer::{Location, Span, TokenizerError};
+
+use super::{Code, Error, Place};
+
+impl From<Location> for Place {
+    fn from(location: Location) -> Self {
+        Self { line: location.line, column: location.column }
+    }
+}
+
+impl From<Span> for Place {
+    fn from(span: Span) -> Self {
+        span.start.into()
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        from_datafusion(&error)
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        from_arrow(&error)
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        match &error {
+            ParquetError::External(inner) => from_any(inner.as_ref()),
+            _ => Code::BadData.error(error.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        from_io(&error)
+    }
+}
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        from_parser(&error)
+    }
+}
+
+impl From<TokenizerError> for Error {
+    fn from(error: TokenizerError) -> Self {
+        Code::Syntax.error(format!("syntax error: {}", error.message)).at(error.location)
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        if error.is_cancelled() { Self::cancelled() } else { Self::internal(error) }
+    }
+}
+
+fn from_any(error: &(dyn std::error::Error + 'static)) -> Error {
+    if let Some(ours) = error.downcast_ref::<Error>() {
+        ours.clone()
+    } else if let Some(error) = error.downcast_ref() {
+        from_datafusion(error)
+    } else if let Some(error) = error.downcast_ref() {
+        from_arrow(error)
+    } else if let Some(error) = error.downcast_ref() {
+        from_io(error)
+    } else {
+        Code::BadData.error(error.to_string())
+    }
+}
+
+fn from_io(error: &io::Error) -> Error {
+    let code = match error.kind() {
+        io::ErrorKind::NotFound => Code::UndefinedFile,
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Code::DiskFull,
+        io::ErrorKind::BrokenPipe => Code::BrokenPipe,
+        _ => Code::Io,
+    };
+    code.error(error.to_string())
+}
+
+fn from_arrow(error: &ArrowError) -> Error {
+    match error {
+        ArrowError::ExternalError(inner) => from_any(inner.as_ref()),
+        ArrowError::IoError(_, inner) => from_io(inner),
+        ArrowError::DivideByZero => Code::DivisionByZero.error("division by zero"),
+        ArrowError::ArithmeticOverflow(message) => Code::OutOfRange.error(message),
+        ArrowError::CastError(message) | ArrowError::ParseError(message) => Code::InvalidText.error(message),
+        ArrowError::NotYetImplemented(message) => Code::Unsupported.error(message),
+        _ => Code::BadData.error(error.to_string()),
+    }
+}
+
+fn from_parser(error: &ParserError) -> Error {
+    let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
+        return Code::LimitExceeded.error("the statement is nested too deeply");
+    };
+    // sqlparser reports the place only as the tail of its message.
+    let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((message, Place { line: line.parse().ok()?, column: column.parse().ok()? }))
+    });
+    let (message, place) = located.unwrap_or((text, Place { line: 0, column: 0 }));
+    let message = message.replacen("Expected:", "expected", 1).replacen("found:", "found", 1);
+    let message = message.replace("found EOF", "found the end of the statement");
+    Code::Syntax.error(format!("syntax error: {message}")).at(place)
+}
+
+fn from_schema(error: &SchemaError) -> Error {
+    match error {
+        SchemaError::FieldNotFound { field, valid_fields } => {
+            let mut error = Code::UndefinedColumn.error(format!("column \"{}\" does not exist", field.flat_name()));
+            if !valid_fields.is_empty() {
+                let names: Vec<_> = valid_fields.iter().map(|column| column.name()).collect();
+                error = error.with_hint(format!("The columns here are: {}.", names.join(", ")));
+            }
+            match field.spans().first() {
+                Some(span) => error.at(Place { line: span.start.line, column: span.start.column }),
+                None => error,
+            }
+        }
+        SchemaError::AmbiguousReference { .. } => Code::AmbiguousColumn.error(error.to_string()),
+        _ => Code::DuplicateColumn.error(error.to_string()),
+    }
+}
+
+fn from_planner(message: &str) -> Error {
+    if let Some(name) = message.strip_prefix("table '").and_then(|rest| rest.strip_suffix("' not found")) {
+        let name = name.trim_start_matches("reprise.public.");
+        return Code::UndefinedTable.error(format!("relation \"{name}\" does not exist"));
+    }
+    let is_function = message.starts_with("Invalid function") || message.contains("No function matches");
+    let is_type = message.contains("coerce") || message.contains("Cannot infer common");
+    match (is_function, is_type) {
+        (true, _) => Code::UndefinedFunction.error(message),
+        (_, true) => Code::TypeMismatch.error(message),
+        _ => Code::Invalid.error(message),
+    }
+}
+
+fn from_datafusion(error: &DataFusionError) -> Error {
+    match error {
+        DataFusionError::External(inner) => from_any(inner.as_ref()),
+        DataFusionError::Shared(inner) => from_datafusion(inner),
+        DataFusionError::Context(_, inner) => from_datafusion(inner),
+        DataFusionError::Collection(errors) if !errors.is_empty() => from_datafusion(&errors[0]),
+        DataFusionError::Diagnostic(diagnostic, inner) => match diagnostic.span {
+            Some(span) => from_datafusion(inner).at(Place { line: span.start.line, column: span.start.column }),
+            None => from_datafusion(inner),
+        },
+        DataFusionError::ArrowError(inner, _) => from_arrow(inner),
+        DataFusionError::IoError(inner) => from_io(inner),
+        DataFusionError::SQL(inner, _) => from_parser(inner),
+        DataFusionError::SchemaError(inner, _) => from_schema(inner),
+        DataFusionError::Plan(message) => from_planner(message),
+        DataFusionError::NotImplemented(message) => Code::Unsupported.error(format!("not supported: {message}")),
+        DataFusionError::Configuration(message) => Code::InvalidParameter.error(message),
+        DataFusionError::ResourcesExhausted(message) => {
+            Code::OutOfMemory.error(format!("the query needs more memory than --memory-limit allows: {message}"))
+        }
+        DataFusionError::Execution(message) => Code::BadData.error(message),
+        DataFusionError::ObjectStore(inner) => match &**inner {
+            object_store::Error::NotFound { path, .. } => Code::UndefinedFile.error(format!("there is no file {path}")),
+            other => Code::Io.error(other.to_string()),
+        },
+        DataFusionError::ParquetError(_) => Code::BadData.error(error.strip_backtrace()),
+        _ => Code::Internal.error(error.strip_backtrace()),
+    }
+}

@@ -1,0 +1,215 @@
+//! The one error type. It carries what a PostgreSQL client can show: a SQLSTATE, a message, a hint
+//! and the place in the statement.
+
+mod convert;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The kinds of failure, named after their SQLSTATE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Code {
+    BrokenPipe,
+    ProtocolViolation,
+    Unsupported,
+    BadData,
+    OutOfRange,
+    DivisionByZero,
+    InvalidParameter,
+    InvalidText,
+    BadCopyFormat,
+    NotNull,
+    NoTransaction,
+    FailedTransaction,
+    UndefinedStatement,
+    Authorization,
+    DependentObjects,
+    UndefinedPortal,
+    Conflict,
+    Invalid,
+    Forbidden,
+    Syntax,
+    DuplicateColumn,
+    AmbiguousColumn,
+    UndefinedColumn,
+    UndefinedObject,
+    TypeMismatch,
+    WrongObjectType,
+    UndefinedFunction,
+    UndefinedTable,
+    DuplicateCursor,
+    DuplicateStatement,
+    DuplicateTable,
+    DiskFull,
+    OutOfMemory,
+    LimitExceeded,
+    WrongState,
+    InUse,
+    Cancelled,
+    Shutdown,
+    Io,
+    UndefinedFile,
+    Internal,
+    Corrupt,
+}
+
+impl Code {
+    pub fn sqlstate(self) -> &'static str {
+        match self {
+            Self::BrokenPipe => "08006",
+            Self::ProtocolViolation => "08P01",
+            Self::Unsupported => "0A000",
+            Self::BadData => "22000",
+            Self::OutOfRange => "22003",
+            Self::DivisionByZero => "22012",
+            Self::InvalidParameter => "22023",
+            Self::InvalidText => "22P02",
+            Self::BadCopyFormat => "22P04",
+            Self::NotNull => "23502",
+            Self::NoTransaction => "25P01",
+            Self::FailedTransaction => "25P02",
+            Self::UndefinedStatement => "26000",
+            Self::Authorization => "28000",
+            Self::DependentObjects => "2BP01",
+            Self::UndefinedPortal => "34000",
+            Self::Conflict => "40001",
+            Self::Invalid => "42000",
+            Self::Forbidden => "42501",
+            Self::Syntax => "42601",
+            Self::DuplicateColumn => "42701",
+            Self::AmbiguousColumn => "42702",
+            Self::UndefinedColumn => "42703",
+            Self::UndefinedObject => "42704",
+            Self::TypeMismatch => "42804",
+            Self::WrongObjectType => "42809",
+            Self::UndefinedFunction => "42883",
+            Self::UndefinedTable => "42P01",
+            Self::DuplicateCursor => "42P03",
+            Self::DuplicateStatement => "42P05",
+            Self::DuplicateTable => "42P07",
+            Self::DiskFull => "53100",
+            Self::OutOfMemory => "53200",
+            Self::LimitExceeded => "54000",
+            Self::WrongState => "55000",
+            Self::InUse => "55006",
+            Self::Cancelled => "57014",
+            Self::Shutdown => "57P01",
+            Self::Io => "58030",
+            Self::UndefinedFile => "58P01",
+            Self::Internal => "XX000",
+            Self::Corrupt => "XX001",
+        }
+    }
+
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error(Arc::new(Details { code: self, message: message.into(), hint: None, place: None }))
+    }
+}
+
+/// A line and a column of the statement's text, both counted in characters from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Place {
+    pub line: u64,
+    pub column: u64,
+}
+
+impl Place {
+    /// The number of the character in `text`, from 1, as PostgreSQL reports it.
+    pub fn position_in(self, text: &str) -> usize {
+        let lines_before = text.split_inclusive('\n').take(self.line.saturating_sub(1) as usize);
+        lines_before.map(|line| line.chars().count()).sum::<usize>() + self.column as usize
+    }
+}
+
+/// One pointer wide, so that a `Result` costs nothing in the matcher's loops.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Error(Arc<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Details {
+    code: Code,
+    message: String,
+    hint: Option<String>,
+    place: Option<Place>,
+}
+
+impl Error {
+    pub fn cancelled() -> Self {
+        Code::Cancelled.error("canceling statement due to user request")
+    }
+
+    /// A broken invariant: a fault in this program, not in its input.
+    pub fn internal(what: impl fmt::Display) -> Self {
+        Code::Internal.error(format!("internal error: {what}"))
+    }
+
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        self.0.place
+    }
+
+    /// Says what to do instead.
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).hint = Some(hint.into());
+        self
+    }
+
+    /// Points at `place`, unless the error already points at something more exact.
+    pub fn at(mut self, place: impl Into<Place>) -> Self {
+        let place = place.into();
+        // sqlparser gives line 0 to nodes that have no text.
+        if self.0.place.is_none() && place.line > 0 {
+            Arc::make_mut(&mut self.0).place = Some(place);
+        }
+        self
+    }
+
+    /// Says where it happened, in front of the message.
+    pub fn within(mut self, context: impl fmt::Display) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.message = format!("{context}: {}", details.message);
+        self
+    }
+
+    /// Adds the line of `text` that the error points at, as psql would show it.
+    pub fn quoting(mut self, text: &str) -> Self {
+        const BEFORE: usize = 60;
+        let Some(Place { line, column }) = self.place() else { return self };
+        let Some(source) = text.lines().nth(line as usize - 1) else { return self };
+        let skipped = (column as usize).saturating_sub(BEFORE);
+        let label = format!("LINE {line}: {}", if skipped > 0 { "..." } else { "" });
+        let shown: String =
+            source.chars().skip(skipped).take(2 * BEFORE).map(|next| if next == '\t' { ' ' } else { next }).collect();
+        let caret = label.len() + column as usize - skipped;
+        Arc::make_mut(&mut self.0).message += &format!("\n{label}{shown}\n{:>caret$}", "^");
+        self
+    }
+
+    /// For an error in stored text, such as a view's, which the client did not send.
+    pub fn without_place(mut self) -> Self {
+        Arc::make_mut(&mut self.0).place = None;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())?;
+        self.hint().map_or(Ok(()), |hint| write!(f, "\nHINT:  {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}

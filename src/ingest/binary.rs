@@ -1,0 +1,82 @@
+//! Reads PostgreSQL's binary values. They become text, so that both formats are checked by the same code.
+
+use std::error::Error as StdError;
+
+use bytes::Buf;
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
+use itertools::Itertools;
+use postgres_types::{FromSql, Kind, Type};
+
+use crate::error::{Code, Result};
+
+type Decoded<T> = Result<T, Box<dyn StdError + Send + Sync>>;
+
+pub(crate) fn binary_to_text(pg_type: &Type, bytes: &[u8]) -> Result<String> {
+    match AsText::from_sql(pg_type, bytes) {
+        Ok(AsText(text)) => Ok(text),
+        Err(error) => {
+            Err(Code::InvalidText.error(format!("invalid binary value for type {}: {error}", pg_type.name())))
+        }
+    }
+}
+
+struct AsText(String);
+
+impl<'a> FromSql<'a> for AsText {
+    fn from_sql(pg_type: &Type, mut bytes: &'a [u8]) -> Decoded<Self> {
+        fn show<'a, T: FromSql<'a> + ToString>(pg_type: &Type, bytes: &'a [u8]) -> Decoded<String> {
+            Ok(T::from_sql(pg_type, bytes)?.to_string())
+        }
+        Ok(Self(match *pg_type {
+            Type::BOOL => show::<bool>(pg_type, bytes)?,
+            Type::INT2 => show::<i16>(pg_type, bytes)?,
+            Type::INT4 => show::<i32>(pg_type, bytes)?,
+            Type::INT8 => show::<i64>(pg_type, bytes)?,
+            Type::FLOAT4 => show::<f32>(pg_type, bytes)?,
+            Type::FLOAT8 => show::<f64>(pg_type, bytes)?,
+            Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::UNKNOWN => show::<&str>(pg_type, bytes)?,
+            Type::DATE => show::<NaiveDate>(pg_type, bytes)?,
+            Type::TIME => show::<NaiveTime>(pg_type, bytes)?,
+            Type::TIMESTAMP => show::<NaiveDateTime>(pg_type, bytes)?,
+            Type::TIMESTAMPTZ => show::<NaiveDateTime>(pg_type, bytes)? + "Z",
+            Type::BYTEA => format!("\\x{:02x}", bytes.iter().format("")),
+            Type::NUMERIC => numeric(bytes)?,
+            Type::INTERVAL => {
+                let (microseconds, days, months) = (bytes.try_get_i64()?, bytes.try_get_i32()?, bytes.try_get_i32()?);
+                format!("{months} months {days} days {microseconds} microseconds")
+            }
+            _ if matches!(pg_type.kind(), Kind::Array(_)) => {
+                // Each element takes four bytes at least. The count is checked, since room is reserved for it.
+                let count = bytes.get(12..16).map_or(0, |mut count| count.get_u32());
+                if count as usize > bytes.len() / 4 {
+                    return Err("the array is shorter than it says".into());
+                }
+                let quoted = |AsText(text)| format!("\"{}\"", str::replace(&text, '\\', "\\\\").replace('"', "\\\""));
+                let elements = Vec::<Option<Self>>::from_sql(pg_type, bytes)?.into_iter();
+                format!("{{{}}}", elements.map(|element| element.map_or("NULL".into(), quoted)).join(","))
+            }
+            _ => return Err("this type can be sent only as text".into()),
+        }))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+/// Digits in base 10,000. `rust_decimal` would round past 28 of the 38 places that a column can have.
+fn numeric(mut bytes: &[u8]) -> Decoded<String> {
+    let (count, weight) = (bytes.try_get_u16()?, i32::from(bytes.try_get_i16()?));
+    let (sign, scale) = (bytes.try_get_u16()?, usize::from(bytes.try_get_u16()?));
+    let digits: Vec<u16> = (0..count).map(|_| bytes.try_get_u16()).try_collect()?;
+    let digit = |power: i32| usize::try_from(weight - power).ok().and_then(|at| digits.get(at)).copied().unwrap_or(0);
+    let sign = match sign {
+        0 if digits.iter().all(|&digit| digit < 10_000) => "",
+        0x4000 if digits.iter().all(|&digit| digit < 10_000) => "-",
+        _ => return Err("it is not a finite number".into()),
+    };
+    let whole = format!("{:04}", (0..=weight).rev().map(digit).format(""));
+    let fraction = format!("{:04}", (1..=scale.div_ceil(4) as i32).map(|place| digit(-place)).format(""));
+    let whole = Some(whole.trim_start_matches('0')).filter(|whole| !whole.is_empty()).unwrap_or("0");
+    Ok(if scale == 0 { format!("{sign}{whole}") } else { format!("{sign}{whole}.{}", &fraction[..scale]) })
+}

@@ -1,0 +1,261 @@
+//! Decodes the data of `COPY … FROM`, in the pieces in which it arrives.
+
+use arrow::array::{Array, BinaryBuilder, RecordBatch, StringArray};
+use arrow::datatypes::SchemaRef;
+use bytes::Buf;
+use postgres_types::Type;
+
+use super::binary::binary_to_text;
+use super::fields::{self, LineFinder};
+use super::values::parse_column;
+use crate::error::{Code, Error, Result};
+use crate::render::{BINARY_SIGNATURE, pg_type};
+use crate::sql::{CopyFormat, CopyOptions};
+
+const BATCH_ROWS: usize = 32_768;
+const BATCH_BYTES: usize = 16 << 20;
+const MAX_ROW_BYTES: usize = 256 << 20;
+
+pub(crate) struct CopyDecoder {
+    options: CopyOptions,
+    /// Data that does not make a whole row yet.
+    pending: Vec<u8>,
+    lines: LineFinder,
+    expects_header: bool,
+    has_ended: bool,
+    rows: Rows,
+}
+
+/// Rows that are split into fields, but not yet typed.
+struct Rows {
+    relation: String,
+    schema: SchemaRef,
+    columns: Vec<Column>,
+    /// The line on which each of them starts.
+    line_numbers: Vec<u64>,
+    bytes: usize,
+    line: u64,
+    scratch: Vec<u8>,
+    batches: Vec<RecordBatch>,
+}
+
+struct Column {
+    texts: BinaryBuilder,
+    pg_type: Type,
+    forces_null: bool,
+    forces_not_null: bool,
+}
+
+impl CopyDecoder {
+    /// `schema` has the columns that are copied.
+    pub fn new(relation: &str, schema: SchemaRef, options: CopyOptions) -> Result<Self> {
+        options.check_columns(|name| schema.index_of(name).is_ok())?;
+        let columns = schema.fields().iter().map(|field| Column {
+            texts: BinaryBuilder::new(),
+            pg_type: pg_type(field.data_type()),
+            forces_null: options.forces_null(field.name()),
+            forces_not_null: options.forces_not_null(field.name()),
+        });
+        let (relation, columns) = (relation.into(), columns.collect());
+        let rows = Rows {
+            relation,
+            schema,
+            columns,
+            line_numbers: vec![],
+            bytes: 0,
+            line: 1,
+            scratch: vec![],
+            batches: vec![],
+        };
+        let expects_header = options.header || options.format == CopyFormat::Binary;
+        Ok(Self { options, pending: Vec::new(), lines: LineFinder::default(), expects_header, has_ended: false, rows })
+    }
+
+    /// Returns the batches that `data` completes.
+    pub fn push(&mut self, data: &[u8]) -> Result<Vec<RecordBatch>> {
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.extend_from_slice(data);
+        let mut used = 0;
+        while !self.has_ended {
+            match self.take_row(&pending[used..]) {
+                Ok(Some(length)) => used += length,
+                Ok(None) if pending.len() - used <= MAX_ROW_BYTES => break,
+                Ok(None) => {
+                    let error = Code::LimitExceeded.error(format!("a row can have at most {} MB", MAX_ROW_BYTES >> 20));
+                    return Err(self.rows.first_error(error));
+                }
+                Err(error) => return Err(self.rows.first_error(error)),
+            }
+            if self.rows.line_numbers.len() >= BATCH_ROWS || self.rows.bytes >= BATCH_BYTES {
+                self.rows.finish_batch()?;
+            }
+        }
+        if self.has_ended && !pending[used..].trim_ascii().is_empty() {
+            return Err(self.rows.first_error(Code::BadCopyFormat.error("there is data after the end-of-copy marker")));
+        }
+        pending.drain(..used);
+        self.pending = pending;
+        Ok(std::mem::take(&mut self.rows.batches))
+    }
+
+    pub fn finish(&mut self) -> Result<Vec<RecordBatch>> {
+        let is_binary = self.options.format == CopyFormat::Binary;
+        let mut batches = if self.pending.is_empty() || is_binary { Vec::new() } else { self.push(b"\n")? };
+        if !self.has_ended && (!self.pending.is_empty() || is_binary && self.expects_header) {
+            let fault = if self.lines.is_in_quotes() {
+                "a quoted field has no closing quote"
+            } else {
+                "the data ends in the middle of a row"
+            };
+            return Err(self.rows.first_error(Code::BadCopyFormat.error(fault)));
+        }
+        self.rows.finish_batch()?;
+        batches.append(&mut self.rows.batches);
+        Ok(batches)
+    }
+
+    /// Returns the length of the row at the start of `data`, if all of it is there.
+    fn take_row(&mut self, data: &[u8]) -> Result<Option<usize>> {
+        if self.options.format == CopyFormat::Binary {
+            return if self.expects_header { self.take_binary_header(data) } else { self.take_binary_row(data) };
+        }
+        let Some(end) = self.lines.find_end(data, &self.options) else { return Ok(None) };
+        let mut line = data[..end].strip_suffix(b"\r").unwrap_or(&data[..end]);
+        if self.rows.line == 1 {
+            line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            if line.contains(&b'\r') && !line.contains(&self.options.quote()) {
+                let error = Code::BadCopyFormat.error("the line has a carriage return in it");
+                return Err(error.with_hint("Lines must end with a line feed, with or without a carriage return."));
+            }
+        }
+        match std::mem::take(&mut self.expects_header) {
+            _ if line == b"\\." => self.has_ended = true,
+            true if self.options.check_header => self.rows.check_header(line, &self.options)?,
+            true => {}
+            false => self.rows.add_line(line, &self.options)?,
+        }
+        self.rows.line += 1 + memchr::memchr_iter(b'\n', line).count() as u64;
+        Ok(Some(end + 1))
+    }
+
+    fn take_binary_header(&mut self, data: &[u8]) -> Result<Option<usize>> {
+        let Some((signature, mut rest)) = data.split_at_checked(BINARY_SIGNATURE.len()) else { return Ok(None) };
+        let (Ok(flags), Ok(extension)) = (rest.try_get_u32(), rest.try_get_u32()) else { return Ok(None) };
+        if signature != BINARY_SIGNATURE || flags >> 16 != 0 {
+            return Err(Code::BadCopyFormat.error("the data does not start with the header of binary COPY"));
+        }
+        self.expects_header = rest.len() < extension as usize;
+        Ok((!self.expects_header).then(|| data.len() - rest.len() + extension as usize))
+    }
+
+    fn take_binary_row(&mut self, data: &[u8]) -> Result<Option<usize>> {
+        let mut rest = data;
+        let Ok(count) = rest.try_get_i16() else { return Ok(None) };
+        self.has_ended = count == -1;
+        if !self.has_ended && usize::try_from(count) != Ok(self.rows.columns.len()) {
+            return Err(
+                Code::BadCopyFormat.error(format!("the row has {count} fields, not {}", self.rows.columns.len()))
+            );
+        }
+        let mut values = Vec::new();
+        for _ in 0..count {
+            values.push(match rest.try_get_i32() {
+                Ok(-1) => None,
+                Ok(..-1) => return Err(Code::BadCopyFormat.error("a field has a negative length")),
+                Ok(length) if length as usize <= rest.len() => rest.split_off(..length as usize),
+                _ => return Ok(None),
+            });
+        }
+        if !self.has_ended {
+            self.rows.add_binary(&values)?;
+        }
+        Ok(Some(data.len() - rest.len()))
+    }
+}
+
+impl Rows {
+    fn add_line(&mut self, line: &[u8], options: &CopyOptions) -> Result<()> {
+        let (width, mut columns) = (self.columns.len(), self.columns.iter_mut());
+        fields::split(line, options, &mut self.scratch, |field| {
+            let extra = || Code::BadCopyFormat.error(format!("there is extra data after the last of {width} columns"));
+            let column = columns.next().ok_or_else(extra)?;
+            let is_null =
+                field.spells_null && if field.was_quoted { column.forces_null } else { !column.forces_not_null };
+            column.texts.append_option((!is_null).then_some(field.value));
+            Ok::<_, Error>(())
+        })?;
+        if columns.len() > 0 {
+            let name = self.schema.field(width - columns.len()).name();
+            return Err(Code::BadCopyFormat.error(format!("missing data for column \"{name}\"")));
+        }
+        self.line_numbers.push(self.line);
+        self.bytes += line.len();
+        Ok(())
+    }
+
+    fn add_binary(&mut self, values: &[Option<&[u8]>]) -> Result<()> {
+        for ((column, field), value) in self.columns.iter_mut().zip(self.schema.fields()).zip(values) {
+            let text = value.map(|bytes| binary_to_text(&column.pg_type, bytes)).transpose();
+            let text = text.map_err(|error| error.within(format!("column {}", field.name())))?;
+            self.bytes += text.as_ref().map_or(0, String::len);
+            column.texts.append_option(text);
+        }
+        self.line_numbers.push(self.line);
+        self.line += 1;
+        Ok(())
+    }
+
+    fn check_header(&mut self, line: &[u8], options: &CopyOptions) -> Result<()> {
+        let mut names = Vec::new();
+        fields::split(line, options, &mut self.scratch, |field| {
+            names.push(String::from_utf8_lossy(field.value).into_owned());
+            Ok::<_, Error>(())
+        })?;
+        let expected: Vec<_> = self.schema.fields().iter().map(|field| field.name().clone()).collect();
+        match names == expected {
+            true => Ok(()),
+            false => Err(Code::BadCopyFormat.error(format!(
+                "the header names {}, not {}",
+                names.join(", "),
+                expected.join(", ")
+            ))),
+        }
+    }
+
+    /// `error` is in the current line, unless an earlier one turns out to be bad too.
+    fn first_error(&mut self, error: Error) -> Error {
+        self.finish_batch().err().unwrap_or_else(|| error.within(format!("COPY {}, line {}", self.relation, self.line)))
+    }
+
+    fn finish_batch(&mut self) -> Result<()> {
+        let lines = std::mem::take(&mut self.line_numbers);
+        self.bytes = 0;
+        let (mut columns, mut errors) = (Vec::new(), Vec::new());
+        for (column, field) in self.columns.iter_mut().zip(self.schema.fields()) {
+            let bytes = column.texts.finish();
+            let parsed = match StringArray::try_from_binary(bytes.clone()) {
+                Ok(texts) => parse_column(&texts.slice(0, lines.len()), field.data_type()),
+                Err(_) => {
+                    let row = bytes.iter().position(|value| value.is_some_and(|value| str::from_utf8(value).is_err()));
+                    Err((row.unwrap_or(0), Code::InvalidText.error("the value is not valid UTF-8")))
+                }
+            };
+            match parsed {
+                Ok(values) if !field.is_nullable() && values.null_count() > 0 => {
+                    let row = (0..values.len()).find(|&row| values.is_null(row)).unwrap_or(0);
+                    errors.push((row, field, Code::NotNull.error("the value cannot be NULL")));
+                }
+                Ok(values) => columns.push(values),
+                Err((row, error)) => errors.push((row, field, error)),
+            }
+        }
+        if let Some((row, field, error)) = errors.into_iter().min_by_key(|(row, ..)| *row) {
+            let line = lines.get(row).unwrap_or(&self.line);
+            return Err(error.within(format!("COPY {}, line {line}, column {}", self.relation, field.name())));
+        }
+        if !lines.is_empty() {
+            self.batches.push(RecordBatch::try_new(self.schema.clone(), columns)?);
+        }
+        Ok(())
+    }
+}

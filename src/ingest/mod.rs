@@ -1,0 +1,12 @@
+//! Turns what clients send, as `COPY` data or as parameters, into Arrow columns.
+
+mod assign;
+mod binary;
+mod copy;
+mod fields;
+mod values;
+
+pub(crate) use assign::assign;
+pub(crate) use binary::binary_to_text;
+pub(crate) use copy::CopyDecoder;
+pub(crate) use values::{parse_column, parse_parameter};

@@ -1,0 +1,123 @@
+//! Reads values from their PostgreSQL text.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BinaryArray, ListArray, StringArray, StringBuilder};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::ScalarValue;
+use postgres_types::Type;
+
+use crate::error::{Code, Error, Result};
+use crate::render::{arrow_type, type_name};
+use crate::time;
+
+pub(crate) fn parse_parameter(pg_type: &Type, text: Option<&str>) -> Result<ScalarValue> {
+    let data_type = match arrow_type(pg_type) {
+        Some(data_type) => data_type,
+        None if *pg_type == Type::NUMERIC => numeric_type(text.unwrap_or("0")),
+        None => DataType::Utf8,
+    };
+    let value = parse_column(&StringArray::from(vec![text]), &data_type).map_err(|(_, error)| error)?;
+    Ok(ScalarValue::try_from_array(&value, 0)?)
+}
+
+/// The narrowest decimal that holds a number, if there is one.
+fn numeric_type(text: &str) -> DataType {
+    let digits = text.trim().trim_start_matches(['+', '-']);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let is_plain = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    match whole.len().max(1) + fraction.len() {
+        precision @ ..=38 if is_plain => DataType::Decimal128(precision as u8, fraction.len() as i8),
+        _ => DataType::Float64,
+    }
+}
+
+/// An error comes with the first row that has it.
+pub(crate) fn parse_column(texts: &StringArray, data_type: &DataType) -> Result<ArrayRef, (usize, Error)> {
+    // Padding and missing seconds are rare, so they are looked for only when the plain reading fails.
+    let is_timestamp = matches!(data_type, DataType::Timestamp(..));
+    let tidy =
+        |text: &str| time::with_seconds(text.trim()).filter(|_| is_timestamp).unwrap_or_else(|| text.trim().into());
+    let tidied = |texts: &StringArray| texts.iter().map(|text| text.map(tidy)).collect::<StringArray>();
+    let parse = |texts: &StringArray| convert(texts, data_type).or_else(|| convert(&tidied(texts), data_type));
+    parse(texts).ok_or_else(|| {
+        let row = (0..texts.len()).find(|&row| parse(&texts.slice(row, 1)).is_none()).unwrap_or(0);
+        let message = format!("invalid input for type {}: \"{}\"", type_name(data_type), abbreviate(texts.value(row)));
+        (row, Code::InvalidText.error(message))
+    })
+}
+
+fn abbreviate(text: &str) -> String {
+    const SHOWN: usize = 100;
+    text.char_indices().nth(SHOWN).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+fn convert(texts: &StringArray, data_type: &DataType) -> Option<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let column: ArrayRef = match data_type {
+        DataType::List(element) => lists(texts, element)?,
+        DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
+            let values = texts.iter().map(|text| text.map_or(Some(None), |text| bytea(text).map(Some)));
+            Arc::new(values.collect::<Option<BinaryArray>>()?)
+        }
+        // Arrow reads these two as zero.
+        DataType::Decimal128(..) | DataType::Decimal256(..) if texts.iter().flatten().any(has_no_digit) => return None,
+        _ => Arc::new(texts.clone()),
+    };
+    cast_with_options(&column, data_type, &strict).ok()
+}
+
+fn has_no_digit(text: &str) -> bool {
+    !text.bytes().any(|byte| byte.is_ascii_digit())
+}
+
+fn bytea(text: &str) -> Option<Vec<u8>> {
+    match text.strip_prefix("\\x") {
+        Some(hex) => (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect(),
+        None => (!text.contains('\\')).then(|| text.into()),
+    }
+}
+
+/// One-dimensional arrays, as `{1,NULL,"a b"}`.
+fn lists(texts: &StringArray, element: &FieldRef) -> Option<ArrayRef> {
+    let (mut elements, mut lengths) = (StringBuilder::new(), Vec::new());
+    for text in texts {
+        let values = text.map_or(Some(Vec::new()), split_list)?;
+        lengths.push(values.len());
+        elements.extend(values);
+    }
+    let values = convert(&elements.finish(), element.data_type())?;
+    let lists =
+        ListArray::try_new(element.clone(), OffsetBuffer::from_lengths(lengths), values, texts.nulls().cloned());
+    Some(Arc::new(lists.ok()?))
+}
+
+fn split_list(text: &str) -> Option<Vec<Option<String>>> {
+    let inside = text.strip_prefix('{')?.strip_suffix('}')?.trim();
+    let (mut values, mut characters) = (Vec::new(), inside.chars().peekable());
+    let mut has_more = !inside.is_empty();
+    while has_more {
+        let (mut value, mut in_quotes, mut was_quoted) = (String::new(), false, false);
+        while characters.next_if(|next| next.is_whitespace()).is_some() {}
+        has_more = loop {
+            match characters.next() {
+                None if in_quotes => return None,
+                None => break false,
+                Some('\\') => value.push(characters.next()?),
+                Some('"') => (in_quotes, was_quoted) = (!in_quotes, true),
+                Some(',') if !in_quotes => break true,
+                Some('{' | '}') if !in_quotes => return None,
+                Some(next) if was_quoted && !in_quotes && next.is_whitespace() => {}
+                Some(next) => value.push(next),
+            }
+        };
+        values.push(match value.trim_end() {
+            _ if was_quoted => Some(value),
+            "" => return None,
+            bare => (!bare.eq_ignore_ascii_case("null")).then(|| bare.into()),
+        });
+    }
+    Some(values)
+}

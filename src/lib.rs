@@ -1,0 +1,35 @@
+//! A database that finds patterns in event streams: one `MATCH_RECOGNIZE` query for history and for
+//! live events.
+//!
+//! Each module uses only those that are listed before it. `docs/architecture.md` follows a row and a
+//! query through them.
+
+#![warn(clippy::unwrap_used, clippy::expect_used)]
+
+mod error;
+
+mod time;
+
+mod pattern;
+
+mod sql;
+
+mod store;
+
+mod render;
+
+mod ingest;
+
+mod operator;
+
+mod plan;
+
+mod continuous;
+
+mod database;
+
+mod server;
+
+mod cli;
+
+pub use cli::run_command_line;

@@ -1,0 +1,165 @@
+//! Finds the pairs of some left matches, and turns them into output rows.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::take;
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use datafusion::physical_expr::GroupsAccumulatorAdapter;
+
+use super::plan::{CorrelationPlan, Folds, OnPairs};
+use super::precedents::Precedents;
+use crate::error::Result;
+use crate::operator::expression::{AggregateCall, Expression, batch_of};
+use crate::operator::keys::Keys;
+use crate::operator::stamps::{STAMP_NAMES, Stamps};
+use crate::time::END;
+
+/// Pairs are worked on in blocks of about this many. A left match's pairs are never split.
+const BLOCK_PAIRS: usize = 16_384;
+
+/// The keys of a batch, and which rows have no NULL in theirs.
+pub(super) fn keys_of(
+    plan: &CorrelationPlan,
+    keys: &[Expression],
+    batch: &RecordBatch,
+) -> Result<(Keys, impl Fn(usize) -> bool + use<>)> {
+    let columns: Vec<_> = keys.iter().map(|key| key.evaluate(batch)).collect::<Result<_>>()?;
+    let nulls =
+        columns.iter().fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref()));
+    Ok((plan.key_codec.encode(&columns)?, move |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))))
+}
+
+/// Rows of the left batch, each with a row of the precedents or with none.
+#[derive(Default)]
+struct Pairs {
+    left: Vec<u32>,
+    right: Vec<Option<u64>>,
+}
+
+impl Pairs {
+    fn push(&mut self, left: u32, right: Option<u64>) {
+        self.left.push(left);
+        self.right.push(right);
+    }
+
+    fn retain(&mut self, keep: &BooleanArray) {
+        let kept = || keep.values().set_indices();
+        *self =
+            Self { left: kept().map(|at| self.left[at]).collect(), right: kept().map(|at| self.right[at]).collect() };
+    }
+
+    /// Adds each of `rows` that has no pair.
+    fn with_unpaired(self, rows: Range<u32>) -> Self {
+        let (mut all, mut pairs) = (Self::default(), self.left.into_iter().zip(self.right).peekable());
+        for row in rows {
+            if pairs.peek().is_none_or(|(left, _)| *left != row) {
+                all.push(row, None);
+            }
+            while let Some((left, right)) = pairs.next_if(|(left, _)| *left == row) {
+                all.push(left, right);
+            }
+        }
+        all
+    }
+}
+
+pub(super) struct Pairing<'a> {
+    pub plan: &'a CorrelationPlan,
+    pub precedents: &'a Precedents,
+    /// Stamped.
+    pub left: &'a RecordBatch,
+    /// The number of its first match.
+    pub first_number: i64,
+}
+
+impl Pairing<'_> {
+    /// Gives `emit` the output, block by block.
+    pub fn run(&self, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        let plan = self.plan;
+        let (stamps, (keys, has_key)) =
+            (Stamps::of(self.left, plan.left_width), keys_of(plan, &plan.left_keys, self.left)?);
+        let (mut pairs, mut block_start) = (Pairs::default(), 0);
+        for row in 0..self.left.num_rows() {
+            let (start, end) = (stamps.start[row], stamps.end[row]);
+            if end != END && has_key(row) {
+                let candidates = self.precedents.starting(keys.get(row), end.saturating_sub(plan.recency), start);
+                pairs.right.extend(candidates.iter().filter(|past| past.decided < end).map(|past| Some(past.row)));
+                pairs.left.resize(pairs.right.len(), row as u32);
+            }
+            if pairs.left.len() >= BLOCK_PAIRS || row + 1 == self.left.num_rows() {
+                emit(self.finish_block(std::mem::take(&mut pairs), block_start..row as u32 + 1)?)?;
+                block_start = row as u32 + 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish_block(&self, mut pairs: Pairs, rows: Range<u32>) -> Result<RecordBatch> {
+        let plan = self.plan;
+        if let Some(residual) = &plan.residual {
+            pairs.retain(&residual.what.test(&self.gather(&pairs, residual)?)?);
+        }
+        if plan.is_left_join {
+            pairs = pairs.with_unpaired(rows);
+        }
+        if let Some(filter) = &plan.filter {
+            pairs.retain(&filter.what.test(&self.gather(&pairs, filter)?)?);
+        }
+        let (mut columns, pairs) = match &plan.folds {
+            Some(folds) => self.fold(&pairs, folds)?,
+            None => (self.columns(&pairs, 0..plan.schema.fields().len() - STAMP_NAMES.len())?, pairs),
+        };
+        let rows = UInt32Array::from(pairs.left);
+        for stamp in &self.left.columns()[plan.left_width..][..STAMP_NAMES.len()] {
+            columns.push(take(stamp, &rows, None)?);
+        }
+        batch_of(&plan.schema, columns, rows.len())
+    }
+
+    fn columns(&self, pairs: &Pairs, columns: impl Iterator<Item = usize>) -> Result<Vec<ArrayRef>> {
+        let column = |column: usize| match column.checked_sub(self.plan.left_width) {
+            None => Ok(take(self.left.column(column), &UInt32Array::from(pairs.left.clone()), None)?),
+            Some(0) => Ok(Arc::new(Int64Array::from_iter_values(
+                pairs.left.iter().map(|&row| self.first_number + i64::from(row)),
+            )) as ArrayRef),
+            Some(past_number) => self.precedents.column(past_number - 1, &pairs.right),
+        };
+        columns.map(column).collect()
+    }
+
+    fn gather<T>(&self, pairs: &Pairs, need: &OnPairs<T>) -> Result<RecordBatch> {
+        batch_of(&need.schema, self.columns(pairs, need.columns.iter().copied())?, pairs.left.len())
+    }
+
+    /// Returns the columns of the groups, and their left rows.
+    fn fold(&self, pairs: &Pairs, folds: &Folds) -> Result<(Vec<ArrayRef>, Pairs)> {
+        let (mut groups, mut group_of_pair) = (Pairs::default(), Vec::with_capacity(pairs.left.len()));
+        for run in pairs.left.chunk_by(|a, b| a == b) {
+            group_of_pair.extend(std::iter::repeat_n(groups.left.len(), run.len()));
+            groups.push(run[0], None);
+        }
+        let (of_groups, of_pairs) = (self.gather(&groups, &folds.keys)?, self.gather(pairs, &folds.aggregates)?);
+        let keys = folds.keys.what.iter().map(|key| key.evaluate(&of_groups));
+        let aggregates =
+            folds.aggregates.what.iter().map(|call| aggregate(call, &of_pairs, &group_of_pair, groups.left.len()));
+        Ok((keys.chain(aggregates).collect::<Result<_>>()?, groups))
+    }
+}
+
+fn aggregate(call: &AggregateCall, rows: &RecordBatch, group_of_row: &[usize], groups: usize) -> Result<ArrayRef> {
+    let function = call.function.clone();
+    if groups == 0 {
+        return Ok(arrow::array::new_empty_array(function.field().data_type()));
+    }
+    let mut accumulator: Box<dyn GroupsAccumulator> = match function.groups_accumulator_supported() {
+        true => function.create_groups_accumulator()?,
+        false => Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())),
+    };
+    let inputs: Vec<_> = call.inputs.iter().map(|input| input.evaluate(rows)).collect::<Result<_>>()?;
+    let filter = call.filter.as_ref().map(|filter| filter.test(rows)).transpose()?;
+    accumulator.update_batch(&inputs, group_of_row, filter.as_ref(), groups)?;
+    Ok(accumulator.evaluate(EmitTo::All)?)
+}

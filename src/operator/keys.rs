@@ -1,0 +1,59 @@
+//! Turns the columns of a key into bytes that are equal when SQL says that the keys are.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::row::{RowConverter, Rows, SortField};
+use smallvec::SmallVec;
+
+use crate::error::Result;
+
+/// Short keys, which are most, need no allocation.
+pub(super) type Key = SmallVec<[u8; 16]>;
+
+#[derive(Debug)]
+pub(super) struct KeyCodec {
+    /// `None` if the key has no columns.
+    format: Option<RowConverter>,
+}
+
+pub(super) struct Keys(Option<Rows>);
+
+impl Keys {
+    #[inline]
+    pub fn get(&self, row: usize) -> &[u8] {
+        self.0.as_ref().map_or(&[], |rows| rows.row(row).data())
+    }
+}
+
+impl KeyCodec {
+    pub fn new(types: impl Iterator<Item = DataType>) -> Result<Self> {
+        let fields: Vec<_> = types.map(SortField::new).collect();
+        Ok(Self { format: (!fields.is_empty()).then(|| RowConverter::new(fields)).transpose()? })
+    }
+
+    pub fn encode<'a>(&self, columns: impl IntoIterator<Item = &'a ArrayRef>) -> Result<Keys> {
+        let columns: Vec<_> = columns.into_iter().map(with_one_zero).collect();
+        Ok(Keys(self.format.as_ref().map(|format| format.convert_columns(&columns)).transpose()?))
+    }
+
+    pub fn decode<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> Result<Vec<ArrayRef>> {
+        let Some(format) = &self.format else { return Ok(Vec::new()) };
+        let parser = format.parser();
+        Ok(format.convert_rows(keys.map(|key| parser.parse(key)))?)
+    }
+}
+
+/// Adding zero turns -0.0 into 0.0.
+fn with_one_zero(column: &ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Float32 => {
+            Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| value + 0.0))
+        }
+        DataType::Float64 => {
+            Arc::new(column.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| value + 0.0))
+        }
+        _ => column.clone(),
+    }
+}

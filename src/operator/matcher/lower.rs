@@ -1,0 +1,221 @@
+//! Translates DataFusion's expressions into those that the engines evaluate row by row.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::Column;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator};
+
+use super::foreign::{ForeignAggregate, ForeignFunction, Signature};
+use super::spec::{MatchSpec, Slot};
+use crate::error::{Error, Result};
+use crate::operator::expression::Compiler;
+use crate::pattern::{
+    Aggregate, Arithmetic, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Recall, Scalar, Value, VariableSet,
+};
+
+pub(super) struct Lowering<'a> {
+    pub spec: &'a MatchSpec,
+    pub compiler: &'a Compiler<'a>,
+    /// The input columns that tapes have, and where.
+    pub stored: &'a [usize],
+    pub layout: &'a Layout,
+    /// The slots that conditions recall, in the order of their indices.
+    pub recalled: Vec<usize>,
+}
+
+impl Lowering<'_> {
+    pub fn stored_index(&self, column: usize) -> Result<usize> {
+        self.stored.binary_search(&column).map_err(|_| Error::internal("a pattern reads a column that it did not keep"))
+    }
+
+    fn type_of(&self, expr: &Expr) -> Result<DataType> {
+        Ok(expr.get_type(self.compiler.schema())?)
+    }
+
+    fn boxed(&mut self, expr: &Expr) -> Result<Box<Scalar>> {
+        self.scalar(expr).map(Box::new)
+    }
+
+    /// `expr` has been simplified, so operands have their common type.
+    pub fn scalar(&mut self, expr: &Expr) -> Result<Scalar> {
+        Ok(match expr {
+            Expr::Column(column) => self.slot(self.compiler.schema().index_of_column(column)?)?,
+            Expr::Alias(alias) => self.scalar(&alias.expr)?,
+            Expr::Literal(value, _) => Scalar::Constant(Codec::new(&value.data_type())?.value(&value.to_array()?)?),
+            Expr::Not(operand) => Scalar::Not(self.boxed(operand)?),
+            Expr::IsNull(operand) => Scalar::IsNull(self.boxed(operand)?),
+            Expr::IsNotNull(operand) => Scalar::Not(Box::new(Scalar::IsNull(self.boxed(operand)?))),
+            Expr::BinaryExpr(binary) => match self.binary(binary)? {
+                Some(scalar) => scalar,
+                None => self.call(expr)?,
+            },
+            Expr::Cast(cast) => match (self.type_of(&cast.expr)?, cast.field.data_type()) {
+                (from, to) if is_widening(&from, to) => self.scalar(&cast.expr)?,
+                (from, DataType::Float64) if from.is_signed_integer() => Scalar::IntToFloat(self.boxed(&cast.expr)?),
+                _ => self.call(expr)?,
+            },
+            Expr::Case(Case { expr: None, when_then_expr, else_expr }) => Scalar::Case {
+                branches: when_then_expr
+                    .iter()
+                    .map(|(when, then)| Ok([self.scalar(when)?, self.scalar(then)?]))
+                    .collect::<Result<_>>()?,
+                otherwise: else_expr
+                    .as_ref()
+                    .map_or(Ok(Box::new(Scalar::Constant(Value::Null))), |expr| self.boxed(expr))?,
+            },
+            _ => self.call(expr)?,
+        })
+    }
+
+    fn binary(&mut self, BinaryExpr { left, op, right }: &BinaryExpr) -> Result<Option<Scalar>> {
+        let data_type = self.type_of(left)?;
+        let compares = Codec::native_kind(&data_type).is_some();
+        let computes = matches!(data_type, DataType::Int64 | DataType::Float64);
+        let compare = |comparison| compares.then_some(Node::Compare(comparison));
+        let compute = |operation| computes.then_some(Node::Arithmetic(operation));
+        enum Node {
+            Compare(Comparison),
+            Arithmetic(Arithmetic),
+            And,
+            Or,
+        }
+        let node = match op {
+            _ if data_type != self.type_of(right)? => None,
+            Operator::And => Some(Node::And),
+            Operator::Or => Some(Node::Or),
+            Operator::Eq => compare(Comparison::Equal),
+            Operator::NotEq => compare(Comparison::NotEqual),
+            Operator::Lt => compare(Comparison::Less),
+            Operator::LtEq => compare(Comparison::LessOrEqual),
+            Operator::Gt => compare(Comparison::Greater),
+            Operator::GtEq => compare(Comparison::GreaterOrEqual),
+            Operator::Plus => compute(Arithmetic::Add),
+            Operator::Minus => compute(Arithmetic::Subtract),
+            Operator::Multiply => compute(Arithmetic::Multiply),
+            Operator::Divide => compute(Arithmetic::Divide),
+            _ => None,
+        };
+        let Some(node) = node else { return Ok(None) };
+        let operands = Box::new([self.scalar(left)?, self.scalar(right)?]);
+        Ok(Some(match node {
+            Node::Compare(comparison) => Scalar::Compare(comparison, operands),
+            Node::Arithmetic(operation) => Scalar::Arithmetic(operation, operands),
+            Node::And => Scalar::And(operands),
+            Node::Or => Scalar::Or(operands),
+        }))
+    }
+
+    fn slot(&mut self, slot: usize) -> Result<Scalar> {
+        Ok(match &self.spec.slots[slot] {
+            Slot::Row { column, offset } => {
+                Scalar::Cell { cell: self.layout.cell(self.stored_index(*column)?), offset: *offset }
+            }
+            Slot::Classifier => Scalar::Classifier,
+            Slot::MatchNumber => Scalar::MatchNumber,
+            Slot::DecidedAt => return Err(Error::internal("MATCH_DECIDED_AT() in a condition")),
+            Slot::Navigate { .. } | Slot::Aggregate { .. } => {
+                if !self.recalled.contains(&slot) {
+                    self.recalled.push(slot);
+                }
+                Scalar::Recall(self.recalled.iter().take_while(|&&known| known != slot).count())
+            }
+        })
+    }
+
+    fn slots(&mut self, slots: &[usize]) -> Result<Vec<Scalar>> {
+        slots.iter().map(|&slot| self.slot(slot)).collect()
+    }
+
+    fn call(&mut self, expr: &Expr) -> Result<Scalar> {
+        let slots = self.compiler.columns_of([expr])?;
+        let compiler = self.compiler.narrowed(&slots)?;
+        let signature = Signature::new(&compiler, Codec::new(&self.type_of(expr)?)?)?;
+        Ok(Scalar::Call(
+            Arc::new(ForeignFunction { signature, expression: compiler.compile(expr)? }),
+            self.slots(&slots)?,
+        ))
+    }
+
+    pub fn recall(&mut self, slot: usize) -> Result<Recall> {
+        match &self.spec.slots[slot] {
+            Slot::Navigate { to: to @ Navigation { field: Field::Column(column), .. }, .. } => {
+                Ok(Recall::Row(Navigation { field: Field::Column(self.stored_index(*column)?), ..to.clone() }))
+            }
+            Slot::Navigate { to, .. } => Ok(Recall::Row(to.clone())),
+            Slot::Aggregate { call: Expr::AggregateFunction(call), rows, .. } => {
+                let result = self.compiler.schema().field(slot).data_type();
+                self.aggregate(call, rows.clone(), result).map(Recall::Aggregate)
+            }
+            _ => Err(Error::internal("a recall that reads no match")),
+        }
+    }
+
+    fn aggregate(&mut self, call: &AggregateFunction, rows: VariableSet, result: &DataType) -> Result<Aggregate> {
+        let mut call = call.clone();
+        let filter =
+            call.params.filter.take().map(|filter| self.scalar(&self.compiler.simplify(*filter)?)).transpose()?;
+        if let ([argument], false, []) = (&call.params.args[..], call.params.distinct, &call.params.order_by[..]) {
+            let argument = self.compiler.simplify(argument.clone())?;
+            let data_type = self.type_of(&argument)?;
+            let fold = match (call.func.name(), Codec::native_kind(&data_type)) {
+                ("count", _) => Some(Fold::Count),
+                ("sum", Some(Kind::Int | Kind::Float)) => Some(Fold::Sum),
+                ("sum", Some(Kind::Wide)) if data_type != DataType::UInt64 => Some(Fold::Sum),
+                ("avg", _) if data_type == DataType::Float64 => Some(Fold::Average),
+                ("min", Some(_)) => Some(Fold::Min),
+                ("max", Some(_)) => Some(Fold::Max),
+                _ => None,
+            };
+            if let Some(fold) = fold {
+                let counts_rows =
+                    matches!((&fold, &argument), (Fold::Count, Expr::Literal(value, _)) if !value.is_null());
+                let arguments = if counts_rows { Vec::new() } else { vec![self.scalar(&argument)?] };
+                return Ok(Aggregate { rows, fold, arguments, filter });
+            }
+        }
+        let call = Expr::AggregateFunction(call);
+        let slots = self.compiler.columns_of([&call])?;
+        let (compiler, arguments) = match slots.is_empty() {
+            true => (self.compiler.narrowed(&[0])?, vec![Scalar::Constant(Value::Null)]),
+            false => (self.compiler.narrowed(&slots)?, self.slots(&slots)?),
+        };
+        let folder = ForeignAggregate::new(Signature::new(&compiler, Codec::new(result)?)?, compiler.aggregate(&call)?);
+        Ok(Aggregate { rows, fold: Fold::Other(Arc::new(folder)), arguments, filter })
+    }
+}
+
+/// Whether a cast leaves a [`Value`] as it is.
+fn is_widening(from: &DataType, to: &DataType) -> bool {
+    use DataType as T;
+    match (from, to) {
+        (T::Float32, T::Float64) => true,
+        (T::Decimal128(from_digits, from_scale), T::Decimal128(digits, scale)) => {
+            from_scale == scale && from_digits <= digits
+        }
+        _ if from.is_string() => to.is_string(),
+        _ => from.is_signed_integer() && to.is_signed_integer() && from.primitive_width() <= to.primitive_width(),
+    }
+}
+
+/// Whether evaluating `expr` can give no error, whatever the row.
+pub(super) fn is_infallible(expr: &Expr, type_of: &impl Fn(&Column) -> Option<DataType>) -> bool {
+    let check = |expr: &Expr| is_infallible(expr, type_of);
+    match expr {
+        Expr::Column(_) | Expr::Literal(..) => true,
+        Expr::Not(operand) | Expr::IsNull(operand) | Expr::IsNotNull(operand) => check(operand),
+        Expr::InList(list) => check(&list.expr) && list.list.iter().all(check),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            use Operator as O;
+            matches!(op, O::And | O::Or | O::Eq | O::NotEq | O::Lt | O::LtEq | O::Gt | O::GtEq)
+                && check(left)
+                && check(right)
+        }
+        Expr::Cast(cast) => cast.expr.try_as_col().and_then(type_of).is_some_and(|from| {
+            is_widening(&from, cast.field.data_type())
+                || from.is_numeric() && *cast.field.data_type() == DataType::Float64
+        }),
+        _ => false,
+    }
+}

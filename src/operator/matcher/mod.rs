@@ -1,0 +1,194 @@
+//! The `MATCH_RECOGNIZE` operator.
+//!
+//! Rows come in `ORDER BY` order with their keys mixed, and are never sorted by key. Each push runs
+//! in two parallel steps: batches are packed into rows and routed by the hash of their keys, and then
+//! each shard appends its rows to its partitions and searches those.
+
+mod foreign;
+mod lower;
+mod plan;
+mod shard;
+mod spec;
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::interleave_record_batch;
+use datafusion::execution::memory_pool::MemoryReservation;
+use rayon::prelude::*;
+
+use super::expression::batch_of;
+use super::keys::Keys;
+use super::stamps::Stamps;
+use super::{Load, Resources};
+use crate::error::Result;
+use crate::pattern::{Frontier, Limits, Tally, Tape};
+use crate::time::{self, DAWN, END, Time};
+pub(crate) use plan::MatchPlan;
+use shard::{Shard, Toggles};
+pub(crate) use spec::{MatchSpec, Slot, Source};
+
+/// Keys are skewed, so there are more shards than threads.
+const SHARDS_PER_THREAD: usize = 8;
+const PACK_ROWS: usize = 8_192;
+/// Less work than this stays on the caller's thread, where no other query can hold it up.
+const PARALLEL_ROWS: usize = 16_384;
+
+/// A batch in the form of a tape, with the way to each row's partition.
+struct Packed {
+    tape: Tape,
+    keys: Keys,
+    hashes: Vec<u64>,
+    /// By shard.
+    rows: Vec<Vec<u32>>,
+}
+
+pub(crate) struct Matcher {
+    plan: Arc<MatchPlan>,
+    shards: Vec<Shard>,
+    hasher: foldhash::fast::RandomState,
+    limits: Limits,
+    memory: MemoryReservation,
+    rows_in: u64,
+    /// The time of the last row that has one.
+    latest: Time,
+}
+
+impl Matcher {
+    pub fn new(plan: Arc<MatchPlan>, resources: &Resources) -> Self {
+        let shards =
+            if plan.spec.partition_by.is_empty() { 1 } else { SHARDS_PER_THREAD * rayon::current_num_threads() };
+        Self {
+            plan,
+            shards: (0..shards).map(|_| Shard::default()).collect(),
+            hasher: Default::default(),
+            limits: resources.limits(),
+            memory: resources.reserve("MATCH_RECOGNIZE"),
+            rows_in: 0,
+            latest: DAWN,
+        }
+    }
+
+    /// Counts the rows that each variable accepts from now on, which costs a little speed.
+    pub fn start_tally(&mut self) {
+        self.shards.iter_mut().for_each(|shard| shard.tally = Some(Tally::default()));
+    }
+
+    /// By variable.
+    pub fn accepted_rows(&self) -> Vec<usize> {
+        let count = |variable| {
+            self.shards.iter().filter_map(|shard| shard.tally.as_ref()).map(|tally| tally.count(variable)).sum()
+        };
+        (0..self.plan.spec.variables.len()).map(count).collect()
+    }
+
+    pub fn rows_in(&self) -> u64 {
+        self.rows_in
+    }
+
+    pub(super) fn add_to(&self, load: &mut Load) {
+        load.bytes += self.memory.size();
+        load.open_attempts += self.shards.iter().map(Shard::open_attempts).sum::<usize>();
+        load.next_deadline = self.shards.iter().filter_map(Shard::next_alarm).chain(load.next_deadline).min();
+    }
+
+    /// For each partition that has open attempts, the times of the first and last rows that they span.
+    pub(super) fn undecided(&self) -> impl Iterator<Item = (Time, Time)> {
+        self.shards.iter().flat_map(Shard::partitions).filter_map(|partition| partition.undecided())
+    }
+
+    /// Takes rows in order, and returns the stamped matches that are now decided, by their first rows.
+    pub fn push(&mut self, batches: &[RecordBatch], mut frontier: Frontier) -> Result<Option<RecordBatch>> {
+        let (first_ordinal, mut slices) = (self.rows_in, Vec::new());
+        for batch in batches {
+            for start in (0..batch.num_rows()).step_by(PACK_ROWS) {
+                let slice = batch.slice(start, PACK_ROWS.min(batch.num_rows() - start));
+                let ordinal = self.rows_in;
+                self.rows_in += slice.num_rows() as u64;
+                slices.push((slice, ordinal));
+            }
+        }
+        let is_large =
+            (self.rows_in - first_ordinal) as usize >= PARALLEL_ROWS || frontier.ended && self.memory.size() > 1 << 20;
+        let grain = if is_large { 1 } else { usize::MAX };
+
+        let (plan, hasher, shard_count) = (&*self.plan, &self.hasher, self.shards.len());
+        let packing = slices
+            .par_iter()
+            .with_min_len(grain)
+            .map(|(batch, ordinal)| pack(plan, batch, *ordinal, hasher, shard_count));
+        let packed: Vec<_> = packing.collect::<Result<_>>()?;
+        if plan.time_column.is_some() {
+            let mut times = packed.iter().flat_map(|packed| (0..packed.tape.end()).map(|row| packed.tape.time(row)));
+            self.latest = times.rfind(|&time| time != END).unwrap_or(self.latest);
+            frontier.horizon = frontier.horizon.max(self.latest);
+        }
+        let limits = &self.limits;
+        let searching =
+            self.shards.par_iter_mut().enumerate().with_min_len(grain).with_max_len(1).map(|(index, shard)| {
+                packed.iter().for_each(|packed| shard.append(plan, packed, &packed.rows[index]));
+                shard.search(plan, frontier, limits)
+            });
+        let outputs: Vec<_> = searching.collect::<Result<_>>()?;
+        self.account_for_memory()?;
+        by_first_row(&outputs.iter().flatten().collect::<Vec<_>>(), self.plan.outputs.len())
+    }
+
+    fn account_for_memory(&mut self) -> Result<()> {
+        self.memory.try_resize(self.shards.iter().map(Shard::bytes).sum()).map_err(|_| {
+            let suspects = self.shards.iter().filter_map(|shard| shard.blame_largest(&self.plan, Limits::exceeded()));
+            suspects.max_by_key(|(bytes, _)| *bytes).map_or_else(Limits::exceeded, |(_, error)| error)
+        })
+    }
+}
+
+fn pack(
+    plan: &MatchPlan,
+    batch: &RecordBatch,
+    ordinal: u64,
+    hasher: &impl BuildHasher,
+    shard_count: usize,
+) -> Result<Packed> {
+    let (layout, count) = (&plan.engines.clause.layout, batch.num_rows());
+    let batch = batch_of(&plan.spec.input, batch.columns().iter().cloned(), count)?;
+    let times = plan.time_column.map(|column| time::times(batch.column(column))).transpose()?;
+    let mut tape = Tape::blank(layout, count, ordinal, times.as_deref());
+    for (index, (column, codec)) in plan.stored.iter().enumerate() {
+        codec.fill(&mut tape, layout.cell(index), batch.column(*column))?;
+    }
+    let early = &plan.on_arrival;
+    if !early.terms.is_empty() {
+        let read = batch_of(&early.schema, early.reads.iter().map(|(column, _)| batch.column(*column).clone()), count)?;
+        let mut toggles = Toggles::new(count);
+        early
+            .terms
+            .iter()
+            .try_for_each(|(flag, term)| term.test(&read).map(|passed| toggles.reject(*flag, &passed)))?;
+        tape.flags_mut(0..count as u64).zip(toggles.rejected).for_each(|(flags, rejected)| *flags &= !rejected);
+    }
+    let keys = plan.keys.encode(plan.spec.partition_by.iter().map(|&column| batch.column(column)))?;
+    let hashes: Vec<u64> = (0..count).map(|row| hasher.hash_one(keys.get(row))).collect();
+    let mut rows: Vec<_> = (0..shard_count).map(|_| Vec::with_capacity(2 * count / shard_count)).collect();
+    for (row, hash) in (0..).zip(&hashes) {
+        // The middle of the hash, since a shard's table uses both ends.
+        rows[((hash >> 32 & 0xFFFF) as usize * shard_count) >> 16].push(row);
+    }
+    Ok(Packed { tape, keys, hashes, rows })
+}
+
+/// One batch, in an order that does not depend on the shards.
+fn by_first_row(batches: &[&RecordBatch], width: usize) -> Result<Option<RecordBatch>> {
+    let mut order = Vec::with_capacity(batches.iter().map(|batch| batch.num_rows()).sum());
+    for (index, batch) in (0_u32..).zip(batches) {
+        order.extend((0_u32..).zip(Stamps::of(batch, width).ordinal).map(|(row, &ordinal)| (ordinal, index, row)));
+    }
+    match batches {
+        [] => return Ok(None),
+        [only] if order.is_sorted() => return Ok(Some(RecordBatch::clone(only))),
+        _ if order.len() >= PARALLEL_ROWS => order.par_sort_unstable(),
+        _ => order.sort_unstable(),
+    }
+    let order: Vec<_> = order.into_iter().map(|(_, index, row)| (index as usize, row as usize)).collect();
+    Ok(Some(interleave_record_batch(batches, &order)?))
+}

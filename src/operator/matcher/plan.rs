@@ -1,0 +1,258 @@
+//! Decides where each part of a clause is evaluated.
+//!
+//! A condition is split at its `AND`s, and each term goes to the cheapest place that can take it:
+//!
+//! - *On arrival*, by column, if it reads only its own row and cannot fail. What only such terms read
+//!   is never copied to a tape.
+//! - *By neighbours*, by column, if it also reads `PREV` or `NEXT`. Its columns are gathered from the
+//!   tapes. If it fails for some row, the engines evaluate it instead, for the rows that they test.
+//! - *By row*, in the engine, if it reads the match so far.
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+
+use super::lower::{Lowering, is_infallible};
+use super::spec::{MatchSpec, Slot, Source};
+use crate::error::{Error, Result};
+use crate::operator::expression::{Compiler, Expression};
+use crate::operator::keys::KeyCodec;
+use crate::operator::stamps::stamped;
+use crate::pattern::{
+    CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Field, Layout, Measure, Navigation, Program, Value,
+};
+use crate::time;
+
+/// Terms that are evaluated on batches of the same slots.
+#[derive(Debug)]
+pub(super) struct ColumnTerms {
+    /// For each column of a batch: the column that it reads, and how many rows away.
+    pub reads: Vec<(usize, i64)>,
+    pub codecs: Vec<Codec>,
+    pub schema: SchemaRef,
+    /// Each clears its flag in the rows that it is not true for.
+    pub terms: Vec<(u64, Expression)>,
+}
+
+#[derive(Debug)]
+pub(super) enum OutputColumn {
+    Key(usize),
+    /// A column of the measured slots, as it is.
+    Input(usize),
+    Measure(Expression),
+}
+
+#[derive(Debug)]
+pub(crate) struct MatchPlan {
+    pub(super) spec: MatchSpec,
+    pub(super) engines: Engines,
+    pub(super) keys: KeyCodec,
+    /// The input column that has the time, if anything needs it.
+    pub(super) time_column: Option<usize>,
+    /// The input columns that tapes have.
+    pub(super) stored: Vec<(usize, Codec)>,
+    pub(super) on_arrival: ColumnTerms,
+    pub(super) by_neighbours: ColumnTerms,
+    pub(super) measured_codecs: Vec<Codec>,
+    pub(super) measured_schema: SchemaRef,
+    pub(super) outputs: Vec<OutputColumn>,
+    /// The output columns, and then the stamps.
+    pub(super) schema: SchemaRef,
+}
+
+/// The terms of all conditions, each with its variable.
+#[derive(Default)]
+struct Terms {
+    on_arrival: Vec<(usize, Expr)>,
+    by_neighbours: Vec<(usize, Expr)>,
+    by_row: Vec<(usize, Expr)>,
+    /// By variable.
+    flags: Vec<u64>,
+}
+
+impl MatchPlan {
+    /// `needs_times` is whether anything will read the times in the stamps.
+    pub fn new(spec: &MatchSpec, state: &SessionState, fastest: Engine, needs_times: bool) -> Result<Self> {
+        let compiler = Compiler::new(state, &spec.slot_schema);
+        let terms = Terms::split(spec, &compiler)?;
+        let measures =
+            spec.sources.iter().filter_map(|source| if let Source::Measure(expr) = source { Some(expr) } else { None });
+        let passed_on =
+            spec.sources.iter().filter_map(|source| if let Source::Input(slot) = source { Some(*slot) } else { None });
+        let measured = Vec::from_iter(BTreeSet::from_iter(compiler.columns_of(measures)?.into_iter().chain(passed_on)));
+        let tested = compiler.columns_of(terms.by_neighbours.iter().chain(&terms.by_row).map(|(_, term)| term))?;
+        let (measure_reads, condition_reads) =
+            (with_arguments(spec, &compiler, &measured)?, with_arguments(spec, &compiler, &tested)?);
+
+        let stored = measure_reads.iter().chain(&condition_reads).filter_map(|slot| reach(slot).0);
+        let stored = Vec::from_iter(BTreeSet::from_iter(stored));
+        let codecs = stored
+            .iter()
+            .map(|&column| Codec::new(spec.input.field(column).data_type()))
+            .collect::<Result<Vec<_>>>()?;
+        let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>());
+        let mut lowering =
+            Lowering { spec, compiler: &compiler, stored: &stored, layout: &layout, recalled: Vec::new() };
+
+        let conditions = terms.lower(&mut lowering)?;
+        let recalls = lowering.recalled.clone().into_iter().map(|slot| lowering.recall(slot)).collect::<Result<_>>()?;
+        let measures = measured.iter().map(|&slot| measure(&mut lowering, slot)).collect::<Result<_>>()?;
+        let on_arrival = ColumnTerms::new(&lowering, &terms.on_arrival, &terms.flags, Ok)?;
+        let by_neighbours =
+            ColumnTerms::new(&lowering, &terms.by_neighbours, &terms.flags, |column| lowering.stored_index(column))?;
+        let offsets = || spec.slots.iter().map(|slot| reach(slot).1).chain([0]);
+        let clause = Clause {
+            program: Program::compile(&spec.pattern)?,
+            layout,
+            names: spec.variables.iter().map(|name| Value::Bytes(name.as_bytes().into())).collect(),
+            conditions,
+            recalls,
+            measures,
+            rows_per_match: spec.rows_per_match,
+            skip: spec.skip.clone(),
+            incremental: spec.incremental,
+            within: spec.within,
+            look_behind: offsets().min().unwrap_or(0).unsigned_abs(),
+            look_ahead: offsets().max().unwrap_or(0).unsigned_abs(),
+            measures_read_match_number: measure_reads.contains(&&Slot::MatchNumber),
+            conditions_read_match_number: condition_reads.contains(&&Slot::MatchNumber),
+        };
+
+        let measuring = compiler.narrowed(&measured)?;
+        let outputs = spec.sources.iter().map(|source| match source {
+            Source::Key(index) => Ok(OutputColumn::Key(*index)),
+            Source::Input(slot) => Ok(OutputColumn::Input(measured.partition_point(|known| known < slot))),
+            Source::Measure(expr) => measuring.compile(expr).map(OutputColumn::Measure),
+        });
+        Ok(Self {
+            spec: spec.clone(),
+            engines: Engines::new(clause, fastest),
+            keys: KeyCodec::new(spec.partition_by.iter().map(|&column| spec.input.field(column).data_type().clone()))?,
+            time_column: (spec.is_ordered_by_time && (needs_times || spec.reads_time())).then(|| spec.order_by[0].0),
+            stored: stored.into_iter().zip(codecs).collect(),
+            on_arrival,
+            by_neighbours,
+            measured_codecs: codecs_of(&measuring)?,
+            measured_schema: measuring.schema().inner().clone(),
+            outputs: outputs.collect::<Result<_>>()?,
+            schema: stamped(&spec.output),
+        })
+    }
+
+    pub fn spec(&self) -> &MatchSpec {
+        &self.spec
+    }
+
+    pub fn engine(&self) -> Engine {
+        self.engines.chosen
+    }
+
+    pub fn automaton(&self) -> String {
+        self.engines.clause.program.describe(&self.spec.variables)
+    }
+}
+
+impl Terms {
+    fn split(spec: &MatchSpec, compiler: &Compiler<'_>) -> Result<Self> {
+        let mut terms = Self { flags: vec![0; spec.variables.len()], ..Self::default() };
+        let type_of = |slot: &_| Some(spec.slot_schema.qualified_field_from_column(slot).ok()?.1.data_type().clone());
+        let mut flags_used = 0;
+        for (variable, condition) in spec.conditions.iter().enumerate() {
+            let Some(condition) = condition else { continue };
+            let has_flag = flags_used < CONDITION_BITS;
+            for term in split_conjunction_owned(compiler.simplify(condition.clone())?) {
+                let offset_of =
+                    |slot: usize| if let Slot::Row { offset, .. } = spec.slots[slot] { Some(offset) } else { None };
+                let offsets: Option<Vec<_>> = compiler.columns_of([&term])?.into_iter().map(offset_of).collect();
+                let Some(offsets) = offsets.filter(|_| has_flag) else {
+                    terms.by_row.push((variable, term));
+                    continue;
+                };
+                if terms.flags[variable] == 0 {
+                    terms.flags[variable] = 1 << flags_used;
+                    flags_used += 1;
+                }
+                let is_early = offsets.iter().all(|&offset| offset == 0) && is_infallible(&term, &type_of);
+                if is_early { &mut terms.on_arrival } else { &mut terms.by_neighbours }.push((variable, term));
+            }
+        }
+        Ok(terms)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<Vec<Condition>> {
+        let mut conditions: Vec<_> =
+            self.flags.iter().map(|&flag| Condition { flag, ..Condition::default() }).collect();
+        for (variable, term) in &self.by_neighbours {
+            conditions[*variable].by_column.push(lowering.scalar(term)?);
+        }
+        for (variable, term) in &self.by_row {
+            conditions[*variable].by_row.push(lowering.scalar(term)?);
+        }
+        Ok(conditions)
+    }
+}
+
+impl ColumnTerms {
+    /// `locate` maps an input column to the column that is read for it.
+    fn new(
+        lowering: &Lowering<'_>,
+        terms: &[(usize, Expr)],
+        flags: &[u64],
+        locate: impl Fn(usize) -> Result<usize>,
+    ) -> Result<Self> {
+        let slots = lowering.compiler.columns_of(terms.iter().map(|(_, term)| term))?;
+        let compiler = lowering.compiler.narrowed(&slots)?;
+        let reads = slots.iter().map(|&slot| match lowering.spec.slots[slot] {
+            Slot::Row { column, offset } => Ok((locate(column)?, offset)),
+            _ => Err(Error::internal("a term that reads the match is evaluated by column")),
+        });
+        Ok(Self {
+            reads: reads.collect::<Result<_>>()?,
+            codecs: codecs_of(&compiler)?,
+            schema: compiler.schema().inner().clone(),
+            terms: terms
+                .iter()
+                .map(|(variable, term)| Ok((flags[*variable], compiler.compile(term)?)))
+                .collect::<Result<_>>()?,
+        })
+    }
+}
+
+fn codecs_of(compiler: &Compiler<'_>) -> Result<Vec<Codec>> {
+    compiler.schema().fields().iter().map(|field| Codec::new(field.data_type())).collect()
+}
+
+/// `slots`, and those that the aggregates among them read.
+fn with_arguments<'a>(spec: &'a MatchSpec, compiler: &Compiler<'_>, slots: &[usize]) -> Result<Vec<&'a Slot>> {
+    let calls = slots
+        .iter()
+        .filter_map(|&slot| if let Slot::Aggregate { call, .. } = &spec.slots[slot] { Some(call) } else { None });
+    Ok(slots.iter().copied().chain(compiler.columns_of(calls)?).map(|slot| &spec.slots[slot]).collect())
+}
+
+/// The input column that a slot reads, if any, and how far `PREV` or `NEXT` moves it.
+fn reach(slot: &Slot) -> (Option<usize>, i64) {
+    match *slot {
+        Slot::Row { column, offset }
+        | Slot::Navigate { to: Navigation { field: Field::Column(column), offset, .. }, .. } => (Some(column), offset),
+        Slot::Navigate { to: Navigation { offset, .. }, .. } => (None, offset),
+        _ => (None, 0),
+    }
+}
+
+fn measure(lowering: &mut Lowering<'_>, slot: usize) -> Result<Measure> {
+    Ok(match lowering.spec.slots[slot] {
+        Slot::Row { column, .. } => Measure::Column(lowering.stored_index(column)?),
+        Slot::MatchNumber => Measure::MatchNumber,
+        Slot::DecidedAt => {
+            Measure::DecidedAt { tick: time::tick(lowering.spec.slot_schema.field(slot).data_type()).unwrap_or(1) }
+        }
+        Slot::Navigate { running, .. } | Slot::Aggregate { running, .. } => {
+            Measure::Recall { recall: lowering.recall(slot)?, running }
+        }
+        Slot::Classifier => return Err(Error::internal("a measure that reads the row under test")),
+    })
+}

@@ -1,0 +1,93 @@
+//! A `MATCH_RECOGNIZE` clause with its names resolved, before any choice of how to run it.
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::DFSchemaRef;
+use datafusion::logical_expr::Expr;
+
+use crate::pattern::{Navigation, Pattern, RowsPerMatch, Skip, VariableSet};
+
+/// Something that an expression of the clause reads. Each is a column of [`MatchSpec::slot_schema`],
+/// which makes the rest of the expression ordinary SQL.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Slot {
+    /// An input column of the row in hand, or of the row `offset` away from it.
+    Row {
+        column: usize,
+        offset: i64,
+    },
+    /// The variable of the row in hand.
+    Classifier,
+    MatchNumber,
+    DecidedAt,
+    Navigate {
+        to: Navigation,
+        running: bool,
+    },
+    /// The arguments of `call` read the slots of each of `rows` in turn.
+    Aggregate {
+        call: Expr,
+        rows: VariableSet,
+        running: bool,
+    },
+}
+
+/// Where an output column comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Source {
+    /// A column of `PARTITION BY`.
+    Key(usize),
+    /// The slot that has an input column of the output row.
+    Input(usize),
+    Measure(Expr),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct MatchSpec {
+    pub input: SchemaRef,
+    pub partition_by: Vec<usize>,
+    /// Those of `ORDER BY`, and then any that break its ties.
+    pub order_by: Vec<(usize, SortOptions)>,
+    /// Whether the first of those is a rising time.
+    pub is_ordered_by_time: bool,
+    pub pattern: Pattern,
+    pub variables: Vec<String>,
+    /// By variable.
+    pub conditions: Vec<Option<Expr>>,
+    pub slots: Vec<Slot>,
+    pub slot_schema: DFSchemaRef,
+    pub sources: Vec<Source>,
+    pub output: SchemaRef,
+    pub rows_per_match: RowsPerMatch,
+    pub skip: Skip,
+    pub incremental: bool,
+    pub within: Option<i64>,
+}
+
+impl MatchSpec {
+    /// Whether the clause itself depends on the times of rows, and not only on their order.
+    pub fn reads_time(&self) -> bool {
+        self.within.is_some() || self.slots.contains(&Slot::DecidedAt)
+    }
+
+    /// Whether an output column is `MATCH_DECIDED_AT()`.
+    pub fn is_decision_time(&self, column: usize) -> bool {
+        let slot = match &self.sources[column] {
+            Source::Measure(Expr::Column(slot)) => self.slot_schema.index_of_column(slot).ok(),
+            _ => None,
+        };
+        slot.is_some_and(|slot| self.slots[slot] == Slot::DecidedAt)
+    }
+
+    pub fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let measures = self.sources.iter_mut().filter_map(|source| match source {
+            Source::Measure(expr) => Some(expr),
+            _ => None,
+        });
+        let calls = self.slots.iter_mut().filter_map(|slot| match slot {
+            Slot::Aggregate { call, .. } => Some(call),
+            _ => None,
+        });
+        self.conditions.iter_mut().flatten().chain(measures).chain(calls)
+    }
+}

@@ -1,0 +1,117 @@
+//! Aggregates over the rows of a match. They fold in row order, so floats come out the same every time.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::reading::VariableSet;
+use super::scalar::{Scalar, Scope};
+use super::value::Value;
+use crate::error::{Code, Result};
+
+/// Any aggregate function that [`Fold`] has no case for.
+pub(crate) trait Folder: Debug + Send + Sync {
+    fn start(&self) -> Result<Box<dyn Folding>>;
+}
+
+pub(crate) trait Folding {
+    /// Adds rows, given as their arguments one after another, and returns the result so far.
+    fn extend(&mut self, arguments: &[Value]) -> Result<Value>;
+}
+
+#[derive(Debug)]
+pub(crate) enum Fold {
+    Count,
+    Sum,
+    /// Of doubles.
+    Average,
+    Min,
+    Max,
+    Other(Arc<dyn Folder>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Aggregate {
+    pub rows: VariableSet,
+    pub fold: Fold,
+    /// None for `count(*)`.
+    pub arguments: Vec<Scalar>,
+    pub filter: Option<Scalar>,
+}
+
+/// An aggregate in progress: what it has gathered, and of how many rows where that matters.
+pub(super) type Partial = [Value; 2];
+
+impl Aggregate {
+    /// Whether the result is the number of its rows, whatever they hold.
+    pub(super) fn counts_rows(&self) -> bool {
+        matches!(self.fold, Fold::Count) && self.arguments.is_empty() && self.filter.is_none()
+    }
+
+    /// Adds the row in hand.
+    #[inline]
+    pub(super) fn add(&self, [gathered, count]: &mut Partial, scope: &Scope<'_>) {
+        if matches!(gathered, Value::Fault(_)) {
+            return;
+        }
+        match self.filter.as_ref().map(|filter| filter.evaluate(scope)) {
+            None | Some(Value::Int(1)) => {}
+            Some(fault @ Value::Fault(_)) => return *gathered = fault,
+            Some(_) => return,
+        }
+        if let Fold::Other(_) = self.fold {
+            if gathered.is_null() {
+                *gathered = Value::List(Arc::default());
+            }
+            if let Value::List(list) = gathered {
+                Arc::make_mut(list).extend(self.arguments.iter().map(|argument| argument.evaluate(scope)));
+            }
+            return;
+        }
+        let value = self.arguments.first().map_or(Value::Int(0), |argument| argument.evaluate(scope));
+        match (&self.fold, value) {
+            (_, Value::Null) => {}
+            (_, fault @ Value::Fault(_)) => *gathered = fault,
+            (Fold::Count, _) => add(count, Value::Int(1)),
+            (Fold::Average, value) => {
+                add(gathered, value);
+                add(count, Value::Int(1));
+            }
+            (Fold::Sum, value) => add(gathered, value),
+            (Fold::Min, value) if gathered.compare(&value).is_none_or(|order| order.is_gt()) => *gathered = value,
+            (Fold::Max, value) if gathered.compare(&value).is_none_or(|order| order.is_lt()) => *gathered = value,
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn result(&self, [gathered, count]: &Partial) -> Value {
+        match (&self.fold, gathered, count) {
+            (_, Value::Fault(_), _) => gathered.clone(),
+            (Fold::Count, _, Value::Null) => Value::Int(0),
+            (Fold::Count, ..) => count.clone(),
+            (Fold::Average, Value::Float(sum), Value::Int(count)) => Value::Float(sum / *count as f64),
+            (Fold::Other(folder), ..) => {
+                folder.start().and_then(|mut folding| folding.extend(listed(gathered))).unwrap_or_else(Value::Fault)
+            }
+            _ => gathered.clone(),
+        }
+    }
+}
+
+pub(super) fn listed(value: &Value) -> &[Value] {
+    match value {
+        Value::List(list) => list,
+        _ => &[],
+    }
+}
+
+#[inline]
+fn add(total: &mut Value, value: Value) {
+    let overflow = || Value::Fault(Code::OutOfRange.error("a sum in the pattern is out of range"));
+    *total = match (&*total, value) {
+        (Value::Int(a), Value::Int(b)) => a.checked_add(b).map_or_else(overflow, Value::Int),
+        (Value::Wide(a), Value::Wide(b)) => a.checked_add(b).map_or_else(overflow, Value::Wide),
+        (Value::Float(a), Value::Float(b)) => Value::Float(a + b),
+        (_, first) => first,
+    };
+}

@@ -1,0 +1,225 @@
+//! Moves values between Arrow columns and tapes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, LargeBinaryArray, NullBufferBuilder,
+    UInt64Array, new_null_array,
+};
+use arrow::buffer::{OffsetBuffer, ScalarBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+use arrow::row::{RowConverter, SortField};
+
+use super::tape::{Cell, Row, Tape};
+use super::value::{Kind, Value};
+use crate::error::{Error, Result};
+
+/// How one Arrow type maps to a [`Kind`].
+#[derive(Clone, Debug)]
+pub(crate) struct Codec {
+    data_type: DataType,
+    kind: Kind,
+    /// For types that the matcher only carries.
+    row_format: Option<Arc<RowConverter>>,
+}
+
+impl Codec {
+    pub fn new(data_type: &DataType) -> Result<Self> {
+        use DataType as T;
+        let kind = Self::native_kind(data_type);
+        let row_format = match (kind, data_type) {
+            (Some(_), _) | (_, T::Null) => None,
+            _ => Some(Arc::new(RowConverter::new(vec![SortField::new(data_type.clone())])?)),
+        };
+        Ok(Self { data_type: data_type.clone(), kind: kind.unwrap_or(Kind::Bytes), row_format })
+    }
+
+    /// The kind of a type whose values the matcher can compare by itself.
+    pub fn native_kind(data_type: &DataType) -> Option<Kind> {
+        use DataType as T;
+        Some(match data_type {
+            T::UInt64 | T::Decimal128(..) => Kind::Wide,
+            T::Float32 | T::Float64 => Kind::Float,
+            T::Boolean | T::Date32 | T::Date64 | T::Timestamp(..) | T::Time64(_) | T::Duration(_) => Kind::Int,
+            T::Utf8 | T::LargeUtf8 | T::Utf8View | T::Binary | T::LargeBinary | T::BinaryView => Kind::Bytes,
+            other if other.is_integer() => Kind::Int,
+            _ => return None,
+        })
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// Gives each row of a blank tape its value from `column`.
+    pub fn fill(&self, tape: &mut Tape, cell: Cell, column: &ArrayRef) -> Result<()> {
+        fn fill_words(tape: &mut Tape, word: usize, values: impl Iterator<Item = u64>) {
+            tape.rows_mut().zip(values).for_each(|(words, value)| words[word] = value);
+        }
+        match self.kind {
+            Kind::Int => {
+                let ints = cast(column, &DataType::Int64)?;
+                fill_words(tape, cell.word, ints.as_primitive::<Int64Type>().values().iter().map(|&int| int as u64));
+            }
+            Kind::Float => {
+                let floats = cast(column, &DataType::Float64)?;
+                fill_words(tape, cell.word, floats.as_primitive::<Float64Type>().values().iter().map(|x| x.to_bits()));
+            }
+            Kind::Wide => match column.as_primitive_opt::<Decimal128Type>() {
+                Some(decimals) => {
+                    fill_words(tape, cell.word, decimals.values().iter().map(|&wide| wide as u64));
+                    fill_words(tape, cell.word + 1, decimals.values().iter().map(|&wide| (wide >> 64) as u64));
+                }
+                None => fill_words(tape, cell.word, column.as_primitive::<UInt64Type>().values().iter().copied()),
+            },
+            Kind::Bytes => match &self.row_format {
+                Some(format) => {
+                    let rows = format.convert_columns(std::slice::from_ref(column))?;
+                    tape.fill_bytes(cell, rows.iter().map(|row| row.data()));
+                }
+                None => {
+                    let views = cast(column, &DataType::BinaryView)?;
+                    tape.fill_bytes(cell, views.as_binary_view().iter().map(Option::unwrap_or_default));
+                }
+            },
+        }
+        if let Some(nulls) = column.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
+            for (words, _) in tape.rows_mut().zip(nulls.iter()).filter(|(_, valid)| !valid) {
+                words[cell.null_word] |= cell.null_bit;
+            }
+        }
+        Ok(())
+    }
+
+    /// The first value of `column`.
+    pub fn value(&self, column: &ArrayRef) -> Result<Value> {
+        let layout = super::Layout::new(&[self.kind]);
+        let mut tape = Tape::blank(&layout, 1, 0, None);
+        self.fill(&mut tape, layout.cell(0), column)?;
+        Ok(tape.value(0, layout.cell(0)))
+    }
+
+    pub fn column<'a>(&self, values: impl IntoIterator<Item = &'a Value>) -> Result<ArrayRef> {
+        let mut builder = self.builder();
+        values.into_iter().try_for_each(|value| builder.push(value))?;
+        builder.finish()
+    }
+
+    pub fn builder(&self) -> ColumnBuilder {
+        ColumnBuilder { codec: self.clone(), words: Vec::new(), heap: Vec::new(), nulls: NullBufferBuilder::new(0) }
+    }
+}
+
+/// Collects values for an Arrow column.
+pub(crate) struct ColumnBuilder {
+    codec: Codec,
+    /// One for each value, two for a wide one. For bytes, where the value ends in the heap.
+    words: Vec<u64>,
+    heap: Vec<u8>,
+    nulls: NullBufferBuilder,
+}
+
+impl ColumnBuilder {
+    pub(super) fn bytes(&self) -> usize {
+        self.words.len() * size_of::<u64>() + self.heap.len()
+    }
+
+    pub(super) fn push_null(&mut self) {
+        self.nulls.append_null();
+        match self.codec.kind {
+            Kind::Int | Kind::Float => self.words.push(0),
+            Kind::Wide => self.words.extend([0, 0]),
+            Kind::Bytes => self.push_bytes(&[]),
+        }
+    }
+
+    fn push_bytes(&mut self, bytes: &[u8]) {
+        self.heap.extend_from_slice(bytes);
+        self.words.push(self.heap.len() as u64);
+    }
+
+    pub(super) fn push(&mut self, value: &Value) -> Result<()> {
+        match value {
+            Value::Null => {
+                self.push_null();
+                return Ok(());
+            }
+            Value::Int(int) => self.words.push(*int as u64),
+            Value::Float(float) => self.words.push(float.to_bits()),
+            Value::Wide(wide) => self.words.extend([*wide as u64, (*wide >> 64) as u64]),
+            Value::Bytes(bytes) => self.push_bytes(bytes),
+            Value::List(_) => return Err(Error::internal("an unfinished aggregate in a column")),
+            Value::Fault(error) => return Err(error.clone()),
+        }
+        self.nulls.append_non_null();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn push_cell(&mut self, tape: &Tape, row: Option<Row>, cell: Cell) {
+        let words = row.map(|row| tape.words(row)).filter(|words| words[cell.null_word] & cell.null_bit == 0);
+        let Some(words) = words else { return self.push_null() };
+        self.nulls.append_non_null();
+        match cell.kind {
+            Kind::Int | Kind::Float => self.words.push(words[cell.word]),
+            Kind::Wide => self.words.extend([words[cell.word], words[cell.word + 1]]),
+            Kind::Bytes => self.push_bytes(tape.heap_slice(words, cell.word)),
+        }
+    }
+
+    /// For each of `rows`, appends the value that lies `offset` rows away from it.
+    pub fn push_neighbours(&mut self, tape: &Tape, rows: Range<Row>, offset: i64, cell: Cell) {
+        let ends = tape.neighbour(rows.start, offset).zip(tape.neighbour(rows.end.saturating_sub(1), offset));
+        if let (Kind::Int | Kind::Float, Some((first, last)), false) = (cell.kind, ends, rows.is_empty()) {
+            let (before, mut nulls) = (self.words.len(), 0);
+            self.words.extend(tape.rows(first..last + 1).map(|words| {
+                nulls |= words[cell.null_word];
+                words[cell.word]
+            }));
+            if nulls & cell.null_bit == 0 {
+                return self.nulls.append_n_non_nulls(self.words.len() - before);
+            }
+            self.words.truncate(before);
+        }
+        rows.for_each(|row| self.push_cell(tape, tape.neighbour(row, offset), cell));
+    }
+
+    pub fn finish(mut self) -> Result<ArrayRef> {
+        let (rows, nulls) = (self.nulls.len(), self.nulls.finish());
+        let Codec { data_type, kind, row_format } = &self.codec;
+        if *data_type == DataType::Null {
+            return Ok(new_null_array(data_type, rows));
+        }
+        let words = ScalarBuffer::from(self.words);
+        let pairs = || words.chunks_exact(2);
+        let column: ArrayRef = match kind {
+            Kind::Int => Arc::new(Int64Array::new(words.into_inner().into(), nulls)),
+            Kind::Float => Arc::new(Float64Array::new(words.into_inner().into(), nulls)),
+            Kind::Wide if *data_type == DataType::UInt64 => {
+                Arc::new(UInt64Array::new(pairs().map(|pair| pair[0]).collect(), nulls))
+            }
+            Kind::Wide => {
+                let values = pairs().map(|pair| i128::from(pair[0]) | i128::from(pair[1]) << 64).collect();
+                Arc::new(Decimal128Array::new(values, nulls).with_data_type(data_type.clone()))
+            }
+            Kind::Bytes => {
+                let ends = std::iter::once(0).chain(words.iter().map(|&end| end as i64));
+                let bytes = LargeBinaryArray::try_new(OffsetBuffer::new(ends.collect()), self.heap.into(), nulls)?;
+                match row_format {
+                    Some(format) => return decode_rows(format, data_type, &bytes),
+                    None => Arc::new(bytes),
+                }
+            }
+        };
+        Ok(cast(&column, data_type)?)
+    }
+}
+
+fn decode_rows(format: &RowConverter, data_type: &DataType, encoded: &LargeBinaryArray) -> Result<ArrayRef> {
+    let (null, parser) = (format.convert_columns(&[new_null_array(data_type, 1)])?, format.parser());
+    let rows = encoded.iter().map(|bytes| bytes.map_or(null.row(0), |bytes| parser.parse(bytes)));
+    let column = format.convert_rows(rows)?.remove(0);
+    Ok(cast(&column, data_type)?)
+}

@@ -1,0 +1,137 @@
+//! What a thread of the general engine remembers of its rows: only what conditions will read.
+//!
+//! Registers hold values, not row numbers, so readings that differ in their rows but agree on those
+//! values are one thread.
+
+use std::sync::Arc;
+
+use crate::pattern::aggregate::{Partial, listed};
+use crate::pattern::clause::{Clause, Recall};
+use crate::pattern::engine::search::Search;
+use crate::pattern::program::{Instruction, Pc};
+use crate::pattern::reading::{Edge, Field, Navigation};
+use crate::pattern::syntax::Variable;
+use crate::pattern::tape::Row;
+use crate::pattern::value::Value;
+
+/// One register for each recall of the clause.
+pub(super) type Memory = Arc<[Partial]>;
+
+#[derive(Debug)]
+pub(in crate::pattern::engine) struct Registers {
+    /// By instruction, a bit for each of the first 64 registers: set if a later condition can read it.
+    live: Vec<u64>,
+    pub(super) blank: Memory,
+}
+
+impl Registers {
+    pub fn plan(clause: &Clause) -> Self {
+        let program = &clause.program;
+        let bits = |variable| clause.recalls_of(variable).into_iter().filter(|&at| at < 64).map(|at| 1 << at).sum();
+        let read: Vec<u64> = (0..clause.conditions.len() as Variable).map(bits).collect();
+        let mut live = vec![0; program.instructions.len()];
+        let mut changed = !clause.recalls.is_empty();
+        while std::mem::take(&mut changed) {
+            for pc in (0..live.len() as Pc).rev() {
+                let own = match program.at(pc) {
+                    Instruction::Take(label) => read[usize::from(label.variable)],
+                    _ => 0,
+                };
+                let needed = program.successors(pc).fold(own, |bits, next| bits | live[next as usize]);
+                changed |= std::mem::replace(&mut live[pc as usize], needed) != needed;
+            }
+        }
+        Self { live, blank: vec![Partial::default(); clause.recalls.len()].into() }
+    }
+
+    /// Blanks the registers that nothing reads from `pc` on, so that they keep no threads apart.
+    pub(super) fn forget_dead(&self, pc: Pc, memory: &mut [Partial]) {
+        for (index, register) in memory.iter_mut().enumerate().take(64) {
+            if self.live[pc as usize] & 1 << index == 0 {
+                *register = Partial::default();
+            }
+        }
+    }
+}
+
+/// Adds `row`, labelled `variable`, to every register that it concerns.
+pub(super) fn record(search: &Search<'_>, memory: &mut [Partial], row: Row, variable: Variable, match_number: i64) {
+    let clause = search.clause;
+    for (recall, register) in clause.recalls.iter().zip(memory) {
+        match recall {
+            Recall::Aggregate(aggregate) if aggregate.rows.contains(variable) => {
+                aggregate.add(register, &clause.scope(search.tape, row, variable, match_number));
+            }
+            Recall::Row(navigation) if needs_all_labels(navigation) => {
+                append(&mut register[0], Value::Int(variable.into()))
+            }
+            Recall::Row(navigation) if navigation.rows.contains(variable) => {
+                let value = || match (navigation.field, search.tape.neighbour(row, navigation.offset)) {
+                    (_, None) => Value::Null,
+                    (Field::Column(column), Some(row)) => search.tape.value(row, clause.layout.cell(column)),
+                    (Field::Classifier, _) => clause.names[usize::from(variable)].clone(),
+                };
+                capture(navigation, register, value);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// For `FIRST`: the value, and the rows seen until it came. For `LAST`: the value, and those after it.
+fn capture(navigation: &Navigation, [captured, rest]: &mut Partial, value: impl FnOnce() -> Value) {
+    match (navigation.from, navigation.skip) {
+        (Edge::First, skip) => {
+            let seen = if let Value::Int(seen) = rest { *seen as u64 } else { 0 };
+            if seen <= skip {
+                *rest = Value::Int(seen as i64 + 1);
+            }
+            if seen == skip {
+                *captured = value();
+            }
+        }
+        (Edge::Last, 0) => *captured = value(),
+        (Edge::Last, skip) => {
+            append(rest, value());
+            if let Value::List(later) = rest
+                && later.len() as u64 > skip
+            {
+                *captured = Arc::make_mut(later).remove(0);
+            }
+        }
+    }
+}
+
+fn append(list: &mut Value, value: Value) {
+    match list {
+        Value::List(values) => Arc::make_mut(values).push(value),
+        _ => *list = Value::List(Arc::new(vec![value])),
+    }
+}
+
+/// The label of a neighbour of some earlier row can be any label of the match.
+fn needs_all_labels(navigation: &Navigation) -> bool {
+    navigation.field == Field::Classifier && navigation.offset != 0
+}
+
+pub(super) fn read(clause: &Clause, memory: &[Partial], index: usize) -> Value {
+    match &clause.recalls[index] {
+        Recall::Aggregate(aggregate) => aggregate.result(&memory[index]),
+        Recall::Row(navigation) if needs_all_labels(navigation) => {
+            let labels = listed(&memory[index][0]);
+            let variable_at =
+                |at: usize| if let Some(Value::Int(label)) = labels.get(at) { Some(*label as Variable) } else { None };
+            let mut members =
+                (0..labels.len()).filter(|&at| variable_at(at).is_some_and(|at| navigation.rows.contains(at)));
+            let skip = navigation.skip as usize;
+            let from = if navigation.from == Edge::First { members.nth(skip) } else { members.nth_back(skip) };
+            let target = from.and_then(|at| variable_at(at.checked_add_signed(navigation.offset as isize)?));
+            target.map_or(Value::Null, |variable| clause.names[usize::from(variable)].clone())
+        }
+        Recall::Row(_) => memory[index][0].clone(),
+    }
+}
+
+pub(super) fn bytes(memory: &[Partial]) -> usize {
+    size_of_val(memory) + memory.iter().flatten().map(Value::heap_bytes).sum::<usize>()
+}

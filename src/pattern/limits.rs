@@ -1,0 +1,41 @@
+//! What stops a search that takes too long or grows too large.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::error::{Code, Error, Result};
+
+/// A request to stop, which long loops poll.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Limits {
+    pub interrupt: Interrupt,
+    /// What one search may hold, in bytes.
+    pub memory: usize,
+}
+
+impl Limits {
+    #[inline]
+    pub(super) fn check(&self, bytes: usize) -> Result<()> {
+        if bytes > self.memory { Err(Self::exceeded()) } else { self.interrupt.check() }
+    }
+
+    pub fn exceeded() -> Error {
+        Code::OutOfMemory
+            .error("the search for a match needs more memory than --memory-limit allows")
+            .with_hint("Bound the pattern with WITHIN INTERVAL '…', make its conditions stricter, or raise the limit.")
+    }
+}

@@ -1,0 +1,205 @@
+//! The part of a condition that cannot be evaluated by column, because it reads the match so far.
+
+use std::cmp::Ordering;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::tape::{Cell, Row, Tape};
+use super::value::Value;
+use crate::error::{Code, Result};
+
+/// Any SQL expression that [`Scalar`] has no node for.
+pub(crate) trait Function: Debug + Send + Sync {
+    fn call(&self, arguments: &[Value]) -> Result<Value>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+}
+
+#[derive(Debug)]
+pub(crate) enum Scalar {
+    Constant(Value),
+    /// A column of the row in hand, or of the row `offset` away from it.
+    Cell {
+        cell: Cell,
+        offset: i64,
+    },
+    /// The name of the variable of the row in hand.
+    Classifier,
+    MatchNumber,
+    /// One of the clause's [`super::Recall`]s.
+    Recall(usize),
+    Compare(Comparison, Box<[Scalar; 2]>),
+    /// On two 64-bit integers or two doubles.
+    Arithmetic(Arithmetic, Box<[Scalar; 2]>),
+    And(Box<[Scalar; 2]>),
+    Or(Box<[Scalar; 2]>),
+    Not(Box<Scalar>),
+    IsNull(Box<Scalar>),
+    IntToFloat(Box<Scalar>),
+    Case {
+        branches: Vec<[Scalar; 2]>,
+        otherwise: Box<Scalar>,
+    },
+    Call(Arc<dyn Function>, Vec<Scalar>),
+}
+
+/// What an expression can see.
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    pub tape: &'a Tape,
+    pub row: Row,
+    pub classifier: &'a Value,
+    pub match_number: i64,
+    pub recall: &'a dyn Fn(usize) -> Value,
+}
+
+/// For expressions that read one row, such as the arguments of an aggregate.
+pub(super) fn recall_nothing(_: usize) -> Value {
+    Value::Null
+}
+
+impl Scalar {
+    #[inline]
+    pub(super) fn evaluate(&self, scope: &Scope<'_>) -> Value {
+        // Leaves are most of the work, so they are read without a call.
+        match self {
+            Self::Cell { cell, offset } => {
+                scope.tape.neighbour(scope.row, *offset).map_or(Value::Null, |row| scope.tape.value(row, *cell))
+            }
+            Self::Recall(index) => (scope.recall)(*index),
+            _ => self.compute(scope),
+        }
+    }
+
+    fn compute(&self, scope: &Scope<'_>) -> Value {
+        match self {
+            Self::Cell { .. } | Self::Recall(_) => self.evaluate(scope),
+            Self::Constant(value) => value.clone(),
+            Self::Classifier => scope.classifier.clone(),
+            Self::MatchNumber => Value::Int(scope.match_number),
+            Self::Compare(comparison, operands) => {
+                let (a, b) = (operands[0].evaluate(scope), operands[1].evaluate(scope));
+                match a.compare(&b) {
+                    Some(order) => Value::from_bool(comparison.holds(order)),
+                    None => Value::unknown(a, b),
+                }
+            }
+            Self::Arithmetic(operation, operands) => {
+                operation.apply(operands[0].evaluate(scope), operands[1].evaluate(scope))
+            }
+            Self::And(operands) => connect(operands, scope, 0),
+            Self::Or(operands) => connect(operands, scope, 1),
+            Self::Not(operand) => match operand.evaluate(scope) {
+                Value::Int(truth) => Value::Int(1 - truth),
+                unknown => unknown,
+            },
+            Self::IsNull(operand) => match operand.evaluate(scope) {
+                fault @ Value::Fault(_) => fault,
+                value => Value::from_bool(value.is_null()),
+            },
+            Self::IntToFloat(operand) => match operand.evaluate(scope) {
+                Value::Int(int) => Value::Float(int as f64),
+                unknown => unknown,
+            },
+            Self::Case { branches, otherwise } => {
+                for [when, then] in branches {
+                    match when.evaluate(scope) {
+                        Value::Int(1) => return then.evaluate(scope),
+                        fault @ Value::Fault(_) => return fault,
+                        _ => {}
+                    }
+                }
+                otherwise.evaluate(scope)
+            }
+            Self::Call(function, arguments) => {
+                let arguments: Vec<_> = arguments.iter().map(|argument| argument.evaluate(scope)).collect();
+                function.call(&arguments).unwrap_or_else(Value::Fault)
+            }
+        }
+    }
+
+    /// Calls `visit` on this node and every one below it.
+    pub(super) fn walk(&self, visit: &mut impl FnMut(&Scalar)) {
+        visit(self);
+        match self {
+            Self::Compare(_, pair) | Self::Arithmetic(_, pair) | Self::And(pair) | Self::Or(pair) => {
+                pair.iter().for_each(|operand| operand.walk(visit));
+            }
+            Self::Not(operand) | Self::IsNull(operand) | Self::IntToFloat(operand) => operand.walk(visit),
+            Self::Case { branches, otherwise } => {
+                branches.iter().flatten().chain([&**otherwise]).for_each(|part| part.walk(visit));
+            }
+            Self::Call(_, arguments) => arguments.iter().for_each(|argument| argument.walk(visit)),
+            Self::Constant(_) | Self::Cell { .. } | Self::Classifier | Self::MatchNumber | Self::Recall(_) => {}
+        }
+    }
+}
+
+/// `AND` and `OR`: an operand that equals `decisive` settles the result, even if the other fails.
+fn connect(operands: &[Scalar; 2], scope: &Scope<'_>, decisive: i64) -> Value {
+    let a = operands[0].evaluate(scope);
+    if matches!(a, Value::Int(truth) if truth == decisive) {
+        return a;
+    }
+    match (a, operands[1].evaluate(scope)) {
+        (_, Value::Int(truth)) if truth == decisive => Value::Int(truth),
+        (Value::Int(_), b) => b,
+        (a, b) => Value::unknown(a, b),
+    }
+}
+
+impl Comparison {
+    #[inline]
+    fn holds(self, order: Ordering) -> bool {
+        match self {
+            Self::Equal => order.is_eq(),
+            Self::NotEqual => order.is_ne(),
+            Self::Less => order.is_lt(),
+            Self::LessOrEqual => order.is_le(),
+            Self::Greater => order.is_gt(),
+            Self::GreaterOrEqual => order.is_ge(),
+        }
+    }
+}
+
+impl Arithmetic {
+    /// Gives what the same operator gives by column, wrapping included.
+    #[inline]
+    fn apply(self, a: Value, b: Value) -> Value {
+        match (a, b) {
+            (Value::Int(a), Value::Int(b)) => match self {
+                Self::Add => Value::Int(a.wrapping_add(b)),
+                Self::Subtract => Value::Int(a.wrapping_sub(b)),
+                Self::Multiply => Value::Int(a.wrapping_mul(b)),
+                Self::Divide => match a.checked_div(b) {
+                    Some(quotient) => Value::Int(quotient),
+                    None if b == 0 => Value::Fault(Code::DivisionByZero.error("division by zero")),
+                    None => Value::Fault(Code::OutOfRange.error("bigint out of range")),
+                },
+            },
+            (Value::Float(a), Value::Float(b)) => Value::Float(match self {
+                Self::Add => a + b,
+                Self::Subtract => a - b,
+                Self::Multiply => a * b,
+                Self::Divide => a / b,
+            }),
+            (a, b) => Value::unknown(a, b),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The tree of a `PATTERN (…)`.
+
+/// A pattern variable, numbered in order of first appearance.
+pub(crate) type Variable = u16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    Variable(Variable),
+    Anchor(Anchor),
+    /// With no terms, the empty pattern `()`.
+    Sequence(Vec<Pattern>),
+    Alternatives(Vec<Pattern>),
+    Permute(Vec<Pattern>),
+    Exclude(Box<Pattern>),
+    Repeat(Box<Pattern>, Quantifier),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Anchor {
+    /// `^`
+    Start,
+    /// `$`
+    End,
+    Timeout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Quantifier {
+    pub min: u32,
+    pub max: Option<u32>,
+    pub greedy: bool,
+}
+
+impl Pattern {
+    /// Whether `test` holds for this node or one below it.
+    pub fn any(&self, test: &impl Fn(&Pattern) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::Variable(_) | Self::Anchor(_) => false,
+                Self::Sequence(terms) | Self::Alternatives(terms) | Self::Permute(terms) => {
+                    terms.iter().any(|term| term.any(test))
+                }
+                Self::Exclude(body) | Self::Repeat(body, _) => body.any(test),
+            }
+    }
+
+    pub fn has_anchor(&self, anchor: Anchor) -> bool {
+        self.any(&|node| *node == Self::Anchor(anchor))
+    }
+
+    /// Whether some loop can go round without taking a row.
+    pub fn has_empty_loop(&self) -> bool {
+        self.any(&|node| matches!(node, Self::Repeat(body, Quantifier { max: None, .. }) if body.can_be_empty()))
+    }
+
+    fn can_be_empty(&self) -> bool {
+        match self {
+            Self::Variable(_) => false,
+            Self::Anchor(_) => true,
+            Self::Sequence(terms) | Self::Permute(terms) => terms.iter().all(Self::can_be_empty),
+            Self::Alternatives(terms) => terms.iter().any(Self::can_be_empty),
+            Self::Exclude(body) => body.can_be_empty(),
+            Self::Repeat(body, quantifier) => quantifier.min == 0 || body.can_be_empty(),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! One SQL value, in the few forms that the matcher computes with.
+
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::error::Error;
+
+/// How the values of a column are held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Booleans, integers and times.
+    Int,
+    Float,
+    /// Decimals, unscaled, and 64-bit unsigned integers.
+    Wide,
+    /// Text and binary as they are, and every other type in Arrow's row format.
+    Bytes,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Value {
+    #[default]
+    Null,
+    Int(i64),
+    Float(f64),
+    Wide(i128),
+    Bytes(Arc<[u8]>),
+    /// What an aggregate has collected.
+    List(Arc<Vec<Value>>),
+    /// A failed computation. It spreads like NULL, and stops the query only if an answer depends on it.
+    Fault(Error),
+}
+
+impl Value {
+    pub fn from_bool(value: bool) -> Self {
+        Self::Int(value.into())
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    /// The order of two values of one type, or `None` if either is NULL or a fault.
+    pub fn compare(&self, other: &Self) -> Option<Ordering> {
+        match (self, other) {
+            (Self::Int(a), Self::Int(b)) => Some(a.cmp(b)),
+            // As in Arrow's kernels NaN equals itself. Adding zero makes the two zeros one.
+            (Self::Float(a), Self::Float(b)) => Some((a + 0.0).total_cmp(&(b + 0.0))),
+            (Self::Wide(a), Self::Wide(b)) => Some(a.cmp(b)),
+            (Self::Bytes(a), Self::Bytes(b)) => Some(a.cmp(b)),
+            _ => None,
+        }
+    }
+
+    /// What an operation gives when it cannot use its operands: their fault, or else NULL.
+    pub(super) fn unknown(a: Self, b: Self) -> Self {
+        match (a, b) {
+            (fault @ Self::Fault(_), _) | (_, fault @ Self::Fault(_)) => fault,
+            _ => Self::Null,
+        }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::List(values) => values.len() * size_of::<Self>(),
+            _ => 0,
+        }
+    }
+}
+
+/// Identity, not SQL's `=`: two values are equal if no condition can tell them apart.
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Null, Self::Null) => true,
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::List(a), Self::List(b)) => a == b,
+            (Self::Fault(a), Self::Fault(b)) => a == b,
+            _ => self.compare(other) == Some(Ordering::Equal),
+        }
+    }
+}
+
+impl Eq for Value {}
+
+impl Hash for Value {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Null | Self::Fault(_) => state.write_u8(0),
+            Self::Int(value) => value.hash(state),
+            Self::Float(value) => value.to_bits().hash(state),
+            Self::Wide(value) => value.hash(state),
+            Self::Bytes(value) => value.hash(state),
+            Self::List(values) => values.hash(state),
+        }
+    }
+}

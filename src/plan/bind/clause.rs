@@ -1,0 +1,279 @@
+//! Binds one `MATCH_RECOGNIZE`.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::planner::RelationPlannerContext;
+use datafusion::logical_expr::{Expr as Logical, LogicalPlan, Projection};
+use itertools::Itertools;
+use sqlparser::ast::{Expr, Measure, OrderByExpr, Spanned, SymbolDefinition};
+
+use super::expression::{Slots, find_column};
+use super::variables::Variables;
+use super::{invalid, order};
+use crate::error::{Code, Place, Result};
+use crate::operator::{MatchSpec, Slot, Source};
+use crate::pattern::{Anchor, Pattern, Program, RowsPerMatch, Skip};
+use crate::plan::Planner;
+use crate::plan::lineage::{self, TimeRole};
+use crate::plan::node::{Operation, PatternNode, Recognition};
+use crate::plan::source::StreamTable;
+use crate::render::type_name;
+use crate::sql::{MatchClause, Name, SkipTo};
+use crate::time::{self, DAY};
+
+pub(super) struct Parts<'a> {
+    pub clause: &'a MatchClause,
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<OrderByExpr>,
+    pub measures: Vec<Measure>,
+    pub definitions: Vec<SymbolDefinition>,
+}
+
+pub(super) fn bind(
+    planner: &Planner,
+    parts: Parts<'_>,
+    input: LogicalPlan,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let Parts { clause, partition_by, order_by, measures, definitions } = parts;
+    let (schema, variables) = (input.schema().clone(), Variables::new(clause)?);
+    check_options(clause)?;
+    let keys: Vec<_> = partition_by.iter().map(|key| key_column(&schema, key, "PARTITION BY")).try_collect()?;
+    let order: Vec<_> = order_by
+        .iter()
+        .map(|key| Ok::<_, crate::error::Error>((key_column(&schema, &key.expr, "ORDER BY")?, sort_options(key))))
+        .try_collect()?;
+    let order_place = order_by.first().map_or(clause.place, |key| key.expr.span().into());
+    let rising = order.first().filter(|(column, options)| {
+        !(options.descending || options.nulls_first && schema.field(*column).is_nullable())
+    });
+    let rising = rising.map(|(column, _)| *column);
+    let time_field = rising.map(|column| schema.field(column)).filter(|field| time::tick(field.data_type()).is_some());
+    let within = clause
+        .within
+        .as_ref()
+        .map(|within| bind_within(planner, within, order_by.first(), time_field.is_some()))
+        .transpose()?;
+
+    let time_type = time_field.map(|field| decision_type(field.data_type(), within));
+    let mut slots = Slots {
+        planner,
+        context,
+        input: schema.clone(),
+        variables: &variables,
+        time_type,
+        columns: vec![],
+        slots: vec![],
+        fields: vec![],
+    };
+    let partition_by: Vec<_> = keys.iter().unique().map(|&column| slots.use_column(column)).collect();
+    let mut order_by: Vec<_> = order.iter().map(|&(column, options)| (slots.use_column(column), options)).collect();
+    let conditions = bind_conditions(&mut slots, definitions, clause.variables.len())?;
+    let leading = keys.iter().copied().chain(order.iter().map(|(column, _)| *column)).unique();
+    let (fields, sources) = bind_outputs(&mut slots, clause, &input, leading.collect(), partition_by.len(), measures)?;
+
+    let order_role = rising.map_or(TimeRole::Other, |column| lineage::time_role(&input, column));
+    if order_role == TimeRole::BeforeKnown && slots.slots.contains(&Slot::DecidedAt) {
+        return Err(order::sees_the_future("MATCH_DECIDED_AT()").at(order_place));
+    }
+    let horizon = lineage::horizon(&input)?;
+    let is_in_stream_order = order.is_empty() || order_role == TimeRole::Event;
+    let (input, tie_breakers) = order::keep_source_order(input, rising, is_in_stream_order)?;
+    order_by.extend(
+        (slots.columns.len()..)
+            .take(tie_breakers.len())
+            .map(|column| (column, SortOptions { descending: false, nulls_first: false })),
+    );
+    let columns = slots.columns.iter().map(|&column| Column::from(schema.qualified_field(column))).chain(tie_breakers);
+    let input = LogicalPlan::Projection(Projection::try_new(columns.map(Logical::Column).collect(), Arc::new(input))?);
+
+    let nullable =
+        input.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+    let spec = MatchSpec {
+        input: Arc::new(Schema::new(nullable.collect_vec())),
+        partition_by,
+        order_by,
+        is_ordered_by_time: time_field.is_some(),
+        pattern: clause.pattern.clone(),
+        variables: clause.variables.clone(),
+        conditions,
+        slot_schema: slots.schema()?,
+        slots: slots.slots,
+        sources,
+        output: Arc::new(Schema::new(fields)),
+        rows_per_match: clause.rows_per_match,
+        skip: match &clause.skip {
+            SkipTo::PastLastRow => Skip::PastLastRow,
+            SkipTo::NextRow => Skip::ToNextRow,
+            SkipTo::Variable(edge, name) => {
+                Skip::ToVariable { edge: *edge, rows: variables.require(name)?, name: name.to_string() }
+            }
+        },
+        incremental: clause.incremental,
+        within,
+    };
+    let recognition = Recognition { spec, engine: planner.engine, horizon, order_role, order_place };
+    PatternNode::plan(Operation::Match(Arc::new(recognition)), vec![input], false)
+}
+
+fn check_options(clause: &MatchClause) -> Result<()> {
+    let (pattern, place) = (&clause.pattern, clause.pattern_place);
+    Program::compile(pattern).map_err(|error| error.at(place))?;
+    let (message, hint) = match () {
+        () if pattern.has_anchor(Anchor::Timeout) && clause.within.is_none() => {
+            ("TIMEOUT needs WITHIN, to say how long to wait", "Write PATTERN (…) WITHIN INTERVAL '10' MINUTE.")
+        }
+        () if clause.rows_per_match == RowsPerMatch::AllWithUnmatched
+            && pattern.any(&|term| matches!(term, Pattern::Exclude(_))) =>
+        {
+            (
+                "an exclusion {- -} cannot be used together with WITH UNMATCHED ROWS",
+                "Leave the exclusion out, and filter on CLASSIFIER().",
+            )
+        }
+        () if !clause.incremental => return Ok(()),
+        () if clause.rows_per_match != RowsPerMatch::One => {
+            ("INCREMENTAL MATCH needs ONE ROW PER MATCH", "Leave out one of the two.")
+        }
+        () if matches!(clause.skip, SkipTo::Variable(..)) => {
+            ("INCREMENTAL MATCH cannot skip to a variable", "Write AFTER MATCH SKIP PAST LAST ROW, or TO NEXT ROW.")
+        }
+        () if pattern.has_anchor(Anchor::End) || pattern.has_anchor(Anchor::Timeout) => (
+            "INCREMENTAL MATCH cannot be used with $ or TIMEOUT",
+            "Such a match can end at only one row, so leave INCREMENTAL MATCH out.",
+        ),
+        () => return Ok(()),
+    };
+    invalid(message.into(), hint, place)
+}
+
+fn key_column(schema: &DFSchema, key: &Expr, clause: &str) -> Result<usize> {
+    match key {
+        Expr::Identifier(column) => find_column(schema, column),
+        Expr::CompoundIdentifier(path)
+            if path.len() == 2
+                && schema
+                    .iter()
+                    .any(|(table, _)| table.is_some_and(|table| table.table() == Name::from(&path[0]).value)) =>
+        {
+            find_column(schema, &path[1])
+        }
+        Expr::Nested(inner) => key_column(schema, inner, clause),
+        _ => Err(Code::Unsupported
+            .error(format!("the {clause} of a pattern takes only column names"))
+            .with_hint(format!(
+                "Compute it first: FROM (SELECT *, {key} AS key FROM …) MATCH_RECOGNIZE ({clause} key …)."
+            ))
+            .at(key.span())),
+    }
+}
+
+/// As in PostgreSQL, NULL is larger than any value.
+fn sort_options(key: &OrderByExpr) -> SortOptions {
+    let descending = key.options.asc == Some(false);
+    SortOptions { descending, nulls_first: key.options.nulls_first.unwrap_or(descending) }
+}
+
+fn bind_within(planner: &Planner, within: &Expr, first_key: Option<&OrderByExpr>, is_time: bool) -> Result<i64> {
+    let hint = "Start ORDER BY with a timestamp or date, ascending, with NULLs last.";
+    match (first_key, planner.duration(within, "WITHIN")?) {
+        (None, _) => invalid("WITHIN needs an ORDER BY".into(), hint, within.span()),
+        (Some(key), _) if !is_time => invalid(
+            format!("WITHIN needs rows in order of time, and ORDER BY {key} is not that"),
+            hint,
+            key.expr.span(),
+        ),
+        (_, 0) => Err(Code::InvalidParameter
+            .error("WITHIN must be longer than zero, or no row could join a match")
+            .at(within.span())),
+        (_, nanoseconds) => Ok(nanoseconds),
+    }
+}
+
+/// A date, where every deadline falls on one.
+fn decision_type(time_type: &DataType, within: Option<i64>) -> DataType {
+    match time_type {
+        DataType::Date32 if within.is_none_or(|within| within % DAY == 0) => DataType::Date32,
+        other => time::timestamp_type(other),
+    }
+}
+
+fn bind_conditions(
+    slots: &mut Slots<'_>,
+    definitions: Vec<SymbolDefinition>,
+    variables: usize,
+) -> Result<Vec<Option<Logical>>> {
+    let mut conditions = vec![None; variables];
+    for SymbolDefinition { symbol, definition } in definitions {
+        let (variable, span) = (slots.variables.defined(&symbol)?, definition.span());
+        let (condition, data_type) = slots.bind(definition, Some(variable))?;
+        if !matches!(data_type, DataType::Boolean | DataType::Null) {
+            return Err(Code::TypeMismatch
+                .error(format!("the condition of {symbol} must be boolean, not {}", type_name(&data_type)))
+                .with_hint("Compare the value with something, as in price > 0.")
+                .at(span));
+        }
+        if conditions[usize::from(variable)].replace(condition).is_some() {
+            return invalid(
+                format!("{} is defined twice", crate::sql::variable_name(&symbol)),
+                "Join the two conditions with AND.",
+                symbol.span,
+            );
+        }
+    }
+    Ok(conditions)
+}
+
+/// The standard's columns: those of `PARTITION BY`, then the measures. `ALL ROWS PER MATCH` has those
+/// of `ORDER BY` before the measures, and the rest of the input after them.
+fn bind_outputs(
+    slots: &mut Slots<'_>,
+    clause: &MatchClause,
+    input: &LogicalPlan,
+    leading: Vec<usize>,
+    key_count: usize,
+    measures: Vec<Measure>,
+) -> Result<(Vec<Field>, Vec<Source>)> {
+    let schema = input.schema();
+    let field = |column: usize| Field::new(schema.field(column).name(), schema.field(column).data_type().clone(), true);
+    let mut outputs: Vec<(Field, Source, Place)> =
+        (0..key_count).map(|key| (field(leading[key]), Source::Key(key), clause.place)).collect();
+    let passed_on = |slots: &mut Slots<'_>, column: usize| {
+        let (slot, field) = (Slot::Row { column: slots.use_column(column), offset: 0 }, field(column));
+        (field.clone(), Source::Input(slots.add(slot, field.name().clone(), field.data_type().clone())), clause.place)
+    };
+    let has_all_rows = clause.rows_per_match != RowsPerMatch::One;
+    outputs.extend(leading[key_count..].iter().filter(|_| has_all_rows).map(|&column| passed_on(slots, column)));
+    for Measure { expr, alias } in measures {
+        let (Name { value: name, place }, (expr, data_type)) = (Name::from(&alias), slots.bind(expr, None)?);
+        outputs.push((Field::new(name, data_type, true), Source::Measure(expr), place));
+    }
+    let mut scanned = input;
+    while let LogicalPlan::SubqueryAlias(alias) = scanned {
+        scanned = &alias.input;
+    }
+    let visible = StreamTable::of(scanned).map_or(schema.fields().len(), |table| table.width);
+    outputs.extend(
+        (0..visible).filter(|column| has_all_rows && !leading.contains(column)).map(|column| passed_on(slots, column)),
+    );
+
+    if let Some((field, ..)) = outputs.iter().duplicates_by(|(field, ..)| field.name()).next() {
+        let places = outputs.iter().filter(|(other, ..)| other.name() == field.name()).map(|(.., place)| *place);
+        let error =
+            Code::DuplicateColumn.error(format!("the pattern's output has two columns named \"{}\"", field.name()));
+        return Err(error
+            .with_hint("Give the measure a name that no other output column has.")
+            .at(places.max().unwrap_or(clause.place)));
+    }
+    if outputs.is_empty() {
+        return invalid(
+            "MATCH_RECOGNIZE has no output columns".into(),
+            "Add MEASURES, such as count(*) AS n, or PARTITION BY.",
+            clause.place,
+        );
+    }
+    Ok(outputs.into_iter().map(|(field, source, _)| (field, source)).unzip())
+}

@@ -1,0 +1,111 @@
+//! Values and types that a statement spells out.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, IntervalUnit, SchemaRef};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+use sqlparser::ast::{self, Spanned};
+
+use super::{Planner, parameter_of};
+use crate::error::{Code, Error, Result};
+use crate::ingest::assign;
+use crate::operator::{Compiler, batch_of, complete_timestamps};
+use crate::time::{self, DAY, Time};
+
+/// Lets a timestamp be written without its seconds.
+#[derive(Debug)]
+pub(super) struct CompleteTimestamps;
+
+impl AnalyzerRule for CompleteTimestamps {
+    fn name(&self) -> &str {
+        "complete_timestamps"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> datafusion::common::Result<LogicalPlan> {
+        let completed = plan.transform_up_with_subqueries(|plan| {
+            let names = NamePreserver::new(&plan);
+            plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(complete_timestamps(expr)?.update_data(|expr| name.restore(expr)))
+            })
+        });
+        Ok(completed?.data)
+    }
+}
+
+impl Planner {
+    fn logical(&self, expr: &ast::Expr) -> Result<datafusion::logical_expr::Expr> {
+        let aliased = ast::ExprWithAlias { expr: expr.clone(), alias: None };
+        Ok(self.state.create_logical_expr_from_sql_expr(aliased, &DFSchema::empty())?)
+    }
+
+    /// Evaluates an expression that reads no column, once for each of `rows`.
+    pub fn evaluate(&self, expr: &ast::Expr, rows: usize) -> Result<ArrayRef> {
+        let evaluate = || {
+            let compiled = Compiler::new(&self.state, &Arc::new(DFSchema::empty())).compile(&self.logical(expr)?)?;
+            compiled.evaluate(&batch_of(&SchemaRef::new(arrow::datatypes::Schema::empty()), [], rows)?)
+        };
+        evaluate().map_err(|error| error.at(expr.span()))
+    }
+
+    pub fn constant(&self, expr: &ast::Expr) -> Result<ScalarValue> {
+        Ok(ScalarValue::try_from_array(&self.evaluate(expr, 1)?, 0)?)
+    }
+
+    pub fn constant_or_parameter(&self, expr: &ast::Expr, parameters: &[Option<ScalarValue>]) -> Result<ScalarValue> {
+        parameter_of(expr, parameters).cloned().map_or_else(|| self.constant(expr), Ok)
+    }
+
+    pub fn data_type(&self, sql_type: &ast::DataType) -> Result<DataType> {
+        let (expr, data_type) = (Box::new(ast::Expr::value(ast::Value::Null)), sql_type.clone());
+        let cast = ast::Expr::Cast { kind: ast::CastKind::Cast, expr, data_type, array: false, format: None };
+        match self.logical(&cast) {
+            Ok(cast) => Ok(cast.get_type(&DFSchema::empty())?),
+            Err(_) => Err(Code::Unsupported.error(format!("the type {sql_type} is not supported"))),
+        }
+    }
+
+    /// The nanoseconds in an interval. `what` is the clause that it stands in.
+    pub fn duration(&self, expr: &ast::Expr, what: &str) -> Result<i64> {
+        interval_nanoseconds(&self.constant(expr)?, what).map_err(|error| error.at(expr.span()))
+    }
+
+    pub fn time(&self, expr: &ast::Expr, parameters: &[Option<ScalarValue>]) -> Result<Time> {
+        let convert = || match self.constant_or_parameter(expr, parameters)? {
+            value
+                if value.is_null() || !(value.data_type().is_string() || time::tick(&value.data_type()).is_some()) =>
+            {
+                Err(Code::TypeMismatch
+                    .error(format!("{expr} is not a time"))
+                    .with_hint("Write TIMESTAMP '2026-01-31 12:00:00'."))
+            }
+            value => Ok(time::times(&assign(&value.to_array()?, &time::timestamp_type(&value.data_type()))?)?[0]),
+        };
+        convert().map_err(|error: Error| error.at(expr.span()))
+    }
+}
+
+pub(crate) fn interval_nanoseconds(value: &ScalarValue, what: &str) -> Result<i64> {
+    let is_interval =
+        matches!(value.data_type(), DataType::Interval(_) | DataType::Duration(_)) || value.data_type().is_string();
+    let interval = value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok().filter(|_| is_interval);
+    let Some(ScalarValue::IntervalMonthDayNano(Some(interval))) = interval else {
+        return Err(Code::TypeMismatch
+            .error(format!("{what} needs an interval, not {value}"))
+            .with_hint("Write INTERVAL '10' MINUTE."));
+    };
+    if interval.months != 0 {
+        let message = format!("{what} cannot be in months or years, which differ in length");
+        return Err(Code::InvalidParameter.error(message).with_hint("Give it in days, as in INTERVAL '30' DAY."));
+    }
+    match i64::from(interval.days).checked_mul(DAY).and_then(|days| days.checked_add(interval.nanoseconds)) {
+        Some(nanoseconds) if nanoseconds >= 0 => Ok(nanoseconds),
+        Some(_) => Err(Code::InvalidParameter.error(format!("{what} cannot be negative"))),
+        None => Err(Code::OutOfRange.error(format!("{what} cannot be longer than 292 years"))),
+    }
+}

@@ -1,0 +1,210 @@
+//! Turns a logical plan into the dataflow of a continuous query, or says why it cannot be one.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+
+use super::bind::sees_the_future;
+use super::lineage::{TimeRole, time_role};
+use super::node::{Operation, PatternNode, Recognition};
+use super::source::StreamTable;
+use super::{Planner, subqueries};
+use crate::error::{Code, Error, Result};
+use crate::operator::{Compiler, CorrelationPlan, Correlator, Dataflow, MatchPlan, Matcher, Reorder, Resources};
+use crate::store::Stream;
+
+pub(crate) struct ContinuousPlan {
+    pub dataflow: Dataflow,
+    pub resources: Resources,
+    /// By the index of [`Dataflow::Input`].
+    pub reads: Vec<StreamRead>,
+    pub schema: SchemaRef,
+    /// The output columns that equal the time at which a row is known, and whether each can be NULL instead.
+    pub time_columns: Vec<(usize, bool)>,
+    /// The results of the subqueries in its patterns.
+    pub constants: Vec<RecordBatch>,
+}
+
+pub(crate) struct StreamRead {
+    pub name: String,
+    pub stream: Arc<Stream>,
+    pub width: usize,
+    pub columns: Vec<String>,
+    /// It feeds the right side of a correlation, which sees all history.
+    pub is_history: bool,
+}
+
+impl Planner {
+    /// `constants` are those of an earlier planning of the same query, if there was one.
+    pub async fn continuous(&self, plan: LogicalPlan, constants: Option<Vec<RecordBatch>>) -> Result<ContinuousPlan> {
+        check_repeatable(&plan)?;
+        let constants = match constants {
+            Some(constants) => constants,
+            None => self.run_subqueries(&plan).await?,
+        };
+        let roles = (0..plan.schema().fields().len()).map(|column| (column, time_role(&plan, column)));
+        let time_columns = roles.filter(|(_, role)| matches!(role, TimeRole::Event | TimeRole::Decided));
+        let time_columns = time_columns.map(|(column, role)| (column, role == TimeRole::Decided)).collect();
+
+        let plan = self.analyze(subqueries::inline(plan, &constants)?)?;
+        let plan = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(
+            plan,
+            &*self.state,
+            |_, _| {},
+        )?;
+        let mut builder =
+            Builder { planner: self, resources: Resources::new(self.state.task_ctx()), reads: Vec::new() };
+        let dataflow = builder.build(&plan, false)?;
+        let Builder { resources, reads, .. } = builder;
+        Ok(ContinuousPlan {
+            dataflow,
+            resources,
+            reads,
+            schema: plan.schema().inner().clone(),
+            time_columns,
+            constants,
+        })
+    }
+}
+
+/// A backtest and a live run must agree, and so must a run and its replay.
+fn check_repeatable(plan: &LogicalPlan) -> Result<()> {
+    for subquery in subqueries::find(plan)? {
+        if subquery.apply_with_subqueries(|plan| {
+            Ok(StreamTable::of(plan).map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop))
+        })? == TreeNodeRecursion::Stop
+        {
+            return Err(refuse(
+                "have a subquery that reads a stream",
+                "Its result would keep changing. Store the value in a table first.",
+            ));
+        }
+    }
+    plan.apply(|plan| {
+        for expr in PatternNode::of(plan).map_or_else(|| plan.expressions(), PatternNode::own_expressions) {
+            expr.apply(|expr| match expr {
+                Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
+                    let hint = "Its answer must depend only on its input. Use the event time or MATCH_DECIDED_AT(), or store the value in the stream.";
+                    Err(refuse(&format!("call {}()", call.name()), hint).into())
+                }
+                Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) if PatternNode::of(plan).is_none() => {
+                    Err(refuse("have a subquery outside DEFINE and MEASURES", "Move it there, or into a query of the results.").into())
+                }
+                _ => Ok(TreeNodeRecursion::Continue),
+            })?;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
+}
+
+fn refuse(what: &str, hint: &str) -> Error {
+    Code::Unsupported.error(format!("a continuous query cannot {what}")).with_hint(hint)
+}
+
+struct Builder<'a> {
+    planner: &'a Planner,
+    resources: Resources,
+    reads: Vec<StreamRead>,
+}
+
+impl Builder<'_> {
+    fn build(&mut self, plan: &LogicalPlan, is_history: bool) -> Result<Dataflow> {
+        const LATER: &str = "Leave that out, and do it in a SELECT from the query's results.";
+        let state = &self.planner.state;
+        if let Some(node) = PatternNode::of(plan) {
+            return self.pattern(node, is_history);
+        }
+        Ok(match plan {
+            LogicalPlan::SubqueryAlias(alias) => self.build(&alias.input, is_history)?,
+            LogicalPlan::Filter(filter) => {
+                let condition = Compiler::new(state, filter.input.schema()).compile(&filter.predicate)?;
+                Dataflow::Filter(Box::new(self.build(&filter.input, is_history)?), condition)
+            }
+            LogicalPlan::Projection(projection) => {
+                let compiler = Compiler::new(state, projection.input.schema());
+                let expressions = projection.expr.iter().map(|expr| compiler.compile(expr)).collect::<Result<_>>()?;
+                let fields = projection.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
+                let schema =
+                    Schema::new(fields.chain([Field::new("known", DataType::Int64, true)]).collect::<Vec<_>>());
+                Dataflow::Project(Box::new(self.build(&projection.input, is_history)?), expressions, Arc::new(schema))
+            }
+            LogicalPlan::TableScan(scan)
+                if let Some(table) = StreamTable::of(plan).filter(|table| !table.has_only_late_rows) =>
+            {
+                let columns = scan.projected_schema.fields().iter().map(|field| field.name().clone()).collect();
+                self.reads.push(StreamRead {
+                    name: table.name,
+                    stream: table.stream,
+                    width: table.width,
+                    columns,
+                    is_history,
+                });
+                Dataflow::Input(self.reads.len() - 1)
+            }
+            LogicalPlan::TableScan(_) | LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => {
+                return Err(refuse(
+                    "read anything but streams",
+                    "Load the rows into a stream first, or run the query once.",
+                ));
+            }
+            LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) => {
+                let hint = "Later rows would change a row that it had given. Aggregate in MEASURES, GROUP BY a correlation's left side, or SELECT from the results.";
+                return Err(refuse("aggregate or deduplicate a stream", hint));
+            }
+            LogicalPlan::Sort(_) => return Err(refuse("have an ORDER BY of its own", LATER)),
+            LogicalPlan::Limit(_) => return Err(refuse("have a LIMIT", "Use SUBSCRIBE … LIMIT.")),
+            LogicalPlan::Join(_) => return Err(refuse("have a join, except of two patterns with RECENCY", LATER)),
+            LogicalPlan::Window(_) => {
+                return Err(refuse(
+                    "have a window function",
+                    "Use PREV and aggregates in a pattern, or SELECT from the results.",
+                ));
+            }
+            LogicalPlan::Union(_) => return Err(refuse("have a UNION", LATER)),
+            LogicalPlan::Unnest(_) => return Err(refuse("use unnest", LATER)),
+            other => return Err(refuse(&format!("have this step: {}", other.display()), LATER)),
+        })
+    }
+
+    fn pattern(&mut self, node: &PatternNode, is_history: bool) -> Result<Dataflow> {
+        let (state, keeps_stamps) = (&self.planner.state, node.keeps_stamps);
+        let first = Box::new(self.build(&node.inputs[0], is_history)?);
+        Ok(match &node.operation {
+            Operation::Match(recognition) => {
+                let Recognition { spec, engine, order_role, order_place, .. } = &**recognition;
+                let is_ordered = match order_role {
+                    TimeRole::Event => spec.order_by.len() == 1,
+                    TimeRole::Decided => false,
+                    TimeRole::BeforeKnown => return Err(sees_the_future("a continuous query").at(*order_place)),
+                    TimeRole::Other => {
+                        let error = refuse(
+                            "match rows in any order but that of time",
+                            "Start ORDER BY with the stream's event time, ascending.",
+                        );
+                        return Err(error.at(*order_place));
+                    }
+                };
+                let reorder = (!is_ordered).then(|| Reorder::new(&spec.input, &spec.order_by)).transpose()?;
+                let matcher =
+                    Box::new(Matcher::new(Arc::new(MatchPlan::new(spec, state, *engine, true)?), &self.resources));
+                Dataflow::Match { input: first, reorder, matcher, keeps_stamps }
+            }
+            Operation::Correlate(spec) => {
+                let correlator =
+                    Box::new(Correlator::new(Arc::new(CorrelationPlan::new(spec, state)?), &self.resources)?);
+                Dataflow::Correlate {
+                    left: first,
+                    right: Box::new(self.build(&node.inputs[1], true)?),
+                    correlator,
+                    keeps_stamps,
+                }
+            }
+        })
+    }
+}

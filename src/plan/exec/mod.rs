@@ -1,0 +1,204 @@
+//! Drives the operators from DataFusion's physical plan, for one-time queries.
+
+mod correlate;
+mod recognize;
+mod sort;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::node::{Operation, PatternNode};
+use crate::error::{Error, Result};
+use crate::operator::{Resources, batch_of};
+use correlate::Correlate;
+use recognize::Recognize;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+type Inputs = [Arc<dyn ExecutionPlan>];
+
+#[derive(Debug)]
+pub(super) struct PatternPlanner;
+
+#[async_trait]
+impl QueryPlanner for PatternPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let nodes = NodePlanner { is_analyzed: matches!(plan, LogicalPlan::Analyze(_)) };
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)]).create_physical_plan(plan, session).await
+    }
+}
+
+struct NodePlanner {
+    is_analyzed: bool,
+}
+
+#[async_trait]
+impl ExtensionPlanner for NodePlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        inputs: &Inputs,
+        session: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>> {
+        let schema = node.schema().inner().clone();
+        let (Some(node), Some(state)) =
+            (node.as_any().downcast_ref::<PatternNode>(), session.as_any().downcast_ref::<SessionState>())
+        else {
+            return Ok(None);
+        };
+        let driver = match &node.operation {
+            Operation::Match(recognition) => {
+                Driver::Match(Recognize::new(recognition, state, node.keeps_stamps, self.is_analyzed)?)
+            }
+            Operation::Correlate(spec) => Driver::Correlate(Correlate::new(spec, state)?),
+        };
+        let (equivalences, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
+        let properties =
+            Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Both, Boundedness::Bounded));
+        Ok(Some(Arc::new(PatternExec { driver: Arc::new(driver), inputs: inputs.to_vec(), properties })))
+    }
+}
+
+#[derive(Debug)]
+enum Driver {
+    Match(Recognize),
+    Correlate(Correlate),
+}
+
+#[derive(Debug)]
+struct PatternExec {
+    driver: Arc<Driver>,
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    properties: Arc<PlanProperties>,
+}
+
+impl DisplayAs for PatternExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.driver {
+            Driver::Match(recognize) => write!(f, "{}: {}", self.name(), recognize.describe(&self.inputs[0])),
+            Driver::Correlate(correlate) => write!(f, "{}: {}", self.name(), correlate.describe(&self.inputs)),
+        }
+    }
+}
+
+impl ExecutionPlan for PatternExec {
+    fn name(&self) -> &str {
+        match *self.driver {
+            Driver::Match(_) => "MatchRecognizeExec",
+            Driver::Correlate(_) => "CorrelationExec",
+        }
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.inputs.iter().collect()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.inputs.len()]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> datafusion::common::Result<TreeNodeRecursion>,
+    ) -> datafusion::common::Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { driver: self.driver.clone(), inputs, properties: self.properties.clone() }))
+    }
+
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> datafusion::common::Result<SendableRecordBatchStream> {
+        let (resources, schema) = (Resources::new(context.clone()), self.schema());
+        let stamped = match &*self.driver {
+            Driver::Match(recognize) => recognize.run(&self.inputs[0], &context, &resources)?,
+            Driver::Correlate(correlate) => correlate.run(&self.inputs, &context, &resources)?,
+        };
+        let guard = resources.interrupt_on_drop();
+        let batches = stamped.map_ok(move |batch| {
+            let _ = &guard;
+            stream::iter(in_slices(&batch, &schema))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten().map_err(Error::into))))
+    }
+}
+
+/// The columns that `schema` has, in batches of the size that DataFusion's operators expect.
+fn in_slices(batch: &RecordBatch, schema: &SchemaRef) -> Vec<Result<RecordBatch>> {
+    const ROWS: usize = 8_192;
+    let slices =
+        (0..batch.num_rows()).step_by(ROWS).map(|start| batch.slice(start, ROWS.min(batch.num_rows() - start)));
+    slices.map(|slice| batch_of(schema, slice.columns().iter().cloned(), slice.num_rows())).collect()
+}
+
+/// One partition after another, which for a union is branch by branch.
+pub(super) fn read_in_order(input: &Arc<dyn ExecutionPlan>, context: &Arc<TaskContext>) -> Batches {
+    let (input, context) = (input.clone(), context.clone());
+    let partitions = stream::iter(0..input.output_partitioning().partition_count());
+    partitions
+        .map(move |partition| input.execute(partition, context.clone()))
+        .try_flatten()
+        .map_err(Error::from)
+        .boxed()
+}
+
+/// Feeds `operator` rounds of about `round_rows` rows, off the runtime's threads. `step` is told which round is the last.
+fn drive<T: Send + 'static>(
+    input: Batches,
+    round_rows: usize,
+    operator: T,
+    step: impl Fn(&mut T, Vec<RecordBatch>, bool) -> Result<Vec<RecordBatch>> + Clone + Send + 'static,
+) -> Batches {
+    const ROUND_BYTES: usize = 64 << 20;
+    let rounds = stream::try_unfold(Some((input, operator, step)), move |state| async move {
+        let Some((mut input, mut operator, step)) = state else { return Ok::<_, Error>(None) };
+        let (mut round, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        let is_last = loop {
+            let Some(batch) = input.try_next().await? else { break true };
+            rows += batch.num_rows();
+            bytes += batch
+                .columns()
+                .iter()
+                .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
+                .sum::<usize>();
+            round.push(batch);
+            if rows >= round_rows || bytes >= ROUND_BYTES {
+                break false;
+            }
+        };
+        let (output, operator, step) =
+            tokio::task::spawn_blocking(move || (step(&mut operator, round, is_last), operator, step)).await?;
+        Ok(Some((stream::iter(output?.into_iter().map(Ok)), (!is_last).then_some((input, operator, step)))))
+    });
+    rounds.try_flatten().boxed()
+}

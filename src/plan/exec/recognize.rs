@@ -1,0 +1,91 @@
+//! Runs a pattern over a finite input.
+
+use std::sync::Arc;
+
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::{Batches, drive, read_in_order, sort};
+use crate::error::Result;
+use crate::operator::{MatchPlan, Matcher, Resources};
+use crate::pattern::Frontier;
+use crate::plan::node::Recognition;
+use crate::time::{DAWN, Time};
+
+/// Enough that each of many keys gets several rows in a round.
+const ROUND_ROWS: usize = 262_144;
+
+#[derive(Debug)]
+pub(super) struct Recognize {
+    plan: Arc<MatchPlan>,
+    horizon: Time,
+    /// Present under `EXPLAIN ANALYZE`.
+    counts: Option<Arc<Mutex<Counts>>>,
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    rows_in: u64,
+    rows_out: usize,
+    /// By variable.
+    accepted: Vec<usize>,
+}
+
+impl Recognize {
+    pub fn new(recognition: &Recognition, state: &SessionState, keeps_stamps: bool, is_analyzed: bool) -> Result<Self> {
+        let plan = Arc::new(MatchPlan::new(&recognition.spec, state, recognition.engine, keeps_stamps)?);
+        Ok(Self { plan, horizon: recognition.horizon, counts: is_analyzed.then(Arc::default) })
+    }
+
+    /// Whether the input is known to come in the clause's order.
+    fn is_ordered(&self, input: &Arc<dyn ExecutionPlan>) -> bool {
+        let keys = sort::sort_keys(&input.schema(), &self.plan.spec().order_by);
+        let is_whole = input.output_partitioning().partition_count() == 1;
+        keys.is_empty() || is_whole && input.equivalence_properties().ordering_satisfy(keys).unwrap_or(false)
+    }
+
+    pub fn rows_in(&self) -> Option<u64> {
+        Some(self.counts.as_ref()?.lock().rows_in)
+    }
+
+    pub fn describe(&self, input: &Arc<dyn ExecutionPlan>) -> String {
+        let order = if self.is_ordered(input) { "in order" } else { "sorted unless in order" };
+        let mut text = format!("engine={}, input={order}, automaton=[{}]", self.plan.engine(), self.plan.automaton());
+        if let Some(counts) = &self.counts {
+            let Counts { rows_in, rows_out, accepted } = &*counts.lock();
+            let accepted = self.plan.spec().variables.iter().zip(accepted).map(|(name, rows)| format!("{name}={rows}"));
+            text += &format!(", rows_in={rows_in}, rows_out={rows_out}, rows_accepted=[{}]", accepted.format(", "));
+        }
+        text
+    }
+
+    pub fn run(
+        &self,
+        input: &Arc<dyn ExecutionPlan>,
+        context: &Arc<TaskContext>,
+        resources: &Resources,
+    ) -> Result<Batches> {
+        let mut rows = read_in_order(input, context);
+        if !self.is_ordered(input) {
+            let sorting = sort::in_order(rows, input.schema(), self.plan.spec().order_by.clone(), context.clone());
+            rows = stream::once(sorting).try_flatten().boxed();
+        }
+        let (mut matcher, counts, horizon) =
+            (Matcher::new(self.plan.clone(), resources), self.counts.clone(), self.horizon);
+        if counts.is_some() {
+            matcher.start_tally();
+        }
+        Ok(drive(rows, ROUND_ROWS, matcher, move |matcher, round, ended| {
+            let matches = matcher.push(&round, Frontier { horizon: if ended { horizon } else { DAWN }, ended })?;
+            if let Some(counts) = &counts {
+                let mut counts = counts.lock();
+                counts.rows_out += matches.as_ref().map_or(0, |matches| matches.num_rows());
+                (counts.rows_in, counts.accepted) = (matcher.rows_in(), matcher.accepted_rows());
+            }
+            Ok(Vec::from_iter(matches))
+        }))
+    }
+}

@@ -1,0 +1,169 @@
+//! From a syntax tree to something that runs: a DataFusion plan, or a continuous query's dataflow.
+//!
+//! DataFusion plans all ordinary SQL. It hands each `MATCH_RECOGNIZE` and each `JOIN … RECENCY` to
+//! [`bind`], which makes a [`node::PatternNode`] of it. From there a one-time query goes to [`exec`],
+//! and a continuous one to [`continuous`]. Both build the same operators.
+
+mod bind;
+mod constant;
+mod continuous;
+mod exec;
+mod lineage;
+mod names;
+mod node;
+mod parameters;
+mod source;
+mod subqueries;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::SchemaProvider;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::prelude::SessionConfig;
+use futures::TryStreamExt;
+
+use crate::error::{Code, Result};
+use crate::pattern::Engine;
+use crate::sql::Query;
+use crate::store::Catalog;
+pub(crate) use constant::interval_nanoseconds;
+pub(crate) use continuous::ContinuousPlan;
+pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
+pub(crate) use source::{FileAccess, GIVEN_ROWS};
+
+const CATALOG: &str = "reprise";
+
+/// What every statement's planning starts from.
+pub(crate) fn base_state(threads: usize, memory_limit: usize) -> Result<SessionState> {
+    let mut config = SessionConfig::new()
+        .with_target_partitions(threads)
+        .with_information_schema(true)
+        .with_create_default_catalog_and_schema(false)
+        .with_default_catalog_and_schema(CATALOG, "public");
+    config.options_mut().execution.time_zone = Some("+00:00".into());
+    config.options_mut().sql_parser.collect_spans = true;
+    // Otherwise a large file is split between threads at line breaks that may be inside quotes.
+    config.options_mut().catalog.newlines_in_values = true;
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
+    let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+    Ok(builder
+        .with_analyzer_rule(Arc::new(constant::CompleteTimestamps))
+        .with_query_planner(Arc::new(exec::PatternPlanner))
+        .build())
+}
+
+/// Plans statements against one version of the catalog.
+#[derive(Clone, Debug)]
+pub(crate) struct Planner {
+    state: Arc<SessionState>,
+    pub catalog: Arc<Catalog>,
+    pub files: FileAccess,
+    pub engine: Engine,
+    /// The schema `reprise`.
+    pub system: Option<Arc<dyn SchemaProvider>>,
+    /// Streams that are to have only their first columns, as they had when a query was created.
+    pub widths: HashMap<String, usize>,
+    /// The relation [`GIVEN_ROWS`].
+    pub given_rows: Option<RecordBatch>,
+    view_depth: usize,
+}
+
+pub(crate) struct Planned {
+    pub plan: LogicalPlan,
+    /// The relations of the catalog that the statement names.
+    pub reads: Vec<String>,
+}
+
+impl Planner {
+    /// It knows no relation until it is given a catalog.
+    pub fn new(state: SessionState, files: FileAccess) -> Self {
+        let (state, catalog, engine) = (Arc::new(state), Arc::default(), Engine::default());
+        Self { state, catalog, files, engine, system: None, widths: HashMap::new(), given_rows: None, view_depth: 0 }
+    }
+
+    /// A planner for a statement that starts now.
+    pub fn with_catalog(&self, catalog: Arc<Catalog>) -> Self {
+        let mut state = SessionState::clone(&self.state);
+        state.mark_start_execution();
+        Self { state: Arc::new(state), catalog, ..self.clone() }
+    }
+
+    /// A parameter that is `None` stays a placeholder.
+    pub async fn plan(&self, query: &Query, parameters: &[Option<ScalarValue>]) -> Result<Planned> {
+        let (mut query, mut state) = (query.clone(), SessionState::clone(&self.state));
+        let shows_hidden = names::mentions_hidden_column(&query.text);
+        query.visit(&mut names::Wildcards::new(&self.catalog, shows_hidden))?;
+        parameters::substitute(&mut query, parameters, &mut state)?;
+        self.files.confine(&mut query.tree)?;
+        let relations = source::register(self, shows_hidden, &mut state)?;
+        state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone())))?;
+        loop {
+            match state.statement_to_plan(query.tree.clone()).await {
+                Ok(plan) => return Ok(Planned { plan: bind::fuse_groupings(plan)?, reads: relations.reads() }),
+                Err(error) if names::adopt_spelling(&mut query, &error)? => {}
+                Err(error) => return Err(relations.locate(bind::explain_misplaced_function(error.into()), &mut query)),
+            }
+        }
+    }
+
+    /// The columns that [`Self::execute`] will give, once operands have their common types.
+    pub fn result_schema(&self, plan: LogicalPlan) -> Result<SchemaRef> {
+        Ok(self.analyze(plan)?.schema().inner().clone())
+    }
+
+    fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?)
+    }
+
+    /// Starts a one-time query.
+    pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        // Splitting the plan would lose the order of tied rows. A pattern and its sources use every core by themselves.
+        let keeps_order = has_pattern(&plan)?;
+        self.start(plan, keeps_order).await
+    }
+
+    /// Starts a query whose rows are to be stored, and so must come in the order of their source.
+    pub async fn execute_in_order(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        self.start(plan, true).await
+    }
+
+    async fn start(&self, plan: LogicalPlan, keeps_order: bool) -> Result<SendableRecordBatchStream> {
+        let constants = self.run_subqueries(&plan).await?;
+        let (plan, mut state) = (subqueries::inline(plan, &constants)?, SessionState::clone(&self.state));
+        if !keeps_order {
+            return Ok(execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?);
+        }
+        state.config_mut().options_mut().execution.target_partitions = 1;
+        let plan = state.create_physical_plan(&plan).await?;
+        let batches = exec::read_in_order(&plan, &state.task_ctx()).map_err(Into::into);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches)))
+    }
+
+    pub async fn collect(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
+        Ok(self.execute(plan).await?.try_collect().await?)
+    }
+
+    fn for_view(&self, name: &str) -> Result<Self> {
+        const MAX_DEPTH: usize = 50;
+        if self.view_depth >= MAX_DEPTH {
+            return Err(Code::LimitExceeded.error(format!("view \"{name}\" is nested in more than {MAX_DEPTH} others")));
+        }
+        Ok(Self { view_depth: self.view_depth + 1, ..self.clone() })
+    }
+}
+
+fn has_pattern(plan: &LogicalPlan) -> Result<bool> {
+    let stop_at_pattern =
+        |plan: &_| Ok(node::PatternNode::of(plan).map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop));
+    Ok(plan.apply_with_subqueries(stop_at_pattern)? == TreeNodeRecursion::Stop)
+}

@@ -1,0 +1,234 @@
+//! Rules for names that DataFusion does not have: hidden columns, `GROUP BY` a match, and letter case.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::{DataFusionError, SchemaError};
+use itertools::Itertools;
+use sqlparser::ast::{
+    self, ExceptSelectItem, Expr, GroupByExpr, Ident, JoinConstraint, ObjectName, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitorMut, WildcardAdditionalOptions,
+};
+use sqlparser::tokenizer::Span;
+
+use crate::error::{Code, Error, Place, Result};
+use crate::sql::{Name, Query, join_constraint, recency_of};
+use crate::store::{Catalog, POSITION, Relation, TIME};
+
+/// Streams show their hidden columns only to a statement that may want them.
+pub(super) fn mentions_hidden_column(text: &str) -> bool {
+    let mut words = text.split(|next: char| !next.is_alphanumeric() && next != '_');
+    words.any(|word| word.eq_ignore_ascii_case(POSITION) || word.eq_ignore_ascii_case(TIME))
+}
+
+/// The hidden column that tells apart the left matches of the correlation whose `RECENCY` is at `span`.
+pub(super) fn match_column(span: Span) -> String {
+    format!("__reprise_match_{}_{}", span.start.line, span.start.column)
+}
+
+/// Keeps hidden columns out of `*`, and turns `GROUP BY live` into a grouping by one of them.
+pub(super) struct Wildcards<'a> {
+    catalog: &'a Catalog,
+    shows_hidden: bool,
+    /// For each query around this point: the names in its `WITH`, and how many are in scope by now.
+    common_tables: Vec<(Vec<String>, usize)>,
+}
+
+/// What a `FROM` has.
+#[derive(Default)]
+struct Scope {
+    /// Each relation's name, if it has one, and its hidden columns.
+    relations: Vec<(Option<Ident>, Vec<&'static str>)>,
+    /// The name of each correlation's left side, and its [`match_column`].
+    correlations: Vec<(Option<Ident>, String)>,
+    merges_columns: bool,
+    is_natural: bool,
+}
+
+impl<'a> Wildcards<'a> {
+    pub fn new(catalog: &'a Catalog, shows_hidden: bool) -> Self {
+        Self { catalog, shows_hidden, common_tables: Vec::new() }
+    }
+
+    fn survey(&self, from: &TableWithJoins, scope: &mut Scope) {
+        for factor in [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)) {
+            match factor {
+                TableFactor::NestedJoin { table_with_joins, alias: None } => self.survey(table_with_joins, scope),
+                _ => scope.relations.push((name_of(factor), self.hidden_columns(factor))),
+            }
+        }
+        for join in &from.joins {
+            scope.correlations.extend(recency_of(join).map(|(.., span)| (name_of(&from.relation), match_column(span))));
+            scope.is_natural |= matches!(join_constraint(join), Some(JoinConstraint::Natural));
+            scope.merges_columns |= matches!(join_constraint(join), Some(JoinConstraint::Using(_)));
+        }
+    }
+
+    fn hidden_columns(&self, factor: &TableFactor) -> Vec<&'static str> {
+        let (true, TableFactor::Table { name, args, .. }) = (self.shows_hidden, factor) else { return Vec::new() };
+        let parts: Vec<_> = name.0.iter().filter_map(|part| Some(Name::from(part.as_ident()?).value)).collect();
+        let is_common = |name| self.common_tables.iter().any(|(names, known)| names.iter().take(*known).contains(name));
+        let relation = match &parts[..] {
+            [function] if args.is_some() => return if function == "late_rows" { vec![POSITION] } else { Vec::new() },
+            [name] if !is_common(name) => self.catalog.get(name),
+            [.., schema, name] if schema == "public" => self.catalog.get(name),
+            _ => None,
+        };
+        match relation {
+            Some(Relation::Stream(stream)) if stream.query.is_some() => vec![TIME, POSITION],
+            Some(Relation::Stream(_)) => vec![POSITION],
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn name_of(factor: &TableFactor) -> Option<Ident> {
+    match factor {
+        TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::Derived { alias: Some(alias), .. }
+        | TableFactor::UNNEST { alias: Some(alias), .. }
+        | TableFactor::MatchRecognize { alias: Some(alias), .. } => Some(alias.name.clone()),
+        TableFactor::Table { name, args: None, .. } => name.0.last()?.as_ident().cloned(),
+        _ => None,
+    }
+}
+
+fn is_named(name: &Option<Ident>, ident: &Ident) -> bool {
+    name.as_ref().is_some_and(|name| Name::from(name).value == Name::from(ident).value)
+}
+
+fn exclude<'n>(options: &mut WildcardAdditionalOptions, names: impl IntoIterator<Item = &'n str>) {
+    for name in names.into_iter().map(Ident::new) {
+        match &mut options.opt_except {
+            Some(except) => except.additional_elements.push(name),
+            None => options.opt_except = Some(ExceptSelectItem { first_element: name, additional_elements: vec![] }),
+        }
+    }
+}
+
+impl Scope {
+    fn expand(&self, mut item: SelectItem) -> Result<Vec<SelectItem>> {
+        let hidden = || self.relations.iter().flat_map(|(_, hidden)| hidden.iter().copied());
+        match &mut item {
+            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+                let ident = name.0.last().and_then(|part| part.as_ident());
+                let named = self.relations.iter().filter(|(name, _)| ident.is_some_and(|ident| is_named(name, ident)));
+                exclude(options, named.flat_map(|(_, hidden)| hidden.iter().copied()));
+            }
+            SelectItem::Wildcard(options) if hidden().all_unique() => {
+                exclude(options, hidden().chain(self.correlations.iter().map(|(_, column)| column.as_str())));
+            }
+            // An exclusion must name one column, so `*` becomes `a.*, b.*`.
+            SelectItem::Wildcard(options) => {
+                let is_plain = options.to_string().is_empty() && !self.merges_columns;
+                let each = self.relations.iter().map(|(name, hidden)| {
+                    let (name, mut options) =
+                        (ObjectName::from(vec![name.clone().filter(|_| is_plain)?]), options.clone());
+                    exclude(&mut options, hidden.iter().copied());
+                    Some(SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options))
+                });
+                return each.collect::<Option<_>>().ok_or_else(|| {
+                    let error = Code::Unsupported
+                        .error("* cannot be used on this join of streams together with their hidden columns");
+                    error.with_hint("List the columns.").at(options.wildcard_token.0.span)
+                });
+            }
+            _ => {}
+        }
+        Ok(vec![item])
+    }
+}
+
+impl VisitorMut for Wildcards<'_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let names: Vec<_> = query
+            .with
+            .iter()
+            .flat_map(|with| &with.cte_tables)
+            .map(|table| Name::from(&table.alias.name).value)
+            .collect();
+        let known = if query.with.as_ref().is_some_and(|with| with.recursive) { names.len() } else { 0 };
+        self.common_tables.push((names, known));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
+        self.common_tables.pop();
+        // The first queries inside another are those of its `WITH`, in order.
+        self.common_tables.last_mut().into_iter().for_each(|(_, known)| *known += 1);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let mut scope = Scope::default();
+        select.from.iter().for_each(|from| self.survey(from, &mut scope));
+        if scope.is_natural && scope.relations.iter().any(|(_, hidden)| !hidden.is_empty()) {
+            let error =
+                Code::Unsupported.error("NATURAL JOIN of a stream cannot be used together with its hidden columns");
+            return ControlFlow::Break(error.with_hint("Join with USING or ON.").at(select.select_token.0.span));
+        }
+        if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+            for key in keys {
+                if let Expr::Identifier(ident) = key
+                    && let Some((_, column)) = scope.correlations.iter().find(|(left, _)| is_named(left, ident))
+                {
+                    ident.value.clone_from(column);
+                }
+            }
+        }
+        match std::mem::take(&mut select.projection).into_iter().map(|item| scope.expand(item)).flatten_ok().collect() {
+            Ok(items) => select.projection = items,
+            Err(error) => return ControlFlow::Break(error),
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// If `error` is that an unquoted name finds no column, and just one column differs from it only in
+/// letter case, as those of files do, spells it that way. Returns whether the query changed.
+pub(super) fn adopt_spelling(query: &mut Query, error: &DataFusionError) -> Result<bool> {
+    let DataFusionError::SchemaError(error, _) = error.find_root() else { return Ok(false) };
+    let SchemaError::FieldNotFound { field, valid_fields } = &**error else { return Ok(false) };
+    let in_reach = valid_fields.iter().filter(|column| field.relation.is_none() || column.relation == field.relation);
+    let alike = in_reach.map(|column| column.name()).filter(|name| name.to_lowercase() == field.name.to_lowercase());
+    let Ok(spelling) = alike.unique().exactly_one() else { return Ok(false) };
+    let span = field.spans().first().map(|span| {
+        Place { line: span.start.line, column: span.start.column }..Place {
+            line: span.end.line,
+            column: span.end.column,
+        }
+    });
+    let mut respelling = Respelling { spelling, span, changed: false };
+    query.visit(&mut respelling)?;
+    Ok(respelling.changed)
+}
+
+struct Respelling<'a> {
+    spelling: &'a str,
+    /// Where the name is, if that is known.
+    span: Option<std::ops::Range<Place>>,
+    changed: bool,
+}
+
+impl Respelling<'_> {
+    fn respell(&mut self, ident: &mut Ident) {
+        let is_there = self.span.as_ref().is_none_or(|span| span.contains(&ident.span.into()));
+        if is_there && ident.quote_style.is_none() && ident.value.to_lowercase() == self.spelling.to_lowercase() {
+            (ident.value, ident.quote_style, self.changed) = (self.spelling.into(), Some('"'), true);
+        }
+    }
+}
+
+impl VisitorMut for Respelling<'_> {
+    type Break = Error;
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        match expr {
+            Expr::Identifier(ident) => self.respell(ident),
+            Expr::CompoundIdentifier(parts) => parts.iter_mut().skip(1).for_each(|ident| self.respell(ident)),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}

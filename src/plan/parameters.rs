@@ -1,0 +1,110 @@
+//! `$1`, `$2` and so on.
+//!
+//! A bound parameter becomes a call of a function that returns its value. It is then a constant of
+//! any type, wherever it stands, and nothing after the syntax tree needs to know of parameters.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf};
+use sqlparser::ast::{self, Ident, VisitorMut};
+
+use super::node::PatternNode;
+use crate::error::{Error, Result};
+use crate::sql::Query;
+
+/// Counts from 0.
+fn parameter_index(name: &str) -> Option<usize> {
+    name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
+}
+
+fn index_if_parameter(expr: &ast::Expr) -> Option<usize> {
+    match expr {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => parameter_index(name),
+        _ => None,
+    }
+}
+
+/// The value of `expr`, if it is just a parameter.
+pub(crate) fn parameter_of<'a>(expr: &ast::Expr, parameters: &'a [Option<ScalarValue>]) -> Option<&'a ScalarValue> {
+    parameters.get(index_if_parameter(expr)?)?.as_ref()
+}
+
+/// Gives `expr` a type, if it is just a parameter and has none yet.
+pub(crate) fn note_parameter_type(expr: &ast::Expr, data_type: &DataType, types: &mut [Option<DataType>]) {
+    if let Some(known) = index_if_parameter(expr).and_then(|index| types.get_mut(index)) {
+        known.get_or_insert_with(|| data_type.clone());
+    }
+}
+
+pub(super) fn substitute(
+    query: &mut Query,
+    parameters: &[Option<ScalarValue>],
+    state: &mut SessionState,
+) -> Result<()> {
+    for (number, value) in (1..).zip(parameters) {
+        let Some(value) = value.clone() else { continue };
+        let (name, data_type) = (format!("${number}"), value.data_type());
+        let give = Arc::new(move |_: &[_]| Ok(ColumnarValue::Scalar(value.clone())));
+        state.register_udf(Arc::new(create_udf(&name, Vec::new(), data_type, Volatility::Immutable, give)))?;
+    }
+    if parameters.is_empty() { Ok(()) } else { query.visit(&mut Calls(parameters)) }
+}
+
+struct Calls<'a>(&'a [Option<ScalarValue>]);
+
+impl VisitorMut for Calls<'_> {
+    type Break = Error;
+
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
+        if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), span }) = expr
+            && let Some(index) = parameter_index(name).filter(|&index| matches!(self.0.get(index), Some(Some(_))))
+        {
+            let no_arguments = ast::FunctionArgumentList { duplicate_treatment: None, args: vec![], clauses: vec![] };
+            *expr = ast::Expr::Function(ast::Function {
+                name: vec![Ident::with_span(*span, format!("${}", index + 1))].into(),
+                uses_odbc_syntax: false,
+                parameters: ast::FunctionArguments::None,
+                args: ast::FunctionArguments::List(no_arguments),
+                filter: None,
+                null_treatment: None,
+                over: None,
+                within_group: vec![],
+            });
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Fills the gaps in `types` from what the placeholders of `plan` are compared with or stored in.
+pub(crate) fn parameter_types(plan: &LogicalPlan, types: &mut [Option<DataType>]) -> Result<()> {
+    let mut note = |name: &str, data_type: Option<&DataType>| {
+        if let Some(gap @ None) = parameter_index(name).and_then(|index| types.get_mut(index)) {
+            *gap = data_type.filter(|data_type| !data_type.is_null()).cloned();
+        }
+    };
+    plan.apply_with_subqueries(|plan| {
+        let own = PatternNode::of(plan).map_or_else(|| plan.expressions(), PatternNode::own_expressions);
+        let counts_rows = matches!(plan, LogicalPlan::Limit(_)).then_some(&DataType::Int64);
+        for expr in own {
+            expr.apply(|expr| {
+                match expr {
+                    Expr::Cast(cast) if let Expr::Placeholder(placeholder) = &*cast.expr => {
+                        note(&placeholder.id, Some(cast.field.data_type()))
+                    }
+                    Expr::Placeholder(placeholder) => {
+                        note(&placeholder.id, placeholder.field.as_ref().map(|field| field.data_type()).or(counts_rows))
+                    }
+                    _ => {}
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! One version of a stream, as a table.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::scan::ordered_scan;
+use super::{provider_of, rescan};
+use crate::error::Result;
+use crate::plan::Planner;
+use crate::plan::lineage::TimeRole;
+use crate::store::{Selection, Stream};
+
+const BATCH_ROWS: usize = 8_192;
+
+#[derive(Clone, Debug)]
+pub(in crate::plan) struct StreamTable {
+    pub name: String,
+    pub stream: Arc<Stream>,
+    /// How many columns are not hidden. They come first.
+    pub width: usize,
+    pub has_only_late_rows: bool,
+    /// Of the stored schema.
+    columns: Vec<usize>,
+    schema: SchemaRef,
+}
+
+impl StreamTable {
+    pub fn new(planner: &Planner, name: &str, stream: &Arc<Stream>, shows_hidden: bool) -> Result<Self> {
+        let width = planner.widths.get(name).copied().unwrap_or(stream.width());
+        let (columns, schema) = shape(stream, width, shows_hidden)?;
+        Ok(Self { name: name.into(), stream: stream.clone(), width, has_only_late_rows: false, columns, schema })
+    }
+
+    pub fn late_rows(self) -> Self {
+        Self { has_only_late_rows: true, ..self }
+    }
+
+    pub fn of(plan: &LogicalPlan) -> Option<Self> {
+        provider_of(plan)?.downcast_ref().cloned()
+    }
+
+    pub fn scan_with_hidden_columns(self, scan: &LogicalPlan) -> Result<LogicalPlan> {
+        let (columns, schema) = shape(&self.stream, self.width, true)?;
+        rescan(scan, Self { columns, schema, ..self })
+    }
+
+    /// `None` is a column that is computed from others.
+    pub fn time_role(&self, column: Option<usize>) -> TimeRole {
+        let column = column.map(|column| self.columns[column]);
+        match &self.stream.query {
+            _ if column == Some(self.stream.time_column) => TimeRole::Event,
+            None => TimeRole::Other,
+            Some(query) => match query.time_columns.iter().find(|(known, _)| Some(*known) == column) {
+                Some((_, true)) => TimeRole::Decided,
+                Some((_, false)) => TimeRole::Event,
+                None => TimeRole::BeforeKnown,
+            },
+        }
+    }
+}
+
+fn shape(stream: &Stream, width: usize, shows_hidden: bool) -> Result<(Vec<usize>, SchemaRef)> {
+    let stored = stream.stored_schema();
+    let columns: Vec<_> = (0..width).chain((stream.width()..stored.fields().len()).filter(|_| shows_hidden)).collect();
+    let schema = Arc::new(stored.project(&columns)?);
+    Ok((columns, schema))
+}
+
+#[async_trait]
+impl TableProvider for StreamTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let rising = projection.iter().position(|&column| self.time_role(Some(column)) == TimeRole::Event);
+        let mut selection = Selection::all(projection.iter().map(|&column| self.columns[column]).collect());
+        if self.has_only_late_rows {
+            selection.on_time = 0..0;
+        }
+        let stream = self.stream.clone();
+        ordered_scan(Arc::new(self.schema.project(&projection)?), rising, move || {
+            Ok(Box::new(stream.scan(&selection)?.map(|chunk| {
+                let rows = chunk?.rows;
+                let starts = (0..rows.num_rows()).step_by(BATCH_ROWS);
+                Ok(starts.map(|start| rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start))).collect())
+            })))
+        })
+    }
+}

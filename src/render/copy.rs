@@ -1,0 +1,108 @@
+//! The data of `COPY … TO`.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use bytes::{BufMut, Bytes, BytesMut};
+
+use super::binary::ColumnEncoder;
+use super::text::ColumnText;
+use crate::error::Result;
+use crate::sql::{CopyFormat, CopyOptions};
+
+pub(crate) const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
+
+pub(crate) struct CopyEncoder {
+    schema: SchemaRef,
+    options: CopyOptions,
+    /// The binary header goes out in one message with what follows it, as clients expect.
+    buffer: BytesMut,
+}
+
+impl CopyEncoder {
+    pub fn new(schema: SchemaRef, options: CopyOptions) -> Result<Self> {
+        options.check_columns(|name| schema.index_of(name).is_ok())?;
+        let mut buffer = BytesMut::new();
+        if options.format == CopyFormat::Binary {
+            buffer.put_slice(BINARY_SIGNATURE);
+            buffer.put_u64(0);
+        }
+        Ok(Self { schema, options, buffer })
+    }
+
+    pub fn is_binary(&self) -> bool {
+        self.options.format == CopyFormat::Binary
+    }
+
+    pub fn header(&mut self) -> Option<Bytes> {
+        self.options.header.then(|| {
+            for (index, field) in self.schema.clone().fields().iter().enumerate() {
+                self.put_field(index, Some(field.name()), false);
+            }
+            self.end_line()
+        })
+    }
+
+    pub fn trailer(&mut self) -> Option<Bytes> {
+        self.is_binary().then(|| {
+            self.buffer.put_i16(-1);
+            self.buffer.split().freeze()
+        })
+    }
+
+    /// One piece for each row.
+    pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<Bytes>> {
+        if self.is_binary() {
+            let mut columns =
+                batch.columns().iter().map(|column| ColumnEncoder::new(column, true)).collect::<Result<Vec<_>>>()?;
+            let encode = |row| {
+                self.buffer.put_i16(columns.len() as i16);
+                columns.iter_mut().try_for_each(|column| column.encode(row, &mut self.buffer))?;
+                Ok(self.buffer.split().freeze())
+            };
+            return (0..batch.num_rows()).map(encode).collect();
+        }
+        let columns = batch.columns().iter().map(ColumnText::new).collect::<Result<Vec<_>>>()?;
+        let forced: Vec<_> = self.schema.fields().iter().map(|field| self.options.forces_quote(field.name())).collect();
+        let encode = |row| {
+            for (index, column) in columns.iter().enumerate() {
+                self.put_field(index, column.get(row)?.as_deref(), forced[index]);
+            }
+            Ok(self.end_line())
+        };
+        (0..batch.num_rows()).map(encode).collect()
+    }
+
+    fn end_line(&mut self) -> Bytes {
+        self.buffer.put_u8(b'\n');
+        self.buffer.split().freeze()
+    }
+
+    fn put_field(&mut self, index: usize, value: Option<&str>, forces_quote: bool) {
+        let (options, out) = (&self.options, &mut self.buffer);
+        let (delimiter, quote, escape) = (options.delimiter(), options.quote(), options.escape());
+        out.extend((index > 0).then_some(delimiter));
+        let Some(value) = value else { return out.put_slice(options.null().as_bytes()) };
+        if options.format == CopyFormat::Text {
+            for byte in value.bytes() {
+                match byte {
+                    b'\n' => out.put_slice(b"\\n"),
+                    b'\r' => out.put_slice(b"\\r"),
+                    b'\t' => out.put_slice(b"\\t"),
+                    _ if byte == b'\\' || byte == delimiter => out.put_slice(&[b'\\', byte]),
+                    _ => out.put_u8(byte),
+                }
+            }
+            return;
+        }
+        let is_special = |byte| byte == delimiter || byte == quote || byte == b'\n' || byte == b'\r';
+        if !(forces_quote || value == options.null() || value == "\\." || value.bytes().any(is_special)) {
+            return out.put_slice(value.as_bytes());
+        }
+        out.put_u8(quote);
+        for byte in value.bytes() {
+            out.extend((byte == quote || byte == escape).then_some(escape));
+            out.put_u8(byte);
+        }
+        out.put_u8(quote);
+    }
+}

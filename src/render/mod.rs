@@ -1,0 +1,11 @@
+//! Writes Arrow values as PostgreSQL would: as text, in binary, and as `COPY` data.
+
+mod binary;
+mod copy;
+mod text;
+mod types;
+
+pub(crate) use binary::ColumnEncoder;
+pub(crate) use copy::{BINARY_SIGNATURE, CopyEncoder};
+pub(crate) use text::{ColumnText, counted};
+pub(crate) use types::{arrow_type, pg_type, type_name};

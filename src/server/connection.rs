@@ -1,0 +1,242 @@
+//! The life of a connection, the simple protocol, and the sending of any statement's outcome.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use pgwire::messages::copy::{CopyData, CopyDone, CopyInResponse, CopyOutResponse};
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
+use tokio::net::TcpStream;
+use tokio::task::block_in_place;
+use tokio_util::sync::CancellationToken;
+
+use super::extended::Portal;
+use super::startup::{Backends, greet};
+use super::wire::{Formats, Wire};
+use crate::database::{CopyIn, Database, Outcome, Rows, Session, TransactionState};
+use crate::error::{Code, Result};
+use crate::operator::batch_of;
+use crate::render::{CopyEncoder, pg_type};
+use crate::sql::{self, Parsed};
+
+const TIME_TO_GREET: Duration = Duration::from_secs(60);
+/// How many rows are sent between two looks at whether the statement has been cancelled.
+const ROWS_AT_ONCE: usize = 1_024;
+
+pub(super) struct Connection {
+    pub wire: Wire,
+    pub session: Session,
+    pub portals: HashMap<String, Portal>,
+    /// What the place in an error refers to.
+    pub text: Arc<str>,
+    /// After an error in the extended protocol, messages are skipped up to the next `Sync`.
+    is_skipping: bool,
+    /// A cancel that comes now is too late for its statement.
+    is_between_exchanges: bool,
+}
+
+pub(super) async fn serve(
+    socket: TcpStream,
+    database: Arc<Database>,
+    backends: Arc<Backends>,
+    shutdown: CancellationToken,
+) {
+    let session = Session::new(database);
+    let greeting = tokio::time::timeout(TIME_TO_GREET, greet(socket, backends, session.canceller.clone()));
+    let Ok(Ok(Some((socket, _registration)))) = greeting.await else { return };
+    let wire = Wire::new(socket, session.canceller.clone(), shutdown);
+    let mut connection = Connection {
+        wire,
+        session,
+        portals: HashMap::new(),
+        text: "".into(),
+        is_skipping: false,
+        is_between_exchanges: true,
+    };
+    let Err(ending) = connection.run().await;
+    _ = connection.wire.send_error(&ending, "").await;
+}
+
+/// A long statement must not hold up the other connections on this thread.
+pub(super) fn parse(text: &str) -> Result<Vec<Parsed>> {
+    if text.len() > 64 << 10 { block_in_place(|| sql::parse(text)) } else { sql::parse(text) }
+}
+
+impl Connection {
+    async fn run(&mut self) -> Result<std::convert::Infallible> {
+        self.send_ready().await?;
+        loop {
+            let request = self.wire.receive().await?;
+            let ends_exchange =
+                matches!(request, Request::Sync(_)) || matches!(request, Request::Query(_)) && !self.is_skipping;
+            if self.is_skipping && !ends_exchange {
+                continue;
+            }
+            let handled = self.handle(request).await;
+            self.send_notices().await?;
+            self.is_skipping = handled.is_err() && !ends_exchange;
+            match handled {
+                Ok(()) => {}
+                Err(error) if self.wire.has_ended(&error) => return Err(error),
+                Err(error) => {
+                    self.session.abort();
+                    self.wire.send_error(&error, &self.text).await?;
+                }
+            }
+            if ends_exchange {
+                self.send_ready().await?;
+            }
+        }
+    }
+
+    async fn handle(&mut self, request: Request) -> Result<()> {
+        if std::mem::take(&mut self.is_between_exchanges) {
+            self.session.canceller.reset();
+        }
+        match request {
+            Request::Query(query) => self.simple_query(query.query.into()).await,
+            Request::Parse(parse) => self.parse(parse).await,
+            Request::Bind(bind) => self.bind(bind).await,
+            Request::Describe(describe) => self.describe(describe).await,
+            Request::Execute(execute) => self.execute(execute).await,
+            Request::Close(close) => self.close(close).await,
+            Request::Sync(_) => self.session.settle().await,
+            Request::Flush(_) => self.wire.flush().await,
+            // The rest of a COPY that has failed.
+            Request::CopyData(_) | Request::CopyDone(_) | Request::CopyFail(_) => Ok(()),
+            _ => Err(Code::ProtocolViolation.error("a message of an unexpected kind")),
+        }
+    }
+
+    async fn simple_query(&mut self, text: Arc<str>) -> Result<()> {
+        self.text = text;
+        let statements = parse(&self.text)?;
+        if statements.is_empty() {
+            return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+        }
+        for (number, parsed) in (1..).zip(&statements) {
+            let statement = parsed.without_parameters()?;
+            let tag = match self.wire.attend(self.session.execute(statement, &[]), false).await? {
+                Outcome::Rows(mut rows) => {
+                    self.wire.send_description(&rows.schema, &Formats::default()).await?;
+                    let count = self.send_rows(&mut rows, None, &Formats::default(), usize::MAX).await?;
+                    rows.tag(count)
+                }
+                other => self.carry_out(other).await?,
+            };
+            self.session.end_write();
+            if number == statements.len() {
+                self.session.settle().await?;
+            }
+            self.send_complete(tag).await?;
+        }
+        Ok(())
+    }
+
+    /// Does what is left of an outcome that has no rows, and returns its tag.
+    pub(super) async fn carry_out(&mut self, outcome: Outcome) -> Result<String> {
+        match outcome {
+            Outcome::Done(tag) => Ok(tag),
+            Outcome::Rows(rows) => Ok(rows.tag(0)),
+            Outcome::CopyIn(copy) => self.copy_in(*copy).await,
+            Outcome::CopyOut(rows, encoder) => self.copy_out(rows, *encoder).await,
+        }
+    }
+
+    /// Sends up to `most` rows, and returns how many there were. `promised` is what the client was told of them.
+    pub(super) async fn send_rows(
+        &mut self,
+        rows: &mut Rows,
+        promised: Option<&SchemaRef>,
+        formats: &Formats,
+        most: usize,
+    ) -> Result<usize> {
+        let pg_types =
+            |schema: &SchemaRef| schema.fields().iter().map(|field| pg_type(field.data_type())).collect::<Vec<_>>();
+        let promised = promised.filter(|promised| pg_types(promised) != pg_types(&rows.schema));
+        if promised.is_some_and(|promised| promised.fields().len() != rows.schema.fields().len()) {
+            return Err(Code::Unsupported.error("cached plan must not change result type"));
+        }
+        self.send_notices().await?;
+        let (mut count, is_live) = (0, rows.is_subscription());
+        while count < most {
+            let next = self.session.canceller.guard(rows.next(ROWS_AT_ONCE.min(most - count)));
+            let Some(mut batch) = self.wire.attend(next, is_live).await? else { break };
+            if let Some(promised) = promised {
+                batch = batch_of(promised, batch.columns().iter().cloned(), batch.num_rows())?;
+            }
+            self.wire.send_rows(&batch, formats).await?;
+            count += batch.num_rows();
+        }
+        Ok(count)
+    }
+
+    async fn copy_in(&mut self, mut copy: CopyIn) -> Result<String> {
+        let (format, width) = (i8::from(copy.is_binary), copy.width());
+        self.wire
+            .send(Reply::CopyInResponse(CopyInResponse::new(format, width as i16, vec![format.into(); width])))
+            .await?;
+        self.wire.flush().await?;
+        loop {
+            match self.session.canceller.guard(self.wire.receive()).await? {
+                Request::CopyData(data) => copy.push(&data.data)?,
+                Request::CopyDone(_) => return self.session.finish_copy(copy),
+                Request::CopyFail(failure) => {
+                    return Err(Code::Cancelled.error(format!("COPY from stdin failed: {}", failure.message)));
+                }
+                Request::Flush(_) | Request::Sync(_) => {}
+                _ => return Err(Code::ProtocolViolation.error("a message of an unexpected kind came during COPY")),
+            }
+        }
+    }
+
+    async fn copy_out(&mut self, mut rows: Rows, mut encoder: CopyEncoder) -> Result<String> {
+        let (format, width, mut count) = (i8::from(encoder.is_binary()), rows.schema.fields().len(), 0);
+        self.wire
+            .send(Reply::CopyOutResponse(CopyOutResponse::new(format, width as i16, vec![format.into(); width])))
+            .await?;
+        self.send_copy_data(encoder.header()).await?;
+        while let Some(batch) = self.wire.attend(self.session.canceller.guard(rows.next(ROWS_AT_ONCE)), true).await? {
+            self.send_copy_data(encoder.rows(&batch)?).await?;
+            count += batch.num_rows();
+        }
+        self.send_copy_data(encoder.trailer()).await?;
+        self.wire.send(Reply::CopyDone(CopyDone::new())).await?;
+        Ok(format!("COPY {count}"))
+    }
+
+    async fn send_copy_data(&mut self, pieces: impl IntoIterator<Item = bytes::Bytes>) -> Result<()> {
+        for piece in pieces {
+            self.wire.send(Reply::CopyData(CopyData::new(piece))).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn send_complete(&mut self, tag: String) -> Result<()> {
+        self.send_notices().await?;
+        self.wire.send(Reply::CommandComplete(CommandComplete::new(tag))).await
+    }
+
+    async fn send_notices(&mut self) -> Result<()> {
+        for notice in std::mem::take(&mut self.session.notices) {
+            self.wire.send_notice(notice).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_ready(&mut self) -> Result<()> {
+        let status = match self.session.transaction_state() {
+            TransactionState::Idle => TransactionStatus::Idle,
+            TransactionState::Open => TransactionStatus::Transaction,
+            TransactionState::Failed => TransactionStatus::Error,
+        };
+        if status != TransactionStatus::Transaction {
+            self.portals.clear();
+        }
+        self.is_between_exchanges = true;
+        self.wire.send(Reply::ReadyForQuery(ReadyForQuery::new(status))).await?;
+        self.wire.flush().await
+    }
+}

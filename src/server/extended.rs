@@ -1,0 +1,137 @@
+//! The extended protocol: `Parse`, `Bind`, `Describe`, `Execute` and `Close`.
+
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use pgwire::messages::PgWireBackendMessage as Reply;
+use pgwire::messages::data::{NoData, ParameterDescription};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
+    TARGET_TYPE_BYTE_STATEMENT,
+};
+use pgwire::messages::response::EmptyQueryResponse;
+use postgres_types::Type;
+
+use super::connection::{Connection, parse};
+use super::wire::Formats;
+use crate::database::{Outcome, Prepared, Rows};
+use crate::error::{Code, Error, Result};
+use crate::ingest::{binary_to_text, parse_parameter};
+
+/// A statement with its parameters.
+pub(super) struct Portal {
+    prepared: Arc<Prepared>,
+    formats: Formats,
+    stage: Stage,
+}
+
+enum Stage {
+    Bound(Vec<Option<ScalarValue>>),
+    Sending(Rows),
+    Done,
+}
+
+fn no_portal(name: &str) -> Error {
+    Code::UndefinedPortal.error(format!("portal \"{name}\" does not exist"))
+}
+
+fn parameter(pg_type: &Type, bytes: Option<&[u8]>, is_binary: bool) -> Result<ScalarValue> {
+    let text = bytes.map(|bytes| match is_binary {
+        true => binary_to_text(pg_type, bytes),
+        false => String::from_utf8(bytes.into()).map_err(|_| Code::InvalidText.error("the value is not valid UTF-8")),
+    });
+    parse_parameter(pg_type, text.transpose()?.as_deref())
+}
+
+impl Connection {
+    pub(super) async fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
+        self.text = query.into();
+        let mut statements = parse(&self.text)?;
+        if statements.len() > 1 {
+            return Err(Code::Syntax.error("cannot insert multiple commands into a prepared statement"));
+        }
+        let declared =
+            type_oids.into_iter().map(|oid| Type::from_oid(oid).filter(|declared| *declared != Type::UNKNOWN));
+        let preparing = self.session.prepare(
+            name.as_deref().unwrap_or_default(),
+            self.text.clone(),
+            statements.pop(),
+            declared.collect(),
+        );
+        self.wire.attend(preparing, false).await?;
+        self.wire.send(Reply::ParseComplete(ParseComplete::new())).await
+    }
+
+    pub(super) async fn bind(&mut self, bind: Bind) -> Result<()> {
+        let prepared = self.session.find_prepared(bind.statement_name.as_deref().unwrap_or_default())?;
+        let (wanted, given) = (prepared.parameter_types.len(), bind.parameters.len());
+        if wanted != given {
+            return Err(Code::ProtocolViolation
+                .error(format!("the statement takes {wanted} parameters, and {given} were bound")));
+        }
+        let formats = Formats(bind.parameter_format_codes);
+        let values =
+            prepared.parameter_types.iter().zip(&bind.parameters).enumerate().map(|(index, (pg_type, bytes))| {
+                let value = parameter(pg_type, bytes.as_deref(), formats.is_binary(index));
+                value.map(Some).map_err(|error| error.within(format!("parameter ${}", index + 1)))
+            });
+        let stage = Stage::Bound(values.collect::<Result<_>>()?);
+        let portal = Portal { prepared, formats: Formats(bind.result_column_format_codes), stage };
+        self.portals.insert(bind.portal_name.unwrap_or_default(), portal);
+        self.wire.send(Reply::BindComplete(BindComplete::new())).await
+    }
+
+    pub(super) async fn describe(&mut self, describe: Describe) -> Result<()> {
+        let name = describe.name.unwrap_or_default();
+        let (schema, formats) = match self.portals.get(&name) {
+            _ if describe.target_type == TARGET_TYPE_BYTE_STATEMENT => {
+                let prepared = self.session.find_prepared(&name)?;
+                let oids = prepared.parameter_types.iter().map(Type::oid).collect();
+                self.wire.send(Reply::ParameterDescription(ParameterDescription::new(oids))).await?;
+                (prepared.schema.clone(), Formats::default())
+            }
+            Some(portal) => (portal.prepared.schema.clone(), portal.formats.clone()),
+            None => (Some(self.session.cursor_schema(&name).ok_or_else(|| no_portal(&name))?), Formats::default()),
+        };
+        match schema {
+            Some(schema) => self.wire.send_description(&schema, &formats).await,
+            None => self.wire.send(Reply::NoData(NoData::new())).await,
+        }
+    }
+
+    pub(super) async fn execute(&mut self, execute: Execute) -> Result<()> {
+        let name = execute.name.unwrap_or_default();
+        let Portal { prepared, formats, stage } = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
+        self.text = prepared.text.clone();
+        let outcome = match (&prepared.statement, stage) {
+            (None, _) => return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await,
+            (Some(statement), Stage::Bound(parameters)) => {
+                self.wire.attend(self.session.execute(statement, &parameters), false).await?
+            }
+            (_, Stage::Sending(rows)) => Outcome::Rows(rows),
+            (_, Stage::Done) => return Err(Code::WrongState.error(format!("portal \"{name}\" cannot be run again"))),
+        };
+        let most = usize::try_from(execute.max_rows).ok().filter(|&most| most > 0).unwrap_or(usize::MAX);
+        let (tag, stage) = match outcome {
+            Outcome::Rows(mut rows) => {
+                let count = self.send_rows(&mut rows, prepared.schema.as_ref(), &formats, most).await?;
+                ((count < most).then(|| rows.tag(count)), Stage::Sending(rows))
+            }
+            other => (Some(self.carry_out(other).await?), Stage::Done),
+        };
+        self.portals.insert(name, Portal { prepared, formats, stage });
+        match tag {
+            Some(tag) => self.send_complete(tag).await,
+            None => self.wire.send(Reply::PortalSuspended(PortalSuspended::new())).await,
+        }
+    }
+
+    pub(super) async fn close(&mut self, close: Close) -> Result<()> {
+        let name = close.name.unwrap_or_default();
+        match close.target_type {
+            TARGET_TYPE_BYTE_STATEMENT => self.session.forget_prepared(&name),
+            _ => _ = self.portals.remove(&name),
+        }
+        self.wire.send(Reply::CloseComplete(CloseComplete::new())).await
+    }
+}

@@ -1,0 +1,163 @@
+//! One client's socket: the messages that come in, and the rows, errors and notices that go out.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use bytes::BytesMut;
+use futures::{FutureExt, SinkExt, StreamExt};
+use pgwire::error::{ErrorInfo, PgWireError};
+use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
+use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
+use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
+use tokio_util::codec::Framed;
+use tokio_util::sync::CancellationToken;
+
+use crate::database::{Canceller, Notice};
+use crate::error::{Code, Error, Result};
+use crate::render::{ColumnEncoder, pg_type};
+
+pub(super) type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
+
+/// How many messages are read ahead while a statement runs, in order to see the client leave.
+const READ_AHEAD: usize = 16;
+
+pub(super) fn protocol_error(error: PgWireError) -> Error {
+    Code::ProtocolViolation.error(error.to_string())
+}
+
+/// Which values are in binary, as `Bind` gives it: no code, one for all, or one for each.
+#[derive(Clone, Default)]
+pub(super) struct Formats(pub Vec<i16>);
+
+impl Formats {
+    pub fn is_binary(&self, index: usize) -> bool {
+        self.0.get(if self.0.len() == 1 { 0 } else { index }) == Some(&1)
+    }
+}
+
+pub(super) struct Wire {
+    socket: Socket,
+    ahead: VecDeque<Request>,
+    /// Why no further message will come, once that is known.
+    ending: Option<Error>,
+    canceller: Canceller,
+    shutdown: CancellationToken,
+}
+
+impl Wire {
+    pub fn new(mut socket: Socket, canceller: Canceller, shutdown: CancellationToken) -> Self {
+        socket.set_backpressure_boundary(64 << 10);
+        Self { socket, ahead: VecDeque::new(), ending: None, canceller, shutdown }
+    }
+
+    /// The error is what to tell the client before closing.
+    pub async fn receive(&mut self) -> Result<Request> {
+        loop {
+            match (self.ahead.pop_front(), &self.ending) {
+                (Some(request), _) if !self.shutdown.is_cancelled() => return Ok(request),
+                (_, Some(ending)) => return Err(ending.clone()),
+                _ => self.read_ahead().await,
+            }
+        }
+    }
+
+    async fn read_ahead(&mut self) {
+        match self.shutdown.run_until_cancelled(self.socket.next()).await {
+            Some(Some(Ok(Request::Terminate(_))) | None) => {
+                self.ending = Some(Code::ProtocolViolation.error("the client has left"))
+            }
+            Some(Some(Ok(request))) => self.ahead.push_back(request),
+            Some(Some(Err(error))) => self.ending = Some(protocol_error(error)),
+            None => {
+                self.ending = Some(Code::Shutdown.error("terminating connection because the server is shutting down"))
+            }
+        }
+    }
+
+    /// Waits for `work`, which is cancelled if the client leaves or the server shuts down.
+    /// If `flushes`, the client gets all that is queued for it before any waiting.
+    pub async fn attend<T>(&mut self, work: impl Future<Output = Result<T>>, flushes: bool) -> Result<T> {
+        let mut work = pin!(work);
+        if flushes {
+            if let Some(result) = work.as_mut().now_or_never() {
+                return result;
+            }
+            self.flush().await?;
+        }
+        loop {
+            if let Some(ending) = self.ending.clone() {
+                self.canceller.cancel();
+                return work.await.map_err(|error| if error.code() == Code::Cancelled { ending } else { error });
+            }
+            tokio::select! {
+                biased;
+                result = &mut work => return result,
+                () = self.read_ahead(), if self.ahead.len() < READ_AHEAD => {}
+            }
+        }
+    }
+
+    /// Queues a message. It waits only if much is queued already.
+    pub async fn send(&mut self, reply: Reply) -> Result<()> {
+        Ok(self.socket.feed(reply).await?)
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        Ok(self.socket.flush().await?)
+    }
+
+    pub async fn send_description(&mut self, schema: &Schema, formats: &Formats) -> Result<()> {
+        const MAX_COLUMNS: usize = 1_664;
+        if schema.fields().len() > MAX_COLUMNS {
+            return Err(Code::LimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns")));
+        }
+        let fields = schema.fields().iter().enumerate().map(|(index, field)| {
+            let (name, oid) = (field.name().replace('\0', ""), pg_type(field.data_type()).oid());
+            FieldDescription::new(name, 0, 0, oid, -1, -1, formats.is_binary(index).into())
+        });
+        self.send(Reply::RowDescription(RowDescription::new(fields.collect()))).await
+    }
+
+    pub async fn send_rows(&mut self, batch: &RecordBatch, formats: &Formats) -> Result<()> {
+        let columns = batch
+            .columns()
+            .iter()
+            .enumerate()
+            .map(|(index, column)| ColumnEncoder::new(column, formats.is_binary(index)));
+        let (mut columns, mut buffer) = (columns.collect::<Result<Vec<_>>>()?, BytesMut::with_capacity(4_096));
+        for row in 0..batch.num_rows() {
+            columns.iter_mut().try_for_each(|column| column.encode(row, &mut buffer))?;
+            self.send(Reply::DataRow(DataRow::new(buffer.split(), columns.len() as i16))).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn send_notice(&mut self, notice: Notice) -> Result<()> {
+        let (severity, code) = if notice.is_warning { ("WARNING", "01000") } else { ("NOTICE", "00000") };
+        let info = info(severity, code, &notice.message, notice.hint.as_deref());
+        self.send(Reply::NoticeResponse(info.into())).await
+    }
+
+    /// `text` is what the error's place refers to.
+    pub async fn send_error(&mut self, error: &Error, text: &str) -> Result<()> {
+        let severity = if self.has_ended(error) { "FATAL" } else { "ERROR" };
+        let mut info = info(severity, error.code().sqlstate(), error.message(), error.hint());
+        info.position = error.place().filter(|_| !text.is_empty()).map(|place| place.position_in(text).to_string());
+        self.send(Reply::ErrorResponse(info.into())).await?;
+        self.flush().await
+    }
+
+    pub fn has_ended(&self, error: &Error) -> bool {
+        self.ending.as_ref() == Some(error)
+    }
+}
+
+fn info(severity: &str, code: &str, message: &str, hint: Option<&str>) -> ErrorInfo {
+    // A NUL would end the field early, and the client would misread the rest.
+    let field = |text: &str| text.replace('\0', "\\0");
+    let mut info = ErrorInfo::new(severity.into(), code.into(), field(message));
+    (info.hint, info.severity_nonlocalized) = (hint.map(field), Some(severity.into()));
+    info
+}

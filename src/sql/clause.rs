@@ -1,0 +1,179 @@
+//! Parses the inside of `MATCH_RECOGNIZE (…)`.
+
+use std::collections::HashMap;
+
+use sqlparser::ast::{Expr, Ident, Measure, OrderByExpr, SymbolDefinition};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::parser::{Words, is_word, parser_of};
+use super::pattern::PatternText;
+use crate::error::{Code, Place, Result};
+use crate::pattern::{Edge, Pattern, RowsPerMatch};
+
+#[derive(Clone, Debug)]
+pub(crate) struct MatchClause {
+    pub place: Place,
+    pub rows_per_match: RowsPerMatch,
+    pub skip: SkipTo,
+    pub incremental: bool,
+    pub pattern: Pattern,
+    pub pattern_place: Place,
+    /// The names of the pattern's variables.
+    pub variables: Vec<String>,
+    pub within: Option<Expr>,
+    pub subsets: Vec<(Ident, Vec<Ident>)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum SkipTo {
+    PastLastRow,
+    NextRow,
+    Variable(Edge, Ident),
+}
+
+/// The parts of a clause that go into the statement's tree.
+#[derive(Default)]
+pub(super) struct Expressions {
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<OrderByExpr>,
+    pub measures: Vec<Measure>,
+    pub definitions: Vec<SymbolDefinition>,
+}
+
+/// Pattern variables fold to upper case, as the standard has it, unlike other names.
+pub(crate) fn variable_name(ident: &Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_uppercase() }
+}
+
+/// `tokens` run from the opening parenthesis to the closing one.
+pub(super) fn parse(
+    place: Place,
+    tokens: Vec<TokenWithSpan>,
+    patterns: &HashMap<Place, PatternText<'_>>,
+) -> Result<(MatchClause, Expressions)> {
+    let parser = &mut parser_of(join_semantics_to_calls(tokens));
+    let mut expressions = Expressions::default();
+    parser.expect_token(&Token::LParen)?;
+    if parser.eat("PARTITION BY") {
+        expressions.partition_by = parser.list(|parser| Ok(parser.parse_expr()?))?;
+    }
+    if parser.eat("ORDER BY") {
+        expressions.order_by = parser.list(|parser| Ok(parser.parse_order_by_expr()?))?;
+    }
+    if parser.eat("MEASURES") {
+        expressions.measures = parser.list(measure)?;
+    }
+    let rows_per_match = rows_per_match(parser)?;
+    let mut incremental = parser.eat("INCREMENTAL MATCH");
+    let skip = skip(parser)?;
+    if !incremental && !parser.eat("MAXIMAL MATCH") {
+        incremental = parser.eat("INCREMENTAL MATCH");
+    }
+    let text = patterns.get(&parser.peek_token_ref().span.into()).ok_or_else(|| {
+        parser.unexpected("PATTERN (…)").with_hint(
+            "The order is PARTITION BY, ORDER BY, MEASURES, ONE ROW or ALL ROWS PER MATCH, AFTER MATCH SKIP, \
+             INCREMENTAL MATCH, PATTERN, WITHIN, SUBSET, DEFINE.",
+        )
+    })?;
+    parser.advance_token();
+    let within = if parser.eat("WITHIN") { Some(parser.parse_expr()?) } else { None };
+    let subsets = if parser.eat("SUBSET") { parser.list(subset)? } else { Vec::new() };
+    if parser.eat("DEFINE") {
+        expressions.definitions = parser.list(definition)?;
+    }
+    if !parser.consume_token(&Token::RParen) {
+        let hint = "WITHIN, SUBSET and DEFINE follow PATTERN, in that order. Commas separate definitions.";
+        return Err(parser.unexpected(") to close MATCH_RECOGNIZE").with_hint(hint));
+    }
+    let defines_timeout =
+        expressions.definitions.iter().any(|definition| variable_name(&definition.symbol) == "TIMEOUT");
+    let (pattern, variables) = text.parse(!defines_timeout)?;
+    let pattern_place = text.place();
+    let clause =
+        MatchClause { place, rows_per_match, skip, incremental, pattern, pattern_place, variables, within, subsets };
+    Ok((clause, expressions))
+}
+
+/// Turns `FINAL count(*)` into `FINAL.count(*)`, which sqlparser reads as a call. Neither word is
+/// reserved, so `final IN (1, 2)` stays a test of a column.
+fn join_semantics_to_calls(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    const NOT_CALLS: &str = "AND AS BETWEEN ELSE ILIKE IN IS LIKE NOT OR PATTERN THEN WHEN";
+    let mut joined = Vec::with_capacity(tokens.len());
+    for (index, token) in tokens.iter().enumerate() {
+        joined.push(token.clone());
+        if let [name, opening, ..] = &tokens[index + 1..]
+            && (is_word(token, "RUNNING") || is_word(token, "FINAL"))
+            && matches!((&name.token, &opening.token), (Token::Word(_), Token::LParen))
+            && !NOT_CALLS.split(' ').any(|word| is_word(name, word))
+        {
+            joined.push(TokenWithSpan::new(Token::Period, token.span));
+        }
+    }
+    joined
+}
+
+fn measure(parser: &mut Parser<'_>) -> Result<Measure> {
+    let expr = parser.parse_expr()?;
+    if !parser.eat("AS") {
+        return Err(parser.unexpected("AS and a name for the measure").with_hint(format!("Write {expr} AS name.")));
+    }
+    Ok(Measure { expr, alias: parser.parse_identifier()? })
+}
+
+fn rows_per_match(parser: &mut Parser<'_>) -> Result<RowsPerMatch> {
+    if parser.eat("ONE") {
+        parser.expect("ROW PER MATCH")?;
+    } else if parser.eat("ALL") {
+        parser.expect("ROWS PER MATCH")?;
+        return Ok(match () {
+            () if parser.eat("OMIT EMPTY MATCHES") => RowsPerMatch::AllOmitEmpty,
+            () if parser.eat("WITH UNMATCHED ROWS") => RowsPerMatch::AllWithUnmatched,
+            () => {
+                parser.eat("SHOW EMPTY MATCHES");
+                RowsPerMatch::AllShowEmpty
+            }
+        });
+    }
+    Ok(RowsPerMatch::One)
+}
+
+fn skip(parser: &mut Parser<'_>) -> Result<SkipTo> {
+    if !parser.eat("AFTER") {
+        return Ok(SkipTo::PastLastRow);
+    }
+    parser.expect("MATCH SKIP")?;
+    if parser.eat("PAST LAST ROW") {
+        return Ok(SkipTo::PastLastRow);
+    }
+    if !parser.eat("TO") {
+        return Err(parser.unexpected("PAST LAST ROW, TO NEXT ROW or TO [FIRST | LAST] a variable"));
+    }
+    if parser.eat("NEXT ROW") {
+        return Ok(SkipTo::NextRow);
+    }
+    // A variable may itself be called FIRST or LAST.
+    let names_edge = !is_word(parser.peek_nth_token_ref(1), "PATTERN");
+    let edge = if names_edge && parser.eat("FIRST") { Edge::First } else { Edge::Last };
+    if names_edge && edge == Edge::Last {
+        parser.eat("LAST");
+    }
+    Ok(SkipTo::Variable(edge, parser.parse_identifier()?))
+}
+
+fn subset(parser: &mut Parser<'_>) -> Result<(Ident, Vec<Ident>)> {
+    let name = parser.parse_identifier()?;
+    parser.expect_token(&Token::Eq)?;
+    Ok((name, parser.parenthesized(|parser| Ok(parser.parse_identifier()?))?))
+}
+
+fn definition(parser: &mut Parser<'_>) -> Result<SymbolDefinition> {
+    let symbol = parser.parse_identifier()?;
+    if !parser.eat("AS") {
+        return Err(Code::Syntax
+            .error(format!("syntax error: expected AS and the condition of {symbol}"))
+            .with_hint(format!("Write {symbol} AS a condition, such as price > PREV(price)."))
+            .at(symbol.span));
+    }
+    Ok(SymbolDefinition { symbol, definition: parser.parse_expr()? })
+}

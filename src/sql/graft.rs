@@ -1,0 +1,191 @@
+//! Carries `MATCH_RECOGNIZE` and `RECENCY` through sqlparser, as stand-ins that it accepts.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, MatchRecognizePattern, MatchRecognizeSymbol,
+    ObjectName, ObjectNamePart, Select, TableFactor, TableWithJoins, VisitorMut,
+};
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+
+use super::clause::{self, Expressions, MatchClause};
+use super::parser::is_word;
+use super::pattern::PatternText;
+use crate::error::{Code, Error, Place, Result};
+
+/// No statement can hold a NUL, so no user's name is one of these.
+const CLAUSE: &str = "\0clause";
+const RECENCY: &str = "\0recency";
+
+/// Puts the clauses of one statement back into its tree.
+#[derive(Default)]
+pub(super) struct Grafts {
+    pub clauses: Vec<MatchClause>,
+    expressions: Vec<Expressions>,
+    /// Each `RECENCY` that stands where it should.
+    recencies: Vec<Span>,
+    /// Strings that may name files. sqlparser forgets where such a name stands.
+    files: HashMap<String, Span>,
+}
+
+impl Grafts {
+    /// Replaces each clause in `tokens` by an `UNPIVOT`: the one suffix that sqlparser takes after
+    /// tables and subqueries alike. `RECENCY x` becomes `OR marker = x`, the loosest operator, and so
+    /// the root of its `ON`.
+    pub fn cut_out(tokens: &mut Vec<TokenWithSpan>, patterns: &HashMap<Place, PatternText<'_>>) -> Result<Self> {
+        let mut grafts = Self::default();
+        // Backwards, so that a clause inside another is a stand-in by the time the outer one is parsed.
+        for index in (0..tokens.len().saturating_sub(1)).rev() {
+            let (token, next) = (&tokens[index], &tokens[index + 1]);
+            let span = token.span;
+            let spanned = |tokens: Vec<Token>| tokens.into_iter().map(move |token| TokenWithSpan::new(token, span));
+            if let Token::SingleQuotedString(name) = &next.token
+                && (is_word(token, "FROM") || is_word(token, "JOIN"))
+            {
+                grafts.files.insert(name.clone(), next.span);
+            } else if is_word(token, "RECENCY") && is_word(next, "INTERVAL") {
+                tokens.splice(index..=index, spanned(vec![Token::make_keyword("OR"), quoted(RECENCY), Token::Eq]));
+            } else if is_word(token, "MATCH_RECOGNIZE") && next.token == Token::LParen {
+                let end = closing_parenthesis(tokens, index + 1).unwrap_or(tokens.len() - 1);
+                let (clause, expressions) = clause::parse(span.into(), tokens[index + 1..=end].to_vec(), patterns)?;
+                let (keyword, number) = (Token::make_keyword, quoted(&grafts.clauses.len().to_string()));
+                let mut stand_in = vec![keyword("UNPIVOT"), Token::LParen, quoted(CLAUSE), keyword("FOR"), number];
+                stand_in.extend([keyword("IN"), Token::LParen, quoted(CLAUSE), Token::RParen, Token::RParen]);
+                tokens.splice(index..=end, spanned(stand_in));
+                grafts.clauses.push(clause);
+                grafts.expressions.push(expressions);
+            }
+        }
+        Ok(grafts)
+    }
+
+    /// Rewords an error in which sqlparser names a stand-in.
+    pub fn explain(&self, error: Error) -> Error {
+        match error.place() {
+            Some(place) if self.clauses.iter().any(|clause| clause.place == place) => Code::Syntax
+                .error("syntax error: MATCH_RECOGNIZE must follow a table, a file or a subquery")
+                .with_hint("To match over a join, write FROM (SELECT … JOIN …) MATCH_RECOGNIZE (…).")
+                .at(place),
+            _ => error,
+        }
+    }
+}
+
+fn quoted(name: &str) -> Token {
+    Token::make_word(name, Some('"'))
+}
+
+pub(super) fn closing_parenthesis(tokens: &[TokenWithSpan], opening: usize) -> Option<usize> {
+    let mut depth = 0;
+    (opening..tokens.len()).find(|&index| {
+        depth += i32::from(tokens[index].token == Token::LParen) - i32::from(tokens[index].token == Token::RParen);
+        depth == 0
+    })
+}
+
+impl VisitorMut for Grafts {
+    type Break = Error;
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Unpivot { table, value: Expr::Identifier(marker), name, alias, .. } = factor
+            && marker.value == CLAUSE
+            && let Some(expressions) =
+                name.value.parse().ok().and_then(|number: usize| self.expressions.get_mut(number))
+        {
+            let Expressions { partition_by, order_by, measures, definitions } = std::mem::take(expressions);
+            *factor = TableFactor::MatchRecognize {
+                table: table.clone(),
+                partition_by,
+                order_by,
+                measures,
+                rows_per_match: None,
+                after_match_skip: None,
+                pattern: MatchRecognizePattern::Symbol(MatchRecognizeSymbol::Named(name.clone())),
+                symbols: definitions,
+                alias: alias.take(),
+            };
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<Error> {
+        if let [ObjectNamePart::Identifier(file @ Ident { quote_style: Some('\''), .. })] = &mut name.0[..] {
+            file.span = self.files.get(&file.value).copied().unwrap_or(file.span);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        if let Expr::Identifier(marker) = expr
+            && marker.value == RECENCY
+            && !self.recencies.contains(&marker.span)
+        {
+            let error = Code::Syntax.error("syntax error: RECENCY must follow the ON condition of a join");
+            return ControlFlow::Break(
+                error.with_hint("Write JOIN … AS past ON … RECENCY INTERVAL '10' MINUTE.").at(marker.span),
+            );
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.recencies.extend(select.from.iter().flat_map(|from| &from.joins).filter_map(recency_span));
+        ControlFlow::Continue(())
+    }
+
+    /// Puts each correlation in parentheses, which makes it one relation for the planner.
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        for from in &mut select.from {
+            if let Some(span) = from.joins.iter().skip(1).find_map(recency_span) {
+                let error = Code::Unsupported.error("a join with RECENCY must be the first join of its FROM");
+                return ControlFlow::Break(
+                    error.with_hint("Put the two patterns first, then the other joins.").at(span),
+                );
+            }
+            if from.joins.first().and_then(recency_span).is_some() {
+                let pair = TableWithJoins { relation: from.relation.clone(), joins: vec![from.joins.remove(0)] };
+                from.relation = TableFactor::NestedJoin { table_with_joins: Box::new(pair), alias: None };
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// The index in [`super::Query::clauses`] of the clause that has this stand-in for its pattern.
+pub(crate) fn clause_number(pattern: &MatchRecognizePattern) -> Option<usize> {
+    match pattern {
+        MatchRecognizePattern::Symbol(MatchRecognizeSymbol::Named(number)) => number.value.parse().ok(),
+        _ => None,
+    }
+}
+
+pub(crate) fn join_constraint(join: &Join) -> Option<&JoinConstraint> {
+    use JoinOperator as J;
+    match &join.join_operator {
+        J::Join(constraint)
+        | J::Inner(constraint)
+        | J::Left(constraint)
+        | J::LeftOuter(constraint)
+        | J::Right(constraint)
+        | J::RightOuter(constraint)
+        | J::FullOuter(constraint) => Some(constraint),
+        _ => None,
+    }
+}
+
+fn recency_span(join: &Join) -> Option<Span> {
+    recency_of(join).map(|(_, _, span)| span)
+}
+
+/// The `ON` condition and the recency of a correlation, and the place of the word `RECENCY`.
+pub(crate) fn recency_of(join: &Join) -> Option<(Expr, Expr, Span)> {
+    let JoinConstraint::On(Expr::BinaryOp { left: on, op: BinaryOperator::Or, right }) = join_constraint(join)? else {
+        return None;
+    };
+    let Expr::BinaryOp { left: marker, right: recency, .. } = &**right else { return None };
+    match &**marker {
+        Expr::Identifier(Ident { value, span, .. }) if value == RECENCY => Some((*on.clone(), *recency.clone(), *span)),
+        _ => None,
+    }
+}

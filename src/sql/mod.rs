@@ -1,0 +1,22 @@
+//! Text to syntax tree.
+//!
+//! sqlparser reads ordinary SQL and every expression. It cannot read all of `MATCH_RECOGNIZE`, so a
+//! statement goes through three steps around it:
+//!
+//! 1. [`pattern`] cuts each `PATTERN (…)` out of the text, since `A$` and `B*?|C` are not SQL tokens.
+//! 2. [`clause`] parses each clause from the tokens, and leaves a stand-in that sqlparser accepts.
+//! 3. [`graft`] puts the clause's expressions back into the tree, where every visitor sees them.
+
+mod clause;
+mod copy;
+mod graft;
+mod parser;
+mod pattern;
+mod statement;
+mod text;
+
+pub(crate) use clause::{MatchClause, SkipTo, variable_name};
+pub(crate) use copy::{CopyFormat, CopyOptions};
+pub(crate) use graft::{clause_number, join_constraint, recency_of};
+pub(crate) use parser::{parse, parse_expression, parse_query};
+pub(crate) use statement::*;

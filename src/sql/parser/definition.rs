@@ -1,0 +1,161 @@
+//! `CREATE`, `ALTER` and `DROP`.
+
+use sqlparser::ast::{BinaryOperator, ColumnDef, Expr};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::{Source, Words, is_word, take_rest};
+use crate::error::{Code, Result};
+use crate::sql::statement::{Definition, IfExists, Name, NewRelation, RelationKind, Start};
+
+const KINDS: &str = "STREAM, TABLE, VIEW or CONTINUOUS QUERY";
+
+impl Source<'_> {
+    pub(super) fn definition(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Option<Definition>> {
+        Ok(Some(match () {
+            () if parser.eat("CREATE") => self.create(parser, tokens)?,
+            () if parser.eat("ALTER") => alter(parser)?,
+            () if parser.eat("DROP") => {
+                let (kind, if_exists) = (kind(parser)?, parser.eat("IF EXISTS"));
+                let names = parser.list(Words::relation)?;
+                Definition::Drop { kind, names, if_exists, cascade: !parser.eat("RESTRICT") && parser.eat("CASCADE") }
+            }
+            () => return Ok(None),
+        }))
+    }
+
+    fn create(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Definition> {
+        let replaces = parser.eat("OR REPLACE");
+        let is_external = parser.eat("EXTERNAL");
+        let is_materialized = is_word(parser.peek_token_ref(), "MATERIALIZED");
+        let kind = kind(parser)?;
+        let if_exists = match (replaces, !replaces && parser.eat("IF NOT EXISTS")) {
+            (true, _) => IfExists::Replace,
+            (_, true) => IfExists::Skip,
+            _ => IfExists::Fail,
+        };
+        let name = parser.relation()?;
+        let relation = match kind {
+            _ if is_external => {
+                take_rest(parser, tokens);
+                NewRelation::ExternalTable(self.query(tokens)?)
+            }
+            RelationKind::Stream => stream(parser, &name)?,
+            RelationKind::Table => {
+                let columns = parser.optional_list(column)?;
+                let rows = if parser.eat("AS") { Some(self.trailing_query(parser, tokens)?) } else { None };
+                if columns.is_empty() && rows.is_none() {
+                    return Err(parser.unexpected("a list of columns, or AS and a query"));
+                }
+                NewRelation::Table { columns, rows }
+            }
+            RelationKind::View => {
+                let columns = parser.optional_list(Words::name)?;
+                parser.expect("AS")?;
+                NewRelation::View { columns, query: self.trailing_query(parser, tokens)? }
+            }
+            RelationKind::Continuous => {
+                let mut options = options(parser)?;
+                let start = match parser.eat("FROM") {
+                    true => start(parser)?,
+                    false if is_materialized => Start::Beginning,
+                    false => Start::Now,
+                };
+                options.extend(self::options(parser)?);
+                parser.expect("AS")?;
+                NewRelation::Continuous { start, options, query: self.trailing_query(parser, tokens)? }
+            }
+        };
+        Ok(Definition::Create { name, if_exists, relation })
+    }
+}
+
+fn kind(parser: &mut Parser<'_>) -> Result<RelationKind> {
+    Ok(match () {
+        () if parser.eat("STREAM") => RelationKind::Stream,
+        () if parser.eat("TABLE") => RelationKind::Table,
+        () if parser.eat("VIEW") => RelationKind::View,
+        () if parser.eat("CONTINUOUS QUERY") || parser.eat("MATERIALIZED VIEW") => RelationKind::Continuous,
+        () => return Err(parser.unexpected(KINDS)),
+    })
+}
+
+fn start(parser: &mut Parser<'_>) -> Result<Start> {
+    Ok(match () {
+        () if parser.eat("START") => Start::Beginning,
+        () if parser.eat("NOW") => Start::Now,
+        () if ["TIMESTAMP", "TIMESTAMPTZ", "DATE"].iter().any(|word| is_word(parser.peek_token_ref(), word)) => {
+            Start::Time(Box::new(parser.parse_expr()?))
+        }
+        () => return Err(parser.unexpected("START, NOW or TIMESTAMP '…'")),
+    })
+}
+
+fn options(parser: &mut Parser<'_>) -> Result<Vec<(Name, String)>> {
+    if !parser.eat("WITH") {
+        return Ok(Vec::new());
+    }
+    parser.parenthesized(|parser| {
+        let name = parser.name()?;
+        parser.expect_token(&Token::Eq)?;
+        Ok((name, parser.setting()?))
+    })
+}
+
+fn column(parser: &mut Parser<'_>) -> Result<ColumnDef> {
+    let next = parser.peek_token_ref();
+    if ["PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "CONSTRAINT"].iter().any(|word| is_word(next, word)) {
+        return Err(Code::Unsupported.error("constraints other than NOT NULL are not supported").at(next.span));
+    }
+    Ok(parser.parse_column_def()?)
+}
+
+fn stream(parser: &mut Parser<'_>, name: &Name) -> Result<NewRelation> {
+    let (mut columns, mut watermarks) = (Vec::new(), Vec::new());
+    parser.parenthesized(|parser| {
+        if parser.eat("WATERMARK FOR") {
+            watermarks.push(watermark(parser)?);
+        } else {
+            columns.push(column(parser)?);
+        }
+        Ok(())
+    })?;
+    let Ok([(time_column, delay)]) = <[_; 1]>::try_from(watermarks) else {
+        return Err(Code::Syntax
+            .error("a stream needs exactly one WATERMARK, to name its event time")
+            .with_hint("After the columns, write WATERMARK FOR ts AS ts, or AS ts - INTERVAL '5' SECOND to wait for stragglers.")
+            .at(name.place));
+    };
+    Ok(NewRelation::Stream { columns, time_column, delay, options: options(parser)? })
+}
+
+fn watermark(parser: &mut Parser<'_>) -> Result<(Name, Option<Expr>)> {
+    let column = parser.name()?;
+    parser.expect("AS")?;
+    let place = parser.peek_token_ref().span;
+    let is_column = |expr: &Expr| matches!(expr, Expr::Identifier(ident) if Name::from(ident).value == column.value);
+    match parser.parse_expr()? {
+        expr if is_column(&expr) => Ok((column, None)),
+        Expr::BinaryOp { left, op: BinaryOperator::Minus, right } if is_column(&left) => Ok((column, Some(*right))),
+        _ => Err(Code::Syntax
+            .error("a watermark is its column, or its column minus an interval")
+            .with_hint(format!("Write WATERMARK FOR {0} AS {0} - INTERVAL '5' SECOND.", column.value))
+            .at(place)),
+    }
+}
+
+fn alter(parser: &mut Parser<'_>) -> Result<Definition> {
+    let (kind, name) = (kind(parser)?, parser.relation()?);
+    Ok(match kind {
+        RelationKind::Stream if parser.eat("ADVANCE WATERMARK TO") => Definition::Advance(name, parser.parse_expr()?),
+        RelationKind::Stream if parser.eat("CLOSE") => Definition::Close(name),
+        RelationKind::Stream if parser.eat("ADD COLUMN") || parser.eat("ADD") => {
+            Definition::AddColumn(name, column(parser)?)
+        }
+        RelationKind::Stream => return Err(parser.unexpected("ADVANCE WATERMARK TO, CLOSE or ADD COLUMN")),
+        RelationKind::Continuous if parser.eat("PAUSE") => Definition::Pause(name, true),
+        RelationKind::Continuous if parser.eat("RESUME") => Definition::Pause(name, false),
+        RelationKind::Continuous => return Err(parser.unexpected("PAUSE or RESUME")),
+        _ => return Err(Code::Unsupported.error("only streams and continuous queries can be altered").at(name.place)),
+    })
+}

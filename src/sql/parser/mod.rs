@@ -1,0 +1,263 @@
+//! Splits text into statements, and parses those that sqlparser does not know.
+
+mod definition;
+mod session;
+mod words;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use datafusion::sql::parser::DFParserBuilder;
+use sqlparser::ast::Expr;
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::copy::CopyOptions;
+use super::graft::{Grafts, closing_parenthesis};
+use super::pattern::{self, PatternText};
+use super::statement::{Name, Parsed, Query, Statement, Subscribe, Subscribed};
+use super::text::Cursor;
+use crate::error::{Code, Place, Result};
+use words::MAX_NESTING;
+pub(super) use words::{Words, is_word, parser_of};
+
+/// The most that the protocol can bind.
+const MAX_PARAMETERS: usize = u16::MAX as usize;
+/// Operators in a row make a tree as deep as they are many, and much that walks a tree recurses.
+const MAX_OPERATORS: usize = 5_000;
+
+/// Parses statements that are separated by semicolons.
+pub(crate) fn parse(text: &str) -> Result<Vec<Parsed>> {
+    if text.contains('\0') {
+        return Err(Code::Syntax.error("a statement cannot contain a NUL character"));
+    }
+    let (blanked, patterns) = pattern::cut_out(text)?;
+    let mut tokens = Tokenizer::new(&GenericDialect, &blanked).tokenize_with_location()?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    check_chains(&tokens)?;
+    let mut cursor = Cursor::new(text);
+    let mut statements = Vec::new();
+    for tokens in tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty()) {
+        cursor.seek(tokens[0].span);
+        statements.push(Source { text, start: cursor.clone(), patterns: &patterns }.parsed(tokens)?);
+    }
+    Ok(statements)
+}
+
+/// Parses the stored text of a view, an external table or a continuous query.
+pub(crate) fn parse_query(text: &str) -> Result<Query> {
+    let (blanked, patterns) = pattern::cut_out(text)?;
+    let mut tokens = Tokenizer::new(&GenericDialect, &blanked).tokenize_with_location()?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    Source { text, start: Cursor::new(text), patterns: &patterns }.query(&tokens)
+}
+
+pub(crate) fn parse_expression(text: &str) -> Result<Expr> {
+    Ok(Parser::new(&GenericDialect).try_with_sql(text)?.parse_expr()?)
+}
+
+/// Counts the operators that are not separated by a comma, at this level of parentheses and those around it.
+fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
+    let (mut outer, mut count) = (vec![0], 0);
+    for token in tokens {
+        match &token.token {
+            Token::LParen | Token::LBracket => outer.push(count),
+            Token::RParen | Token::RBracket if outer.len() > 1 => count = outer.pop().unwrap_or(0),
+            Token::Comma | Token::SemiColon => count = outer.last().copied().unwrap_or(0),
+            Token::Word(_) => {
+                count += usize::from(["AND", "OR", "IS", "UNION"].iter().any(|word| is_word(token, word)))
+            }
+            Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::StringConcat | Token::DoubleColon => {
+                count += 1
+            }
+            _ => {}
+        }
+        if count > MAX_OPERATORS {
+            let error = Code::LimitExceeded.error(format!("an expression can have at most {MAX_OPERATORS} operators"));
+            return Err(error.with_hint("A long chain of OR can be written with IN (…).").at(token.span));
+        }
+    }
+    Ok(())
+}
+
+/// The text around one statement's tokens.
+struct Source<'a> {
+    text: &'a str,
+    /// At or before the statement's first token.
+    start: Cursor<'a>,
+    patterns: &'a HashMap<Place, PatternText<'a>>,
+}
+
+impl Source<'_> {
+    fn parsed(&self, tokens: &[TokenWithSpan]) -> Result<Parsed> {
+        let mut parameters = 0;
+        for token in tokens {
+            if let Token::Placeholder(name) = &token.token {
+                let number = name.strip_prefix('$').and_then(|number| number.parse().ok());
+                let invalid = || Code::Syntax.error(format!("{name} is not a parameter; they are $1, $2 and so on"));
+                let number = number.filter(|number| (1..=MAX_PARAMETERS).contains(number));
+                parameters = parameters.max(number.ok_or_else(|| invalid().at(token.span))?);
+            }
+        }
+        let statement = self.statement(tokens)?;
+        let binds_its_own = matches!(statement, Statement::Prepare { .. });
+        Ok(Parsed { statement, parameters: if binds_its_own { 0 } else { parameters } })
+    }
+
+    fn statement(&self, tokens: &[TokenWithSpan]) -> Result<Statement> {
+        // These can be very long, and need no second copy of their tokens.
+        if tokens.first().is_some_and(|first| is_word(first, "SELECT") || is_word(first, "INSERT")) {
+            return self.query(tokens).map(Statement::Query);
+        }
+        let parser = &mut parser_of(tokens.to_vec());
+        let statement = match () {
+            () if parser.eat("SUBSCRIBE") => Some(self.subscribe(parser, tokens)?),
+            () if parser.eat("COPY") => self.copy(parser, tokens)?,
+            () if parser.eat("FLUSH") => Some(Statement::Flush),
+            () if parser.eat("CHECKPOINT") => Some(Statement::Checkpoint),
+            () if parser.eat("PREPARE") => Some(self.prepare(parser, tokens)?),
+            () if parser.eat("DECLARE") => Some(self.declare(parser, tokens)?),
+            () => match self.definition(parser, tokens)? {
+                Some(definition) => Some(Statement::Define(Box::new(definition))),
+                None => session::statement(parser)?,
+            },
+        };
+        match statement {
+            Some(statement) if parser.peek_token_ref().token == Token::EOF => Ok(statement),
+            Some(_) => Err(parser.unexpected("the end of the statement")),
+            None => self.query(tokens).map(Statement::Query),
+        }
+    }
+
+    fn query(&self, tokens: &[TokenWithSpan]) -> Result<Query> {
+        let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else {
+            return Err(Code::Syntax.error("syntax error: expected a query"));
+        };
+        let mut cursor = self.start.clone();
+        let text = self.text[cursor.seek(first.span)..cursor.seek(last.span.end)].into();
+        let mut tokens = tokens.to_vec();
+        let mut grafts = Grafts::cut_out(&mut tokens, self.patterns)?;
+        let mut parser = DFParserBuilder::new(tokens).with_recursion_limit(MAX_NESTING).build()?;
+        let tree = parser.parse_statement().map_err(|error| grafts.explain(error.into()).at(last.span.end))?;
+        if parser.parser.peek_token_ref().token != Token::EOF {
+            return Err(grafts.explain(parser.parser.unexpected("the end of the statement")));
+        }
+        let mut query = Query { tree, clauses: std::mem::take(&mut grafts.clauses).into(), text };
+        query.visit(&mut grafts)?;
+        Ok(query)
+    }
+
+    /// The query that makes up the rest of the statement.
+    fn trailing_query(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Query> {
+        if parser.peek_token_ref().token == Token::EOF {
+            return Err(parser.unexpected("a query"));
+        }
+        self.select(&tokens[take_rest(parser, tokens)])
+    }
+
+    fn select(&self, tokens: &[TokenWithSpan]) -> Result<Query> {
+        let query = self.query(tokens)?;
+        match query.as_statement() {
+            Some(sqlparser::ast::Statement::Query(_)) => Ok(query),
+            _ => Err(Code::Syntax.error("syntax error: expected a query, such as SELECT").at(tokens[0].span)),
+        }
+    }
+
+    fn subscribe(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Statement> {
+        parser.eat("TO");
+        let source = match take_parenthesized(parser, tokens)? {
+            Some(inside) => Subscribed::Query(self.select(&tokens[inside])?),
+            None => Subscribed::Relation(parser.relation()?),
+        };
+        let from_start = parser.eat("FROM START");
+        let after = if !from_start && parser.eat("AFTER") { Some(parser.parse_expr()?) } else { None };
+        let limit = if parser.eat("LIMIT") { Some(parser.parse_expr()?) } else { None };
+        Ok(Statement::Subscribe(Box::new(Subscribe { source, from_start, after, limit })))
+    }
+
+    /// Returns `None` for DataFusion's own form, `COPY … TO 'file' [STORED AS …]`.
+    fn copy(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
+        let source = match take_parenthesized(parser, tokens)? {
+            Some(inside) if is_word(&tokens[inside.start], "SUBSCRIBE") => self.statement(&tokens[inside])?,
+            Some(inside) => Statement::Query(self.select(&tokens[inside])?),
+            None => {
+                let (relation, columns) = (parser.relation()?, parser.optional_list(Words::name)?);
+                if parser.eat("FROM") {
+                    let file = file_or(parser, "STDIN")?;
+                    return Ok(Some(Statement::CopyFrom {
+                        relation,
+                        columns,
+                        file,
+                        options: CopyOptions::parse(parser)?,
+                    }));
+                }
+                let quoted = |name: &Name| format!("\"{}\"", name.value.replace('"', "\"\""));
+                let list = if columns.is_empty() { vec!["*".into()] } else { columns.iter().map(quoted).collect() };
+                Statement::Query(parse_query(&format!("SELECT {} FROM {}", list.join(", "), quoted(&relation)))?)
+            }
+        };
+        parser.expect("TO")?;
+        let file = file_or(parser, "STDOUT")?;
+        let next = parser.peek_token_ref();
+        let is_datafusions =
+            next.token == Token::EOF || ["STORED", "PARTITIONED", "OPTIONS"].iter().any(|word| is_word(next, word));
+        if file.is_some() && is_datafusions {
+            return Ok(None);
+        }
+        Ok(Some(Statement::CopyTo { source: Box::new(source), file, options: CopyOptions::parse(parser)? }))
+    }
+
+    fn declare(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Statement> {
+        let name = parser.name()?;
+        while parser.eat("NO SCROLL") || parser.eat("INSENSITIVE") || parser.eat("ASENSITIVE") {}
+        if parser.eat("SCROLL") || parser.eat("BINARY") {
+            return Err(Code::Unsupported
+                .error("a cursor cannot be SCROLL or BINARY")
+                .at(parser.get_current_token().span));
+        }
+        parser.expect("CURSOR")?;
+        let outlives_transaction = !parser.eat("WITHOUT HOLD") && parser.eat("WITH HOLD");
+        parser.expect("FOR")?;
+        let source = match parser.eat("SUBSCRIBE") {
+            true => self.subscribe(parser, tokens)?,
+            false => Statement::Query(self.trailing_query(parser, tokens)?),
+        };
+        Ok(Statement::Declare { name, outlives_transaction, source: Box::new(source) })
+    }
+
+    fn prepare(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Statement> {
+        let (name, types) = (parser.name()?, parser.optional_list(|parser| Ok(parser.parse_data_type()?))?);
+        parser.expect("AS")?;
+        if ["PREPARE", "EXECUTE"].iter().any(|word| is_word(parser.peek_token_ref(), word)) {
+            return Err(parser.unexpected("a query"));
+        }
+        Ok(Statement::Prepare { name, types, statement: Box::new(self.parsed(&tokens[take_rest(parser, tokens)])?) })
+    }
+}
+
+fn take_rest(parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Range<usize> {
+    let rest = parser.index().min(tokens.len())..tokens.len();
+    rest.clone().for_each(|_| parser.advance_token());
+    rest
+}
+
+/// Moves past the parentheses that come next, if any do, and returns the tokens inside them.
+fn take_parenthesized(parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Option<Range<usize>>> {
+    if parser.peek_token_ref().token != Token::LParen {
+        return Ok(None);
+    }
+    let opening = parser.index();
+    let closing = closing_parenthesis(tokens, opening).filter(|&closing| closing > opening + 1);
+    let closing = closing.ok_or_else(|| parser.unexpected("a query between ( and )"))?;
+    (opening..=closing).for_each(|_| parser.advance_token());
+    Ok(Some(opening + 1..closing))
+}
+
+fn file_or(parser: &mut Parser<'_>, standard: &str) -> Result<Option<String>> {
+    match parser.peek_token().token {
+        Token::SingleQuotedString(_) => parser.setting().map(Some),
+        _ if parser.eat(standard) => Ok(None),
+        _ => Err(parser.unexpected(&format!("{standard} or a file name in quotes"))),
+    }
+}

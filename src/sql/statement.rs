@@ -1,0 +1,257 @@
+//! The statements.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::sql::parser::{CopyToSource, Statement as Tree};
+use sqlparser::ast::{self, ColumnDef, Expr, Ident, VisitMut, VisitorMut};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
+
+use super::clause::MatchClause;
+use super::copy::CopyOptions;
+use crate::error::{Code, Error, Place, Result};
+
+/// The name of a relation, column or setting, folded to lower case unless it was quoted.
+#[derive(Clone, Debug)]
+pub(crate) struct Name {
+    pub value: String,
+    pub place: Place,
+}
+
+impl From<&Ident> for Name {
+    fn from(ident: &Ident) -> Self {
+        let value = if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() };
+        Self { value, place: ident.span.into() }
+    }
+}
+
+impl Name {
+    /// The name of a relation, from its parts.
+    pub fn of_relation<'a>(parts: impl IntoIterator<Item = &'a Ident>) -> Result<Self> {
+        let mut parts: Vec<_> = parts.into_iter().map(Self::from).collect();
+        let name = parts.pop().ok_or_else(|| Code::Syntax.error("syntax error: expected a name"))?;
+        match parts.last().filter(|schema| schema.value != "public") {
+            Some(Self { value, place }) => {
+                let message = format!("only relations in the schema public can be named here, not in \"{value}\"");
+                Err(Code::Unsupported.error(message).at(*place))
+            }
+            None => Ok(name),
+        }
+    }
+}
+
+/// Whatever DataFusion plans: a query, or a statement around one.
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    pub tree: Tree,
+    /// The parts of each `MATCH_RECOGNIZE` that the tree has no place for.
+    pub clauses: Arc<[MatchClause]>,
+    pub text: Arc<str>,
+}
+
+impl Query {
+    pub fn visit(&mut self, visitor: &mut impl VisitorMut<Break = Error>) -> Result<()> {
+        visit_tree(&mut self.tree, visitor).break_value().map_or(Ok(()), Err)
+    }
+
+    /// A query that was part of this statement.
+    pub fn part(&self, query: ast::Query) -> Self {
+        let tree = Tree::Statement(Box::new(ast::Statement::Query(Box::new(query))));
+        Self { tree, clauses: self.clauses.clone(), text: self.text.clone() }
+    }
+
+    /// A `SELECT` made of parts of this statement.
+    pub fn select(&self, values: Vec<Expr>, from: Vec<ast::TableWithJoins>, filter: Option<Expr>) -> Result<Self> {
+        let mut query = *Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
+        if let ast::SetExpr::Select(select) = &mut *query.body {
+            let named = |(index, expr): (usize, Expr)| ast::SelectItem::ExprWithAlias {
+                expr,
+                alias: Ident::new(index.to_string()),
+            };
+            (select.projection, select.from, select.selection) =
+                (values.into_iter().enumerate().map(named).collect(), from, filter);
+        }
+        Ok(self.part(query))
+    }
+
+    pub fn as_statement(&self) -> Option<&ast::Statement> {
+        match &self.tree {
+            Tree::Statement(statement) => Some(statement),
+            _ => None,
+        }
+    }
+}
+
+fn visit_tree<V: VisitorMut>(tree: &mut Tree, visitor: &mut V) -> ControlFlow<V::Break> {
+    match tree {
+        Tree::Statement(statement) => statement.visit(visitor),
+        Tree::Explain(explain) => visit_tree(&mut explain.statement, visitor),
+        Tree::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => query.visit(visitor),
+            CopyToSource::Relation(_) => ControlFlow::Continue(()),
+        },
+        Tree::CreateExternalTable(_) | Tree::Reset(_) => ControlFlow::Continue(()),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Parsed {
+    pub statement: Statement,
+    /// The highest `$n` in it.
+    pub parameters: usize,
+}
+
+impl Parsed {
+    /// For where no parameters can be bound.
+    pub fn without_parameters(&self) -> Result<&Statement> {
+        match self.parameters {
+            0 => Ok(&self.statement),
+            number => Err(Code::UndefinedObject.error(format!("there is no parameter ${number}"))),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Statement {
+    Query(Query),
+    Subscribe(Box<Subscribe>),
+    CopyFrom {
+        relation: Name,
+        columns: Vec<Name>,
+        file: Option<String>,
+        options: CopyOptions,
+    },
+    CopyTo {
+        source: Box<Statement>,
+        file: Option<String>,
+        options: CopyOptions,
+    },
+    Define(Box<Definition>),
+    Flush,
+    Checkpoint,
+    Begin,
+    Commit,
+    Rollback,
+    /// `None` resets the setting.
+    Set(Name, Option<String>),
+    Show(Name),
+    Prepare {
+        name: Name,
+        types: Vec<ast::DataType>,
+        statement: Box<Parsed>,
+    },
+    Execute {
+        name: Name,
+        arguments: Vec<Expr>,
+    },
+    /// `None` is `ALL`.
+    Deallocate(Option<Name>),
+    Declare {
+        name: Name,
+        outlives_transaction: bool,
+        source: Box<Statement>,
+    },
+    Fetch {
+        name: Name,
+        rows: usize,
+        timeout: Option<String>,
+    },
+    /// `None` is `ALL`.
+    CloseCursor(Option<Name>),
+}
+
+/// A change to the catalog.
+#[derive(Clone, Debug)]
+pub(crate) enum Definition {
+    Create { name: Name, if_exists: IfExists, relation: NewRelation },
+    Advance(Name, Expr),
+    Close(Name),
+    AddColumn(Name, ColumnDef),
+    Pause(Name, bool),
+    Drop { kind: RelationKind, names: Vec<Name>, if_exists: bool, cascade: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IfExists {
+    Fail,
+    Skip,
+    Replace,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum NewRelation {
+    Stream {
+        columns: Vec<ColumnDef>,
+        time_column: Name,
+        delay: Option<Expr>,
+        options: Vec<(Name, String)>,
+    },
+    Table {
+        columns: Vec<ColumnDef>,
+        rows: Option<Query>,
+    },
+    View {
+        columns: Vec<Name>,
+        query: Query,
+    },
+    /// The whole `CREATE EXTERNAL TABLE` statement.
+    ExternalTable(Query),
+    Continuous {
+        start: Start,
+        options: Vec<(Name, String)>,
+        query: Query,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RelationKind {
+    Stream,
+    Table,
+    View,
+    Continuous,
+}
+
+impl RelationKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stream => "stream",
+            Self::Table => "table",
+            Self::View => "view",
+            Self::Continuous => "continuous query",
+        }
+    }
+}
+
+impl NewRelation {
+    pub fn kind(&self) -> RelationKind {
+        match self {
+            Self::Stream { .. } => RelationKind::Stream,
+            Self::Table { .. } | Self::ExternalTable(_) => RelationKind::Table,
+            Self::View { .. } => RelationKind::View,
+            Self::Continuous { .. } => RelationKind::Continuous,
+        }
+    }
+}
+
+/// Which rows a continuous query reads.
+#[derive(Clone, Debug)]
+pub(crate) enum Start {
+    Beginning,
+    Now,
+    Time(Box<Expr>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Subscribe {
+    pub source: Subscribed,
+    pub from_start: bool,
+    pub after: Option<Expr>,
+    pub limit: Option<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Subscribed {
+    Relation(Name),
+    Query(Query),
+}

@@ -1,0 +1,87 @@
+//! A cursor over SQL text that keeps the line and column, for what comes before tokenizing.
+
+use crate::error::Place;
+
+#[derive(Clone)]
+pub(super) struct Cursor<'a> {
+    text: &'a str,
+    pub offset: usize,
+    pub place: Place,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, offset: 0, place: Place { line: 1, column: 1 } }
+    }
+
+    pub fn rest(&self) -> &'a str {
+        &self.text[self.offset..]
+    }
+
+    pub fn peek(&self) -> Option<char> {
+        self.rest().chars().next()
+    }
+
+    pub fn bump(&mut self) -> Option<char> {
+        let next = self.peek()?;
+        self.offset += next.len_utf8();
+        self.place = match next {
+            '\n' => Place { line: self.place.line + 1, column: 1 },
+            _ => Place { column: self.place.column + 1, ..self.place },
+        };
+        Some(next)
+    }
+
+    pub fn eat(&mut self, expected: &str) -> bool {
+        let found = self.rest().starts_with(expected);
+        if found {
+            expected.chars().for_each(|_| _ = self.bump());
+        }
+        found
+    }
+
+    pub fn take_while(&mut self, mut test: impl FnMut(char) -> bool) -> &'a str {
+        let start = self.offset;
+        while self.peek().is_some_and(&mut test) {
+            self.bump();
+        }
+        &self.text[start..self.offset]
+    }
+
+    /// Moves forward to `place`, and returns its offset.
+    pub fn seek(&mut self, place: impl Into<Place>) -> usize {
+        let place = place.into();
+        while self.place < place && self.bump().is_some() {}
+        self.offset
+    }
+
+    /// Moves past `end`, or to the end of the text.
+    pub fn skip_past(&mut self, end: &str) {
+        while !self.eat(end) && self.bump().is_some() {}
+    }
+
+    /// Moves past white space and comments.
+    pub fn skip_blanks(&mut self) {
+        loop {
+            self.take_while(char::is_whitespace);
+            if self.eat("--") {
+                self.skip_past("\n");
+            } else if self.eat("/*") {
+                let mut depth = 1;
+                while depth > 0 && self.peek().is_some() {
+                    match () {
+                        () if self.eat("/*") => depth += 1,
+                        () if self.eat("*/") => depth -= 1,
+                        () => _ = self.bump(),
+                    }
+                }
+            } else {
+                return;
+            }
+        }
+    }
+}
+
+pub(super) fn is_word_char(next: char) -> bool {
+    next.is_alphanumeric() || next == '_'
+}

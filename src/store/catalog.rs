@@ -1,0 +1,295 @@
+//! One version of everything stored, and what each change does to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::{Array, Int64Array, RecordBatch, Scalar};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{cast, concat_batches, is_null};
+use serde::{Deserialize, Serialize};
+
+use super::change::{Change, Edit, Receipt, Target, Write};
+use super::chunk::conform;
+use super::encoding::Batch;
+use super::relation::{Input, Progress, Relation, Status, Table};
+use super::stream::Stream;
+use crate::error::{Code, Error, Result};
+use crate::time::{self, Time};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    pub(super) relations: BTreeMap<Arc<str>, Relation>,
+    last_id: u64,
+    /// The highest write number of each producer.
+    producers: Arc<BTreeMap<String, u64>>,
+    /// How much has been logged since the last checkpoint.
+    #[serde(skip)]
+    pub log_bytes: u64,
+}
+
+impl Catalog {
+    pub fn get(&self, name: &str) -> Option<&Relation> {
+        self.relations.get(name)
+    }
+
+    pub fn require(&self, name: &str) -> Result<&Relation> {
+        self.get(name).ok_or_else(|| Code::UndefinedTable.error(format!("relation \"{name}\" does not exist")))
+    }
+
+    pub fn target(&self, name: &str) -> Result<Target> {
+        Ok(Target { name: name.into(), id: self.require(name)?.id() })
+    }
+
+    pub fn relations(&self) -> impl Iterator<Item = (&str, &Relation)> {
+        self.relations.iter().map(|(name, relation)| (&**name, relation))
+    }
+
+    /// The streams, and the results of continuous queries.
+    pub fn streams(&self) -> impl Iterator<Item = (&str, &Arc<Stream>)> {
+        self.relations().filter_map(|(name, relation)| match relation {
+            Relation::Stream(stream) => Some((name, stream)),
+            _ => None,
+        })
+    }
+
+    /// The continuous queries, with their results.
+    pub fn queries(&self) -> impl Iterator<Item = (Target, &Arc<Stream>)> {
+        let queries = self.streams().filter(|(_, stream)| stream.query.is_some());
+        queries.map(|(name, results)| (Target { name: name.into(), id: results.id }, results))
+    }
+
+    /// The streams that a query reads, by input.
+    pub fn inputs_of<'a>(&'a self, results: &'a Stream) -> impl Iterator<Item = (&'a Input, &'a Arc<Stream>)> {
+        results.query.iter().flat_map(|query| &query.inputs).filter_map(|input| match self.get(&input.stream)? {
+            Relation::Stream(stream) => Some((input, stream)),
+            _ => None,
+        })
+    }
+
+    /// By input: all that there is for a query to read.
+    pub fn goals_of(&self, query: &Target) -> Option<Vec<Progress>> {
+        Some(self.inputs_of(self.stream(query).ok()?).map(|(_, stream)| stream.released()).collect())
+    }
+
+    /// All that `name` reads, at any remove.
+    pub fn upstream(&self, name: &str) -> BTreeSet<&str> {
+        let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(self.get(name)));
+        while let Some(reader) = pending.pop() {
+            pending.extend(
+                reader.reads().iter().filter(|read| found.insert(read.as_str())).filter_map(|read| self.get(read)),
+            );
+        }
+        found
+    }
+
+    pub fn stream(&self, target: &Target) -> Result<&Arc<Stream>> {
+        match self.get(&target.name) {
+            Some(Relation::Stream(stream)) if stream.id == target.id => Ok(stream),
+            _ => Err(dropped(target)),
+        }
+    }
+
+    fn relation_mut(&mut self, target: &Target) -> Result<&mut Relation> {
+        self.relations
+            .get_mut(&*target.name)
+            .filter(|relation| relation.id() == target.id)
+            .ok_or_else(|| dropped(target))
+    }
+
+    pub(super) fn stream_mut(&mut self, target: &Target) -> Result<&mut Stream> {
+        match self.relation_mut(target)? {
+            Relation::Stream(stream) => Ok(Arc::make_mut(stream)),
+            _ => Err(Code::WrongObjectType.error(format!("\"{}\" is not a stream", target.name))),
+        }
+    }
+
+    fn open_stream(&mut self, target: &Target) -> Result<&mut Stream> {
+        match self.stream_mut(target)? {
+            stream if stream.closed => Err(Code::WrongState.error(format!("stream \"{}\" is closed", target.name))),
+            stream => Ok(stream),
+        }
+    }
+
+    /// On an error the catalog may be changed in part, and must be thrown away.
+    pub fn apply(&mut self, change: &Change) -> Result<Receipt> {
+        match change {
+            Change::Writes(writes) => {
+                let mut receipt = Receipt::default();
+                return writes.iter().try_for_each(|write| self.write(write, &mut receipt)).map(|()| receipt);
+            }
+            Change::Drop { targets, cascade } => return self.remove(targets, *cascade),
+            Change::Create { name, relation, replaces, reads } => {
+                reads.iter().try_for_each(|target| self.relation_mut(target).map(drop))?;
+                self.create(name, relation.clone(), *replaces)?;
+            }
+            Change::Advance(target, to) => self.open_stream(target)?.advance(*to)?,
+            Change::Close(target) => self.stream_mut(target)?.close()?,
+            Change::AddColumns(target, columns) => {
+                let stream = self.stream_mut(target)?;
+                let schema = stream.stored_schema();
+                if let Some(field) =
+                    columns.schema().fields().iter().find(|field| schema.index_of(field.name()).is_ok())
+                {
+                    return Err(Code::DuplicateColumn.error(format!("column \"{}\" already exists", field.name())));
+                }
+                stream.add_columns(columns)?;
+            }
+            Change::Results { query, rows, progress, watermark } => {
+                let results = self.open_stream(query)?;
+                if results.status != Status::Active {
+                    return Err(Error::cancelled());
+                }
+                for Batch(rows) in rows {
+                    if results.append(rows)? > 0 {
+                        return Err(Error::internal("a result is older than its query's watermark"));
+                    }
+                }
+                results.progress.clone_from(progress);
+                results.advance(*watermark)?;
+                if progress.iter().all(|input| input.finished) {
+                    results.close()?;
+                }
+            }
+            Change::SetStatus(query, status) => self.stream_mut(query)?.status = status.clone(),
+        }
+        Ok(Receipt::default())
+    }
+
+    fn create(&mut self, name: &str, mut relation: Relation, replaces: bool) -> Result<()> {
+        match self.get(name) {
+            None => {}
+            Some(old) if !replaces || old.kind() != relation.kind() => {
+                return Err(Code::DuplicateTable.error(format!("{} \"{name}\" already exists", old.kind())));
+            }
+            // Views are planned afresh at each use. A continuous query must keep the meaning that it had.
+            Some(_) => {
+                let dependents = self.dependents(name);
+                if relation.reads().iter().any(|read| read == name || dependents.contains(read)) {
+                    return Err(Code::Invalid.error(format!("\"{name}\" cannot be defined in terms of itself")));
+                }
+                if let Some(query) =
+                    dependents.iter().find(|dependent| matches!(self.get(dependent), Some(Relation::Stream(_))))
+                {
+                    let message = format!("cannot replace \"{name}\", because continuous query \"{query}\" reads it");
+                    return Err(Code::DependentObjects.error(message));
+                }
+            }
+        }
+        self.last_id += 1;
+        match &mut relation {
+            Relation::Stream(stream) => Arc::make_mut(stream).id = self.last_id,
+            Relation::Table(table) => Arc::make_mut(table).id = self.last_id,
+            Relation::View(view) => Arc::make_mut(view).id = self.last_id,
+        }
+        self.relations.insert(name.into(), relation);
+        Ok(())
+    }
+
+    /// All that reads `name`, at any remove.
+    fn dependents(&self, name: &str) -> Vec<String> {
+        self.relations()
+            .map(|(reader, _)| reader)
+            .filter(|reader| self.upstream(reader).contains(name))
+            .map(String::from)
+            .collect()
+    }
+
+    fn remove(&mut self, targets: &[Target], cascade: bool) -> Result<Receipt> {
+        let mut dropped = Vec::new();
+        for target in targets {
+            let kind = self.relation_mut(target)?.kind();
+            for dependent in self.dependents(&target.name) {
+                if targets.iter().any(|target| target.name == dependent) || dropped.contains(&dependent) {
+                    continue;
+                }
+                if !cascade {
+                    let message =
+                        format!("cannot drop {kind} \"{}\", because \"{dependent}\" depends on it", target.name);
+                    return Err(Code::DependentObjects.error(message).with_hint("Add CASCADE to drop that too."));
+                }
+                dropped.push(dependent);
+            }
+        }
+        for name in targets.iter().map(|target| &target.name).chain(&dropped) {
+            self.relations.remove(name.as_str());
+        }
+        Ok(Receipt { dropped, ..Receipt::default() })
+    }
+
+    fn write(&mut self, write: &Write, receipt: &mut Receipt) -> Result<()> {
+        if let Some((producer, number)) = &write.id {
+            if self.producers.get(producer).is_some_and(|committed| committed >= number) {
+                receipt.repeats.push((producer.clone(), *number));
+                return Ok(());
+            }
+            Arc::make_mut(&mut self.producers).insert(producer.clone(), *number);
+        }
+        let mut written = Vec::new();
+        for edit in &write.edits {
+            if let Relation::Table(table) = self.relation_mut(&edit.target)? {
+                edit_table(Arc::make_mut(table), edit)?;
+                continue;
+            }
+            let stream = self.open_stream(&edit.target)?;
+            if !written.iter().any(|(target, _)| *target == &edit.target) {
+                written.push((&edit.target, stream.late_count));
+            }
+            for Batch(rows) in &edit.rows {
+                stream.append(&stamp(stream, rows, write.time)?)?;
+            }
+        }
+        // Watermarks move only now, so the rows of one write may come in any order.
+        for (target, late_before) in written {
+            let stream = self.stream_mut(target)?;
+            match stream.late_count - late_before {
+                0 => {}
+                late if stream.options.refuses_late_rows => {
+                    return Err(Code::BadData.error(format!(
+                        "stream \"{}\" refuses late rows, and {late} of these are before its watermark, {}",
+                        target.name,
+                        time::describe(stream.watermark)
+                    )));
+                }
+                late => receipt.late.push((target.name.clone(), late, stream.watermark)),
+            }
+            stream.advance(stream.latest.saturating_sub(stream.options.delay))?;
+        }
+        Ok(())
+    }
+}
+
+fn dropped(target: &Target) -> Error {
+    Code::UndefinedTable.error(format!("\"{}\" has been dropped", target.name))
+}
+
+fn edit_table(table: &mut Table, edit: &Edit) -> Result<()> {
+    const SMALL: usize = 4_096;
+    match edit.replaces {
+        Some(version) if version != table.version => {
+            let message = format!("table \"{}\" was changed by another connection in the meantime", edit.target.name);
+            return Err(Code::Conflict.error(message).with_hint("Run the transaction again."));
+        }
+        Some(_) => table.rows.clear(),
+        None => {}
+    }
+    table.version += 1;
+    for Batch(rows) in &edit.rows {
+        let mut rows = conform(rows, table.columns.schema())?;
+        if let Some(Batch(last)) = table.rows.pop_if(|Batch(last)| last.num_rows() < SMALL) {
+            rows = concat_batches(rows.schema_ref(), [&last, &rows])?;
+        }
+        table.rows.push(Batch(rows));
+    }
+    Ok(())
+}
+
+/// Gives the rows that have no event time the time of their commit, but none before the watermark.
+fn stamp(stream: &Stream, rows: &RecordBatch, now: Time) -> Result<RecordBatch> {
+    let times = rows.column(stream.time_column);
+    let (Some(tick), true) = (time::tick(times.data_type()), times.null_count() > 0) else { return Ok(rows.clone()) };
+    let first_on_time = stream.watermark.div_euclid(tick) + i64::from(stream.watermark.rem_euclid(tick) > 0);
+    let now = cast(&Int64Array::from(vec![now.div_euclid(tick).max(first_on_time)]), times.data_type())?;
+    let mut columns = rows.columns().to_vec();
+    columns[stream.time_column] = zip(&is_null(times)?, &Scalar::new(now), times)?;
+    Ok(RecordBatch::try_new(rows.schema(), columns)?)
+}

@@ -1,0 +1,163 @@
+//! Rows of a stream, in the stream's order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::{concat_batches, filter_record_batch, take};
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::time::{DAWN, END, Time};
+
+/// The hidden column that numbers a stream's rows.
+pub(crate) const POSITION: &str = "_position";
+/// The hidden event time of a continuous query's results.
+pub(crate) const TIME: &str = "_time";
+
+/// A row's place in its stream's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub time: Time,
+    pub position: i64,
+}
+
+impl Key {
+    pub const MIN: Self = Self::before(DAWN);
+    pub const MAX: Self = Self::after(END);
+
+    /// Before every row that has this time.
+    pub const fn before(time: Time) -> Self {
+        Self { time, position: 0 }
+    }
+
+    pub const fn after(time: Time) -> Self {
+        Self { time, position: i64::MAX }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Chunk {
+    pub rows: RecordBatch,
+    pub times: ScalarBuffer<Time>,
+    pub positions: ScalarBuffer<i64>,
+}
+
+impl Chunk {
+    pub fn len(&self) -> usize {
+        self.times.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.times.is_empty()
+    }
+
+    pub fn key(&self, row: usize) -> Key {
+        Key { time: self.times[row], position: self.positions[row] }
+    }
+
+    pub fn last_key(&self) -> Key {
+        self.len().checked_sub(1).map_or(Key::MIN, |row| self.key(row))
+    }
+
+    /// The bytes of these rows alone, however large the buffers that they are a slice of.
+    pub(super) fn bytes(&self) -> usize {
+        let columns = self.rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
+        columns.sum::<usize>() + self.times.inner().len()
+    }
+
+    /// How many rows are at or before `key`.
+    pub(super) fn rank(&self, key: Key) -> usize {
+        let ties =
+            self.times.partition_point(|&time| time < key.time)..self.times.partition_point(|&time| time <= key.time);
+        ties.start + self.positions[ties].partition_point(|&position| position <= key.position)
+    }
+
+    pub(super) fn slice(&self, rows: Range<usize>) -> Self {
+        let (start, length) = (rows.start, rows.len());
+        Self {
+            rows: self.rows.slice(start, length),
+            times: self.times.slice(start, length),
+            positions: self.positions.slice(start, length),
+        }
+    }
+
+    /// The rows at or before `key`, and the rest.
+    pub(super) fn split(&self, key: Key) -> (Self, Self) {
+        let rank = self.rank(key);
+        (self.slice(0..rank), self.slice(rank..self.len()))
+    }
+
+    pub(super) fn between(&self, after: Key, through: Key) -> Self {
+        let start = self.rank(after);
+        self.slice(start..self.rank(through).max(start))
+    }
+
+    pub(super) fn with_positions(self, wanted: &Range<i64>) -> Result<Self> {
+        if self.positions.iter().all(|position| wanted.contains(position)) {
+            return Ok(self);
+        }
+        let keep: Vec<bool> = self.positions.iter().map(|position| wanted.contains(position)).collect();
+        let kept =
+            |values: &[i64]| values.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(value, _)| *value).collect();
+        let (times, positions) = (kept(&self.times), kept(&self.positions));
+        Ok(Self { rows: filter_record_batch(&self.rows, &BooleanArray::from(keep))?, times, positions })
+    }
+
+    pub(super) fn project(self, columns: &[usize]) -> Result<Self> {
+        Ok(Self { rows: self.rows.project(columns)?, ..self })
+    }
+
+    /// One chunk of all the rows, in the order of `sort_key`. There must be at least one chunk.
+    pub(super) fn sorted_by<K: Ord>(chunks: &[Self], sort_key: impl Fn(Key) -> K) -> Result<Self> {
+        let all = match chunks {
+            [only] => only.clone(),
+            _ => Self {
+                rows: concat_batches(chunks[0].rows.schema_ref(), chunks.iter().map(|chunk| &chunk.rows))?,
+                times: chunks.iter().flat_map(|chunk| chunk.times.iter().copied()).collect(),
+                positions: chunks.iter().flat_map(|chunk| chunk.positions.iter().copied()).collect(),
+            },
+        };
+        if (0..all.len()).is_sorted_by_key(|row| sort_key(all.key(row))) {
+            return Ok(all);
+        }
+        let mut order: Vec<u32> = (0..all.len() as u32).collect();
+        order.sort_by_key(|&row| sort_key(all.key(row as usize)));
+        let gather = |values: &[i64]| order.iter().map(|&row| values[row as usize]).collect();
+        let (times, positions) = (gather(&all.times), gather(&all.positions));
+        let order = UInt32Array::from(order);
+        let columns = all.rows.columns().iter().map(|column| take(column, &order, None)).collect::<Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(order.len()));
+        Ok(Self { rows: RecordBatch::try_new_with_options(all.rows.schema(), columns, &options)?, times, positions })
+    }
+
+    pub(super) fn merged(chunks: &[Self]) -> Result<Self> {
+        Self::sorted_by(chunks, |key| key)
+    }
+}
+
+/// Appends to a list of chunks. Small ones are merged as a binary counter carries, so that a million
+/// one-row writes make few chunks, and each row is copied only a few times.
+pub(super) fn push_compacting(chunks: &mut Vec<Arc<Chunk>>, mut chunk: Chunk) -> Result<()> {
+    const LARGE: usize = 16_384;
+    if chunk.is_empty() {
+        return Ok(());
+    }
+    while let Some(last) = chunks.pop_if(|last| last.len() <= 2 * chunk.len() && last.len() + chunk.len() <= LARGE) {
+        chunk = Chunk::merged(&[Arc::unwrap_or_clone(last), chunk])?;
+    }
+    chunks.push(Arc::new(chunk));
+    Ok(())
+}
+
+/// The columns of `schema`, by name. One that was added after the rows were written is NULL.
+pub(super) fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+        Some(column) => column.clone(),
+        None => new_null_array(field.data_type(), rows.num_rows()),
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect(), &options)?)
+}

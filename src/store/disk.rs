@@ -1,0 +1,211 @@
+//! The files of a database: in a folder, or in memory.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::error::{Code, Error, Result};
+
+/// Paths are relative, with `/` between their parts.
+pub(crate) trait Disk: Debug + Send + Sync {
+    /// Makes an empty file, and any folder that it needs.
+    fn create(&self, path: &str) -> io::Result<Arc<dyn File>>;
+    fn open(&self, path: &str) -> io::Result<Arc<dyn File>>;
+    /// The paths of all files below `folder`, in order.
+    fn list(&self, folder: &str) -> io::Result<Vec<String>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, path: &str) -> io::Result<()>;
+    /// Makes the file's name survive a power cut.
+    fn sync_name(&self, path: &str) -> io::Result<()>;
+    /// The path as a user would look for it.
+    fn locate(&self, path: &str) -> String;
+}
+
+pub(crate) trait File: Debug + Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// Names the file in an error.
+pub(super) trait InFile<T> {
+    fn in_file(self, disk: &dyn Disk, path: &str) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
+    fn in_file(self, disk: &dyn Disk, path: &str) -> Result<T> {
+        self.map_err(|error| error.into().within(disk.locate(path)))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Folder {
+    root: PathBuf,
+    /// Locked for as long as it is open.
+    _lock: fs::File,
+}
+
+impl Folder {
+    pub fn lock(root: &Path) -> Result<Self> {
+        let path = root.join("lock");
+        let in_file = |error: io::Error| Error::from(error).within(path.display());
+        fs::create_dir_all(root).map_err(in_file)?;
+        let lock = fs::File::create(&path).map_err(in_file)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { root: fs::canonicalize(root).map_err(in_file)?, _lock: lock }),
+            Err(fs::TryLockError::Error(error)) => Err(in_file(error)),
+            Err(fs::TryLockError::WouldBlock) => Err(Code::InUse
+                .error(format!("{}: another process is using this data folder", path.display()))
+                .with_hint("Stop that process, or connect to it with psql if it is a server.")),
+        }
+    }
+}
+
+impl Disk for Folder {
+    fn create(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        let path = self.root.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
+        Ok(Arc::new(fs::File::options().read(true).write(true).create(true).truncate(true).open(path)?))
+    }
+
+    fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(fs::File::options().read(true).write(true).open(self.root.join(path))?))
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let entries = match fs::read_dir(self.root.join(folder)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let mut paths = Vec::new();
+        for entry in entries {
+            let entry = entry?;
+            let path = format!("{folder}/{}", entry.file_name().to_string_lossy());
+            if entry.file_type()?.is_dir() { paths.extend(self.list(&path)?) } else { paths.push(path) }
+        }
+        paths.sort();
+        Ok(paths)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.root.join(from), self.root.join(to))
+    }
+
+    fn remove(&self, path: &str) -> io::Result<()> {
+        fs::remove_file(self.root.join(path))
+    }
+
+    fn sync_name(&self, path: &str) -> io::Result<()> {
+        // The folders above it may be as new as the file, the data folder itself included.
+        let depth = path.split('/').count();
+        let path = self.root.join(path);
+        let mut folders = path.ancestors().skip(1);
+        folders.by_ref().take(depth).try_for_each(|folder| fs::File::open(folder)?.sync_all())?;
+        // A parent that cannot be read was not made by this process.
+        folders.next().and_then(|parent| fs::File::open(parent).ok()).map_or(Ok(()), |parent| parent.sync_all())
+    }
+
+    fn locate(&self, path: &str) -> String {
+        self.root.join(path).display().to_string()
+    }
+}
+
+impl File for fs::File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct MemoryDisk {
+    files: Mutex<BTreeMap<String, Arc<RwLock<Vec<u8>>>>>,
+}
+
+impl Disk for MemoryDisk {
+    fn create(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        self.files.lock().insert(path.into(), Arc::default());
+        self.open(path)
+    }
+
+    fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        Ok(self.files.lock().get(path).ok_or(io::ErrorKind::NotFound)?.clone())
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let prefix = format!("{folder}/");
+        Ok(self.files.lock().keys().filter(|path| path.starts_with(&prefix)).cloned().collect())
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut files = self.files.lock();
+        let file = files.remove(from).ok_or(io::ErrorKind::NotFound)?;
+        files.insert(to.into(), file);
+        Ok(())
+    }
+
+    fn remove(&self, path: &str) -> io::Result<()> {
+        self.files.lock().remove(path).map(drop).ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn sync_name(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn locate(&self, path: &str) -> String {
+        path.into()
+    }
+}
+
+impl File for RwLock<Vec<u8>> {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.read().len() as u64)
+    }
+
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let bytes = self.read();
+        Ok(bytes.get(offset as usize..offset as usize + length).ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let (mut file, range) = (self.write(), offset as usize..offset as usize + bytes.len());
+        if file.len() < range.end {
+            file.resize(range.end, 0);
+        }
+        file[range].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.write().resize(size as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! The bytes of the log and the manifest: postcard for records, Arrow IPC for rows, in checked frames.
+
+use arrow::array::RecordBatch;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
+
+use crate::error::{Code, Error, Result};
+
+/// A frame starts with the length of its payload, the checksum of the payload, and the checksum of those two.
+pub(super) const HEADER_BYTES: usize = 16;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Batch(pub RecordBatch);
+
+impl Serialize for Batch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let encode = || {
+            let mut writer = StreamWriter::try_new(Vec::new(), self.0.schema_ref())?;
+            writer.write(&self.0)?;
+            writer.into_inner()
+        };
+        serializer.serialize_bytes(&encode().map_err(ser::Error::custom)?)
+    }
+}
+
+impl<'de> Deserialize<'de> for Batch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut reader = StreamReader::try_new(<&[u8]>::deserialize(deserializer)?, None).map_err(de::Error::custom)?;
+        reader.next().ok_or_else(|| de::Error::custom("no rows"))?.map(Self).map_err(de::Error::custom)
+    }
+}
+
+pub(super) fn encode_frame(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
+    let mut frame = postcard::to_io(value, vec![0; HEADER_BYTES]).map_err(Error::internal)?;
+    let (header, payload) = frame.split_at_mut(HEADER_BYTES);
+    header[..8].copy_from_slice(&(payload.len() as u64).to_le_bytes());
+    header[8..12].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+    let checksum = crc32fast::hash(&header[..12]);
+    header[12..].copy_from_slice(&checksum.to_le_bytes());
+    Ok(frame)
+}
+
+/// The length of the frame at the start of `bytes`, if its header is whole.
+pub(super) fn frame_length(bytes: &[u8]) -> Option<usize> {
+    let header = bytes.first_chunk::<HEADER_BYTES>()?;
+    let length = usize::try_from(u64::from_le_bytes(*header.first_chunk()?)).ok()?;
+    (crc32fast::hash(&header[..12]).to_le_bytes() == header[12..]).then_some(length.checked_add(HEADER_BYTES)?)
+}
+
+/// The payload of the frame at the start of `bytes`, if it is whole.
+pub(super) fn frame_payload(bytes: &[u8]) -> Option<&[u8]> {
+    let payload = bytes.get(HEADER_BYTES..frame_length(bytes)?)?;
+    (crc32fast::hash(payload).to_le_bytes() == bytes[8..12]).then_some(payload)
+}
+
+pub(super) fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T> {
+    postcard::from_bytes(payload).map_err(|error| damaged(format!("a record cannot be read ({error})")))
+}
+
+pub(super) fn damaged(what: impl std::fmt::Display) -> Error {
+    Code::Corrupt.error(format!("the file is damaged: {what}")).with_hint("Restore the data folder from a backup.")
+}

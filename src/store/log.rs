@@ -1,0 +1,158 @@
+//! The log: every change since the last checkpoint, in commit order.
+//!
+//! Each sync covers exactly one frame. So only the last frame can be torn by a crash, and a bad frame
+//! anywhere else is damage.
+
+use std::sync::Arc;
+
+use super::change::Change;
+use super::disk::{Disk, File, InFile};
+use super::encoding::{HEADER_BYTES, damaged, decode, encode_frame, frame_length, frame_payload};
+use crate::error::Result;
+
+pub(super) const FOLDER: &str = "log";
+
+pub(super) struct Log {
+    disk: Arc<dyn Disk>,
+    segment: u64,
+    file: Arc<dyn File>,
+    /// The synced length of the segment.
+    length: u64,
+    /// Of the segments before it that were replayed.
+    earlier_bytes: u64,
+    /// Set while a failed append may have left bytes past `length`.
+    has_debris: bool,
+}
+
+fn path_of(segment: u64) -> String {
+    format!("{FOLDER}/{segment:012}.log")
+}
+
+fn segments(disk: &dyn Disk) -> Result<Vec<u64>> {
+    let number = |path: &String| path.strip_prefix(FOLDER)?.strip_prefix('/')?.strip_suffix(".log")?.parse().ok();
+    Ok(disk.list(FOLDER).in_file(disk, FOLDER)?.iter().filter_map(number).collect())
+}
+
+pub(super) fn create_segment(disk: &dyn Disk, segment: u64) -> Result<Arc<dyn File>> {
+    let path = path_of(segment);
+    let file = disk.create(&path).in_file(disk, &path)?;
+    file.sync().and_then(|()| disk.sync_name(&path)).in_file(disk, &path)?;
+    Ok(file)
+}
+
+/// Whether any change has ever been logged.
+pub(super) fn has_history(disk: &dyn Disk) -> Result<bool> {
+    Ok(match segments(disk)?[..] {
+        [] => false,
+        [1] => disk.open(&path_of(1)).and_then(|file| file.size()).in_file(disk, FOLDER)? > 0,
+        _ => true,
+    })
+}
+
+/// Deletes the segments that a checkpoint has made needless.
+pub(super) fn trim(disk: &dyn Disk, first_segment: u64) -> Result<()> {
+    let old = segments(disk)?.into_iter().filter(|&segment| segment < first_segment).map(path_of);
+    old.into_iter().try_for_each(|path| disk.remove(&path).in_file(disk, &path))
+}
+
+impl Log {
+    /// Gives `replay` each group of changes, and cuts off a torn tail.
+    pub fn recover(
+        disk: &Arc<dyn Disk>,
+        first: u64,
+        mut replay: impl FnMut(Vec<Change>) -> Result<()>,
+    ) -> Result<Self> {
+        let last = segments(&**disk)?.last().map_or(first, |&last| last.max(first));
+        let mut earlier_bytes = 0;
+        for segment in first..last {
+            earlier_bytes += replay_segment(&**disk, segment, false, &mut replay)?.1;
+        }
+        let (file, length) = replay_segment(&**disk, last, true, &mut replay)?;
+        let mut log = Self { disk: disk.clone(), segment: last, file, length, earlier_bytes, has_debris: true };
+        // This also syncs a frame that was written but never synced. It is about to become visible.
+        log.clear_debris()?;
+        disk.sync_name(&path_of(last)).in_file(&**disk, FOLDER)?;
+        Ok(log)
+    }
+
+    /// What a restart would have to replay.
+    pub fn bytes(&self) -> u64 {
+        self.earlier_bytes + self.length
+    }
+
+    pub fn append(&mut self, changes: &[Change]) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let frame = encode_frame(changes)?;
+        self.clear_debris()?;
+        if let Err(error) = self.file.write(self.length, &frame).and_then(|()| self.file.sync()) {
+            // A refused write must not come back at the next start. If this fails too, the next append retries it.
+            self.has_debris = true;
+            _ = self.clear_debris();
+            return Err(error).in_file(&*self.disk, &path_of(self.segment));
+        }
+        self.length += frame.len() as u64;
+        Ok(())
+    }
+
+    /// Goes on in a new segment, and returns its number.
+    pub fn rotate(&mut self) -> Result<u64> {
+        self.clear_debris()?;
+        if self.length > 0 {
+            self.file = create_segment(&*self.disk, self.segment + 1)?;
+            (self.segment, self.earlier_bytes, self.length) = (self.segment + 1, self.bytes(), 0);
+        }
+        Ok(self.segment)
+    }
+
+    pub fn forget_earlier_segments(&mut self) {
+        self.earlier_bytes = 0;
+    }
+
+    fn clear_debris(&mut self) -> Result<()> {
+        if self.has_debris {
+            self.file
+                .truncate(self.length)
+                .and_then(|()| self.file.sync())
+                .in_file(&*self.disk, &path_of(self.segment))?;
+            self.has_debris = false;
+        }
+        Ok(())
+    }
+}
+
+/// Returns the file, and the length of its whole frames.
+fn replay_segment(
+    disk: &dyn Disk,
+    segment: u64,
+    is_last: bool,
+    replay: &mut impl FnMut(Vec<Change>) -> Result<()>,
+) -> Result<(Arc<dyn File>, u64)> {
+    let path = path_of(segment);
+    let file = disk.open(&path).in_file(disk, &path)?;
+    let bytes = file.size().and_then(|size| file.read(0, size as usize)).in_file(disk, &path)?;
+    let mut rest = &bytes[..];
+    while let Some(payload) = frame_payload(rest) {
+        decode(payload).and_then(&mut *replay).in_file(disk, &path)?;
+        rest = &rest[HEADER_BYTES + payload.len()..];
+    }
+    let length = bytes.len() - rest.len();
+    // A rotation that failed half-way leaves an empty segment after the one that was still in use.
+    let is_tail = is_last || disk.open(&path_of(segment + 1)).and_then(|next| next.size()).is_ok_and(|size| size == 0);
+    if !rest.is_empty() {
+        if !is_tail || !is_torn(rest) {
+            return Err(damaged(format!("the record at byte {length} fails its checksum"))).in_file(disk, &path);
+        }
+        file.truncate(length as u64).and_then(|()| file.sync()).in_file(disk, &path)?;
+    }
+    Ok((file, length as u64))
+}
+
+/// Whether `tail`, which starts with a bad frame, can be the remains of one unfinished append.
+fn is_torn(tail: &[u8]) -> bool {
+    match frame_length(tail) {
+        Some(length) => length >= tail.len(),
+        None => (1..tail.len()).all(|offset| frame_payload(&tail[offset..]).is_none()),
+    }
+}

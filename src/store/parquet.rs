@@ -1,0 +1,104 @@
+//! Reads a Parquet file by row group, so that callers can decode several at once and keep their order.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::disk::File;
+use crate::error::Result;
+
+#[derive(Clone, Debug)]
+pub(crate) struct ParquetFile {
+    source: Source,
+    metadata: ArrowReaderMetadata,
+}
+
+impl ParquetFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::new(Arc::new(std::fs::File::open(path)?))
+    }
+
+    pub(super) fn new(file: Arc<dyn File>) -> Result<Self> {
+        let source = Source { size: file.size()?, file };
+        Ok(Self { metadata: ArrowReaderMetadata::load(&source, ArrowReaderOptions::new())?, source })
+    }
+
+    /// Decodes straight to the types of `schema`, where the reader can.
+    pub fn with_schema(self, schema: SchemaRef) -> Result<Self> {
+        let options = ArrowReaderOptions::new().with_schema(schema);
+        Ok(Self { metadata: ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?, ..self })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
+
+    pub fn metadata(&self) -> &ParquetMetaData {
+        self.metadata.metadata()
+    }
+
+    /// The batches have the given columns in the file's order.
+    pub fn read_group(
+        &self,
+        group: usize,
+        columns: impl IntoIterator<Item = usize>,
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + 'static> {
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.source.clone(), self.metadata.clone())
+            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns))
+            .with_row_groups(vec![group])
+            .with_batch_size(batch_rows)
+            .build()?;
+        Ok(reader.map(|batch| Ok(batch?)))
+    }
+}
+
+/// Reads by offset. The reader for `std::fs::File` seeks, and so cannot be shared between threads.
+#[derive(Clone, Debug)]
+struct Source {
+    file: Arc<dyn File>,
+    size: u64,
+}
+
+impl Length for Source {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for Source {
+    type T = io::BufReader<SourceReader>;
+
+    fn get_read(&self, offset: u64) -> parquet::errors::Result<Self::T> {
+        Ok(io::BufReader::with_capacity(1024, SourceReader { source: self.clone(), offset }))
+    }
+
+    fn get_bytes(&self, offset: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        if offset.saturating_add(length as u64) > self.size {
+            return Err(parquet::errors::ParquetError::EOF("a page lies past the end of the file".into()));
+        }
+        Ok(self.file.read(offset, length)?.into())
+    }
+}
+
+struct SourceReader {
+    source: Source,
+    offset: u64,
+}
+
+impl Read for SourceReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len().min(self.source.size.saturating_sub(self.offset) as usize);
+        buffer[..length].copy_from_slice(&self.source.file.read(self.offset, length)?);
+        self.offset += length as u64;
+        Ok(length)
+    }
+}

@@ -1,0 +1,154 @@
+//! What a name in the catalog can stand for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use super::chunk::Key;
+use super::encoding::Batch;
+use super::stream::Stream;
+use crate::pattern::Engine;
+use crate::time::Time;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Relation {
+    /// Also the results of a continuous query.
+    Stream(Arc<Stream>),
+    Table(Arc<Table>),
+    View(Arc<View>),
+}
+
+impl Relation {
+    pub fn id(&self) -> u64 {
+        match self {
+            Self::Stream(stream) => stream.id,
+            Self::Table(table) => table.id,
+            Self::View(view) => view.id,
+        }
+    }
+
+    /// What a user calls it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Stream(stream) if stream.query.is_some() => "continuous query",
+            Self::Stream(_) => "stream",
+            Self::View(view) if !view.is_external_table => "view",
+            Self::Table(_) | Self::View(_) => "table",
+        }
+    }
+
+    /// The relations that its definition names.
+    pub fn reads(&self) -> &[String] {
+        match self {
+            Self::Stream(stream) => stream.query.as_ref().map_or(&[], |query| &query.reads),
+            Self::View(view) => &view.reads,
+            Self::Table(_) => &[],
+        }
+    }
+}
+
+/// The columns that a user declared.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Columns {
+    /// No rows, for the sake of its schema.
+    shape: Batch,
+    /// The SQL of each default, by column name.
+    pub defaults: BTreeMap<String, String>,
+}
+
+impl Columns {
+    pub fn new(fields: Vec<Field>, defaults: BTreeMap<String, String>) -> Self {
+        Self { shape: Batch(RecordBatch::new_empty(Arc::new(Schema::new(fields)))), defaults }
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.shape.0.schema_ref()
+    }
+
+    pub(super) fn followed_by(&self, more: &Self) -> Self {
+        let fields = self.schema().fields().iter().chain(more.schema().fields()).map(|field| Field::clone(field));
+        Self::new(fields.collect(), self.defaults.clone().into_iter().chain(more.defaults.clone()).collect())
+    }
+}
+
+/// Small reference data. It lives in memory and in the manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Table {
+    pub id: u64,
+    pub columns: Columns,
+    pub rows: Vec<Batch>,
+    /// Counts its writes.
+    pub version: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct View {
+    pub id: u64,
+    /// A query, or the statement that defines an external table.
+    pub sql: String,
+    pub is_external_table: bool,
+    /// New names for the query's columns, if any.
+    pub column_names: Vec<String>,
+    pub reads: Vec<String>,
+}
+
+/// The definition of a continuous query: all that is needed to plan it again in the same way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Continuous {
+    pub sql: String,
+    pub reads: Vec<String>,
+    pub engine: Engine,
+    /// One for each time that it reads a stream, in the order of its plan.
+    pub inputs: Vec<Input>,
+    /// What its patterns' subqueries gave when it was created.
+    pub constants: Vec<Batch>,
+    /// The result columns that equal `_time`, and whether each can be NULL instead.
+    pub time_columns: Vec<(usize, bool)>,
+}
+
+/// Which rows of a stream a continuous query reads.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub stream: String,
+    /// How many columns the stream had.
+    pub width: usize,
+    /// The last position when the query was created. Late rows after it are skipped.
+    pub known_through: i64,
+    pub first_position: i64,
+    pub first_time: Time,
+}
+
+/// How much of one input the stored results cover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub through: Key,
+    pub finished: bool,
+}
+
+impl Progress {
+    /// No unread row is before this. Otherwise a timeout could fire before the row that prevents it.
+    pub fn watermark(self) -> Time {
+        self.through.time
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.through >= other.through && self.finished >= other.finished
+    }
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self { through: Key::MIN, finished: false }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Status {
+    #[default]
+    Active,
+    Paused,
+    Failed(String),
+}

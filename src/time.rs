@@ -1,0 +1,80 @@
+//! Event time, as nanoseconds since 1970, whatever the type of the column it came from.
+
+use arrow::array::{Array, AsArray};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+
+use crate::error::{Code, Error, Result};
+
+pub(crate) type Time = i64;
+
+/// Before every row.
+pub(crate) const DAWN: Time = Time::MIN;
+/// The end of input. In SQL it is NULL, which sorts last and is past every deadline.
+pub(crate) const END: Time = Time::MAX;
+/// The horizon of closed input: every deadline is at or before it.
+pub(crate) const FOREVER: Time = END - 1;
+
+pub(crate) const SECOND: i64 = 1_000_000_000;
+pub(crate) const DAY: i64 = 86_400 * SECOND;
+
+/// The nanoseconds in one unit of a type that can be an event time.
+pub(crate) fn tick(data_type: &DataType) -> Option<i64> {
+    match data_type {
+        DataType::Date32 => Some(DAY),
+        DataType::Timestamp(TimeUnit::Second, _) => Some(SECOND),
+        DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => Some(1_000_000),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(1_000),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(1),
+        _ => None,
+    }
+}
+
+/// The timestamp type that holds any time derived from a column of `data_type`.
+pub(crate) fn timestamp_type(data_type: &DataType) -> DataType {
+    let zone = match data_type {
+        DataType::Timestamp(_, zone) => zone.clone(),
+        _ => None,
+    };
+    DataType::Timestamp(TimeUnit::Nanosecond, zone)
+}
+
+/// The times in a timestamp or date column, with [`END`] for NULL.
+pub(crate) fn times(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
+    let tick = tick(column.data_type()).ok_or_else(|| Error::internal("an event time that is not a time"))?;
+    let ticks = cast(column, &DataType::Int64)?;
+    let ticks = ticks.as_primitive::<Int64Type>();
+    if tick == 1 && ticks.null_count() == 0 {
+        return Ok(ticks.values().clone());
+    }
+    let mut fits = true;
+    let mut scale = |value: i64| {
+        let (time, overflowed) = value.overflowing_mul(tick);
+        fits &= !overflowed;
+        time
+    };
+    let times: Vec<Time> = match ticks.null_count() {
+        0 => ticks.values().iter().map(|&value| scale(value)).collect(),
+        _ => ticks.iter().map(|value| value.map_or(END, &mut scale)).collect(),
+    };
+    match fits {
+        true => Ok(times.into()),
+        false => Err(Code::OutOfRange.error("an event time must lie between the years 1678 and 2261")),
+    }
+}
+
+pub(crate) fn now() -> Time {
+    chrono::Utc::now().timestamp_nanos_opt().unwrap_or(FOREVER)
+}
+
+/// A time in the words of a message.
+pub(crate) fn describe(time: Time) -> String {
+    chrono::DateTime::from_timestamp_nanos(time).naive_utc().to_string()
+}
+
+/// PostgreSQL reads a timestamp that has no seconds, and Arrow does not. Returns such a text with them.
+pub(crate) fn with_seconds(text: &str) -> Option<String> {
+    let (minutes, zone) = text.split_at_checked("2026-01-31 12:00".len())?;
+    (minutes.as_bytes()[13] == b':' && !zone.starts_with(':')).then(|| format!("{minutes}:00{zone}"))
+}

@@ -1,0 +1,50 @@
+//! The cases in `tests/conformance`, on every engine.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sqllogictest::{DefaultColumnType, QueryExpect, Record};
+
+use crate::support::{Script, Server, project_files};
+
+/// Runs every case with `setting`, and returns how many `engine` took, and how many there are.
+async fn run_all(setting: &str, engine: &str) -> (usize, usize) {
+    let server = Server::start();
+    let (client, server, setup) =
+        (server.connect().await, Arc::new(Mutex::new(server)), format!("SET reprise.engine = {setting}"));
+    client.run(&setup).await;
+    let (mut failures, mut taken, mut cases) = (Vec::new(), 0, 0);
+    for path in project_files("tests/conformance/*.slt") {
+        failures.extend(Script::run(&server, &setup, &path).await.err());
+        for record in sqllogictest::parse_file::<DefaultColumnType>(&path).unwrap() {
+            if let Record::Query { sql, expected: QueryExpect::Results { .. }, .. } = record {
+                let plan = client.run(&format!("EXPLAIN {sql}")).await.concat();
+                taken += usize::from(plan.contains(&format!("engine={engine}")));
+                cases += 1;
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    // Not `println!`, which the test runner hides.
+    _ = writeln!(std::io::stderr(), "the {engine} engine took {taken} of {cases} conformance cases");
+    (taken, cases)
+}
+
+#[tokio::test]
+async fn general_engine_passes_all() {
+    let (taken, cases) = run_all("general", "general").await;
+    assert_eq!(taken, cases);
+}
+
+#[tokio::test]
+async fn backtracker_passes_those_that_it_takes() {
+    let (taken, cases) = run_all("backtrack", "backtrack").await;
+    assert!(taken > cases / 2);
+}
+
+#[tokio::test]
+async fn table_passes_those_that_it_takes() {
+    let (taken, cases) = run_all("auto", "table").await;
+    assert!(taken > cases / 4);
+}

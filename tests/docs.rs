@@ -1,0 +1,131 @@
+//! Runs the examples in the README and in `docs/`.
+//!
+//! The `sql` blocks of a page run in order, on a new server. A `text` block straight after one has the
+//! rows that it must give.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use itertools::Itertools;
+use tempfile::TempDir;
+use tokio_postgres::SimpleQueryMessage;
+
+use crate::support::{Client, Server, project, project_files};
+
+struct Block {
+    language: String,
+    code: String,
+    follows_block: bool,
+}
+
+fn pages() -> impl Iterator<Item = (PathBuf, String)> {
+    let paths = [project("README.md")].into_iter().chain(project_files("docs/*.md"));
+    paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
+}
+
+fn blocks(page: &str) -> Vec<Block> {
+    let parts = page.split("```").tuples().map(|(before, inside)| (before, inside.split_once('\n').unwrap()));
+    parts
+        .map(|(before, (language, code))| Block {
+            language: language.into(),
+            code: code.into(),
+            follows_block: before == "\n",
+        })
+        .collect()
+}
+
+/// Statement by statement, as psql would send them. Returns the last result, with its column names.
+async fn run(client: &Client, code: &str) -> Vec<Vec<String>> {
+    let mut table = Vec::new();
+    for statement in code.split_inclusive(";\n") {
+        for message in client.simple_query(statement).await.unwrap_or_else(|error| panic!("{statement}\n{error:?}")) {
+            match message {
+                SimpleQueryMessage::RowDescription(columns) => {
+                    table = vec![columns.iter().map(|column| column.name().into()).collect()]
+                }
+                SimpleQueryMessage::Row(row) => {
+                    table.push((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
+                }
+                _ => {}
+            }
+        }
+    }
+    table
+}
+
+#[tokio::test]
+async fn sql_examples_give_what_is_shown() {
+    for (path, page) in pages().filter(|(_, page)| page.contains("```sql")) {
+        let server = Server::with(if page.contains("serve --demo") { &["--demo"] } else { &[] });
+        let (client, mut result) = (server.connect().await, Vec::new());
+        for block in blocks(&page) {
+            if block.language == "sql" {
+                result = run(&client, &block.code).await;
+            } else if block.follows_block {
+                let rows = block.code.lines().filter(|line| !line.starts_with('-'));
+                let shown =
+                    rows.map(|line| line.split('|').map(|cell| cell.trim().to_owned()).collect_vec()).collect_vec();
+                assert_eq!(result, shown, "{}", path.display());
+            }
+        }
+    }
+}
+
+#[test]
+fn commands_work() {
+    // Other tests run these, or are run by them.
+    const ELSEWHERE: [&str; 4] = ["cargo run -- demo", "cargo test", "cargo bench", "psql "];
+    let scripts = pages()
+        .flat_map(|(_, page)| blocks(&page))
+        .filter(|block| block.language == "sh")
+        .map(|block| block.code)
+        .join("");
+    for line in scripts.lines().filter(|line| !ELSEWHERE.iter().any(|known| line.starts_with(known))) {
+        let arguments = line
+            .strip_prefix("reprise ")
+            .or(line.strip_prefix("cargo run -- "))
+            .unwrap_or_else(|| panic!("untested: {line}"));
+        let (folder, serves) = (TempDir::new().unwrap(), arguments.starts_with("serve"));
+        let script = format!("exec \"$0\" {arguments} {}", if serves { "--listen 127.0.0.1:0" } else { "" });
+        let mut shell = Command::new("sh");
+        let mut process = shell
+            .args(["-c", &script, env!("CARGO_BIN_EXE_reprise")])
+            .current_dir(&folder)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut printed = BufReader::new(process.stdout.take().unwrap()).lines();
+        if serves {
+            assert!(printed.next().unwrap().unwrap().starts_with("listening on"), "{line}");
+            Command::new("kill").arg(process.id().to_string()).status().unwrap();
+        }
+        printed.for_each(drop);
+        assert!(process.wait().unwrap().success(), "{line}");
+    }
+}
+
+#[test]
+fn links_lead_somewhere() {
+    for (path, page) in pages() {
+        let targets = page
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap())
+            .filter(|target| !target.starts_with("http"));
+        for (file, anchor) in targets.map(|target| target.split_once('#').unwrap_or((target, ""))) {
+            let target = if file.is_empty() { path.clone() } else { path.parent().unwrap_or(Path::new("")).join(file) };
+            assert!(target.exists(), "{}: {file}", path.display());
+            let slug = |heading: &str| {
+                heading.trim_start_matches('#').trim().to_lowercase().replace('`', "").replace(' ', "-")
+            };
+            let has_anchor = || {
+                std::fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && slug(line) == anchor)
+            };
+            assert!(anchor.is_empty() || has_anchor(), "{}: {file}#{anchor}", path.display());
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! All tests drive the real binary, as a user would.
+
+mod command_line;
+mod conformance;
+mod docs;
+mod property;
+mod protocol;
+mod real_data;
+mod scripts;
+mod support;

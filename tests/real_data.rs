@@ -1,0 +1,175 @@
+//! Real files, loaded with real psql. `REPRISE_TEST_DATA` is the folder that has them.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use crate::support::Server;
+
+const TRADES: &str = "CREATE STREAM trades (
+  ts TIMESTAMP, symbol TEXT, exchange TEXT, quote_type INT, price DOUBLE PRECISION, market_hours INT,
+  change_percent DOUBLE PRECISION, day_volume DOUBLE PRECISION, change DOUBLE PRECISION, price_hint INT,
+  WATERMARK FOR ts AS ts)";
+
+const V_SHAPES: &str = "SELECT * FROM trades MATCH_RECOGNIZE (
+  PARTITION BY symbol ORDER BY ts MEASURES count(*) AS n, MATCH_DECIDED_AT() AS decided
+  PATTERN (A DOWN{3,} UP{3,}) DEFINE DOWN AS price < PREV(price), UP AS price > PREV(price))";
+
+const PRECEDENTS: &str = "SELECT live.symbol, live.low, count(past.gain) AS precedents, avg(past.gain) AS usual_gain
+FROM trades MATCH_RECOGNIZE (
+  PARTITION BY symbol ORDER BY ts MEASURES LAST(B.price) AS low
+  INCREMENTAL MATCH PATTERN (A B+) DEFINE B AS price < PREV(price)
+) AS live
+LEFT JOIN trades MATCH_RECOGNIZE (
+  PARTITION BY symbol ORDER BY ts MEASURES D.price - MIN(B.price) AS gain
+  AFTER MATCH SKIP TO NEXT ROW PATTERN (A B+ C* D)
+  DEFINE B AS price < PREV(price), C AS price >= PREV(price) AND price <= A.price, D AS price > A.price
+) AS past ON live.symbol = past.symbol RECENCY INTERVAL '10' MINUTE
+GROUP BY live";
+
+fn data(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var("REPRISE_TEST_DATA").expect("REPRISE_TEST_DATA is not set")).join(name)
+}
+
+fn psql(server: &Server, command: &str) -> Command {
+    let mut psql = Command::new("psql");
+    psql.args(["-X", "-At", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", &server.port.to_string(), "-c", command]);
+    psql
+}
+
+fn run(server: &Server, command: &str) -> String {
+    let output = psql(server, command).output().unwrap();
+    assert!(output.status.success(), "{command}\n{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+fn sorted(server: &Server, query: &str) -> Vec<String> {
+    run(server, query).lines().map(String::from).sorted().collect()
+}
+
+fn trades_in_parts(parts: usize) -> Vec<String> {
+    let text = std::fs::read_to_string(data("nasdaq_trades.csv")).unwrap();
+    let lines = text.lines().skip(1).collect_vec();
+    lines.chunks(lines.len().div_ceil(parts)).map(|lines| lines.join("\n")).collect()
+}
+
+fn load(server: &Server, lines: &str) {
+    let mut copying =
+        psql(server, "\\copy trades FROM pstdin csv").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    copying.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
+    assert!(copying.wait().unwrap().success());
+}
+
+#[test]
+#[ignore = "needs psql and the real data files"]
+fn backtests_on_trades() {
+    let server = &Server::start();
+    run(server, TRADES);
+    assert_eq!(
+        run(server, &format!("\\copy trades FROM '{}' csv header", data("nasdaq_trades.csv").display())),
+        "COPY 14842"
+    );
+    assert_eq!(run(server, &format!("SELECT count(*), sum(n) FROM ({V_SHAPES})")), "123|1049");
+    assert_eq!(run(server, &format!("SELECT count(*), sum(precedents) FROM ({PRECEDENTS})")), "6675|419796");
+}
+
+#[test]
+#[ignore = "needs psql and the real data files"]
+fn continuous_queries_go_from_the_archive_through_a_restart() {
+    let (server, halves) = (&mut Server::start(), trades_in_parts(2));
+    run(server, TRADES);
+    load(server, &halves[0]);
+    run(server, "CHECKPOINT");
+    run(server, &format!("CREATE CONTINUOUS QUERY shapes FROM START AS {V_SHAPES}"));
+    run(server, &format!("CREATE CONTINUOUS QUERY signals FROM START AS {PRECEDENTS}"));
+    run(server, "FLUSH");
+    server.restart();
+    load(server, &halves[1]);
+    run(server, "ALTER STREAM trades CLOSE; FLUSH");
+    assert_eq!(run(server, "SELECT count(*), sum(n) FROM shapes"), "123|1049");
+    assert_eq!(run(server, "SELECT count(*), sum(precedents) FROM signals"), "6675|419796");
+    assert_eq!(sorted(server, "SELECT * FROM shapes"), sorted(server, V_SHAPES));
+    assert_eq!(sorted(server, "SELECT * FROM signals"), sorted(server, PRECEDENTS));
+}
+
+#[test]
+#[ignore = "needs psql and the real data files"]
+fn a_subscriber_has_every_match_that_is_decided() {
+    let server = &Server::start();
+    run(server, TRADES);
+    run(server, &format!("CREATE CONTINUOUS QUERY shapes FROM START AS {V_SHAPES}"));
+    // psql holds COPY's rows back when its output is not a terminal.
+    let plain = psql(server, "COPY (SUBSCRIBE shapes FROM START) TO STDOUT (DELIMITER '|', NULL '')");
+    let mut subscriber =
+        Command::new("stdbuf").args(["-oL", "psql"]).args(plain.get_args()).stdout(Stdio::piped()).spawn().unwrap();
+    let (lines, (sender, receiver)) = (BufReader::new(subscriber.stdout.take().unwrap()).lines(), mpsc::channel());
+    std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
+
+    let mut seen = Vec::new();
+    let mut expect = |matches: Vec<String>| {
+        while seen.len() < matches.len() {
+            let line = receiver.recv_timeout(Duration::from_secs(60)).unwrap();
+            seen.push(line.strip_prefix(&format!("{}|", seen.len() + 1)).unwrap().to_owned());
+        }
+        assert_eq!(seen.iter().cloned().sorted().collect_vec(), matches);
+    };
+    for part in trades_in_parts(10) {
+        load(server, &part);
+        expect(sorted(server, &format!("{V_SHAPES} WHERE decided IS NOT NULL")));
+    }
+    run(server, "ALTER STREAM trades CLOSE");
+    expect(sorted(server, V_SHAPES));
+    assert!(subscriber.wait().unwrap().success());
+    assert_eq!((seen.len(), receiver.iter().count()), (123, 0));
+}
+
+#[test]
+#[ignore = "needs psql, the real data files, and Python with duckdb and pyarrow"]
+fn other_tools_read_the_archive() {
+    let server = &Server::start();
+    run(server, TRADES);
+    for part in trades_in_parts(3) {
+        load(server, &part);
+        run(server, "CHECKPOINT");
+    }
+    let script = "import sys, duckdb, pyarrow.parquet as pq
+print(sum(pq.read_table(path).num_rows for path in sys.argv[1:]))
+print(*duckdb.read_parquet(sys.argv[1:]).aggregate('count(DISTINCT _position), count(DISTINCT symbol), max(ts), max(price)').fetchall()[0], sep='|')";
+    let paths = run(server, "SELECT path FROM reprise.archive_files WHERE stream = 'trades'");
+    let read =
+        Command::new("python3").args(["-c", script]).args(paths.lines()).current_dir(server.data()).output().unwrap();
+    assert!(read.status.success(), "{}", String::from_utf8_lossy(&read.stderr));
+    let expected = run(server, "SELECT count(*), count(DISTINCT symbol), max(ts), max(price) FROM trades");
+    assert_eq!(String::from_utf8(read.stdout).unwrap(), format!("14842\n{expected}\n"));
+}
+
+#[test]
+#[ignore = "needs psql and the real data files"]
+fn tickets_that_time_out() {
+    let (server, file) = (&Server::start(), data("helpdesk.csv"));
+    let query = |source: &str| {
+        format!(
+            "SELECT * FROM {source} MATCH_RECOGNIZE (
+               PARTITION BY CaseID ORDER BY CompleteTimestamp MEASURES MATCH_DECIDED_AT() AS overdue
+               PATTERN (^ opened other* TIMEOUT) WITHIN INTERVAL '1' HOUR
+               DEFINE opened AS ActivityID = 1, other AS ActivityID <> 8)"
+        )
+    };
+    std::fs::copy(&file, server.files().join("helpdesk.csv")).unwrap();
+    let backtest = sorted(server, &query("'helpdesk.csv'"));
+    assert_eq!(backtest.len(), 2_212);
+
+    run(
+        server,
+        "CREATE STREAM events (CaseID INT, ActivityID INT, CompleteTimestamp TIMESTAMP, WATERMARK FOR CompleteTimestamp AS CompleteTimestamp)",
+    );
+    run(server, &format!("CREATE CONTINUOUS QUERY overdue AS {}", query("events")));
+    run(server, &format!("\\copy events FROM '{}' csv header", file.display()));
+    run(server, "ALTER STREAM events CLOSE; FLUSH");
+    assert_eq!(sorted(server, "SELECT * FROM overdue"), backtest);
+    assert_eq!(sorted(server, &query("events")), backtest);
+}

@@ -1,0 +1,32 @@
+mod client;
+mod server;
+mod slt;
+
+use std::path::{Path, PathBuf};
+
+pub use client::Client;
+pub use server::Server;
+pub use slt::Script;
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The files of the project that match a glob, in order. There is at least one.
+pub fn project_files(pattern: &str) -> Vec<PathBuf> {
+    let root = glob::Pattern::escape(env!("CARGO_MANIFEST_DIR"));
+    let files: Vec<_> = glob::glob(&format!("{root}/{pattern}")).unwrap().map(Result::unwrap).collect();
+    assert!(!files.is_empty(), "no file matches {pattern}");
+    files
+}
+
+pub fn reprise() -> std::process::Command {
+    std::process::Command::new(env!("CARGO_BIN_EXE_reprise"))
+}
+
+/// The seeds that `SEEDS` names, as in `100..200`, or else `usual`.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("SEEDS") else { return usual };
+    let (first, end) = range.split_once("..").expect("SEEDS is not a range");
+    first.parse().unwrap()..end.parse().unwrap()
+}
