@@ -57,3 +57,14 @@ fn with_one_zero(column: &ArrayRef) -> ArrayRef {
         _ => column.clone(),
     }
 }
+
+/// `a == b`, but with no call for the lengths that most keys have.
+#[inline]
+pub(super) fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        8..=16 => {
+            a.len() == b.len() && a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk()
+        }
+        _ => a == b,
+    }
+}

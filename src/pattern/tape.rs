@@ -74,6 +74,10 @@ impl Tape {
         Self { words: Vec::new(), heap: Vec::new(), width: layout.width, first: 0, end: 0, heap_dropped: 0 }
     }
 
+    pub fn with_room(layout: &Layout, rows: usize) -> Self {
+        Self { words: Vec::with_capacity(rows * layout.width), ..Self::new(layout) }
+    }
+
     /// Rows that pass every condition and have no values yet. Their ordinals count from `ordinal`.
     pub fn blank(layout: &Layout, rows: usize, ordinal: u64, times: Option<&[Time]>) -> Self {
         let mut words = vec![0; rows * layout.width];
@@ -172,7 +176,13 @@ impl Tape {
     #[inline]
     pub fn push(&mut self, layout: &Layout, source: &Tape, row: Row) {
         let (words, at) = (source.words(row), self.words.len());
-        self.words.extend_from_slice(words);
+        // A copy of a known size needs no call.
+        match words.len() {
+            5 => self.words.extend_from_slice(&words[..5]),
+            6 => self.words.extend_from_slice(&words[..6]),
+            7 => self.words.extend_from_slice(&words[..7]),
+            _ => self.words.extend_from_slice(words),
+        }
         for &word in &layout.heap_words {
             self.words[at + word] = self.heap_dropped + self.heap.len() as u64;
             self.heap.extend_from_slice(source.heap_slice(words, word));

@@ -6,11 +6,11 @@
 
 mod foreign;
 mod lower;
+mod parcel;
 mod plan;
 mod shard;
 mod spec;
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -18,15 +18,13 @@ use arrow::compute::interleave_record_batch;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
-use super::expression::batch_of;
-use super::keys::Keys;
 use super::stamps::Stamps;
 use super::{Load, Resources};
 use crate::error::Result;
-use crate::pattern::{Frontier, Limits, Tally, Tape};
-use crate::time::{self, DAWN, END, Time};
+use crate::pattern::{Frontier, Limits, Tally};
+use crate::time::{DAWN, Time};
 pub(crate) use plan::MatchPlan;
-use shard::{Shard, Toggles};
+use shard::Shard;
 pub(crate) use spec::{MatchSpec, Slot, Source};
 
 /// Keys are skewed, so there are more shards than threads.
@@ -34,15 +32,6 @@ const SHARDS_PER_THREAD: usize = 8;
 const PACK_ROWS: usize = 8_192;
 /// Less work than this stays on the caller's thread, where no other query can hold it up.
 const PARALLEL_ROWS: usize = 16_384;
-
-/// A batch in the form of a tape, with the way to each row's partition.
-struct Packed {
-    tape: Tape,
-    keys: Keys,
-    hashes: Vec<u64>,
-    /// By shard.
-    rows: Vec<Vec<u32>>,
-}
 
 pub(crate) struct Matcher {
     plan: Arc<MatchPlan>,
@@ -117,17 +106,16 @@ impl Matcher {
         let packing = slices
             .par_iter()
             .with_min_len(grain)
-            .map(|(batch, ordinal)| pack(plan, batch, *ordinal, hasher, shard_count));
+            .map(|(batch, ordinal)| parcel::pack(plan, batch, *ordinal, hasher, shard_count));
         let packed: Vec<_> = packing.collect::<Result<_>>()?;
         if plan.time_column.is_some() {
-            let mut times = packed.iter().flat_map(|packed| (0..packed.tape.end()).map(|row| packed.tape.time(row)));
-            self.latest = times.rfind(|&time| time != END).unwrap_or(self.latest);
+            self.latest = packed.iter().flatten().map(parcel::Parcel::latest).fold(self.latest, Time::max);
             frontier.horizon = frontier.horizon.max(self.latest);
         }
         let limits = &self.limits;
         let searching =
             self.shards.par_iter_mut().enumerate().with_min_len(grain).with_max_len(1).map(|(index, shard)| {
-                packed.iter().for_each(|packed| shard.append(plan, packed, &packed.rows[index]));
+                packed.iter().for_each(|packed| shard.append(plan, &packed[index]));
                 shard.search(plan, frontier, limits)
             });
         let outputs: Vec<_> = searching.collect::<Result<_>>()?;
@@ -141,40 +129,6 @@ impl Matcher {
             suspects.max_by_key(|(bytes, _)| *bytes).map_or_else(Limits::exceeded, |(_, error)| error)
         })
     }
-}
-
-fn pack(
-    plan: &MatchPlan,
-    batch: &RecordBatch,
-    ordinal: u64,
-    hasher: &impl BuildHasher,
-    shard_count: usize,
-) -> Result<Packed> {
-    let (layout, count) = (&plan.engines.clause.layout, batch.num_rows());
-    let batch = batch_of(&plan.spec.input, batch.columns().iter().cloned(), count)?;
-    let times = plan.time_column.map(|column| time::times(batch.column(column))).transpose()?;
-    let mut tape = Tape::blank(layout, count, ordinal, times.as_deref());
-    for (index, (column, codec)) in plan.stored.iter().enumerate() {
-        codec.fill(&mut tape, layout.cell(index), batch.column(*column))?;
-    }
-    let early = &plan.on_arrival;
-    if !early.terms.is_empty() {
-        let read = batch_of(&early.schema, early.reads.iter().map(|(column, _)| batch.column(*column).clone()), count)?;
-        let mut toggles = Toggles::new(count);
-        early
-            .terms
-            .iter()
-            .try_for_each(|(flag, term)| term.test(&read).map(|passed| toggles.reject(*flag, &passed)))?;
-        tape.flags_mut(0..count as u64).zip(toggles.rejected).for_each(|(flags, rejected)| *flags &= !rejected);
-    }
-    let keys = plan.keys.encode(plan.spec.partition_by.iter().map(|&column| batch.column(column)))?;
-    let hashes: Vec<u64> = (0..count).map(|row| hasher.hash_one(keys.get(row))).collect();
-    let mut rows: Vec<_> = (0..shard_count).map(|_| Vec::with_capacity(2 * count / shard_count)).collect();
-    for (row, hash) in (0..).zip(&hashes) {
-        // The middle of the hash, since a shard's table uses both ends.
-        rows[((hash >> 32 & 0xFFFF) as usize * shard_count) >> 16].push(row);
-    }
-    Ok(Packed { tape, keys, hashes, rows })
 }
 
 /// One batch, in an order that does not depend on the shards.

@@ -7,11 +7,11 @@ use arrow::array::{BooleanArray, RecordBatch};
 use hashbrown::HashTable;
 use itertools::Itertools;
 
-use super::Packed;
+use super::parcel::{Parcel, Toggles};
 use super::plan::{MatchPlan, OutputColumn};
 use crate::error::{Code, Error, Result};
 use crate::operator::expression::batch_of;
-use crate::operator::keys::Key;
+use crate::operator::keys::{Key, is_same};
 use crate::operator::stamps::stamp_columns;
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tally, UNSURE};
 use crate::render::ColumnText;
@@ -50,14 +50,13 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub fn append(&mut self, plan: &MatchPlan, packed: &Packed, rows: &[u32]) {
-        for &row in rows {
-            let (key, hash) = (packed.keys.get(row as usize), packed.hashes[row as usize]);
-            let id = match self.ids.find(hash, |&id| self.entries[id as usize].key[..] == *key) {
+    pub fn append(&mut self, plan: &MatchPlan, parcel: &Parcel) {
+        for (row, (hash, key)) in (0..).zip(parcel.keys()) {
+            let id = match self.ids.find(hash, |&id| is_same(&self.entries[id as usize].key, key)) {
                 Some(&id) => id,
                 None => self.add_partition(plan, key, hash),
             };
-            self.touch(id).partition.tape.push(&plan.engines.clause.layout, &packed.tape, row.into());
+            self.touch(id).partition.tape.push(&plan.engines.clause.layout, &parcel.tape, row);
         }
     }
 
@@ -244,26 +243,6 @@ impl Entry {
                 error.within(format!("in the partition {}", pairs.join(", ")))
             }
             _ => error,
-        }
-    }
-}
-
-/// The flags that terms take from each row of a batch.
-pub(super) struct Toggles {
-    pub rejected: Vec<u64>,
-    is_unsure: bool,
-}
-
-impl Toggles {
-    pub fn new(rows: usize) -> Self {
-        Self { rejected: vec![0; rows], is_unsure: false }
-    }
-
-    pub fn reject(&mut self, flag: u64, passed: &BooleanArray) {
-        for (rejected, bits) in self.rejected.chunks_mut(64).zip(passed.values().bit_chunks().iter_padded()) {
-            for (bit, rejected) in rejected.iter_mut().enumerate() {
-                *rejected |= flag & (bits >> bit & 1).wrapping_sub(1);
-            }
         }
     }
 }
