@@ -32,4 +32,7 @@ mod server;
 
 mod cli;
 
+#[cfg(test)]
+mod simulation;
+
 pub use cli::run_command_line;

@@ -3,8 +3,10 @@
 mod command_line;
 mod conformance;
 mod docs;
+mod durability;
 mod property;
 mod protocol;
 mod real_data;
 mod scripts;
+mod storage;
 mod support;

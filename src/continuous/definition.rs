@@ -1,4 +1,4 @@
-//! From SQL to the stored definition of a continuous query, and from that to its pipeline.
+//! From SQL to the stored definition of a continuous query, and from that to its plan.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,8 @@ use arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
-use super::pipeline::Pipeline;
 use crate::error::{Code, Result};
-use crate::plan::Planner;
+use crate::plan::{ContinuousPlan, Planner};
 use crate::sql::{Query, parse_query};
 use crate::store::{Batch, Columns, Continuous, Input, POSITION, Stream, StreamOptions, TIME, stored_field};
 use crate::time::{self, DAWN, Time};
@@ -25,13 +24,13 @@ impl Origin {
     pub const START: Self = Self::Time(DAWN);
 }
 
-/// The stream of a new query's results, with the pipeline that fills it.
+/// The stream of a new query's results, with the plan that fills it.
 pub(crate) async fn define(
     planner: &Planner,
     query: &Query,
     parameters: &[Option<ScalarValue>],
     origin: Origin,
-) -> Result<(Stream, Pipeline)> {
+) -> Result<(Stream, ContinuousPlan)> {
     let planned = planner.plan(query, parameters).await?;
     let plan = planner.continuous(planned.plan, None).await?;
     let inputs = plan.reads.iter().map(|read| {
@@ -50,6 +49,8 @@ pub(crate) async fn define(
         inputs: inputs.collect(),
         constants: plan.constants.iter().cloned().map(Batch).collect(),
         time_columns: plan.time_columns.clone(),
+        revision: 0,
+        replaced_at: None,
     };
 
     let fields = plan.schema.fields().iter().map(|field| stored_field(field.name(), field.data_type()));
@@ -58,8 +59,7 @@ pub(crate) async fn define(
     let time_column = fields.len();
     fields.push(Field::new(TIME, time::timestamp_type(plan.reads[0].stream.time_field().data_type()), false));
     let columns = Columns::new(fields, BTreeMap::new());
-    let pipeline = Pipeline::new(plan, &definition, columns.schema().clone());
-    Ok((Stream::new(columns, time_column, StreamOptions::default(), Some(definition)), pipeline))
+    Ok((Stream::new(columns, time_column, StreamOptions::default(), Some(definition)), plan))
 }
 
 fn check_names(fields: &[Field]) -> Result<()> {
@@ -72,12 +72,11 @@ fn check_names(fields: &[Field]) -> Result<()> {
     }
 }
 
-/// Plans a stored query as it was planned when it was created. The pipeline has read nothing yet.
-pub(super) async fn revive(mut planner: Planner, definition: &Continuous, results: &Stream) -> Result<Pipeline> {
+/// Plans a stored query as it was planned when it was created.
+pub(crate) async fn revive(mut planner: Planner, definition: &Continuous) -> Result<ContinuousPlan> {
     planner.engine = definition.engine;
     planner.widths = definition.inputs.iter().map(|input| (input.stream.clone(), input.width)).collect();
     let planned = planner.plan(&parse_query(&definition.sql)?, &[]).await?;
     let constants = definition.constants.iter().map(|Batch(rows)| rows.clone()).collect();
-    let plan = planner.continuous(planned.plan, Some(constants)).await?;
-    Ok(Pipeline::new(plan, definition, results.columns.schema().clone()))
+    planner.continuous(planned.plan, Some(constants)).await
 }

@@ -11,8 +11,11 @@ mod runner;
 mod status;
 mod subscription;
 mod supervisor;
+mod task;
 
 pub(crate) use definition::{Origin, define};
 pub(crate) use status::Report;
-pub(crate) use subscription::{Ready, Subscription};
+pub(crate) use subscription::{Place, Ready, Subscription};
 pub(crate) use supervisor::Supervisor;
+#[cfg(test)]
+pub(crate) use {definition::revive, runner::Runner};

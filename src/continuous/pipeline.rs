@@ -9,65 +9,87 @@ use itertools::Itertools;
 
 use super::feed::Feed;
 use crate::error::Result;
-use crate::operator::{Dataflow, InterruptGuard, Load, Resources, batch_of};
+use crate::operator::{Dataflow, Load, Save, batch_of};
 use crate::plan::ContinuousPlan;
-use crate::store::{Catalog, Continuous, Progress, Target};
+use crate::store::{Catalog, Continuous, Progress, Snapshot, Store, Target};
 use crate::time::{DAWN, END, Time};
 
-pub(crate) struct Pipeline {
+pub(super) struct Pipeline {
     feeds: Vec<Feed>,
     dataflow: Dataflow,
-    resources: Resources,
     /// The query's columns, and then `_time`.
     schema: SchemaRef,
+    /// The results up to this time are those of an earlier query.
+    replaced_at: Option<Time>,
     /// No later result is known before this.
-    pub(super) watermark: Time,
-    pub(super) rows_in: u64,
+    pub watermark: Time,
+    pub rows_in: u64,
 }
 
 impl Pipeline {
-    pub(super) fn new(plan: ContinuousPlan, definition: &Continuous, schema: SchemaRef) -> Self {
-        let feeds = plan.reads.into_iter().zip(&definition.inputs).map(|(read, input)| {
-            Feed::new(Target { name: read.name, id: read.stream.id }, input.clone(), read.columns)
+    /// It has read nothing yet. This may block, while retention is at work.
+    pub fn new(store: &Store, plan: ContinuousPlan, definition: &Continuous, schema: SchemaRef) -> Self {
+        let feeds = plan.reads.into_iter().zip(&definition.inputs);
+        let feeds = feeds.map(|(read, input)| {
+            Feed::new(store, Target { name: read.name, id: read.stream.id }, input.clone(), read.columns)
         });
-        let (dataflow, resources) = (plan.dataflow, plan.resources);
-        Self { feeds: feeds.collect(), dataflow, resources, schema, watermark: DAWN, rows_in: 0 }
+        let (dataflow, replaced_at) = (plan.dataflow, definition.replaced_at);
+        Self {
+            feeds: feeds.collect(),
+            dataflow,
+            schema,
+            replaced_at,
+            watermark: replaced_at.unwrap_or(DAWN),
+            rows_in: 0,
+        }
     }
 
-    pub(super) fn interrupt_on_drop(&self) -> InterruptGuard {
-        self.resources.interrupt_on_drop()
+    pub fn save(&self, save: Save<'_>) -> Result<()> {
+        self.dataflow.save(save)
     }
 
-    pub(super) fn sources(&self) -> impl Iterator<Item = &Target> {
+    pub fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let mut offset = 0;
+        self.dataflow.restore(&mut || snapshot.file.read_frame(&mut offset))?;
+        self.feeds.iter_mut().zip(&snapshot.progress).for_each(|(feed, progress)| feed.move_to(*progress));
+        (self.watermark, self.rows_in) = (snapshot.watermark, snapshot.rows_in);
+        Ok(())
+    }
+
+    pub fn rest(&mut self) {
+        self.feeds.iter_mut().for_each(Feed::rest);
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Target> {
         self.feeds.iter().map(|feed| &feed.source)
     }
 
     /// By input.
-    pub(super) fn progress(&self) -> Vec<Progress> {
+    pub fn progress(&self) -> Vec<Progress> {
         self.feeds.iter().map(|feed| feed.progress).collect()
     }
 
     /// By input: all that there is to read.
-    pub(super) fn goals(&self, catalog: &Catalog) -> Result<Vec<Progress>> {
+    pub fn goals(&self, catalog: &Catalog) -> Result<Vec<Progress>> {
         self.sources().map(|source| Ok(catalog.stream(source)?.released())).collect()
     }
 
-    pub(super) fn has_reached(&self, goals: &[Progress]) -> bool {
-        self.feeds.iter().zip(goals).all(|(feed, goal)| feed.progress.covers(*goal))
+    pub fn has_reached(&self, goals: &[Progress]) -> bool {
+        Progress::all_cover(&self.progress(), goals)
     }
 
-    pub(super) fn is_finished(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         self.feeds.iter().all(|feed| feed.progress.finished)
     }
 
-    pub(super) fn load(&self) -> Load {
+    pub fn load(&self) -> Load {
         let mut load = Load::default();
         self.dataflow.add_to(&mut load);
         load
     }
 
     /// Reads on towards `goals`, and returns the results that this decides, in order of `_time`.
-    pub(super) fn step(&mut self, catalog: &Catalog, goals: &[Progress]) -> Result<Option<RecordBatch>> {
+    pub fn step(&mut self, catalog: &Catalog, goals: &[Progress]) -> Result<Option<RecordBatch>> {
         // Only the inputs that are furthest back move, so that none piles up while it waits for another.
         let behind =
             |(feed, goal): (&Feed, &Progress)| (!feed.progress.covers(*goal)).then_some(feed.progress.watermark());
@@ -78,7 +100,10 @@ impl Pipeline {
         });
         let deltas: Vec<_> = deltas.try_collect()?;
         self.rows_in += deltas.iter().flat_map(|delta| &delta.rows).map(|rows| rows.num_rows() as u64).sum::<u64>();
-        let output = self.dataflow.step(&deltas)?;
+        let mut output = self.dataflow.step(&deltas)?;
+        if let Some(replaced_at) = self.replaced_at {
+            output = output.known_after(replaced_at)?;
+        }
         self.watermark = self.watermark.max(output.watermark);
         (!output.rows.is_empty()).then(|| self.in_order_of_time(&output.rows)).transpose()
     }

@@ -10,7 +10,7 @@ use crate::time::{DAWN, Time, describe};
 
 /// What a query's task says about itself.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Vitals {
+pub(crate) struct Vitals {
     pub rows_in: u64,
     pub load: Load,
     pub has_caught_up: bool,
@@ -79,16 +79,12 @@ fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> St
         None => format!("write a later row, or run ALTER STREAM {name} ADVANCE WATERMARK TO TIMESTAMP '{to}'"),
         Some(_) => format!("see what {name} waits for"),
     };
-    let needed = match (&stream.status, stream.unreleased(), load.next_deadline) {
-        (Status::Paused, ..) => format!("continuous query {name}, which is paused"),
-        (Status::Failed(_), ..) => format!("continuous query {name}, which has failed"),
-        (_, Some((rows, first)), _) => {
-            format!(
-                "the watermark of {name} to reach {}, from {} on: {}",
-                counted(rows, "stored row"),
-                describe(first),
-                advance(&describe(first))
-            )
+    let needed = match (&stream.status, load.next_deadline) {
+        (Status::Paused, _) => format!("continuous query {name}, which is paused"),
+        (Status::Failed(_), _) => format!("continuous query {name}, which has failed"),
+        _ if stream.latest > stream.watermark => {
+            let (watermark, latest) = (describe(stream.watermark), describe(stream.latest));
+            format!("the watermark of {name} to move from {watermark} to its latest row: {}", advance(&latest))
         }
         _ if load.held_rows > 0 => {
             format!(
@@ -98,7 +94,7 @@ fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> St
                 advance("…")
             )
         }
-        (.., Some(deadline)) if load.open_attempts > 0 => {
+        (_, Some(deadline)) if load.open_attempts > 0 => {
             let deadline = describe(deadline);
             format!(
                 "further rows of {name}, or its watermark to reach the next deadline, {deadline}: {}",

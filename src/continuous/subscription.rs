@@ -12,10 +12,13 @@ use tokio::task::spawn_blocking;
 use super::pipeline::Pipeline;
 use crate::error::{Code, Error, Result};
 use crate::operator::{InterruptGuard, batch_of};
-use crate::store::{Catalog, Status, Store, Stream, Target};
+use crate::plan::ContinuousPlan;
+use crate::store::{Catalog, Lease, Selection, Status, Store, Stream, Target, bytes_of};
 
-/// How many rows are read at once.
-const WINDOW: i64 = 131_072;
+/// How many rows are read at once: few at first, and then as many as make about `WINDOW_BYTES`.
+const FIRST_WINDOW: i64 = 1_024;
+const MAX_WINDOW: usize = 131_072;
+const WINDOW_BYTES: usize = 4 << 20;
 
 pub(crate) enum Ready {
     Rows(RecordBatch),
@@ -27,23 +30,29 @@ pub(crate) enum Ready {
 pub(crate) struct Subscription {
     /// `_position`, and then the columns.
     pub schema: SchemaRef,
-    source: Source,
+    /// It is away while it reads.
+    source: Option<Source>,
     catalogs: watch::Receiver<Arc<Catalog>>,
-    /// The position of the last row given.
-    position: i64,
-    /// The position at which `LIMIT` ends it.
-    last: i64,
+    /// What `LIMIT` still allows.
+    rows_left: i64,
+    _interrupt: Option<InterruptGuard>,
 }
 
+/// Each has the position of its next row.
 enum Source {
-    Stream(Target),
-    /// The pipeline is away while it takes a step.
-    Query {
-        pipeline: Option<Box<Pipeline>>,
-        _interrupt: InterruptGuard,
-    },
+    Stream { target: Target, lease: Lease, next: i64, window: i64 },
+    Query { pipeline: Box<Pipeline>, next: i64 },
 }
 
+/// Where a subscription to a stream starts.
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    Start,
+    After(i64),
+    End,
+}
+
+/// Those that make one may block, while retention is at work.
 impl Subscription {
     pub fn schema_of(stream: &Stream) -> SchemaRef {
         let stored = stream.stored_schema();
@@ -51,58 +60,128 @@ impl Subscription {
         Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
     }
 
-    /// Gives the rows after the position `after`, or all of them, or only new ones.
-    pub fn to_stream(store: &Store, target: Target, after: Option<i64>, from_start: bool, limit: i64) -> Result<Self> {
+    pub fn to_stream(store: &Store, target: Target, place: Place, limit: i64) -> Result<Self> {
+        let (lease, name) = (store.lease(target.id), &target.name);
         let stream = store.catalog().stream(&target)?.clone();
-        let position = after.unwrap_or(if from_start { 0 } else { stream.last_position });
-        if position > stream.last_position {
-            let message = format!(
-                "position {position} is beyond the end of \"{}\", which is {}",
-                target.name, stream.last_position
-            );
-            return Err(Code::InvalidParameter.error(message));
-        }
-        Ok(Self::new(store, &stream, Source::Stream(target), position, limit))
+        let (expired, last) = (stream.expired_position(), stream.last_position);
+        let next = match place {
+            Place::Start => stream.lowest_position(),
+            Place::End => last + 1,
+            Place::After(position) if position > last => {
+                return Err(Code::InvalidParameter
+                    .error(format!("position {position} is beyond the end of \"{name}\", which is {last}")));
+            }
+            Place::After(position) if position < expired => {
+                let error = Code::InvalidParameter
+                    .error(format!("retention has deleted rows of \"{name}\" after position {position}"));
+                return Err(error.with_hint(format!(
+                    "All rows after {expired} are there. FROM START gives every row that is left."
+                )));
+            }
+            Place::After(position) => position + 1,
+        };
+        lease.narrow(Selection::positions(Vec::new(), next..i64::MAX));
+        let source = Some(Source::Stream { target, lease, next, window: FIRST_WINDOW });
+        Ok(Self {
+            schema: Self::schema_of(&stream),
+            source,
+            catalogs: store.watch(),
+            rows_left: limit,
+            _interrupt: None,
+        })
     }
 
-    pub fn to_query(store: &Store, results: &Stream, pipeline: Pipeline, limit: i64) -> Self {
-        let source = Source::Query { _interrupt: pipeline.interrupt_on_drop(), pipeline: Some(Box::new(pipeline)) };
-        Self::new(store, results, source, 0, limit)
-    }
-
-    fn new(store: &Store, stream: &Stream, source: Source, position: i64, limit: i64) -> Self {
-        let (schema, catalogs) = (Self::schema_of(stream), store.watch());
-        Self { schema, source, catalogs, position, last: position.saturating_add(limit) }
+    /// `results` and `plan` are what [`super::define`] gives.
+    pub fn to_query(store: &Store, results: &Stream, plan: ContinuousPlan, limit: i64) -> Result<Self> {
+        let definition = results.query.as_ref().ok_or_else(|| Error::internal("results without a query"))?;
+        let interrupt = Some(plan.resources.interrupt_on_drop());
+        let source = Some(Source::Query {
+            pipeline: Box::new(Pipeline::new(store, plan, definition, results.columns.schema().clone())),
+            next: 1,
+        });
+        Ok(Self {
+            schema: Self::schema_of(results),
+            source,
+            catalogs: store.watch(),
+            rows_left: limit,
+            _interrupt: interrupt,
+        })
     }
 
     /// The next rows, without waiting for any to be written.
     pub async fn ready(&mut self) -> Result<Ready> {
-        if self.position >= self.last {
+        if self.rows_left == 0 {
             return Ok(Ready::Ended);
         }
-        let catalog = self.catalogs.borrow_and_update().clone();
-        let (schema, first) = (self.schema.clone(), self.position + 1);
-        let ready = match &mut self.source {
-            Source::Stream(target) => {
-                read_stream(&catalog, target, schema, first..=self.last.min(self.position + WINDOW)).await?
-            }
-            Source::Query { pipeline, .. } => {
-                let mut away = pipeline.take().ok_or_else(Error::cancelled)?;
-                let (ready, back) =
-                    spawn_blocking(move || (read_query(&catalog, &mut away, &schema, first), away)).await?;
-                *pipeline = Some(back);
-                ready?
-            }
+        let (catalog, schema) = (self.catalogs.borrow_and_update().clone(), self.schema.clone());
+        let mut source = self.source.take().ok_or_else(Error::cancelled)?;
+        let (ready, source) = match source.has_rows_to_read(&catalog) {
+            true => spawn_blocking(move || (source.read(&catalog, &schema), source)).await?,
+            false => (source.read(&catalog, &schema), source),
         };
-        let Ready::Rows(rows) = ready else { return Ok(ready) };
-        let count = (rows.num_rows() as i64).min(self.last - self.position);
-        self.position += count;
+        self.source = Some(source);
+        let Ok(Ready::Rows(rows)) = ready else { return ready };
+        let count = self.rows_left.min(rows.num_rows() as i64);
+        self.rows_left -= count;
         Ok(Ready::Rows(rows.slice(0, count as usize)))
     }
 
     /// Waits until there may be more.
     pub async fn changed(&mut self) -> Result<()> {
         self.catalogs.changed().await.map_err(|_| Code::Shutdown.error("the database has been closed"))
+    }
+}
+
+impl Source {
+    fn has_rows_to_read(&self, catalog: &Catalog) -> bool {
+        match self {
+            Self::Stream { target, next, .. } => {
+                catalog.stream(target).is_ok_and(|stream| *next <= stream.last_position)
+            }
+            Self::Query { pipeline, .. } => pipeline.goals(catalog).is_ok_and(|goals| !pipeline.has_reached(&goals)),
+        }
+    }
+
+    fn read(&mut self, catalog: &Catalog, schema: &SchemaRef) -> Result<Ready> {
+        match self {
+            Self::Stream { target, lease, next, window } => {
+                let (stream, stored) = catalog.stream(target).map(|stream| (stream, stream.stored_schema()))?;
+                let columns: Vec<_> =
+                    schema.fields().iter().map(|field| stored.index_of(field.name())).collect::<Result<_, _>>()?;
+                while *next <= stream.last_position {
+                    let positions = *next..(*next + *window).min(stream.last_position + 1);
+                    let chunk = stream.arrivals(columns.clone(), positions.clone())?;
+                    *next = positions.end;
+                    lease.narrow(Selection::positions(Vec::new(), *next..i64::MAX));
+                    if let Some(chunk) = chunk {
+                        *window =
+                            (WINDOW_BYTES * chunk.len() / bytes_of(&chunk.rows).max(1)).clamp(1, MAX_WINDOW) as i64;
+                        return Ok(Ready::Rows(chunk.rows));
+                    }
+                }
+                at_end_of(target, stream)
+            }
+            Self::Query { pipeline, next } => {
+                let goals = pipeline.goals(catalog)?;
+                while !pipeline.has_reached(&goals) {
+                    if let Some(rows) = pipeline.step(catalog, &goals)? {
+                        // The client may take any time over these.
+                        pipeline.rest();
+                        let positions: ArrayRef =
+                            Arc::new(Int64Array::from_iter_values((*next..).take(rows.num_rows())));
+                        *next += rows.num_rows() as i64;
+                        return batch_of(
+                            schema,
+                            [positions].into_iter().chain(rows.columns().iter().cloned()),
+                            rows.num_rows(),
+                        )
+                        .map(Ready::Rows);
+                    }
+                }
+                pipeline.sources().try_for_each(|source| at_end_of(source, catalog.stream(source)?).map(drop))?;
+                Ok(if pipeline.is_finished() { Ready::Ended } else { Ready::Nothing })
+            }
+        }
     }
 }
 
@@ -115,36 +194,4 @@ fn at_end_of(target: &Target, stream: &Stream) -> Result<Ready> {
         _ if stream.closed => Ok(Ready::Ended),
         _ => Ok(Ready::Nothing),
     }
-}
-
-async fn read_stream(
-    catalog: &Catalog,
-    target: &Target,
-    schema: SchemaRef,
-    positions: std::ops::RangeInclusive<i64>,
-) -> Result<Ready> {
-    let stream = catalog.stream(target)?.clone();
-    if *positions.start() > stream.last_position {
-        return at_end_of(target, &stream);
-    }
-    let reading = spawn_blocking(move || {
-        let stored = stream.stored_schema();
-        let columns = schema.fields().iter().map(|field| stored.index_of(field.name())).collect::<Result<_, _>>()?;
-        let chunk = stream.arrivals(columns, *positions.start()..positions.end() + 1)?;
-        Ok(Ready::Rows(chunk.ok_or_else(|| Error::internal("a stream has a gap in its positions"))?.rows))
-    });
-    reading.await?
-}
-
-fn read_query(catalog: &Catalog, pipeline: &mut Pipeline, schema: &SchemaRef, first: i64) -> Result<Ready> {
-    let goals = pipeline.goals(catalog)?;
-    while !pipeline.has_reached(&goals) {
-        if let Some(rows) = pipeline.step(catalog, &goals)? {
-            let positions: ArrayRef = Arc::new(Int64Array::from_iter_values((first..).take(rows.num_rows())));
-            return batch_of(schema, [positions].into_iter().chain(rows.columns().iter().cloned()), rows.num_rows())
-                .map(Ready::Rows);
-        }
-    }
-    pipeline.sources().try_for_each(|source| at_end_of(source, catalog.stream(source)?).map(drop))?;
-    Ok(if pipeline.is_finished() { Ready::Ended } else { Ready::Nothing })
 }

@@ -110,20 +110,49 @@ pub(super) fn stream(
     Ok(Stream::new(Columns::new(fields, declared.defaults), time_column, options, None))
 }
 
-pub(super) fn options(given: &[(Name, String)], _fields: &[Field]) -> Result<StreamOptions> {
+/// Of a continuous query's results.
+pub(super) fn result_options(given: &[(Name, String)], results: &Stream) -> Result<StreamOptions> {
+    if let Some((name, _)) = given.iter().find(|(name, _)| !matches!(name.value.as_str(), "retention" | "cluster_by")) {
+        return Err(Code::InvalidParameter
+            .error(format!("a continuous query takes retention and cluster_by, but not {}", name.value))
+            .at(name.place));
+    }
+    options(given, &results.columns.schema().fields().iter().map(|field| Field::clone(field)).collect_vec())
+}
+
+fn options(given: &[(Name, String)], fields: &[Field]) -> Result<StreamOptions> {
     let mut options = StreamOptions::default();
-    for (Name { value: name, place }, value) in given {
-        let duration = || interval_nanoseconds(&value.as_str().into(), name).map_err(|error| error.at(*place));
-        match (name.as_str(), value.to_lowercase().as_str()) {
-            ("on_late", choice @ ("warn" | "error")) => options.refuses_late_rows = choice == "error",
-            ("on_late", _) => {
-                return Err(Code::InvalidParameter
-                    .error(format!("on_late is 'warn' or 'error', not '{value}'"))
-                    .at(*place));
-            }
-            ("max_future", _) => options.max_future = duration()?,
-            _ => return Err(Code::InvalidParameter.error(format!("the option {name} is not supported")).at(*place)),
-        }
+    if let Some((name, _)) = given.iter().duplicates_by(|(name, _)| &name.value).next() {
+        return Err(Code::InvalidParameter.error(format!("the option {} is given twice", name.value)).at(name.place));
+    }
+    for (name, value) in given {
+        set_option(&mut options, &name.value, value, fields).map_err(|error| error.at(name.place))?;
     }
     Ok(options)
+}
+
+fn set_option(options: &mut StreamOptions, name: &str, value: &str, fields: &[Field]) -> Result<()> {
+    let duration = || interval_nanoseconds(&value.into(), name);
+    let column = |name: &str| fields.iter().position(|field| field.name() == name);
+    match (name, value.to_lowercase().as_str()) {
+        ("on_late", choice @ ("warn" | "error")) => options.refuses_late_rows = choice == "error",
+        ("on_late", _) => {
+            return Err(Code::InvalidParameter.error(format!("on_late is 'warn' or 'error', not '{value}'")));
+        }
+        ("max_future", _) => options.max_future = duration()?,
+        ("retention", _) => options.retention = Some(duration()?),
+        ("idle_timeout", "off") => options.idle_timeout = None,
+        ("idle_timeout", _) => options.idle_timeout = Some(duration()?),
+        ("cluster_by", folded) => {
+            let unknown = || {
+                Code::UndefinedColumn.error(format!("cluster_by takes one column, and there is no column \"{value}\""))
+            };
+            options.cluster_by = Some(column(value).or_else(|| column(folded)).ok_or_else(unknown)?);
+        }
+        _ => {
+            let error = Code::InvalidParameter.error(format!("there is no option {name}"));
+            return Err(error.with_hint("The options are cluster_by, retention, on_late, idle_timeout and max_future."));
+        }
+    }
+    Ok(())
 }

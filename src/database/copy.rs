@@ -5,7 +5,7 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 
-use super::destination::Destination;
+use super::destination::{Destination, Writer};
 use super::rows::Rows;
 use super::session::{Outcome, Session};
 use crate::error::{Error, Result};
@@ -16,14 +16,13 @@ use crate::sql::{CopyFormat, CopyOptions, Name};
 /// A `COPY … FROM` that is under way.
 pub(crate) struct CopyIn {
     pub is_binary: bool,
-    destination: Destination,
+    writer: Writer,
     decoder: CopyDecoder,
-    rows: Vec<RecordBatch>,
 }
 
 impl CopyIn {
     pub fn width(&self) -> usize {
-        self.destination.listed.len()
+        self.writer.destination.listed.len()
     }
 
     pub fn push(&mut self, data: &[u8]) -> Result<()> {
@@ -32,11 +31,8 @@ impl CopyIn {
     }
 
     fn keep(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        for batch in batches {
-            let rows = self.destination.complete(batch.columns());
-            self.rows.push(rows.map_err(|error| error.within(format!("COPY {}", self.destination.target.name)))?);
-        }
-        Ok(())
+        let added = batches.iter().try_for_each(|batch| self.writer.add_listed(batch));
+        added.map_err(|error| error.within(format!("COPY {}", self.writer.destination.target.name)))
     }
 
     /// Takes all that `source` has.
@@ -63,7 +59,7 @@ impl Session {
         let destination = Destination::new(&self.planner(self.database.store.catalog()), relation, columns)?;
         let decoder = CopyDecoder::new(&relation.value, destination.listed_schema()?, options.clone())?;
         let mut copy =
-            CopyIn { is_binary: options.format == CopyFormat::Binary, destination, decoder, rows: Vec::new() };
+            CopyIn { is_binary: options.format == CopyFormat::Binary, writer: self.writer(destination), decoder };
         let Some(file) = file else { return Ok(Outcome::CopyIn(Box::new(copy))) };
         let path = self.database.planner.files.resolve(file)?;
         let reading = self.compute(async move {
@@ -77,7 +73,7 @@ impl Session {
     pub fn finish_copy(&mut self, mut copy: CopyIn) -> Result<String> {
         let batches = copy.decoder.finish()?;
         copy.keep(&batches)?;
-        Ok(format!("COPY {}", self.write(&copy.destination, copy.rows)))
+        Ok(format!("COPY {}", self.finish_writing(copy.writer)))
     }
 
     pub(super) async fn copy_to(&mut self, rows: Rows, file: Option<&str>, options: &CopyOptions) -> Result<Outcome> {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, TimeUnit};
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -19,8 +18,11 @@ use crate::ingest::assign;
 use crate::operator::batch_of;
 use crate::plan::{Planner, note_parameter_type};
 use crate::sql::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
-use crate::store::{Batch, Catalog, Change, Columns, Relation, Status, Table, Target, View, stored_field};
+use crate::store::{Batch, Catalog, Change, Columns, Relation, Store, Table, Target, View, bytes_of, stored_field};
 use crate::time;
+
+/// Fails if a table of so many bytes is too large.
+type SizeCheck<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
 
 /// What a definition comes to.
 #[derive(Default)]
@@ -33,10 +35,21 @@ impl Session {
     pub(super) async fn define(&mut self, definition: &Definition, parameters: &Parameters) -> Result<String> {
         let tag = tag(definition);
         self.commit_early(&tag).await?;
+        // The new query will not read the rows so far, so the old one is first given the time to.
+        if let Definition::Create {
+            name,
+            if_exists: IfExists::Replace,
+            relation: NewRelation::Continuous { start: Start::Now, .. },
+        } = definition
+            && let Ok(old) = self.database.store.catalog().target(&name.value)
+        {
+            self.canceller.guard(self.database.queries.wait_for(vec![old])).await?;
+        }
+        let store = self.database.store.clone();
         let (planner, definition, parameters) =
             (self.planner(self.database.store.catalog()), definition.clone(), parameters.to_vec());
         let Planned { change, notices } =
-            self.compute(async move { plan(planner, &definition, &parameters).await }).await?;
+            self.compute(async move { plan(&store, planner, &definition, &parameters).await }).await?;
         notices.into_iter().for_each(|notice| self.notify(notice));
         if let Some(change) = change {
             let receipt = self.database.commit(change).await?;
@@ -74,7 +87,12 @@ fn find(catalog: &Catalog, kind: RelationKind, name: &Name) -> Result<Target> {
     }
 }
 
-async fn plan(mut planner: Planner, definition: &Definition, parameters: &Parameters) -> Result<Planned> {
+async fn plan(
+    store: &Store,
+    mut planner: Planner,
+    definition: &Definition,
+    parameters: &Parameters,
+) -> Result<Planned> {
     let (catalog, mut notices) = (planner.catalog.clone(), Vec::new());
     let stream = |name| find(&catalog, RelationKind::Stream, name);
     let change = match definition {
@@ -90,13 +108,15 @@ async fn plan(mut planner: Planner, definition: &Definition, parameters: &Parame
                     .error(format!("{} \"{}\" already exists", old.kind(), name.value))
                     .at(name.place));
             }
-            Some(Relation::Stream(old)) => {
+            Some(Relation::Stream(old)) if old.query.is_none() => {
                 let error = Code::Unsupported
                     .error(format!("replacing \"{}\" would lose its {} rows", name.value, old.last_position));
                 return Err(error.with_hint("DROP it first, if that is meant.").at(name.place));
             }
             old => {
-                let relation = create(&mut planner, relation, parameters).await?;
+                let relation =
+                    create(&mut planner, relation, parameters, &|bytes| store.check_table_size(&name.value, bytes))
+                        .await?;
                 let reads = relation.reads().iter().map(|read| catalog.target(read)).try_collect()?;
                 Change::Create { name: name.value.clone(), relation, replaces: old.is_some(), reads }
             }
@@ -110,10 +130,8 @@ async fn plan(mut planner: Planner, definition: &Definition, parameters: &Parame
         Definition::AddColumn(name, column) => {
             Change::AddColumns(stream(name)?, columns::added_column(&planner, column)?)
         }
-        Definition::Pause(name, pauses) => Change::SetStatus(
-            find(&catalog, RelationKind::Continuous, name)?,
-            if *pauses { Status::Paused } else { Status::Active },
-        ),
+        Definition::Pause(name, true) => Change::Pause(find(&catalog, RelationKind::Continuous, name)?),
+        Definition::Pause(name, false) => Change::Resume(find(&catalog, RelationKind::Continuous, name)?),
         Definition::Drop { kind, names, if_exists, cascade } => {
             let (names, missing): (Vec<_>, Vec<_>) =
                 names.iter().partition(|name| !if_exists || catalog.get(&name.value).is_some());
@@ -129,13 +147,18 @@ async fn plan(mut planner: Planner, definition: &Definition, parameters: &Parame
     Ok(Planned { change: Some(change), notices })
 }
 
-async fn create(planner: &mut Planner, relation: &NewRelation, parameters: &Parameters) -> Result<Relation> {
+async fn create(
+    planner: &mut Planner,
+    relation: &NewRelation,
+    parameters: &Parameters,
+    check_size: SizeCheck<'_>,
+) -> Result<Relation> {
     Ok(match relation {
         NewRelation::Stream { columns, time_column, delay, options } => {
             Relation::Stream(Arc::new(columns::stream(planner, columns, time_column, delay.as_ref(), options)?))
         }
         NewRelation::Table { columns, rows } => {
-            Relation::Table(Arc::new(table(planner, columns, rows.as_ref(), parameters).await?))
+            Relation::Table(Arc::new(table(planner, columns, rows.as_ref(), parameters, check_size).await?))
         }
         NewRelation::View { columns, query } => view(planner, query, columns, false).await?,
         NewRelation::ExternalTable(query) => view(planner, query, &[], true).await?,
@@ -149,7 +172,7 @@ async fn create(planner: &mut Planner, relation: &NewRelation, parameters: &Para
             // It must be possible to plan the query again when no session is there.
             planner.system = None;
             let (mut results, _) = continuous::define(planner, query, &[], origin).await?;
-            results.options = columns::options(options, &[])?;
+            results.options = columns::result_options(options, &results)?;
             Relation::Stream(Arc::new(results))
         }
     })
@@ -172,10 +195,11 @@ async fn table(
     definitions: &[ColumnDef],
     rows: Option<&Query>,
     parameters: &Parameters,
+    check_size: SizeCheck<'_>,
 ) -> Result<Table> {
     let mut table = Table { id: 0, columns: columns::columns(planner, definitions)?, rows: Vec::new(), version: 0 };
     let Some(query) = rows else { return Ok(table) };
-    let batches = planner.execute_in_order(planner.plan(query, parameters).await?.plan).await?;
+    let mut batches = planner.execute_in_order(planner.plan(query, parameters).await?.plan).await?;
     let fields = batches.schema().fields().clone();
     if definitions.is_empty() {
         if let Some(name) = fields.iter().map(|field| field.name()).duplicates().next() {
@@ -190,14 +214,15 @@ async fn table(
             fields.len()
         )));
     }
-    let schema = table.columns.schema().clone();
-    let convert = |batch: RecordBatch| {
+    let (schema, mut bytes) = (table.columns.schema().clone(), 0);
+    while let Some(batch) = batches.try_next().await? {
         let columns =
             batch.columns().iter().zip(schema.fields()).map(|(values, field)| assign(values, field.data_type()));
-        batch_of(&schema, columns.collect::<Result<Vec<_>>>()?, batch.num_rows()).map(Batch)
-    };
-    table.rows =
-        batches.map_err(Error::from).and_then(|batch| std::future::ready(convert(batch))).try_collect().await?;
+        let rows = batch_of(&schema, columns.collect::<Result<Vec<_>>>()?, batch.num_rows())?;
+        bytes += bytes_of(&rows);
+        check_size(bytes)?;
+        table.rows.push(Batch(rows));
+    }
     Ok(table)
 }
 

@@ -6,12 +6,13 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use itertools::Itertools;
 
+use super::session::Session;
 use crate::error::{Code, Error, Result};
 use crate::ingest::assign;
 use crate::operator::batch_of;
 use crate::plan::Planner;
 use crate::sql::{Name, parse_expression};
-use crate::store::{Columns, Relation, Stream, Target};
+use crate::store::{Columns, Edit, Relation, Store, Stream, Target};
 use crate::time::{self, END};
 
 /// The relation that a statement writes to, and the columns that it gives.
@@ -105,7 +106,7 @@ impl Destination {
     }
 
     /// Whole rows, from values for the first of the listed columns.
-    pub fn complete(&self, given: &[ArrayRef]) -> Result<RecordBatch> {
+    fn complete(&self, given: &[ArrayRef]) -> Result<RecordBatch> {
         self.check_width(given.len(), false)?;
         let checked: Vec<_> =
             self.listed.iter().zip(given).map(|(&column, values)| self.checked(column, values)).try_collect()?;
@@ -133,5 +134,39 @@ impl Destination {
             }
             _ => Ok(()),
         }
+    }
+}
+
+/// Adds one statement's rows to the session's write.
+pub(super) struct Writer {
+    pub destination: Destination,
+    store: Arc<Store>,
+    edit: Edit,
+    rows: usize,
+}
+
+impl Writer {
+    /// Whole rows that have been checked.
+    pub fn add(&mut self, rows: RecordBatch) -> Result<()> {
+        self.rows += rows.num_rows();
+        self.store.stage(&mut self.edit, rows)
+    }
+
+    /// Values for the first of the listed columns.
+    pub fn add_listed(&mut self, values: &RecordBatch) -> Result<()> {
+        self.add(self.destination.complete(values.columns())?)
+    }
+}
+
+impl Session {
+    pub(super) fn writer(&mut self, destination: Destination) -> Writer {
+        self.begin_write();
+        Writer { edit: self.take_edit(&destination.target), destination, store: self.database.store.clone(), rows: 0 }
+    }
+
+    /// Returns how many rows the statement has added.
+    pub(super) fn finish_writing(&mut self, writer: Writer) -> usize {
+        self.add_edit(writer.edit);
+        writer.rows
     }
 }

@@ -1,19 +1,18 @@
 //! `INSERT`.
 
-use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, StringArray};
 use arrow::compute::interleave;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use sqlparser::ast::{self, Expr, SelectItem, SetExpr, Spanned, TableObject, UnaryOperator, Value};
 
 use super::describe::{self, Types};
-use super::destination::Destination;
+use super::destination::{Destination, Writer};
 use super::session::{Parameters, Session};
 use crate::error::{Code, Error, Result};
 use crate::ingest::parse_column;
 use crate::plan::{Planner, note_parameter_type, parameter_of};
 use crate::sql::{Name, Query};
-use crate::store::{Batch, Edit};
 
 impl Session {
     pub(super) async fn insert(
@@ -27,19 +26,13 @@ impl Session {
         let reads = literal_rows(insert).is_none_or(|rows| {
             rows.iter().flat_map(|row| &row.content).any(|value| matches!(cell(value), Cell::Computed))
         });
-        let planner = self.planner(if reads { self.visible_catalog()? } else { self.database.store.catalog() });
-        let (query, parameters) = (query.clone(), parameters.to_vec());
-        let (destination, rows) = self.compute(async move { new_rows(&planner, &query, &parameters).await }).await?;
-        Ok(format!("INSERT 0 {}", self.write(&destination, rows)))
-    }
-
-    /// Adds whole rows to the session's write, and returns how many they are.
-    pub(super) fn write(&mut self, destination: &Destination, rows: Vec<RecordBatch>) -> usize {
-        self.begin_write();
-        let count = rows.iter().map(RecordBatch::num_rows).sum();
-        let rows = rows.into_iter().filter(|rows| rows.num_rows() > 0).map(Batch).collect();
-        self.add_edit(Edit { target: destination.target.clone(), rows, replaces: None });
-        count
+        let catalog = if reads { self.visible_catalog().await? } else { self.database.store.catalog() };
+        let planner = self.planner(catalog);
+        let destination = destination_of(&planner, insert)?;
+        let (mut writer, query, parameters) = (self.writer(destination), query.clone(), parameters.to_vec());
+        let writer =
+            self.compute(async move { add_rows(&mut writer, &query, &parameters).await.map(|()| writer) }).await?;
+        Ok(format!("INSERT 0 {}", self.finish_writing(writer)))
     }
 }
 
@@ -70,17 +63,13 @@ fn literal_rows(insert: &ast::Insert) -> Option<&[ast::Parens<Vec<Expr>>]> {
     if let (SetExpr::Values(values), true) = (&*source.body, is_bare) { Some(&values.rows) } else { None }
 }
 
-async fn new_rows(
-    planner: &Planner,
-    query: &Query,
-    parameters: &Parameters,
-) -> Result<(Destination, Vec<RecordBatch>)> {
+async fn add_rows(writer: &mut Writer, query: &Query, parameters: &Parameters) -> Result<()> {
     let Some(ast::Statement::Insert(insert)) = query.as_statement() else {
         return Err(Error::internal("not an INSERT"));
     };
-    let destination = destination_of(planner, insert)?;
-    let rows = match (&insert.source, literal_rows(insert)) {
-        (None, _) => vec![destination.assemble(&[], 1)?],
+    let destination = &writer.destination;
+    match (&insert.source, literal_rows(insert)) {
+        (None, _) => writer.add(destination.assemble(&[], 1)?),
         (_, Some(rows)) => {
             let width = rows.first().map_or(0, |row| row.content.len());
             if let Some(row) = rows.iter().find(|row| row.content.len() != width) {
@@ -92,18 +81,20 @@ async fn new_rows(
             let mut columns = Vec::new();
             for listed in 0..width {
                 let values = rows.iter().map(|row| &row.content[listed]).collect_vec();
-                columns.push(column_of_values(&destination, listed, &values, query, parameters).await?);
+                columns.push(column_of_values(destination, listed, &values, query, parameters).await?);
             }
-            vec![destination.assemble(&columns, rows.len())?]
+            writer.add(destination.assemble(&columns, rows.len())?)
         }
         (Some(source), None) => {
-            let plan = planner.plan(&query.part(*source.clone()), parameters).await?.plan;
+            let plan = destination.planner.plan(&query.part(*source.clone()), parameters).await?.plan;
             destination.check_width(plan.schema().fields().len(), !insert.columns.is_empty())?;
-            let batches = planner.execute_in_order(plan).await?.map_err(Error::from);
-            batches.and_then(|batch| std::future::ready(destination.complete(batch.columns()))).try_collect().await?
+            let mut batches = destination.planner.execute_in_order(plan).await?;
+            while let Some(batch) = batches.try_next().await? {
+                writer.add_listed(&batch)?;
+            }
+            Ok(())
         }
-    };
-    Ok((destination, rows))
+    }
 }
 
 /// One value of `VALUES`.

@@ -17,27 +17,24 @@ mod settings;
 mod system;
 mod transaction;
 mod update;
+mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
 use crate::continuous::Supervisor;
-use crate::error::{Error, Result};
+use crate::error::{Code, Result};
 pub(crate) use crate::plan::FileAccess;
 use crate::plan::{Planner, base_state};
-use crate::store::{Change, Disk, Folder, MemoryDisk, Receipt, Store};
+use crate::store::{Budget, Change, Disk, Folder, MemoryDisk, Receipt, Store};
 pub(crate) use compute::{Canceller, Compute, STACK_BYTES};
 pub(crate) use copy::{CopyIn, copy_out};
 pub(crate) use describe::Prepared;
 pub(crate) use rows::Rows;
 pub(crate) use session::{Notice, Outcome, Session};
 pub(crate) use transaction::TransactionState;
-
-/// How much is logged between automatic checkpoints.
-const CHECKPOINT_BYTES: u64 = 64 << 20;
 
 pub(crate) struct Config {
     /// `None` keeps everything in memory.
@@ -61,17 +58,37 @@ impl Database {
             Some(folder) => Arc::new(Folder::lock(folder)?),
             None => Arc::new(MemoryDisk::default()),
         };
-        let store = Arc::new(Store::open(disk)?);
-        let state = base_state(compute.threads(), config.memory_limit)?;
-        let planner = Planner::new(state, config.files);
+        let budget = Budget::within(config.memory_limit);
+        let store = Arc::new(Store::open(disk, budget)?);
+        let planner = Planner::new(
+            base_state(compute.threads(), config.memory_limit.saturating_sub(budget.total()))?,
+            config.files,
+        );
         let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle()));
-        compute.handle().spawn(checkpoint_when_due(store.clone()));
+        compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
         Ok(Arc::new(Self { store, queries, planner, compute, tables: Arc::default() }))
     }
 
+    /// From now on, time counts for `idle_timeout`.
+    pub fn begin_serving(&self) {
+        self.compute.handle().spawn(upkeep::move_idle_watermarks(self.store.clone()));
+    }
+
     pub async fn checkpoint(&self) -> Result<()> {
-        let store = self.store.clone();
-        spawn_blocking(move || store.checkpoint()).await?
+        upkeep::checkpoint(self.store.clone(), self.queries.clone()).await
+    }
+
+    async fn back_up(&self, folder: &str) -> Result<()> {
+        let (store, queries, path) = (self.store.clone(), self.queries.clone(), self.planner.files.resolve(folder)?);
+        let copying = spawn_blocking(move || {
+            if path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+                return Err(
+                    Code::InUse.error(format!("{}: a backup needs a folder that is new or empty", path.display()))
+                );
+            }
+            store.back_up(&Folder::lock(&path)?, &queries.snapshots()?)
+        });
+        copying.await?
     }
 
     /// Runs to its end even if the caller stops waiting.
@@ -86,16 +103,5 @@ impl Database {
             Ok(receipt)
         });
         committing.await?
-    }
-}
-
-async fn checkpoint_when_due(store: Arc<Store>) {
-    let mut catalogs = store.watch();
-    while catalogs.wait_for(|catalog| catalog.log_bytes >= CHECKPOINT_BYTES).await.is_ok() {
-        let store = store.clone();
-        if let Err(error) = spawn_blocking(move || store.checkpoint()).await.map_err(Error::from).flatten() {
-            tracing::warn!("a checkpoint failed, and will be tried again: {error}");
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
     }
 }

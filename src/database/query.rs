@@ -7,11 +7,12 @@ use arrow::datatypes::{DataType, SchemaRef, UInt64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::{Expr, Spanned};
+use tokio::task::spawn_blocking;
 
 use super::rows::Rows;
 use super::session::{Cursor, Outcome, Parameters, Session, no_cursor};
 use super::transaction::TransactionState;
-use crate::continuous::{self, Origin, Subscription};
+use crate::continuous::{self, Origin, Place, Subscription};
 use crate::error::{Code, Error, Result};
 use crate::plan::{Planner, interval_nanoseconds};
 use crate::sql::{Name, Query, Statement, Subscribe, Subscribed};
@@ -36,7 +37,8 @@ pub(super) async fn plan_reading(planner: &Planner, query: &Query, parameters: &
 
 impl Session {
     pub(super) async fn query(&mut self, query: &Query, parameters: &Parameters) -> Result<Outcome> {
-        let (planner, query, parameters) = (self.planner(self.visible_catalog()?), query.clone(), parameters.to_vec());
+        let catalog = self.visible_catalog().await?;
+        let (planner, query, parameters) = (self.planner(catalog), query.clone(), parameters.to_vec());
         let starting = self.compute(async move {
             let plan = plan_reading(&planner, &query, &parameters).await?;
             Ok((matches!(plan, LogicalPlan::Copy(_)), planner.execute(plan).await?))
@@ -75,15 +77,17 @@ impl Session {
             match &subscribe.source {
                 Subscribed::Relation(name) => {
                     let target = Target { name: name.value.clone(), id: subscribed_stream(&planner, name)?.id };
-                    Subscription::to_stream(&store, target, after, subscribe.from_start, limit)
+                    let place =
+                        after.map_or(if subscribe.from_start { Place::Start } else { Place::End }, Place::After);
+                    spawn_blocking(move || Subscription::to_stream(&store, target, place, limit)).await?
                 }
                 Subscribed::Query(_) if after.is_some() => Err(Code::Unsupported
                     .error("AFTER needs stored results, and a subscription to a SELECT stores none")
                     .with_hint("CREATE CONTINUOUS QUERY, and subscribe to that.")),
                 Subscribed::Query(query) => {
                     let origin = if subscribe.from_start { Origin::START } else { Origin::Now };
-                    let (results, pipeline) = continuous::define(&planner, query, &parameters, origin).await?;
-                    Ok(Subscription::to_query(&store, &results, pipeline, limit))
+                    let (results, plan) = continuous::define(&planner, query, &parameters, origin).await?;
+                    spawn_blocking(move || Subscription::to_query(&store, &results, plan, limit)).await?
                 }
             }
         });

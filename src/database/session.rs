@@ -101,6 +101,11 @@ impl Session {
                 self.canceller.guard(self.database.checkpoint()).await?;
                 done("CHECKPOINT")
             }
+            Statement::Backup(folder) => {
+                self.commit_early("BACKUP").await?;
+                self.canceller.guard(self.database.back_up(folder)).await?;
+                done("BACKUP")
+            }
             Statement::Begin => done(self.begin()),
             Statement::Commit => done(self.end(true).await?),
             Statement::Rollback => done(self.end(false).await?),
@@ -145,8 +150,9 @@ impl Session {
     pub fn append(&mut self, relation: &str, batches: &[RecordBatch]) -> Result<()> {
         let relation = &Name::from(&ast::Ident::with_quote('"', relation));
         let destination = Destination::new(&self.planner(self.database.store.catalog()), relation, &[])?;
-        let rows = batches.iter().map(|batch| destination.complete(batch.columns())).collect::<Result<_>>()?;
-        self.write(&destination, rows);
+        let mut writer = self.writer(destination);
+        batches.iter().try_for_each(|batch| writer.add_listed(batch))?;
+        self.finish_writing(writer);
         Ok(())
     }
 

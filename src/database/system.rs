@@ -39,7 +39,7 @@ impl SystemViews {
         let rows = self.catalog.streams().filter(|(_, stream)| stream.query.is_none()).collect_vec();
         vec![
             ("name", texts(&rows, |(name, _)| Some(name))),
-            ("row_count", counts(&rows, |(_, stream)| stream.last_position)),
+            ("row_count", counts(&rows, |(_, stream)| stream.row_count())),
             ("late_count", counts(&rows, |(_, stream)| stream.late_count)),
             ("watermark", times(&rows, |(_, stream)| stream.watermark)),
             ("closed", Arc::new(rows.iter().map(|(_, stream)| stream.closed).collect::<BooleanArray>())),
@@ -70,7 +70,7 @@ impl SystemViews {
             .collect_vec();
         vec![
             ("stream", texts(&rows, |(name, _)| Some(name))),
-            ("path", texts(&rows, |(_, file)| Some(file.path()))),
+            ("path", texts(&rows, |(_, file)| Some(&file.stored.path))),
             ("row_count", counts(&rows, |(_, file)| file.rows())),
             ("min_time", times(&rows, |(_, file)| file.first().time)),
             ("max_time", times(&rows, |(_, file)| file.last().time)),

@@ -5,10 +5,11 @@
 use std::sync::Arc;
 
 use tokio::sync::OwnedMutexGuard;
+use tokio::task::spawn_blocking;
 
 use super::session::{Notice, Session};
 use crate::error::Result;
-use crate::store::{Catalog, Change, Edit, Receipt, Relation, Write};
+use crate::store::{Catalog, Change, Edit, Receipt, Relation, Target, Write};
 use crate::time;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,6 +109,15 @@ impl Session {
         Ok(())
     }
 
+    /// The write's edit of a stream, to add rows to and give back, or else a new edit.
+    pub(super) fn take_edit(&mut self, target: &Target) -> Edit {
+        let (edits, is_stream) = (&mut self.transaction.edits, self.database.store.catalog().stream(target).is_ok());
+        match edits.iter().position(|edit| is_stream && edit.target == *target) {
+            Some(index) => edits.remove(index),
+            None => Edit::new(target.clone()),
+        }
+    }
+
     pub(super) fn add_edit(&mut self, edit: Edit) {
         self.transaction.edits.push(edit);
     }
@@ -117,13 +127,18 @@ impl Session {
     }
 
     /// All that is committed, and the session's own writes.
-    pub(super) fn visible_catalog(&self) -> Result<Arc<Catalog>> {
-        let mut catalog = self.database.store.catalog();
-        if self.has_pending_writes() {
-            let open = Write { edits: self.transaction.edits.clone(), id: self.settings.write_id.clone(), time: 0 };
-            Arc::make_mut(&mut catalog).apply(&stamped(self.transaction.writes.iter().cloned().chain([open])))?;
-        }
-        Ok(catalog)
+    pub(super) fn visible_catalog(&self) -> impl Future<Output = Result<Arc<Catalog>>> + use<> {
+        let (store, transaction) = (self.database.store.clone(), &self.transaction);
+        let writes = self.has_pending_writes().then(|| {
+            let open = Write { edits: transaction.edits.clone(), id: self.settings.write_id.clone(), time: 0 };
+            stamped(transaction.writes.iter().cloned().chain([open]))
+        });
+        self.canceller.guard(async move {
+            match writes {
+                Some(writes) => spawn_blocking(move || store.preview(writes).map(Arc::new)).await?,
+                None => Ok(store.catalog()),
+            }
+        })
     }
 
     fn seal(&mut self) {
@@ -149,7 +164,7 @@ impl Session {
             self.take_table_lock().await?;
         }
         let _table_lock = self.transaction.table_lock.take();
-        let receipt = self.database.commit(stamped(writes)).await?;
+        let receipt = self.database.commit(Change::Writes(stamped(writes))).await?;
         self.report(receipt);
         Ok(())
     }
@@ -174,7 +189,7 @@ impl Session {
     }
 }
 
-fn stamped(writes: impl IntoIterator<Item = Write>) -> Change {
+fn stamped(writes: impl IntoIterator<Item = Write>) -> Vec<Write> {
     let time = time::now();
-    Change::Writes(writes.into_iter().map(|write| Write { time, ..write }).collect())
+    writes.into_iter().map(|write| Write { time, ..write }).collect()
 }

@@ -36,7 +36,8 @@ impl Session {
     pub(super) async fn update(&mut self, query: &Query, parameters: &Parameters) -> Result<String> {
         self.begin_write();
         self.lock_tables().await?;
-        let (planner, query, parameters) = (self.planner(self.visible_catalog()?), query.clone(), parameters.to_vec());
+        let catalog = self.visible_catalog().await?;
+        let (planner, query, parameters) = (self.planner(catalog), query.clone(), parameters.to_vec());
         let (tag, edit) = self.compute(async move { Rewritten::new(&planner, &query)?.run(&parameters).await }).await?;
         self.add_edit(edit);
         Ok(tag)
@@ -156,10 +157,9 @@ impl Rewritten {
             ),
             Some(values) => ("UPDATE", self.updated(values, &batches, &places)?),
         };
-        Ok((
-            format!("{command} {count}"),
-            Edit { target: self.destination.target, rows: vec![Batch(rows)], replaces: Some(self.version) },
-        ))
+        let mut edit = Edit::new(self.destination.target);
+        (edit.rows, edit.replaces) = (vec![Batch(rows)], Some(self.version));
+        Ok((format!("{command} {count}"), edit))
     }
 
     fn updated(&self, values: &[Expr], batches: &[RecordBatch], places: &[(usize, usize)]) -> Result<RecordBatch> {

@@ -90,7 +90,7 @@ fn from_any(error: &(dyn std::error::Error + 'static)) -> Error {
 fn from_io(error: &io::Error) -> Error {
     let code = match error.kind() {
         io::ErrorKind::NotFound => Code::UndefinedFile,
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Code::DiskFull,
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => Code::DiskFull,
         io::ErrorKind::BrokenPipe => Code::BrokenPipe,
         _ => Code::Io,
     };

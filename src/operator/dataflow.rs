@@ -1,13 +1,15 @@
 //! A continuous query's operators, wired into a tree that takes what is new and gives what follows.
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp::gt;
 use arrow::datatypes::SchemaRef;
 
 use super::correlator::Correlator;
 use super::expression::{Expression, batch_of};
 use super::matcher::Matcher;
 use super::reorder::Reorder;
+use super::snapshot::{Restore, Save};
 use super::stamps::STAMP_NAMES;
 use crate::error::Result;
 use crate::pattern::Frontier;
@@ -87,6 +89,41 @@ impl Dataflow {
         }
     }
 
+    pub fn save(&self, save: Save<'_>) -> Result<()> {
+        match self {
+            Self::Input(_) => Ok(()),
+            Self::Filter(input, _) | Self::Project(input, ..) => input.save(save),
+            Self::Match { input, reorder, matcher, .. } => {
+                input.save(save)?;
+                reorder.iter().try_for_each(|reorder| reorder.save(save))?;
+                matcher.save(save)
+            }
+            Self::Correlate { left, right, correlator, .. } => {
+                left.save(save)?;
+                right.save(save)?;
+                correlator.save(save)
+            }
+        }
+    }
+
+    /// For a dataflow that has taken no step yet.
+    pub fn restore(&mut self, next: Restore<'_>) -> Result<()> {
+        match self {
+            Self::Input(_) => Ok(()),
+            Self::Filter(input, _) | Self::Project(input, ..) => input.restore(next),
+            Self::Match { input, reorder, matcher, .. } => {
+                input.restore(next)?;
+                reorder.iter_mut().try_for_each(|reorder| reorder.restore(next))?;
+                matcher.restore(next)
+            }
+            Self::Correlate { left, right, correlator, .. } => {
+                left.restore(next)?;
+                right.restore(next)?;
+                correlator.restore(next)
+            }
+        }
+    }
+
     pub fn add_to(&self, load: &mut Load) {
         match self {
             Self::Input(_) => {}
@@ -115,6 +152,12 @@ impl Dataflow {
 }
 
 impl Delta {
+    pub fn known_after(self, time: Time) -> Result<Self> {
+        self.map(|batch| {
+            Ok(filter_record_batch(batch, &gt(batch.column(batch.num_columns() - 1), &Int64Array::new_scalar(time))?)?)
+        })
+    }
+
     fn map(self, convert: impl Fn(&RecordBatch) -> Result<RecordBatch>) -> Result<Self> {
         let mut rows = self.rows.iter().map(convert).collect::<Result<Vec<_>>>()?;
         rows.retain(|batch| batch.num_rows() > 0);

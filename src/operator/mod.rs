@@ -9,13 +9,15 @@ mod expression;
 mod keys;
 mod matcher;
 mod reorder;
+mod snapshot;
 mod stamps;
 
 pub(crate) use correlator::{CorrelationPlan, CorrelationSpec, Correlator, Grouping};
 pub(crate) use dataflow::{Dataflow, Delta, Load};
 pub(crate) use expression::{Compiler, batch_of, complete_timestamps};
-pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, Slot, Source};
+pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, Purpose, Slot, Source};
 pub(crate) use reorder::{OrderCheck, Reorder};
+pub(crate) use snapshot::Save;
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
 
 use datafusion::execution::TaskContext;

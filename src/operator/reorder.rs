@@ -5,8 +5,10 @@ use arrow::compute::{SortOptions, concat_batches, filter_record_batch, take_reco
 use arrow::datatypes::Schema;
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 
+use super::snapshot::{Piece, Restore, Save, misfit};
 use crate::error::Result;
-use crate::time::{self, END, Time};
+use crate::store::Batch;
+use crate::time::{self, DAWN, END, Time};
 
 struct SortKeys {
     columns: Vec<usize>,
@@ -63,6 +65,15 @@ impl Reorder {
 
     pub(super) fn rows(&self) -> usize {
         self.held.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    pub(super) fn save(&self, save: Save<'_>) -> Result<()> {
+        save(Piece::Reorder { held: self.held.iter().cloned().map(Batch).collect() })
+    }
+
+    pub(super) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
+        let Piece::Reorder { held } = next()? else { return Err(misfit()) };
+        self.push(held.into_iter().map(|Batch(rows)| rows).collect(), Some(DAWN)).map(drop)
     }
 
     /// Returns the rows before `watermark`, or all of them if it is `None`.

@@ -64,12 +64,14 @@ pub(crate) struct Clause {
     /// The largest offsets of `PREV` and `NEXT`.
     pub look_behind: u64,
     pub look_ahead: u64,
+    /// Whether some `PREV` can reach a row before the first of the match.
+    pub reads_before_match: bool,
     pub measures_read_match_number: bool,
     pub conditions_read_match_number: bool,
 }
 
 impl Clause {
-    fn numbers_matches(&self) -> bool {
+    pub(super) fn numbers_matches(&self) -> bool {
         self.measures_read_match_number || self.conditions_read_match_number
     }
 
@@ -78,9 +80,9 @@ impl Clause {
         self.skip == Skip::ToNextRow && !self.numbers_matches() && self.rows_per_match != RowsPerMatch::AllWithUnmatched
     }
 
-    /// Whether a partition with no open attempt still differs from a new one.
+    /// Whether a partition with no open attempt and no match still differs from a new one.
     pub(super) fn remembers_partitions(&self) -> bool {
-        self.numbers_matches() || self.look_behind > 0 || self.program.asserts(Anchor::Start)
+        self.reads_before_match || self.program.asserts(Anchor::Start)
     }
 
     /// Whether the output depends on more than where a match starts and ends.

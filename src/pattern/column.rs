@@ -96,7 +96,7 @@ impl Codec {
     /// The first value of `column`.
     pub fn value(&self, column: &ArrayRef) -> Result<Value> {
         let layout = super::Layout::new(&[self.kind]);
-        let mut tape = Tape::blank(&layout, 1, 0, None);
+        let mut tape = Tape::blank(&layout, 1, 0.., None);
         self.fill(&mut tape, layout.cell(0), column)?;
         Ok(tape.value(0, layout.cell(0)))
     }

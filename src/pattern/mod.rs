@@ -25,7 +25,7 @@ pub(crate) use column::Codec;
 pub(crate) use engine::{Engine, Engines, Frontier, Scratch, Tally};
 pub(crate) use limits::{Interrupt, Limits};
 pub(crate) use output::{Measure, Output, Stamp};
-pub(crate) use partition::Partition;
+pub(crate) use partition::{Bookmark, Partition};
 pub(crate) use program::Program;
 pub(crate) use reading::{Edge, Field, Navigation, VariableSet};
 pub(crate) use scalar::{Arithmetic, Comparison, Function, Scalar};

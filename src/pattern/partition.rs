@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::engine::{Engine, Engines, Frontier, General, Progress, Scratch, Search, Tally, Verdict, run_quick};
 use super::limits::Limits;
 use super::output::Output;
@@ -25,7 +27,33 @@ pub(crate) struct Partition {
     alarm: Time,
 }
 
+/// Where a partition stands, in terms of rows alone. With those rows, any engine can go on from it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bookmark {
+    /// The rows that can still be read.
+    pub rows: Range<Row>,
+    /// The first of them that can still be tested.
+    untested: Row,
+    progress: Progress,
+}
+
 impl Partition {
+    /// The caller appends the bookmark's rows, and searches.
+    pub fn resume(engines: &Engines, Bookmark { rows, untested, progress }: Bookmark) -> Self {
+        Self {
+            tape: Tape::starting_at(&engines.clause.layout, rows.start),
+            progress,
+            ready: untested,
+            ..Self::new(engines)
+        }
+    }
+
+    pub fn bookmark(&self, engines: &Engines) -> Bookmark {
+        let (mut progress, untested) = (self.progress.clone(), self.oldest().min(self.ready));
+        self.general.iter().for_each(|general| general.hand_over(engines.independent, &mut progress));
+        Bookmark { rows: untested.saturating_sub(engines.clause.look_behind)..self.tape.end(), untested, progress }
+    }
+
     pub fn new(engines: &Engines) -> Self {
         let (tape, credit) = (Tape::new(&engines.clause.layout), SAVED_ROWS * engines.credit_per_row);
         Self { tape, progress: Progress::default(), ready: 0, credit, general: None, alarm: END }
@@ -98,7 +126,8 @@ impl Partition {
 
     /// Whether a new partition would treat further rows in the same way.
     pub fn is_spent(&self, engines: &Engines) -> bool {
-        !engines.remembers_partitions && self.oldest() == self.tape.end()
+        let has_numbered = engines.numbers_matches && self.progress.match_number() > 1;
+        !engines.remembers_partitions && !has_numbered && self.oldest() == self.tape.end()
     }
 
     pub fn bytes(&self) -> usize {

@@ -63,6 +63,22 @@ impl Program {
         next.into_iter().flatten()
     }
 
+    /// By variable: the fewest rows that a match can have before one of its rows.
+    pub fn least_depths(&self, variables: usize) -> Vec<u64> {
+        let (mut by_variable, mut by_pc) = (vec![u64::MAX; variables], vec![u64::MAX; self.instructions.len()]);
+        by_pc[0] = 0;
+        // One pass will do, since going back round a loop only adds rows.
+        for pc in 0..self.instructions.len() as Pc {
+            let mut depth = by_pc[pc as usize];
+            if let Instruction::Take(label) = self.at(pc) {
+                by_variable[usize::from(label.variable)] = depth.min(by_variable[usize::from(label.variable)]);
+                depth = depth.saturating_add(1);
+            }
+            self.successors(pc).for_each(|next| by_pc[next as usize] = depth.min(by_pc[next as usize]));
+        }
+        by_variable
+    }
+
     /// The automaton on one line, for `EXPLAIN`.
     pub fn describe(&self, names: &[String]) -> String {
         const SHOWN: usize = 60;

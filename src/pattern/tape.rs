@@ -74,17 +74,21 @@ impl Tape {
         Self { words: Vec::new(), heap: Vec::new(), width: layout.width, first: 0, end: 0, heap_dropped: 0 }
     }
 
+    pub(super) fn starting_at(layout: &Layout, row: Row) -> Self {
+        Self { first: row, end: row, ..Self::new(layout) }
+    }
+
     pub fn with_room(layout: &Layout, rows: usize) -> Self {
         Self { words: Vec::with_capacity(rows * layout.width), ..Self::new(layout) }
     }
 
-    /// Rows that pass every condition and have no values yet. Their ordinals count from `ordinal`.
-    pub fn blank(layout: &Layout, rows: usize, ordinal: u64, times: Option<&[Time]>) -> Self {
+    /// Rows that pass every condition and have no values yet.
+    pub fn blank(layout: &Layout, rows: usize, ordinals: impl Iterator<Item = u64>, times: Option<&[Time]>) -> Self {
         let mut words = vec![0; rows * layout.width];
-        for (row, words) in words.chunks_exact_mut(layout.width).enumerate() {
+        for ((row, words), ordinal) in words.chunks_exact_mut(layout.width).enumerate().zip(ordinals) {
             words[FLAGS] = !UNSURE;
             words[TIME] = times.map_or(0, |times| times[row] as u64);
-            words[ORDINAL] = ordinal + row as u64;
+            words[ORDINAL] = ordinal;
         }
         Self { words, end: rows as Row, ..Self::new(layout) }
     }
@@ -115,7 +119,7 @@ impl Tape {
 
     /// The row's number in the whole input, across partitions.
     #[inline]
-    pub(super) fn ordinal(&self, row: Row) -> u64 {
+    pub fn ordinal(&self, row: Row) -> u64 {
         self.words[self.offset(row) + ORDINAL]
     }
 

@@ -15,7 +15,9 @@ use super::node::{Operation, PatternNode, Recognition};
 use super::source::StreamTable;
 use super::{Planner, subqueries};
 use crate::error::{Code, Error, Result};
-use crate::operator::{Compiler, CorrelationPlan, Correlator, Dataflow, MatchPlan, Matcher, Reorder, Resources};
+use crate::operator::{
+    Compiler, CorrelationPlan, Correlator, Dataflow, MatchPlan, Matcher, Purpose, Reorder, Resources,
+};
 use crate::store::Stream;
 
 pub(crate) struct ContinuousPlan {
@@ -191,8 +193,10 @@ impl Builder<'_> {
                     }
                 };
                 let reorder = (!is_ordered).then(|| Reorder::new(&spec.input, &spec.order_by)).transpose()?;
-                let matcher =
-                    Box::new(Matcher::new(Arc::new(MatchPlan::new(spec, state, *engine, true)?), &self.resources));
+                let matcher = Box::new(Matcher::new(
+                    Arc::new(MatchPlan::new(spec, state, *engine, Purpose::Snapshots)?),
+                    &self.resources,
+                ));
                 Dataflow::Match { input: first, reorder, matcher, keeps_stamps }
             }
             Operation::Correlate(spec) => {

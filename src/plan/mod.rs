@@ -54,6 +54,8 @@ pub(crate) fn base_state(threads: usize, memory_limit: usize) -> Result<SessionS
     config.options_mut().sql_parser.collect_spans = true;
     // Otherwise a large file is split between threads at line breaks that may be inside quotes.
     config.options_mut().catalog.newlines_in_values = true;
+    let sort_reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+    *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
     Ok(builder

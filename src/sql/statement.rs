@@ -130,6 +130,8 @@ pub(crate) enum Statement {
     Define(Box<Definition>),
     Flush,
     Checkpoint,
+    /// To this folder.
+    Backup(String),
     Begin,
     Commit,
     Rollback,

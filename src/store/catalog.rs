@@ -3,22 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, Int64Array, RecordBatch, Scalar};
-use arrow::compute::kernels::zip::zip;
-use arrow::compute::{cast, concat_batches, is_null};
+use arrow::compute::concat_batches;
 use serde::{Deserialize, Serialize};
 
 use super::change::{Change, Edit, Receipt, Target, Write};
-use super::chunk::conform;
+use super::chunk::{bytes_of, conform};
 use super::encoding::Batch;
+use super::file::StoredFile;
 use super::relation::{Input, Progress, Relation, Status, Table};
 use super::stream::Stream;
 use crate::error::{Code, Error, Result};
-use crate::time::{self, Time};
+use crate::time;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
-    pub(super) relations: BTreeMap<Arc<str>, Relation>,
+    relations: BTreeMap<Arc<str>, Relation>,
     last_id: u64,
     /// The highest write number of each producer.
     producers: Arc<BTreeMap<String, u64>>,
@@ -52,6 +51,28 @@ impl Catalog {
         })
     }
 
+    pub(super) fn streams_mut(&mut self) -> impl Iterator<Item = &mut Stream> {
+        self.relations.values_mut().filter_map(|relation| match relation {
+            Relation::Stream(stream) => Some(Arc::make_mut(stream)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn table_bytes(&self) -> usize {
+        let tables = self
+            .relations
+            .values()
+            .filter_map(|relation| if let Relation::Table(table) = relation { Some(table) } else { None });
+        tables.flat_map(|table| &table.rows).map(|Batch(rows)| bytes_of(rows)).sum()
+    }
+
+    /// Every file that it names.
+    pub(super) fn files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
+        self.streams().flat_map(|(_, stream)| {
+            stream.files().map(|file| &file.stored).chain(stream.snapshot.iter().map(|snapshot| &snapshot.file))
+        })
+    }
+
     /// The continuous queries, with their results.
     pub fn queries(&self) -> impl Iterator<Item = (Target, &Arc<Stream>)> {
         let queries = self.streams().filter(|(_, stream)| stream.query.is_some());
@@ -66,9 +87,10 @@ impl Catalog {
         })
     }
 
-    /// By input: all that there is for a query to read.
-    pub fn goals_of(&self, query: &Target) -> Option<Vec<Progress>> {
-        Some(self.inputs_of(self.stream(query).ok()?).map(|(_, stream)| stream.released()).collect())
+    /// A query's revision and, by input, all that there is for it to read.
+    pub fn goals_of(&self, query: &Target) -> Option<(u64, Vec<Progress>)> {
+        let results = self.stream(query).ok()?;
+        Some((results.revision(), self.inputs_of(results).map(|(_, stream)| stream.released()).collect()))
     }
 
     /// All that `name` reads, at any remove.
@@ -134,23 +156,28 @@ impl Catalog {
                 }
                 stream.add_columns(columns)?;
             }
-            Change::Results { query, rows, progress, watermark } => {
-                let results = self.open_stream(query)?;
-                if results.status != Status::Active {
-                    return Err(Error::cancelled());
-                }
-                for Batch(rows) in rows {
-                    if results.append(rows)? > 0 {
-                        return Err(Error::internal("a result is older than its query's watermark"));
-                    }
-                }
-                results.progress.clone_from(progress);
-                results.advance(*watermark)?;
-                if progress.iter().all(|input| input.finished) {
-                    results.close()?;
+            Change::Drift { target, last_position, by } => {
+                let stream = self.open_stream(target)?;
+                if stream.last_position == *last_position {
+                    stream.advance(stream.watermark.saturating_add(*by))?;
                 }
             }
-            Change::SetStatus(query, status) => self.stream_mut(query)?.status = status.clone(),
+            Change::Results { query, revision, rows, progress, watermark } => {
+                let results = self.open_stream(query)?;
+                if results.status != Status::Active || results.revision() != *revision {
+                    return Err(Error::cancelled());
+                }
+                results.add_results(rows, progress, *watermark)?;
+            }
+            Change::Pause(query) => match self.stream_mut(query)? {
+                results if results.status == Status::Active => results.status = Status::Paused,
+                _ => {}
+            },
+            Change::Resume(query) => self.stream_mut(query)?.status = Status::Active,
+            Change::Fail { query, revision, error } => match self.stream_mut(query)? {
+                results if results.revision() == *revision => results.status = Status::Failed(error.clone()),
+                _ => {}
+            },
         }
         Ok(Receipt::default())
     }
@@ -161,17 +188,22 @@ impl Catalog {
             Some(old) if !replaces || old.kind() != relation.kind() => {
                 return Err(Code::DuplicateTable.error(format!("{} \"{name}\" already exists", old.kind())));
             }
-            // Views are planned afresh at each use. A continuous query must keep the meaning that it had.
-            Some(_) => {
+            Some(old) => {
                 let dependents = self.dependents(name);
                 if relation.reads().iter().any(|read| read == name || dependents.contains(read)) {
                     return Err(Code::Invalid.error(format!("\"{name}\" cannot be defined in terms of itself")));
                 }
-                if let Some(query) =
-                    dependents.iter().find(|dependent| matches!(self.get(dependent), Some(Relation::Stream(_))))
-                {
+                // Views are planned afresh at each use. A continuous query must keep the meaning that it had.
+                let reader =
+                    dependents.iter().find(|dependent| matches!(self.get(dependent), Some(Relation::Stream(_))));
+                let time_columns = |results: &Stream| results.query.as_ref().map(|query| query.time_columns.clone());
+                let keeps_meaning = matches!((old, &relation), (Relation::Stream(old), Relation::Stream(new)) if time_columns(old) == time_columns(new));
+                if let (Some(query), false) = (reader, keeps_meaning) {
                     let message = format!("cannot replace \"{name}\", because continuous query \"{query}\" reads it");
                     return Err(Code::DependentObjects.error(message));
+                }
+                if let Relation::Stream(new) = &relation {
+                    return self.stream_mut(&self.target(name)?)?.replace_query(new);
                 }
             }
         }
@@ -235,8 +267,9 @@ impl Catalog {
                 written.push((&edit.target, stream.late_count));
             }
             for Batch(rows) in &edit.rows {
-                stream.append(&stamp(stream, rows, write.time)?)?;
+                stream.append(&stream.stamp(rows, write.time)?)?;
             }
+            stream.attach(&edit.files)?;
         }
         // Watermarks move only now, so the rows of one write may come in any order.
         for (target, late_before) in written {
@@ -281,15 +314,4 @@ fn edit_table(table: &mut Table, edit: &Edit) -> Result<()> {
         table.rows.push(Batch(rows));
     }
     Ok(())
-}
-
-/// Gives the rows that have no event time the time of their commit, but none before the watermark.
-fn stamp(stream: &Stream, rows: &RecordBatch, now: Time) -> Result<RecordBatch> {
-    let times = rows.column(stream.time_column);
-    let (Some(tick), true) = (time::tick(times.data_type()), times.null_count() > 0) else { return Ok(rows.clone()) };
-    let first_on_time = stream.watermark.div_euclid(tick) + i64::from(stream.watermark.rem_euclid(tick) > 0);
-    let now = cast(&Int64Array::from(vec![now.div_euclid(tick).max(first_on_time)]), times.data_type())?;
-    let mut columns = rows.columns().to_vec();
-    columns[stream.time_column] = zip(&is_null(times)?, &Scalar::new(now), times)?;
-    Ok(RecordBatch::try_new(rows.schema(), columns)?)
 }

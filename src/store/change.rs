@@ -1,9 +1,14 @@
 //! The changes that can be made to a catalog. These are also the records of the log.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use super::archive::ArchiveFile;
 use super::encoding::Batch;
-use super::relation::{Columns, Progress, Relation, Status};
+use super::file::StoredFile;
+use super::relation::{Columns, Progress, Relation};
+use super::staging::Staging;
 use crate::time::Time;
 
 /// A relation as it was when a statement was planned. The id tells it from a later one of that name.
@@ -29,16 +34,29 @@ pub(crate) enum Change {
         cascade: bool,
     },
     Advance(Target, Time),
+    /// Moves a quiet stream's watermark on by some time, unless it has had rows after this position.
+    Drift {
+        target: Target,
+        last_position: i64,
+        by: i64,
+    },
     Close(Target),
     AddColumns(Target, Columns),
     /// New rows of a continuous query, with how much of its input all its rows now cover.
     Results {
         query: Target,
+        revision: u64,
         rows: Vec<Batch>,
         progress: Vec<Progress>,
         watermark: Time,
     },
-    SetStatus(Target, Status),
+    Pause(Target),
+    Resume(Target),
+    Fail {
+        query: Target,
+        revision: u64,
+        error: String,
+    },
 }
 
 /// One statement or one transaction. It is stored whole or not at all.
@@ -57,6 +75,16 @@ pub(crate) struct Edit {
     pub rows: Vec<Batch>,
     /// For `UPDATE` and `DELETE`: the version of the table whose rows these replace.
     pub replaces: Option<u64>,
+    /// In place of `rows`, if they were too many for memory.
+    pub(super) files: Vec<Arc<ArchiveFile>>,
+    #[serde(skip)]
+    pub(super) staging: Staging,
+}
+
+impl Edit {
+    pub fn new(target: Target) -> Self {
+        Self { target, rows: Vec::new(), replaces: None, files: Vec::new(), staging: Staging::default() }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,6 +98,26 @@ pub(crate) struct Receipt {
 }
 
 impl Change {
+    pub(super) fn edits(&self) -> impl Iterator<Item = &Edit> {
+        let writes = if let Self::Writes(writes) = self { &writes[..] } else { &[] };
+        writes.iter().flat_map(|write| &write.edits)
+    }
+
+    /// What it writes to, or otherwise changes in a way that matters to a write.
+    pub(super) fn targets(&self) -> Vec<&Target> {
+        match self {
+            Self::Advance(target, _)
+            | Self::Drift { target, .. }
+            | Self::Close(target)
+            | Self::AddColumns(target, _) => vec![target],
+            _ => self.edits().map(|edit| &edit.target).collect(),
+        }
+    }
+
+    pub(super) fn files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
+        self.edits().flat_map(|edit| &edit.files).map(|file| &file.stored)
+    }
+
     /// A query that moved on and found nothing can do so again after a restart. That saves a sync for each write.
     pub(super) fn must_be_logged(&self) -> bool {
         match self {

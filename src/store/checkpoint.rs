@@ -1,102 +1,162 @@
 //! Moves buffered rows to the archive and trims the log, while writes and queries go on.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::archive::{self, ArchiveFile};
+use super::archive::{Archive, Archiver};
 use super::catalog::Catalog;
-use super::change::Target;
 use super::chunk::{Chunk, Key};
+use super::file::StoredFile;
+use super::manifest::Manifest;
+use super::relation::{Progress, Snapshot};
 use super::scan::in_order;
-use super::stream::{Archive, Stream};
-use super::{Store, log, manifest};
+use super::stream::{Buffers, Stream};
+use super::{Store, log};
 use crate::error::Result;
 
-/// How much of its archived rows a stream's recent buffer keeps.
+/// The most that a stream's recent buffer keeps of its archived rows.
 const KEPT_BYTES: usize = 8 << 20;
 
-/// What only one checkpoint at a time may touch.
-pub(super) struct Checkpoints {
-    pub next_file: u64,
-    /// Every file that a manifest on disk may name.
-    pub listed: Vec<Arc<ArchiveFile>>,
-}
-
-pub(super) fn files_of(catalog: &Catalog) -> Vec<Arc<ArchiveFile>> {
-    catalog.streams().flat_map(|(_, stream)| stream.files()).cloned().collect()
-}
+/// New snapshots, by the id of their query.
+pub(crate) type Snapshots = HashMap<u64, Snapshot>;
 
 impl Store {
-    pub fn checkpoint(&self) -> Result<()> {
-        let mut checkpoints = self.checkpoints.lock();
-        let (first_segment, frozen) = {
-            let mut log = self.log.lock();
-            (log.rotate()?, self.catalog())
-        };
-        let mut saved = Catalog::clone(&frozen);
-        for (name, stream) in frozen.streams() {
-            let archive = self.extend_archive(stream, &mut checkpoints.next_file)?;
-            saved.stream_mut(&Target { name: name.into(), id: stream.id })?.rows.archive = Arc::new(archive);
-        }
-        manifest::draft(&*self.disk, &saved, first_segment, checkpoints.next_file)?;
-        // Until the rename is known to have happened or not, both manifests' files must stay.
-        let files = files_of(&saved);
-        files.iter().for_each(|file| file.set_listed(true));
-        checkpoints.listed.extend(files.iter().cloned());
-        manifest::publish(&*self.disk)?;
-
-        let kept: HashSet<_> = files.iter().map(Arc::as_ptr).collect();
-        let superseded = std::mem::replace(&mut checkpoints.listed, files);
-        superseded.iter().filter(|file| !kept.contains(&Arc::as_ptr(file))).for_each(|file| file.set_listed(false));
-        self.take_up_archives(&saved)?;
-        log::trim(&*self.disk, first_segment)
+    /// A snapshot must cover no more than its query's committed results do.
+    pub fn checkpoint(&self, snapshots: &Snapshots) -> Result<()> {
+        self.checkpoint_with(&mut self.listed.lock(), snapshots).map(drop)
     }
 
-    fn extend_archive(&self, stream: &Stream, next_file: &mut u64) -> Result<Archive> {
-        let mut write = |kind: &str, chunks: &[Arc<Chunk>], after: Key| {
-            let chunks: Vec<_> =
-                chunks.iter().map(|chunk| chunk.split(after).1).filter(|rest| !rest.is_empty()).collect();
-            if chunks.is_empty() {
-                return Ok(None);
-            }
-            // Named by id, since a user's name may hold anything.
-            let path = format!("{}/{}/{:08}{kind}.parquet", archive::FOLDER, stream.id, *next_file);
-            *next_file += 1;
-            ArchiveFile::write(&self.disk, path, &stream.stored_schema(), stream.time_field().name(), in_order(chunks))
-                .map(Some)
+    /// Makes a writer that has outrun the checkpoints wait for one.
+    pub(super) fn keep_pace(&self) -> Result<()> {
+        let is_ahead = || self.catalog().log_bytes > self.budget.most_log_bytes();
+        if is_ahead()
+            && let listed = &mut self.listed.lock()
+            && is_ahead()
+        {
+            self.checkpoint_with(listed, &Snapshots::new())?;
+        }
+        Ok(())
+    }
+
+    /// `listed` has every file that a manifest on disk, or a segment before this checkpoint, may name.
+    pub(super) fn checkpoint_with(&self, listed: &mut Vec<Arc<StoredFile>>, snapshots: &Snapshots) -> Result<Manifest> {
+        let (first_segment, frozen) = {
+            let mut log = self.log.lock();
+            let segment = log.rotate()?;
+            listed.append(&mut log.files);
+            (segment, self.catalog())
         };
-        let mut archive = Archive::clone(&stream.rows.archive);
-        archive.released.extend(write("", &stream.rows.recent, stream.rows.archive.released_through())?);
-        archive.late.extend(write("-late", &stream.rows.late, Key::MIN)?);
-        archive.live = write("-live", &stream.rows.live, Key::MIN)?;
+        let (mut saved, share) = (Catalog::clone(&frozen), self.budget.unit / frozen.streams().count().max(1));
+        for stream in saved.streams_mut() {
+            stream.archive = Arc::new(self.extend_archive(stream, share)?);
+            stream.buffers = Buffers::default();
+            stream.snapshot = newest_snapshot(stream, snapshots.get(&stream.id));
+        }
+
+        let mut readers = self.readers.lock();
+        let has_expired = readers.expire(&mut saved, &self.catalog());
+        let manifest = Manifest { catalog: saved, first_segment, next_file: self.files.next_number() };
+        manifest.draft(&*self.files.disk)?;
+        // Until the rename is known to have happened or not, both manifests' files must stay.
+        listed.extend(manifest.catalog.files().inspect(|file| file.set_listed(true)).cloned());
+        readers.is_in_doubt |= has_expired;
+        Manifest::publish(&*self.files.disk)?;
+        self.take_up(&frozen, &manifest.catalog, share.min(KEPT_BYTES))?;
+        readers.is_in_doubt = false;
+        drop(readers);
+
+        let kept: HashSet<_> = manifest.catalog.files().map(Arc::as_ptr).collect();
+        let superseded = std::mem::replace(listed, manifest.catalog.files().cloned().collect());
+        superseded.iter().filter(|file| !kept.contains(&Arc::as_ptr(file))).for_each(|file| file.set_listed(false));
+        log::trim(&*self.files.disk, first_segment).map(|()| manifest)
+    }
+
+    /// A live store of more than `live_bytes` leaves memory for good.
+    fn extend_archive(&self, stream: &Stream, live_bytes: usize) -> Result<Archive> {
+        let (archiver, buffers) = (Archiver { files: &self.files, stream, budget: self.budget }, &stream.buffers);
+        let write = |chunks: &[Arc<Chunk>], after: Key, is_late| {
+            archiver.write(in_order(chunks.iter().map(|chunk| chunk.split(after).1)), is_late)
+        };
+        let mut archive = Archive::clone(&stream.archive);
+        if let Some(file) = write(&buffers.recent, archive.released_through, false)? {
+            archive.released_through = file.last();
+            archive.released.push(file);
+            archive.released = archiver.merge_newest(archive.released)?;
+        }
+        archive.strays.extend(write(&buffers.late, Key::MIN, true)?);
+        if !archive.live.as_ref().is_some_and(|file| holds_just(file, &buffers.live, stream.last_position)) {
+            archive.live = write(&buffers.live, Key::MIN, false)?;
+        }
+        if buffers.live.iter().map(|chunk| chunk.bytes()).sum::<usize>() > live_bytes {
+            archive.strays.extend(archive.live.take());
+        }
+        archive.strays = archiver.tidy(archive.strays)?;
         Ok(archive)
     }
 
     /// Gives the current catalog the files of `saved`, and frees the memory that they make needless.
-    fn take_up_archives(&self, saved: &Catalog) -> Result<()> {
+    fn take_up(&self, frozen: &Catalog, saved: &Catalog, kept_bytes: usize) -> Result<()> {
         let mut log = self.log.lock();
         let mut catalog = Catalog::clone(&self.catalog());
-        for (name, old) in saved.streams() {
-            let Ok(stream) = catalog.stream_mut(&Target { name: name.into(), id: old.id }) else { continue };
-            let rows = &mut stream.rows;
-            rows.archive = old.rows.archive.clone();
-            for chunk in &mut rows.late {
-                *chunk = Arc::new(Chunk::clone(chunk).with_positions(&(old.last_position + 1..i64::MAX))?);
-            }
-            rows.late.retain(|chunk| !chunk.is_empty());
-            let archived = rows.recent.partition_point(|chunk| chunk.last_key() <= rows.archive.released_through());
-            let mut kept_bytes = 0;
-            let evicted = rows.recent[..archived].iter().rposition(|chunk| {
-                kept_bytes += chunk.bytes();
-                kept_bytes > KEPT_BYTES
-            });
-            if let Some(last) = evicted.and_then(|last| rows.recent.drain(..=last).next_back()) {
-                rows.recent_after = last.last_key();
-            }
+        let versions: HashMap<_, _> = frozen
+            .streams()
+            .zip(saved.streams())
+            .map(|((_, frozen), (_, saved))| (saved.id, (frozen, saved)))
+            .collect();
+        for stream in catalog.streams_mut() {
+            let Some((frozen, saved)) = versions.get(&stream.id) else { continue };
+            let mut archive = Archive::clone(&saved.archive);
+            archive.strays.extend_from_slice(&stream.archive.strays[frozen.archive.strays.len()..]);
+            stream.archive = Arc::new(archive);
+            stream.snapshot = saved.snapshot.clone().filter(|_| saved.revision() == stream.revision());
+            free_buffers(&mut stream.buffers, frozen, &saved.archive, kept_bytes)?;
         }
         log.forget_earlier_segments();
         catalog.log_bytes = log.bytes();
         self.current.send_replace(Arc::new(catalog));
         Ok(())
     }
+}
+
+/// Whether the live store is what it was when `file` was written.
+fn holds_just(file: &super::archive::ArchiveFile, live: &[Arc<Chunk>], last_position: i64) -> bool {
+    let newer = file.positions().end..last_position + 1;
+    live.iter().map(|chunk| chunk.len() as u64).sum::<u64>() == file.rows()
+        && live.iter().all(|chunk| !chunk.positions.iter().any(|position| newer.contains(position)))
+}
+
+fn newest_snapshot(results: &Stream, offered: Option<&Snapshot>) -> Option<Snapshot> {
+    let is_newer = |offered: &&Snapshot| {
+        offered.revision == results.revision()
+            && results.snapshot.iter().all(|old| Progress::all_cover(&offered.progress, &old.progress))
+    };
+    offered.filter(is_newer).or(results.snapshot.as_ref()).filter(|_| !results.closed).cloned()
+}
+
+/// `archive` has the rows of `frozen`, which is an earlier version of the stream that has `buffers`.
+fn free_buffers(buffers: &mut Buffers, frozen: &Stream, archive: &Archive, kept_bytes: usize) -> Result<()> {
+    let only_newer = |chunks: &mut Vec<Arc<Chunk>>, after: Key| {
+        for chunk in chunks.iter_mut().filter(|chunk| chunk.last_key() > after) {
+            let (older, rest) = chunk.split(after);
+            *chunk = Arc::new(Chunk::merged(&[older, rest.with_positions(&(frozen.last_position + 1..i64::MAX))?])?);
+        }
+        chunks.retain(|chunk| !chunk.is_empty());
+        Ok::<_, crate::error::Error>(())
+    };
+    only_newer(&mut buffers.late, Key::MIN)?;
+    if archive.live.is_none() && !frozen.buffers.live.is_empty() {
+        only_newer(&mut buffers.live, Key::MIN)?;
+        only_newer(&mut buffers.recent, archive.released_through)?;
+    }
+    let (archived, mut bytes) =
+        (buffers.recent.partition_point(|chunk| chunk.last_key() <= archive.released_through), 0);
+    let too_old = buffers.recent[..archived].iter().rfind(|chunk| {
+        bytes += chunk.bytes();
+        bytes > kept_bytes
+    });
+    // What retention has deleted must go too.
+    let expired = archive.released.first().map_or(archive.released_through, |file| file.first().just_before());
+    buffers.recent_after = buffers.recent_after.max(expired).max(too_old.map_or(Key::MIN, |chunk| chunk.last_key()));
+    buffers.recent.retain(|chunk| chunk.last_key() > buffers.recent_after);
+    Ok(())
 }

@@ -7,6 +7,7 @@ use arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, UInt32A
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{concat_batches, filter_record_batch, take};
 use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -24,6 +25,12 @@ pub(crate) struct Key {
     pub position: i64,
 }
 
+impl Default for Key {
+    fn default() -> Self {
+        Self::MIN
+    }
+}
+
 impl Key {
     pub const MIN: Self = Self::before(DAWN);
     pub const MAX: Self = Self::after(END);
@@ -31,6 +38,10 @@ impl Key {
     /// Before every row that has this time.
     pub const fn before(time: Time) -> Self {
         Self { time, position: 0 }
+    }
+
+    pub const fn just_before(self) -> Self {
+        Self { position: self.position - 1, ..self }
     }
 
     pub const fn after(time: Time) -> Self {
@@ -62,10 +73,8 @@ impl Chunk {
         self.len().checked_sub(1).map_or(Key::MIN, |row| self.key(row))
     }
 
-    /// The bytes of these rows alone, however large the buffers that they are a slice of.
     pub(super) fn bytes(&self) -> usize {
-        let columns = self.rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
-        columns.sum::<usize>() + self.times.inner().len()
+        bytes_of(&self.rows) + self.times.inner().len()
     }
 
     /// How many rows are at or before `key`.
@@ -123,7 +132,7 @@ impl Chunk {
         if (0..all.len()).is_sorted_by_key(|row| sort_key(all.key(row))) {
             return Ok(all);
         }
-        let mut order: Vec<u32> = (0..all.len() as u32).collect();
+        let mut order = all.roughly_in_order();
         order.sort_by_key(|&row| sort_key(all.key(row as usize)));
         let gather = |values: &[i64]| order.iter().map(|&row| values[row as usize]).collect();
         let (times, positions) = (gather(&all.times), gather(&all.positions));
@@ -133,9 +142,26 @@ impl Chunk {
         Ok(Self { rows: RecordBatch::try_new_with_options(all.rows.schema(), columns, &options)?, times, positions })
     }
 
+    /// The rows by position if that is quick to find, since it is nearly the stream's order, and a sort gains from that.
+    fn roughly_in_order(&self) -> Vec<u32> {
+        let (lowest, highest) = self.positions.iter().copied().minmax().into_option().unwrap_or_default();
+        if (highest - lowest) as usize > 4 * self.len() {
+            return (0..self.len() as u32).collect();
+        }
+        let mut rows = vec![u32::MAX; (highest - lowest) as usize + 1];
+        (0..).zip(&self.positions).for_each(|(row, position)| rows[(position - lowest) as usize] = row);
+        rows.retain(|&row| row != u32::MAX);
+        rows
+    }
+
     pub(super) fn merged(chunks: &[Self]) -> Result<Self> {
         Self::sorted_by(chunks, |key| key)
     }
+}
+
+/// The bytes of these rows alone, however large the buffers that they are a slice of.
+pub(crate) fn bytes_of(rows: &RecordBatch) -> usize {
+    rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }
 
 /// Appends to a list of chunks. Small ones are merged as a binary counter carries, so that a million

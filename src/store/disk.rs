@@ -50,6 +50,8 @@ pub(crate) struct Folder {
     root: PathBuf,
     /// Locked for as long as it is open.
     _lock: fs::File,
+    /// Keeps an empty folder from being removed just as a file is made in it.
+    folders: Mutex<()>,
 }
 
 impl Folder {
@@ -59,7 +61,9 @@ impl Folder {
         fs::create_dir_all(root).map_err(in_file)?;
         let lock = fs::File::create(&path).map_err(in_file)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { root: fs::canonicalize(root).map_err(in_file)?, _lock: lock }),
+            Ok(()) => {
+                Ok(Self { root: fs::canonicalize(root).map_err(in_file)?, _lock: lock, folders: Mutex::default() })
+            }
             Err(fs::TryLockError::Error(error)) => Err(in_file(error)),
             Err(fs::TryLockError::WouldBlock) => Err(Code::InUse
                 .error(format!("{}: another process is using this data folder", path.display()))
@@ -71,6 +75,7 @@ impl Folder {
 impl Disk for Folder {
     fn create(&self, path: &str) -> io::Result<Arc<dyn File>> {
         let path = self.root.join(path);
+        let _folders = self.folders.lock();
         fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
         Ok(Arc::new(fs::File::options().read(true).write(true).create(true).truncate(true).open(path)?))
     }
@@ -99,7 +104,13 @@ impl Disk for Folder {
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
-        fs::remove_file(self.root.join(path))
+        fs::remove_file(self.root.join(path))?;
+        // A relation's own folder goes with its last file.
+        if let Some((folder, _)) = path.rsplit_once('/').filter(|(folder, _)| folder.contains('/')) {
+            let _folders = self.folders.lock();
+            _ = fs::remove_dir(self.root.join(folder));
+        }
+        Ok(())
     }
 
     fn sync_name(&self, path: &str) -> io::Result<()> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::change::Change;
 use super::disk::{Disk, File, InFile};
 use super::encoding::{HEADER_BYTES, damaged, decode, encode_frame, frame_length, frame_payload};
+use super::file::StoredFile;
 use crate::error::Result;
 
 pub(super) const FOLDER: &str = "log";
@@ -22,6 +23,8 @@ pub(super) struct Log {
     earlier_bytes: u64,
     /// Set while a failed append may have left bytes past `length`.
     has_debris: bool,
+    /// The files that its changes name, since they were last taken.
+    pub files: Vec<Arc<StoredFile>>,
 }
 
 fn path_of(segment: u64) -> String {
@@ -68,7 +71,15 @@ impl Log {
             earlier_bytes += replay_segment(&**disk, segment, false, &mut replay)?.1;
         }
         let (file, length) = replay_segment(&**disk, last, true, &mut replay)?;
-        let mut log = Self { disk: disk.clone(), segment: last, file, length, earlier_bytes, has_debris: true };
+        let mut log = Self {
+            disk: disk.clone(),
+            segment: last,
+            file,
+            length,
+            earlier_bytes,
+            has_debris: true,
+            files: Vec::new(),
+        };
         // This also syncs a frame that was written but never synced. It is about to become visible.
         log.clear_debris()?;
         disk.sync_name(&path_of(last)).in_file(&**disk, FOLDER)?;
@@ -86,14 +97,19 @@ impl Log {
         }
         let frame = encode_frame(changes)?;
         self.clear_debris()?;
-        if let Err(error) = self.file.write(self.length, &frame).and_then(|()| self.file.sync()) {
+        let written = self.file.write(self.length, &frame).and_then(|()| self.file.sync());
+        match written {
+            Ok(()) => self.length += frame.len() as u64,
             // A refused write must not come back at the next start. If this fails too, the next append retries it.
-            self.has_debris = true;
-            _ = self.clear_debris();
-            return Err(error).in_file(&*self.disk, &path_of(self.segment));
+            Err(_) => {
+                self.has_debris = true;
+                _ = self.clear_debris();
+            }
         }
-        self.length += frame.len() as u64;
-        Ok(())
+        if written.is_ok() || self.has_debris {
+            self.files.extend(changes.iter().flat_map(Change::files).inspect(|file| file.set_listed(true)).cloned());
+        }
+        written.in_file(&*self.disk, &path_of(self.segment))
     }
 
     /// Goes on in a new segment, and returns its number.

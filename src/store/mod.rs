@@ -6,35 +6,50 @@
 //! Recovery reads the manifest, and applies the logged changes with the same code.
 
 mod archive;
+mod backup;
+mod budget;
 mod catalog;
 mod change;
 mod checkpoint;
 mod chunk;
 mod disk;
 mod encoding;
+mod file;
+mod idle;
 mod log;
 mod manifest;
-mod parquet;
+mod recovery;
 mod relation;
+mod retention;
 mod scan;
+mod staging;
 mod stream;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub(crate) use self::parquet::ParquetFile;
 use crate::error::{Error, Result};
 pub(crate) use archive::stored_field;
+pub(crate) use budget::Budget;
 pub(crate) use catalog::Catalog;
 pub(crate) use change::{Change, Edit, Receipt, Target, Write};
-use checkpoint::Checkpoints;
-pub(crate) use chunk::{Key, POSITION, TIME};
+pub(crate) use checkpoint::Snapshots;
+pub(crate) use chunk::{Key, POSITION, TIME, bytes_of};
+#[cfg(test)]
+pub(crate) use disk::File;
 pub(crate) use disk::{Disk, Folder, MemoryDisk};
 pub(crate) use encoding::Batch;
+pub(crate) use file::NewFile;
+use file::{Files, StoredFile};
+pub(crate) use idle::IdleClock;
 use log::Log;
-pub(crate) use relation::{Columns, Continuous, Input, Progress, Relation, Status, Table, View};
+pub(crate) use relation::{Columns, Continuous, Input, Progress, Relation, Snapshot, Status, Table, View};
+pub(crate) use retention::Lease;
+use retention::Readers;
 pub(crate) use scan::{Scan, Selection};
 pub(crate) use stream::{Stream, StreamOptions};
 
@@ -43,26 +58,33 @@ struct Request {
     reply: Arc<OnceLock<Result<Receipt>>>,
 }
 
+/// Locks are taken in this order: a stream's gate, `listed`, `readers`, `log`.
 pub(crate) struct Store {
-    disk: Arc<dyn Disk>,
+    files: Files,
+    pub budget: Budget,
     current: watch::Sender<Arc<Catalog>>,
     queue: Mutex<Vec<Request>>,
+    /// Held for the whole of a checkpoint.
+    listed: Mutex<Vec<Arc<StoredFile>>>,
+    readers: Mutex<Readers>,
     /// Whoever holds this may replace the current catalog.
     log: Mutex<Log>,
-    /// Held for the whole of a checkpoint.
-    checkpoints: Mutex<Checkpoints>,
+    staged_bytes: Arc<AtomicUsize>,
 }
 
 impl Store {
-    pub fn open(disk: Arc<dyn Disk>) -> Result<Self> {
-        let manifest::Recovered { mut catalog, first_segment, next_file } = manifest::recover(&disk)?;
-        let checkpoints = Mutex::new(Checkpoints { next_file, listed: checkpoint::files_of(&catalog) });
-        let log = Log::recover(&disk, first_segment, |changes| {
-            changes.iter().try_for_each(|change| catalog.apply(change).map(drop))
-        })?;
-        catalog.log_bytes = log.bytes();
-        let current = watch::Sender::new(Arc::new(catalog));
-        Ok(Self { disk, current, queue: Mutex::default(), log: Mutex::new(log), checkpoints })
+    pub fn open(disk: Arc<dyn Disk>, budget: Budget) -> Result<Self> {
+        let recovery::Recovered { catalog, log, files, listed } = recovery::recover(disk)?;
+        Ok(Self {
+            files,
+            budget,
+            current: watch::Sender::new(Arc::new(catalog)),
+            queue: Mutex::default(),
+            listed: listed.into(),
+            readers: Mutex::default(),
+            log: log.into(),
+            staged_bytes: Arc::default(),
+        })
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
@@ -75,7 +97,46 @@ impl Store {
     }
 
     /// Blocks until `change` is on disk and visible. Changes that wait together share one sync.
-    pub fn commit(&self, change: Change) -> Result<Receipt> {
+    pub fn commit(&self, mut change: Change) -> Result<Receipt> {
+        if matches!(change, Change::Writes(_) | Change::Results { .. }) && change.must_be_logged() {
+            self.keep_pace()?;
+        }
+        let gates = self.gates_of(&change);
+        match (change.has_spilled(), &mut change) {
+            (true, Change::Writes(writes)) => {
+                let _held_alone = gates.iter().map(|gate| gate.write()).collect_vec();
+                self.file_spills(writes)?;
+                self.enqueue(change)
+            }
+            // Retention must either know of a new query, or be done with the files before that reads any.
+            (_, Change::Create { relation: Relation::Stream(results), .. }) if results.query.is_some() => loop {
+                let readers = self.readers.lock();
+                if !readers.is_in_doubt {
+                    return self.enqueue(change);
+                }
+                drop(readers);
+                self.checkpoint(&Snapshots::new())?;
+            },
+            _ => {
+                let _shared = gates.iter().map(|gate| gate.read()).collect_vec();
+                self.enqueue(change)
+            }
+        }
+    }
+
+    /// A file for the snapshot of a query.
+    pub fn new_snapshot(&self, query: &Target) -> Result<NewFile> {
+        self.files.create(file::SNAPSHOTS, query.id, ".state")
+    }
+
+    /// In an order that is the same for everyone.
+    fn gates_of(&self, change: &Change) -> Vec<Arc<parking_lot::RwLock<()>>> {
+        let (catalog, targets) =
+            (self.catalog(), change.targets().into_iter().sorted_by_key(|target| target.id).dedup());
+        targets.filter_map(|target| Some(catalog.stream(target).ok()?.gate.clone())).collect()
+    }
+
+    fn enqueue(&self, change: Change) -> Result<Receipt> {
         let reply = Arc::new(OnceLock::new());
         self.queue.lock().push(Request { change, reply: reply.clone() });
         let mut log = self.log.lock();

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::chunk::Key;
 use super::encoding::Batch;
+use super::file::StoredFile;
+use super::scan::Selection;
 use super::stream::Stream;
 use crate::pattern::Engine;
 use crate::time::Time;
@@ -107,6 +109,21 @@ pub(crate) struct Continuous {
     pub constants: Vec<Batch>,
     /// The result columns that equal `_time`, and whether each can be NULL instead.
     pub time_columns: Vec<(usize, bool)>,
+    /// How many times the query has been replaced.
+    pub revision: u64,
+    /// The watermark of the query that this one replaced. Only rows that are decided after it are added.
+    pub replaced_at: Option<Time>,
+}
+
+/// The state of a continuous query's operators, once they had read so far.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub file: Arc<StoredFile>,
+    pub revision: u64,
+    /// By input.
+    pub progress: Vec<Progress>,
+    pub watermark: Time,
+    pub rows_in: u64,
 }
 
 /// Which rows of a stream a continuous query reads.
@@ -121,8 +138,20 @@ pub(crate) struct Input {
     pub first_time: Time,
 }
 
+impl Input {
+    /// The rows that come after `read`, with no columns.
+    pub fn unread(&self, read: Key) -> Selection {
+        Selection {
+            after: read.max(Key::before(self.first_time)),
+            on_time: self.first_position..i64::MAX,
+            late: self.first_position..self.known_through + 1,
+            ..Selection::all(Vec::new())
+        }
+    }
+}
+
 /// How much of one input the stored results cover.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub through: Key,
     pub finished: bool,
@@ -134,14 +163,13 @@ impl Progress {
         self.through.time
     }
 
+    /// Whether each input has come as far as its goal.
+    pub fn all_cover(inputs: &[Self], goals: &[Self]) -> bool {
+        inputs.iter().zip(goals).all(|(progress, goal)| progress.covers(*goal))
+    }
+
     pub fn covers(self, other: Self) -> bool {
         self.through >= other.through && self.finished >= other.finished
-    }
-}
-
-impl Default for Progress {
-    fn default() -> Self {
-        Self { through: Key::MIN, finished: false }
     }
 }
 

@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use super::archive::ArchiveFile;
+use super::archive::{ArchiveFile, OpenFile};
 use super::chunk::{Chunk, Key};
-use super::parquet::ParquetFile;
 use super::stream::Stream;
 use crate::error::Result;
 
@@ -26,18 +26,57 @@ pub(crate) struct Selection {
     /// The positions wanted of the rows that were on time, and of those that were late.
     pub on_time: Range<i64>,
     pub late: Range<i64>,
+    /// Columns by name, each with all the values that are wanted of it. Other rows may or may not be left out.
+    pub wanted: Vec<(String, ArrayRef)>,
 }
 
 impl Selection {
     pub fn all(columns: Vec<usize>) -> Self {
-        Self { columns, after: Key::MIN, through: Key::MAX, on_time: ALL_POSITIONS, late: ALL_POSITIONS }
+        Self {
+            columns,
+            after: Key::MIN,
+            through: Key::MAX,
+            on_time: ALL_POSITIONS,
+            late: ALL_POSITIONS,
+            wanted: Vec::new(),
+        }
+    }
+
+    /// The rows that have these positions.
+    pub fn positions(columns: Vec<usize>, positions: Range<i64>) -> Self {
+        Self { on_time: positions.clone(), late: positions, ..Self::all(columns) }
+    }
+
+    fn positions_in(&self, file: &ArchiveFile) -> &Range<i64> {
+        if file.is_late { &self.late } else { &self.on_time }
+    }
+
+    /// The blocks that may have any of the rows.
+    pub(super) fn blocks_of(&self, file: &ArchiveFile) -> impl Iterator<Item = usize> {
+        let (positions, first) =
+            (self.positions_in(file), file.blocks.partition_point(|block| block.last <= self.after));
+        let in_time = (first..file.blocks.len())
+            .take_while(|&block| file.blocks[block].first <= self.through && self.after < self.through);
+        in_time.filter(move |&block| {
+            let held = &file.blocks[block].positions;
+            held.start.max(positions.start) < held.end.min(positions.end)
+        })
+    }
+
+    fn run_of<'a>(&self, files: impl IntoIterator<Item = &'a Arc<ArchiveFile>>) -> Run {
+        let (mut pieces, mut positions) = (Vec::new(), &self.on_time);
+        for file in files {
+            pieces.extend(self.blocks_of(file).map(|block| Piece::Block(file.clone(), block)));
+            positions = self.positions_in(file);
+        }
+        Run::new(pieces, self.through, positions.clone())
     }
 }
 
 /// Part of an ordered run of rows.
 enum Piece {
     Memory(Chunk),
-    Group(Arc<ArchiveFile>, usize),
+    Block(Arc<ArchiveFile>, usize),
 }
 
 /// Rows in order, which other runs may interleave with.
@@ -48,16 +87,17 @@ struct Run {
     through: Key,
     positions: Range<i64>,
     /// The file that was read last, so that its footer is decoded once.
-    open: Option<(Arc<ArchiveFile>, ParquetFile)>,
+    open: Option<OpenFile>,
 }
 
 struct Reader {
     schema: SchemaRef,
     time_column: String,
     after: Key,
+    wanted: Vec<(String, ArrayRef)>,
 }
 
-/// Merges runs. It decodes row groups on the current thread pool, and blocks while it does.
+/// Merges runs. It decodes blocks on the current thread pool, and blocks while it does.
 pub(crate) struct Scan {
     /// Not yet begun, the earliest last.
     waiting: Vec<Run>,
@@ -73,8 +113,7 @@ pub(super) fn in_order(chunks: impl IntoIterator<Item = Chunk>) -> Scan {
 
 impl Stream {
     pub fn scan(&self, selection: &Selection) -> Result<Scan> {
-        let Selection { columns, after, through, on_time, late } = selection;
-        let rows = &self.rows;
+        let (Selection { columns, after, through, on_time, late, .. }, buffers) = (selection, &self.buffers);
         let in_memory = |chunk: &Arc<Chunk>, after: Key, positions: &Range<i64>| {
             if positions.is_empty() || chunk.last_key() <= after || chunk.key(0) > *through {
                 return None;
@@ -82,35 +121,39 @@ impl Stream {
             let chunk = chunk.between(after, *through).project(columns);
             Some(chunk.and_then(|chunk| chunk.with_positions(positions)).map(Piece::Memory))
         };
-        let in_file = |file: &Arc<ArchiveFile>, through: Key, positions: &Range<i64>| {
-            let groups = file.entry.groups.iter().enumerate().filter(|(_, group)| {
-                let has_keys = group.last > *after && group.first <= through && *after < through;
-                has_keys && group.max_position >= positions.start && group.min_position < positions.end
-            });
-            groups.map(|(group, _)| Piece::Group(file.clone(), group)).collect::<Vec<_>>()
-        };
-        let archived_through = rows.recent_after.min(*through);
-        let archived = rows.archive.released.iter().flat_map(|file| in_file(file, archived_through, on_time));
-        let recent = rows.recent.iter().filter_map(|chunk| in_memory(chunk, rows.recent_after.max(*after), on_time));
+        let archived = Selection { through: buffers.recent_after.min(*through), ..selection.clone() };
+        let recent =
+            buffers.recent.iter().filter_map(|chunk| in_memory(chunk, buffers.recent_after.max(*after), on_time));
         let mut runs = vec![
-            Run::new(archived, archived_through, on_time.clone()),
+            archived.run_of(&self.archive.released),
             Run::new(recent.collect::<Result<Vec<_>>>()?, *through, ALL_POSITIONS),
         ];
-        runs.extend(
-            rows.archive.late.iter().map(|file| Run::new(in_file(file, *through, late), *through, late.clone())),
-        );
-        let live = rows.live.iter().filter_map(|chunk| in_memory(chunk, *after, on_time));
-        for piece in live.chain(rows.late.iter().filter_map(|chunk| in_memory(chunk, *after, late))) {
+        runs.extend(self.archive.strays.iter().map(|file| selection.run_of([file])));
+        let live = buffers.live.iter().filter_map(|chunk| in_memory(chunk, *after, on_time));
+        for piece in live.chain(buffers.late.iter().filter_map(|chunk| in_memory(chunk, *after, late))) {
             runs.push(Run::new([piece?], *through, ALL_POSITIONS));
         }
-        let schema = Arc::new(self.stored_schema().project(columns)?);
-        Ok(Scan::new(runs, Some(Reader { schema, time_column: self.time_field().name().clone(), after: *after })))
+        self.scan_runs(runs, selection)
+    }
+
+    /// All rows and columns of some of its files.
+    pub(super) fn scan_files(&self, files: &[Arc<ArchiveFile>]) -> Result<Scan> {
+        let all = Selection::all((0..self.stored_schema().fields().len()).collect());
+        self.scan_runs(files.iter().map(|file| all.run_of([file])).collect(), &all)
+    }
+
+    fn scan_runs(&self, runs: Vec<Run>, selection: &Selection) -> Result<Scan> {
+        let (schema, time_column) =
+            (Arc::new(self.stored_schema().project(&selection.columns)?), self.time_field().name().clone());
+        Ok(Scan::new(
+            runs,
+            Some(Reader { schema, time_column, after: selection.after, wanted: selection.wanted.clone() }),
+        ))
     }
 
     /// The rows that have these positions, in order of arrival.
     pub fn arrivals(&self, columns: Vec<usize>, positions: Range<i64>) -> Result<Option<Chunk>> {
-        let selection = Selection { on_time: positions.clone(), late: positions, ..Selection::all(columns) };
-        let chunks: Vec<_> = self.scan(&selection)?.collect::<Result<_>>()?;
+        let chunks: Vec<_> = self.scan(&Selection::positions(columns, positions))?.collect::<Result<_>>()?;
         (!chunks.is_empty()).then(|| Chunk::sorted_by(&chunks, |key| key.position)).transpose()
     }
 }
@@ -121,42 +164,45 @@ impl Run {
         let pieces: VecDeque<_> = pieces.into_iter().filter(has_rows).collect();
         let first = match pieces.front() {
             Some(Piece::Memory(chunk)) => chunk.key(0),
-            Some(Piece::Group(file, group)) => file.entry.groups[*group].first,
+            Some(Piece::Block(file, block)) => file.blocks[*block].first,
             None => Key::MAX,
         };
         Self { pieces, first, through, positions, open: None }
     }
 
     fn next(&mut self, reader: Option<&Reader>) -> Result<Option<Chunk>> {
-        loop {
-            if let (Some(Piece::Group(..)), Some(reader)) = (self.pieces.front(), reader) {
-                self.decode_ahead(reader)?;
-            }
-            match self.pieces.pop_front() {
-                Some(Piece::Memory(chunk)) if chunk.is_empty() => {}
-                Some(Piece::Memory(chunk)) => return Ok(Some(chunk)),
-                _ => return Ok(None),
-            }
+        while let (Some(Piece::Block(..)), Some(reader)) = (self.pieces.front(), reader) {
+            self.decode_ahead(reader)?;
         }
+        Ok(if let Some(Piece::Memory(chunk)) = self.pieces.pop_front() { Some(chunk) } else { None })
     }
 
-    /// Decodes one row group for each thread.
+    /// Replaces the first blocks, one for each thread, by the rows that are wanted of them.
     fn decode_ahead(&mut self, reader: &Reader) -> Result<()> {
+        const MAX_AHEAD: usize = 8;
         let mut jobs = Vec::new();
-        for piece in self.pieces.iter_mut().take(rayon::current_num_threads()) {
-            let Piece::Group(file, group) = piece else { break };
-            let (file, parquet) = match self.open.take() {
-                Some((open, parquet)) if Arc::ptr_eq(&open, file) => (open, parquet),
-                _ => (file.clone(), file.open()?),
-            };
-            self.open = Some((file.clone(), parquet.clone()));
-            jobs.push((file, parquet, *group, piece));
+        for piece in self.pieces.iter().take(rayon::current_num_threads().min(MAX_AHEAD)) {
+            let Piece::Block(file, block) = piece else { break };
+            let open = self
+                .open
+                .take()
+                .filter(|open| Arc::ptr_eq(&open.file, file))
+                .map_or_else(|| OpenFile::new(file), Ok)?;
+            jobs.push((self.open.insert(open).clone(), *block));
         }
-        jobs.into_par_iter().try_for_each(|(file, parquet, group, piece)| {
-            let chunk = file.read(&parquet, group, &reader.schema, &reader.time_column)?;
-            *piece = Piece::Memory(chunk.between(reader.after, self.through).with_positions(&self.positions)?);
-            Ok(())
-        })
+        let decoding = jobs.par_iter().map(|(open, block)| {
+            let chunk = open.read(*block, &reader.schema, &reader.time_column, &reader.wanted)?;
+            chunk.map(|chunk| chunk.between(reader.after, self.through).with_positions(&self.positions)).transpose()
+        });
+        let chunks: Vec<_> = decoding.collect::<Result<_>>()?;
+        self.pieces.drain(..jobs.len());
+        chunks
+            .into_iter()
+            .flatten()
+            .filter(|chunk| !chunk.is_empty())
+            .rev()
+            .for_each(|chunk| self.pieces.push_front(Piece::Memory(chunk)));
+        Ok(())
     }
 }
 

@@ -3,17 +3,22 @@
 //! A row that is on time waits in the *live store* until the watermark reaches it, and is then
 //! *released* into the *recent buffer*. Every later row that is on time sorts after it, so released
 //! rows form one ordered sequence: the archive holds its front, and the buffer its end. Late rows do
-//! not fit that sequence. They are kept apart, and merged in by whoever reads them.
+//! not fit that sequence, and neither do rows that went straight to a file for want of memory. They are
+//! kept apart, and merged in by whoever reads them.
 
 use std::sync::Arc;
 
-use arrow::array::{Int64Array, RecordBatch};
+use arrow::array::{Array, Int64Array, RecordBatch, Scalar};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{cast, is_null};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use super::archive::ArchiveFile;
+use super::archive::{Archive, ArchiveFile};
 use super::chunk::{Chunk, Key, POSITION, conform, push_compacting};
-use super::relation::{Columns, Continuous, Progress, Status};
+use super::encoding::Batch;
+use super::relation::{Columns, Continuous, Progress, Snapshot, Status};
 use crate::error::{Code, Error, Result};
 use crate::time::{self, DAWN, DAY, Time};
 
@@ -25,11 +30,23 @@ pub(crate) struct StreamOptions {
     pub max_future: i64,
     /// Whether the event time is `DEFAULT now()`.
     pub stamps_rows: bool,
+    /// A column.
+    pub cluster_by: Option<usize>,
+    pub retention: Option<i64>,
+    pub idle_timeout: Option<i64>,
 }
 
 impl Default for StreamOptions {
     fn default() -> Self {
-        Self { delay: 0, refuses_late_rows: false, max_future: DAY, stamps_rows: false }
+        Self {
+            delay: 0,
+            refuses_late_rows: false,
+            max_future: DAY,
+            stamps_rows: false,
+            cluster_by: None,
+            retention: None,
+            idle_timeout: None,
+        }
     }
 }
 
@@ -50,12 +67,18 @@ pub(crate) struct Stream {
     pub query: Option<Arc<Continuous>>,
     pub status: Status,
     pub progress: Vec<Progress>,
+    pub snapshot: Option<Snapshot>,
+    pub(super) archive: Arc<Archive>,
     #[serde(skip)]
-    pub(super) rows: Rows,
+    pub(super) buffers: Buffers,
+    /// Shared by each commit to the stream, but held alone while a very large write is put in files.
+    #[serde(skip)]
+    pub(super) gate: Arc<RwLock<()>>,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Rows {
+/// The rows that are in memory.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Buffers {
     /// The live store. Each chunk is in order, but they overlap.
     pub live: Vec<Arc<Chunk>>,
     /// The recent buffer: every released row after `recent_after`, in order.
@@ -63,32 +86,6 @@ pub(super) struct Rows {
     pub recent_after: Key,
     /// Late rows that are in no file yet.
     pub late: Vec<Arc<Chunk>>,
-    pub archive: Arc<Archive>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct Archive {
-    /// The front of the released rows, in order.
-    pub released: Vec<Arc<ArchiveFile>>,
-    pub late: Vec<Arc<ArchiveFile>>,
-    /// The live store as it was at the last checkpoint. Only recovery and other tools read it.
-    pub live: Option<Arc<ArchiveFile>>,
-}
-
-impl Default for Rows {
-    fn default() -> Self {
-        Self { live: Vec::new(), recent: Vec::new(), recent_after: Key::MIN, late: Vec::new(), archive: Arc::default() }
-    }
-}
-
-impl Archive {
-    pub fn files(&self) -> impl Iterator<Item = &Arc<ArchiveFile>> {
-        self.released.iter().chain(&self.late).chain(&self.live)
-    }
-
-    pub fn released_through(&self) -> Key {
-        self.released.last().map_or(Key::MIN, |file| file.last())
-    }
 }
 
 impl Stream {
@@ -106,7 +103,10 @@ impl Stream {
             progress: vec![Progress::default(); query.as_ref().map_or(0, |query| query.inputs.len())],
             query: query.map(Arc::new),
             status: Status::Active,
-            rows: Rows::default(),
+            snapshot: None,
+            archive: Arc::default(),
+            buffers: Buffers::default(),
+            gate: Arc::default(),
         }
     }
 
@@ -151,14 +151,92 @@ impl Stream {
         Progress { through, finished: self.closed }
     }
 
-    /// How many rows wait for the watermark, and the time of the first.
-    pub fn unreleased(&self) -> Option<(usize, Time)> {
-        let first = self.rows.live.iter().map(|chunk| chunk.key(0).time).min()?;
-        Some((self.rows.live.iter().map(|chunk| chunk.len()).sum(), first))
+    pub fn files(&self) -> impl Iterator<Item = &Arc<ArchiveFile>> {
+        self.archive.files()
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Arc<ArchiveFile>> {
-        self.rows.archive.files()
+    /// Whether the two versions have the same files.
+    pub fn has_archive_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.archive, &other.archive)
+    }
+
+    /// Without the rows that retention has deleted.
+    pub fn row_count(&self) -> u64 {
+        self.last_position as u64 - self.archive.expired_rows
+    }
+
+    /// Every row after this position is still there.
+    pub fn expired_position(&self) -> i64 {
+        self.archive.expired_position
+    }
+
+    /// No row that is still there is before this position.
+    pub fn lowest_position(&self) -> i64 {
+        let Buffers { live, recent, late, .. } = &self.buffers;
+        let in_memory = live.iter().chain(recent).chain(late).flat_map(|chunk| chunk.positions.iter().copied());
+        match self.expired_position() {
+            0 => 1,
+            expired => self.files().map(|file| file.positions().start).chain(in_memory).fold(expired + 1, i64::min),
+        }
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.query.as_ref().map_or(0, |query| query.revision)
+    }
+
+    /// Gives the rows that have no event time the time of their commit, but none before the watermark.
+    pub(super) fn stamp(&self, rows: &RecordBatch, now: Time) -> Result<RecordBatch> {
+        let times = rows.column(self.time_column);
+        let (Some(tick), true) = (time::tick(times.data_type()), times.null_count() > 0) else {
+            return Ok(rows.clone());
+        };
+        let first_on_time = self.watermark.div_euclid(tick) + i64::from(self.watermark.rem_euclid(tick) > 0);
+        let now = cast(&Int64Array::from(vec![now.div_euclid(tick).max(first_on_time)]), times.data_type())?;
+        let mut columns = rows.columns().to_vec();
+        columns[self.time_column] = zip(&is_null(times)?, &Scalar::new(now), times)?;
+        Ok(RecordBatch::try_new(rows.schema(), columns)?)
+    }
+
+    /// Takes in files whose rows have the next positions, without moving the watermark.
+    pub(super) fn attach(&mut self, files: &[Arc<ArchiveFile>]) -> Result<()> {
+        if files.iter().map(|file| file.positions().start).min().is_some_and(|first| first != self.last_position + 1) {
+            return Err(Code::Conflict
+                .error("the stream changed while a large write was stored")
+                .with_hint("Run it again."));
+        }
+        for file in files {
+            self.last_position += file.rows() as i64;
+            self.late_count += if file.is_late { file.rows() } else { 0 };
+            self.latest = self.latest.max(file.last().time);
+            Arc::make_mut(&mut self.archive).strays.push(file.clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_results(&mut self, rows: &[Batch], progress: &[Progress], watermark: Time) -> Result<()> {
+        for Batch(rows) in rows {
+            if self.append(rows)? > 0 {
+                return Err(Error::internal("a result is older than its query's watermark"));
+            }
+        }
+        self.progress = progress.to_vec();
+        self.advance(watermark)?;
+        if progress.iter().all(|input| input.finished) { self.close() } else { Ok(()) }
+    }
+
+    /// Keeps the results, and has the query of `new` add to them.
+    pub(super) fn replace_query(&mut self, new: &Self) -> Result<()> {
+        let Some(query) = new.query.as_ref().filter(|_| new.columns.schema() == self.columns.schema()) else {
+            let error = Code::Invalid.error("OR REPLACE needs the same columns, with the same names and types");
+            return Err(error.with_hint("Cast and rename them to fit, or DROP the query first."));
+        };
+        let mut query =
+            Continuous { revision: self.revision() + 1, replaced_at: Some(self.watermark), ..Continuous::clone(query) };
+        // A column tells the time of a result only if it does so for the old ones too.
+        query.time_columns.retain(|column| self.query.as_ref().is_some_and(|old| old.time_columns.contains(column)));
+        (self.query, self.progress, self.snapshot) = (Some(Arc::new(query)), new.progress.clone(), None);
+        (self.options, self.status) = (new.options.clone(), Status::Active);
+        Ok(())
     }
 
     /// Stores rows without moving the watermark, and returns how many are late.
@@ -174,8 +252,8 @@ impl Stream {
         self.last_position += chunk.len() as i64;
         self.latest = self.latest.max(chunk.last_key().time);
         self.late_count += late_count;
-        push_compacting(&mut self.rows.late, late)?;
-        push_compacting(&mut self.rows.live, on_time)?;
+        push_compacting(&mut self.buffers.late, late)?;
+        push_compacting(&mut self.buffers.live, on_time)?;
         Ok(late_count)
     }
 
@@ -183,14 +261,14 @@ impl Stream {
     pub(super) fn advance(&mut self, to: Time) -> Result<()> {
         self.watermark = self.watermark.max(to);
         let (through, mut released) = (Key::after(self.watermark), Vec::new());
-        for chunk in self.rows.live.iter_mut().filter(|chunk| chunk.key(0) <= through) {
+        for chunk in self.buffers.live.iter_mut().filter(|chunk| chunk.key(0) <= through) {
             let (due, rest) = chunk.split(through);
             released.push(due);
             *chunk = Arc::new(rest);
         }
-        self.rows.live.retain(|chunk| !chunk.is_empty());
+        self.buffers.live.retain(|chunk| !chunk.is_empty());
         for chunk in super::scan::in_order(released) {
-            push_compacting(&mut self.rows.recent, chunk?)?;
+            push_compacting(&mut self.buffers.recent, chunk?)?;
         }
         Ok(())
     }
@@ -203,7 +281,7 @@ impl Stream {
     pub(super) fn add_columns(&mut self, more: &Columns) -> Result<()> {
         self.columns = Arc::new(self.columns.followed_by(more));
         let schema = self.stored_schema();
-        let Rows { live, recent, late, .. } = &mut self.rows;
+        let Buffers { live, recent, late, .. } = &mut self.buffers;
         live.iter_mut().chain(recent).chain(late).try_for_each(|chunk| {
             Arc::make_mut(chunk).rows = conform(&chunk.rows, &schema)?;
             Ok::<_, Error>(())

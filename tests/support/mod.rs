@@ -30,3 +30,23 @@ pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
     let (first, end) = range.split_once("..").expect("SEEDS is not a range");
     first.parse().unwrap()..end.parse().unwrap()
 }
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_folder(&entry.path(), &target)
+        } else {
+            _ = std::fs::copy(entry.path(), target).unwrap()
+        }
+    }
+}
+
+/// Runs `reprise sql` on a data folder. Returns its CSV, or else its error.
+pub fn sql_on(folder: &Path, flags: &[&str], sql: &str) -> Result<String, String> {
+    let output =
+        reprise().args(["sql", "--format", "csv", "-c", sql, "--data"]).arg(folder).args(flags).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}

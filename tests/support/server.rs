@@ -1,6 +1,6 @@
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
@@ -45,7 +45,17 @@ impl Server {
         _ = self.process.wait();
     }
 
-    /// As after `kill -9`.
+    /// Sends `SIGTERM`, and returns whether the server then ended well.
+    pub fn terminate(&mut self) -> bool {
+        Command::new("kill").arg(self.process.id().to_string()).status().unwrap();
+        self.process.wait().unwrap().success()
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// As after `kill -9`, unless it has ended already.
     pub fn restart(&mut self) {
         self.kill();
         (self.process, self.port) = spawn(&self.folder, &self.arguments);

@@ -14,10 +14,12 @@ use arrow::compute::{filter_record_batch, not};
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
+use super::snapshot::{PIECE_ROWS, Piece, Restore, Save, misfit};
 use super::stamps::Stamps;
 use super::{Load, Resources};
 use crate::error::{Code, Error, Result};
 use crate::pattern::Limits;
+use crate::store::Batch;
 use crate::time::{END, Time};
 use pairing::{Pairing, keys_of};
 pub(crate) use plan::{CorrelationPlan, CorrelationSpec, Grouping};
@@ -47,6 +49,26 @@ impl Correlator {
     pub(super) fn add_to(&self, load: &mut Load) {
         load.bytes += self.memory.size();
         load.held_rows += self.waiting.iter().map(RecordBatch::num_rows).sum::<usize>();
+    }
+
+    pub(super) fn save(&self, save: Save<'_>) -> Result<()> {
+        self.precedents
+            .batches(&self.plan.right_fields, PIECE_ROWS)
+            .try_for_each(|rows| save(Piece::Precedents(Batch(rows?))))?;
+        save(Piece::Correlator { waiting: self.waiting.iter().cloned().map(Batch).collect(), paired: self.paired })
+    }
+
+    pub(super) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
+        loop {
+            match next()? {
+                Piece::Precedents(Batch(rows)) => self.push_right(&rows)?,
+                Piece::Correlator { waiting, paired } => {
+                    (self.waiting, self.paired) = (waiting.into_iter().map(|Batch(rows)| rows).collect(), paired);
+                    return self.account_for_memory();
+                }
+                _ => return Err(misfit()),
+            }
+        }
     }
 
     pub fn push_right(&mut self, batch: &RecordBatch) -> Result<()> {

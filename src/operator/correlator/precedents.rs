@@ -1,13 +1,14 @@
 //! The matches of a correlation's right side, indexed by key and by when they start.
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::Fields;
+use arrow::datatypes::{Fields, Schema};
 use foldhash::HashMap;
 
 use crate::error::Result;
+use crate::operator::expression::batch_of;
 use crate::operator::keys::{Key, Keys};
-use crate::operator::stamps::Stamps;
-use crate::pattern::{Codec, Layout, Tape};
+use crate::operator::stamps::{Stamps, stamp_columns, stamped};
+use crate::pattern::{Codec, Layout, Stamp, Tape};
 use crate::time::{END, Time};
 
 #[derive(Clone, Copy)]
@@ -47,7 +48,7 @@ impl Precedents {
     /// Adds the stamped matches that `can_pair`.
     pub fn add(&mut self, batch: &RecordBatch, keys: &Keys, can_pair: impl Fn(usize) -> bool) -> Result<()> {
         let (stamps, mut packed) =
-            (Stamps::of(batch, self.codecs.len()), Tape::blank(&self.layout, batch.num_rows(), 0, None));
+            (Stamps::of(batch, self.codecs.len()), Tape::blank(&self.layout, batch.num_rows(), 0.., None));
         for (index, codec) in self.codecs.iter().enumerate() {
             codec.fill(&mut packed, self.layout.cell(index), batch.column(index))?;
         }
@@ -82,6 +83,31 @@ impl Precedents {
         let (mut builder, cell) = (self.codecs[column].builder(), self.layout.cell(column));
         rows.iter().for_each(|&row| builder.push_cell(&self.tape, row, cell));
         builder.finish()
+    }
+
+    /// All of them, as [`Self::add`] takes them. Their ends are not kept, and are given as their starts.
+    pub fn batches(&self, fields: &Fields, rows: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+        let (schema, mut all) = (stamped(&Schema::new(fields.clone())), self.by_key.values().flatten());
+        let parts = std::iter::from_fn(move || {
+            Some(all.by_ref().take(rows).collect::<Vec<_>>()).filter(|part| !part.is_empty())
+        });
+        parts.map(move |part| {
+            let rows: Vec<_> = part.iter().map(|past| Some(past.row)).collect();
+            let stamp = |past: &&Precedent| Stamp {
+                ordinal: past.ordinal as u64,
+                start: past.start,
+                end: past.start,
+                decided: past.decided,
+                matched: true,
+            };
+            let columns =
+                (0..self.codecs.len()).map(|column| self.column(column, &rows)).collect::<Result<Vec<_>>>()?;
+            batch_of(
+                &schema,
+                columns.into_iter().chain(stamp_columns(&part.iter().map(stamp).collect::<Vec<_>>())),
+                rows.len(),
+            )
+        })
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Precedent) -> bool) {

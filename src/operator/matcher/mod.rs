@@ -9,6 +9,7 @@ mod lower;
 mod parcel;
 mod plan;
 mod shard;
+mod snapshot;
 mod spec;
 
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use super::{Load, Resources};
 use crate::error::Result;
 use crate::pattern::{Frontier, Limits, Tally};
 use crate::time::{DAWN, Time};
-pub(crate) use plan::MatchPlan;
+pub(crate) use plan::{MatchPlan, Purpose};
 use shard::Shard;
 pub(crate) use spec::{MatchSpec, Slot, Source};
 
@@ -84,7 +85,7 @@ impl Matcher {
 
     /// For each partition that has open attempts, the times of the first and last rows that they span.
     pub(super) fn undecided(&self) -> impl Iterator<Item = (Time, Time)> {
-        self.shards.iter().flat_map(Shard::partitions).filter_map(|partition| partition.undecided())
+        self.shards.iter().flat_map(Shard::partitions).filter_map(|(_, partition)| partition.undecided())
     }
 
     /// Takes rows in order, and returns the stamped matches that are now decided, by their first rows.

@@ -42,13 +42,12 @@ pub(super) fn pack(
 ) -> Result<Vec<Parcel>> {
     let (layout, count) = (&plan.engines.clause.layout, batch.num_rows());
     let batch = batch_of(&plan.spec.input, batch.columns().iter().cloned(), count)?;
-    let tape = tape_of(plan, &batch, ordinal)?;
+    let times = plan.time_column.map(|column| time::times(batch.column(column))).transpose()?;
+    let tape = fill(plan, &batch, Tape::blank(layout, count, ordinal.., times.as_deref()))?;
     let keys = plan.keys.encode(plan.spec.partition_by.iter().map(|&column| batch.column(column)))?;
     let hashes: Vec<u64> = (0..count).map(|row| hasher.hash_one(keys.get(row))).collect();
-    // The middle of the hash, since a shard's table uses both ends.
-    let shard_of = |hash: u64| ((hash >> 32 & 0xFFFF) as usize * shards) >> 16;
     let mut sizes = vec![0; shards];
-    hashes.iter().for_each(|&hash| sizes[shard_of(hash)] += 1);
+    hashes.iter().for_each(|&hash| sizes[shard_of(hash, shards)] += 1);
     let parcel = |rows| Parcel {
         tape: Tape::with_room(layout, rows),
         keys: Vec::with_capacity(rows),
@@ -56,7 +55,7 @@ pub(super) fn pack(
     };
     let mut parcels: Vec<_> = sizes.into_iter().map(parcel).collect();
     for (row, &hash) in hashes.iter().enumerate() {
-        let parcel = &mut parcels[shard_of(hash)];
+        let parcel = &mut parcels[shard_of(hash, shards)];
         parcel.tape.push(layout, &tape, row as u64);
         parcel.key_bytes.extend_from_slice(keys.get(row));
         parcel.keys.push((hash, parcel.key_bytes.len()));
@@ -64,10 +63,14 @@ pub(super) fn pack(
     Ok(parcels)
 }
 
-fn tape_of(plan: &MatchPlan, batch: &RecordBatch, ordinal: u64) -> Result<Tape> {
+/// By the middle of the hash, since a shard's table uses both ends.
+pub(super) fn shard_of(hash: u64, shards: usize) -> usize {
+    ((hash >> 32 & 0xFFFF) as usize * shards) >> 16
+}
+
+/// Gives a blank tape the values of `batch`, and the flags of the terms that are evaluated on arrival.
+pub(super) fn fill(plan: &MatchPlan, batch: &RecordBatch, mut tape: Tape) -> Result<Tape> {
     let (layout, count) = (&plan.engines.clause.layout, batch.num_rows());
-    let times = plan.time_column.map(|column| time::times(batch.column(column))).transpose()?;
-    let mut tape = Tape::blank(layout, count, ordinal, times.as_deref());
     for (index, (column, codec)) in plan.stored.iter().enumerate() {
         codec.fill(&mut tape, layout.cell(index), batch.column(*column))?;
     }

@@ -63,6 +63,16 @@ pub(crate) struct MatchPlan {
     pub(super) schema: SchemaRef,
 }
 
+/// What a matcher must be able to do. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Purpose {
+    Matches,
+    /// To give the times in the stamps.
+    Stamps,
+    /// To give back, for a snapshot, every column that its expressions read.
+    Snapshots,
+}
+
 /// The terms of all conditions, each with its variable.
 #[derive(Default)]
 struct Terms {
@@ -74,8 +84,7 @@ struct Terms {
 }
 
 impl MatchPlan {
-    /// `needs_times` is whether anything will read the times in the stamps.
-    pub fn new(spec: &MatchSpec, state: &SessionState, fastest: Engine, needs_times: bool) -> Result<Self> {
+    pub fn new(spec: &MatchSpec, state: &SessionState, fastest: Engine, purpose: Purpose) -> Result<Self> {
         let compiler = Compiler::new(state, &spec.slot_schema);
         let terms = Terms::split(spec, &compiler)?;
         let measures =
@@ -87,7 +96,13 @@ impl MatchPlan {
         let (measure_reads, condition_reads) =
             (with_arguments(spec, &compiler, &measured)?, with_arguments(spec, &compiler, &tested)?);
 
-        let stored = measure_reads.iter().chain(&condition_reads).filter_map(|slot| reach(slot).0);
+        let only_on_arrival = spec.slots.iter().filter(|_| purpose == Purpose::Snapshots);
+        let stored = measure_reads
+            .iter()
+            .chain(&condition_reads)
+            .copied()
+            .chain(only_on_arrival)
+            .filter_map(|slot| reach(slot).0);
         let stored = Vec::from_iter(BTreeSet::from_iter(stored));
         let codecs = stored
             .iter()
@@ -104,8 +119,10 @@ impl MatchPlan {
         let by_neighbours =
             ColumnTerms::new(&lowering, &terms.by_neighbours, &terms.flags, |column| lowering.stored_index(column))?;
         let offsets = || spec.slots.iter().map(|slot| reach(slot).1).chain([0]);
+        let program = Program::compile(&spec.pattern)?;
         let clause = Clause {
-            program: Program::compile(&spec.pattern)?,
+            reads_before_match: reads_before_match(spec, &compiler, &program)?,
+            program,
             layout,
             names: spec.variables.iter().map(|name| Value::Bytes(name.as_bytes().into())).collect(),
             conditions,
@@ -131,7 +148,8 @@ impl MatchPlan {
             spec: spec.clone(),
             engines: Engines::new(clause, fastest),
             keys: KeyCodec::new(spec.partition_by.iter().map(|&column| spec.input.field(column).data_type().clone()))?,
-            time_column: (spec.is_ordered_by_time && (needs_times || spec.reads_time())).then(|| spec.order_by[0].0),
+            time_column: (spec.is_ordered_by_time && (purpose >= Purpose::Stamps || spec.reads_time()))
+                .then(|| spec.order_by[0].0),
             stored: stored.into_iter().zip(codecs).collect(),
             on_arrival,
             by_neighbours,
@@ -241,6 +259,26 @@ fn reach(slot: &Slot) -> (Option<usize>, i64) {
         Slot::Navigate { to: Navigation { offset, .. }, .. } => (None, offset),
         _ => (None, 0),
     }
+}
+
+fn reads_before_match(spec: &MatchSpec, compiler: &Compiler<'_>, program: &Program) -> Result<bool> {
+    let depths = program.least_depths(spec.variables.len());
+    let reaches = |offset: i64, depth: u64| offset < 0 && offset.unsigned_abs() > depth;
+    for (condition, &depth) in spec.conditions.iter().zip(&depths) {
+        if compiler
+            .columns_of(condition)?
+            .into_iter()
+            .any(|slot| matches!(spec.slots[slot], Slot::Row { offset, .. } if reaches(offset, depth)))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(spec.slots.iter().any(|slot| match slot {
+        Slot::Navigate { to, .. } => {
+            (0..).zip(&depths).any(|(variable, &depth)| to.rows.contains(variable) && reaches(to.offset, depth))
+        }
+        _ => false,
+    }))
 }
 
 fn measure(lowering: &mut Lowering<'_>, slot: usize) -> Result<Measure> {

@@ -54,14 +54,20 @@ impl Shard {
         for (row, (hash, key)) in (0..).zip(parcel.keys()) {
             let id = match self.ids.find(hash, |&id| is_same(&self.entries[id as usize].key, key)) {
                 Some(&id) => id,
-                None => self.add_partition(plan, key, hash),
+                None => self.add(Entry::new(Key::from_slice(key), hash, Partition::new(&plan.engines))),
             };
             self.touch(id).partition.tape.push(&plan.engines.clause.layout, &parcel.tape, row);
         }
     }
 
-    fn add_partition(&mut self, plan: &MatchPlan, key: &[u8], hash: u64) -> u32 {
-        let entry = Entry::new(plan, Key::from_slice(key), hash);
+    /// Takes a restored partition, to be searched.
+    pub fn adopt(&mut self, key: &[u8], hash: u64, partition: Partition) {
+        let id = self.add(Entry::new(Key::from_slice(key), hash, partition));
+        self.touch(id);
+    }
+
+    fn add(&mut self, entry: Entry) -> u32 {
+        let hash = entry.hash;
         let id = self.free.pop().unwrap_or(self.entries.len() as u32);
         match self.entries.get_mut(id as usize) {
             Some(blank) => *blank = entry,
@@ -126,6 +132,9 @@ impl Shard {
                 self.put_to_rest(plan, id);
             }
         }
+        if self.free.len() > 3 * self.ids.len() {
+            self.shrink();
+        }
         (output.rows() > 0).then(|| measure(plan, output, &keys)).transpose()
     }
 
@@ -172,9 +181,10 @@ impl Shard {
         entry.is_touched = false;
         self.partition_bytes -= entry.bytes;
         self.open_attempts -= entry.open_attempts as usize;
-        if entry.partition.is_spent(&plan.engines) {
+        // A tally also counts rows that no attempt tests, and their `PREV` may reach further back.
+        if entry.partition.is_spent(&plan.engines) && self.tally.is_none() {
             _ = self.ids.find_entry(entry.hash, |&known| known == id).map(|found| found.remove());
-            *entry = Entry::new(plan, Key::new(), 0);
+            *entry = Entry::new(Key::new(), 0, Partition::new(&plan.engines));
             return self.free.push(id);
         }
         entry.bytes = entry.partition.bytes();
@@ -184,6 +194,16 @@ impl Shard {
         if entry.partition.alarm() < entry.alarm {
             entry.alarm = entry.partition.alarm();
             self.alarms.push(Reverse((entry.alarm, id)));
+        }
+    }
+
+    /// Gives back the room of the partitions that have been forgotten.
+    fn shrink(&mut self) {
+        let mut old: Vec<_> = std::mem::take(&mut self.entries).into_iter().map(Some).collect();
+        (self.free, self.alarms, self.entries) = (Vec::new(), BinaryHeap::new(), Vec::with_capacity(self.ids.len()));
+        for entry in std::mem::take(&mut self.ids).into_iter().filter_map(|id| old[id as usize].take()) {
+            let (alarm, id) = (entry.alarm, self.add(entry));
+            self.alarms.extend((alarm != END).then_some(Reverse((alarm, id))));
         }
     }
 
@@ -202,8 +222,8 @@ impl Shard {
         self.alarms.peek().map(|Reverse((time, _))| *time)
     }
 
-    pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
-        self.ids.iter().map(|&id| &self.entries[id as usize].partition)
+    pub fn partitions(&self) -> impl Iterator<Item = (&Key, &Partition)> {
+        self.ids.iter().map(|&id| &self.entries[id as usize]).map(|entry| (&entry.key, &entry.partition))
     }
 
     /// The size of the largest partition, and `error` as its fault.
@@ -217,16 +237,8 @@ impl Shard {
 }
 
 impl Entry {
-    fn new(plan: &MatchPlan, key: Key, hash: u64) -> Self {
-        Self {
-            key,
-            hash,
-            partition: Partition::new(&plan.engines),
-            bytes: 0,
-            open_attempts: 0,
-            alarm: END,
-            is_touched: false,
-        }
+    fn new(key: Key, hash: u64, partition: Partition) -> Self {
+        Self { key, hash, partition, bytes: 0, open_attempts: 0, alarm: END, is_touched: false }
     }
 
     /// Names the key in `error`.

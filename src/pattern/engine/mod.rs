@@ -58,6 +58,7 @@ pub(crate) struct Engines {
     reads_labels: bool,
     pub(super) independent: bool,
     pub(super) remembers_partitions: bool,
+    pub(super) numbers_matches: bool,
     /// The steps that each row earns for the quick engines: about what the general one would spend.
     pub(super) credit_per_row: i64,
 }
@@ -82,6 +83,7 @@ impl Engines {
             reads_labels: clause.reads_labels(),
             independent: clause.has_independent_attempts(),
             remembers_partitions: clause.remembers_partitions(),
+            numbers_matches: clause.numbers_matches(),
             credit_per_row: 48 + 4 * takes as i64,
             clause,
         }

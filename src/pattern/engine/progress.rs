@@ -1,5 +1,6 @@
 //! How far a partition has got, in terms that no engine owns, and the rules for what follows a match.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::search::Search;
@@ -11,7 +12,7 @@ use crate::pattern::tape::Row;
 use crate::time::{DAWN, Time};
 
 /// An attempt that has started and is not over.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(in crate::pattern) struct Open {
     pub start: Row,
     /// With `INCREMENTAL MATCH`, the end of the longest match reported. Otherwise `start`.
@@ -24,9 +25,11 @@ impl Open {
     }
 }
 
-#[derive(Debug)]
+/// It is part of a snapshot, and so of the stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(in crate::pattern) struct Progress {
     /// In order. More than one only if attempts are independent.
+    #[serde(with = "as_list")]
     pub open: SmallVec<[Open; 1]>,
     /// Where the attempt after those starts, unless a match skips it.
     pub next: Row,
@@ -35,6 +38,20 @@ pub(in crate::pattern) struct Progress {
     floor: Time,
     /// The rows before this are part of a match, or already reported as unmatched.
     covered: Row,
+}
+
+mod as_list {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{Open, SmallVec};
+
+    pub fn serialize<S: Serializer>(open: &[Open], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(open)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SmallVec<[Open; 1]>, D::Error> {
+        Vec::deserialize(deserializer).map(SmallVec::from_vec)
+    }
 }
 
 impl Default for Progress {
@@ -49,7 +66,7 @@ impl Progress {
         self.open.first().map_or(self.next, |open| open.start)
     }
 
-    pub(super) fn match_number(&self) -> i64 {
+    pub fn match_number(&self) -> i64 {
         self.matches + 1
     }
 

@@ -27,6 +27,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::node::{Operation, PatternNode};
 use crate::error::{Error, Result};
 use crate::operator::{Resources, batch_of};
+use crate::store::bytes_of;
 use correlate::Correlate;
 use recognize::Recognize;
 
@@ -186,11 +187,7 @@ fn drive<T: Send + 'static>(
         let is_last = loop {
             let Some(batch) = input.try_next().await? else { break true };
             rows += batch.num_rows();
-            bytes += batch
-                .columns()
-                .iter()
-                .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
-                .sum::<usize>();
+            bytes += bytes_of(&batch);
             round.push(batch);
             if rows >= round_rows || bytes >= ROUND_BYTES {
                 break false;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Batches, drive, read_in_order, sort};
 use crate::error::Result;
-use crate::operator::{MatchPlan, Matcher, Resources};
+use crate::operator::{MatchPlan, Matcher, Purpose, Resources};
 use crate::pattern::Frontier;
 use crate::plan::node::Recognition;
 use crate::time::{DAWN, Time};
@@ -36,7 +36,8 @@ struct Counts {
 
 impl Recognize {
     pub fn new(recognition: &Recognition, state: &SessionState, keeps_stamps: bool, is_analyzed: bool) -> Result<Self> {
-        let plan = Arc::new(MatchPlan::new(&recognition.spec, state, recognition.engine, keeps_stamps)?);
+        let purpose = if keeps_stamps { Purpose::Stamps } else { Purpose::Matches };
+        let plan = Arc::new(MatchPlan::new(&recognition.spec, state, recognition.engine, purpose)?);
         Ok(Self { plan, horizon: recognition.horizon, counts: is_analyzed.then(Arc::default) })
     }
 

@@ -3,6 +3,8 @@
 mod access;
 mod files;
 mod parquet;
+mod parquet_file;
+mod pruning;
 mod scan;
 mod stream;
 

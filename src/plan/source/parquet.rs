@@ -17,11 +17,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::parquet_file::ParquetFile;
 use super::scan::ordered_scan;
 use super::{provider_of, rescan};
 use crate::error::{Error, Result};
 use crate::operator::batch_of;
-use crate::store::ParquetFile;
 use crate::time;
 
 const BATCH_ROWS: usize = 8_192;

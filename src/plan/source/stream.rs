@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::scan::ordered_scan;
-use super::{provider_of, rescan};
+use super::{provider_of, pruning, rescan};
 use crate::error::Result;
 use crate::plan::Planner;
 use crate::plan::lineage::TimeRole;
@@ -81,11 +81,18 @@ impl TableProvider for StreamTable {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
     async fn scan(
         &self,
         _: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
@@ -94,6 +101,7 @@ impl TableProvider for StreamTable {
         if self.has_only_late_rows {
             selection.on_time = 0..0;
         }
+        filters.iter().for_each(|filter| pruning::narrow(&mut selection, &self.stream, filter));
         let stream = self.stream.clone();
         ordered_scan(Arc::new(self.schema.project(&projection)?), rising, move || {
             Ok(Box::new(stream.scan(&selection)?.map(|chunk| {

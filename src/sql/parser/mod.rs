@@ -116,6 +116,7 @@ impl Source<'_> {
             () if parser.eat("COPY") => self.copy(parser, tokens)?,
             () if parser.eat("FLUSH") => Some(Statement::Flush),
             () if parser.eat("CHECKPOINT") => Some(Statement::Checkpoint),
+            () if parser.eat("BACKUP TO") => Some(Statement::Backup(parser.setting()?)),
             () if parser.eat("PREPARE") => Some(self.prepare(parser, tokens)?),
             () if parser.eat("DECLARE") => Some(self.declare(parser, tokens)?),
             () => match self.definition(parser, tokens)? {

@@ -1,6 +1,8 @@
 //! Reads a Parquet file by row group, so that callers can decode several at once and keep their order.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,22 +14,18 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::disk::File;
 use crate::error::Result;
 
 #[derive(Clone, Debug)]
-pub(crate) struct ParquetFile {
+pub(super) struct ParquetFile {
     source: Source,
     metadata: ArrowReaderMetadata,
 }
 
 impl ParquetFile {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::new(Arc::new(std::fs::File::open(path)?))
-    }
-
-    pub(super) fn new(file: Arc<dyn File>) -> Result<Self> {
-        let source = Source { size: file.size()?, file };
+        let file = File::open(path)?;
+        let source = Source { size: file.metadata()?.len(), file: Arc::new(file) };
         Ok(Self { metadata: ArrowReaderMetadata::load(&source, ArrowReaderOptions::new())?, source })
     }
 
@@ -64,7 +62,7 @@ impl ParquetFile {
 /// Reads by offset. The reader for `std::fs::File` seeks, and so cannot be shared between threads.
 #[derive(Clone, Debug)]
 struct Source {
-    file: Arc<dyn File>,
+    file: Arc<File>,
     size: u64,
 }
 
@@ -85,7 +83,9 @@ impl ChunkReader for Source {
         if offset.saturating_add(length as u64) > self.size {
             return Err(parquet::errors::ParquetError::EOF("a page lies past the end of the file".into()));
         }
-        Ok(self.file.read(offset, length)?.into())
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes.into())
     }
 }
 
@@ -96,8 +96,7 @@ struct SourceReader {
 
 impl Read for SourceReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = buffer.len().min(self.source.size.saturating_sub(self.offset) as usize);
-        buffer[..length].copy_from_slice(&self.source.file.read(self.offset, length)?);
+        let length = self.source.file.read_at(buffer, self.offset)?;
         self.offset += length as u64;
         Ok(length)
     }

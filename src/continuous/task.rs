@@ -1,0 +1,146 @@
+//! Drives one query's runner whenever it has work, until it finishes, fails or is dropped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use itertools::Itertools;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::definition::revive;
+use super::runner::Runner;
+use super::status::Vitals;
+use crate::error::{Error, Result};
+use crate::plan::Planner;
+use crate::store::{Catalog, Change, Progress, Relation, Status, Store, Stream, Target};
+
+/// How long to wait before trying a failing disk again.
+pub(super) const RETRY: Duration = Duration::from_millis(200);
+
+pub(super) struct Task {
+    handle: JoinHandle<()>,
+    pub revision: u64,
+    pub shared: Arc<Shared>,
+}
+
+/// What a task lets others see.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub vitals: Arc<Mutex<Vitals>>,
+    /// `None` while it starts, and once it has ended. It is locked for the whole of a step.
+    pub runner: Mutex<Option<Runner>>,
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.abort();
+    }
+}
+
+pub(super) fn is_due(results: &Stream) -> bool {
+    results.status == Status::Active && !results.closed
+}
+
+impl Task {
+    pub fn spawn(runtime: &Handle, store: Arc<Store>, planner: Planner, query: Target, revision: u64) -> Self {
+        let shared = Arc::<Shared>::default();
+        let own = shared.clone();
+        let handle = runtime.spawn(async move {
+            let ending = std::panic::AssertUnwindSafe(run(&store, planner, &query, &own)).catch_unwind().await;
+            let own_runner = own.clone();
+            _ = spawn_blocking(move || own_runner.runner.lock().take()).await;
+            if let Err(error) = ending.unwrap_or_else(|_| Err(Error::internal("a query's task panicked"))) {
+                record_failure(store, query, revision, &own.vitals, error).await;
+            }
+        });
+        Self { handle, revision, shared }
+    }
+}
+
+async fn run(store: &Arc<Store>, planner: Planner, query: &Target, shared: &Arc<Shared>) -> Result<()> {
+    let (mut catalogs, planner) = (store.watch(), planner.with_catalog(store.catalog()));
+    let definition =
+        planner.catalog.stream(query)?.query.clone().ok_or_else(|| Error::internal("results without a query"))?;
+    let plan = revive(planner, &definition).await?;
+    let (_interrupt, inputs) =
+        (plan.resources.interrupt_on_drop(), plan.reads.iter().map(|read| read.name.clone()).collect_vec());
+    let (own_store, own_query, own) = (store.clone(), query.clone(), shared.clone());
+    let starting = spawn_blocking(move || {
+        Runner::start(&own_store, own_query, &definition, plan, own.vitals.clone())
+            .map(|runner| *own.runner.lock() = Some(runner))
+    });
+    starting.await??;
+    loop {
+        let (store, own_query, own, seen) =
+            (store.clone(), query.clone(), shared.clone(), concerning(&catalogs.borrow_and_update(), query, &inputs));
+        match spawn_blocking(move || take_turn(&store, &own_query, &own)).await?? {
+            Turn::Moved => {}
+            Turn::Idle => {
+                _ = catalogs
+                    .wait_for(|catalog| concerning(catalog, query, &inputs) != seen)
+                    .await
+                    .map_err(Error::internal)?
+            }
+            Turn::Paused => {
+                _ = catalogs.wait_for(|catalog| concerning(catalog, query, &[]).0).await.map_err(Error::internal)?
+            }
+            Turn::Blocked => tokio::time::sleep(RETRY).await,
+            Turn::Finished => return Ok(()),
+        }
+    }
+}
+
+/// All of a catalog that can give a query work, so that other changes do not wake it.
+fn concerning(catalog: &Catalog, query: &Target, inputs: &[String]) -> (bool, Vec<Progress>) {
+    let released = |name: &String| {
+        if let Some(Relation::Stream(stream)) = catalog.get(name) { Some(stream.released()) } else { None }
+    };
+    (catalog.stream(query).is_ok_and(|results| is_due(results)), inputs.iter().filter_map(released).collect())
+}
+
+enum Turn {
+    Moved,
+    /// Nothing is left to do, of what there was when the turn began.
+    Idle,
+    Paused,
+    Blocked,
+    Finished,
+}
+
+fn take_turn(store: &Store, query: &Target, shared: &Shared) -> Result<Turn> {
+    // It is taken out meanwhile, so that one which fails in mid-step can never be saved.
+    let mut place = shared.runner.lock();
+    let mut runner = place.take().ok_or_else(Error::cancelled)?;
+    let catalog = store.catalog();
+    let is_blocked = is_due(catalog.stream(query)?) && runner.has_work(&catalog)? && !runner.step(store)?;
+    let catalog = store.catalog();
+    let turn = match catalog.stream(query)? {
+        results if results.closed => return Ok(Turn::Finished),
+        results if !is_due(results) => Turn::Paused,
+        _ if is_blocked => Turn::Blocked,
+        _ if runner.has_work(&catalog)? => Turn::Moved,
+        _ => Turn::Idle,
+    };
+    shared.vitals.lock().has_caught_up |= matches!(turn, Turn::Idle);
+    if !matches!(turn, Turn::Moved) {
+        runner.rest();
+    }
+    *place = Some(runner);
+    MutexGuard::unlock_fair(place);
+    Ok(turn)
+}
+
+async fn record_failure(store: Arc<Store>, query: Target, revision: u64, vitals: &Mutex<Vitals>, error: Error) {
+    let message = [Some(error.message()), error.hint()].into_iter().flatten().join(". ");
+    vitals.lock().has_failed = true;
+    while store.catalog().stream(&query).is_ok() {
+        let (store, failure) = (store.clone(), Change::Fail { query: query.clone(), revision, error: message.clone() });
+        match spawn_blocking(move || store.commit(failure)).await.map_err(Error::from).flatten() {
+            Ok(_) => return tracing::warn!("continuous query {:?} failed: {message:?}", query.name),
+            Err(obstacle) => vitals.lock().obstacle = Some(obstacle),
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}

@@ -1,0 +1,52 @@
+//! What a database does by itself.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::continuous::Supervisor;
+use crate::error::{Error, Result};
+use crate::store::{Catalog, IdleClock, Store};
+
+/// However little is written, a restart has no more than this to do again.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(super) async fn checkpoint(store: Arc<Store>, queries: Arc<Supervisor>) -> Result<()> {
+    spawn_blocking(move || store.checkpoint(&queries.snapshots()?)).await?
+}
+
+pub(super) async fn checkpoint_when_due(store: Arc<Store>, queries: Arc<Supervisor>) {
+    let mut catalogs = store.watch();
+    loop {
+        _ = timeout(CHECKPOINT_INTERVAL, catalogs.wait_for(|catalog| catalog.log_bytes >= store.budget.unit as u64))
+            .await
+            .is_ok();
+        if has_anything_to_save(&store.catalog())
+            && let Err(error) = checkpoint(store.clone(), queries.clone()).await
+        {
+            tracing::warn!("a checkpoint failed, and will be tried again: {error}");
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+fn has_anything_to_save(catalog: &Catalog) -> bool {
+    let mut running = catalog.queries().filter(|(_, results)| !results.closed);
+    catalog.log_bytes > 0
+        || running.any(|(_, results)| results.snapshot.as_ref().is_none_or(|last| last.progress != results.progress))
+}
+
+pub(super) async fn move_idle_watermarks(store: Arc<Store>) {
+    let (mut clock, started) = (IdleClock::default(), Instant::now());
+    loop {
+        sleep(Duration::from_millis(50)).await;
+        for change in clock.moves(&store.catalog(), started.elapsed().as_nanos() as i64) {
+            let store = store.clone();
+            if let Err(error) = spawn_blocking(move || store.commit(change)).await.map_err(Error::from).flatten() {
+                tracing::warn!("the watermark of an idle stream could not be moved: {error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Saves a matcher as each key's pending rows and counters, and restores it from those.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
+use arrow::datatypes::{Field, Int64Type, Schema};
+
+use super::Matcher;
+use super::parcel::{fill, shard_of};
+use super::shard::Shard;
+use crate::error::Result;
+use crate::operator::expression::batch_of;
+use crate::operator::keys::Key;
+use crate::operator::snapshot::{PIECE_ROWS, Piece, Restore, Save, misfit};
+use crate::pattern::{Bookmark, Frontier, Partition, Tape};
+use crate::store::Batch;
+use crate::time::DAWN;
+
+type Marked<'a> = (&'a Key, &'a Tape, Bookmark);
+
+impl Matcher {
+    pub(in crate::operator) fn save(&self, save: Save<'_>) -> Result<()> {
+        let (mut part, mut rows) = (Vec::new(), 0);
+        let mut partitions = self.shards.iter().flat_map(Shard::partitions).peekable();
+        while let Some((key, partition)) = partitions.next() {
+            let bookmark = partition.bookmark(&self.plan.engines);
+            rows += bookmark.rows.clone().count() + 1;
+            part.push((key, &partition.tape, bookmark));
+            if rows >= PIECE_ROWS || partitions.peek().is_none() {
+                save(self.piece_of(std::mem::take(&mut part))?)?;
+                rows = 0;
+            }
+        }
+        save(Piece::Matcher { rows_in: self.rows_in, latest: self.latest })
+    }
+
+    fn piece_of(&self, partitions: Vec<Marked<'_>>) -> Result<Piece> {
+        let (plan, name) = (&*self.plan, |column: usize| self.plan.spec.input.field(column).name().as_str());
+        let rows =
+            || partitions.iter().flat_map(|(_, tape, bookmark)| bookmark.rows.clone().map(move |row| (*tape, row)));
+        let ordinals: ArrayRef =
+            Arc::new(Int64Array::from_iter_values(rows().map(|(tape, row)| tape.ordinal(row) as i64)));
+        let times: ArrayRef = Arc::new(Int64Array::from_iter_values(rows().map(|(tape, row)| tape.time(row))));
+        let (count, mut columns) = (times.len(), vec![("", ordinals), ("", times)]);
+        for (index, (column, codec)) in plan.stored.iter().enumerate() {
+            let (mut builder, cell) = (codec.builder(), plan.engines.clause.layout.cell(index));
+            rows().for_each(|(tape, row)| builder.push_cell(tape, Some(row), cell));
+            columns.push((name(*column), builder.finish()?));
+        }
+        let keys = plan
+            .spec
+            .partition_by
+            .iter()
+            .map(|&column| name(column))
+            .zip(plan.keys.decode(partitions.iter().map(|(key, ..)| *key))?);
+        let (keys, rows) = (named(keys.collect(), partitions.len())?, named(columns, count)?);
+        Ok(Piece::Partitions { keys, rows, bookmarks: partitions.into_iter().map(|(.., bookmark)| bookmark).collect() })
+    }
+
+    pub(in crate::operator) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
+        loop {
+            match next()? {
+                Piece::Partitions { keys: Batch(keys), bookmarks, rows: Batch(rows) } => {
+                    self.restore_partitions(&keys, bookmarks, &rows)?
+                }
+                Piece::Matcher { rows_in, latest } => {
+                    (self.rows_in, self.latest) = (rows_in, latest);
+                    // This runs the open attempts again, up to where they were.
+                    return self.push(&[], Frontier { horizon: DAWN, ended: false })?.map_or(Ok(()), |_| Err(misfit()));
+                }
+                _ => return Err(misfit()),
+            }
+        }
+    }
+
+    fn restore_partitions(&mut self, keys: &RecordBatch, bookmarks: Vec<Bookmark>, rows: &RecordBatch) -> Result<()> {
+        let (plan, count, shards) = (&*self.plan, rows.num_rows(), self.shards.len());
+        let columns =
+            plan.spec.input.fields().iter().enumerate().map(|(index, field)| match rows.column_by_name(field.name()) {
+                Some(column) => Ok(column.clone()),
+                None if plan.stored.iter().any(|(stored, _)| *stored == index) => Err(misfit()),
+                None => Ok(new_null_array(field.data_type(), count)),
+            });
+        let (input, layout) =
+            (batch_of(&plan.spec.input, columns.collect::<Result<Vec<_>>>()?, count)?, &plan.engines.clause.layout);
+        let [ordinals, times] = [0, 1].map(|column| rows.column(column).as_primitive::<Int64Type>().values());
+        let tape = fill(
+            plan,
+            &input,
+            Tape::blank(layout, count, ordinals.iter().map(|&ordinal| ordinal as u64), Some(times)),
+        )?;
+        let (keys, mut source_rows) = (plan.keys.encode(keys.columns())?, 0..tape.end());
+        for (index, bookmark) in bookmarks.into_iter().enumerate() {
+            let (own_rows, hash) = (bookmark.rows.clone(), self.hasher.hash_one(keys.get(index)));
+            let mut partition = Partition::resume(&plan.engines, bookmark);
+            own_rows.zip(&mut source_rows).for_each(|(_, row)| partition.tape.push(layout, &tape, row));
+            self.shards[shard_of(hash, shards)].adopt(keys.get(index), hash, partition);
+        }
+        Ok(())
+    }
+}
+
+fn named(columns: Vec<(&str, ArrayRef)>, rows: usize) -> Result<Batch> {
+    let fields: Vec<_> =
+        columns.iter().map(|(name, column)| Field::new(*name, column.data_type().clone(), true)).collect();
+    batch_of(&Arc::new(Schema::new(fields)), columns.into_iter().map(|(_, column)| column), rows).map(Batch)
+}

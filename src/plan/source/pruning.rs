@@ -1,0 +1,78 @@
+//! Narrows the scan of a stream by the filters above it. They are still applied to what it gives.
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+
+use crate::store::{Key, POSITION, Selection, Stream};
+use crate::time;
+
+pub(super) fn narrow(selection: &mut Selection, stream: &Stream, filter: &Expr) {
+    let Some((column, lowest, highest)) = bounds(filter) else {
+        selection.wanted.extend(
+            equalities(filter).and_then(|(column, values)| Some((column, ScalarValue::iter_to_array(values).ok()?))),
+        );
+        return;
+    };
+    if column == stream.time_field().name() {
+        selection.after = selection.after.max(Key::before(lowest));
+        selection.through = selection.through.min(Key::after(highest));
+    } else if column == POSITION {
+        for positions in [&mut selection.on_time, &mut selection.late] {
+            *positions = positions.start.max(lowest)..positions.end.min(highest.saturating_add(1));
+        }
+    }
+}
+
+/// A time or position that `filter` compares with a constant, and the range that it must lie in, ends included.
+fn bounds(filter: &Expr) -> Option<(&str, i64, i64)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
+    let (column, value) = (
+        match &**left {
+            // A date or a coarser timestamp is widened to be compared, which keeps its time.
+            Expr::Cast(cast)
+                if matches!(
+                    cast.field.data_type(),
+                    DataType::Timestamp(arrow::datatypes::TimeUnit::Nanosecond, None)
+                ) =>
+            {
+                cast.expr.try_as_col()?
+            }
+            other => other.try_as_col()?,
+        },
+        right.as_literal()?,
+    );
+    let value = match value {
+        ScalarValue::Int64(position) if column.name == POSITION => (*position)?,
+        _ => *time::times(&value.to_array().ok()?).ok()?.first()?,
+    };
+    match op {
+        Operator::Eq => Some((&column.name, value, value)),
+        Operator::Lt | Operator::LtEq => Some((&column.name, i64::MIN, value)),
+        Operator::Gt | Operator::GtEq => Some((&column.name, value, i64::MAX)),
+        _ => None,
+    }
+}
+
+/// A column, and the values of which `filter` wants it to have one.
+fn equalities(filter: &Expr) -> Option<(String, Vec<ScalarValue>)> {
+    // Statistics do not order NaN and the two zeros as SQL does.
+    let value = |expr: &Expr| {
+        expr.as_literal()
+            .filter(|value| !value.is_null() && !value.data_type().is_floating() && !value.data_type().is_nested())
+            .cloned()
+    };
+    match filter {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
+            Some((left.try_as_col()?.name.clone(), vec![value(right)?]))
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            let ((column, some), (other, more)) = (equalities(left)?, equalities(right)?);
+            (column == other).then(|| (column, [some, more].concat()))
+        }
+        Expr::InList(list) if !list.negated => {
+            Some((list.expr.try_as_col()?.name.clone(), list.list.iter().map(value).collect::<Option<_>>()?))
+        }
+        _ => None,
+    }
+}

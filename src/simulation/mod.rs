@@ -1,0 +1,86 @@
+//! Runs the store and continuous queries on a simulated disk and clock, against a plain model.
+//!
+//! Nothing runs in the background, so a seed always gives the same run. `SEEDS=0..10000` runs more of them.
+
+mod disk;
+mod model;
+mod world;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::plan::{FileAccess, Planner, base_state};
+use crate::store::{Budget, Disk, MemoryDisk, Store, StreamOptions};
+use disk::RemovedSync;
+use model::{Model, Row};
+use world::{World, compare, create_relations, write_of};
+
+fn planner() -> Result<Planner> {
+    Ok(Planner::new(base_state(1, 1 << 30)?, FileAccess::Nowhere))
+}
+
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let named = || {
+        let (first, end) =
+            std::env::var("SEEDS").ok()?.split_once("..").map(|(first, end)| (first.parse(), end.parse()))?;
+        Some(first.ok()?..end.ok()?)
+    };
+    named().unwrap_or(usual)
+}
+
+fn run_all(seeds: impl IntoIterator<Item = u64>) -> Result<()> {
+    let planner = planner()?;
+    seeds
+        .into_iter()
+        .try_for_each(|seed| World::run(seed, &planner, None).map_err(|error| error.within(format!("seed {seed}"))))
+}
+
+#[test]
+fn nothing_is_lost_in_even_seeds() -> Result<()> {
+    run_all(seeds(0..300).filter(|seed| seed % 2 == 0))
+}
+
+#[test]
+fn nothing_is_lost_in_odd_seeds() -> Result<()> {
+    run_all(seeds(0..300).filter(|seed| seed % 2 == 1))
+}
+
+#[test]
+fn a_removed_sync_is_caught() -> Result<()> {
+    let planner = planner()?;
+    for path in ["log/", "archive/", "state/", "manifest"] {
+        for removed in [RemovedSync::Data(path), RemovedSync::Name(path)] {
+            assert!(
+                (0..100).any(|seed| World::run(seed, &planner, Some(removed)).is_err()),
+                "{removed:?} went unnoticed"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_log_cut_at_any_byte_opens_to_whole_writes() -> Result<()> {
+    const LOG: &str = "log/000000000001.log";
+    let (disk, budget, mut model) = (Arc::new(MemoryDisk::default()), Budget::within(1 << 30), Model::new(2));
+    let store = Store::open(disk.clone(), budget)?;
+    create_relations(&store, StreamOptions { delay: model.delay, ..StreamOptions::default() })?;
+    // Each with the length of the log once it was acknowledged.
+    let mut versions = vec![(disk.open(LOG)?.size()?, model.clone())];
+    for count in [3, 1, 10] {
+        let rows: Vec<_> =
+            (0..count).map(|value| Row { time: 5 + count - value, position: 0, key: value % 4, value }).collect();
+        store.commit(write_of(&store, Some(versions.len() as u64), &rows)?)?;
+        model.write(Some(versions.len() as u64), &rows);
+        versions.push((disk.open(LOG)?.size()?, model.clone()));
+    }
+    let bytes = disk.open(LOG)?.read(0, versions[3].0 as usize)?;
+    for cut in versions[0].0..=versions[3].0 {
+        disk.create(LOG)?.write(0, &bytes[..cut as usize])?;
+        let (length, model) = &versions[versions.partition_point(|(length, _)| *length <= cut) - 1];
+        compare(&Store::open(disk.clone(), budget)?, model).map_err(|error| error.within(format!("cut at {cut}")))?;
+        assert_eq!(disk.open(LOG)?.size()?, *length);
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Reads the blocks of an archive file. No byte is decoded before its checksum has been checked.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::{DataType, Int32Type, Int64Type, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use bytes::{Buf, Bytes};
+use itertools::Itertools;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::bloom_filter::Sbbf;
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::ArchiveFile;
+use super::types::from_parquet;
+use crate::error::Result;
+use crate::store::chunk::{Chunk, POSITION, conform};
+use crate::store::disk::File;
+use crate::store::encoding::damaged;
+use crate::time;
+
+/// A file with its footer decoded.
+#[derive(Clone)]
+pub(in crate::store) struct OpenFile {
+    pub file: Arc<ArchiveFile>,
+    metadata: ArrowReaderMetadata,
+    tail: Fetched,
+}
+
+impl OpenFile {
+    pub fn new(file: &Arc<ArchiveFile>) -> Result<Self> {
+        file.stored.read(|opened| {
+            let tail = Fetched(vec![fetch(opened, (file.tail, file.stored.size - file.tail), file.checksums.last())?]);
+            Ok(Self {
+                file: file.clone(),
+                metadata: ArrowReaderMetadata::load(&tail, ArrowReaderOptions::new())?,
+                tail,
+            })
+        })
+    }
+
+    /// A block's rows in order, with the columns of `schema`. Row groups are left out if one of the named columns
+    /// has none of its `wanted` values there.
+    pub fn read(
+        &self,
+        block: usize,
+        schema: &SchemaRef,
+        time_column: &str,
+        wanted: &[(String, ArrayRef)],
+    ) -> Result<Option<Chunk>> {
+        self.file.stored.read(|opened| {
+            let mut groups = self.file.blocks[block].groups.clone().collect_vec();
+            for (column, values) in wanted {
+                groups.retain(|&group| self.may_have(group, column, values).unwrap_or(true));
+            }
+            if groups.is_empty() {
+                return Ok(None);
+            }
+            let names = schema.fields().iter().map(|field| field.name().as_str()).chain([time_column, POSITION]);
+            let rows =
+                self.decode(opened, groups, names.filter_map(|name| self.metadata.schema().index_of(name).ok()))?;
+            let column = |name| rows.column_by_name(name).ok_or_else(|| damaged(format!("it has no column {name}")));
+            let (times, positions) =
+                (time::times(column(time_column)?)?, column(POSITION)?.as_primitive::<Int64Type>().values().clone());
+            Chunk::merged(&[Chunk { rows: conform(&from_parquet(&rows, schema)?, schema)?, times, positions }])
+                .map(Some)
+        })
+    }
+
+    fn decode(&self, file: &dyn File, groups: Vec<usize>, columns: impl Iterator<Item = usize>) -> Result<RecordBatch> {
+        let (metadata, width) = (self.metadata.metadata(), self.metadata.parquet_schema().num_columns());
+        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), columns);
+        let leaves = groups.iter().cartesian_product((0..width).filter(|&leaf| mask.leaf_included(leaf)));
+        let fetched = leaves.map(|(&group, leaf)| {
+            fetch(
+                file,
+                metadata.row_group(group).column(leaf).byte_range(),
+                self.file.checksums.get(group * width + leaf),
+            )
+        });
+        let rows: i64 = groups.iter().map(|&group| metadata.row_group(group).num_rows()).sum();
+        let reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched(fetched.try_collect()?), self.metadata.clone());
+        let batches: Vec<_> = reader
+            .with_projection(mask)
+            .with_row_groups(groups)
+            .with_batch_size(rows as usize)
+            .build()?
+            .try_collect()?;
+        Ok(concat_batches(batches.first().ok_or_else(|| damaged("a block is empty"))?.schema_ref(), &batches)?)
+    }
+
+    /// By the group's lowest and highest value, and its Bloom filter. An error means that they cannot tell.
+    fn may_have(&self, group: usize, column: &str, values: &ArrayRef) -> Result<bool> {
+        let group = self.metadata.metadata().row_group(group);
+        let statistics = StatisticsConverter::try_new(column, self.metadata.schema(), self.metadata.parquet_schema())?;
+        let bounds = [statistics.row_group_mins([group])?, statistics.row_group_maxes([group])?];
+        let (Some(leaf), true) = (statistics.parquet_column_index(), bounds.iter().all(|bound| bound.is_valid(0)))
+        else {
+            return Ok(true);
+        };
+        let format = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
+        let [lowest, highest, sought] =
+            [&bounds[0], &bounds[1], values].map(|column| format.convert_columns(std::slice::from_ref(column)));
+        let (lowest, highest) = (lowest?, highest?);
+        let in_range =
+            sought?.iter().positions(|value| (lowest.row(0)..=highest.row(0)).contains(&value)).collect_vec();
+        let filter =
+            if in_range.is_empty() { None } else { Sbbf::read_from_column_chunk(group.column(leaf), &self.tail)? };
+        Ok(in_range.into_iter().any(|row| match (&filter, values.data_type()) {
+            (Some(filter), DataType::Utf8) => filter.check(values.as_string::<i32>().value(row)),
+            (Some(filter), DataType::Int32) => filter.check(&values.as_primitive::<Int32Type>().value(row)),
+            (Some(filter), DataType::Int64) => filter.check(&values.as_primitive::<Int64Type>().value(row)),
+            _ => true,
+        }))
+    }
+}
+
+fn fetch(file: &dyn File, (start, length): (u64, u64), checksum: Option<&u32>) -> Result<(u64, Bytes)> {
+    let bytes = file.read(start, length as usize)?;
+    match checksum == Some(&crc32fast::hash(&bytes)) {
+        true => Ok((start, bytes.into())),
+        false => Err(damaged(format!("the {length} bytes from byte {start} on fail their checksum"))),
+    }
+}
+
+/// Parts of a file, each with its offset, in order.
+#[derive(Clone)]
+struct Fetched(Vec<(u64, Bytes)>);
+
+impl Fetched {
+    /// From `offset` to the end of its part.
+    fn rest(&self, offset: u64) -> parquet::errors::Result<Bytes> {
+        let part = self.0.iter().rfind(|(start, bytes)| (*start..=start + bytes.len() as u64).contains(&offset));
+        part.map(|(start, bytes)| bytes.slice((offset - start) as usize..))
+            .ok_or_else(|| ParquetError::EOF("a part was not read".into()))
+    }
+}
+
+impl Length for Fetched {
+    fn len(&self) -> u64 {
+        self.0.last().map_or(0, |(start, bytes)| start + bytes.len() as u64)
+    }
+}
+
+impl ChunkReader for Fetched {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, offset: u64) -> parquet::errors::Result<Self::T> {
+        Ok(self.rest(offset)?.reader())
+    }
+
+    fn get_bytes(&self, offset: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        self.rest(offset)?.get_bytes(0, length)
+    }
+}

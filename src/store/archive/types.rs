@@ -1,0 +1,96 @@
+//! Which column types can be stored, and in what form.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, AsArray, Int32Array, Int64Array, IntervalMonthDayNanoArray, RecordBatch, StructArray, new_null_array,
+};
+use arrow::datatypes::{
+    DataType, Field, Fields, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, Schema,
+};
+use bytes::Bytes;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+
+use crate::error::{Code, Result};
+use crate::store::chunk::conform;
+
+/// A column that can hold values of `data_type`, in a plain form that other tools can read.
+pub(crate) fn stored_field(name: &str, data_type: &DataType) -> Result<Field> {
+    fn plain(data_type: &DataType) -> DataType {
+        match data_type {
+            DataType::Utf8View | DataType::LargeUtf8 | DataType::Null => DataType::Utf8,
+            DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
+            DataType::Dictionary(_, values) => plain(values),
+            DataType::List(element) | DataType::LargeList(element) => {
+                DataType::new_list(plain(element.data_type()), true)
+            }
+            other => other.clone(),
+        }
+    }
+    let field = Field::new(name, plain(data_type), true);
+    check_archivable(&field).map(|()| field)
+}
+
+/// Fails if values of this column could not be archived and read back, which must not come to light
+/// only at a checkpoint.
+fn check_archivable(field: &Field) -> Result<()> {
+    let round_trip = || {
+        let schema = Arc::new(Schema::new(vec![field.clone()]));
+        let rows = to_parquet(&RecordBatch::try_new(schema.clone(), vec![new_null_array(field.data_type(), 1)])?)?;
+        let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), None)?;
+        writer.write(&rows)?;
+        let mut reader = ParquetRecordBatchReader::try_new(Bytes::from(writer.into_inner()?), 1)?;
+        reader.try_for_each(|rows| conform(&from_parquet(&rows?, &schema)?, &schema).map(drop))
+    };
+    let unsupported = || {
+        Code::Unsupported.error(format!(
+            "column \"{}\" cannot be stored with the type {}",
+            field.name(),
+            field.data_type()
+        ))
+    };
+    // The writer panics on some types that it has no mapping for.
+    if field.data_type().to_string().contains("Union") {
+        return Err(unsupported());
+    }
+    round_trip().map_err(|_| unsupported())
+}
+
+const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+
+fn map_columns(rows: &RecordBatch, convert: impl Fn(&Field, &ArrayRef) -> Option<ArrayRef>) -> Result<RecordBatch> {
+    let columns = rows.schema_ref().fields().iter().zip(rows.columns()).map(|(field, column)| {
+        (field.name(), convert(field, column).unwrap_or_else(|| column.clone()), field.is_nullable())
+    });
+    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+}
+
+/// Parquet's own interval has only milliseconds, so an interval is kept as a struct of its three parts.
+pub(super) fn to_parquet(rows: &RecordBatch) -> Result<RecordBatch> {
+    map_columns(rows, |_, column| {
+        let intervals = column.as_primitive_opt::<IntervalMonthDayNanoType>()?;
+        let parts: Vec<ArrayRef> = vec![
+            Arc::new(Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.months))),
+            Arc::new(Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.days))),
+            Arc::new(Int64Array::from_iter_values(intervals.values().iter().map(|interval| interval.nanoseconds))),
+        ];
+        let names = ["months", "days", "nanoseconds"].into_iter().zip(&parts);
+        let fields: Fields = names.map(|(name, part)| Field::new(name, part.data_type().clone(), false)).collect();
+        Some(Arc::new(StructArray::new(fields, parts, column.nulls().cloned())))
+    })
+}
+
+pub(super) fn from_parquet(rows: &RecordBatch, schema: &Schema) -> Result<RecordBatch> {
+    map_columns(rows, |field, column| {
+        let parts = column
+            .as_struct_opt()
+            .filter(|_| schema.field_with_name(field.name()).is_ok_and(|field| *field.data_type() == INTERVAL))?;
+        let [months, days, nanoseconds] = parts.columns() else { return None };
+        let (months, days) = (months.as_primitive_opt::<Int32Type>()?, days.as_primitive_opt::<Int32Type>()?);
+        let nanoseconds = nanoseconds.as_primitive_opt::<Int64Type>()?;
+        let values = (0..column.len())
+            .map(|row| IntervalMonthDayNano::new(months.value(row), days.value(row), nanoseconds.value(row)));
+        Some(Arc::new(IntervalMonthDayNanoArray::new(values.collect(), column.nulls().cloned())))
+    })
+}

@@ -1,0 +1,151 @@
+//! Writes an archive file.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::row::{RowConverter, SortField};
+use foldhash::HashMap;
+use itertools::Itertools;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::{Compression, Encoding};
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::properties::{BloomFilterPosition, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use super::types::to_parquet;
+use super::{ArchiveFile, Block};
+use crate::error::Result;
+use crate::store::Budget;
+use crate::store::chunk::{Chunk, POSITION};
+use crate::store::disk::File;
+use crate::store::file::{ARCHIVE, Files, NewFile};
+use crate::store::stream::Stream;
+
+const BLOCK_ROWS: usize = 131_072;
+/// With `cluster_by`, a query for one key reads about this many rows of a block.
+const CLUSTERED_GROUP_ROWS: usize = 16_384;
+
+/// Makes files for one stream.
+pub(in crate::store) struct Archiver<'a> {
+    pub files: &'a Files,
+    pub stream: &'a Stream,
+    pub budget: Budget,
+}
+
+impl Archiver<'_> {
+    /// Writes and syncs a file of `chunks`, which are in order, unless there are none.
+    pub fn write(
+        &self,
+        chunks: impl Iterator<Item = Result<Chunk>>,
+        is_late: bool,
+    ) -> Result<Option<Arc<ArchiveFile>>> {
+        let mut chunks = chunks.peekable();
+        if chunks.peek().is_none() {
+            return Ok(None);
+        }
+        let mut file =
+            self.files.create(ARCHIVE, self.stream.id, if is_late { "-late.parquet" } else { ".parquet" })?;
+        let written = self
+            .fill(&mut file, chunks)
+            .and_then(|(blocks, metadata)| Ok((blocks, checksums(&*file.handle, &metadata)?)));
+        let (blocks, (checksums, tail)) = file.in_file(written)?;
+        Ok(Some(Arc::new(ArchiveFile { stored: file.finish()?, is_late, blocks, checksums, tail })))
+    }
+
+    fn fill(
+        &self,
+        file: &mut NewFile,
+        chunks: impl Iterator<Item = Result<Chunk>>,
+    ) -> Result<(Vec<Block>, ParquetMetaData)> {
+        let schema = to_parquet(&RecordBatch::new_empty(self.stream.stored_schema()))?.schema();
+        let (mut writer, mut blocks) = (ArrowWriter::try_new(file, schema, Some(self.properties()))?, Vec::new());
+        let (mut parts, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        for chunk in chunks {
+            let mut rest = chunk?;
+            let row_bytes = rest.bytes() / rest.len().max(1) + 1;
+            while !rest.is_empty() {
+                let room = (BLOCK_ROWS - rows).min((self.budget.block_bytes() - bytes).div_ceil(row_bytes));
+                let taken = room.min(rest.len());
+                parts.push(rest.slice(0..taken));
+                (rest, rows, bytes) = (rest.slice(taken..rest.len()), rows + taken, bytes + taken * row_bytes);
+                if taken == room {
+                    blocks.push(self.write_block(&mut writer, &std::mem::take(&mut parts))?);
+                    (rows, bytes) = (0, 0);
+                }
+            }
+        }
+        blocks.extend((rows > 0).then(|| self.write_block(&mut writer, &parts)).transpose()?);
+        Ok((blocks, writer.close()?))
+    }
+
+    fn properties(&self) -> WriterProperties {
+        let path = |name: &str| ColumnPath::new(vec![name.into()]);
+        let mut properties =
+            WriterProperties::builder().set_compression(Compression::SNAPPY).set_max_row_group_row_count(None);
+        for rising in [self.stream.time_field().name(), POSITION].map(path) {
+            properties = properties
+                .set_column_dictionary_enabled(rising.clone(), false)
+                .set_column_encoding(rising, Encoding::DELTA_BINARY_PACKED);
+        }
+        if let Some(key) = self.stream.options.cluster_by {
+            properties = properties
+                .set_column_bloom_filter_max_ndv(
+                    path(self.stream.columns.schema().field(key).name()),
+                    CLUSTERED_GROUP_ROWS as u64,
+                )
+                .set_bloom_filter_position(BloomFilterPosition::End);
+        }
+        properties.build()
+    }
+
+    fn write_block(&self, writer: &mut ArrowWriter<&mut NewFile>, parts: &[Chunk]) -> Result<Block> {
+        let first_group = writer.flushed_row_groups().len();
+        let groups = match self.stream.options.cluster_by {
+            None => vec![parts.iter().map(|part| part.rows.clone()).collect_vec()],
+            Some(key) => {
+                let rows = Chunk::merged(parts)?.rows;
+                let order = order_by_key(rows.column(key))?;
+                let group =
+                    |order: &[u32]| take_record_batch(&rows, &UInt32Array::from(order.to_vec())).map(|rows| vec![rows]);
+                order.chunks(CLUSTERED_GROUP_ROWS).map(group).try_collect()?
+            }
+        };
+        for batches in groups {
+            batches.iter().try_for_each(|rows| Ok::<_, crate::error::Error>(writer.write(&to_parquet(rows)?)?))?;
+            writer.flush()?;
+        }
+        let (lowest, highest) =
+            parts.iter().flat_map(|part| part.positions.iter().copied()).minmax().into_option().unwrap_or_default();
+        Ok(Block {
+            first: parts[0].key(0),
+            last: parts[parts.len() - 1].last_key(),
+            positions: lowest..highest + 1,
+            rows: parts.iter().map(|part| part.len() as u64).sum(),
+            groups: first_group..writer.flushed_row_groups().len(),
+        })
+    }
+}
+
+/// A stable sort that compares only the different keys, which are usually far fewer than the rows.
+fn order_by_key(keys: &ArrayRef) -> Result<Vec<u32>> {
+    let keys = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?
+        .convert_columns(std::slice::from_ref(keys))?;
+    let mut rows_by_key = HashMap::<_, Vec<u32>>::default();
+    (0..).zip(&keys).for_each(|(row, key)| rows_by_key.entry(key.data()).or_default().push(row));
+    Ok(rows_by_key.into_iter().sorted_unstable_by_key(|(key, _)| *key).flat_map(|(_, rows)| rows).collect())
+}
+
+/// The Parquet writer has no checksums of its own. Returns these, and where the tail starts.
+fn checksums(file: &dyn File, metadata: &ParquetMetaData) -> Result<(Vec<u32>, u64)> {
+    let columns =
+        metadata.row_groups().iter().flat_map(|group| group.columns()).map(|column| column.byte_range()).collect_vec();
+    let tail = columns.iter().map(|(start, length)| start + length).max().unwrap_or(0);
+    let ranges = columns.into_iter().chain([(tail, file.size()? - tail)]);
+    Ok((
+        ranges
+            .map(|(start, length)| file.read(start, length as usize).map(|bytes| crc32fast::hash(&bytes)))
+            .try_collect()?,
+        tail,
+    ))
+}

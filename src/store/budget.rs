@@ -1,0 +1,42 @@
+//! How the store's part of `--memory-limit` is divided.
+
+/// Each of the store's buffers is a multiple of one unit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    /// What is logged between automatic checkpoints. Also what all recent buffers keep of archived rows, what
+    /// all live stores hold after a checkpoint, and what all uncommitted writes hold.
+    pub unit: usize,
+    /// For all tables together.
+    pub(super) table_bytes: usize,
+}
+
+impl Budget {
+    pub fn within(memory_limit: usize) -> Self {
+        Self { unit: (memory_limit / 16).clamp(1, 64 << 20), table_bytes: memory_limit / 4 }
+    }
+
+    /// What the buffers can hold together. Queries get the rest.
+    pub fn total(self) -> usize {
+        self.most_log_bytes() as usize + 3 * self.unit
+    }
+
+    /// The log's rows are also in memory, so beyond this a writer waits for a checkpoint.
+    pub(super) fn most_log_bytes(self) -> u64 {
+        2 * self.unit as u64
+    }
+
+    pub(super) fn block_bytes(self) -> usize {
+        self.unit.div_ceil(4)
+    }
+
+    /// Files below this size are merged.
+    pub(super) fn small_file_bytes(self) -> u64 {
+        const FOOTER_BYTES: u64 = 8 << 10;
+        self.unit as u64 / 16 + FOOTER_BYTES
+    }
+
+    /// Whether a write that holds `own` bytes goes to disk, when all writes hold `total`.
+    pub(super) fn must_spill(self, own: usize, total: usize) -> bool {
+        own > self.unit / 2 || total > self.unit && own > self.unit / 64
+    }
+}

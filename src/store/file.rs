@@ -1,0 +1,137 @@
+//! Files that are written once, and deleted when nothing needs them any more.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::disk::{Disk, File, InFile};
+use super::encoding::{HEADER_BYTES, damaged, decode, encode_frame, frame_length, frame_payload};
+use crate::error::{Error, Result};
+
+pub(super) const ARCHIVE: &str = "archive";
+pub(super) const SNAPSHOTS: &str = "state";
+pub(super) const SPILLS: &str = "spill";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct StoredFile {
+    pub(super) number: u64,
+    pub path: String,
+    pub size: u64,
+    /// Unset between being read from a manifest or the log, and being adopted.
+    #[serde(skip)]
+    disk: OnceLock<Arc<dyn Disk>>,
+    /// While neither a manifest nor the log names the file, it is deleted as soon as the last reader lets go.
+    #[serde(skip)]
+    is_listed: AtomicBool,
+}
+
+impl StoredFile {
+    pub(super) fn set_listed(&self, is_listed: bool) {
+        self.is_listed.store(is_listed, Ordering::Relaxed);
+    }
+
+    /// Runs `read` on the open file, and names the file in any error.
+    pub(super) fn read<T>(&self, read: impl FnOnce(&dyn File) -> Result<T>) -> Result<T> {
+        let disk = self.disk.get().ok_or_else(|| Error::internal("a file is on no disk"))?;
+        disk.open(&self.path).map_err(Error::from).and_then(|file| read(&*file)).in_file(&**disk, &self.path)
+    }
+
+    /// The value at `offset`, which is moved past it.
+    pub fn read_frame<T: DeserializeOwned>(&self, offset: &mut u64) -> Result<T> {
+        self.read(|file| {
+            let bad = || damaged(format!("the record at byte {offset} fails its checksum"));
+            let length = frame_length(&file.read(*offset, HEADER_BYTES)?).ok_or_else(bad)?;
+            let value = decode(frame_payload(&file.read(*offset, length)?).ok_or_else(bad)?)?;
+            *offset += length as u64;
+            Ok(value)
+        })
+    }
+}
+
+impl Drop for StoredFile {
+    fn drop(&mut self) {
+        // If this fails, the next start deletes the file.
+        if let (Some(disk), false) = (self.disk.get(), *self.is_listed.get_mut()) {
+            _ = disk.remove(&self.path);
+        }
+    }
+}
+
+/// Gives each new file a name that no other has had.
+#[derive(Debug)]
+pub(super) struct Files {
+    pub disk: Arc<dyn Disk>,
+    next_number: AtomicU64,
+}
+
+impl Files {
+    pub fn new(disk: Arc<dyn Disk>, next_number: u64) -> Self {
+        Self { disk, next_number: next_number.into() }
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.next_number.load(Ordering::Relaxed)
+    }
+
+    /// `owner` is a relation's id, since a user's name may hold anything.
+    pub fn create(&self, folder: &str, owner: u64, suffix: &str) -> Result<NewFile> {
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        let path = format!("{folder}/{owner}/{number:08}{suffix}");
+        let stored = StoredFile { number, path, size: 0, disk: self.disk.clone().into(), is_listed: false.into() };
+        let handle = self.disk.create(&stored.path).in_file(&*self.disk, &stored.path)?;
+        Ok(NewFile { size: 0, stored, handle, disk: self.disk.clone() })
+    }
+
+    /// Takes up a file that the manifest or the log names.
+    pub fn adopt(&self, file: &StoredFile) -> Result<()> {
+        file.set_listed(true);
+        _ = file.disk.set(self.disk.clone());
+        self.next_number.fetch_max(file.number + 1, Ordering::Relaxed);
+        file.read(|opened| match opened.size()? {
+            size if size == file.size => Ok(()),
+            size => Err(damaged(format!("it has {size} bytes, not {}", file.size))),
+        })
+    }
+}
+
+/// A file that is being written. If it is dropped, it is deleted.
+#[derive(Debug)]
+pub(crate) struct NewFile {
+    pub(super) stored: StoredFile,
+    pub(super) handle: Arc<dyn File>,
+    pub(super) size: u64,
+    disk: Arc<dyn Disk>,
+}
+
+impl NewFile {
+    pub(super) fn in_file<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
+        result.in_file(&*self.disk, &self.stored.path)
+    }
+
+    pub fn write_frame(&mut self, value: &impl Serialize) -> Result<()> {
+        let written = io::Write::write_all(self, &encode_frame(value)?);
+        self.in_file(written)
+    }
+
+    /// Makes the file survive a power cut, so that a manifest or the log may name it.
+    pub fn finish(mut self) -> Result<Arc<StoredFile>> {
+        self.in_file(self.handle.sync().and_then(|()| self.disk.sync_name(&self.stored.path)))?;
+        self.stored.size = self.size;
+        Ok(Arc::new(self.stored))
+    }
+}
+
+impl io::Write for NewFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.handle.write(self.size, bytes)?;
+        self.size += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

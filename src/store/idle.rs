@@ -1,0 +1,37 @@
+//! `idle_timeout`: moves the watermarks of quiet streams on at the clock's pace.
+
+use std::collections::HashMap;
+
+use super::catalog::Catalog;
+use super::change::{Change, Target};
+use crate::time::{DAWN, SECOND};
+
+/// It lives only as long as the process, so downtime does not count.
+#[derive(Default)]
+pub(crate) struct IdleClock {
+    /// By stream id: its last position, and the moment up to which its silence has been accounted for.
+    streams: HashMap<u64, (i64, i64)>,
+}
+
+impl IdleClock {
+    /// The moves that are due at `now`, which is in nanoseconds on a clock that never goes back.
+    pub fn moves(&mut self, catalog: &Catalog, now: i64) -> Vec<Change> {
+        let (known, mut moves) = (std::mem::take(&mut self.streams), Vec::new());
+        for (name, stream) in catalog.streams().filter(|(_, stream)| !stream.closed && stream.watermark != DAWN) {
+            let (Some(timeout), last_position) = (stream.options.idle_timeout, stream.last_position) else { continue };
+            let known = known.get(&stream.id).filter(|(position, _)| *position == last_position);
+            let mut counted = known.map_or(now.saturating_add(timeout), |(_, counted)| *counted);
+            // Each move costs a sync, so they come no more often than the timeout calls for.
+            if now - counted >= (timeout / 4).clamp(1, SECOND) {
+                moves.push(Change::Drift {
+                    target: Target { name: name.into(), id: stream.id },
+                    last_position,
+                    by: now - counted,
+                });
+                counted = now;
+            }
+            self.streams.insert(stream.id, (last_position, counted));
+        }
+        moves
+    }
+}

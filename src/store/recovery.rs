@@ -1,0 +1,61 @@
+//! Opens a data folder: reads the manifest, applies the log, and deletes what a crash left behind.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::archive::Archive;
+use super::catalog::Catalog;
+use super::disk::{Disk, InFile};
+use super::file::{ARCHIVE, Files, SNAPSHOTS, SPILLS, StoredFile};
+use super::log::{self, Log};
+use super::manifest::Manifest;
+use super::stream::Stream;
+use crate::error::Result;
+
+pub(super) struct Recovered {
+    pub catalog: Catalog,
+    pub log: Log,
+    pub files: Files,
+    /// The files that the manifest and the log name.
+    pub listed: Vec<Arc<StoredFile>>,
+}
+
+pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
+    let Manifest { mut catalog, first_segment, next_file } = Manifest::open(&*disk)?;
+    let (files, mut listed) = (Files::new(disk.clone(), next_file), Vec::from_iter(catalog.files().cloned()));
+    listed.iter().try_for_each(|file| files.adopt(file))?;
+    catalog.streams_mut().try_for_each(fill_buffers)?;
+    let log = Log::recover(&disk, first_segment, |changes| {
+        for change in &changes {
+            change.files().try_for_each(|file| files.adopt(file))?;
+            listed.extend(change.files().cloned());
+            catalog.apply(change)?;
+        }
+        Ok(())
+    })?;
+    catalog.log_bytes = log.bytes();
+
+    // Only now that all has proved whole is anything deleted.
+    let kept: HashSet<_> = listed.iter().map(|file| file.path.as_str()).collect();
+    for folder in [ARCHIVE, SNAPSHOTS, SPILLS] {
+        let strangers =
+            disk.list(folder).in_file(&*disk, folder)?.into_iter().filter(|path| !kept.contains(path.as_str()));
+        strangers
+            .filter(|path| is_named_like_ours(path))
+            .try_for_each(|path| disk.remove(&path).in_file(&*disk, &path))?;
+    }
+    log::trim(&*disk, first_segment)?;
+    Ok(Recovered { catalog, log, files, listed })
+}
+
+fn is_named_like_ours(path: &str) -> bool {
+    path.split('/').skip(1).all(|part| part.starts_with(|first: char| first.is_ascii_digit()))
+}
+
+fn fill_buffers(stream: &mut Stream) -> Result<()> {
+    let Archive { live, released_through, .. } = &*stream.archive;
+    stream.buffers.live =
+        stream.scan_files(live.as_slice())?.map(|chunk| chunk.map(Arc::new)).collect::<Result<_>>()?;
+    stream.buffers.recent_after = *released_through;
+    Ok(())
+}

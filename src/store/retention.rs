@@ -1,0 +1,83 @@
+//! Deletes archive files that are too old, unless someone still has to read them.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::Store;
+use super::archive::{Archive, ArchiveFile};
+use super::catalog::Catalog;
+use super::chunk::Key;
+use super::scan::Selection;
+use super::stream::Stream;
+
+/// Keeps rows of a stream from retention, for as long as it lasts. A query that is running needs none: it
+/// holds the files of the catalog that it started with.
+#[derive(Clone)]
+pub(crate) struct Lease(Arc<Mutex<Selection>>);
+
+impl Lease {
+    pub fn narrow(&self, rows: Selection) {
+        *self.0.lock() = rows;
+    }
+}
+
+/// Locked from when retention looks at who reads, until the current catalog has lost the files.
+#[derive(Default)]
+pub(super) struct Readers {
+    /// Each with the id of its stream.
+    leases: Vec<(u64, Weak<Mutex<Selection>>)>,
+    /// A checkpoint has failed, and a restart may find fewer files than the current catalog has.
+    pub is_in_doubt: bool,
+}
+
+impl Store {
+    /// A lease on all rows that the stream has once this returns, and on all later ones.
+    pub fn lease(&self, stream: u64) -> Lease {
+        let (lease, leases) = (Lease(Arc::new(Selection::all(Vec::new()).into())), &mut self.readers.lock().leases);
+        leases.retain(|(_, lease)| lease.strong_count() > 0);
+        leases.push((stream, Arc::downgrade(&lease.0)));
+        lease
+    }
+}
+
+impl Readers {
+    /// Takes old files out of `saved`, and returns whether there were any. `current` has the queries that have
+    /// been created since.
+    pub fn expire(&self, saved: &mut Catalog, current: &Catalog) -> bool {
+        let leased = self.leases.iter().filter_map(|(stream, lease)| Some((*stream, lease.upgrade()?.lock().clone())));
+        let mut needs: Vec<_> = leased.collect();
+        for (query, results) in current.queries().filter(|(_, results)| !results.closed) {
+            // After a restart it reads on from its snapshot, which has its open attempts and its precedents.
+            let snapshot = saved
+                .stream(&query)
+                .ok()
+                .and_then(|saved| saved.snapshot.as_ref())
+                .filter(|snapshot| snapshot.revision == results.revision());
+            for (index, (input, stream)) in current.inputs_of(results).enumerate() {
+                needs.push((
+                    stream.id,
+                    input.unread(snapshot.map_or(Key::MIN, |snapshot| snapshot.progress[index].through)),
+                ));
+            }
+        }
+        saved.streams_mut().map(|stream| expire_files(stream, &needs)).fold(false, |any, expired| any | expired)
+    }
+}
+
+fn expire_files(stream: &mut Stream, needs: &[(u64, Selection)]) -> bool {
+    let Some(retention) = stream.options.retention else { return false };
+    let is_expired = |file: &ArchiveFile| {
+        let is_needed = needs.iter().any(|(id, rows)| *id == stream.id && rows.blocks_of(file).next().is_some());
+        file.last().time < stream.watermark.saturating_sub(retention) && !is_needed
+    };
+    let mut archive = Archive::clone(&stream.archive);
+    let front = archive.released.iter().take_while(|file| is_expired(file)).count();
+    let expired: Vec<_> =
+        archive.released.drain(..front).chain(archive.strays.extract_if(.., |file| is_expired(file))).collect();
+    archive.expired_rows += expired.iter().map(|file| file.rows()).sum::<u64>();
+    archive.expired_position =
+        expired.iter().map(|file| file.positions().end - 1).fold(archive.expired_position, i64::max);
+    stream.archive = Arc::new(archive);
+    !expired.is_empty()
+}

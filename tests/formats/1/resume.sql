@@ -1,0 +1,11 @@
+SET reprise.write_id = 'feed:7';
+INSERT INTO trades (ts, symbol, price) VALUES ('2020-01-06', 'a', 0);
+INSERT INTO trades (ts, symbol, price) VALUES ('2020-01-05 10:04', 'a', 4.5), ('2020-01-05 10:05', 'a', 5);
+ALTER CONTINUOUS QUERY signals RESUME;
+ALTER STREAM trades CLOSE;
+FLUSH;
+SELECT _position, ts, name, price, venue, size FROM trades JOIN names USING (symbol) ORDER BY _position;
+SELECT price FROM late_rows('trades');
+SELECT * FROM falls ORDER BY symbol, number;
+SELECT * FROM signals;
+SELECT count(*) AS rows, sum(n) AS sum FROM bulk;
