@@ -1,6 +1,8 @@
 //! Times the release binary beside its peers, and checks every answer. `docs/performance.md` has the method.
 
 mod blowups;
+mod long_run;
+mod server;
 mod support;
 mod workloads;
 
@@ -18,6 +20,8 @@ enum Part {
     Live,
     /// Patterns that take other engines quadratic or exponential time
     Blowups,
+    /// Memory, restart time and a query for one key, as a stream grows to ten times `--rows`
+    LongRun,
 }
 
 #[derive(Parser)]
@@ -38,6 +42,7 @@ fn run(options: &Options) -> Result<()> {
             Part::Backtests => workloads::backtests(options.rows)?,
             Part::Live => workloads::live(options.rows)?,
             Part::Blowups => blowups::run()?,
+            Part::LongRun => long_run::run(options.rows)?,
         }
     }
     Ok(())

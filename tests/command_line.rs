@@ -131,3 +131,26 @@ fn the_server_stays_on_loopback() {
     let folder = TempDir::new().unwrap();
     assert!(run(folder.path(), &["serve", "--listen", "0.0.0.0:0"]).unwrap_err().contains("is not a loopback address"));
 }
+
+#[test]
+fn statements_go_on_when_nobody_reads_their_rows() {
+    let folder = TempDir::new().unwrap();
+    let script =
+        "\"$0\" sql --data db -c 'SELECT * FROM generate_series(1, 100000); CREATE TABLE t AS SELECT 1 AS n' | head -1";
+    std::process::Command::new("sh")
+        .args(["-c", script, env!("CARGO_BIN_EXE_reprise")])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    assert_eq!(
+        run(folder.path(), &["sql", "--data", "db", "--format", "csv", "-c", "SELECT * FROM t"]).unwrap(),
+        "n\n1\n"
+    );
+}
+
+#[test]
+fn a_late_fraction_in_json_is_kept() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("a.jsonl"), "{\"v\":0}\n".repeat(25_000) + "{\"v\":1.5}\n").unwrap();
+    assert_eq!(csv(folder.path(), "SELECT sum(v) AS sum FROM 'a.jsonl'").unwrap(), "sum\n1.5\n");
+}

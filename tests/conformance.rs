@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sqllogictest::{DefaultColumnType, QueryExpect, Record};
 
-use crate::support::{Script, Server, project_files};
+use crate::support::{Script, Server, project, project_files};
 
 /// Runs every case with `setting`, and returns how many `engine` took, and how many there are.
 async fn run_all(setting: &str, engine: &str) -> (usize, usize) {
@@ -47,4 +47,28 @@ async fn backtracker_passes_those_that_it_takes() {
 async fn table_passes_those_that_it_takes() {
     let (taken, cases) = run_all("auto", "table").await;
     assert!(taken > cases / 4);
+}
+
+#[tokio::test]
+async fn every_error_has_a_state_and_a_position() {
+    let server = Server::start();
+    let client = server.connect().await;
+    for record in sqllogictest::parse_file::<DefaultColumnType>(project("tests/conformance/errors.slt")).unwrap() {
+        if let Record::Query { sql, expected: QueryExpect::Error(_), .. } = record {
+            let error = client.error(&sql).await;
+            assert!(error.position().is_some() && !error.code().code().starts_with("XX"), "{sql}\n{error:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn explain_shows_the_automaton_and_what_each_variable_accepted() {
+    let server = Server::start();
+    let query = "SELECT * FROM generate_series(1, 10) MATCH_RECOGNIZE (ORDER BY value MEASURES count(*) AS n PATTERN (A+ B) DEFINE A AS value > 3, B AS value < 0)";
+    let plan = server.connect().await.run(&format!("EXPLAIN ANALYZE {query}")).await.concat();
+    for part in
+        ["engine=table", "automaton=[0: take A; 1: try 0 else 2; 2: take B; 3: accept]", "rows_accepted=[A=7, B=0]"]
+    {
+        assert!(plan.contains(part), "{part} is not in {plan}");
+    }
 }

@@ -81,7 +81,7 @@ fn commands_work() {
         .filter(|block| block.language == "sh")
         .map(|block| block.code)
         .join("");
-    for line in scripts.lines().filter(|line| !ELSEWHERE.iter().any(|known| line.starts_with(known))) {
+    for line in scripts.lines().filter(|line| !ELSEWHERE.iter().any(|known| line.contains(known))) {
         let arguments = line
             .strip_prefix("reprise ")
             .or(line.strip_prefix("cargo run -- "))

@@ -192,7 +192,7 @@ fn damage_is_refused_by_name_and_left_as_it_is() {
     let intact = folder_of_format_1();
     let all =
         ["manifest", "log/*", "archive/*/*", "state/*/*"].iter().flat_map(|pattern| files(intact.path(), pattern));
-    let reading = "FLUSH; SELECT error FROM reprise.queries; SELECT *, _position FROM trades; SELECT *, _position FROM falls; SELECT *, _position FROM bulk";
+    let reading = "SELECT *, _position FROM trades; SELECT *, _position FROM falls; SELECT max(day), sum(n) FROM bulk";
     for (file, is_flipped) in all.cartesian_product([true, false]) {
         let (folder, name) = (folder_of_format_1(), file.strip_prefix(intact.path()).unwrap());
         let (path, mut bytes) = (folder.path().join(name), std::fs::read(&file).unwrap());

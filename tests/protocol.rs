@@ -52,6 +52,8 @@ async fn parameters_reach_writes_patterns_and_limits() {
                  DEFINE B AS price < PREV(price) - $1) WHERE low > $2 LIMIT $3";
     let rows = client.query(query, &[&2_i32, &1_i32, &10_i64]).await.unwrap();
     assert_eq!(rows.iter().map(|row| row.get::<_, i32>(0)).collect::<Vec<_>>(), [5]);
+    let small = client.query_typed("SELECT $1 * $1", &[(&200_i16, Type::INT2)]).await.unwrap();
+    assert_eq!(small[0].get::<_, i64>(0), 40_000);
     assert_eq!(client.query_one("SELECT $1", &[&"text"]).await.unwrap().get::<_, &str>(0), "text");
     assert_eq!(client.query_one("SELECT $1::BIGINT + 1", &[&1_i64]).await.unwrap().get::<_, i64>(0), 2);
     client.execute("ALTER STREAM ticks ADVANCE WATERMARK TO $1", &[&second(60)]).await.unwrap();

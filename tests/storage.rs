@@ -159,3 +159,38 @@ async fn idle_keys_leave_no_state() {
     assert_eq!(client.run(load).await, ["5000 t"]);
     assert_eq!(client.run(&format!("ALTER STREAM s ADVANCE WATERMARK TO '1970-01-02'; FLUSH; {load}")).await, ["0 f"]);
 }
+
+#[tokio::test]
+async fn many_small_matches_need_little_memory() {
+    let server = Server::with(&["--memory-limit", "32MB", "--threads", "2"]);
+    let client = server.connect().await;
+    let overlapping = "SELECT c FROM s MATCH_RECOGNIZE (ORDER BY ts MEASURES count(*) AS c ALL ROWS PER MATCH AFTER MATCH SKIP TO NEXT ROW PATTERN (A{8}))";
+    client.run(&format!("{STREAM}; {}; ALTER STREAM s CLOSE", numbers(1, 50_007, "value"))).await;
+    client.run(&format!("CREATE CONTINUOUS QUERY q FROM START AS {overlapping}; FLUSH")).await;
+    assert_eq!(
+        client.run(&format!("SELECT count(*) FROM q UNION ALL SELECT count(*) FROM ({overlapping})")).await,
+        ["400000", "400000"]
+    );
+}
+
+#[tokio::test]
+async fn a_search_that_outgrows_memory_fails_alone_and_names_its_key() {
+    let server = Server::with(&SMALL);
+    let client = server.connect().await;
+    let explosive =
+        "SELECT * FROM s MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts MEASURES count(*) AS c PATTERN (^ (A | B)+ C)
+                     DEFINE A AS k = 'k7', C AS sum(power(2, A.n / 50)) < 0)";
+    client
+        .run(&format!(
+            "{STREAM}; CREATE CONTINUOUS QUERY q AS {explosive}; CREATE CONTINUOUS QUERY r AS SELECT n FROM s"
+        ))
+        .await;
+    client.run(&format!("{}; ALTER STREAM s CLOSE; FLUSH", numbers(1, 2_000, "value"))).await;
+    let error = client.error(explosive).await;
+    assert!(
+        error.message().starts_with("in the partition k = k7: the search") && error.hint().unwrap().contains("WITHIN"),
+        "{error:?}"
+    );
+    let states = "SELECT state, error LIKE '%k = k7%WITHIN%', rows_out FROM reprise.queries";
+    assert_eq!(client.run(states).await, ["failed t 0", "finished NULL 2000"]);
+}

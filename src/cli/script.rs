@@ -30,11 +30,7 @@ pub(super) async fn run(database: Arc<Database>, inputs: Vec<Input>, format: For
     let mut session = Session::new(database);
     for input in inputs {
         let text = input.read()?;
-        match run_text(&mut session, &text, format).await {
-            // Whoever reads the rows, such as `head`, has seen enough.
-            Err(error) if error.code() == Code::BrokenPipe => return Ok(()),
-            result => result.map_err(|error| error.quoting(&text))?,
-        }
+        run_text(&mut session, &text, format).await.map_err(|error| error.quoting(&text))?;
     }
     if session.transaction_state() != TransactionState::Idle {
         eprintln!("WARNING:  the last transaction has no COMMIT, so it was rolled back");
@@ -49,7 +45,8 @@ async fn run_text(session: &mut Session, text: &str, format: Format) -> Result<(
             eprintln!("{}:  {}", if notice.is_warning { "WARNING" } else { "NOTICE" }, notice.message);
             notice.hint.iter().for_each(|hint| eprintln!("HINT:  {hint}"));
         }
-        result?;
+        // Whoever reads the rows, such as `head`, may have seen enough. The later statements still count.
+        result.or_else(|error| if error.code() == Code::BrokenPipe { Ok(()) } else { Err(error) })?;
     }
     Ok(())
 }

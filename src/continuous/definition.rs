@@ -32,7 +32,7 @@ pub(crate) async fn define(
     origin: Origin,
 ) -> Result<(Stream, ContinuousPlan)> {
     let planned = planner.plan(query, parameters).await?;
-    let plan = planner.continuous(planned.plan, None).await?;
+    let plan = planner.continuous(planned.plan, None).await.map_err(|error| error.at(query.place))?;
     let inputs = plan.reads.iter().map(|read| {
         let known_through = read.stream.last_position;
         let (first_position, first_time) = match origin {

@@ -8,9 +8,6 @@ use crate::error::Result;
 use crate::operator::Delta;
 use crate::store::{Input, Lease, Progress, Scan, Selection, Store, Stream, Target, bytes_of};
 
-/// Enough that a backfill runs at the speed of a backtest.
-const STEP_ROWS: usize = 262_144;
-
 pub(super) struct Feed {
     pub source: Target,
     input: Input,
@@ -50,8 +47,8 @@ impl Feed {
         Delta { rows: Vec::new(), watermark: self.progress.watermark(), finished: self.progress.finished }
     }
 
-    /// Reads some of the rows up to `goal`.
-    pub fn read(&mut self, stream: &Arc<Stream>, goal: Progress) -> Result<Delta> {
+    /// Reads at most `most` of the rows up to `goal`.
+    pub fn read(&mut self, stream: &Arc<Stream>, goal: Progress, most: usize) -> Result<Delta> {
         // After a checkpoint, an old scan would keep rows in memory that are now in a file.
         let mut reading = match self.reading.take().filter(|reading| reading.stream.has_archive_of(stream)) {
             Some(reading) => reading,
@@ -59,7 +56,7 @@ impl Feed {
         };
         let (mut rows, mut count, mut bytes) = (Vec::new(), 0, 0);
         let progress = loop {
-            let Some(chunk) = reading.scan.next().transpose()? else { break reading.goal };
+            let Some(chunk) = reading.scan.next_rows(most - count)? else { break reading.goal };
             let known: ArrayRef = Arc::new(Int64Array::new(chunk.times.clone(), None));
             let columns = self
                 .columns
@@ -70,7 +67,7 @@ impl Feed {
             let batch = RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))?;
             (count, bytes) = (count + chunk.len(), bytes + bytes_of(&batch));
             rows.push(batch);
-            if count >= STEP_ROWS || bytes >= self.step_bytes {
+            if count >= most || bytes >= self.step_bytes {
                 self.reading = Some(reading);
                 break Progress { through: chunk.last_key(), finished: false };
             }

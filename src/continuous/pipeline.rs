@@ -14,6 +14,9 @@ use crate::plan::ContinuousPlan;
 use crate::store::{Catalog, Continuous, Progress, Snapshot, Store, Target};
 use crate::time::{DAWN, END, Time};
 
+/// Enough that a backfill runs at the speed of a backtest.
+pub(super) const STEP_ROWS: usize = 262_144;
+
 pub(super) struct Pipeline {
     feeds: Vec<Feed>,
     dataflow: Dataflow,
@@ -49,11 +52,10 @@ impl Pipeline {
     }
 
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let mut offset = 0;
-        self.dataflow.restore(&mut || snapshot.file.read_frame(&mut offset))?;
         self.feeds.iter_mut().zip(&snapshot.progress).for_each(|(feed, progress)| feed.move_to(*progress));
         (self.watermark, self.rows_in) = (snapshot.watermark, snapshot.rows_in);
-        Ok(())
+        let mut offset = 0;
+        self.dataflow.restore(&mut || snapshot.file.read_frame(&mut offset))
     }
 
     pub fn rest(&mut self) {
@@ -89,13 +91,16 @@ impl Pipeline {
     }
 
     /// Reads on towards `goals`, and returns the results that this decides, in order of `_time`.
-    pub fn step(&mut self, catalog: &Catalog, goals: &[Progress]) -> Result<Option<RecordBatch>> {
+    pub fn step(&mut self, catalog: &Catalog, goals: &[Progress], most_rows: usize) -> Result<Option<RecordBatch>> {
+        let most_rows = most_rows.min(self.dataflow.appetite());
         // Only the inputs that are furthest back move, so that none piles up while it waits for another.
         let behind =
             |(feed, goal): (&Feed, &Progress)| (!feed.progress.covers(*goal)).then_some(feed.progress.watermark());
         let earliest = self.feeds.iter().zip(goals).filter_map(behind).min();
         let deltas = self.feeds.iter_mut().zip(goals).map(|(feed, goal)| match behind((feed, goal)) {
-            Some(watermark) if Some(watermark) == earliest => feed.read(catalog.stream(&feed.source)?, *goal),
+            Some(watermark) if Some(watermark) == earliest => {
+                feed.read(catalog.stream(&feed.source)?, *goal, most_rows)
+            }
             _ => Ok(feed.nothing_new()),
         });
         let deltas: Vec<_> = deltas.try_collect()?;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, STEP_ROWS};
 use super::status::Vitals;
 use crate::error::{Code, Error, Result};
 use crate::plan::ContinuousPlan;
 use crate::store::{Batch, Catalog, Change, Continuous, Progress, Snapshot, Store, Target};
+use crate::time;
 
 pub(crate) struct Runner {
     query: Target,
@@ -86,7 +87,19 @@ impl Runner {
         let pipeline = &mut self.pipeline;
         let is_replay = !pipeline.has_reached(&self.covered);
         let goals = if is_replay { self.covered.clone() } else { pipeline.goals(catalog)? };
-        let rows = pipeline.step(catalog, &goals)?.map(Batch).into_iter().collect();
+        let (rows_before, suspects) = (pipeline.rows_in, self.vitals.lock().suspect_rows.filter(|_| !is_replay));
+        let stepped = pipeline.step(catalog, &goals, suspects.map_or(STEP_ROWS, |rows| rows.div_ceil(32)));
+        let rows = match stepped {
+            Ok(rows) => rows.map(Batch).into_iter().collect(),
+            Err(error) if error.code().is_in_the_data() => {
+                let rows = (pipeline.rows_in - rows_before) as usize;
+                let can_narrow = !is_replay && (2..suspects.unwrap_or(usize::MAX)).contains(&rows);
+                self.vitals.lock().suspect_rows = can_narrow.then_some(rows);
+                let time = pipeline.progress().iter().map(|input| input.watermark()).min().unwrap_or(time::DAWN);
+                return Err(error.within(format!("at {}", time::describe(time))));
+            }
+            Err(error) => return Err(error),
+        };
         let (progress, watermark) = (pipeline.progress(), pipeline.watermark);
         self.report(!is_replay && Progress::all_cover(&progress, &goals));
         Ok((!is_replay).then(|| Change::Results {
@@ -101,7 +114,9 @@ impl Runner {
     fn report(&self, has_caught_up: bool) {
         let mut vitals = self.vitals.lock();
         (vitals.load, vitals.rows_in) = (self.pipeline.load(), self.pipeline.rows_in);
-        vitals.has_caught_up |= has_caught_up;
+        if has_caught_up {
+            (vitals.has_caught_up, vitals.suspect_rows) = (true, None);
+        }
     }
 
     /// `None` if the last snapshot is as good, or if the state is ahead of the stored results.

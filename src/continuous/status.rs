@@ -15,6 +15,8 @@ pub(crate) struct Vitals {
     pub load: Load,
     pub has_caught_up: bool,
     pub has_failed: bool,
+    /// One of this many rows after the stored results makes the query fail. It takes smaller steps, to find which.
+    pub suspect_rows: Option<usize>,
     /// Why its results cannot be stored for now.
     pub obstacle: Option<Error>,
 }

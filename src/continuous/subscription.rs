@@ -9,7 +9,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, STEP_ROWS};
 use crate::error::{Code, Error, Result};
 use crate::operator::{InterruptGuard, batch_of};
 use crate::plan::ContinuousPlan;
@@ -164,7 +164,7 @@ impl Source {
             Self::Query { pipeline, next } => {
                 let goals = pipeline.goals(catalog)?;
                 while !pipeline.has_reached(&goals) {
-                    if let Some(rows) = pipeline.step(catalog, &goals)? {
+                    if let Some(rows) = pipeline.step(catalog, &goals, STEP_ROWS)? {
                         // The client may take any time over these.
                         pipeline.rest();
                         let positions: ArrayRef =

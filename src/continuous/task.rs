@@ -48,7 +48,8 @@ impl Task {
         let shared = Arc::<Shared>::default();
         let own = shared.clone();
         let handle = runtime.spawn(async move {
-            let ending = std::panic::AssertUnwindSafe(run(&store, planner, &query, &own)).catch_unwind().await;
+            let ending =
+                std::panic::AssertUnwindSafe(run_to_the_faulty_row(&store, planner, &query, &own)).catch_unwind().await;
             let own_runner = own.clone();
             _ = spawn_blocking(move || own_runner.runner.lock().take()).await;
             if let Err(error) = ending.unwrap_or_else(|_| Err(Error::internal("a query's task panicked"))) {
@@ -56,6 +57,22 @@ impl Task {
             }
         });
         Self { handle, revision, shared }
+    }
+}
+
+/// All that was decided before a bad row must be stored, however the rows were batched. So a step that fails is
+/// done again in smaller ones.
+async fn run_to_the_faulty_row(
+    store: &Arc<Store>,
+    planner: Planner,
+    query: &Target,
+    shared: &Arc<Shared>,
+) -> Result<()> {
+    loop {
+        match run(store, planner.clone(), query, shared).await {
+            Err(error) if error.code().is_in_the_data() && shared.vitals.lock().suspect_rows.is_some() => {}
+            ending => return ending,
+        }
     }
 }
 

@@ -1,14 +1,17 @@
 //! `COPY`, from and to the client or a file.
 
-use std::path::Path;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
+use tempfile::TempPath;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 
 use super::destination::{Destination, Writer};
 use super::rows::Rows;
 use super::session::{Outcome, Session};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::ingest::CopyDecoder;
 use crate::render::CopyEncoder;
 use crate::sql::{CopyFormat, CopyOptions, Name};
@@ -61,12 +64,30 @@ impl Session {
         let mut copy =
             CopyIn { is_binary: options.format == CopyFormat::Binary, writer: self.writer(destination), decoder };
         let Some(file) = file else { return Ok(Outcome::CopyIn(Box::new(copy))) };
-        let path = self.database.planner.files.resolve(file)?;
+        let path = self.plain_file(file, "INSERT INTO … SELECT * FROM 'file'")?;
+        let may_be_csv = options.format == CopyFormat::Text && file.to_lowercase().ends_with(".csv");
         let reading = self.compute(async move {
             let file = tokio::fs::File::open(&path).await.map_err(in_file(&path))?;
             copy.read_from(file).await.map(|()| copy)
         });
-        self.finish_copy(reading.await?).map(Outcome::Done)
+        let copied = reading.await.and_then(|copy| self.finish_copy(copy)).map(Outcome::Done);
+        copied.map_err(|error| {
+            if may_be_csv && error.code().is_in_the_data() {
+                error.with_hint("For CSV with a header line, add CSV HEADER.")
+            } else {
+                error
+            }
+        })
+    }
+
+    /// These forms of `COPY` have only PostgreSQL's formats. `instead` is the statement for others.
+    fn plain_file(&self, name: &str, instead: &str) -> Result<PathBuf> {
+        match name.to_lowercase().rsplit('.').next() {
+            Some(kind @ ("parquet" | "gz" | "zst" | "bz2" | "xz")) => Err(Code::Unsupported
+                .error(format!("this form of COPY cannot use a .{kind} file"))
+                .with_hint(format!("Write {instead}."))),
+            _ => self.database.planner.files.resolve(name),
+        }
     }
 
     /// Returns the completion tag.
@@ -79,12 +100,37 @@ impl Session {
     pub(super) async fn copy_to(&mut self, rows: Rows, file: Option<&str>, options: &CopyOptions) -> Result<Outcome> {
         let encoder = CopyEncoder::new(rows.schema.clone(), options.clone())?;
         let Some(file) = file else { return Ok(Outcome::CopyOut(rows, Box::new(encoder))) };
-        let path = self.database.planner.files.resolve(file)?;
+        let path = self.plain_file(file, "COPY (…) TO 'file' STORED AS …")?;
         let writing = self.compute(async move {
-            let file = tokio::fs::File::create(&path).await.map_err(in_file(&path))?;
-            copy_out(rows, encoder, file).await
+            let draft = Draft::of(&path)?;
+            let count =
+                copy_out(rows, encoder, tokio::fs::File::create(&draft.path).await.map_err(in_file(&path))?).await?;
+            draft.publish().map(|()| count)
         });
         Ok(Outcome::Done(format!("COPY {}", writing.await?)))
+    }
+}
+
+/// Where a file is written until it is whole, so that a failure leaves the old one as it was.
+pub(super) struct Draft {
+    pub path: TempPath,
+    target: PathBuf,
+}
+
+impl Draft {
+    pub fn of(target: &Path) -> Result<Self> {
+        let (folder, name) = (target.parent().unwrap_or(target), target.file_name().unwrap_or_default());
+        let mut builder = tempfile::Builder::new();
+        let file = builder
+            .suffix(name)
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)
+            .map_err(in_file(target))?;
+        Ok(Self { path: file.into_temp_path(), target: target.into() })
+    }
+
+    pub fn publish(self) -> Result<()> {
+        self.path.persist(&self.target).map_err(|failure| in_file(&self.target)(failure.error))
     }
 }
 

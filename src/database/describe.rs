@@ -12,7 +12,7 @@ use super::query::{plan_reading, subscription_schema};
 use super::session::{Outcome, Parameters, Session, no_cursor};
 use super::{insert, update};
 use crate::error::{Code, Error, Result};
-use crate::ingest::{assign, parse_parameter};
+use crate::ingest::{assign, parameter_type, parse_parameter};
 use crate::plan::{Planner, note_parameter_type, parameter_types};
 use crate::render::{arrow_type, pg_type};
 use crate::sql::{Name, Parsed, Query, Statement, Subscribed};
@@ -50,7 +50,10 @@ impl Session {
         let known_schema =
             statement.as_ref().map(|statement| self.schema_without_planning(statement)).transpose()?.flatten();
         let describing = self.compute(async move {
-            let mut types: Vec<_> = declared.iter().map(|declared| declared.as_ref().map(sample_type)).collect();
+            let mut types: Vec<_> = declared
+                .iter()
+                .map(|declared| declared.as_ref().map(|declared| parameter_type(declared, "1000.000")))
+                .collect();
             let schema = match &statement {
                 Some(statement) => describe(&planner, statement, &mut types).await?.or(known_schema),
                 None => None,
@@ -126,11 +129,6 @@ impl Session {
             Some(statement) => Box::pin(self.execute(statement, &values)).await.map_err(Error::without_place),
         }
     }
-}
-
-/// Each `numeric` value has a precision of its own. Any will do to plan with.
-fn sample_type(pg_type: &Type) -> DataType {
-    arrow_type(pg_type).unwrap_or(if *pg_type == Type::NUMERIC { DataType::Decimal128(20, 6) } else { DataType::Utf8 })
 }
 
 /// A value for each parameter whose type is known. It is not NULL, which a clause such as `LIMIT` would refuse.

@@ -30,8 +30,10 @@ impl Session {
         let planner = self.planner(catalog);
         let destination = destination_of(&planner, insert)?;
         let (mut writer, query, parameters) = (self.writer(destination), query.clone(), parameters.to_vec());
-        let writer =
-            self.compute(async move { add_rows(&mut writer, &query, &parameters).await.map(|()| writer) }).await?;
+        let adding = async move {
+            add_rows(&mut writer, &query, &parameters).await.map(|()| writer).map_err(|error| error.at(query.place))
+        };
+        let writer = self.compute(adding).await?;
         Ok(format!("INSERT 0 {}", self.finish_writing(writer)))
     }
 }

@@ -1,14 +1,17 @@
 //! Statements that return rows: one-time queries, subscriptions and cursors.
 
+use std::path::Path;
 use std::time::Duration;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, SchemaRef, UInt64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::dml::CopyTo;
 use sqlparser::ast::{Expr, Spanned};
 use tokio::task::spawn_blocking;
 
+use super::copy::Draft;
 use super::rows::Rows;
 use super::session::{Cursor, Outcome, Parameters, Session, no_cursor};
 use super::transaction::TransactionState;
@@ -35,20 +38,32 @@ pub(super) async fn plan_reading(planner: &Planner, query: &Query, parameters: &
     }
 }
 
+fn is_one_file(copy: &CopyTo) -> bool {
+    copy.partition_by.is_empty() && !copy.output_url.ends_with('/') && Path::new(&copy.output_url).extension().is_some()
+}
+
 impl Session {
     pub(super) async fn query(&mut self, query: &Query, parameters: &Parameters) -> Result<Outcome> {
         let catalog = self.visible_catalog().await?;
         let (planner, query, parameters) = (self.planner(catalog), query.clone(), parameters.to_vec());
         let starting = self.compute(async move {
-            let plan = plan_reading(&planner, &query, &parameters).await?;
-            Ok((matches!(plan, LogicalPlan::Copy(_)), planner.execute(plan).await?))
+            let mut plan = plan_reading(&planner, &query, &parameters).await?;
+            let (writes_files, mut draft) = (matches!(plan, LogicalPlan::Copy(_)), None);
+            if let LogicalPlan::Copy(copy) = &mut plan
+                && is_one_file(copy)
+            {
+                std::fs::create_dir_all(Path::new(&copy.output_url).parent().unwrap_or(Path::new("/")))?;
+                copy.output_url = draft.insert(Draft::of(Path::new(&copy.output_url))?).path.to_string_lossy().into();
+            }
+            Ok((writes_files, draft, planner.execute(plan).await.map_err(|error| error.at(query.place))?))
         });
-        let (writes_files, batches) = starting.await?;
+        let (writes_files, draft, batches) = starting.await?;
         let mut rows = Rows::of_query(batches.schema(), self.database.compute.stream(batches));
         if !writes_files {
             return Ok(Outcome::Rows(rows));
         }
         let counts = self.canceller.guard(rows.fetch(usize::MAX, Duration::MAX)).await?;
+        draft.map(Draft::publish).transpose()?;
         let counts =
             counts.iter().filter_map(|counts| counts.column(0).as_primitive_opt::<UInt64Type>()).flatten().flatten();
         Ok(Outcome::Done(format!("COPY {}", counts.sum::<u64>())))

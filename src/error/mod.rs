@@ -17,6 +17,7 @@ pub(crate) enum Code {
     BadData,
     OutOfRange,
     DivisionByZero,
+    NotInEncoding,
     InvalidParameter,
     InvalidText,
     BadCopyFormat,
@@ -64,6 +65,7 @@ impl Code {
             Self::BadData => "22000",
             Self::OutOfRange => "22003",
             Self::DivisionByZero => "22012",
+            Self::NotInEncoding => "22021",
             Self::InvalidParameter => "22023",
             Self::InvalidText => "22P02",
             Self::BadCopyFormat => "22P04",
@@ -101,6 +103,11 @@ impl Code {
             Self::Internal => "XX000",
             Self::Corrupt => "XX001",
         }
+    }
+
+    /// Whether some value is at fault, as in a division by zero.
+    pub fn is_in_the_data(self) -> bool {
+        self.sqlstate().starts_with("22")
     }
 
     pub fn error(self, message: impl Into<String>) -> Error {

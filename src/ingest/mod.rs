@@ -9,4 +9,4 @@ mod values;
 pub(crate) use assign::assign;
 pub(crate) use binary::binary_to_text;
 pub(crate) use copy::CopyDecoder;
-pub(crate) use values::{parse_column, parse_parameter};
+pub(crate) use values::{parameter_type, parse_column, parse_parameter};

@@ -2,23 +2,31 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryArray, ListArray, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, BinaryArray, ListArray, StringArray, StringBuilder, new_null_array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::ScalarValue;
+use itertools::Itertools;
 use postgres_types::Type;
 
 use crate::error::{Code, Error, Result};
 use crate::render::{arrow_type, type_name};
 use crate::time;
 
-pub(crate) fn parse_parameter(pg_type: &Type, text: Option<&str>) -> Result<ScalarValue> {
-    let data_type = match arrow_type(pg_type) {
+/// The type in which a parameter is computed with. A `numeric` has the precision of its `text`.
+pub(crate) fn parameter_type(pg_type: &Type, text: &str) -> DataType {
+    match arrow_type(pg_type) {
+        // Drivers send each integer in the smallest type that holds it, and arithmetic wraps around.
+        Some(DataType::Int16) => DataType::Int64,
         Some(data_type) => data_type,
-        None if *pg_type == Type::NUMERIC => numeric_type(text.unwrap_or("0")),
+        None if *pg_type == Type::NUMERIC => numeric_type(text),
         None => DataType::Utf8,
-    };
+    }
+}
+
+pub(crate) fn parse_parameter(pg_type: &Type, text: Option<&str>) -> Result<ScalarValue> {
+    let data_type = parameter_type(pg_type, text.unwrap_or("0"));
     let value = parse_column(&StringArray::from(vec![text]), &data_type).map_err(|(_, error)| error)?;
     Ok(ScalarValue::try_from_array(&value, 0)?)
 }
@@ -36,10 +44,15 @@ fn numeric_type(text: &str) -> DataType {
 
 /// An error comes with the first row that has it.
 pub(crate) fn parse_column(texts: &StringArray, data_type: &DataType) -> Result<ArrayRef, (usize, Error)> {
-    // Padding and missing seconds are rare, so they are looked for only when the plain reading fails.
-    let is_timestamp = matches!(data_type, DataType::Timestamp(..));
-    let tidy =
-        |text: &str| time::with_seconds(text.trim()).filter(|_| is_timestamp).unwrap_or_else(|| text.trim().into());
+    if texts.null_count() == texts.len() {
+        return Ok(new_null_array(data_type, texts.len()));
+    }
+    // Padding, and forms that Arrow does not know, are rare, so they are looked for only when the plain reading fails.
+    let tidy = |text: &str| match data_type {
+        DataType::Timestamp(..) => time::with_seconds(text.trim()).unwrap_or_else(|| text.trim().into()),
+        DataType::Interval(_) => text.split_whitespace().map(spell_out_clock).join(" "),
+        _ => text.trim().into(),
+    };
     let tidied = |texts: &StringArray| texts.iter().map(|text| text.map(tidy)).collect::<StringArray>();
     let parse = |texts: &StringArray| convert(texts, data_type).or_else(|| convert(&tidied(texts), data_type));
     parse(texts).ok_or_else(|| {
@@ -47,6 +60,19 @@ pub(crate) fn parse_column(texts: &StringArray, data_type: &DataType) -> Result<
         let message = format!("invalid input for type {}: \"{}\"", type_name(data_type), abbreviate(texts.value(row)));
         (row, Code::InvalidText.error(message))
     })
+}
+
+/// The `-01:30:00.5` of an interval, in words.
+fn spell_out_clock(word: &str) -> String {
+    let (sign, clock) = word.strip_prefix('-').map_or(("", word), |clock| ("-", clock));
+    match clock.split(':').collect_vec() {
+        parts if matches!(parts.len(), 2 | 3) => parts
+            .iter()
+            .zip(["hours", "minutes", "seconds"])
+            .map(|(count, unit)| format!("{sign}{count} {unit}"))
+            .join(" "),
+        _ => word.into(),
+    }
 }
 
 fn abbreviate(text: &str) -> String {

@@ -89,6 +89,16 @@ impl Dataflow {
         }
     }
 
+    /// How many rows an input should have in the next step, at most.
+    pub fn appetite(&self) -> usize {
+        match self {
+            Self::Input(_) => usize::MAX,
+            Self::Filter(input, _) | Self::Project(input, ..) => input.appetite(),
+            Self::Match { input, matcher, .. } => input.appetite().min(matcher.appetite()),
+            Self::Correlate { left, right, .. } => left.appetite().min(right.appetite()),
+        }
+    }
+
     pub fn save(&self, save: Save<'_>) -> Result<()> {
         match self {
             Self::Input(_) => Ok(()),

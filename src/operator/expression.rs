@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options, prep_null_mask_filter};
-use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
@@ -16,8 +16,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 
+use super::{compare_in_finest_unit, complete_timestamps, guarded};
 use crate::error::Result;
-use crate::time;
 
 /// A batch that may have no columns. Those that it has are cast to the types of `schema`.
 pub(crate) fn batch_of(
@@ -33,20 +33,6 @@ pub(crate) fn batch_of(
         });
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
-}
-
-/// Gives seconds to each literal that is cast to a timestamp and has none.
-pub(crate) fn complete_timestamps(expr: Expr) -> datafusion::common::Result<Transformed<Expr>> {
-    expr.transform_up(|mut expr| {
-        if let Expr::Cast(cast) = &mut expr
-            && let (Expr::Literal(text, _), DataType::Timestamp(..)) = (&mut *cast.expr, cast.field.data_type())
-            && let Some(complete) = text.try_as_str().flatten().and_then(time::with_seconds)
-        {
-            *text = complete.into();
-            return Ok(Transformed::yes(expr));
-        }
-        Ok(Transformed::no(expr))
-    })
 }
 
 #[derive(Clone, Debug)]
@@ -100,6 +86,7 @@ impl<'a> Compiler<'a> {
 
     /// Gives operands their common types.
     pub fn coerce(&self, expr: Expr) -> Result<Expr> {
+        let expr = expr.transform_up(|expr| compare_in_finest_unit(expr, &self.schema))?.data;
         Ok(complete_timestamps(self.simplifier().coerce(expr, &self.schema)?)?.data)
     }
 
@@ -118,7 +105,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn compile(&self, expr: &Expr) -> Result<Expression> {
-        Ok(Expression(self.state.create_physical_expr(self.simplify(expr.clone())?, &self.schema)?))
+        Ok(Expression(guarded(self.state.create_physical_expr(self.simplify(expr.clone())?, &self.schema)?)?))
     }
 
     pub(super) fn aggregate(&self, call: &Expr) -> Result<AggregateCall> {
@@ -135,6 +122,12 @@ impl<'a> Compiler<'a> {
     pub(super) fn columns_of<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<usize>> {
         let columns = exprs.into_iter().flat_map(Expr::column_refs).map(|column| self.schema.index_of_column(column));
         Ok(columns.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
+    }
+
+    pub(super) fn for_one_column(&self, name: &str, data_type: DataType) -> Result<Self> {
+        let schema =
+            DFSchema::from_unqualified_fields(vec![Field::new(name, data_type, true)].into(), Default::default())?;
+        Ok(Self { state: self.state, schema: Arc::new(schema) })
     }
 
     /// A compiler for batches that have only `columns`, all of which may be NULL.

@@ -46,7 +46,7 @@ impl KeyCodec {
 }
 
 /// Adding zero turns -0.0 into 0.0.
-fn with_one_zero(column: &ArrayRef) -> ArrayRef {
+pub(super) fn with_one_zero(column: &ArrayRef) -> ArrayRef {
     match column.data_type() {
         DataType::Float32 => {
             Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| value + 0.0))

@@ -6,19 +6,23 @@
 mod correlator;
 mod dataflow;
 mod expression;
+mod guard;
 mod keys;
 mod matcher;
 mod reorder;
 mod snapshot;
 mod stamps;
+mod timestamps;
 
 pub(crate) use correlator::{CorrelationPlan, CorrelationSpec, Correlator, Grouping};
 pub(crate) use dataflow::{Dataflow, Delta, Load};
-pub(crate) use expression::{Compiler, batch_of, complete_timestamps};
+pub(crate) use expression::{Compiler, batch_of};
+pub(crate) use guard::guarded;
 pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, Purpose, Slot, Source};
 pub(crate) use reorder::{OrderCheck, Reorder};
 pub(crate) use snapshot::Save;
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
+pub(crate) use timestamps::{IN_NANOSECONDS, compare_in_finest_unit, complete_timestamps};
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};

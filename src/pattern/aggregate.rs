@@ -11,6 +11,9 @@ use crate::error::{Code, Result};
 /// Any aggregate function that [`Fold`] has no case for.
 pub(crate) trait Folder: Debug + Send + Sync {
     fn start(&self) -> Result<Box<dyn Folding>>;
+    /// The state after one more row. That of no rows is empty.
+    fn step(&self, state: &[Value], arguments: &[Value]) -> Result<Vec<Value>>;
+    fn result(&self, state: &[Value]) -> Result<Value>;
 }
 
 pub(crate) trait Folding {
@@ -26,7 +29,16 @@ pub(crate) enum Fold {
     Average,
     Min,
     Max,
+    /// It gathers the arguments of all its rows.
     Other(Arc<dyn Folder>),
+    /// The next two are for conditions, where readings that have gathered the same are one. This gathers each
+    /// argument once, and in order of value if the order of rows does not matter.
+    Distinct {
+        folder: Arc<dyn Folder>,
+        sorts: bool,
+    },
+    /// It gathers the function's own state.
+    Stepwise(Arc<dyn Folder>),
 }
 
 #[derive(Debug)]
@@ -58,14 +70,8 @@ impl Aggregate {
             Some(fault @ Value::Fault(_)) => return *gathered = fault,
             Some(_) => return,
         }
-        if let Fold::Other(_) = self.fold {
-            if gathered.is_null() {
-                *gathered = Value::List(Arc::default());
-            }
-            if let Value::List(list) = gathered {
-                Arc::make_mut(list).extend(self.arguments.iter().map(|argument| argument.evaluate(scope)));
-            }
-            return;
+        if let Fold::Other(_) | Fold::Distinct { .. } | Fold::Stepwise(_) = self.fold {
+            return self.gather(gathered, scope);
         }
         let value = self.arguments.first().map_or(Value::Int(0), |argument| argument.evaluate(scope));
         match (&self.fold, value) {
@@ -83,6 +89,25 @@ impl Aggregate {
         }
     }
 
+    fn gather(&self, gathered: &mut Value, scope: &Scope<'_>) {
+        let arguments: Vec<_> = self.arguments.iter().map(|argument| argument.evaluate(scope)).collect();
+        let mut list = if let Value::List(list) = std::mem::take(gathered) { list } else { Arc::default() };
+        match &self.fold {
+            Fold::Stepwise(folder) => {
+                return *gathered =
+                    folder.step(&list, &arguments).map_or_else(Value::Fault, |state| Value::List(state.into()));
+            }
+            Fold::Distinct { .. } if list.chunks(arguments.len()).any(|known| known == arguments) => {}
+            Fold::Distinct { sorts: true, .. } => {
+                let place =
+                    list.partition_point(|known| known.compare(&arguments[0]).is_some_and(|order| order.is_lt()));
+                Arc::make_mut(&mut list).splice(place..place, arguments);
+            }
+            _ => Arc::make_mut(&mut list).extend(arguments),
+        }
+        *gathered = Value::List(list);
+    }
+
     #[inline]
     pub(super) fn result(&self, [gathered, count]: &Partial) -> Value {
         match (&self.fold, gathered, count) {
@@ -90,7 +115,8 @@ impl Aggregate {
             (Fold::Count, _, Value::Null) => Value::Int(0),
             (Fold::Count, ..) => count.clone(),
             (Fold::Average, Value::Float(sum), Value::Int(count)) => Value::Float(sum / *count as f64),
-            (Fold::Other(folder), ..) => {
+            (Fold::Stepwise(folder), ..) => folder.result(listed(gathered)).unwrap_or_else(Value::Fault),
+            (Fold::Other(folder) | Fold::Distinct { folder, .. }, ..) => {
                 folder.start().and_then(|mut folding| folding.extend(listed(gathered))).unwrap_or_else(Value::Fault)
             }
             _ => gathered.clone(),

@@ -97,7 +97,11 @@ impl Codec {
     pub fn value(&self, column: &ArrayRef) -> Result<Value> {
         let layout = super::Layout::new(&[self.kind]);
         let mut tape = Tape::blank(&layout, 1, 0.., None);
-        self.fill(&mut tape, layout.cell(0), column)?;
+        self.fill(
+            &mut tape,
+            layout.cell(0),
+            &if self.data_type == DataType::Null { column.clone() } else { cast(column, &self.data_type)? },
+        )?;
         Ok(tape.value(0, layout.cell(0)))
     }
 

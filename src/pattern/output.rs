@@ -10,7 +10,7 @@ use super::reading::{Edge, Field, Navigation, Reading, VariableSet};
 use super::tape::{Row, Tape};
 use super::value::Value;
 use crate::error::{Code, Result};
-use crate::time::{END, Time};
+use crate::time::{END, FOREVER, Time};
 
 /// One value of each output row. The clause's expressions are evaluated on these, by column.
 #[derive(Debug)]
@@ -167,6 +167,11 @@ fn push_final(
         Measure::Recall { recall, .. } => column.push(&clause.recall(recall, tape, found.reading, found.number))?,
         Measure::MatchNumber => column.push(&Value::Int(found.number))?,
         Measure::DecidedAt { .. } if found.decided == END => column.push_null(),
+        Measure::DecidedAt { .. } if found.decided == FOREVER => {
+            return Err(Code::OutOfRange
+                .error("MATCH_DECIDED_AT() would be after the year 2261")
+                .with_hint("Shorten the WITHIN."));
+        }
         Measure::DecidedAt { tick } => column.push(&Value::Int(found.decided.div_euclid(*tick)))?,
     }
     Ok(())

@@ -5,38 +5,14 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, IntervalUnit, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::logical_expr::ExprSchemable;
 use sqlparser::ast::{self, Spanned};
 
 use super::{Planner, parameter_of};
 use crate::error::{Code, Error, Result};
 use crate::ingest::assign;
-use crate::operator::{Compiler, batch_of, complete_timestamps};
+use crate::operator::{Compiler, batch_of};
 use crate::time::{self, DAY, Time};
-
-/// Lets a timestamp be written without its seconds.
-#[derive(Debug)]
-pub(super) struct CompleteTimestamps;
-
-impl AnalyzerRule for CompleteTimestamps {
-    fn name(&self) -> &str {
-        "complete_timestamps"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> datafusion::common::Result<LogicalPlan> {
-        let completed = plan.transform_up_with_subqueries(|plan| {
-            let names = NamePreserver::new(&plan);
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(complete_timestamps(expr)?.update_data(|expr| name.restore(expr)))
-            })
-        });
-        Ok(completed?.data)
-    }
-}
 
 impl Planner {
     fn logical(&self, expr: &ast::Expr) -> Result<datafusion::logical_expr::Expr> {
@@ -72,6 +48,12 @@ impl Planner {
 
     /// The nanoseconds in an interval. `what` is the clause that it stands in.
     pub fn duration(&self, expr: &ast::Expr, what: &str) -> Result<i64> {
+        if matches!(expr, ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_))) {
+            return Err(Code::Unsupported
+                .error(format!("{what} cannot be a parameter"))
+                .with_hint("Write INTERVAL '10' MINUTE.")
+                .at(expr.span()));
+        }
         interval_nanoseconds(&self.constant(expr)?, what).map_err(|error| error.at(expr.span()))
     }
 

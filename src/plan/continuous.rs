@@ -8,6 +8,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
 
 use super::bind::sees_the_future;
 use super::lineage::{TimeRole, time_role};
@@ -54,11 +55,9 @@ impl Planner {
         let time_columns = time_columns.map(|(column, role)| (column, role == TimeRole::Decided)).collect();
 
         let plan = self.analyze(subqueries::inline(plan, &constants)?)?;
-        let plan = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(
-            plan,
-            &*self.state,
-            |_, _| {},
-        )?;
+        // Filters move down as in a one-time query, or a projection could fail on a row that is never wanted.
+        let plan = Optimizer::with_rules(vec![Arc::new(PushDownFilter::new()), Arc::new(OptimizeProjections::new())])
+            .optimize(plan, &*self.state, |_, _| {})?;
         let mut builder =
             Builder { planner: self, resources: Resources::new(self.state.task_ctx()), reads: Vec::new() };
         let dataflow = builder.build(&plan, false)?;

@@ -12,6 +12,7 @@ mod lineage;
 mod names;
 mod node;
 mod parameters;
+mod rules;
 mod source;
 mod subqueries;
 
@@ -58,10 +59,7 @@ pub(crate) fn base_state(threads: usize, memory_limit: usize) -> Result<SessionS
     *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    Ok(builder
-        .with_analyzer_rule(Arc::new(constant::CompleteTimestamps))
-        .with_query_planner(Arc::new(exec::PatternPlanner))
-        .build())
+    Ok(rules::build_with_rules(builder.with_query_planner(Arc::new(exec::PatternPlanner)))?)
 }
 
 /// Plans statements against one version of the catalog.
@@ -102,6 +100,10 @@ impl Planner {
 
     /// A parameter that is `None` stays a placeholder.
     pub async fn plan(&self, query: &Query, parameters: &[Option<ScalarValue>]) -> Result<Planned> {
+        self.bind(query, parameters).await.map_err(|error| error.at(query.place))
+    }
+
+    async fn bind(&self, query: &Query, parameters: &[Option<ScalarValue>]) -> Result<Planned> {
         let (mut query, mut state) = (query.clone(), SessionState::clone(&self.state));
         let shows_hidden = names::mentions_hidden_column(&query.text);
         query.visit(&mut names::Wildcards::new(&self.catalog, shows_hidden))?;
@@ -130,7 +132,7 @@ impl Planner {
     /// Starts a one-time query.
     pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         // Splitting the plan would lose the order of tied rows. A pattern and its sources use every core by themselves.
-        let keeps_order = has_pattern(&plan)?;
+        let keeps_order = has_pattern(&plan)? || only_lists_a_stream(&plan);
         self.start(plan, keeps_order).await
     }
 
@@ -168,4 +170,12 @@ fn has_pattern(plan: &LogicalPlan) -> Result<bool> {
     let stop_at_pattern =
         |plan: &_| Ok(node::PatternNode::of(plan).map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop));
     Ok(plan.apply_with_subqueries(stop_at_pattern)? == TreeNodeRecursion::Stop)
+}
+
+/// Such a query gives its rows in the stream's order.
+fn only_lists_a_stream(plan: &LogicalPlan) -> bool {
+    match lineage::source_of(plan) {
+        LogicalPlan::Limit(limit) => only_lists_a_stream(&limit.input),
+        source => source::StreamTable::of(source).is_some(),
+    }
 }

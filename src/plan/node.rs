@@ -24,6 +24,8 @@ pub(super) struct Recognition {
     /// What the first `ORDER BY` column is to its rows, and where it stands.
     pub order_role: TimeRole,
     pub order_place: Place,
+    /// For errors while it runs. `None` if it is in a view, whose text the client did not send.
+    pub place: Option<Place>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

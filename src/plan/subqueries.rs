@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::{concat_batches, sort_to_indices};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison, SetQuantifier};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit};
 
 use super::Planner;
 use super::node::{Operation, PatternNode, Recognition};
@@ -39,8 +40,8 @@ pub(super) fn find(plan: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
         found.push(match &expr {
             Expr::ScalarSubquery(scalar) => first(&scalar.subquery, 2)?,
             Expr::Exists(exists) => first(&exists.subquery.subquery, 1)?,
-            Expr::InSubquery(member) => {
-                LogicalPlanBuilder::new_from_arc(member.subquery.subquery.clone()).distinct()?.build()?
+            Expr::InSubquery(InSubquery { subquery, .. }) | Expr::SetComparison(SetComparison { subquery, .. }) => {
+                LogicalPlanBuilder::new_from_arc(subquery.subquery.clone()).distinct()?.build()?
             }
             _ => return Err(Error::internal("an unknown kind of subquery")),
         });
@@ -63,6 +64,7 @@ pub(super) fn inline(plan: LogicalPlan, results: &[RecordBatch]) -> Result<Logic
             (Expr::InSubquery(member), rows) => {
                 member.expr.in_list((0..rows).map(value).collect::<Result<_, _>>()?, member.negated)
             }
+            (Expr::SetComparison(comparison), _) => compare_with_all(comparison, result.column(0))?,
             (_, 0) => lit(ScalarValue::try_from(result.column(0).data_type())?),
             (_, 1) => value(0)?,
             _ => return Err(Code::BadData.error("a subquery that is used as a value gives more than one row")),
@@ -70,20 +72,35 @@ pub(super) fn inline(plan: LogicalPlan, results: &[RecordBatch]) -> Result<Logic
     })
 }
 
+/// `ANY` and `ALL`. Unless it is a test for membership, only the lowest value, the highest and NULL can matter.
+fn compare_with_all(SetComparison { expr, op, quantifier, .. }: SetComparison, values: &ArrayRef) -> Result<Expr> {
+    let (is_all, value) = (quantifier == SetQuantifier::All, |row| ScalarValue::try_from_array(values, row).map(lit));
+    if !values.is_empty() && op == if is_all { Operator::NotEq } else { Operator::Eq } {
+        return Ok(expr.in_list((0..values.len()).map(value).collect::<Result<_, _>>()?, is_all));
+    }
+    let (order, mut result) = (sort_to_indices(values, None, None)?, lit(is_all));
+    let ends = [0, values.logical_null_count(), values.len().saturating_sub(1)];
+    for &row in ends.into_iter().filter_map(|end| order.values().get(end)) {
+        let comparison = binary_expr(Expr::clone(&expr), op, value(row as usize)?);
+        result = if is_all { result.and(comparison) } else { result.or(comparison) };
+    }
+    Ok(result)
+}
+
 fn replace(plan: LogicalPlan, mut replacement: impl FnMut(Expr) -> Result<Expr>) -> Result<LogicalPlan> {
     let replaced = plan.transform_up_with_subqueries(|plan| {
         let Some(node @ PatternNode { operation: Operation::Match(recognition), .. }) = PatternNode::of(&plan) else {
             return Ok(Transformed::no(plan));
         };
-        let mut recognition = Recognition::clone(recognition);
+        let (mut recognition, place) = (Recognition::clone(recognition), recognition.place);
         for expr in recognition.spec.expressions_mut() {
             let replaced = std::mem::take(expr).transform_up(|expr| match expr {
-                Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) => {
+                Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) => {
                     Ok(Transformed::yes(replacement(expr)?))
                 }
                 _ => Ok(Transformed::no(expr)),
             });
-            *expr = replaced?.data;
+            *expr = replaced.map_err(|error| place.into_iter().fold(error.into(), Error::at))?.data;
         }
         let operation = Operation::Match(Arc::new(recognition));
         Ok(Transformed::yes(PatternNode::plan(operation, node.inputs.clone(), node.keeps_stamps)?))

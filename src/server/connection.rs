@@ -61,6 +61,12 @@ pub(super) async fn serve(
 
 /// A long statement must not hold up the other connections on this thread.
 pub(super) fn parse(text: &str) -> Result<Vec<Parsed>> {
+    // This is what the codec has put in place of bytes that are not UTF-8.
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(Code::NotInEncoding
+            .error("the statement is not valid UTF-8")
+            .with_hint("For the character U+FFFD itself, write chr(65533)."));
+    }
     if text.len() > 64 << 10 { block_in_place(|| sql::parse(text)) } else { sql::parse(text) }
 }
 

@@ -65,7 +65,9 @@ impl Grafts {
         match error.place() {
             Some(place) if self.clauses.iter().any(|clause| clause.place == place) => Code::Syntax
                 .error("syntax error: MATCH_RECOGNIZE must follow a table, a file or a subquery")
-                .with_hint("To match over a join, write FROM (SELECT … JOIN …) MATCH_RECOGNIZE (…).")
+                .with_hint(
+                    "Put anything else, such as a join or unnest, in a subquery: FROM (SELECT …) MATCH_RECOGNIZE (…).",
+                )
                 .at(place),
             _ => error,
         }

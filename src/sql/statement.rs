@@ -48,6 +48,8 @@ pub(crate) struct Query {
     /// The parts of each `MATCH_RECOGNIZE` that the tree has no place for.
     pub clauses: Arc<[MatchClause]>,
     pub text: Arc<str>,
+    /// Where it starts, for errors that have no better place.
+    pub place: Place,
 }
 
 impl Query {
@@ -58,7 +60,7 @@ impl Query {
     /// A query that was part of this statement.
     pub fn part(&self, query: ast::Query) -> Self {
         let tree = Tree::Statement(Box::new(ast::Statement::Query(Box::new(query))));
-        Self { tree, clauses: self.clauses.clone(), text: self.text.clone() }
+        Self { tree, clauses: self.clauses.clone(), text: self.text.clone(), place: self.place }
     }
 
     /// A `SELECT` made of parts of this statement.
@@ -255,5 +257,5 @@ pub(crate) struct Subscribe {
 #[derive(Clone, Debug)]
 pub(crate) enum Subscribed {
     Relation(Name),
-    Query(Query),
+    Query(Box<Query>),
 }

@@ -25,6 +25,7 @@ pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
     let (files, mut listed) = (Files::new(disk.clone(), next_file), Vec::from_iter(catalog.files().cloned()));
     listed.iter().try_for_each(|file| files.adopt(file))?;
     catalog.streams_mut().try_for_each(fill_buffers)?;
+    catalog.streams().flat_map(|(_, stream)| &stream.snapshot).try_for_each(|snapshot| check_frames(&snapshot.file))?;
     let log = Log::recover(&disk, first_segment, |changes| {
         for change in &changes {
             change.files().try_for_each(|file| files.adopt(file))?;
@@ -57,5 +58,13 @@ fn fill_buffers(stream: &mut Stream) -> Result<()> {
     stream.buffers.live =
         stream.scan_files(live.as_slice())?.map(|chunk| chunk.map(Arc::new)).collect::<Result<_>>()?;
     stream.buffers.recent_after = *released_through;
+    Ok(())
+}
+
+fn check_frames(file: &StoredFile) -> Result<()> {
+    let mut offset = 0;
+    while offset < file.size {
+        file.read_frame::<()>(&mut offset)?;
+    }
     Ok(())
 }

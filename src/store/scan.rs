@@ -104,6 +104,8 @@ pub(crate) struct Scan {
     /// Each with the rest of its current chunk.
     begun: Vec<(Chunk, Run)>,
     reader: Option<Reader>,
+    /// Merged, but not yet given.
+    rest: Option<Chunk>,
 }
 
 /// Merges chunks, each of which is in order.
@@ -210,7 +212,16 @@ impl Scan {
     fn new(mut waiting: Vec<Run>, reader: Option<Reader>) -> Self {
         waiting.retain(|run| !run.pieces.is_empty());
         waiting.sort_by_key(|run| Reverse(run.first));
-        Self { waiting, begun: Vec::new(), reader }
+        Self { waiting, begun: Vec::new(), reader, rest: None }
+    }
+
+    /// The next chunk, with no more than `most` rows.
+    pub fn next_rows(&mut self, most: usize) -> Result<Option<Chunk>> {
+        let Some(chunk) = self.rest.take().map_or_else(|| self.next_chunk(), |rest| Ok(Some(rest)))? else {
+            return Ok(None);
+        };
+        self.rest = (chunk.len() > most).then(|| chunk.slice(most..chunk.len()));
+        Ok(Some(chunk.slice(0..most.min(chunk.len()))))
     }
 
     fn next_chunk(&mut self) -> Result<Option<Chunk>> {
@@ -242,6 +253,6 @@ impl Iterator for Scan {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_chunk().transpose()
+        self.next_rows(usize::MAX).transpose()
     }
 }

@@ -11,6 +11,7 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use crate::error::Result;
 use crate::operator::expression::{AggregateCall, Compiler, Expression, batch_of};
+use crate::operator::keys::with_one_zero;
 use crate::pattern::{Codec, Folder, Folding, Function, Value};
 
 /// The types of what a call reads, and of what it gives.
@@ -54,29 +55,70 @@ pub(super) struct ForeignAggregate {
     signature: Arc<Signature>,
     function: Arc<AggregateFunctionExpr>,
     inputs: Arc<[Expression]>,
+    /// Of the function's state, if the matcher can hold that.
+    state: Option<Arc<[Codec]>>,
 }
 
 impl ForeignAggregate {
     /// The signature has one argument at least, so that the rows can be counted.
     pub fn new(signature: Signature, call: AggregateCall) -> Self {
-        Self { signature: Arc::new(signature), function: call.function, inputs: call.inputs.into() }
+        let state = call
+            .function
+            .state_fields()
+            .ok()
+            .and_then(|fields| fields.iter().map(|field| Codec::new(field.data_type()).ok()).collect());
+        Self { signature: Arc::new(signature), function: call.function, inputs: call.inputs.into(), state }
+    }
+
+    pub fn can_step(&self) -> bool {
+        self.state.is_some()
+    }
+
+    fn resume(&self, state: &[Value]) -> Result<Box<dyn Accumulator>> {
+        let mut accumulator = self.function.create_accumulator()?;
+        if let (Some(codecs), false) = (&self.state, state.is_empty()) {
+            accumulator.merge_batch(
+                &codecs.iter().zip(state).map(|(codec, value)| codec.column([value])).collect::<Result<Vec<_>>>()?,
+            )?;
+        }
+        Ok(accumulator)
+    }
+
+    fn update(&self, accumulator: &mut dyn Accumulator, arguments: &[Value]) -> Result<()> {
+        if arguments.is_empty() {
+            return Ok(());
+        }
+        let batch = self.signature.batch(arguments, arguments.len() / self.signature.arguments.len())?;
+        let input = |input: &Expression| {
+            input
+                .evaluate(&batch)
+                .map(|values| if self.function.is_distinct() { with_one_zero(&values) } else { values })
+        };
+        Ok(accumulator.update_batch(&self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?)?)
     }
 }
 
 impl Folder for ForeignAggregate {
     fn start(&self) -> Result<Box<dyn Folding>> {
-        Ok(Box::new((self.clone(), self.function.create_accumulator()?)))
+        Ok(Box::new((self.clone(), self.resume(&[])?)))
+    }
+
+    fn step(&self, state: &[Value], arguments: &[Value]) -> Result<Vec<Value>> {
+        let mut accumulator = self.resume(state)?;
+        self.update(&mut *accumulator, arguments)?;
+        let parts = accumulator.state()?.into_iter().zip(self.state.as_deref().unwrap_or_default());
+        parts.map(|(part, codec)| codec.value(&part.to_array()?)).collect()
+    }
+
+    fn result(&self, state: &[Value]) -> Result<Value> {
+        self.signature.result.value(&self.resume(state)?.evaluate()?.to_array()?)
     }
 }
 
 impl Folding for (ForeignAggregate, Box<dyn Accumulator>) {
     fn extend(&mut self, arguments: &[Value]) -> Result<Value> {
-        let (ForeignAggregate { signature, inputs, .. }, accumulator) = self;
-        if !arguments.is_empty() {
-            let batch = signature.batch(arguments, arguments.len() / signature.arguments.len())?;
-            accumulator
-                .update_batch(&inputs.iter().map(|input| input.evaluate(&batch)).collect::<Result<Vec<_>>>()?)?;
-        }
-        signature.result.value(&accumulator.evaluate()?.to_array()?)
+        let (aggregate, accumulator) = self;
+        aggregate.update(&mut **accumulator, arguments)?;
+        aggregate.signature.result.value(&accumulator.evaluate()?.to_array()?)
     }
 }

@@ -138,7 +138,7 @@ impl Lowering<'_> {
         ))
     }
 
-    pub fn recall(&mut self, slot: usize) -> Result<Recall> {
+    pub fn recall(&mut self, slot: usize, is_for_condition: bool) -> Result<Recall> {
         match &self.spec.slots[slot] {
             Slot::Navigate { to: to @ Navigation { field: Field::Column(column), .. }, .. } => {
                 Ok(Recall::Row(Navigation { field: Field::Column(self.stored_index(*column)?), ..to.clone() }))
@@ -146,13 +146,19 @@ impl Lowering<'_> {
             Slot::Navigate { to, .. } => Ok(Recall::Row(to.clone())),
             Slot::Aggregate { call: Expr::AggregateFunction(call), rows, .. } => {
                 let result = self.compiler.schema().field(slot).data_type();
-                self.aggregate(call, rows.clone(), result).map(Recall::Aggregate)
+                self.aggregate(call, rows.clone(), result, is_for_condition).map(Recall::Aggregate)
             }
             _ => Err(Error::internal("a recall that reads no match")),
         }
     }
 
-    fn aggregate(&mut self, call: &AggregateFunction, rows: VariableSet, result: &DataType) -> Result<Aggregate> {
+    fn aggregate(
+        &mut self,
+        call: &AggregateFunction,
+        rows: VariableSet,
+        result: &DataType,
+        is_for_condition: bool,
+    ) -> Result<Aggregate> {
         let mut call = call.clone();
         let filter =
             call.params.filter.take().map(|filter| self.scalar(&self.compiler.simplify(*filter)?)).transpose()?;
@@ -164,8 +170,8 @@ impl Lowering<'_> {
                 ("sum", Some(Kind::Int | Kind::Float)) => Some(Fold::Sum),
                 ("sum", Some(Kind::Wide)) if data_type != DataType::UInt64 => Some(Fold::Sum),
                 ("avg", _) if data_type == DataType::Float64 => Some(Fold::Average),
-                ("min", Some(_)) => Some(Fold::Min),
-                ("max", Some(_)) => Some(Fold::Max),
+                ("min" | "bool_and", Some(_)) => Some(Fold::Min),
+                ("max" | "bool_or", Some(_)) => Some(Fold::Max),
                 _ => None,
             };
             if let Some(fold) = fold {
@@ -175,6 +181,21 @@ impl Lowering<'_> {
                 return Ok(Aggregate { rows, fold, arguments, filter });
             }
         }
+        if let (true, true, [argument], []) =
+            (is_for_condition, call.params.distinct, &mut call.params.args[..], &call.params.order_by[..])
+        {
+            let value =
+                self.compiler.simplify(std::mem::replace(argument, Expr::Column(Column::from_name("value"))))?;
+            let (data_type, arguments) = (self.type_of(&value)?, vec![self.scalar(&value)?]);
+            let sorts = matches!(call.func.name(), "count" | "min" | "max")
+                || call.func.name() == "sum" && !data_type.is_floating();
+            let compiler = self.compiler.for_one_column("value", data_type)?;
+            let folder = ForeignAggregate::new(
+                Signature::new(&compiler, Codec::new(result)?)?,
+                compiler.aggregate(&Expr::AggregateFunction(call))?,
+            );
+            return Ok(Aggregate { rows, fold: Fold::Distinct { folder: Arc::new(folder), sorts }, arguments, filter });
+        }
         let call = Expr::AggregateFunction(call);
         let slots = self.compiler.columns_of([&call])?;
         let (compiler, arguments) = match slots.is_empty() {
@@ -182,7 +203,8 @@ impl Lowering<'_> {
             false => (self.compiler.narrowed(&slots)?, self.slots(&slots)?),
         };
         let folder = ForeignAggregate::new(Signature::new(&compiler, Codec::new(result)?)?, compiler.aggregate(&call)?);
-        Ok(Aggregate { rows, fold: Fold::Other(Arc::new(folder)), arguments, filter })
+        let fold = if is_for_condition && folder.can_step() { Fold::Stepwise } else { Fold::Other };
+        Ok(Aggregate { rows, fold: fold(Arc::new(folder)), arguments, filter })
     }
 }
 

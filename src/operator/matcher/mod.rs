@@ -23,6 +23,7 @@ use super::stamps::Stamps;
 use super::{Load, Resources};
 use crate::error::Result;
 use crate::pattern::{Frontier, Limits, Tally};
+use crate::store::bytes_of;
 use crate::time::{DAWN, Time};
 pub(crate) use plan::{MatchPlan, Purpose};
 use shard::Shard;
@@ -30,6 +31,8 @@ pub(crate) use spec::{MatchSpec, Slot, Source};
 
 /// Keys are skewed, so there are more shards than threads.
 const SHARDS_PER_THREAD: usize = 8;
+/// Enough that each of many keys gets several rows in a round.
+const ROUND_ROWS: usize = 262_144;
 const PACK_ROWS: usize = 8_192;
 /// Less work than this stays on the caller's thread, where no other query can hold it up.
 const PARALLEL_ROWS: usize = 16_384;
@@ -43,6 +46,7 @@ pub(crate) struct Matcher {
     rows_in: u64,
     /// The time of the last row that has one.
     latest: Time,
+    appetite: usize,
 }
 
 impl Matcher {
@@ -57,6 +61,7 @@ impl Matcher {
             memory: resources.reserve("MATCH_RECOGNIZE"),
             rows_in: 0,
             latest: DAWN,
+            appetite: PACK_ROWS,
         }
     }
 
@@ -71,6 +76,11 @@ impl Matcher {
             self.shards.iter().filter_map(|shard| shard.tally.as_ref()).map(|tally| tally.count(variable)).sum()
         };
         (0..self.plan.spec.variables.len()).map(count).collect()
+    }
+
+    /// How many rows the next push should have. They are fewer where each makes much output.
+    pub fn appetite(&self) -> usize {
+        self.appetite
     }
 
     pub fn rows_in(&self) -> u64 {
@@ -121,6 +131,10 @@ impl Matcher {
             });
         let outputs: Vec<_> = searching.collect::<Result<_>>()?;
         self.account_for_memory()?;
+        let output_bytes: usize = outputs.iter().flatten().map(bytes_of).sum();
+        if let rows @ 1.. = (self.rows_in - first_ordinal) as usize {
+            self.appetite = (self.limits.memory / 8 / (output_bytes / rows + 1)).clamp(1, ROUND_ROWS);
+        }
         by_first_row(&outputs.iter().flatten().collect::<Vec<_>>(), self.plan.outputs.len())
     }
 

@@ -113,7 +113,8 @@ impl MatchPlan {
             Lowering { spec, compiler: &compiler, stored: &stored, layout: &layout, recalled: Vec::new() };
 
         let conditions = terms.lower(&mut lowering)?;
-        let recalls = lowering.recalled.clone().into_iter().map(|slot| lowering.recall(slot)).collect::<Result<_>>()?;
+        let recalls =
+            lowering.recalled.clone().into_iter().map(|slot| lowering.recall(slot, true)).collect::<Result<_>>()?;
         let measures = measured.iter().map(|&slot| measure(&mut lowering, slot)).collect::<Result<_>>()?;
         let on_arrival = ColumnTerms::new(&lowering, &terms.on_arrival, &terms.flags, Ok)?;
         let by_neighbours =
@@ -289,7 +290,7 @@ fn measure(lowering: &mut Lowering<'_>, slot: usize) -> Result<Measure> {
             Measure::DecidedAt { tick: time::tick(lowering.spec.slot_schema.field(slot).data_type()).unwrap_or(1) }
         }
         Slot::Navigate { running, .. } | Slot::Aggregate { running, .. } => {
-            Measure::Recall { recall: lowering.recall(slot)?, running }
+            Measure::Recall { recall: lowering.recall(slot, false)?, running }
         }
         Slot::Classifier => return Err(Error::internal("a measure that reads the row under test")),
     })

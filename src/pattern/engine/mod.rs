@@ -20,6 +20,7 @@ pub(super) use quick::{Verdict, run as run_quick};
 pub(super) use search::Search;
 pub(crate) use search::{Frontier, Tally};
 
+use super::aggregate::{Aggregate, Fold};
 use super::clause::{Clause, Recall};
 use super::program::Instruction;
 use super::syntax::Variable;
@@ -65,7 +66,11 @@ pub(crate) struct Engines {
 
 impl Engines {
     pub fn new(clause: Clause, fastest: Engine) -> Self {
-        let backtracks = fastest >= Engine::Backtrack && !clause.program.has_empty_loop;
+        // A step of such an aggregate is too slow to do again for each test, as the backtracker would.
+        let is_stepwise =
+            |recall: &Recall| matches!(recall, Recall::Aggregate(Aggregate { fold: Fold::Stepwise(_), .. }));
+        let backtracks =
+            fastest >= Engine::Backtrack && !clause.program.has_empty_loop && !clause.recalls.iter().any(is_stepwise);
         let table = (backtracks && fastest == Engine::Table).then(|| Table::build(&clause)).flatten();
         let chosen = match (&table, backtracks) {
             (Some(_), _) => Engine::Table,

@@ -41,6 +41,10 @@ pub(super) fn bind(
     let Parts { clause, partition_by, order_by, measures, definitions } = parts;
     let (schema, variables) = (input.schema().clone(), Variables::new(clause)?);
     check_options(clause)?;
+    if !input.all_out_ref_exprs().is_empty() {
+        let error = Code::Unsupported.error("a pattern's input cannot read the rows of an outer query");
+        return Err(error.with_hint("Match once, with PARTITION BY the key, and join the matches."));
+    }
     let keys: Vec<_> = partition_by.iter().map(|key| key_column(&schema, key, "PARTITION BY")).try_collect()?;
     let order: Vec<_> = order_by
         .iter()
@@ -115,7 +119,14 @@ pub(super) fn bind(
         incremental: clause.incremental,
         within,
     };
-    let recognition = Recognition { spec, engine: planner.engine, horizon, order_role, order_place };
+    let recognition = Recognition {
+        spec,
+        engine: planner.engine,
+        horizon,
+        order_role,
+        order_place,
+        place: (planner.view_depth == 0).then_some(clause.place),
+    };
     PatternNode::plan(Operation::Match(Arc::new(recognition)), vec![input], false)
 }
 
@@ -178,7 +189,7 @@ fn sort_options(key: &OrderByExpr) -> SortOptions {
 }
 
 fn bind_within(planner: &Planner, within: &Expr, first_key: Option<&OrderByExpr>, is_time: bool) -> Result<i64> {
-    let hint = "Start ORDER BY with a timestamp or date, ascending, with NULLs last.";
+    let hint = "Start ORDER BY with a timestamp or date, ascending, with NULLs last. Cast text to one in a subquery.";
     match (first_key, planner.duration(within, "WITHIN")?) {
         (None, _) => invalid("WITHIN needs an ORDER BY".into(), hint, within.span()),
         (Some(key), _) if !is_time => invalid(

@@ -110,7 +110,19 @@ impl Slots<'_> {
     pub fn bind(&mut self, mut expr: Expr, defining: Option<Variable>) -> Result<(Logical, DataType)> {
         let span = expr.span();
         let mut walk = Walk { slots: self, defining, within: Within::Nothing, rows: None, subquery_depth: 0 };
-        walk.descend(&mut expr).and_then(|()| self.plan(expr)).map_err(|error| error.at(span))
+        walk.descend(&mut expr)
+            .and_then(|()| self.plan(expr).map_err(|error| self.explain(error)))
+            .map_err(|error| error.at(span))
+    }
+
+    /// All other columns have been resolved by now, so one that is unknown stands in a subquery.
+    fn explain(&self, error: Error) -> Error {
+        let name =
+            error.message().split('"').nth(1).filter(|_| error.code() == Code::UndefinedColumn).unwrap_or_default();
+        match find_column(&self.input, &Ident::new(name.rsplit('.').next().unwrap_or_default())) {
+            Ok(_) => error.place().into_iter().fold(correlated_subquery(), Error::at),
+            Err(_) => error,
+        }
     }
 
     fn plan(&mut self, expr: Expr) -> Result<(Logical, DataType)> {
@@ -121,10 +133,7 @@ impl Slots<'_> {
                 Logical::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
                 Logical::Exists(exists) => !exists.subquery.outer_ref_columns.is_empty(),
                 Logical::InSubquery(member) => !member.subquery.outer_ref_columns.is_empty(),
-                Logical::SetComparison(_) => {
-                    let error = Code::Unsupported.error("ANY and ALL with a subquery are not supported in a pattern");
-                    return Err(error.with_hint("Use IN, or compare with the subquery's min or max.").into());
-                }
+                Logical::SetComparison(set) => !set.subquery.outer_ref_columns.is_empty(),
                 _ => false,
             };
             match is_correlated {

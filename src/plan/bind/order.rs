@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use datafusion::common::Column;
 use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Projection};
+use datafusion::logical_expr::{
+    Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Union, lit,
+};
 
 use crate::error::{Code, Error, Result};
 use crate::operator::STAMP_NAMES;
@@ -82,6 +84,15 @@ impl Numbering {
             return self.add(plan, node.with_stamps()?, STAMP_NAMES[0]);
         }
         let reorders = match plan {
+            LogicalPlan::Union(union) => return self.union(plan, &union.inputs, false),
+            LogicalPlan::Limit(_) | LogicalPlan::Unnest(_) => {
+                let (input, names) = extend_source(plan.inputs()[0], &mut |source| self.where_needed(source))?;
+                let expressions = if let LogicalPlan::Limit(_) = plan { plan.expressions() } else { Vec::new() };
+                return Ok((
+                    if names.is_empty() { plan.clone() } else { plan.with_new_exprs(expressions, vec![input])? },
+                    names,
+                ));
+            }
             LogicalPlan::Join(join) => {
                 matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full)
             }
@@ -95,14 +106,49 @@ impl Numbering {
         Ok((plan.with_new_exprs(plan.expressions(), inputs)?, names.concat()))
     }
 
+    /// For the input of a step that may reorder rows.
     fn always(&mut self, plan: &LogicalPlan) -> Result<Extended> {
-        match extend_source(plan, &mut |source| self.where_needed(source))? {
-            (plan, names) if names.is_empty() => {
-                let name = self.name();
-                Ok((LogicalPlanBuilder::new(plan).window([row_number().alias(&name)])?.build()?, vec![name]))
+        extend_source(plan, &mut |source| match source {
+            LogicalPlan::Union(union) => self.union(source, &union.inputs, true),
+            LogicalPlan::Limit(_) if !matches!(lineage::source_of(source.inputs()[0]), LogicalPlan::Sort(_)) => {
+                let (input, names) = self.always(source.inputs()[0])?;
+                Ok((source.with_new_exprs(source.expressions(), vec![input])?, names))
             }
-            extended => Ok(extended),
+            _ => match self.where_needed(source)? {
+                // The elements of one row have that row's columns, and come in their order.
+                (plan, names) if names.is_empty() || matches!(source, LogicalPlan::Unnest(_)) => {
+                    let name = self.name();
+                    Ok((
+                        LogicalPlanBuilder::new(plan).window([row_number().alias(&name)])?.build()?,
+                        [names, vec![name]].concat(),
+                    ))
+                }
+                extended => Ok(extended),
+            },
+        })
+    }
+
+    /// Its rows are in order of branch, and then of their number in the branch.
+    fn union(&mut self, plan: &LogicalPlan, branches: &[Arc<LogicalPlan>], is_needed: bool) -> Result<Extended> {
+        let mut has_columns = |branch: &Arc<_>| {
+            extend_source(branch, &mut |source| self.where_needed(source)).map(|(_, names)| !names.is_empty())
+        };
+        if !is_needed && !branches.iter().map(&mut has_columns).collect::<Result<Vec<_>>>()?.contains(&true) {
+            return Ok((plan.clone(), Vec::new()));
         }
+        let (names, mut numbered) = (vec![self.name(), self.name()], Vec::new());
+        for (index, branch) in (0_i64..).zip(branches) {
+            let (extended, keys) = self.always(branch)?;
+            let order = keys.into_iter().map(|key| Expr::Column(Column::from_name(key)).sort(true, false)).collect();
+            let ranked =
+                LogicalPlanBuilder::new(extended).window([row_number().order_by(order).build()?.alias(&names[1])])?;
+            let own = branch.schema().columns().into_iter().zip(plan.schema().iter());
+            let own =
+                own.map(|(column, (table, field))| Expr::Column(column).alias_qualified(table.cloned(), field.name()));
+            let added = [lit(index).alias(&names[0]), Expr::Column(Column::from_name(&names[1]))];
+            numbered.push(Arc::new(ranked.project(own.chain(added))?.build()?));
+        }
+        Ok((LogicalPlan::Union(Union::try_new_with_loose_types(numbered)?), names))
     }
 }
 

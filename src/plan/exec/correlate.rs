@@ -40,7 +40,12 @@ impl Correlate {
             while let Some(batch) = right.try_next().await? {
                 correlator.push_right(&batch)?;
             }
-            Ok::<_, Error>(drive(left, ROUND_ROWS, correlator, |correlator, round, _| correlator.push_left(round, END)))
+            Ok::<_, Error>(drive(
+                left,
+                |_| ROUND_ROWS,
+                correlator,
+                |correlator, round, _| correlator.push_left(round, END),
+            ))
         };
         Ok(stream::once(pairing).try_flatten().boxed())
     }

@@ -176,7 +176,7 @@ pub(super) fn read_in_order(input: &Arc<dyn ExecutionPlan>, context: &Arc<TaskCo
 /// Feeds `operator` rounds of about `round_rows` rows, off the runtime's threads. `step` is told which round is the last.
 fn drive<T: Send + 'static>(
     input: Batches,
-    round_rows: usize,
+    round_rows: fn(&T) -> usize,
     operator: T,
     step: impl Fn(&mut T, Vec<RecordBatch>, bool) -> Result<Vec<RecordBatch>> + Clone + Send + 'static,
 ) -> Batches {
@@ -189,7 +189,7 @@ fn drive<T: Send + 'static>(
             rows += batch.num_rows();
             bytes += bytes_of(&batch);
             round.push(batch);
-            if rows >= round_rows || bytes >= ROUND_BYTES {
+            if rows >= round_rows(&operator) || bytes >= ROUND_BYTES {
                 break false;
             }
         };

@@ -9,19 +9,17 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Batches, drive, read_in_order, sort};
-use crate::error::Result;
+use crate::error::{Error, Place, Result};
 use crate::operator::{MatchPlan, Matcher, Purpose, Resources};
 use crate::pattern::Frontier;
 use crate::plan::node::Recognition;
 use crate::time::{DAWN, Time};
 
-/// Enough that each of many keys gets several rows in a round.
-const ROUND_ROWS: usize = 262_144;
-
 #[derive(Debug)]
 pub(super) struct Recognize {
     plan: Arc<MatchPlan>,
     horizon: Time,
+    place: Option<Place>,
     /// Present under `EXPLAIN ANALYZE`.
     counts: Option<Arc<Mutex<Counts>>>,
 }
@@ -38,7 +36,12 @@ impl Recognize {
     pub fn new(recognition: &Recognition, state: &SessionState, keeps_stamps: bool, is_analyzed: bool) -> Result<Self> {
         let purpose = if keeps_stamps { Purpose::Stamps } else { Purpose::Matches };
         let plan = Arc::new(MatchPlan::new(&recognition.spec, state, recognition.engine, purpose)?);
-        Ok(Self { plan, horizon: recognition.horizon, counts: is_analyzed.then(Arc::default) })
+        Ok(Self {
+            plan,
+            horizon: recognition.horizon,
+            place: recognition.place,
+            counts: is_analyzed.then(Arc::default),
+        })
     }
 
     /// Whether the input is known to come in the clause's order.
@@ -79,8 +82,10 @@ impl Recognize {
         if counts.is_some() {
             matcher.start_tally();
         }
-        Ok(drive(rows, ROUND_ROWS, matcher, move |matcher, round, ended| {
-            let matches = matcher.push(&round, Frontier { horizon: if ended { horizon } else { DAWN }, ended })?;
+        let place = self.place;
+        Ok(drive(rows, Matcher::appetite, matcher, move |matcher, round, ended| {
+            let matches = matcher.push(&round, Frontier { horizon: if ended { horizon } else { DAWN }, ended });
+            let matches = matches.map_err(|error| place.into_iter().fold(error, Error::at))?;
             if let Some(counts) = &counts {
                 let mut counts = counts.lock();
                 counts.rows_out += matches.as_ref().map_or(0, |matches| matches.num_rows());

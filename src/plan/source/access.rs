@@ -92,6 +92,9 @@ impl FileAccess {
                         Code::Forbidden.error("over the wire, COPY … PARTITIONED BY writes only to a new folder")
                     );
                 }
+                if copy.target.ends_with(".jsonl") || copy.target.ends_with(".ndjson") {
+                    copy.stored_as.get_or_insert("JSON".into());
+                }
                 absolute(&mut copy.target)
             }
             Tree::Statement(_) | Tree::Reset(_) => Ok(()),

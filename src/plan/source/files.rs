@@ -16,7 +16,7 @@ use url::Url;
 use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
 
-/// How many rows of a text file settle the types of its columns.
+/// How many rows of a CSV file settle the types of its columns.
 const SAMPLE_ROWS: usize = 20_000;
 
 pub(super) async fn open(planner: &Planner, name: &str) -> Result<Arc<dyn TableProvider>> {
@@ -80,7 +80,8 @@ fn format_of(path: &Path) -> Result<Arc<dyn FileFormat>> {
         Some("csv") => Arc::new(csv()),
         Some("tsv") => Arc::new(csv().with_delimiter(b'\t')),
         Some("json" | "jsonl" | "ndjson") => Arc::new(
-            JsonFormat::default().with_schema_infer_max_rec(SAMPLE_ROWS).with_file_compression_type(compression),
+            // All rows, since the reader would cut a later 1.5 down to an integer without a word.
+            JsonFormat::default().with_schema_infer_max_rec(usize::MAX).with_file_compression_type(compression),
         ),
         _ => {
             let error = Code::Unsupported.error(format!("the name of {} does not tell its format", path.display()));

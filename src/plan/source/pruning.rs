@@ -1,9 +1,10 @@
 //! Narrows the scan of a stream by the filters above it. They are still applied to what it gives.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
+use crate::operator::IN_NANOSECONDS;
 use crate::store::{Key, POSITION, Selection, Stream};
 use crate::time;
 
@@ -29,15 +30,11 @@ fn bounds(filter: &Expr) -> Option<(&str, i64, i64)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
     let (column, value) = (
         match &**left {
-            // A date or a coarser timestamp is widened to be compared, which keeps its time.
-            Expr::Cast(cast)
-                if matches!(
-                    cast.field.data_type(),
-                    DataType::Timestamp(arrow::datatypes::TimeUnit::Nanosecond, None)
-                ) =>
-            {
+            // A date, or a coarser timestamp, is widened to be compared, which keeps its time.
+            Expr::Cast(cast) if matches!(cast.field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, None)) => {
                 cast.expr.try_as_col()?
             }
+            Expr::ScalarFunction(call) if call.name() == IN_NANOSECONDS => call.args.first()?.try_as_col()?,
             other => other.try_as_col()?,
         },
         right.as_literal()?,

@@ -116,6 +116,12 @@ impl Source<'_> {
             () if parser.eat("COPY") => self.copy(parser, tokens)?,
             () if parser.eat("FLUSH") => Some(Statement::Flush),
             () if parser.eat("CHECKPOINT") => Some(Statement::Checkpoint),
+            () if parser.eat("EXPLAIN CREATE") => {
+                return Err(Code::Unsupported
+                    .error("EXPLAIN takes a query")
+                    .with_hint("Give it the SELECT alone.")
+                    .at(parser.get_current_token().span));
+            }
             () if parser.eat("BACKUP TO") => Some(Statement::Backup(parser.setting()?)),
             () if parser.eat("PREPARE") => Some(self.prepare(parser, tokens)?),
             () if parser.eat("DECLARE") => Some(self.declare(parser, tokens)?),
@@ -144,7 +150,8 @@ impl Source<'_> {
         if parser.parser.peek_token_ref().token != Token::EOF {
             return Err(grafts.explain(parser.parser.unexpected("the end of the statement")));
         }
-        let mut query = Query { tree, clauses: std::mem::take(&mut grafts.clauses).into(), text };
+        let mut query =
+            Query { tree, clauses: std::mem::take(&mut grafts.clauses).into(), text, place: first.span.into() };
         query.visit(&mut grafts)?;
         Ok(query)
     }
@@ -168,7 +175,7 @@ impl Source<'_> {
     fn subscribe(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Statement> {
         parser.eat("TO");
         let source = match take_parenthesized(parser, tokens)? {
-            Some(inside) => Subscribed::Query(self.select(&tokens[inside])?),
+            Some(inside) => Subscribed::Query(Box::new(self.select(&tokens[inside])?)),
             None => Subscribed::Relation(parser.relation()?),
         };
         let from_start = parser.eat("FROM START");

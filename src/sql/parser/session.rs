@@ -53,6 +53,9 @@ pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
             parser.eat("PREPARE");
             Statement::Deallocate(if parser.eat("ALL") { None } else { Some(parser.name()?) })
         }
+        () if parser.eat("SAVEPOINT") || parser.eat("RELEASE") => {
+            return Err(Code::Unsupported.error("savepoints are not supported").at(parser.get_current_token().span));
+        }
         () if parser.eat("FETCH") => fetch(parser)?,
         () if parser.eat("CLOSE") => {
             Statement::CloseCursor(if parser.eat("ALL") { None } else { Some(parser.name()?) })

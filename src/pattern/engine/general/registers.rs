@@ -62,6 +62,9 @@ pub(super) fn record(search: &Search<'_>, memory: &mut [Partial], row: Row, vari
             Recall::Aggregate(aggregate) if aggregate.rows.contains(variable) => {
                 aggregate.add(register, &clause.scope(search.tape, row, variable, match_number));
             }
+            Recall::Row(navigation) if reads_earlier_label(navigation) => {
+                capture_earlier_label(navigation, register, variable, &clause.names);
+            }
             Recall::Row(navigation) if needs_all_labels(navigation) => {
                 append(&mut register[0], Value::Int(variable.into()))
             }
@@ -109,9 +112,29 @@ fn append(list: &mut Value, value: Value) {
     }
 }
 
-/// The label of a neighbour of some earlier row can be any label of the match.
+fn reads_earlier_label(navigation: &Navigation) -> bool {
+    navigation.field == Field::Classifier && navigation.offset < 0
+}
+
+/// Keeps as many of the last labels as `PREV` goes back, beside what [`capture`] keeps.
+fn capture_earlier_label(navigation: &Navigation, [recent, kept]: &mut Partial, variable: Variable, names: &[Value]) {
+    append(recent, names[usize::from(variable)].clone());
+    let earlier = match recent {
+        Value::List(labels) if labels.len() as u64 > navigation.offset.unsigned_abs() => {
+            Arc::make_mut(labels).remove(0)
+        }
+        _ => Value::Null,
+    };
+    if navigation.rows.contains(variable) {
+        let mut captured = Partial::try_from(listed(kept).to_vec()).unwrap_or_default();
+        capture(navigation, &mut captured, || earlier);
+        *kept = Value::List(Arc::new(captured.into()));
+    }
+}
+
+/// The label of a row after some earlier one can be any label of the match.
 fn needs_all_labels(navigation: &Navigation) -> bool {
-    navigation.field == Field::Classifier && navigation.offset != 0
+    navigation.field == Field::Classifier && navigation.offset > 0
 }
 
 pub(super) fn read(clause: &Clause, memory: &[Partial], index: usize) -> Value {
@@ -127,6 +150,9 @@ pub(super) fn read(clause: &Clause, memory: &[Partial], index: usize) -> Value {
             let from = if navigation.from == Edge::First { members.nth(skip) } else { members.nth_back(skip) };
             let target = from.and_then(|at| variable_at(at.checked_add_signed(navigation.offset as isize)?));
             target.map_or(Value::Null, |variable| clause.names[usize::from(variable)].clone())
+        }
+        Recall::Row(navigation) if reads_earlier_label(navigation) => {
+            listed(&memory[index][1]).first().cloned().unwrap_or_default()
         }
         Recall::Row(_) => memory[index][0].clone(),
     }

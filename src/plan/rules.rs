@@ -1,0 +1,84 @@
+//! Puts the operators' rules for expressions into DataFusion's planning, so that ordinary SQL has them too.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::{FunctionRewrite, NamePreserver};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::projection::ProjectionExec;
+
+use crate::operator::{compare_in_finest_unit, complete_timestamps, guarded};
+
+#[derive(Debug)]
+struct Rules;
+
+pub(super) fn build_with_rules(builder: SessionStateBuilder) -> Result<SessionState> {
+    let mut state = builder.with_analyzer_rule(Arc::new(Rules)).with_physical_optimizer_rule(Arc::new(Rules)).build();
+    state.register_function_rewrite(Arc::new(Rules))?;
+    Ok(state)
+}
+
+impl FunctionRewrite for Rules {
+    fn name(&self) -> &str {
+        "compare_in_finest_unit"
+    }
+
+    fn rewrite(&self, expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        compare_in_finest_unit(expr, schema)
+    }
+}
+
+impl AnalyzerRule for Rules {
+    fn name(&self) -> &str {
+        "complete_timestamps"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let completed = plan.transform_up_with_subqueries(|plan| {
+            let names = NamePreserver::new(&plan);
+            plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(complete_timestamps(expr)?.update_data(|expr| name.restore(expr)))
+            })
+        });
+        Ok(completed?.data)
+    }
+}
+
+impl PhysicalOptimizerRule for Rules {
+    fn name(&self) -> &str {
+        "guarded"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let rewritten = plan.transform_up(|plan| {
+            let plan: Arc<dyn ExecutionPlan> = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+                Arc::new(FilterExecBuilder::from(filter).with_predicate(guarded(filter.predicate().clone())?).build()?)
+            } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+                let columns =
+                    projection.expr().iter().map(|column| Ok((guarded(column.expr.clone())?, column.alias.clone())));
+                let columns = columns.collect::<Result<Vec<_>>>()?;
+                Arc::new(ProjectionExec::try_new_with_schema_metadata(
+                    columns,
+                    projection.input().clone(),
+                    &plan.schema(),
+                )?)
+            } else {
+                return Ok(Transformed::no(plan));
+            };
+            Ok(Transformed::yes(plan))
+        });
+        Ok(rewritten?.data)
+    }
+}
