@@ -1,5 +1,6 @@
 //! Rules for names that DataFusion does not have: hidden columns, `GROUP BY` a match, and letter case.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, SchemaError};
@@ -77,6 +78,22 @@ impl<'a> Wildcards<'a> {
             Some(Relation::Stream(stream)) if stream.query.is_some() => vec![TIME, POSITION],
             Some(Relation::Stream(_)) => vec![POSITION],
             _ => Vec::new(),
+        }
+    }
+}
+
+/// DataFusion refuses `SELECT 0, 0`, since both columns would have one name.
+fn name_repeats(items: &mut [SelectItem]) {
+    let mut counts = HashMap::new();
+    for item in items {
+        if let SelectItem::UnnamedExpr(expr) = item {
+            let text = expr.to_string();
+            if let count @ 2.. = *counts.entry(text.clone()).and_modify(|count| *count += 1).or_insert(1) {
+                *item = SelectItem::ExprWithAlias {
+                    expr: expr.clone(),
+                    alias: Ident::with_quote('"', format!("{text}_{count}")),
+                };
+            }
         }
     }
 }
@@ -161,6 +178,7 @@ impl VisitorMut for Wildcards<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        name_repeats(&mut select.projection);
         let mut scope = Scope::default();
         select.from.iter().for_each(|from| self.survey(from, &mut scope));
         if scope.is_natural && scope.relations.iter().any(|(_, hidden)| !hidden.is_empty()) {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::archive::{Archive, Archiver};
+use super::archive::{Archive, ArchiveFile, Archiver};
 use super::catalog::Catalog;
 use super::chunk::{Chunk, Key};
 use super::file::StoredFile;
@@ -12,7 +12,7 @@ use super::relation::{Progress, Snapshot};
 use super::scan::in_order;
 use super::stream::{Buffers, Stream};
 use super::{Store, log};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The most that a stream's recent buffer keeps of its archived rows.
 const KEPT_BYTES: usize = 8 << 20;
@@ -119,7 +119,7 @@ impl Store {
 }
 
 /// Whether the live store is what it was when `file` was written.
-fn holds_just(file: &super::archive::ArchiveFile, live: &[Arc<Chunk>], last_position: i64) -> bool {
+fn holds_just(file: &ArchiveFile, live: &[Arc<Chunk>], last_position: i64) -> bool {
     let newer = file.positions().end..last_position + 1;
     live.iter().map(|chunk| chunk.len() as u64).sum::<u64>() == file.rows()
         && live.iter().all(|chunk| !chunk.positions.iter().any(|position| newer.contains(position)))
@@ -141,7 +141,7 @@ fn free_buffers(buffers: &mut Buffers, frozen: &Stream, archive: &Archive, kept_
             *chunk = Arc::new(Chunk::merged(&[older, rest.with_positions(&(frozen.last_position + 1..i64::MAX))?])?);
         }
         chunks.retain(|chunk| !chunk.is_empty());
-        Ok::<_, crate::error::Error>(())
+        Ok::<_, Error>(())
     };
     only_newer(&mut buffers.late, Key::MIN)?;
     if archive.live.is_none() && !frozen.buffers.live.is_empty() {

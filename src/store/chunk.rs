@@ -54,9 +54,17 @@ pub(crate) struct Chunk {
     pub rows: RecordBatch,
     pub times: ScalarBuffer<Time>,
     pub positions: ScalarBuffer<i64>,
+    /// The positions lie in this, so a reader can pass over most chunks without looking at their rows.
+    pub(super) span: Range<i64>,
 }
 
 impl Chunk {
+    /// Puts the rows in order.
+    pub(super) fn new(rows: RecordBatch, times: ScalarBuffer<Time>, positions: ScalarBuffer<i64>) -> Result<Self> {
+        let (lowest, highest) = positions.iter().copied().minmax().into_option().unwrap_or_default();
+        Self::merged(&[Self { rows, times, positions, span: lowest..highest + 1 }])
+    }
+
     pub fn len(&self) -> usize {
         self.times.len()
     }
@@ -90,6 +98,7 @@ impl Chunk {
             rows: self.rows.slice(start, length),
             times: self.times.slice(start, length),
             positions: self.positions.slice(start, length),
+            span: self.span.clone(),
         }
     }
 
@@ -105,14 +114,15 @@ impl Chunk {
     }
 
     pub(super) fn with_positions(self, wanted: &Range<i64>) -> Result<Self> {
-        if self.positions.iter().all(|position| wanted.contains(position)) {
-            return Ok(self);
+        let span = self.span.start.max(wanted.start)..self.span.end.min(wanted.end);
+        if span == self.span || span.is_empty() {
+            return Ok(self.slice(0..if span.is_empty() { 0 } else { self.len() }));
         }
         let keep: Vec<bool> = self.positions.iter().map(|position| wanted.contains(position)).collect();
         let kept =
             |values: &[i64]| values.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(value, _)| *value).collect();
         let (times, positions) = (kept(&self.times), kept(&self.positions));
-        Ok(Self { rows: filter_record_batch(&self.rows, &BooleanArray::from(keep))?, times, positions })
+        Ok(Self { rows: filter_record_batch(&self.rows, &BooleanArray::from(keep))?, times, positions, span })
     }
 
     pub(super) fn project(self, columns: &[usize]) -> Result<Self> {
@@ -127,6 +137,7 @@ impl Chunk {
                 rows: concat_batches(chunks[0].rows.schema_ref(), chunks.iter().map(|chunk| &chunk.rows))?,
                 times: chunks.iter().flat_map(|chunk| chunk.times.iter().copied()).collect(),
                 positions: chunks.iter().flat_map(|chunk| chunk.positions.iter().copied()).collect(),
+                span: enclosing(chunks.iter().map(|chunk| &chunk.span)),
             },
         };
         if (0..all.len()).is_sorted_by_key(|row| sort_key(all.key(row))) {
@@ -139,17 +150,22 @@ impl Chunk {
         let order = UInt32Array::from(order);
         let columns = all.rows.columns().iter().map(|column| take(column, &order, None)).collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(order.len()));
-        Ok(Self { rows: RecordBatch::try_new_with_options(all.rows.schema(), columns, &options)?, times, positions })
+        Ok(Self {
+            rows: RecordBatch::try_new_with_options(all.rows.schema(), columns, &options)?,
+            times,
+            positions,
+            span: all.span,
+        })
     }
 
     /// The rows by position if that is quick to find, since it is nearly the stream's order, and a sort gains from that.
     fn roughly_in_order(&self) -> Vec<u32> {
-        let (lowest, highest) = self.positions.iter().copied().minmax().into_option().unwrap_or_default();
-        if (highest - lowest) as usize > 4 * self.len() {
+        let Range { start, end } = self.span;
+        if (end - start) as usize > 4 * self.len() {
             return (0..self.len() as u32).collect();
         }
-        let mut rows = vec![u32::MAX; (highest - lowest) as usize + 1];
-        (0..).zip(&self.positions).for_each(|(row, position)| rows[(position - lowest) as usize] = row);
+        let mut rows = vec![u32::MAX; (end - start) as usize];
+        (0..).zip(&self.positions).for_each(|(row, position)| rows[(position - start) as usize] = row);
         rows.retain(|&row| row != u32::MAX);
         rows
     }
@@ -157,6 +173,10 @@ impl Chunk {
     pub(super) fn merged(chunks: &[Self]) -> Result<Self> {
         Self::sorted_by(chunks, |key| key)
     }
+}
+
+pub(super) fn enclosing<'a>(spans: impl Iterator<Item = &'a Range<i64>>) -> Range<i64> {
+    spans.cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
 }
 
 /// The bytes of these rows alone, however large the buffers that they are a slice of.

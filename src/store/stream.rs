@@ -246,7 +246,7 @@ impl Stream {
         let times = time::times(&columns[self.time_column])?;
         columns.push(Arc::new(positions.clone()));
         let rows = RecordBatch::try_new(self.stored_schema(), columns)?;
-        let chunk = Chunk::merged(&[Chunk { rows, times, positions: positions.values().clone() }])?;
+        let chunk = Chunk::new(rows, times, positions.values().clone())?;
         let (late, on_time) = chunk.split(Key::before(self.watermark));
         let late_count = late.len() as u64;
         self.last_position += chunk.len() as i64;

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr as Logical, LogicalPlan, Projection};
 use itertools::Itertools;
 use sqlparser::ast::{Expr, Measure, OrderByExpr, Spanned, SymbolDefinition};
 
-use super::expression::{Slots, find_column};
+use super::slots::{Slots, find_column};
 use super::variables::Variables;
 use super::{invalid, order};
 use crate::error::{Code, Place, Result};

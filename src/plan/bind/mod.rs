@@ -3,7 +3,9 @@
 mod clause;
 mod correlation;
 mod expression;
+mod function;
 mod order;
+mod slots;
 mod variables;
 
 use std::sync::Arc;

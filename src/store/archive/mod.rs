@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::chunk::Key;
+use super::chunk::{Key, enclosing};
 use super::file::StoredFile;
 pub(super) use read::OpenFile;
 pub(crate) use types::stored_field;
@@ -77,7 +77,6 @@ impl ArchiveFile {
     }
 
     pub(super) fn positions(&self) -> Range<i64> {
-        let ranges = self.blocks.iter().map(|block| block.positions.clone());
-        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+        enclosing(self.blocks.iter().map(|block| &block.positions))
     }
 }

@@ -66,8 +66,7 @@ impl OpenFile {
             let column = |name| rows.column_by_name(name).ok_or_else(|| damaged(format!("it has no column {name}")));
             let (times, positions) =
                 (time::times(column(time_column)?)?, column(POSITION)?.as_primitive::<Int64Type>().values().clone());
-            Chunk::merged(&[Chunk { rows: conform(&from_parquet(&rows, schema)?, schema)?, times, positions }])
-                .map(Some)
+            Chunk::new(conform(&from_parquet(&rows, schema)?, schema)?, times, positions).map(Some)
         })
     }
 

@@ -1,0 +1,257 @@
+//! Binds the functions that read a match: navigation, aggregates, `CLASSIFIER` and their like.
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use sqlparser::ast::{self, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Spanned};
+use sqlparser::tokenizer::Span;
+
+use super::expression::{Walk, Within};
+use super::invalid;
+use crate::error::{Code, Result};
+use crate::operator::Slot;
+use crate::pattern::{Edge, Field, VariableSet};
+
+/// A thread of the general engine keeps as many values as `LAST` skips.
+const MAX_OFFSET: u64 = 1_000_000;
+
+impl Walk<'_, '_> {
+    /// What replaces the call, if it is one of these.
+    pub fn function(&mut self, function: &mut Function) -> Result<Option<Expr>> {
+        let Some(call) = Call::of(function) else { return Ok(None) };
+        let (name, span) = (&call.name, call.span);
+        let is_navigation = matches!(name.as_str(), "FIRST" | "LAST" | "PREV" | "NEXT");
+        let is_aggregate =
+            !is_navigation && self.slots.context.context_provider().get_aggregate_meta(&name.to_lowercase()).is_some();
+        if function.over.is_some() {
+            let hint =
+                "Compute it in a subquery before MATCH_RECOGNIZE, or use PREV, NEXT or an aggregate without OVER.";
+            return invalid(format!("the window function {} cannot be used in a pattern", function.name), hint, span);
+        }
+        self.check_semantics(&call, is_aggregate)?;
+        if let (true, Within::Navigation { function: outer, .. } | Within::Aggregate { function: outer }) =
+            (is_navigation || is_aggregate, &self.within)
+        {
+            let (name, is_physical) = (
+                if is_aggregate { name.to_lowercase() } else { name.clone() },
+                matches!(outer.as_str(), "PREV" | "NEXT"),
+            );
+            return match name.as_str() {
+                "FIRST" | "LAST" if is_physical => invalid(
+                    format!("{name} can be nested in {outer} only as its whole argument"),
+                    format!("Write {outer}({name}(…)), and compute outside it."),
+                    span,
+                ),
+                _ => invalid(
+                    format!("{name} cannot be nested in {outer}"),
+                    "Only FIRST and LAST can be nested, in PREV or NEXT. For another row's value, use lag or lead in a subquery.",
+                    span,
+                ),
+            };
+        }
+        Ok(Some(match (name.as_str(), &call.arguments[..]) {
+            _ if is_navigation => self.navigation(call)?,
+            _ if is_aggregate => self.aggregate(function.clone(), &call)?,
+            ("CLASSIFIER", []) => {
+                self.leaf(VariableSet::All, Field::Classifier, "CLASSIFIER()".into(), DataType::Utf8, span)?
+            }
+            ("CLASSIFIER", [Some(Expr::Identifier(variable))]) => {
+                let rows = self.slots.variables.require(variable)?;
+                self.leaf(rows, Field::Classifier, format!("CLASSIFIER({variable})"), DataType::Utf8, span)?
+            }
+            ("CLASSIFIER", _) => {
+                return invalid(
+                    "CLASSIFIER takes one pattern variable, or nothing".into(),
+                    "Write CLASSIFIER().",
+                    span,
+                );
+            }
+            ("MATCH_NUMBER", []) => self.slot(Slot::MatchNumber, "MATCH_NUMBER()".into(), DataType::Int64),
+            ("MATCH_DECIDED_AT", []) => self.decided_at(span)?,
+            ("MATCH_NUMBER" | "MATCH_DECIDED_AT", _) => {
+                return invalid(format!("{name} takes no argument"), format!("Write {name}()."), span);
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn check_semantics(&self, call: &Call, is_aggregate: bool) -> Result<()> {
+        match (call.semantics.as_deref(), call.name.as_str()) {
+            (Some(word), name) if !is_aggregate && !matches!(name, "FIRST" | "LAST") => invalid(
+                format!("{word} cannot be applied to {}", call.spelling),
+                format!("{word} goes straight before FIRST, LAST or an aggregate."),
+                call.span,
+            ),
+            (Some("FINAL"), _) if self.defining.is_some() => invalid(
+                "FINAL cannot be used in DEFINE".into(),
+                "A condition sees only the match so far. Leave FINAL out, or test the measure in WHERE.",
+                call.span,
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn decided_at(&mut self, span: Span) -> Result<Expr> {
+        match (self.slots.time_type.clone(), self.defining, &self.within) {
+            (Some(data_type), None, Within::Nothing) => {
+                Ok(self.slot(Slot::DecidedAt, "MATCH_DECIDED_AT()".into(), data_type))
+            }
+            (None, ..) => invalid(
+                "MATCH_DECIDED_AT() needs rows in order of time".into(),
+                "Start ORDER BY with a timestamp or date, ascending.",
+                span,
+            ),
+            _ => invalid(
+                "MATCH_DECIDED_AT() cannot be used in DEFINE, an aggregate or a navigation".into(),
+                "Use it by itself in MEASURES.",
+                span,
+            ),
+        }
+    }
+
+    fn navigation(&mut self, call: Call) -> Result<Expr> {
+        let (function, span) = (call.name.clone(), call.span);
+        let (mut argument, mut count) = self.navigation_arguments(&call)?;
+        let (mut logical, mut offset) = (Some(call), 0);
+        if let "PREV" | "NEXT" = function.as_str() {
+            offset = if function == "PREV" { -(count as i64) } else { count as i64 };
+            while let Expr::Nested(inner) = argument {
+                argument = *inner;
+            }
+            let inner = if let Expr::Function(inner) = &argument { Call::of(inner) } else { None };
+            (logical, count) = (inner.filter(|inner| matches!(inner.name.as_str(), "FIRST" | "LAST")), 0);
+            if let Some(inner) = &logical {
+                self.check_semantics(inner, false)?;
+                (argument, count) = self.navigation_arguments(inner)?;
+            }
+        }
+        let from = if logical.as_ref().is_some_and(|call| call.name == "FIRST") { Edge::First } else { Edge::Last };
+        let running = logical.is_none_or(|call| call.is_running());
+        let within = Within::Navigation { function: function.clone(), from, skip: count, offset, running };
+        match self.descend_within(within, &mut argument)? {
+            Some(_) => Ok(Expr::Nested(Box::new(argument))),
+            None => invalid(
+                format!("the argument of {function} reads no column"),
+                format!("Write {function}(A.price), or CLASSIFIER() inside it."),
+                span,
+            ),
+        }
+    }
+
+    fn navigation_arguments(&self, call: &Call) -> Result<(Expr, u64)> {
+        let name = &call.name;
+        let usage = format!("Write {name}(value) or {name}(value, 2).");
+        let (argument, offset) = match &call.arguments[..] {
+            _ if call.has_clauses => {
+                return invalid(
+                    format!("{name} takes no DISTINCT, FILTER, ORDER BY or IGNORE NULLS"),
+                    usage,
+                    call.span,
+                );
+            }
+            [Some(argument)] => return Ok((argument.clone(), u64::from(matches!(name.as_str(), "PREV" | "NEXT")))),
+            [Some(argument), Some(offset)] => (argument.clone(), offset),
+            all => return invalid(format!("{name} takes one or two arguments, not {}", all.len()), usage, call.span),
+        };
+        let value = self.slots.planner.constant(offset).ok().filter(|value| value.data_type().is_integer());
+        match value.and_then(|value| value.cast_to(&DataType::Int64).ok()) {
+            Some(ScalarValue::Int64(Some(..0))) => invalid(
+                format!("the offset of {name} cannot be negative"),
+                "PREV goes back, and NEXT forward.",
+                offset.span(),
+            ),
+            Some(ScalarValue::Int64(Some(count))) if count as u64 <= MAX_OFFSET => Ok((argument, count as u64)),
+            Some(ScalarValue::Int64(Some(_))) => Err(Code::LimitExceeded
+                .error(format!("the offset of {name} can be at most {MAX_OFFSET}"))
+                .at(offset.span())),
+            _ => invalid(format!("the offset of {name} must be a constant whole number"), usage, offset.span()),
+        }
+    }
+
+    fn aggregate(&mut self, mut function: Function, call: &Call) -> Result<Expr> {
+        let (name, shown) = (call.name.to_lowercase(), function.to_string());
+        function.name = vec![Ident::with_span(call.span, &name)].into();
+        let mut starred = None;
+        if let FunctionArguments::List(list) = &mut function.args {
+            for argument in &mut list.args {
+                let FunctionArg::Unnamed(star @ (FunctionArgExpr::Wildcard | FunctionArgExpr::QualifiedWildcard(_))) =
+                    argument
+                else {
+                    continue;
+                };
+                if name != "count" || list.duplicate_treatment.is_some() {
+                    return invalid(
+                        format!("only a plain count accepts {star}"),
+                        format!("Give {name} a column."),
+                        call.span,
+                    );
+                }
+                if let FunctionArgExpr::QualifiedWildcard(path) = star {
+                    starred = path
+                        .0
+                        .last()
+                        .and_then(|part| part.as_ident())
+                        .map(|variable| self.slots.variables.require(variable))
+                        .transpose()?;
+                }
+                *star = FunctionArgExpr::Expr(Expr::value(ast::Value::Number("1".into(), false)));
+            }
+        }
+        let rows = match (starred, self.descend_within(Within::Aggregate { function: name }, &mut function)?) {
+            (Some(starred), Some(read)) if read != starred && read != VariableSet::All => {
+                return invalid(
+                    format!("{shown} mixes different variables"),
+                    "Give all its columns the same variable.",
+                    call.span,
+                );
+            }
+            (starred, read) => starred.or(read).unwrap_or(VariableSet::All),
+        };
+        let (planned, data_type) = self.slots.plan(Expr::Function(function))?;
+        Ok(self.slot(Slot::Aggregate { call: planned, rows, running: call.is_running() }, shown, data_type))
+    }
+}
+
+/// A function call, taken apart.
+struct Call {
+    /// In upper case.
+    name: String,
+    spelling: String,
+    /// `RUNNING` or `FINAL`.
+    semantics: Option<String>,
+    /// `None` for one that is not a plain expression.
+    arguments: Vec<Option<Expr>>,
+    has_clauses: bool,
+    span: Span,
+}
+
+impl Call {
+    fn of(function: &Function) -> Option<Self> {
+        let parts: Vec<_> = function.name.0.iter().map(|part| part.as_ident()).collect::<Option<_>>()?;
+        let (semantics, name) = match parts[..] {
+            [name] => (None, name),
+            [word, name] => {
+                (Some(word.value.to_uppercase()).filter(|word| word == "RUNNING" || word == "FINAL")?.into(), name)
+            }
+            _ => return None,
+        };
+        let FunctionArguments::List(list) = &function.args else { return None };
+        let plain = |argument: &FunctionArg| {
+            if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument { Some(expr.clone()) } else { None }
+        };
+        Some(Self {
+            name: name.value.to_uppercase(),
+            spelling: name.value.clone(),
+            semantics,
+            arguments: list.args.iter().map(plain).collect(),
+            has_clauses: list.duplicate_treatment.is_some()
+                || !list.clauses.is_empty()
+                || function.filter.is_some()
+                || function.null_treatment.is_some(),
+            span: parts[0].span,
+        })
+    }
+
+    fn is_running(&self) -> bool {
+        self.semantics.as_deref() != Some("FINAL")
+    }
+}
