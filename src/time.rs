@@ -16,6 +16,7 @@ pub(crate) const END: Time = Time::MAX;
 /// The horizon of closed input: every deadline is at or before it.
 pub(crate) const FOREVER: Time = END - 1;
 
+pub(crate) const MICROSECOND: i64 = 1_000;
 pub(crate) const SECOND: i64 = 1_000_000_000;
 pub(crate) const DAY: i64 = 86_400 * SECOND;
 
@@ -25,7 +26,7 @@ pub(crate) fn tick(data_type: &DataType) -> Option<i64> {
         DataType::Date32 => Some(DAY),
         DataType::Timestamp(TimeUnit::Second, _) => Some(SECOND),
         DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => Some(1_000_000),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(1_000),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(MICROSECOND),
         DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(1),
         _ => None,
     }
@@ -64,8 +65,9 @@ pub(crate) fn times(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
     }
 }
 
+/// In whole microseconds, since many drivers can read no finer time.
 pub(crate) fn now() -> Time {
-    chrono::Utc::now().timestamp_nanos_opt().unwrap_or(FOREVER)
+    chrono::Utc::now().timestamp_micros().saturating_mul(MICROSECOND)
 }
 
 /// A time in the words of a message.

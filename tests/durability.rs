@@ -142,6 +142,49 @@ async fn idle_time_moves_the_watermark_but_downtime_does_not() {
 }
 
 #[tokio::test]
+async fn times_from_the_clock_are_whole_microseconds_and_whole_days() {
+    let server = Server::start();
+    let client = server.connect().await;
+    for (name, kind) in [("fine", "TIMESTAMP"), ("daily", "DATE")] {
+        let columns = format!("(ts {kind} DEFAULT now(), n INT, WATERMARK FOR ts AS ts)");
+        client.run(&format!("CREATE STREAM {name} {columns} WITH (idle_timeout = '10 milliseconds')")).await;
+    }
+    for _ in 0..3 {
+        client.run("INSERT INTO fine (n) VALUES (1); INSERT INTO daily (n) VALUES (1)").await;
+        sleep(Duration::from_millis(150)).await;
+    }
+    assert_eq!(client.run("SELECT max(ts) <= current_date FROM daily").await, ["t"]);
+    assert_eq!(client.run("SELECT max(ts::BIGINT % 1000), now()::BIGINT % 1000 FROM fine").await, ["0 0"]);
+    assert_eq!(client.run("SELECT max(watermark::BIGINT % 1000) FROM reprise.streams").await, ["0"]);
+}
+
+#[test]
+fn a_damaged_archive_file_stops_neither_writes_nor_merges() {
+    let folder = TempDir::new().unwrap();
+    let run = |sql: &str| sql_on(folder.path(), &[], sql);
+    let write = "INSERT INTO s VALUES ('2020-01-01'); CHECKPOINT;";
+    run(&format!("CREATE STREAM s (day DATE, WATERMARK FOR day AS day); {write}")).unwrap();
+    let file = files(folder.path(), "archive/*/*").remove(0);
+    let mut bytes = std::fs::read(&file).unwrap();
+    bytes[30] ^= 1;
+    std::fs::write(&file, &bytes).unwrap();
+    run(&write.repeat(4)).unwrap();
+    assert_eq!((files(folder.path(), "archive/*/*").len(), std::fs::read(&file).unwrap()), (2, bytes));
+    assert!(run("SELECT * FROM s").unwrap_err().contains(file.file_name().unwrap().to_str().unwrap()));
+}
+
+#[test]
+fn a_start_deletes_no_file_of_the_users() {
+    let folder = TempDir::new().unwrap();
+    std::fs::create_dir_all(folder.path().join("state/2024")).unwrap();
+    let own =
+        ["state/2024/1099-tax.pdf", "state/2024/01.parquet", "state/2025.csv"].map(|name| folder.path().join(name));
+    own.iter().for_each(|path| std::fs::write(path, "kept").unwrap());
+    sql_on(folder.path(), &[], "CHECKPOINT").unwrap();
+    assert!(own.iter().all(|path| path.exists()));
+}
+
+#[tokio::test]
 #[ignore = "needs prlimit, from util-linux"]
 async fn on_a_full_disk_writes_fail_and_reads_go_on() {
     let mut server = Server::start();

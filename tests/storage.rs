@@ -194,3 +194,14 @@ async fn a_search_that_outgrows_memory_fails_alone_and_names_its_key() {
     let states = "SELECT state, error LIKE '%k = k7%WITHIN%', rows_out FROM reprise.queries";
     assert_eq!(client.run(states).await, ["failed t 0", "finished NULL 2000"]);
 }
+
+#[tokio::test]
+async fn a_subscriber_gets_every_row_in_order_when_rows_grow_wide() {
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run("CREATE STREAM s (day DATE, note TEXT, WATERMARK FOR day AS day)").await;
+    let write = "INSERT INTO s SELECT '2020-01-01', repeat('x', CASE WHEN value > 1100 THEN 20000 ELSE 1 END)";
+    client.run(&format!("{write} FROM generate_series(1, 2000); ALTER STREAM s CLOSE")).await;
+    let (rows, _) = client.try_run("SUBSCRIBE s FROM START").await.unwrap();
+    assert!(rows.iter().map(|row| row[0].parse::<i32>().unwrap()).eq(1..=2000));
+}

@@ -75,7 +75,9 @@ fn check_names(fields: &[Field]) -> Result<()> {
 /// Plans a stored query as it was planned when it was created.
 pub(crate) async fn revive(mut planner: Planner, definition: &Continuous) -> Result<ContinuousPlan> {
     planner.engine = definition.engine;
-    planner.widths = definition.inputs.iter().map(|input| (input.stream.clone(), input.width)).collect();
+    // An older view may read fewer columns of the same stream, and knows that itself.
+    planner.widths =
+        definition.inputs.iter().map(|input| (input.stream.clone(), input.width)).into_grouping_map().max();
     let planned = planner.plan(&parse_query(&definition.sql)?, &[]).await?;
     let constants = definition.constants.iter().map(|Batch(rows)| rows.clone()).collect();
     planner.continuous(planned.plan, Some(constants)).await

@@ -11,11 +11,13 @@ use super::feed::Feed;
 use crate::error::Result;
 use crate::operator::{Dataflow, Load, Save, batch_of};
 use crate::plan::ContinuousPlan;
-use crate::store::{Catalog, Continuous, Progress, Snapshot, Store, Target};
+use crate::store::{Catalog, Continuous, Progress, Snapshot, Store, Target, bytes_of};
 use crate::time::{DAWN, END, Time};
 
 /// Enough that a backfill runs at the speed of a backtest.
 pub(super) const STEP_ROWS: usize = 262_144;
+/// Until it is known how large the results of a row are.
+const FIRST_STEP_ROWS: usize = 1_024;
 
 pub(super) struct Pipeline {
     feeds: Vec<Feed>,
@@ -27,6 +29,9 @@ pub(super) struct Pipeline {
     /// No later result is known before this.
     pub watermark: Time,
     pub rows_in: u64,
+    /// How many rows are expected to give `step_bytes` of results.
+    step_rows: usize,
+    step_bytes: usize,
 }
 
 impl Pipeline {
@@ -44,6 +49,8 @@ impl Pipeline {
             replaced_at,
             watermark: replaced_at.unwrap_or(DAWN),
             rows_in: 0,
+            step_rows: FIRST_STEP_ROWS,
+            step_bytes: store.budget.unit,
         }
     }
 
@@ -92,7 +99,7 @@ impl Pipeline {
 
     /// Reads on towards `goals`, and returns the results that this decides, in order of `_time`.
     pub fn step(&mut self, catalog: &Catalog, goals: &[Progress], most_rows: usize) -> Result<Option<RecordBatch>> {
-        let most_rows = most_rows.min(self.dataflow.appetite());
+        let most_rows = most_rows.min(self.step_rows).min(self.dataflow.appetite());
         // Only the inputs that are furthest back move, so that none piles up while it waits for another.
         let behind =
             |(feed, goal): (&Feed, &Progress)| (!feed.progress.covers(*goal)).then_some(feed.progress.watermark());
@@ -104,8 +111,13 @@ impl Pipeline {
             _ => Ok(feed.nothing_new()),
         });
         let deltas: Vec<_> = deltas.try_collect()?;
-        self.rows_in += deltas.iter().flat_map(|delta| &delta.rows).map(|rows| rows.num_rows() as u64).sum::<u64>();
+        let rows: usize = deltas.iter().flat_map(|delta| &delta.rows).map(RecordBatch::num_rows).sum();
+        self.rows_in += rows as u64;
         let mut output = self.dataflow.step(&deltas)?;
+        if rows > 0 {
+            let fitting = self.step_bytes * rows / output.rows.iter().map(bytes_of).sum::<usize>().max(1);
+            self.step_rows = fitting.clamp(1, self.step_rows.max(8 * rows));
+        }
         if let Some(replaced_at) = self.replaced_at {
             output = output.known_after(replaced_at)?;
         }

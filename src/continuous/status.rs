@@ -1,5 +1,6 @@
 //! What a continuous query is doing, in figures and in words.
 
+use datafusion::common::utils::quote_identifier;
 use itertools::Itertools;
 
 use crate::error::Error;
@@ -39,7 +40,7 @@ impl Report {
         let inputs = catalog.inputs_of(results).collect_vec();
         let is_level =
             results.progress.iter().zip(&inputs).all(|(progress, (_, stream))| progress.covers(stream.released()));
-        let resume = format!("ALTER CONTINUOUS QUERY {name} RESUME");
+        let resume = format!("ALTER CONTINUOUS QUERY {} RESUME", quote_identifier(&name));
         let (state, waiting_for) = match &results.status {
             Status::Failed(_) => ("failed", Some(format!("the cause of its error to be mended, and then {resume}"))),
             _ if results.closed => ("finished", None),
@@ -76,7 +77,7 @@ fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> St
     let Some((input, stream)) = open.min_by_key(|(_, stream)| stream.watermark) else {
         return "its last rows to be read".into();
     };
-    let name = &input.stream;
+    let name = quote_identifier(&input.stream);
     let advance = |to: &str| match stream.query {
         None => format!("write a later row, or run ALTER STREAM {name} ADVANCE WATERMARK TO TIMESTAMP '{to}'"),
         Some(_) => format!("see what {name} waits for"),
@@ -114,8 +115,9 @@ fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> St
     match stream.late_count {
         0 => needed,
         late => format!(
-            "{needed}. {name} has {}, and a running query skips those: see late_rows('{name}')",
-            counted(late as usize, "late row")
+            "{needed}. {name} has {}, and a running query skips those: see late_rows('{}')",
+            counted(late as usize, "late row"),
+            input.stream.replace('\'', "''")
         ),
     }
 }

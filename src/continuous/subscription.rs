@@ -149,8 +149,8 @@ impl Source {
                 let columns: Vec<_> =
                     schema.fields().iter().map(|field| stored.index_of(field.name())).collect::<Result<_, _>>()?;
                 while *next <= stream.last_position {
-                    let positions = *next..(*next + *window).min(stream.last_position + 1);
-                    let chunk = stream.arrivals(columns.clone(), positions.clone())?;
+                    let mut positions = *next..(*next + *window).min(stream.last_position + 1);
+                    let chunk = stream.arrivals(&columns, &mut positions, 2 * WINDOW_BYTES)?;
                     *next = positions.end;
                     lease.narrow(Selection::positions(Vec::new(), *next..i64::MAX));
                     if let Some(chunk) = chunk {

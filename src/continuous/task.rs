@@ -48,8 +48,9 @@ impl Task {
         let shared = Arc::<Shared>::default();
         let own = shared.clone();
         let handle = runtime.spawn(async move {
-            let ending =
-                std::panic::AssertUnwindSafe(run_to_the_faulty_row(&store, planner, &query, &own)).catch_unwind().await;
+            let ending = std::panic::AssertUnwindSafe(run_to_the_faulty_row(&store, planner, &query, revision, &own))
+                .catch_unwind()
+                .await;
             let own_runner = own.clone();
             _ = spawn_blocking(move || own_runner.runner.lock().take()).await;
             if let Err(error) = ending.unwrap_or_else(|_| Err(Error::internal("a query's task panicked"))) {
@@ -66,20 +67,22 @@ async fn run_to_the_faulty_row(
     store: &Arc<Store>,
     planner: Planner,
     query: &Target,
+    revision: u64,
     shared: &Arc<Shared>,
 ) -> Result<()> {
     loop {
-        match run(store, planner.clone(), query, shared).await {
+        match run(store, planner.clone(), query, revision, shared).await {
             Err(error) if error.code().is_in_the_data() && shared.vitals.lock().suspect_rows.is_some() => {}
             ending => return ending,
         }
     }
 }
 
-async fn run(store: &Arc<Store>, planner: Planner, query: &Target, shared: &Arc<Shared>) -> Result<()> {
+async fn run(store: &Arc<Store>, planner: Planner, query: &Target, revision: u64, shared: &Arc<Shared>) -> Result<()> {
     let (mut catalogs, planner) = (store.watch(), planner.with_catalog(store.catalog()));
-    let definition =
-        planner.catalog.stream(query)?.query.clone().ok_or_else(|| Error::internal("results without a query"))?;
+    // A later revision has a task of its own.
+    let definition = planner.catalog.stream(query)?.query.clone().filter(|definition| definition.revision == revision);
+    let definition = definition.ok_or_else(Error::cancelled)?;
     let plan = revive(planner, &definition).await?;
     let (_interrupt, inputs) =
         (plan.resources.interrupt_on_drop(), plan.reads.iter().map(|read| read.name.clone()).collect_vec());

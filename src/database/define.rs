@@ -52,11 +52,31 @@ impl Session {
             self.compute(async move { plan(&store, planner, &definition, &parameters).await }).await?;
         notices.into_iter().for_each(|notice| self.notify(notice));
         if let Some(change) = change {
+            let skipped = skipped_by(&change, &self.database.store.catalog());
             let receipt = self.database.commit(change).await?;
+            if let Some(stream) = skipped {
+                let message =
+                    format!("the old query had not read all rows of \"{stream}\", and one FROM NOW skips them");
+                self.warn(message, Some("To leave no gap, replace a query FROM START or FROM TIMESTAMP '…'.".into()));
+            }
             receipt.dropped.into_iter().for_each(|name| self.notify(format!("drop cascades to \"{name}\"")));
         }
         Ok(tag)
     }
+}
+
+/// A stream with rows that neither a replaced query nor its successor will read.
+fn skipped_by(change: &Change, catalog: &Catalog) -> Option<String> {
+    let Change::Create { name, relation: Relation::Stream(new), .. } = change else { return None };
+    let Relation::Stream(old) = catalog.get(name)? else { return None };
+    let mut read = catalog.inputs_of(old).zip(&old.progress);
+    let ((input, _), _) = read.find(|((input, stream), progress)| {
+        catalog.inputs_of(new).any(|(next, _)| {
+            let is_unread = progress.through.position < next.known_through || progress.watermark() < stream.latest;
+            next.stream == input.stream && next.first_position > 1 && is_unread
+        })
+    })?;
+    Some(input.stream.clone())
 }
 
 pub(super) fn infer(definition: &Definition, types: &mut Types) {
@@ -182,7 +202,9 @@ async fn view(planner: &Planner, query: &Query, columns: &[Name], is_external_ta
     check_storable(query)?;
     let reads = if is_external_table { Vec::new() } else { planner.plan(query, &[]).await?.reads };
     let column_names = columns.iter().map(|name| name.value.clone()).collect();
-    let view = View { id: 0, sql: query.text.to_string(), is_external_table, column_names, reads };
+    let streams = planner.catalog.streams().filter(|(name, _)| reads.iter().any(|read| read == name));
+    let widths = streams.map(|(name, stream)| (name.into(), stream.width())).collect();
+    let view = View { id: 0, sql: query.text.to_string(), is_external_table, column_names, reads, widths };
     let schema = planner.open_view(&view).await.map_err(Error::without_place)?.schema();
     match schema.fields().iter().map(|field| field.name()).duplicates().next() {
         Some(name) => Err(Code::DuplicateColumn.error(format!("column \"{name}\" specified more than once"))),

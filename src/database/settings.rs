@@ -108,10 +108,7 @@ impl Session {
             }
         };
         match (setting.name, value) {
-            (WRITE_ID, value) => {
-                self.end_write();
-                self.settings.write_id = (!value.is_empty()).then(|| parse_write_id(value)).transpose()?;
-            }
+            (WRITE_ID, value) => self.name_write((!value.is_empty()).then(|| parse_write_id(value)).transpose()?)?,
             (ENGINE, "general") => self.settings.engine = Engine::General,
             (ENGINE, "backtrack") => self.settings.engine = Engine::Backtrack,
             (ENGINE, _) => self.settings.engine = Engine::default(),

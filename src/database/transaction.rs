@@ -8,7 +8,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
 use super::session::{Notice, Session};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::store::{Catalog, Change, Edit, Receipt, Relation, Target, Write};
 use crate::time;
 
@@ -30,6 +30,8 @@ pub(super) struct Transaction {
     edits: Vec<Edit>,
     /// Whether a statement has begun that write, if only to fail.
     is_writing: bool,
+    /// Whether it has set the write id, which then goes if it is rolled back.
+    has_named_write: bool,
     table_lock: Option<OwnedMutexGuard<()>>,
 }
 
@@ -57,6 +59,7 @@ impl Session {
     pub fn abort(&mut self) {
         let was_idle = self.transaction.state == TransactionState::Idle;
         self.seal();
+        self.settings.write_id.take_if(|_| self.transaction.has_named_write);
         let state = if was_idle { TransactionState::Idle } else { TransactionState::Failed };
         self.transaction = Transaction { state, ..Transaction::default() };
     }
@@ -89,6 +92,16 @@ impl Session {
             self.notify(format!("{statement} commits the transaction's writes so far, and cannot be rolled back"));
         }
         self.commit().await
+    }
+
+    pub(super) fn name_write(&mut self, id: Option<(String, u64)>) -> Result<()> {
+        self.end_write();
+        if self.transaction.is_writing && self.settings.write_id.is_some() && self.settings.write_id != id {
+            let error = Code::WrongState.error("a transaction is one write, and this one has its write_id already");
+            return Err(error.with_hint("COMMIT before setting the next."));
+        }
+        (self.settings.write_id, self.transaction.has_named_write) = (id, true);
+        Ok(())
     }
 
     /// From here on, an error uses up the write's id.
@@ -154,6 +167,7 @@ impl Session {
 
     async fn commit(&mut self) -> Result<()> {
         self.seal();
+        self.transaction.has_named_write = false;
         let writes = std::mem::take(&mut self.transaction.writes);
         if writes.is_empty() {
             return Ok(());
@@ -184,7 +198,7 @@ impl Session {
         }
     }
 
-    fn warn(&mut self, message: String, hint: Option<String>) {
+    pub(super) fn warn(&mut self, message: String, hint: Option<String>) {
         self.notices.push(Notice { is_warning: true, message, hint });
     }
 }

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use crate::continuous::Supervisor;
 use crate::error::{Error, Result};
 use crate::store::{Catalog, IdleClock, Store};
+use crate::time::MICROSECOND;
 
 /// However little is written, a restart has no more than this to do again.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
@@ -42,7 +43,7 @@ pub(super) async fn move_idle_watermarks(store: Arc<Store>) {
     let (mut clock, started) = (IdleClock::default(), Instant::now());
     loop {
         sleep(Duration::from_millis(50)).await;
-        for change in clock.moves(&store.catalog(), started.elapsed().as_nanos() as i64) {
+        for change in clock.moves(&store.catalog(), started.elapsed().as_micros() as i64 * MICROSECOND) {
             let store = store.clone();
             if let Err(error) = spawn_blocking(move || store.commit(change)).await.map_err(Error::from).flatten() {
                 tracing::warn!("the watermark of an idle stream could not be moved: {error}");

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use chrono::DateTime;
 use datafusion::catalog::SchemaProvider;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -37,6 +38,7 @@ use crate::error::{Code, Result};
 use crate::pattern::Engine;
 use crate::sql::Query;
 use crate::store::Catalog;
+use crate::time;
 pub(crate) use constant::interval_nanoseconds;
 pub(crate) use continuous::ContinuousPlan;
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
@@ -71,7 +73,7 @@ pub(crate) struct Planner {
     pub engine: Engine,
     /// The schema `reprise`.
     pub system: Option<Arc<dyn SchemaProvider>>,
-    /// Streams that are to have only their first columns, as they had when a query was created.
+    /// Streams that are to have only their first columns, as they had when a query or a view was created.
     pub widths: HashMap<String, usize>,
     /// The relation [`GIVEN_ROWS`].
     pub given_rows: Option<RecordBatch>,
@@ -95,6 +97,7 @@ impl Planner {
     pub fn with_catalog(&self, catalog: Arc<Catalog>) -> Self {
         let mut state = SessionState::clone(&self.state);
         state.mark_start_execution();
+        state.execution_props_mut().query_execution_start_time = Some(DateTime::from_timestamp_nanos(time::now()));
         Self { state: Arc::new(state), catalog, ..self.clone() }
     }
 

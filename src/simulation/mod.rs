@@ -47,6 +47,11 @@ fn nothing_is_lost_in_odd_seeds() -> Result<()> {
 }
 
 #[test]
+fn a_replayed_record_is_synced_even_if_an_empty_segment_follows() -> Result<()> {
+    run_all([9271])
+}
+
+#[test]
 fn a_removed_sync_is_caught() -> Result<()> {
     let planner = planner()?;
     for path in ["log/", "archive/", "state/", "manifest"] {

@@ -328,7 +328,8 @@ impl<'a> World<'a> {
     fn check(&mut self, has_caught_up: bool) -> Result<()> {
         compare(&self.store, &self.model)?;
         for number in 0..self.model.queries.len() {
-            let chunk = stream(&self.store, &format!("q{number}"))?.arrivals(vec![0, 1, 2], 0..i64::MAX)?;
+            let chunk =
+                stream(&self.store, &format!("q{number}"))?.arrivals(&[0, 1, 2], &mut (0..i64::MAX), usize::MAX)?;
             let rows = chunk
                 .iter()
                 .flat_map(|chunk| {

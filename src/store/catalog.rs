@@ -132,6 +132,30 @@ impl Catalog {
         }
     }
 
+    /// Applies a new change, and returns what the log needs for a replay to come to the same catalog.
+    pub(super) fn record(&mut self, change: Change) -> Result<(Receipt, Vec<Change>)> {
+        if let (Change::Results { query, .. }, false) = (&change, change.must_be_logged()) {
+            self.stream_mut(query)?.has_unlogged_progress = true;
+            return Ok((self.apply(&change)?, Vec::new()));
+        }
+        let mut records = if change.can_rest_on_progress() { self.take_unlogged_progress()? } else { Vec::new() };
+        let receipt = self.apply(&change)?;
+        records.push(change);
+        Ok((receipt, records))
+    }
+
+    fn take_unlogged_progress(&mut self) -> Result<Vec<Change>> {
+        let ahead =
+            Vec::from_iter(self.queries().filter(|(_, results)| results.has_unlogged_progress).map(|(query, _)| query));
+        let record = |query: Target| {
+            let results = self.stream_mut(&query)?;
+            results.has_unlogged_progress = false;
+            let (revision, progress, watermark) = (results.revision(), results.progress.clone(), results.watermark);
+            Ok(Change::Results { query, revision, rows: Vec::new(), progress, watermark })
+        };
+        ahead.into_iter().map(record).collect()
+    }
+
     /// On an error the catalog may be changed in part, and must be thrown away.
     pub fn apply(&mut self, change: &Change) -> Result<Receipt> {
         match change {

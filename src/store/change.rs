@@ -125,4 +125,9 @@ impl Change {
             _ => true,
         }
     }
+
+    /// Whether its effect can depend on how far a query has come. If so, that is logged before it.
+    pub(super) fn can_rest_on_progress(&self) -> bool {
+        !matches!(self, Self::Writes(_) | Self::Advance(..) | Self::Drift { .. })
+    }
 }

@@ -85,6 +85,15 @@ impl Files {
         Ok(NewFile { size: 0, stored, handle, disk: self.disk.clone() })
     }
 
+    /// Whether [`Self::create`] gives such names. Any other file is the user's.
+    pub fn could_have_made(path: &str) -> bool {
+        let [_, owner, name] = path.split('/').collect::<Vec<_>>()[..] else { return false };
+        let suffix = name.trim_start_matches(|next: char| next.is_ascii_digit());
+        owner.parse::<u64>().is_ok()
+            && name.len() - suffix.len() >= 8
+            && [".parquet", "-late.parquet", ".state", ".rows"].contains(&suffix)
+    }
+
     /// Takes up a file that the manifest or the log names.
     pub fn adopt(&self, file: &StoredFile) -> Result<()> {
         file.set_listed(true);

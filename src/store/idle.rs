@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::catalog::Catalog;
 use super::change::{Change, Target};
-use crate::time::{DAWN, SECOND};
+use crate::time::{self, DAWN, SECOND};
 
 /// It lives only as long as the process, so downtime does not count.
 #[derive(Default)]
@@ -21,14 +21,13 @@ impl IdleClock {
             let (Some(timeout), last_position) = (stream.options.idle_timeout, stream.last_position) else { continue };
             let known = known.get(&stream.id).filter(|(position, _)| *position == last_position);
             let mut counted = known.map_or(now.saturating_add(timeout), |(_, counted)| *counted);
+            // A part of a tick would make the current one late: today, in a `DATE` column.
+            let tick = time::tick(stream.time_field().data_type()).unwrap_or(1);
+            let by = (now - counted) / tick * tick;
             // Each move costs a sync, so they come no more often than the timeout calls for.
-            if now - counted >= (timeout / 4).clamp(1, SECOND) {
-                moves.push(Change::Drift {
-                    target: Target { name: name.into(), id: stream.id },
-                    last_position,
-                    by: now - counted,
-                });
-                counted = now;
+            if by >= (timeout / 4).clamp(1, SECOND) {
+                moves.push(Change::Drift { target: Target { name: name.into(), id: stream.id }, last_position, by });
+                counted += by;
             }
             self.streams.insert(stream.id, (last_position, counted));
         }

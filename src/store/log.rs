@@ -71,19 +71,16 @@ impl Log {
             earlier_bytes += replay_segment(&**disk, segment, false, &mut replay)?.1;
         }
         let (file, length) = replay_segment(&**disk, last, true, &mut replay)?;
-        let mut log = Self {
+        disk.sync_name(&path_of(last)).in_file(&**disk, FOLDER)?;
+        Ok(Self {
             disk: disk.clone(),
             segment: last,
             file,
             length,
             earlier_bytes,
-            has_debris: true,
+            has_debris: false,
             files: Vec::new(),
-        };
-        // This also syncs a frame that was written but never synced. It is about to become visible.
-        log.clear_debris()?;
-        disk.sync_name(&path_of(last)).in_file(&**disk, FOLDER)?;
-        Ok(log)
+        })
     }
 
     /// What a restart would have to replay.
@@ -160,8 +157,10 @@ fn replay_segment(
         if !is_tail || !is_torn(rest) {
             return Err(damaged(format!("the record at byte {length} fails its checksum"))).in_file(disk, &path);
         }
-        file.truncate(length as u64).and_then(|()| file.sync()).in_file(disk, &path)?;
+        tracing::warn!("{path} ends in an unfinished record, so its last {} bytes are cut off", rest.len());
     }
+    // The last frame may have been written but never synced, and it is about to become visible.
+    file.truncate(length as u64).and_then(|()| file.sync()).in_file(disk, &path)?;
     Ok((file, length as u64))
 }
 

@@ -152,11 +152,11 @@ impl Store {
         let (mut logged, mut replies) = (Vec::new(), Vec::new());
         for Request { change, reply } in group {
             let mut changed = catalog.clone();
-            let outcome = changed.apply(&change);
-            if outcome.is_ok() {
+            let outcome = changed.record(change).map(|(receipt, records)| {
                 catalog = changed;
-                logged.extend(change.must_be_logged().then_some(change));
-            }
+                logged.extend(records);
+                receipt
+            });
             replies.push((reply, outcome));
         }
         let written = log.append(&logged);

@@ -42,15 +42,11 @@ pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
         let strangers =
             disk.list(folder).in_file(&*disk, folder)?.into_iter().filter(|path| !kept.contains(path.as_str()));
         strangers
-            .filter(|path| is_named_like_ours(path))
+            .filter(|path| Files::could_have_made(path))
             .try_for_each(|path| disk.remove(&path).in_file(&*disk, &path))?;
     }
     log::trim(&*disk, first_segment)?;
     Ok(Recovered { catalog, log, files, listed })
-}
-
-fn is_named_like_ours(path: &str) -> bool {
-    path.split('/').skip(1).all(|part| part.starts_with(|first: char| first.is_ascii_digit()))
 }
 
 fn fill_buffers(stream: &mut Stream) -> Result<()> {

@@ -95,6 +95,8 @@ pub(crate) struct View {
     /// New names for the query's columns, if any.
     pub column_names: Vec<String>,
     pub reads: Vec<String>,
+    /// How many columns each stream among those had.
+    pub widths: BTreeMap<String, usize>,
 }
 
 /// The definition of a continuous query: all that is needed to plan it again in the same way.

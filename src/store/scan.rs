@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
 use super::archive::{ArchiveFile, OpenFile};
-use super::chunk::{Chunk, Key};
+use super::chunk::{Chunk, Key, bytes_of};
 use super::stream::Stream;
 use crate::error::Result;
 
@@ -153,10 +153,21 @@ impl Stream {
         ))
     }
 
-    /// The rows that have these positions, in order of arrival.
-    pub fn arrivals(&self, columns: Vec<usize>, positions: Range<i64>) -> Result<Option<Chunk>> {
-        let chunks: Vec<_> = self.scan(&Selection::positions(columns, positions))?.collect::<Result<_>>()?;
-        (!chunks.is_empty()).then(|| Chunk::sorted_by(&chunks, |key| key.position)).transpose()
+    /// The rows that have these positions, in order of arrival. If they are over `most_bytes`, the range is cut short.
+    pub fn arrivals(&self, columns: &[usize], positions: &mut Range<i64>, most_bytes: usize) -> Result<Option<Chunk>> {
+        'narrower: loop {
+            let (mut chunks, mut bytes) = (Vec::new(), 0);
+            for chunk in self.scan(&Selection::positions(columns.to_vec(), positions.clone()))? {
+                let (chunk, count) = (chunk?, positions.end - positions.start);
+                bytes += bytes_of(&chunk.rows);
+                if bytes > most_bytes && count > 1 {
+                    positions.end = positions.start + (count / 4).max(1);
+                    continue 'narrower;
+                }
+                chunks.push(chunk);
+            }
+            return (!chunks.is_empty()).then(|| Chunk::sorted_by(&chunks, |key| key.position)).transpose();
+        }
     }
 }
 

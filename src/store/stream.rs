@@ -68,6 +68,9 @@ pub(crate) struct Stream {
     pub status: Status,
     pub progress: Vec<Progress>,
     pub snapshot: Option<Snapshot>,
+    /// Whether `progress` and `watermark` are ahead of the log.
+    #[serde(skip)]
+    pub(super) has_unlogged_progress: bool,
     pub(super) archive: Arc<Archive>,
     #[serde(skip)]
     pub(super) buffers: Buffers,
@@ -104,6 +107,7 @@ impl Stream {
             query: query.map(Arc::new),
             status: Status::Active,
             snapshot: None,
+            has_unlogged_progress: false,
             archive: Arc::default(),
             buffers: Buffers::default(),
             gate: Arc::default(),

@@ -112,7 +112,8 @@ impl Relations {
 impl Planner {
     pub async fn open_view(&self, view: &View) -> Result<Arc<dyn TableProvider>> {
         // DataFusion looks up the name that `CREATE EXTERNAL TABLE` defines, which would lead back here.
-        let planner = if view.is_external_table { &self.with_catalog(Arc::default()) } else { self };
+        let mut planner = if view.is_external_table { self.with_catalog(Arc::default()) } else { self.clone() };
+        planner.widths = view.widths.clone().into_iter().collect();
         let mut plan = planner.plan(&parse_query(&view.sql)?, &[]).await?.plan;
         if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(definition)) = &plan {
             let factory = self.state.table_factories().get(&definition.file_type.to_uppercase());

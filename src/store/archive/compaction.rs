@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::{ArchiveFile, Archiver};
-use crate::error::Result;
+use crate::error::{Code, Result};
 
 const FEWEST_TO_MERGE: usize = 4;
 /// A scan holds a block or two of each file that covers the time that it has reached.
@@ -27,10 +27,12 @@ impl Archiver<'_> {
                 && file.stored.size < self.budget.small_file_bytes()
                 && last.saturating_sub(first) <= longest_span
         });
-        let count = newest.count();
-        if count >= FEWEST_TO_MERGE {
-            let merged = self.merge(&files.split_off(files.len() - count))?;
-            files.extend(merged);
+        // If a damaged file is in the way, those after it are still merged.
+        for count in (FEWEST_TO_MERGE..=newest.count()).rev() {
+            if let Some(merged) = self.merge(&files[files.len() - count..])? {
+                files.splice(files.len() - count.., [merged]);
+                break;
+            }
         }
         Ok(files)
     }
@@ -53,13 +55,20 @@ impl Archiver<'_> {
             // Of the larger ones, only those that are worth copying again.
             let count =
                 (2..MAX_OVERLAP).take_while(|&next| smallest[next].rows() <= 2 * smallest[next - 1].rows()).count() + 2;
+            let Some(merged) = self.merge(&smallest[..count])? else { return Ok(files) };
             files.retain(|file| !smallest[..count].iter().any(|merged| Arc::ptr_eq(merged, file)));
-            files.extend(self.merge(&smallest[..count])?);
+            files.push(merged);
         }
     }
 
-    /// They are all late, or all on time.
+    /// They are all late, or all on time. `None` if one is damaged: that must fail its readers, but no checkpoint.
     fn merge(&self, files: &[Arc<ArchiveFile>]) -> Result<Option<Arc<ArchiveFile>>> {
-        self.write(self.stream.scan_files(files)?, files.iter().any(|file| file.is_late))
+        match self.write(self.stream.scan_files(files)?, files.iter().any(|file| file.is_late)) {
+            Err(error) if error.code() == Code::Corrupt => {
+                tracing::warn!("some files are left unmerged: {error}");
+                Ok(None)
+            }
+            merged => merged,
+        }
     }
 }

@@ -15,7 +15,7 @@ use parquet::schema::types::ColumnPath;
 
 use super::types::to_parquet;
 use super::{ArchiveFile, Block};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::store::Budget;
 use crate::store::chunk::{Chunk, POSITION};
 use crate::store::disk::File;
@@ -49,7 +49,11 @@ impl Archiver<'_> {
         let written = self
             .fill(&mut file, chunks)
             .and_then(|(blocks, metadata)| Ok((blocks, checksums(&*file.handle, &metadata)?)));
-        let (blocks, (checksums, tail)) = file.in_file(written)?;
+        let (blocks, (checksums, tail)) = match written {
+            // That is in a file that was read, and names it already.
+            Err(damage) if damage.code() == Code::Corrupt => return Err(damage),
+            written => file.in_file(written)?,
+        };
         Ok(Some(Arc::new(ArchiveFile { stored: file.finish()?, is_late, blocks, checksums, tail })))
     }
 
