@@ -21,6 +21,11 @@ pub(super) struct KeyCodec {
 pub(super) struct Keys(Option<Rows>);
 
 impl Keys {
+    /// Quicker than one [`Self::get`] for each.
+    pub fn all(&self, rows: usize) -> Vec<&[u8]> {
+        self.0.as_ref().map_or_else(|| vec![&[][..]; rows], |keys| keys.iter().map(|key| key.data()).collect())
+    }
+
     #[inline]
     pub fn get(&self, row: usize) -> &[u8] {
         self.0.as_ref().map_or(&[], |rows| rows.row(row).data())

@@ -78,10 +78,6 @@ impl Tape {
         Self { first: row, end: row, ..Self::new(layout) }
     }
 
-    pub fn with_room(layout: &Layout, rows: usize) -> Self {
-        Self { words: Vec::with_capacity(rows * layout.width), ..Self::new(layout) }
-    }
-
     /// Rows that pass every condition and have no values yet.
     pub fn blank(layout: &Layout, rows: usize, ordinals: impl Iterator<Item = u64>, times: Option<&[Time]>) -> Self {
         let mut words = vec![0; rows * layout.width];
@@ -180,18 +176,22 @@ impl Tape {
     #[inline]
     pub fn push(&mut self, layout: &Layout, source: &Tape, row: Row) {
         let (words, at) = (source.words(row), self.words.len());
-        // A copy of a known size needs no call.
-        match words.len() {
-            5 => self.words.extend_from_slice(&words[..5]),
-            6 => self.words.extend_from_slice(&words[..6]),
-            7 => self.words.extend_from_slice(&words[..7]),
-            _ => self.words.extend_from_slice(words),
-        }
+        self.words.extend_from_slice(words);
         for &word in &layout.heap_words {
             self.words[at + word] = self.heap_dropped + self.heap.len() as u64;
             self.heap.extend_from_slice(source.heap_slice(words, word));
         }
         self.end += 1;
+    }
+
+    /// Likewise for several rows.
+    #[inline]
+    pub fn extend(&mut self, layout: &Layout, source: &Tape, rows: Range<Row>) {
+        if !layout.heap_words.is_empty() {
+            return rows.for_each(|row| self.push(layout, source, row));
+        }
+        self.words.extend_from_slice(&source.words[source.offset(rows.start)..source.offset(rows.end)]);
+        self.end += rows.end - rows.start;
     }
 
     /// Lets go of the rows before `row`. It waits until they are half of the tape, so that each row is

@@ -12,9 +12,11 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::plan::{FileAccess, Planner, base_state};
 use crate::store::{Budget, Disk, MemoryDisk, Store, StreamOptions};
-use disk::RemovedSync;
+use disk::{RemovedSync, SimulatedDisk};
 use model::{Model, Row};
 use world::{World, compare, create_relations, write_of};
+
+const LOG: &str = "log/000000000001.log";
 
 fn planner() -> Result<Planner> {
     Ok(Planner::new(base_state(1, 1 << 30)?, FileAccess::Nowhere))
@@ -47,8 +49,31 @@ fn nothing_is_lost_in_odd_seeds() -> Result<()> {
 }
 
 #[test]
-fn a_replayed_record_is_synced_even_if_an_empty_segment_follows() -> Result<()> {
+fn seeds_that_have_failed() -> Result<()> {
     run_all([9271])
+}
+
+/// A rotation that failed half-way leaves such a segment.
+#[test]
+fn a_replayed_record_is_synced_even_if_an_empty_segment_follows() -> Result<()> {
+    let (budget, rows) = (Budget::within(1 << 30), [Row { time: 1, position: 0, key: 0, value: 0 }]);
+    for seed in 0..10 {
+        let (mut disk, mut model) = (SimulatedDisk::new(seed, None), Model::new(0));
+        let store = Store::open(Arc::new(disk.clone()), budget)?;
+        create_relations(&store, StreamOptions::default())?;
+        let log = disk.open(LOG)?;
+        let synced = log.size()?;
+        store.commit(write_of(&store, None, &rows)?)?;
+        model.write(None, &rows);
+        let record = log.read(synced, (log.size()? - synced) as usize)?;
+        log.truncate(synced).and_then(|()| log.sync()).and_then(|()| log.write(synced, &record))?;
+        disk.create("log/000000000002.log")?;
+        for loses_cache in [false, true] {
+            disk = disk.reboot(loses_cache);
+            compare(&Store::open(Arc::new(disk.clone()), budget)?, &model)?;
+        }
+    }
+    Ok(())
 }
 
 #[test]
@@ -67,7 +92,6 @@ fn a_removed_sync_is_caught() -> Result<()> {
 
 #[test]
 fn a_log_cut_at_any_byte_opens_to_whole_writes() -> Result<()> {
-    const LOG: &str = "log/000000000001.log";
     let (disk, budget, mut model) = (Arc::new(MemoryDisk::default()), Budget::within(1 << 30), Model::new(2));
     let store = Store::open(disk.clone(), budget)?;
     create_relations(&store, StreamOptions { delay: model.delay, ..StreamOptions::default() })?;

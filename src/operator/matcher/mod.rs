@@ -55,7 +55,7 @@ impl Matcher {
             if plan.spec.partition_by.is_empty() { 1 } else { SHARDS_PER_THREAD * rayon::current_num_threads() };
         Self {
             plan,
-            shards: (0..shards).map(|_| Shard::default()).collect(),
+            shards: (0..shards.min(parcel::MAX_SHARDS)).map(|_| Shard::default()).collect(),
             hasher: Default::default(),
             limits: resources.limits(),
             memory: resources.reserve("MATCH_RECOGNIZE"),
@@ -114,19 +114,17 @@ impl Matcher {
         let grain = if is_large { 1 } else { usize::MAX };
 
         let (plan, hasher, shard_count) = (&*self.plan, &self.hasher, self.shards.len());
-        let packing = slices
-            .par_iter()
-            .with_min_len(grain)
-            .map(|(batch, ordinal)| parcel::pack(plan, batch, *ordinal, hasher, shard_count));
+        let packing =
+            slices.par_iter().with_min_len(grain).map(|(batch, ordinal)| parcel::pack(plan, batch, *ordinal, hasher));
         let packed: Vec<_> = packing.collect::<Result<_>>()?;
         if plan.time_column.is_some() {
-            self.latest = packed.iter().flatten().map(parcel::Parcel::latest).fold(self.latest, Time::max);
+            self.latest = packed.iter().map(|parcel| parcel.latest).fold(self.latest, Time::max);
             frontier.horizon = frontier.horizon.max(self.latest);
         }
         let limits = &self.limits;
         let searching =
             self.shards.par_iter_mut().enumerate().with_min_len(grain).with_max_len(1).map(|(index, shard)| {
-                packed.iter().for_each(|packed| shard.append(plan, &packed[index]));
+                packed.iter().for_each(|parcel| shard.append(plan, parcel, index, shard_count));
                 shard.search(plan, frontier, limits)
             });
         let outputs: Vec<_> = searching.collect::<Result<_>>()?;

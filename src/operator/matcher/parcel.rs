@@ -1,82 +1,116 @@
-//! Packs a batch into rows, and deals them out to the shards.
+//! Packs a batch into rows, grouped by shard and by key.
+//!
+//! The grouping is done while the batch is in cache. A shard then reads its rows in sequence, and finds and
+//! extends each partition once for all of its rows in the batch.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::take;
 
 use super::plan::MatchPlan;
 use crate::error::Result;
 use crate::operator::expression::batch_of;
+use crate::operator::keys::is_same;
 use crate::pattern::Tape;
 use crate::time::{self, DAWN, END, Time};
 
-/// The rows of one batch for one shard. They are copied together while the batch is in cache: a shard
-/// that picked its rows out later would miss the cache on each.
+const SHARD_BITS: u32 = 8;
+pub(super) const MAX_SHARDS: usize = 1 << SHARD_BITS;
+
 pub(super) struct Parcel {
     pub tape: Tape,
-    /// For each row: the hash of its key, and where that ends in `key_bytes`.
-    keys: Vec<(u64, usize)>,
+    /// In order of shard. A key may have several.
+    runs: Vec<Run>,
     key_bytes: Vec<u8>,
+    /// The time of the last row that has one.
+    pub latest: Time,
+}
+
+/// Rows of the tape that have one key.
+struct Run {
+    hash: u64,
+    key: Range<usize>,
+    rows: Range<u64>,
 }
 
 impl Parcel {
-    pub fn keys(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.keys
+    /// The hash, the key and the rows of each run of one shard.
+    pub fn runs(&self, shard: usize, shards: usize) -> impl Iterator<Item = (u64, &[u8], Range<u64>)> {
+        let first_of = |shard| self.runs.partition_point(|run| shard_of(run.hash, shards) < shard);
+        self.runs[first_of(shard)..first_of(shard + 1)]
             .iter()
-            .scan(0, |start, &(hash, end)| Some((hash, &self.key_bytes[std::mem::replace(start, end)..end])))
-    }
-
-    /// The time of the last row that has one.
-    pub fn latest(&self) -> Time {
-        (0..self.tape.end()).map(|row| self.tape.time(row)).rfind(|&time| time != END).unwrap_or(DAWN)
+            .map(|run| (run.hash, &self.key_bytes[run.key.clone()], run.rows.clone()))
     }
 }
 
-/// Returns a parcel for each shard. `ordinal` is that of the batch's first row.
-pub(super) fn pack(
-    plan: &MatchPlan,
-    batch: &RecordBatch,
-    ordinal: u64,
-    hasher: &impl BuildHasher,
-    shards: usize,
-) -> Result<Vec<Parcel>> {
-    let (layout, count) = (&plan.engines.clause.layout, batch.num_rows());
-    let batch = batch_of(&plan.spec.input, batch.columns().iter().cloned(), count)?;
-    let times = plan.time_column.map(|column| time::times(batch.column(column))).transpose()?;
-    let tape = fill(plan, &batch, Tape::blank(layout, count, ordinal.., times.as_deref()))?;
-    let keys = plan.keys.encode(plan.spec.partition_by.iter().map(|&column| batch.column(column)))?;
-    let hashes: Vec<u64> = (0..count).map(|row| hasher.hash_one(keys.get(row))).collect();
-    let mut sizes = vec![0; shards];
-    hashes.iter().for_each(|&hash| sizes[shard_of(hash, shards)] += 1);
-    let parcel = |rows| Parcel {
-        tape: Tape::with_room(layout, rows),
-        keys: Vec::with_capacity(rows),
-        key_bytes: Vec::with_capacity(12 * rows),
-    };
-    let mut parcels: Vec<_> = sizes.into_iter().map(parcel).collect();
-    for (row, &hash) in hashes.iter().enumerate() {
-        let parcel = &mut parcels[shard_of(hash, shards)];
-        parcel.tape.push(layout, &tape, row as u64);
-        parcel.key_bytes.extend_from_slice(keys.get(row));
-        parcel.keys.push((hash, parcel.key_bytes.len()));
-    }
-    Ok(parcels)
+/// The middle of the hash, since a shard's table uses both ends.
+fn bucket_of(hash: u64, bits: u32) -> usize {
+    (hash << 16 >> (u64::BITS - bits)) as usize
 }
 
-/// By the middle of the hash, since a shard's table uses both ends.
 pub(super) fn shard_of(hash: u64, shards: usize) -> usize {
-    ((hash >> 32 & 0xFFFF) as usize * shards) >> 16
+    (bucket_of(hash, SHARD_BITS) * shards) >> SHARD_BITS
 }
 
-/// Gives a blank tape the values of `batch`, and the flags of the terms that are evaluated on arrival.
-pub(super) fn fill(plan: &MatchPlan, batch: &RecordBatch, mut tape: Tape) -> Result<Tape> {
-    let (layout, count) = (&plan.engines.clause.layout, batch.num_rows());
+/// A counting sort by bucket, which keeps the order of each key's rows. Few keys share a bucket.
+fn by_bucket(hashes: &[u64]) -> Vec<u32> {
+    let bits = hashes.len().next_power_of_two().ilog2().max(SHARD_BITS);
+    let (mut places, mut order) = (vec![0_u32; 1 << bits], vec![0; hashes.len()]);
+    hashes.iter().for_each(|&hash| places[bucket_of(hash, bits)] += 1);
+    places.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    for (row, &hash) in (0..).zip(hashes) {
+        let place = &mut places[bucket_of(hash, bits)];
+        order[*place as usize] = row;
+        *place += 1;
+    }
+    order
+}
+
+/// `ordinal` is that of the batch's first row.
+pub(super) fn pack(plan: &MatchPlan, batch: &RecordBatch, ordinal: u64, hasher: &impl BuildHasher) -> Result<Parcel> {
+    let batch = batch_of(&plan.spec.input, batch.columns().iter().cloned(), batch.num_rows())?;
+    let encoded = plan.keys.encode(plan.spec.partition_by.iter().map(|&column| batch.column(column)))?;
+    let keys = encoded.all(batch.num_rows());
+    let hashes: Vec<u64> = keys.iter().map(|key| hasher.hash_one(key)).collect();
+    let (order, mut runs, mut key_bytes) = (by_bucket(&hashes), Vec::new(), Vec::new());
+    let is_one_key =
+        |&a: &u32, &b: &u32| hashes[a as usize] == hashes[b as usize] && is_same(keys[a as usize], keys[b as usize]);
+    order.chunk_by(is_one_key).fold(0, |start, rows| {
+        let (key_start, end) = (key_bytes.len(), start + rows.len() as u64);
+        key_bytes.extend_from_slice(keys[rows[0] as usize]);
+        runs.push(Run { hash: hashes[rows[0] as usize], key: key_start..key_bytes.len(), rows: start..end });
+        end
+    });
+
+    let times = plan.time_column.map(|column| time::times(batch.column(column))).transpose()?;
+    let latest = times.iter().flatten().rfind(|&&time| time != END).copied().unwrap_or(DAWN);
+    let times: Option<Vec<_>> = times.map(|times| order.iter().map(|&row| times[row as usize]).collect());
+    let ordinals = order.iter().map(|&row| ordinal + u64::from(row));
+    let blank = Tape::blank(&plan.engines.clause.layout, order.len(), ordinals, times.as_deref());
+    let order = UInt32Array::from(order);
+    Ok(Parcel {
+        tape: fill(plan, blank, |column| Ok(take(batch.column(column), &order, None)?))?,
+        runs,
+        key_bytes,
+        latest,
+    })
+}
+
+/// Gives a blank tape the values of the input columns, and the flags of the terms that are evaluated on arrival.
+pub(super) fn fill(plan: &MatchPlan, mut tape: Tape, input: impl Fn(usize) -> Result<ArrayRef>) -> Result<Tape> {
+    let (layout, count) = (&plan.engines.clause.layout, tape.end() as usize);
     for (index, (column, codec)) in plan.stored.iter().enumerate() {
-        codec.fill(&mut tape, layout.cell(index), batch.column(*column))?;
+        codec.fill(&mut tape, layout.cell(index), &input(*column)?)?;
     }
     let early = &plan.on_arrival;
     if !early.terms.is_empty() {
-        let read = batch_of(&early.schema, early.reads.iter().map(|(column, _)| batch.column(*column).clone()), count)?;
+        let read = batch_of(
+            &early.schema,
+            early.reads.iter().map(|(column, _)| input(*column)).collect::<Result<Vec<_>>>()?,
+            count,
+        )?;
         let mut toggles = Toggles::new(count);
         early
             .terms

@@ -50,13 +50,14 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub fn append(&mut self, plan: &MatchPlan, parcel: &Parcel) {
-        for (row, (hash, key)) in (0..).zip(parcel.keys()) {
+    /// Takes its own rows, as the shard `index` of so many.
+    pub fn append(&mut self, plan: &MatchPlan, parcel: &Parcel, index: usize, shards: usize) {
+        for (hash, key, rows) in parcel.runs(index, shards) {
             let id = match self.ids.find(hash, |&id| is_same(&self.entries[id as usize].key, key)) {
                 Some(&id) => id,
                 None => self.add(Entry::new(Key::from_slice(key), hash, Partition::new(&plan.engines))),
             };
-            self.touch(id).partition.tape.push(&plan.engines.clause.layout, &parcel.tape, row);
+            self.touch(id).partition.tape.extend(&plan.engines.clause.layout, &parcel.tape, rows);
         }
     }
 

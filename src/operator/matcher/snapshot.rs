@@ -3,7 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::compute::cast;
 use arrow::datatypes::{Field, Int64Type, Schema};
 
 use super::Matcher;
@@ -76,19 +77,17 @@ impl Matcher {
 
     fn restore_partitions(&mut self, keys: &RecordBatch, bookmarks: Vec<Bookmark>, rows: &RecordBatch) -> Result<()> {
         let (plan, count, shards) = (&*self.plan, rows.num_rows(), self.shards.len());
-        let columns =
-            plan.spec.input.fields().iter().enumerate().map(|(index, field)| match rows.column_by_name(field.name()) {
-                Some(column) => Ok(column.clone()),
-                None if plan.stored.iter().any(|(stored, _)| *stored == index) => Err(misfit()),
-                None => Ok(new_null_array(field.data_type(), count)),
-            });
-        let (input, layout) =
-            (batch_of(&plan.spec.input, columns.collect::<Result<Vec<_>>>()?, count)?, &plan.engines.clause.layout);
-        let [ordinals, times] = [0, 1].map(|column| rows.column(column).as_primitive::<Int64Type>().values());
+        let ([ordinals, times], layout) = (
+            [0, 1].map(|column| rows.column(column).as_primitive::<Int64Type>().values()),
+            &plan.engines.clause.layout,
+        );
         let tape = fill(
             plan,
-            &input,
             Tape::blank(layout, count, ordinals.iter().map(|&ordinal| ordinal as u64), Some(times)),
+            |column| {
+                let field = plan.spec.input.field(column);
+                Ok(cast(rows.column_by_name(field.name()).ok_or_else(misfit)?, field.data_type())?)
+            },
         )?;
         let (keys, mut source_rows) = (plan.keys.encode(keys.columns())?, 0..tape.end());
         for (index, bookmark) in bookmarks.into_iter().enumerate() {
