@@ -205,3 +205,21 @@ async fn a_subscriber_gets_every_row_in_order_when_rows_grow_wide() {
     let (rows, _) = client.try_run("SUBSCRIBE s FROM START").await.unwrap();
     assert!(rows.iter().map(|row| row[0].parse::<i32>().unwrap()).eq(1..=2000));
 }
+
+#[tokio::test]
+async fn a_query_waits_for_memory_that_another_holds() {
+    let server = Server::with(&["--memory-limit", "16MB"]);
+    let client = server.connect().await;
+    let pairs = "SELECT * FROM s MATCH_RECOGNIZE (PARTITION BY k ORDER BY day PATTERN (A B))";
+    let write = "INSERT INTO s SELECT '2020-01-01', value FROM generate_series(1, 24000)";
+    client.run(&format!("CREATE STREAM s (day DATE, k BIGINT, WATERMARK FOR day AS day); {write}")).await;
+    client.run(&format!("CREATE CONTINUOUS QUERY one FROM START AS {pairs}; FLUSH")).await;
+    client.run(&format!("CREATE CONTINUOUS QUERY two FROM START AS {pairs}")).await;
+    let status = "SELECT state, waiting_for FROM reprise.queries WHERE name = 'two'";
+    while client.run(status).await[0].starts_with("backfilling") {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    assert_eq!(client.run(status).await, ["running other queries to free memory"]);
+    client.run("DROP CONTINUOUS QUERY one; FLUSH").await;
+    assert_eq!(client.run("SELECT state, open_attempts FROM reprise.queries").await, ["running 24000"]);
+}

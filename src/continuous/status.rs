@@ -16,6 +16,7 @@ pub(crate) struct Vitals {
     pub load: Load,
     pub has_caught_up: bool,
     pub has_failed: bool,
+    pub awaits_memory: bool,
     /// One of this many rows after the stored results makes the query fail. It takes smaller steps, to find which.
     pub suspect_rows: Option<usize>,
     /// Why its results cannot be stored for now.
@@ -48,6 +49,7 @@ impl Report {
             _ if let Some(error) = &vitals.obstacle => {
                 ("running", Some(format!("the disk to take its results: {error}")))
             }
+            _ if vitals.awaits_memory => ("running", Some("other queries to free memory".into())),
             _ if !vitals.has_caught_up && !is_level => ("backfilling", Some(backfill(results))),
             _ => ("running", Some(input_needed(&inputs, &vitals.load))),
         };

@@ -12,7 +12,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::definition::revive;
 use super::runner::Runner;
 use super::status::Vitals;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
 use crate::store::{Catalog, Change, Progress, Relation, Status, Store, Stream, Target};
 
@@ -48,9 +48,8 @@ impl Task {
         let shared = Arc::<Shared>::default();
         let own = shared.clone();
         let handle = runtime.spawn(async move {
-            let ending = std::panic::AssertUnwindSafe(run_to_the_faulty_row(&store, planner, &query, revision, &own))
-                .catch_unwind()
-                .await;
+            let ending =
+                std::panic::AssertUnwindSafe(persevere(&store, planner, &query, revision, &own)).catch_unwind().await;
             let own_runner = own.clone();
             _ = spawn_blocking(move || own_runner.runner.lock().take()).await;
             if let Err(error) = ending.unwrap_or_else(|_| Err(Error::internal("a query's task panicked"))) {
@@ -61,9 +60,8 @@ impl Task {
     }
 }
 
-/// All that was decided before a bad row must be stored, however the rows were batched. So a step that fails is
-/// done again in smaller ones.
-async fn run_to_the_faulty_row(
+/// Starts the query again after each error that need not be its end.
+async fn persevere(
     store: &Arc<Store>,
     planner: Planner,
     query: &Target,
@@ -72,10 +70,30 @@ async fn run_to_the_faulty_row(
 ) -> Result<()> {
     loop {
         match run(store, planner.clone(), query, revision, shared).await {
+            // All that was decided before a bad row must be stored, so a step that fails is done again in smaller ones.
             Err(error) if error.code().is_in_the_data() && shared.vitals.lock().suspect_rows.is_some() => {}
+            Err(error) if error.code() == Code::OutOfMemory && others_free_memory(&planner, shared).await => {}
             ending => return ending,
         }
     }
+}
+
+/// If other queries hold much of the memory, waits a while for them to let go of half of that.
+async fn others_free_memory(planner: &Planner, shared: &Shared) -> bool {
+    const PATIENCE: Duration = Duration::from_secs(15);
+    let held = planner.share_of_memory_in_use();
+    if held < 0.25 {
+        return false;
+    }
+    shared.vitals.lock().awaits_memory = true;
+    let freeing = async {
+        while planner.share_of_memory_in_use() > held / 2.0 {
+            tokio::time::sleep(RETRY).await;
+        }
+    };
+    let is_freed = tokio::time::timeout(PATIENCE, freeing).await.is_ok();
+    shared.vitals.lock().awaits_memory = false;
+    is_freed
 }
 
 async fn run(store: &Arc<Store>, planner: Planner, query: &Target, revision: u64, shared: &Arc<Shared>) -> Result<()> {

@@ -25,7 +25,7 @@ use chrono::DateTime;
 use datafusion::catalog::SchemaProvider;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -99,6 +99,12 @@ impl Planner {
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time = Some(DateTime::from_timestamp_nanos(time::now()));
         Self { state: Arc::new(state), catalog, ..self.clone() }
+    }
+
+    /// From 0 to 1, of what all queries draw on.
+    pub fn share_of_memory_in_use(&self) -> f64 {
+        let pool = &self.state.runtime_env().memory_pool;
+        if let MemoryLimit::Finite(limit) = pool.memory_limit() { pool.reserved() as f64 / limit as f64 } else { 0.0 }
     }
 
     /// A parameter that is `None` stays a placeholder.
