@@ -6,7 +6,7 @@ use itertools::Itertools;
 use crate::error::Error;
 use crate::operator::Load;
 use crate::render::counted;
-use crate::store::{Catalog, Input, Status, Stream};
+use crate::store::{Catalog, Input, Progress, Status, Stream};
 use crate::time::{DAWN, Time, describe};
 
 /// What a query's task says about itself.
@@ -40,7 +40,7 @@ impl Report {
     pub(super) fn new(catalog: &Catalog, name: String, results: &Stream, vitals: Vitals) -> Self {
         let inputs = catalog.inputs_of(results).collect_vec();
         let is_level =
-            results.progress.iter().zip(&inputs).all(|(progress, (_, stream))| progress.covers(stream.released()));
+            Progress::all_cover(&results.progress, &inputs.iter().map(|(_, stream)| stream.released()).collect_vec());
         let resume = format!("ALTER CONTINUOUS QUERY {} RESUME", quote_identifier(&name));
         let (state, waiting_for) = match &results.status {
             Status::Failed(_) => ("failed", Some(format!("the cause of its error to be mended, and then {resume}"))),

@@ -14,7 +14,7 @@ use super::runner::Runner;
 use super::status::Vitals;
 use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
-use crate::store::{Catalog, Change, Progress, Relation, Status, Store, Stream, Target};
+use crate::store::{Catalog, Change, Progress, Status, Store, Stream, Target};
 
 /// How long to wait before trying a failing disk again.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
@@ -102,8 +102,7 @@ async fn run(store: &Arc<Store>, planner: Planner, query: &Target, revision: u64
     let definition = planner.catalog.stream(query)?.query.clone().filter(|definition| definition.revision == revision);
     let definition = definition.ok_or_else(Error::cancelled)?;
     let plan = revive(planner, &definition).await?;
-    let (_interrupt, inputs) =
-        (plan.resources.interrupt_on_drop(), plan.reads.iter().map(|read| read.name.clone()).collect_vec());
+    let _interrupt = plan.resources.interrupt_on_drop();
     let (own_store, own_query, own) = (store.clone(), query.clone(), shared.clone());
     let starting = spawn_blocking(move || {
         Runner::start(&own_store, own_query, &definition, plan, own.vitals.clone())
@@ -112,17 +111,14 @@ async fn run(store: &Arc<Store>, planner: Planner, query: &Target, revision: u64
     starting.await??;
     loop {
         let (store, own_query, own, seen) =
-            (store.clone(), query.clone(), shared.clone(), concerning(&catalogs.borrow_and_update(), query, &inputs));
+            (store.clone(), query.clone(), shared.clone(), concerning(&catalogs.borrow_and_update(), query));
         match spawn_blocking(move || take_turn(&store, &own_query, &own)).await?? {
             Turn::Moved => {}
             Turn::Idle => {
-                _ = catalogs
-                    .wait_for(|catalog| concerning(catalog, query, &inputs) != seen)
-                    .await
-                    .map_err(Error::internal)?
+                _ = catalogs.wait_for(|catalog| concerning(catalog, query) != seen).await.map_err(Error::internal)?
             }
             Turn::Paused => {
-                _ = catalogs.wait_for(|catalog| concerning(catalog, query, &[]).0).await.map_err(Error::internal)?
+                _ = catalogs.wait_for(|catalog| concerning(catalog, query).0).await.map_err(Error::internal)?
             }
             Turn::Blocked => tokio::time::sleep(RETRY).await,
             Turn::Finished => return Ok(()),
@@ -131,11 +127,8 @@ async fn run(store: &Arc<Store>, planner: Planner, query: &Target, revision: u64
 }
 
 /// All of a catalog that can give a query work, so that other changes do not wake it.
-fn concerning(catalog: &Catalog, query: &Target, inputs: &[String]) -> (bool, Vec<Progress>) {
-    let released = |name: &String| {
-        if let Some(Relation::Stream(stream)) = catalog.get(name) { Some(stream.released()) } else { None }
-    };
-    (catalog.stream(query).is_ok_and(|results| is_due(results)), inputs.iter().filter_map(released).collect())
+fn concerning(catalog: &Catalog, query: &Target) -> (bool, Option<Vec<Progress>>) {
+    (catalog.stream(query).is_ok_and(|results| is_due(results)), catalog.goals_of(query).map(|(_, goals)| goals))
 }
 
 enum Turn {

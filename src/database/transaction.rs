@@ -148,7 +148,7 @@ impl Session {
         });
         self.canceller.guard(async move {
             match writes {
-                Some(writes) => spawn_blocking(move || store.preview(writes).map(Arc::new)).await?,
+                Some(mut writes) => spawn_blocking(move || store.preview(&mut writes).map(Arc::new)).await?,
                 None => Ok(store.catalog()),
             }
         })

@@ -61,8 +61,7 @@ pub(crate) struct Chunk {
 impl Chunk {
     /// Puts the rows in order.
     pub(super) fn new(rows: RecordBatch, times: ScalarBuffer<Time>, positions: ScalarBuffer<i64>) -> Result<Self> {
-        let (lowest, highest) = positions.iter().copied().minmax().into_option().unwrap_or_default();
-        Self::merged(&[Self { rows, times, positions, span: lowest..highest + 1 }])
+        Self::merged(&[Self { rows, times, span: span_of(&positions), positions }])
     }
 
     pub fn len(&self) -> usize {
@@ -173,6 +172,11 @@ impl Chunk {
     pub(super) fn merged(chunks: &[Self]) -> Result<Self> {
         Self::sorted_by(chunks, |key| key)
     }
+}
+
+pub(super) fn span_of<'a>(positions: impl IntoIterator<Item = &'a i64>) -> Range<i64> {
+    let (lowest, highest) = positions.into_iter().copied().minmax().into_option().unwrap_or_default();
+    lowest..highest + 1
 }
 
 pub(super) fn enclosing<'a>(spans: impl Iterator<Item = &'a Range<i64>>) -> Range<i64> {

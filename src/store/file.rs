@@ -15,6 +15,20 @@ pub(super) const ARCHIVE: &str = "archive";
 pub(super) const SNAPSHOTS: &str = "state";
 pub(super) const SPILLS: &str = "spill";
 
+#[derive(Clone, Copy)]
+pub(super) struct Kind {
+    folder: &'static str,
+    suffix: &'static str,
+}
+
+impl Kind {
+    pub const ON_TIME: Self = Self { folder: ARCHIVE, suffix: ".parquet" };
+    pub const LATE: Self = Self { folder: ARCHIVE, suffix: "-late.parquet" };
+    pub const SNAPSHOT: Self = Self { folder: SNAPSHOTS, suffix: ".state" };
+    pub const SPILL: Self = Self { folder: SPILLS, suffix: ".rows" };
+    const ALL: [Self; 4] = [Self::ON_TIME, Self::LATE, Self::SNAPSHOT, Self::SPILL];
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct StoredFile {
     pub(super) number: u64,
@@ -77,7 +91,7 @@ impl Files {
     }
 
     /// `owner` is a relation's id, since a user's name may hold anything.
-    pub fn create(&self, folder: &str, owner: u64, suffix: &str) -> Result<NewFile> {
+    pub fn create(&self, Kind { folder, suffix }: Kind, owner: u64) -> Result<NewFile> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         let path = format!("{folder}/{owner}/{number:08}{suffix}");
         let stored = StoredFile { number, path, size: 0, disk: self.disk.clone().into(), is_listed: false.into() };
@@ -91,7 +105,7 @@ impl Files {
         let suffix = name.trim_start_matches(|next: char| next.is_ascii_digit());
         owner.parse::<u64>().is_ok()
             && name.len() - suffix.len() >= 8
-            && [".parquet", "-late.parquet", ".state", ".rows"].contains(&suffix)
+            && Kind::ALL.iter().any(|kind| kind.suffix == suffix)
     }
 
     /// Takes up a file that the manifest or the log names.

@@ -105,7 +105,8 @@ impl Store {
         match (change.has_spilled(), &mut change) {
             (true, Change::Writes(writes)) => {
                 let _held_alone = gates.iter().map(|gate| gate.write()).collect_vec();
-                self.file_spills(writes)?;
+                // Only the files that this makes are wanted.
+                self.preview(writes)?;
                 self.enqueue(change)
             }
             // Retention must either know of a new query, or be done with the files before that reads any.
@@ -126,7 +127,7 @@ impl Store {
 
     /// A file for the snapshot of a query.
     pub fn new_snapshot(&self, query: &Target) -> Result<NewFile> {
-        self.files.create(file::SNAPSHOTS, query.id, ".state")
+        self.files.create(file::Kind::SNAPSHOT, query.id)
     }
 
     /// In an order that is the same for everyone.

@@ -16,7 +16,7 @@ use super::archive::{ArchiveFile, Archiver};
 use super::catalog::Catalog;
 use super::change::{Change, Edit, Write};
 use super::encoding::Batch;
-use super::file::{NewFile, SPILLS};
+use super::file::{Kind, NewFile};
 use super::scan::in_order;
 use super::stream::{Buffers, Stream};
 use crate::error::{Code, Result};
@@ -94,20 +94,15 @@ impl Store {
     fn spill(&self, edit: &mut Edit) -> Result<()> {
         let spill = match edit.staging.spill.take() {
             Some(spill) => spill,
-            None => Arc::new(self.files.create(SPILLS, edit.target.id, ".rows")?.into()),
+            None => Arc::new(self.files.create(Kind::SPILL, edit.target.id)?.into()),
         };
         edit.rows.drain(..).try_for_each(|rows| spill.lock().write_frame(&rows))?;
         edit.staging = Staging { spill: Some(spill), ..Staging::default() };
         Ok(())
     }
 
-    /// The catalog as it would be with `writes`.
-    pub fn preview(&self, mut writes: Vec<Write>) -> Result<Catalog> {
-        self.file_spills(&mut writes)
-    }
-
-    /// Puts the rows of each edit that has spilled in archive files. Returns the catalog after the writes.
-    pub(super) fn file_spills(&self, writes: &mut [Write]) -> Result<Catalog> {
+    /// The catalog as it would be with `writes`. For that, the rows of each edit that has spilled go to archive files.
+    pub fn preview(&self, writes: &mut [Write]) -> Result<Catalog> {
         let mut catalog = Catalog::clone(&self.catalog());
         for write in writes {
             for edit in &mut write.edits {

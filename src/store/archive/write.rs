@@ -17,9 +17,9 @@ use super::types::to_parquet;
 use super::{ArchiveFile, Block};
 use crate::error::{Code, Result};
 use crate::store::Budget;
-use crate::store::chunk::{Chunk, POSITION};
+use crate::store::chunk::{Chunk, POSITION, span_of};
 use crate::store::disk::File;
-use crate::store::file::{ARCHIVE, Files, NewFile};
+use crate::store::file::{Files, Kind, NewFile};
 use crate::store::stream::Stream;
 
 const BLOCK_ROWS: usize = 131_072;
@@ -44,8 +44,7 @@ impl Archiver<'_> {
         if chunks.peek().is_none() {
             return Ok(None);
         }
-        let mut file =
-            self.files.create(ARCHIVE, self.stream.id, if is_late { "-late.parquet" } else { ".parquet" })?;
+        let mut file = self.files.create(if is_late { Kind::LATE } else { Kind::ON_TIME }, self.stream.id)?;
         let written = self
             .fill(&mut file, chunks)
             .and_then(|(blocks, metadata)| Ok((blocks, checksums(&*file.handle, &metadata)?)));
@@ -119,12 +118,11 @@ impl Archiver<'_> {
             batches.iter().try_for_each(|rows| Ok::<_, crate::error::Error>(writer.write(&to_parquet(rows)?)?))?;
             writer.flush()?;
         }
-        let (lowest, highest) =
-            parts.iter().flat_map(|part| part.positions.iter().copied()).minmax().into_option().unwrap_or_default();
+
         Ok(Block {
             first: parts[0].key(0),
             last: parts[parts.len() - 1].last_key(),
-            positions: lowest..highest + 1,
+            positions: span_of(parts.iter().flat_map(|part| &part.positions)),
             rows: parts.iter().map(|part| part.len() as u64).sum(),
             groups: first_group..writer.flushed_row_groups().len(),
         })
