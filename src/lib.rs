@@ -10,6 +10,10 @@ mod error;
 
 mod time;
 
+mod keys;
+
+mod strategy;
+
 mod pattern;
 
 mod sql;

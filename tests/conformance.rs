@@ -50,6 +50,17 @@ async fn table_passes_those_that_it_takes() {
 }
 
 #[tokio::test]
+async fn correlations_pass_under_every_strategy() {
+    let (server, path) = (Arc::new(Mutex::new(Server::start())), project("tests/conformance/correlation.slt"));
+    for strategy in ["auto", "eager", "live_first", "archive_first"] {
+        for cache in ["on", "off"] {
+            let setup = format!("SET reprise.correlation = {strategy}; SET reprise.result_cache = {cache}");
+            Script::run(&server, &setup, &path).await.unwrap_or_else(|error| panic!("{setup}\n{error}"));
+        }
+    }
+}
+
+#[tokio::test]
 async fn every_error_has_a_state_and_a_position() {
     let server = Server::start();
     let client = server.connect().await;

@@ -216,28 +216,39 @@ fn files(folder: &Path, pattern: &str) -> Vec<PathBuf> {
     glob::glob(&format!("{}/{pattern}", folder.display())).unwrap().map(Result::unwrap).collect()
 }
 
-fn folder_of_format_1() -> TempDir {
+fn folder_of_format(version: u32) -> TempDir {
     let copy = TempDir::new().unwrap();
-    copy_folder(&project("tests/formats/1/data"), copy.path());
+    copy_folder(&project(&format!("tests/formats/{version}/data")), copy.path());
     copy
 }
 
-/// Every later version must pass this, with the folder and the expected rows as they are.
+/// Every later version must pass this, with the folders and the expected rows as they are.
 #[test]
-fn a_folder_of_format_1_opens_and_its_queries_resume() {
-    let (folder, read) =
-        (folder_of_format_1(), |name| std::fs::read_to_string(project("tests/formats/1").join(name)).unwrap());
-    assert_eq!(sql_on(folder.path(), &["--threads", "3"], &read("resume.sql")).unwrap(), read("expected.csv"));
+fn a_folder_of_each_format_opens_and_its_queries_resume() {
+    for (version, was_opened) in [1, 2].into_iter().cartesian_product([false, true]) {
+        let (folder, read) = (folder_of_format(version), |name| {
+            std::fs::read_to_string(project(&format!("tests/formats/{version}/{name}"))).unwrap()
+        });
+        if was_opened {
+            sql_on(
+                folder.path(),
+                &[],
+                "CREATE CONTINUOUS QUERY brief AS SELECT * FROM trades; DROP CONTINUOUS QUERY brief",
+            )
+            .unwrap();
+        }
+        assert_eq!(sql_on(folder.path(), &["--threads", "3"], &read("resume.sql")).unwrap(), read("expected.csv"));
+    }
 }
 
 #[test]
 fn damage_is_refused_by_name_and_left_as_it_is() {
-    let intact = folder_of_format_1();
+    let intact = folder_of_format(1);
     let all =
         ["manifest", "log/*", "archive/*/*", "state/*/*"].iter().flat_map(|pattern| files(intact.path(), pattern));
     let reading = "SELECT *, _position FROM trades; SELECT *, _position FROM falls; SELECT max(day), sum(n) FROM bulk";
     for (file, is_flipped) in all.cartesian_product([true, false]) {
-        let (folder, name) = (folder_of_format_1(), file.strip_prefix(intact.path()).unwrap());
+        let (folder, name) = (folder_of_format(1), file.strip_prefix(intact.path()).unwrap());
         let (path, mut bytes) = (folder.path().join(name), std::fs::read(&file).unwrap());
         bytes[30] ^= 1;
         if is_flipped {
@@ -253,7 +264,7 @@ fn damage_is_refused_by_name_and_left_as_it_is() {
 
 #[test]
 fn a_newer_format_is_refused() {
-    let folder = folder_of_format_1();
+    let folder = folder_of_format(1);
     std::fs::write(folder.path().join("manifest"), "reprise data format 99\n").unwrap();
     let error = sql_on(folder.path(), &[], "SELECT 1").unwrap_err();
     assert!(error.contains("manifest: the data has format version 99"), "{error}");

@@ -2,6 +2,7 @@
 
 mod command_line;
 mod conformance;
+mod correlation;
 mod docs;
 mod durability;
 mod property;

@@ -14,9 +14,11 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 use tracing_subscriber::EnvFilter;
 
 use crate::database::{Compute, Config, Database, FileAccess, STACK_BYTES};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use output::Format;
 use script::Input;
+
+const SIZE_HINT: &str = "write a size such as 512MB or 2GB";
 
 /// Finds patterns in event streams: one MATCH_RECOGNIZE query for history and for live events.
 #[derive(Parser)]
@@ -74,25 +76,40 @@ struct Resources {
     /// How much memory the database may use, such as 512MB [default: 4GB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<usize>,
+    /// How much of that the result cache of correlations may use, up to half [default: a sixteenth]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size_or_zero)]
+    cache_size: Option<usize>,
 }
 
 impl Resources {
     fn open(&self, data: Option<PathBuf>, files: FileAccess) -> Result<Arc<Database>> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let compute = Compute::start(self.threads.map_or_else(cores, usize::from))?;
-        Database::open(Config { data, files, memory_limit: self.memory_limit.unwrap_or(4 << 30) }, compute)
+        let least_limit = self.cache_size.unwrap_or(0).saturating_mul(2);
+        let memory_limit = self.memory_limit.unwrap_or(least_limit.max(4 << 30));
+        if memory_limit < least_limit {
+            return Err(Code::InvalidParameter.error("--cache-size can be at most half of --memory-limit"));
+        }
+        Database::open(
+            Config { data, files, memory_limit, cache_size: self.cache_size.unwrap_or(memory_limit / 16) },
+            compute,
+        )
     }
 }
 
-/// As in PostgreSQL, a kilobyte is 1,024 bytes.
 fn parse_size(text: &str) -> Result<usize, String> {
+    Some(parse_size_or_zero(text)?).filter(|&size| size > 0).ok_or_else(|| SIZE_HINT.into())
+}
+
+/// As in PostgreSQL, a kilobyte is 1,024 bytes.
+fn parse_size_or_zero(text: &str) -> Result<usize, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.to_uppercase();
     let power =
         ["", "K", "M", "G", "T"].iter().position(|prefix| *prefix == unit.trim_end_matches('B').trim_end_matches('I'));
     match (number.trim().parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number > 0.0 => Ok((number * 1024_f64.powi(power as i32)) as usize),
-        _ => Err("write a size such as 512MB or 2GB".into()),
+        (Ok(number), Some(power)) if number >= 0.0 => Ok((number * 1024_f64.powi(power as i32)) as usize),
+        _ => Err(SIZE_HINT.into()),
     }
 }
 

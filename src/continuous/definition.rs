@@ -51,6 +51,7 @@ pub(crate) async fn define(
         time_columns: plan.time_columns.clone(),
         revision: 0,
         replaced_at: None,
+        correlation: planner.correlation,
     };
 
     let fields = plan.schema.fields().iter().map(|field| stored_field(field.name(), field.data_type()));
@@ -74,7 +75,7 @@ fn check_names(fields: &[Field]) -> Result<()> {
 
 /// Plans a stored query as it was planned when it was created.
 pub(crate) async fn revive(mut planner: Planner, definition: &Continuous) -> Result<ContinuousPlan> {
-    planner.engine = definition.engine;
+    (planner.engine, planner.correlation) = (definition.engine, definition.correlation);
     // An older view may read fewer columns of the same stream, and knows that itself.
     planner.widths =
         definition.inputs.iter().map(|input| (input.stream.clone(), input.width)).into_grouping_map().max();

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-
 use crate::error::Result;
-use crate::operator::Delta;
-use crate::store::{Input, Lease, Progress, Scan, Selection, Store, Stream, Target, bytes_of};
+use crate::operator::{Arrival, Delta, Probed};
+use crate::store::{Chunk, History, Input, Key, Lease, Progress, Scan, Selection, Store, Stream, Target, bytes_of};
+use crate::time::Time;
 
 pub(super) struct Feed {
     pub source: Target,
     input: Input,
     columns: Vec<String>,
     pub progress: Progress,
+    /// Present if a correlation may ask for rows that have gone by.
+    pub probed: Option<Probed>,
     reading: Option<Reading>,
     lease: Lease,
     step_bytes: usize,
@@ -30,12 +31,18 @@ impl Feed {
     pub fn new(store: &Store, source: Target, input: Input, columns: Vec<String>) -> Self {
         let (lease, step_bytes) = (store.lease(source.id), store.budget.unit);
         lease.narrow(input.unread(Default::default()));
-        Self { source, input, columns, progress: Progress::default(), reading: None, lease, step_bytes }
+        Self { source, input, columns, progress: Progress::default(), probed: None, reading: None, lease, step_bytes }
     }
 
-    pub fn move_to(&mut self, progress: Progress) {
-        self.progress = progress;
-        self.lease.narrow(self.input.unread(progress.through));
+    /// Lets retention have the rows that are behind it.
+    pub fn release(&self) {
+        let probed_from = self.probed.map_or(Key::MAX, |probed| Key::before(probed.from));
+        self.lease.narrow(self.input.unread(self.progress.through.min(probed_from)));
+    }
+
+    /// Whether only its watermark is wanted, and none of its rows.
+    pub fn is_lazy(&self) -> bool {
+        self.probed.is_some_and(|probed| probed.is_lazy)
     }
 
     /// Lets go of the rows that it has in hand. It will find them again, in the archive if need be.
@@ -43,37 +50,45 @@ impl Feed {
         self.reading = None;
     }
 
-    pub fn nothing_new(&self) -> Delta {
-        Delta { rows: Vec::new(), watermark: self.progress.watermark(), finished: self.progress.finished }
+    pub fn arrival(&self, stream: &Arc<Stream>, new: Vec<Chunk>) -> Result<Arrival> {
+        let history = History { stream: stream.clone(), late_through: self.input.known_through };
+        Ok(Arrival { new: Delta::new(new, self.progress)?, progress: self.progress, history })
     }
 
-    /// Reads at most `most` of the rows up to `goal`.
-    pub fn read(&mut self, stream: &Arc<Stream>, goal: Progress, most: usize) -> Result<Delta> {
+    /// Moves on towards `goal` without reading, but not past the time `limit`.
+    pub fn skip(&mut self, goal: Progress, limit: Time) {
+        let reached =
+            if limit < goal.watermark() { Progress { through: Key::after(limit), finished: false } } else { goal };
+        if reached.covers(self.progress) {
+            (self.progress, self.reading) = (reached, None);
+        }
+    }
+
+    /// Reads at most `most` of the rows up to `goal`, and none after the time `limit`.
+    pub fn read(&mut self, stream: &Arc<Stream>, goal: Progress, limit: Time, most: usize) -> Result<Vec<Chunk>> {
         // After a checkpoint, an old scan would keep rows in memory that are now in a file.
         let mut reading = match self.reading.take().filter(|reading| reading.stream.has_archive_of(stream)) {
             Some(reading) => reading,
             None => Reading { scan: self.scan(stream, goal)?, goal, stream: stream.clone() },
         };
-        let (mut rows, mut count, mut bytes) = (Vec::new(), 0, 0);
-        let progress = loop {
-            let Some(chunk) = reading.scan.next_rows(most - count)? else { break reading.goal };
-            let known: ArrayRef = Arc::new(Int64Array::new(chunk.times.clone(), None));
-            let columns = self
-                .columns
-                .iter()
-                .map(String::as_str)
-                .zip(chunk.rows.columns().iter().cloned())
-                .chain([("known", known)]);
-            let batch = RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))?;
-            (count, bytes) = (count + chunk.len(), bytes + bytes_of(&batch));
-            rows.push(batch);
+        let (mut chunks, mut count, mut bytes) = (Vec::new(), 0, 0);
+        let through = loop {
+            let Some(chunk) = reading.scan.next_rows(most - count, Key::after(limit))? else {
+                self.progress = reading.goal;
+                return Ok(chunks);
+            };
+            if chunk.is_empty() {
+                break Key::after(limit);
+            }
+            let last = chunk.last_key();
+            (count, bytes) = (count + chunk.len(), bytes + bytes_of(&chunk.rows));
+            chunks.push(chunk);
             if count >= most || bytes >= self.step_bytes {
-                self.reading = Some(reading);
-                break Progress { through: chunk.last_key(), finished: false };
+                break last;
             }
         };
-        self.move_to(progress);
-        Ok(Delta { rows, ..self.nothing_new() })
+        (self.progress, self.reading) = (Progress { through, finished: false }, Some(reading));
+        Ok(chunks)
     }
 
     fn scan(&self, stream: &Stream, goal: Progress) -> Result<Scan> {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::feed::Feed;
 use crate::error::Result;
-use crate::operator::{Dataflow, Load, Save, batch_of};
+use crate::operator::{Arrival, Dataflow, Load, Save, batch_of};
 use crate::plan::ContinuousPlan;
 use crate::store::{Catalog, Continuous, Progress, Snapshot, Store, Target, bytes_of};
 use crate::time::{DAWN, END, Time};
@@ -42,7 +42,7 @@ impl Pipeline {
             Feed::new(store, Target { name: read.name, id: read.stream.id }, input.clone(), read.columns)
         });
         let (dataflow, replaced_at) = (plan.dataflow, definition.replaced_at);
-        Self {
+        let mut pipeline = Self {
             feeds: feeds.collect(),
             dataflow,
             schema,
@@ -51,7 +51,9 @@ impl Pipeline {
             rows_in: 0,
             step_rows: FIRST_STEP_ROWS,
             step_bytes: store.budget.unit,
-        }
+        };
+        pipeline.note_needs();
+        pipeline
     }
 
     pub fn save(&self, save: Save<'_>) -> Result<()> {
@@ -59,10 +61,21 @@ impl Pipeline {
     }
 
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
-        self.feeds.iter_mut().zip(&snapshot.progress).for_each(|(feed, progress)| feed.move_to(*progress));
+        self.feeds.iter_mut().zip(&snapshot.progress).for_each(|(feed, progress)| feed.progress = *progress);
         (self.watermark, self.rows_in) = (snapshot.watermark, snapshot.rows_in);
         let mut offset = 0;
-        self.dataflow.restore(&mut || snapshot.file.read_frame(&mut offset))
+        self.dataflow.restore(&mut || snapshot.file.read_frame(&mut offset)).map(|()| self.note_needs())
+    }
+
+    /// Tells the feeds which of their rows the operators want.
+    fn note_needs(&mut self) {
+        self.load().probed.into_iter().for_each(|probed| self.feeds[probed.input].probed = Some(probed));
+        self.feeds.iter().for_each(Feed::release);
+    }
+
+    /// The inputs whose earlier rows it may ask for, each with the earliest time of those.
+    pub fn probed(&self) -> Vec<(usize, Time)> {
+        self.feeds.iter().filter_map(|feed| feed.probed).map(|probed| (probed.input, probed.from)).collect()
     }
 
     pub fn rest(&mut self) {
@@ -99,21 +112,11 @@ impl Pipeline {
 
     /// Reads on towards `goals`, and returns the results that this decides, in order of `_time`.
     pub fn step(&mut self, catalog: &Catalog, goals: &[Progress], most_rows: usize) -> Result<Option<RecordBatch>> {
-        let most_rows = most_rows.min(self.step_rows).min(self.dataflow.appetite());
-        // Only the inputs that are furthest back move, so that none piles up while it waits for another.
-        let behind =
-            |(feed, goal): (&Feed, &Progress)| (!feed.progress.covers(*goal)).then_some(feed.progress.watermark());
-        let earliest = self.feeds.iter().zip(goals).filter_map(behind).min();
-        let deltas = self.feeds.iter_mut().zip(goals).map(|(feed, goal)| match behind((feed, goal)) {
-            Some(watermark) if Some(watermark) == earliest => {
-                feed.read(catalog.stream(&feed.source)?, *goal, most_rows)
-            }
-            _ => Ok(feed.nothing_new()),
-        });
-        let deltas: Vec<_> = deltas.try_collect()?;
-        let rows: usize = deltas.iter().flat_map(|delta| &delta.rows).map(RecordBatch::num_rows).sum();
+        let inputs = self.read(catalog, goals, most_rows.min(self.step_rows).min(self.dataflow.appetite()))?;
+        let rows: usize = inputs.iter().map(|input| input.new.row_count()).sum();
         self.rows_in += rows as u64;
-        let mut output = self.dataflow.step(&deltas)?;
+        let mut output = self.dataflow.step(&inputs)?;
+        self.note_needs();
         if rows > 0 {
             let fitting = self.step_bytes * rows / output.rows.iter().map(bytes_of).sum::<usize>().max(1);
             self.step_rows = fitting.clamp(1, self.step_rows.max(8 * rows));
@@ -123,6 +126,30 @@ impl Pipeline {
         }
         self.watermark = self.watermark.max(output.watermark);
         (!output.rows.is_empty()).then(|| self.in_order_of_time(&output.rows)).transpose()
+    }
+
+    /// Only the inputs that are furthest back move, so that none piles up while it waits for another. None passes a
+    /// later one that has more to read, since a correlation's left side needs its right side to be as far.
+    fn read(&mut self, catalog: &Catalog, goals: &[Progress], most_rows: usize) -> Result<Vec<Arrival>> {
+        let behind = |feed: &Feed, goal: &Progress| {
+            if feed.is_lazy() || feed.progress.covers(*goal) { END } else { feed.progress.watermark() }
+        };
+        let furthest_back =
+            |feeds: &[Feed]| feeds.iter().zip(goals).map(|(feed, goal)| behind(feed, goal)).fold(END, Time::min);
+        let (earliest, mut limit, mut new) = (furthest_back(&self.feeds), END, vec![Vec::new(); self.feeds.len()]);
+        for ((feed, goal), new) in self.feeds.iter_mut().zip(goals).zip(&mut new).rev() {
+            if behind(feed, goal) == earliest && earliest != END {
+                *new = feed.read(catalog.stream(&feed.source)?, *goal, limit, most_rows)?;
+            }
+            limit = limit.min(behind(feed, goal));
+        }
+        let limit = furthest_back(&self.feeds);
+        self.feeds
+            .iter_mut()
+            .zip(goals)
+            .filter(|(feed, _)| feed.is_lazy())
+            .for_each(|(feed, goal)| feed.skip(*goal, limit));
+        self.feeds.iter().zip(new).map(|(feed, new)| feed.arrival(catalog.stream(&feed.source)?, new)).collect()
     }
 
     fn in_order_of_time(&self, batches: &[RecordBatch]) -> Result<RecordBatch> {

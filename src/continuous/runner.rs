@@ -133,6 +133,9 @@ impl Runner {
         }
         let mut file = store.new_snapshot(&self.query)?;
         pipeline.save(&mut |piece| file.write_frame(&piece))?;
-        Ok(Some(Box::new(move || Ok(Snapshot { file: file.finish()?, revision, progress, watermark, rows_in }))))
+        let probed = pipeline.probed();
+        Ok(Some(Box::new(move || {
+            Ok(Snapshot { file: file.finish()?, revision, progress, watermark, rows_in, probed })
+        })))
     }
 }

@@ -19,6 +19,7 @@ mod transaction;
 mod update;
 mod upkeep;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -41,6 +42,8 @@ pub(crate) struct Config {
     pub data: Option<PathBuf>,
     pub files: FileAccess,
     pub memory_limit: usize,
+    /// The result cache's part of that.
+    pub cache_size: usize,
 }
 
 pub(crate) struct Database {
@@ -60,10 +63,8 @@ impl Database {
         };
         let budget = Budget::within(config.memory_limit);
         let store = Arc::new(Store::open(disk, budget)?);
-        let planner = Planner::new(
-            base_state(compute.threads(), config.memory_limit.saturating_sub(budget.total()))?,
-            config.files,
-        );
+        let for_queries = config.memory_limit.saturating_sub(budget.total());
+        let planner = Planner::new(base_state(compute.threads(), for_queries, config.cache_size)?, config.files);
         let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle()));
         compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
         Ok(Arc::new(Self { store, queries, planner, compute, tables: Arc::default() }))
@@ -93,12 +94,16 @@ impl Database {
 
     /// Runs to its end even if the caller stops waiting.
     async fn commit(&self, change: Change) -> Result<Receipt> {
-        let (store, queries) = (self.store.clone(), self.queries.clone());
+        let (store, queries, cache) = (self.store.clone(), self.queries.clone(), self.planner.result_cache());
         let committing = spawn_blocking(move || {
-            let defines = !matches!(change, Change::Writes(_));
+            let (defines, drops) = (!matches!(change, Change::Writes(_)), matches!(change, Change::Drop { .. }));
             let receipt = store.commit(change)?;
             if defines {
                 queries.sync();
+            }
+            if let (true, Some(cache)) = (drops, cache) {
+                let streams: HashSet<_> = store.catalog().streams().map(|(_, stream)| stream.id).collect();
+                cache.retain_streams(|id| streams.contains(&id));
             }
             Ok(receipt)
         });

@@ -167,8 +167,14 @@ impl Session {
 
     pub(super) fn planner(&self, catalog: Arc<Catalog>) -> Planner {
         let mut planner = self.database.planner.with_catalog(catalog.clone());
-        planner.engine = self.settings.engine;
-        planner.system = Some(Arc::new(SystemViews { catalog, queries: self.database.queries.clone() }));
+        (planner.engine, planner.correlation) = (self.settings.engine, self.settings.correlation);
+        // Rows that may be rolled back must leave no trace in the cache.
+        planner.correlation.uses_cache &= !catalog.is_preview;
+        planner.system = Some(Arc::new(SystemViews {
+            catalog,
+            queries: self.database.queries.clone(),
+            cache: planner.result_cache(),
+        }));
         planner
     }
 

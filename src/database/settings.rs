@@ -10,9 +10,12 @@ use super::session::Session;
 use crate::error::{Code, Result};
 use crate::pattern::Engine;
 use crate::sql::Name;
+use crate::strategy::{CorrelationSettings, Strategy};
 
 const WRITE_ID: &str = "reprise.write_id";
 const ENGINE: &str = "reprise.engine";
+const CORRELATION: &str = "reprise.correlation";
+const RESULT_CACHE: &str = "reprise.result_cache";
 
 enum Accepts {
     Nothing,
@@ -40,7 +43,8 @@ const fn reported(name: &'static str, default: &'static str, accepts: Accepts) -
 const SETTINGS: &[Setting] = &[
     plain(WRITE_ID, "", Accepts::Anything),
     plain(ENGINE, "auto", Accepts::OneOf(&["auto", "backtrack", "general"])),
-    plain("reprise.correlation", "auto", Accepts::OneOf(&["auto", "eager"])),
+    plain(CORRELATION, "auto", Accepts::OneOf(&["auto", "eager", "live_first", "archive_first"])),
+    plain(RESULT_CACHE, "on", Accepts::OneOf(&["on", "off"])),
     // Drivers choose their SQL by this.
     reported("server_version", concat!("16.0 (reprise ", env!("CARGO_PKG_VERSION"), ")"), Accepts::Nothing),
     plain("server_version_num", "160000", Accepts::Nothing),
@@ -60,6 +64,7 @@ const SETTINGS: &[Setting] = &[
 #[derive(Default)]
 pub(super) struct Settings {
     pub engine: Engine,
+    pub correlation: CorrelationSettings,
     /// The producer and number of the next write.
     pub write_id: Option<(String, u64)>,
     changed: HashMap<&'static str, String>,
@@ -112,6 +117,10 @@ impl Session {
             (ENGINE, "general") => self.settings.engine = Engine::General,
             (ENGINE, "backtrack") => self.settings.engine = Engine::Backtrack,
             (ENGINE, _) => self.settings.engine = Engine::default(),
+            (CORRELATION, name) => {
+                self.settings.correlation.strategy = Strategy::ALL.into_iter().find(|strategy| strategy.name() == name)
+            }
+            (RESULT_CACHE, value) => self.settings.correlation.uses_cache = value == "on",
             _ => {}
         }
         self.settings.changed.insert(setting.name, value.into());

@@ -10,14 +10,16 @@ use datafusion::datasource::MemTable;
 use itertools::Itertools;
 
 use crate::continuous::{Report, Supervisor};
+use crate::operator::{Choice, ResultCache};
 use crate::store::Catalog;
 use crate::time::{DAWN, Time};
 
-const NAMES: [&str; 3] = ["archive_files", "queries", "streams"];
+const NAMES: [&str; 4] = ["archive_files", "queries", "result_cache", "streams"];
 
 pub(super) struct SystemViews {
     pub catalog: Arc<Catalog>,
     pub queries: Arc<Supervisor>,
+    pub cache: Option<Arc<ResultCache>>,
 }
 
 type NamedColumns = Vec<(&'static str, ArrayRef)>;
@@ -48,6 +50,10 @@ impl SystemViews {
 
     fn queries(&self) -> NamedColumns {
         let rows: Vec<Report> = self.queries.reports(&self.catalog);
+        let of_choices = |text: fn(&Choice) -> &str| -> ArrayRef {
+            let joined = |row: &Report| row.load.choices.iter().map(|choice| text(choice)).join(", ");
+            Arc::new(rows.iter().map(|row| Some(joined(row)).filter(|text| !text.is_empty())).collect::<StringArray>())
+        };
         vec![
             ("name", texts(&rows, |row| Some(&row.name))),
             ("state", texts(&rows, |row| Some(row.state))),
@@ -59,6 +65,20 @@ impl SystemViews {
             ("state_bytes", counts(&rows, |row| row.load.bytes)),
             ("waiting_for", texts(&rows, |row| row.waiting_for.as_deref())),
             ("definition", texts(&rows, |row| Some(&row.sql))),
+            ("strategy", of_choices(|choice| choice.strategy.name())),
+            ("strategy_reason", of_choices(|choice| &choice.reason)),
+        ]
+    }
+
+    fn result_cache(&self) -> NamedColumns {
+        let rows = self.cache.iter().map(|cache| cache.figures()).collect_vec();
+        vec![
+            ("size_bytes", counts(&rows, |cache| cache.bytes)),
+            ("capacity_bytes", counts(&rows, |cache| cache.capacity)),
+            ("entries", counts(&rows, |cache| cache.entries)),
+            ("hits", counts(&rows, |cache| cache.hits)),
+            ("misses", counts(&rows, |cache| cache.misses)),
+            ("evictions", counts(&rows, |cache| cache.evictions)),
         ]
     }
 
@@ -94,6 +114,7 @@ impl SchemaProvider for SystemViews {
         let columns = match name {
             "streams" => self.streams(),
             "queries" => self.queries(),
+            "result_cache" => self.result_cache(),
             "archive_files" => self.archive_files(),
             _ => return Ok(None),
         };

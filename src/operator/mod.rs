@@ -1,32 +1,40 @@
 //! The stateful operators, as plain synchronous state machines over Arrow batches.
 //!
-//! They do no I/O and read no clock. A one-time query drives them from a DataFusion plan, and a
+//! They read no clock, and no rows but those that they are pushed, or ask of a `History` that they are
+//! lent. A one-time query drives them from a DataFusion plan, and a
 //! continuous query through a [`Dataflow`]. That they are the same code is why the two agree.
 
 mod correlator;
 mod dataflow;
 mod expression;
 mod guard;
-mod keys;
 mod matcher;
 mod reorder;
 mod snapshot;
+mod spans;
 mod stamps;
+mod steps;
 mod timestamps;
 
-pub(crate) use correlator::{CorrelationPlan, CorrelationSpec, Correlator, Grouping};
-pub(crate) use dataflow::{Dataflow, Delta, Load};
+pub(crate) use correlator::{
+    Choice, CorrelationPlan, CorrelationSpec, Correlator, Grouping, LEFT, Obstacles, PartitionKey, PatternIdentity,
+    ProbeCounts, ProbePlan, Prober, RIGHT, ResultCache, Survey,
+};
+pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching, Probed, Side};
 pub(crate) use expression::{Compiler, batch_of};
 pub(crate) use guard::guarded;
-pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, Purpose, Slot, Source};
+pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, Purpose, Slot, Source, Wanted, slices_of};
 pub(crate) use reorder::{OrderCheck, Reorder};
 pub(crate) use snapshot::Save;
+pub(crate) use spans::KeySpans;
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
+pub(crate) use steps::{Step, Steps};
 pub(crate) use timestamps::{IN_NANOSECONDS, compare_in_finest_unit, complete_timestamps};
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 
+use crate::error::{Code, Error};
 use crate::pattern::{Interrupt, Limits};
 
 /// What the operators of one query share.
@@ -45,11 +53,20 @@ impl Resources {
         MemoryConsumer::new(name).register(self.context.memory_pool())
     }
 
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<std::sync::Arc<T>> {
+        self.context.session_config().get_extension()
+    }
+
     pub fn memory_limit(&self) -> usize {
         match self.context.memory_pool().memory_limit() {
             MemoryLimit::Finite(bytes) => bytes,
             _ => usize::MAX,
         }
+    }
+
+    /// About how much of its input an operator should take at once.
+    pub fn round_bytes(&self) -> usize {
+        (self.memory_limit() / 8).clamp(1, 64 << 20)
     }
 
     fn limits(&self) -> Limits {
@@ -69,4 +86,10 @@ impl Drop for InterruptGuard {
     fn drop(&mut self) {
         self.0.raise();
     }
+}
+
+fn out_of_memory() -> Error {
+    Code::OutOfMemory
+        .error("the correlation needs more memory than --memory-limit allows")
+        .with_hint("Shorten the RECENCY, GROUP BY the left side, make the patterns rarer, or raise the limit.")
 }

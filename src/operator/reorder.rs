@@ -67,6 +67,10 @@ impl Reorder {
         self.held.iter().map(RecordBatch::num_rows).sum()
     }
 
+    pub(super) fn clear(&mut self) {
+        (self.held, self.earliest) = (Vec::new(), END);
+    }
+
     pub(super) fn save(&self, save: Save<'_>) -> Result<()> {
         save(Piece::Reorder { held: self.held.iter().cloned().map(Batch).collect() })
     }
@@ -77,7 +81,7 @@ impl Reorder {
     }
 
     /// Returns the rows before `watermark`, or all of them if it is `None`.
-    pub(super) fn push(&mut self, batches: Vec<RecordBatch>, watermark: Option<Time>) -> Result<Vec<RecordBatch>> {
+    pub fn push(&mut self, batches: Vec<RecordBatch>, watermark: Option<Time>) -> Result<Vec<RecordBatch>> {
         let time_column = self.keys.columns[0];
         for batch in batches {
             self.earliest = time::times(batch.column(time_column))?.iter().copied().fold(self.earliest, Time::min);

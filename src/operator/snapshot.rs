@@ -9,6 +9,7 @@ use crate::error::Error;
 use crate::error::Result;
 use crate::pattern::Bookmark;
 use crate::store::Batch;
+use crate::strategy::Strategy;
 use crate::time::Time;
 
 /// About how many rows a piece has.
@@ -35,6 +36,12 @@ pub(crate) enum Piece {
     Correlator {
         waiting: Vec<Batch>,
         paired: i64,
+    },
+    /// It follows the `Correlator` of a query whose strategy is not fixed as eager.
+    Laziness {
+        strategy: Strategy,
+        reason: String,
+        floor: Time,
     },
 }
 

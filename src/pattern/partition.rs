@@ -104,6 +104,14 @@ impl Partition {
         Ok(())
     }
 
+    /// Gives up the open attempts, and starts none at the rows so far. `PREV` can still read those.
+    pub fn pass_over(&mut self, engines: &Engines) {
+        let (clause, end) = (&engines.clause, self.tape.end());
+        self.progress.open.clear();
+        (self.progress.next, self.ready, self.general, self.alarm) = (end, end, None, END);
+        self.tape.forget_before(&clause.layout, end.saturating_sub(clause.look_behind));
+    }
+
     fn oldest(&self) -> Row {
         self.general.as_ref().map_or(self.progress.oldest(), |general| general.oldest())
     }

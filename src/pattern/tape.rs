@@ -98,6 +98,11 @@ impl Tape {
         self.words.capacity() * size_of::<u64>() + self.heap.capacity()
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.words.shrink_to_fit();
+        self.heap.shrink_to_fit();
+    }
+
     #[inline]
     fn offset(&self, row: Row) -> usize {
         (row - self.first) as usize * self.width
@@ -117,6 +122,17 @@ impl Tape {
     #[inline]
     pub fn ordinal(&self, row: Row) -> u64 {
         self.words[self.offset(row) + ORDINAL]
+    }
+
+    /// Makes the ordinal of each row from `from` on its rank among the rows that have its time. `last` has the time
+    /// and rank of the row before.
+    pub fn rank_ties(&mut self, from: Row, last: &mut (Time, u64)) {
+        let start = self.offset(from);
+        for words in self.words[start..].chunks_exact_mut(self.width) {
+            let time = words[TIME] as Time;
+            *last = (time, if time == last.0 { last.1 + 1 } else { 0 });
+            words[ORDINAL] = last.1;
+        }
     }
 
     /// The row `offset` away from `row`, if the partition has one.

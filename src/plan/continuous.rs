@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::optimizer::Optimizer;
@@ -13,13 +13,16 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use super::bind::sees_the_future;
 use super::lineage::{TimeRole, time_role};
 use super::node::{Operation, PatternNode, Recognition};
+use super::sides::{self, Sides};
 use super::source::StreamTable;
+use super::stateless::Stateless;
 use super::{Planner, subqueries};
 use crate::error::{Code, Error, Result};
 use crate::operator::{
-    Compiler, CorrelationPlan, Correlator, Dataflow, MatchPlan, Matcher, Purpose, Reorder, Resources,
+    Correlation, CorrelationSpec, Correlator, Dataflow, LEFT, MatchPlan, Matching, Purpose, RIGHT, Resources, Side,
 };
 use crate::store::Stream;
+use crate::time::FOREVER;
 
 pub(crate) struct ContinuousPlan {
     pub dataflow: Dataflow,
@@ -117,24 +120,24 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn build(&mut self, plan: &LogicalPlan, is_history: bool) -> Result<Dataflow> {
         const LATER: &str = "Leave that out, and do it in a SELECT from the query's results.";
-        let state = &self.planner.state;
-        if let Some(node) = PatternNode::of(plan) {
-            return self.pattern(node, is_history);
+        let stateless = Stateless::of(plan);
+        if !std::ptr::eq(stateless.source, plan) {
+            let steps = stateless.compile(&self.planner.state, true)?;
+            return Ok(Dataflow::Steps(Box::new(self.build(stateless.source, is_history)?), steps));
+        }
+        if let Some(&PatternNode { ref operation, ref inputs, keeps_stamps, .. }) = PatternNode::of(plan) {
+            return Ok(match operation {
+                Operation::Match(recognition) => Dataflow::Match {
+                    matching: Box::new(self.matching(recognition, &inputs[0], is_history)?),
+                    keeps_stamps,
+                },
+                Operation::Correlate(spec) => Dataflow::Correlate {
+                    correlation: Box::new(self.correlation(spec, inputs, is_history)?),
+                    keeps_stamps,
+                },
+            });
         }
         Ok(match plan {
-            LogicalPlan::SubqueryAlias(alias) => self.build(&alias.input, is_history)?,
-            LogicalPlan::Filter(filter) => {
-                let condition = Compiler::new(state, filter.input.schema()).compile(&filter.predicate)?;
-                Dataflow::Filter(Box::new(self.build(&filter.input, is_history)?), condition)
-            }
-            LogicalPlan::Projection(projection) => {
-                let compiler = Compiler::new(state, projection.input.schema());
-                let expressions = projection.expr.iter().map(|expr| compiler.compile(expr)).collect::<Result<_>>()?;
-                let fields = projection.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
-                let schema =
-                    Schema::new(fields.chain([Field::new("known", DataType::Int64, true)]).collect::<Vec<_>>());
-                Dataflow::Project(Box::new(self.build(&projection.input, is_history)?), expressions, Arc::new(schema))
-            }
             LogicalPlan::TableScan(scan)
                 if let Some(table) = StreamTable::of(plan).filter(|table| !table.has_only_late_rows) =>
             {
@@ -173,41 +176,58 @@ impl Builder<'_> {
         })
     }
 
-    fn pattern(&mut self, node: &PatternNode, is_history: bool) -> Result<Dataflow> {
-        let (state, keeps_stamps) = (&self.planner.state, node.keeps_stamps);
-        let first = Box::new(self.build(&node.inputs[0], is_history)?);
-        Ok(match &node.operation {
-            Operation::Match(recognition) => {
-                let Recognition { spec, engine, order_role, order_place, .. } = &**recognition;
-                let is_ordered = match order_role {
-                    TimeRole::Event => spec.order_by.len() == 1,
-                    TimeRole::Decided => false,
-                    TimeRole::BeforeKnown => return Err(sees_the_future("a continuous query").at(*order_place)),
-                    TimeRole::Other => {
-                        let error = refuse(
-                            "match rows in any order but that of time",
-                            "Start ORDER BY with the stream's event time, ascending.",
-                        );
-                        return Err(error.at(*order_place));
-                    }
-                };
-                let reorder = (!is_ordered).then(|| Reorder::new(&spec.input, &spec.order_by)).transpose()?;
-                let matcher = Box::new(Matcher::new(
-                    Arc::new(MatchPlan::new(spec, state, *engine, Purpose::Snapshots)?),
-                    &self.resources,
-                ));
-                Dataflow::Match { input: first, reorder, matcher, keeps_stamps }
+    fn matching(&mut self, recognition: &Recognition, input: &LogicalPlan, is_history: bool) -> Result<Matching> {
+        let (Recognition { spec, engine, order_role, order_place, .. }, input) =
+            (recognition, self.build(input, is_history)?);
+        let is_ordered = match order_role {
+            TimeRole::Event => spec.order_by.len() == 1,
+            TimeRole::Decided => false,
+            TimeRole::BeforeKnown => return Err(sees_the_future("a continuous query").at(*order_place)),
+            TimeRole::Other => {
+                let error = refuse(
+                    "match rows in any order but that of time",
+                    "Start ORDER BY with the stream's event time, ascending.",
+                );
+                return Err(error.at(*order_place));
             }
-            Operation::Correlate(spec) => {
-                let correlator =
-                    Box::new(Correlator::new(Arc::new(CorrelationPlan::new(spec, state)?), &self.resources)?);
-                Dataflow::Correlate {
-                    left: first,
-                    right: Box::new(self.build(&node.inputs[1], true)?),
-                    correlator,
-                    keeps_stamps,
-                }
+        };
+        let plan = MatchPlan::new(spec, &self.planner.state, *engine, Purpose::Snapshots)?;
+        Matching::new(input, is_ordered, Arc::new(plan), &self.resources)
+    }
+
+    fn correlation(&mut self, spec: &CorrelationSpec, inputs: &[LogicalPlan], is_history: bool) -> Result<Correlation> {
+        let state = &*self.planner.state;
+        let Sides { plan, sides: [Some(left), Some(right)], mut obstacles } =
+            Sides::new(spec, [&inputs[LEFT], &inputs[RIGHT]], state)?
+        else {
+            return Err(Error::internal("a side of a correlation is not a pattern"));
+        };
+        let mut build = |side: &sides::Side<'_>, is_history| -> Result<_> {
+            Ok(Side {
+                matching: self.matching(side.recognition, side.input, is_history)?,
+                steps: side.after.compile(state, false)?,
+            })
+        };
+        let built = [build(&left, is_history)?, build(&right, true)?];
+        let pattern = built[RIGHT].matching.plan().clone();
+        // The results of a query can be given a retention later.
+        let may_lose_rows =
+            |table: StreamTable| table.stream.options.retention.is_some() || table.stream.query.is_some();
+        match right.stream().map(may_lose_rows) {
+            None => obstacles.add(RIGHT, "the right pattern's key and time are not columns of a stream"),
+            Some(true) if pattern.context_rows() > 0 => {
+                obstacles.add(RIGHT, "PREV reads before the right match, where retention could have deleted the row")
             }
-        })
+            Some(_) => {}
+        }
+        if !plan.shares_keys {
+            obstacles.add(LEFT, "ON does not equate the two PARTITION BY lists, in order and with the same types");
+        }
+        let prober = obstacles
+            .allow(RIGHT)
+            .then(|| sides::prober(right.probe_plan(state, pattern, FOREVER)?, spec, &self.resources));
+        let prober = prober.transpose()?.map(|prober| (self.reads.len() - 1, prober));
+        let correlator = Correlator::new(plan, &self.resources)?;
+        Ok(Correlation::new(built, correlator, spec.settings.strategy, obstacles, prober, &self.resources))
     }
 }

@@ -13,7 +13,9 @@ mod names;
 mod node;
 mod parameters;
 mod rules;
+mod sides;
 mod source;
+mod stateless;
 mod subqueries;
 
 use std::collections::HashMap;
@@ -25,7 +27,7 @@ use chrono::DateTime;
 use datafusion::catalog::SchemaProvider;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -35,9 +37,11 @@ use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 
 use crate::error::{Code, Result};
+use crate::operator::ResultCache;
 use crate::pattern::Engine;
 use crate::sql::Query;
 use crate::store::Catalog;
+use crate::strategy::CorrelationSettings;
 use crate::time;
 pub(crate) use constant::interval_nanoseconds;
 pub(crate) use continuous::ContinuousPlan;
@@ -47,8 +51,11 @@ pub(crate) use source::{FileAccess, GIVEN_ROWS};
 const CATALOG: &str = "reprise";
 
 /// What every statement's planning starts from.
-pub(crate) fn base_state(threads: usize, memory_limit: usize) -> Result<SessionState> {
+pub(crate) fn base_state(threads: usize, memory_limit: usize, cache_size: usize) -> Result<SessionState> {
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
+    let cache = ResultCache::new(cache_size, MemoryConsumer::new("result cache").register(&runtime.memory_pool));
     let mut config = SessionConfig::new()
+        .with_extension(Arc::new(cache))
         .with_target_partitions(threads)
         .with_information_schema(true)
         .with_create_default_catalog_and_schema(false)
@@ -59,7 +66,6 @@ pub(crate) fn base_state(threads: usize, memory_limit: usize) -> Result<SessionS
     config.options_mut().catalog.newlines_in_values = true;
     let sort_reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
     *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
     Ok(rules::build_with_rules(builder.with_query_planner(Arc::new(exec::PatternPlanner)))?)
 }
@@ -71,6 +77,7 @@ pub(crate) struct Planner {
     pub catalog: Arc<Catalog>,
     pub files: FileAccess,
     pub engine: Engine,
+    pub correlation: CorrelationSettings,
     /// The schema `reprise`.
     pub system: Option<Arc<dyn SchemaProvider>>,
     /// Streams that are to have only their first columns, as they had when a query or a view was created.
@@ -90,7 +97,17 @@ impl Planner {
     /// It knows no relation until it is given a catalog.
     pub fn new(state: SessionState, files: FileAccess) -> Self {
         let (state, catalog, engine) = (Arc::new(state), Arc::default(), Engine::default());
-        Self { state, catalog, files, engine, system: None, widths: HashMap::new(), given_rows: None, view_depth: 0 }
+        Self {
+            state,
+            catalog,
+            files,
+            engine,
+            correlation: CorrelationSettings::default(),
+            system: None,
+            widths: HashMap::new(),
+            given_rows: None,
+            view_depth: 0,
+        }
     }
 
     /// A planner for a statement that starts now.
@@ -99,6 +116,10 @@ impl Planner {
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time = Some(DateTime::from_timestamp_nanos(time::now()));
         Self { state: Arc::new(state), catalog, ..self.clone() }
+    }
+
+    pub fn result_cache(&self) -> Option<Arc<ResultCache>> {
+        self.state.config().get_extension()
     }
 
     /// From 0 to 1, of what all queries draw on.

@@ -152,5 +152,6 @@ fn write_list(lists: &ListArray, elements: &ColumnText, row: usize, out: &mut St
 
 /// As in `1 row` and `2 rows`.
 pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let plural = if noun.ends_with("ch") { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1 { "" } else { plural })
 }

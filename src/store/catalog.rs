@@ -24,6 +24,9 @@ pub(crate) struct Catalog {
     /// How much has been logged since the last checkpoint.
     #[serde(skip)]
     pub log_bytes: u64,
+    /// Whether it has writes that are not committed.
+    #[serde(skip)]
+    pub is_preview: bool,
 }
 
 impl Catalog {

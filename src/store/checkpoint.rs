@@ -14,7 +14,7 @@ use super::stream::{Buffers, Stream};
 use super::{Store, log};
 use crate::error::{Error, Result};
 
-/// The most that a stream's recent buffer keeps of its archived rows.
+/// The most that a stream's recent buffer keeps of its archived rows, unless it is probed.
 const KEPT_BYTES: usize = 8 << 20;
 
 /// New snapshots, by the id of their query.
@@ -61,7 +61,7 @@ impl Store {
         listed.extend(manifest.catalog.files().inspect(|file| file.set_listed(true)).cloned());
         readers.is_in_doubt |= has_expired;
         Manifest::publish(&*self.files.disk)?;
-        self.take_up(&frozen, &manifest.catalog, share.min(KEPT_BYTES))?;
+        self.take_up(&frozen, &manifest.catalog, share)?;
         readers.is_in_doubt = false;
         drop(readers);
 
@@ -95,7 +95,7 @@ impl Store {
     }
 
     /// Gives the current catalog the files of `saved`, and frees the memory that they make needless.
-    fn take_up(&self, frozen: &Catalog, saved: &Catalog, kept_bytes: usize) -> Result<()> {
+    fn take_up(&self, frozen: &Catalog, saved: &Catalog, share: usize) -> Result<()> {
         let mut log = self.log.lock();
         let mut catalog = Catalog::clone(&self.catalog());
         let versions: HashMap<_, _> = frozen
@@ -109,7 +109,13 @@ impl Store {
             archive.strays.extend_from_slice(&stream.archive.strays[frozen.archive.strays.len()..]);
             stream.archive = Arc::new(archive);
             stream.snapshot = saved.snapshot.clone().filter(|_| saved.revision() == stream.revision());
-            free_buffers(&mut stream.buffers, frozen, &saved.archive, kept_bytes)?;
+            let is_probed = stream.buffers.recent.iter().any(|chunk| chunk.indexes.are_built());
+            free_buffers(
+                &mut stream.buffers,
+                frozen,
+                &saved.archive,
+                if is_probed { share } else { share.min(KEPT_BYTES) },
+            )?;
         }
         log.forget_earlier_segments();
         catalog.log_bytes = log.bytes();

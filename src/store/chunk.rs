@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
-use arrow::buffer::ScalarBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::{concat_batches, filter_record_batch, take};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::probes::Indexes;
 use crate::error::Result;
 use crate::time::{DAWN, END, Time};
 
@@ -56,12 +57,13 @@ pub(crate) struct Chunk {
     pub positions: ScalarBuffer<i64>,
     /// The positions lie in this, so a reader can pass over most chunks without looking at their rows.
     pub(super) span: Range<i64>,
+    pub(super) indexes: Indexes,
 }
 
 impl Chunk {
     /// Puts the rows in order.
     pub(super) fn new(rows: RecordBatch, times: ScalarBuffer<Time>, positions: ScalarBuffer<i64>) -> Result<Self> {
-        Self::merged(&[Self { rows, times, span: span_of(&positions), positions }])
+        Self::merged(&[Self { rows, times, span: span_of(&positions), positions, indexes: Indexes::default() }])
     }
 
     pub fn len(&self) -> usize {
@@ -98,6 +100,7 @@ impl Chunk {
             times: self.times.slice(start, length),
             positions: self.positions.slice(start, length),
             span: self.span.clone(),
+            indexes: Indexes::default(),
         }
     }
 
@@ -117,11 +120,15 @@ impl Chunk {
         if span == self.span || span.is_empty() {
             return Ok(self.slice(0..if span.is_empty() { 0 } else { self.len() }));
         }
-        let keep: Vec<bool> = self.positions.iter().map(|position| wanted.contains(position)).collect();
-        let kept =
-            |values: &[i64]| values.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(value, _)| *value).collect();
+        let keep = BooleanBuffer::collect_bool(self.len(), |row| wanted.contains(&self.positions[row]));
+        Ok(Self { span, ..self.filter(keep)? })
+    }
+
+    pub(super) fn filter(self, keep: BooleanBuffer) -> Result<Self> {
+        let kept = |values: &[i64]| keep.set_indices().map(|row| values[row]).collect();
         let (times, positions) = (kept(&self.times), kept(&self.positions));
-        Ok(Self { rows: filter_record_batch(&self.rows, &BooleanArray::from(keep))?, times, positions, span })
+        let rows = filter_record_batch(&self.rows, &BooleanArray::new(keep, None))?;
+        Ok(Self { rows, times, positions, span: self.span, indexes: Indexes::default() })
     }
 
     pub(super) fn project(self, columns: &[usize]) -> Result<Self> {
@@ -137,6 +144,7 @@ impl Chunk {
                 times: chunks.iter().flat_map(|chunk| chunk.times.iter().copied()).collect(),
                 positions: chunks.iter().flat_map(|chunk| chunk.positions.iter().copied()).collect(),
                 span: enclosing(chunks.iter().map(|chunk| &chunk.span)),
+                indexes: Indexes::default(),
             },
         };
         if (0..all.len()).is_sorted_by_key(|row| sort_key(all.key(row))) {
@@ -154,6 +162,7 @@ impl Chunk {
             times,
             positions,
             span: all.span,
+            indexes: Indexes::default(),
         })
     }
 

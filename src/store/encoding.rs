@@ -1,5 +1,7 @@
 //! The bytes of the log and the manifest: postcard for records, Arrow IPC for rows, in checked frames.
 
+use std::cell::Cell;
+
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -7,6 +9,13 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use crate::error::{Code, Error, Result};
+
+pub(super) const FORMAT_VERSION: u32 = 2;
+
+thread_local! {
+    /// That of the record that is being decoded. Serde has no way to pass it to a field.
+    static VERSION: Cell<u32> = const { Cell::new(FORMAT_VERSION) };
+}
 
 /// A frame starts with the length of its payload, the checksum of the payload, and the checksum of those two.
 pub(super) const HEADER_BYTES: usize = 16;
@@ -55,8 +64,18 @@ pub(super) fn frame_payload(bytes: &[u8]) -> Option<&[u8]> {
     (crc32fast::hash(payload).to_le_bytes() == bytes[8..12]).then_some(payload)
 }
 
-pub(super) fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T> {
+pub(super) fn decode<T: DeserializeOwned>(payload: &[u8], version: u32) -> Result<T> {
+    VERSION.set(version);
     postcard::from_bytes(payload).map_err(|error| damaged(format!("a record cannot be read ({error})")))
+}
+
+/// Decodes a field that the format has had since `version`. In an older record it takes no bytes, and is `before`.
+pub(super) fn since<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    version: u32,
+    before: T,
+    deserializer: D,
+) -> Result<T, D::Error> {
+    if VERSION.get() < version { Ok(before) } else { T::deserialize(deserializer) }
 }
 
 pub(super) fn damaged(what: impl std::fmt::Display) -> Error {

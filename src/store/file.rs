@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{Disk, File, InFile};
-use super::encoding::{HEADER_BYTES, damaged, decode, encode_frame, frame_length, frame_payload};
+use super::encoding::{FORMAT_VERSION, HEADER_BYTES, damaged, decode, encode_frame, frame_length, frame_payload};
 use crate::error::{Error, Result};
 
 pub(super) const ARCHIVE: &str = "archive";
@@ -58,7 +58,7 @@ impl StoredFile {
         self.read(|file| {
             let bad = || damaged(format!("the record at byte {offset} fails its checksum"));
             let length = frame_length(&file.read(*offset, HEADER_BYTES)?).ok_or_else(bad)?;
-            let value = decode(frame_payload(&file.read(*offset, length)?).ok_or_else(bad)?)?;
+            let value = decode(frame_payload(&file.read(*offset, length)?).ok_or_else(bad)?, FORMAT_VERSION)?;
             *offset += length as u64;
             Ok(value)
         })

@@ -63,8 +63,10 @@ impl Log {
     pub fn recover(
         disk: &Arc<dyn Disk>,
         first: u64,
+        version: u32,
         mut replay: impl FnMut(Vec<Change>) -> Result<()>,
     ) -> Result<Self> {
+        let mut replay = |payload: &[u8]| replay(decode(payload, version)?);
         let last = segments(&**disk)?.last().map_or(first, |&last| last.max(first));
         let mut earlier_bytes = 0;
         for segment in first..last {
@@ -140,14 +142,14 @@ fn replay_segment(
     disk: &dyn Disk,
     segment: u64,
     is_last: bool,
-    replay: &mut impl FnMut(Vec<Change>) -> Result<()>,
+    replay: &mut impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<(Arc<dyn File>, u64)> {
     let path = path_of(segment);
     let file = disk.open(&path).in_file(disk, &path)?;
     let bytes = file.size().and_then(|size| file.read(0, size as usize)).in_file(disk, &path)?;
     let mut rest = &bytes[..];
     while let Some(payload) = frame_payload(rest) {
-        decode(payload).and_then(&mut *replay).in_file(disk, &path)?;
+        replay(payload).in_file(disk, &path)?;
         rest = &rest[HEADER_BYTES + payload.len()..];
     }
     let length = bytes.len() - rest.len();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
 use super::disk::{Disk, InFile};
-use super::encoding::{damaged, decode, encode_frame, frame_payload};
+use super::encoding::{FORMAT_VERSION, damaged, decode, encode_frame, frame_payload};
 use super::file::ARCHIVE;
 use super::log;
 use crate::error::{Code, Result};
@@ -17,7 +17,6 @@ const PATH: &str = "manifest";
 const DRAFT_PATH: &str = "manifest.new";
 /// The manifest's first line is this and the version of the format of the whole folder.
 const MAGIC: &str = "reprise data format ";
-const FORMAT_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -28,10 +27,12 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
-    /// Reads the manifest, or gives a new folder its first.
-    pub fn open(disk: &dyn Disk) -> Result<Self> {
+    /// Reads the manifest, or gives a new folder its first. Also returns the version of its format and the log's.
+    pub fn open(disk: &dyn Disk) -> Result<(Self, u32)> {
         let file = match disk.open(PATH) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Self::initialize(disk),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok((Self::initialize(disk)?, FORMAT_VERSION));
+            }
             file => file,
         };
         let bytes = file.and_then(|file| file.read(0, file.size()? as usize)).in_file(disk, PATH)?;
@@ -70,12 +71,15 @@ impl Manifest {
         disk.rename(DRAFT_PATH, PATH).and_then(|()| disk.sync_name(PATH)).in_file(disk, PATH)
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    fn parse(bytes: &[u8]) -> Result<(Self, u32)> {
         let (line, frame) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(0, |end| end + 1));
         let version =
             str::from_utf8(line).ok().and_then(|line| line.strip_prefix(MAGIC)?.trim_end().parse::<u32>().ok());
         match version {
-            Some(FORMAT_VERSION) => decode(frame_payload(frame).ok_or_else(|| damaged("it fails its checksum"))?),
+            Some(version @ 1..=FORMAT_VERSION) => {
+                let payload = frame_payload(frame).ok_or_else(|| damaged("it fails its checksum"))?;
+                Ok((decode(payload, version)?, version))
+            }
             Some(newer) if newer > FORMAT_VERSION => Err(Code::Unsupported
                 .error(format!(
                     "the data has format version {newer}, and this program reads only up to {FORMAT_VERSION}"

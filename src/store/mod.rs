@@ -15,9 +15,11 @@ mod chunk;
 mod disk;
 mod encoding;
 mod file;
+mod history;
 mod idle;
 mod log;
 mod manifest;
+mod probes;
 mod recovery;
 mod relation;
 mod retention;
@@ -38,15 +40,17 @@ pub(crate) use budget::Budget;
 pub(crate) use catalog::Catalog;
 pub(crate) use change::{Change, Edit, Receipt, Target, Write};
 pub(crate) use checkpoint::Snapshots;
-pub(crate) use chunk::{Key, POSITION, TIME, bytes_of};
+pub(crate) use chunk::{Chunk, Key, POSITION, TIME, bytes_of};
 #[cfg(test)]
 pub(crate) use disk::File;
 pub(crate) use disk::{Disk, Folder, MemoryDisk};
 pub(crate) use encoding::Batch;
 pub(crate) use file::NewFile;
 use file::{Files, StoredFile};
+pub(crate) use history::{Edition, History};
 pub(crate) use idle::IdleClock;
 use log::Log;
+pub(crate) use probes::{Probe, Probes, has_exact_statistics};
 pub(crate) use relation::{Columns, Continuous, Input, Progress, Relation, Snapshot, Status, Table, View};
 pub(crate) use retention::Lease;
 use retention::Readers;
@@ -74,8 +78,8 @@ pub(crate) struct Store {
 
 impl Store {
     pub fn open(disk: Arc<dyn Disk>, budget: Budget) -> Result<Self> {
-        let recovery::Recovered { catalog, log, files, listed } = recovery::recover(disk)?;
-        Ok(Self {
+        let recovery::Recovered { catalog, log, files, listed, version } = recovery::recover(disk)?;
+        let store = Self {
             files,
             budget,
             current: watch::Sender::new(Arc::new(catalog)),
@@ -84,7 +88,12 @@ impl Store {
             readers: Mutex::default(),
             log: log.into(),
             staged_bytes: Arc::default(),
-        })
+        };
+        // A log has the format of its manifest, so an older one must be left behind before anything is logged.
+        if version < encoding::FORMAT_VERSION {
+            store.checkpoint(&Snapshots::new())?;
+        }
+        Ok(store)
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -18,15 +18,17 @@ pub(super) struct Recovered {
     pub files: Files,
     /// The files that the manifest and the log name.
     pub listed: Vec<Arc<StoredFile>>,
+    /// Of the format that those two have.
+    pub version: u32,
 }
 
 pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
-    let Manifest { mut catalog, first_segment, next_file } = Manifest::open(&*disk)?;
+    let (Manifest { mut catalog, first_segment, next_file }, version) = Manifest::open(&*disk)?;
     let (files, mut listed) = (Files::new(disk.clone(), next_file), Vec::from_iter(catalog.files().cloned()));
     listed.iter().try_for_each(|file| files.adopt(file))?;
     catalog.streams_mut().try_for_each(fill_buffers)?;
     catalog.streams().flat_map(|(_, stream)| &stream.snapshot).try_for_each(|snapshot| check_frames(&snapshot.file))?;
-    let log = Log::recover(&disk, first_segment, |changes| {
+    let log = Log::recover(&disk, first_segment, version, |changes| {
         for change in &changes {
             change.files().try_for_each(|file| files.adopt(file))?;
             listed.extend(change.files().cloned());
@@ -46,7 +48,7 @@ pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
             .try_for_each(|path| disk.remove(&path).in_file(&*disk, &path))?;
     }
     log::trim(&*disk, first_segment)?;
-    Ok(Recovered { catalog, log, files, listed })
+    Ok(Recovered { catalog, log, files, listed, version })
 }
 
 fn fill_buffers(stream: &mut Stream) -> Result<()> {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::chunk::Key;
-use super::encoding::Batch;
+use super::encoding::{Batch, since};
 use super::file::StoredFile;
 use super::scan::Selection;
 use super::stream::Stream;
 use crate::pattern::Engine;
+use crate::strategy::{CorrelationSettings, Strategy};
 use crate::time::Time;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,6 +116,13 @@ pub(crate) struct Continuous {
     pub revision: u64,
     /// The watermark of the query that this one replaced. Only rows that are decided after it are added.
     pub replaced_at: Option<Time>,
+    #[serde(deserialize_with = "correlation_settings")]
+    pub correlation: CorrelationSettings,
+}
+
+/// A query of format 1 has kept no rows from retention for probes, so it cannot turn lazy.
+fn correlation_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CorrelationSettings, D::Error> {
+    since(2, CorrelationSettings { strategy: Some(Strategy::Eager), uses_cache: false }, deserializer)
 }
 
 /// The state of a continuous query's operators, once they had read so far.
@@ -126,6 +134,21 @@ pub(crate) struct Snapshot {
     pub progress: Vec<Progress>,
     pub watermark: Time,
     pub rows_in: u64,
+    /// The inputs whose rows it may probe, each with the earliest time of those.
+    #[serde(deserialize_with = "probed_inputs")]
+    pub probed: Vec<(usize, Time)>,
+}
+
+fn probed_inputs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(usize, Time)>, D::Error> {
+    since(2, Vec::new(), deserializer)
+}
+
+impl Snapshot {
+    /// A query that goes on from here needs no row of `input` at or before this.
+    pub(super) fn done_with(&self, input: usize) -> Key {
+        let probed = self.probed.iter().filter(|(index, _)| *index == input);
+        probed.map(|(_, time)| Key::before(*time)).fold(self.progress[input].through, Key::min)
+    }
 }
 
 /// Which rows of a stream a continuous query reads.

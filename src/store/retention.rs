@@ -48,17 +48,14 @@ impl Readers {
         let leased = self.leases.iter().filter_map(|(stream, lease)| Some((*stream, lease.upgrade()?.lock().clone())));
         let mut needs: Vec<_> = leased.collect();
         for (query, results) in current.queries().filter(|(_, results)| !results.closed) {
-            // After a restart it reads on from its snapshot, which has its open attempts and its precedents.
+            // After a restart it reads on from its snapshot, which has its open attempts.
             let snapshot = saved
                 .stream(&query)
                 .ok()
                 .and_then(|saved| saved.snapshot.as_ref())
                 .filter(|snapshot| snapshot.revision == results.revision());
             for (index, (input, stream)) in current.inputs_of(results).enumerate() {
-                needs.push((
-                    stream.id,
-                    input.unread(snapshot.map_or(Key::MIN, |snapshot| snapshot.progress[index].through)),
-                ));
+                needs.push((stream.id, input.unread(snapshot.map_or(Key::MIN, |snapshot| snapshot.done_with(index)))));
             }
         }
         saved.streams_mut().map(|stream| expire_files(stream, &needs)).fold(false, |any, expired| any | expired)

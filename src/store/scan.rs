@@ -9,8 +9,9 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use super::archive::{ArchiveFile, OpenFile};
+use super::archive::{ArchiveFile, Block, OpenFile};
 use super::chunk::{Chunk, Key, bytes_of};
+use super::probes::Probes;
 use super::stream::Stream;
 use crate::error::Result;
 
@@ -28,6 +29,8 @@ pub(crate) struct Selection {
     pub late: Range<i64>,
     /// Columns by name, each with all the values that are wanted of it. Other rows may or may not be left out.
     pub wanted: Vec<(String, ArrayRef)>,
+    /// Likewise, the rows that none of these wants may be left out.
+    pub probes: Option<Arc<Probes>>,
 }
 
 impl Selection {
@@ -39,6 +42,7 @@ impl Selection {
             on_time: ALL_POSITIONS,
             late: ALL_POSITIONS,
             wanted: Vec::new(),
+            probes: None,
         }
     }
 
@@ -58,8 +62,9 @@ impl Selection {
         let in_time = (first..file.blocks.len())
             .take_while(|&block| file.blocks[block].first <= self.through && self.after < self.through);
         in_time.filter(move |&block| {
-            let held = &file.blocks[block].positions;
+            let Block { first, last, positions: held, .. } = &file.blocks[block];
             held.start.max(positions.start) < held.end.min(positions.end)
+                && self.probes.iter().all(|probes| probes.bounds(first.time, last.time).is_some())
         })
     }
 
@@ -93,8 +98,21 @@ struct Run {
 struct Reader {
     schema: SchemaRef,
     time_column: String,
-    after: Key,
-    wanted: Vec<(String, ArrayRef)>,
+    selection: Selection,
+}
+
+impl Reader {
+    fn read(&self, open: &OpenFile, block: usize, through: Key) -> Result<Option<Chunk>> {
+        let (Selection { after, wanted, probes, .. }, Block { first, last, .. }) =
+            (&self.selection, &open.file.blocks[block]);
+        let (mut wanted, mut bounds) = (wanted.clone(), (Key::MIN, Key::MAX));
+        if let Some(probes) = probes {
+            wanted.extend(probes.values(first.time, last.time)?);
+            bounds = probes.bounds(first.time, last.time).unwrap_or(bounds);
+        }
+        let chunk = open.read(block, &self.schema, &self.time_column, &wanted)?;
+        Ok(chunk.map(|chunk| chunk.between(bounds.0.max(*after), bounds.1.min(through))))
+    }
 }
 
 /// Merges runs. It decodes blocks on the current thread pool, and blocks while it does.
@@ -115,13 +133,16 @@ pub(super) fn in_order(chunks: impl IntoIterator<Item = Chunk>) -> Scan {
 
 impl Stream {
     pub fn scan(&self, selection: &Selection) -> Result<Scan> {
-        let (Selection { columns, after, through, on_time, late, .. }, buffers) = (selection, &self.buffers);
+        let (Selection { columns, after, through, on_time, late, probes, .. }, buffers) = (selection, &self.buffers);
         let in_memory = |chunk: &Arc<Chunk>, after: Key, positions: &Range<i64>| {
             if positions.is_empty() || chunk.last_key() <= after || chunk.key(0) > *through {
                 return None;
             }
-            let chunk = chunk.between(after, *through).project(columns);
-            Some(chunk.and_then(|chunk| chunk.with_positions(positions)).map(Piece::Memory))
+            let chunk = match probes {
+                Some(probes) => probes.select(chunk, columns),
+                None => Chunk::clone(chunk).project(columns),
+            };
+            Some(chunk.and_then(|chunk| chunk.between(after, *through).with_positions(positions)).map(Piece::Memory))
         };
         let archived = Selection { through: buffers.recent_after.min(*through), ..selection.clone() };
         let recent =
@@ -147,10 +168,7 @@ impl Stream {
     fn scan_runs(&self, runs: Vec<Run>, selection: &Selection) -> Result<Scan> {
         let (schema, time_column) =
             (Arc::new(self.stored_schema().project(&selection.columns)?), self.time_field().name().clone());
-        Ok(Scan::new(
-            runs,
-            Some(Reader { schema, time_column, after: selection.after, wanted: selection.wanted.clone() }),
-        ))
+        Ok(Scan::new(runs, Some(Reader { schema, time_column, selection: selection.clone() })))
     }
 
     /// The rows that have these positions, in order of arrival. If they are over `most_bytes`, the range is cut short.
@@ -204,8 +222,7 @@ impl Run {
             jobs.push((self.open.insert(open).clone(), *block));
         }
         let decoding = jobs.par_iter().map(|(open, block)| {
-            let chunk = open.read(*block, &reader.schema, &reader.time_column, &reader.wanted)?;
-            chunk.map(|chunk| chunk.between(reader.after, self.through).with_positions(&self.positions)).transpose()
+            reader.read(open, *block, self.through)?.map(|chunk| chunk.with_positions(&self.positions)).transpose()
         });
         let chunks: Vec<_> = decoding.collect::<Result<_>>()?;
         self.pieces.drain(..jobs.len());
@@ -226,13 +243,25 @@ impl Scan {
         Self { waiting, begun: Vec::new(), reader, rest: None }
     }
 
-    /// The next chunk, with no more than `most` rows.
-    pub fn next_rows(&mut self, most: usize) -> Result<Option<Chunk>> {
+    /// The next chunk, with no more than `most` rows. It is empty if the next row is after `through`.
+    pub fn next_rows(&mut self, most: usize, through: Key) -> Result<Option<Chunk>> {
         let Some(chunk) = self.rest.take().map_or_else(|| self.next_chunk(), |rest| Ok(Some(rest)))? else {
             return Ok(None);
         };
-        self.rest = (chunk.len() > most).then(|| chunk.slice(most..chunk.len()));
-        Ok(Some(chunk.slice(0..most.min(chunk.len()))))
+        let count = chunk.rank(through).min(most);
+        self.rest = (count < chunk.len()).then(|| chunk.slice(count..chunk.len()));
+        Ok(Some(chunk.slice(0..count)))
+    }
+
+    /// The next chunks, up to so many rows or about so many bytes, and whether they are the last.
+    pub fn next_round(&mut self, mut rows: usize, mut bytes: usize) -> Result<(Vec<Chunk>, bool)> {
+        let mut chunks = Vec::new();
+        while rows > 0 && bytes > 0 {
+            let Some(chunk) = self.next_rows(rows, Key::MAX)? else { return Ok((chunks, true)) };
+            (rows, bytes) = (rows - chunk.len(), bytes.saturating_sub(chunk.bytes()));
+            chunks.push(chunk);
+        }
+        Ok((chunks, false))
     }
 
     fn next_chunk(&mut self) -> Result<Option<Chunk>> {
@@ -264,6 +293,6 @@ impl Iterator for Scan {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_rows(usize::MAX).transpose()
+        self.next_rows(usize::MAX, Key::MAX).transpose()
     }
 }

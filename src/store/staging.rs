@@ -104,6 +104,7 @@ impl Store {
     /// The catalog as it would be with `writes`. For that, the rows of each edit that has spilled go to archive files.
     pub fn preview(&self, writes: &mut [Write]) -> Result<Catalog> {
         let mut catalog = Catalog::clone(&self.catalog());
+        catalog.is_preview = true;
         for write in writes {
             for edit in &mut write.edits {
                 if let Some(spill) = std::mem::take(&mut edit.staging).spill {

@@ -8,6 +8,16 @@ pub use client::Client;
 pub use server::Server;
 pub use slt::Script;
 
+/// Each strategy, with the cache on and off where it can matter.
+pub const CORRELATION_SETTINGS: [&str; 6] = [
+    "SET reprise.correlation = eager",
+    "SET reprise.correlation = archive_first",
+    "SET reprise.correlation = live_first; SET reprise.result_cache = on",
+    "SET reprise.correlation = live_first; SET reprise.result_cache = off",
+    "SET reprise.correlation = auto; SET reprise.result_cache = on",
+    "SET reprise.correlation = auto; SET reprise.result_cache = off",
+];
+
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }

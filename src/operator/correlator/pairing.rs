@@ -3,34 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
-use arrow::buffer::NullBuffer;
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 
-use super::plan::{CorrelationPlan, Folds, OnPairs};
+use super::plan::{CorrelationPlan, Folds, LEFT, OnPairs};
 use super::precedents::Precedents;
 use crate::error::Result;
-use crate::operator::expression::{AggregateCall, Expression, batch_of};
-use crate::operator::keys::Keys;
+use crate::operator::expression::{AggregateCall, batch_of};
 use crate::operator::stamps::{STAMP_NAMES, Stamps};
 use crate::time::END;
 
 /// Pairs are worked on in blocks of about this many. A left match's pairs are never split.
 const BLOCK_PAIRS: usize = 16_384;
-
-/// The keys of a batch, and which rows have no NULL in theirs.
-pub(super) fn keys_of(
-    plan: &CorrelationPlan,
-    keys: &[Expression],
-    batch: &RecordBatch,
-) -> Result<(Keys, impl Fn(usize) -> bool + use<>)> {
-    let columns: Vec<_> = keys.iter().map(|key| key.evaluate(batch)).collect::<Result<_>>()?;
-    let nulls =
-        columns.iter().fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref()));
-    Ok((plan.key_codec.encode(&columns)?, move |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))))
-}
 
 /// Rows of the left batch, each with a row of the precedents or with none.
 #[derive(Default)]
@@ -79,13 +65,12 @@ impl Pairing<'_> {
     /// Gives `emit` the output, block by block.
     pub fn run(&self, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let plan = self.plan;
-        let (stamps, (keys, has_key)) =
-            (Stamps::of(self.left, plan.left_width), keys_of(plan, &plan.left_keys, self.left)?);
+        let (stamps, keys) = (Stamps::of(self.left, plan.left_width), plan.keys[LEFT].of(self.left)?);
         let (mut pairs, mut block_start) = (Pairs::default(), 0);
         for row in 0..self.left.num_rows() {
             let (start, end) = (stamps.start[row], stamps.end[row]);
-            if end != END && has_key(row) {
-                let candidates = self.precedents.starting(keys.get(row), end.saturating_sub(plan.recency), start);
+            if let Some(key) = keys.get(row).filter(|_| end != END) {
+                let candidates = self.precedents.starting(key, end.saturating_sub(plan.recency), start);
                 pairs.right.extend(candidates.iter().filter(|past| past.decided < end).map(|past| Some(past.row)));
                 pairs.left.resize(pairs.right.len(), row as u32);
             }

@@ -10,8 +10,8 @@ use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use crate::error::Result;
+use crate::keys::with_one_zero;
 use crate::operator::expression::{AggregateCall, Compiler, Expression, batch_of};
-use crate::operator::keys::with_one_zero;
 use crate::pattern::{Codec, Folder, Folding, Function, Value};
 
 /// The types of what a call reads, and of what it gives.

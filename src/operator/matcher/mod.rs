@@ -4,14 +4,18 @@
 //! in two parallel steps: batches are packed into rows and routed by the hash of their keys, and then
 //! each shard appends its rows to its partitions and searches those.
 
+mod columns;
 mod foreign;
+mod gate;
 mod lower;
 mod parcel;
 mod plan;
+mod ranges;
 mod shard;
 mod snapshot;
 mod spec;
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -22,10 +26,14 @@ use rayon::prelude::*;
 use super::stamps::Stamps;
 use super::{Load, Resources};
 use crate::error::Result;
+use crate::keys::Key;
 use crate::pattern::{Frontier, Limits, Tally};
 use crate::store::bytes_of;
 use crate::time::{DAWN, Time};
+pub(super) use gate::Unsettled;
+pub(crate) use gate::Wanted;
 pub(crate) use plan::{MatchPlan, Purpose};
+pub(super) use ranges::RangeMatcher;
 use shard::Shard;
 pub(crate) use spec::{MatchSpec, Slot, Source};
 
@@ -93,21 +101,30 @@ impl Matcher {
         load.next_deadline = self.shards.iter().filter_map(Shard::next_alarm).chain(load.next_deadline).min();
     }
 
+    pub(super) fn plan(&self) -> &Arc<MatchPlan> {
+        &self.plan
+    }
+
     /// For each partition that has open attempts, the times of the first and last rows that they span.
-    pub(super) fn undecided(&self) -> impl Iterator<Item = (Time, Time)> {
-        self.shards.iter().flat_map(Shard::partitions).filter_map(|(_, partition)| partition.undecided())
+    pub(super) fn undecided(&self) -> impl Iterator<Item = (&Key, (Time, Time))> {
+        self.shards
+            .iter()
+            .flat_map(Shard::partitions)
+            .filter_map(|(key, partition)| Some((key, partition.undecided()?)))
+    }
+
+    fn undecided_of(&self, key: &[u8]) -> Option<(Time, Time)> {
+        let hash = self.hasher.hash_one(key);
+        self.shards[parcel::shard_of(hash, self.shards.len())].partition(hash, key)?.undecided()
     }
 
     /// Takes rows in order, and returns the stamped matches that are now decided, by their first rows.
     pub fn push(&mut self, batches: &[RecordBatch], mut frontier: Frontier) -> Result<Option<RecordBatch>> {
         let (first_ordinal, mut slices) = (self.rows_in, Vec::new());
-        for batch in batches {
-            for start in (0..batch.num_rows()).step_by(PACK_ROWS) {
-                let slice = batch.slice(start, PACK_ROWS.min(batch.num_rows() - start));
-                let ordinal = self.rows_in;
-                self.rows_in += slice.num_rows() as u64;
-                slices.push((slice, ordinal));
-            }
+        for slice in slices_of(batches, PACK_ROWS) {
+            let ordinal = self.rows_in;
+            self.rows_in += slice.num_rows() as u64;
+            slices.push((slice, ordinal));
         }
         let is_large =
             (self.rows_in - first_ordinal) as usize >= PARALLEL_ROWS || frontier.ended && self.memory.size() > 1 << 20;
@@ -129,10 +146,8 @@ impl Matcher {
             });
         let outputs: Vec<_> = searching.collect::<Result<_>>()?;
         self.account_for_memory()?;
-        let output_bytes: usize = outputs.iter().flatten().map(bytes_of).sum();
-        if let rows @ 1.. = (self.rows_in - first_ordinal) as usize {
-            self.appetite = (self.limits.memory / 8 / (output_bytes / rows + 1)).clamp(1, ROUND_ROWS);
-        }
+        let rows = (self.rows_in - first_ordinal) as usize;
+        self.appetite = appetite_after(rows, outputs.iter().flatten(), &self.limits).unwrap_or(self.appetite);
         by_first_row(&outputs.iter().flatten().collect::<Vec<_>>(), self.plan.outputs.len())
     }
 
@@ -142,6 +157,18 @@ impl Matcher {
             suspects.max_by_key(|(bytes, _)| *bytes).map_or_else(Limits::exceeded, |(_, error)| error)
         })
     }
+}
+
+pub(crate) fn slices_of(batches: &[RecordBatch], rows: usize) -> impl Iterator<Item = RecordBatch> {
+    batches.iter().flat_map(move |batch| {
+        (0..batch.num_rows()).step_by(rows).map(move |start| batch.slice(start, rows.min(batch.num_rows() - start)))
+    })
+}
+
+/// How many rows to take next, if there were any to go by.
+fn appetite_after<'a>(rows: usize, outputs: impl Iterator<Item = &'a RecordBatch>, limits: &Limits) -> Option<usize> {
+    let bytes_per_row = outputs.map(bytes_of).sum::<usize>().checked_div(rows)?;
+    Some((limits.memory / 8 / (bytes_per_row + 1)).clamp(1, ROUND_ROWS))
 }
 
 /// One batch, in an order that does not depend on the shards.

@@ -11,8 +11,8 @@ use arrow::compute::take;
 
 use super::plan::MatchPlan;
 use crate::error::Result;
+use crate::keys::is_same;
 use crate::operator::expression::batch_of;
-use crate::operator::keys::is_same;
 use crate::pattern::Tape;
 use crate::time::{self, DAWN, END, Time};
 
@@ -70,8 +70,8 @@ fn by_bucket(hashes: &[u64]) -> Vec<u32> {
 
 /// `ordinal` is that of the batch's first row.
 pub(super) fn pack(plan: &MatchPlan, batch: &RecordBatch, ordinal: u64, hasher: &impl BuildHasher) -> Result<Parcel> {
-    let batch = batch_of(&plan.spec.input, batch.columns().iter().cloned(), batch.num_rows())?;
-    let encoded = plan.keys.encode(plan.spec.partition_by.iter().map(|&column| batch.column(column)))?;
+    let batch = plan.conform(batch)?;
+    let encoded = plan.keys_of(&batch)?;
     let keys = encoded.all(batch.num_rows());
     let hashes: Vec<u64> = keys.iter().map(|key| hasher.hash_one(key)).collect();
     let (order, mut runs, mut key_bytes) = (by_bucket(&hashes), Vec::new(), Vec::new());

@@ -9,7 +9,9 @@
 //! - *By row*, in the engine, if it reads the match so far.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
@@ -18,8 +20,8 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use super::lower::{Lowering, is_infallible};
 use super::spec::{MatchSpec, Slot, Source};
 use crate::error::{Error, Result};
-use crate::operator::expression::{Compiler, Expression};
-use crate::operator::keys::KeyCodec;
+use crate::keys::{KeyCodec, KeyIndex, Keys};
+use crate::operator::expression::{Compiler, Expression, batch_of};
 use crate::operator::stamps::stamped;
 use crate::pattern::{
     CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Field, Layout, Measure, Navigation, Program, Value,
@@ -49,7 +51,7 @@ pub(super) enum OutputColumn {
 pub(crate) struct MatchPlan {
     pub(super) spec: MatchSpec,
     pub(super) engines: Engines,
-    pub(super) keys: KeyCodec,
+    pub(in crate::operator) keys: Arc<KeyCodec>,
     /// The input column that has the time, if anything needs it.
     pub(super) time_column: Option<usize>,
     /// The input columns that tapes have.
@@ -60,7 +62,7 @@ pub(crate) struct MatchPlan {
     pub(super) measured_schema: SchemaRef,
     pub(super) outputs: Vec<OutputColumn>,
     /// The output columns, and then the stamps.
-    pub(super) schema: SchemaRef,
+    pub(in crate::operator) schema: SchemaRef,
 }
 
 /// What a matcher must be able to do. Each includes those before it.
@@ -148,7 +150,7 @@ impl MatchPlan {
         Ok(Self {
             spec: spec.clone(),
             engines: Engines::new(clause, fastest),
-            keys: KeyCodec::new(spec.partition_by.iter().map(|&column| spec.input.field(column).data_type().clone()))?,
+            keys: Arc::new(KeyCodec::new(spec.key_types())?),
             time_column: (spec.is_ordered_by_time && (purpose >= Purpose::Stamps || spec.reads_time()))
                 .then(|| spec.order_by[0].0),
             stored: stored.into_iter().zip(codecs).collect(),
@@ -171,6 +173,26 @@ impl MatchPlan {
 
     pub fn automaton(&self) -> String {
         self.engines.clause.program.describe(&self.spec.variables)
+    }
+
+    /// How many of the rows before an attempt it can read.
+    pub fn context_rows(&self) -> u64 {
+        let clause = &self.engines.clause;
+        if clause.reads_before_match { clause.look_behind } else { 0 }
+    }
+
+    /// The input columns of `batch`, with their types.
+    pub fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        batch_of(&self.spec.input, batch.columns().iter().cloned(), batch.num_rows())
+    }
+
+    /// Of a batch that conforms.
+    pub(in crate::operator) fn keys_of(&self, batch: &RecordBatch) -> Result<Keys> {
+        self.keys.encode(self.spec.partition_by.iter().map(|&column| batch.column(column)))
+    }
+
+    pub(super) fn index(&self, batch: &RecordBatch) -> Result<KeyIndex> {
+        Ok(KeyIndex::new(&self.keys_of(batch)?, batch.num_rows()))
     }
 }
 

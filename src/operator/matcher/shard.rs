@@ -3,23 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::RecordBatch;
 use hashbrown::HashTable;
 use itertools::Itertools;
 
-use super::parcel::{Parcel, Toggles};
-use super::plan::{MatchPlan, OutputColumn};
-use crate::error::{Code, Error, Result};
-use crate::operator::expression::batch_of;
-use crate::operator::keys::{Key, is_same};
-use crate::operator::stamps::stamp_columns;
-use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tally, UNSURE};
-use crate::render::ColumnText;
+use super::columns::{blame, group_length, measure, test_neighbours};
+use super::parcel::Parcel;
+use super::plan::MatchPlan;
+use crate::error::{Error, Result};
+use crate::keys::{Key, is_same};
+use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tally};
 use crate::time::{END, Time};
-
-/// Partitions are searched in groups of about this many rows, so that their tapes stay in cache between
-/// the conditions and the search.
-const GROUP_ROWS: u64 = 8_192;
 
 struct Entry {
     key: Key,
@@ -53,12 +47,41 @@ impl Shard {
     /// Takes its own rows, as the shard `index` of so many.
     pub fn append(&mut self, plan: &MatchPlan, parcel: &Parcel, index: usize, shards: usize) {
         for (hash, key, rows) in parcel.runs(index, shards) {
-            let id = match self.ids.find(hash, |&id| is_same(&self.entries[id as usize].key, key)) {
-                Some(&id) => id,
-                None => self.add(Entry::new(Key::from_slice(key), hash, Partition::new(&plan.engines))),
-            };
+            let id = self.find_or_add(plan, hash, key);
             self.touch(id).partition.tape.extend(&plan.engines.clause.layout, &parcel.tape, rows);
         }
+    }
+
+    /// Likewise for rows that are only for `PREV` to read. Their partitions have no open attempt.
+    pub fn pass_over(&mut self, plan: &MatchPlan, parcel: &Parcel, index: usize, shards: usize) {
+        for (hash, key, rows) in parcel.runs(index, shards) {
+            let id = self.find_or_add(plan, hash, key);
+            self.entries[id as usize].partition.tape.extend(&plan.engines.clause.layout, &parcel.tape, rows);
+            self.give_up(plan, hash, key);
+        }
+    }
+
+    /// Ends a partition's open attempts, with no match.
+    pub fn give_up(&mut self, plan: &MatchPlan, hash: u64, key: &[u8]) {
+        if let Some(id) = self.find(hash, key) {
+            self.entries[id as usize].partition.pass_over(&plan.engines);
+            self.put_to_rest(plan, id);
+        }
+    }
+
+    pub fn partition(&self, hash: u64, key: &[u8]) -> Option<&Partition> {
+        self.find(hash, key).map(|id| &self.entries[id as usize].partition)
+    }
+
+    #[inline]
+    fn find(&self, hash: u64, key: &[u8]) -> Option<u32> {
+        self.ids.find(hash, |&id| is_same(&self.entries[id as usize].key, key)).copied()
+    }
+
+    #[inline]
+    fn find_or_add(&mut self, plan: &MatchPlan, hash: u64, key: &[u8]) -> u32 {
+        self.find(hash, key)
+            .unwrap_or_else(|| self.add(Entry::new(Key::from_slice(key), hash, Partition::new(&plan.engines))))
     }
 
     /// Takes a restored partition, to be searched.
@@ -106,18 +129,13 @@ impl Shard {
         let (mut output, mut keys) = (Output::new(&plan.measured_codecs, limits), Vec::new());
         let mut rest = &touched[..];
         while !rest.is_empty() {
-            let mut rows = 0;
-            let more = rest.iter().take_while(|&&id| {
-                let fresh = self.entries[id as usize].partition.fresh_rows(&plan.engines, frontier);
-                let has_room = rows < GROUP_ROWS;
-                rows += fresh.end - fresh.start;
-                has_room
-            });
-            let (group, later) = rest.split_at(more.count());
+            let partition = |id: &u32| &self.entries[*id as usize].partition;
+            let (group, later) = rest.split_at(group_length(plan, rest.iter().map(partition), frontier));
             rest = later;
-            self.test_neighbours(plan, group, frontier)?;
+            let mut verdicts = test_neighbours(plan, group.iter().map(partition), frontier)?;
             for &id in group {
                 let (entry, before) = (&mut self.entries[id as usize], output.rows());
+                verdicts.mark(&mut entry.partition);
                 let searched = entry.partition.search(
                     &plan.engines,
                     frontier,
@@ -126,7 +144,7 @@ impl Shard {
                     &mut self.scratch,
                     &mut output,
                 );
-                searched.map_err(|error| entry.blame(plan, error))?;
+                searched.map_err(|error| blame(plan, &entry.key, error))?;
                 if output.rows() > before {
                     keys.push((entry.key.clone(), output.rows() - before));
                 }
@@ -137,43 +155,6 @@ impl Shard {
             self.shrink();
         }
         (output.rows() > 0).then(|| measure(plan, output, &keys)).transpose()
-    }
-
-    /// Evaluates, for the fresh rows of these partitions, the terms that read neighbouring rows.
-    fn test_neighbours(&mut self, plan: &MatchPlan, ids: &[u32], frontier: Frontier) -> Result<()> {
-        let (terms, engines) = (&plan.by_neighbours, &plan.engines);
-        if terms.terms.is_empty() {
-            return Ok(());
-        }
-        let partitions = || ids.iter().map(|&id| &self.entries[id as usize].partition);
-        let rows = partitions().map(|partition| partition.fresh_rows(engines, frontier).count()).sum();
-        let columns = terms.reads.iter().zip(&terms.codecs).map(|(&(column, offset), codec)| {
-            let (mut builder, cell) = (codec.builder(), engines.clause.layout.cell(column));
-            partitions().for_each(|partition| {
-                builder.push_neighbours(&partition.tape, partition.fresh_rows(engines, frontier), offset, cell)
-            });
-            builder.finish()
-        });
-        let batch = batch_of(&terms.schema, columns.collect::<Result<Vec<_>>>()?, rows)?;
-        let mut toggles = Toggles::new(rows);
-        for (flag, term) in &terms.terms {
-            match term.test(&batch) {
-                Ok(passed) => toggles.reject(*flag, &passed),
-                // It may have failed on a row that no attempt will ask it about.
-                Err(_) => toggles.is_unsure = true,
-            }
-        }
-        let (unsure, mut rejected) = (if toggles.is_unsure { UNSURE } else { 0 }, toggles.rejected.iter());
-        for &id in ids {
-            let partition = &mut self.entries[id as usize].partition;
-            let fresh = partition.fresh_rows(engines, frontier);
-            partition
-                .tape
-                .flags_mut(fresh)
-                .zip(&mut rejected)
-                .for_each(|(flags, rejected)| *flags = *flags & !rejected | unsure);
-        }
-        Ok(())
     }
 
     /// After a search: forgets the partition if nothing depends on it, or else sets its alarm.
@@ -233,7 +214,7 @@ impl Shard {
             .iter()
             .max_by_key(|entry| entry.bytes)
             .filter(|entry| entry.bytes > 0)
-            .map(|entry| (entry.bytes, entry.blame(plan, error)))
+            .map(|entry| (entry.bytes, blame(plan, &entry.key, error)))
     }
 }
 
@@ -241,42 +222,4 @@ impl Entry {
     fn new(key: Key, hash: u64, partition: Partition) -> Self {
         Self { key, hash, partition, bytes: 0, open_attempts: 0, alarm: END, is_touched: false }
     }
-
-    /// Names the key in `error`.
-    fn blame(&self, plan: &MatchPlan, error: Error) -> Error {
-        let describe = || {
-            let names = plan.spec.partition_by.iter().map(|&column| plan.spec.input.field(column).name());
-            let pairs = names.zip(plan.keys.decode([&self.key].into_iter())?).map(|(name, column)| {
-                Ok(format!("{name} = {}", ColumnText::new(&column)?.get(0)?.as_deref().unwrap_or("NULL")))
-            });
-            pairs.collect::<Result<Vec<_>>>()
-        };
-        match describe() {
-            Ok(pairs) if !pairs.is_empty() && error.code() != Code::Cancelled => {
-                error.within(format!("in the partition {}", pairs.join(", ")))
-            }
-            _ => error,
-        }
-    }
-}
-
-/// Evaluates the output columns. `keys` has each partition's key and its number of rows.
-fn measure(plan: &MatchPlan, output: Output, keys: &[(Key, usize)]) -> Result<RecordBatch> {
-    let (columns, stamps) = output.finish()?;
-    let measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
-    let key_of_row: arrow::array::UInt32Array =
-        (0..).zip(keys).flat_map(|(index, (_, rows))| std::iter::repeat_n(index, *rows)).collect::<Vec<u32>>().into();
-    let keys = plan.keys.decode(keys.iter().map(|(key, _)| key))?;
-    let matched = stamps
-        .iter()
-        .any(|stamp| !stamp.matched)
-        .then(|| stamps.iter().map(|stamp| stamp.matched).collect::<BooleanArray>());
-    let columns = plan.outputs.iter().map(|output| match (output, &matched) {
-        (OutputColumn::Key(index), _) => Ok(arrow::compute::take(&keys[*index], &key_of_row, None)?),
-        (OutputColumn::Input(index), _) => Ok(measured.column(*index).clone()),
-        (OutputColumn::Measure(expression), None) => expression.evaluate(&measured),
-        (OutputColumn::Measure(expression), Some(matched)) => expression.evaluate_where(&measured, matched),
-    });
-    let columns: Vec<_> = columns.collect::<Result<_>>()?;
-    batch_of(&plan.schema, columns.into_iter().chain(stamp_columns(&stamps)), stamps.len())
 }

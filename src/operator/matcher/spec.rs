@@ -1,11 +1,11 @@
 //! A `MATCH_RECOGNIZE` clause with its names resolved, before any choice of how to run it.
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::Expr;
 
-use crate::pattern::{Navigation, Pattern, RowsPerMatch, Skip, VariableSet};
+use crate::pattern::{Anchor, Navigation, Pattern, RowsPerMatch, Skip, VariableSet};
 
 /// Something that an expression of the clause reads. Each is a column of [`MatchSpec::slot_schema`],
 /// which makes the rest of the expression ordinary SQL.
@@ -68,6 +68,20 @@ impl MatchSpec {
     /// Whether the clause itself depends on the times of rows, and not only on their order.
     pub fn reads_time(&self) -> bool {
         self.within.is_some() || self.slots.contains(&Slot::DecidedAt)
+    }
+
+    pub fn key_types(&self) -> impl Iterator<Item = DataType> {
+        self.partition_by.iter().map(|&column| self.input.field(column).data_type().clone())
+    }
+
+    /// What makes an attempt depend on all the rows before it, if anything does.
+    pub fn dependence(&self) -> Option<&'static str> {
+        match () {
+            () if self.skip != Skip::ToNextRow => Some("does not have AFTER MATCH SKIP TO NEXT ROW"),
+            () if self.slots.contains(&Slot::MatchNumber) => Some("uses MATCH_NUMBER()"),
+            () if self.pattern.has_anchor(Anchor::Start) => Some("uses ^"),
+            () => None,
+        }
     }
 
     /// Whether an output column is `MATCH_DECIDED_AT()`.

@@ -73,6 +73,7 @@ pub(super) fn bind(
         recency: planner.duration(&recency, "RECENCY")?,
         is_left_join,
         grouping: None,
+        settings: planner.correlation,
     };
     Ok(PatternNode::plan(Operation::Correlate(Arc::new(spec)), inputs, false)?)
 }

@@ -2,6 +2,7 @@
 
 mod correlate;
 mod recognize;
+mod sample;
 mod sort;
 
 use std::fmt;
@@ -26,7 +27,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::node::{Operation, PatternNode};
 use crate::error::{Error, Result};
-use crate::operator::{Resources, batch_of};
+use crate::operator::{Resources, batch_of, slices_of};
 use crate::store::bytes_of;
 use correlate::Correlate;
 use recognize::Recognize;
@@ -57,9 +58,9 @@ struct NodePlanner {
 impl ExtensionPlanner for NodePlanner {
     async fn plan_extension(
         &self,
-        _: &dyn PhysicalPlanner,
+        planner: &dyn PhysicalPlanner,
         node: &dyn UserDefinedLogicalNode,
-        _: &[&LogicalPlan],
+        sides: &[&LogicalPlan],
         inputs: &Inputs,
         session: &dyn Session,
         _: &PhysicalPlanningContext,
@@ -72,33 +73,35 @@ impl ExtensionPlanner for NodePlanner {
         };
         let driver = match &node.operation {
             Operation::Match(recognition) => {
-                Driver::Match(Recognize::new(recognition, state, node.keeps_stamps, self.is_analyzed)?)
+                Driver::Match(Arc::new(Recognize::new(recognition, state, node.keeps_stamps, self.is_analyzed)?))
             }
-            Operation::Correlate(spec) => Driver::Correlate(Correlate::new(spec, state)?),
+            Operation::Correlate(spec) => Driver::Correlate(Arc::new(
+                Correlate::new(spec, [sides[0], sides[1]], planner, state, self.is_analyzed).await?,
+            )),
         };
         let (equivalences, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
         let properties =
             Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Both, Boundedness::Bounded));
-        Ok(Some(Arc::new(PatternExec { driver: Arc::new(driver), inputs: inputs.to_vec(), properties })))
+        Ok(Some(Arc::new(PatternExec { driver, inputs: inputs.to_vec(), properties })))
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Driver {
-    Match(Recognize),
-    Correlate(Correlate),
+    Match(Arc<Recognize>),
+    Correlate(Arc<Correlate>),
 }
 
 #[derive(Debug)]
 struct PatternExec {
-    driver: Arc<Driver>,
+    driver: Driver,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
 }
 
 impl DisplayAs for PatternExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.driver {
+        match &self.driver {
             Driver::Match(recognize) => write!(f, "{}: {}", self.name(), recognize.describe(&self.inputs[0])),
             Driver::Correlate(correlate) => write!(f, "{}: {}", self.name(), correlate.describe(&self.inputs)),
         }
@@ -107,7 +110,7 @@ impl DisplayAs for PatternExec {
 
 impl ExecutionPlan for PatternExec {
     fn name(&self) -> &str {
-        match *self.driver {
+        match self.driver {
             Driver::Match(_) => "MatchRecognizeExec",
             Driver::Correlate(_) => "CorrelationExec",
         }
@@ -141,7 +144,7 @@ impl ExecutionPlan for PatternExec {
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> datafusion::common::Result<SendableRecordBatchStream> {
         let (resources, schema) = (Resources::new(context.clone()), self.schema());
-        let stamped = match &*self.driver {
+        let stamped = match &self.driver {
             Driver::Match(recognize) => recognize.run(&self.inputs[0], &context, &resources)?,
             Driver::Correlate(correlate) => correlate.run(&self.inputs, &context, &resources)?,
         };
@@ -156,9 +159,7 @@ impl ExecutionPlan for PatternExec {
 
 /// The columns that `schema` has, in batches of the size that DataFusion's operators expect.
 fn in_slices(batch: &RecordBatch, schema: &SchemaRef) -> Vec<Result<RecordBatch>> {
-    const ROWS: usize = 8_192;
-    let slices =
-        (0..batch.num_rows()).step_by(ROWS).map(|start| batch.slice(start, ROWS.min(batch.num_rows() - start)));
+    let slices = slices_of(std::slice::from_ref(batch), 8_192);
     slices.map(|slice| batch_of(schema, slice.columns().iter().cloned(), slice.num_rows())).collect()
 }
 
@@ -173,6 +174,26 @@ pub(super) fn read_in_order(input: &Arc<dyn ExecutionPlan>, context: &Arc<TaskCo
         .boxed()
 }
 
+/// About `most_rows` rows, and whether they are the last.
+async fn next_round(input: &mut Batches, most_rows: usize) -> Result<(Vec<RecordBatch>, bool)> {
+    const ROUND_BYTES: usize = 64 << 20;
+    let (mut round, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    while rows < most_rows && bytes < ROUND_BYTES {
+        let Some(batch) = input.try_next().await? else { return Ok((round, true)) };
+        (rows, bytes) = (rows + batch.num_rows(), bytes + bytes_of(&batch));
+        round.push(batch);
+    }
+    Ok((round, false))
+}
+
+fn in_rounds(input: Batches, most_rows: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
+    let rounds = stream::try_unfold(Some(input), move |input| async move {
+        let Some(mut input) = input else { return Ok(None) };
+        next_round(&mut input, most_rows).await.map(|(round, is_last)| Some((round, (!is_last).then_some(input))))
+    });
+    rounds.boxed()
+}
+
 /// Feeds `operator` rounds of about `round_rows` rows, off the runtime's threads. `step` is told which round is the last.
 fn drive<T: Send + 'static>(
     input: Batches,
@@ -180,19 +201,10 @@ fn drive<T: Send + 'static>(
     operator: T,
     step: impl Fn(&mut T, Vec<RecordBatch>, bool) -> Result<Vec<RecordBatch>> + Clone + Send + 'static,
 ) -> Batches {
-    const ROUND_BYTES: usize = 64 << 20;
     let rounds = stream::try_unfold(Some((input, operator, step)), move |state| async move {
         let Some((mut input, mut operator, step)) = state else { return Ok::<_, Error>(None) };
-        let (mut round, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        let is_last = loop {
-            let Some(batch) = input.try_next().await? else { break true };
-            rows += batch.num_rows();
-            bytes += bytes_of(&batch);
-            round.push(batch);
-            if rows >= round_rows(&operator) || bytes >= ROUND_BYTES {
-                break false;
-            }
-        };
+        let most_rows = round_rows(&operator);
+        let (round, is_last) = next_round(&mut input, most_rows).await?;
         let (output, operator, step) =
             tokio::task::spawn_blocking(move || (step(&mut operator, round, is_last), operator, step)).await?;
         Ok(Some((stream::iter(output?.into_iter().map(Ok)), (!is_last).then_some((input, operator, step)))))

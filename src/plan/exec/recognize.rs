@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Batches, drive, read_in_order, sort};
 use crate::error::{Error, Place, Result};
-use crate::operator::{MatchPlan, Matcher, Purpose, Resources};
+use crate::operator::{KeySpans, MatchPlan, Matcher, Purpose, Resources, Wanted};
 use crate::pattern::Frontier;
 use crate::plan::node::Recognition;
 use crate::time::{DAWN, Time};
@@ -22,6 +22,8 @@ pub(super) struct Recognize {
     place: Option<Place>,
     /// Present under `EXPLAIN ANALYZE`.
     counts: Option<Arc<Mutex<Counts>>>,
+    /// Set by a correlation, for the next run.
+    wanted: Mutex<Option<Arc<KeySpans>>>,
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +43,7 @@ impl Recognize {
             horizon: recognition.horizon,
             place: recognition.place,
             counts: is_analyzed.then(Arc::default),
+            wanted: Mutex::default(),
         })
     }
 
@@ -49,6 +52,11 @@ impl Recognize {
         let keys = sort::sort_keys(&input.schema(), &self.plan.spec().order_by);
         let is_whole = input.output_partitioning().partition_count() == 1;
         keys.is_empty() || is_whole && input.equivalence_properties().ordering_satisfy(keys).unwrap_or(false)
+    }
+
+    /// Lets the next run leave out the matches that do not start in `starts`.
+    pub fn want(&self, starts: KeySpans) {
+        *self.wanted.lock() = Some(Arc::new(starts));
     }
 
     pub fn rows_in(&self) -> Option<u64> {
@@ -82,16 +90,17 @@ impl Recognize {
         if counts.is_some() {
             matcher.start_tally();
         }
-        let place = self.place;
+        let (place, wanted) = (self.place, self.wanted.lock().take());
         Ok(drive(rows, Matcher::appetite, matcher, move |matcher, round, ended| {
-            let matches = matcher.push(&round, Frontier { horizon: if ended { horizon } else { DAWN }, ended });
+            let frontier = Frontier { horizon: if ended { horizon } else { DAWN }, ended };
+            let matches = matcher.push_only(&round, frontier, wanted.as_deref().map(Wanted::only).as_ref());
             let matches = matches.map_err(|error| place.into_iter().fold(error, Error::at))?;
             if let Some(counts) = &counts {
                 let mut counts = counts.lock();
-                counts.rows_out += matches.as_ref().map_or(0, |matches| matches.num_rows());
+                counts.rows_out += matches.iter().map(|matches| matches.num_rows()).sum::<usize>();
                 (counts.rows_in, counts.accepted) = (matcher.rows_in(), matcher.accepted_rows());
             }
-            Ok(Vec::from_iter(matches))
+            Ok(matches)
         }))
     }
 }

@@ -177,7 +177,8 @@ impl TableProvider for ParquetTable {
         let table = self.clone();
         let survey = tokio::task::spawn_blocking(move || {
             (0..table.paths.len()).try_for_each(|index| table.open(index).map(drop))?;
-            table.wanted.map_or(Ok(false), |column| table.is_rising(column))
+            // Reading the whole time column is not worth it for a few rows.
+            table.wanted.filter(|_| limit.is_none()).map_or(Ok(false), |column| table.is_rising(column))
         });
         let Ok(is_rising) = survey.await.map_err(Error::from)? else {
             return self.listing.scan(state, projection, &[], limit).await;

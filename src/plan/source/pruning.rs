@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use crate::operator::IN_NANOSECONDS;
-use crate::store::{Key, POSITION, Selection, Stream};
+use crate::store::{Key, POSITION, Selection, Stream, has_exact_statistics};
 use crate::time;
 
 pub(super) fn narrow(selection: &mut Selection, stream: &Stream, filter: &Expr) {
@@ -53,11 +53,8 @@ fn bounds(filter: &Expr) -> Option<(&str, i64, i64)> {
 
 /// A column, and the values of which `filter` wants it to have one.
 fn equalities(filter: &Expr) -> Option<(String, Vec<ScalarValue>)> {
-    // Statistics do not order NaN and the two zeros as SQL does.
     let value = |expr: &Expr| {
-        expr.as_literal()
-            .filter(|value| !value.is_null() && !value.data_type().is_floating() && !value.data_type().is_nested())
-            .cloned()
+        expr.as_literal().filter(|value| !value.is_null() && has_exact_statistics(&value.data_type())).cloned()
     };
     match filter {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {

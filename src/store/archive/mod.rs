@@ -59,7 +59,7 @@ pub(super) struct Block {
     pub last: Key,
     /// Those of all its rows lie in this.
     pub positions: Range<i64>,
-    rows: u64,
+    pub rows: u64,
     groups: Range<usize>,
 }
 

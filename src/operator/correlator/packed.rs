@@ -1,0 +1,105 @@
+//! Matches packed into rows, so that they can be kept and copied one at a time.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Fields, Schema, SchemaRef};
+
+use crate::error::Result;
+use crate::operator::expression::batch_of;
+use crate::operator::stamps::{Stamps, stamp_columns, stamped};
+use crate::pattern::{Codec, Layout, Stamp, Tape};
+use crate::time::Time;
+
+/// How the matches of one pattern are packed.
+#[derive(Debug)]
+pub(super) struct Packing {
+    codecs: Vec<Codec>,
+    layout: Layout,
+    schema: SchemaRef,
+}
+
+/// A row's time is its match's start. Ends are not kept: no pair depends on that of a right match.
+pub(super) struct Matches {
+    tape: Tape,
+    decided: Vec<Time>,
+}
+
+impl Matches {
+    pub fn len(&self) -> u64 {
+        self.tape.end()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.tape.bytes() + self.decided.capacity() * size_of::<Time>()
+    }
+
+    #[inline]
+    pub fn start(&self, row: u64) -> Time {
+        self.tape.time(row)
+    }
+
+    #[inline]
+    pub fn decided(&self, row: u64) -> Time {
+        self.decided[row as usize]
+    }
+
+    #[inline]
+    pub fn ordinal(&self, row: u64) -> u64 {
+        self.tape.ordinal(row)
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.tape.shrink_to_fit();
+        self.decided.shrink_to_fit();
+    }
+}
+
+impl Packing {
+    pub fn new(fields: &Fields) -> Result<Self> {
+        let codecs: Vec<_> = fields.iter().map(|field| Codec::new(field.data_type())).collect::<Result<_>>()?;
+        let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>());
+        Ok(Self { codecs, layout, schema: stamped(&Schema::new(fields.clone())) })
+    }
+
+    pub fn none(&self) -> Matches {
+        Matches { tape: Tape::new(&self.layout), decided: Vec::new() }
+    }
+
+    pub fn pack(&self, stamped: &RecordBatch) -> Result<Matches> {
+        let Stamps { ordinal, start, decided, .. } = Stamps::of(stamped, self.codecs.len());
+        let mut tape =
+            Tape::blank(&self.layout, start.len(), ordinal.iter().map(|&ordinal| ordinal as u64), Some(start));
+        for (index, codec) in self.codecs.iter().enumerate() {
+            codec.fill(&mut tape, self.layout.cell(index), stamped.column(index))?;
+        }
+        Ok(Matches { tape, decided: decided.to_vec() })
+    }
+
+    #[inline]
+    pub fn copy(&self, from: &Matches, row: u64, to: &mut Matches) {
+        to.tape.push(&self.layout, &from.tape, row);
+        to.decided.push(from.decided(row));
+    }
+
+    /// `None` is a NULL.
+    pub fn column(
+        &self,
+        matches: &Matches,
+        column: usize,
+        rows: impl Iterator<Item = Option<u64>>,
+    ) -> Result<ArrayRef> {
+        let (mut builder, cell) = (self.codecs[column].builder(), self.layout.cell(column));
+        rows.for_each(|row| builder.push_cell(&matches.tape, row, cell));
+        builder.finish()
+    }
+
+    /// As [`Self::pack`] takes them. Their ends are given as their starts.
+    pub fn unpack(&self, matches: &Matches, rows: impl Iterator<Item = u64> + Clone) -> Result<RecordBatch> {
+        let stamps = Vec::from_iter(rows.clone().map(|row| {
+            let (ordinal, start, decided) = (matches.ordinal(row), matches.start(row), matches.decided(row));
+            Stamp { ordinal, start, end: start, decided, matched: true }
+        }));
+        let columns = (0..self.codecs.len()).map(|column| self.column(matches, column, rows.clone().map(Some)));
+        let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        batch_of(&self.schema, columns.into_iter().chain(stamp_columns(&stamps)), stamps.len())
+    }
+}

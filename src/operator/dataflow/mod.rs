@@ -1,0 +1,181 @@
+//! A continuous query's operators, wired into a tree that takes what is new and gives what follows.
+
+mod correlation;
+mod matching;
+mod steering;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp::gt;
+
+use super::correlator::Choice;
+use super::snapshot::{Restore, Save};
+use super::stamps::STAMP_NAMES;
+use super::steps::Steps;
+use crate::error::Result;
+use crate::store::{Chunk, History, Progress};
+use crate::time::{END, Time};
+pub(crate) use correlation::{Correlation, Side};
+pub(crate) use matching::Matching;
+
+/// What is new on one edge of the tree.
+#[derive(Clone, Debug)]
+pub(crate) struct Delta {
+    /// After its own columns, each batch has one more: the time at which each row was known.
+    pub rows: Vec<RecordBatch>,
+    /// No later row is known before this.
+    pub watermark: Time,
+    pub finished: bool,
+}
+
+/// One input, at one step.
+#[derive(Clone)]
+pub(crate) struct Arrival {
+    pub new: Delta,
+    /// How far it has been read, with those.
+    pub progress: Progress,
+    pub history: History,
+}
+
+type Inputs = [Arrival];
+
+/// An input whose earlier rows a correlation may ask for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Probed {
+    pub input: usize,
+    /// It will ask for none before this.
+    pub from: Time,
+    /// Whether it wants no other rows of the input for now, only its watermark.
+    pub is_lazy: bool,
+}
+
+/// What the operators hold, and how they work.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Load {
+    pub bytes: usize,
+    pub open_attempts: usize,
+    /// Rows that wait for a watermark to move past them.
+    pub held_rows: usize,
+    pub next_deadline: Option<Time>,
+    /// For each correlation.
+    pub choices: Vec<Arc<Choice>>,
+    pub probed: Vec<Probed>,
+}
+
+pub(crate) enum Dataflow {
+    /// The delta that has this index.
+    Input(usize),
+    Steps(Box<Dataflow>, Steps),
+    Match {
+        matching: Box<Matching>,
+        keeps_stamps: bool,
+    },
+    Correlate {
+        correlation: Box<Correlation>,
+        keeps_stamps: bool,
+    },
+}
+
+impl Dataflow {
+    pub fn step(&mut self, inputs: &Inputs) -> Result<Delta> {
+        match self {
+            Self::Input(index) => Ok(inputs[*index].new.clone()),
+            Self::Steps(input, steps) => {
+                let delta = input.step(inputs)?;
+                Ok(Delta { rows: steps.apply(delta.rows)?, ..delta })
+            }
+            Self::Match { matching, keeps_stamps } => {
+                let rows = matching.read(inputs)?;
+                matching.find(&rows, None)?.known_when_decided(*keeps_stamps)
+            }
+            Self::Correlate { correlation, keeps_stamps } => {
+                correlation.step(inputs)?.known_when_decided(*keeps_stamps)
+            }
+        }
+    }
+
+    /// How many rows an input should have in the next step, at most.
+    pub fn appetite(&self) -> usize {
+        match self {
+            Self::Input(_) => usize::MAX,
+            Self::Steps(input, _) => input.appetite(),
+            Self::Match { matching, .. } => matching.appetite(),
+            Self::Correlate { correlation, .. } => correlation.appetite(),
+        }
+    }
+
+    pub fn save(&self, save: Save<'_>) -> Result<()> {
+        match self {
+            Self::Input(_) => Ok(()),
+            Self::Steps(input, _) => input.save(save),
+            Self::Match { matching, .. } => matching.save(save),
+            Self::Correlate { correlation, .. } => correlation.save(save),
+        }
+    }
+
+    /// For a dataflow that has taken no step yet.
+    pub fn restore(&mut self, next: Restore<'_>) -> Result<()> {
+        match self {
+            Self::Input(_) => Ok(()),
+            Self::Steps(input, _) => input.restore(next),
+            Self::Match { matching, .. } => matching.restore(next),
+            Self::Correlate { correlation, .. } => correlation.restore(next),
+        }
+    }
+
+    pub fn add_to(&self, load: &mut Load) {
+        match self {
+            Self::Input(_) => {}
+            Self::Steps(input, _) => input.add_to(load),
+            Self::Match { matching, .. } => matching.add_to(load),
+            Self::Correlate { correlation, .. } => correlation.add_to(load),
+        }
+    }
+}
+
+impl Delta {
+    pub fn new(chunks: Vec<Chunk>, progress: Progress) -> Result<Self> {
+        let batch = |chunk: Chunk| {
+            let (schema, known): (_, ArrayRef) = (chunk.rows.schema(), Arc::new(Int64Array::new(chunk.times, None)));
+            let columns =
+                schema.fields().iter().map(|field| field.name().as_str()).zip(chunk.rows.columns().iter().cloned());
+            RecordBatch::try_from_iter_with_nullable(
+                columns.chain([("known", known)]).map(|(name, column)| (name, column, true)),
+            )
+        };
+        let rows = chunks.into_iter().filter(|chunk| !chunk.is_empty()).map(batch).collect::<Result<_, _>>()?;
+        Ok(Self { rows, watermark: progress.watermark(), finished: progress.finished })
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.rows.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    pub fn known_after(self, time: Time) -> Result<Self> {
+        self.map(|batch| {
+            Ok(filter_record_batch(batch, &gt(batch.column(batch.num_columns() - 1), &Int64Array::new_scalar(time))?)?)
+        })
+    }
+
+    /// Its watermark, or [`END`] if there will be no more rows.
+    fn complete_before(&self) -> Time {
+        if self.finished { END } else { self.watermark }
+    }
+
+    /// For batches that end in stamps instead.
+    fn known_when_decided(self, keeps_stamps: bool) -> Result<Self> {
+        self.map(|stamped| {
+            let all = stamped.num_columns();
+            let kept = if keeps_stamps { all } else { all - STAMP_NAMES.len() };
+            Ok(stamped.project(&Vec::from_iter((0..kept).chain([all - 1])))?)
+        })
+    }
+
+    fn map(self, convert: impl Fn(&RecordBatch) -> Result<RecordBatch>) -> Result<Self> {
+        let mut rows = self.rows.iter().map(convert).collect::<Result<Vec<_>>>()?;
+        rows.retain(|batch| batch.num_rows() > 0);
+        Ok(Self { rows, ..self })
+    }
+}

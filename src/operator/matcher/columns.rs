@@ -1,0 +1,119 @@
+//! What is evaluated by column for many partitions at once: conditions before a search, and measures after it.
+
+use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+
+use super::parcel::Toggles;
+use super::plan::{MatchPlan, OutputColumn};
+use crate::error::{Code, Error, Result};
+use crate::keys::Key;
+use crate::operator::expression::batch_of;
+use crate::operator::stamps::stamp_columns;
+use crate::pattern::{Frontier, Output, Partition, UNSURE};
+use crate::render::ColumnText;
+
+/// Partitions are searched in groups of about this many rows, so that their tapes stay in cache between
+/// the conditions and the search.
+const GROUP_ROWS: u64 = 8_192;
+
+/// How many of `partitions` the next group has.
+pub(super) fn group_length<'a>(
+    plan: &MatchPlan,
+    partitions: impl Iterator<Item = &'a Partition>,
+    frontier: Frontier,
+) -> usize {
+    let mut rows = 0;
+    let group = partitions.take_while(|partition| {
+        let (fresh, has_room) = (partition.fresh_rows(&plan.engines, frontier), rows < GROUP_ROWS);
+        rows += fresh.end - fresh.start;
+        has_room
+    });
+    group.count()
+}
+
+/// Evaluates, for the fresh rows of a group, the terms that read neighbouring rows.
+pub(super) fn test_neighbours<'a, 'p>(
+    plan: &'a MatchPlan,
+    partitions: impl Iterator<Item = &'p Partition> + Clone,
+    frontier: Frontier,
+) -> Result<Verdicts<'a>> {
+    let (terms, engines, mut toggles) = (&plan.by_neighbours, &plan.engines, Toggles::new(0));
+    if !terms.terms.is_empty() {
+        let rows = partitions.clone().map(|partition| partition.fresh_rows(engines, frontier).count()).sum();
+        let columns = terms.reads.iter().zip(&terms.codecs).map(|(&(column, offset), codec)| {
+            let (mut builder, cell) = (codec.builder(), engines.clause.layout.cell(column));
+            partitions.clone().for_each(|partition| {
+                builder.push_neighbours(&partition.tape, partition.fresh_rows(engines, frontier), offset, cell)
+            });
+            builder.finish()
+        });
+        let batch = batch_of(&terms.schema, columns.collect::<Result<Vec<_>>>()?, rows)?;
+        toggles = Toggles::new(rows);
+        for (flag, term) in &terms.terms {
+            match term.test(&batch) {
+                Ok(passed) => toggles.reject(*flag, &passed),
+                // It may have failed on a row that no attempt will ask it about.
+                Err(_) => toggles.is_unsure = true,
+            }
+        }
+    }
+    Ok(Verdicts {
+        plan,
+        frontier,
+        unsure: if toggles.is_unsure { UNSURE } else { 0 },
+        rejected: toggles.rejected.into_iter(),
+    })
+}
+
+/// What [`test_neighbours`] found.
+pub(super) struct Verdicts<'a> {
+    plan: &'a MatchPlan,
+    frontier: Frontier,
+    unsure: u64,
+    rejected: std::vec::IntoIter<u64>,
+}
+
+impl Verdicts<'_> {
+    /// Sets the flags of the group's next partition.
+    pub fn mark(&mut self, partition: &mut Partition) {
+        let flags = partition.tape.flags_mut(partition.fresh_rows(&self.plan.engines, self.frontier));
+        flags.zip(&mut self.rejected).for_each(|(flags, rejected)| *flags = *flags & !rejected | self.unsure);
+    }
+}
+
+/// Evaluates the output columns. `keys` has each partition's key and its number of rows.
+pub(super) fn measure(plan: &MatchPlan, output: Output, keys: &[(Key, usize)]) -> Result<RecordBatch> {
+    let (columns, stamps) = output.finish()?;
+    let measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
+    let key_of_row: UInt32Array =
+        (0..).zip(keys).flat_map(|(index, (_, rows))| std::iter::repeat_n(index, *rows)).collect::<Vec<u32>>().into();
+    let keys = plan.keys.decode(keys.iter().map(|(key, _)| key))?;
+    let matched = stamps
+        .iter()
+        .any(|stamp| !stamp.matched)
+        .then(|| stamps.iter().map(|stamp| stamp.matched).collect::<BooleanArray>());
+    let columns = plan.outputs.iter().map(|output| match (output, &matched) {
+        (OutputColumn::Key(index), _) => Ok(arrow::compute::take(&keys[*index], &key_of_row, None)?),
+        (OutputColumn::Input(index), _) => Ok(measured.column(*index).clone()),
+        (OutputColumn::Measure(expression), None) => expression.evaluate(&measured),
+        (OutputColumn::Measure(expression), Some(matched)) => expression.evaluate_where(&measured, matched),
+    });
+    let columns: Vec<_> = columns.collect::<Result<_>>()?;
+    batch_of(&plan.schema, columns.into_iter().chain(stamp_columns(&stamps)), stamps.len())
+}
+
+/// Names the key of a partition in its error.
+pub(super) fn blame(plan: &MatchPlan, key: &Key, error: Error) -> Error {
+    let describe = || {
+        let names = plan.spec.partition_by.iter().map(|&column| plan.spec.input.field(column).name());
+        let pairs = names.zip(plan.keys.decode([key].into_iter())?).map(|(name, column)| {
+            Ok(format!("{name} = {}", ColumnText::new(&column)?.get(0)?.as_deref().unwrap_or("NULL")))
+        });
+        pairs.collect::<Result<Vec<_>>>()
+    };
+    match describe() {
+        Ok(pairs) if !pairs.is_empty() && error.code() != Code::Cancelled => {
+            error.within(format!("in the partition {}", pairs.join(", ")))
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,130 @@
+//! Takes the sides of a correlation apart, to see which of them can be matched lazily, and how.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+
+use super::lineage::{TimeRole, origin};
+use super::node::{Operation, PatternNode, Recognition};
+use super::source::StreamTable;
+use super::stateless::Stateless;
+use crate::error::Result;
+use crate::operator::{
+    CorrelationPlan, CorrelationSpec, LEFT, MatchPlan, Obstacles, PartitionKey, PatternIdentity, ProbePlan, Prober,
+    RIGHT, Resources, ResultCache, Source,
+};
+use crate::time::Time;
+
+pub(super) struct Sides<'a> {
+    pub plan: Arc<CorrelationPlan>,
+    /// `None` if the optimizer has left more of a side than a pattern, filters and projections, or less.
+    pub sides: [Option<Side<'a>>; 2],
+    pub obstacles: Obstacles,
+}
+
+pub(super) struct Side<'a> {
+    whole: &'a LogicalPlan,
+    pub after: Stateless<'a>,
+    pub recognition: &'a Recognition,
+    pub input: &'a LogicalPlan,
+}
+
+impl<'a> Sides<'a> {
+    pub fn new(spec: &CorrelationSpec, inputs: [&'a LogicalPlan; 2], state: &SessionState) -> Result<Self> {
+        let sides = inputs.map(Side::of);
+        let plan =
+            CorrelationPlan::new(spec, &sides.each_ref().map(|side| Some(side.as_ref()?.partition_key())), state)?;
+        let obstacle = |(index, name): (usize, &str)| match &sides[index] {
+            _ if index == LEFT && spec.is_left_join => Some("a LEFT JOIN needs every left match".into()),
+            None => Some(format!("the {name} side does more than filter and project a pattern")),
+            Some(side) if let Some(dependence) = side.recognition.spec.dependence() => {
+                Some(format!("the {name} pattern {dependence}"))
+            }
+            _ if !plan.finds_partition_of(index) => {
+                Some(format!("ON does not equate each PARTITION BY column of the {name} side"))
+            }
+            _ => None,
+        };
+        let obstacles = Obstacles([(LEFT, "left"), (RIGHT, "right")].map(obstacle));
+        Ok(Self { plan: Arc::new(plan), sides, obstacles })
+    }
+}
+
+impl<'a> Side<'a> {
+    fn of(whole: &'a LogicalPlan) -> Option<Self> {
+        let after = Stateless::of(whole);
+        let PatternNode { operation: Operation::Match(recognition), inputs, .. } = PatternNode::of(after.source)?
+        else {
+            return None;
+        };
+        Some(Self { whole, after, recognition, input: &inputs[0] })
+    }
+
+    fn partition_key(&self) -> PartitionKey {
+        let (spec, width) = (&self.recognition.spec, self.whole.schema().fields().len());
+        let has_key = |column, key| {
+            origin(self.whole, column).1.and_then(|column| spec.sources.get(column)) == Some(&Source::Key(key))
+        };
+        spec.key_types()
+            .enumerate()
+            .map(|(key, data_type)| (data_type, (0..width).filter(|&column| has_key(column, key)).collect()))
+            .collect()
+    }
+
+    /// The stream whose rows can be looked up by the pattern's key and time, if it reads one so.
+    pub fn stream(&self) -> Option<StreamTable> {
+        let (spec, table) = (&self.recognition.spec, StreamTable::of(Stateless::of(self.input).source)?);
+        let has_stored_key = spec.partition_by.iter().all(|&column| self.stored_name(column).is_some());
+        (has_stored_key && self.recognition.order_role == TimeRole::Event && !table.has_only_late_rows).then_some(table)
+    }
+
+    /// That of the stream's column which an input column of the pattern is.
+    fn stored_name(&self, column: usize) -> Option<String> {
+        let (source, column) = origin(self.input, column);
+        Some(source.schema().field(column?).name().clone())
+    }
+
+    /// For a side that has a [`Self::stream`].
+    pub fn probe_plan(&self, state: &SessionState, pattern: Arc<MatchPlan>, horizon: Time) -> Result<Arc<ProbePlan>> {
+        let (spec, before) = (&self.recognition.spec, Stateless::of(self.input));
+        let columns = Vec::from_iter(before.source.schema().fields().iter().map(|field| field.name().clone()));
+        Ok(Arc::new(ProbePlan {
+            key_columns: spec.partition_by.iter().filter_map(|&column| self.stored_name(column)).collect(),
+            before: before.compile(state, false)?,
+            pattern,
+            after: self.after.compile(state, false)?,
+            horizon,
+            identity: self.identity(&before, &columns).map(Arc::new),
+            columns,
+        }))
+    }
+
+    /// `None` if the same rows could give other matches another time.
+    fn identity(&self, before: &Stateless<'_>, columns: &[String]) -> Option<PatternIdentity> {
+        let mut spec = self.recognition.spec.clone();
+        let steps = Vec::from_iter(
+            before.steps.iter().map(|step| (matches!(step, LogicalPlan::Filter(_)), step.expressions())),
+        );
+        let is_mutable = |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable);
+        let exprs = spec.expressions_mut().map(|expr| &*expr);
+        if exprs
+            .chain(steps.iter().flat_map(|(_, exprs)| exprs))
+            .any(|expr| expr.exists(|expr| Ok(is_mutable(expr))).unwrap_or(true))
+        {
+            return None;
+        }
+        // Steps that only pick columns depend on how the query was written and optimized.
+        let picked = (0..spec.input.fields().len()).map(|column| self.stored_name(column)).collect::<Option<_>>();
+        Some(match picked.filter(|_| steps.iter().all(|(is_filter, _)| !is_filter)) {
+            Some(columns) => PatternIdentity { columns, steps: Vec::new(), spec },
+            None => PatternIdentity { columns: columns.into(), steps, spec },
+        })
+    }
+}
+
+/// With the database's cache, if `spec` may use it.
+pub(super) fn prober(plan: Arc<ProbePlan>, spec: &CorrelationSpec, resources: &Resources) -> Result<Prober> {
+    Prober::new(plan, resources.extension::<ResultCache>().filter(|_| spec.settings.uses_cache), resources)
+}

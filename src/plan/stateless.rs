@@ -1,0 +1,46 @@
+//! The filters and projections at the top of a plan.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::error::Result;
+use crate::operator::{Compiler, Step, Steps};
+
+pub(super) struct Stateless<'a> {
+    /// In the order in which they are applied.
+    pub steps: Vec<&'a LogicalPlan>,
+    /// What lies below them.
+    pub source: &'a LogicalPlan,
+}
+
+impl<'a> Stateless<'a> {
+    pub fn of(plan: &'a LogicalPlan) -> Self {
+        match plan {
+            LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
+            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
+                let mut below = Self::of(plan.inputs()[0]);
+                below.steps.push(plan);
+                below
+            }
+            source => Self { steps: Vec::new(), source },
+        }
+    }
+
+    /// With `carries_time`, they are for the batches of a dataflow, which end in the time at which a row was known.
+    pub fn compile(&self, state: &SessionState, carries_time: bool) -> Result<Steps> {
+        let steps = self.steps.iter().map(|step| {
+            let compiler = Compiler::new(state, step.inputs()[0].schema());
+            if let LogicalPlan::Filter(filter) = step {
+                return Ok(Step::Filter(compiler.compile(&filter.predicate)?));
+            }
+            let expressions = step.expressions().iter().map(|expr| compiler.compile(expr)).collect::<Result<_>>()?;
+            let fields = step.schema().fields().iter().map(|field| Field::clone(field).with_nullable(true));
+            let time = carries_time.then(|| Field::new("known", DataType::Int64, true));
+            Ok(Step::Project(expressions, Arc::new(Schema::new(Vec::from_iter(fields.chain(time))))))
+        });
+        steps.collect::<Result<_>>().map(Steps)
+    }
+}

@@ -1,0 +1,89 @@
+//! The rows of a stream as one query sees them, to be read in any order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::chunk::Key;
+use super::probes::Probes;
+use super::scan::{Scan, Selection};
+use super::stream::{Buffers, Stream};
+use crate::error::Result;
+use crate::time::{END, Time};
+
+#[derive(Clone, Debug)]
+pub(crate) struct History {
+    pub stream: Arc<Stream>,
+    /// Late rows after this position are left out.
+    pub late_through: i64,
+}
+
+/// Two histories that have the same edition have the same rows, up to where both are final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Edition {
+    pub stream: u64,
+    expired_rows: u64,
+    late_rows: LateRows,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum LateRows {
+    First(u64),
+    Through(i64),
+}
+
+impl History {
+    pub fn whole(stream: Arc<Stream>) -> Self {
+        Self { late_through: stream.last_position, stream }
+    }
+
+    pub fn edition(&self) -> Edition {
+        let Stream { id, archive, buffers, late_count, .. } = &*self.stream;
+        let filed = archive.strays.iter().filter(|file| file.is_late).map(|file| file.positions().end);
+        let sees_all =
+            filed.chain(buffers.late.iter().map(|chunk| chunk.span.end)).all(|end| end - 1 <= self.late_through);
+        let late_rows = if sees_all { LateRows::First(*late_count) } else { LateRows::Through(self.late_through) };
+        Edition { stream: *id, expired_rows: archive.expired_rows, late_rows }
+    }
+
+    /// Only a late row or retention can change the rows before this.
+    pub fn final_before(&self) -> Time {
+        if self.stream.closed { END } else { self.stream.watermark }
+    }
+
+    /// No row is before this.
+    pub fn first_time(&self) -> Time {
+        let Buffers { live, recent, late, .. } = &self.stream.buffers;
+        let in_memory = live.iter().chain(recent.first()).chain(late).map(|chunk| chunk.key(0));
+        self.stream.files().map(|file| file.first()).chain(in_memory).map(|key| key.time).min().unwrap_or(END)
+    }
+
+    /// An estimate, from the blocks' bounds. It leaves out late rows and the live store.
+    pub fn rows_within(&self, times: Range<Time>) -> u64 {
+        let (Stream { archive, buffers, .. }, after) = (&*self.stream, Key::before(times.start));
+        let files = archive.released.iter().chain(&archive.strays).filter(|file| !file.is_late && file.last() > after);
+        let filed = files.flat_map(|file| &file.blocks).map(|block| {
+            let [first, last, start, end] = [block.first.time, block.last.time, times.start, times.end].map(i128::from);
+            let overlap = (end.min(last + 1) - start.max(first)).max(0);
+            (overlap * i128::from(block.rows) / (last + 1 - first)) as u64
+        });
+        let (after, through) = (after.max(archive.released_through), Key::before(times.end));
+        let recent = buffers.recent.iter().rev().take_while(|chunk| chunk.last_key() > after);
+        filed.chain(recent.map(|chunk| chunk.rank(through).saturating_sub(chunk.rank(after)) as u64)).sum()
+    }
+
+    pub fn between(&self, columns: &[String], after: Key, through: Key) -> Result<Scan> {
+        self.stream.scan(&Selection { after, through, ..self.selection(columns)? })
+    }
+
+    /// The rows that `probes` want, and perhaps others.
+    pub fn probe(&self, columns: &[String], probes: &Arc<Probes>) -> Result<Scan> {
+        let (after, through) = probes.outer_bounds();
+        self.stream.scan(&Selection { after, through, probes: Some(probes.clone()), ..self.selection(columns)? })
+    }
+
+    fn selection(&self, columns: &[String]) -> Result<Selection> {
+        let schema = self.stream.stored_schema();
+        let columns = columns.iter().map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
+        Ok(Selection { late: 0..self.late_through + 1, ..Selection::all(columns) })
+    }
+}
