@@ -4,12 +4,11 @@ use std::path::Path;
 use std::time::Instant;
 
 use crate::server::Server;
-use crate::support::{Result, against, output, scratch, sql};
+use crate::support::{Result, against, median, output, scratch, sql};
+use crate::ticks;
 use crate::workloads::{Workload, tables};
 
 const FLAGS: [&str; 2] = ["--memory-limit", "512MB"];
-/// About 100,000 rows.
-const WRITE_SECONDS: u64 = 200;
 const RUNS: usize = 9;
 const LAST_WRITE: &str = "INSERT INTO ticks SELECT max(watermark), 'last', 1, 1 FROM reprise.streams";
 
@@ -18,12 +17,6 @@ struct Figures {
     peak_megabytes: f64,
     restart_seconds: f64,
     lookup_seconds: f64,
-}
-
-fn median(mut time: impl FnMut() -> Result<f64>) -> Result<f64> {
-    let mut times = (0..RUNS).map(|_| time()).collect::<Result<Vec<_>>>()?;
-    times.sort_by(f64::total_cmp);
-    Ok(times[RUNS / 2])
 }
 
 fn check(found: String, expected: &str) -> Result<()> {
@@ -38,38 +31,23 @@ fn minute(at: u64) -> String {
 }
 
 fn load(server: &Server, rows: u64, workload: &Workload) -> Result<f64> {
-    server.run("CREATE STREAM ticks (ts TIMESTAMP, symbol TEXT, price BIGINT, size BIGINT, WATERMARK FOR ts AS ts) WITH (cluster_by = 'symbol', max_future = '3650 days')")?;
-    server.run(&format!(
-        "CREATE CONTINUOUS QUERY q AS {}; CREATE VIEW file AS SELECT * FROM 'ticks.parquet'",
-        workload.continuous()?
-    ))?;
-    let (started, mut seconds) = (Instant::now(), 0);
-    while server.run("SELECT row_count FROM reprise.streams")? != rows.to_string() {
-        let bound = |seconds| format!("arrow_cast({}, 'Timestamp(ms)')", (1_767_225_600 + seconds) * 1_000);
-        server.run(&format!(
-            "INSERT INTO ticks SELECT * FROM file WHERE ts >= {} AND ts < {}",
-            bound(seconds),
-            bound(seconds + WRITE_SECONDS)
-        ))?;
-        seconds += WRITE_SECONDS;
-    }
+    ticks::create(server, "cluster_by = 'symbol',")?;
+    server.run(&format!("CREATE CONTINUOUS QUERY q AS {}", workload.continuous()?))?;
+    let started = Instant::now();
+    ticks::load(server, rows)?;
     server.run("FLUSH")?;
     Ok(rows as f64 / started.elapsed().as_secs_f64())
 }
 
 fn measure(rows: u64, data: &Path) -> Result<Figures> {
-    let workload = Workload::all(rows)?
-        .into_iter()
-        .find(|workload| workload.name == "tick_shape")
-        .ok_or("tick_shape is missing")?;
-    let files = tables(rows)?;
+    let (workload, files) = (Workload::named(rows, "tick_shape")?, tables(rows)?);
     let server = Server::start(data, &files, &FLAGS)?;
     let (rows_a_second, peak_megabytes) = (load(&server, rows, &workload)?, server.peak_megabytes()?);
     // So that both sizes have as much log to replay, instead of whatever the last automatic checkpoint left.
     server.run("CHECKPOINT")?;
     drop(server);
 
-    let restart_seconds = median(|| {
+    let restart_seconds = median(RUNS, || {
         let started = Instant::now();
         Server::start(data, &files, &FLAGS)?.run(&format!("{LAST_WRITE}; FLUSH"))?;
         Ok(started.elapsed().as_secs_f64())
@@ -79,7 +57,7 @@ fn measure(rows: u64, data: &Path) -> Result<Figures> {
         format!("SELECT count(*), sum(price) FROM {source} WHERE symbol = 'S100' AND {}", minute(rows / 1_000))
     };
     let expected = output(&mut sql(&lookup(&format!("'{}/ticks.parquet'", files.display()))))?;
-    let lookup_seconds = median(|| {
+    let lookup_seconds = median(RUNS, || {
         let started = Instant::now();
         check(server.run(&lookup("ticks"))?, expected.lines().last().unwrap_or_default())?;
         Ok(started.elapsed().as_secs_f64())

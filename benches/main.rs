@@ -1,9 +1,12 @@
 //! Times the release binary beside its peers, and checks every answer. `docs/performance.md` has the method.
 
 mod blowups;
+mod correlations;
 mod long_run;
+mod recency;
 mod server;
 mod support;
+mod ticks;
 mod workloads;
 
 use std::process::ExitCode;
@@ -22,6 +25,12 @@ enum Part {
     Blowups,
     /// Memory, restart time and a query for one key, as a stream grows to ten times `--rows`
     LongRun,
+    /// The correlations on a stream, by each strategy
+    Strategies,
+    /// The live throughput of a correlation, against its recency
+    Recency,
+    /// How soon a new correlation answers, with a tenth of `--rows` archived and with ten times as many
+    FirstAnswer,
 }
 
 #[derive(Parser)]
@@ -42,6 +51,9 @@ fn run(options: &Options) -> Result<()> {
             Part::Backtests => workloads::backtests(options.rows)?,
             Part::Live => workloads::live(options.rows)?,
             Part::Blowups => blowups::run()?,
+            Part::Strategies => correlations::strategies(options.rows)?,
+            Part::Recency => recency::run(options.rows)?,
+            Part::FirstAnswer => correlations::first_answers(options.rows)?,
             Part::LongRun => long_run::run(options.rows)?,
         }
     }

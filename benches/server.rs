@@ -2,8 +2,11 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::pin::pin;
 use std::process::{Child, Command, Stdio};
 
+use bytes::Bytes;
+use futures::{SinkExt, TryStreamExt};
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
@@ -45,6 +48,24 @@ impl Server {
             _ => None,
         });
         Ok(rows.next_back().unwrap_or_default())
+    }
+
+    /// The rows of a query, as CSV.
+    pub fn copy_out(&self, query: &str) -> Result<Bytes> {
+        self.runtime.block_on(async {
+            let parts: Vec<_> =
+                self.client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT csv)")).await?.try_collect().await?;
+            Ok(parts.concat().into())
+        })
+    }
+
+    /// Returns how many rows the CSV had.
+    pub fn copy_in(&self, stream: &str, csv: &Bytes) -> Result<u64> {
+        self.runtime.block_on(async {
+            let mut sink = pin!(self.client.copy_in(&format!("COPY {stream} FROM STDIN (FORMAT csv)")).await?);
+            sink.send(csv.clone()).await?;
+            Ok(sink.finish().await?)
+        })
     }
 
     /// The most memory that it has had resident. Only Linux tells.

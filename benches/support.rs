@@ -63,6 +63,12 @@ pub fn best_time(command: &mut Command, answer: &str) -> Result<f64> {
     Ok(best)
 }
 
+pub fn median(runs: usize, mut time: impl FnMut() -> Result<f64>) -> Result<f64> {
+    let mut times = (0..runs).map(|_| time()).collect::<Result<Vec<_>>>()?;
+    times.sort_by(f64::total_cmp);
+    Ok(times[runs / 2])
+}
+
 /// A ratio, with whether it is within `target`.
 pub fn against(ratio: f64, target: std::ops::RangeInclusive<f64>) -> String {
     let bound = if *target.start() > 0.0 {
@@ -70,5 +76,5 @@ pub fn against(ratio: f64, target: std::ops::RangeInclusive<f64>) -> String {
     } else {
         format!("at most {}", target.end())
     };
-    format!("{ratio:.2} ({bound}: {})", if target.contains(&ratio) { "met" } else { "MISSED" })
+    format!("{ratio:.3} ({bound}: {})", if target.contains(&ratio) { "met" } else { "MISSED" })
 }

@@ -28,6 +28,10 @@ impl Workload {
         if all.is_empty() { Err(format!("expected.tsv has no answers for {rows} rows").into()) } else { Ok(all) }
     }
 
+    pub fn named(rows: u64, name: &str) -> Result<Self> {
+        Ok(Self::all(rows)?.into_iter().find(|workload| workload.name == name).ok_or(format!("{name} is missing"))?)
+    }
+
     /// The query without its outer count and sum. It gives the column `value`.
     pub fn continuous(&self) -> Result<String> {
         let summed = self.sql.split_once("SELECT count(*), sum(").and_then(|(_, rest)| rest.split_once(')'));
