@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
+use bytes::Bytes;
 use plotters::prelude::*;
+use tempfile::TempDir;
 
 use crate::server::Server;
-use crate::support::{Result, against, scratch};
+use crate::support::{Result, against, middle, scratch};
 use crate::ticks;
 use crate::workloads::{Workload, tables};
 
@@ -17,30 +19,57 @@ const WAYS: [(&str, &str, RGBColor); 3] = [
 ];
 /// More than the longest recency.
 const HISTORY_ROWS: u64 = 1_900_000;
-/// Each write has one second of the feed. The first ones are not timed.
-const WRITES: u64 = 400;
-const FIRST_WRITES: usize = 100;
+/// Each write has one second of the feed. The ways take turns, so that a slow spell of the machine hits them alike.
+const TURN_WRITES: usize = 20;
+const UNTIMED_TURNS: usize = 10;
+const TURNS: usize = 25;
 
-/// Rows a second, and the count and sum of the results.
-fn measure(rows: u64, settings: &str, recency: u64) -> Result<(f64, String)> {
-    let (data, query) = (tempfile::tempdir_in(scratch(""))?, Workload::named(rows, "every_fall")?.continuous()?);
-    let server = Server::start(data.path(), &tables(rows)?, &[])?;
-    ticks::create(&server, "")?;
-    let start = ticks::load(&server, HISTORY_ROWS)?;
-    let writes = (start..start + WRITES).map(|second| server.copy_out(&ticks::during(second..second + 1)));
-    let writes = writes.collect::<Result<Vec<_>>>()?;
+/// A server that runs the query in one way.
+struct Contestant {
+    server: Server,
+    rates: Vec<f64>,
+    _data: TempDir,
+}
+
+impl Contestant {
+    /// Also returns the second of the feed that comes next.
+    fn start(rows: u64, settings: &str, query: &str) -> Result<(Self, u64)> {
+        let data = tempfile::tempdir_in(scratch(""))?;
+        let server = Server::start(data.path(), &tables(rows)?, &[])?;
+        ticks::create(&server, "")?;
+        let next = ticks::load(&server, HISTORY_ROWS)?;
+        server.run(&format!("CHECKPOINT; {settings}; CREATE CONTINUOUS QUERY q AS {query}; FLUSH"))?;
+        Ok((Self { server, rates: Vec::new(), _data: data }, next))
+    }
+
+    fn take_turn(&mut self, writes: &[Bytes]) -> Result<()> {
+        let (started, mut rows) = (Instant::now(), 0);
+        for csv in writes {
+            rows += self.server.copy_in("ticks", csv)?;
+            self.server.run("FLUSH")?;
+        }
+        self.rates.push(rows as f64 / started.elapsed().as_secs_f64());
+        Ok(())
+    }
+}
+
+/// Thousands of rows a second, by way.
+fn measure(rows: u64, recency: u64) -> Result<[f64; 3]> {
+    let query = Workload::named(rows, "every_fall")?.continuous()?;
     let query = query.replace("INTERVAL '60' SECOND", &format!("INTERVAL '{recency}' SECOND"));
-    server.run(&format!("{settings}; CREATE CONTINUOUS QUERY q AS {query}; FLUSH"))?;
-    let feed = |writes: &[_]| -> Result<u64> {
-        writes
-            .iter()
-            .map(|rows| server.copy_in("ticks", rows).and_then(|count| server.run("FLUSH").map(|_| count)))
-            .sum()
-    };
-    feed(&writes[..FIRST_WRITES])?;
-    let started = Instant::now();
-    let rate = feed(&writes[FIRST_WRITES..])? as f64 / started.elapsed().as_secs_f64();
-    Ok((rate, server.run("SELECT count(*), sum(value) FROM q")?))
+    let started = WAYS.iter().map(|(_, settings, _)| Contestant::start(rows, settings, &query));
+    let (mut ways, starts): (Vec<_>, Vec<_>) = started.collect::<Result<_>>()?;
+    let seconds = (starts[0]..).take(TURNS * TURN_WRITES);
+    let writes = seconds.map(|second| ways[0].server.copy_out(&ticks::during(second..second + 1)));
+    for turn in writes.collect::<Result<Vec<_>>>()?.chunks(TURN_WRITES) {
+        ways.iter_mut().try_for_each(|way| way.take_turn(turn))?;
+    }
+    let answers = ways.iter().map(|way| way.server.run("SELECT count(*), sum(value) FROM q"));
+    let answers = answers.collect::<Result<Vec<_>>>()?;
+    if answers.iter().any(|answer| *answer != answers[0]) {
+        return Err(format!("the answers differ at a recency of {recency} s: {answers:?}").into());
+    }
+    Ok([0, 1, 2].map(|way| middle(ways[way].rates.split_off(UNTIMED_TURNS)) / 1e3))
 }
 
 pub fn run(rows: u64) -> Result<()> {
@@ -50,11 +79,7 @@ pub fn run(rows: u64) -> Result<()> {
     );
     let mut rates = Vec::new();
     for (recency, name) in RECENCIES {
-        let runs = WAYS.iter().map(|(_, settings, _)| measure(rows, settings, recency)).collect::<Result<Vec<_>>>()?;
-        if runs.iter().any(|(_, answer)| *answer != runs[0].1) {
-            return Err(format!("the answers differ at a recency of {name}: {runs:?}").into());
-        }
-        let [eager, lazy, cached] = [0, 1, 2].map(|way| runs[way].0 / 1e3);
+        let [eager, lazy, cached] = measure(rows, recency)?;
         let gain =
             if recency == 600 { against(cached / lazy, 10.0..=f64::MAX) } else { format!("{:.2}", cached / lazy) };
         println!("| {name} | {eager:.0} | {lazy:.0} | {cached:.0} | {gain} |");

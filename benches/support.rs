@@ -64,9 +64,12 @@ pub fn best_time(command: &mut Command, answer: &str) -> Result<f64> {
 }
 
 pub fn median(runs: usize, mut time: impl FnMut() -> Result<f64>) -> Result<f64> {
-    let mut times = (0..runs).map(|_| time()).collect::<Result<Vec<_>>>()?;
-    times.sort_by(f64::total_cmp);
-    Ok(times[runs / 2])
+    (0..runs).map(|_| time()).collect::<Result<_>>().map(middle)
+}
+
+pub fn middle(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
 }
 
 /// A ratio, with whether it is within `target`.

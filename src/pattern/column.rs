@@ -12,7 +12,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, SortField};
 
-use super::tape::{Cell, Row, Tape};
+use super::tape::{Cell, NO_ROW, Row, Tape};
 use super::value::{Kind, Value};
 use crate::error::{Error, Result};
 
@@ -173,21 +173,38 @@ impl ColumnBuilder {
         }
     }
 
+    pub fn push_cells(&mut self, tape: &Tape, rows: &[Row], cell: Cell) {
+        if rows.contains(&NO_ROW) || !self.push_numbers(rows.iter().map(|&row| tape.words(row)), cell) {
+            rows.iter().for_each(|&row| self.push_cell(tape, (row != NO_ROW).then_some(row), cell));
+        }
+    }
+
+    /// The quick way, for one-word values of which none is NULL. Otherwise it appends nothing, and says so.
+    #[inline]
+    fn push_numbers<'a>(&mut self, rows: impl Iterator<Item = &'a [u64]>, cell: Cell) -> bool {
+        if !matches!(cell.kind, Kind::Int | Kind::Float) {
+            return false;
+        }
+        let (before, mut nulls) = (self.words.len(), 0);
+        self.words.extend(rows.map(|words| {
+            nulls |= words[cell.null_word];
+            words[cell.word]
+        }));
+        let has_null = nulls & cell.null_bit != 0;
+        if has_null {
+            self.words.truncate(before)
+        } else {
+            self.nulls.append_n_non_nulls(self.words.len() - before)
+        }
+        !has_null
+    }
+
     /// For each of `rows`, appends the value that lies `offset` rows away from it.
     pub fn push_neighbours(&mut self, tape: &Tape, rows: Range<Row>, offset: i64, cell: Cell) {
         let ends = tape.neighbour(rows.start, offset).zip(tape.neighbour(rows.end.saturating_sub(1), offset));
-        if let (Kind::Int | Kind::Float, Some((first, last)), false) = (cell.kind, ends, rows.is_empty()) {
-            let (before, mut nulls) = (self.words.len(), 0);
-            self.words.extend(tape.rows(first..last + 1).map(|words| {
-                nulls |= words[cell.null_word];
-                words[cell.word]
-            }));
-            if nulls & cell.null_bit == 0 {
-                return self.nulls.append_n_non_nulls(self.words.len() - before);
-            }
-            self.words.truncate(before);
+        if rows.is_empty() || !ends.is_some_and(|(first, last)| self.push_numbers(tape.rows(first..last + 1), cell)) {
+            rows.for_each(|row| self.push_cell(tape, tape.neighbour(row, offset), cell));
         }
-        rows.for_each(|row| self.push_cell(tape, tape.neighbour(row, offset), cell));
     }
 
     pub fn finish(mut self) -> Result<ArrayRef> {

@@ -12,6 +12,9 @@ use crate::time::Time;
 /// A row's number in its partition, from 0.
 pub(crate) type Row = u64;
 
+/// Stands for a row that is not there, and so has NULL in every column.
+pub(crate) const NO_ROW: Row = Row::MAX;
+
 /// How many of a row's flags can stand for conditions.
 pub(crate) const CONDITION_BITS: usize = 63;
 /// Set on a row whose conditions could not be evaluated by column, so that each test must do it.

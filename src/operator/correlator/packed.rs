@@ -80,25 +80,19 @@ impl Packing {
         to.decided.push(from.decided(row));
     }
 
-    /// `None` is a NULL.
-    pub fn column(
-        &self,
-        matches: &Matches,
-        column: usize,
-        rows: impl Iterator<Item = Option<u64>>,
-    ) -> Result<ArrayRef> {
-        let (mut builder, cell) = (self.codecs[column].builder(), self.layout.cell(column));
-        rows.for_each(|row| builder.push_cell(&matches.tape, row, cell));
+    pub fn column(&self, matches: &Matches, column: usize, rows: &[u64]) -> Result<ArrayRef> {
+        let mut builder = self.codecs[column].builder();
+        builder.push_cells(&matches.tape, rows, self.layout.cell(column));
         builder.finish()
     }
 
     /// As [`Self::pack`] takes them. Their ends are given as their starts.
-    pub fn unpack(&self, matches: &Matches, rows: impl Iterator<Item = u64> + Clone) -> Result<RecordBatch> {
-        let stamps = Vec::from_iter(rows.clone().map(|row| {
+    pub fn unpack(&self, matches: &Matches, rows: &[u64]) -> Result<RecordBatch> {
+        let stamps = Vec::from_iter(rows.iter().map(|&row| {
             let (ordinal, start, decided) = (matches.ordinal(row), matches.start(row), matches.decided(row));
             Stamp { ordinal, start, end: start, decided, matched: true }
         }));
-        let columns = (0..self.codecs.len()).map(|column| self.column(matches, column, rows.clone().map(Some)));
+        let columns = (0..self.codecs.len()).map(|column| self.column(matches, column, rows));
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
         batch_of(&self.schema, columns.into_iter().chain(stamp_columns(&stamps)), stamps.len())
     }

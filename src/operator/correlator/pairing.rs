@@ -13,40 +13,42 @@ use super::precedents::Precedents;
 use crate::error::Result;
 use crate::operator::expression::{AggregateCall, batch_of};
 use crate::operator::stamps::{STAMP_NAMES, Stamps};
+use crate::pattern::NO_ROW;
 use crate::time::END;
 
 /// Pairs are worked on in blocks of about this many. A left match's pairs are never split.
 const BLOCK_PAIRS: usize = 16_384;
 
-/// Rows of the left batch, each with a row of the precedents or with none.
+/// Rows of the left batch, each with a row of the precedents or with [`NO_ROW`].
 #[derive(Default)]
 struct Pairs {
     left: Vec<u32>,
-    right: Vec<Option<u64>>,
+    right: Vec<u64>,
 }
 
 impl Pairs {
-    fn push(&mut self, left: u32, right: Option<u64>) {
-        self.left.push(left);
-        self.right.push(right);
-    }
-
     fn retain(&mut self, keep: &BooleanArray) {
         let kept = || keep.values().set_indices();
         *self =
             Self { left: kept().map(|at| self.left[at]).collect(), right: kept().map(|at| self.right[at]).collect() };
     }
 
+    /// The pairs of each left row that has any.
+    fn runs(&self) -> impl Iterator<Item = (u32, Range<usize>)> {
+        let mut end = 0;
+        std::iter::from_fn(move || {
+            let (start, row) = (end, *self.left.get(end)?);
+            end += self.left[start..].partition_point(|&left| left == row);
+            Some((row, start..end))
+        })
+    }
+
     /// Adds each of `rows` that has no pair.
     fn with_unpaired(self, rows: Range<u32>) -> Self {
-        let (mut all, mut pairs) = (Self::default(), self.left.into_iter().zip(self.right).peekable());
+        let (mut all, mut runs) = (Self::default(), self.runs().peekable());
         for row in rows {
-            if pairs.peek().is_none_or(|(left, _)| *left != row) {
-                all.push(row, None);
-            }
-            while let Some((left, right)) = pairs.next_if(|(left, _)| *left == row) {
-                all.push(left, right);
-            }
+            all.right.extend_from_slice(runs.next_if(|run| run.0 == row).map_or(&[NO_ROW], |run| &self.right[run.1]));
+            all.left.resize(all.right.len(), row);
         }
         all
     }
@@ -70,8 +72,7 @@ impl Pairing<'_> {
         for row in 0..self.left.num_rows() {
             let (start, end) = (stamps.start[row], stamps.end[row]);
             if let Some(key) = keys.get(row).filter(|_| end != END) {
-                let candidates = self.precedents.starting(key, end.saturating_sub(plan.recency), start);
-                pairs.right.extend(candidates.iter().filter(|past| past.decided < end).map(|past| Some(past.row)));
+                self.precedents.find(key, end.saturating_sub(plan.recency)..start, end, &mut pairs.right);
                 pairs.left.resize(pairs.right.len(), row as u32);
             }
             if pairs.left.len() >= BLOCK_PAIRS || row + 1 == self.left.num_rows() {
@@ -122,9 +123,9 @@ impl Pairing<'_> {
     /// Returns the columns of the groups, and their left rows.
     fn fold(&self, pairs: &Pairs, folds: &Folds) -> Result<(Vec<ArrayRef>, Pairs)> {
         let (mut groups, mut group_of_pair) = (Pairs::default(), Vec::with_capacity(pairs.left.len()));
-        for run in pairs.left.chunk_by(|a, b| a == b) {
-            group_of_pair.extend(std::iter::repeat_n(groups.left.len(), run.len()));
-            groups.push(run[0], None);
+        for (row, run) in pairs.runs() {
+            group_of_pair.resize(run.end, groups.left.len());
+            groups.left.push(row);
         }
         let (of_groups, of_pairs) = (self.gather(&groups, &folds.keys)?, self.gather(pairs, &folds.aggregates)?);
         let keys = folds.keys.what.iter().map(|key| key.evaluate(&of_groups));

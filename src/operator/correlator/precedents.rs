@@ -1,5 +1,7 @@
 //! The matches of a correlation's right side, indexed by key and by when they start.
 
+use std::ops::Range;
+
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Fields;
 use foldhash::HashMap;
@@ -63,15 +65,21 @@ impl Precedents {
         Ok(())
     }
 
-    /// Those that start at or after `from`, and before `until`.
-    pub fn starting(&self, key: &[u8], from: Time, until: Time) -> &[Precedent] {
+    /// Appends the rows of those that start in `starts` and were decided before `end`.
+    pub fn find(&self, key: &[u8], starts: Range<Time>, end: Time, rows: &mut Vec<u64>) {
         let list = self.by_key.get(key).map_or(&[][..], |list| list);
-        let list = &list[list.partition_point(|precedent| precedent.start < from)..];
-        &list[..list.partition_point(|precedent| precedent.start < until)]
+        let list = &list[list.partition_point(|past| past.start < starts.start)..];
+        let (list, mut kept) = (&list[..list.partition_point(|past| past.start < starts.end)], rows.len());
+        rows.resize(kept + list.len(), 0);
+        for past in list {
+            rows[kept] = past.row;
+            kept += usize::from(past.decided < end);
+        }
+        rows.truncate(kept);
     }
 
-    pub fn column(&self, column: usize, rows: &[Option<u64>]) -> Result<ArrayRef> {
-        self.packing.column(&self.matches, column, rows.iter().copied())
+    pub fn column(&self, column: usize, rows: &[u64]) -> Result<ArrayRef> {
+        self.packing.column(&self.matches, column, rows)
     }
 
     /// Those that start before `until`, as [`Self::add`] takes them.
@@ -79,7 +87,7 @@ impl Precedents {
         let mut all = self.by_key.values().flatten().filter(move |past| past.start < until).map(|past| past.row);
         let parts =
             std::iter::from_fn(move || Some(Vec::from_iter(all.by_ref().take(rows))).filter(|part| !part.is_empty()));
-        parts.map(|part| self.packing.unpack(&self.matches, part.iter().copied()))
+        parts.map(|part| self.packing.unpack(&self.matches, &part))
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Precedent) -> bool) {

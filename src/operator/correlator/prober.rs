@@ -96,7 +96,7 @@ impl Prober {
         // Rows can still come among those that the watermark has not reached, so what is found there is not shared.
         let unsettled = spans().filter(|(_, span)| span.to > final_before).filter_map(|span| until(span, END));
         self.answer(history, &unsettled.collect_vec(), None, &mut found)?;
-        self.plan.after.apply(vec![self.packing.unpack(&found, 0..found.len())?])
+        self.plan.after.apply(vec![self.packing.unpack(&found, &Vec::from_iter(0..found.len()))?])
     }
 
     fn answer(
