@@ -30,6 +30,7 @@ mod plan;
 
 mod continuous;
 
+mod counting;
 mod database;
 
 mod server;

@@ -23,7 +23,7 @@ pub(crate) use correlator::{
 pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching, Probed, Side};
 pub(crate) use expression::{Compiler, batch_of};
 pub(crate) use guard::guarded;
-pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, Purpose, Slot, Source, Wanted, slices_of};
+pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, PACK_ROWS, Purpose, Slot, Source, Wanted, slices_of};
 pub(crate) use reorder::{OrderCheck, Reorder};
 pub(crate) use snapshot::Save;
 pub(crate) use spans::KeySpans;

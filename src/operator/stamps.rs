@@ -16,17 +16,19 @@ pub(crate) fn stamp_fields() -> impl Iterator<Item = FieldRef> {
 }
 
 pub(super) fn stamped(schema: &Schema) -> SchemaRef {
-    Arc::new(Schema::new(schema.fields().iter().cloned().chain(stamp_fields()).collect::<Vec<_>>()))
+    stamped_with(schema, STAMP_NAMES.len())
 }
 
-pub(super) fn stamp_columns(stamps: &[Stamp]) -> [ArrayRef; 4] {
-    let column = |part: fn(&Stamp) -> i64| Arc::new(Int64Array::from_iter_values(stamps.iter().map(part))) as ArrayRef;
-    [
-        column(|stamp| stamp.ordinal as i64),
-        column(|stamp| stamp.start),
-        column(|stamp| stamp.end),
-        column(|stamp| stamp.decided),
-    ]
+/// With only the first `count` of them.
+pub(super) fn stamped_with(schema: &Schema, count: usize) -> SchemaRef {
+    Arc::new(Schema::new(schema.fields().iter().cloned().chain(stamp_fields().take(count)).collect::<Vec<_>>()))
+}
+
+pub(super) fn stamp_columns(stamps: &[Stamp]) -> impl Iterator<Item = ArrayRef> {
+    (0..STAMP_NAMES.len()).map(|index| {
+        let part = |stamp: &Stamp| [stamp.ordinal as i64, stamp.start, stamp.end, stamp.decided][index];
+        Arc::new(Int64Array::from_iter_values(stamps.iter().map(part))) as ArrayRef
+    })
 }
 
 pub(super) struct Stamps<'a> {

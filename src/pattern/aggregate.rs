@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::reading::VariableSet;
-use super::scalar::{Scalar, Scope};
+use super::scalar::{Arithmetic, Scalar, Scope};
 use super::value::Value;
 use crate::error::{Code, Result};
 
@@ -27,6 +27,8 @@ pub(crate) enum Fold {
     Sum,
     /// Of doubles.
     Average,
+    /// The result has more places than the values: this is 10 to that power.
+    DecimalAverage(i64),
     Min,
     Max,
     /// It gathers the arguments of all its rows.
@@ -78,7 +80,7 @@ impl Aggregate {
             (_, Value::Null) => {}
             (_, fault @ Value::Fault(_)) => *gathered = fault,
             (Fold::Count, _) => add(count, Value::Int(1)),
-            (Fold::Average, value) => {
+            (Fold::Average | Fold::DecimalAverage(_), value) => {
                 add(gathered, value);
                 add(count, Value::Int(1));
             }
@@ -115,6 +117,10 @@ impl Aggregate {
             (Fold::Count, _, Value::Null) => Value::Int(0),
             (Fold::Count, ..) => count.clone(),
             (Fold::Average, Value::Float(sum), Value::Int(count)) => Value::Float(sum / *count as f64),
+            (Fold::DecimalAverage(factor), _, Value::Int(count)) => {
+                let scaled = Arithmetic::Multiply.apply_exactly(gathered.clone(), Value::Wide((*factor).into()));
+                Arithmetic::Divide.apply_exactly(scaled, Value::Wide((*count).into()))
+            }
             (Fold::Stepwise(folder), ..) => folder.result(listed(gathered)).unwrap_or_else(Value::Fault),
             (Fold::Other(folder) | Fold::Distinct { folder, .. }, ..) => {
                 folder.start().and_then(|mut folding| folding.extend(listed(gathered))).unwrap_or_else(Value::Fault)

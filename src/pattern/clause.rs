@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use super::aggregate::{Aggregate, Partial};
 use super::output::Measure;
 use super::program::Program;
+use super::ranking::Rankings;
 use super::reading::{Edge, Field, Navigation, Reading, VariableSet};
-use super::scalar::{Scalar, Scope, recall_nothing};
+use super::scalar::{Arithmetic, Scalar, Scope, recall_nothing};
 use super::syntax::{Anchor, Variable};
 use super::tape::{Layout, Row, Tape};
 use super::value::Value;
@@ -53,6 +54,8 @@ pub(crate) struct Clause {
     pub names: Vec<Value>,
     /// By variable.
     pub conditions: Vec<Condition>,
+    /// The terms that are evaluated on the tape, before a search.
+    pub rankings: Rankings,
     /// What the conditions read.
     pub recalls: Vec<Recall>,
     pub measures: Vec<Measure>,
@@ -103,6 +106,24 @@ impl Clause {
             });
         }
         recalls
+    }
+
+    /// Whether testing a row by the terms that read the match can give an error.
+    pub(super) fn can_fail(&self, variable: Variable) -> bool {
+        let mut can_fail = false;
+        for term in &self.conditions[usize::from(variable)].by_row {
+            term.walk(&mut |node| {
+                can_fail |= match node {
+                    Scalar::Recall(index) => {
+                        matches!(&self.recalls[*index], Recall::Aggregate(all) if !all.counts_rows())
+                    }
+                    _ => {
+                        matches!(node, Scalar::Call(..) | Scalar::Arithmetic(Arithmetic::Divide, _) | Scalar::Exact(..))
+                    }
+                }
+            });
+        }
+        can_fail
     }
 
     /// What the arguments of an aggregate see at one row of a match.

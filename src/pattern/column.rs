@@ -53,55 +53,63 @@ impl Codec {
         self.kind
     }
 
-    /// Gives each row of a blank tape its value from `column`.
-    pub fn fill(&self, tape: &mut Tape, cell: Cell, column: &ArrayRef) -> Result<()> {
-        fn fill_words(tape: &mut Tape, word: usize, values: impl Iterator<Item = u64>) {
-            tape.rows_mut().zip(values).for_each(|(words, value)| words[word] = value);
+    /// Gives the rows of a blank tape the values that `column` has at `rows`.
+    pub fn fill(
+        &self,
+        tape: &mut Tape,
+        cell: Cell,
+        column: &ArrayRef,
+        rows: impl Iterator<Item = usize> + Clone,
+    ) -> Result<()> {
+        #[inline]
+        fn each(tape: &mut Tape, rows: impl Iterator<Item = usize>, write: impl Fn(&mut [u64], usize)) {
+            tape.rows_mut(0..tape.end()).zip(rows).for_each(|(words, row)| write(words, row));
         }
-        match self.kind {
-            Kind::Int => {
+        let (word, order) = (cell.word, rows.clone());
+        match (self.kind, column.as_primitive_opt::<Decimal128Type>()) {
+            (Kind::Int, _) => {
                 let ints = cast(column, &DataType::Int64)?;
-                fill_words(tape, cell.word, ints.as_primitive::<Int64Type>().values().iter().map(|&int| int as u64));
+                let ints = &ints.as_primitive::<Int64Type>().values()[..];
+                each(tape, order, |words, row| words[word] = ints[row] as u64);
             }
-            Kind::Float => {
+            (Kind::Float, _) => {
                 let floats = cast(column, &DataType::Float64)?;
-                fill_words(tape, cell.word, floats.as_primitive::<Float64Type>().values().iter().map(|x| x.to_bits()));
+                let floats = &floats.as_primitive::<Float64Type>().values()[..];
+                each(tape, order, |words, row| words[word] = floats[row].to_bits());
             }
-            Kind::Wide => match column.as_primitive_opt::<Decimal128Type>() {
-                Some(decimals) => {
-                    fill_words(tape, cell.word, decimals.values().iter().map(|&wide| wide as u64));
-                    fill_words(tape, cell.word + 1, decimals.values().iter().map(|&wide| (wide >> 64) as u64));
-                }
-                None => fill_words(tape, cell.word, column.as_primitive::<UInt64Type>().values().iter().copied()),
-            },
-            Kind::Bytes => match &self.row_format {
+            (Kind::Wide, Some(decimals)) => {
+                let wides = &decimals.values()[..];
+                each(tape, order, |words, row| {
+                    [words[word], words[word + 1]] = [wides[row] as u64, (wides[row] >> 64) as u64]
+                });
+            }
+            (Kind::Wide, None) => {
+                each(tape, order, |words, row| words[word] = column.as_primitive::<UInt64Type>().value(row))
+            }
+            (Kind::Bytes, _) => match &self.row_format {
                 Some(format) => {
-                    let rows = format.convert_columns(std::slice::from_ref(column))?;
-                    tape.fill_bytes(cell, rows.iter().map(|row| row.data()));
+                    let encoded = format.convert_columns(std::slice::from_ref(column))?;
+                    tape.fill_bytes(cell, order.map(|row| encoded.row(row).data()));
                 }
                 None => {
                     let views = cast(column, &DataType::BinaryView)?;
-                    tape.fill_bytes(cell, views.as_binary_view().iter().map(Option::unwrap_or_default));
+                    let views = views.as_binary_view();
+                    tape.fill_bytes(cell, order.map(|row| if views.is_valid(row) { views.value(row) } else { &[] }));
                 }
             },
         }
         if let Some(nulls) = column.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
-            for (words, _) in tape.rows_mut().zip(nulls.iter()).filter(|(_, valid)| !valid) {
-                words[cell.null_word] |= cell.null_bit;
-            }
+            each(tape, rows, |words, row| words[cell.null_word] |= cell.null_bit * u64::from(nulls.is_null(row)));
         }
         Ok(())
     }
 
     /// The first value of `column`.
     pub fn value(&self, column: &ArrayRef) -> Result<Value> {
-        let layout = super::Layout::new(&[self.kind]);
-        let mut tape = Tape::blank(&layout, 1, 0.., None);
-        self.fill(
-            &mut tape,
-            layout.cell(0),
-            &if self.data_type == DataType::Null { column.clone() } else { cast(column, &self.data_type)? },
-        )?;
+        let layout = super::Layout::new(&[self.kind], false);
+        let mut tape = Tape::blank(&layout, std::iter::once((0, 0, 0)));
+        let column = if self.data_type == DataType::Null { column.clone() } else { cast(column, &self.data_type)? };
+        self.fill(&mut tape, layout.cell(0), &column, 0..1)?;
         Ok(tape.value(0, layout.cell(0)))
     }
 
@@ -163,7 +171,7 @@ impl ColumnBuilder {
 
     #[inline]
     pub fn push_cell(&mut self, tape: &Tape, row: Option<Row>, cell: Cell) {
-        let words = row.map(|row| tape.words(row)).filter(|words| words[cell.null_word] & cell.null_bit == 0);
+        let words = row.map(|row| tape.words(row)).filter(|words| !cell.is_null(words));
         let Some(words) = words else { return self.push_null() };
         self.nulls.append_non_null();
         match cell.kind {

@@ -59,7 +59,7 @@ impl Partition {
         Self { tape, progress: Progress::default(), ready: 0, credit, general: None, alarm: END }
     }
 
-    /// The rows that the next search can test for the first time. Their flags must be set before it.
+    /// The rows that the next search can test for the first time. The caller sets the flags that are not ranked.
     pub fn fresh_rows(&self, engines: &Engines, frontier: Frontier) -> Range<Row> {
         let look_ahead = if frontier.ended { 0 } else { engines.clause.look_ahead };
         self.ready..self.tape.end().saturating_sub(look_ahead).max(self.ready)
@@ -76,6 +76,7 @@ impl Partition {
         output: &mut Output,
     ) -> Result<()> {
         let (clause, fresh) = (&engines.clause, self.fresh_rows(engines, frontier));
+        clause.rankings.mark(&mut self.tape, fresh.clone());
         let search = Search { engines, clause, tape: &self.tape, ready: fresh.end, frontier, limits, tally };
         search.tally_rows(fresh.start);
         self.ready = fresh.end;

@@ -44,6 +44,7 @@ impl Program {
         Ok(Self { instructions: compiler.instructions, has_empty_loop: pattern.has_empty_loop() })
     }
 
+    #[inline]
     pub(super) fn at(&self, pc: Pc) -> Instruction {
         self.instructions[pc as usize]
     }
@@ -63,20 +64,32 @@ impl Program {
         next.into_iter().flatten()
     }
 
-    /// By variable: the fewest rows that a match can have before one of its rows.
-    pub fn least_depths(&self, variables: usize) -> Vec<u64> {
-        let (mut by_variable, mut by_pc) = (vec![u64::MAX; variables], vec![u64::MAX; self.instructions.len()]);
-        by_pc[0] = 0;
+    /// By instruction: the fewest rows that a match can have before it.
+    fn depths(&self) -> Vec<u64> {
+        let mut depths = vec![u64::MAX; self.instructions.len()];
+        depths[0] = 0;
         // One pass will do, since going back round a loop only adds rows.
         for pc in 0..self.instructions.len() as Pc {
-            let mut depth = by_pc[pc as usize];
-            if let Instruction::Take(label) = self.at(pc) {
-                by_variable[usize::from(label.variable)] = depth.min(by_variable[usize::from(label.variable)]);
-                depth = depth.saturating_add(1);
-            }
-            self.successors(pc).for_each(|next| by_pc[next as usize] = depth.min(by_pc[next as usize]));
+            let depth = depths[pc as usize].saturating_add(matches!(self.at(pc), Instruction::Take(_)).into());
+            self.successors(pc).for_each(|next| depths[next as usize] = depth.min(depths[next as usize]));
         }
-        by_variable
+        depths
+    }
+
+    /// By variable: the fewest rows that a match can have before one of its rows.
+    pub fn least_depths(&self, variables: usize) -> Vec<u64> {
+        let mut least = vec![u64::MAX; variables];
+        for (instruction, depth) in self.instructions.iter().zip(self.depths()) {
+            if let Instruction::Take(label) = instruction {
+                least[usize::from(label.variable)] = depth.min(least[usize::from(label.variable)]);
+            }
+        }
+        least
+    }
+
+    /// The fewest rows that a match can have.
+    pub(super) fn least_rows(&self) -> u64 {
+        self.depths().pop().unwrap_or(0)
     }
 
     /// The automaton on one line, for `EXPLAIN`.

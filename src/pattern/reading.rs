@@ -66,7 +66,7 @@ pub(super) struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     #[inline]
-    pub fn spans(self) -> impl DoubleEndedIterator<Item = (Label, Range<Row>)> + 'a {
+    pub fn spans(self) -> impl Iterator<Item = (Label, Range<Row>)> + 'a {
         (0..self.runs.len()).map(move |index| {
             let end = self.runs.get(index + 1).map_or(self.end, |next| next.start);
             (self.runs[index].label, self.runs[index].start..end)
@@ -86,7 +86,7 @@ impl<'a> Reading<'a> {
     }
 
     #[inline]
-    fn spans_of(self, rows: &VariableSet) -> impl DoubleEndedIterator<Item = Range<Row>> {
+    fn spans_of(self, rows: &VariableSet) -> impl Iterator<Item = Range<Row>> {
         self.spans().filter(|(label, _)| rows.contains(label.variable)).map(|(_, span)| span)
     }
 
@@ -104,7 +104,13 @@ impl<'a> Reading<'a> {
         match (rows, from) {
             (VariableSet::All, _) => look_in(self.start..self.end),
             (_, Edge::First) => self.spans_of(rows).find_map(look_in),
-            (_, Edge::Last) => self.spans_of(rows).rev().find_map(look_in),
+            (_, Edge::Last) => {
+                let mut end = self.end;
+                self.runs.iter().rev().find_map(|run| {
+                    let span = run.start..std::mem::replace(&mut end, run.start);
+                    if rows.contains(run.label.variable) { look_in(span) } else { None }
+                })
+            }
         }
     }
 }

@@ -47,11 +47,15 @@ pub(crate) enum Scalar {
     Compare(Comparison, Box<[Scalar; 2]>),
     /// On two 64-bit integers or two doubles.
     Arithmetic(Arithmetic, Box<[Scalar; 2]>),
+    /// On the digits of two decimals.
+    Exact(Arithmetic, Box<[Scalar; 2]>),
     And(Box<[Scalar; 2]>),
     Or(Box<[Scalar; 2]>),
     Not(Box<Scalar>),
     IsNull(Box<Scalar>),
-    IntToFloat(Box<Scalar>),
+    /// Of an integer, or of the digits of a decimal.
+    ToFloat(Box<Scalar>),
+    IntToWide(Box<Scalar>),
     Case {
         branches: Vec<[Scalar; 2]>,
         otherwise: Box<Scalar>,
@@ -103,6 +107,9 @@ impl Scalar {
             Self::Arithmetic(operation, operands) => {
                 operation.apply(operands[0].evaluate(scope), operands[1].evaluate(scope))
             }
+            Self::Exact(operation, operands) => {
+                operation.apply_exactly(operands[0].evaluate(scope), operands[1].evaluate(scope))
+            }
             Self::And(operands) => connect(operands, scope, 0),
             Self::Or(operands) => connect(operands, scope, 1),
             Self::Not(operand) => match operand.evaluate(scope) {
@@ -113,8 +120,13 @@ impl Scalar {
                 fault @ Value::Fault(_) => fault,
                 value => Value::from_bool(value.is_null()),
             },
-            Self::IntToFloat(operand) => match operand.evaluate(scope) {
+            Self::IntToWide(operand) => match operand.evaluate(scope) {
+                Value::Int(int) => Value::Wide(int.into()),
+                unknown => unknown,
+            },
+            Self::ToFloat(operand) => match operand.evaluate(scope) {
                 Value::Int(int) => Value::Float(int as f64),
+                Value::Wide(wide) => Value::Float(wide as f64),
                 unknown => unknown,
             },
             Self::Case { branches, otherwise } => {
@@ -138,10 +150,16 @@ impl Scalar {
     pub(super) fn walk(&self, visit: &mut impl FnMut(&Scalar)) {
         visit(self);
         match self {
-            Self::Compare(_, pair) | Self::Arithmetic(_, pair) | Self::And(pair) | Self::Or(pair) => {
+            Self::Compare(_, pair)
+            | Self::Arithmetic(_, pair)
+            | Self::Exact(_, pair)
+            | Self::And(pair)
+            | Self::Or(pair) => {
                 pair.iter().for_each(|operand| operand.walk(visit));
             }
-            Self::Not(operand) | Self::IsNull(operand) | Self::IntToFloat(operand) => operand.walk(visit),
+            Self::Not(operand) | Self::IsNull(operand) | Self::ToFloat(operand) | Self::IntToWide(operand) => {
+                operand.walk(visit)
+            }
             Self::Case { branches, otherwise } => {
                 branches.iter().flatten().chain([&**otherwise]).for_each(|part| part.walk(visit));
             }
@@ -166,7 +184,7 @@ fn connect(operands: &[Scalar; 2], scope: &Scope<'_>, decisive: i64) -> Value {
 
 impl Comparison {
     #[inline]
-    fn holds(self, order: Ordering) -> bool {
+    pub(super) fn holds(self, order: Ordering) -> bool {
         match self {
             Self::Equal => order.is_eq(),
             Self::NotEqual => order.is_ne(),
@@ -201,5 +219,20 @@ impl Arithmetic {
             }),
             (a, b) => Value::unknown(a, b),
         }
+    }
+
+    pub(super) fn apply_exactly(self, a: Value, b: Value) -> Value {
+        let (&Value::Wide(x), &Value::Wide(y)) = (&a, &b) else { return Value::unknown(a, b) };
+        let result = match self {
+            Self::Add => x.checked_add(y),
+            Self::Subtract => x.checked_sub(y),
+            Self::Multiply => x.checked_mul(y),
+            Self::Divide if y == 0 => return Value::Fault(Code::DivisionByZero.error("division by zero")),
+            Self::Divide => x.checked_div(y),
+        };
+        result.map_or_else(
+            || Value::Fault(Code::OutOfRange.error("a decimal in the pattern is out of range")),
+            Value::Wide,
+        )
     }
 }

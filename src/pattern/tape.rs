@@ -15,18 +15,17 @@ pub(crate) type Row = u64;
 /// Stands for a row that is not there, and so has NULL in every column.
 pub(crate) const NO_ROW: Row = Row::MAX;
 
-/// How many of a row's flags can stand for conditions.
-pub(crate) const CONDITION_BITS: usize = 63;
+/// How many of a row's flags can stand for conditions. Those above them say which of the first columns are NULL.
+pub(crate) const CONDITION_BITS: usize = 47;
 /// Set on a row whose conditions could not be evaluated by column, so that each test must do it.
-pub(crate) const UNSURE: u64 = 1 << CONDITION_BITS;
+pub(crate) const UNSURE: u64 = 1 << 63;
+const NULL_FLAGS: usize = 63 - CONDITION_BITS;
 
-const FLAGS: usize = 0;
-const TIME: usize = 1;
-const ORDINAL: usize = 2;
-const NULLS: usize = 3;
+pub(super) const FLAGS: usize = 0;
+const ORDINAL: usize = 1;
 
 /// Where a column lies in a row.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cell {
     pub(super) kind: Kind,
     pub(super) word: usize,
@@ -34,25 +33,32 @@ pub(crate) struct Cell {
     pub(super) null_bit: u64,
 }
 
-/// The words of a row: flags, time, ordinal, null bits, then one or two for each column.
+/// The words of a row: flags, ordinal, time, any further null bits, then one or two for each column.
 #[derive(Debug)]
 pub(crate) struct Layout {
     cells: Vec<Cell>,
     /// The first words of the cells that point into the heap.
     heap_words: Vec<usize>,
+    /// Where times are not kept, ordinals stand in for them.
+    time_word: usize,
     width: usize,
 }
 
 impl Layout {
-    pub fn new(kinds: &[Kind]) -> Self {
-        let mut width = NULLS + kinds.len().div_ceil(64);
+    pub fn new(kinds: &[Kind], has_times: bool) -> Self {
+        let time_word = ORDINAL + usize::from(has_times);
+        let mut width = time_word + 1 + kinds.len().saturating_sub(NULL_FLAGS).div_ceil(64);
         let mut cells = Vec::new();
         for (column, &kind) in kinds.iter().enumerate() {
-            cells.push(Cell { kind, word: width, null_word: NULLS + column / 64, null_bit: 1 << (column % 64) });
+            let (null_word, null_bit) = match column.checked_sub(NULL_FLAGS) {
+                None => (FLAGS, 1 << (CONDITION_BITS + column)),
+                Some(further) => (time_word + 1 + further / 64, 1 << (further % 64)),
+            };
+            cells.push(Cell { kind, word: width, null_word, null_bit });
             width += if matches!(kind, Kind::Int | Kind::Float) { 1 } else { 2 };
         }
         let heap_words = cells.iter().filter(|cell| cell.kind == Kind::Bytes).map(|cell| cell.word).collect();
-        Self { cells, heap_words, width }
+        Self { cells, heap_words, time_word, width }
     }
 
     pub fn cell(&self, column: usize) -> Cell {
@@ -60,55 +66,103 @@ impl Layout {
     }
 }
 
+impl Cell {
+    #[inline]
+    pub(super) fn is_null(self, row: &[u64]) -> bool {
+        row[self.null_word] & self.null_bit != 0
+    }
+
+    #[inline]
+    pub(super) fn wide(self, row: &[u64]) -> i128 {
+        i128::from(row[self.word]) | i128::from(row[self.word + 1]) << 64
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Tape {
     words: Vec<u64>,
-    heap: Vec<u8>,
-    width: usize,
+    heap: Option<Box<Heap>>,
     /// The rows held.
     first: Row,
     end: Row,
-    /// The bytes dropped from the front of the heap. Cells count from before them.
-    heap_dropped: u64,
+    width: u32,
+    time_word: u32,
+}
+
+/// The values whose lengths vary.
+#[derive(Debug, Default)]
+struct Heap {
+    bytes: Vec<u8>,
+    /// How many have been dropped from the front. Cells count from before them.
+    dropped: u64,
+}
+
+impl Heap {
+    /// Returns where the value starts.
+    #[inline]
+    fn push(&mut self, value: &[u8]) -> u64 {
+        self.bytes.extend_from_slice(value);
+        self.dropped + (self.bytes.len() - value.len()) as u64
+    }
 }
 
 impl Tape {
     pub fn new(layout: &Layout) -> Self {
-        Self { words: Vec::new(), heap: Vec::new(), width: layout.width, first: 0, end: 0, heap_dropped: 0 }
+        Self::starting_at(layout, 0)
     }
 
     pub(super) fn starting_at(layout: &Layout, row: Row) -> Self {
-        Self { first: row, end: row, ..Self::new(layout) }
+        let (width, time_word) = (layout.width as u32, layout.time_word as u32);
+        Self { words: Vec::new(), heap: None, first: row, end: row, width, time_word }
     }
 
-    /// Rows that pass every condition and have no values yet.
-    pub fn blank(layout: &Layout, rows: usize, ordinals: impl Iterator<Item = u64>, times: Option<&[Time]>) -> Self {
-        let mut words = vec![0; rows * layout.width];
-        for ((row, words), ordinal) in words.chunks_exact_mut(layout.width).enumerate().zip(ordinals) {
-            words[FLAGS] = !UNSURE;
-            words[TIME] = times.map_or(0, |times| times[row] as u64);
+    /// Rows that have no values yet. Each is given as its ordinal, its time and the conditions that it fails.
+    #[inline]
+    pub fn blank(layout: &Layout, rows: impl ExactSizeIterator<Item = (u64, Time, u64)>) -> Self {
+        let (end, mut words) = (rows.len() as Row, vec![0; rows.len() * layout.width]);
+        for (words, (ordinal, time, rejected)) in words.chunks_exact_mut(layout.width).zip(rows) {
+            words[layout.time_word] = time as u64;
             words[ORDINAL] = ordinal;
+            words[FLAGS] = !rejected & ((1 << CONDITION_BITS) - 1);
         }
-        Self { words, end: rows as Row, ..Self::new(layout) }
+        Self { words, end, ..Self::new(layout) }
+    }
+
+    /// The first row that it holds.
+    #[inline]
+    pub fn first(&self) -> Row {
+        self.first
     }
 
     /// The number of rows ever appended.
+    #[inline]
     pub fn end(&self) -> Row {
         self.end
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
-        self.words.capacity() * size_of::<u64>() + self.heap.capacity()
+        self.words.capacity() * size_of::<u64>() + self.heap.as_ref().map_or(0, |heap| heap.bytes.capacity())
+    }
+
+    #[inline]
+    pub fn reserve(&mut self, rows: usize) {
+        self.words.reserve(rows * self.width());
     }
 
     pub fn shrink_to_fit(&mut self) {
         self.words.shrink_to_fit();
-        self.heap.shrink_to_fit();
+        self.heap.iter_mut().for_each(|heap| heap.bytes.shrink_to_fit());
+    }
+
+    #[inline]
+    fn width(&self) -> usize {
+        self.width as usize
     }
 
     #[inline]
     fn offset(&self, row: Row) -> usize {
-        (row - self.first) as usize * self.width
+        (row - self.first) as usize * self.width()
     }
 
     #[inline]
@@ -118,7 +172,7 @@ impl Tape {
 
     #[inline]
     pub fn time(&self, row: Row) -> Time {
-        self.words[self.offset(row) + TIME] as Time
+        self.words[self.offset(row) + self.time_word as usize] as Time
     }
 
     /// The row's number in the whole input, across partitions.
@@ -130,9 +184,9 @@ impl Tape {
     /// Makes the ordinal of each row from `from` on its rank among the rows that have its time. `last` has the time
     /// and rank of the row before.
     pub fn rank_ties(&mut self, from: Row, last: &mut (Time, u64)) {
-        let start = self.offset(from);
-        for words in self.words[start..].chunks_exact_mut(self.width) {
-            let time = words[TIME] as Time;
+        let time_word = self.time_word as usize;
+        for words in self.rows_mut(from..self.end) {
+            let time = words[time_word] as Time;
             *last = (time, if time == last.0 { last.1 + 1 } else { 0 });
             words[ORDINAL] = last.1;
         }
@@ -146,47 +200,67 @@ impl Tape {
 
     #[inline]
     pub(super) fn words(&self, row: Row) -> &[u64] {
-        &self.words[self.offset(row)..][..self.width]
+        &self.words[self.offset(row)..][..self.width()]
     }
 
+    #[inline]
+    pub(super) fn time_in(&self, row: &[u64]) -> Time {
+        row[self.time_word as usize] as Time
+    }
+
+    /// As [`Self::rows`], for a few. It is quicker to start, since it does not divide.
+    #[inline]
+    pub(super) fn few_rows(&self, rows: Range<Row>) -> impl Iterator<Item = &[u64]> {
+        let (mut rest, width) = (&self.words[self.offset(rows.start)..self.offset(rows.end)], self.width());
+        std::iter::from_fn(move || rest.split_off(..width))
+    }
+
+    /// Reads a word of each cache line of `rows`. Such reads overlap, where those that use the rows would each wait.
+    #[inline]
+    pub fn warm(&self, rows: Range<Row>) {
+        let words = self.words[self.offset(rows.start)..self.offset(rows.end)].iter().step_by(8);
+        std::hint::black_box(words.fold(0, |all, word| all | word));
+    }
+
+    #[inline]
     pub(super) fn rows(&self, rows: Range<Row>) -> impl ExactSizeIterator<Item = &[u64]> {
-        self.words[self.offset(rows.start)..self.offset(rows.end)].chunks_exact(self.width)
+        self.words[self.offset(rows.start)..self.offset(rows.end)].chunks_exact(self.width())
     }
 
-    pub(super) fn rows_mut(&mut self) -> impl Iterator<Item = &mut [u64]> {
-        self.words.chunks_exact_mut(self.width)
+    #[inline]
+    pub(super) fn rows_mut(&mut self, rows: Range<Row>) -> impl Iterator<Item = &mut [u64]> {
+        let (words, width) = (self.offset(rows.start)..self.offset(rows.end), self.width());
+        self.words[words].chunks_exact_mut(width)
     }
 
+    #[inline]
     pub fn flags_mut(&mut self, rows: Range<Row>) -> impl Iterator<Item = &mut u64> {
-        let words = self.offset(rows.start)..self.offset(rows.end);
-        self.words[words].chunks_exact_mut(self.width).map(|words| &mut words[FLAGS])
+        self.rows_mut(rows).map(|words| &mut words[FLAGS])
     }
 
     #[inline]
     pub(super) fn heap_slice(&self, words: &[u64], word: usize) -> &[u8] {
-        &self.heap[(words[word] - self.heap_dropped) as usize..][..words[word + 1] as usize]
+        let Some(heap) = &self.heap else { return &[] };
+        &heap.bytes[(words[word] - heap.dropped) as usize..][..words[word + 1] as usize]
     }
 
     /// Gives each row of a blank tape its value in `cell`.
     pub(super) fn fill_bytes<'a>(&mut self, cell: Cell, values: impl Iterator<Item = &'a [u8]>) {
-        for (words, value) in self.words.chunks_exact_mut(self.width).zip(values) {
-            words[cell.word] = self.heap.len() as u64;
+        let heap = self.heap.get_or_insert_default();
+        for (words, value) in self.words.chunks_exact_mut(self.width as usize).zip(values) {
+            words[cell.word] = heap.push(value);
             words[cell.word + 1] = value.len() as u64;
-            self.heap.extend_from_slice(value);
         }
     }
 
     #[inline]
     pub(super) fn value(&self, row: Row, cell: Cell) -> Value {
         let words = self.words(row);
-        if words[cell.null_word] & cell.null_bit != 0 {
-            return Value::Null;
-        }
-        let word = words[cell.word];
         match cell.kind {
-            Kind::Int => Value::Int(word as i64),
-            Kind::Float => Value::Float(f64::from_bits(word)),
-            Kind::Wide => Value::Wide(i128::from(word) | i128::from(words[cell.word + 1]) << 64),
+            _ if cell.is_null(words) => Value::Null,
+            Kind::Int => Value::Int(words[cell.word] as i64),
+            Kind::Float => Value::Float(f64::from_bits(words[cell.word])),
+            Kind::Wide => Value::Wide(cell.wide(words)),
             Kind::Bytes => Value::Bytes(self.heap_slice(words, cell.word).into()),
         }
     }
@@ -197,8 +271,7 @@ impl Tape {
         let (words, at) = (source.words(row), self.words.len());
         self.words.extend_from_slice(words);
         for &word in &layout.heap_words {
-            self.words[at + word] = self.heap_dropped + self.heap.len() as u64;
-            self.heap.extend_from_slice(source.heap_slice(words, word));
+            self.words[at + word] = self.heap.get_or_insert_default().push(source.heap_slice(words, word));
         }
         self.end += 1;
     }
@@ -219,18 +292,12 @@ impl Tape {
         if row <= self.first || row - self.first < self.end - row {
             return;
         }
-        let held = self.words.len();
-        self.words.drain(..self.offset(row));
+        // The room goes back to the allocator, which hands it to the next key while it is still in cache.
+        self.words = self.words[self.offset(row)..].to_vec();
         self.first = row;
-        if let Some(&word) = layout.heap_words.first() {
-            let unused = self.words.get(word).map_or(self.heap.len(), |start| (start - self.heap_dropped) as usize);
-            self.heap.drain(..unused);
-            self.heap_dropped += unused as u64;
-        }
-        // A busy key fills its room again at once. One that has gone quiet gives it back.
-        if self.words.capacity() > 4 * held {
-            self.words.shrink_to(held);
-            self.heap.shrink_to_fit();
+        if let (Some(&word), Some(heap)) = (layout.heap_words.first(), &mut self.heap) {
+            let unused = self.words.get(word).map_or(heap.bytes.len(), |start| (start - heap.dropped) as usize);
+            **heap = Heap { bytes: heap.bytes[unused..].to_vec(), dropped: heap.dropped + unused as u64 };
         }
     }
 }

@@ -45,8 +45,7 @@ impl Value {
     pub fn compare(&self, other: &Self) -> Option<Ordering> {
         match (self, other) {
             (Self::Int(a), Self::Int(b)) => Some(a.cmp(b)),
-            // As in Arrow's kernels NaN equals itself. Adding zero makes the two zeros one.
-            (Self::Float(a), Self::Float(b)) => Some((a + 0.0).total_cmp(&(b + 0.0))),
+            (Self::Float(a), Self::Float(b)) => Some(float_rank(a.to_bits()).cmp(&float_rank(b.to_bits()))),
             (Self::Wide(a), Self::Wide(b)) => Some(a.cmp(b)),
             (Self::Bytes(a), Self::Bytes(b)) => Some(a.cmp(b)),
             _ => None,
@@ -68,6 +67,14 @@ impl Value {
             _ => 0,
         }
     }
+}
+
+/// An integer that sorts as the double with these bits does. As in Arrow's kernels NaN equals itself, but the two
+/// zeros are one.
+#[inline]
+pub(super) fn float_rank(bits: u64) -> i64 {
+    let magnitude = (bits & i64::MAX as u64) as i64;
+    if (bits as i64) < 0 { -magnitude } else { magnitude }
 }
 
 /// Identity, not SQL's `=`: two values are equal if no condition can tell them apart.

@@ -5,6 +5,7 @@
 mod case;
 mod correlation;
 mod oracle;
+mod types;
 
 use std::ops::Range;
 

@@ -88,7 +88,8 @@ impl Survey {
                 };
             }
             if let Some(picked) = pick(&batch, sample.rows, stride)? {
-                sample.keys.extend(pattern.keys_of(&picked)?.all(picked.num_rows()).into_iter().map(Key::from_slice));
+                let keys = pattern.keys_of(&picked)?;
+                sample.keys.extend((0..picked.num_rows()).map(|row| Key::from_slice(keys.get(row))));
             }
             sample.rows += batch.num_rows();
         }

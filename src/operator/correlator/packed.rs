@@ -56,7 +56,7 @@ impl Matches {
 impl Packing {
     pub fn new(fields: &Fields) -> Result<Self> {
         let codecs: Vec<_> = fields.iter().map(|field| Codec::new(field.data_type())).collect::<Result<_>>()?;
-        let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>());
+        let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>(), true);
         Ok(Self { codecs, layout, schema: stamped(&Schema::new(fields.clone())) })
     }
 
@@ -67,9 +67,9 @@ impl Packing {
     pub fn pack(&self, stamped: &RecordBatch) -> Result<Matches> {
         let Stamps { ordinal, start, decided, .. } = Stamps::of(stamped, self.codecs.len());
         let mut tape =
-            Tape::blank(&self.layout, start.len(), ordinal.iter().map(|&ordinal| ordinal as u64), Some(start));
+            Tape::blank(&self.layout, ordinal.iter().zip(start).map(|(&ordinal, &start)| (ordinal as u64, start, 0)));
         for (index, codec) in self.codecs.iter().enumerate() {
-            codec.fill(&mut tape, self.layout.cell(index), stamped.column(index))?;
+            codec.fill(&mut tape, self.layout.cell(index), stamped.column(index), 0..start.len())?;
         }
         Ok(Matches { tape, decided: decided.to_vec() })
     }

@@ -1,6 +1,7 @@
 //! What is evaluated by column for many partitions at once: conditions before a search, and measures after it.
 
 use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::take_arrays;
 
 use super::parcel::Toggles;
 use super::plan::{MatchPlan, OutputColumn};
@@ -13,7 +14,7 @@ use crate::render::ColumnText;
 
 /// Partitions are searched in groups of about this many rows, so that their tapes stay in cache between
 /// the conditions and the search.
-const GROUP_ROWS: u64 = 8_192;
+pub(super) const GROUP_ROWS: u64 = 4_096;
 
 /// How many of `partitions` the next group has.
 pub(super) fn group_length<'a>(
@@ -74,7 +75,11 @@ pub(super) struct Verdicts<'a> {
 
 impl Verdicts<'_> {
     /// Sets the flags of the group's next partition.
+    #[inline]
     pub fn mark(&mut self, partition: &mut Partition) {
+        if self.rejected.len() == 0 {
+            return;
+        }
         let flags = partition.tape.flags_mut(partition.fresh_rows(&self.plan.engines, self.frontier));
         flags.zip(&mut self.rejected).for_each(|(flags, rejected)| *flags = *flags & !rejected | self.unsure);
     }
@@ -84,15 +89,19 @@ impl Verdicts<'_> {
 pub(super) fn measure(plan: &MatchPlan, output: Output, keys: &[(Key, usize)]) -> Result<RecordBatch> {
     let (columns, stamps) = output.finish()?;
     let measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
-    let key_of_row: UInt32Array =
-        (0..).zip(keys).flat_map(|(index, (_, rows))| std::iter::repeat_n(index, *rows)).collect::<Vec<u32>>().into();
-    let keys = plan.keys.decode(keys.iter().map(|(key, _)| key))?;
+    let mut key_columns = Vec::new();
+    if plan.outputs.iter().any(|output| matches!(output, OutputColumn::Key(_))) {
+        let mut key_of_row = Vec::with_capacity(stamps.len());
+        (0..).zip(keys).for_each(|(index, (_, rows))| key_of_row.resize(key_of_row.len() + rows, index));
+        let keys = plan.keys.decode(keys.iter().map(|(key, _)| key))?;
+        key_columns = take_arrays(&keys, &UInt32Array::from(key_of_row), None)?;
+    }
     let matched = stamps
         .iter()
         .any(|stamp| !stamp.matched)
         .then(|| stamps.iter().map(|stamp| stamp.matched).collect::<BooleanArray>());
     let columns = plan.outputs.iter().map(|output| match (output, &matched) {
-        (OutputColumn::Key(index), _) => Ok(arrow::compute::take(&keys[*index], &key_of_row, None)?),
+        (OutputColumn::Key(index), _) => Ok(key_columns[*index].clone()),
         (OutputColumn::Input(index), _) => Ok(measured.column(*index).clone()),
         (OutputColumn::Measure(expression), None) => expression.evaluate(&measured),
         (OutputColumn::Measure(expression), Some(matched)) => expression.evaluate_where(&measured, matched),

@@ -4,15 +4,13 @@
 //! Otherwise it gets none, but for the few that `PREV` can read. So it never sees a gap that an attempt could
 //! span, and whatever it finds is a true match. The attempts must be independent.
 
-use std::hash::BuildHasher;
-
 use arrow::array::RecordBatch;
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::interleave_record_batch;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::parcel::{pack, shard_of};
+use super::parcel::pack;
 use super::{Matcher, PARALLEL_ROWS, ROUND_ROWS, slices_of};
 use crate::error::Result;
 use crate::keys::KeyIndex;
@@ -151,8 +149,8 @@ impl Matcher {
         let Some((first, last)) = self.undecided_of(key) else { return false };
         let is_wanted = wanted.next(key, first) <= last;
         if !is_wanted {
-            let (hash, shards) = (self.hasher.hash_one(key), self.shards.len());
-            self.shards[shard_of(hash, shards)].give_up(&self.plan, hash, key);
+            let shard = self.shard_of(key);
+            self.shards[shard].pass_over(&self.plan, key, None);
         }
         is_wanted
     }
@@ -162,11 +160,10 @@ impl Matcher {
         let gather =
             |places: &[Place]| (!places.is_empty()).then(|| interleave_record_batch(&batches, places)).transpose();
         if let Some(context) = gather(&choice.context)? {
-            let (parcel, shards) = (pack(&self.plan, &context, self.rows_in, &self.hasher)?, self.shards.len());
-            self.shards
-                .iter_mut()
-                .enumerate()
-                .for_each(|(index, shard)| shard.pass_over(&self.plan, &parcel, index, shards));
+            let parcel = pack(&self.plan, &context, self.rows_in, &self.hasher, self.shards.len())?;
+            for (index, shard) in self.shards.iter_mut().enumerate() {
+                parcel.runs(index).for_each(|(key, rows)| shard.pass_over(&self.plan, key, Some((&parcel, rows))));
+            }
             self.rows_in += context.num_rows() as u64;
         }
         self.push(gather(&choice.given)?.as_slice(), frontier)

@@ -7,6 +7,7 @@ use datafusion::common::Column;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator};
 
+use super::decimal;
 use super::foreign::{ForeignAggregate, ForeignFunction, Signature};
 use super::spec::{MatchSpec, Slot};
 use crate::error::{Error, Result};
@@ -53,7 +54,8 @@ impl Lowering<'_> {
             },
             Expr::Cast(cast) => match (self.type_of(&cast.expr)?, cast.field.data_type()) {
                 (from, to) if is_widening(&from, to) => self.scalar(&cast.expr)?,
-                (from, DataType::Float64) if from.is_signed_integer() => Scalar::IntToFloat(self.boxed(&cast.expr)?),
+                (from, DataType::Float64) if from.is_signed_integer() => Scalar::ToFloat(self.boxed(&cast.expr)?),
+                (from, to) if let Some(convert) = decimal::cast(&from, to) => convert(self.scalar(&cast.expr)?),
                 _ => self.call(expr)?,
             },
             Expr::Case(Case { expr: None, when_then_expr, else_expr }) => Scalar::Case {
@@ -71,6 +73,9 @@ impl Lowering<'_> {
 
     fn binary(&mut self, BinaryExpr { left, op, right }: &BinaryExpr) -> Result<Option<Scalar>> {
         let data_type = self.type_of(left)?;
+        if let Some(compute) = decimal::arithmetic(&data_type, *op, &self.type_of(right)?) {
+            return Ok(Some(compute(self.scalar(left)?, self.scalar(right)?)));
+        }
         let compares = Codec::native_kind(&data_type).is_some();
         let computes = matches!(data_type, DataType::Int64 | DataType::Float64);
         let compare = |comparison| compares.then_some(Node::Compare(comparison));
@@ -170,6 +175,7 @@ impl Lowering<'_> {
                 ("sum", Some(Kind::Int | Kind::Float)) => Some(Fold::Sum),
                 ("sum", Some(Kind::Wide)) if data_type != DataType::UInt64 => Some(Fold::Sum),
                 ("avg", _) if data_type == DataType::Float64 => Some(Fold::Average),
+                ("avg", _) => decimal::average(&data_type, result),
                 ("min" | "bool_and", Some(_)) => Some(Fold::Min),
                 ("max" | "bool_or", Some(_)) => Some(Fold::Max),
                 _ => None,

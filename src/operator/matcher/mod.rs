@@ -5,6 +5,7 @@
 //! each shard appends its rows to its partitions and searches those.
 
 mod columns;
+mod decimal;
 mod foreign;
 mod gate;
 mod lower;
@@ -18,13 +19,15 @@ mod spec;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::compute::interleave_record_batch;
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use arrow::datatypes::Int64Type;
 use datafusion::execution::memory_pool::MemoryReservation;
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::stamps::Stamps;
 use super::{Load, Resources};
+use crate::counting::rising_order;
 use crate::error::Result;
 use crate::keys::Key;
 use crate::pattern::{Frontier, Limits, Tally};
@@ -34,21 +37,31 @@ pub(super) use gate::Unsettled;
 pub(crate) use gate::Wanted;
 pub(crate) use plan::{MatchPlan, Purpose};
 pub(super) use ranges::RangeMatcher;
-use shard::Shard;
+use shard::{Round, Shard, Workspace};
 pub(crate) use spec::{MatchSpec, Slot, Source};
 
 /// Keys are skewed, so there are more shards than threads.
 const SHARDS_PER_THREAD: usize = 8;
-/// Enough that each of many keys gets several rows in a round.
+/// With more partitions than this, a shard's would not stay in cache while it is searched.
+const SHARD_PARTITIONS: usize = 1_024;
+const MAX_SHARDS: usize = 512;
+/// A round has at least so many rows, and enough to give each partition several.
 const ROUND_ROWS: usize = 262_144;
-const PACK_ROWS: usize = 8_192;
+const ROWS_PER_PARTITION: usize = 16;
+const FIRST_ROUND_ROWS: usize = 8_192;
+/// Rows are grouped by key in slices of this many, so sources do best to give batches as large.
+pub(crate) const PACK_ROWS: usize = 32_768;
 /// Less work than this stays on the caller's thread, where no other query can hold it up.
 const PARALLEL_ROWS: usize = 16_384;
 
 pub(crate) struct Matcher {
     plan: Arc<MatchPlan>,
+    /// A power of two of them. They are split as the work grows.
     shards: Vec<Shard>,
     hasher: foldhash::fast::RandomState,
+    /// Those that no thread is using.
+    workspaces: Mutex<Vec<Workspace>>,
+    tallies: bool,
     limits: Limits,
     memory: MemoryReservation,
     rows_in: u64,
@@ -59,30 +72,30 @@ pub(crate) struct Matcher {
 
 impl Matcher {
     pub fn new(plan: Arc<MatchPlan>, resources: &Resources) -> Self {
-        let shards =
-            if plan.spec.partition_by.is_empty() { 1 } else { SHARDS_PER_THREAD * rayon::current_num_threads() };
+        let hasher = Default::default();
         Self {
             plan,
-            shards: (0..shards.min(parcel::MAX_SHARDS)).map(|_| Shard::default()).collect(),
-            hasher: Default::default(),
+            shards: vec![Shard::new(&hasher)],
+            hasher,
+            workspaces: Mutex::default(),
+            tallies: false,
             limits: resources.limits(),
             memory: resources.reserve("MATCH_RECOGNIZE"),
             rows_in: 0,
             latest: DAWN,
-            appetite: PACK_ROWS,
+            appetite: FIRST_ROUND_ROWS,
         }
     }
 
-    /// Counts the rows that each variable accepts from now on, which costs a little speed.
-    pub fn start_tally(&mut self) {
-        self.shards.iter_mut().for_each(|shard| shard.tally = Some(Tally::default()));
+    /// Has it count the rows that each variable accepts, which costs some speed.
+    pub fn with_tally(self, tallies: bool) -> Self {
+        Self { tallies, ..self }
     }
 
     /// By variable.
     pub fn accepted_rows(&self) -> Vec<usize> {
-        let count = |variable| {
-            self.shards.iter().filter_map(|shard| shard.tally.as_ref()).map(|tally| tally.count(variable)).sum()
-        };
+        let workspaces = self.workspaces.lock();
+        let count = |variable| Tally::count(workspaces.iter().filter_map(|used| used.tally.as_ref()), variable);
         (0..self.plan.spec.variables.len()).map(count).collect()
     }
 
@@ -113,42 +126,77 @@ impl Matcher {
             .filter_map(|(key, partition)| Some((key, partition.undecided()?)))
     }
 
+    fn shard_of(&self, key: &[u8]) -> usize {
+        parcel::share_of(self.hasher.hash_one(key), self.shards.len())
+    }
+
     fn undecided_of(&self, key: &[u8]) -> Option<(Time, Time)> {
-        let hash = self.hasher.hash_one(key);
-        self.shards[parcel::shard_of(hash, self.shards.len())].partition(hash, key)?.undecided()
+        self.shards[self.shard_of(key)].partition(key)?.undecided()
+    }
+
+    fn partition_count(&self) -> usize {
+        self.shards.iter().map(Shard::len).sum()
     }
 
     /// Takes rows in order, and returns the stamped matches that are now decided, by their first rows.
-    pub fn push(&mut self, batches: &[RecordBatch], mut frontier: Frontier) -> Result<Option<RecordBatch>> {
+    pub fn push(&mut self, batches: &[RecordBatch], frontier: Frontier) -> Result<Option<RecordBatch>> {
+        self.run_round(batches, frontier, frontier.ended)
+    }
+
+    fn run_round(
+        &mut self,
+        batches: &[RecordBatch],
+        mut frontier: Frontier,
+        wakes_all: bool,
+    ) -> Result<Option<RecordBatch>> {
         let (first_ordinal, mut slices) = (self.rows_in, Vec::new());
         for slice in slices_of(batches, PACK_ROWS) {
             let ordinal = self.rows_in;
             self.rows_in += slice.num_rows() as u64;
             slices.push((slice, ordinal));
         }
-        let is_large =
-            (self.rows_in - first_ordinal) as usize >= PARALLEL_ROWS || frontier.ended && self.memory.size() > 1 << 20;
+        let (rows, partitions) = ((self.rows_in - first_ordinal) as usize, self.partition_count());
+        let is_large = rows + if wakes_all { partitions } else { 0 } >= PARALLEL_ROWS;
         let grain = if is_large { 1 } else { usize::MAX };
+        self.split_shards(is_large);
 
-        let (plan, hasher, shard_count) = (&*self.plan, &self.hasher, self.shards.len());
-        let packing =
-            slices.par_iter().with_min_len(grain).map(|(batch, ordinal)| parcel::pack(plan, batch, *ordinal, hasher));
-        let packed: Vec<_> = packing.collect::<Result<_>>()?;
+        let (plan, hasher, shards) = (&*self.plan, &self.hasher, self.shards.len());
+        let packing = slices.par_iter().with_min_len(grain).with_max_len(1);
+        let parcels: Vec<_> = packing
+            .map(|(batch, ordinal)| parcel::pack(plan, batch, *ordinal, hasher, shards))
+            .collect::<Result<_>>()?;
         if plan.time_column.is_some() {
-            self.latest = packed.iter().map(|parcel| parcel.latest).fold(self.latest, Time::max);
+            self.latest = parcels.iter().map(|parcel| parcel.latest).fold(self.latest, Time::max);
             frontier.horizon = frontier.horizon.max(self.latest);
         }
-        let limits = &self.limits;
+        let (round, spare, tallies) = (
+            Round { plan, parcels: &parcels, frontier, limits: &self.limits, wakes_all },
+            &self.workspaces,
+            self.tallies,
+        );
         let searching =
             self.shards.par_iter_mut().enumerate().with_min_len(grain).with_max_len(1).map(|(index, shard)| {
-                packed.iter().for_each(|parcel| shard.append(plan, parcel, index, shard_count));
-                shard.search(plan, frontier, limits)
+                let mut workspace = spare.lock().pop().unwrap_or_else(|| Workspace::new(tallies));
+                let matches = shard.search(&round, index, &mut workspace);
+                spare.lock().push(workspace);
+                matches
             });
-        let outputs: Vec<_> = searching.collect::<Result<_>>()?;
+        let outputs: Vec<_> = searching.filter_map(Result::transpose).collect::<Result<_>>()?;
         self.account_for_memory()?;
-        let rows = (self.rows_in - first_ordinal) as usize;
-        self.appetite = appetite_after(rows, outputs.iter().flatten(), &self.limits).unwrap_or(self.appetite);
-        by_first_row(&outputs.iter().flatten().collect::<Vec<_>>(), self.plan.outputs.len())
+        let most = ROUND_ROWS.max(ROWS_PER_PARTITION * self.partition_count());
+        self.appetite = appetite_after(rows, outputs.iter(), &self.limits, most).unwrap_or(self.appetite);
+        by_first_row(&outputs, self.plan.outputs.len())
+    }
+
+    /// A query that gets a few rows at a time keeps one shard, since each has a cost in every round.
+    fn split_shards(&mut self, is_parallel: bool) {
+        let for_threads = if is_parallel { SHARDS_PER_THREAD * rayon::current_num_threads() } else { 1 };
+        let wanted = for_threads.max(self.partition_count() / SHARD_PARTITIONS).next_power_of_two().min(MAX_SHARDS);
+        if wanted > self.shards.len() && !self.plan.spec.partition_by.is_empty() {
+            let parts = wanted / self.shards.len();
+            self.shards =
+                self.shards.par_iter_mut().flat_map_iter(|shard| shard.split(&self.plan, parts, wanted)).collect();
+        }
     }
 
     fn account_for_memory(&mut self) -> Result<()> {
@@ -166,23 +214,23 @@ pub(crate) fn slices_of(batches: &[RecordBatch], rows: usize) -> impl Iterator<I
 }
 
 /// How many rows to take next, if there were any to go by.
-fn appetite_after<'a>(rows: usize, outputs: impl Iterator<Item = &'a RecordBatch>, limits: &Limits) -> Option<usize> {
+fn appetite_after<'a>(
+    rows: usize,
+    outputs: impl Iterator<Item = &'a RecordBatch>,
+    limits: &Limits,
+    most: usize,
+) -> Option<usize> {
     let bytes_per_row = outputs.map(bytes_of).sum::<usize>().checked_div(rows)?;
-    Some((limits.memory / 8 / (bytes_per_row + 1)).clamp(1, ROUND_ROWS))
+    Some((limits.memory / 8 / (bytes_per_row + 1)).clamp(1, most))
 }
 
-/// One batch, in an order that does not depend on the shards.
-fn by_first_row(batches: &[&RecordBatch], width: usize) -> Result<Option<RecordBatch>> {
-    let mut order = Vec::with_capacity(batches.iter().map(|batch| batch.num_rows()).sum());
-    for (index, batch) in (0_u32..).zip(batches) {
-        order.extend((0_u32..).zip(Stamps::of(batch, width).ordinal).map(|(row, &ordinal)| (ordinal, index, row)));
+/// One batch, in an order that does not depend on the shards. The ordinals follow the first `width` columns.
+fn by_first_row(batches: &[RecordBatch], width: usize) -> Result<Option<RecordBatch>> {
+    let Some(first) = batches.first() else { return Ok(None) };
+    let all = concat_batches(first.schema_ref(), batches)?;
+    let ordinals = all.column(width).as_primitive::<Int64Type>().values();
+    match ordinals.is_sorted() {
+        true => Ok(Some(all)),
+        false => Ok(Some(take_record_batch(&all, &UInt32Array::from(rising_order(ordinals)))?)),
     }
-    match batches {
-        [] => return Ok(None),
-        [only] if order.is_sorted() => return Ok(Some(RecordBatch::clone(only))),
-        _ if order.len() >= PARALLEL_ROWS => order.par_sort_unstable(),
-        _ => order.sort_unstable(),
-    }
-    let order: Vec<_> = order.into_iter().map(|(_, index, row)| (index as usize, row as usize)).collect();
-    Ok(Some(interleave_record_batch(batches, &order)?))
 }

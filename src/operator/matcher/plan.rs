@@ -4,7 +4,8 @@
 //!
 //! - *On arrival*, by column, if it reads only its own row and cannot fail. What only such terms read
 //!   is never copied to a tape.
-//! - *By neighbours*, by column, if it also reads `PREV` or `NEXT`. Its columns are gathered from the
+//! - *On the tape*, if it only compares a column with one of a neighbouring row. See [`Rankings`].
+//! - *By neighbours*, by column, if it otherwise reads `PREV` or `NEXT`. Its columns are gathered from the
 //!   tapes. If it fails for some row, the engines evaluate it instead, for the rows that they test.
 //! - *By row*, in the engine, if it reads the match so far.
 
@@ -22,9 +23,10 @@ use super::spec::{MatchSpec, Slot, Source};
 use crate::error::{Error, Result};
 use crate::keys::{KeyCodec, KeyIndex, Keys};
 use crate::operator::expression::{Compiler, Expression, batch_of};
-use crate::operator::stamps::stamped;
+use crate::operator::stamps::{STAMP_NAMES, stamped_with};
 use crate::pattern::{
-    CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Field, Layout, Measure, Navigation, Program, Value,
+    CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Field, Layout, Measure, Navigation, Program, Rankings,
+    Value,
 };
 use crate::time;
 
@@ -61,7 +63,7 @@ pub(crate) struct MatchPlan {
     pub(super) measured_codecs: Vec<Codec>,
     pub(super) measured_schema: SchemaRef,
     pub(super) outputs: Vec<OutputColumn>,
-    /// The output columns, and then the stamps.
+    /// The output columns, and then the stamps, or only the ordinal.
     pub(in crate::operator) schema: SchemaRef,
 }
 
@@ -88,7 +90,7 @@ struct Terms {
 impl MatchPlan {
     pub fn new(spec: &MatchSpec, state: &SessionState, fastest: Engine, purpose: Purpose) -> Result<Self> {
         let compiler = Compiler::new(state, &spec.slot_schema);
-        let terms = Terms::split(spec, &compiler)?;
+        let mut terms = Terms::split(spec, &compiler)?;
         let measures =
             spec.sources.iter().filter_map(|source| if let Source::Measure(expr) = source { Some(expr) } else { None });
         let passed_on =
@@ -110,11 +112,12 @@ impl MatchPlan {
             .iter()
             .map(|&column| Codec::new(spec.input.field(column).data_type()))
             .collect::<Result<Vec<_>>>()?;
-        let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>());
+        let has_times = spec.is_ordered_by_time && (purpose >= Purpose::Stamps || spec.reads_time());
+        let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>(), has_times);
         let mut lowering =
             Lowering { spec, compiler: &compiler, stored: &stored, layout: &layout, recalled: Vec::new() };
 
-        let conditions = terms.lower(&mut lowering)?;
+        let (conditions, rankings) = terms.lower(&mut lowering)?;
         let recalls =
             lowering.recalled.clone().into_iter().map(|slot| lowering.recall(slot, true)).collect::<Result<_>>()?;
         let measures = measured.iter().map(|&slot| measure(&mut lowering, slot)).collect::<Result<_>>()?;
@@ -129,6 +132,7 @@ impl MatchPlan {
             layout,
             names: spec.variables.iter().map(|name| Value::Bytes(name.as_bytes().into())).collect(),
             conditions,
+            rankings,
             recalls,
             measures,
             rows_per_match: spec.rows_per_match,
@@ -151,15 +155,14 @@ impl MatchPlan {
             spec: spec.clone(),
             engines: Engines::new(clause, fastest),
             keys: Arc::new(KeyCodec::new(spec.key_types())?),
-            time_column: (spec.is_ordered_by_time && (purpose >= Purpose::Stamps || spec.reads_time()))
-                .then(|| spec.order_by[0].0),
+            time_column: has_times.then(|| spec.order_by[0].0),
             stored: stored.into_iter().zip(codecs).collect(),
             on_arrival,
             by_neighbours,
             measured_codecs: codecs_of(&measuring)?,
             measured_schema: measuring.schema().inner().clone(),
             outputs: outputs.collect::<Result<_>>()?,
-            schema: stamped(&spec.output),
+            schema: stamped_with(&spec.output, if purpose >= Purpose::Stamps { STAMP_NAMES.len() } else { 1 }),
         })
     }
 
@@ -223,16 +226,22 @@ impl Terms {
         Ok(terms)
     }
 
-    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<Vec<Condition>> {
+    /// Takes the terms that can be ranked out of `by_neighbours`.
+    fn lower(&mut self, lowering: &mut Lowering<'_>) -> Result<(Vec<Condition>, Rankings)> {
         let mut conditions: Vec<_> =
             self.flags.iter().map(|&flag| Condition { flag, ..Condition::default() }).collect();
-        for (variable, term) in &self.by_neighbours {
-            conditions[*variable].by_column.push(lowering.scalar(term)?);
+        let mut rankings = Rankings::default();
+        for (variable, term) in std::mem::take(&mut self.by_neighbours) {
+            let scalar = lowering.scalar(&term)?;
+            if !rankings.adopt(&scalar, self.flags[variable]) {
+                conditions[variable].by_column.push(scalar);
+                self.by_neighbours.push((variable, term));
+            }
         }
         for (variable, term) in &self.by_row {
             conditions[*variable].by_row.push(lowering.scalar(term)?);
         }
-        Ok(conditions)
+        Ok((conditions, rankings))
     }
 }
 

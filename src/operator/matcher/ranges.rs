@@ -5,15 +5,14 @@
 
 use std::ops::Range;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::take;
+use arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
 use super::columns::{blame, group_length, measure, test_neighbours};
-use super::parcel::fill;
+use super::parcel::tape_of;
 use super::plan::MatchPlan;
-use super::{PACK_ROWS, PARALLEL_ROWS, SHARDS_PER_THREAD, appetite_after, slices_of};
+use super::{PACK_ROWS, PARALLEL_ROWS, ROUND_ROWS, SHARDS_PER_THREAD, appetite_after, slices_of};
 use crate::error::Result;
 use crate::operator::Resources;
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tape};
@@ -73,7 +72,7 @@ impl<'a> RangeMatcher<'a> {
             rows_in: 0,
         });
         let (limits, memory) = (resources.limits(), resources.reserve("MATCH_RECOGNIZE"));
-        Self { plan, probes, lanes: lanes.collect(), limits, memory, appetite: 8 * PACK_ROWS }
+        Self { plan, probes, lanes: lanes.collect(), limits, memory, appetite: 2 * PACK_ROWS }
     }
 
     /// How many rows the next push should have.
@@ -96,7 +95,7 @@ impl<'a> RangeMatcher<'a> {
     pub fn push(&mut self, batches: &[RecordBatch], horizon: Option<Time>) -> Result<Vec<Found>> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let grain = if rows >= PARALLEL_ROWS { 1 } else { usize::MAX };
-        let slices: Vec<_> = slices_of(batches, 2 * PACK_ROWS).collect();
+        let slices: Vec<_> = slices_of(batches, PACK_ROWS).collect();
         let parcels: Vec<_> =
             slices.par_iter().with_min_len(grain).map(|slice| self.pack(slice)).collect::<Result<_>>()?;
 
@@ -112,8 +111,8 @@ impl<'a> RangeMatcher<'a> {
         let found: Vec<_> = searching.filter_map(Result::transpose).collect::<Result<_>>()?;
         let held = self.lanes.iter().map(|lane| size_of::<Lane>() + lane.partition.bytes()).sum();
         self.memory.try_resize(held).map_err(|_| Limits::exceeded())?;
-        self.appetite =
-            appetite_after(rows, found.iter().map(|(matches, _)| matches), &self.limits).unwrap_or(self.appetite);
+        self.appetite = appetite_after(rows, found.iter().map(|(matches, _)| matches), &self.limits, ROUND_ROWS)
+            .unwrap_or(self.appetite);
         Ok(found)
     }
 
@@ -129,10 +128,8 @@ impl<'a> RangeMatcher<'a> {
             order.extend_from_slice(&rows[before - context as usize..]);
             runs.push((lane, start..order.len() as u64, context));
         }
-        let times: Vec<_> = order.iter().map(|&row| times[row as usize]).collect();
-        let (blank, order) =
-            (Tape::blank(&plan.engines.clause.layout, times.len(), 0.., Some(&times)), UInt32Array::from(order));
-        Ok(Parcel { tape: fill(plan, blank, |column| Ok(take(rows.column(column), &order, None)?))?, runs })
+        let input = |column| Ok(rows.column(column).clone());
+        Ok(Parcel { tape: tape_of(plan, rows.num_rows(), input, &order, |row| (0, times[row]))?, runs })
     }
 }
 

@@ -1,197 +1,271 @@
 //! The partitions whose keys hash to one share of the work.
+//!
+//! A partition keeps only the rows that it still needs. Its new rows are appended just before it is searched, and
+//! partitions are visited in the order in which they lie in memory.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
 
 use arrow::array::RecordBatch;
+use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use itertools::Itertools;
 
-use super::columns::{blame, group_length, measure, test_neighbours};
-use super::parcel::Parcel;
+use super::columns::{GROUP_ROWS, blame, measure, test_neighbours};
+use super::parcel::{Parcel, share_of};
 use super::plan::MatchPlan;
+use crate::counting::by_bucket;
 use crate::error::{Error, Result};
 use crate::keys::{Key, is_same};
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tally};
 use crate::time::{END, Time};
 
+/// An entry takes about as much of the cache as so many rows.
+const ENTRY_ROWS: u64 = 8;
+
 struct Entry {
-    key: Key,
-    hash: u64,
     partition: Partition,
-    /// What the shard's totals count for it.
-    bytes: usize,
-    open_attempts: u32,
     /// The time of its newest entry in the shard's alarms.
     alarm: Time,
-    is_touched: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Shard {
+    hasher: RandomState,
     ids: HashTable<u32>,
-    /// By id. Those whose ids are in `free` are blank.
+    /// These two are by id. Those whose ids are in `free` are blank.
+    keys: Vec<Key>,
     entries: Vec<Entry>,
     free: Vec<u32>,
-    /// The partitions to search, because a row came or a deadline passed.
-    touched: Vec<u32>,
     /// Deadlines, so that the watermark wakes only the partitions that wait for it. Some are stale.
     alarms: BinaryHeap<Reverse<(Time, u32)>>,
-    scratch: Scratch,
+    /// Of the partitions that are at rest.
     partition_bytes: usize,
     open_attempts: usize,
+}
+
+/// What the shards of a matcher are given at once.
+pub(super) struct Round<'a> {
+    pub plan: &'a MatchPlan,
+    pub parcels: &'a [Parcel],
+    pub frontier: Frontier,
+    pub limits: &'a Limits,
+    /// Whether partitions are searched even if nothing has come for them.
+    pub wakes_all: bool,
+}
+
+/// What one thread uses for one shard after another.
+pub(super) struct Workspace {
+    scratch: Scratch,
     pub tally: Option<Tally>,
 }
 
+/// A reason to search a partition: rows of a parcel, or none.
+#[derive(Clone, Copy, Default)]
+struct Visit {
+    id: u32,
+    parcel: u32,
+    first: u32,
+    end: u32,
+}
+
+impl Workspace {
+    pub fn new(tallies: bool) -> Self {
+        Self { scratch: Scratch::default(), tally: tallies.then(Tally::default) }
+    }
+}
+
 impl Shard {
-    /// Takes its own rows, as the shard `index` of so many.
-    pub fn append(&mut self, plan: &MatchPlan, parcel: &Parcel, index: usize, shards: usize) {
-        for (hash, key, rows) in parcel.runs(index, shards) {
-            let id = self.find_or_add(plan, hash, key);
-            self.touch(id).partition.tape.extend(&plan.engines.clause.layout, &parcel.tape, rows);
+    pub fn new(hasher: &RandomState) -> Self {
+        Self {
+            hasher: hasher.clone(),
+            ids: HashTable::new(),
+            keys: Vec::new(),
+            entries: Vec::new(),
+            free: Vec::new(),
+            alarms: BinaryHeap::new(),
+            partition_bytes: 0,
+            open_attempts: 0,
         }
     }
 
-    /// Likewise for rows that are only for `PREV` to read. Their partitions have no open attempt.
-    pub fn pass_over(&mut self, plan: &MatchPlan, parcel: &Parcel, index: usize, shards: usize) {
-        for (hash, key, rows) in parcel.runs(index, shards) {
-            let id = self.find_or_add(plan, hash, key);
-            self.entries[id as usize].partition.tape.extend(&plan.engines.clause.layout, &parcel.tape, rows);
-            self.give_up(plan, hash, key);
+    /// Ends a partition's open attempts, with no match. Then it takes `rows`, which are only for `PREV` to read.
+    pub fn pass_over(&mut self, plan: &MatchPlan, key: &[u8], rows: Option<(&Parcel, std::ops::Range<u32>)>) {
+        let id = self.find_or_add(plan, key);
+        let partition = self.wake(plan, id);
+        if let Some((parcel, rows)) = rows {
+            partition.tape.extend(&plan.engines.clause.layout, &parcel.tape, rows.start.into()..rows.end.into());
         }
+        partition.pass_over(&plan.engines);
+        self.put_to_rest(plan, id, true);
     }
 
-    /// Ends a partition's open attempts, with no match.
-    pub fn give_up(&mut self, plan: &MatchPlan, hash: u64, key: &[u8]) {
-        if let Some(id) = self.find(hash, key) {
-            self.entries[id as usize].partition.pass_over(&plan.engines);
-            self.put_to_rest(plan, id);
-        }
-    }
-
-    pub fn partition(&self, hash: u64, key: &[u8]) -> Option<&Partition> {
-        self.find(hash, key).map(|id| &self.entries[id as usize].partition)
+    pub fn partition(&self, key: &[u8]) -> Option<&Partition> {
+        self.find(key).map(|id| &self.entries[id as usize].partition)
     }
 
     #[inline]
-    fn find(&self, hash: u64, key: &[u8]) -> Option<u32> {
-        self.ids.find(hash, |&id| is_same(&self.entries[id as usize].key, key)).copied()
+    fn find(&self, key: &[u8]) -> Option<u32> {
+        self.ids.find(self.hasher.hash_one(key), |&id| is_same(&self.keys[id as usize], key)).copied()
     }
 
     #[inline]
-    fn find_or_add(&mut self, plan: &MatchPlan, hash: u64, key: &[u8]) -> u32 {
-        self.find(hash, key)
-            .unwrap_or_else(|| self.add(Entry::new(Key::from_slice(key), hash, Partition::new(&plan.engines))))
+    fn find_or_add(&mut self, plan: &MatchPlan, key: &[u8]) -> u32 {
+        self.find(key).unwrap_or_else(|| self.add(Key::from_slice(key), Partition::new(&plan.engines)))
     }
 
-    /// Takes a restored partition, to be searched.
-    pub fn adopt(&mut self, key: &[u8], hash: u64, partition: Partition) {
-        let id = self.add(Entry::new(Key::from_slice(key), hash, partition));
-        self.touch(id);
+    /// Takes a partition from a snapshot, or from another shard.
+    pub fn adopt(&mut self, plan: &MatchPlan, key: Key, partition: Partition) {
+        let id = self.add(key, partition);
+        self.put_to_rest(plan, id, false);
     }
 
-    fn add(&mut self, entry: Entry) -> u32 {
-        let hash = entry.hash;
+    fn add(&mut self, key: Key, partition: Partition) -> u32 {
+        let (hash, entry) = (self.hasher.hash_one(&key[..]), Entry { partition, alarm: END });
         let id = self.free.pop().unwrap_or(self.entries.len() as u32);
-        match self.entries.get_mut(id as usize) {
-            Some(blank) => *blank = entry,
-            None => self.entries.push(entry),
+        if id as usize == self.entries.len() {
+            self.keys.push(key);
+            self.entries.push(entry);
+        } else {
+            (self.keys[id as usize], self.entries[id as usize]) = (key, entry);
         }
-        self.ids.insert_unique(hash, id, |&id| self.entries[id as usize].hash);
+        self.ids.insert_unique(hash, id, |&id| self.hasher.hash_one(&self.keys[id as usize][..]));
         id
     }
 
-    #[inline]
-    fn touch(&mut self, id: u32) -> &mut Entry {
-        let entry = &mut self.entries[id as usize];
-        if !std::mem::replace(&mut entry.is_touched, true) {
-            self.touched.push(id);
+    /// The reasons to search, as the shard `index`. Those of one partition are together, in order.
+    fn visits(&mut self, round: &Round<'_>, index: usize) -> Vec<Visit> {
+        let mut visits = Vec::new();
+        for (number, parcel) in (0..).zip(round.parcels) {
+            parcel.warm(index);
+            visits.extend(parcel.runs(index).map(|(key, rows)| Visit {
+                id: self.find_or_add(round.plan, key),
+                parcel: number,
+                first: rows.start,
+                end: rows.end,
+            }));
         }
-        entry
-    }
-
-    /// Returns the matches that the appended rows and `frontier` decide.
-    pub fn search(&mut self, plan: &MatchPlan, frontier: Frontier, limits: &Limits) -> Result<Option<RecordBatch>> {
-        while let Some(&Reverse((time, id))) = self.alarms.peek().filter(|Reverse((time, _))| *time <= frontier.horizon)
-        {
+        while let Some(&Reverse((time, id))) = self.alarms.peek().filter(|next| next.0.0 <= round.frontier.horizon) {
             self.alarms.pop();
             if self.entries[id as usize].alarm == time {
-                self.touch(id).alarm = END;
+                self.entries[id as usize].alarm = END;
+                visits.push(Visit { id, ..Visit::default() });
             }
         }
-        if frontier.ended {
-            self.ids.iter().copied().collect_vec().into_iter().for_each(|id| _ = self.touch(id));
+        if round.wakes_all {
+            visits.extend(self.ids.iter().map(|&id| Visit { id, ..Visit::default() }));
         }
-        if self.touched.is_empty() {
+        if self.entries.len() > 8 * visits.len() {
+            visits.sort_by_key(|visit| visit.id);
+            return visits;
+        }
+        by_bucket(self.entries.len(), visits.iter().map(|&visit| (visit.id as usize, visit))).0
+    }
+
+    /// Returns the matches that the round decides, as the shard `index`.
+    pub fn search(
+        &mut self,
+        round: &Round<'_>,
+        index: usize,
+        workspace: &mut Workspace,
+    ) -> Result<Option<RecordBatch>> {
+        let (&Round { plan, frontier, limits, .. }, visits) = (round, self.visits(round, index));
+        if visits.is_empty() {
             return Ok(None);
         }
-        let touched = std::mem::take(&mut self.touched);
-        let (mut output, mut keys) = (Output::new(&plan.measured_codecs, limits), Vec::new());
-        let mut rest = &touched[..];
-        while !rest.is_empty() {
-            let partition = |id: &u32| &self.entries[*id as usize].partition;
-            let (group, later) = rest.split_at(group_length(plan, rest.iter().map(partition), frontier));
-            rest = later;
-            let mut verdicts = test_neighbours(plan, group.iter().map(partition), frontier)?;
-            for &id in group {
-                let (entry, before) = (&mut self.entries[id as usize], output.rows());
-                verdicts.mark(&mut entry.partition);
-                let searched = entry.partition.search(
-                    &plan.engines,
-                    frontier,
-                    limits,
-                    self.tally.as_ref(),
-                    &mut self.scratch,
-                    &mut output,
-                );
-                searched.map_err(|error| blame(plan, &entry.key, error))?;
+        let (mut output, mut keys, mut group) = (Output::new(&plan.measured_codecs, limits), Vec::new(), Vec::new());
+        for visits in visits.chunk_by(|a, b| a.id == b.id) {
+            let tape = &self.entries[visits[0].id as usize].partition.tape;
+            tape.warm(tape.first()..tape.end().min(tape.first() + ENTRY_ROWS));
+        }
+        let mut by_partition = visits.chunk_by(|a, b| a.id == b.id).peekable();
+        while by_partition.peek().is_some() {
+            let mut rows = 0;
+            while let Some(visits) = by_partition.next_if(|_| rows < GROUP_ROWS) {
+                rows += self.append(round, visits) + ENTRY_ROWS;
+                group.push(visits[0].id);
+            }
+            let mut verdicts =
+                test_neighbours(plan, group.iter().map(|&id| &self.entries[id as usize].partition), frontier)?;
+            for id in group.drain(..) {
+                let (partition, before) = (&mut self.entries[id as usize].partition, output.rows());
+                let Workspace { scratch, tally } = workspace;
+                verdicts.mark(partition);
+                partition
+                    .search(&plan.engines, frontier, limits, tally.as_ref(), scratch, &mut output)
+                    .map_err(|error| blame(plan, &self.keys[id as usize], error))?;
                 if output.rows() > before {
-                    keys.push((entry.key.clone(), output.rows() - before));
+                    keys.push((Key::from_slice(&self.keys[id as usize]), output.rows() - before));
                 }
-                self.put_to_rest(plan, id);
+                // A tally also counts rows that no attempt tests, and their `PREV` may reach further back.
+                self.put_to_rest(plan, id, tally.is_none());
             }
         }
-        if self.free.len() > 3 * self.ids.len() {
-            self.shrink();
+        if self.free.len() > 3 * self.ids.len() + 1_024 {
+            // That gives back the room of the partitions that have been forgotten.
+            *self = self.split(plan, 1, 1).remove(0);
         }
         (output.rows() > 0).then(|| measure(plan, output, &keys)).transpose()
     }
 
-    /// After a search: forgets the partition if nothing depends on it, or else sets its alarm.
-    fn put_to_rest(&mut self, plan: &MatchPlan, id: u32) {
-        let entry = &mut self.entries[id as usize];
-        entry.is_touched = false;
-        self.partition_bytes -= entry.bytes;
-        self.open_attempts -= entry.open_attempts as usize;
-        // A tally also counts rows that no attempt tests, and their `PREV` may reach further back.
-        if entry.partition.is_spent(&plan.engines) && self.tally.is_none() {
-            _ = self.ids.find_entry(entry.hash, |&known| known == id).map(|found| found.remove());
-            *entry = Entry::new(Key::new(), 0, Partition::new(&plan.engines));
+    /// Gives a partition the rows of its visits, and returns how many those are.
+    #[inline]
+    fn append(&mut self, round: &Round<'_>, visits: &[Visit]) -> u64 {
+        let rows: u64 = visits.iter().map(|visit| u64::from(visit.end - visit.first)).sum();
+        let (tape, layout) = (&mut self.wake(round.plan, visits[0].id).tape, &round.plan.engines.clause.layout);
+        tape.reserve(rows as usize);
+        for visit in visits.iter().filter(|visit| visit.first < visit.end) {
+            tape.extend(layout, &round.parcels[visit.parcel as usize].tape, visit.first.into()..visit.end.into());
+        }
+        rows
+    }
+
+    /// Takes a partition out of the totals, since it is about to change.
+    #[inline]
+    fn wake(&mut self, plan: &MatchPlan, id: u32) -> &mut Partition {
+        let partition = &mut self.entries[id as usize].partition;
+        self.partition_bytes -= partition.bytes();
+        self.open_attempts -= partition.open_attempts(&plan.engines);
+        partition
+    }
+
+    /// Counts the partition and sets its alarm, or forgets it if nothing depends on it.
+    #[inline]
+    fn put_to_rest(&mut self, plan: &MatchPlan, id: u32, may_forget: bool) {
+        let Entry { partition, alarm } = &mut self.entries[id as usize];
+        if may_forget && partition.is_spent(&plan.engines) {
+            let hash = self.hasher.hash_one(&std::mem::take(&mut self.keys[id as usize])[..]);
+            _ = self.ids.find_entry(hash, |&known| known == id).map(|found| found.remove());
+            (*partition, *alarm) = (Partition::new(&plan.engines), END);
             return self.free.push(id);
         }
-        entry.bytes = entry.partition.bytes();
-        entry.open_attempts = entry.partition.open_attempts(&plan.engines) as u32;
-        self.partition_bytes += entry.bytes;
-        self.open_attempts += entry.open_attempts as usize;
-        if entry.partition.alarm() < entry.alarm {
-            entry.alarm = entry.partition.alarm();
-            self.alarms.push(Reverse((entry.alarm, id)));
+        self.partition_bytes += partition.bytes();
+        self.open_attempts += partition.open_attempts(&plan.engines);
+        if partition.alarm() < *alarm {
+            *alarm = partition.alarm();
+            self.alarms.push(Reverse((*alarm, id)));
         }
     }
 
-    /// Gives back the room of the partitions that have been forgotten.
-    fn shrink(&mut self) {
-        let mut old: Vec<_> = std::mem::take(&mut self.entries).into_iter().map(Some).collect();
-        (self.free, self.alarms, self.entries) = (Vec::new(), BinaryHeap::new(), Vec::with_capacity(self.ids.len()));
-        for entry in std::mem::take(&mut self.ids).into_iter().filter_map(|id| old[id as usize].take()) {
-            let (alarm, id) = (entry.alarm, self.add(entry));
-            self.alarms.extend((alarm != END).then_some(Reverse((alarm, id))));
+    /// Moves its partitions to `parts` new shards, which are its own share of `total`.
+    pub fn split(&mut self, plan: &MatchPlan, parts: usize, total: usize) -> Vec<Self> {
+        let mut shards = Vec::from_iter((0..parts).map(|_| Self::new(&self.hasher)));
+        let Self { keys, entries, mut free, hasher, .. } = std::mem::replace(self, Self::new(&shards[0].hasher));
+        free.sort_unstable();
+        for (_, (key, entry)) in
+            (0..).zip(keys.into_iter().zip(entries)).filter(|(id, _)| free.binary_search(id).is_err())
+        {
+            shards[share_of(hasher.hash_one(&key[..]), total) % parts].adopt(plan, key, entry.partition);
         }
+        shards
+    }
+
+    pub fn len(&self) -> usize {
+        self.ids.len()
     }
 
     pub fn bytes(&self) -> usize {
         self.partition_bytes
-            + self.entries.capacity() * size_of::<Entry>()
+            + self.entries.capacity() * (size_of::<Entry>() + size_of::<Key>())
             + self.alarms.capacity() * size_of::<(Time, u32)>()
     }
 
@@ -205,21 +279,12 @@ impl Shard {
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = (&Key, &Partition)> {
-        self.ids.iter().map(|&id| &self.entries[id as usize]).map(|entry| (&entry.key, &entry.partition))
+        self.ids.iter().map(|&id| (&self.keys[id as usize], &self.entries[id as usize].partition))
     }
 
     /// The size of the largest partition, and `error` as its fault.
     pub fn blame_largest(&self, plan: &MatchPlan, error: Error) -> Option<(usize, Error)> {
-        self.entries
-            .iter()
-            .max_by_key(|entry| entry.bytes)
-            .filter(|entry| entry.bytes > 0)
-            .map(|entry| (entry.bytes, blame(plan, &entry.key, error)))
-    }
-}
-
-impl Entry {
-    fn new(key: Key, hash: u64, partition: Partition) -> Self {
-        Self { key, hash, partition, bytes: 0, open_attempts: 0, alarm: END, is_touched: false }
+        let sizes = self.partitions().map(|(key, partition)| (partition.bytes(), key));
+        sizes.max().filter(|(bytes, _)| *bytes > 0).map(|(bytes, key)| (bytes, blame(plan, key, error)))
     }
 }

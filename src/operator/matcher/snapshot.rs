@@ -1,6 +1,5 @@
 //! Saves a matcher as each key's pending rows and counters, and restores it from those.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
@@ -8,7 +7,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{Field, Int64Type, Schema};
 
 use super::Matcher;
-use super::parcel::{fill, shard_of};
+use super::parcel::tape_of;
 use super::shard::Shard;
 use crate::error::Result;
 use crate::keys::Key;
@@ -68,7 +67,9 @@ impl Matcher {
                 Piece::Matcher { rows_in, latest } => {
                     (self.rows_in, self.latest) = (rows_in, latest);
                     // This runs the open attempts again, up to where they were.
-                    return self.push(&[], Frontier { horizon: DAWN, ended: false })?.map_or(Ok(()), |_| Err(misfit()));
+                    return self
+                        .run_round(&[], Frontier { horizon: DAWN, ended: false }, true)?
+                        .map_or(Ok(()), |_| Err(misfit()));
                 }
                 _ => return Err(misfit()),
             }
@@ -76,25 +77,21 @@ impl Matcher {
     }
 
     fn restore_partitions(&mut self, keys: &RecordBatch, bookmarks: Vec<Bookmark>, rows: &RecordBatch) -> Result<()> {
-        let (plan, count, shards) = (&*self.plan, rows.num_rows(), self.shards.len());
-        let ([ordinals, times], layout) = (
-            [0, 1].map(|column| rows.column(column).as_primitive::<Int64Type>().values()),
-            &plan.engines.clause.layout,
-        );
-        let tape = fill(
-            plan,
-            Tape::blank(layout, count, ordinals.iter().map(|&ordinal| ordinal as u64), Some(times)),
-            |column| {
-                let field = plan.spec.input.field(column);
-                Ok(cast(rows.column_by_name(field.name()).ok_or_else(misfit)?, field.data_type())?)
-            },
-        )?;
-        let (keys, mut source_rows) = (plan.keys.encode(keys.columns())?, 0..tape.end());
+        self.split_shards(false);
+        let (plan, layout, count) = (&*self.plan, &self.plan.engines.clause.layout, rows.num_rows());
+        let [ordinals, times] = [0, 1].map(|column| rows.column(column).as_primitive::<Int64Type>().values());
+        let input = |column| {
+            let field = plan.spec.input.field(column);
+            Ok(cast(rows.column_by_name(field.name()).ok_or_else(misfit)?, field.data_type())?)
+        };
+        let tape =
+            tape_of(plan, count, input, &Vec::from_iter(0..count as u32), |row| (ordinals[row] as u64, times[row]))?;
+        let (keys, mut first) = (plan.keys.encode(keys.columns())?, 0);
         for (index, bookmark) in bookmarks.into_iter().enumerate() {
-            let (own_rows, hash) = (bookmark.rows.clone(), self.hasher.hash_one(keys.get(index)));
+            let (end, shard) = (first + bookmark.rows.end - bookmark.rows.start, self.shard_of(keys.get(index)));
             let mut partition = Partition::resume(&plan.engines, bookmark);
-            own_rows.zip(&mut source_rows).for_each(|(_, row)| partition.tape.push(layout, &tape, row));
-            self.shards[shard_of(hash, shards)].adopt(keys.get(index), hash, partition);
+            partition.tape.extend(layout, &tape, std::mem::replace(&mut first, end)..end);
+            self.shards[shard].adopt(plan, Key::from_slice(keys.get(index)), partition);
         }
         Ok(())
     }

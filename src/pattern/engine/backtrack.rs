@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use super::compiled::{Mark, Memory};
 use super::progress::Open;
 use super::search::{Next, Search};
 use crate::error::Result;
 use crate::pattern::program::{Instruction, Label, Pc};
 use crate::pattern::reading::{Reading, Run};
-use crate::pattern::tape::Row;
+use crate::pattern::tape::{FLAGS, Row, UNSURE};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,12 +28,14 @@ struct Choice {
     pc: Pc,
     runs: u32,
     row: Row,
+    memory: Mark,
 }
 
 #[derive(Default)]
 pub(super) struct Scratch {
     pub runs: Vec<Run>,
     choices: Vec<Choice>,
+    memory: Memory,
     /// For an incremental attempt, by rows past those reported: where the first reading to end there
     /// lies in `grown_runs`.
     grown: Vec<Option<(Row, Range<usize>)>>,
@@ -61,6 +64,11 @@ impl Scratch {
     }
 
     #[inline]
+    fn remember(&mut self, pc: Pc, row: Row) {
+        self.choices.push(Choice { pc, runs: self.runs.len() as u32, row, memory: self.memory.mark() });
+    }
+
+    #[inline]
     fn label(&mut self, label: Label, row: Row) {
         if self.runs.last().is_none_or(|run| run.label != label) {
             self.runs.push(Run { label, start: row });
@@ -75,44 +83,57 @@ pub(super) fn attempt(
     credit: &mut i64,
     scratch: &mut Scratch,
 ) -> Result<Outcome> {
-    let (clause, start) = (search.clause, open.start);
+    let (clause, tape, start) = (search.clause, search.tape, open.start);
     let deadline = search.deadline(start);
+    let latest = search.latest_before(deadline);
     let (mut pc, mut row) = (0, start);
     // The rows before `tested` have been tested; `clock` covers all else that the search learned.
     let (mut tested, mut clock, mut waiting) = (start, search.tape.time(start), false);
     scratch.runs.clear();
     scratch.choices.clear();
+    scratch.memory.reset(&search.engines.compiled);
     scratch.grown.clear();
     scratch.grown_runs.clear();
     let end = loop {
         let holds = match clause.program.at(pc) {
-            Instruction::Take(label) => match search.next(row, deadline) {
-                Next::Row if row < search.ready => {
-                    tested = tested.max(row + 1);
-                    *credit -= 1;
-                    let accepted = match search.test_flags(label.variable, row) {
-                        Some(false) => false,
-                        Some(true) => {
-                            scratch.label(label, row);
-                            true
-                        }
-                        None => {
-                            scratch.label(label, row);
-                            let reading = Reading { start, end: row + 1, runs: &scratch.runs };
-                            test_by_row(search, label, reading, match_number, credit)?
-                        }
+            Instruction::Take(label) => {
+                // A greedy loop over one variable stays here, since most steps are in such loops.
+                let loops = clause.program.at(pc + 1) == Instruction::Split(pc, pc + 2);
+                let (code, mut rows, first) =
+                    (search.engines.compiled.of(label.variable), tape.few_rows(row..search.ready.max(row)), row);
+                let holds = loop {
+                    let Some(words) = rows.next().filter(|words| tape.time_in(words) <= latest) else {
+                        let Next::Nothing(time) = search.next(row, deadline) else { break None };
+                        clock = clock.max(time);
+                        break Some(false);
                     };
                     row += 1;
-                    Some(accepted)
+                    if words[FLAGS] & code.flag != code.flag {
+                        break Some(false);
+                    }
+                    if row == first + 1 {
+                        scratch.label(label, first);
+                    }
+                    let reading = || Reading { start, end: row, runs: &scratch.runs };
+                    match code.take(tape, words, reading, &mut scratch.memory) {
+                        Some(false) => break Some(false),
+                        Some(true) if words[FLAGS] & UNSURE == 0 => search.count(label.variable, row - 1),
+                        _ if test_by_row(search, label, reading(), match_number, credit)? => {}
+                        _ => break Some(false),
+                    }
+                    if !loops {
+                        break Some(true);
+                    }
+                    scratch.remember(pc + 2, row);
+                };
+                if row > first {
+                    tested = tested.max(row);
+                    *credit -= ((row - first) * (1 + scratch.runs.len() as u64 / 8)) as i64;
                 }
-                Next::Nothing(time) => {
-                    clock = clock.max(time);
-                    Some(false)
-                }
-                _ => None,
-            },
+                holds
+            }
             Instruction::Split(first, second) => {
-                scratch.choices.push(Choice { pc: second, runs: scratch.runs.len() as u32, row });
+                scratch.remember(second, row);
                 pc = first;
                 continue;
             }
@@ -149,6 +170,7 @@ pub(super) fn attempt(
         let Some(choice) = scratch.choices.pop() else { break None };
         search.limits.interrupt.check()?;
         scratch.runs.truncate(choice.runs as usize);
+        scratch.memory.go_back(choice.memory);
         (pc, row) = (choice.pc, choice.row);
     };
     Ok(match (waiting, *credit < 0) {
@@ -158,8 +180,8 @@ pub(super) fn attempt(
     })
 }
 
-/// Tests the last row of `reading`. With no credit left it says no, which ends the attempt at once.
-#[inline]
+/// Tests the last row of `reading` the exact way. With no credit left it says no, which ends the attempt at once.
+#[inline(never)]
 fn test_by_row(search: &Search<'_>, label: Label, reading: Reading<'_>, number: i64, credit: &mut i64) -> Result<bool> {
     let (clause, whole) = (search.clause, search.engines.reads_whole_match[usize::from(label.variable)]);
     *credit -= if whole { (reading.end - reading.start) as i64 } else { reading.runs.len() as i64 / 4 };

@@ -6,10 +6,12 @@
 //! from the same [`Progress`], and hands back once the hard stretch is behind it.
 
 mod backtrack;
+mod compiled;
 mod general;
 mod progress;
 mod quick;
 mod search;
+mod sieve;
 mod table;
 
 use std::fmt;
@@ -24,7 +26,9 @@ use super::aggregate::{Aggregate, Fold};
 use super::clause::{Clause, Recall};
 use super::program::Instruction;
 use super::syntax::Variable;
+use compiled::Compiled;
 use general::Registers;
+use sieve::Sieve;
 use table::Table;
 
 /// From slowest to fastest.
@@ -53,6 +57,8 @@ pub(crate) struct Engines {
     /// The fastest engine that is allowed and accepts the clause.
     pub chosen: Engine,
     table: Option<Table>,
+    sieve: Option<Sieve>,
+    compiled: Compiled,
     registers: Registers,
     /// By variable: whether testing it reads every row of the match so far.
     reads_whole_match: Vec<bool>,
@@ -83,6 +89,8 @@ impl Engines {
         Self {
             chosen,
             table,
+            sieve: Sieve::build(&clause),
+            compiled: Compiled::new(&clause),
             registers: Registers::plan(&clause),
             reads_whole_match: variables.map(|variable| clause.recalls_of(variable).into_iter().any(folds)).collect(),
             reads_labels: clause.reads_labels(),

@@ -6,6 +6,7 @@ use super::Scratch;
 use super::backtrack::{self, Outcome};
 use super::progress::{Open, Progress};
 use super::search::Search;
+use super::sieve::Starts;
 use crate::error::Result;
 use crate::pattern::output::Output;
 use crate::pattern::reading::Reading;
@@ -25,14 +26,20 @@ pub(in crate::pattern) fn run(
     output: &mut Output,
 ) -> Result<Verdict> {
     let mut earlier = std::mem::take(&mut progress.open).into_iter();
+    // A tally counts the rows that failed attempts accept.
+    let (sieve, mut starts) = (search.engines.sieve.as_ref().filter(|_| search.tally.is_none()), Starts::default());
     loop {
         let mut open = match earlier.next() {
             Some(open) => open,
-            None if progress.next < search.tape.end() => {
-                progress.next += 1;
-                Open::at(progress.next - 1)
+            None => {
+                let start = sieve.map_or(progress.next, |sieve| starts.next(sieve, search, progress.next));
+                if start >= search.tape.end() {
+                    progress.next = start;
+                    return Ok(Verdict::Done);
+                }
+                progress.next = start + 1;
+                Open::at(start)
             }
-            None => return Ok(Verdict::Done),
         };
         let number = progress.match_number();
         let outcome = match &search.engines.table {

@@ -50,8 +50,16 @@ impl Tally {
         accepted[variable][word] |= 1 << (ordinal % 64);
     }
 
-    pub fn count(&self, variable: usize) -> usize {
-        self.accepted.borrow().get(variable).into_iter().flatten().map(|word| word.count_ones() as usize).sum()
+    /// How many rows a variable has in any of `tallies`.
+    pub fn count<'a>(tallies: impl Iterator<Item = &'a Self>, variable: usize) -> usize {
+        let mut union = Vec::new();
+        for tally in tallies {
+            let accepted = tally.accepted.borrow();
+            let own = accepted.get(variable).map_or(&[][..], |words| words);
+            union.resize(union.len().max(own.len()), 0);
+            union.iter_mut().zip(own).for_each(|(all, word)| *all |= word);
+        }
+        union.iter().map(|word| word.count_ones() as usize).sum()
     }
 }
 
@@ -71,10 +79,16 @@ impl Search<'_> {
     /// The deadline of the attempt that starts at `start`, or [`END`] if it has none.
     #[inline]
     pub fn deadline(&self, start: Row) -> Time {
-        match (self.clause.within, self.tape.time(start)) {
-            (Some(within), time) if time != END => time.saturating_add(within).min(FOREVER),
+        match self.clause.within.map(|within| (within, self.tape.time(start))) {
+            Some((within, time)) if time != END => time.saturating_add(within).min(FOREVER),
             _ => END,
         }
+    }
+
+    /// The latest time that a row of an attempt can have.
+    #[inline]
+    pub(super) fn latest_before(&self, deadline: Time) -> Time {
+        if self.clause.within.is_some() { deadline - 1 } else { END }
     }
 
     #[inline]
@@ -137,10 +151,15 @@ impl Search<'_> {
                 _ => return Ok(false),
             }
         }
-        if let (Some(tally), Ok(true)) = (self.tally, &verdict) {
+        verdict.inspect(|_| self.count(variable, row))
+    }
+
+    /// Notes that a variable has accepted a row.
+    #[inline]
+    pub(super) fn count(&self, variable: Variable, row: Row) {
+        if let Some(tally) = self.tally {
             tally.mark(variable, self.tape.ordinal(row));
         }
-        verdict
     }
 
     /// Counts the rows from `from` on for the variables whose conditions do not depend on a match.

@@ -6,6 +6,7 @@
 //! once for each distinct sequence of bytes.
 
 use std::collections::HashMap;
+use std::hint::select_unpredictable;
 
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson::{self, NFA, Transition};
@@ -20,7 +21,7 @@ use crate::error::Result;
 use crate::pattern::clause::Clause;
 use crate::pattern::program::Instruction;
 use crate::pattern::reading::Run;
-use crate::pattern::tape::{Row, UNSURE};
+use crate::pattern::tape::{FLAGS, NO_ROW, Row, UNSURE};
 
 const MAX_INSTRUCTIONS: usize = 5_000;
 const MAX_DFA_BYTES: usize = 1 << 20;
@@ -96,28 +97,23 @@ impl Table {
         let (mut state, mut row, mut clock) = (self.start, start, search.tape.time(start));
         // The bytes read, behind a leading 1, for as long as they fit.
         let (mut bytes, mut all_flags) = (1_u64, 0);
-        let mut found = (state & ACCEPTS != 0).then_some((start, bytes));
-        let mut waiting = false;
+        let mut found = (if state & ACCEPTS != 0 { start } else { NO_ROW }, bytes);
+        let (mut waiting, latest) = (false, search.latest_before(deadline));
+        let mut rows = search.tape.few_rows(start..search.ready.max(start));
         while state & WANTS_ROW != 0 {
-            match search.next(row, deadline) {
-                Next::Row if row < search.ready => {}
-                Next::Nothing(time) => {
-                    clock = clock.max(time);
-                    break;
+            let Some(words) = rows.next().filter(|words| search.tape.time_in(words) <= latest) else {
+                match search.next(row, deadline) {
+                    Next::Nothing(time) => clock = clock.max(time),
+                    _ => waiting = true,
                 }
-                _ => {
-                    waiting = true;
-                    break;
-                }
-            }
-            let flags = search.tape.flags(row);
+                break;
+            };
+            let flags = words[FLAGS];
             all_flags |= flags;
             bytes = bytes << self.bits.max(1) | flags & byte_mask;
             state = self.transitions[(state >> FLAG_BITS) as usize + (flags & byte_mask) as usize];
             row += 1;
-            if state & ACCEPTS != 0 {
-                found = Some((row, bytes));
-            }
+            found = select_unpredictable(state & ACCEPTS != 0, (row, bytes), found);
         }
         *credit -= (row - start) as i64;
         if *credit < 0 {
@@ -132,6 +128,7 @@ impl Table {
             return Ok(Outcome::Waiting);
         }
         scratch.runs.clear();
+        let found = Some(found).filter(|(end, _)| *end != NO_ROW);
         if let Some((end, bytes)) = found.filter(|_| search.engines.reads_labels) {
             let key = ((end - start) * u64::from(self.bits.max(1)) < 64).then_some(bytes);
             if !key.is_some_and(|key| labels.recall(key, start, &mut scratch.runs)) {

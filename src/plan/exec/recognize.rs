@@ -85,11 +85,8 @@ impl Recognize {
             let sorting = sort::in_order(rows, input.schema(), self.plan.spec().order_by.clone(), context.clone());
             rows = stream::once(sorting).try_flatten().boxed();
         }
-        let (mut matcher, counts, horizon) =
-            (Matcher::new(self.plan.clone(), resources), self.counts.clone(), self.horizon);
-        if counts.is_some() {
-            matcher.start_tally();
-        }
+        let (counts, horizon) = (self.counts.clone(), self.horizon);
+        let matcher = Matcher::new(self.plan.clone(), resources).with_tally(counts.is_some());
         let (place, wanted) = (self.place, self.wanted.lock().take());
         Ok(drive(rows, Matcher::appetite, matcher, move |matcher, round, ended| {
             let frontier = Frontier { horizon: if ended { horizon } else { DAWN }, ended };

@@ -7,6 +7,7 @@ mod parquet_file;
 mod pruning;
 mod scan;
 mod stream;
+mod survey;
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;

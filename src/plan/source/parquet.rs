@@ -6,9 +6,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::listing::ListingTable;
@@ -19,14 +18,14 @@ use rayon::prelude::*;
 
 use super::parquet_file::ParquetFile;
 use super::scan::ordered_scan;
+use super::survey::Survey;
 use super::{provider_of, rescan};
 use crate::error::{Error, Result};
-use crate::operator::batch_of;
+use crate::operator::{PACK_ROWS, Resources, batch_of};
 use crate::time;
 
-const BATCH_ROWS: usize = 8_192;
 /// What one thread decodes of a row group in one round. A group can have many millions of rows.
-const ROUND_BATCHES: usize = 32;
+const ROUND_BATCHES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct ParquetTable {
@@ -68,39 +67,36 @@ impl ParquetTable {
         groups.flatten_ok()
     }
 
-    fn is_rising(&self, column: usize) -> Result<bool> {
-        let data_type = self.schema().field(column).data_type().clone();
-        if time::tick(&data_type).is_none() && !data_type.is_signed_integer() {
-            return Ok(false);
-        }
-        let mut last = i64::MIN;
-        for round in &self.clone().groups().chunks(8 * rayon::current_num_threads()) {
-            let round: Vec<_> = round.try_collect()?;
-            let ends: Vec<_> =
-                round.par_iter().map(|(file, group, _)| ends_if_rising(file, *group, column)).collect::<Result<_>>()?;
-            for ends in ends {
-                match ends {
-                    Some(ends) if [last].iter().chain(&ends).is_sorted() => last = ends.last().copied().unwrap_or(last),
-                    _ => return Ok(false),
-                }
-            }
-        }
-        Ok(true)
+    /// `None` unless the column that is wanted rises.
+    fn survey(&self, resources: &Resources) -> Result<Option<Survey>> {
+        let is_whole_number = |&column: &usize| {
+            let data_type = self.schema().field(column).data_type().clone();
+            time::tick(&data_type).is_some() || data_type.is_signed_integer()
+        };
+        let Some(column) = self.wanted.filter(is_whole_number) else { return Ok(None) };
+        let groups = self.clone().groups().map_ok(|(file, group, _)| (file, group));
+        Survey::of(groups, column, resources.reserve("event times"), (resources.memory_limit() / 8).min(256 << 20))
     }
 }
 
-/// The first and last value of each batch, if each batch rises.
-fn ends_if_rising(file: &ParquetFile, group: usize, column: usize) -> Result<Option<Vec<i64>>> {
-    let mut ends = Vec::new();
-    for batch in file.read_group(group, [column], BATCH_ROWS)? {
-        let values = cast(batch?.column(0), &DataType::Int64)?;
-        let values = values.as_primitive::<Int64Type>();
-        if values.null_count() > 0 || !values.values().is_sorted() {
-            return Ok(None);
-        }
-        ends.extend(values.values().first().into_iter().chain(values.values().last()));
-    }
-    Ok(Some(ends))
+/// The batches of a row group, which is the `number`th of the survey.
+fn read_group(
+    (file, group): (ParquetFile, usize),
+    columns: &[usize],
+    schema: SchemaRef,
+    survey: Option<(Arc<Survey>, usize)>,
+) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+    let survey = survey.filter(|(survey, number)| *number < survey.kept.len());
+    let decoded =
+        columns.iter().copied().filter(|&column| survey.as_ref().is_none_or(|(kept, _)| kept.column != column));
+    Ok(file.read_group(group, decoded.collect_vec(), PACK_ROWS)?.enumerate().map(move |(index, batch)| {
+        let (batch, rise) = (batch?, survey.as_ref().and_then(|(survey, number)| survey.kept[*number].get(index)));
+        let columns = schema
+            .fields()
+            .iter()
+            .filter_map(|field| batch.column_by_name(field.name()).cloned().or_else(|| Some(Arc::new(rise?.values()))));
+        batch_of(&schema, columns, batch.num_rows())
+    }))
 }
 
 /// A row group that is being read, and the batches that are decoded but not yet due.
@@ -127,16 +123,14 @@ fn read_in_order(
     table: ParquetTable,
     columns: Vec<usize>,
     schema: SchemaRef,
+    survey: Option<Arc<Survey>>,
 ) -> impl Iterator<Item = Result<Vec<RecordBatch>>> {
-    let (mut groups, mut readings) = (table.groups(), Vec::new());
+    let (mut groups, mut readings) = (table.groups().enumerate(), Vec::new());
     let mut round = move || -> Result<Option<Vec<RecordBatch>>> {
-        for group in groups.by_ref().take(rayon::current_num_threads() - readings.len()) {
+        for (number, group) in groups.by_ref().take(rayon::current_num_threads() - readings.len()) {
             let (file, group, path) = group?;
-            readings.push(Reading {
-                rest: Some(Box::new(file.read_group(group, columns.clone(), BATCH_ROWS)?)),
-                ready: Vec::new(),
-                path,
-            });
+            let rest = read_group((file, group), &columns, schema.clone(), survey.clone().zip(Some(number)))?;
+            readings.push(Reading { rest: Some(Box::new(rest)), ready: Vec::new(), path });
         }
         if readings.is_empty() {
             return Ok(None);
@@ -145,14 +139,7 @@ fn read_in_order(
         let finished = readings.iter().take_while(|reading| reading.rest.is_none()).count();
         let mut batches = readings.drain(..finished).flat_map(|reading| reading.ready).collect_vec();
         readings.first_mut().into_iter().for_each(|reading| batches.append(&mut reading.ready));
-        let arrange = |batch: &RecordBatch| {
-            batch_of(
-                &schema,
-                schema.fields().iter().filter_map(|field| batch.column_by_name(field.name()).cloned()),
-                batch.num_rows(),
-            )
-        };
-        batches.iter().map(arrange).collect::<Result<_>>().map(Some)
+        Ok(Some(batches))
     };
     std::iter::from_fn(move || round().transpose())
 }
@@ -174,20 +161,20 @@ impl TableProvider for ParquetTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let table = self.clone();
-        let survey = tokio::task::spawn_blocking(move || {
+        let (table, resources) = (self.clone(), Resources::new(state.task_ctx()));
+        let surveying = tokio::task::spawn_blocking(move || {
             (0..table.paths.len()).try_for_each(|index| table.open(index).map(drop))?;
             // Reading the whole time column is not worth it for a few rows.
-            table.wanted.filter(|_| limit.is_none()).map_or(Ok(false), |column| table.is_rising(column))
+            if limit.is_none() { table.survey(&resources) } else { Ok(None) }
         });
-        let Ok(is_rising) = survey.await.map_err(Error::from)? else {
+        let Ok(survey) = surveying.await.map_err(Error::from)?.map(|survey| survey.map(Arc::new)) else {
             return self.listing.scan(state, projection, &[], limit).await;
         };
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
         let (table, schema) = (self.clone(), Arc::new(self.schema().project(&columns)?));
-        let rising = columns.iter().position(|&column| is_rising && Some(column) == self.wanted);
+        let rising = columns.iter().position(|&column| survey.is_some() && Some(column) == self.wanted);
         ordered_scan(schema.clone(), rising, move || {
-            Ok(Box::new(read_in_order(table.clone(), columns.clone(), schema.clone())))
+            Ok(Box::new(read_in_order(table.clone(), columns.clone(), schema.clone(), survey.clone())))
         })
     }
 }

@@ -47,9 +47,9 @@ impl ParquetFile {
     pub fn read_group(
         &self,
         group: usize,
-        columns: impl IntoIterator<Item = usize>,
+        columns: Vec<usize>,
         batch_rows: usize,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + 'static> {
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.source.clone(), self.metadata.clone())
             .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns))
             .with_row_groups(vec![group])

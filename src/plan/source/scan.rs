@@ -49,13 +49,18 @@ impl PartitionStream for BlockingSource {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rounds = stream::try_unfold((self.start)(), |batches: Result<Batches>| async {
-            let mut batches = batches?;
-            let (next, batches) = tokio::task::spawn_blocking(|| (batches.next(), batches)).await?;
-            Ok::<_, Error>(
-                next.transpose()?.map(|round| (stream::iter(round.into_iter().map(Ok::<_, Error>)), Ok(batches))),
-            )
+        // Each round is decoded while the one before it is in use, so that no core waits between the two.
+        let decode = |mut batches: Batches| tokio::task::spawn_blocking(|| (batches.next(), batches));
+        let started = stream::once(std::future::ready((self.start)())).map_ok(move |batches| {
+            stream::try_unfold(decode(batches), move |decoding| async move {
+                let (next, batches) = decoding.await?;
+                Ok::<_, Error>(
+                    next.transpose()?
+                        .map(|round| (stream::iter(round.into_iter().map(Ok::<_, Error>)), decode(batches))),
+                )
+            })
         });
+        let rounds = started.try_flatten();
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rounds.try_flatten().map_err(Error::into)))
     }
 }

@@ -11,11 +11,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::scan::ordered_scan;
 use super::{provider_of, pruning, rescan};
 use crate::error::Result;
+use crate::operator::{PACK_ROWS, slices_of};
 use crate::plan::Planner;
 use crate::plan::lineage::TimeRole;
 use crate::store::{Selection, Stream};
-
-const BATCH_ROWS: usize = 8_192;
 
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct StreamTable {
@@ -104,11 +103,7 @@ impl TableProvider for StreamTable {
         filters.iter().for_each(|filter| pruning::narrow(&mut selection, &self.stream, filter));
         let stream = self.stream.clone();
         ordered_scan(Arc::new(self.schema.project(&projection)?), rising, move || {
-            Ok(Box::new(stream.scan(&selection)?.map(|chunk| {
-                let rows = chunk?.rows;
-                let starts = (0..rows.num_rows()).step_by(BATCH_ROWS);
-                Ok(starts.map(|start| rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start))).collect())
-            })))
+            Ok(Box::new(stream.scan(&selection)?.map(|chunk| Ok(slices_of(&[chunk?.rows], PACK_ROWS).collect()))))
         })
     }
 }
