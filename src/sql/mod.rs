@@ -12,6 +12,7 @@ mod copy;
 mod graft;
 mod parser;
 mod pattern;
+mod precedence;
 mod statement;
 mod text;
 
