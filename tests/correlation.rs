@@ -279,3 +279,36 @@ async fn recipes_give_the_same_once_and_live() {
         assert_eq!(client.run(&once).await, client.run(&format!("{live}; DROP CONTINUOUS QUERY live")).await, "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_closed_left_side_keeps_no_rows_from_retention() {
+    let server = Server::start();
+    let client = server.connect().await;
+    let query = pairs("true", "true", 30).replacen("s MATCH", "ended MATCH", 1);
+    client
+        .run(&format!("CREATE STREAM s {COLUMNS} WITH (retention = '100 seconds'); CREATE STREAM ended {COLUMNS}"))
+        .await;
+    client.run(&format!("CREATE CONTINUOUS QUERY q AS {query}; ALTER STREAM ended CLOSE")).await;
+    for first in (0..2_000).step_by(500) {
+        client.run(&format!("{}; FLUSH; CHECKPOINT", rows(first, first + 499))).await;
+    }
+    assert_eq!(client.run("SELECT count(*) FROM s").await, ["500"]);
+}
+
+#[tokio::test]
+async fn large_precedents_are_probed_a_few_at_a_time() {
+    let server = Server::with(&["--memory-limit", "64MB", "--cache-size", "1MB"]);
+    let client = server.connect().await;
+    client.run(&format!("CREATE STREAM s {COLUMNS}; {}; SET reprise.correlation = live_first", rows(1, 100_000))).await;
+    let wide = side("true").replace("A.n AS n", "repeat(k, 200) AS text");
+    let query = format!(
+        "SELECT sum(length(past.text)) AS size FROM {} AS live JOIN {wide} AS past
+         ON live.k = past.k AND live.n IS DISTINCT FROM 50000 RECENCY INTERVAL '30' SECOND GROUP BY live",
+        side("true")
+    );
+    // A key's last row starts no match, and its first has no precedent. The others have those of the two rows before.
+    let expected = [format!("{} 800", 100_000 - 10 - 10 - 1)];
+    assert_eq!(client.run(&format!("SELECT count(*), max(size) FROM ({query})")).await, expected);
+    client.run(&format!("CREATE CONTINUOUS QUERY q FROM START AS {query}; FLUSH")).await;
+    assert_eq!(client.run("SELECT count(*), max(size) FROM q").await, expected);
+}

@@ -49,6 +49,8 @@ pub(crate) struct Correlator {
     paired: i64,
     /// How many precedents to allow before looking for some to drop.
     sweep_at: u64,
+    /// What the last probe added to them.
+    fetched_bytes: usize,
     limits: Limits,
     memory: MemoryReservation,
 }
@@ -56,7 +58,16 @@ pub(crate) struct Correlator {
 impl Correlator {
     pub fn new(plan: Arc<CorrelationPlan>, resources: &Resources) -> Result<Self> {
         let (precedents, memory) = (Precedents::new(&plan.right_fields)?, resources.reserve("correlation"));
-        Ok(Self { plan, precedents, waiting: Vec::new(), paired: 0, sweep_at: 0, limits: resources.limits(), memory })
+        Ok(Self {
+            plan,
+            precedents,
+            waiting: Vec::new(),
+            paired: 0,
+            sweep_at: 0,
+            fetched_bytes: 0,
+            limits: resources.limits(),
+            memory,
+        })
     }
 
     pub(super) fn plan(&self) -> &Arc<CorrelationPlan> {
@@ -94,10 +105,19 @@ impl Correlator {
 
     /// Fetches the precedents that start in `wanted`, at or after `floor`.
     pub fn probe(&mut self, prober: &mut Prober, history: &History, wanted: &KeySpans, floor: Time) -> Result<()> {
+        let before = self.precedents.bytes();
         if !wanted.is_empty() {
             prober.probe(history, wanted, floor)?.iter().try_for_each(|batch| self.push_right(batch))?;
         }
+        self.fetched_bytes = self.precedents.bytes() - before;
         self.account_for_memory(prober.bytes())
+    }
+
+    /// How many left rows or matches to probe for next, if the last probe was for any: it was for `last`.
+    pub fn next_round(&self, last: usize) -> Option<usize> {
+        const FEWEST: usize = 1_024;
+        // A probe holds several copies of what it finds.
+        (last > 0).then(|| ((self.limits.memory / 8).saturating_mul(last) / (self.fetched_bytes + 1)).max(FEWEST))
     }
 
     /// Drops the precedents that start from `floor` up to `until`. `prober` can fetch them again.

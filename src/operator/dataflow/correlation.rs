@@ -53,6 +53,8 @@ pub(crate) struct Correlation {
     wanted: KeySpans,
     /// No left match that is ready from now on ends before this, unless one of its attempts is open.
     reached: Time,
+    /// With `live_first`, how many left rows the next step can have the precedents of.
+    lazy_appetite: usize,
     resources: Resources,
 }
 
@@ -90,6 +92,7 @@ impl Correlation {
             probing: probing.map(|(input, prober)| Probing { input, prober, floor: DAWN, next_raise: DAWN }),
             wanted: KeySpans::default(),
             reached: DAWN,
+            lazy_appetite: usize::MAX,
             resources: resources.clone(),
         }
     }
@@ -113,6 +116,7 @@ impl Correlation {
         let ready = self.correlator.take_ready(new.rows.clone(), past.complete_before())?;
         if strategy == Strategy::LiveFirst {
             self.probe(inputs, &self.correlator.wanted_by(LEFT, &ready)?)?;
+            self.lazy_appetite = self.correlator.next_round(left_rows.row_count()).unwrap_or(self.lazy_appetite);
         }
         let rows = self.correlator.pair(&ready)?;
         let watermark = new.watermark.min(self.correlator.waiting_since());
@@ -121,7 +125,7 @@ impl Correlation {
             return Ok(output);
         }
 
-        let passed = self.reached..new.watermark.min(past.complete_before()).max(self.reached);
+        let passed = self.reached..new.complete_before().min(past.complete_before()).max(self.reached);
         self.reached = passed.end;
         self.tidy(inputs, new.complete_before())?;
         let ProbeCounts { rows_read, rows_matched, .. } = self.probe_counts();
@@ -275,7 +279,11 @@ impl Correlation {
 
     pub(super) fn appetite(&self) -> usize {
         let is_right_read = self.choice.strategy != Strategy::LiveFirst;
-        self.left.matching.appetite().min(if is_right_read { self.right.matching.appetite() } else { usize::MAX })
+        self.left.matching.appetite().min(if is_right_read {
+            self.right.matching.appetite()
+        } else {
+            self.lazy_appetite
+        })
     }
 
     pub(super) fn save(&self, save: Save<'_>) -> Result<()> {

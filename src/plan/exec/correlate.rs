@@ -1,6 +1,7 @@
 //! Runs a correlation over finite inputs, by the strategy that is chosen while it is planned.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
 use datafusion::execution::{SessionState, TaskContext};
@@ -25,7 +26,7 @@ use crate::time::{DAWN, END};
 
 /// Left matches for one round of pairing. Each may have many pairs.
 const ROUND_ROWS: usize = 8_192;
-/// Left matches for one round of probes. They are many, since the next round decodes some of the same blocks again.
+/// The most left matches for one round of probes. They are many, since the next round decodes some of the same blocks again.
 const PROBE_ROUND_ROWS: usize = 262_144;
 
 #[derive(Debug)]
@@ -112,13 +113,16 @@ impl Correlate {
     /// Fetches the precedents of many left matches at once, and then pairs those a few at a time.
     fn probe(self: Arc<Self>, left: Batches, correlator: Correlator, prober: Prober) -> Batches {
         let operators = Arc::new(Mutex::new((correlator, prober)));
-        let rounds = in_rounds(left, PROBE_ROUND_ROWS).and_then(move |round| {
-            let (own, operators) = (self.clone(), operators.clone());
+        let appetite = Arc::new(AtomicUsize::new(ROUND_ROWS));
+        let rounds = in_rounds(left, appetite.clone()).and_then(move |round| {
+            let (own, operators, appetite) = (self.clone(), operators.clone(), appetite.clone());
             async move {
                 let fetching = spawn_blocking(move || {
                     own.fetch(&round, &mut operators.lock()).map(|()| (round, operators.clone()))
                 });
                 let (round, operators) = fetching.await??;
+                let next = operators.lock().0.next_round(round.iter().map(RecordBatch::num_rows).sum());
+                appetite.store(next.unwrap_or(ROUND_ROWS).min(PROBE_ROUND_ROWS), Ordering::Relaxed);
                 let round = stream::iter(Vec::from_iter(slices_of(&round, ROUND_ROWS).map(Ok))).boxed();
                 Ok(drive(round, |_| ROUND_ROWS, operators, |operators, round, _| operators.lock().0.pair(&round)))
             }

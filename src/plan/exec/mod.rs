@@ -7,6 +7,7 @@ mod sort;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -186,10 +187,11 @@ async fn next_round(input: &mut Batches, most_rows: usize) -> Result<(Vec<Record
     Ok((round, false))
 }
 
-fn in_rounds(input: Batches, most_rows: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
-    let rounds = stream::try_unfold(Some(input), move |input| async move {
-        let Some(mut input) = input else { return Ok(None) };
-        next_round(&mut input, most_rows).await.map(|(round, is_last)| Some((round, (!is_last).then_some(input))))
+fn in_rounds(input: Batches, most_rows: Arc<AtomicUsize>) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
+    let rounds = stream::try_unfold(Some((input, most_rows)), |state| async {
+        let Some((mut input, most_rows)) = state else { return Ok(None) };
+        let (round, is_last) = next_round(&mut input, most_rows.load(Ordering::Relaxed)).await?;
+        Ok(Some((round, (!is_last).then_some((input, most_rows)))))
     });
     rounds.boxed()
 }
