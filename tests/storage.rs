@@ -223,3 +223,25 @@ async fn a_query_waits_for_memory_that_another_holds() {
     client.run("DROP CONTINUOUS QUERY one; FLUSH").await;
     assert_eq!(client.run("SELECT state, open_attempts FROM reprise.queries").await, ["running 24000"]);
 }
+
+/// Megabytes of it are decoded side by side.
+#[tokio::test]
+async fn a_long_copy_keeps_its_order_its_quotes_and_its_line_numbers() {
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run(STREAM).await;
+    let line = |n| format!("2020-01-01 00:00:00,{},{n}\r\n", if n % 3 == 0 { "\"a,\n\"\"b\"\"\"" } else { "plain" });
+    let rows = format!("ts,k,n\n{}", (1..=120_000).map(line).join(""));
+    let copy = async |data: String| {
+        let mut sink = pin!(client.copy_in("COPY s FROM STDIN CSV HEADER").await?);
+        sink.send(Bytes::from(data)).await?;
+        sink.finish().await
+    };
+    let fault = async |data| copy(data).await.unwrap_err().as_db_error().unwrap().message().to_owned();
+    let two_faults = rows.replace(",90001\r", ",x\r").replace(",119000\r", "\r");
+    assert_eq!(fault(two_faults).await, "COPY s, line 120002, column n: invalid input for type bigint: \"x\"");
+    assert!(fault(format!("{rows}\\.\n{rows}")).await.contains("after the end-of-copy marker"));
+    assert_eq!(copy(format!("{rows}\\.\n")).await.unwrap(), 120_000);
+    let check = "SELECT count(*) FILTER (WHERE _position = n), count(*) FILTER (WHERE k = E'a,\\n\"b\"') FROM s";
+    assert_eq!(client.run(check).await, ["120000 40000"]);
+}

@@ -57,7 +57,7 @@ async fn run_statement(session: &mut Session, statement: &Statement, format: For
         Outcome::CopyOut(rows, encoder) => return copy_out(rows, *encoder, tokio::io::stdout()).await.map(drop),
         Outcome::CopyIn(mut copy) => {
             copy.read_from(tokio::io::stdin()).await?;
-            session.finish_copy(*copy)?
+            session.finish_copy(*copy).await?
         }
         Outcome::Done(tag) => tag,
     };

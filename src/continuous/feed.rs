@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::operator::{Arrival, Delta, Probed};
-use crate::store::{Chunk, History, Input, Key, Lease, Progress, Scan, Selection, Store, Stream, Target, bytes_of};
+use crate::plan::StreamRead;
+use crate::store::{
+    Chunk, History, Input, Key, KeyCondition, Lease, Progress, RowsByKey, Scan, Selection, Store, Stream, Target,
+    bytes_of, in_order,
+};
 use crate::time::Time;
 
 pub(super) struct Feed {
     pub source: Target,
     input: Input,
-    columns: Vec<String>,
+    pub columns: Vec<String>,
+    pub condition: Option<Arc<KeyCondition>>,
     pub progress: Progress,
     /// Present if a correlation may ask for rows that have gone by.
     pub probed: Option<Probed>,
@@ -23,15 +28,34 @@ pub(super) struct Feed {
 struct Reading {
     scan: Scan,
     goal: Progress,
-    /// What it reads.
-    stream: Arc<Stream>,
+    /// What it reads, unless it was offered its rows.
+    stream: Option<Arc<Stream>>,
 }
 
 impl Feed {
-    pub fn new(store: &Store, source: Target, input: Input, columns: Vec<String>) -> Self {
-        let (lease, step_bytes) = (store.lease(source.id), store.budget.unit);
+    pub fn new(store: &Store, read: StreamRead, input: Input) -> Self {
+        let StreamRead { name, stream, columns, condition, .. } = read;
+        let (source, lease, step_bytes) = (Target { name, id: stream.id }, store.lease(stream.id), store.budget.unit);
         lease.narrow(input.unread(Default::default()));
-        Self { source, input, columns, progress: Progress::default(), probed: None, reading: None, lease, step_bytes }
+        let progress = Progress::default();
+        Self { source, input, columns, condition, progress, probed: None, reading: None, lease, step_bytes }
+    }
+
+    /// With no columns.
+    pub fn unread(&self) -> Selection {
+        self.input.unread(self.progress.through)
+    }
+
+    /// Takes its share of `rows`, which are all that it has not read up to `goal`. It reads those next.
+    pub fn offer(&mut self, rows: &RowsByKey, goal: Progress) -> Result<()> {
+        let condition = self.condition.as_ref().ok_or_else(|| Error::internal("a feed has no share"))?;
+        let own = rows.select(condition, &Selection { through: goal.through, ..self.unread() }, &self.columns)?;
+        self.reading = Some(Reading { scan: in_order(own), goal, stream: None });
+        Ok(())
+    }
+
+    pub fn has_offer(&self) -> bool {
+        self.reading.as_ref().is_some_and(|reading| reading.stream.is_none())
     }
 
     /// Lets retention have the rows that are behind it.
@@ -67,10 +91,11 @@ impl Feed {
     /// Reads at most `most` of the rows up to `goal`, and none after the time `limit`.
     pub fn read(&mut self, stream: &Arc<Stream>, goal: Progress, limit: Time, most: usize) -> Result<Vec<Chunk>> {
         // After a checkpoint, an old scan would keep rows in memory that are now in a file.
-        let mut reading = match self.reading.take().filter(|reading| reading.stream.has_archive_of(stream)) {
-            Some(reading) => reading,
-            None => Reading { scan: self.scan(stream, goal)?, goal, stream: stream.clone() },
-        };
+        let mut reading =
+            match self.reading.take().filter(|reading| reading.stream.iter().all(|read| read.has_archive_of(stream))) {
+                Some(reading) => reading,
+                None => Reading { scan: self.scan(stream, goal)?, goal, stream: Some(stream.clone()) },
+            };
         let (mut chunks, mut count, mut bytes) = (Vec::new(), 0, 0);
         let through = loop {
             let Some(chunk) = reading.scan.next_rows(most - count, Key::after(limit))? else {
@@ -94,6 +119,6 @@ impl Feed {
     fn scan(&self, stream: &Stream, goal: Progress) -> Result<Scan> {
         let schema = stream.stored_schema();
         let columns = self.columns.iter().map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
-        stream.scan(&Selection { columns, through: goal.through, ..self.input.unread(self.progress.through) })
+        stream.scan(&Selection { columns, through: goal.through, ..self.unread() })
     }
 }

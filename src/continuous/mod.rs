@@ -4,6 +4,7 @@
 //! [`pipeline::Pipeline`] reads its inputs from there on, in order, wherever their rows are. So a
 //! backfill is only a query that is far behind, and there is no hand-over to get wrong.
 
+mod cohort;
 mod definition;
 mod feed;
 mod pipeline;
@@ -12,6 +13,7 @@ mod status;
 mod subscription;
 mod supervisor;
 mod task;
+mod wave;
 
 pub(crate) use definition::{Origin, define};
 pub(crate) use status::Report;

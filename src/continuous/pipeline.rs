@@ -14,8 +14,8 @@ use crate::plan::ContinuousPlan;
 use crate::store::{Catalog, Continuous, Progress, Snapshot, Store, Target, bytes_of};
 use crate::time::{DAWN, END, Time};
 
-/// Enough that a backfill runs at the speed of a backtest.
-pub(super) const STEP_ROWS: usize = 262_144;
+/// Enough that a backfill runs at the speed of a backtest. The operators mostly ask for fewer.
+pub(super) const STEP_ROWS: usize = 1 << 22;
 /// Until it is known how large the results of a row are.
 const FIRST_STEP_ROWS: usize = 1_024;
 
@@ -38,9 +38,7 @@ impl Pipeline {
     /// It has read nothing yet. This may block, while retention is at work.
     pub fn new(store: &Store, plan: ContinuousPlan, definition: &Continuous, schema: SchemaRef) -> Self {
         let feeds = plan.reads.into_iter().zip(&definition.inputs);
-        let feeds = feeds.map(|(read, input)| {
-            Feed::new(store, Target { name: read.name, id: read.stream.id }, input.clone(), read.columns)
-        });
+        let feeds = feeds.map(|(read, input)| Feed::new(store, read, input.clone()));
         let (dataflow, replaced_at) = (plan.dataflow, definition.replaced_at);
         let mut pipeline = Self {
             feeds: feeds.collect(),
@@ -64,7 +62,7 @@ impl Pipeline {
         self.feeds.iter_mut().zip(&snapshot.progress).for_each(|(feed, progress)| feed.progress = *progress);
         (self.watermark, self.rows_in) = (snapshot.watermark, snapshot.rows_in);
         let mut offset = 0;
-        self.dataflow.restore(&mut || snapshot.file.read_frame(&mut offset)).map(|()| self.note_needs())
+        self.dataflow.restore(&mut || snapshot.state.read_frame(&mut offset)).map(|()| self.note_needs())
     }
 
     /// Tells the feeds which of their rows the operators want.
@@ -80,6 +78,11 @@ impl Pipeline {
 
     pub fn rest(&mut self) {
         self.feeds.iter_mut().for_each(Feed::rest);
+    }
+
+    /// Its only feed, if that wants only some keys and nothing but their new rows.
+    pub fn keyed_feed(&mut self) -> Option<&mut Feed> {
+        self.feeds.iter_mut().exactly_one().ok().filter(|feed| feed.condition.is_some())
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Target> {

@@ -4,22 +4,33 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::feed::Feed;
 use super::pipeline::{Pipeline, STEP_ROWS};
 use super::status::Vitals;
 use crate::error::{Code, Error, Result};
 use crate::plan::ContinuousPlan;
-use crate::store::{Batch, Catalog, Change, Continuous, Progress, Snapshot, Store, Target};
+use crate::store::{Batch, Catalog, Change, Continuous, NewState, Progress, RowsByKey, Snapshot, Store, Target};
 use crate::time;
 
 pub(crate) struct Runner {
-    query: Target,
+    pub(super) query: Target,
     revision: u64,
     pipeline: Pipeline,
     /// What the stored results covered when the runner started. Reading that far only rebuilds state.
     covered: Vec<Progress>,
     /// Results that a pause or the disk kept from being stored.
     unstored: Option<Change>,
+    /// Whether it has once read all that there was, and so is past every late row that it wants.
+    has_been_level: bool,
     vitals: Arc<Mutex<Vitals>>,
+}
+
+/// What the task of a query lets others see.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub vitals: Arc<Mutex<Vitals>>,
+    /// `None` while it starts, and once it has ended. It is locked for the whole of a step.
+    pub runner: Mutex<Option<Runner>>,
 }
 
 /// A snapshot that is written, but not yet synced.
@@ -48,6 +59,7 @@ impl Runner {
             pipeline,
             covered: results.progress.clone(),
             unstored: None,
+            has_been_level: false,
             vitals,
         };
         runner.report(false);
@@ -59,19 +71,60 @@ impl Runner {
         self.pipeline.rest();
     }
 
+    /// Whether the catalog still wants its results.
+    pub(super) fn is_due(&self, catalog: &Catalog) -> bool {
+        catalog.stream(&self.query).is_ok_and(|results| results.is_due() && results.revision() == self.revision)
+    }
+
     pub fn has_work(&self, catalog: &Catalog) -> Result<bool> {
         let is_level =
             self.pipeline.has_reached(&self.covered) && self.pipeline.has_reached(&self.pipeline.goals(catalog)?);
         Ok(self.unstored.is_some() || !is_level)
     }
 
+    /// One that has no work has caught up, even if it has never taken a step.
+    pub(super) fn is_idle(&self, catalog: &Catalog) -> Result<bool> {
+        let is_idle = !self.has_work(catalog)?;
+        self.vitals.lock().has_caught_up |= is_idle;
+        Ok(is_idle)
+    }
+
+    /// Its feed, if a cohort can fill that. One that has trouble takes its steps alone.
+    pub(super) fn keyed_feed(&mut self) -> Option<&mut Feed> {
+        let is_well = self.unstored.is_none() && self.vitals.lock().suspect_rows.is_none();
+        self.pipeline.keyed_feed().filter(|_| is_well)
+    }
+
+    pub(super) fn has_been_level(&self) -> bool {
+        self.has_been_level
+    }
+
+    /// As [`Feed::offer`].
+    pub(super) fn offer(&mut self, rows: &RowsByKey, mut goal: Progress) -> Result<()> {
+        if !self.pipeline.has_reached(&self.covered) && goal.covers(self.covered[0]) {
+            goal = self.covered[0];
+        }
+        self.pipeline
+            .keyed_feed()
+            .filter(|feed| !feed.progress.covers(goal))
+            .map_or(Ok(()), |feed| feed.offer(rows, goal))
+    }
+
     /// Returns false if the disk would not take the results for now. An error is the end of the runner.
     pub fn step(&mut self, store: &Store) -> Result<bool> {
+        self.prepare(&store.catalog())?.map_or(Ok(true), |results| self.conclude(store.commit(results).err()))
+    }
+
+    /// The first half of a step: what there is to commit.
+    pub(super) fn prepare(&mut self, catalog: &Catalog) -> Result<Option<Change>> {
         if self.unstored.is_none() {
-            self.unstored = self.read_on(&store.catalog())?;
+            self.unstored = self.read_on(catalog)?;
         }
-        let Some(results) = &self.unstored else { return Ok(true) };
-        let obstacle = store.commit(results.clone()).err();
+        Ok(self.unstored.clone())
+    }
+
+    /// The second half, with what kept that from being committed, if anything did.
+    pub(super) fn conclude(&mut self, obstacle: Option<Error>) -> Result<bool> {
         match &obstacle {
             None => self.unstored = None,
             // The query has been paused or replaced.
@@ -88,11 +141,13 @@ impl Runner {
         let is_replay = !pipeline.has_reached(&self.covered);
         let goals = if is_replay { self.covered.clone() } else { pipeline.goals(catalog)? };
         let (rows_before, suspects) = (pipeline.rows_in, self.vitals.lock().suspect_rows.filter(|_| !is_replay));
+        let has_offer = pipeline.keyed_feed().is_some_and(|feed| feed.has_offer());
         let stepped = pipeline.step(catalog, &goals, suspects.map_or(STEP_ROWS, |rows| rows.div_ceil(32)));
         let rows = match stepped {
             Ok(rows) => rows.map(Batch).into_iter().collect(),
             Err(error) if error.code().is_in_the_data() => {
-                let rows = (pipeline.rows_in - rows_before) as usize;
+                // An offer leaves out the rows of other keys, so the search for the bad row starts again without one.
+                let rows = if has_offer { 32 * STEP_ROWS } else { (pipeline.rows_in - rows_before) as usize };
                 let can_narrow = !is_replay && (2..suspects.unwrap_or(usize::MAX)).contains(&rows);
                 self.vitals.lock().suspect_rows = can_narrow.then_some(rows);
                 let time = pipeline.progress().iter().map(|input| input.watermark()).min().unwrap_or(time::DAWN);
@@ -101,7 +156,9 @@ impl Runner {
             Err(error) => return Err(error),
         };
         let (progress, watermark) = (pipeline.progress(), pipeline.watermark);
-        self.report(!is_replay && Progress::all_cover(&progress, &goals));
+        let is_level = !is_replay && Progress::all_cover(&progress, &goals);
+        self.has_been_level |= is_level;
+        self.report(is_level);
         Ok((!is_replay).then(|| Change::Results {
             query: self.query.clone(),
             revision: self.revision,
@@ -131,11 +188,11 @@ impl Runner {
         {
             return Ok(None);
         }
-        let mut file = store.new_snapshot(&self.query)?;
-        pipeline.save(&mut |piece| file.write_frame(&piece))?;
+        let mut state = NewState::new(store, &self.query);
+        pipeline.save(&mut |piece| state.write_frame(store, &piece))?;
         let probed = pipeline.probed();
         Ok(Some(Box::new(move || {
-            Ok(Snapshot { file: file.finish()?, revision, progress, watermark, rows_in, probed })
+            Ok(Snapshot { state: state.finish()?, revision, progress, watermark, rows_in, probed })
         })))
     }
 }

@@ -19,6 +19,8 @@ use crate::store::{Catalog, Lease, Selection, Status, Store, Stream, Target, byt
 const FIRST_WINDOW: i64 = 1_024;
 const MAX_WINDOW: usize = 131_072;
 const WINDOW_BYTES: usize = 4 << 20;
+/// These are read on the spot, if they are in memory.
+const FEW_ROWS: i64 = 64;
 
 pub(crate) enum Ready {
     Rows(RecordBatch),
@@ -115,7 +117,7 @@ impl Subscription {
         }
         let (catalog, schema) = (self.catalogs.borrow_and_update().clone(), self.schema.clone());
         let mut source = self.source.take().ok_or_else(Error::cancelled)?;
-        let (ready, source) = match source.has_rows_to_read(&catalog) {
+        let (ready, source) = match source.takes_time(&catalog) {
             true => spawn_blocking(move || (source.read(&catalog, &schema), source)).await?,
             false => (source.read(&catalog, &schema), source),
         };
@@ -133,11 +135,12 @@ impl Subscription {
 }
 
 impl Source {
-    fn has_rows_to_read(&self, catalog: &Catalog) -> bool {
+    /// Whether reading is worth a thread of its own.
+    fn takes_time(&self, catalog: &Catalog) -> bool {
         match self {
-            Self::Stream { target, next, .. } => {
-                catalog.stream(target).is_ok_and(|stream| *next <= stream.last_position)
-            }
+            Self::Stream { target, next, .. } => catalog
+                .stream(target)
+                .is_ok_and(|stream| stream.last_position - *next >= FEW_ROWS || stream.has_archived(*next)),
             Self::Query { pipeline, .. } => pipeline.goals(catalog).is_ok_and(|goals| !pipeline.has_reached(&goals)),
         }
     }

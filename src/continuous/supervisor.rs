@@ -4,19 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::runner::Shared;
 use super::status::{Report, Vitals};
-use super::task::{RETRY, Task, is_due};
+use super::task::{RETRY, Site, Task};
 use crate::error::Result;
 use crate::plan::Planner;
 use crate::store::{Catalog, Progress, Snapshots, Status, Store, Stream, Target};
 
 pub(crate) struct Supervisor {
-    store: Arc<Store>,
-    planner: Planner,
+    site: Site,
     runtime: Handle,
     /// By the id of the query.
     tasks: Mutex<HashMap<u64, Task>>,
@@ -24,7 +23,8 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub fn start(store: Arc<Store>, planner: Planner, runtime: Handle) -> Self {
-        let supervisor = Self { store, planner, runtime, tasks: Mutex::default() };
+        let supervisor =
+            Self { site: Site { store, planner, cohorts: Arc::default() }, runtime, tasks: Mutex::default() };
         supervisor.sync();
         supervisor
     }
@@ -32,16 +32,14 @@ impl Supervisor {
     /// Starts and stops tasks after a change to the catalog.
     pub fn sync(&self) {
         let mut tasks = self.tasks.lock();
-        let (catalog, mut old) = (self.store.catalog(), std::mem::take(&mut *tasks));
+        let (catalog, mut old) = (self.site.store.catalog(), std::mem::take(&mut *tasks));
         for (query, results) in catalog.queries() {
             let is_current = |task: &Task| {
-                task.revision == results.revision() && !(is_due(results) && task.shared.vitals.lock().has_failed)
+                task.revision == results.revision() && !(results.is_due() && task.shared.vitals.lock().has_failed)
             };
             let has_future = !results.closed && !matches!(results.status, Status::Failed(_));
             let task = old.remove(&query.id).filter(is_current).or_else(|| {
-                has_future.then(|| {
-                    Task::spawn(&self.runtime, self.store.clone(), self.planner.clone(), query, results.revision())
-                })
+                has_future.then(|| Task::spawn(&self.runtime, self.site.clone(), query, results.revision()))
             });
             tasks.extend(task.map(|task| (results.id, task)));
         }
@@ -55,13 +53,25 @@ impl Supervisor {
     pub fn snapshots(&self) -> Result<Snapshots> {
         // A query that is in a long step keeps its last snapshot, rather than hold up the checkpoint.
         let deadline = Instant::now() + Duration::from_secs(2);
-        let (tasks, mut snapshots) =
-            (self.tasks.lock().iter().map(|(id, task)| (*id, task.shared.clone())).collect_vec(), Snapshots::new());
-        for (id, shared) in tasks {
+        let mut snapshots = Snapshots::new();
+        let mut save = |shared: &Shared| {
             let runner = shared.runner.try_lock_until(deadline).or_else(|| shared.runner.try_lock());
-            let unsynced = runner.and_then(|runner| runner.as_ref()?.snapshot(&self.store).transpose()).transpose()?;
-            snapshots.extend(unsynced.map(|sync| sync()).transpose()?.map(|snapshot| (id, snapshot)));
-        }
+            let saved = runner
+                .and_then(|runner| runner.as_ref().map(|runner| (runner.query.id, runner.snapshot(&self.site.store))));
+            if let Some((id, unsynced)) = saved
+                && let Some(sync) = unsynced?
+            {
+                snapshots.insert(id, sync()?);
+            }
+            Ok(())
+        };
+        let mut others: HashMap<_, _> =
+            self.tasks.lock().values().map(|task| (Arc::as_ptr(&task.shared), task.shared.clone())).collect();
+        self.site.cohorts.between_turns(deadline, |shared| {
+            others.remove(&std::ptr::from_ref(shared));
+            save(shared)
+        })?;
+        others.values().try_for_each(|shared| save(shared))?;
         Ok(snapshots)
     }
 
@@ -74,17 +84,17 @@ impl Supervisor {
 
     /// Waits until every query that can run has processed all that is committed now.
     pub async fn flush(&self) -> Result<()> {
-        let queries = self.store.catalog().queries().map(|(query, _)| query).collect();
+        let queries = self.site.store.catalog().queries().map(|(query, _)| query).collect();
         self.wait_for(queries).await
     }
 
     /// Likewise for some of them.
     pub async fn wait_for(&self, queries: Vec<Target>) -> Result<()> {
-        let mut catalogs = self.store.watch();
-        for query in in_order_of_dependence(&self.store.catalog(), queries) {
-            let Some((revision, goals)) = self.store.catalog().goals_of(&query) else { continue };
+        let mut catalogs = self.site.store.watch();
+        for query in in_order_of_dependence(&self.site.store.catalog(), queries) {
+            let Some((revision, goals)) = self.site.store.catalog().goals_of(&query) else { continue };
             let is_behind = |results: &Stream| {
-                is_due(results) && results.revision() == revision && !Progress::all_cover(&results.progress, &goals)
+                results.is_due() && results.revision() == revision && !Progress::all_cover(&results.progress, &goals)
             };
             while catalogs.borrow_and_update().stream(&query).is_ok_and(|results| is_behind(results)) {
                 if tokio::time::timeout(2 * RETRY, catalogs.changed()).await.is_err()

@@ -9,28 +9,29 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, spawn_blocking};
 
+use super::cohort::{Cohorts, Parting};
 use super::definition::revive;
-use super::runner::Runner;
+use super::runner::{Runner, Shared};
 use super::status::Vitals;
 use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
-use crate::store::{Catalog, Change, Progress, Status, Store, Stream, Target};
+use crate::store::{Catalog, Change, Progress, Store, Target};
 
 /// How long to wait before trying a failing disk again.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
+
+/// What all tasks work with.
+#[derive(Clone)]
+pub(super) struct Site {
+    pub store: Arc<Store>,
+    pub planner: Planner,
+    pub cohorts: Arc<Cohorts>,
+}
 
 pub(super) struct Task {
     handle: JoinHandle<()>,
     pub revision: u64,
     pub shared: Arc<Shared>,
-}
-
-/// What a task lets others see.
-#[derive(Default)]
-pub(super) struct Shared {
-    pub vitals: Arc<Mutex<Vitals>>,
-    /// `None` while it starts, and once it has ended. It is locked for the whole of a step.
-    pub runner: Mutex<Option<Runner>>,
 }
 
 impl Drop for Task {
@@ -39,21 +40,16 @@ impl Drop for Task {
     }
 }
 
-pub(super) fn is_due(results: &Stream) -> bool {
-    results.status == Status::Active && !results.closed
-}
-
 impl Task {
-    pub fn spawn(runtime: &Handle, store: Arc<Store>, planner: Planner, query: Target, revision: u64) -> Self {
+    pub fn spawn(runtime: &Handle, site: Site, query: Target, revision: u64) -> Self {
         let shared = Arc::<Shared>::default();
         let own = shared.clone();
         let handle = runtime.spawn(async move {
-            let ending =
-                std::panic::AssertUnwindSafe(persevere(&store, planner, &query, revision, &own)).catch_unwind().await;
+            let ending = std::panic::AssertUnwindSafe(persevere(&site, &query, revision, &own)).catch_unwind().await;
             let own_runner = own.clone();
             _ = spawn_blocking(move || own_runner.runner.lock().take()).await;
             if let Err(error) = ending.unwrap_or_else(|_| Err(Error::internal("a query's task panicked"))) {
-                record_failure(store, query, revision, &own.vitals, error).await;
+                record_failure(site.store, query, revision, &own.vitals, error).await;
             }
         });
         Self { handle, revision, shared }
@@ -61,18 +57,12 @@ impl Task {
 }
 
 /// Starts the query again after each error that need not be its end.
-async fn persevere(
-    store: &Arc<Store>,
-    planner: Planner,
-    query: &Target,
-    revision: u64,
-    shared: &Arc<Shared>,
-) -> Result<()> {
+async fn persevere(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -> Result<()> {
     loop {
-        match run(store, planner.clone(), query, revision, shared).await {
+        match run(site, query, revision, shared).await {
             // All that was decided before a bad row must be stored, so a step that fails is done again in smaller ones.
             Err(error) if error.code().is_in_the_data() && shared.vitals.lock().suspect_rows.is_some() => {}
-            Err(error) if error.code() == Code::OutOfMemory && others_free_memory(&planner, shared).await => {}
+            Err(error) if error.code() == Code::OutOfMemory && others_free_memory(&site.planner, shared).await => {}
             ending => return ending,
         }
     }
@@ -96,7 +86,8 @@ async fn others_free_memory(planner: &Planner, shared: &Shared) -> bool {
     is_freed
 }
 
-async fn run(store: &Arc<Store>, planner: Planner, query: &Target, revision: u64, shared: &Arc<Shared>) -> Result<()> {
+async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -> Result<()> {
+    let Site { store, planner, cohorts } = site;
     let (mut catalogs, planner) = (store.watch(), planner.with_catalog(store.catalog()));
     // A later revision has a task of its own.
     let definition = planner.catalog.stream(query)?.query.clone().filter(|definition| definition.revision == revision);
@@ -109,7 +100,11 @@ async fn run(store: &Arc<Store>, planner: Planner, query: &Target, revision: u64
             .map(|runner| *own.runner.lock() = Some(runner))
     });
     starting.await??;
+    let mut may_join = true;
     loop {
+        if may_join {
+            may_join = cohorts.take_part(store, shared).await? == Parting::ForNow;
+        }
         let (store, own_query, own, seen) =
             (store.clone(), query.clone(), shared.clone(), concerning(&catalogs.borrow_and_update(), query));
         match spawn_blocking(move || take_turn(&store, &own_query, &own)).await?? {
@@ -128,7 +123,7 @@ async fn run(store: &Arc<Store>, planner: Planner, query: &Target, revision: u64
 
 /// All of a catalog that can give a query work, so that other changes do not wake it.
 fn concerning(catalog: &Catalog, query: &Target) -> (bool, Option<Vec<Progress>>) {
-    (catalog.stream(query).is_ok_and(|results| is_due(results)), catalog.goals_of(query).map(|(_, goals)| goals))
+    (catalog.stream(query).is_ok_and(|results| results.is_due()), catalog.goals_of(query).map(|(_, goals)| goals))
 }
 
 enum Turn {
@@ -145,16 +140,15 @@ fn take_turn(store: &Store, query: &Target, shared: &Shared) -> Result<Turn> {
     let mut place = shared.runner.lock();
     let mut runner = place.take().ok_or_else(Error::cancelled)?;
     let catalog = store.catalog();
-    let is_blocked = is_due(catalog.stream(query)?) && runner.has_work(&catalog)? && !runner.step(store)?;
+    let is_blocked = catalog.stream(query)?.is_due() && runner.has_work(&catalog)? && !runner.step(store)?;
     let catalog = store.catalog();
     let turn = match catalog.stream(query)? {
         results if results.closed => return Ok(Turn::Finished),
-        results if !is_due(results) => Turn::Paused,
+        results if !results.is_due() => Turn::Paused,
         _ if is_blocked => Turn::Blocked,
-        _ if runner.has_work(&catalog)? => Turn::Moved,
-        _ => Turn::Idle,
+        _ if runner.is_idle(&catalog)? => Turn::Idle,
+        _ => Turn::Moved,
     };
-    shared.vitals.lock().has_caught_up |= matches!(turn, Turn::Idle);
     if !matches!(turn, Turn::Moved) {
         runner.rest();
     }

@@ -12,7 +12,7 @@ use super::destination::{Destination, Writer};
 use super::rows::Rows;
 use super::session::{Outcome, Session};
 use crate::error::{Code, Error, Result};
-use crate::ingest::CopyDecoder;
+use crate::ingest::{CopyDecoder, CopyReader};
 use crate::render::CopyEncoder;
 use crate::sql::{CopyFormat, CopyOptions, Name};
 
@@ -20,7 +20,7 @@ use crate::sql::{CopyFormat, CopyOptions, Name};
 pub(crate) struct CopyIn {
     pub is_binary: bool,
     writer: Writer,
-    decoder: CopyDecoder,
+    reader: CopyReader,
 }
 
 impl CopyIn {
@@ -28,8 +28,8 @@ impl CopyIn {
         self.writer.destination.listed.len()
     }
 
-    pub fn push(&mut self, data: &[u8]) -> Result<()> {
-        let batches = self.decoder.push(data)?;
+    pub async fn push(&mut self, data: &[u8]) -> Result<()> {
+        let batches = self.reader.push(data).await?;
         self.keep(&batches)
     }
 
@@ -44,7 +44,7 @@ impl CopyIn {
         loop {
             match source.read(&mut buffer).await? {
                 0 => return Ok(()),
-                length => self.push(&buffer[..length])?,
+                length => self.push(&buffer[..length]).await?,
             }
         }
     }
@@ -61,8 +61,11 @@ impl Session {
         self.begin_write();
         let destination = Destination::new(&self.planner(self.database.store.catalog()), relation, columns)?;
         let decoder = CopyDecoder::new(&relation.value, destination.listed_schema()?, options.clone())?;
-        let mut copy =
-            CopyIn { is_binary: options.format == CopyFormat::Binary, writer: self.writer(destination), decoder };
+        let mut copy = CopyIn {
+            is_binary: options.format == CopyFormat::Binary,
+            writer: self.writer(destination),
+            reader: CopyReader::new(decoder),
+        };
         let Some(file) = file else { return Ok(Outcome::CopyIn(Box::new(copy))) };
         let path = self.plain_file(file, "INSERT INTO … SELECT * FROM 'file'")?;
         let may_be_csv = options.format == CopyFormat::Text && file.to_lowercase().ends_with(".csv");
@@ -70,7 +73,7 @@ impl Session {
             let file = tokio::fs::File::open(&path).await.map_err(in_file(&path))?;
             copy.read_from(file).await.map(|()| copy)
         });
-        let copied = reading.await.and_then(|copy| self.finish_copy(copy)).map(Outcome::Done);
+        let copied = async { self.finish_copy(reading.await?).await }.await.map(Outcome::Done);
         copied.map_err(|error| {
             if may_be_csv && error.code().is_in_the_data() {
                 error.with_hint("For CSV with a header line, add CSV HEADER.")
@@ -91,8 +94,8 @@ impl Session {
     }
 
     /// Returns the completion tag.
-    pub fn finish_copy(&mut self, mut copy: CopyIn) -> Result<String> {
-        let batches = copy.decoder.finish()?;
+    pub async fn finish_copy(&mut self, mut copy: CopyIn) -> Result<String> {
+        let batches = copy.reader.finish().await?;
         copy.keep(&batches)?;
         Ok(format!("COPY {}", self.finish_writing(copy.writer)))
     }

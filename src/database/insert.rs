@@ -14,6 +14,8 @@ use crate::ingest::parse_column;
 use crate::plan::{Planner, note_parameter_type, parameter_of};
 use crate::sql::{Name, Query};
 
+const FEW_ROWS: usize = 16;
+
 impl Session {
     pub(super) async fn insert(
         &mut self,
@@ -29,11 +31,17 @@ impl Session {
         let catalog = if reads { self.visible_catalog().await? } else { self.database.store.catalog() };
         let planner = self.planner(catalog);
         let destination = destination_of(&planner, insert)?;
-        let (mut writer, query, parameters) = (self.writer(destination), query.clone(), parameters.to_vec());
-        let adding = async move {
-            add_rows(&mut writer, &query, &parameters).await.map(|()| writer).map_err(|error| error.at(query.place))
-        };
-        let writer = self.compute(adding).await?;
+        let mut writer = self.writer(destination);
+        // Going to another thread and back would take longer than a few literals do.
+        if !reads && literal_rows(insert).is_some_and(|rows| rows.len() <= FEW_ROWS) {
+            add_rows(&mut writer, query, parameters).await.map_err(|error| error.at(query.place))?;
+        } else {
+            let (query, parameters) = (query.clone(), parameters.to_vec());
+            let adding = async move {
+                add_rows(&mut writer, &query, &parameters).await.map(|()| writer).map_err(|error| error.at(query.place))
+            };
+            writer = self.compute(adding).await?;
+        }
         Ok(format!("INSERT 0 {}", self.finish_writing(writer)))
     }
 }
@@ -159,9 +167,11 @@ async fn column_of_values(
         }
     }
     let (texts, rows): (Vec<_>, Vec<_>) = texts.into_iter().unzip();
-    let parsed = parse_column(&StringArray::from(texts), data_type)
-        .map_err(|(at, error)| error.within(format!("column {}", field.name())).at(values[rows[at]].span()))?;
-    parts.push((destination.checked(column, &parsed)?, rows));
+    if !rows.is_empty() {
+        let parsed = parse_column(&StringArray::from(texts), data_type)
+            .map_err(|(at, error)| error.within(format!("column {}", field.name())).at(values[rows[at]].span()))?;
+        parts.push((destination.checked(column, &parsed)?, rows));
+    }
     if !defaults.is_empty() {
         parts.push((destination.default(column, defaults.len())?, defaults));
     }
@@ -176,6 +186,9 @@ async fn column_of_values(
                 if result.len() == 1 { destination.checked(column, result) } else { Err(not_one_value(values[row])) };
             parts.push((checked.map_err(|error| error.at(values[row].span()))?, vec![row]));
         }
+    }
+    if let [(only, _)] = &parts[..] {
+        return Ok(only.clone());
     }
     let mut places = vec![(0, 0); values.len()];
     for (part, (_, rows)) in parts.iter().enumerate() {

@@ -4,6 +4,7 @@
 //! client from cancelling it.
 
 mod columns;
+mod committer;
 mod compute;
 mod copy;
 mod define;
@@ -29,7 +30,8 @@ use crate::continuous::Supervisor;
 use crate::error::{Code, Result};
 pub(crate) use crate::plan::FileAccess;
 use crate::plan::{Planner, base_state};
-use crate::store::{Budget, Change, Disk, Folder, MemoryDisk, Receipt, Store};
+use crate::store::{Budget, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store};
+use committer::Committer;
 pub(crate) use compute::{Canceller, Compute, STACK_BYTES};
 pub(crate) use copy::{CopyIn, copy_out};
 pub(crate) use describe::Prepared;
@@ -48,6 +50,7 @@ pub(crate) struct Config {
 
 pub(crate) struct Database {
     store: Arc<Store>,
+    writes: Arc<Committer>,
     queries: Arc<Supervisor>,
     planner: Planner,
     compute: Compute,
@@ -67,7 +70,14 @@ impl Database {
         let planner = Planner::new(base_state(compute.threads(), for_queries, config.cache_size)?, config.files);
         let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle()));
         compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
-        Ok(Arc::new(Self { store, queries, planner, compute, tables: Arc::default() }))
+        Ok(Arc::new(Self {
+            writes: Committer::new(store.clone()),
+            store,
+            queries,
+            planner,
+            compute,
+            tables: Arc::default(),
+        }))
     }
 
     /// From now on, time counts for `idle_timeout`.
@@ -76,7 +86,7 @@ impl Database {
     }
 
     pub async fn checkpoint(&self) -> Result<()> {
-        upkeep::checkpoint(self.store.clone(), self.queries.clone()).await
+        upkeep::checkpoint(self.store.clone(), self.queries.clone(), Extent::All).await
     }
 
     async fn back_up(&self, folder: &str) -> Result<()> {
@@ -92,15 +102,13 @@ impl Database {
         copying.await?
     }
 
-    /// Runs to its end even if the caller stops waiting.
+    /// For any change but writes. It runs to its end even if the caller stops waiting.
     async fn commit(&self, change: Change) -> Result<Receipt> {
         let (store, queries, cache) = (self.store.clone(), self.queries.clone(), self.planner.result_cache());
         let committing = spawn_blocking(move || {
-            let (defines, drops) = (!matches!(change, Change::Writes(_)), matches!(change, Change::Drop { .. }));
+            let drops = matches!(change, Change::Drop { .. });
             let receipt = store.commit(change)?;
-            if defines {
-                queries.sync();
-            }
+            queries.sync();
             if let (true, Some(cache)) = (drops, cache) {
                 let streams: HashSet<_> = store.catalog().streams().map(|(_, stream)| stream.id).collect();
                 cache.retain_streams(|id| streams.contains(&id));

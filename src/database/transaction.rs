@@ -178,7 +178,7 @@ impl Session {
             self.take_table_lock().await?;
         }
         let _table_lock = self.transaction.table_lock.take();
-        let receipt = self.database.commit(Change::Writes(stamped(writes))).await?;
+        let receipt = self.database.writes.commit(Change::Writes(stamped(writes))).await?;
         self.report(receipt);
         Ok(())
     }

@@ -8,14 +8,14 @@ use tokio::time::{sleep, timeout};
 
 use crate::continuous::Supervisor;
 use crate::error::{Error, Result};
-use crate::store::{Catalog, IdleClock, Store};
+use crate::store::{Catalog, Extent, IdleClock, Store};
 use crate::time::MICROSECOND;
 
 /// However little is written, a restart has no more than this to do again.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 
-pub(super) async fn checkpoint(store: Arc<Store>, queries: Arc<Supervisor>) -> Result<()> {
-    spawn_blocking(move || store.checkpoint(&queries.snapshots()?)).await?
+pub(super) async fn checkpoint(store: Arc<Store>, queries: Arc<Supervisor>, extent: Extent) -> Result<()> {
+    spawn_blocking(move || store.checkpoint_to(extent, &queries.snapshots()?)).await?
 }
 
 pub(super) async fn checkpoint_when_due(store: Arc<Store>, queries: Arc<Supervisor>) {
@@ -25,7 +25,7 @@ pub(super) async fn checkpoint_when_due(store: Arc<Store>, queries: Arc<Supervis
             .await
             .is_ok();
         if has_anything_to_save(&store.catalog())
-            && let Err(error) = checkpoint(store.clone(), queries.clone()).await
+            && let Err(error) = checkpoint(store.clone(), queries.clone(), Extent::WorthAFile).await
         {
             tracing::warn!("a checkpoint failed, and will be tried again: {error}");
             sleep(Duration::from_secs(1)).await;

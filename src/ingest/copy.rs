@@ -12,12 +12,12 @@ use crate::error::{Code, Error, Result};
 use crate::render::{BINARY_SIGNATURE, pg_type};
 use crate::sql::{CopyFormat, CopyOptions};
 
-const BATCH_ROWS: usize = 32_768;
+const BATCH_ROWS: usize = 65_536;
 const BATCH_BYTES: usize = 16 << 20;
 const MAX_ROW_BYTES: usize = 256 << 20;
 
 pub(crate) struct CopyDecoder {
-    options: CopyOptions,
+    pub(super) options: CopyOptions,
     /// Data that does not make a whole row yet.
     pending: Vec<u8>,
     lines: LineFinder,
@@ -71,6 +71,14 @@ impl CopyDecoder {
         Ok(Self { options, pending: Vec::new(), lines: LineFinder::default(), expects_header, has_ended: false, rows })
     }
 
+    /// Moves past some whole lines, and returns a decoder for them. It must have been pushed nothing.
+    pub(super) fn skip(&mut self, lines: &[u8]) -> Result<Self> {
+        let mut after = Self::new(&self.rows.relation, self.rows.schema.clone(), self.options.clone())?;
+        (after.expects_header, after.rows.line) =
+            (false, self.rows.line + memchr::memchr_iter(b'\n', lines).count() as u64);
+        Ok(std::mem::replace(self, after))
+    }
+
     /// Returns the batches that `data` completes.
     pub fn push(&mut self, data: &[u8]) -> Result<Vec<RecordBatch>> {
         let mut pending = std::mem::take(&mut self.pending);
@@ -119,7 +127,7 @@ impl CopyDecoder {
         if self.options.format == CopyFormat::Binary {
             return if self.expects_header { self.take_binary_header(data) } else { self.take_binary_row(data) };
         }
-        let Some(end) = self.lines.find_end(data, &self.options) else { return Ok(None) };
+        let Some((end, is_plain)) = self.lines.find_end(data, &self.options) else { return Ok(None) };
         let mut line = data[..end].strip_suffix(b"\r").unwrap_or(&data[..end]);
         if self.rows.line == 1 {
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
@@ -134,7 +142,7 @@ impl CopyDecoder {
             true => {}
             false => self.rows.add_line(line, &self.options)?,
         }
-        self.rows.line += 1 + memchr::memchr_iter(b'\n', line).count() as u64;
+        self.rows.line += 1 + if is_plain { 0 } else { memchr::memchr_iter(b'\n', line).count() as u64 };
         Ok(Some(end + 1))
     }
 

@@ -13,10 +13,22 @@ pub(super) struct LineFinder {
 }
 
 impl LineFinder {
-    /// The offset of the line feed that ends the line at the start of `data`.
-    pub fn find_end(&mut self, data: &[u8], options: &CopyOptions) -> Option<usize> {
-        let is_csv = options.format == CopyFormat::Csv;
-        let (quote, escape) = if is_csv { (options.quote(), options.escape()) } else { (b'\\', b'\\') };
+    /// The length of the whole lines at the start of `data`.
+    pub fn whole_lines(data: &[u8], options: &CopyOptions) -> usize {
+        let (quote, escape) = specials(options);
+        let plain = &data[..memchr::memchr2(quote, escape, data).unwrap_or(data.len())];
+        let (mut finder, mut length) = (Self::default(), memchr::memrchr(b'\n', plain).map_or(0, |end| end + 1));
+        while let Some((end, _)) = finder.find_end(&data[length..], options) {
+            length += end + 1;
+        }
+        length
+    }
+
+    /// The offset of the line feed that ends the line at the start of `data`, and whether the line is known to have
+    /// no quote or escape.
+    #[inline]
+    pub fn find_end(&mut self, data: &[u8], options: &CopyOptions) -> Option<(usize, bool)> {
+        let (is_csv, (quote, escape)) = (options.format == CopyFormat::Csv, specials(options));
         loop {
             let Some(offset) = memchr::memchr3(b'\n', quote, escape, &data[self.searched..]) else {
                 self.searched = data.len();
@@ -30,10 +42,7 @@ impl LineFinder {
                     return None;
                 }
                 _ if escapes => self.searched = at + 2,
-                b'\n' if !self.in_quotes => {
-                    self.searched = 0;
-                    return Some(at);
-                }
+                b'\n' if !self.in_quotes => return Some((at, std::mem::take(&mut self.searched) == 0)),
                 byte => (self.in_quotes, self.searched) = (self.in_quotes ^ (byte == quote), at + 1),
             }
         }
@@ -42,6 +51,11 @@ impl LineFinder {
     pub fn is_in_quotes(&self) -> bool {
         self.in_quotes
     }
+}
+
+/// The quote and the escape.
+fn specials(options: &CopyOptions) -> (u8, u8) {
+    if options.format == CopyFormat::Csv { (options.quote(), options.escape()) } else { (b'\\', b'\\') }
 }
 
 /// One field, with its quotes and escapes resolved.

@@ -14,14 +14,14 @@ use super::bind::sees_the_future;
 use super::lineage::{TimeRole, time_role};
 use super::node::{Operation, PatternNode, Recognition};
 use super::sides::{self, Sides};
-use super::source::StreamTable;
+use super::source::{StreamTable, key_condition};
 use super::stateless::Stateless;
 use super::{Planner, subqueries};
 use crate::error::{Code, Error, Result};
 use crate::operator::{
     Correlation, CorrelationSpec, Correlator, Dataflow, LEFT, MatchPlan, Matching, Purpose, RIGHT, Resources, Side,
 };
-use crate::store::Stream;
+use crate::store::{KeyCondition, Stream};
 use crate::time::FOREVER;
 
 pub(crate) struct ContinuousPlan {
@@ -41,6 +41,8 @@ pub(crate) struct StreamRead {
     pub stream: Arc<Stream>,
     pub width: usize,
     pub columns: Vec<String>,
+    /// The query filters out every row that does not meet this.
+    pub condition: Option<Arc<KeyCondition>>,
     /// It feeds the right side of a correlation, which sees all history.
     pub is_history: bool,
 }
@@ -147,6 +149,7 @@ impl Builder<'_> {
                     stream: table.stream,
                     width: table.width,
                     columns,
+                    condition: key_condition(scan, &self.planner.state)?,
                     is_history,
                 });
                 Dataflow::Input(self.reads.len() - 1)

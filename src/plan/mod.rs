@@ -44,7 +44,7 @@ use crate::store::Catalog;
 use crate::strategy::CorrelationSettings;
 use crate::time;
 pub(crate) use constant::interval_nanoseconds;
-pub(crate) use continuous::ContinuousPlan;
+pub(crate) use continuous::{ContinuousPlan, StreamRead};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
 pub(crate) use source::{FileAccess, GIVEN_ROWS};
 

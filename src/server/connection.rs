@@ -187,8 +187,8 @@ impl Connection {
         self.wire.flush().await?;
         loop {
             match self.session.canceller.guard(self.wire.receive()).await? {
-                Request::CopyData(data) => copy.push(&data.data)?,
-                Request::CopyDone(_) => return self.session.finish_copy(copy),
+                Request::CopyData(data) => copy.push(&data.data).await?,
+                Request::CopyDone(_) => return self.session.finish_copy(copy).await,
                 Request::CopyFail(failure) => {
                     return Err(Code::Cancelled.error(format!("COPY from stdin failed: {}", failure.message)));
                 }

@@ -1,7 +1,7 @@
 //! Copies the database as of one checkpoint, while it runs.
 
 use super::Store;
-use super::checkpoint::Snapshots;
+use super::checkpoint::{Extent, Snapshots};
 use super::disk::{Disk, InFile};
 use crate::error::Result;
 
@@ -10,7 +10,7 @@ impl Store {
     pub fn back_up(&self, copy: &dyn Disk, snapshots: &Snapshots) -> Result<()> {
         const PIECE_BYTES: u64 = 1 << 20;
         // It holds its files, so later checkpoints cannot delete them.
-        let manifest = self.checkpoint_with(&mut self.listed.lock(), snapshots)?;
+        let manifest = self.checkpoint_with(&mut self.listed.lock(), Extent::WorthAFile, snapshots)?;
         for file in manifest.catalog.files() {
             let target = copy.create(&file.path).in_file(copy, &file.path)?;
             for offset in (0..file.size).step_by(PIECE_BYTES as usize) {

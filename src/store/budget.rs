@@ -1,5 +1,7 @@
 //! How the store's part of `--memory-limit` is divided.
 
+use super::catalog::Catalog;
+
 /// Each of the store's buffers is a multiple of one unit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
@@ -33,6 +35,13 @@ impl Budget {
     pub(super) fn small_file_bytes(self) -> u64 {
         const FOOTER_BYTES: u64 = 8 << 10;
         self.unit as u64 / 16 + FOOTER_BYTES
+    }
+
+    /// How much of its results, and of its state, a query may keep in the manifest. Two files for each of many
+    /// queries would make a checkpoint take seconds.
+    pub(super) fn inline_bytes(self, catalog: &Catalog) -> usize {
+        const MANY: usize = 32;
+        if catalog.relation_count() < MANY { 0 } else { self.unit / 2 / catalog.relation_count().max(4 * MANY) }
     }
 
     /// Whether a write that holds `own` bytes goes to disk, when all writes hold `total`.

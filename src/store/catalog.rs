@@ -61,6 +61,10 @@ impl Catalog {
         })
     }
 
+    pub(super) fn relation_count(&self) -> usize {
+        self.relations.len()
+    }
+
     pub(super) fn table_bytes(&self) -> usize {
         let tables = self
             .relations
@@ -72,7 +76,10 @@ impl Catalog {
     /// Every file that it names.
     pub(super) fn files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
         self.streams().flat_map(|(_, stream)| {
-            stream.files().map(|file| &file.stored).chain(stream.snapshot.iter().map(|snapshot| &snapshot.file))
+            stream
+                .files()
+                .map(|file| &file.stored)
+                .chain(stream.snapshot.iter().filter_map(|snapshot| snapshot.state.file()))
         })
     }
 

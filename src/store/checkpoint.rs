@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::archive::{Archive, ArchiveFile, Archiver};
 use super::catalog::Catalog;
-use super::chunk::{Chunk, Key};
+use super::chunk::{Chunk, Key, bytes_of};
+use super::encoding::Batch;
 use super::file::StoredFile;
 use super::manifest::Manifest;
 use super::relation::{Progress, Snapshot};
@@ -20,10 +21,22 @@ const KEPT_BYTES: usize = 8 << 20;
 /// New snapshots, by the id of their query.
 pub(crate) type Snapshots = HashMap<u64, Snapshot>;
 
+/// Which released rows a checkpoint moves to the archive.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    All,
+    /// The few results of each of many queries stay in the manifest.
+    WorthAFile,
+}
+
 impl Store {
     /// A snapshot must cover no more than its query's committed results do.
     pub fn checkpoint(&self, snapshots: &Snapshots) -> Result<()> {
-        self.checkpoint_with(&mut self.listed.lock(), snapshots).map(drop)
+        self.checkpoint_to(Extent::WorthAFile, snapshots)
+    }
+
+    pub fn checkpoint_to(&self, extent: Extent, snapshots: &Snapshots) -> Result<()> {
+        self.checkpoint_with(&mut self.listed.lock(), extent, snapshots).map(drop)
     }
 
     /// Makes a writer that has outrun the checkpoints wait for one.
@@ -33,13 +46,18 @@ impl Store {
             && let listed = &mut self.listed.lock()
             && is_ahead()
         {
-            self.checkpoint_with(listed, &Snapshots::new())?;
+            self.checkpoint_with(listed, Extent::WorthAFile, &Snapshots::new())?;
         }
         Ok(())
     }
 
     /// `listed` has every file that a manifest on disk, or a segment before this checkpoint, may name.
-    pub(super) fn checkpoint_with(&self, listed: &mut Vec<Arc<StoredFile>>, snapshots: &Snapshots) -> Result<Manifest> {
+    pub(super) fn checkpoint_with(
+        &self,
+        listed: &mut Vec<Arc<StoredFile>>,
+        extent: Extent,
+        snapshots: &Snapshots,
+    ) -> Result<Manifest> {
         let (first_segment, frozen) = {
             let mut log = self.log.lock();
             let segment = log.rotate()?;
@@ -47,8 +65,9 @@ impl Store {
             (segment, self.catalog())
         };
         let (mut saved, share) = (Catalog::clone(&frozen), self.budget.unit / frozen.streams().count().max(1));
+        let inline_bytes = if extent == Extent::All { 0 } else { self.budget.inline_bytes(&frozen) };
         for stream in saved.streams_mut() {
-            stream.archive = Arc::new(self.extend_archive(stream, share)?);
+            stream.archive = Arc::new(self.extend_archive(stream, share, inline_bytes)?);
             stream.buffers = Buffers::default();
             stream.snapshot = newest_snapshot(stream, snapshots.get(&stream.id));
         }
@@ -72,13 +91,16 @@ impl Store {
     }
 
     /// A live store of more than `live_bytes` leaves memory for good.
-    fn extend_archive(&self, stream: &Stream, live_bytes: usize) -> Result<Archive> {
+    fn extend_archive(&self, stream: &Stream, live_bytes: usize, inline_bytes: usize) -> Result<Archive> {
         let (archiver, buffers) = (Archiver { files: &self.files, stream, budget: self.budget }, &stream.buffers);
         let write = |chunks: &[Arc<Chunk>], after: Key, is_late| {
             archiver.write(in_order(chunks.iter().map(|chunk| chunk.split(after).1)), is_late)
         };
         let mut archive = Archive::clone(&stream.archive);
-        if let Some(file) = write(&buffers.recent, archive.released_through, false)? {
+        archive.inline = few_results(stream, inline_bytes)?;
+        if archive.inline.is_none()
+            && let Some(file) = write(&buffers.recent, archive.released_through, false)?
+        {
             archive.released_through = file.last();
             archive.released.push(file);
             archive.released = archiver.merge_newest(archive.released)?;
@@ -105,7 +127,7 @@ impl Store {
             .collect();
         for stream in catalog.streams_mut() {
             let Some((frozen, saved)) = versions.get(&stream.id) else { continue };
-            let mut archive = Archive::clone(&saved.archive);
+            let mut archive = Archive { inline: None, ..Archive::clone(&saved.archive) };
             archive.strays.extend_from_slice(&stream.archive.strays[frozen.archive.strays.len()..]);
             stream.archive = Arc::new(archive);
             stream.snapshot = saved.snapshot.clone().filter(|_| saved.revision() == stream.revision());
@@ -122,6 +144,18 @@ impl Store {
         self.current.send_replace(Arc::new(catalog));
         Ok(())
     }
+}
+
+/// The results of a query that are in no file yet, if there are some and they fit in `bytes`.
+fn few_results(stream: &Stream, bytes: usize) -> Result<Option<Batch>> {
+    // Retention deletes only files, and a live store that spills takes the recent rows with it.
+    if stream.query.is_none() || stream.options.retention.is_some() || !stream.buffers.live.is_empty() || bytes == 0 {
+        return Ok(None);
+    }
+    let new = stream.buffers.recent.iter().map(|chunk| chunk.split(stream.archive.released_through).1);
+    let new = Vec::from_iter(new.filter(|chunk| !chunk.is_empty()));
+    let fits = !new.is_empty() && new.iter().map(|chunk| bytes_of(&chunk.rows)).sum::<usize>() <= bytes;
+    fits.then(|| Ok(Batch(Chunk::merged(&new)?.rows))).transpose()
 }
 
 /// Whether the live store is what it was when `file` was written.

@@ -3,16 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::{concat_batches, filter_record_batch, take};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Int64Type, SchemaRef};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::encoding::damaged;
 use super::probes::Indexes;
 use crate::error::Result;
-use crate::time::{DAWN, END, Time};
+use crate::time::{self, DAWN, END, Time};
 
 /// The hidden column that numbers a stream's rows.
 pub(crate) const POSITION: &str = "_position";
@@ -64,6 +65,14 @@ impl Chunk {
     /// Puts the rows in order.
     pub(super) fn new(rows: RecordBatch, times: ScalarBuffer<Time>, positions: ScalarBuffer<i64>) -> Result<Self> {
         Self::merged(&[Self { rows, times, span: span_of(&positions), positions, indexes: Indexes::default() }])
+    }
+
+    /// Of rows that have their times and positions among their columns.
+    pub(super) fn of_stored(rows: RecordBatch, time_column: &str) -> Result<Self> {
+        let column = |name| rows.column_by_name(name).ok_or_else(|| damaged(format!("it has no column {name}")));
+        let (times, positions) =
+            (time::times(column(time_column)?)?, column(POSITION)?.as_primitive::<Int64Type>().values().clone());
+        Self::new(rows, times, positions)
     }
 
     pub fn len(&self) -> usize {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use crate::error::{Code, Error, Result};
 
-pub(super) const FORMAT_VERSION: u32 = 2;
+pub(super) const FORMAT_VERSION: u32 = 3;
 
 thread_local! {
     /// That of the record that is being decoded. Serde has no way to pass it to a field.
@@ -67,6 +67,11 @@ pub(super) fn frame_payload(bytes: &[u8]) -> Option<&[u8]> {
 pub(super) fn decode<T: DeserializeOwned>(payload: &[u8], version: u32) -> Result<T> {
     VERSION.set(version);
     postcard::from_bytes(payload).map_err(|error| damaged(format!("a record cannot be read ({error})")))
+}
+
+/// The format of the record that is being decoded.
+pub(super) fn version() -> u32 {
+    VERSION.get()
 }
 
 /// Decodes a field that the format has had since `version`. In an older record it takes no bytes, and is `before`.

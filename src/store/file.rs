@@ -135,7 +135,11 @@ impl NewFile {
     }
 
     pub fn write_frame(&mut self, value: &impl Serialize) -> Result<()> {
-        let written = io::Write::write_all(self, &encode_frame(value)?);
+        self.write_bytes(&encode_frame(value)?)
+    }
+
+    pub(super) fn write_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        let written = io::Write::write_all(self, bytes);
         self.in_file(written)
     }
 

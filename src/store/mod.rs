@@ -8,6 +8,7 @@
 mod archive;
 mod backup;
 mod budget;
+mod by_key;
 mod catalog;
 mod change;
 mod checkpoint;
@@ -25,6 +26,7 @@ mod relation;
 mod retention;
 mod scan;
 mod staging;
+mod state;
 mod stream;
 
 use std::sync::atomic::AtomicUsize;
@@ -37,15 +39,15 @@ use tokio::sync::watch;
 use crate::error::{Error, Result};
 pub(crate) use archive::stored_field;
 pub(crate) use budget::Budget;
+pub(crate) use by_key::{KeyCondition, RowsByKey};
 pub(crate) use catalog::Catalog;
 pub(crate) use change::{Change, Edit, Receipt, Target, Write};
-pub(crate) use checkpoint::Snapshots;
+pub(crate) use checkpoint::{Extent, Snapshots};
 pub(crate) use chunk::{Chunk, Key, POSITION, TIME, bytes_of};
 #[cfg(test)]
 pub(crate) use disk::File;
 pub(crate) use disk::{Disk, Folder, MemoryDisk};
 pub(crate) use encoding::Batch;
-pub(crate) use file::NewFile;
 use file::{Files, StoredFile};
 pub(crate) use history::{Edition, History};
 pub(crate) use idle::IdleClock;
@@ -54,7 +56,8 @@ pub(crate) use probes::{Probe, Probes, has_exact_statistics};
 pub(crate) use relation::{Columns, Continuous, Input, Progress, Relation, Snapshot, Status, Table, View};
 pub(crate) use retention::Lease;
 use retention::Readers;
-pub(crate) use scan::{Scan, Selection};
+pub(crate) use scan::{Scan, Selection, in_order};
+pub(crate) use state::NewState;
 pub(crate) use stream::{Stream, StreamOptions};
 
 struct Request {
@@ -134,9 +137,34 @@ impl Store {
         }
     }
 
-    /// A file for the snapshot of a query.
-    pub fn new_snapshot(&self, query: &Target) -> Result<NewFile> {
-        self.files.create(file::Kind::SNAPSHOT, query.id)
+    /// Commits the results of several queries with one sync. Each can fail by itself.
+    pub fn commit_all(&self, changes: Vec<Change>) -> Vec<Result<Receipt>> {
+        match changes.iter().any(Change::must_be_logged).then(|| self.keep_pace()) {
+            Some(Err(error)) => vec![Err(error); changes.len()],
+            _ => self.enqueue_all(changes),
+        }
+    }
+
+    /// Likewise for writes. It gives back those that are very large, or would have to wait for one that is.
+    pub fn commit_promptly(&self, writes: Vec<Change>) -> Vec<Result<Result<Receipt>, Change>> {
+        if let Err(error) = self.keep_pace() {
+            return vec![Ok(Err(error)); writes.len()];
+        }
+        let gates = writes.iter().map(|write| self.gates_of(write)).collect_vec();
+        let (mut shared, mut prompt, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+        for (write, gates) in writes.into_iter().zip(&gates) {
+            match gates.iter().map(|gate| gate.try_read()).collect::<Option<Vec<_>>>().filter(|_| !write.has_spilled())
+            {
+                Some(guards) => {
+                    shared.push(guards);
+                    prompt.push(write);
+                    refused.push(None);
+                }
+                None => refused.push(Some(write)),
+            }
+        }
+        let mut outcomes = self.enqueue_all(prompt).into_iter();
+        refused.into_iter().filter_map(|write| write.map(Err).or_else(|| outcomes.next().map(Ok))).collect()
     }
 
     /// In an order that is the same for everyone.
@@ -147,34 +175,49 @@ impl Store {
     }
 
     fn enqueue(&self, change: Change) -> Result<Receipt> {
-        let reply = Arc::new(OnceLock::new());
-        self.queue.lock().push(Request { change, reply: reply.clone() });
+        self.enqueue_all(vec![change]).remove(0)
+    }
+
+    fn enqueue_all(&self, changes: Vec<Change>) -> Vec<Result<Receipt>> {
+        let replies = changes.iter().map(|_| Arc::new(OnceLock::new())).collect_vec();
+        self.queue
+            .lock()
+            .extend(changes.into_iter().zip(replies.clone()).map(|(change, reply)| Request { change, reply }));
         let mut log = self.log.lock();
-        if reply.get().is_none() {
+        if replies.iter().any(|reply| reply.get().is_none()) {
             let group = std::mem::take(&mut *self.queue.lock());
             self.commit_group(&mut log, group);
         }
-        reply.get().cloned().unwrap_or_else(|| Err(Error::internal("a commit was abandoned")))
+        let abandoned = || Err(Error::internal("a commit was abandoned"));
+        replies.iter().map(|reply| reply.get().cloned().unwrap_or_else(abandoned)).collect()
     }
 
     fn commit_group(&self, log: &mut Log, group: Vec<Request>) {
-        let mut catalog = Catalog::clone(&self.catalog());
-        let (mut logged, mut replies) = (Vec::new(), Vec::new());
-        for Request { change, reply } in group {
-            let mut changed = catalog.clone();
-            let outcome = changed.record(change).map(|(receipt, records)| {
-                catalog = changed;
-                logged.extend(records);
-                receipt
-            });
-            replies.push((reply, outcome));
+        let (mut catalog, mut logged, mut outcomes) = (Catalog::clone(&self.catalog()), Vec::new(), Vec::new());
+        // A change that fails spoils its copy. That is rare, so the group shares one copy until it happens.
+        let mut has_failed = false;
+        while let Some(Request { change, .. }) = group.get(outcomes.len()) {
+            let before = has_failed.then(|| catalog.clone());
+            match (catalog.record(change.clone()), before) {
+                (Ok((receipt, records)), _) => {
+                    logged.extend(records);
+                    outcomes.push(Ok(receipt));
+                }
+                (Err(error), Some(before)) => {
+                    catalog = before;
+                    outcomes.push(Err(error));
+                }
+                (Err(_), None) => {
+                    (catalog, logged, outcomes, has_failed) = (Catalog::clone(&self.catalog()), vec![], vec![], true)
+                }
+            }
         }
         let written = log.append(&logged);
         if written.is_ok() {
             catalog.log_bytes = log.bytes();
             self.current.send_replace(Arc::new(catalog));
         }
-        for (reply, outcome) in replies {
+        for (Request { reply, .. }, outcome) in group.into_iter().zip(outcomes) {
             _ = reply.set(written.clone().and(outcome));
         }
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::archive::Archive;
 use super::catalog::Catalog;
+use super::chunk::Chunk;
 use super::disk::{Disk, InFile};
+use super::encoding::Batch;
 use super::file::{ARCHIVE, Files, SNAPSHOTS, SPILLS, StoredFile};
 use super::log::{self, Log};
 use super::manifest::Manifest;
@@ -27,7 +29,11 @@ pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
     let (files, mut listed) = (Files::new(disk.clone(), next_file), Vec::from_iter(catalog.files().cloned()));
     listed.iter().try_for_each(|file| files.adopt(file))?;
     catalog.streams_mut().try_for_each(fill_buffers)?;
-    catalog.streams().flat_map(|(_, stream)| &stream.snapshot).try_for_each(|snapshot| check_frames(&snapshot.file))?;
+    catalog
+        .streams()
+        .flat_map(|(_, stream)| &stream.snapshot)
+        .filter_map(|snapshot| snapshot.state.file())
+        .try_for_each(|file| check_frames(file))?;
     let log = Log::recover(&disk, first_segment, version, |changes| {
         for change in &changes {
             change.files().try_for_each(|file| files.adopt(file))?;
@@ -52,10 +58,13 @@ pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
 }
 
 fn fill_buffers(stream: &mut Stream) -> Result<()> {
-    let Archive { live, released_through, .. } = &*stream.archive;
+    let Archive { live, released_through, inline, .. } = &*stream.archive;
     stream.buffers.live =
         stream.scan_files(live.as_slice())?.map(|chunk| chunk.map(Arc::new)).collect::<Result<_>>()?;
     stream.buffers.recent_after = *released_through;
+    if let Some(Batch(rows)) = inline {
+        stream.buffers.recent = vec![Arc::new(Chunk::of_stored(rows.clone(), stream.time_field().name())?)];
+    }
     Ok(())
 }
 

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::chunk::Key;
 use super::encoding::{Batch, since};
-use super::file::StoredFile;
 use super::scan::Selection;
+use super::state::State;
 use super::stream::Stream;
 use crate::pattern::Engine;
 use crate::strategy::{CorrelationSettings, Strategy};
@@ -128,7 +128,8 @@ fn correlation_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Co
 /// The state of a continuous query's operators, once they had read so far.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
-    pub file: Arc<StoredFile>,
+    #[serde(deserialize_with = "State::of_any_format")]
+    pub state: State,
     pub revision: u64,
     /// By input.
     pub progress: Vec<Progress>,

@@ -159,6 +159,11 @@ impl Stream {
         self.archive.files()
     }
 
+    /// Whether any file has a row at or after this position.
+    pub fn has_archived(&self, position: i64) -> bool {
+        position <= self.last_position && self.files().any(|file| file.positions().end > position)
+    }
+
     /// Whether the two versions have the same files.
     pub fn has_archive_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.archive, &other.archive)
@@ -182,6 +187,11 @@ impl Stream {
             0 => 1,
             expired => self.files().map(|file| file.positions().start).chain(in_memory).fold(expired + 1, i64::min),
         }
+    }
+
+    /// For the results of a query: whether that should be running.
+    pub fn is_due(&self) -> bool {
+        self.status == Status::Active && !self.closed
     }
 
     pub fn revision(&self) -> u64 {

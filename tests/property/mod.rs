@@ -3,6 +3,7 @@
 //! `SEEDS=5000..9000` runs other cases, or more of them.
 
 mod case;
+mod cohort;
 mod correlation;
 mod oracle;
 mod types;

@@ -4,6 +4,7 @@
 //! `cluster_by` it is several row groups in the order of that column, and a reader sorts it back.
 
 mod compaction;
+mod groups;
 mod read;
 mod types;
 mod write;
@@ -11,9 +12,10 @@ mod write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::chunk::{Key, enclosing};
+use super::encoding::{Batch, since};
 use super::file::StoredFile;
 pub(super) use read::OpenFile;
 pub(crate) use types::stored_field;
@@ -32,6 +34,13 @@ pub(super) struct Archive {
     /// How many rows retention has deleted, and the highest position among them.
     pub expired_rows: u64,
     pub expired_position: i64,
+    /// Results after `released_through` that were too few for a file. Only recovery reads them.
+    #[serde(deserialize_with = "inline_rows")]
+    pub inline: Option<Batch>,
+}
+
+fn inline_rows<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Batch>, D::Error> {
+    since(3, None, deserializer)
 }
 
 impl Archive {

@@ -21,7 +21,6 @@ use crate::error::Result;
 use crate::store::chunk::{Chunk, POSITION, conform};
 use crate::store::disk::File;
 use crate::store::encoding::damaged;
-use crate::time;
 
 /// A file with its footer decoded.
 #[derive(Clone)]
@@ -63,10 +62,8 @@ impl OpenFile {
             let names = schema.fields().iter().map(|field| field.name().as_str()).chain([time_column, POSITION]);
             let rows =
                 self.decode(opened, groups, names.filter_map(|name| self.metadata.schema().index_of(name).ok()))?;
-            let column = |name| rows.column_by_name(name).ok_or_else(|| damaged(format!("it has no column {name}")));
-            let (times, positions) =
-                (time::times(column(time_column)?)?, column(POSITION)?.as_primitive::<Int64Type>().values().clone());
-            Chunk::new(conform(&from_parquet(&rows, schema)?, schema)?, times, positions).map(Some)
+            let chunk = Chunk::of_stored(rows, time_column)?;
+            Ok(Some(Chunk { rows: conform(&from_parquet(&chunk.rows, schema)?, schema)?, ..chunk }))
         })
     }
 

@@ -7,12 +7,12 @@ use arrow::compute::take_record_batch;
 use arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use itertools::Itertools;
-use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{BloomFilterPosition, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
+use super::groups::GroupWriter;
 use super::types::to_parquet;
 use super::{ArchiveFile, Block};
 use crate::error::{Code, Result};
@@ -62,7 +62,7 @@ impl Archiver<'_> {
         chunks: impl Iterator<Item = Result<Chunk>>,
     ) -> Result<(Vec<Block>, ParquetMetaData)> {
         let schema = to_parquet(&RecordBatch::new_empty(self.stream.stored_schema()))?.schema();
-        let (mut writer, mut blocks) = (ArrowWriter::try_new(file, schema, Some(self.properties()))?, Vec::new());
+        let (mut writer, mut blocks) = (GroupWriter::new(file, schema, self.properties())?, Vec::new());
         let (mut parts, mut rows, mut bytes) = (Vec::new(), 0, 0);
         for chunk in chunks {
             let mut rest = chunk?;
@@ -102,8 +102,8 @@ impl Archiver<'_> {
         properties.build()
     }
 
-    fn write_block(&self, writer: &mut ArrowWriter<&mut NewFile>, parts: &[Chunk]) -> Result<Block> {
-        let first_group = writer.flushed_row_groups().len();
+    fn write_block(&self, writer: &mut GroupWriter<'_>, parts: &[Chunk]) -> Result<Block> {
+        let first_group = writer.groups();
         let groups = match self.stream.options.cluster_by {
             None => vec![parts.iter().map(|part| part.rows.clone()).collect_vec()],
             Some(key) => {
@@ -114,17 +114,13 @@ impl Archiver<'_> {
                 order.chunks(CLUSTERED_GROUP_ROWS).map(group).try_collect()?
             }
         };
-        for batches in groups {
-            batches.iter().try_for_each(|rows| Ok::<_, crate::error::Error>(writer.write(&to_parquet(rows)?)?))?;
-            writer.flush()?;
-        }
-
+        writer.write(&groups)?;
         Ok(Block {
             first: parts[0].key(0),
             last: parts[parts.len() - 1].last_key(),
             positions: span_of(parts.iter().flat_map(|part| &part.positions)),
             rows: parts.iter().map(|part| part.len() as u64).sum(),
-            groups: first_group..writer.flushed_row_groups().len(),
+            groups: first_group..writer.groups(),
         })
     }
 }

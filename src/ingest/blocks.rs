@@ -1,0 +1,81 @@
+//! Decodes a long `COPY` on several threads, a block of whole lines on each.
+
+use std::collections::VecDeque;
+
+use arrow::array::RecordBatch;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::copy::CopyDecoder;
+use super::fields::LineFinder;
+use crate::error::Result;
+use crate::sql::CopyFormat;
+
+const BLOCK_BYTES: usize = 1 << 20;
+const BOM_BYTES: usize = 3;
+
+pub(crate) struct CopyReader {
+    /// It is at the start of `pending`, and has the last block, and all that cannot be cut into blocks.
+    decoder: CopyDecoder,
+    pending: Vec<u8>,
+    can_cut: bool,
+    blocks: VecDeque<JoinHandle<Result<Vec<RecordBatch>>>>,
+}
+
+impl CopyReader {
+    pub fn new(decoder: CopyDecoder) -> Self {
+        Self {
+            can_cut: decoder.options.format != CopyFormat::Binary,
+            decoder,
+            pending: Vec::new(),
+            blocks: VecDeque::new(),
+        }
+    }
+
+    /// Returns the batches that are done, in order.
+    pub async fn push(&mut self, data: &[u8]) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        for piece in data.chunks(BLOCK_BYTES) {
+            self.pending.extend_from_slice(piece);
+            if self.can_cut && self.pending.len() >= BLOCK_BYTES {
+                self.can_cut = self.cut_block()?;
+            }
+            self.collect(if self.can_cut { rayon::current_num_threads() } else { 0 }, &mut batches).await?;
+            if !self.can_cut {
+                batches.append(&mut self.decoder.push(&std::mem::take(&mut self.pending))?);
+            }
+        }
+        Ok(batches)
+    }
+
+    pub async fn finish(&mut self) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        self.collect(0, &mut batches).await?;
+        Ok([batches, self.decoder.push(&self.pending)?, self.decoder.finish()?].concat())
+    }
+
+    /// Waits until only so many blocks are left.
+    async fn collect(&mut self, left: usize, batches: &mut Vec<RecordBatch>) -> Result<()> {
+        while self.blocks.len() > left
+            && let Some(block) = self.blocks.pop_front()
+        {
+            batches.append(&mut block.await??);
+        }
+        Ok(())
+    }
+
+    /// Returns false if a line is longer than a block, or may be the mark that ends the data.
+    fn cut_block(&mut self) -> Result<bool> {
+        let has_mark =
+            memchr::memmem::find_iter(&self.pending, b"\\.").any(|at| at <= BOM_BYTES || self.pending[at - 1] == b'\n');
+        let length = LineFinder::whole_lines(&self.pending, &self.decoder.options);
+        if has_mark || length == 0 {
+            return Ok(false);
+        }
+        let mut rest = Vec::with_capacity(2 * BLOCK_BYTES);
+        rest.extend(self.pending.drain(length..));
+        let block = std::mem::replace(&mut self.pending, rest);
+        let mut own = self.decoder.skip(&block)?;
+        self.blocks.push_back(spawn_blocking(move || Ok([own.push(&block)?, own.finish()?].concat())));
+        Ok(true)
+    }
+}
