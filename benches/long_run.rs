@@ -19,10 +19,6 @@ struct Figures {
     lookup_seconds: f64,
 }
 
-fn check(found: String, expected: &str) -> Result<()> {
-    if found == expected { Ok(()) } else { Err(format!("the answer is {found}, not {expected}").into()) }
-}
-
 fn minute(at: u64) -> String {
     format!(
         "ts >= TIMESTAMP '2026-01-01' + INTERVAL '{at}' SECOND AND ts < TIMESTAMP '2026-01-01' + INTERVAL '{}' SECOND",
@@ -59,10 +55,10 @@ fn measure(rows: u64, data: &Path) -> Result<Figures> {
     let expected = output(&mut sql(&lookup(&format!("'{}/ticks.parquet'", files.display()))))?;
     let lookup_seconds = median(RUNS, || {
         let started = Instant::now();
-        check(server.run(&lookup("ticks"))?, expected.lines().last().unwrap_or_default())?;
+        server.expect(&lookup("ticks"), expected.lines().last().unwrap_or_default())?;
         Ok(started.elapsed().as_secs_f64())
     })?;
-    check(server.run("ALTER STREAM ticks CLOSE; FLUSH; SELECT count(*), sum(value) FROM q")?, &workload.answer)?;
+    server.expect("ALTER STREAM ticks CLOSE; FLUSH; SELECT count(*), sum(value) FROM q", &workload.answer)?;
     Ok(Figures { rows_a_second, peak_megabytes, restart_seconds, lookup_seconds })
 }
 

@@ -1,13 +1,20 @@
 //! Times the release binary beside its peers, and checks every answer. `docs/performance.md` has the method.
 
+mod backtests;
 mod blowups;
+mod client;
 mod correlations;
+mod crowds;
 mod long_run;
+mod peers;
+mod postgres;
 mod recency;
 mod server;
 mod support;
+mod targets;
 mod ticks;
 mod workloads;
+mod writes;
 
 use std::process::ExitCode;
 
@@ -15,12 +22,24 @@ use clap::{Parser, ValueEnum};
 
 use support::Result;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
 enum Part {
-    /// The workloads on Parquet files, against DuckDB
-    Backtests,
-    /// The workloads as continuous queries, against their backtests
-    Live,
+    /// The next six, as one table
+    Targets,
+    /// The patterns on Parquet files, against DuckDB's bare scan
+    Files,
+    /// The patterns on a stream's archive, and as continuous queries
+    Streams,
+    /// Ten times `--rows`, and a file that is out of order
+    Scale,
+    /// The memory of a million open attempts
+    Users,
+    /// COPY, INSERT and the time to a match, against PostgreSQL
+    Writes,
+    /// A thousand continuous queries, against one
+    Queries,
+    /// The patterns beside DuckDB's window functions and Flink, with a chart
+    Peers,
     /// Patterns that take other engines quadratic or exponential time
     Blowups,
     /// Memory, restart time and a query for one key, as a stream grows to ten times `--rows`
@@ -46,10 +65,23 @@ struct Options {
 }
 
 fn run(options: &Options) -> Result<()> {
-    for part in Part::value_variants().iter().filter(|part| options.parts.is_empty() || options.parts.contains(part)) {
+    let is_target = |part: &Part| (Part::Targets..=Part::Queries).contains(part);
+    let is_wanted = |part: &&Part| {
+        options.parts.is_empty()
+            || options.parts.contains(part)
+            || is_target(part) && options.parts.contains(&Part::Targets)
+            || **part == Part::Targets && options.parts.iter().any(is_target)
+    };
+    for part in Part::value_variants().iter().filter(is_wanted) {
         match part {
-            Part::Backtests => workloads::backtests(options.rows)?,
-            Part::Live => workloads::live(options.rows)?,
+            Part::Targets => targets::print_heading(),
+            Part::Files => backtests::on_files(options.rows)?,
+            Part::Streams => backtests::on_streams(options.rows)?,
+            Part::Scale => backtests::at_scale(options.rows)?,
+            Part::Users => crowds::users(options.rows)?,
+            Part::Writes => writes::run(options.rows)?,
+            Part::Queries => crowds::queries(options.rows)?,
+            Part::Peers => peers::run(options.rows)?,
             Part::Blowups => blowups::run()?,
             Part::Strategies => correlations::strategies(options.rows)?,
             Part::Recency => recency::run(options.rows)?,

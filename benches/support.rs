@@ -24,29 +24,43 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// A Python that has the peers' packages. They are installed in the target folder if need be.
+/// A Python that has the packages that make the tables, and DuckDB.
 pub fn python() -> Result<Command> {
+    python_with("duckdb, numpy, pyarrow", &["duckdb", "numpy", "pyarrow"])
+}
+
+/// One that can import `modules`. If need be, `packages` are installed in the target folder.
+pub fn python_with(modules: &str, packages: &[&str]) -> Result<Command> {
     let has_packages = |python: &Path| {
-        let importing =
-            Command::new(python).args(["-c", "import duckdb, numpy, pyarrow"]).stderr(Stdio::null()).status();
+        let importing = Command::new(python).args(["-c", &format!("import {modules}")]).stderr(Stdio::null()).status();
         importing.is_ok_and(|status| status.success())
     };
-    let (system, own) = (Path::new("python3"), scratch("venv/bin/python"));
+    let (system, folder) = (Path::new("python3"), scratch(&format!("venv-{}", packages[0])));
     if has_packages(system) {
         return Ok(Command::new(system));
     }
+    let own = folder.join("bin/python");
     if !has_packages(&own) {
-        output(Command::new(system).args(["-m", "venv"]).arg(scratch("venv")))?;
-        output(Command::new(&own).args(["-m", "pip", "install", "--quiet", "duckdb", "numpy", "pyarrow"]))?;
+        output(Command::new(system).args(["-m", "venv"]).arg(folder))?;
+        output(Command::new(&own).args(["-m", "pip", "install", "--quiet"]).args(packages))?;
     }
     Ok(Command::new(own))
 }
 
 /// `reprise sql`, with two threads.
 pub fn sql(statements: &str) -> Command {
+    sql_with_threads(2, statements)
+}
+
+pub fn sql_with_threads(threads: usize, statements: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_reprise"));
-    command.args(["sql", "--threads", "2", "--format", "csv", "-c", statements]);
+    command.args(["sql", "--threads", &threads.to_string(), "--format", "csv", "-c", statements]);
     command
+}
+
+pub fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
+    let started = Instant::now();
+    work().map(|_| started.elapsed().as_secs_f64())
 }
 
 /// The best time of a few runs, in seconds. The last line of each must be `answer`.
@@ -56,7 +70,8 @@ pub fn best_time(command: &mut Command, answer: &str) -> Result<f64> {
         let started = Instant::now();
         let printed = output(command)?;
         best = best.min(started.elapsed().as_secs_f64());
-        if printed.lines().last() != Some(answer) {
+        // A sum of decimals has places.
+        if printed.lines().last().map(|line| line.trim_end_matches(".00")) != Some(answer) {
             return Err(format!("{command:?}\nshould give {answer}, but gave:\n{printed}").into());
         }
     }

@@ -1,16 +1,27 @@
 //! The table `ticks`, as a stream on a server.
 
-use crate::server::Server;
-use crate::support::Result;
+use bytes::Bytes;
 
+use crate::server::Server;
+use crate::support::{Result, output, sql};
+use crate::workloads::tables;
+
+pub const COLUMNS: &str = "ts TIMESTAMP, symbol TEXT, price BIGINT, size BIGINT";
 /// About 100,000 rows.
 const WRITE_SECONDS: u64 = 200;
 
 /// `options` ends in a comma, if it has any. The view `file` has the rows of the server's `ticks.parquet`.
 pub fn create(server: &Server, options: &str) -> Result<()> {
-    let columns = "ts TIMESTAMP, symbol TEXT, price BIGINT, size BIGINT, WATERMARK FOR ts AS ts";
-    server.run(&format!("CREATE STREAM ticks ({columns}) WITH ({options} max_future = '3650 days')"))?;
+    server.run(&format!(
+        "CREATE STREAM ticks ({COLUMNS}, WATERMARK FOR ts AS ts) WITH ({options} max_future = '3650 days')"
+    ))?;
     server.run("CREATE VIEW file AS SELECT * FROM 'ticks.parquet'").map(drop)
+}
+
+/// All rows, in order, with no header.
+pub fn csv(rows: u64) -> Result<Bytes> {
+    let all = format!("SELECT * FROM '{}/ticks.parquet' ORDER BY ts", tables(rows)?.display());
+    Ok(output(&mut sql(&format!("COPY ({all}) TO STDOUT (FORMAT csv)")))?.into())
 }
 
 /// The rows of `file` in these seconds from its start.

@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use crate::support::{Result, against, best_time, output, python, scratch, sql, workload_file};
+use crate::support::{Result, best_time, output, python, scratch, sql, workload_file};
+
+const PATTERNS: [&str; 5] = ["v_shape", "tick_shape", "rare_spike", "running_avg", "funnel"];
 
 pub struct Workload {
     pub name: String,
@@ -32,6 +35,22 @@ impl Workload {
         Ok(Self::all(rows)?.into_iter().find(|workload| workload.name == name).ok_or(format!("{name} is missing"))?)
     }
 
+    /// Those that are not correlations.
+    pub fn patterns(rows: u64) -> Result<Vec<Self>> {
+        PATTERNS.iter().map(|name| Self::named(rows, name)).collect()
+    }
+
+    /// The statements that run it on the files in `tables`.
+    pub fn on_files(&self, tables: &Path) -> String {
+        let view = |name| format!("CREATE VIEW {name} AS SELECT * FROM '{}/{name}.parquet';", tables.display());
+        view("ticks") + &view("clicks") + &self.sql
+    }
+
+    /// In seconds.
+    pub fn backtest(&self, tables: &Path) -> Result<f64> {
+        best_time(&mut sql(&self.on_files(tables)), &self.answer)
+    }
+
     /// The query without its outer count and sum. It gives the column `value`.
     pub fn continuous(&self) -> Result<String> {
         let summed = self.sql.split_once("SELECT count(*), sum(").and_then(|(_, rest)| rest.split_once(')'));
@@ -50,70 +69,25 @@ pub fn tables(rows: u64) -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn views(tables: &Path) -> String {
-    let view = |name| format!("CREATE VIEW {name} AS SELECT * FROM '{}/{name}.parquet';", tables.display());
-    view("ticks") + &view("clicks")
+/// A folder like that of [`tables`], of one of the variants in `variants.py`.
+pub fn variant(rows: u64, name: &str) -> Result<PathBuf> {
+    let (folder, draft) = (scratch(&format!("variants-{rows}")), scratch("variants-draft"));
+    if !folder.exists() {
+        output(python()?.arg(workload_file("../variants.py")).arg(tables(rows)?).arg(&draft))?;
+        fs::rename(draft, &folder)?;
+    }
+    Ok(folder.join(name))
 }
 
-/// DuckDB's rows a second, by workload.
-fn duckdb(tables: &Path, workloads: &[Workload]) -> Result<HashMap<String, f64>> {
+/// What a peer's script prints: its rows a second, by workload. Its last three columns are the rate and the answer.
+pub fn peer_rates(script: &mut Command, workloads: &[Workload]) -> Result<HashMap<String, f64>> {
     let mut rates = HashMap::new();
-    for line in output(python()?.arg(workload_file("duckdb_peer.py")).arg(tables))?.lines().skip(1) {
-        let [name, _, rate, count, sum] = line.split('\t').collect::<Vec<_>>()[..] else { continue };
+    for line in output(script)?.lines().skip(1) {
+        let [name, .., rate, count, sum] = line.split('\t').collect::<Vec<_>>()[..] else { continue };
         if workloads.iter().any(|workload| workload.name == name && workload.answer != format!("{count},{sum}")) {
-            return Err(format!("DuckDB's answer to {name} is wrong").into());
+            return Err(format!("the answer of {script:?} to {name} is wrong").into());
         }
         rates.insert(name.into(), rate.parse()?);
     }
     Ok(rates)
-}
-
-pub fn backtests(rows: u64) -> Result<()> {
-    let (workloads, tables) = (Workload::all(rows)?, tables(rows)?);
-    let peer = duckdb(&tables, &workloads)?;
-    println!(
-        "\n| Backtest of {rows} rows | Million rows/s | Times DuckDB's window SQL | Times DuckDB's bare scan |\n|---|---|---|---|"
-    );
-    for Workload { name, sql: query, answer } in &workloads {
-        let rate = rows as f64 / best_time(&mut sql(&(views(&tables) + query)), answer)?;
-        let ratio = match peer.get(name) {
-            Some(peer) if matches!(name.as_str(), "v_shape" | "tick_shape") => against(rate / peer, 2.0..=f64::MAX),
-            Some(peer) => format!("{:.2}", rate / peer),
-            None => "-".into(),
-        };
-        println!("| `{name}` | {:.1} | {ratio} | {:.2} |", rate / 1e6, rate / peer["scan"]);
-    }
-    Ok(())
-}
-
-pub fn live(rows: u64) -> Result<()> {
-    let (workloads, tables, data) = (Workload::all(rows)?, tables(rows)?, tempfile::tempdir_in(scratch(""))?);
-    let on_streams = |statements: &str| {
-        let mut command = sql(statements);
-        command.arg("--data").arg(data.path());
-        command
-    };
-    for (name, columns) in
-        [("ticks", "symbol TEXT, price BIGINT, size BIGINT"), ("clicks", "user_id BIGINT, action TEXT, amount BIGINT")]
-    {
-        output(&mut on_streams(&format!(
-            "CREATE STREAM {name} (ts TIMESTAMP, {columns}, WATERMARK FOR ts AS ts) WITH (max_future = '3650 days');
-             INSERT INTO {name} SELECT * FROM '{}/{name}.parquet'; ALTER STREAM {name} CLOSE; CHECKPOINT",
-            tables.display()
-        )))?;
-    }
-    println!(
-        "\n| {rows} rows | On a stream's archive: times as long as on the file | `FROM START`, results stored: times as long as on the file |\n|---|---|---|"
-    );
-    for workload in &workloads {
-        let on_file = best_time(&mut sql(&(views(&tables) + &workload.sql)), &workload.answer)?;
-        let on_archive = best_time(&mut on_streams(&workload.sql), &workload.answer)?;
-        let continuous = format!(
-            "CREATE CONTINUOUS QUERY q FROM START AS {}; FLUSH; SELECT count(*), sum(value) FROM q; DROP CONTINUOUS QUERY q; CHECKPOINT",
-            workload.continuous()?
-        );
-        let live = best_time(&mut on_streams(&continuous), &workload.answer)?;
-        println!("| `{}` | {:.2} | {:.2} |", workload.name, on_archive / on_file, live / on_file);
-    }
-    Ok(())
 }
