@@ -1,13 +1,20 @@
 //! The five patterns on Parquet files and on a stream's archive.
 
+use std::path::Path;
+use std::process::Command;
+
 use crate::server::Server;
-use crate::support::{Result, best_time, output, python, scratch, sql, sql_with_threads, workload_file};
+use crate::support::{RUNS, Result, best_times, output, python, scratch, sql, sql_with_threads, workload_file};
 use crate::targets;
 use crate::workloads::{Workload, peer_rates, tables, variant};
 
-/// For each pattern, how many times as long `time` is as its backtest, which is timed just before.
-fn against_backtests(rows: u64, time: impl Fn(&Workload) -> Result<f64>) -> Result<Vec<f64>> {
-    let ratio = |workload: &Workload| Ok(workload.backtest(&tables(rows)?)?.recip() * time(workload)?);
+/// For each pattern, how many times as long `other` takes as its backtest.
+fn against_backtests(rows: u64, other: impl Fn(&Workload) -> Result<Command>) -> Result<Vec<f64>> {
+    let ratio = |workload: &Workload| {
+        let mut commands = [sql(&workload.on_files(&tables(rows)?)), other(workload)?];
+        best_times(commands.each_mut().map(|command| (command, &*workload.answer)), RUNS)
+            .map(|[own, other]| other / own)
+    };
     Workload::patterns(rows)?.iter().map(ratio).collect()
 }
 
@@ -22,10 +29,10 @@ pub fn on_files(rows: u64) -> Result<()> {
     targets::print(&format!("`running_avg`, `funnel`: {share}"), &shares[3..], 0.25..=f64::MAX);
     for name in ["DOUBLE", "DECIMAL"] {
         let files = variant(rows, &name.to_lowercase())?;
-        let ratios = against_backtests(rows, |workload| workload.backtest(&files))?;
+        let ratios = against_backtests(rows, |workload| Ok(sql(&workload.on_files(&files))))?;
         targets::print(&format!("The five with `{name}` prices: times as long"), &ratios, 0.0..=1.25);
     }
-    let alone = |workload: &Workload| best_time(&mut sql_with_threads(1, &workload.on_files(&files)), &workload.answer);
+    let alone = |workload: &Workload| Ok(sql_with_threads(1, &workload.on_files(&files)));
     targets::print(
         "The five with two threads against one: times as fast",
         &against_backtests(rows, alone)?,
@@ -50,14 +57,14 @@ pub fn on_streams(rows: u64) -> Result<()> {
             files.display()
         )))?;
     }
-    let on_archive = against_backtests(rows, |workload| best_time(&mut on_streams(&workload.sql), &workload.answer))?;
+    let on_archive = against_backtests(rows, |workload| Ok(on_streams(&workload.sql)))?;
     targets::print("The five on a stream's archive: times as long", &on_archive, 0.0..=1.25);
     let continuous = against_backtests(rows, |workload| {
         let statements = format!(
             "CREATE CONTINUOUS QUERY q FROM START AS {}; FLUSH; SELECT count(*), sum(value) FROM q; DROP CONTINUOUS QUERY q; CHECKPOINT",
             workload.continuous()?
         );
-        best_time(&mut on_streams(&statements), &workload.answer)
+        Ok(on_streams(&statements))
     })?;
     targets::print("The five `FROM START`, results stored: times as long", &continuous, 0.0..=2.0);
     Ok(())
@@ -67,7 +74,7 @@ pub fn at_scale(rows: u64) -> Result<()> {
     let (few, many) = (Workload::named(rows, "v_shape")?, Workload::named(10 * rows, "v_shape")?);
     let ratio = many.backtest(&tables(10 * rows)?)? / few.backtest(&tables(rows)?)?;
     targets::print("`v_shape` on ten times the rows: times as long", &[ratio], 0.0..=11.0);
-    let peak = |workload: &Workload, files: &std::path::Path, flags: &[&str]| -> Result<f64> {
+    let peak = |workload: &Workload, files: &Path, flags: &[&str]| -> Result<f64> {
         let data = tempfile::tempdir_in(scratch(""))?;
         let server = Server::start(data.path(), files, flags)?;
         server.expect(&workload.on_files(files), &workload.answer)?;

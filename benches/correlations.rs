@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::server::Server;
-use crate::support::{Result, against, best_time, median, output, scratch, sql};
+use crate::support::{RUNS, Result, against, best_times, median, output, scratch, sql};
 use crate::ticks;
 use crate::workloads::{Workload, tables};
 
@@ -51,15 +51,15 @@ pub fn strategies(rows: u64) -> Result<()> {
         );
     }
 
-    let time =
-        |strategy, workload: &Workload| best_time(&mut on_stream(data, strategy, &workload.sql), &workload.answer);
+    let command = |strategy, workload: &Workload| on_stream(data, strategy, &workload.sql);
     println!(
         "\n| Seconds | `{}` | `auto` | Its choice | Times as long as the best fixed one |\n|---|---|---|---|---|---|---|",
         FIXED.join("` | `")
     );
     for workload in [&rare_fall, &rare_precedent, &every_fall] {
-        let fixed = FIXED.into_iter().map(|strategy| time(strategy, workload)).collect::<Result<Vec<_>>>()?;
-        let (auto, best) = (time("auto", workload)?, fixed.iter().copied().fold(f64::MAX, f64::min));
+        let mut commands = [FIXED[0], FIXED[1], FIXED[2], "auto"].map(|strategy| command(strategy, workload));
+        let [fixed @ .., auto] = best_times(commands.each_mut().map(|command| (command, &*workload.answer)), RUNS)?;
+        let best = fixed.iter().copied().fold(f64::MAX, f64::min);
         let (fixed, choice) =
             (fixed.iter().map(|seconds| format!("{seconds:.2} | ")), explained(data, "auto", workload, 1, "strategy")?);
         println!(
@@ -69,8 +69,9 @@ pub fn strategies(rows: u64) -> Result<()> {
             against(auto / best, 0.0..=1.25)
         );
     }
-    let ratio = time("auto", &every_fall)? / time("auto", &tick_shape)?;
-    println!("\n`every_fall` takes {} times as long as `tick_shape`.", against(ratio, 0.0..=4.0));
+    let [mut both, mut one] = [&every_fall, &tick_shape].map(|workload| command("auto", workload));
+    let [both, one] = best_times([(&mut both, &every_fall.answer), (&mut one, &tick_shape.answer)], RUNS)?;
+    println!("\n`every_fall` takes {} times as long as `tick_shape`.", against(both / one, 0.0..=4.0));
     Ok(())
 }
 
@@ -99,7 +100,7 @@ fn first_answer(data: &Path, files: &Path, query: &str) -> Result<f64> {
 }
 
 pub fn first_answers(rows: u64) -> Result<()> {
-    const RUNS: usize = 20;
+    const RESTARTS: usize = 20;
     let mut medians = Vec::new();
     for rows in [rows / 10, rows * 10] {
         let (data, files) = (tempfile::tempdir_in(scratch(""))?, tables(rows)?);
@@ -109,7 +110,7 @@ pub fn first_answers(rows: u64) -> Result<()> {
         ticks::load(&server, rows)?;
         server.run("CHECKPOINT")?;
         drop(server);
-        medians.push(median(RUNS, || first_answer(data.path(), &files, &query))?);
+        medians.push(median(RESTARTS, || first_answer(data.path(), &files, &query))?);
     }
     println!("\n| | {} rows | {} rows | Ratio |\n|---|---|---|---|", rows / 10, rows * 10);
     let (few, many) = (medians[0], medians[1]);

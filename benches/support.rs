@@ -6,7 +6,7 @@ use std::time::Instant;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const RUNS: usize = 3;
+pub const RUNS: usize = 3;
 
 pub fn scratch(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
@@ -65,17 +65,24 @@ pub fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
 
 /// The best time of a few runs, in seconds. The last line of each must be `answer`.
 pub fn best_time(command: &mut Command, answer: &str) -> Result<f64> {
-    let mut best = f64::MAX;
-    for _ in 0..RUNS {
-        let started = Instant::now();
-        let printed = output(command)?;
-        best = best.min(started.elapsed().as_secs_f64());
-        // A sum of decimals has places.
-        if printed.lines().last().map(|line| line.trim_end_matches(".00")) != Some(answer) {
-            return Err(format!("{command:?}\nshould give {answer}, but gave:\n{printed}").into());
+    best_times([(command, answer)], RUNS).map(|[best]| best)
+}
+
+/// Likewise for several commands. They take turns, so that a slow spell of the machine hits them alike.
+pub fn best_times<const N: usize>(mut commands: [(&mut Command, &str); N], runs: usize) -> Result<[f64; N]> {
+    let mut bests = [f64::MAX; N];
+    for _ in 0..runs {
+        for ((command, answer), best) in commands.iter_mut().zip(&mut bests) {
+            let started = Instant::now();
+            let printed = output(command)?;
+            *best = best.min(started.elapsed().as_secs_f64());
+            // A sum of decimals has places.
+            if printed.lines().last().map(|line| line.trim_end_matches(".00")) != Some(answer) {
+                return Err(format!("{command:?}\nshould give {answer}, but gave:\n{printed}").into());
+            }
         }
     }
-    Ok(best)
+    Ok(bests)
 }
 
 pub fn median(runs: usize, mut time: impl FnMut() -> Result<f64>) -> Result<f64> {

@@ -43,10 +43,6 @@ fn ratios<const N: usize>(
         postgres.client.run("DROP TABLE ticks; CHECKPOINT")?;
     }
     let figure = |side: usize, index: usize| middle(turns.iter().map(|turn| turn[side][index]).collect());
-    eprintln!(
-        "ours and PostgreSQL's: {:.0?}",
-        [0, 1].map(|side| Vec::from_iter((0..N).map(|index| figure(side, index))))
-    );
     Ok(std::array::from_fn(|index| figure(0, index) / figure(1, index)))
 }
 

@@ -15,6 +15,7 @@ mod parameters;
 mod rules;
 mod sides;
 mod source;
+mod state;
 mod stateless;
 mod subqueries;
 
@@ -23,7 +24,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use chrono::DateTime;
 use datafusion::catalog::SchemaProvider;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -42,11 +42,11 @@ use crate::pattern::Engine;
 use crate::sql::Query;
 use crate::store::Catalog;
 use crate::strategy::CorrelationSettings;
-use crate::time;
 pub(crate) use constant::interval_nanoseconds;
 pub(crate) use continuous::{ContinuousPlan, StreamRead};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
 pub(crate) use source::{FileAccess, GIVEN_ROWS};
+use state::StatementState;
 
 const CATALOG: &str = "reprise";
 
@@ -73,7 +73,7 @@ pub(crate) fn base_state(threads: usize, memory_limit: usize, cache_size: usize)
 /// Plans statements against one version of the catalog.
 #[derive(Clone, Debug)]
 pub(crate) struct Planner {
-    state: Arc<SessionState>,
+    state: StatementState,
     pub catalog: Arc<Catalog>,
     pub files: FileAccess,
     pub engine: Engine,
@@ -96,7 +96,8 @@ pub(crate) struct Planned {
 impl Planner {
     /// It knows no relation until it is given a catalog.
     pub fn new(state: SessionState, files: FileAccess) -> Self {
-        let (state, catalog, engine) = (Arc::new(state), Arc::default(), Engine::default());
+        let (state, catalog, engine) =
+            (StatementState::starting_now(Arc::new(state)), Arc::default(), Engine::default());
         Self {
             state,
             catalog,
@@ -112,14 +113,11 @@ impl Planner {
 
     /// A planner for a statement that starts now.
     pub fn with_catalog(&self, catalog: Arc<Catalog>) -> Self {
-        let mut state = SessionState::clone(&self.state);
-        state.mark_start_execution();
-        state.execution_props_mut().query_execution_start_time = Some(DateTime::from_timestamp_nanos(time::now()));
-        Self { state: Arc::new(state), catalog, ..self.clone() }
+        Self { state: StatementState::starting_now(self.state.base.clone()), catalog, ..self.clone() }
     }
 
     pub fn result_cache(&self) -> Option<Arc<ResultCache>> {
-        self.state.config().get_extension()
+        self.state.base.config().get_extension()
     }
 
     /// From 0 to 1, of what all queries draw on.

@@ -1,6 +1,7 @@
 //! The matches of a correlation's right side, indexed by key and by when they start.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Fields;
@@ -23,8 +24,27 @@ pub(super) struct Precedent {
 pub(super) struct Precedents {
     packing: Packing,
     matches: Matches,
-    /// Each list is in the order of first rows.
-    by_key: HashMap<Key, Vec<Precedent>>,
+    by_key: HashMap<Key, List>,
+}
+
+struct List {
+    /// In the order of first rows.
+    all: Vec<Precedent>,
+    /// Where the last search ended. Left matches come nearly in order, so the next one ends close by.
+    last_found: AtomicUsize,
+}
+
+/// How many of `all` start before `time`, searched for in growing steps from `near`.
+#[inline]
+fn starting_before(all: &[Precedent], time: Time, near: usize) -> usize {
+    let (mut low, mut high, mut step) = (near.min(all.len()), near.min(all.len()), 4);
+    while low > 0 && all[low - 1].start >= time {
+        (low, high, step) = (low.saturating_sub(step), low - 1, 4 * step);
+    }
+    while high < all.len() && all[high].start < time {
+        (low, high, step) = (high + 1, all.len().min(high + step), 4 * step);
+    }
+    low + all[low..high].partition_point(|past| past.start < time)
 }
 
 impl Precedents {
@@ -40,7 +60,7 @@ impl Precedents {
     pub fn bytes(&self) -> usize {
         self.matches.bytes()
             + self.len() as usize * size_of::<Precedent>()
-            + self.by_key.capacity() * size_of::<(Key, Vec<Precedent>)>()
+            + self.by_key.capacity() * size_of::<(Key, List)>()
     }
 
     /// Adds the stamped matches that can pair.
@@ -52,8 +72,8 @@ impl Precedents {
                 continue;
             }
             self.packing.copy(&packed, row, &mut self.matches);
-            let Some(list) = self.by_key.get_mut(key) else {
-                self.by_key.insert(Key::from_slice(key), vec![new]);
+            let Some(List { all: list, .. }) = self.by_key.get_mut(key) else {
+                self.by_key.insert(Key::from_slice(key), List { all: vec![new], last_found: 0.into() });
                 continue;
             };
             let is_earlier = |old: &Precedent| {
@@ -67,15 +87,11 @@ impl Precedents {
 
     /// Appends the rows of those that start in `starts` and were decided before `end`.
     pub fn find(&self, key: &[u8], starts: Range<Time>, end: Time, rows: &mut Vec<u64>) {
-        let list = self.by_key.get(key).map_or(&[][..], |list| list);
-        let list = &list[list.partition_point(|past| past.start < starts.start)..];
-        let (list, mut kept) = (&list[..list.partition_point(|past| past.start < starts.end)], rows.len());
-        rows.resize(kept + list.len(), 0);
-        for past in list {
-            rows[kept] = past.row;
-            kept += usize::from(past.decided < end);
-        }
-        rows.truncate(kept);
+        let Some(List { all, last_found }) = self.by_key.get(key) else { return };
+        let to = starting_before(all, starts.end, last_found.load(Ordering::Relaxed));
+        last_found.store(to, Ordering::Relaxed);
+        let near = &all[starting_before(&all[..to], starts.start, to)..to];
+        rows.extend(near.iter().filter(|past| past.decided < end).map(|past| past.row));
     }
 
     pub fn column(&self, column: usize, rows: &[u64]) -> Result<ArrayRef> {
@@ -84,7 +100,8 @@ impl Precedents {
 
     /// Those that start before `until`, as [`Self::add`] takes them.
     pub fn batches(&self, until: Time, rows: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-        let mut all = self.by_key.values().flatten().filter(move |past| past.start < until).map(|past| past.row);
+        let mut all =
+            self.by_key.values().flat_map(|list| &list.all).filter(move |past| past.start < until).map(|past| past.row);
         let parts =
             std::iter::from_fn(move || Some(Vec::from_iter(all.by_ref().take(rows))).filter(|part| !part.is_empty()));
         parts.map(|part| self.packing.unpack(&self.matches, &part))
@@ -92,7 +109,7 @@ impl Precedents {
 
     pub fn retain(&mut self, keep: impl Fn(&Precedent) -> bool) {
         let old = std::mem::replace(&mut self.matches, self.packing.none());
-        self.by_key.retain(|_, list| {
+        self.by_key.retain(|_, List { all: list, .. }| {
             list.retain(&keep);
             list.shrink_to(2 * list.len());
             for precedent in list.iter_mut() {
