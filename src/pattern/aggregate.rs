@@ -3,9 +3,10 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::reading::VariableSet;
+use super::reading::{Reading, VariableSet};
 use super::scalar::{Arithmetic, Scalar, Scope};
-use super::value::Value;
+use super::tape::Tape;
+use super::value::{Kind, Value};
 use crate::error::{Code, Result};
 
 /// Any aggregate function that [`Fold`] has no case for.
@@ -89,6 +90,27 @@ impl Aggregate {
             (Fold::Max, value) if gathered.compare(&value).is_none_or(|order| order.is_lt()) => *gathered = value,
             _ => {}
         }
+    }
+
+    /// The quick way, for the most common aggregates of a column of numbers. It leaves overflow to [`Self::add`].
+    #[inline]
+    pub(super) fn of_plain_column(&self, tape: &Tape, reading: Reading<'_>) -> Option<Value> {
+        let (&[Scalar::Cell { cell, offset: 0 }], None) = (&self.arguments[..], &self.filter) else { return None };
+        let spans = reading.spans().filter(|(label, _)| self.rows.contains(label.variable));
+        let rows = spans.flat_map(|(_, span)| tape.few_rows(span)).filter(|row| !cell.is_null(row));
+        let words = rows.map(|row| row[cell.word]);
+        let result = match (&self.fold, cell.kind) {
+            (Fold::Count, _) => Some(Value::Int(words.count() as i64)),
+            (Fold::Min, Kind::Int) => words.map(|word| word as i64).min().map(Value::Int),
+            (Fold::Max, Kind::Int) => words.map(|word| word as i64).max().map(Value::Int),
+            (Fold::Sum, Kind::Float) => words.map(f64::from_bits).reduce(|a, b| a + b).map(Value::Float),
+            (Fold::Sum, Kind::Int) => {
+                let sum = words.map(|word| Some(word as i64)).reduce(|a, b| a?.checked_add(b?));
+                return sum.map_or(Some(Value::Null), |sum| sum.map(Value::Int));
+            }
+            _ => return None,
+        };
+        Some(result.unwrap_or_default())
     }
 
     fn gather(&self, gathered: &mut Value, scope: &Scope<'_>) {

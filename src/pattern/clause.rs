@@ -155,6 +155,7 @@ impl Clause {
             Recall::Aggregate(aggregate) if aggregate.counts_rows() => {
                 Value::Int(reading.count(&aggregate.rows) as i64)
             }
+            Recall::Aggregate(aggregate) if let Some(value) = aggregate.of_plain_column(tape, reading) => value,
             Recall::Aggregate(aggregate) => {
                 let mut partial = Partial::default();
                 for (label, span) in reading.spans().filter(|(label, _)| aggregate.rows.contains(label.variable)) {

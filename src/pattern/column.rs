@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, LargeBinaryArray, NullBufferBuilder,
-    UInt64Array, new_null_array,
+    Array, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, Float64Array, Int64Array, LargeBinaryArray,
+    NullBufferBuilder, UInt64Array, new_null_array,
 };
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
 use arrow::compute::cast;
@@ -89,13 +89,13 @@ impl Codec {
             (Kind::Bytes, _) => match &self.row_format {
                 Some(format) => {
                     let encoded = format.convert_columns(std::slice::from_ref(column))?;
-                    tape.fill_bytes(cell, order.map(|row| encoded.row(row).data()));
+                    tape.fill_texts(
+                        cell,
+                        &BinaryViewArray::from_iter_values(encoded.iter().map(|row| row.data())),
+                        order,
+                    );
                 }
-                None => {
-                    let views = cast(column, &DataType::BinaryView)?;
-                    let views = views.as_binary_view();
-                    tape.fill_bytes(cell, order.map(|row| if views.is_valid(row) { views.value(row) } else { &[] }));
-                }
+                None => tape.fill_texts(cell, cast(column, &DataType::BinaryView)?.as_binary_view(), order),
             },
         }
         if let Some(nulls) = column.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
@@ -177,7 +177,7 @@ impl ColumnBuilder {
         match cell.kind {
             Kind::Int | Kind::Float => self.words.push(words[cell.word]),
             Kind::Wide => self.words.extend([words[cell.word], words[cell.word + 1]]),
-            Kind::Bytes => self.push_bytes(tape.heap_slice(words, cell.word)),
+            Kind::Bytes => self.push_bytes(tape.text(words, cell.word)),
         }
     }
 

@@ -79,6 +79,7 @@ impl Partition {
         clause.rankings.mark(&mut self.tape, fresh.clone());
         let search = Search { engines, clause, tape: &self.tape, ready: fresh.end, frontier, limits, tally };
         search.tally_rows(fresh.start);
+        engines.note_rows(fresh.end - fresh.start);
         self.ready = fresh.end;
         self.credit = self.credit.clamp(0, SAVED_ROWS * engines.credit_per_row);
         self.credit += (fresh.end - fresh.start) as i64 * engines.credit_per_row;

@@ -60,8 +60,9 @@ impl Rankings {
                     ranking.mark(tape, rows.clone(), |_, x, y| float_rank(x[a.word]).cmp(&float_rank(y[b.word])))
                 }
                 Kind::Wide => ranking.mark(tape, rows.clone(), |_, x, y| a.wide(x).cmp(&b.wide(y))),
-                Kind::Bytes => ranking
-                    .mark(tape, rows.clone(), |tape, x, y| tape.heap_slice(x, a.word).cmp(tape.heap_slice(y, b.word))),
+                Kind::Bytes => {
+                    ranking.mark(tape, rows.clone(), |tape, x, y| tape.text(x, a.word).cmp(tape.text(y, b.word)))
+                }
             }
         }
     }

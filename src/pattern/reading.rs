@@ -8,6 +8,7 @@ use super::tape::Row;
 
 /// Rows with the same label, from `start` until the next run or the end of the reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub(super) struct Run {
     pub label: Label,
     pub start: Row,

@@ -48,6 +48,18 @@ impl Pattern {
         self.any(&|node| *node == Self::Anchor(anchor))
     }
 
+    /// Whether every match has a row of `variable`.
+    pub fn always_has(&self, variable: Variable) -> bool {
+        match self {
+            Self::Variable(own) => *own == variable,
+            Self::Anchor(_) => false,
+            Self::Sequence(terms) | Self::Permute(terms) => terms.iter().any(|term| term.always_has(variable)),
+            Self::Alternatives(terms) => terms.iter().all(|term| term.always_has(variable)),
+            Self::Exclude(body) => body.always_has(variable),
+            Self::Repeat(body, quantifier) => quantifier.min > 0 && body.always_has(variable),
+        }
+    }
+
     /// Whether some loop can go round without taking a row.
     pub fn has_empty_loop(&self) -> bool {
         self.any(&|node| matches!(node, Self::Repeat(body, Quantifier { max: None, .. }) if body.can_be_empty()))

@@ -6,6 +6,9 @@
 
 use std::ops::Range;
 
+use arrow::array::{Array, BinaryViewArray};
+use arrow::datatypes::ToByteSlice;
+
 use super::value::{Kind, Value};
 use crate::time::Time;
 
@@ -24,6 +27,10 @@ const NULL_FLAGS: usize = 63 - CONDITION_BITS;
 pub(super) const FLAGS: usize = 0;
 const ORDINAL: usize = 1;
 
+/// A text of up to so many bytes lies in its two words, behind a 32-bit length, as in an Arrow view. A longer one has
+/// that length in its first word, and its place in the heap in the second.
+pub(super) const SHORT_TEXT: usize = 12;
+
 /// Where a column lies in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cell {
@@ -37,8 +44,8 @@ pub(crate) struct Cell {
 #[derive(Debug)]
 pub(crate) struct Layout {
     cells: Vec<Cell>,
-    /// The first words of the cells that point into the heap.
-    heap_words: Vec<usize>,
+    /// The first words of the cells that have texts.
+    text_words: Vec<usize>,
     /// Where times are not kept, ordinals stand in for them.
     time_word: usize,
     width: usize,
@@ -57,13 +64,32 @@ impl Layout {
             cells.push(Cell { kind, word: width, null_word, null_bit });
             width += if matches!(kind, Kind::Int | Kind::Float) { 1 } else { 2 };
         }
-        let heap_words = cells.iter().filter(|cell| cell.kind == Kind::Bytes).map(|cell| cell.word).collect();
-        Self { cells, heap_words, time_word, width }
+        let text_words = cells.iter().filter(|cell| cell.kind == Kind::Bytes).map(|cell| cell.word).collect();
+        Self { cells, text_words, time_word, width }
     }
 
     pub fn cell(&self, column: usize) -> Cell {
         self.cells[column]
     }
+
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+
+    pub(super) fn time_word(&self) -> usize {
+        self.time_word
+    }
+
+    /// The first words of the cells of a row that point into the heap.
+    #[inline]
+    fn long_texts(&self, row: &[u64]) -> impl Iterator<Item = usize> {
+        self.text_words.iter().copied().filter(|&word| text_length(row, word) > SHORT_TEXT)
+    }
+}
+
+#[inline]
+fn text_length(row: &[u64], word: usize) -> usize {
+    row[word] as u32 as usize
 }
 
 impl Cell {
@@ -89,7 +115,16 @@ pub(crate) struct Tape {
     time_word: u32,
 }
 
-/// The values whose lengths vary.
+/// A tape as machine code sees it.
+pub(super) struct RawTape {
+    /// Where row 0, and the start of the heap, would be if nothing had been dropped.
+    pub origin: *const u64,
+    pub heap_origin: *const u8,
+    pub first: Row,
+    pub held: u64,
+}
+
+/// The long texts.
 #[derive(Debug, Default)]
 struct Heap {
     bytes: Vec<u8>,
@@ -126,6 +161,17 @@ impl Tape {
             words[FLAGS] = !rejected & ((1 << CONDITION_BITS) - 1);
         }
         Self { words, end, ..Self::new(layout) }
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> RawTape {
+        let heap_origin = |heap: &Heap| heap.bytes.as_ptr().wrapping_sub(heap.dropped as usize);
+        RawTape {
+            origin: self.words.as_ptr().wrapping_sub(self.first as usize * self.width()),
+            heap_origin: self.heap.as_deref().map_or(std::ptr::null(), heap_origin),
+            first: self.first,
+            held: self.end - self.first,
+        }
     }
 
     /// The first row that it holds.
@@ -238,18 +284,26 @@ impl Tape {
         self.rows_mut(rows).map(|words| &mut words[FLAGS])
     }
 
+    /// That of the cell at `word` of a row.
     #[inline]
-    pub(super) fn heap_slice(&self, words: &[u64], word: usize) -> &[u8] {
-        let Some(heap) = &self.heap else { return &[] };
-        &heap.bytes[(words[word] - heap.dropped) as usize..][..words[word + 1] as usize]
+    pub(super) fn text<'a>(&'a self, words: &'a [u64], word: usize) -> &'a [u8] {
+        let length = text_length(words, word);
+        match &self.heap {
+            Some(heap) if length > SHORT_TEXT => &heap.bytes[(words[word + 1] - heap.dropped) as usize..][..length],
+            _ => &words[word..word + 2].to_byte_slice()[size_of::<u32>()..][..length],
+        }
     }
 
-    /// Gives each row of a blank tape its value in `cell`.
-    pub(super) fn fill_bytes<'a>(&mut self, cell: Cell, values: impl Iterator<Item = &'a [u8]>) {
-        let heap = self.heap.get_or_insert_default();
-        for (words, value) in self.words.chunks_exact_mut(self.width as usize).zip(values) {
-            words[cell.word] = heap.push(value);
-            words[cell.word + 1] = value.len() as u64;
+    /// Gives each row of a blank tape the text that `column` has at one of `rows`.
+    pub(super) fn fill_texts(&mut self, cell: Cell, column: &BinaryViewArray, rows: impl Iterator<Item = usize>) {
+        let views = &column.views()[..];
+        for (words, row) in self.words.chunks_exact_mut(self.width as usize).zip(rows) {
+            let view = if column.is_valid(row) { views[row] } else { 0 };
+            words[cell.word] = view as u64;
+            words[cell.word + 1] = match view as u32 as usize {
+                ..=SHORT_TEXT => (view >> 64) as u64,
+                _ => self.heap.get_or_insert_default().push(column.value(row)),
+            };
         }
     }
 
@@ -261,7 +315,7 @@ impl Tape {
             Kind::Int => Value::Int(words[cell.word] as i64),
             Kind::Float => Value::Float(f64::from_bits(words[cell.word])),
             Kind::Wide => Value::Wide(cell.wide(words)),
-            Kind::Bytes => Value::Bytes(self.heap_slice(words, cell.word).into()),
+            Kind::Bytes => Value::Bytes(self.text(words, cell.word).into()),
         }
     }
 
@@ -270,8 +324,8 @@ impl Tape {
     pub fn push(&mut self, layout: &Layout, source: &Tape, row: Row) {
         let (words, at) = (source.words(row), self.words.len());
         self.words.extend_from_slice(words);
-        for &word in &layout.heap_words {
-            self.words[at + word] = self.heap.get_or_insert_default().push(source.heap_slice(words, word));
+        for word in layout.long_texts(words) {
+            self.words[at + word + 1] = self.heap.get_or_insert_default().push(source.text(words, word));
         }
         self.end += 1;
     }
@@ -279,7 +333,7 @@ impl Tape {
     /// Likewise for several rows.
     #[inline]
     pub fn extend(&mut self, layout: &Layout, source: &Tape, rows: Range<Row>) {
-        if !layout.heap_words.is_empty() {
+        if source.heap.is_some() {
             return rows.for_each(|row| self.push(layout, source, row));
         }
         self.words.extend_from_slice(&source.words[source.offset(rows.start)..source.offset(rows.end)]);
@@ -295,9 +349,11 @@ impl Tape {
         // The room goes back to the allocator, which hands it to the next key while it is still in cache.
         self.words = self.words[self.offset(row)..].to_vec();
         self.first = row;
-        if let (Some(&word), Some(heap)) = (layout.heap_words.first(), &mut self.heap) {
-            let unused = self.words.get(word).map_or(heap.bytes.len(), |start| (start - heap.dropped) as usize);
-            **heap = Heap { bytes: heap.bytes[unused..].to_vec(), dropped: heap.dropped + unused as u64 };
+        if let Some(heap) = self.heap.take() {
+            let mut rows = self.words.chunks_exact(self.width());
+            let first_kept = rows.find_map(|words| layout.long_texts(words).next().map(|word| words[word + 1]));
+            let from = |dropped| Heap { bytes: heap.bytes[(dropped - heap.dropped) as usize..].to_vec(), dropped };
+            self.heap = first_kept.map(|start| Box::new(from(start)));
         }
     }
 }

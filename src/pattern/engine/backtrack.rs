@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::compiled::{Mark, Memory};
+use super::native::{BACK, EXHAUSTED, FULL, IN_DOUBT, Machine, State};
 use super::progress::Open;
 use super::search::{Next, Search};
 use crate::error::Result;
 use crate::pattern::program::{Instruction, Label, Pc};
 use crate::pattern::reading::{Reading, Run};
-use crate::pattern::tape::{FLAGS, Row, UNSURE};
+use crate::pattern::tape::Row;
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,14 +28,14 @@ struct Choice {
     pc: Pc,
     runs: u32,
     row: Row,
-    memory: Mark,
 }
 
 #[derive(Default)]
 pub(super) struct Scratch {
     pub runs: Vec<Run>,
     choices: Vec<Choice>,
-    memory: Memory,
+    /// Room for those of machine code.
+    native_choices: Vec<u64>,
     /// For an incremental attempt, by rows past those reported: where the first reading to end there
     /// lies in `grown_runs`.
     grown: Vec<Option<(Row, Range<usize>)>>,
@@ -64,11 +64,6 @@ impl Scratch {
     }
 
     #[inline]
-    fn remember(&mut self, pc: Pc, row: Row) {
-        self.choices.push(Choice { pc, runs: self.runs.len() as u32, row, memory: self.memory.mark() });
-    }
-
-    #[inline]
     fn label(&mut self, label: Label, row: Row) {
         if self.runs.last().is_none_or(|run| run.label != label) {
             self.runs.push(Run { label, start: row });
@@ -76,6 +71,7 @@ impl Scratch {
     }
 }
 
+#[inline]
 pub(super) fn attempt(
     search: &Search<'_>,
     open: Open,
@@ -83,57 +79,79 @@ pub(super) fn attempt(
     credit: &mut i64,
     scratch: &mut Scratch,
 ) -> Result<Outcome> {
-    let (clause, tape, start) = (search.clause, search.tape, open.start);
-    let deadline = search.deadline(start);
-    let latest = search.latest_before(deadline);
-    let (mut pc, mut row) = (0, start);
-    // The rows before `tested` have been tested; `clock` covers all else that the search learned.
-    let (mut tested, mut clock, mut waiting) = (start, search.tape.time(start), false);
+    let (mut machine, latest) =
+        (search.engines.native.machine(search), search.latest_before(search.deadline(open.start)));
+    loop {
+        let mut state = State::new(open.start, latest, match_number, *credit);
+        match explore(search, open, machine, &mut state, scratch)? {
+            Ok(outcome) => {
+                *credit = state.credit;
+                return Ok(outcome);
+            }
+            Err(FULL) => {
+                let room = (2 * scratch.native_choices.len()).max(1_024);
+                if room * size_of::<u64>() > search.limits.memory {
+                    return Ok(Outcome::OutOfCredit);
+                }
+                scratch.native_choices = vec![0; room];
+            }
+            Err(_) => machine = None,
+        }
+    }
+}
+
+/// With a `machine`, it takes only the steps that that stops at. The inner error is why the machine gave up.
+#[inline]
+fn explore(
+    search: &Search<'_>,
+    open: Open,
+    machine: Option<&Machine>,
+    state: &mut State,
+    scratch: &mut Scratch,
+) -> Result<Result<Outcome, Pc>> {
+    let (clause, tape, start, deadline) = (search.clause, search.tape, open.start, search.deadline(open.start));
+    // `clock` covers all that the search learned other than by testing rows.
+    let (mut pc, mut clock, mut waiting) = (0, tape.time(start), false);
     scratch.runs.clear();
     scratch.choices.clear();
-    scratch.memory.reset(&search.engines.compiled);
     scratch.grown.clear();
     scratch.grown_runs.clear();
     let end = loop {
-        let holds = match clause.program.at(pc) {
-            Instruction::Take(label) => {
-                // A greedy loop over one variable stays here, since most steps are in such loops.
-                let loops = clause.program.at(pc + 1) == Instruction::Split(pc, pc + 2);
-                let (code, mut rows, first) =
-                    (search.engines.compiled.of(label.variable), tape.few_rows(row..search.ready.max(row)), row);
-                let holds = loop {
-                    let Some(words) = rows.next().filter(|words| tape.time_in(words) <= latest) else {
-                        let Next::Nothing(time) = search.next(row, deadline) else { break None };
-                        clock = clock.max(time);
-                        break Some(false);
-                    };
-                    row += 1;
-                    if words[FLAGS] & code.flag != code.flag {
-                        break Some(false);
-                    }
-                    if row == first + 1 {
-                        scratch.label(label, first);
-                    }
-                    let reading = || Reading { start, end: row, runs: &scratch.runs };
-                    match code.take(tape, words, reading, &mut scratch.memory) {
-                        Some(false) => break Some(false),
-                        Some(true) if words[FLAGS] & UNSURE == 0 => search.count(label.variable, row - 1),
-                        _ if test_by_row(search, label, reading(), match_number, credit)? => {}
-                        _ => break Some(false),
-                    }
-                    if !loops {
-                        break Some(true);
-                    }
-                    scratch.remember(pc + 2, row);
-                };
-                if row > first {
-                    tested = tested.max(row);
-                    *credit -= ((row - first) * (1 + scratch.runs.len() as u64 / 8)) as i64;
-                }
-                holds
+        if let Some(machine) = machine {
+            pc = machine.run(search, pc, state, &mut scratch.runs, &mut scratch.native_choices);
+            match pc {
+                EXHAUSTED => break None,
+                IN_DOUBT | FULL => return Ok(Err(pc)),
+                _ => {}
             }
+        }
+        let row = state.row;
+        let holds = match clause.program.at(pc) {
+            Instruction::Take(label) if row < search.ready && tape.time(row) <= state.latest => {
+                (state.row, state.tested) = (row + 1, state.tested.max(row + 1));
+                state.credit -= 1 + scratch.runs.len() as i64 / 8;
+                scratch.label(label, row);
+                Some(match search.test_flags(label.variable, row) {
+                    Some(true) => {
+                        search.count(label.variable, row);
+                        true
+                    }
+                    Some(false) => false,
+                    None => {
+                        let reading = Reading { start, end: row + 1, runs: &scratch.runs };
+                        test_by_row(search, label, reading, state.match_number, &mut state.credit)?
+                    }
+                })
+            }
+            Instruction::Take(_) => match search.next(row, deadline) {
+                Next::Nothing(time) => {
+                    clock = clock.max(time);
+                    Some(false)
+                }
+                _ => None,
+            },
             Instruction::Split(first, second) => {
-                scratch.remember(second, row);
+                scratch.choices.push(Choice { pc: second, runs: scratch.runs.len() as u32, row });
                 pc = first;
                 continue;
             }
@@ -146,7 +164,7 @@ pub(super) fn attempt(
                 holds
             }),
             Instruction::Accept if clause.incremental => {
-                *credit -= scratch.runs.len() as i64 / 8;
+                state.credit -= scratch.runs.len() as i64 / 8;
                 scratch.note_growth(open, row);
                 Some(false)
             }
@@ -158,26 +176,29 @@ pub(super) fn attempt(
                 continue;
             }
             Some(false) => {}
-            // Shorter incremental matches do not depend on what is missing.
-            None if clause.incremental => waiting = true,
-            None if *credit < 0 => return Ok(Outcome::OutOfCredit),
-            None => return Ok(Outcome::Waiting),
+            None => waiting = true,
         }
-        *credit -= 1;
-        if *credit < 0 {
-            return Ok(Outcome::OutOfCredit);
+        state.credit -= 1;
+        // Shorter incremental matches do not depend on what is missing.
+        if state.credit < 0 || waiting && !clause.incremental {
+            break None;
         }
-        let Some(choice) = scratch.choices.pop() else { break None };
         search.limits.interrupt.check()?;
-        scratch.runs.truncate(choice.runs as usize);
-        scratch.memory.go_back(choice.memory);
-        (pc, row) = (choice.pc, choice.row);
+        if machine.is_some() {
+            pc = BACK;
+        } else {
+            let Some(choice) = scratch.choices.pop() else { break None };
+            scratch.runs.truncate(choice.runs as usize);
+            (pc, state.row) = (choice.pc, choice.row);
+        }
     };
-    Ok(match (waiting, *credit < 0) {
+    search.limits.interrupt.check()?;
+    Ok(Ok(match (waiting, state.credit < 0) {
         (_, true) => Outcome::OutOfCredit,
         (true, _) => Outcome::Waiting,
-        _ => Outcome::Over { end, at: if tested > start { clock.max(search.tested_at(tested - 1)) } else { clock } },
-    })
+        _ if state.tested > start => Outcome::Over { end, at: clock.max(search.tested_at(state.tested - 1)) },
+        _ => Outcome::Over { end, at: clock },
+    }))
 }
 
 /// Tests the last row of `reading` the exact way. With no credit left it says no, which ends the attempt at once.

@@ -6,8 +6,8 @@
 //! from the same [`Progress`], and hands back once the hard stretch is behind it.
 
 mod backtrack;
-mod compiled;
 mod general;
+mod native;
 mod progress;
 mod quick;
 mod search;
@@ -26,8 +26,8 @@ use super::aggregate::{Aggregate, Fold};
 use super::clause::{Clause, Recall};
 use super::program::Instruction;
 use super::syntax::Variable;
-use compiled::Compiled;
 use general::Registers;
+use native::Native;
 use sieve::Sieve;
 use table::Table;
 
@@ -58,7 +58,7 @@ pub(crate) struct Engines {
     pub chosen: Engine,
     table: Option<Table>,
     sieve: Option<Sieve>,
-    compiled: Compiled,
+    native: Native,
     registers: Registers,
     /// By variable: whether testing it reads every row of the match so far.
     reads_whole_match: Vec<bool>,
@@ -90,7 +90,8 @@ impl Engines {
             chosen,
             table,
             sieve: Sieve::build(&clause),
-            compiled: Compiled::new(&clause),
+            // One who asks for the backtracker by name gets its machine code from the first row.
+            native: Native::new(&clause, fastest == Engine::Backtrack),
             registers: Registers::plan(&clause),
             reads_whole_match: variables.map(|variable| clause.recalls_of(variable).into_iter().any(folds)).collect(),
             reads_labels: clause.reads_labels(),
@@ -100,6 +101,11 @@ impl Engines {
             credit_per_row: 48 + 4 * takes as i64,
             clause,
         }
+    }
+
+    #[inline]
+    pub(super) fn note_rows(&self, rows: u64) {
+        self.native.note_rows(rows as usize);
     }
 }
 

@@ -29,7 +29,6 @@ impl Open {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(in crate::pattern) struct Progress {
     /// In order. More than one only if attempts are independent.
-    #[serde(with = "as_list")]
     pub open: SmallVec<[Open; 1]>,
     /// Where the attempt after those starts, unless a match skips it.
     pub next: Row,
@@ -38,20 +37,6 @@ pub(in crate::pattern) struct Progress {
     floor: Time,
     /// The rows before this are part of a match, or already reported as unmatched.
     covered: Row,
-}
-
-mod as_list {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use super::{Open, SmallVec};
-
-    pub fn serialize<S: Serializer>(open: &[Open], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(open)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SmallVec<[Open; 1]>, D::Error> {
-        Vec::deserialize(deserializer).map(SmallVec::from_vec)
-    }
 }
 
 impl Default for Progress {

@@ -1,0 +1,337 @@
+//! Code for a program: a block for each instruction, and a stack of the choices not yet tried.
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Block, InstBuilder, Value as Word};
+use cranelift_frontend::{FunctionBuilder, Variable};
+
+use super::assembler::{Assembler, WORD};
+use super::expression::{Given, Test};
+use super::registers::Registers;
+use super::{BACK, EXHAUSTED, FULL, Frame, IN_DOUBT, State, count};
+use crate::pattern::clause::{Clause, Recall};
+use crate::pattern::program::{Instruction, Label, Pc};
+use crate::pattern::reading::Run;
+use crate::pattern::scalar::Scalar;
+use crate::pattern::tape::{FLAGS, UNSURE};
+
+struct Emitter<'a, 'f> {
+    code: Assembler<'f>,
+    clause: &'a Clause,
+    plan: &'a Registers,
+    tallies: bool,
+    frame: Word,
+    state: Word,
+    given: Given,
+    row: Variable,
+    tested: Variable,
+    credit: Variable,
+    run_count: Variable,
+    choices_used: Variable,
+    registers: Vec<Variable>,
+    /// By instruction, or [`BACK`]. Those in `unwritten` have no code yet.
+    blocks: BTreeMap<Pc, Block>,
+    unwritten: Vec<Pc>,
+    /// By what the function returns.
+    stops: BTreeMap<Pc, Block>,
+    /// Where a call can start, besides [`BACK`], and where a choice can lead.
+    entries: Vec<Pc>,
+    choices: Vec<Pc>,
+}
+
+/// About how much code a clause needs.
+pub(super) fn size(clause: &Clause) -> usize {
+    let nodes = |scalars: &[Scalar]| {
+        let mut nodes = 0;
+        scalars.iter().for_each(|scalar| scalar.walk(&mut |_| nodes += 1));
+        nodes
+    };
+    let of_recall = |recall: &Recall| match recall {
+        Recall::Row(_) => 1,
+        Recall::Aggregate(aggregate) => 2 + nodes(&aggregate.arguments) + nodes(aggregate.filter.as_slice()),
+    };
+    let each = 16 + clause.recalls.iter().map(of_recall).sum::<usize>();
+    let terms = Vec::from_iter(clause.conditions.iter().map(|condition| nodes(&condition.by_row)));
+    let of_instruction = |instruction: &Instruction| match instruction {
+        Instruction::Take(label) => each + terms[usize::from(label.variable)],
+        _ => each,
+    };
+    clause.program.instructions.iter().map(of_instruction).sum()
+}
+
+/// Writes the function of a [`Machine`](super::Machine).
+pub(super) fn emit<'f>(
+    builder: FunctionBuilder<'f>,
+    clause: &Clause,
+    plan: &Registers,
+    tallies: bool,
+) -> FunctionBuilder<'f> {
+    let mut code = Assembler { builder };
+    let (start, dispatch) = (code.block(), code.block());
+    code.builder.append_block_params_for_function_params(start);
+    code.enter(start);
+    let (frame, pc) = (code.builder.block_params(start)[0], code.builder.block_params(start)[1]);
+    let state = code.read(frame, offset_of!(Frame, state));
+    let given = Given {
+        origin: code.read(frame, offset_of!(Frame, tape.origin)),
+        heap_origin: code.read(frame, offset_of!(Frame, tape.heap_origin)),
+        first: code.read(frame, offset_of!(Frame, tape.first)),
+        held: code.read(frame, offset_of!(Frame, tape.held)),
+        match_number: code.read(state, offset_of!(State, match_number)),
+    };
+    let [row, tested, credit, run_count, choices_used] = [(); 5].map(|()| code.variable());
+    let registers = (0..plan.count).map(|_| code.variable()).collect();
+    let (blocks, unwritten, stops, choices) = Default::default();
+    let mut emitter = Emitter {
+        code,
+        clause,
+        plan,
+        tallies,
+        frame,
+        state,
+        given,
+        row,
+        tested,
+        credit,
+        run_count,
+        choices_used,
+        registers,
+        blocks,
+        unwritten,
+        stops,
+        entries: vec![0],
+        choices,
+    };
+    for (variable, address, offset) in emitter.homes() {
+        let value = emitter.code.load(address, offset);
+        emitter.code.set(variable, value);
+    }
+    emitter.code.jump(dispatch);
+    emitter.instructions();
+    emitter.go_back();
+    emitter.code.enter(dispatch);
+    emitter.switch(pc, &[&emitter.entries[..], &[BACK]].concat());
+    emitter.stop();
+    emitter.code.builder.seal_all_blocks();
+    emitter.code.builder
+}
+
+impl Emitter<'_, '_> {
+    /// Where each variable is kept between calls.
+    fn homes(&self) -> Vec<(Variable, Word, usize)> {
+        let registers = (0..).zip(&self.registers).map(|(index, &register)| (register, self.state, index * WORD));
+        let registers = registers.map(|(register, state, at)| (register, state, offset_of!(State, registers) + at));
+        let counters = [
+            (self.row, self.state, offset_of!(State, row)),
+            (self.tested, self.state, offset_of!(State, tested)),
+            (self.credit, self.state, offset_of!(State, credit)),
+            (self.choices_used, self.state, offset_of!(State, choices_used)),
+            (self.run_count, self.frame, offset_of!(Frame, run_count)),
+        ];
+        registers.chain(counters).collect()
+    }
+
+    fn block(&mut self, pc: Pc) -> Block {
+        *self.blocks.entry(pc).or_insert_with(|| {
+            self.unwritten.extend((pc != BACK).then_some(pc));
+            self.code.block()
+        })
+    }
+
+    fn jump(&mut self, pc: Pc) {
+        let block = self.block(pc);
+        self.code.jump(block);
+    }
+
+    fn switch(&mut self, pc: Word, targets: &[Pc]) {
+        let blocks = Vec::from_iter(targets.iter().map(|&target| (target, self.block(target))));
+        self.code.switch(pc, &blocks);
+    }
+
+    fn stop_with(&mut self, result: Pc) -> Block {
+        *self.stops.entry(result).or_insert_with(|| self.code.cold_block())
+    }
+
+    /// Leaves the rest of an instruction to the backtracker, which calls again if that holds.
+    fn hand_over(&mut self, pc: Pc) {
+        let stop = self.stop_with(pc);
+        self.code.jump(stop);
+        if self.clause.program.at(pc) != Instruction::Accept && !self.entries.contains(&(pc + 1)) {
+            self.entries.push(pc + 1);
+            self.block(pc + 1);
+        }
+    }
+
+    fn instructions(&mut self) {
+        self.block(0);
+        while let Some(pc) = self.unwritten.pop() {
+            self.code.enter(self.blocks[&pc]);
+            match self.clause.program.at(pc) {
+                Instruction::Take(label) => self.take(pc, label, None),
+                Instruction::Split(first, second) => match self.clause.program.at(first) {
+                    Instruction::Take(label) => self.take(first, label, Some((pc, second))),
+                    _ => {
+                        self.remember(second);
+                        self.jump(first);
+                    }
+                },
+                Instruction::Jump(target) => self.jump(target),
+                Instruction::Assert(_) | Instruction::Accept => self.hand_over(pc),
+            }
+        }
+    }
+
+    /// If a `split` leads here, its other branch is remembered only once the row has passed. Most are never needed.
+    fn take(&mut self, pc: Pc, label: Label, split: Option<(Pc, Pc)>) {
+        let (clause, plan, other) = (self.clause, self.plan, split.map(|(_, other)| other));
+        let condition = &clause.conditions[usize::from(label.variable)];
+        let (rejected, in_doubt, no_row) =
+            (self.block(other.unwrap_or(BACK)), self.stop_with(IN_DOUBT), self.code.cold_block());
+        let (code, given) = (&mut self.code, self.given);
+        let (row, ready) = (code.word(self.row), code.read(self.frame, offset_of!(Frame, ready)));
+        let is_ready = code.is(row, IntCC::UnsignedLessThan, ready);
+        code.leave_unless(is_ready, no_row);
+        let registers = self.registers.iter().map(|&register| code.word(register)).collect();
+        let mut test = Test { code, clause, plan, given, in_doubt, row, registers };
+        let address = test.address(row);
+        if clause.within.is_some() {
+            let time = test.code.read(address, clause.layout.time_word() * WORD);
+            let latest = test.code.read(self.state, offset_of!(State, latest));
+            let is_late = test.code.is(time, IntCC::SignedGreaterThan, latest);
+            test.code.leave_if(is_late, no_row);
+        }
+        let next = test.code.add(row, 1);
+        let tested = test.code.larger(self.tested, next);
+        test.code.set(self.tested, tested);
+        test.code.increase(self.credit, -1);
+
+        let flags = test.code.read(address, FLAGS * WORD);
+        if condition.flag != 0 {
+            let flag = test.code.and(flags, condition.flag as i64);
+            test.code.leave_unless(flag, rejected);
+        }
+        if !condition.by_column.is_empty() {
+            let unsure = test.code.and(flags, UNSURE as i64);
+            test.code.leave_if(unsure, in_doubt);
+        }
+        test.take_in(label.variable);
+        for term in condition.by_row.iter().filter(|term| plan.can_compute(term)) {
+            let verdict = test.scalar(term);
+            test.code.leave_unless(verdict.word, rejected);
+            test.code.leave_if(verdict.is_null, rejected);
+        }
+
+        let updated = test.registers;
+        other.into_iter().for_each(|other| self.remember(other));
+        self.registers.iter().zip(updated).for_each(|(&register, value)| self.code.set(register, value));
+        if condition.by_row.iter().all(|term| plan.can_compute(term)) {
+            // Only the instruction itself leads to the end of a loop over one variable, so its run goes on.
+            self.accept_row(label, split.is_some_and(|(split, _)| split == pc + 1));
+            self.jump(pc + 1);
+        } else {
+            self.hand_over(pc);
+        }
+        self.code.enter(no_row);
+        other.into_iter().for_each(|other| self.remember(other));
+        let stop = self.stop_with(pc);
+        self.code.jump(stop);
+    }
+
+    fn accept_row(&mut self, label: Label, continues_run: bool) {
+        let code = &mut self.code;
+        if self.tallies {
+            let (search, variable) = (code.read(self.frame, offset_of!(Frame, search)), i64::from(label.variable));
+            let arguments = [search, code.word(variable), code.word(self.row)];
+            code.call(count as _, &arguments);
+        }
+        if !continues_run {
+            // A run is written in any case, and counted if its label differs from the last one's.
+            let (runs, run_count) = (code.read(self.frame, offset_of!(Frame, runs)), code.word(self.run_count));
+            let offset = code.multiply(run_count, size_of::<Run>() as i64);
+            let new = code.add(runs, offset);
+            let before = code.subtract(new, size_of::<Run>() as i64);
+            let last = code.select(run_count, before, new);
+            let (bits, mask) = (label_bits(label.variable, label.excluded.into()), label_bits(!0, !0));
+            let last_word = code.load(last, offset_of!(Run, label));
+            let last_label = code.and(last_word, mask);
+            let differs = code.is(last_label, IntCC::NotEqual, bits);
+            let is_new = code.select(run_count, differs, 1);
+            code.store(new, offset_of!(Run, label), bits);
+            code.store(new, offset_of!(Run, start), self.row);
+            code.increase(self.run_count, is_new);
+        }
+        code.increase(self.row, 1);
+    }
+
+    /// A choice is the instruction to go on at, and then these.
+    fn saved(&self) -> Vec<(usize, Variable)> {
+        (WORD..).step_by(WORD).zip([self.row, self.run_count].into_iter().chain(self.registers.clone())).collect()
+    }
+
+    fn choice_bytes(&self) -> i64 {
+        (WORD * (1 + self.saved().len())) as i64
+    }
+
+    fn top_of_choices(&mut self) -> Word {
+        let choices = self.code.read(self.frame, offset_of!(Frame, choices));
+        self.code.add(choices, self.choices_used)
+    }
+
+    fn remember(&mut self, pc: Pc) {
+        if !self.choices.contains(&pc) {
+            self.choices.push(pc);
+            self.block(pc);
+        }
+        let (full, room) = (self.stop_with(FULL), self.code.read(self.frame, offset_of!(Frame, choices_room)));
+        let used = self.code.add(self.choices_used, self.choice_bytes());
+        let (overflows, top) = (self.code.is(used, IntCC::UnsignedGreaterThan, room), self.top_of_choices());
+        self.code.leave_if(overflows, full);
+        self.code.store(top, 0, i64::from(pc));
+        self.saved().into_iter().for_each(|(offset, variable)| self.code.store(top, offset, variable));
+        self.code.set(self.choices_used, used);
+    }
+
+    /// With no credit left it stops as if no choice were, which the backtracker tells apart.
+    fn go_back(&mut self) {
+        let (back, exhausted) = (self.block(BACK), self.stop_with(EXHAUSTED));
+        self.code.enter(back);
+        if self.choices.is_empty() {
+            return self.code.jump(exhausted);
+        }
+        let (used, is_spent) = (self.code.word(self.choices_used), self.code.is(self.credit, IntCC::SignedLessThan, 0));
+        self.code.leave_unless(used, exhausted);
+        self.code.leave_if(is_spent, exhausted);
+        self.code.increase(self.credit, -1);
+        self.code.increase(self.choices_used, -self.choice_bytes());
+        let top = self.top_of_choices();
+        for (offset, variable) in self.saved() {
+            let value = self.code.load(top, offset);
+            self.code.set(variable, value);
+        }
+        let pc = self.code.load(top, 0);
+        self.switch(pc, &self.choices.clone());
+    }
+
+    fn stop(&mut self) {
+        let (exit, result) = (self.code.block(), self.code.variable());
+        for (&pc, &block) in &self.stops {
+            self.code.enter(block);
+            self.code.set(result, i64::from(pc));
+            self.code.jump(exit);
+        }
+        self.code.enter(exit);
+        self.homes().into_iter().for_each(|(variable, address, offset)| self.code.store(address, offset, variable));
+        let result = self.code.word(result);
+        self.code.builder.ins().return_(&[result]);
+    }
+}
+
+/// The first word of a [`Run`].
+fn label_bits(variable: u16, excluded: u8) -> i64 {
+    let mut bytes = [0; WORD];
+    bytes[offset_of!(Label, variable)..][..size_of::<u16>()].copy_from_slice(&variable.to_ne_bytes());
+    bytes[offset_of!(Label, excluded)] = excluded;
+    i64::from_ne_bytes(bytes)
+}

@@ -1,0 +1,88 @@
+//! Which recalls the code keeps up to date from row to row, and in which of its registers. All start at 0.
+//!
+//! | Recall | Registers |
+//! |---|---|
+//! | `LAST(…, n)` | the last n + 1 rows, newest first, each as its number plus one |
+//! | `FIRST(…, n)` | the row, likewise, and how many there have been |
+//! | an aggregate | how many values there have been and, unless it is `count`, their sum or their best |
+
+use std::ops::Range;
+
+use crate::pattern::aggregate::{Aggregate, Fold};
+use crate::pattern::clause::{Clause, Recall};
+use crate::pattern::reading::{Edge, Field, Navigation};
+use crate::pattern::scalar::Scalar;
+use crate::pattern::value::{Kind, Value};
+
+pub(super) const MAX_REGISTERS: usize = 24;
+
+pub(super) struct Registers {
+    /// By recall.
+    pub kept: Vec<Option<Range<usize>>>,
+    pub count: usize,
+}
+
+impl Registers {
+    pub fn plan(clause: &Clause) -> Self {
+        let mut registers = Self { kept: Vec::new(), count: 0 };
+        for recall in &clause.recalls {
+            let needed = registers.needed_for(clause, recall);
+            let end = needed.map(|needed| needed.saturating_add(registers.count)).filter(|&end| end <= MAX_REGISTERS);
+            registers.kept.push(end.map(|end| std::mem::replace(&mut registers.count, end)..end));
+        }
+        registers
+    }
+
+    fn needed_for(&self, clause: &Clause, recall: &Recall) -> Option<usize> {
+        match recall {
+            Recall::Row(Navigation { field: Field::Classifier, .. }) => None,
+            Recall::Row(Navigation { from: Edge::Last, skip, .. }) => usize::try_from(*skip).ok()?.checked_add(1),
+            Recall::Row(_) => Some(2),
+            Recall::Aggregate(Aggregate { fold, arguments, filter, .. }) => match fold {
+                _ if !arguments.iter().chain(filter).all(|scalar| self.can_compute(scalar)) => None,
+                Fold::Count => Some(1),
+                Fold::Sum | Fold::Average | Fold::DecimalAverage(_) => Some(2),
+                Fold::Min | Fold::Max if kind_of(clause, arguments.first()?) != Kind::Bytes => Some(2),
+                _ => None,
+            },
+        }
+    }
+
+    pub fn can_compute(&self, scalar: &Scalar) -> bool {
+        let mut can_compute = true;
+        scalar.walk(&mut |node| {
+            can_compute &= match node {
+                Scalar::Call(..) | Scalar::Classifier | Scalar::Constant(Value::List(_) | Value::Fault(_)) => false,
+                Scalar::Constant(Value::Wide(digits)) => i64::try_from(*digits).is_ok(),
+                Scalar::Recall(index) => matches!(self.kept.get(*index), Some(Some(_))),
+                _ => true,
+            }
+        });
+        can_compute
+    }
+}
+
+/// The code holds a decimal as an integer, and so it does a NULL of no type.
+pub(super) fn kind_of(clause: &Clause, scalar: &Scalar) -> Kind {
+    let kind = match scalar {
+        Scalar::Constant(Value::Float(_)) | Scalar::ToFloat(_) => Kind::Float,
+        Scalar::Constant(Value::Bytes(_)) => Kind::Bytes,
+        Scalar::Cell { cell, .. } => cell.kind,
+        Scalar::Recall(index) => match &clause.recalls[*index] {
+            Recall::Row(Navigation { field: Field::Column(column), .. }) => clause.layout.cell(*column).kind,
+            Recall::Row(_) => Kind::Bytes,
+            Recall::Aggregate(Aggregate { fold: Fold::Count, .. }) => Kind::Int,
+            Recall::Aggregate(aggregate) => common_kind(clause, &aggregate.arguments),
+        },
+        Scalar::Arithmetic(_, operands) => common_kind(clause, &**operands),
+        Scalar::Case { branches, otherwise } => {
+            common_kind(clause, branches.iter().map(|[_, then]| then).chain([&**otherwise]))
+        }
+        _ => Kind::Int,
+    };
+    if kind == Kind::Wide { Kind::Int } else { kind }
+}
+
+pub(super) fn common_kind<'a>(clause: &Clause, scalars: impl IntoIterator<Item = &'a Scalar>) -> Kind {
+    scalars.into_iter().map(|scalar| kind_of(clause, scalar)).find(|&kind| kind != Kind::Int).unwrap_or(Kind::Int)
+}
