@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 use super::runner::Shared;
 use super::status::{Report, Vitals};
@@ -23,8 +24,9 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub fn start(store: Arc<Store>, planner: Planner, runtime: Handle) -> Self {
-        let supervisor =
-            Self { site: Site { store, planner, cohorts: Arc::default() }, runtime, tasks: Mutex::default() };
+        let seats = Arc::new(Semaphore::new(runtime.metrics().num_workers()));
+        let site = Site { store, planner, cohorts: Arc::default(), seats };
+        let supervisor = Self { site, runtime, tasks: Mutex::default() };
         supervisor.sync();
         supervisor
     }

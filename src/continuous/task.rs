@@ -1,12 +1,13 @@
 //! Drives one query's runner whenever it has work, until it finishes, fails or is dropped.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use itertools::Itertools;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::cohort::{Cohorts, Parting};
@@ -20,12 +21,17 @@ use crate::store::{Catalog, Change, Progress, Store, Target};
 /// How long to wait before trying a failing disk again.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
 
+/// For so long a query may keep its thread and wait there for rows, which saves each step a change of threads.
+const STINT: Duration = Duration::from_millis(20);
+
 /// What all tasks work with.
 #[derive(Clone)]
 pub(super) struct Site {
     pub store: Arc<Store>,
     pub planner: Planner,
     pub cohorts: Arc<Cohorts>,
+    /// For those that keep a thread.
+    pub seats: Arc<Semaphore>,
 }
 
 pub(super) struct Task {
@@ -87,7 +93,7 @@ async fn others_free_memory(planner: &Planner, shared: &Shared) -> bool {
 }
 
 async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -> Result<()> {
-    let Site { store, planner, cohorts } = site;
+    let Site { store, planner, cohorts, seats } = site;
     let (mut catalogs, planner) = (store.watch(), planner.with_catalog(store.catalog()));
     // A later revision has a task of its own.
     let definition = planner.catalog.stream(query)?.query.clone().filter(|definition| definition.revision == revision);
@@ -105,9 +111,10 @@ async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -
         if may_join {
             may_join = cohorts.take_part(store, shared).await? == Parting::ForNow;
         }
-        let (store, own_query, own, seen) =
-            (store.clone(), query.clone(), shared.clone(), concerning(&catalogs.borrow_and_update(), query));
-        match spawn_blocking(move || take_turn(&store, &own_query, &own)).await?? {
+        let (store, own_query, own) = (store.clone(), query.clone(), shared.clone());
+        let seat = seats.clone().try_acquire_owned().ok();
+        let (turn, seen) = spawn_blocking(move || take_turns(&store, &own_query, &own, seat)).await??;
+        match turn {
             Turn::Moved => {}
             Turn::Idle => {
                 _ = catalogs.wait_for(|catalog| concerning(catalog, query) != seen).await.map_err(Error::internal)?
@@ -122,7 +129,9 @@ async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -
 }
 
 /// All of a catalog that can give a query work, so that other changes do not wake it.
-fn concerning(catalog: &Catalog, query: &Target) -> (bool, Option<Vec<Progress>>) {
+type Concern = (bool, Option<Vec<Progress>>);
+
+fn concerning(catalog: &Catalog, query: &Target) -> Concern {
     (catalog.stream(query).is_ok_and(|results| results.is_due()), catalog.goals_of(query).map(|(_, goals)| goals))
 }
 
@@ -133,6 +142,26 @@ enum Turn {
     Paused,
     Blocked,
     Finished,
+}
+
+/// One turn, or with a `seat` those of a stint. Returns the last, and what there was when it began.
+fn take_turns(
+    store: &Store,
+    query: &Target,
+    shared: &Shared,
+    seat: Option<OwnedSemaphorePermit>,
+) -> Result<(Turn, Concern)> {
+    let end = Instant::now() + STINT;
+    loop {
+        let seen = concerning(&store.catalog(), query);
+        let turn = take_turn(store, query, shared)?;
+        let may_stay = seat.is_some() && Instant::now() < end;
+        match turn {
+            Turn::Moved if may_stay => {}
+            Turn::Idle if may_stay && store.wait_for(end, |catalog| concerning(catalog, query) != seen) => {}
+            turn => return Ok((turn, seen)),
+        }
+    }
 }
 
 fn take_turn(store: &Store, query: &Target, shared: &Shared) -> Result<Turn> {

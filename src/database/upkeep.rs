@@ -19,11 +19,8 @@ pub(super) async fn checkpoint(store: Arc<Store>, queries: Arc<Supervisor>, exte
 }
 
 pub(super) async fn checkpoint_when_due(store: Arc<Store>, queries: Arc<Supervisor>) {
-    let mut catalogs = store.watch();
     loop {
-        _ = timeout(CHECKPOINT_INTERVAL, catalogs.wait_for(|catalog| catalog.log_bytes >= store.budget.unit as u64))
-            .await
-            .is_ok();
+        _ = timeout(CHECKPOINT_INTERVAL, store.checkpoint_due()).await;
         if has_anything_to_save(&store.catalog())
             && let Err(error) = checkpoint(store.clone(), queries.clone(), Extent::WorthAFile).await
         {

@@ -113,3 +113,34 @@ fn a_log_cut_at_any_byte_opens_to_whole_writes() -> Result<()> {
     }
     Ok(())
 }
+
+/// Many small writes make the log grow by zeros, ahead of need.
+#[test]
+fn a_log_that_ends_in_zeros_tells_a_torn_record_from_damage() -> Result<()> {
+    let (disk, budget, mut model) = (Arc::new(MemoryDisk::default()), Budget::within(1 << 30), Model::new(0));
+    let store = Store::open(disk.clone(), budget)?;
+    create_relations(&store, StreamOptions::default())?;
+    let mut before_last = (0, model.clone());
+    for time in 0..200 {
+        let rows = [Row { time, position: 0, key: 0, value: time }];
+        before_last = (store.catalog().log_bytes as usize, model.clone());
+        store.commit(write_of(&store, None, &rows)?)?;
+        model.write(None, &rows);
+    }
+    let (last, end) = (before_last.0, store.catalog().log_bytes as usize);
+    let bytes = disk.open(LOG)?.read(0, disk.open(LOG)?.size()? as usize)?;
+    assert!(bytes.len() > end);
+    let open_with_zeros = |hole: Range<usize>| {
+        disk.create(LOG)?.write(0, &bytes)?;
+        disk.open(LOG)?.write(hole.start as u64, &vec![0; hole.len()])?;
+        Store::open(disk.clone(), budget)
+    };
+    compare(&open_with_zeros(0..0)?, &model)?;
+    for hole in [last..end, last..last + 20, last + 10..end, last + 100..end] {
+        compare(&open_with_zeros(hole)?, &before_last.1)?;
+    }
+    for hole in [last - 500..last - 100, last - 500..last + 20] {
+        assert!(open_with_zeros(hole).is_err());
+    }
+    Ok(())
+}

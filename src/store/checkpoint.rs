@@ -141,7 +141,7 @@ impl Store {
         }
         log.forget_earlier_segments();
         catalog.log_bytes = log.bytes();
-        self.current.send_replace(Arc::new(catalog));
+        self.publish(catalog);
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The log: every change since the last checkpoint, in commit order.
 //!
 //! Each sync covers exactly one frame. So only the last frame can be torn by a crash, and a bad frame
-//! anywhere else is damage.
+//! anywhere else is damage. The segment in use may end in zeros: a sync is a third quicker if the file need not grow.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use super::file::StoredFile;
 use crate::error::Result;
 
 pub(super) const FOLDER: &str = "log";
+const MOST_ZEROS: u64 = 1 << 20;
 
 pub(super) struct Log {
     disk: Arc<dyn Disk>,
@@ -19,6 +20,8 @@ pub(super) struct Log {
     file: Arc<dyn File>,
     /// The synced length of the segment.
     length: u64,
+    /// Zeros may have been written up to here.
+    padded_length: u64,
     /// Of the segments before it that were replayed.
     earlier_bytes: u64,
     /// Set while a failed append may have left bytes past `length`.
@@ -79,6 +82,7 @@ impl Log {
             segment: last,
             file,
             length,
+            padded_length: 0,
             earlier_bytes,
             has_debris: false,
             files: Vec::new(),
@@ -96,6 +100,7 @@ impl Log {
         }
         let frame = encode_frame(changes)?;
         self.clear_debris()?;
+        self.pad_after(frame.len() as u64);
         let written = self.file.write(self.length, &frame).and_then(|()| self.file.sync());
         match written {
             Ok(()) => self.length += frame.len() as u64,
@@ -111,12 +116,24 @@ impl Log {
         written.in_file(&*self.disk, &path_of(self.segment))
     }
 
+    /// Writes zeros after the next frame, if they have run out and many frames of that size would fit in them.
+    fn pad_after(&mut self, frame_bytes: u64) {
+        let (end, zeros) = (self.length + frame_bytes, (self.length / 4).min(MOST_ZEROS));
+        if end > self.padded_length && 16 * frame_bytes <= zeros {
+            self.padded_length = end + zeros;
+            // The frame may fit on a disk that has no room for these.
+            _ = self.file.write(end, &vec![0; zeros as usize]);
+        }
+    }
+
     /// Goes on in a new segment, and returns its number.
     pub fn rotate(&mut self) -> Result<u64> {
+        self.has_debris |= self.padded_length > self.length;
         self.clear_debris()?;
         if self.length > 0 {
             self.file = create_segment(&*self.disk, self.segment + 1)?;
             (self.segment, self.earlier_bytes, self.length) = (self.segment + 1, self.bytes(), 0);
+            self.padded_length = 0;
         }
         Ok(self.segment)
     }
@@ -131,7 +148,7 @@ impl Log {
                 .truncate(self.length)
                 .and_then(|()| self.file.sync())
                 .in_file(&*self.disk, &path_of(self.segment))?;
-            self.has_debris = false;
+            (self.has_debris, self.padded_length) = (false, 0);
         }
         Ok(())
     }
@@ -155,21 +172,24 @@ fn replay_segment(
     let length = bytes.len() - rest.len();
     // A rotation that failed half-way leaves an empty segment after the one that was still in use.
     let is_tail = is_last || disk.open(&path_of(segment + 1)).and_then(|next| next.size()).is_ok_and(|size| size == 0);
-    if !rest.is_empty() {
-        if !is_tail || !is_torn(rest) {
-            return Err(damaged(format!("the record at byte {length} fails its checksum"))).in_file(disk, &path);
-        }
-        tracing::warn!("{path} ends in an unfinished record, so its last {} bytes are cut off", rest.len());
+    let unpadded = &rest[..rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+    let is_sound = rest.is_empty() || is_tail && is_torn(rest, unpadded.len());
+    if !is_sound {
+        return Err(damaged(format!("the record at byte {length} fails its checksum"))).in_file(disk, &path);
+    }
+    if !unpadded.is_empty() {
+        tracing::warn!("{path} ends in an unfinished record, so its last {} bytes are cut off", unpadded.len());
     }
     // The last frame may have been written but never synced, and it is about to become visible.
     file.truncate(length as u64).and_then(|()| file.sync()).in_file(disk, &path)?;
     Ok((file, length as u64))
 }
 
-/// Whether `tail`, which starts with a bad frame, can be the remains of one unfinished append.
-fn is_torn(tail: &[u8]) -> bool {
+/// Whether `tail`, which starts with a bad frame and has only zeros from `end` on, can be the remains of one unfinished
+/// append.
+fn is_torn(tail: &[u8], end: usize) -> bool {
     match frame_length(tail) {
-        Some(length) => length >= tail.len(),
-        None => (1..tail.len()).all(|offset| frame_payload(&tail[offset..]).is_none()),
+        Some(length) => length >= end,
+        None => (1..end).all(|offset| frame_payload(&tail[offset..]).is_none()),
     }
 }

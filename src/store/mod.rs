@@ -13,6 +13,7 @@ mod catalog;
 mod change;
 mod checkpoint;
 mod chunk;
+mod current;
 mod disk;
 mod encoding;
 mod file;
@@ -28,13 +29,13 @@ mod scan;
 mod staging;
 mod state;
 mod stream;
+mod together;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use crate::error::{Error, Result};
 pub(crate) use archive::stored_field;
@@ -44,6 +45,7 @@ pub(crate) use catalog::Catalog;
 pub(crate) use change::{Change, Edit, Receipt, Target, Write};
 pub(crate) use checkpoint::{Extent, Snapshots};
 pub(crate) use chunk::{Chunk, Key, POSITION, TIME, bytes_of};
+use current::Current;
 #[cfg(test)]
 pub(crate) use disk::File;
 pub(crate) use disk::{Disk, Folder, MemoryDisk};
@@ -69,7 +71,7 @@ struct Request {
 pub(crate) struct Store {
     files: Files,
     pub budget: Budget,
-    current: watch::Sender<Arc<Catalog>>,
+    current: Current,
     queue: Mutex<Vec<Request>>,
     /// Held for the whole of a checkpoint.
     listed: Mutex<Vec<Arc<StoredFile>>>,
@@ -85,7 +87,7 @@ impl Store {
         let store = Self {
             files,
             budget,
-            current: watch::Sender::new(Arc::new(catalog)),
+            current: Current::new(catalog),
             queue: Mutex::default(),
             listed: listed.into(),
             readers: Mutex::default(),
@@ -97,15 +99,6 @@ impl Store {
             store.checkpoint(&Snapshots::new())?;
         }
         Ok(store)
-    }
-
-    pub fn catalog(&self) -> Arc<Catalog> {
-        self.current.borrow().clone()
-    }
-
-    /// Sees each new catalog.
-    pub fn watch(&self) -> watch::Receiver<Arc<Catalog>> {
-        self.current.subscribe()
     }
 
     /// Blocks until `change` is on disk and visible. Changes that wait together share one sync.
@@ -198,10 +191,12 @@ impl Store {
         let mut has_failed = false;
         while let Some(Request { change, .. }) = group.get(outcomes.len()) {
             let before = has_failed.then(|| catalog.clone());
-            match (catalog.record(change.clone()), before) {
+            let rest = group[outcomes.len()..].iter().map(|request| &request.change).filter(|_| !has_failed);
+            let (change, count) = together::as_one(&catalog, rest).unwrap_or_else(|| (change.clone(), 1));
+            match (catalog.record(change), before) {
                 (Ok((receipt, records)), _) => {
                     logged.extend(records);
-                    outcomes.push(Ok(receipt));
+                    outcomes.extend(std::iter::repeat_n(Ok(receipt), count));
                 }
                 (Err(error), Some(before)) => {
                     catalog = before;
@@ -215,7 +210,7 @@ impl Store {
         let written = log.append(&logged);
         if written.is_ok() {
             catalog.log_bytes = log.bytes();
-            self.current.send_replace(Arc::new(catalog));
+            self.publish(catalog);
         }
         for (Request { reply, .. }, outcome) in group.into_iter().zip(outcomes) {
             _ = reply.set(written.clone().and(outcome));
