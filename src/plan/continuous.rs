@@ -16,7 +16,7 @@ use super::node::{Operation, PatternNode, Recognition};
 use super::sides::{self, Sides};
 use super::source::{StreamTable, key_condition};
 use super::stateless::Stateless;
-use super::{Planner, subqueries};
+use super::{Planner, key_filters, subqueries};
 use crate::error::{Code, Error, Result};
 use crate::operator::{
     Correlation, CorrelationSpec, Correlator, Dataflow, LEFT, MatchPlan, Matching, Purpose, RIGHT, Resources, Side,
@@ -61,8 +61,9 @@ impl Planner {
 
         let plan = self.analyze(subqueries::inline(plan, &constants)?)?;
         // Filters move down as in a one-time query, or a projection could fail on a row that is never wanted.
-        let plan = Optimizer::with_rules(vec![Arc::new(PushDownFilter::new()), Arc::new(OptimizeProjections::new())])
-            .optimize(plan, &*self.state, |_, _| {})?;
+        let optimize = |plan, rules| Optimizer::with_rules(rules).optimize(plan, &*self.state, |_, _| {});
+        let plan = key_filters::add(optimize(plan, vec![Arc::new(PushDownFilter::new())])?, &self.state)?;
+        let plan = optimize(plan, vec![Arc::new(PushDownFilter::new()), Arc::new(OptimizeProjections::new())])?;
         let mut builder =
             Builder { planner: self, resources: Resources::new(self.state.task_ctx()), reads: Vec::new() };
         let dataflow = builder.build(&plan, false)?;

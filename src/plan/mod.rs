@@ -8,6 +8,7 @@ mod bind;
 mod constant;
 mod continuous;
 mod exec;
+mod key_filters;
 mod lineage;
 mod names;
 mod node;

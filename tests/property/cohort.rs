@@ -18,8 +18,12 @@ fn definitions(random: &mut StdRng, number: usize) -> String {
     let keys = (0..random.random_range(1..3)).map(|_| random.random_range(0..=KEYS)).join(", ");
     let origin =
         ["FROM START", "FROM START", "FROM NOW", "FROM TIMESTAMP '1970-01-01 00:00:20'"].choose(random).unwrap();
+    let filters_matches = random.random_bool(0.3);
     let define = |(name, key)| {
-        let query = case.query(&format!("(SELECT * FROM t WHERE {key} IN ({keys}) AND id % 17 <> 0)"));
+        let query = match filters_matches {
+            true => format!("{} WHERE {key} IN ({keys})", case.query("t")),
+            false => case.query(&format!("(SELECT * FROM t WHERE {key} IN ({keys}) AND id % 17 <> 0)")),
+        };
         format!("CREATE CONTINUOUS QUERY {name}{number} {origin} AS {query};")
     };
     [("q", "k"), ("twin", "abs(k)")].map(define).concat()
@@ -120,4 +124,31 @@ async fn a_query_that_fails_keeps_what_the_rows_of_other_keys_decided() {
         .await;
     assert_eq!(client.run("FLUSH; SELECT * FROM q").await, ["100"]);
     assert!(client.run("SELECT error FROM reprise.queries").await[0].starts_with("at 1970-01-02 00:00:00: "));
+}
+
+#[tokio::test]
+async fn a_key_that_every_match_must_have_keeps_other_rows_from_the_query() {
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run("CREATE STREAM t (ts TIMESTAMP, k TEXT, v INT, WATERMARK FOR ts AS ts)").await;
+    let cases = [
+        ("PARTITION BY k ORDER BY ts PATTERN (A B)) WHERE (k = 'k1'", "10 5"),
+        ("PARTITION BY k ORDER BY ts PATTERN (A B+?) DEFINE B AS v > 0 AND k IN ('k1', 'k2')", "20 10"),
+        ("PARTITION BY k ORDER BY ts PATTERN (A B?) DEFINE B AS k = 'k1'", "40 35"),
+        ("PARTITION BY k ORDER BY ts PATTERN (A | B) DEFINE A AS k = 'k1'", "40 40"),
+        ("PARTITION BY k ORDER BY ts ALL ROWS PER MATCH WITH UNMATCHED ROWS PATTERN (A) DEFINE A AS k = 'k1'", "40 40"),
+        ("ORDER BY ts PATTERN (A B) DEFINE B AS k = 'k1'", "40 9"),
+    ];
+    for (number, (clause, _)) in cases.iter().enumerate() {
+        client
+            .run(&format!(
+                "CREATE CONTINUOUS QUERY q{number} AS SELECT 1 AS one FROM t MATCH_RECOGNIZE ({})",
+                clause.replace("ORDER BY ts", "ORDER BY ts MEASURES count(*) AS n")
+            ))
+            .await;
+    }
+    client.run("INSERT INTO t SELECT to_timestamp(value), 'k' || (value % 4), 1 FROM generate_series(1, 40)").await;
+    client.run("ALTER STREAM t CLOSE; FLUSH").await;
+    let counts = client.run("SELECT rows_in, rows_out FROM reprise.queries ORDER BY name").await;
+    assert_eq!(counts, cases.map(|(_, counts)| counts));
 }

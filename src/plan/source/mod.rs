@@ -30,7 +30,7 @@ use crate::error::{Code, Error, Result};
 use crate::sql::{Name, Query, parse_query};
 use crate::store::{Relation, View};
 pub(crate) use access::FileAccess;
-pub(super) use pruning::key_condition;
+pub(super) use pruning::{equalities, key_condition};
 pub(super) use stream::StreamTable;
 
 /// Names [`Planner::given_rows`]. No statement can spell it.

@@ -70,7 +70,7 @@ fn bounds(filter: &Expr) -> Option<(&str, i64, i64)> {
 }
 
 /// A column, and the values of which `filter` wants it to have one.
-fn equalities(filter: &Expr) -> Option<(String, Vec<ScalarValue>)> {
+pub(in crate::plan) fn equalities(filter: &Expr) -> Option<(String, Vec<ScalarValue>)> {
     let value = |expr: &Expr| {
         expr.as_literal().filter(|value| !value.is_null() && has_exact_statistics(&value.data_type())).cloned()
     };

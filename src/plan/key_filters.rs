@@ -1,0 +1,77 @@
+//! Keeps from a live pattern the rows of the keys that cannot show in its results.
+//!
+//! That saves their state, and lets the query share a scan with others that want a few keys. One-time queries are left
+//! as they are, since on a file the rows of other keys are what makes time pass.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+
+use super::node::{Operation, PatternNode};
+use super::source::equalities;
+use crate::error::Result;
+use crate::operator::{Compiler, MatchSpec, Slot, Source};
+use crate::pattern::RowsPerMatch;
+
+/// For a plan whose filters have moved down as far as its patterns.
+pub(super) fn add(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    add_below(plan, None, state)
+}
+
+fn add_below(plan: LogicalPlan, above: Option<&Expr>, state: &SessionState) -> Result<LogicalPlan> {
+    let own = if let LogicalPlan::Filter(filter) = &plan { Some(filter.predicate.clone()) } else { None };
+    let predicate = match PatternNode::of(&plan) {
+        Some(PatternNode { operation: Operation::Correlate(_), .. }) => return Ok(plan),
+        Some(PatternNode { operation: Operation::Match(recognition), inputs, .. }) => {
+            conjunction(terms_for_keys(&plan, &recognition.spec, above, &inputs[0], state)?)
+        }
+        None => None,
+    };
+    let rewritten = plan.map_children(|input| {
+        let input = add_below(input, own.as_ref(), state)?;
+        Ok(Transformed::yes(match predicate.clone() {
+            Some(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?),
+            None => input,
+        }))
+    });
+    Ok(rewritten?.data)
+}
+
+/// From the filter `above` the pattern, and from the conditions that some row of every match meets.
+fn terms_for_keys(
+    pattern: &LogicalPlan,
+    spec: &MatchSpec,
+    above: Option<&Expr>,
+    input: &LogicalPlan,
+    state: &SessionState,
+) -> Result<Vec<Expr>> {
+    let (mut terms, input_columns) = (Vec::new(), input.schema().columns());
+    let mut collect = |condition: &Expr, schema, key_of: &dyn Fn(usize) -> Option<usize>| {
+        for term in split_conjunction_owned(Compiler::new(state, schema).simplify(condition.clone())?) {
+            let Some((name, values)) = equalities(&term) else { continue };
+            if let Some(key) = schema.index_of_column_by_name(None, &name).and_then(key_of) {
+                let values = values.into_iter().map(|value| Expr::Literal(value, None)).collect();
+                terms.push(Expr::Column(input_columns[key].clone()).in_list(values, false));
+            }
+        }
+        Result::<()>::Ok(())
+    };
+    let of_output = |column: usize| match spec.sources.get(column)? {
+        Source::Key(index) => Some(spec.partition_by[*index]),
+        _ => None,
+    };
+    above.into_iter().try_for_each(|predicate| collect(predicate, pattern.schema(), &of_output))?;
+    let of_slot = |slot: usize| match spec.slots[slot] {
+        Slot::Row { column, .. } if spec.partition_by.contains(&column) => Some(column),
+        _ => None,
+    };
+    for (variable, condition) in (0..).zip(&spec.conditions) {
+        if spec.rows_per_match != RowsPerMatch::AllWithUnmatched && spec.pattern.always_has(variable) {
+            condition.iter().try_for_each(|condition| collect(condition, &spec.slot_schema, &of_slot))?;
+        }
+    }
+    Ok(terms)
+}
