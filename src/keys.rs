@@ -56,15 +56,33 @@ impl Keys {
         }
     }
 
-    fn varying(column: &dyn Array, write: impl Fn(usize, &mut Vec<u8>)) -> Self {
+    pub fn take(&self, rows: &[u32]) -> Self {
+        fn take<const WIDTH: usize>(bytes: &[u8], rows: &[u32]) -> Keys {
+            let taken = Vec::from_iter(rows.iter().map(|&row| bytes.as_chunks::<WIDTH>().0[row as usize]));
+            Keys::Fixed { bytes: taken.into_flattened().into(), width: WIDTH }
+        }
+        match self {
+            Self::Fixed { bytes, width: 8 } => take::<8>(bytes, rows),
+            Self::Fixed { bytes, width: VIEW_BYTES } => take::<VIEW_BYTES>(bytes, rows),
+            _ => Self::written(rows.len(), |index, bytes| bytes.extend(self.get(rows[index] as usize))),
+        }
+    }
+
+    fn written(count: usize, write: impl Fn(usize, &mut Vec<u8>)) -> Self {
         let (mut bytes, mut starts) = (Vec::new(), vec![0]);
-        for row in 0..column.len() {
-            if column.is_valid(row) {
-                write(row, &mut bytes);
-            }
+        for index in 0..count {
+            write(index, &mut bytes);
             starts.push(bytes.len());
         }
         Self::Varying { bytes, starts }
+    }
+
+    fn varying(column: &dyn Array, write: impl Fn(usize, &mut Vec<u8>)) -> Self {
+        Self::written(column.len(), |row, bytes| {
+            if column.is_valid(row) {
+                write(row, bytes);
+            }
+        })
     }
 
     fn of_integers(column: &ArrayRef) -> Result<Self> {

@@ -112,7 +112,9 @@ pub(crate) struct Tape {
     first: Row,
     end: Row,
     width: u32,
-    time_word: u32,
+    time_word: u16,
+    /// Whether `words` has been lent to it.
+    is_borrowing: bool,
 }
 
 /// A tape as machine code sees it.
@@ -147,8 +149,8 @@ impl Tape {
     }
 
     pub(super) fn starting_at(layout: &Layout, row: Row) -> Self {
-        let (width, time_word) = (layout.width as u32, layout.time_word as u32);
-        Self { words: Vec::new(), heap: None, first: row, end: row, width, time_word }
+        let (width, time_word) = (layout.width as u32, layout.time_word as u16);
+        Self { words: Vec::new(), heap: None, first: row, end: row, width, time_word, is_borrowing: false }
     }
 
     /// Rows that have no values yet. Each is given as its ordinal, its time and the conditions that it fails.
@@ -191,9 +193,33 @@ impl Tape {
         self.words.capacity() * size_of::<u64>() + self.heap.as_ref().map_or(0, |heap| heap.bytes.capacity())
     }
 
+    /// Makes room for so many more rows. If they are most of its rows, it may borrow `room` until [`Self::give_back`].
     #[inline]
-    pub fn reserve(&mut self, rows: usize) {
-        self.words.reserve(rows * self.width());
+    pub fn reserve(&mut self, rows: Row, room: Option<&mut Vec<u64>>) {
+        if let Some(room) = room.filter(|_| self.end - self.first < 4 * rows) {
+            self.move_to(room);
+            self.is_borrowing = true;
+        }
+        self.words.reserve(rows as usize * self.width());
+    }
+
+    /// Its own memory is used again if that is about the right size.
+    #[inline]
+    pub fn give_back(&mut self, room: &mut Vec<u64>) {
+        if std::mem::take(&mut self.is_borrowing) {
+            let needed = self.words.len();
+            if !(needed..=2 * needed + 4 * self.width()).contains(&room.capacity()) {
+                *room = Vec::with_capacity(needed);
+            }
+            self.move_to(room);
+        }
+    }
+
+    /// Leaves its former memory in `room`.
+    #[inline]
+    fn move_to(&mut self, room: &mut Vec<u64>) {
+        self.words.clone_into(room);
+        std::mem::swap(&mut self.words, room);
     }
 
     pub fn shrink_to_fit(&mut self) {
@@ -336,18 +362,27 @@ impl Tape {
         if source.heap.is_some() {
             return rows.for_each(|row| self.push(layout, source, row));
         }
-        self.words.extend_from_slice(&source.words[source.offset(rows.start)..source.offset(rows.end)]);
+        // A call to copy one row would take longer than the copy.
+        match source.words[source.offset(rows.start)..source.offset(rows.end)] {
+            [a, b, c] => self.words.extend([a, b, c]),
+            [a, b, c, d] => self.words.extend([a, b, c, d]),
+            [a, b, c, d, e] => self.words.extend([a, b, c, d, e]),
+            [a, b, c, d, e, f] => self.words.extend([a, b, c, d, e, f]),
+            ref words => self.words.extend_from_slice(words),
+        }
         self.end += rows.end - rows.start;
     }
 
     /// Lets go of the rows before `row`. It waits until they are half of the tape, so that each row is
     /// moved only a few times.
     pub(super) fn forget_before(&mut self, layout: &Layout, row: Row) {
-        if row <= self.first || row - self.first < self.end - row {
+        if row <= self.first || row - self.first < self.end - row && !self.is_borrowing {
             return;
         }
-        // The room goes back to the allocator, which hands it to the next key while it is still in cache.
-        self.words = self.words[self.offset(row)..].to_vec();
+        match self.is_borrowing {
+            true => _ = self.words.drain(..self.offset(row)),
+            false => self.words = self.words[self.offset(row)..].to_vec(),
+        }
         self.first = row;
         if let Some(heap) = self.heap.take() {
             let mut rows = self.words.chunks_exact(self.width());

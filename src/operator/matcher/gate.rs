@@ -162,7 +162,7 @@ impl Matcher {
         if let Some(context) = gather(&choice.context)? {
             let parcel = pack(&self.plan, &context, self.rows_in, &self.hasher, self.shards.len())?;
             for (index, shard) in self.shards.iter_mut().enumerate() {
-                parcel.runs(index).for_each(|(key, rows)| shard.pass_over(&self.plan, key, Some((&parcel, rows))));
+                parcel.runs.of(index).for_each(|(key, rows)| shard.pass_over(&self.plan, key, Some((&parcel, rows))));
             }
             self.rows_in += context.num_rows() as u64;
         }

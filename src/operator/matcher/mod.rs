@@ -4,10 +4,12 @@
 //! in two parallel steps: batches are packed into rows and routed by the hash of their keys, and then
 //! each shard appends its rows to its partitions and searches those.
 
+mod alarms;
 mod columns;
 mod decimal;
 mod foreign;
 mod gate;
+mod grouping;
 mod lower;
 mod parcel;
 mod plan;
@@ -35,6 +37,7 @@ use crate::store::bytes_of;
 use crate::time::{DAWN, Time};
 pub(super) use gate::Unsettled;
 pub(crate) use gate::Wanted;
+use parcel::Parcel;
 pub(crate) use plan::{MatchPlan, Purpose};
 pub(super) use ranges::RangeMatcher;
 use shard::{Round, Shard, Workspace};
@@ -47,6 +50,7 @@ const SHARD_PARTITIONS: usize = 1_024;
 const MAX_SHARDS: usize = 512;
 /// A round has at least so many rows, and enough to give each partition several.
 const ROUND_ROWS: usize = 262_144;
+const ROUND_BYTES: usize = 48 << 20;
 const ROWS_PER_PARTITION: usize = 16;
 const FIRST_ROUND_ROWS: usize = 8_192;
 /// Rows are grouped by key in slices of this many, so sources do best to give batches as large.
@@ -59,6 +63,8 @@ pub(crate) struct Matcher {
     /// A power of two of them. They are split as the work grows.
     shards: Vec<Shard>,
     hasher: foldhash::fast::RandomState,
+    /// The rows that have come since the last search.
+    parcels: Vec<Parcel>,
     /// Those that no thread is using.
     workspaces: Mutex<Vec<Workspace>>,
     tallies: bool,
@@ -77,6 +83,7 @@ impl Matcher {
             plan,
             shards: vec![Shard::new(&hasher)],
             hasher,
+            parcels: Vec::new(),
             workspaces: Mutex::default(),
             tallies: false,
             limits: resources.limits(),
@@ -127,7 +134,7 @@ impl Matcher {
     }
 
     fn shard_of(&self, key: &[u8]) -> usize {
-        parcel::share_of(self.hasher.hash_one(key), self.shards.len())
+        grouping::share_of(self.hasher.hash_one(key), self.shards.len())
     }
 
     fn undecided_of(&self, key: &[u8]) -> Option<(Time, Time)> {
@@ -143,28 +150,46 @@ impl Matcher {
         self.run_round(batches, frontier, frontier.ended)
     }
 
-    fn run_round(
-        &mut self,
-        batches: &[RecordBatch],
-        mut frontier: Frontier,
-        wakes_all: bool,
-    ) -> Result<Option<RecordBatch>> {
+    /// How many rows to give [`Self::gather`].
+    pub fn mouthful(&self) -> usize {
+        self.appetite.saturating_sub(self.gathered_rows()).clamp(1, ROUND_ROWS)
+    }
+
+    /// Takes rows in order, for the next push to search, and says whether there are enough for that. Packed rows take
+    /// less room than their batches, and those are still in cache.
+    pub fn gather(&mut self, batches: &[RecordBatch]) -> Result<bool> {
         let (first_ordinal, mut slices) = (self.rows_in, Vec::new());
         for slice in slices_of(batches, PACK_ROWS) {
             let ordinal = self.rows_in;
             self.rows_in += slice.num_rows() as u64;
             slices.push((slice, ordinal));
         }
-        let (rows, partitions) = ((self.rows_in - first_ordinal) as usize, self.partition_count());
-        let is_large = rows + if wakes_all { partitions } else { 0 } >= PARALLEL_ROWS;
-        let grain = if is_large { 1 } else { usize::MAX };
+        let is_large = self.rows_in - first_ordinal >= PARALLEL_ROWS as u64;
         self.split_shards(is_large);
-
         let (plan, hasher, shards) = (&*self.plan, &self.hasher, self.shards.len());
-        let packing = slices.par_iter().with_min_len(grain).with_max_len(1);
-        let parcels: Vec<_> = packing
-            .map(|(batch, ordinal)| parcel::pack(plan, batch, *ordinal, hasher, shards))
-            .collect::<Result<_>>()?;
+        let packing = slices.par_iter().with_min_len(if is_large { 1 } else { usize::MAX }).with_max_len(1);
+        let packing = packing.map(|(batch, ordinal)| parcel::pack(plan, batch, *ordinal, hasher, shards));
+        self.parcels.append(&mut packing.collect::<Result<_>>()?);
+        let bytes: usize = self.parcels.iter().map(|parcel| parcel.tape.bytes()).sum();
+        Ok(self.gathered_rows() >= self.appetite || bytes >= ROUND_BYTES.min(self.limits.memory / 8))
+    }
+
+    fn gathered_rows(&self) -> usize {
+        self.parcels.iter().map(|parcel| parcel.tape.end() as usize).sum()
+    }
+
+    fn run_round(
+        &mut self,
+        batches: &[RecordBatch],
+        mut frontier: Frontier,
+        wakes_all: bool,
+    ) -> Result<Option<RecordBatch>> {
+        self.gather(batches)?;
+        let (rows, woken) = (self.gathered_rows(), if wakes_all { self.partition_count() } else { 0 });
+        let is_large = rows + woken >= PARALLEL_ROWS;
+        self.split_shards(is_large);
+        let (plan, parcels, grain) =
+            (&*self.plan, std::mem::take(&mut self.parcels), if is_large { 1 } else { usize::MAX });
         if plan.time_column.is_some() {
             self.latest = parcels.iter().map(|parcel| parcel.latest).fold(self.latest, Time::max);
             frontier.horizon = frontier.horizon.max(self.latest);
@@ -182,6 +207,7 @@ impl Matcher {
                 matches
             });
         let outputs: Vec<_> = searching.filter_map(Result::transpose).collect::<Result<_>>()?;
+        drop(parcels);
         self.account_for_memory()?;
         let most = ROUND_ROWS.max(ROWS_PER_PARTITION * self.partition_count());
         self.appetite = appetite_after(rows, outputs.iter(), &self.limits, most).unwrap_or(self.appetite);
@@ -192,7 +218,7 @@ impl Matcher {
     fn split_shards(&mut self, is_parallel: bool) {
         let for_threads = if is_parallel { SHARDS_PER_THREAD * rayon::current_num_threads() } else { 1 };
         let wanted = for_threads.max(self.partition_count() / SHARD_PARTITIONS).next_power_of_two().min(MAX_SHARDS);
-        if wanted > self.shards.len() && !self.plan.spec.partition_by.is_empty() {
+        if wanted > self.shards.len() && self.parcels.is_empty() && !self.plan.spec.partition_by.is_empty() {
             let parts = wanted / self.shards.len();
             self.shards =
                 self.shards.par_iter_mut().flat_map_iter(|shard| shard.split(&self.plan, parts, wanted)).collect();

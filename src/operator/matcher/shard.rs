@@ -3,41 +3,36 @@
 //! A partition keeps only the rows that it still needs. Its new rows are appended just before it is searched, and
 //! partitions are visited in the order in which they lie in memory.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
 
 use arrow::array::RecordBatch;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+use super::alarms::Alarms;
 use super::columns::{GROUP_ROWS, blame, measure, test_neighbours};
-use super::parcel::{Parcel, share_of};
+use super::grouping::share_of;
+use super::parcel::Parcel;
 use super::plan::MatchPlan;
 use crate::counting::by_bucket;
 use crate::error::{Error, Result};
 use crate::keys::{Key, is_same};
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tally};
-use crate::time::{END, Time};
+use crate::time::Time;
 
-/// An entry takes about as much of the cache as so many rows.
-const ENTRY_ROWS: u64 = 8;
-
-struct Entry {
-    partition: Partition,
-    /// The time of its newest entry in the shard's alarms.
-    alarm: Time,
-}
+/// A partition takes about as much of the cache as so many rows.
+const PARTITION_ROWS: u64 = 8;
+/// In words. More is not kept, since it is not counted.
+const MOST_ROOM: usize = 1 << 18;
 
 pub(super) struct Shard {
     hasher: RandomState,
     ids: HashTable<u32>,
     /// These two are by id. Those whose ids are in `free` are blank.
     keys: Vec<Key>,
-    entries: Vec<Entry>,
+    partitions: Vec<Partition>,
     free: Vec<u32>,
-    /// Deadlines, so that the watermark wakes only the partitions that wait for it. Some are stale.
-    alarms: BinaryHeap<Reverse<(Time, u32)>>,
+    alarms: Alarms,
     /// Of the partitions that are at rest.
     partition_bytes: usize,
     open_attempts: usize,
@@ -56,6 +51,8 @@ pub(super) struct Round<'a> {
 /// What one thread uses for one shard after another.
 pub(super) struct Workspace {
     scratch: Scratch,
+    /// Lent to one tape after another, so that new rows go to memory that is in cache.
+    room: Vec<u64>,
     pub tally: Option<Tally>,
 }
 
@@ -70,7 +67,7 @@ struct Visit {
 
 impl Workspace {
     pub fn new(tallies: bool) -> Self {
-        Self { scratch: Scratch::default(), tally: tallies.then(Tally::default) }
+        Self { scratch: Scratch::default(), room: Vec::new(), tally: tallies.then(Tally::default) }
     }
 }
 
@@ -80,9 +77,9 @@ impl Shard {
             hasher: hasher.clone(),
             ids: HashTable::new(),
             keys: Vec::new(),
-            entries: Vec::new(),
+            partitions: Vec::new(),
             free: Vec::new(),
-            alarms: BinaryHeap::new(),
+            alarms: Alarms::new(),
             partition_bytes: 0,
             open_attempts: 0,
         }
@@ -100,7 +97,7 @@ impl Shard {
     }
 
     pub fn partition(&self, key: &[u8]) -> Option<&Partition> {
-        self.find(key).map(|id| &self.entries[id as usize].partition)
+        self.find(key).map(|id| &self.partitions[id as usize])
     }
 
     #[inline]
@@ -120,13 +117,13 @@ impl Shard {
     }
 
     fn add(&mut self, key: Key, partition: Partition) -> u32 {
-        let (hash, entry) = (self.hasher.hash_one(&key[..]), Entry { partition, alarm: END });
-        let id = self.free.pop().unwrap_or(self.entries.len() as u32);
-        if id as usize == self.entries.len() {
+        let hash = self.hasher.hash_one(&key[..]);
+        let id = self.free.pop().unwrap_or(self.partitions.len() as u32);
+        if id as usize == self.partitions.len() {
             self.keys.push(key);
-            self.entries.push(entry);
+            self.partitions.push(partition);
         } else {
-            (self.keys[id as usize], self.entries[id as usize]) = (key, entry);
+            (self.keys[id as usize], self.partitions[id as usize]) = (key, partition);
         }
         self.ids.insert_unique(hash, id, |&id| self.hasher.hash_one(&self.keys[id as usize][..]));
         id
@@ -134,31 +131,33 @@ impl Shard {
 
     /// The reasons to search, as the shard `index`. Those of one partition are together, in order.
     fn visits(&mut self, round: &Round<'_>, index: usize) -> Vec<Visit> {
-        let mut visits = Vec::new();
+        let mut visits = Vec::with_capacity(round.parcels.iter().map(|parcel| parcel.runs.of(index).len()).sum());
+        if self.keys.len() < visits.capacity() {
+            std::hint::black_box(self.keys.iter().step_by(2).fold(0, |all, key| all | key.len()));
+        }
         for (number, parcel) in (0..).zip(round.parcels) {
-            parcel.warm(index);
-            visits.extend(parcel.runs(index).map(|(key, rows)| Visit {
+            // Single rows will be read out of order.
+            parcel
+                .runs
+                .single_rows(index)
+                .into_iter()
+                .for_each(|rows| parcel.tape.warm(rows.start.into()..rows.end.into()));
+            visits.extend(parcel.runs.of(index).map(|(key, rows)| Visit {
                 id: self.find_or_add(round.plan, key),
                 parcel: number,
                 first: rows.start,
                 end: rows.end,
             }));
         }
-        while let Some(&Reverse((time, id))) = self.alarms.peek().filter(|next| next.0.0 <= round.frontier.horizon) {
-            self.alarms.pop();
-            if self.entries[id as usize].alarm == time {
-                self.entries[id as usize].alarm = END;
-                visits.push(Visit { id, ..Visit::default() });
-            }
-        }
+        self.alarms.ring(round.frontier.horizon, |id| visits.push(Visit { id, ..Visit::default() }));
         if round.wakes_all {
             visits.extend(self.ids.iter().map(|&id| Visit { id, ..Visit::default() }));
         }
-        if self.entries.len() > 8 * visits.len() {
+        if self.partitions.len() > 8 * visits.len() {
             visits.sort_by_key(|visit| visit.id);
             return visits;
         }
-        by_bucket(self.entries.len(), visits.iter().map(|&visit| (visit.id as usize, visit))).0
+        by_bucket(self.partitions.len(), visits.iter().map(|&visit| (visit.id as usize, visit))).0
     }
 
     /// Returns the matches that the round decides, as the shard `index`.
@@ -174,31 +173,34 @@ impl Shard {
         }
         let (mut output, mut keys, mut group) = (Output::new(&plan.measured_codecs, limits), Vec::new(), Vec::new());
         for visits in visits.chunk_by(|a, b| a.id == b.id) {
-            let tape = &self.entries[visits[0].id as usize].partition.tape;
-            tape.warm(tape.first()..tape.end().min(tape.first() + ENTRY_ROWS));
+            let tape = &self.partitions[visits[0].id as usize].tape;
+            tape.warm(tape.first()..tape.end().min(tape.first() + PARTITION_ROWS));
         }
         let mut by_partition = visits.chunk_by(|a, b| a.id == b.id).peekable();
+        let (Workspace { scratch, room, tally }, is_alone) = (workspace, plan.by_neighbours.terms.is_empty());
         while by_partition.peek().is_some() {
             let mut rows = 0;
-            while let Some(visits) = by_partition.next_if(|_| rows < GROUP_ROWS) {
-                rows += self.append(round, visits) + ENTRY_ROWS;
+            while let Some(visits) = by_partition.next_if(|_| rows < if is_alone { 1 } else { GROUP_ROWS }) {
+                rows += self.append(round, visits, Some(&mut *room).filter(|_| is_alone)) + PARTITION_ROWS;
                 group.push(visits[0].id);
             }
-            let mut verdicts =
-                test_neighbours(plan, group.iter().map(|&id| &self.entries[id as usize].partition), frontier)?;
+            let mut verdicts = test_neighbours(plan, group.iter().map(|&id| &self.partitions[id as usize]), frontier)?;
             for id in group.drain(..) {
-                let (partition, before) = (&mut self.entries[id as usize].partition, output.rows());
-                let Workspace { scratch, tally } = workspace;
+                let (partition, before) = (&mut self.partitions[id as usize], output.rows());
                 verdicts.mark(partition);
                 partition
                     .search(&plan.engines, frontier, limits, tally.as_ref(), scratch, &mut output)
                     .map_err(|error| blame(plan, &self.keys[id as usize], error))?;
+                partition.tape.give_back(room);
                 if output.rows() > before {
                     keys.push((Key::from_slice(&self.keys[id as usize]), output.rows() - before));
                 }
                 // A tally also counts rows that no attempt tests, and their `PREV` may reach further back.
                 self.put_to_rest(plan, id, tally.is_none());
             }
+        }
+        if room.capacity() > MOST_ROOM {
+            *room = Vec::new();
         }
         if self.free.len() > 3 * self.ids.len() + 1_024 {
             // That gives back the room of the partitions that have been forgotten.
@@ -209,10 +211,10 @@ impl Shard {
 
     /// Gives a partition the rows of its visits, and returns how many those are.
     #[inline]
-    fn append(&mut self, round: &Round<'_>, visits: &[Visit]) -> u64 {
+    fn append(&mut self, round: &Round<'_>, visits: &[Visit], room: Option<&mut Vec<u64>>) -> u64 {
         let rows: u64 = visits.iter().map(|visit| u64::from(visit.end - visit.first)).sum();
         let (tape, layout) = (&mut self.wake(round.plan, visits[0].id).tape, &round.plan.engines.clause.layout);
-        tape.reserve(rows as usize);
+        tape.reserve(rows, room);
         for visit in visits.iter().filter(|visit| visit.first < visit.end) {
             tape.extend(layout, &round.parcels[visit.parcel as usize].tape, visit.first.into()..visit.end.into());
         }
@@ -222,7 +224,7 @@ impl Shard {
     /// Takes a partition out of the totals, since it is about to change.
     #[inline]
     fn wake(&mut self, plan: &MatchPlan, id: u32) -> &mut Partition {
-        let partition = &mut self.entries[id as usize].partition;
+        let partition = &mut self.partitions[id as usize];
         self.partition_bytes -= partition.bytes();
         self.open_attempts -= partition.open_attempts(&plan.engines);
         partition
@@ -231,30 +233,27 @@ impl Shard {
     /// Counts the partition and sets its alarm, or forgets it if nothing depends on it.
     #[inline]
     fn put_to_rest(&mut self, plan: &MatchPlan, id: u32, may_forget: bool) {
-        let Entry { partition, alarm } = &mut self.entries[id as usize];
+        let partition = &mut self.partitions[id as usize];
+        self.alarms.set(id, partition.alarm());
         if may_forget && partition.is_spent(&plan.engines) {
             let hash = self.hasher.hash_one(&std::mem::take(&mut self.keys[id as usize])[..]);
             _ = self.ids.find_entry(hash, |&known| known == id).map(|found| found.remove());
-            (*partition, *alarm) = (Partition::new(&plan.engines), END);
+            *partition = Partition::new(&plan.engines);
             return self.free.push(id);
         }
         self.partition_bytes += partition.bytes();
         self.open_attempts += partition.open_attempts(&plan.engines);
-        if partition.alarm() < *alarm {
-            *alarm = partition.alarm();
-            self.alarms.push(Reverse((*alarm, id)));
-        }
     }
 
     /// Moves its partitions to `parts` new shards, which are its own share of `total`.
     pub fn split(&mut self, plan: &MatchPlan, parts: usize, total: usize) -> Vec<Self> {
         let mut shards = Vec::from_iter((0..parts).map(|_| Self::new(&self.hasher)));
-        let Self { keys, entries, mut free, hasher, .. } = std::mem::replace(self, Self::new(&shards[0].hasher));
+        let Self { keys, partitions, mut free, hasher, .. } = std::mem::replace(self, Self::new(&shards[0].hasher));
         free.sort_unstable();
-        for (_, (key, entry)) in
-            (0..).zip(keys.into_iter().zip(entries)).filter(|(id, _)| free.binary_search(id).is_err())
+        for (_, (key, partition)) in
+            (0..).zip(keys.into_iter().zip(partitions)).filter(|(id, _)| free.binary_search(id).is_err())
         {
-            shards[share_of(hasher.hash_one(&key[..]), total) % parts].adopt(plan, key, entry.partition);
+            shards[share_of(hasher.hash_one(&key[..]), total) % parts].adopt(plan, key, partition);
         }
         shards
     }
@@ -265,8 +264,8 @@ impl Shard {
 
     pub fn bytes(&self) -> usize {
         self.partition_bytes
-            + self.entries.capacity() * (size_of::<Entry>() + size_of::<Key>())
-            + self.alarms.capacity() * size_of::<(Time, u32)>()
+            + self.partitions.capacity() * (size_of::<Partition>() + size_of::<Key>())
+            + self.alarms.bytes()
     }
 
     pub fn open_attempts(&self) -> usize {
@@ -275,11 +274,11 @@ impl Shard {
 
     /// No deadline is before this.
     pub fn next_alarm(&self) -> Option<Time> {
-        self.alarms.peek().map(|Reverse((time, _))| *time)
+        self.alarms.earliest()
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = (&Key, &Partition)> {
-        self.ids.iter().map(|&id| (&self.keys[id as usize], &self.entries[id as usize].partition))
+        self.ids.iter().map(|&id| (&self.keys[id as usize], &self.partitions[id as usize]))
     }
 
     /// The size of the largest partition, and `error` as its fault.

@@ -88,10 +88,15 @@ impl Recognize {
         let (counts, horizon) = (self.counts.clone(), self.horizon);
         let matcher = Matcher::new(self.plan.clone(), resources).with_tally(counts.is_some());
         let (place, wanted) = (self.place, self.wanted.lock().take());
-        Ok(drive(rows, Matcher::appetite, matcher, move |matcher, round, ended| {
+        let round_rows = if wanted.is_some() { Matcher::appetite } else { Matcher::mouthful };
+        Ok(drive(rows, round_rows, matcher, move |matcher, mut round, ended| {
+            let located = |error| place.into_iter().fold(error, Error::at);
+            if wanted.is_none() && !matcher.gather(&std::mem::take(&mut round)).map_err(located)? && !ended {
+                return Ok(Vec::new());
+            }
             let frontier = Frontier { horizon: if ended { horizon } else { DAWN }, ended };
             let matches = matcher.push_only(&round, frontier, wanted.as_deref().map(Wanted::only).as_ref());
-            let matches = matches.map_err(|error| place.into_iter().fold(error, Error::at))?;
+            let matches = matches.map_err(located)?;
             if let Some(counts) = &counts {
                 let mut counts = counts.lock();
                 counts.rows_out += matches.iter().map(|matches| matches.num_rows()).sum::<usize>();
