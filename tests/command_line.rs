@@ -154,3 +154,17 @@ fn a_late_fraction_in_json_is_kept() {
     std::fs::write(folder.path().join("a.jsonl"), "{\"v\":0}\n".repeat(25_000) + "{\"v\":1.5}\n").unwrap();
     assert_eq!(csv(folder.path(), "SELECT sum(v) AS sum FROM 'a.jsonl'").unwrap(), "sum\n1.5\n");
 }
+
+#[test]
+fn wide_rows_out_of_order_are_sorted_on_disk() {
+    let folder = TempDir::new().unwrap();
+    // Each row's text is above that of the row before it in time.
+    let rows = "SELECT value * 7919 % 60000 AS n, value % 10 AS k, repeat('x', 400) || (100000 + value * 7919 % 60000) AS t FROM range(60000)";
+    csv(folder.path(), &format!("COPY ({rows}) TO 'wide.parquet'")).unwrap();
+    let rises = "SELECT count(*) AS c FROM 'wide.parquet' MATCH_RECOGNIZE (
+        PARTITION BY k ORDER BY n MEASURES count(*) AS c PATTERN (A B) DEFINE B AS t > PREV(t))";
+    for limit in ["24MB", "40MB", "64MB"] {
+        let arguments = ["sql", "--memory-limit", limit, "--format", "csv", "-c", rises];
+        assert_eq!(run(folder.path(), &arguments).unwrap(), "c\n30000\n", "{limit}");
+    }
+}

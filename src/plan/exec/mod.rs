@@ -1,6 +1,7 @@
 //! Drives the operators from DataFusion's physical plan, for one-time queries.
 
 mod correlate;
+mod rationed;
 mod recognize;
 mod sample;
 mod sort;

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt64Array};
-use arrow::compute::SortOptions;
+use arrow::array::{AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::compute::{SortOptions, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::DataFusionError;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -17,8 +19,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::Batches;
+use super::rationed::Rationed;
 use crate::error::{Error, Result};
 use crate::operator::{OrderCheck, Resources, batch_of};
+use crate::store::bytes_of;
+
+/// The memory limit has room for so many of the batches that are sorted and merged.
+const PIECES: usize = 512;
+const PIECE_ROWS: usize = 8_192;
 
 pub(super) fn sort_keys(schema: &Schema, order: &[(usize, SortOptions)]) -> Vec<PhysicalSortExpr> {
     let key = |&(column, options): &(usize, _)| {
@@ -37,9 +45,11 @@ pub(super) async fn in_order(
     let resources = Resources::new(context.clone());
     let (mut check, mut held, memory) =
         (OrderCheck::new(&schema, &order)?, Vec::new(), resources.reserve("ordered input"));
+    let mut row_bytes = 0;
     let is_ordered = loop {
         let Some(batch) = input.try_next().await? else { break true };
         let bytes = batch.get_array_memory_size();
+        row_bytes = row_bytes.max(width_of(&batch));
         let goes_on =
             check.continues(&batch)? && memory.size() < resources.memory_limit() / 4 && memory.try_grow(bytes).is_ok();
         held.push((batch, if goes_on { bytes } else { 0 }));
@@ -51,31 +61,69 @@ pub(super) async fn in_order(
         memory.shrink(bytes);
         Ok(batch)
     });
-    if is_ordered { Ok(held.boxed()) } else { sort(held.chain(input).boxed(), &schema, order, context) }
+    if is_ordered { Ok(held.boxed()) } else { sort(held.chain(input).boxed(), schema, order, &context, row_bytes) }
 }
 
-/// DataFusion's sort is not stable, so rows are numbered first.
+/// DataFusion's sort is not stable, so rows are numbered first. It counts its memory in whole batches and buffers, so
+/// it is given small ones that share nothing. `row_bytes` is about how wide the rows are.
 fn sort(
     input: Batches,
-    schema: &Schema,
+    schema: SchemaRef,
     mut order: Vec<(usize, SortOptions)>,
-    context: Arc<TaskContext>,
+    context: &Arc<TaskContext>,
+    row_bytes: usize,
 ) -> Result<Batches> {
     order.push((schema.fields().len(), SortOptions::default()));
-    let number = Arc::new(Field::new("__reprise_row", DataType::UInt64, false));
-    let schema = Arc::new(Schema::new(schema.fields().iter().cloned().chain([number]).collect::<Vec<_>>()));
-    let (numbered_schema, mut rows) = (schema.clone(), 0);
-    let numbered = input.map(move |batch| {
+    let limit = Resources::new(context.clone()).memory_limit();
+    let rows_for = move |row_bytes: usize| (limit / PIECES / (row_bytes + size_of::<u64>())).clamp(1, PIECE_ROWS);
+    let number = Field::new("__reprise_row", DataType::UInt64, false);
+    let fields = schema.fields().iter().map(|field| without_views(field)).chain([number]);
+    let numbered = Arc::new(Schema::new(Vec::from_iter(fields)));
+    let (piece_schema, mut rows) = (numbered.clone(), 0);
+    let pieces = input.map(move |batch| {
         let batch: RecordBatch = batch?;
-        let numbers = Arc::new(UInt64Array::from_iter_values((rows..).take(batch.num_rows())));
-        rows += batch.num_rows() as u64;
-        Ok(batch_of(&numbered_schema, batch.columns().iter().cloned().chain([numbers as _]), batch.num_rows())?)
+        let (count, numbers) = (batch.num_rows(), UInt64Array::from_iter_values((rows..).take(batch.num_rows())));
+        rows += count as u64;
+        let batch = batch_of(&piece_schema, batch.columns().iter().cloned().chain([Arc::new(numbers) as _]), count)?;
+        let step = rows_for(width_of(&batch));
+        let copy = move |start: usize| {
+            let indices = UInt32Array::from_iter_values(start as u32..count.min(start + step) as u32);
+            Ok(take_record_batch(&batch, &indices)?)
+        };
+        Ok::<_, DataFusionError>(stream::iter((0..count).step_by(step).map(copy)))
     });
-    let rows = Box::pin(RecordBatchStreamAdapter::new(schema.clone(), numbered));
-    let source = Arc::new(Once { schema: schema.clone(), rows: Mutex::new(Some(rows)) });
-    let ordering = LexOrdering::new(sort_keys(&schema, &order)).ok_or_else(|| Error::internal("a sort has no keys"))?;
-    let scan = StreamingTableExec::try_new(schema, vec![source], None, None, false, None)?;
-    Ok(SortExec::new(ordering, Arc::new(scan)).execute(0, context)?.map_err(Error::from).boxed())
+    let rows = Box::pin(RecordBatchStreamAdapter::new(numbered.clone(), pieces.try_flatten()));
+    let source = Arc::new(Once { schema: numbered.clone(), rows: Mutex::new(Some(rows)) });
+    let ordering =
+        LexOrdering::new(sort_keys(&numbered, &order)).ok_or_else(|| Error::internal("a sort has no keys"))?;
+    let scan = StreamingTableExec::try_new(numbered, vec![source], None, None, false, None)?;
+    let runtime = RuntimeEnvBuilder::from_runtime_env(&context.runtime_env())
+        .with_memory_pool(Arc::new(Rationed { pool: context.memory_pool().clone(), ration: limit / 3 }));
+    let context = TaskContext::default()
+        .with_session_config(context.session_config().clone().with_batch_size(rows_for(row_bytes)))
+        .with_runtime(runtime.build_arc()?);
+    let sorted = SortExec::new(ordering, Arc::new(scan)).execute(0, Arc::new(context))?.map_err(Error::from);
+    Ok(sorted
+        .map(move |batch| batch.and_then(|rows| batch_of(&schema, rows.columns().to_vec(), rows.num_rows())))
+        .boxed())
+}
+
+fn width_of(batch: &RecordBatch) -> usize {
+    let outside_views = batch.columns().iter().filter_map(|column| match column.data_type() {
+        DataType::Utf8View => Some(column.as_string_view().total_buffer_bytes_used()),
+        DataType::BinaryView => Some(column.as_binary_view().total_buffer_bytes_used()),
+        _ => None,
+    });
+    (bytes_of(batch) + outside_views.sum::<usize>()) / batch.num_rows().max(1)
+}
+
+/// A view keeps alive the whole buffer that it points into.
+fn without_views(field: &Field) -> Field {
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Utf8View => DataType::LargeUtf8,
+        DataType::BinaryView => DataType::LargeBinary,
+        other => other.clone(),
+    })
 }
 
 /// A running stream, as the input of a plan.
