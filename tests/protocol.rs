@@ -92,6 +92,21 @@ async fn copy_takes_rows_in_any_pieces() {
 }
 
 #[tokio::test]
+async fn copy_reads_values_as_postgresql_does_or_not_at_all() {
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run("CREATE TABLE t (d DATE, i INTERVAL, f DOUBLE PRECISION, t TIME, r REAL, y BYTEA)").await;
+    copy_in(&client, "COPY t (d, i, f) FROM STDIN CSV", &["2020-01-01 23:00:00-05,12,-Infinity"]).await.unwrap();
+    assert_eq!(client.run("SELECT d, i, f FROM t").await, ["2020-01-01 00:00:12 -Infinity"]);
+    for (column, text) in [("t", "12"), ("r", "1e50"), ("f", "1e400"), ("y", "\\x+1"), ("d", "2020-01-01 soon")] {
+        let error = copy_in(&client, &format!("COPY t ({column}) FROM STDIN CSV"), &[text]).await.unwrap_err();
+        assert!(error.as_db_error().unwrap().message().contains("invalid input"), "{text}");
+    }
+    let error = copy_in(&client, "COPY t (f) FROM STDIN CSV HEADER", &["\"f\"\r1\r2\r"]).await.unwrap_err();
+    assert!(error.as_db_error().unwrap().message().contains("carriage return"));
+}
+
+#[tokio::test]
 async fn copy_in_binary() {
     let (_server, client) = with_ticks().await;
     let types = [Type::TIMESTAMP, Type::TEXT, Type::INT4];

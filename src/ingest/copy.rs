@@ -131,7 +131,7 @@ impl CopyDecoder {
         let mut line = data[..end].strip_suffix(b"\r").unwrap_or(&data[..end]);
         if self.rows.line == 1 {
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-            if line.contains(&b'\r') && !line.contains(&self.options.quote()) {
+            if fields::has_bare_return(line, &self.options) {
                 let error = Code::BadCopyFormat.error("the line has a carriage return in it");
                 return Err(error.with_hint("Lines must end with a line feed, with or without a carriage return."));
             }

@@ -53,6 +53,12 @@ impl LineFinder {
     }
 }
 
+/// Whether a whole line has a carriage return that is neither quoted nor escaped.
+pub(super) fn has_bare_return(line: &[u8], options: &CopyOptions) -> bool {
+    let with_feeds = Vec::from_iter(line.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }));
+    LineFinder::default().find_end(&with_feeds, options).is_some()
+}
+
 /// The quote and the escape.
 fn specials(options: &CopyOptions) -> (u8, u8) {
     if options.format == CopyFormat::Csv { (options.quote(), options.escape()) } else { (b'\\', b'\\') }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryArray, ListArray, StringArray, StringBuilder, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, StringArray, StringBuilder, new_null_array};
 use arrow::buffer::OffsetBuffer;
+use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 use postgres_types::Type;
@@ -50,6 +51,8 @@ pub(crate) fn parse_column(texts: &StringArray, data_type: &DataType) -> Result<
     // Padding, and forms that Arrow does not know, are rare, so they are looked for only when the plain reading fails.
     let tidy = |text: &str| match data_type {
         DataType::Timestamp(..) => time::with_seconds(text.trim()).unwrap_or_else(|| text.trim().into()),
+        DataType::Date32 => day_of(text.trim()).into(),
+        DataType::Interval(_) if is_number(text) => format!("{} seconds", text.trim()),
         DataType::Interval(_) => text.split_whitespace().map(spell_out_clock).join(" "),
         _ => text.trim().into(),
     };
@@ -88,11 +91,52 @@ fn convert(texts: &StringArray, data_type: &DataType) -> Option<ArrayRef> {
             let values = texts.iter().map(|text| text.map_or(Some(None), |text| bytea(text).map(Some)));
             Arc::new(values.collect::<Option<BinaryArray>>()?)
         }
-        // Arrow reads these two as zero.
-        DataType::Decimal128(..) | DataType::Decimal256(..) if texts.iter().flatten().any(has_no_digit) => return None,
+        _ if is_misread(texts, data_type) => return None,
         _ => Arc::new(texts.clone()),
     };
-    cast_with_options(&column, data_type, &strict).ok()
+    let values = cast_with_options(&column, data_type, &strict).ok()?;
+    (!overflows(texts, &values)).then_some(values)
+}
+
+/// Whether Arrow would take one of `texts` for what it does not mean in PostgreSQL.
+fn is_misread(texts: &StringArray, data_type: &DataType) -> bool {
+    let mut texts = texts.iter().flatten();
+    match data_type {
+        // As zero.
+        DataType::Decimal128(..) | DataType::Decimal256(..) => texts.any(has_no_digit),
+        // As months, or as a count of the smallest unit.
+        DataType::Interval(_) | DataType::Time32(_) | DataType::Time64(_) => texts.any(is_number),
+        // As the day that it then is in UTC.
+        DataType::Date32 => texts.any(|text| day_of(text) != text),
+        _ => false,
+    }
+}
+
+/// Whether a number has been read as infinity.
+fn overflows(texts: &StringArray, values: &ArrayRef) -> bool {
+    let is_number = |row: usize| texts.is_valid(row) && !has_no_digit(texts.value(row));
+    match values.data_type() {
+        DataType::Float32 => {
+            values.as_primitive::<Float32Type>().values().iter().positions(|x| x.is_infinite()).any(is_number)
+        }
+        DataType::Float64 => {
+            values.as_primitive::<Float64Type>().values().iter().positions(|x| x.is_infinite()).any(is_number)
+        }
+        _ => false,
+    }
+}
+
+/// The date that a timestamp starts with. Any other text is left whole.
+fn day_of(text: &str) -> &str {
+    let is_timestamp = || string_to_timestamp_nanos(&time::with_seconds(text).unwrap_or_else(|| text.into())).is_ok();
+    match text.split_at_checked("2026-01-31".len()) {
+        Some((day, rest)) if !rest.is_empty() && is_timestamp() => day,
+        _ => text,
+    }
+}
+
+fn is_number(text: &str) -> bool {
+    text.trim().parse::<f64>().is_ok()
 }
 
 fn has_no_digit(text: &str) -> bool {
@@ -101,6 +145,7 @@ fn has_no_digit(text: &str) -> bool {
 
 fn bytea(text: &str) -> Option<Vec<u8>> {
     match text.strip_prefix("\\x") {
+        Some(hex) if hex.contains('+') => None,
         Some(hex) => (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect(),
         None => (!text.contains('\\')).then(|| text.into()),
     }
