@@ -16,7 +16,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 
-use super::{compare_in_finest_unit, complete_timestamps, guarded};
+use super::{compare_in_finest_unit, complete_timestamps, guarded, with_one_nan};
 use crate::error::Result;
 
 /// A batch that may have no columns. Those that it has are cast to the types of `schema`.
@@ -105,12 +105,16 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn compile(&self, expr: &Expr) -> Result<Expression> {
-        Ok(Expression(guarded(self.state.create_physical_expr(self.simplify(expr.clone())?, &self.schema)?)?))
+        Ok(Expression(guarded(self.state.create_physical_expr(self.prepare(expr)?, &self.schema)?)?))
+    }
+
+    fn prepare(&self, expr: &Expr) -> Result<Expr> {
+        Ok(with_one_nan(self.simplify(expr.clone())?, &self.schema)?.data)
     }
 
     pub(super) fn aggregate(&self, call: &Expr) -> Result<AggregateCall> {
         let (properties, context) = (self.state.execution_props(), PhysicalPlanningContext::default());
-        let call = self.simplify(call.clone())?;
+        let call = self.prepare(call)?;
         let lowered =
             LoweredAggregateBuilder::new(&call, &self.schema, self.schema.as_arrow(), properties, &context).build()?;
         let order = lowered.aggregate.order_bys().iter().map(|key| key.expr.clone());

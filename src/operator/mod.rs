@@ -7,8 +7,10 @@
 mod correlator;
 mod dataflow;
 mod expression;
+mod extremes;
 mod guard;
 mod matcher;
+mod nan;
 mod reorder;
 mod snapshot;
 mod spans;
@@ -24,6 +26,7 @@ pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching,
 pub(crate) use expression::{Compiler, batch_of};
 pub(crate) use guard::guarded;
 pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, PACK_ROWS, Purpose, Slot, Source, Wanted, slices_of};
+pub(crate) use nan::with_one_nan;
 pub(crate) use reorder::{OrderCheck, Reorder};
 pub(crate) use snapshot::Save;
 pub(crate) use spans::KeySpans;

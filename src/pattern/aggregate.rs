@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::reading::{Reading, VariableSet};
 use super::scalar::{Arithmetic, Scalar, Scope};
 use super::tape::Tape;
-use super::value::{Kind, Value};
+use super::value::{Kind, Value, with_one_nan};
 use crate::error::{Code, Result};
 
 /// Any aggregate function that [`Fold`] has no case for.
@@ -103,7 +103,7 @@ impl Aggregate {
             (Fold::Count, _) => Some(Value::Int(words.count() as i64)),
             (Fold::Min, Kind::Int) => words.map(|word| word as i64).min().map(Value::Int),
             (Fold::Max, Kind::Int) => words.map(|word| word as i64).max().map(Value::Int),
-            (Fold::Sum, Kind::Float) => words.map(f64::from_bits).reduce(|a, b| a + b).map(Value::Float),
+            (Fold::Sum, Kind::Float) => words.map(f64::from_bits).reduce(|a, b| with_one_nan(a + b)).map(Value::Float),
             (Fold::Sum, Kind::Int) => {
                 let sum = words.map(|word| Some(word as i64)).reduce(|a, b| a?.checked_add(b?));
                 return sum.map_or(Some(Value::Null), |sum| sum.map(Value::Int));
@@ -138,7 +138,7 @@ impl Aggregate {
             (_, Value::Fault(_), _) => gathered.clone(),
             (Fold::Count, _, Value::Null) => Value::Int(0),
             (Fold::Count, ..) => count.clone(),
-            (Fold::Average, Value::Float(sum), Value::Int(count)) => Value::Float(sum / *count as f64),
+            (Fold::Average, Value::Float(sum), Value::Int(count)) => Value::Float(with_one_nan(sum / *count as f64)),
             (Fold::DecimalAverage(factor), _, Value::Int(count)) => {
                 let scaled = Arithmetic::Multiply.apply_exactly(gathered.clone(), Value::Wide((*factor).into()));
                 Arithmetic::Divide.apply_exactly(scaled, Value::Wide((*count).into()))
@@ -165,7 +165,7 @@ fn add(total: &mut Value, value: Value) {
     *total = match (&*total, value) {
         (Value::Int(a), Value::Int(b)) => a.checked_add(b).map_or_else(overflow, Value::Int),
         (Value::Wide(a), Value::Wide(b)) => a.checked_add(b).map_or_else(overflow, Value::Wide),
-        (Value::Float(a), Value::Float(b)) => Value::Float(a + b),
+        (Value::Float(a), Value::Float(b)) => Value::Float(with_one_nan(a + b)),
         (_, first) => first,
     };
 }

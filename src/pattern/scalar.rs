@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::tape::{Cell, Row, Tape};
-use super::value::Value;
+use super::value::{Value, with_one_nan};
 use crate::error::{Code, Result};
 
 /// Any SQL expression that [`Scalar`] has no node for.
@@ -211,12 +211,12 @@ impl Arithmetic {
                     None => Value::Fault(Code::OutOfRange.error("bigint out of range")),
                 },
             },
-            (Value::Float(a), Value::Float(b)) => Value::Float(match self {
+            (Value::Float(a), Value::Float(b)) => Value::Float(with_one_nan(match self {
                 Self::Add => a + b,
                 Self::Subtract => a - b,
                 Self::Multiply => a * b,
                 Self::Divide => a / b,
-            }),
+            })),
             (a, b) => Value::unknown(a, b),
         }
     }

@@ -69,6 +69,13 @@ impl Value {
     }
 }
 
+/// For the result of arithmetic. The sign of a NaN depends on the processor and on the order of the operands, and a
+/// comparison would show it.
+#[inline]
+pub(super) fn with_one_nan(value: f64) -> f64 {
+    if value.is_nan() { f64::NAN } else { value }
+}
+
 /// An integer that sorts as the double with these bits does. As in Arrow's kernels NaN equals itself, but the two
 /// zeros are one.
 #[inline]

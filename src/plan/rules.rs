@@ -7,6 +7,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::{FunctionRewrite, NamePreserver};
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -14,7 +15,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use crate::operator::{compare_in_finest_unit, complete_timestamps, guarded};
+use crate::operator::{compare_in_finest_unit, complete_timestamps, guarded, with_one_nan};
 
 #[derive(Debug)]
 struct Rules;
@@ -37,15 +38,16 @@ impl FunctionRewrite for Rules {
 
 impl AnalyzerRule for Rules {
     fn name(&self) -> &str {
-        "complete_timestamps"
+        "timestamps_and_nans"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let completed = plan.transform_up_with_subqueries(|plan| {
-            let names = NamePreserver::new(&plan);
+            let (names, schema) = (NamePreserver::new(&plan), merge_schema(&plan.inputs()));
             plan.map_expressions(|expr| {
                 let name = names.save(&expr);
-                Ok(complete_timestamps(expr)?.update_data(|expr| name.restore(expr)))
+                let expr = complete_timestamps(expr)?.transform_data(|expr| with_one_nan(expr, &schema))?;
+                Ok(expr.update_data(|expr| name.restore(expr)))
             })
         });
         Ok(completed?.data)

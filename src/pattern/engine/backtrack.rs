@@ -118,7 +118,8 @@ fn explore(
     scratch.grown_runs.clear();
     let end = loop {
         if let Some(machine) = machine {
-            pc = machine.run(search, pc, state, &mut scratch.runs, &mut scratch.native_choices);
+            // SAFETY: each attempt starts afresh above. Each turn of this loop takes one step, and sets `pc` by it.
+            pc = unsafe { machine.run(search, pc, state, &mut scratch.runs, &mut scratch.native_choices) };
             match pc {
                 EXHAUSTED => break None,
                 IN_DOUBT | FULL => return Ok(Err(pc)),

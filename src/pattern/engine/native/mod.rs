@@ -121,7 +121,7 @@ impl State {
 impl Machine {
     fn compile(clause: &Clause, tallies: bool) -> Result<Self, Box<dyn std::error::Error>> {
         let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
-        let flags = [("opt_level", "speed"), ("enable_verifier", verifies)];
+        let flags = [("opt_level", "speed"), ("enable_nan_canonicalization", "true"), ("enable_verifier", verifies)];
         let mut module = JITModule::new(JITBuilder::with_flags(&flags, default_libcall_names())?);
         let (mut context, mut buffers) = (module.make_context(), FunctionBuilderContext::new());
         context.func.signature.params = vec![AbiParam::new(types::I64); 2];
@@ -140,10 +140,21 @@ impl Machine {
         Ok(Self { entry, module: Mutex::new(Some(module)) })
     }
 
-    /// Goes on from `pc`, and returns where it stopped. `pc` is 0 at first. After that it is [`BACK`], or the
-    /// instruction after the one that the code stopped at. `search`, `runs` and `choices` stay the same meanwhile.
+    /// Goes on from `pc`, and returns where it stopped.
+    ///
+    /// # Safety
+    /// `search` is the one that gave the machine. At first `pc` is 0, `state` is new and `runs` is empty. After that
+    /// `pc` is [`BACK`], or the instruction after the one that the code stopped at, and only that instruction has
+    /// changed `state` and `runs`. `choices` is as the code left it.
     #[inline]
-    pub fn run(&self, search: &Search<'_>, pc: Pc, state: &mut State, runs: &mut Vec<Run>, choices: &mut [u64]) -> Pc {
+    pub unsafe fn run(
+        &self,
+        search: &Search<'_>,
+        pc: Pc,
+        state: &mut State,
+        runs: &mut Vec<Run>,
+        choices: &mut [u64],
+    ) -> Pc {
         let (tape, ready) = (search.tape, search.ready);
         assert!(tape.first() <= state.start && ready <= tape.end());
         runs.reserve(ready.saturating_sub(state.row) as usize + 1);

@@ -224,7 +224,9 @@ impl Emitter<'_, '_> {
         }
 
         let updated = test.registers;
-        other.into_iter().for_each(|other| self.remember(other));
+        if let Some(other) = other {
+            self.remember(other);
+        }
         self.registers.iter().zip(updated).for_each(|(&register, value)| self.code.set(register, value));
         if condition.by_row.iter().all(|term| plan.can_compute(term)) {
             // Only the instruction itself leads to the end of a loop over one variable, so its run goes on.
@@ -234,7 +236,9 @@ impl Emitter<'_, '_> {
             self.hand_over(pc);
         }
         self.code.enter(no_row);
-        other.into_iter().for_each(|other| self.remember(other));
+        if let Some(other) = other {
+            self.remember(other);
+        }
         let stop = self.stop_with(pc);
         self.code.jump(stop);
     }
@@ -330,6 +334,7 @@ impl Emitter<'_, '_> {
 
 /// The first word of a [`Run`].
 fn label_bits(variable: u16, excluded: u8) -> i64 {
+    const { assert!(size_of::<Label>() <= WORD && offset_of!(Run, label) + WORD <= offset_of!(Run, start)) };
     let mut bytes = [0; WORD];
     bytes[offset_of!(Label, variable)..][..size_of::<u16>()].copy_from_slice(&variable.to_ne_bytes());
     bytes[offset_of!(Label, excluded)] = excluded;
