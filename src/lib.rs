@@ -10,7 +10,11 @@ mod error;
 
 mod time;
 
+mod counting;
+
 mod keys;
+
+mod parallel;
 
 mod strategy;
 
@@ -30,7 +34,6 @@ mod plan;
 
 mod continuous;
 
-mod counting;
 mod database;
 
 mod server;

@@ -19,6 +19,7 @@ use tokio::task::spawn_blocking;
 use super::runner::{Runner, Shared};
 use super::wave;
 use crate::error::{Error, Result};
+use crate::parallel::grain;
 use crate::store::{Catalog, Change, Progress, Store, Target, bytes_of};
 
 /// A member that holds up the others for this long goes on alone.
@@ -165,7 +166,7 @@ impl Cohort {
 
         let (mut prepared, mut bytes, mut parts) = (Vec::new(), 0, steps.chunks_mut(MEMBERS_AT_ONCE).peekable());
         while let Some(part) = parts.next() {
-            let grain = if part.len() < wave::PARALLEL_MEMBERS { usize::MAX } else { 1 };
+            let grain = grain(part.len() >= wave::PARALLEL_MEMBERS);
             let stepping =
                 part.par_iter_mut().with_min_len(grain).filter_map(|step| Some((step.prepare(&catalog)?, step)));
             for (results, step) in stepping.collect::<Vec<_>>() {

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 
 use super::runner::Runner;
 use crate::error::Result;
+use crate::parallel::grain;
 use crate::store::{Key, Progress, RowsByKey, Selection, Store, Stream, bytes_of};
 
 /// Fewer members than this are served on the caller's thread.
@@ -50,8 +51,7 @@ pub(super) fn offer(store: &Store, stream: &Stream, column: &str, runners: Vec<&
                 break;
             }
         }
-        let (rows, grain) =
-            (RowsByKey::new(chunks, column)?, if runners.len() < PARALLEL_MEMBERS { usize::MAX } else { 1 });
+        let (rows, grain) = (RowsByKey::new(chunks, column)?, grain(runners.len() >= PARALLEL_MEMBERS));
         runners.par_iter_mut().with_min_len(grain).try_for_each(|runner| runner.offer(&rows, reached))?;
     }
     Ok(())

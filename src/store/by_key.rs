@@ -12,6 +12,7 @@ use super::probes::Indexes;
 use super::scan::Selection;
 use crate::error::{Error, Result};
 use crate::keys::{Key, KeyCodec, KeyIndex};
+use crate::parallel::grain;
 
 /// That a column has one of some values.
 #[derive(Debug)]
@@ -40,7 +41,7 @@ impl RowsByKey {
     /// The chunks follow one another, and have the same columns.
     pub fn new(chunks: Vec<Chunk>, column: &str) -> Result<Self> {
         const PARALLEL_ROWS: usize = 16_384;
-        let grain = if chunks.iter().map(Chunk::len).sum::<usize>() < PARALLEL_ROWS { usize::MAX } else { 1 };
+        let grain = grain(chunks.iter().map(Chunk::len).sum::<usize>() >= PARALLEL_ROWS);
         let indexing = chunks.par_iter().with_min_len(grain).map(|chunk| {
             let values = chunk.rows.column_by_name(column).ok_or_else(|| Error::internal("an index has no column"))?;
             Ok(KeyIndex::new(&KeyCodec::new([values.data_type().clone()].into_iter())?.encode([values])?, chunk.len()))

@@ -24,7 +24,7 @@ pub(super) struct Log {
     padded_length: u64,
     /// Of the segments before it that were replayed.
     earlier_bytes: u64,
-    /// Set while a failed append may have left bytes past `length`.
+    /// Set while there may be bytes past `length` that must be cut off: of a failed append, or zeros at a rotation.
     has_debris: bool,
     /// The files that its changes name, since they were last taken.
     pub files: Vec<Arc<StoredFile>>,

@@ -28,6 +28,7 @@ use super::spans::{KeySpans, Span};
 use super::stamps::Stamps;
 use super::{Load, Resources, out_of_memory};
 use crate::error::{Error, Result};
+use crate::parallel::grain;
 use crate::pattern::Limits;
 use crate::store::{Batch, History};
 use crate::time::{END, Time};
@@ -156,7 +157,7 @@ impl Correlator {
         };
         let slices: Vec<_> = slices_of(batches, 16 * SLICE_ROWS).collect();
         let is_large = slices.iter().map(RecordBatch::num_rows).sum::<usize>() > 16 * SLICE_ROWS;
-        let parts = slices.par_iter().with_min_len(if is_large { 1 } else { usize::MAX }).map(wanted_by);
+        let parts = slices.par_iter().with_min_len(grain(is_large)).map(wanted_by);
         parts.try_reduce(KeySpans::default, |mut all, part| {
             all.merge(part);
             Ok(all)

@@ -32,6 +32,7 @@ use super::{Load, Resources};
 use crate::counting::rising_order;
 use crate::error::Result;
 use crate::keys::Key;
+use crate::parallel::grain;
 use crate::pattern::{Frontier, Limits, Tally};
 use crate::store::bytes_of;
 use crate::time::{DAWN, Time};
@@ -55,7 +56,6 @@ const ROWS_PER_PARTITION: usize = 16;
 const FIRST_ROUND_ROWS: usize = 8_192;
 /// Rows are grouped by key in slices of this many, so sources do best to give batches as large.
 pub(crate) const PACK_ROWS: usize = 32_768;
-/// Less work than this stays on the caller's thread, where no other query can hold it up.
 const PARALLEL_ROWS: usize = 16_384;
 
 pub(crate) struct Matcher {
@@ -167,7 +167,7 @@ impl Matcher {
         let is_large = self.rows_in - first_ordinal >= PARALLEL_ROWS as u64;
         self.split_shards(is_large);
         let (plan, hasher, shards) = (&*self.plan, &self.hasher, self.shards.len());
-        let packing = slices.par_iter().with_min_len(if is_large { 1 } else { usize::MAX }).with_max_len(1);
+        let packing = slices.par_iter().with_min_len(grain(is_large)).with_max_len(1);
         let packing = packing.map(|(batch, ordinal)| parcel::pack(plan, batch, *ordinal, hasher, shards));
         self.parcels.append(&mut packing.collect::<Result<_>>()?);
         let bytes: usize = self.parcels.iter().map(|parcel| parcel.tape.bytes()).sum();
@@ -188,8 +188,7 @@ impl Matcher {
         let (rows, woken) = (self.gathered_rows(), if wakes_all { self.partition_count() } else { 0 });
         let is_large = rows + woken >= PARALLEL_ROWS;
         self.split_shards(is_large);
-        let (plan, parcels, grain) =
-            (&*self.plan, std::mem::take(&mut self.parcels), if is_large { 1 } else { usize::MAX });
+        let (plan, parcels) = (&*self.plan, std::mem::take(&mut self.parcels));
         if plan.time_column.is_some() {
             self.latest = parcels.iter().map(|parcel| parcel.latest).fold(self.latest, Time::max);
             frontier.horizon = frontier.horizon.max(self.latest);
@@ -199,13 +198,14 @@ impl Matcher {
             &self.workspaces,
             self.tallies,
         );
-        let searching =
-            self.shards.par_iter_mut().enumerate().with_min_len(grain).with_max_len(1).map(|(index, shard)| {
+        let searching = self.shards.par_iter_mut().enumerate().with_min_len(grain(is_large)).with_max_len(1).map(
+            |(index, shard)| {
                 let mut workspace = spare.lock().pop().unwrap_or_else(|| Workspace::new(tallies));
                 let matches = shard.search(&round, index, &mut workspace);
                 spare.lock().push(workspace);
                 matches
-            });
+            },
+        );
         let outputs: Vec<_> = searching.filter_map(Result::transpose).collect::<Result<_>>()?;
         drop(parcels);
         self.account_for_memory()?;

@@ -15,6 +15,7 @@ use super::plan::MatchPlan;
 use super::{PACK_ROWS, PARALLEL_ROWS, ROUND_ROWS, SHARDS_PER_THREAD, appetite_after, slices_of};
 use crate::error::Result;
 use crate::operator::Resources;
+use crate::parallel::grain;
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tape};
 use crate::store::Probes;
 use crate::time::{self, DAWN, Time};
@@ -94,20 +95,21 @@ impl<'a> RangeMatcher<'a> {
     /// Takes rows in order, wanted or not. The last push has a `horizon`, up to which deadlines have passed.
     pub fn push(&mut self, batches: &[RecordBatch], horizon: Option<Time>) -> Result<Vec<Found>> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-        let grain = if rows >= PARALLEL_ROWS { 1 } else { usize::MAX };
+        let is_large = rows >= PARALLEL_ROWS;
         let slices: Vec<_> = slices_of(batches, PACK_ROWS).collect();
         let parcels: Vec<_> =
-            slices.par_iter().with_min_len(grain).map(|slice| self.pack(slice)).collect::<Result<_>>()?;
+            slices.par_iter().with_min_len(grain(is_large)).map(|slice| self.pack(slice)).collect::<Result<_>>()?;
 
-        let shares = if grain == 1 { SHARDS_PER_THREAD * rayon::current_num_threads() } else { 1 };
+        let shares = if is_large { SHARDS_PER_THREAD * rayon::current_num_threads() } else { 1 };
         let (plan, probes, limits, share) =
             (self.plan, self.probes, &self.limits, self.lanes.len().div_ceil(shares).max(1));
-        let searching =
-            self.lanes.par_chunks_mut(share).enumerate().with_min_len(grain).with_max_len(1).map(|(index, lanes)| {
+        let searching = self.lanes.par_chunks_mut(share).enumerate().with_min_len(grain(is_large)).with_max_len(1).map(
+            |(index, lanes)| {
                 let mut share = Share { plan, probes, first: index * share, lanes };
                 share.append(&parcels);
                 share.search(horizon, limits)
-            });
+            },
+        );
         let found: Vec<_> = searching.filter_map(Result::transpose).collect::<Result<_>>()?;
         let held = self.lanes.iter().map(|lane| size_of::<Lane>() + lane.partition.bytes()).sum();
         self.memory.try_resize(held).map_err(|_| Limits::exceeded())?;

@@ -133,15 +133,14 @@ impl Shard {
     fn visits(&mut self, round: &Round<'_>, index: usize) -> Vec<Visit> {
         let mut visits = Vec::with_capacity(round.parcels.iter().map(|parcel| parcel.runs.of(index).len()).sum());
         if self.keys.len() < visits.capacity() {
+            // Reading the keys in order brings them into cache sooner than the look-ups would.
             std::hint::black_box(self.keys.iter().step_by(2).fold(0, |all, key| all | key.len()));
         }
         for (number, parcel) in (0..).zip(round.parcels) {
             // Single rows will be read out of order.
-            parcel
-                .runs
-                .single_rows(index)
-                .into_iter()
-                .for_each(|rows| parcel.tape.warm(rows.start.into()..rows.end.into()));
+            if let Some(rows) = parcel.runs.single_rows(index) {
+                parcel.tape.warm(rows.start.into()..rows.end.into());
+            }
             visits.extend(parcel.runs.of(index).map(|(key, rows)| Visit {
                 id: self.find_or_add(round.plan, key),
                 parcel: number,

@@ -138,7 +138,9 @@ fn read_in_order(
         readings.par_iter_mut().try_for_each(Reading::decode)?;
         let finished = readings.iter().take_while(|reading| reading.rest.is_none()).count();
         let mut batches = readings.drain(..finished).flat_map(|reading| reading.ready).collect_vec();
-        readings.first_mut().into_iter().for_each(|reading| batches.append(&mut reading.ready));
+        if let Some(first) = readings.first_mut() {
+            batches.append(&mut first.ready);
+        }
         Ok(Some(batches))
     };
     std::iter::from_fn(move || round().transpose())
