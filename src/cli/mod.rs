@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allocator;
 mod demo;
 mod output;
 mod script;

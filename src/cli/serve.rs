@@ -3,7 +3,7 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{Serve, demo};
+use super::{Serve, allocator, demo};
 use crate::database::FileAccess;
 use crate::error::Result;
 use crate::server::Server;
@@ -14,6 +14,7 @@ pub(super) async fn run(options: Serve) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // At a limit on the size of files, a write is to fail as on a full disk, and not end the process.
     let _file_too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
+    allocator::keep_lean();
     let server = Server::bind(&options.listen).await?;
     let files = options.import_dir.as_deref().map_or(Ok(FileAccess::Nowhere), FileAccess::under)?;
     let database = options.resources.open(Some(options.data), files)?;

@@ -11,6 +11,7 @@ mod foreign;
 mod gate;
 mod grouping;
 mod lower;
+mod paged;
 mod parcel;
 mod plan;
 mod ranges;

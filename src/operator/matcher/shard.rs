@@ -12,6 +12,7 @@ use hashbrown::HashTable;
 use super::alarms::Alarms;
 use super::columns::{GROUP_ROWS, blame, measure, test_neighbours};
 use super::grouping::share_of;
+use super::paged::Paged;
 use super::parcel::Parcel;
 use super::plan::MatchPlan;
 use crate::counting::by_bucket;
@@ -30,7 +31,7 @@ pub(super) struct Shard {
     ids: HashTable<u32>,
     /// These two are by id. Those whose ids are in `free` are blank.
     keys: Vec<Key>,
-    partitions: Vec<Partition>,
+    partitions: Paged<Partition>,
     free: Vec<u32>,
     alarms: Alarms,
     /// Of the partitions that are at rest.
@@ -77,7 +78,7 @@ impl Shard {
             hasher: hasher.clone(),
             ids: HashTable::new(),
             keys: Vec::new(),
-            partitions: Vec::new(),
+            partitions: Paged::new(),
             free: Vec::new(),
             alarms: Alarms::new(),
             partition_bytes: 0,
@@ -250,7 +251,7 @@ impl Shard {
         let Self { keys, partitions, mut free, hasher, .. } = std::mem::replace(self, Self::new(&shards[0].hasher));
         free.sort_unstable();
         for (_, (key, partition)) in
-            (0..).zip(keys.into_iter().zip(partitions)).filter(|(id, _)| free.binary_search(id).is_err())
+            (0..).zip(keys.into_iter().zip(partitions.into_items())).filter(|(id, _)| free.binary_search(id).is_err())
         {
             shards[share_of(hasher.hash_one(&key[..]), total) % parts].adopt(plan, key, partition);
         }
@@ -263,7 +264,8 @@ impl Shard {
 
     pub fn bytes(&self) -> usize {
         self.partition_bytes
-            + self.partitions.capacity() * (size_of::<Partition>() + size_of::<Key>())
+            + self.partitions.capacity() * size_of::<Partition>()
+            + self.keys.capacity() * size_of::<Key>()
             + self.alarms.bytes()
     }
 

@@ -23,6 +23,13 @@ pub(super) enum Outcome {
     OutOfCredit,
 }
 
+/// How one go at an attempt ends. Only machine code gives up.
+enum Exploration {
+    Finished(Outcome),
+    NoRoomForChoices,
+    InDoubt,
+}
+
 /// A branch not yet tried.
 struct Choice {
     pc: Pc,
@@ -84,23 +91,23 @@ pub(super) fn attempt(
     loop {
         let mut state = State::new(open.start, latest, match_number, *credit);
         match explore(search, open, machine, &mut state, scratch)? {
-            Ok(outcome) => {
+            Exploration::Finished(outcome) => {
                 *credit = state.credit;
                 return Ok(outcome);
             }
-            Err(FULL) => {
+            Exploration::NoRoomForChoices => {
                 let room = (2 * scratch.native_choices.len()).max(1_024);
                 if room * size_of::<u64>() > search.limits.memory {
                     return Ok(Outcome::OutOfCredit);
                 }
                 scratch.native_choices = vec![0; room];
             }
-            Err(_) => machine = None,
+            Exploration::InDoubt => machine = None,
         }
     }
 }
 
-/// With a `machine`, it takes only the steps that that stops at. The inner error is why the machine gave up.
+/// With a `machine`, it takes only the steps that that stops at.
 #[inline]
 fn explore(
     search: &Search<'_>,
@@ -108,7 +115,7 @@ fn explore(
     machine: Option<&Machine>,
     state: &mut State,
     scratch: &mut Scratch,
-) -> Result<Result<Outcome, Pc>> {
+) -> Result<Exploration> {
     let (clause, tape, start, deadline) = (search.clause, search.tape, open.start, search.deadline(open.start));
     // `clock` covers all that the search learned other than by testing rows.
     let (mut pc, mut clock, mut waiting) = (0, tape.time(start), false);
@@ -122,7 +129,8 @@ fn explore(
             pc = unsafe { machine.run(search, pc, state, &mut scratch.runs, &mut scratch.native_choices) };
             match pc {
                 EXHAUSTED => break None,
-                IN_DOUBT | FULL => return Ok(Err(pc)),
+                IN_DOUBT => return Ok(Exploration::InDoubt),
+                FULL => return Ok(Exploration::NoRoomForChoices),
                 _ => {}
             }
         }
@@ -194,7 +202,7 @@ fn explore(
         }
     };
     search.limits.interrupt.check()?;
-    Ok(Ok(match (waiting, state.credit < 0) {
+    Ok(Exploration::Finished(match (waiting, state.credit < 0) {
         (_, true) => Outcome::OutOfCredit,
         (true, _) => Outcome::Waiting,
         _ if state.tested > start => Outcome::Over { end, at: clock.max(search.tested_at(state.tested - 1)) },
