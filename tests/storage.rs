@@ -211,7 +211,8 @@ async fn a_query_waits_for_memory_that_another_holds() {
     let server = Server::with(&["--memory-limit", "16MB"]);
     let client = server.connect().await;
     let pairs = "SELECT * FROM s MATCH_RECOGNIZE (PARTITION BY k ORDER BY day PATTERN (A B))";
-    let write = "INSERT INTO s SELECT '2020-01-01', value FROM generate_series(1, 24000)";
+    // There is room for the keys of one query, but not of two.
+    let write = "INSERT INTO s SELECT '2020-01-01', value FROM generate_series(1, 36000)";
     client.run(&format!("CREATE STREAM s (day DATE, k BIGINT, WATERMARK FOR day AS day); {write}")).await;
     client.run(&format!("CREATE CONTINUOUS QUERY one FROM START AS {pairs}; FLUSH")).await;
     client.run(&format!("CREATE CONTINUOUS QUERY two FROM START AS {pairs}")).await;
@@ -221,7 +222,7 @@ async fn a_query_waits_for_memory_that_another_holds() {
     }
     assert_eq!(client.run(status).await, ["running other queries to free memory"]);
     client.run("DROP CONTINUOUS QUERY one; FLUSH").await;
-    assert_eq!(client.run("SELECT state, open_attempts FROM reprise.queries").await, ["running 24000"]);
+    assert_eq!(client.run("SELECT state, open_attempts FROM reprise.queries").await, ["running 36000"]);
 }
 
 /// Megabytes of it are decoded side by side.
