@@ -114,13 +114,13 @@ fn is_misread(texts: &StringArray, data_type: &DataType) -> bool {
 
 /// Whether a number has been read as infinity.
 fn overflows(texts: &StringArray, values: &ArrayRef) -> bool {
-    let is_number = |row: usize| texts.is_valid(row) && !has_no_digit(texts.value(row));
+    let has_digits = |row: usize| texts.is_valid(row) && !has_no_digit(texts.value(row));
     match values.data_type() {
         DataType::Float32 => {
-            values.as_primitive::<Float32Type>().values().iter().positions(|x| x.is_infinite()).any(is_number)
+            values.as_primitive::<Float32Type>().values().iter().positions(|x| x.is_infinite()).any(has_digits)
         }
         DataType::Float64 => {
-            values.as_primitive::<Float64Type>().values().iter().positions(|x| x.is_infinite()).any(is_number)
+            values.as_primitive::<Float64Type>().values().iter().positions(|x| x.is_infinite()).any(has_digits)
         }
         _ => false,
     }

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 };
 
 use super::extremes::in_total_order;
+use crate::pattern;
 
 /// For an expression whose operands have been coerced. That NaN is then above every number, for `min` and `max` too.
 pub(crate) fn with_one_nan(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -23,8 +24,12 @@ pub(crate) fn with_one_nan(expr: Expr, schema: &DFSchema) -> Result<Transformed<
 
 /// Only the last step of a computation needs it. `is_step` says that another follows.
 fn rewrite(expr: Expr, schema: &DFSchema, is_step: bool) -> Result<Transformed<Expr>> {
-    let is_arithmetic = matches!(expr, Expr::BinaryExpr(_) | Expr::Negative(_))
-        && matches!(expr.get_type(schema), Ok(DataType::Float32 | DataType::Float64));
+    // Finding a type walks all that is below, so it is not done for each `AND` of a long chain.
+    let computes = match &expr {
+        Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
+        other => matches!(other, Expr::Negative(_)),
+    };
+    let is_arithmetic = computes && matches!(expr.get_type(schema), Ok(DataType::Float32 | DataType::Float64));
     let is_done = matches!(&expr, Expr::ScalarFunction(call) if call.name() == OneNan::NAME);
     let expr = expr.map_children(|child| rewrite(child, schema, is_arithmetic || is_done))?;
     if !is_arithmetic || is_step {
@@ -66,7 +71,7 @@ impl ScalarUDFImpl for OneNan {
 
 fn replace_nans(column: &ArrayRef) -> ArrayRef {
     if let Some(doubles) = column.as_primitive_opt::<Float64Type>() {
-        Arc::new(doubles.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value }))
+        Arc::new(doubles.unary::<_, Float64Type>(pattern::with_one_nan))
     } else if let Some(reals) = column.as_primitive_opt::<Float32Type>() {
         Arc::new(reals.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value }))
     } else {

@@ -72,7 +72,7 @@ impl Value {
 /// For the result of arithmetic. The sign of a NaN depends on the processor and on the order of the operands, and a
 /// comparison would show it.
 #[inline]
-pub(super) fn with_one_nan(value: f64) -> f64 {
+pub(crate) fn with_one_nan(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value }
 }
 
