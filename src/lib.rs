@@ -3,12 +3,15 @@
 //!
 //! Each module uses only those that are listed before it. `docs/architecture.md` follows a row and a
 //! query through them.
-
+//!
+#![doc = include_str!("../docs/library.md")]
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
 mod error;
 
 mod time;
+
+mod json;
 
 mod counting;
 
@@ -36,6 +39,8 @@ mod continuous;
 
 mod database;
 
+mod library;
+
 mod server;
 
 mod cli;
@@ -43,4 +48,7 @@ mod cli;
 #[cfg(test)]
 mod simulation;
 
+/// The version of Arrow whose batches go in and come out.
+pub use arrow;
 pub use cli::run_command_line;
+pub use library::{Builder, Database, Error, FunctionResult, Notice, Session, Subscription};

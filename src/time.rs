@@ -65,6 +65,20 @@ pub(crate) fn times(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
     }
 }
 
+/// Like [`times`], but a column of whole numbers is taken as it is.
+pub(crate) fn positions(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
+    match column.data_type().is_signed_integer() {
+        true => times(&cast(&cast(column, &DataType::Int64)?, &DataType::Timestamp(TimeUnit::Nanosecond, None))?),
+        false => times(column),
+    }
+}
+
+/// [`DAWN`] and [`END`] stay as they are, and no other time becomes the latter.
+#[inline]
+pub(crate) fn shifted(time: Time, by: i64) -> Time {
+    if time == DAWN || time == END { time } else { time.saturating_add(by).min(FOREVER) }
+}
+
 /// In whole microseconds, since many drivers can read no finer time.
 pub(crate) fn now() -> Time {
     chrono::Utc::now().timestamp_micros().saturating_mul(MICROSECOND)

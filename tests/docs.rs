@@ -20,7 +20,7 @@ struct Block {
 }
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
-    let paths = [project("README.md")].into_iter().chain(project_files("docs/*.md"));
+    let paths = [project("README.md"), project("sql/README.md")].into_iter().chain(project_files("docs/*.md"));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
 }
 

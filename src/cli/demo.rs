@@ -11,9 +11,8 @@ use itertools::Itertools;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
 use super::output::{print, table};
-use crate::database::{Database, Outcome, Session};
+use crate::database::{Database, Session};
 use crate::error::{Code, Error, Result};
-use crate::sql;
 
 const RATES: &[u8] = include_bytes!("../../data/ecb_rates.parquet");
 const STREAM: &str = include_str!("../../sql/demo/stream.sql");
@@ -38,23 +37,9 @@ fn years() -> Result<Vec<(i32, RecordBatch)>> {
         .collect())
 }
 
-/// Returns the rows of the last statement that has any.
-async fn run(session: &mut Session, text: &str) -> Result<Option<RecordBatch>> {
-    let mut last = None;
-    for parsed in sql::parse(text)? {
-        if let Outcome::Rows(mut rows) = session.execute(&parsed.statement, &[]).await? {
-            let mut batches = Vec::new();
-            while let Some(batch) = rows.next(usize::MAX).await? {
-                batches.push(batch);
-            }
-            last = Some(concat_batches(&rows.schema, &batches)?);
-        }
-    }
-    Ok(last)
-}
-
 async fn query(session: &mut Session, text: &str) -> Result<RecordBatch> {
-    run(session, text).await?.ok_or_else(|| Error::internal("a step of the demo gave no rows"))
+    let rows = session.run_script(text).await?.ok_or_else(|| Error::internal("a step of the demo gave no rows"))?;
+    Ok(concat_batches(&rows.schema.clone(), &rows.all().await?)?)
 }
 
 /// Prints a query and its result.
@@ -72,14 +57,14 @@ async fn show_query(session: &mut Session, text: &str) -> Result<RecordBatch> {
 }
 
 async fn load(session: &mut Session, years: &[(i32, RecordBatch)]) -> Result<()> {
-    session.append("rates", &years.iter().map(|(_, rows)| rows.clone()).collect_vec())?;
+    years.iter().try_for_each(|(_, rows)| session.append("rates", rows))?;
     session.settle().await
 }
 
 /// For `reprise serve --demo`.
 pub(super) async fn preload(database: Arc<Database>) -> Result<()> {
     let session = &mut Session::new(database);
-    match run(session, STREAM).await {
+    match session.run_script(STREAM).await {
         Err(error) if error.code() == Code::DuplicateTable => Ok(()),
         Err(error) => Err(error),
         Ok(_) => load(session, &years()?).await,
@@ -94,14 +79,14 @@ pub(super) async fn show(database: Arc<Database>) -> Result<()> {
     print("The data is the European Central Bank's daily euro reference rates.\n\n").await?;
 
     print(format!("== 1. Backtest, on the {} rates before {FIRST_LIVE_YEAR} ==\n\n", count(history))).await?;
-    run(session, STREAM).await?;
+    session.run_script(STREAM).await?;
     load(session, history).await?;
-    run(session, "CHECKPOINT").await?;
+    session.run_script("CHECKPOINT").await?;
     show_query(session, BACKTEST).await?;
 
     print(format!("== 2. The same query, live ==\n\n{LIVE}\n")).await?;
-    run(session, LIVE).await?;
-    run(session, "FLUSH; DECLARE feed CURSOR WITH HOLD FOR SUBSCRIBE alerts").await?;
+    session.run_script(LIVE).await?;
+    session.run_script("FLUSH; DECLARE feed CURSOR WITH HOLD FOR SUBSCRIBE alerts").await?;
     print(format!("Now {} later rates come in, a few years at a time. A subscriber gets:\n", count(later))).await?;
     for part in later.chunks(3) {
         load(session, part).await?;
@@ -109,7 +94,7 @@ pub(super) async fn show(database: Arc<Database>) -> Result<()> {
         print(format!("  {} to {}: {}\n", part[0].0, part[part.len() - 1].0, summary(&alerts)?)).await?;
     }
     print("\n").await?;
-    run(session, "ALTER STREAM rates CLOSE; FLUSH").await?;
+    session.run_script("ALTER STREAM rates CLOSE; FLUSH").await?;
     if show_query(session, CHECK).await?.column(1).as_primitive::<Int64Type>().value(0) != 0 {
         return Err(Error::internal("the live query and the backtest disagree"));
     }

@@ -3,10 +3,12 @@
 mod allocator;
 mod demo;
 mod output;
+mod plot;
+mod remote;
+mod replay;
 mod script;
 mod serve;
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -14,8 +16,8 @@ use std::sync::Arc;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 use tracing_subscriber::EnvFilter;
 
-use crate::database::{Compute, Config, Database, FileAccess, STACK_BYTES};
-use crate::error::{Code, Result};
+use crate::database::{Config, Database, FileAccess, STACK_BYTES};
+use crate::error::Result;
 use output::Format;
 use script::Input;
 
@@ -31,6 +33,10 @@ enum Command {
     Serve(Serve),
     /// Runs SQL without a server
     Sql(Sql),
+    /// Draws a query's values over time, and shades spans such as a pattern's matches
+    Plot(plot::Options),
+    /// Feeds a query's rows to a server in time order, at their own pace or faster
+    Replay(replay::Options),
 }
 
 #[derive(Args)]
@@ -84,16 +90,10 @@ struct Resources {
 
 impl Resources {
     fn open(&self, data: Option<PathBuf>, files: FileAccess) -> Result<Arc<Database>> {
-        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let compute = Compute::start(self.threads.map_or_else(cores, usize::from))?;
-        let least_limit = self.cache_size.unwrap_or(0).saturating_mul(2);
-        let memory_limit = self.memory_limit.unwrap_or(least_limit.max(4 << 30));
-        if memory_limit < least_limit {
-            return Err(Code::InvalidParameter.error("--cache-size can be at most half of --memory-limit"));
-        }
+        let Self { threads, memory_limit, cache_size } = *self;
         Database::open(
-            Config { data, files, memory_limit, cache_size: self.cache_size.unwrap_or(memory_limit / 16) },
-            compute,
+            Config { data, threads: threads.map(usize::from), memory_limit, cache_size, functions: Vec::new() },
+            files,
         )
     }
 }
@@ -136,6 +136,8 @@ fn run(command: Command, matches: ArgMatches) -> Result<()> {
         match command {
             Command::Demo => demo::show(Resources::default().open(None, FileAccess::Nowhere)?).await,
             Command::Serve(options) => serve::run(options).await,
+            Command::Plot(options) => plot::run(options).await,
+            Command::Replay(options) => replay::run(options).await,
             Command::Sql(options) => {
                 let database = options.resources.open(options.data.clone(), FileAccess::Anywhere)?;
                 script::run(database, inputs_in_order(&options, &matches), options.format).await

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::output::{self, Format};
-use crate::database::{Database, Outcome, Session, TransactionState, copy_out};
+use crate::database::{Database, Outcome, Rows, Session, TransactionState, copy_out};
 use crate::error::{Code, Error, Result};
 use crate::sql::{self, Statement};
 
@@ -64,4 +64,16 @@ async fn run_statement(session: &mut Session, statement: &Statement, format: For
     session.settle().await?;
     // The other formats are for programs to read.
     if format == Format::Table { output::print(tag + "\n").await } else { Ok(()) }
+}
+
+/// The rows of the query that `text` ends with.
+pub(super) async fn rows_of(session: &mut Session, text: &str) -> Result<Rows> {
+    match session.run_script(text).await.map_err(|error| error.quoting(text))? {
+        Some(rows) if !rows.is_subscription() => Ok(rows),
+        _ => Err(not_a_query()),
+    }
+}
+
+pub(super) fn not_a_query() -> Error {
+    Code::InvalidParameter.error("the SQL must end with a query, such as SELECT ts, price FROM 'ticks.csv'")
 }

@@ -54,7 +54,7 @@ pub(crate) async fn define(
         correlation: planner.correlation,
     };
 
-    let fields = plan.schema.fields().iter().map(|field| stored_field(field.name(), field.data_type()));
+    let fields = plan.schema.fields().iter().map(|field| stored_field(field));
     let mut fields: Vec<_> = fields.try_collect()?;
     check_names(&fields)?;
     let time_column = fields.len();

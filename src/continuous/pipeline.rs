@@ -10,8 +10,8 @@ use itertools::Itertools;
 use super::feed::Feed;
 use crate::error::Result;
 use crate::operator::{Arrival, Dataflow, Load, Save, batch_of};
-use crate::plan::ContinuousPlan;
-use crate::store::{Catalog, Continuous, Progress, Snapshot, Store, Target, bytes_of};
+use crate::plan::{ContinuousPlan, TableRead};
+use crate::store::{Batch, Catalog, Continuous, Lookups, Progress, Snapshot, Store, Target, bytes_of};
 use crate::time::{DAWN, END, Time};
 
 /// Enough that a backfill runs at the speed of a backtest. The operators mostly ask for fewer.
@@ -22,6 +22,9 @@ const FIRST_STEP_ROWS: usize = 1_024;
 pub(super) struct Pipeline {
     feeds: Vec<Feed>,
     dataflow: Dataflow,
+    tables: Vec<TableRead>,
+    /// What the joins have of those.
+    lookups: Option<Arc<Lookups>>,
     /// The query's columns, and then `_time`.
     schema: SchemaRef,
     /// The results up to this time are those of an earlier query.
@@ -43,6 +46,8 @@ impl Pipeline {
         let mut pipeline = Self {
             feeds: feeds.collect(),
             dataflow,
+            tables: plan.tables,
+            lookups: None,
             schema,
             replaced_at,
             watermark: replaced_at.unwrap_or(DAWN),
@@ -76,13 +81,33 @@ impl Pipeline {
         self.feeds.iter().filter_map(|feed| feed.probed).map(|probed| (probed.input, probed.from)).collect()
     }
 
+    /// Has the joins use these rows of their tables from now on.
+    pub fn adopt(&mut self, lookups: Arc<Lookups>) {
+        for (table, (_, Batch(rows))) in self.tables.iter().zip(&lookups.tables) {
+            *table.cell.lock() = Some(rows.clone());
+        }
+        self.lookups = Some(lookups);
+    }
+
+    /// Adopts the tables of `catalog`, and returns them if they are new to it. This may block.
+    pub fn follow_tables(&mut self, catalog: &Catalog) -> Result<Option<Arc<Lookups>>> {
+        let versions: Vec<_> = self.tables.iter().map(|table| table.versions(catalog)).try_collect()?;
+        if self.lookups.iter().flat_map(|lookups| &lookups.tables).map(|(known, _)| known).eq(&versions) {
+            return Ok(None);
+        }
+        let tables =
+            self.tables.iter().zip(versions).map(|(table, versions)| Ok((versions, Batch(table.rows(catalog)?))));
+        self.adopt(Arc::new(Lookups { from: self.progress(), tables: tables.collect::<Result<_>>()? }));
+        Ok(self.lookups.clone())
+    }
+
     pub fn rest(&mut self) {
         self.feeds.iter_mut().for_each(Feed::rest);
     }
 
     /// Its only feed, if that wants only some keys and nothing but their new rows.
     pub fn keyed_feed(&mut self) -> Option<&mut Feed> {
-        self.feeds.iter_mut().exactly_one().ok().filter(|feed| feed.condition.is_some())
+        self.feeds.iter_mut().exactly_one().ok().filter(|feed| feed.condition.is_some() && self.tables.is_empty())
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Target> {

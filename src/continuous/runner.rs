@@ -1,5 +1,6 @@
 //! Keeps the stored results of one query up to date.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,7 +10,9 @@ use super::pipeline::{Pipeline, STEP_ROWS};
 use super::status::Vitals;
 use crate::error::{Code, Error, Result};
 use crate::plan::ContinuousPlan;
-use crate::store::{Batch, Catalog, Change, Continuous, NewState, Progress, RowsByKey, Snapshot, Store, Target};
+use crate::store::{
+    Batch, Catalog, Change, Continuous, Lookups, NewState, Progress, RowsByKey, Snapshot, Store, Target,
+};
 use crate::time;
 
 pub(crate) struct Runner {
@@ -18,6 +21,8 @@ pub(crate) struct Runner {
     pipeline: Pipeline,
     /// What the stored results covered when the runner started. Reading that far only rebuilds state.
     covered: Vec<Progress>,
+    /// The tables that those results saw, as far as the replay has not come to them.
+    past_lookups: VecDeque<Arc<Lookups>>,
     /// Results that a pause or the disk kept from being stored.
     unstored: Option<Change>,
     /// Whether it has once read all that there was, and so is past every late row that it wants.
@@ -58,6 +63,7 @@ impl Runner {
             revision: definition.revision,
             pipeline,
             covered: results.progress.clone(),
+            past_lookups: results.lookups.iter().cloned().collect(),
             unstored: None,
             has_been_level: false,
             vitals,
@@ -139,7 +145,13 @@ impl Runner {
     fn read_on(&mut self, catalog: &Catalog) -> Result<Option<Change>> {
         let pipeline = &mut self.pipeline;
         let is_replay = !pipeline.has_reached(&self.covered);
-        let goals = if is_replay { self.covered.clone() } else { pipeline.goals(catalog)? };
+        while let Some(lookups) = self.past_lookups.pop_front_if(|lookups| pipeline.has_reached(&lookups.from)) {
+            pipeline.adopt(lookups);
+        }
+        let (goals, lookups) = match is_replay {
+            true => (self.past_lookups.front().map_or(&self.covered, |next| &next.from).clone(), None),
+            false => (pipeline.goals(catalog)?, pipeline.follow_tables(catalog)?),
+        };
         let (rows_before, suspects) = (pipeline.rows_in, self.vitals.lock().suspect_rows.filter(|_| !is_replay));
         let has_offer = pipeline.keyed_feed().is_some_and(|feed| feed.has_offer());
         let stepped = pipeline.step(catalog, &goals, suspects.map_or(STEP_ROWS, |rows| rows.div_ceil(32)));
@@ -165,6 +177,7 @@ impl Runner {
             rows,
             progress,
             watermark,
+            lookups,
         }))
     }
 

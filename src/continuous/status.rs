@@ -91,11 +91,14 @@ fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> St
             let (watermark, latest) = (describe(stream.watermark), describe(stream.latest));
             format!("the watermark of {name} to move from {watermark} to its latest row: {}", advance(&latest))
         }
-        _ if load.held_rows > 0 => {
+        _ if let Some(end) = load.next_window_end.filter(|&end| end > stream.watermark).map(describe) => {
+            format!("the watermark of {name} to reach the end of the next window, {end}: {}", advance(&end))
+        }
+        _ if load.held_rows > 0 || load.next_window_end.is_some() => {
             format!(
                 "the watermark of {name} to move past {}, for the sake of {}: {}",
                 describe(stream.watermark),
-                counted(load.held_rows, "row"),
+                counted(load.held_rows.max(1), "row"),
                 advance("…")
             )
         }
@@ -108,6 +111,9 @@ fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> St
         }
         _ if load.open_attempts > 0 => {
             format!("further rows of {name}, to decide {}", counted(load.open_attempts, "open attempt"))
+        }
+        _ if load.rows_awaiting_more > 0 => {
+            format!("further rows of {name}, to fill the frames of {}", counted(load.rows_awaiting_more, "row"))
         }
         _ if stream.last_position < input.first_position && input.first_position > 1 => {
             format!("new rows of {name}: the query is FROM NOW, so it does not read the earlier ones")

@@ -167,6 +167,7 @@ impl Source {
             Self::Query { pipeline, next } => {
                 let goals = pipeline.goals(catalog)?;
                 while !pipeline.has_reached(&goals) {
+                    pipeline.follow_tables(catalog)?;
                     if let Some(rows) = pipeline.step(catalog, &goals, STEP_ROWS)? {
                         // The client may take any time over these.
                         pipeline.rest();

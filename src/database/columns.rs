@@ -7,7 +7,7 @@ use itertools::Itertools;
 use sqlparser::ast::{ColumnDef, ColumnOption, Expr};
 
 use crate::error::{Code, Result};
-use crate::ingest::assign;
+use crate::ingest::assign_to;
 use crate::plan::{Planner, interval_nanoseconds};
 use crate::render::type_name;
 use crate::sql::Name;
@@ -39,13 +39,13 @@ pub(super) fn columns(planner: &Planner, definitions: &[ColumnDef]) -> Result<Co
 }
 
 fn column(planner: &Planner, definition: &ColumnDef, name: &str) -> Result<(Field, Option<String>)> {
-    let (mut field, mut default) = (stored_field(name, &planner.data_type(&definition.data_type)?)?, None);
+    let (mut field, mut default) = (stored_field(&planner.column(name, &definition.data_type)?)?, None);
     for option in &definition.options {
         match &option.option {
             ColumnOption::Null => {}
             ColumnOption::NotNull => field.set_nullable(false),
             ColumnOption::Default(value) => {
-                assign(&planner.evaluate(value, 1)?, field.data_type())
+                assign_to(&planner.evaluate(value, 1)?, &field)
                     .map_err(|error| error.within(format!("the default of {name}")))?;
                 default = Some(value.to_string());
             }

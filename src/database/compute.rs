@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 /// Planning recurses as deeply as a statement nests. Only the part of a stack that is used takes memory.
 pub(crate) const STACK_BYTES: usize = 256 << 20;
 
-pub(crate) struct Compute {
+pub(super) struct Compute {
     /// `None` only while it is dropped.
     runtime: Option<Runtime>,
     handle: Handle,
@@ -34,6 +34,11 @@ impl Compute {
             .enable_all()
             .build()?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    /// Waits for the work that is under way, which a drop does not.
+    pub(super) fn stop(mut self) {
+        self.runtime = None;
     }
 
     pub(super) fn threads(&self) -> usize {

@@ -14,7 +14,7 @@ use super::describe::Types;
 use super::session::{Parameters, Session};
 use crate::continuous::{self, Origin};
 use crate::error::{Code, Error, Result};
-use crate::ingest::assign;
+use crate::ingest::assign_to;
 use crate::operator::batch_of;
 use crate::plan::{Planner, note_parameter_type};
 use crate::sql::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
@@ -227,7 +227,7 @@ async fn table(
         if let Some(name) = fields.iter().map(|field| field.name()).duplicates().next() {
             return Err(Code::DuplicateColumn.error(format!("column \"{name}\" specified more than once")));
         }
-        let fields = fields.iter().map(|field| stored_field(field.name(), field.data_type()));
+        let fields = fields.iter().map(|field| stored_field(field));
         table.columns = Columns::new(fields.try_collect()?, BTreeMap::new());
     } else if definitions.len() != fields.len() {
         return Err(Code::Syntax.error(format!(
@@ -238,8 +238,7 @@ async fn table(
     }
     let (schema, mut bytes) = (table.columns.schema().clone(), 0);
     while let Some(batch) = batches.try_next().await? {
-        let columns =
-            batch.columns().iter().zip(schema.fields()).map(|(values, field)| assign(values, field.data_type()));
+        let columns = batch.columns().iter().zip(schema.fields()).map(|(values, field)| assign_to(values, field));
         let rows = batch_of(&schema, columns.collect::<Result<Vec<_>>>()?, batch.num_rows())?;
         bytes += bytes_of(&rows);
         check_size(bytes)?;

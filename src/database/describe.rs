@@ -14,7 +14,7 @@ use super::{insert, update};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{assign, parameter_type, parse_parameter};
 use crate::plan::{Planner, note_parameter_type, parameter_types};
-use crate::render::{arrow_type, pg_type};
+use crate::render::{arrow_type, pg_type, pg_type_of};
 use crate::sql::{Name, Parsed, Query, Statement, Subscribed};
 
 /// By parameter. `None` is not known yet.
@@ -98,7 +98,7 @@ impl Session {
     ) -> Result<()> {
         let planner = self.planner(self.database.store.catalog());
         let declared =
-            types.iter().map(|sql_type| Ok(Some(pg_type(&planner.data_type(sql_type)?)))).collect::<Result<_>>()?;
+            types.iter().map(|sql_type| Ok(Some(pg_type_of(&planner.column("", sql_type)?)))).collect::<Result<_>>()?;
         self.prepare(&name.value, "".into(), Some(parsed.clone()), declared).await
     }
 

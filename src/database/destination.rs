@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::session::Session;
 use crate::error::{Code, Error, Result};
-use crate::ingest::assign;
+use crate::ingest::assign_to;
 use crate::operator::batch_of;
 use crate::plan::Planner;
 use crate::sql::{Name, parse_expression};
@@ -93,8 +93,7 @@ impl Destination {
     /// Values that were given for a column, in its type.
     pub fn checked(&self, column: usize, values: &ArrayRef) -> Result<ArrayRef> {
         let (field, relation) = (self.columns.schema().field(column), &self.target.name);
-        let values =
-            assign(values, field.data_type()).map_err(|error| error.within(format!("column {}", field.name())))?;
+        let values = assign_to(values, field).map_err(|error| error.within(format!("column {}", field.name())))?;
         if !field.is_nullable() && values.null_count() > 0 {
             return Err(Code::NotNull.error(format!("column \"{}\" of \"{relation}\" cannot be NULL", field.name())));
         }

@@ -21,31 +21,38 @@ mod update;
 mod upkeep;
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
 use crate::continuous::Supervisor;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
+use crate::operator::Function;
 pub(crate) use crate::plan::FileAccess;
 use crate::plan::{Planner, base_state};
 use crate::store::{Budget, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store};
 use committer::Committer;
-pub(crate) use compute::{Canceller, Compute, STACK_BYTES};
+use compute::Compute;
+pub(crate) use compute::{Canceller, STACK_BYTES};
 pub(crate) use copy::{CopyIn, copy_out};
 pub(crate) use describe::Prepared;
 pub(crate) use rows::Rows;
 pub(crate) use session::{Notice, Outcome, Session};
 pub(crate) use transaction::TransactionState;
 
+const DEFAULT_MEMORY_LIMIT: usize = 4 << 30;
+
+#[derive(Default)]
 pub(crate) struct Config {
     /// `None` keeps everything in memory.
     pub data: Option<PathBuf>,
-    pub files: FileAccess,
-    pub memory_limit: usize,
+    pub threads: Option<usize>,
+    pub memory_limit: Option<usize>,
     /// The result cache's part of that.
-    pub cache_size: usize,
+    pub cache_size: Option<usize>,
+    pub functions: Vec<Function>,
 }
 
 pub(crate) struct Database {
@@ -59,15 +66,22 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub fn open(config: Config, compute: Compute) -> Result<Arc<Self>> {
+    pub fn open(config: Config, files: FileAccess) -> Result<Arc<Self>> {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let compute = Compute::start(config.threads.unwrap_or_else(cores))?;
+        let least_limit = config.cache_size.unwrap_or(0).saturating_mul(2);
+        let memory_limit = config.memory_limit.unwrap_or(least_limit.max(DEFAULT_MEMORY_LIMIT));
+        if memory_limit < least_limit {
+            return Err(Code::InvalidParameter.error("--cache-size can be at most half of --memory-limit"));
+        }
+        let (budget, cache_size) = (Budget::within(memory_limit), config.cache_size.unwrap_or(memory_limit / 16));
+        let for_queries = memory_limit.saturating_sub(budget.total());
+        let planner = Planner::new(base_state(compute.threads(), for_queries, cache_size, &config.functions)?, files);
         let disk: Arc<dyn Disk> = match &config.data {
             Some(folder) => Arc::new(Folder::lock(folder)?),
             None => Arc::new(MemoryDisk::default()),
         };
-        let budget = Budget::within(config.memory_limit);
         let store = Arc::new(Store::open(disk, budget)?);
-        let for_queries = config.memory_limit.saturating_sub(budget.total());
-        let planner = Planner::new(base_state(compute.threads(), for_queries, config.cache_size)?, config.files);
         let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle()));
         compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
         Ok(Arc::new(Self {
@@ -78,6 +92,23 @@ impl Database {
             compute,
             tables: Arc::default(),
         }))
+    }
+
+    /// Blocks until its threads have ended, and so the folder is free again.
+    pub fn close(self) {
+        let Self { store, writes, queries, compute, .. } = self;
+        drop((store, writes, queries));
+        compute.stop();
+    }
+
+    /// Runs `work` to its end. The caller may be any thread, with any size of stack.
+    pub fn wait_for<T: Send>(&self, work: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        let runtime = self.compute.handle();
+        std::thread::scope(|scope| {
+            let thread =
+                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || runtime.block_on(work));
+            thread?.join().map_err(|_| Error::internal("a statement panicked"))?
+        })
     }
 
     /// From now on, time counts for `idle_timeout`.

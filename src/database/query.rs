@@ -46,6 +46,7 @@ impl Session {
     pub(super) async fn query(&mut self, query: &Query, parameters: &Parameters) -> Result<Outcome> {
         let catalog = self.visible_catalog().await?;
         let (planner, query, parameters) = (self.planner(catalog), query.clone(), parameters.to_vec());
+        let keeps_order = self.keeps_order;
         let starting = self.compute(async move {
             let mut plan = plan_reading(&planner, &query, &parameters).await?;
             let (writes_files, mut draft) = (matches!(plan, LogicalPlan::Copy(_)), None);
@@ -55,7 +56,8 @@ impl Session {
                 std::fs::create_dir_all(Path::new(&copy.output_url).parent().unwrap_or(Path::new("/")))?;
                 copy.output_url = draft.insert(Draft::of(Path::new(&copy.output_url))?).path.to_string_lossy().into();
             }
-            Ok((writes_files, draft, planner.execute(plan).await.map_err(|error| error.at(query.place))?))
+            let batches = if keeps_order { planner.execute_in_order(plan).await } else { planner.execute(plan).await };
+            Ok((writes_files, draft, batches.map_err(|error| error.at(query.place))?))
         });
         let (writes_files, draft, batches) = starting.await?;
         let mut rows = Rows::of_query(batches.schema(), self.database.compute.stream(batches));

@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::continuous::{Ready, Subscription};
 use crate::error::Result;
+use crate::operator::batch_of;
 
 pub(crate) struct Rows {
     pub schema: SchemaRef,
@@ -60,6 +61,28 @@ impl Rows {
                 Ready::Nothing => self.changed().await?,
             }
         }
+    }
+
+    /// Likewise, but it waits no longer than `timeout` for rows to be written.
+    pub async fn next_within(&mut self, timeout: Duration) -> Result<Ready> {
+        let mut patience = std::pin::pin!(tokio::time::sleep(timeout));
+        loop {
+            match self.ready(usize::MAX).await? {
+                Ready::Nothing => tokio::select! {
+                    changed = self.changed() => changed?,
+                    () = &mut patience => return Ok(Ready::Nothing),
+                },
+                other => return Ok(other),
+            }
+        }
+    }
+
+    pub async fn all(mut self) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        while let Some(batch) = self.next(usize::MAX).await? {
+            batches.push(batch_of(&self.schema, batch.columns().iter().cloned(), batch.num_rows())?);
+        }
+        Ok(batches)
     }
 
     /// Up to `most` rows. A subscription waits for its first row only, and no longer than `timeout`.

@@ -19,7 +19,7 @@ use super::transaction::{Transaction, TransactionState};
 use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
 use crate::render::CopyEncoder;
-use crate::sql::{Name, Statement};
+use crate::sql::{self, Name, Statement};
 use crate::store::Catalog;
 
 /// The values of `$1`, `$2` and so on. One is `None` only while its type is being worked out.
@@ -34,6 +34,7 @@ pub(crate) enum Outcome {
     CopyOut(Rows, Box<CopyEncoder>),
 }
 
+#[derive(Clone, Debug)]
 pub(crate) struct Notice {
     pub is_warning: bool,
     pub message: String,
@@ -51,6 +52,8 @@ pub(crate) struct Session {
     pub canceller: Canceller,
     /// For the caller to take, and pass on.
     pub notices: Vec<Notice>,
+    /// Whether a query with no `ORDER BY` gives its rows in the order of their source, at some cost in speed.
+    pub keeps_order: bool,
     pub(super) settings: Settings,
     pub(super) transaction: Transaction,
     pub(super) prepared: HashMap<String, Arc<Prepared>>,
@@ -63,6 +66,7 @@ impl Session {
             database,
             canceller: Canceller::default(),
             notices: Vec::new(),
+            keeps_order: false,
             settings: Settings::default(),
             transaction: Transaction::default(),
             prepared: HashMap::new(),
@@ -146,14 +150,36 @@ impl Session {
         }
     }
 
-    /// Adds rows to a stream or table, column by column in order, as `INSERT` would.
-    pub fn append(&mut self, relation: &str, batches: &[RecordBatch]) -> Result<()> {
-        let relation = &Name::from(&ast::Ident::with_quote('"', relation));
-        let destination = Destination::new(&self.planner(self.database.store.catalog()), relation, &[])?;
+    /// Adds rows to a stream or table, as an `INSERT` that lists their columns would.
+    pub fn append(&mut self, relation: &str, rows: &RecordBatch) -> Result<()> {
+        self.check_usable(&Statement::Flush)?;
+        self.begin_write();
+        let name = |name: &str| Name::from(&ast::Ident::with_quote('"', name));
+        let columns = Vec::from_iter(rows.schema_ref().fields().iter().map(|field| name(field.name())));
+        let destination = Destination::new(&self.planner(self.database.store.catalog()), &name(relation), &columns)?;
         let mut writer = self.writer(destination);
-        batches.iter().try_for_each(|batch| writer.add_listed(batch))?;
+        writer.add_listed(rows)?;
         self.finish_writing(writer);
         Ok(())
+    }
+
+    /// Runs each statement of `text` as a write of its own, and returns the rows of the last one, if it has any.
+    pub async fn run_script(&mut self, text: &str) -> Result<Option<Rows>> {
+        let mut last: Option<Rows> = None;
+        for parsed in sql::parse(text)? {
+            // Nobody reads these, but their errors count.
+            if let Some(mut earlier) = last.take().filter(|earlier| !earlier.is_subscription()) {
+                while earlier.next(usize::MAX).await?.is_some() {}
+            }
+            match self.execute(parsed.without_parameters()?, &[]).await? {
+                Outcome::Rows(rows) => last = Some(rows),
+                Outcome::Done(_) => self.settle().await?,
+                Outcome::CopyIn(_) | Outcome::CopyOut(..) => {
+                    return Err(Code::Unsupported.error("COPY can use only a file here, not STDIN or STDOUT"));
+                }
+            }
+        }
+        Ok(last)
     }
 
     pub(super) fn check_usable(&self, statement: &Statement) -> Result<()> {

@@ -45,6 +45,7 @@ impl SystemViews {
             ("late_count", counts(&rows, |(_, stream)| stream.late_count)),
             ("watermark", times(&rows, |(_, stream)| stream.watermark)),
             ("closed", Arc::new(rows.iter().map(|(_, stream)| stream.closed).collect::<BooleanArray>())),
+            ("time_column", texts(&rows, |(_, stream)| Some(stream.time_field().name()))),
         ]
     }
 

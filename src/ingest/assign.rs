@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::{CastOptions, can_cast_types, cast, cast_with_options};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Field, Float64Type};
 
 use super::values::parse_column;
 use crate::error::{Code, Result};
+use crate::json::Json;
 use crate::render::{ColumnText, type_name};
 
 /// Follows PostgreSQL's assignment casts, and also reads text as any type, since files have much of it.
@@ -35,5 +36,13 @@ pub(crate) fn assign(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         from => Err(Code::TypeMismatch
             .error(format!("the column is of type {}, and the value is of type {}", type_name(to), type_name(from)))
             .with_hint("Convert it with CAST, or with a function such as to_timestamp_millis.")),
+    }
+}
+
+/// Like [`assign`], for a column that may be of JSON.
+pub(crate) fn assign_to(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    match Json::of(column) {
+        Some(kind) => kind.convert(values).map_err(|(_, error)| error),
+        None => assign(values, column.data_type()),
     }
 }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use postgres_types::{FromSql, Kind, Type};
 
 use crate::error::{Code, Result};
+use crate::render::JSONB_VERSION;
 
 type Decoded<T> = Result<T, Box<dyn StdError + Send + Sync>>;
 
@@ -35,6 +36,8 @@ impl<'a> FromSql<'a> for AsText {
             Type::FLOAT4 => show::<f32>(pg_type, bytes)?,
             Type::FLOAT8 => show::<f64>(pg_type, bytes)?,
             Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::UNKNOWN => show::<&str>(pg_type, bytes)?,
+            Type::JSON => show::<&str>(pg_type, bytes)?,
+            Type::JSONB => show::<&str>(pg_type, bytes.strip_prefix(&[JSONB_VERSION]).ok_or("its version is not 1")?)?,
             Type::DATE => show::<NaiveDate>(pg_type, bytes)?,
             Type::TIME => show::<NaiveTime>(pg_type, bytes)?,
             Type::TIMESTAMP => show::<NaiveDateTime>(pg_type, bytes)?,

@@ -9,7 +9,8 @@ use super::binary::binary_to_text;
 use super::fields::{self, LineFinder};
 use super::values::parse_column;
 use crate::error::{Code, Error, Result};
-use crate::render::{BINARY_SIGNATURE, pg_type};
+use crate::json::Json;
+use crate::render::{BINARY_SIGNATURE, pg_type_of};
 use crate::sql::{CopyFormat, CopyOptions};
 
 const BATCH_ROWS: usize = 65_536;
@@ -52,7 +53,7 @@ impl CopyDecoder {
         options.check_columns(|name| schema.index_of(name).is_ok())?;
         let columns = schema.fields().iter().map(|field| Column {
             texts: BinaryBuilder::new(),
-            pg_type: pg_type(field.data_type()),
+            pg_type: pg_type_of(field),
             forces_null: options.forces_null(field.name()),
             forces_not_null: options.forces_not_null(field.name()),
         });
@@ -248,7 +249,9 @@ impl Rows {
                     Err((row.unwrap_or(0), Code::InvalidText.error("the value is not valid UTF-8")))
                 }
             };
-            match parsed {
+            match parsed
+                .and_then(|values| if Json::of(field).is_some() { Json::Plain.convert(&values) } else { Ok(values) })
+            {
                 Ok(values) if !field.is_nullable() && values.null_count() > 0 => {
                     let row = (0..values.len()).find(|&row| values.is_null(row)).unwrap_or(0);
                     errors.push((row, field, Code::NotNull.error("the value cannot be NULL")));

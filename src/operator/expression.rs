@@ -80,6 +80,11 @@ impl<'a> Compiler<'a> {
         Self { state, schema: schema.clone() }
     }
 
+    /// A compiler for other columns.
+    pub(super) fn over(&self, schema: &DFSchemaRef) -> Self {
+        Self::new(self.state, schema)
+    }
+
     pub(super) fn schema(&self) -> &DFSchemaRef {
         &self.schema
     }
@@ -106,6 +111,14 @@ impl<'a> Compiler<'a> {
 
     pub fn compile(&self, expr: &Expr) -> Result<Expression> {
         Ok(Expression(guarded(self.state.create_physical_expr(self.prepare(expr)?, &self.schema)?)?))
+    }
+
+    pub(super) fn compile_all<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Expression>> {
+        exprs.into_iter().map(|expr| self.compile(expr)).collect()
+    }
+
+    pub(super) fn type_of(&self, compiled: &Expression) -> Result<DataType> {
+        Ok(compiled.0.data_type(self.schema.as_arrow())?)
     }
 
     fn prepare(&self, expr: &Expr) -> Result<Expr> {

@@ -4,19 +4,31 @@
 //! lent. A one-time query drives them from a DataFusion plan, and a
 //! continuous query through a [`Dataflow`]. That they are the same code is why the two agree.
 
+mod aggregate;
 mod correlator;
 mod dataflow;
 mod expression;
 mod extremes;
+mod functions;
 mod guard;
+mod join;
+mod key_table;
 mod matcher;
 mod nan;
+mod ordering;
+mod pool;
+mod queue;
 mod reorder;
+mod sliding;
 mod snapshot;
 mod spans;
+mod stage;
 mod stamps;
 mod steps;
 mod timestamps;
+mod union;
+mod unnest;
+mod window;
 
 pub(crate) use correlator::{
     Choice, CorrelationPlan, CorrelationSpec, Correlator, Grouping, LEFT, Obstacles, PartitionKey, PatternIdentity,
@@ -24,15 +36,23 @@ pub(crate) use correlator::{
 };
 pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching, Probed, Side};
 pub(crate) use expression::{Compiler, batch_of};
+pub(crate) use functions::{Function, follows_row_order, register_functions};
 pub(crate) use guard::guarded;
+pub(crate) use join::{AsOf, JoinSpec, Lookup, Nearest, TableCell, TimedJoin};
 pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, PACK_ROWS, Purpose, Slot, Source, Wanted, slices_of};
 pub(crate) use nan::with_one_nan;
+pub(crate) use ordering::{Clock, Numbering, Ordering};
 pub(crate) use reorder::{OrderCheck, Reorder};
+pub(crate) use sliding::{Bound, Frame, Sliding, SlidingCall, SlidingFunction, SlidingSpec};
 pub(crate) use snapshot::Save;
 pub(crate) use spans::KeySpans;
+pub(crate) use stage::{Stage, known_at, with_known};
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
 pub(crate) use steps::{Step, Steps};
 pub(crate) use timestamps::{IN_NANOSECONDS, compare_in_finest_unit, complete_timestamps};
+pub(crate) use union::Union;
+pub(crate) use unnest::Unnest;
+pub(crate) use window::{FixedWindows, Grid, GroupSpec, Groups, Sessions};
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};

@@ -1,14 +1,17 @@
-//! Checks and restores the order of a pattern's input.
+//! Checks and restores the order of an operator's input.
 
-use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::{SortOptions, concat_batches, filter_record_batch, take_record_batch};
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::{SortOptions, concat_batches, take_record_batch};
 use arrow::datatypes::Schema;
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
+use itertools::Itertools;
 
+use super::Load;
 use super::snapshot::{Piece, Restore, Save, misfit};
 use crate::error::Result;
-use crate::store::Batch;
-use crate::time::{self, DAWN, END, Time};
+use crate::store::{Batch, bytes_of};
+use crate::time::{self, Time};
 
 struct SortKeys {
     columns: Vec<usize>,
@@ -53,51 +56,76 @@ impl OrderCheck {
 /// Holds live rows until no other row can have their time, and then sorts them. Ties keep their order.
 pub(crate) struct Reorder {
     keys: SortKeys,
-    held: Vec<RecordBatch>,
-    earliest: Time,
+    /// In the order in which they came. Each has rows, in order of time.
+    held: Vec<Held>,
+    rows: usize,
+    bytes: usize,
+}
+
+struct Held {
+    batch: RecordBatch,
+    times: ScalarBuffer<Time>,
+    row_bytes: usize,
 }
 
 impl Reorder {
     /// The first key is the event time.
     pub fn new(schema: &Schema, order: &[(usize, SortOptions)]) -> Result<Self> {
-        Ok(Self { keys: SortKeys::new(schema, order)?, held: Vec::new(), earliest: END })
+        Ok(Self { keys: SortKeys::new(schema, order)?, held: Vec::new(), rows: 0, bytes: 0 })
     }
 
-    pub(super) fn rows(&self) -> usize {
-        self.held.iter().map(RecordBatch::num_rows).sum()
+    pub(super) fn add_to(&self, load: &mut Load) {
+        load.held_rows += self.rows;
+        load.bytes += self.bytes;
     }
 
     pub(super) fn clear(&mut self) {
-        (self.held, self.earliest) = (Vec::new(), END);
+        (self.held, self.rows, self.bytes) = (Vec::new(), 0, 0);
     }
 
     pub(super) fn save(&self, save: Save<'_>) -> Result<()> {
-        save(Piece::Reorder { held: self.held.iter().cloned().map(Batch).collect() })
+        save(Piece::Reorder { held: self.held.iter().map(|held| Batch(held.batch.clone())).collect() })
     }
 
     pub(super) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
         let Piece::Reorder { held } = next()? else { return Err(misfit()) };
-        self.push(held.into_iter().map(|Batch(rows)| rows).collect(), Some(DAWN)).map(drop)
+        held.into_iter().try_for_each(|Batch(rows)| self.hold(rows))
+    }
+
+    fn hold(&mut self, mut batch: RecordBatch) -> Result<()> {
+        let mut times = time::positions(batch.column(self.keys.columns[0]))?;
+        if !times.is_sorted() {
+            let order =
+                UInt32Array::from_iter_values((0..times.len() as u32).sorted_by_key(|&row| times[row as usize]));
+            (batch, times) = (take_record_batch(&batch, &order)?, times.iter().copied().sorted().collect());
+        }
+        if let Some(row_bytes) = bytes_of(&batch).checked_div(times.len()) {
+            (self.rows, self.bytes) = (self.rows + times.len(), self.bytes + times.len() * row_bytes);
+            self.held.push(Held { batch, times, row_bytes });
+        }
+        Ok(())
     }
 
     /// Returns the rows before `watermark`, or all of them if it is `None`.
     pub fn push(&mut self, batches: Vec<RecordBatch>, watermark: Option<Time>) -> Result<Vec<RecordBatch>> {
-        let time_column = self.keys.columns[0];
-        for batch in batches {
-            self.earliest = time::times(batch.column(time_column))?.iter().copied().fold(self.earliest, Time::min);
-            self.held.push(batch);
+        batches.into_iter().try_for_each(|batch| self.hold(batch))?;
+        let (is_due, mut due) = (|&time: &Time| watermark.is_none_or(|watermark| time < watermark), Vec::new());
+        self.held.retain_mut(|Held { batch, times, row_bytes }| {
+            if is_due(&times[0]) {
+                let count = times.partition_point(is_due);
+                due.push(batch.slice(0, count));
+                (*batch, *times) = (batch.slice(count, times.len() - count), times.slice(count, times.len() - count));
+                (self.rows, self.bytes) = (self.rows - count, self.bytes - count * *row_bytes);
+            }
+            !times.is_empty()
+        });
+        let Some(first) = due.first() else { return Ok(due) };
+        let all = concat_batches(first.schema_ref(), &due)?;
+        let keys = self.keys.of(&all)?;
+        if keys.iter().is_sorted() {
+            return Ok(vec![all]);
         }
-        if self.held.is_empty() || watermark.is_some_and(|watermark| self.earliest >= watermark) {
-            return Ok(Vec::new());
-        }
-        let all = concat_batches(self.held[0].schema_ref(), &self.held)?;
-        let (times, keys) = (time::times(all.column(time_column))?, self.keys.of(&all)?);
-        let is_due = |time: Time| watermark.is_none_or(|watermark| time < watermark);
-        let mut due: Vec<u32> = (0..).zip(&times).filter(|(_, time)| is_due(**time)).map(|(row, _)| row).collect();
-        due.sort_by_key(|&row| keys.row(row as usize));
-        let kept = filter_record_batch(&all, &BooleanArray::from_iter(times.iter().map(|&time| !is_due(time))))?;
-        self.held = Vec::from_iter((kept.num_rows() > 0).then_some(kept));
-        self.earliest = times.iter().copied().filter(|&time| !is_due(time)).min().unwrap_or(END);
-        Ok(vec![take_record_batch(&all, &UInt32Array::from(due))?])
+        let order = (0..all.num_rows() as u32).sorted_by_key(|&row| keys.row(row as usize));
+        Ok(vec![take_record_batch(&all, &UInt32Array::from_iter_values(order))?])
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, IntervalUnit, SchemaRef};
+use arrow::datatypes::{DataType, Field, IntervalUnit, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::ExprSchemable;
 use sqlparser::ast::{self, Spanned};
@@ -11,6 +11,7 @@ use sqlparser::ast::{self, Spanned};
 use super::{Planner, parameter_of};
 use crate::error::{Code, Error, Result};
 use crate::ingest::assign;
+use crate::json::Json;
 use crate::operator::{Compiler, batch_of};
 use crate::time::{self, DAY, Time};
 
@@ -37,7 +38,15 @@ impl Planner {
         parameter_of(expr, parameters).cloned().map_or_else(|| self.constant(expr), Ok)
     }
 
-    pub fn data_type(&self, sql_type: &ast::DataType) -> Result<DataType> {
+    pub fn column(&self, name: &str, sql_type: &ast::DataType) -> Result<Field> {
+        match sql_type {
+            ast::DataType::JSON => Ok(Json::Plain.field(name)),
+            ast::DataType::JSONB => Ok(Json::Normal.field(name)),
+            other => Ok(Field::new(name, self.data_type(other)?, true)),
+        }
+    }
+
+    fn data_type(&self, sql_type: &ast::DataType) -> Result<DataType> {
         let (expr, data_type) = (Box::new(ast::Expr::value(ast::Value::Null)), sql_type.clone());
         let cast = ast::Expr::Cast { kind: ast::CastKind::Cast, expr, data_type, array: false, format: None };
         match self.logical(&cast) {
@@ -73,6 +82,13 @@ impl Planner {
 }
 
 pub(crate) fn interval_nanoseconds(value: &ScalarValue, what: &str) -> Result<i64> {
+    match signed_nanoseconds(value, what)? {
+        ..0 => Err(Code::InvalidParameter.error(format!("{what} cannot be negative"))),
+        nanoseconds => Ok(nanoseconds),
+    }
+}
+
+pub(super) fn signed_nanoseconds(value: &ScalarValue, what: &str) -> Result<i64> {
     let is_interval =
         matches!(value.data_type(), DataType::Interval(_) | DataType::Duration(_)) || value.data_type().is_string();
     let interval = value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok().filter(|_| is_interval);
@@ -85,9 +101,8 @@ pub(crate) fn interval_nanoseconds(value: &ScalarValue, what: &str) -> Result<i6
         let message = format!("{what} cannot be in months or years, which differ in length");
         return Err(Code::InvalidParameter.error(message).with_hint("Give it in days, as in INTERVAL '30' DAY."));
     }
-    match i64::from(interval.days).checked_mul(DAY).and_then(|days| days.checked_add(interval.nanoseconds)) {
-        Some(nanoseconds) if nanoseconds >= 0 => Ok(nanoseconds),
-        Some(_) => Err(Code::InvalidParameter.error(format!("{what} cannot be negative"))),
-        None => Err(Code::OutOfRange.error(format!("{what} cannot be longer than 292 years"))),
-    }
+    let total = i64::from(interval.days).checked_mul(DAY).and_then(|days| days.checked_add(interval.nanoseconds));
+    total
+        .filter(|&total| total != i64::MIN)
+        .ok_or_else(|| Code::OutOfRange.error(format!("{what} cannot be longer than 292 years")))
 }

@@ -1,13 +1,14 @@
 //! From a syntax tree to something that runs: a DataFusion plan, or a continuous query's dataflow.
 //!
 //! DataFusion plans all ordinary SQL. It hands each `MATCH_RECOGNIZE` and each `JOIN … RECENCY` to
-//! [`bind`], which makes a [`node::PatternNode`] of it. From there a one-time query goes to [`exec`],
-//! and a continuous one to [`continuous`]. Both build the same operators.
+//! [`bind`], which makes a [`node::PatternNode`] of it. Windows and joins by time become a [`stage::StageNode`].
+//! From there a one-time query goes to [`exec`], and a continuous one to [`continuous`]. Both build the same operators.
 
 mod bind;
 mod constant;
 mod continuous;
 mod exec;
+mod join;
 mod key_filters;
 mod lineage;
 mod names;
@@ -16,9 +17,11 @@ mod parameters;
 mod rules;
 mod sides;
 mod source;
+mod stage;
 mod state;
 mod stateless;
 mod subqueries;
+mod time_role;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,20 +34,20 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 
-use crate::error::{Code, Result};
-use crate::operator::ResultCache;
+use crate::error::{Code, Error, Result};
+use crate::operator::{Function, ResultCache, follows_row_order, register_functions};
 use crate::pattern::Engine;
 use crate::sql::Query;
 use crate::store::Catalog;
 use crate::strategy::CorrelationSettings;
 pub(crate) use constant::interval_nanoseconds;
-pub(crate) use continuous::{ContinuousPlan, StreamRead};
+pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
 pub(crate) use source::{FileAccess, GIVEN_ROWS};
 use state::StatementState;
@@ -52,7 +55,12 @@ use state::StatementState;
 const CATALOG: &str = "reprise";
 
 /// What every statement's planning starts from.
-pub(crate) fn base_state(threads: usize, memory_limit: usize, cache_size: usize) -> Result<SessionState> {
+pub(crate) fn base_state(
+    threads: usize,
+    memory_limit: usize,
+    cache_size: usize,
+    functions: &[Function],
+) -> Result<SessionState> {
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
     let cache = ResultCache::new(cache_size, MemoryConsumer::new("result cache").register(&runtime.memory_pool));
     let mut config = SessionConfig::new()
@@ -68,7 +76,8 @@ pub(crate) fn base_state(threads: usize, memory_limit: usize, cache_size: usize)
     let sort_reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
     *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    Ok(rules::build_with_rules(builder.with_query_planner(Arc::new(exec::PatternPlanner)))?)
+    let mut state = rules::build_with_rules(builder.with_query_planner(Arc::new(exec::PatternPlanner)))?;
+    register_functions(&mut state, functions).map(|()| state)
 }
 
 /// Plans statements against one version of the catalog.
@@ -160,8 +169,7 @@ impl Planner {
 
     /// Starts a one-time query.
     pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
-        // Splitting the plan would lose the order of tied rows. A pattern and its sources use every core by themselves.
-        let keeps_order = has_pattern(&plan)? || only_lists_a_stream(&plan);
+        let keeps_order = only_lists_a_stream(&plan);
         self.start(plan, keeps_order).await
     }
 
@@ -173,7 +181,12 @@ impl Planner {
     async fn start(&self, plan: LogicalPlan, keeps_order: bool) -> Result<SendableRecordBatchStream> {
         let constants = self.run_subqueries(&plan).await?;
         let (plan, mut state) = (subqueries::inline(plan, &constants)?, SessionState::clone(&self.state));
-        if !keeps_order {
+        let may_have_stages =
+            |plan: &_| matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_));
+        let staged = has_node(&plan, may_have_stages)?.then(|| bind::with_stages(self.analyze(plan.clone())?));
+        let plan = staged.transpose()?.filter(|staged| staged.transformed).map_or(plan, |staged| staged.data);
+        // Splitting the plan would lose the order of tied rows. The operators' sources use every core by themselves.
+        if !keeps_order && !has_node(&plan, needs_order)? {
             return Ok(execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?);
         }
         state.config_mut().options_mut().execution.target_partitions = 1;
@@ -195,10 +208,25 @@ impl Planner {
     }
 }
 
-fn has_pattern(plan: &LogicalPlan) -> Result<bool> {
-    let stop_at_pattern =
-        |plan: &_| Ok(node::PatternNode::of(plan).map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop));
-    Ok(plan.apply_with_subqueries(stop_at_pattern)? == TreeNodeRecursion::Stop)
+fn has_node(plan: &LogicalPlan, is_it: impl Fn(&LogicalPlan) -> bool) -> Result<bool> {
+    let stop_at_it = |plan: &_| Ok(if is_it(plan) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    Ok(plan.apply_with_subqueries(stop_at_it)? == TreeNodeRecursion::Stop)
+}
+
+fn needs_order(plan: &LogicalPlan) -> bool {
+    let follows_rows = |call: &Expr| {
+        matches!(call.clone().unalias(), Expr::AggregateFunction(call)
+            if follows_row_order(&call.func) && call.params.order_by.is_empty())
+    };
+    match plan {
+        LogicalPlan::Aggregate(aggregate) => aggregate.aggr_expr.iter().any(follows_rows),
+        other => matches!(other, LogicalPlan::Extension(_)),
+    }
+}
+
+/// Says why a query cannot be continuous, and what to write instead.
+fn refuse(what: &str, hint: &str) -> Error {
+    Code::Unsupported.error(format!("a continuous query cannot {what}")).with_hint(hint)
 }
 
 /// Such a query gives its rows in the stream's order.

@@ -65,6 +65,9 @@ impl<'a> Wildcards<'a> {
     }
 
     fn hidden_columns(&self, factor: &TableFactor) -> Vec<&'static str> {
+        if let TableFactor::Unpivot { table: windowed, .. } = factor {
+            return self.hidden_columns(windowed);
+        }
         let (true, TableFactor::Table { name, args, .. }) = (self.shows_hidden, factor) else { return Vec::new() };
         let parts: Vec<_> = name.0.iter().filter_map(|part| Some(Name::from(part.as_ident()?).value)).collect();
         let is_common = |name| self.common_tables.iter().any(|(names, known)| names.iter().take(*known).contains(name));
@@ -87,7 +90,7 @@ fn name_repeats(items: &mut [SelectItem]) {
     let mut counts = HashMap::new();
     for item in items {
         if let SelectItem::UnnamedExpr(expr) = item {
-            let text = expr.to_string();
+            let text = if let Expr::Subquery(_) = expr { "subquery".into() } else { expr.to_string() };
             if let count @ 2.. = *counts.entry(text.clone()).and_modify(|count| *count += 1).or_insert(1) {
                 *item = SelectItem::ExprWithAlias {
                     expr: expr.clone(),
@@ -102,8 +105,10 @@ fn name_of(factor: &TableFactor) -> Option<Ident> {
     match factor {
         TableFactor::Table { alias: Some(alias), .. }
         | TableFactor::Derived { alias: Some(alias), .. }
+        | TableFactor::Unpivot { alias: Some(alias), .. }
         | TableFactor::UNNEST { alias: Some(alias), .. }
         | TableFactor::MatchRecognize { alias: Some(alias), .. } => Some(alias.name.clone()),
+        TableFactor::Unpivot { table: windowed, .. } => name_of(windowed),
         TableFactor::Table { name, args: None, .. } => name.0.last()?.as_ident().cloned(),
         _ => None,
     }

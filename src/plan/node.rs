@@ -9,7 +9,7 @@ use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
 
-use super::lineage::TimeRole;
+use super::time_role::TimeRole;
 use crate::error::{Place, Result};
 use crate::operator::{CorrelationSpec, MatchSpec, stamp_fields};
 use crate::pattern::Engine;
@@ -24,6 +24,8 @@ pub(super) struct Recognition {
     /// What the first `ORDER BY` column is to its rows, and where it stands.
     pub order_role: TimeRole,
     pub order_place: Place,
+    /// How many `ORDER BY` columns the clause has. The rest of the spec's keep ties in their source order.
+    pub asked_order: usize,
     /// For errors while it runs. `None` if it is in a view, whose text the client did not send.
     pub place: Option<Place>,
 }

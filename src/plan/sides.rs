@@ -6,10 +6,11 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 
-use super::lineage::{TimeRole, origin};
+use super::lineage::origin;
 use super::node::{Operation, PatternNode, Recognition};
 use super::source::StreamTable;
 use super::stateless::Stateless;
+use super::time_role::TimeRole;
 use crate::error::Result;
 use crate::operator::{
     CorrelationPlan, CorrelationSpec, LEFT, MatchPlan, Obstacles, PartitionKey, PatternIdentity, ProbePlan, Prober,

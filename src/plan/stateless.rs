@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::Schema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::error::Result;
-use crate::operator::{Compiler, Step, Steps};
+use crate::operator::{Compiler, Step, Steps, with_known};
 
 pub(super) struct Stateless<'a> {
     /// In the order in which they are applied.
@@ -37,9 +37,8 @@ impl<'a> Stateless<'a> {
                 return Ok(Step::Filter(compiler.compile(&filter.predicate)?));
             }
             let expressions = step.expressions().iter().map(|expr| compiler.compile(expr)).collect::<Result<_>>()?;
-            let fields = step.schema().fields().iter().map(|field| Field::clone(field).with_nullable(true));
-            let time = carries_time.then(|| Field::new("known", DataType::Int64, true));
-            Ok(Step::Project(expressions, Arc::new(Schema::new(Vec::from_iter(fields.chain(time))))))
+            let (schema, width) = (with_known(step.schema().fields()), step.schema().fields().len());
+            Ok(Step::Project(expressions, Arc::new(Schema::new(&schema.fields()[..width + usize::from(carries_time)]))))
         });
         steps.collect::<Result<_>>().map(Steps)
     }

@@ -94,11 +94,8 @@ fn replace(plan: LogicalPlan, mut replacement: impl FnMut(Expr) -> Result<Expr>)
         };
         let (mut recognition, place) = (Recognition::clone(recognition), recognition.place);
         for expr in recognition.spec.expressions_mut() {
-            let replaced = std::mem::take(expr).transform_up(|expr| match expr {
-                Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) => {
-                    Ok(Transformed::yes(replacement(expr)?))
-                }
-                _ => Ok(Transformed::no(expr)),
+            let replaced = std::mem::take(expr).transform_up(|expr| {
+                Ok(if is_one(&expr) { Transformed::yes(replacement(expr)?) } else { Transformed::no(expr) })
             });
             *expr = replaced.map_err(|error| place.into_iter().fold(error.into(), Error::at))?.data;
         }
@@ -106,4 +103,13 @@ fn replace(plan: LogicalPlan, mut replacement: impl FnMut(Expr) -> Result<Expr>)
         Ok(Transformed::yes(PatternNode::plan(operation, node.inputs.clone(), node.keeps_stamps)?))
     });
     Ok(replaced?.data)
+}
+
+fn is_one(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
+}
+
+/// Whether `expr` has a subquery, or reads the row of an outer one.
+pub(super) fn is_in(expr: &Expr) -> bool {
+    expr.exists(|expr| Ok(is_one(expr) || matches!(expr, Expr::OuterReferenceColumn(..)))).unwrap_or(true)
 }

@@ -11,18 +11,22 @@ use pgwire::types::ToSqlText;
 use postgres_types::{ToSql, Type};
 
 use super::text::ColumnText;
-use super::types::pg_type;
+use super::types::{pg_type, pg_type_of};
 use crate::error::{Code, Result};
+
+/// It comes before the text of a binary `jsonb`.
+pub(crate) const JSONB_VERSION: u8 = 1;
 
 pub(crate) struct ColumnEncoder {
     text: ColumnText,
     /// `None` if the values go as text, which is also the binary form of the type `text`.
     binary: Option<(ArrayRef, Field, FieldInfo)>,
+    prefix: Option<u8>,
     scratch: String,
 }
 
 impl ColumnEncoder {
-    pub fn new(column: &ArrayRef, is_binary: bool) -> Result<Self> {
+    pub fn new(column: &ArrayRef, described: &Field, is_binary: bool) -> Result<Self> {
         let pg_type = pg_type(column.data_type());
         let binary = match is_binary && pg_type != Type::TEXT {
             false => None,
@@ -31,7 +35,7 @@ impl ColumnEncoder {
                 let values = match column.data_type() {
                     DataType::UInt64 => cast_with_options(column, &DataType::Int64, &strict)?,
                     DataType::Dictionary(_, values) => {
-                        return Self::new(&cast_with_options(column, values, &strict)?, true);
+                        return Self::new(&cast_with_options(column, values, &strict)?, described, true);
                     }
                     _ => column.clone(),
                 };
@@ -39,7 +43,8 @@ impl ColumnEncoder {
                 Some((values, field, FieldInfo::new(String::new(), None, None, pg_type, FieldFormat::Binary)))
             }
         };
-        Ok(Self { text: ColumnText::new(column)?, binary, scratch: String::new() })
+        let prefix = (is_binary && pg_type_of(described) == Type::JSONB).then_some(JSONB_VERSION);
+        Ok(Self { text: ColumnText::new(column)?, binary, prefix, scratch: String::new() })
     }
 
     pub fn encode(&mut self, row: usize, out: &mut BytesMut) -> Result<()> {
@@ -52,6 +57,7 @@ impl ColumnEncoder {
             None => {
                 self.scratch.clear();
                 self.text.write(row, &mut self.scratch)?;
+                out.extend(self.prefix);
                 out.put_slice(self.scratch.as_bytes());
             }
         }

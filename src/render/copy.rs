@@ -52,8 +52,9 @@ impl CopyEncoder {
     /// One piece for each row.
     pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<Bytes>> {
         if self.is_binary() {
+            let columns = batch.columns().iter().zip(self.schema.fields());
             let mut columns =
-                batch.columns().iter().map(|column| ColumnEncoder::new(column, true)).collect::<Result<Vec<_>>>()?;
+                columns.map(|(column, field)| ColumnEncoder::new(column, field, true)).collect::<Result<Vec<_>>>()?;
             let encode = |row| {
                 self.buffer.put_i16(columns.len() as i16);
                 columns.iter_mut().try_for_each(|column| column.encode(row, &mut self.buffer))?;

@@ -1,7 +1,17 @@
 //! The PostgreSQL type that stands for each Arrow type, and back.
 
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use postgres_types::{Kind, Type};
+
+use crate::json::Json;
+
+pub(crate) fn pg_type_of(column: &Field) -> Type {
+    match Json::of(column) {
+        Some(Json::Plain) => Type::JSON,
+        Some(Json::Normal) => Type::JSONB,
+        None => pg_type(column.data_type()),
+    }
+}
 
 /// Whatever has no counterpart is sent as its text.
 pub(crate) fn pg_type(data_type: &DataType) -> Type {
@@ -25,7 +35,7 @@ pub(crate) fn arrow_type(pg_type: &Type) -> Option<DataType> {
         Type::INT8 => DataType::Int64,
         Type::FLOAT4 => DataType::Float32,
         Type::FLOAT8 => DataType::Float64,
-        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => DataType::Utf8,
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON | Type::JSONB => DataType::Utf8,
         Type::BYTEA => DataType::Binary,
         Type::DATE => DataType::Date32,
         Type::TIME => DataType::Time64(TimeUnit::Nanosecond),

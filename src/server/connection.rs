@@ -18,7 +18,7 @@ use super::wire::{Formats, Wire};
 use crate::database::{CopyIn, Database, Outcome, Rows, Session, TransactionState};
 use crate::error::{Code, Result};
 use crate::operator::batch_of;
-use crate::render::{CopyEncoder, pg_type};
+use crate::render::{CopyEncoder, pg_type_of};
 use crate::sql::{self, Parsed};
 
 const TIME_TO_GREET: Duration = Duration::from_secs(60);
@@ -159,8 +159,7 @@ impl Connection {
         formats: &Formats,
         most: usize,
     ) -> Result<usize> {
-        let pg_types =
-            |schema: &SchemaRef| schema.fields().iter().map(|field| pg_type(field.data_type())).collect::<Vec<_>>();
+        let pg_types = |schema: &SchemaRef| schema.fields().iter().map(|field| pg_type_of(field)).collect::<Vec<_>>();
         let promised = promised.filter(|promised| pg_types(promised) != pg_types(&rows.schema));
         if promised.is_some_and(|promised| promised.fields().len() != rows.schema.fields().len()) {
             return Err(Code::Unsupported.error("cached plan must not change result type"));
@@ -173,7 +172,7 @@ impl Connection {
             if let Some(promised) = promised {
                 batch = batch_of(promised, batch.columns().iter().cloned(), batch.num_rows())?;
             }
-            self.wire.send_rows(&batch, formats).await?;
+            self.wire.send_rows(&batch, promised.unwrap_or(&rows.schema), formats).await?;
             count += batch.num_rows();
         }
         Ok(count)

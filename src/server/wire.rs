@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::database::{Canceller, Notice};
 use crate::error::{Code, Error, Result};
-use crate::render::{ColumnEncoder, pg_type};
+use crate::render::{ColumnEncoder, pg_type_of};
 
 pub(super) type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
 
@@ -114,18 +114,17 @@ impl Wire {
             return Err(Code::LimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns")));
         }
         let fields = schema.fields().iter().enumerate().map(|(index, field)| {
-            let (name, oid) = (field.name().replace('\0', ""), pg_type(field.data_type()).oid());
+            let (name, oid) = (field.name().replace('\0', ""), pg_type_of(field).oid());
             FieldDescription::new(name, 0, 0, oid, -1, -1, formats.is_binary(index).into())
         });
         self.send(Reply::RowDescription(RowDescription::new(fields.collect()))).await
     }
 
-    pub async fn send_rows(&mut self, batch: &RecordBatch, formats: &Formats) -> Result<()> {
-        let columns = batch
-            .columns()
-            .iter()
-            .enumerate()
-            .map(|(index, column)| ColumnEncoder::new(column, formats.is_binary(index)));
+    /// `schema` is what the client has been told of them.
+    pub async fn send_rows(&mut self, batch: &RecordBatch, schema: &Schema, formats: &Formats) -> Result<()> {
+        let columns = batch.columns().iter().zip(schema.fields()).enumerate();
+        let columns =
+            columns.map(|(index, (column, field))| ColumnEncoder::new(column, field, formats.is_binary(index)));
         let (mut columns, mut buffer) = (columns.collect::<Result<Vec<_>>>()?, BytesMut::with_capacity(4_096));
         for row in 0..batch.num_rows() {
             columns.iter_mut().try_for_each(|column| column.encode(row, &mut buffer))?;

@@ -19,7 +19,7 @@ use world::{World, compare, create_relations, write_of};
 const LOG: &str = "log/000000000001.log";
 
 fn planner() -> Result<Planner> {
-    Ok(Planner::new(base_state(1, 1 << 30, 0)?, FileAccess::Nowhere))
+    Ok(Planner::new(base_state(1, 1 << 30, 0, &[])?, FileAccess::Nowhere))
 }
 
 fn seeds(usual: Range<u64>) -> Range<u64> {

@@ -12,7 +12,7 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 use super::clause::{self, Expressions, MatchClause};
 use super::parser::is_word;
 use super::pattern::PatternText;
-use super::precedence;
+use super::{json, precedence, relations};
 use crate::error::{Code, Error, Place, Result};
 
 /// No statement can hold a NUL, so no user's name is one of these.
@@ -45,6 +45,8 @@ impl Grafts {
                 && (is_word(token, "FROM") || is_word(token, "JOIN"))
             {
                 grafts.files.insert(name.clone(), next.span);
+            } else if let Some(stand_in) = json::stand_in(&token.token) {
+                tokens.splice(index..=index, spanned(stand_in));
             } else if is_word(token, "RECENCY") && is_word(next, "INTERVAL") {
                 tokens.splice(index..=index, spanned(vec![Token::make_keyword("OR"), quoted(RECENCY), Token::Eq]));
             } else if is_word(token, "MATCH_RECOGNIZE") && next.token == Token::LParen {
@@ -109,6 +111,13 @@ impl VisitorMut for Grafts {
                 alias: alias.take(),
             };
         }
+        relations::reshape_window(factor).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
+            relations::nest_joins(table_with_joins);
+        }
         ControlFlow::Continue(())
     }
 
@@ -134,6 +143,7 @@ impl VisitorMut for Grafts {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         precedence::mend_node(expr);
+        json::mend(expr);
         ControlFlow::Continue(())
     }
 
@@ -161,6 +171,8 @@ impl VisitorMut for Grafts {
                 from.relation = TableFactor::NestedJoin { table_with_joins: Box::new(pair), alias: None };
             }
         }
+        relations::join_listed_unnests(&mut select.from);
+        select.from.iter_mut().for_each(relations::nest_joins);
         ControlFlow::Continue(())
     }
 }

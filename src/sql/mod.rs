@@ -10,9 +10,11 @@
 mod clause;
 mod copy;
 mod graft;
+mod json;
 mod parser;
 mod pattern;
 mod precedence;
+mod relations;
 mod statement;
 mod text;
 
@@ -20,4 +22,5 @@ pub(crate) use clause::{MatchClause, SkipTo, variable_name};
 pub(crate) use copy::{CopyFormat, CopyOptions};
 pub(crate) use graft::{clause_number, join_constraint, recency_of};
 pub(crate) use parser::{parse, parse_expression, parse_query};
+pub(crate) use relations::{Lateral, WindowCall, WindowFunction};
 pub(crate) use statement::*;

@@ -148,7 +148,10 @@ impl Catalog {
             self.stream_mut(query)?.has_unlogged_progress = true;
             return Ok((self.apply(&change)?, Vec::new()));
         }
-        let mut records = if change.can_rest_on_progress() { self.take_unlogged_progress()? } else { Vec::new() };
+        // Rows that a query has processed must not meet a later version of a table after a crash.
+        let edits_table = change.edits().any(|edit| matches!(self.get(&edit.target.name), Some(Relation::Table(_))));
+        let mut records =
+            if change.can_rest_on_progress() || edits_table { self.take_unlogged_progress()? } else { Vec::new() };
         let receipt = self.apply(&change)?;
         records.push(change);
         Ok((receipt, records))
@@ -161,7 +164,7 @@ impl Catalog {
             let results = self.stream_mut(&query)?;
             results.has_unlogged_progress = false;
             let (revision, progress, watermark) = (results.revision(), results.progress.clone(), results.watermark);
-            Ok(Change::Results { query, revision, rows: Vec::new(), progress, watermark })
+            Ok(Change::Results { query, revision, rows: Vec::new(), progress, watermark, lookups: None })
         };
         ahead.into_iter().map(record).collect()
     }
@@ -196,11 +199,12 @@ impl Catalog {
                     stream.advance(stream.watermark.saturating_add(*by))?;
                 }
             }
-            Change::Results { query, revision, rows, progress, watermark } => {
+            Change::Results { query, revision, rows, progress, watermark, lookups } => {
                 let results = self.open_stream(query)?;
                 if results.status != Status::Active || results.revision() != *revision {
                     return Err(Error::cancelled());
                 }
+                results.lookups.extend(lookups.clone());
                 results.add_results(rows, progress, *watermark)?;
             }
             Change::Pause(query) => match self.stream_mut(query)? {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::archive::ArchiveFile;
-use super::encoding::Batch;
+use super::encoding::{Batch, since_4};
 use super::file::StoredFile;
-use super::relation::{Columns, Progress, Relation};
+use super::relation::{Columns, Lookups, Progress, Relation};
 use super::staging::Staging;
 use crate::time::Time;
 
@@ -49,6 +49,9 @@ pub(crate) enum Change {
         rows: Vec<Batch>,
         progress: Vec<Progress>,
         watermark: Time,
+        /// Present if they are the first since a table that it joins with has changed.
+        #[serde(deserialize_with = "since_4")]
+        lookups: Option<Arc<Lookups>>,
     },
     Pause(Target),
     Resume(Target),
@@ -121,7 +124,9 @@ impl Change {
     /// A query that moved on and found nothing can do so again after a restart. That saves a sync for each write.
     pub(super) fn must_be_logged(&self) -> bool {
         match self {
-            Self::Results { rows, progress, .. } => !rows.is_empty() || progress.iter().all(|input| input.finished),
+            Self::Results { rows, progress, lookups: None, .. } => {
+                !rows.is_empty() || progress.iter().all(|input| input.finished)
+            }
             _ => true,
         }
     }

@@ -69,7 +69,7 @@ impl Store {
         for stream in saved.streams_mut() {
             stream.archive = Arc::new(self.extend_archive(stream, share, inline_bytes)?);
             stream.buffers = Buffers::default();
-            stream.snapshot = newest_snapshot(stream, snapshots.get(&stream.id));
+            stream.set_snapshot(newest_snapshot(stream, snapshots.get(&stream.id)));
         }
 
         let mut readers = self.readers.lock();
@@ -130,7 +130,7 @@ impl Store {
             let mut archive = Archive { inline: None, ..Archive::clone(&saved.archive) };
             archive.strays.extend_from_slice(&stream.archive.strays[frozen.archive.strays.len()..]);
             stream.archive = Arc::new(archive);
-            stream.snapshot = saved.snapshot.clone().filter(|_| saved.revision() == stream.revision());
+            stream.set_snapshot(saved.snapshot.clone().filter(|_| saved.revision() == stream.revision()));
             let is_probed = stream.buffers.recent.iter().any(|chunk| chunk.indexes.are_built());
             free_buffers(
                 &mut stream.buffers,

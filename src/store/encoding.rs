@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use crate::error::{Code, Error, Result};
 
-pub(super) const FORMAT_VERSION: u32 = 3;
+pub(super) const FORMAT_VERSION: u32 = 4;
 
 thread_local! {
     /// That of the record that is being decoded. Serde has no way to pass it to a field.
@@ -81,6 +81,13 @@ pub(super) fn since<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<T, D::Error> {
     if VERSION.get() < version { Ok(before) } else { T::deserialize(deserializer) }
+}
+
+/// Decodes a field that format 4 added.
+pub(super) fn since_4<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    since(4, T::default(), deserializer)
 }
 
 pub(super) fn damaged(what: impl std::fmt::Display) -> Error {

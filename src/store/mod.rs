@@ -55,7 +55,9 @@ pub(crate) use history::{Edition, History};
 pub(crate) use idle::IdleClock;
 use log::Log;
 pub(crate) use probes::{Probe, Probes, has_exact_statistics};
-pub(crate) use relation::{Columns, Continuous, Input, Progress, Relation, Snapshot, Status, Table, View};
+pub(crate) use relation::{
+    Columns, Continuous, Input, Lookups, Progress, Relation, Snapshot, Status, Table, TimeColumn, View,
+};
 pub(crate) use retention::Lease;
 use retention::Readers;
 pub(crate) use scan::{Scan, Selection, in_order};

@@ -8,7 +8,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::chunk::Key;
-use super::encoding::{Batch, since};
+use super::encoding::{Batch, since, since_4};
 use super::scan::Selection;
 use super::state::State;
 use super::stream::Stream;
@@ -110,14 +110,35 @@ pub(crate) struct Continuous {
     pub inputs: Vec<Input>,
     /// What its patterns' subqueries gave when it was created.
     pub constants: Vec<Batch>,
-    /// The result columns that equal `_time`, and whether each can be NULL instead.
-    pub time_columns: Vec<(usize, bool)>,
+    pub time_columns: Vec<TimeColumn>,
     /// How many times the query has been replaced.
     pub revision: u64,
     /// The watermark of the query that this one replaced. Only rows that are decided after it are added.
     pub replaced_at: Option<Time>,
     #[serde(deserialize_with = "correlation_settings")]
     pub correlation: CorrelationSettings,
+}
+
+/// A result column that the query's watermark applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TimeColumn {
+    pub column: usize,
+    /// Unless it is, it equals `_time`.
+    pub is_loose: bool,
+    /// With `offset` added it is NULL, or at most `lag` before `_time`.
+    #[serde(deserialize_with = "since_4")]
+    pub offset: i64,
+    #[serde(deserialize_with = "since_4")]
+    pub lag: i64,
+}
+
+/// The rows of the tables that a query joined with, from some point of its input on. A replay must see the same ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Lookups {
+    /// By input.
+    pub from: Vec<Progress>,
+    /// By join: the versions of its tables, and the rows that they gave.
+    pub tables: Vec<(Vec<u64>, Batch)>,
 }
 
 /// A query of format 1 has kept no rows from retention for probes, so it cannot turn lazy.

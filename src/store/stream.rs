@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, ArchiveFile};
 use super::chunk::{Chunk, Key, POSITION, conform, push_compacting};
-use super::encoding::Batch;
-use super::relation::{Columns, Continuous, Progress, Snapshot, Status};
+use super::encoding::{Batch, since_4};
+use super::relation::{Columns, Continuous, Lookups, Progress, Snapshot, Status};
 use crate::error::{Code, Error, Result};
 use crate::time::{self, DAWN, DAY, Time};
 
@@ -68,6 +68,9 @@ pub(crate) struct Stream {
     pub status: Status,
     pub progress: Vec<Progress>,
     pub snapshot: Option<Snapshot>,
+    /// In order. The first is in force at the snapshot.
+    #[serde(deserialize_with = "since_4")]
+    pub lookups: Vec<Arc<Lookups>>,
     /// Whether `progress` and `watermark` are ahead of the log.
     #[serde(skip)]
     pub(super) has_unlogged_progress: bool,
@@ -107,6 +110,7 @@ impl Stream {
             query: query.map(Arc::new),
             status: Status::Active,
             snapshot: None,
+            lookups: Vec::new(),
             has_unlogged_progress: false,
             archive: Arc::default(),
             buffers: Buffers::default(),
@@ -249,8 +253,16 @@ impl Stream {
         // A column tells the time of a result only if it does so for the old ones too.
         query.time_columns.retain(|column| self.query.as_ref().is_some_and(|old| old.time_columns.contains(column)));
         (self.query, self.progress, self.snapshot) = (Some(Arc::new(query)), new.progress.clone(), None);
-        (self.options, self.status) = (new.options.clone(), Status::Active);
+        (self.options, self.status, self.lookups) = (new.options.clone(), Status::Active, Vec::new());
         Ok(())
+    }
+
+    /// Also forgets the lookups that no replay from there needs.
+    pub(super) fn set_snapshot(&mut self, snapshot: Option<Snapshot>) {
+        let is_before =
+            |it: &&Arc<Lookups>| snapshot.as_ref().is_some_and(|at| Progress::all_cover(&at.progress, &it.from));
+        self.lookups.drain(..self.lookups.iter().take_while(is_before).count().saturating_sub(1));
+        self.snapshot = snapshot;
     }
 
     /// Stores rows without moving the watermark, and returns how many are late.

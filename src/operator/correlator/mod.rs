@@ -8,7 +8,6 @@
 
 mod cache;
 mod choice;
-mod join_keys;
 mod packed;
 mod pairing;
 mod plan;

@@ -6,9 +6,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
-use super::join_keys::JoinKey;
 use crate::error::Result;
 use crate::operator::expression::{AggregateCall, Compiler, Expression};
+use crate::operator::join::JoinKey;
 use crate::operator::stamps::stamped;
 use crate::strategy::CorrelationSettings;
 

@@ -7,10 +7,10 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Fields;
 use foldhash::HashMap;
 
-use super::join_keys::JoinKeys;
 use super::packed::{Matches, Packing};
 use crate::error::Result;
 use crate::keys::Key;
+use crate::operator::join::JoinKeys;
 use crate::time::{END, Time};
 
 #[derive(Clone, Copy)]

@@ -64,6 +64,6 @@ impl Matching {
     pub(super) fn add_to(&self, load: &mut Load) {
         self.input.add_to(load);
         self.matcher.add_to(load);
-        load.held_rows += self.reorder.as_ref().map_or(0, Reorder::rows);
+        self.reorder.iter().for_each(|reorder| reorder.add_to(load));
     }
 }

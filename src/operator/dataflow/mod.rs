@@ -12,11 +12,12 @@ use arrow::compute::kernels::cmp::gt;
 
 use super::correlator::Choice;
 use super::snapshot::{Restore, Save};
+use super::stage::Stage;
 use super::stamps::STAMP_NAMES;
 use super::steps::Steps;
 use crate::error::Result;
 use crate::store::{Chunk, History, Progress};
-use crate::time::{END, Time};
+use crate::time::{DAWN, END, Time};
 pub(crate) use correlation::{Correlation, Side};
 pub(crate) use matching::Matching;
 
@@ -58,16 +59,26 @@ pub(crate) struct Load {
     pub open_attempts: usize,
     /// Rows that wait for a watermark to move past them.
     pub held_rows: usize,
+    /// Rows that wait for later ones of their partition, as for `lead`.
+    pub rows_awaiting_more: usize,
     pub next_deadline: Option<Time>,
+    pub next_window_end: Option<Time>,
     /// For each correlation.
     pub choices: Vec<Arc<Choice>>,
     pub probed: Vec<Probed>,
+}
+
+impl Load {
+    pub(super) fn await_end(&mut self, end: Option<Time>) {
+        self.next_window_end = self.next_window_end.into_iter().chain(end.filter(|&end| end != END)).min();
+    }
 }
 
 pub(crate) enum Dataflow {
     /// The delta that has this index.
     Input(usize),
     Steps(Box<Dataflow>, Steps),
+    Stage(Vec<Dataflow>, Stage),
     Match {
         matching: Box<Matching>,
         keeps_stamps: bool,
@@ -86,6 +97,7 @@ impl Dataflow {
                 let delta = input.step(inputs)?;
                 Ok(Delta { rows: steps.apply(delta.rows)?, ..delta })
             }
+            Self::Stage(below, stage) => stage.push(below.iter_mut().map(|it| it.step(inputs)).collect::<Result<_>>()?),
             Self::Match { matching, keeps_stamps } => {
                 let rows = matching.read(inputs)?;
                 matching.find(&rows, None)?.known_when_decided(*keeps_stamps)
@@ -101,6 +113,7 @@ impl Dataflow {
         match self {
             Self::Input(_) => usize::MAX,
             Self::Steps(input, _) => input.appetite(),
+            Self::Stage(inputs, stage) => inputs.iter().map(Self::appetite).fold(stage.appetite(), usize::min),
             Self::Match { matching, .. } => matching.appetite(),
             Self::Correlate { correlation, .. } => correlation.appetite(),
         }
@@ -110,6 +123,10 @@ impl Dataflow {
         match self {
             Self::Input(_) => Ok(()),
             Self::Steps(input, _) => input.save(save),
+            Self::Stage(inputs, stage) => {
+                inputs.iter().try_for_each(|input| input.save(save))?;
+                stage.operator.save(save)
+            }
             Self::Match { matching, .. } => matching.save(save),
             Self::Correlate { correlation, .. } => correlation.save(save),
         }
@@ -120,6 +137,10 @@ impl Dataflow {
         match self {
             Self::Input(_) => Ok(()),
             Self::Steps(input, _) => input.restore(next),
+            Self::Stage(inputs, stage) => {
+                inputs.iter_mut().try_for_each(|input| input.restore(next))?;
+                stage.operator.restore(next)
+            }
             Self::Match { matching, .. } => matching.restore(next),
             Self::Correlate { correlation, .. } => correlation.restore(next),
         }
@@ -129,6 +150,10 @@ impl Dataflow {
         match self {
             Self::Input(_) => {}
             Self::Steps(input, _) => input.add_to(load),
+            Self::Stage(inputs, stage) => {
+                inputs.iter().for_each(|input| input.add_to(load));
+                stage.operator.add_to(load);
+            }
             Self::Match { matching, .. } => matching.add_to(load),
             Self::Correlate { correlation, .. } => correlation.add_to(load),
         }
@@ -160,8 +185,20 @@ impl Delta {
     }
 
     /// Its watermark, or [`END`] if there will be no more rows.
-    fn complete_before(&self) -> Time {
+    pub fn complete_before(&self) -> Time {
         if self.finished { END } else { self.watermark }
+    }
+
+    /// Whether all rows that are known at `time` have come.
+    pub(super) fn is_past(&self, time: Time) -> bool {
+        self.finished || time < self.watermark
+    }
+
+    /// How far all of `inputs` have come, with no rows.
+    pub(super) fn after_all(inputs: &[Self]) -> Self {
+        let open = inputs.iter().filter(|input| !input.finished).map(|input| input.watermark).min();
+        let last = inputs.iter().map(|input| input.watermark).fold(DAWN, Time::max);
+        Self { rows: Vec::new(), watermark: open.unwrap_or(last), finished: open.is_none() }
     }
 
     /// For batches that end in stamps instead.

@@ -6,7 +6,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{Expr as Logical, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr as Logical, ExprSchemable, LogicalPlan, Projection};
 use itertools::Itertools;
 use sqlparser::ast::{Expr, Measure, OrderByExpr, Spanned, SymbolDefinition};
 
@@ -14,12 +14,14 @@ use super::slots::{Slots, find_column};
 use super::variables::Variables;
 use super::{invalid, order};
 use crate::error::{Code, Place, Result};
+use crate::json::Json;
 use crate::operator::{MatchSpec, Slot, Source};
 use crate::pattern::{Anchor, Pattern, Program, RowsPerMatch, Skip};
 use crate::plan::Planner;
-use crate::plan::lineage::{self, TimeRole};
+use crate::plan::lineage;
 use crate::plan::node::{Operation, PatternNode, Recognition};
 use crate::plan::source::StreamTable;
+use crate::plan::time_role::{TimeRole, time_role};
 use crate::render::type_name;
 use crate::sql::{MatchClause, Name, SkipTo};
 use crate::time::{self, DAY};
@@ -45,10 +47,13 @@ pub(super) fn bind(
         let error = Code::Unsupported.error("a pattern's input cannot read the rows of an outer query");
         return Err(error.with_hint("Match once, with PARTITION BY the key, and join the matches."));
     }
-    let keys: Vec<_> = partition_by.iter().map(|key| key_column(&schema, key, "PARTITION BY")).try_collect()?;
+    let keys: Vec<_> =
+        partition_by.iter().map(|key| key_column(&schema, key, "PARTITION BY of a pattern")).try_collect()?;
     let order: Vec<_> = order_by
         .iter()
-        .map(|key| Ok::<_, crate::error::Error>((key_column(&schema, &key.expr, "ORDER BY")?, sort_options(key))))
+        .map(|key| {
+            Ok::<_, crate::error::Error>((key_column(&schema, &key.expr, "ORDER BY of a pattern")?, sort_options(key)))
+        })
         .try_collect()?;
     let order_place = order_by.first().map_or(clause.place, |key| key.expr.span().into());
     let rising = order.first().filter(|(column, options)| {
@@ -79,13 +84,15 @@ pub(super) fn bind(
     let leading = keys.iter().copied().chain(order.iter().map(|(column, _)| *column)).unique();
     let (fields, sources) = bind_outputs(&mut slots, clause, &input, leading.collect(), partition_by.len(), measures)?;
 
-    let order_role = rising.map_or(TimeRole::Other, |column| lineage::time_role(&input, column));
-    if order_role == TimeRole::BeforeKnown && slots.slots.contains(&Slot::DecidedAt) {
+    let order_role = rising.map_or(TimeRole::Other, |column| time_role(&input, column));
+    if matches!(order_role, TimeRole::BeforeKnown | TimeRole::WindowStart { .. })
+        && slots.slots.contains(&Slot::DecidedAt)
+    {
         return Err(order::sees_the_future("MATCH_DECIDED_AT()").at(order_place));
     }
     let horizon = lineage::horizon(&input)?;
-    let is_in_stream_order = order.is_empty() || order_role == TimeRole::Event;
-    let (input, tie_breakers) = order::keep_source_order(input, rising, is_in_stream_order)?;
+    let (input, tie_breakers) =
+        order::Numbering::after([&input]).keep_source_order(&input, rising, !order.is_empty())?;
     order_by.extend(
         (slots.columns.len()..)
             .take(tie_breakers.len())
@@ -125,6 +132,7 @@ pub(super) fn bind(
         horizon,
         order_role,
         order_place,
+        asked_order: order.len(),
         place: (planner.view_depth == 0).then_some(clause.place),
     };
     PatternNode::plan(Operation::Match(Arc::new(recognition)), vec![input], false)
@@ -161,7 +169,7 @@ fn check_options(clause: &MatchClause) -> Result<()> {
     invalid(message.into(), hint, place)
 }
 
-fn key_column(schema: &DFSchema, key: &Expr, clause: &str) -> Result<usize> {
+pub(super) fn key_column(schema: &DFSchema, key: &Expr, clause: &str) -> Result<usize> {
     match key {
         Expr::Identifier(column) => find_column(schema, column),
         Expr::CompoundIdentifier(path)
@@ -174,10 +182,8 @@ fn key_column(schema: &DFSchema, key: &Expr, clause: &str) -> Result<usize> {
         }
         Expr::Nested(inner) => key_column(schema, inner, clause),
         _ => Err(Code::Unsupported
-            .error(format!("the {clause} of a pattern takes only column names"))
-            .with_hint(format!(
-                "Compute it first: FROM (SELECT *, {key} AS key FROM …) MATCH_RECOGNIZE ({clause} key …)."
-            ))
+            .error(format!("the {clause} takes only column names"))
+            .with_hint(format!("Compute it first, in a subquery: (SELECT *, {key} AS key FROM …)."))
             .at(key.span())),
     }
 }
@@ -249,7 +255,9 @@ fn bind_outputs(
     measures: Vec<Measure>,
 ) -> Result<(Vec<Field>, Vec<Source>)> {
     let schema = input.schema();
-    let field = |column: usize| Field::new(schema.field(column).name(), schema.field(column).data_type().clone(), true);
+    let output =
+        |name: &str, source: &Field| Json::copy_kind(source, Field::new(name, source.data_type().clone(), true));
+    let field = |column: usize| output(schema.field(column).name(), schema.field(column));
     let mut outputs: Vec<(Field, Source, Place)> =
         (0..key_count).map(|key| (field(leading[key]), Source::Key(key), clause.place)).collect();
     let passed_on = |slots: &mut Slots<'_>, column: usize| {
@@ -259,8 +267,8 @@ fn bind_outputs(
     let has_all_rows = clause.rows_per_match != RowsPerMatch::One;
     outputs.extend(leading[key_count..].iter().filter(|_| has_all_rows).map(|&column| passed_on(slots, column)));
     for Measure { expr, alias } in measures {
-        let (Name { value: name, place }, (expr, data_type)) = (Name::from(&alias), slots.bind(expr, None)?);
-        outputs.push((Field::new(name, data_type, true), Source::Measure(expr), place));
+        let (Name { value: name, place }, (expr, _)) = (Name::from(&alias), slots.bind(expr, None)?);
+        outputs.push((output(&name, &expr.to_field(&slots.schema()?)?.1), Source::Measure(expr), place));
     }
     let mut scanned = input;
     while let LogicalPlan::SubqueryAlias(alias) = scanned {

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Dependency, FunctionalDependence, FunctionalDependencies};
-use datafusion::logical_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan};
 use sqlparser::ast::{Join, JoinOperator, Spanned};
@@ -15,9 +12,9 @@ use super::order::extend_source;
 use crate::error::{Code, Error, Result};
 use crate::operator::{CorrelationSpec, Grouping, STAMP_NAMES};
 use crate::pattern::RowsPerMatch;
-use crate::plan::Planner;
 use crate::plan::names::match_column;
 use crate::plan::node::{Operation, PatternNode};
+use crate::plan::{Planner, subqueries};
 use crate::sql::recency_of;
 
 pub(super) fn bind(
@@ -55,11 +52,11 @@ pub(super) fn bind(
     let pairs = Arc::new(pairs.with_functional_dependencies(FunctionalDependencies::new(vec![determines_left]))?);
 
     let on_span = on.span();
-    let on = normalize_col_with_schemas_and_ambiguity_check(context.sql_to_expr(on, &pairs)?, &[&[&pairs]], &[])?;
+    let on = super::plan_expression(on, &pairs, context)?;
     if !matches!(on.get_type(&pairs)?, DataType::Boolean | DataType::Null) {
         return Err(Code::TypeMismatch.error("the ON condition must be boolean").at(on_span).into());
     }
-    if has_subquery(&on) {
+    if subqueries::is_in(&on) {
         return Err(Code::Unsupported
             .error("the ON of a correlation cannot have a subquery")
             .with_hint("Move it to WHERE.")
@@ -96,25 +93,8 @@ fn stamped(side: &LogicalPlan, name: &str) -> Result<LogicalPlan> {
     Ok(extended?.0)
 }
 
-fn has_subquery(expr: &Expr) -> bool {
-    let is_subquery = |expr: &Expr| {
-        matches!(expr, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
-    };
-    expr.exists(|expr| Ok(is_subquery(expr))).unwrap_or(true)
-}
-
-/// Moves each `GROUP BY` of a left side into its correlation, which folds pairs as it finds them.
-pub(in crate::plan) fn fuse_groupings(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let fused = plan.transform_up_with_subqueries(|plan| {
-        Ok(match if let LogicalPlan::Aggregate(aggregate) = &plan { fuse(aggregate) } else { None } {
-            Some(fused) => Transformed::yes(fused?),
-            None => Transformed::no(plan),
-        })
-    });
-    Ok(fused?.data)
-}
-
-fn fuse(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
+/// Moves a `GROUP BY` of a left side into its correlation, which folds pairs as it finds them.
+pub(super) fn fuse(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
     let (filter, input) = match &*aggregate.input {
         LogicalPlan::Filter(filter) => (Some(filter.predicate.clone()), &*filter.input),
         input => (None, input),
@@ -135,6 +115,6 @@ fn fuse(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
         schema: aggregate.schema.clone(),
     };
     let fused = CorrelationSpec { grouping: Some(grouping), ..CorrelationSpec::clone(spec) };
-    let can_fuse = spec.grouping.is_none() && by_match && by_left_only && !fused.expressions().any(has_subquery);
+    let can_fuse = spec.grouping.is_none() && by_match && by_left_only && !fused.expressions().any(subqueries::is_in);
     can_fuse.then(|| PatternNode::plan(Operation::Correlate(Arc::new(fused)), node.inputs.clone(), false))
 }

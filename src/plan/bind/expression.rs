@@ -123,6 +123,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         let column = find_column(&input, &path[used - 1])?;
         let (field, name) = (Field::Column(self.slots.use_column(column)), path[..used].iter().join("."));
         let leaf = self.leaf(rows, field, name, input.field(column).data_type().clone(), path[0].span)?;
+        self.slots.keep_kind(&leaf, input.field(column));
         accesses.splice(0..0, path[used..].iter().map(field_access));
         Ok(Some(if accesses.is_empty() {
             leaf

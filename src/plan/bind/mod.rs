@@ -1,26 +1,36 @@
-//! Resolves the names in patterns and correlations, and checks them against the rules of the language.
+//! Resolves the names in patterns, windows and joins by time, and checks them against the rules of the language.
 
+mod asof;
 mod clause;
 mod correlation;
 mod expression;
 mod function;
+mod grouping;
+mod lateral;
 mod order;
+mod over;
 mod slots;
 mod variables;
+mod window;
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
-use sqlparser::ast::TableFactor;
+use sqlparser::ast::{self, JoinOperator, Spanned, TableFactor};
 
 use super::Planner;
+use super::source::read_csv;
 use crate::error::{Code, Error, Result};
-use crate::sql::{MatchClause, clause_number, recency_of};
-pub(super) use correlation::fuse_groupings;
+use crate::sql::{Lateral, MatchClause, WindowCall, clause_number, recency_of};
 pub(super) use order::sees_the_future;
+pub(super) use over::{bind as bind_over, not_by_time};
 
 #[derive(Debug)]
 pub(super) struct Binder {
@@ -40,7 +50,7 @@ impl Binder {
         context: &mut dyn RelationPlannerContext,
     ) -> datafusion::common::Result<LogicalPlan> {
         let coerced = TypeCoercion::new().analyze(context.plan(relation)?, self.planner.state.config_options())?;
-        Ok(fuse_groupings(coerced)?)
+        Ok(with_stages(fuse_groupings(coerced)?)?.data)
     }
 }
 
@@ -67,10 +77,74 @@ impl RelationPlanner for Binder {
                 let sides = [self.input(pair.relation, context)?, self.input(join.relation.clone(), context)?];
                 (correlation::bind(&self.planner, sides, &join, context)?, alias)
             }
+            TableFactor::NestedJoin { table_with_joins: ref pair, alias }
+                if let [
+                    ast::Join { relation, join_operator: JoinOperator::AsOf { match_condition, constraint }, .. },
+                ] = &pair.joins[..] =>
+            {
+                let sides = [self.input(pair.relation.clone(), context)?, self.input(relation.clone(), context)?];
+                (asof::bind(&self.planner, sides, (match_condition.clone(), constraint.clone()), context)?, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins: pair, alias }
+                if let [join] = &pair.joins[..]
+                    && let Some(unnest) = Lateral::of(join) =>
+            {
+                (lateral::bind(self.input(pair.relation.clone(), context)?, unnest, context)?, alias)
+            }
+            ref factor @ TableFactor::Unpivot { ref table, ref alias, .. }
+                if let Some(call) = WindowCall::of(factor) =>
+            {
+                let input = self.input(*table.clone(), context)?;
+                (
+                    window::bind(&self.planner, &call, input, context).map_err(|error| error.at(call.place))?,
+                    alias.clone(),
+                )
+            }
+            TableFactor::Table { name, args: Some(call), alias, .. }
+                if name.to_string().eq_ignore_ascii_case("read_csv") =>
+            {
+                let files = read_csv(&self.planner, &call.args).map_err(|error| error.at(name.span()))?;
+                (LogicalPlanBuilder::scan("read_csv", provider_as_source(files), None)?.build()?, alias)
+            }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
+}
+
+/// Moves each `GROUP BY` of a left side into its correlation.
+pub(super) fn fuse_groupings(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let fused = replace_nodes(plan, |plan| match plan {
+        LogicalPlan::Aggregate(aggregate) => correlation::fuse(aggregate).transpose(),
+        _ => Ok(None),
+    });
+    Ok(fused?.data)
+}
+
+/// Gives the operators each grouping and window function that they can run. Operands must have been coerced.
+pub(super) fn with_stages(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    replace_nodes(plan, |plan| match plan {
+        LogicalPlan::Aggregate(aggregate) => grouping::bind(aggregate),
+        LogicalPlan::Distinct(Distinct::All(input)) => {
+            let columns = input.schema().columns().into_iter().map(Expr::Column).collect();
+            grouping::bind(&Aggregate::try_new_with_schema(input.clone(), columns, Vec::new(), input.schema().clone())?)
+        }
+        LogicalPlan::Window(window) => Ok(over::bind(window).ok()),
+        _ => Ok(None),
+    })
+}
+
+fn replace_nodes(
+    plan: LogicalPlan,
+    replacement: impl Fn(&LogicalPlan) -> Result<Option<LogicalPlan>>,
+) -> Result<Transformed<LogicalPlan>> {
+    Ok(plan
+        .transform_up_with_subqueries(|plan| Ok(replacement(&plan)?.map_or(Transformed::no(plan), Transformed::yes)))?)
+}
+
+/// An expression over `schema`, with its columns named in full.
+fn plan_expression(expr: ast::Expr, schema: &DFSchema, context: &mut dyn RelationPlannerContext) -> Result<Expr> {
+    Ok(normalize_col_with_schemas_and_ambiguity_check(context.sql_to_expr(expr, schema)?, &[&[schema]], &[])?)
 }
 
 /// DataFusion takes the functions of a pattern for misspellings when they stand outside one.

@@ -1,41 +1,32 @@
-//! Makes rows that tie in a pattern's `ORDER BY` keep their source order.
+//! Makes rows that tie in the `ORDER BY` of a pattern or a window keep their source order.
 //!
-//! Files, `VALUES`, filters and projections deliver rows in that order already. Where a plan does not,
-//! it is given columns to sort by.
+//! Files, `VALUES`, filters, projections and time windows deliver rows in that order already. Where a plan does
+//! not, it is given columns to sort by. A continuous query has the same columns, and so breaks ties alike.
 
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
 use datafusion::common::Column;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::{
-    Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Union, lit,
-};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit};
 
 use crate::error::{Code, Error, Result};
 use crate::operator::STAMP_NAMES;
-use crate::plan::lineage;
+use crate::plan::lineage::{self, ORDER_PREFIX};
 use crate::plan::node::PatternNode;
 use crate::plan::source::{ParquetTable, StreamTable};
+use crate::plan::stage::{Kind, Order, RISING, StageNode};
+use crate::plan::time_role::{TimeRole, time_role};
 use crate::store::POSITION;
 
 /// A plan, and the names of the columns that were added to it.
 pub(super) type Extended = (LogicalPlan, Vec<String>);
 
-/// Returns the plan, and the columns that break ties. `rising` is the column that it is ordered by first,
-/// if that order is ascending.
-pub(super) fn keep_source_order(
-    plan: LogicalPlan,
-    rising: Option<usize>,
-    is_in_stream_order: bool,
-) -> Result<(LogicalPlan, Vec<Column>)> {
-    let scanned = rising.and_then(|column| lineage::origin(&plan, column).1);
-    let mut numbering = Numbering { added: 0 };
-    let (plan, names) = extend_source(&plan, &mut |source| match ParquetTable::in_place_of(source, scanned)? {
-        Some(scan) => Ok((scan, Vec::new())),
-        None if is_in_stream_order && StreamTable::of(source).is_some() => Ok((source.clone(), Vec::new())),
-        None => numbering.where_needed(source),
-    })?;
-    Ok((plan, names.into_iter().map(Column::from_name).collect()))
+/// A projection, with its expressions as they are.
+pub(super) fn only(plan: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Projection(Projection::try_new(exprs.into_iter().collect(), Arc::new(plan))?))
 }
 
 /// Replaces the node below the filters and projections of `plan`, and passes its new columns up.
@@ -58,14 +49,59 @@ pub(super) fn extend_source(
     }
 }
 
-struct Numbering {
-    added: usize,
+/// Adds the columns that break ties.
+pub(super) struct Numbering {
+    last: usize,
 }
 
 impl Numbering {
+    /// Its names differ from those that these plans have.
+    pub fn after<'a>(plans: impl IntoIterator<Item = &'a LogicalPlan>) -> Self {
+        let mut last = 0;
+        for plan in plans {
+            _ = plan.apply(|plan| {
+                let numbers = plan.schema().fields().iter().filter_map(|field| field.name().strip_prefix(ORDER_PREFIX));
+                last = numbers.filter_map(|number| number.parse().ok()).fold(last, usize::max);
+                Ok(TreeNodeRecursion::Continue)
+            });
+        }
+        Self { last }
+    }
+
+    /// Returns the plan, and the columns that break ties. `rising` is the column that it is ordered by first,
+    /// if that order is ascending.
+    pub fn keep_source_order(
+        &mut self,
+        plan: &LogicalPlan,
+        rising: Option<usize>,
+        is_ordered: bool,
+    ) -> Result<(LogicalPlan, Vec<Column>)> {
+        let scanned = rising.and_then(|column| lineage::origin(plan, column).1);
+        let is_in_stream_order = !is_ordered || rising.is_some_and(|column| time_role(plan, column) == TimeRole::Event);
+        let has_that_order = |node: &StageNode| node.orders[0].asked == 1 && node.rising_column() == scanned;
+        let (plan, names) = extend_source(plan, &mut |source| match ParquetTable::in_place_of(source, scanned)? {
+            Some(scan) => Ok((scan, Vec::new())),
+            None if is_in_stream_order && StreamTable::of(source).is_some() => Ok((source.clone(), Vec::new())),
+            None if scanned.is_some() && StageNode::of(source).is_some_and(has_that_order) => {
+                Ok((source.clone(), Vec::new()))
+            }
+            None => self.where_needed(source),
+        })?;
+        Ok((plan, names.into_iter().map(Column::from_name).collect()))
+    }
+
+    /// The input of a stage that needs it in the order of `keys`.
+    pub fn sorted(&mut self, plan: LogicalPlan, keys: &[(usize, SortOptions)]) -> Result<(LogicalPlan, Order)> {
+        let rising = keys.first().filter(|(_, options)| !options.descending).map(|(column, _)| *column);
+        let (extended, ties) = self.keep_source_order(&plan, rising, !keys.is_empty())?;
+        let asked = keys.iter().map(|&(column, options)| (plan.schema().qualified_field(column).into(), options));
+        let all = asked.chain(ties.into_iter().map(|column| (column, RISING))).collect();
+        Ok((extended, Order { keys: all, asked: keys.len(), offset: Some(0), disorder: None, place: None }))
+    }
+
     fn name(&mut self) -> String {
-        self.added += 1;
-        format!("__reprise_order_{}", self.added)
+        self.last += 1;
+        format!("{ORDER_PREFIX}{}", self.last)
     }
 
     /// The columns of `plan`, and then the column `ordinal` of `wider`.
@@ -73,7 +109,7 @@ impl Numbering {
         let (name, ordinal) =
             (self.name(), Column::from(wider.schema().qualified_field_with_unqualified_name(ordinal)?));
         let exprs = plan.schema().columns().into_iter().map(Expr::Column).chain([Expr::Column(ordinal).alias(&name)]);
-        Ok((LogicalPlan::Projection(Projection::try_new(exprs.collect(), Arc::new(wider))?), vec![name]))
+        Ok((only(wider, exprs)?, vec![name]))
     }
 
     fn where_needed(&mut self, plan: &LogicalPlan) -> Result<Extended> {
@@ -96,6 +132,7 @@ impl Numbering {
             LogicalPlan::Join(join) => {
                 matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full)
             }
+            _ if let Some(node) = StageNode::of(plan) => matches!(*node.kind, Kind::Sliding(_) | Kind::AsOf(..)),
             other => matches!(other, LogicalPlan::Window(_)),
         };
         if !reorders {
@@ -115,8 +152,12 @@ impl Numbering {
                 Ok((source.with_new_exprs(source.expressions(), vec![input])?, names))
             }
             _ => match self.where_needed(source)? {
-                // The elements of one row have that row's columns, and come in their order.
-                (plan, names) if names.is_empty() || matches!(source, LogicalPlan::Unnest(_)) => {
+                // The elements of one row, and the rows of one match, have the same columns and come in their order.
+                (plan, names)
+                    if names.is_empty()
+                        || matches!(source, LogicalPlan::Unnest(_))
+                        || PatternNode::of(source).is_some() =>
+                {
                     let name = self.name();
                     Ok((
                         LogicalPlanBuilder::new(plan).window([row_number().alias(&name)])?.build()?,
@@ -128,25 +169,25 @@ impl Numbering {
         })
     }
 
-    /// Its rows are in order of branch, and then of their number in the branch.
+    /// Its rows are in order of branch, and then in the order of their branch.
     fn union(&mut self, plan: &LogicalPlan, branches: &[Arc<LogicalPlan>], is_needed: bool) -> Result<Extended> {
         let mut has_columns = |branch: &Arc<_>| {
             extend_source(branch, &mut |source| self.where_needed(source)).map(|(_, names)| !names.is_empty())
         };
+        let is_needed = is_needed || lineage::reads_stream(plan);
         if !is_needed && !branches.iter().map(&mut has_columns).collect::<Result<Vec<_>>>()?.contains(&true) {
             return Ok((plan.clone(), Vec::new()));
         }
-        let (names, mut numbered) = (vec![self.name(), self.name()], Vec::new());
-        for (index, branch) in (0_i64..).zip(branches) {
-            let (extended, keys) = self.always(branch)?;
-            let order = keys.into_iter().map(|key| Expr::Column(Column::from_name(key)).sort(true, false)).collect();
-            let ranked =
-                LogicalPlanBuilder::new(extended).window([row_number().order_by(order).build()?.alias(&names[1])])?;
+        let extended: Vec<_> = branches.iter().map(|branch| self.always(branch)).collect::<Result<_>>()?;
+        let most = extended.iter().map(|(_, keys)| keys.len()).max().unwrap_or(0);
+        let (names, mut numbered) = (Vec::from_iter((0..=most).map(|_| self.name())), Vec::new());
+        for ((index, branch), (extended, keys)) in (0_i64..).zip(branches).zip(extended) {
             let own = branch.schema().columns().into_iter().zip(plan.schema().iter());
             let own =
                 own.map(|(column, (table, field))| Expr::Column(column).alias_qualified(table.cloned(), field.name()));
-            let added = [lit(index).alias(&names[0]), Expr::Column(Column::from_name(&names[1]))];
-            numbered.push(Arc::new(ranked.project(own.chain(added))?.build()?));
+            let keys = keys.into_iter().map(|key| cast(Expr::Column(Column::from_name(key)), DataType::Int64));
+            let added = [lit(index)].into_iter().chain(keys).chain(std::iter::repeat(lit(0_i64)));
+            numbered.push(Arc::new(only(extended, own.chain(added.zip(&names).map(|(key, name)| key.alias(name))))?));
         }
         Ok((LogicalPlan::Union(Union::try_new_with_loose_types(numbered)?), names))
     }
@@ -155,6 +196,6 @@ impl Numbering {
 /// For ordering derived rows by a time before the one at which they were known.
 pub(in crate::plan) fn sees_the_future(what: &str) -> Error {
     Code::Invalid
-        .error(format!("{what} needs rows in the order in which they were known, and this ORDER BY would see the future"))
-        .with_hint("Add MATCH_DECIDED_AT() AS known to the inner pattern's MEASURES and ORDER BY known, or by _time for stored results.")
+        .error(format!("{what} needs rows in the order in which they were known, and this order would see the future"))
+        .with_hint("Use window_end for a window, and _time for stored results. For a pattern, add MATCH_DECIDED_AT() AS known to its MEASURES and ORDER BY known.")
 }

@@ -13,6 +13,7 @@ use sqlparser::ast::{Expr, Ident, Spanned};
 use super::expression::{Walk, Within};
 use super::variables::Variables;
 use crate::error::{Code, Error, Result};
+use crate::json::Json;
 use crate::operator::{Compiler, Slot};
 use crate::pattern::Variable;
 use crate::plan::Planner;
@@ -75,6 +76,14 @@ impl Slots<'_> {
             self.fields.push(ArrowField::new(name, data_type, true));
             self.slots.len() - 1
         })
+    }
+
+    /// Makes the slot that `leaf` names JSON, if the column that it reads is.
+    pub fn keep_kind(&mut self, leaf: &Expr, source: &ArrowField) {
+        let is_it = |field: &&mut ArrowField| matches!(leaf, Expr::Identifier(name) if name.value == *field.name());
+        if let Some(field) = self.fields.iter_mut().find(is_it) {
+            *field = Json::copy_kind(source, field.clone());
+        }
     }
 
     /// Returns the expression over slots, and its type.

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::recognize::Recognize;
-use super::{Batches, Driver, Inputs, PatternExec, drive, in_rounds, read_in_order, sample};
+use super::{Batches, Driver, Inputs, OperatorExec, drive, in_rounds, read_in_order, sample};
 use crate::error::{Code, Error, Place, Result};
 use crate::operator::{
     Choice, CorrelationPlan, CorrelationSpec, Correlator, KeySpans, LEFT, MatchPlan, ProbeCounts, ProbePlan, Prober,
@@ -190,8 +190,8 @@ async fn read_both(
 
 /// The pattern that `side` filters and projects.
 fn pattern_of(side: &Arc<dyn ExecutionPlan>) -> Option<&Recognize> {
-    match (side.downcast_ref::<PatternExec>().map(|exec| &exec.driver), &side.children()[..]) {
-        (Some(Driver::Match(recognize)), _) => Some(recognize),
+    match (side.downcast_ref::<OperatorExec>().map(|exec| &exec.driver), &side.children()[..]) {
+        (Some(Driver::Match(recognize)), _) => Some(&**recognize),
         (None, [only]) => pattern_of(only),
         _ => None,
     }

@@ -5,6 +5,7 @@ mod rationed;
 mod recognize;
 mod sample;
 mod sort;
+mod stage;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
-use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_expr::{Distribution, EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
@@ -27,12 +28,15 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::join::with_timed_joins;
 use super::node::{Operation, PatternNode};
+use super::stage::{Kind, RISING, StageNode};
 use crate::error::{Error, Result};
 use crate::operator::{Resources, batch_of, slices_of};
 use crate::store::bytes_of;
 use correlate::Correlate;
 use recognize::Recognize;
+use stage::Staged;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 type Inputs = [Arc<dyn ExecutionPlan>];
@@ -48,7 +52,10 @@ impl QueryPlanner for PatternPlanner {
         session: &dyn Session,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
         let nodes = NodePlanner { is_analyzed: matches!(plan, LogicalPlan::Analyze(_)) };
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)]).create_physical_plan(plan, session).await
+        let plan = with_timed_joins(plan.clone())?;
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)])
+            .create_physical_plan(&plan, session)
+            .await
     }
 }
 
@@ -68,23 +75,24 @@ impl ExtensionPlanner for NodePlanner {
         _: &PhysicalPlanningContext,
     ) -> datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>> {
         let schema = node.schema().inner().clone();
-        let (Some(node), Some(state)) =
-            (node.as_any().downcast_ref::<PatternNode>(), session.as_any().downcast_ref::<SessionState>())
-        else {
-            return Ok(None);
-        };
-        let driver = match &node.operation {
-            Operation::Match(recognition) => {
-                Driver::Match(Arc::new(Recognize::new(recognition, state, node.keeps_stamps, self.is_analyzed)?))
+        let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
+        let (driver, rising) = match (node.as_any().downcast_ref(), node.as_any().downcast_ref::<StageNode>()) {
+            (Some(PatternNode { operation: Operation::Match(recognition), keeps_stamps, .. }), _) => {
+                (Driver::Match(Arc::new(Recognize::new(recognition, state, *keeps_stamps, self.is_analyzed)?)), None)
             }
-            Operation::Correlate(spec) => Driver::Correlate(Arc::new(
-                Correlate::new(spec, [sides[0], sides[1]], planner, state, self.is_analyzed).await?,
-            )),
+            (Some(PatternNode { operation: Operation::Correlate(spec), .. }), _) => {
+                let correlate = Correlate::new(spec, [sides[0], sides[1]], planner, state, self.is_analyzed).await?;
+                (Driver::Correlate(Arc::new(correlate)), None)
+            }
+            (_, Some(node)) => (Driver::Stage(Arc::new(Staged::new(node, state))), node.rising_column()),
+            _ => return Ok(None),
         };
-        let (equivalences, partitioning) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
+        let orderings = rising.map(|column| sort::sort_keys(&schema, &[(column, RISING)]));
+        let equivalences = EquivalenceProperties::new_with_orderings(schema, orderings);
+        let partitioning = Partitioning::UnknownPartitioning(1);
         let properties =
             Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Both, Boundedness::Bounded));
-        Ok(Some(Arc::new(PatternExec { driver, inputs: inputs.to_vec(), properties })))
+        Ok(Some(Arc::new(OperatorExec { driver, inputs: inputs.to_vec(), properties })))
     }
 }
 
@@ -92,29 +100,32 @@ impl ExtensionPlanner for NodePlanner {
 enum Driver {
     Match(Arc<Recognize>),
     Correlate(Arc<Correlate>),
+    Stage(Arc<Staged>),
 }
 
 #[derive(Debug)]
-struct PatternExec {
+struct OperatorExec {
     driver: Driver,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
 }
 
-impl DisplayAs for PatternExec {
+impl DisplayAs for OperatorExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.driver {
             Driver::Match(recognize) => write!(f, "{}: {}", self.name(), recognize.describe(&self.inputs[0])),
             Driver::Correlate(correlate) => write!(f, "{}: {}", self.name(), correlate.describe(&self.inputs)),
+            Driver::Stage(staged) => write!(f, "{}: {}", self.name(), staged.node.describe()),
         }
     }
 }
 
-impl ExecutionPlan for PatternExec {
+impl ExecutionPlan for OperatorExec {
     fn name(&self) -> &str {
-        match self.driver {
+        match &self.driver {
             Driver::Match(_) => "MatchRecognizeExec",
             Driver::Correlate(_) => "CorrelationExec",
+            Driver::Stage(staged) => &staged.name,
         }
     }
 
@@ -128,6 +139,15 @@ impl ExecutionPlan for PatternExec {
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false; self.inputs.len()]
+    }
+
+    /// A join by time can stand in a plan that is split between threads.
+    fn required_input_distribution(&self) -> Vec<Distribution> {
+        let is_join = matches!(&self.driver, Driver::Stage(staged) if matches!(*staged.node.kind, Kind::Join(..)));
+        vec![
+            if is_join { Distribution::SinglePartition } else { Distribution::UnspecifiedDistribution };
+            self.inputs.len()
+        ]
     }
 
     fn apply_expressions(
@@ -149,6 +169,7 @@ impl ExecutionPlan for PatternExec {
         let stamped = match &self.driver {
             Driver::Match(recognize) => recognize.run(&self.inputs[0], &context, &resources)?,
             Driver::Correlate(correlate) => correlate.run(&self.inputs, &context, &resources)?,
+            Driver::Stage(staged) => staged.run(&self.inputs, &context, &resources)?,
         };
         let guard = resources.interrupt_on_drop();
         let batches = stamped.map_ok(move |batch| {

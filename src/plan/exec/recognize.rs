@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::execution::{SessionState, TaskContext};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Batches, drive, read_in_order, sort};
+use super::{Batches, drive, sort};
 use crate::error::{Error, Place, Result};
 use crate::operator::{KeySpans, MatchPlan, Matcher, Purpose, Resources, Wanted};
 use crate::pattern::Frontier;
@@ -47,13 +46,6 @@ impl Recognize {
         })
     }
 
-    /// Whether the input is known to come in the clause's order.
-    fn is_ordered(&self, input: &Arc<dyn ExecutionPlan>) -> bool {
-        let keys = sort::sort_keys(&input.schema(), &self.plan.spec().order_by);
-        let is_whole = input.output_partitioning().partition_count() == 1;
-        keys.is_empty() || is_whole && input.equivalence_properties().ordering_satisfy(keys).unwrap_or(false)
-    }
-
     /// Lets the next run leave out the matches that do not start in `starts`.
     pub fn want(&self, starts: KeySpans) {
         *self.wanted.lock() = Some(Arc::new(starts));
@@ -64,7 +56,8 @@ impl Recognize {
     }
 
     pub fn describe(&self, input: &Arc<dyn ExecutionPlan>) -> String {
-        let order = if self.is_ordered(input) { "in order" } else { "sorted unless in order" };
+        let order =
+            if sort::is_sorted(input, &self.plan.spec().order_by) { "in order" } else { "sorted unless in order" };
         let mut text = format!("engine={}, input={order}, automaton=[{}]", self.plan.engine(), self.plan.automaton());
         if let Some(counts) = &self.counts {
             let Counts { rows_in, rows_out, accepted } = &*counts.lock();
@@ -80,11 +73,7 @@ impl Recognize {
         context: &Arc<TaskContext>,
         resources: &Resources,
     ) -> Result<Batches> {
-        let mut rows = read_in_order(input, context);
-        if !self.is_ordered(input) {
-            let sorting = sort::in_order(rows, input.schema(), self.plan.spec().order_by.clone(), context.clone());
-            rows = stream::once(sorting).try_flatten().boxed();
-        }
+        let rows = sort::sorted(input, &self.plan.spec().order_by, context);
         let (counts, horizon) = (self.counts.clone(), self.horizon);
         let matcher = Matcher::new(self.plan.clone(), resources).with_tally(counts.is_some());
         let (place, wanted) = (self.place, self.wanted.lock().take());

@@ -1,4 +1,4 @@
-//! Puts a pattern's input in order, unless it turns out to be in order already.
+//! Puts an operator's input in order, unless it turns out to be in order already.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,15 +11,15 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::{EmptyRecordBatchStream, RecordBatchStreamAdapter};
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::Batches;
 use super::rationed::Rationed;
+use super::{Batches, read_in_order};
 use crate::error::{Error, Result};
 use crate::operator::{OrderCheck, Resources, batch_of};
 use crate::store::bytes_of;
@@ -35,8 +35,26 @@ pub(super) fn sort_keys(schema: &Schema, order: &[(usize, SortOptions)]) -> Vec<
     order.iter().map(key).collect()
 }
 
+/// Whether `input` is known to come in this order.
+pub(super) fn is_sorted(input: &Arc<dyn ExecutionPlan>, order: &[(usize, SortOptions)]) -> bool {
+    let (keys, is_whole) = (sort_keys(&input.schema(), order), input.output_partitioning().partition_count() == 1);
+    keys.is_empty() || is_whole && input.equivalence_properties().ordering_satisfy(keys).unwrap_or(false)
+}
+
+pub(super) fn sorted(
+    input: &Arc<dyn ExecutionPlan>,
+    order: &[(usize, SortOptions)],
+    context: &Arc<TaskContext>,
+) -> Batches {
+    let rows = read_in_order(input, context);
+    match is_sorted(input, order) {
+        true => rows,
+        false => stream::once(in_order(rows, input.schema(), order.into(), context.clone())).try_flatten().boxed(),
+    }
+}
+
 /// Holds the input for as long as it is in order and fits in memory. Otherwise it is sorted, on disk if need be.
-pub(super) async fn in_order(
+async fn in_order(
     mut input: Batches,
     schema: SchemaRef,
     order: Vec<(usize, SortOptions)>,

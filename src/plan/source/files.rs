@@ -13,7 +13,9 @@ use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use url::Url;
 
+use super::csv::CsvTable;
 use crate::error::{Code, Error, Result};
+use crate::ingest::{CsvFiles, CsvOptions};
 use crate::plan::Planner;
 
 /// How many rows of a CSV file settle the types of its columns.
@@ -21,6 +23,9 @@ const SAMPLE_ROWS: usize = 20_000;
 
 pub(super) async fn open(planner: &Planner, name: &str) -> Result<Arc<dyn TableProvider>> {
     let paths = planner.files.list(name)?;
+    if paths[0].extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip")) {
+        return Ok(Arc::new(CsvTable(Arc::new(CsvFiles::open(paths, CsvOptions::default())?))));
+    }
     let options = ListingOptions::new(format_of(&paths[0])?).with_file_extension("");
     let (mut urls, mut schema) = (Vec::new(), None::<Schema>);
     for path in &paths {
@@ -86,7 +91,7 @@ fn format_of(path: &Path) -> Result<Arc<dyn FileFormat>> {
         _ => {
             let error = Code::Unsupported.error(format!("the name of {} does not tell its format", path.display()));
             return Err(
-                error.with_hint("Files must end in .csv, .tsv, .jsonl or .parquet. Text files may add .gz or .zst.")
+                error.with_hint("Files must end in .csv, .tsv, .jsonl or .parquet. Text files may add .gz or .zst. For any other delimited file, use read_csv(…).")
             );
         }
     })

@@ -1,6 +1,7 @@
 //! What the names in `FROM` stand for: streams, tables, views and files.
 
 mod access;
+mod csv;
 mod files;
 mod parquet;
 mod parquet_file;
@@ -28,8 +29,9 @@ pub(super) use self::parquet::ParquetTable;
 use super::{CATALOG, Planner};
 use crate::error::{Code, Error, Result};
 use crate::sql::{Name, Query, parse_query};
-use crate::store::{Relation, View};
+use crate::store::{Relation, Table, View};
 pub(crate) use access::FileAccess;
+pub(super) use csv::read_csv;
 pub(super) use pruning::{equalities, key_condition};
 pub(super) use stream::StreamTable;
 
@@ -99,10 +101,7 @@ impl Relations {
         self.reads.lock().insert(name.into());
         Ok(Some(match relation {
             Relation::Stream(stream) => Arc::new(StreamTable::new(planner, name, stream, self.shows_hidden)?),
-            Relation::Table(table) => {
-                let rows = table.rows.iter().map(|rows| rows.0.clone()).collect();
-                Arc::new(MemTable::try_new(table.columns.schema().clone(), vec![rows])?)
-            }
+            Relation::Table(table) => table_provider(table)?,
             Relation::View(view) => {
                 let provider = planner.for_view(name)?.open_view(view).await;
                 provider.map_err(|error| error.without_place().within(format!("{} \"{name}\"", relation.kind())))?
@@ -185,6 +184,11 @@ impl TableFunctionImpl for Relations {
             }
         }
     }
+}
+
+pub(super) fn table_provider(table: &Table) -> Result<Arc<dyn TableProvider>> {
+    let rows = table.rows.iter().map(|rows| rows.0.clone()).collect();
+    Ok(Arc::new(MemTable::try_new(table.columns.schema().clone(), vec![rows])?))
 }
 
 /// The provider that `plan` scans, if it is a scan.

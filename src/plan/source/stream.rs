@@ -13,8 +13,8 @@ use super::{provider_of, pruning, rescan};
 use crate::error::Result;
 use crate::operator::{PACK_ROWS, slices_of};
 use crate::plan::Planner;
-use crate::plan::lineage::TimeRole;
-use crate::store::{Selection, Stream};
+use crate::plan::time_role::TimeRole;
+use crate::store::{Selection, Stream, TimeColumn};
 
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct StreamTable {
@@ -49,14 +49,15 @@ impl StreamTable {
     }
 
     /// `None` is a column that is computed from others.
-    pub fn time_role(&self, column: Option<usize>) -> TimeRole {
-        let column = column.map(|column| self.columns[column]);
+    pub fn time_role(&self, name: Option<&str>) -> TimeRole {
+        let column = name.and_then(|name| self.stream.columns.schema().index_of(name).ok());
         match &self.stream.query {
             _ if column == Some(self.stream.time_column) => TimeRole::Event,
             None => TimeRole::Other,
-            Some(query) => match query.time_columns.iter().find(|(known, _)| Some(*known) == column) {
-                Some((_, true)) => TimeRole::Decided,
-                Some((_, false)) => TimeRole::Event,
+            Some(query) => match query.time_columns.iter().find(|time| Some(time.column) == column) {
+                Some(&TimeColumn { is_loose: false, .. }) => TimeRole::Event,
+                Some(&TimeColumn { lag, offset: 0, .. }) => TimeRole::Decided { lag },
+                Some(&TimeColumn { lag, offset: size, .. }) => TimeRole::WindowStart { size, lag },
                 None => TimeRole::BeforeKnown,
             },
         }
@@ -95,7 +96,8 @@ impl TableProvider for StreamTable {
         _: Option<usize>,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
-        let rising = projection.iter().position(|&column| self.time_role(Some(column)) == TimeRole::Event);
+        let is_event_time = |&column: &usize| self.time_role(Some(self.schema.field(column).name())) == TimeRole::Event;
+        let rising = projection.iter().position(is_event_time);
         let mut selection = Selection::all(projection.iter().map(|&column| self.columns[column]).collect());
         if self.has_only_late_rows {
             selection.on_time = 0..0;

@@ -13,10 +13,11 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
 use crate::error::{Code, Result};
+use crate::json::Json;
 use crate::store::chunk::conform;
 
-/// A column that can hold values of `data_type`, in a plain form that other tools can read.
-pub(crate) fn stored_field(name: &str, data_type: &DataType) -> Result<Field> {
+/// A column that can hold values like those of `source`, in a plain form that other tools can read.
+pub(crate) fn stored_field(source: &Field) -> Result<Field> {
     fn plain(data_type: &DataType) -> DataType {
         match data_type {
             DataType::Utf8View | DataType::LargeUtf8 | DataType::Null => DataType::Utf8,
@@ -28,7 +29,7 @@ pub(crate) fn stored_field(name: &str, data_type: &DataType) -> Result<Field> {
             other => other.clone(),
         }
     }
-    let field = Field::new(name, plain(data_type), true);
+    let field = Json::copy_kind(source, Field::new(source.name(), plain(source.data_type()), true));
     check_archivable(&field).map(|()| field)
 }
 

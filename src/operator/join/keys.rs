@@ -1,4 +1,4 @@
-//! What the equalities of `ON` tell about one side, given a match of the other.
+//! What the equalities of `ON` tell about one side, given a row of the other.
 
 use arrow::array::{Array, RecordBatch};
 use arrow::buffer::NullBuffer;
@@ -9,15 +9,15 @@ use crate::error::Result;
 use crate::keys::{KeyCodec, Keys};
 use crate::operator::expression::Expression;
 
-/// Makes a key of each match.
+/// Makes a key of each row.
 #[derive(Debug)]
-pub(super) struct JoinKey {
+pub(in crate::operator) struct JoinKey {
     /// A value that its type cannot hold becomes NULL, as it equals nothing of that type.
     parts: Vec<(Expression, DataType)>,
     codec: KeyCodec,
 }
 
-pub(super) struct JoinKeys {
+pub(in crate::operator) struct JoinKeys {
     keys: Keys,
     nulls: Option<NullBuffer>,
 }
@@ -27,8 +27,12 @@ impl JoinKey {
         Ok(Self { codec: KeyCodec::new(parts.iter().map(|(_, data_type)| data_type.clone()))?, parts })
     }
 
-    pub fn of(&self, matches: &RecordBatch) -> Result<JoinKeys> {
-        let columns = self.parts.iter().map(|(part, data_type)| Ok(cast(&part.evaluate(matches)?, data_type)?));
+    pub fn types(&self) -> impl Iterator<Item = DataType> {
+        self.parts.iter().map(|(_, data_type)| data_type.clone())
+    }
+
+    pub fn of(&self, rows: &RecordBatch) -> Result<JoinKeys> {
+        let columns = self.parts.iter().map(|(part, data_type)| Ok(cast(&part.evaluate(rows)?, data_type)?));
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
         let nulls = columns
             .iter()
@@ -38,6 +42,11 @@ impl JoinKey {
 }
 
 impl JoinKeys {
+    /// Those that have a NULL differ from all that have none.
+    pub fn with_nulls(&self) -> &Keys {
+        &self.keys
+    }
+
     /// `None` if the key has a NULL, and so equals no other.
     #[inline]
     pub fn get(&self, row: usize) -> Option<&[u8]> {

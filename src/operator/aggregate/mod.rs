@@ -1,0 +1,190 @@
+//! An aggregate of a window, and the three ways to get its result: from a [`Summary`], by picking a row, or by
+//! giving the rows to the function's own accumulator.
+
+mod summary;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_empty_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{LexicographicalComparator, SortColumn, filter_record_batch, take_record_batch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::NullTreatment;
+use datafusion::logical_expr::{Accumulator, Expr};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use itertools::Itertools;
+
+use super::expression::Expression;
+use super::{Compiler, batch_of};
+use crate::error::{Error, Result};
+use crate::keys::KeyCodec;
+pub(super) use summary::{Maker, Summary, Value, Wanted};
+
+/// What a function reads of each row.
+pub(super) struct Operands {
+    expressions: Vec<Expression>,
+    filter: Option<Expression>,
+    /// Whether a row does not count if its first operand is NULL.
+    skips_nulls: bool,
+    pub schema: SchemaRef,
+}
+
+/// The operands of a batch.
+pub(super) struct Arguments {
+    pub values: RecordBatch,
+    /// Which rows count, unless all do.
+    counted: Option<NullBuffer>,
+}
+
+impl Operands {
+    pub fn new(compiler: &Compiler<'_>, operands: &[Expr], filter: Option<&Expr>, skips_nulls: bool) -> Result<Self> {
+        let filter = filter.map(|filter| compiler.compile(filter)).transpose()?;
+        Self::of(compiler, compiler.compile_all(operands)?, filter, skips_nulls)
+    }
+
+    fn of(
+        compiler: &Compiler<'_>,
+        expressions: Vec<Expression>,
+        filter: Option<Expression>,
+        skips_nulls: bool,
+    ) -> Result<Self> {
+        let fields = expressions.iter().map(|operand| Ok(Field::new("operand", compiler.type_of(operand)?, true)));
+        let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+        Ok(Self { expressions, filter, skips_nulls, schema })
+    }
+
+    pub fn types(&self) -> impl Iterator<Item = DataType> {
+        self.schema.fields().iter().map(|field| field.data_type().clone())
+    }
+
+    pub fn of_rows(&self, rows: &RecordBatch) -> Result<Arguments> {
+        let selected = self.filter.as_ref().map(|filter| filter.test(rows)).transpose()?;
+        let evaluate = |operand: &Expression| match &selected {
+            Some(selected) => operand.evaluate_where(rows, selected),
+            None => operand.evaluate(rows),
+        };
+        let columns: Vec<_> = self.expressions.iter().map(evaluate).try_collect()?;
+        let present = columns.first().filter(|_| self.skips_nulls).and_then(|first| first.logical_nulls());
+        let selected = selected.map(|selected| NullBuffer::new(selected.values().clone()));
+        let counted = NullBuffer::union(present.as_ref(), selected.as_ref());
+        Ok(Arguments { values: batch_of(&self.schema, columns, rows.num_rows())?, counted })
+    }
+}
+
+impl Arguments {
+    #[inline]
+    pub fn counts(&self, row: usize) -> bool {
+        self.counted.as_ref().is_none_or(|counted| counted.is_valid(row))
+    }
+
+    pub fn only(&self, rows: Vec<u32>) -> Result<RecordBatch> {
+        let (count, rows) = (rows.len(), UInt32Array::from(rows));
+        let columns = arrow::compute::take_arrays(self.values.columns(), &rows, None)?;
+        batch_of(self.values.schema_ref(), columns, count)
+    }
+}
+
+pub(super) enum Method<T> {
+    Summed(T),
+    First,
+    Last,
+    Foreign(Foreign),
+}
+
+/// Compiles an aggregate call. `M` makes what keeps its summaries, if it has any.
+pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<(Operands, Method<M::Made>)> {
+    let Expr::AggregateFunction(mut plain) = call.clone().unalias_nested().data else {
+        return Err(Error::internal("an aggregate is not one"));
+    };
+    let is_distinct = std::mem::take(&mut plain.params.distinct);
+    let ignores_nulls = plain.params.null_treatment == Some(NullTreatment::IgnoreNulls);
+    let compiled = compiler.aggregate(&Expr::AggregateFunction(plain))?;
+    let (function, mut operands) =
+        (compiled.function, Operands::of(compiler, compiled.inputs, compiled.filter, false)?);
+    let (name, output) = (function.fun().name().to_owned(), function.field().data_type().clone());
+    let only_input = operands.types().exactly_one().ok();
+    let method = match (name.as_str(), only_input) {
+        ("first_value", Some(_)) => Method::First,
+        ("last_value", Some(_)) => Method::Last,
+        (_, Some(input))
+            if !is_distinct
+                && let Some(made) = (Wanted { function: name.clone(), input: input.clone(), output }).make::<M>() =>
+        {
+            Method::Summed(made)
+        }
+        _ => {
+            let is_exact = !operands.types().any(|data_type| data_type.is_floating()) && !is_distinct;
+            let can_retract = is_exact || name == "count" || name == "median" && !is_distinct;
+            let sliding = can_retract.then(|| compiler.aggregate(call)).transpose()?.map(|call| call.function);
+            let sliding = sliding.filter(|sliding| {
+                sliding.order_bys().is_empty()
+                    && sliding.create_sliding_accumulator().is_ok_and(|it| it.supports_retract_batch())
+            });
+            let types = operands.types().take(function.expressions().len());
+            let distinct = is_distinct.then(|| KeyCodec::new(types)).transpose()?;
+            Method::Foreign(Foreign { function, sliding, distinct })
+        }
+    };
+    operands.skips_nulls = match method {
+        Method::Summed(_) => true,
+        Method::First | Method::Last => ignores_nulls,
+        Method::Foreign(_) => false,
+    };
+    Ok((operands, method))
+}
+
+/// An aggregate that has to be given its rows.
+pub(super) struct Foreign {
+    /// Without `DISTINCT`, since DataFusion folds distinct values in no certain order.
+    function: Arc<AggregateFunctionExpr>,
+    /// The call as it is written, if it can take rows back with no trace.
+    sliding: Option<Arc<AggregateFunctionExpr>>,
+    /// For the arguments, if the call has `DISTINCT`.
+    distinct: Option<KeyCodec>,
+}
+
+impl Foreign {
+    /// How many of the operands are arguments, if only the first row with the same ones counts.
+    pub fn distinct_width(&self) -> Option<usize> {
+        self.distinct.as_ref().map(|_| self.function.expressions().len())
+    }
+
+    /// The result for these operands, in this order.
+    pub fn fold(&self, rows: &RecordBatch) -> Result<ScalarValue> {
+        let (mut rows, width) = (rows.clone(), self.function.expressions().len());
+        if let Some(codec) = &self.distinct {
+            let (keys, mut seen) = (codec.encode(&rows.columns()[..width])?, hashbrown::HashSet::new());
+            let is_first = BooleanArray::from_iter((0..rows.num_rows()).map(|row| seen.insert(keys.get(row))));
+            rows = filter_record_batch(&rows, &is_first)?;
+        }
+        if !self.function.order_bys().is_empty() {
+            let keys = rows.columns()[width..].iter().zip(self.function.order_bys());
+            let keys = keys.map(|(values, key)| SortColumn { values: values.clone(), options: Some(key.options) });
+            let keys = LexicographicalComparator::try_new(&Vec::from_iter(keys))?;
+            let order = (0..rows.num_rows() as u32).sorted_by(|&a, &b| keys.compare(a as usize, b as usize));
+            rows = take_record_batch(&rows, &UInt32Array::from_iter_values(order))?;
+        }
+        let mut accumulator = self.function.create_accumulator()?;
+        if rows.num_rows() > 0 {
+            accumulator.update_batch(rows.columns())?;
+        }
+        Ok(accumulator.evaluate()?)
+    }
+
+    /// An accumulator that can follow a frame, if there is one. From a frame that `is_anchored`, no row leaves.
+    pub fn follower(&self, is_anchored: bool) -> Result<Option<Box<dyn Accumulator>>> {
+        Ok(match &self.sliding {
+            _ if is_anchored && self.distinct.is_none() => Some(self.function.create_accumulator()?),
+            Some(sliding) => Some(sliding.create_sliding_accumulator()?),
+            None => None,
+        })
+    }
+
+    pub fn column(&self, results: Vec<ScalarValue>) -> Result<ArrayRef> {
+        match results.is_empty() {
+            true => Ok(new_empty_array(self.function.field().data_type())),
+            false => Ok(ScalarValue::iter_to_array(results)?),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The SQL functions that DataFusion does not have, and those of a program that embeds the database.
+
+mod gathering;
+mod json;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{AggregateUDF, ColumnarValue, Volatility, WindowUDF, create_udf};
+
+use crate::error::{Code, Error, Result};
+use crate::pattern::with_one_nan;
+use gathering::Gathering;
+
+/// From a column for each argument to a column of results.
+pub(crate) type Body =
+    Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef, Box<dyn std::error::Error + Send + Sync>> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Function {
+    pub name: String,
+    pub arguments: Vec<DataType>,
+    pub result: DataType,
+    /// An aggregate gives one result for all its rows, and any other function one for each.
+    pub is_aggregate: bool,
+    pub body: Body,
+}
+
+impl Function {
+    fn call(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let failure = |what: String| Code::BadData.error(format!("function {} {what}", self.name));
+        let called =
+            catch_unwind(AssertUnwindSafe(|| (self.body)(arguments))).map_err(|_| failure("panicked".into()))?;
+        match called.map_err(|error| failure(format!("failed: {error}")))? {
+            results if results.len() != rows => Err(failure(format!("gave {} values, not {rows}", results.len()))),
+            results if *results.data_type() != self.result => {
+                Err(failure(format!("gave the type {}, not {}", results.data_type(), self.result)))
+            }
+            results => Ok(results),
+        }
+    }
+
+    fn register(mut self, state: &mut SessionState) -> Result<()> {
+        const OF_PATTERNS: [&str; 5] = ["prev", "next", "classifier", "match_number", "match_decided_at"];
+        self.name.make_ascii_lowercase();
+        let name = self.name.as_str();
+        if state.udf(name).is_ok()
+            || state.udaf(name).is_ok()
+            || state.udwf(name).is_ok()
+            || OF_PATTERNS.contains(&name)
+        {
+            return Err(Code::InvalidParameter.error(format!("there is a function named {name} already")));
+        }
+        if self.arguments.is_empty() {
+            return Err(Code::InvalidParameter.error(format!("function {name} must take an argument")));
+        }
+        if self.is_aggregate {
+            state.register_udaf(Arc::new(AggregateUDF::new_from_impl(Gathering::new(self))))?;
+            return Ok(());
+        }
+        let own = self.clone();
+        let call = Arc::new(move |arguments: &[ColumnarValue]| {
+            let columns = ColumnarValue::values_to_arrays(arguments)?;
+            Ok(ColumnarValue::Array(own.call(&columns, columns[0].len())?))
+        });
+        state.register_udf(Arc::new(create_udf(name, self.arguments, self.result, Volatility::Immutable, call)))?;
+        Ok(())
+    }
+}
+
+pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> Result<()> {
+    for (name, alias) in [("first_value", "first"), ("last_value", "last"), ("var", "variance")] {
+        let function = AggregateUDF::clone(&*state.udaf(name)?).with_aliases([alias]);
+        state.register_udaf(Arc::new(function))?;
+    }
+    for (name, alias) in [("first_value", "first"), ("last_value", "last")] {
+        let function = WindowUDF::clone(&*state.udwf(name)?).with_aliases([alias]);
+        state.register_udwf(Arc::new(function))?;
+    }
+    json::register(state)?;
+    let avedev = Function {
+        name: "avedev".into(),
+        arguments: vec![DataType::Float64],
+        result: DataType::Float64,
+        is_aggregate: true,
+        body: Arc::new(|columns| {
+            Ok(mean_absolute_deviation(
+                columns[0].as_primitive_opt::<Float64Type>().ok_or_else(|| Error::internal("no doubles"))?,
+            ))
+        }),
+    };
+    [avedev].into_iter().chain(own.iter().cloned()).try_for_each(|function| function.register(state))
+}
+
+/// Whether its result can depend on the order of rows that it is given no `ORDER BY` for.
+pub(crate) fn follows_row_order(function: &AggregateUDF) -> bool {
+    matches!(function.name(), "first_value" | "last_value") || function.inner().is::<Gathering>()
+}
+
+fn mean_absolute_deviation(column: &Float64Array) -> ArrayRef {
+    let (values, count) = (|| column.iter().flatten(), column.iter().flatten().count() as f64);
+    let mean = values().sum::<f64>() / count;
+    let deviation = values().map(|value| (value - mean).abs()).sum::<f64>() / count;
+    Arc::new(Float64Array::from(vec![(count > 0.0).then(|| with_one_nan(deviation))]))
+}

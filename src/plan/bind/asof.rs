@@ -1,0 +1,86 @@
+//! Binds `ASOF JOIN`.
+
+use std::sync::Arc;
+
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::planner::RelationPlannerContext;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use sqlparser::ast::{self, JoinConstraint, Spanned};
+
+use super::order::{Numbering, only};
+use super::plan_expression;
+use crate::error::{Code, Error, Result};
+use crate::operator::{Compiler, Nearest};
+use crate::plan::Planner;
+use crate::plan::join::{self, Difference};
+use crate::plan::stage::{Kind, RISING, StageNode};
+
+pub(super) fn bind(
+    planner: &Planner,
+    sides: [LogicalPlan; 2],
+    (condition, on): (ast::Expr, JoinConstraint),
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let (place, schemas) = (condition.span(), sides.each_ref().map(|side| side.schema().clone()));
+    let both = schemas[0].join(&schemas[1]).and_then(|both| both.check_names().map(|()| Arc::new(both)));
+    let both = both.map_err(|error| Error::from(error).with_hint("Give the two sides different aliases.").at(place))?;
+    let compiler = Compiler::new(&planner.state, &both);
+    let condition = compiler.coerce(plan_expression(condition, &both, context)?)?;
+    let (columns, nearest) = nearest(&condition, &both, schemas[0].fields().len()).ok_or_else(|| {
+        Code::Unsupported
+            .error("MATCH_CONDITION must compare a time of each side, with >=, >, <= or <")
+            .with_hint("Write MATCH_CONDITION (a.ts >= b.ts), or (a.ts + INTERVAL '5' MINUTE >= b.ts).")
+            .at(place)
+    })?;
+    let not_equalities = || {
+        let error = Code::Unsupported.error("an ASOF JOIN takes only ON, with equalities between its two sides");
+        error.with_hint("Write ON a.key = b.key, and filter a side in a subquery, or the result in WHERE.")
+    };
+    let (terms, on_place) = match on {
+        JoinConstraint::None => (Vec::new(), place),
+        JoinConstraint::On(on) => {
+            (split_conjunction_owned(compiler.coerce(plan_expression(on.clone(), &both, context)?)?), on.span())
+        }
+        _ => return Err(not_equalities().at(place)),
+    };
+    let spec = join::spec(terms, [&schemas[0], &schemas[1]], [true, false]);
+    if spec.residual.is_some() {
+        return Err(not_equalities().at(on_place));
+    }
+    let mut numbering = Numbering::after(&sides);
+    let inputs = sides.into_iter().zip(columns).map(|(side, column)| {
+        let (side, mut order) = numbering.sorted(side, &[(column, RISING)])?;
+        order.place = Some(place.into());
+        Ok((side, order))
+    });
+    let plan = StageNode::plan(Kind::AsOf(spec, nearest), inputs.collect::<Result<_>>()?, Arc::new(DFSchema::empty()))?;
+    only(plan, both.columns().into_iter().map(Expr::Column))
+}
+
+fn nearest(condition: &Expr, both: &DFSchema, left_width: usize) -> Option<([usize; 2], Nearest)> {
+    let Expr::BinaryExpr(comparison) = condition else { return None };
+    let of_times = join::differences(condition, both, left_width).pop();
+    let Difference { columns, op, limit } = of_times.or_else(|| of_numbers(comparison, both, left_width))?;
+    let is_forward = match op {
+        Operator::Gt | Operator::GtEq => true,
+        Operator::Lt | Operator::LtEq => false,
+        _ => return None,
+    };
+    Some((columns, Nearest { offset: limit, is_forward, is_strict: matches!(op, Operator::Gt | Operator::Lt) }))
+}
+
+/// For two columns of whole numbers, such as milliseconds since midnight.
+fn of_numbers(BinaryExpr { left, op, right }: &BinaryExpr, both: &DFSchema, left_width: usize) -> Option<Difference> {
+    let index = |operand: &Expr| {
+        let plain = match operand {
+            Expr::Cast(cast) if *cast.field.data_type() == arrow::datatypes::DataType::Int64 => &cast.expr,
+            other => other,
+        };
+        both.maybe_index_of_column(plain.try_as_col()?)
+            .filter(|&index| both.field(index).data_type().is_signed_integer())
+    };
+    let (first, second) = (index(left)?, index(right)?);
+    let (left, right, op) = if first < second { (first, second, op.swap()?) } else { (second, first, *op) };
+    Some(Difference { columns: [left, right.checked_sub(left_width).filter(|_| left < left_width)?], op, limit: 0 })
+}

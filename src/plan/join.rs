@@ -1,0 +1,197 @@
+//! What the condition of a join says about its keys, and about how far apart the times of a pair can be.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, NullEquality, ScalarValue};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{Between, BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator};
+
+use super::constant::signed_nanoseconds;
+use super::stage::{Kind, Order, StageNode};
+use crate::error::Result;
+use crate::operator::{IN_NANOSECONDS, JoinSpec};
+use crate::time::{self, DAY};
+
+/// In every pair, the right column minus the left one is within `reach`.
+#[derive(Clone, Debug)]
+pub(super) struct TimeBound {
+    /// Each in its own side.
+    pub columns: [usize; 2],
+    pub reach: RangeInclusive<i64>,
+}
+
+/// By side: whether a row with no partner is kept. `None` for the joins that give only one side's columns.
+pub(super) fn keeps_unpaired(join: &Join) -> Option<[bool; 2]> {
+    match join.join_type {
+        _ if join.null_equality == NullEquality::NullEqualsNull => None,
+        JoinType::Inner => Some([false, false]),
+        JoinType::Left => Some([true, false]),
+        JoinType::Right => Some([false, true]),
+        JoinType::Full => Some([true, true]),
+        _ => None,
+    }
+}
+
+pub(super) fn terms_of(join: &Join) -> Vec<Expr> {
+    let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
+    equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect()
+}
+
+/// For terms whose operands have been coerced.
+pub(super) fn spec(terms: Vec<Expr>, sides: [&DFSchema; 2], keeps_unpaired: [bool; 2]) -> JoinSpec {
+    let type_on = |expr: &Expr, side: usize| {
+        let columns = expr.column_refs();
+        let is_there = !columns.is_empty() && columns.iter().all(|column| sides[side].has_column(column));
+        expr.get_type(sides[side]).ok().filter(|_| is_there && !expr.is_volatile())
+    };
+    let key = |term: &Expr| {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = term else { return None };
+        let mut readings = [[left, right], [right, left]].into_iter();
+        let operands = readings.find(|[a, b]| type_on(a, 0).is_some_and(|of| Some(of) == type_on(b, 1)))?;
+        Some(operands.map(|operand| Expr::clone(operand)))
+    };
+    let keys = terms.iter().filter_map(key).collect();
+    JoinSpec { keys, residual: conjunction(terms.into_iter().filter(|term| key(term).is_none())), keeps_unpaired }
+}
+
+/// The node for a join within a bound.
+pub(super) fn timed(join: &Join, bound: TimeBound, keeps_unpaired: [bool; 2]) -> Result<LogicalPlan> {
+    let spec = spec(terms_of(join), [join.left.schema(), join.right.schema()], keeps_unpaired);
+    let inputs = [&join.left, &join.right]
+        .into_iter()
+        .zip(bound.columns)
+        .map(|(side, column)| (LogicalPlan::clone(side), Order::by_time(side.schema().qualified_field(column).into())));
+    StageNode::plan(Kind::Join(spec, bound.reach), inputs.collect(), Arc::new(DFSchema::empty()))
+}
+
+/// For an optimized one-time query. DataFusion would test every two rows that have the same key.
+pub(super) fn with_timed_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let replaced = plan.transform_up(|plan| {
+        if let LogicalPlan::Join(join) = &plan
+            && let (Some(keeps_unpaired), bounds) = (keeps_unpaired(join), time_bounds(join, &[]))
+            && bounds.iter().all(|bound| bound.reach.start() < bound.reach.end())
+            && let Some(bound) = bounds.into_iter().next()
+            && !terms_of(join).iter().any(super::subqueries::is_in)
+        {
+            return Ok(Transformed::yes(timed(join, bound, keeps_unpaired)?));
+        }
+        Ok(Transformed::no(plan))
+    });
+    Ok(replaced?.data)
+}
+
+/// The narrowest comes first. `above` are the terms of the filters that all pairs go through.
+pub(super) fn time_bounds(join: &Join, above: &[Expr]) -> Vec<TimeBound> {
+    let Ok(both) = join.left.schema().join(join.right.schema()) else { return Vec::new() };
+    let above = above.iter().filter(|_| join.join_type == JoinType::Inner).cloned();
+    let mut limits = BTreeMap::<_, (Option<i64>, Option<i64>)>::new();
+    for term in terms_of(join).into_iter().chain(above) {
+        for Difference { columns, op, limit } in differences(&term, &both, join.left.schema().fields().len()) {
+            let (low, high) = limits.entry(columns).or_default();
+            if matches!(op, Operator::Eq | Operator::Gt | Operator::GtEq) {
+                *low = (*low).max(Some(limit));
+            }
+            if matches!(op, Operator::Eq | Operator::Lt | Operator::LtEq) {
+                *high = Some(high.map_or(limit, |high| high.min(limit)));
+            }
+        }
+    }
+    let bounds =
+        limits.into_iter().filter_map(|(columns, (low, high))| Some(TimeBound { columns, reach: low?..=high? }));
+    let mut bounds = Vec::from_iter(bounds);
+    bounds.sort_by_key(|bound| bound.reach.end().saturating_sub(*bound.reach.start()));
+    bounds
+}
+
+/// The right column minus the left one, compared with a constant.
+pub(super) struct Difference {
+    pub columns: [usize; 2],
+    pub op: Operator,
+    pub limit: i64,
+}
+
+/// What `term` says of two times, of which one is among the first `left_width` columns of `both`.
+pub(super) fn differences(term: &Expr, both: &DFSchema, left_width: usize) -> Vec<Difference> {
+    let comparisons = match term {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => vec![(left, *op, right)],
+        Expr::Between(Between { expr, negated: false, low, high }) => {
+            vec![(expr, Operator::GtEq, low), (expr, Operator::LtEq, high)]
+        }
+        _ => Vec::new(),
+    };
+    let difference = |(a, op, b): (&Expr, Operator, &Expr)| {
+        let Sum { mut columns, constant } = Sum::of(a, both)?.plus(Sum::of(b, both)?, -1)?;
+        columns.sort_unstable();
+        let (columns, op, limit) = match columns[..] {
+            [(left, -1), (right, 1)] => ([left, right], op, constant.checked_neg()?),
+            [(left, 1), (right, -1)] => ([left, right], op.swap()?, constant),
+            _ => return None,
+        };
+        let columns = [Some(columns[0]).filter(|&left| left < left_width)?, columns[1].checked_sub(left_width)?];
+        Some(Difference { columns, op, limit: limit.max(-i64::MAX) })
+    };
+    comparisons.into_iter().filter_map(|(a, op, b)| difference((a, op, b))).collect()
+}
+
+/// Columns of time, each with its sign, and nanoseconds.
+struct Sum {
+    columns: Vec<(usize, i64)>,
+    constant: i64,
+}
+
+impl Sum {
+    fn of(expr: &Expr, schema: &DFSchema) -> Option<Self> {
+        let data_type = expr.get_type(schema).ok()?;
+        let (tick, is_span) =
+            (time::tick(&data_type), matches!(data_type, DataType::Interval(_) | DataType::Duration(_)));
+        let constant = |constant| Self { columns: Vec::new(), constant };
+        let span = |value: &ScalarValue| signed_nanoseconds(value, "").ok().map(constant);
+        match expr {
+            _ if tick.is_none() && !is_span => None,
+            Expr::Column(column) if !is_span => {
+                Some(Self { columns: vec![(schema.maybe_index_of_column(column)?, 1)], constant: 0 })
+            }
+            Expr::Literal(value, _) if is_span => span(value),
+            Expr::Cast(cast) if is_span => match &*cast.expr {
+                Expr::Literal(value, _) => span(&value.cast_to(&data_type).ok()?),
+                inner => Self::of(inner, schema).filter(|_| matches!(data_type, DataType::Interval(_))),
+            },
+            Expr::Negative(inner) => constant(0).plus(Self::of(inner, schema)?, -1),
+            Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus), right }) => {
+                let sign = if *op == Operator::Plus { 1 } else { -1 };
+                let sum = Self::of(left, schema)?.plus(Self::of(right, schema)?, sign)?;
+                // Otherwise it would be cut to a whole unit, or a day could have 23 hours.
+                let is_exact =
+                    sum.constant % tick.unwrap_or(1) == 0 && (is_utc(&data_type) || sum.constant.abs() < DAY);
+                is_exact.then_some(sum)
+            }
+            other => Self::of(same_time(other, schema)?, schema),
+        }
+    }
+
+    fn plus(mut self, other: Self, sign: i64) -> Option<Self> {
+        self.columns.extend(other.columns.into_iter().map(|(column, own)| (column, own * sign)));
+        Some(Self { constant: self.constant.checked_add(other.constant.checked_mul(sign)?)?, ..self })
+    }
+}
+
+fn is_utc(data_type: &DataType) -> bool {
+    !matches!(data_type, DataType::Timestamp(_, Some(zone)) if !matches!(&**zone, "+00:00" | "UTC" | "Z"))
+}
+
+/// The operand of an expression that only gives a time another type.
+pub(super) fn same_time<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
+    let inner = match expr {
+        Expr::Alias(alias) => return Some(&alias.expr),
+        Expr::Cast(cast) => &*cast.expr,
+        Expr::ScalarFunction(call) if call.name() == IN_NANOSECONDS => call.args.first()?,
+        _ => return None,
+    };
+    let (from, to) = (inner.get_type(schema).ok()?, expr.get_type(schema).ok()?);
+    let keeps_instant = matches!(from, DataType::Timestamp(_, Some(_))) || is_utc(&to);
+    (time::tick(&to)? <= time::tick(&from)? && keeps_instant).then_some(inner)
+}

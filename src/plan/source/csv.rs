@@ -1,0 +1,164 @@
+//! `read_csv(path, option => value, …)`, as a table.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, SchemaRef};
+use async_trait::async_trait;
+use chrono::format::StrftimeItems;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use encoding_rs::Encoding;
+use itertools::Itertools;
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Spanned};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::scan::ordered_scan;
+use crate::error::{Code, Error, Result};
+use crate::ingest::{CsvFiles, CsvOptions};
+use crate::plan::Planner;
+use crate::sql::Name;
+use crate::time::{MICROSECOND, SECOND};
+
+const OPTIONS: &str = "header, delimiter, names, types, timestamp_format, timezone, epoch_unit, encoding, skip, decimal, thousands and null_values";
+
+#[derive(Debug)]
+pub(super) struct CsvTable(pub Arc<CsvFiles>);
+
+pub(in crate::plan) fn read_csv(planner: &Planner, arguments: &[FunctionArg]) -> Result<Arc<dyn TableProvider>> {
+    let misused = || {
+        let error = Code::Syntax.error("read_csv takes a path in quotes, and then options by name");
+        error.with_hint("Write read_csv('file.csv', delimiter => ';').")
+    };
+    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(path)), named @ ..] = arguments else { return Err(misused()) };
+    let (mut options, mut seen) = (CsvOptions::default(), Vec::new());
+    for argument in named {
+        let (name, value) = match argument {
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
+            | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg: FunctionArgExpr::Expr(value), .. } => {
+                (Name::from(name), value)
+            }
+            other => return Err(misused().at(other.span())),
+        };
+        if seen.contains(&name.value) {
+            return Err(Code::InvalidParameter
+                .error(format!("the option {} is given twice", name.value))
+                .at(name.place));
+        }
+        set(planner, &mut options, &name.value, planner.constant(value)?).map_err(|error| error.at(name.place))?;
+        seen.push(name.value);
+    }
+    if options.thousands == Some(options.decimal.unwrap_or('.')) {
+        return Err(Code::InvalidParameter.error("decimal and thousands must differ"));
+    }
+    let name = planner.constant(path)?.try_as_str().flatten().map(String::from).ok_or_else(misused)?;
+    let files = planner.files.list(&name).and_then(|paths| CsvFiles::open(paths, options));
+    Ok(Arc::new(CsvTable(Arc::new(files.map_err(|error| error.at(path.span()))?))))
+}
+
+fn set(planner: &Planner, options: &mut CsvOptions, name: &str, value: ScalarValue) -> Result<()> {
+    let wants = |what: &str| Code::InvalidParameter.error(format!("read_csv's {name} takes {what}, not {value}"));
+    let text = || value.try_as_str().flatten();
+    let character = || text().and_then(|text| if text == "\\t" { Some('\t') } else { text.chars().exactly_one().ok() });
+    let texts = || {
+        let values =
+            if let ScalarValue::List(list) = &value { list.values().clone() } else { value.to_array().ok()? };
+        cast(&values, &DataType::Utf8).ok()?.as_string::<i32>().iter().map(|text| text.map(String::from)).collect()
+    };
+    let list =
+        || -> Result<Vec<String>> { Option::ok_or_else(texts(), || wants("a list of texts, such as ['a', 'b']")) };
+    match name {
+        "header" => match value.cast_to(&DataType::Boolean) {
+            Ok(ScalarValue::Boolean(header @ Some(_))) => options.header = header,
+            _ => return Err(wants("true or false")),
+        },
+        "delimiter" => {
+            let delimiter =
+                character().filter(|it| it.is_ascii() && !"\"\r\n\0".contains(*it) && !it.is_alphanumeric());
+            options.delimiter = Some(delimiter.ok_or_else(|| wants("one character, such as ';'"))? as u8);
+        }
+        "names" => options.names = list()?,
+        "null_values" => options.null_values = list()?,
+        "types" => options.types = list()?.iter().map(|name| column_of_type(planner, name)).try_collect()?,
+        "timestamp_format" => {
+            let format = text().filter(|format| StrftimeItems::new(format).parse().is_ok());
+            let format = format.ok_or_else(|| wants("a strftime format, such as '%d/%m/%Y %H:%M:%S'"))?;
+            // In Python and DuckDB, these digits are a fraction. chrono would take them for nanoseconds.
+            options.timestamp_format = Some(format.replace(".%f", "%.f"));
+        }
+        "timezone" => {
+            let zone = text().and_then(|zone| zone.parse().ok());
+            options.timezone = Some(zone.ok_or_else(|| wants("a zone, such as 'Europe/Paris' or '+01:00'"))?);
+        }
+        "epoch_unit" => {
+            options.epoch_unit = Some(match text().unwrap_or_default().to_lowercase().as_str() {
+                "s" | "second" | "seconds" => SECOND,
+                "ms" | "millisecond" | "milliseconds" => 1_000 * MICROSECOND,
+                "us" | "microsecond" | "microseconds" => MICROSECOND,
+                "ns" | "nanosecond" | "nanoseconds" => 1,
+                _ => return Err(wants("'s', 'ms', 'us' or 'ns'")),
+            });
+        }
+        "encoding" => {
+            let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
+            let encoding = text().and_then(|label| known(label).or_else(|| known(&label.replace(['-', '_'], ""))));
+            options.encoding = Some(encoding.ok_or_else(|| wants("an encoding, such as 'utf-16' or 'windows-1252'"))?);
+        }
+        "skip" => match value.cast_to(&DataType::UInt32) {
+            Ok(ScalarValue::UInt32(Some(lines))) if value.data_type().is_integer() => options.skip = lines as usize,
+            _ => return Err(wants("a number of lines")),
+        },
+        "decimal" | "thousands" => {
+            let mark = character()
+                .filter(|mark| !mark.is_alphanumeric())
+                .ok_or_else(|| wants("one character, such as ','"))?;
+            *(if name == "decimal" { &mut options.decimal } else { &mut options.thousands }) = Some(mark);
+        }
+        _ => {
+            return Err(Code::InvalidParameter
+                .error(format!("read_csv has no option {name}"))
+                .with_hint(format!("It takes {OPTIONS}.")));
+        }
+    }
+    Ok(())
+}
+
+fn column_of_type(planner: &Planner, name: &str) -> Result<Field> {
+    let parsed = Parser::new(&GenericDialect).try_with_sql(name).and_then(|mut parser| {
+        let sql_type = parser.parse_data_type()?;
+        parser.expect_token(&Token::EOF).map(|_| sql_type)
+    });
+    planner
+        .column("", &parsed.map_err(|_| Code::UndefinedObject.error(format!("there is no type \"{name}\"")))?)
+        .map_err(Error::without_place)
+}
+
+#[async_trait]
+impl TableProvider for CsvTable {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let (files, columns) =
+            (self.0.clone(), projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect()));
+        ordered_scan(Arc::new(files.schema.project(&columns)?), None, move || {
+            Ok(Box::new(files.clone().read(columns.clone())?.map_ok(|rows| vec![rows])))
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! The relations that DataFusion cannot plan: `TUMBLE`, `HOP`, `SESSION`, `ASOF JOIN` and a join with `unnest`.
+//!
+//! Each is reshaped into one table factor, which the planner is asked about.
+
+use sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator,
+    ObjectName, TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, Value,
+};
+
+use super::statement::Name;
+use crate::error::{Code, Error, Place, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WindowFunction {
+    Tumble,
+    Hop,
+    Session,
+}
+
+impl WindowFunction {
+    fn named(name: &str) -> Option<Self> {
+        [Self::Tumble, Self::Hop, Self::Session].into_iter().find(|function| function.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tumble => "TUMBLE",
+            Self::Hop => "HOP",
+            Self::Session => "SESSION",
+        }
+    }
+
+    pub fn misused(self) -> Error {
+        let (name, rest) = match self {
+            Self::Tumble => (self.name(), "size [, offset]"),
+            Self::Hop => (self.name(), "slide, size [, offset]"),
+            Self::Session => (self.name(), "gap [, key…]"),
+        };
+        let hint = format!("Write {name}(stream, time_column, {rest}), with lengths such as INTERVAL '1' MINUTE.");
+        Code::Syntax.error(format!("{name} has the wrong arguments")).with_hint(hint)
+    }
+}
+
+/// A window's call, but for the relation that it reads.
+pub(crate) struct WindowCall {
+    pub function: WindowFunction,
+    pub time: Expr,
+    /// Those after the time.
+    pub arguments: Vec<Expr>,
+    pub place: Place,
+}
+
+impl WindowCall {
+    /// `factor` is an `UNPIVOT` of the relation, if it is what [`reshape_window`] has left.
+    pub fn of(factor: &TableFactor) -> Option<Self> {
+        let TableFactor::Unpivot { value: Expr::Tuple(arguments), name, .. } = factor else { return None };
+        let (function, (time, rest)) =
+            (WindowFunction::named(name.value.strip_prefix('\0')?)?, arguments.split_first()?);
+        Some(Self { function, time: time.clone(), arguments: rest.into(), place: name.span.into() })
+    }
+}
+
+/// Makes the first argument of a window a relation, so that it is looked up like any other.
+pub(super) fn reshape_window(factor: &mut TableFactor) -> Result<()> {
+    let TableFactor::Table { name, args: Some(args), alias, .. } = factor else { return Ok(()) };
+    let Some((ident, function)) = only_part(name).and_then(|it| Some((it, WindowFunction::named(&it.value)?))) else {
+        return Ok(());
+    };
+    let misused = || function.misused().at(ident.span);
+    let mut arguments = plain(&args.args).filter(|arguments| arguments.len() >= 3).ok_or_else(misused)?;
+    let table = Box::new(relation(arguments.remove(0)).ok_or_else(misused)?);
+    let (value, name) = (Expr::Tuple(arguments), Ident::with_span(ident.span, format!("\0{}", function.name())));
+    *factor =
+        TableFactor::Unpivot { table, value, name, columns: Vec::new(), null_inclusion: None, alias: alias.take() };
+    Ok(())
+}
+
+fn only_part(name: &ObjectName) -> Option<&Ident> {
+    if let [part] = &name.0[..] { part.as_ident() } else { None }
+}
+
+/// `None` if one has a name, or is no expression.
+fn plain(arguments: &[FunctionArg]) -> Option<Vec<Expr>> {
+    let expr = |argument: &_| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),
+        _ => None,
+    };
+    arguments.iter().map(expr).collect()
+}
+
+fn relation(argument: Expr) -> Option<TableFactor> {
+    let (name, args) = match argument {
+        Expr::Identifier(name) => (vec![name].into(), None),
+        Expr::CompoundIdentifier(parts) => (parts.into(), None),
+        Expr::Value(ref file) if let Value::SingleQuotedString(name) = &file.value => {
+            (vec![Ident::with_quote_and_span('\'', file.span, name)].into(), None)
+        }
+        Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) => {
+            (name, Some(TableFunctionArgs { args: list.args, settings: None }))
+        }
+        Expr::Subquery(subquery) => {
+            return Some(TableFactor::Derived { lateral: false, subquery, alias: None, sample: None });
+        }
+        _ => return None,
+    };
+    Some(TableFactor::Table {
+        name,
+        alias: None,
+        args,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    })
+}
+
+/// A join with `unnest(…)`, whose arrays may be columns of the relations before it.
+pub(crate) struct Lateral {
+    pub arrays: Vec<Expr>,
+    pub alias: Option<TableAlias>,
+    pub has_ordinality: bool,
+    /// Whether a row with no elements is kept.
+    pub is_outer: bool,
+}
+
+impl Lateral {
+    pub fn of(join: &Join) -> Option<Self> {
+        use JoinOperator as J;
+        let is_outer = match &join.join_operator {
+            J::CrossJoin(_) => false,
+            J::Join(JoinConstraint::On(on)) | J::Inner(JoinConstraint::On(on)) if on.to_string() == "true" => false,
+            J::Left(JoinConstraint::On(on)) | J::LeftOuter(JoinConstraint::On(on)) if on.to_string() == "true" => true,
+            _ => return None,
+        };
+        let (arrays, alias, has_ordinality) = match &join.relation {
+            TableFactor::UNNEST { array_exprs, alias, with_offset: false, with_ordinality, .. } => {
+                (array_exprs.clone(), alias, *with_ordinality)
+            }
+            TableFactor::Function { name, args, alias, with_ordinality, .. }
+                if only_part(name).is_some_and(|name| Name::from(name).value == "unnest") =>
+            {
+                (plain(args)?, alias, *with_ordinality)
+            }
+            _ => return None,
+        };
+        (!arrays.is_empty()).then(|| Self { arrays, alias: alias.clone(), has_ordinality, is_outer })
+    }
+}
+
+fn in_parentheses(relation: TableFactor, joins: Vec<Join>) -> TableFactor {
+    match joins.is_empty() {
+        true => relation,
+        false => {
+            TableFactor::NestedJoin { table_with_joins: Box::new(TableWithJoins { relation, joins }), alias: None }
+        }
+    }
+}
+
+fn cross_join(relation: TableFactor) -> Join {
+    Join { relation, global: false, join_operator: JoinOperator::CrossJoin(JoinConstraint::None) }
+}
+
+/// Turns `a, b, unnest(…)` into `a CROSS JOIN b CROSS JOIN unnest(…)`.
+pub(super) fn join_listed_unnests(from: &mut Vec<TableWithJoins>) {
+    let Some(last @ 1..) = from.iter().rposition(|item| Lateral::of(&cross_join(item.relation.clone())).is_some())
+    else {
+        return;
+    };
+    for TableWithJoins { relation, joins } in Vec::from_iter(from.drain(1..=last)) {
+        from[0].joins.extend([cross_join(relation)].into_iter().chain(joins));
+    }
+}
+
+/// Puts each `ASOF JOIN` and each join with `unnest` in parentheses, with all that is before it as its left side.
+pub(super) fn nest_joins(from: &mut TableWithJoins) {
+    let is_own = |join: &Join| matches!(join.join_operator, JoinOperator::AsOf { .. }) || Lateral::of(join).is_some();
+    while let Some(index) = from.joins.iter().position(is_own) {
+        let left = in_parentheses(from.relation.clone(), from.joins.drain(..index).collect());
+        from.relation = in_parentheses(left, vec![from.joins.remove(0)]);
+    }
+}
