@@ -13,6 +13,7 @@ mod server;
 mod support;
 mod targets;
 mod ticks;
+mod windows;
 mod workloads;
 mod writes;
 
@@ -24,7 +25,7 @@ use support::Result;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
 enum Part {
-    /// The next six, as one table
+    /// The next seven, as one table
     Targets,
     /// The patterns on Parquet files, against DuckDB's bare scan
     Files,
@@ -36,6 +37,8 @@ enum Part {
     Users,
     /// COPY, INSERT and the time to a match, against PostgreSQL
     Writes,
+    /// Bars against DuckDB, long frames against short ones, and a live VWAP against a bare COPY
+    Windows,
     /// A thousand continuous queries, against one
     Queries,
     /// The patterns beside DuckDB's window functions and Flink, with a chart
@@ -80,6 +83,7 @@ fn run(options: &Options) -> Result<()> {
             Part::Scale => backtests::at_scale(options.rows)?,
             Part::Users => crowds::users(options.rows)?,
             Part::Writes => writes::run(options.rows)?,
+            Part::Windows => windows::run(options.rows)?,
             Part::Queries => crowds::queries(options.rows)?,
             Part::Peers => peers::run(options.rows)?,
             Part::Blowups => blowups::run()?,

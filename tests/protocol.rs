@@ -248,3 +248,32 @@ async fn many_clients_write_at_once() {
     }
     assert_eq!(client.run("SELECT n FROM t").await, ["160"]);
 }
+
+#[tokio::test]
+async fn json_columns_have_their_types_on_the_wire() {
+    /// The bytes of a binary value.
+    #[derive(Debug, PartialEq)]
+    struct Raw(Vec<u8>);
+    impl postgres_types::FromSql<'_> for Raw {
+        fn from_sql(_: &Type, bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+            Ok(Self(bytes.into()))
+        }
+
+        fn accepts(_: &Type) -> bool {
+            true
+        }
+    }
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run(r#"CREATE STREAM s (ts TIMESTAMP, a JSON, b JSONB, WATERMARK FOR ts AS ts); INSERT INTO s VALUES ('2026-01-01', '[1]', '{"x":2}')"#).await;
+    let columns = "a, b, b -> 'x' AS x, b ->> 'x' AS y, b::text AS t";
+    let sources =
+        ["s", "s MATCH_RECOGNIZE (ORDER BY ts MEASURES LAST(a) AS a, r.b AS b PATTERN (r) DEFINE r AS true)", "q"];
+    client.run("CREATE MATERIALIZED VIEW q AS SELECT * FROM s; FLUSH").await;
+    for source in sources {
+        let row = client.query_one(&format!("SELECT {columns} FROM {source}"), &[]).await.unwrap();
+        let types = Vec::from_iter(row.columns().iter().map(|column| column.type_().clone()));
+        assert_eq!(types, [Type::JSON, Type::JSONB, Type::JSONB, Type::TEXT, Type::TEXT], "{source}");
+        assert_eq!([row.get::<_, Raw>(0), row.get(2)], [Raw(b"[1]".into()), Raw(b"\x012".into())]);
+    }
+}

@@ -173,3 +173,47 @@ fn tickets_that_time_out() {
     assert_eq!(sorted(server, "SELECT * FROM overdue"), backtest);
     assert_eq!(sorted(server, &query("events")), backtest);
 }
+
+/// Puts a file where the server can read it.
+fn import(server: &Server, name: &str) {
+    std::fs::copy(data(name), server.files().join(name)).unwrap();
+}
+
+#[test]
+#[ignore = "needs psql and the real data files"]
+fn bars_of_a_day_with_many_ties() {
+    let server = &Server::start();
+    import(server, "bac_20131007_trade.zip");
+    let ticks = "SELECT to_timestamp_millis(1381104000000 + ms) AS ts, price, size
+        FROM read_csv('bac_20131007_trade.zip', names => ['ms', 'price', 'size', 'exchange', 'condition', 'flag'])";
+    let bars = |source: &str| {
+        format!(
+            "SELECT first(price) AS open, last(price) AS close, sum(size) AS volume FROM TUMBLE({source}, ts, INTERVAL '1' MINUTE)
+             WHERE ts >= '2013-10-07 09:30:00' AND ts < '2013-10-07 16:00:00' GROUP BY window_start, window_end"
+        )
+    };
+    run(server, "CREATE STREAM ticks (ts TIMESTAMP, price BIGINT, size BIGINT, WATERMARK FOR ts AS ts)");
+    run(server, &format!("CREATE CONTINUOUS QUERY live AS {}; INSERT INTO ticks {ticks}; FLUSH", bars("ticks")));
+    for bars in [bars(&format!("({ticks})")), bars("ticks"), "SELECT * FROM live".into()] {
+        let sums = run(server, &format!("SELECT count(*), sum(open), sum(close), sum(volume) FROM ({bars})"));
+        assert_eq!(sums, "390|54101200|54096500|60286316", "{bars}");
+    }
+}
+
+#[test]
+#[ignore = "needs psql and the real data files"]
+fn a_toaster_makes_one_breakfast() {
+    let (server, name) = (&Server::start(), "toaster_dev_98ABD2_2012.01.08.csv");
+    import(server, name);
+    let recipe = std::fs::read_to_string(crate::support::project("sql/signals/appliance_use.sql")).unwrap();
+    run(server, &recipe.split(";\n").filter(|statement| statement.contains("CREATE")).join(";\n"));
+    run(server, "CREATE CONTINUOUS QUERY live AS SELECT * FROM appliance_use");
+    let trace =
+        format!("read_csv('{name}', names => ['ts', 'watts', 'slow'], timestamp_format => '%d/%m/%Y %H:%M:%S')");
+    run(server, &format!("INSERT INTO power SELECT ts, watts FROM {trace}; FLUSH"));
+    let starts = ["11:02:57", "11:06:36", "11:10:35", "11:13:05", "11:14:44", "11:21:47", "20:28:44"];
+    assert_eq!(sorted(server, "SELECT started FROM runs"), starts.map(|time| format!("2012-01-08 {time}")));
+    let uses = ["2012-01-08 11:02:57|6", "2012-01-08 20:28:44|1"];
+    assert_eq!(sorted(server, "SELECT started, runs FROM appliance_use"), uses);
+    assert_eq!(sorted(server, "SELECT started, runs FROM live"), uses[..1]);
+}

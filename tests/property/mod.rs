@@ -5,7 +5,9 @@
 mod case;
 mod cohort;
 mod correlation;
+mod nesting;
 mod oracle;
+mod plain_sql;
 mod types;
 
 use std::ops::Range;
