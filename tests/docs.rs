@@ -1,7 +1,7 @@
 //! Runs the examples in the README and in `docs/`.
 //!
 //! The `sql` blocks of a page run in order, on a new server. A `text` block straight after one has the
-//! rows that it must give.
+//! rows that it must give. The commands of its `sh` blocks run too, and reach that server if they name one.
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -55,13 +55,15 @@ async fn run(client: &Client, code: &str) -> Vec<Vec<String>> {
 }
 
 #[tokio::test]
-async fn sql_examples_give_what_is_shown() {
-    for (path, page) in pages().filter(|(_, page)| page.contains("```sql")) {
+async fn examples_give_what_is_shown() {
+    for (path, page) in pages() {
         let server = Server::with(if page.contains("serve --demo") { &["--demo"] } else { &[] });
         let (client, mut result) = (server.connect().await, Vec::new());
         for block in blocks(&page) {
             if block.language == "sql" {
                 result = run(&client, &block.code).await;
+            } else if block.language == "sh" {
+                commands(&block.code.replace(":5433", &format!(":{}", server.port))).for_each(|it| run_command(&it));
             } else if block.follows_block {
                 let rows = block.code.lines().filter(|line| !line.starts_with('-'));
                 let shown =
@@ -72,36 +74,40 @@ async fn sql_examples_give_what_is_shown() {
     }
 }
 
-#[test]
-fn commands_work() {
+/// An indented line belongs to the command before it.
+fn commands(script: &str) -> impl Iterator<Item = String> {
     // Other tests run these, or are run by them.
     const ELSEWHERE: [&str; 4] = ["cargo run -- demo", "cargo test", "cargo bench", "psql "];
-    let scripts = pages()
-        .flat_map(|(_, page)| blocks(&page))
-        .filter(|block| block.language == "sh")
-        .map(|block| block.code)
-        .join("");
-    for line in scripts.lines().filter(|line| !ELSEWHERE.iter().any(|known| line.contains(known))) {
-        let arguments = line
-            .strip_prefix("reprise ")
-            .or(line.strip_prefix("cargo run -- "))
-            .unwrap_or_else(|| panic!("untested: {line}"));
-        let (folder, serves) = (TempDir::new().unwrap(), arguments.starts_with("serve"));
-        let script = format!("exec \"$0\" {arguments} {}", if serves { "--listen 127.0.0.1:0" } else { "" });
-        let mut shell = Command::new("sh");
-        let mut process = shell
-            .args(["-c", &script, env!("CARGO_BIN_EXE_reprise")])
-            .current_dir(&folder)
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut printed = BufReader::new(process.stdout.take().unwrap()).lines();
-        if serves {
-            assert!(printed.next().unwrap().unwrap().starts_with("listening on"), "{line}");
-            Command::new("kill").arg(process.id().to_string()).status().unwrap();
-        }
-        printed.for_each(drop);
-        assert!(process.wait().unwrap().success(), "{line}");
+    let commands = script.lines().map(String::from).coalesce(|command, line| match line.starts_with(' ') {
+        true => Ok(format!("{command}\n{line}")),
+        false => Err((command, line)),
+    });
+    commands.filter(|command| !ELSEWHERE.iter().any(|known| command.contains(known)))
+}
+
+fn run_command(command: &str) {
+    let arguments = command
+        .strip_prefix("reprise ")
+        .or(command.strip_prefix("cargo run -- "))
+        .unwrap_or_else(|| panic!("untested: {command}"));
+    let (folder, serves) = (TempDir::new().unwrap(), arguments.starts_with("serve"));
+    let script = format!("exec \"$0\" {arguments} {}", if serves { "--listen 127.0.0.1:0" } else { "" });
+    let mut shell = Command::new("sh");
+    let mut process = shell
+        .args(["-c", &script, env!("CARGO_BIN_EXE_reprise")])
+        .current_dir(&folder)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut printed = BufReader::new(process.stdout.take().unwrap()).lines();
+    if serves {
+        assert!(printed.next().unwrap().unwrap().starts_with("listening on"), "{command}");
+        Command::new("kill").arg(process.id().to_string()).status().unwrap();
+    }
+    printed.for_each(drop);
+    assert!(process.wait().unwrap().success(), "{command}");
+    if let Ok(picture) = std::fs::read(folder.path().join("plot.svg")) {
+        assert!(picture == std::fs::read(project("docs/plot.svg")).unwrap(), "docs/plot.svg is not that of {command}");
     }
 }
 

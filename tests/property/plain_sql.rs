@@ -80,7 +80,7 @@ fn sliding(random: &mut StdRng) -> Twins {
     [
         format!("SELECT n, {own} FROM a"),
         format!(
-            "WITH p AS (SELECT *, row_number() OVER (PARTITION BY k ORDER BY n) AS place FROM a)
+            "WITH p AS (SELECT *, CAST(row_number() OVER (PARTITION BY k ORDER BY n) AS INT) AS place FROM a)
              SELECT l.n, {plain} FROM p AS l LEFT JOIN p AS r
              ON coalesce(l.k, -1) = coalesce(r.k, -1) AND r.{measure} - l.{measure} BETWEEN {first} AND {last} GROUP BY l.n"
         ),
