@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, MatchRecognizePattern, MatchRecognizeSymbol,
-    ObjectName, ObjectNamePart, Select, TableFactor, TableWithJoins, VisitorMut,
+    ObjectName, ObjectNamePart, Query, Select, SetExpr, TableFactor, TableWithJoins, VisitorMut,
 };
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::clause::{self, Expressions, MatchClause};
 use super::parser::is_word;
 use super::pattern::PatternText;
-use super::{json, precedence, relations};
+use super::{json, named_windows, precedence, relations};
 use crate::error::{Code, Error, Place, Result};
 
 /// No statement can hold a NUL, so no user's name is one of these.
@@ -173,7 +173,13 @@ impl VisitorMut for Grafts {
         }
         relations::join_listed_unnests(&mut select.from);
         select.from.iter_mut().for_each(relations::nest_joins);
-        ControlFlow::Continue(())
+        let windows = select.named_window.clone();
+        named_windows::write_out(select, &windows)
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let windows = if let SetExpr::Select(select) = &*query.body { &select.named_window[..] } else { &[] };
+        named_windows::write_out(&mut query.order_by, windows)
     }
 }
 

@@ -11,6 +11,7 @@ mod clause;
 mod copy;
 mod graft;
 mod json;
+mod named_windows;
 mod parser;
 mod pattern;
 mod precedence;

@@ -1,0 +1,13 @@
+INSERT INTO trades VALUES ('2020-01-01 10:04', 'a', 12, '{"via": "z"}'), ('2020-01-01 10:11', 'b', 20, NULL);
+INSERT INTO quotes VALUES ('2020-01-01 10:04', 'a', 102), ('2020-01-01 10:20', 'b', 103);
+ALTER STREAM trades CLOSE;
+FLUSH;
+SELECT * FROM trades;
+SELECT *, _time, _position FROM bars;
+SELECT *, _time, _position FROM best;
+SELECT *, _time, _position FROM runs;
+SELECT *, _time, _position FROM sliding;
+SELECT *, _time, _position FROM named;
+SELECT *, _time, _position FROM near;
+SELECT *, _time, _position FROM latest;
+SELECT *, _time, _position FROM merged;
