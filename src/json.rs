@@ -77,7 +77,10 @@ pub(crate) fn texts_of(values: &ArrayRef) -> Result<StringArray> {
         of if of.is_string() || of.is_null() => return Ok(cast(values, &DataType::Utf8)?.as_string().clone()),
         _ => {}
     }
-    let (field, options) = (Arc::new(Field::new("", values.data_type().clone(), true)), EncoderOptions::default());
+    let (field, options) = (
+        Arc::new(Field::new("", values.data_type().clone(), true)),
+        EncoderOptions::default().with_explicit_nulls(true),
+    );
     let mut encoder = make_encoder(&field, values, &options)?;
     let texts = (0..values.len()).map(|row| {
         values.is_valid(row).then(|| {

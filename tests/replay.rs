@@ -39,3 +39,16 @@ async fn rows_arrive_in_time_order_and_no_sooner_than_they_are_due() {
         assert!(!succeeded && printed.contains(message), "{query}: {printed}");
     }
 }
+
+#[tokio::test]
+async fn nested_values_arrive_whole() {
+    let server = Server::start();
+    let client = server.connect().await;
+    client
+        .run("CREATE STREAM s (ts TIMESTAMP, a JSONB, b JSONB, c STRUCT<x TEXT, y INT>, WATERMARK FOR ts AS ts)")
+        .await;
+    let query = "SELECT TIMESTAMP '2026-01-01' AS ts, {n: 1} AS a, [1, 2] AS b, {x: 'p, y: q', y: NULL::INT} AS c";
+    let dsn = format!("postgresql://127.0.0.1:{}", server.port);
+    assert!(reprise().args(["replay", "--into", "s", "--dsn", &dsn, "-c", query]).output().unwrap().status.success());
+    assert_eq!(client.run("SELECT a, b, c FROM s").await, [r#"{"n": 1} [1, 2] {"x":"p, y: q","y":null}"#]);
+}

@@ -1,5 +1,6 @@
 -- From a power trace to runs of the appliance, and from runs that start under 15 minutes apart to one use of it.
 -- The second pattern is ordered by when each run was known. Its start would see the future, but DEFINE may read it.
+-- Live, a use is reported once the next one has begun. WITHIN and TIMEOUT would set a deadline for that.
 CREATE STREAM power (ts TIMESTAMP, watts INT, WATERMARK FOR ts AS ts);
 
 INSERT INTO power VALUES

@@ -16,6 +16,7 @@ use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
 use super::script::not_a_query;
 use crate::error::{Code, Error, Result};
 use crate::ingest::CopyDecoder;
+use crate::json::Json;
 use crate::render::{CopyEncoder, arrow_type};
 use crate::sql::{self, CopyOptions, Statement};
 
@@ -46,7 +47,10 @@ impl Remote {
         let statement = self.0.prepare(query).await.map_err(failure)?;
         let fields = statement.columns().iter().map(|column| {
             let otherwise = if *column.type_() == Type::NUMERIC { DataType::Float64 } else { DataType::Utf8 };
-            Field::new(column.name(), arrow_type(column.type_()).unwrap_or(otherwise), true)
+            match *column.type_() {
+                Type::JSON | Type::JSONB => Json::Plain.field(column.name()),
+                _ => Field::new(column.name(), arrow_type(column.type_()).unwrap_or(otherwise), true),
+            }
         });
         Ok(Arc::new(Schema::new(fields.collect_vec())))
     }

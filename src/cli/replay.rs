@@ -15,7 +15,8 @@ use super::remote::{Remote, quoted};
 use super::{Resources, output, script};
 use crate::database::{FileAccess, Session};
 use crate::error::{Code, Error, Result};
-use crate::ingest::assign;
+use crate::ingest::{assign, assign_to};
+use crate::json::Json;
 use crate::render::counted;
 use crate::sql::Name;
 use crate::time::{self, SECOND, Time};
@@ -59,7 +60,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     let time_column = columns.iter().position(|name| *name == time_name).ok_or_else(|| {
         Code::UndefinedColumn.error(format!("the query has no column for the stream's event time, {time_name}"))
     })?;
-    let batches = rows.all().await?;
+    let batches: Vec<_> = rows.all().await?.iter().map(|rows| with_json(rows, &columns, &target)).try_collect()?;
     let schedule = in_time_order(&batches, time_column, target.field_with_name(&time_name)?)?;
 
     bar.set_length(schedule.len() as u64);
@@ -110,6 +111,20 @@ fn columns_for(given: &Schema, target: &Schema) -> Result<Vec<String>> {
     let error = Code::UndefinedColumn
         .error(format!("the query has the columns {own}, and the stream has {}", names().join(", ")));
     Err(error.with_hint("Select only the stream's columns, and name them with AS."))
+}
+
+/// The values for JSON columns become JSON here, since the text of an array is none.
+fn with_json(rows: &RecordBatch, names: &[String], target: &Schema) -> Result<RecordBatch> {
+    let columns = rows.columns().iter().zip(names).map(|(values, name)| {
+        let field = target.field_with_name(name)?;
+        let values = if Json::of(field).is_some() {
+            assign_to(values, field).map_err(|error| error.within(name))?
+        } else {
+            values.clone()
+        };
+        Ok((name, values, true))
+    });
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
 }
 
 /// Each row's time, its batch and its place there. Ties keep their order.

@@ -6,7 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, StringArray
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
+use arrow::json::ReaderBuilder;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 use postgres_types::Type;
@@ -87,6 +88,7 @@ fn convert(texts: &StringArray, data_type: &DataType) -> Option<ArrayRef> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let column: ArrayRef = match data_type {
         DataType::List(element) => lists(texts, element)?,
+        DataType::Struct(_) => structs(texts, data_type)?,
         DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
             let values = texts.iter().map(|text| text.map_or(Some(None), |text| bytea(text).map(Some)));
             Arc::new(values.collect::<Option<BinaryArray>>()?)
@@ -149,6 +151,17 @@ fn bytea(text: &str) -> Option<Vec<u8>> {
         Some(hex) => (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect(),
         None => (!text.contains('\\')).then(|| text.into()),
     }
+}
+
+/// Each is a JSON object.
+fn structs(texts: &StringArray, data_type: &DataType) -> Option<ArrayRef> {
+    let builder = ReaderBuilder::new_with_field(Field::new("", data_type.clone(), true));
+    let mut decoder = builder.with_strict_mode(true).with_batch_size(texts.len() + 1).build_decoder().ok()?;
+    for (row, text) in texts.iter().enumerate() {
+        decoder.decode(format!("{}\n", text.unwrap_or("null")).as_bytes()).ok()?;
+        (decoder.len() == row + 1 && !decoder.has_partial_record()).then_some(())?;
+    }
+    Some(decoder.flush().ok()?.map_or_else(|| new_null_array(data_type, 0), |rows| rows.column(0).clone()))
 }
 
 /// One-dimensional arrays, as `{1,NULL,"a b"}`.

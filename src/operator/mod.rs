@@ -36,7 +36,7 @@ pub(crate) use correlator::{
 };
 pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching, Probed, Side};
 pub(crate) use expression::{Compiler, batch_of};
-pub(crate) use functions::{Function, follows_row_order, register_functions};
+pub(crate) use functions::{Function, follows_row_order, refolding, register_functions};
 pub(crate) use guard::guarded;
 pub(crate) use join::{AsOf, JoinSpec, Lookup, Nearest, TableCell, TimedJoin};
 pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, PACK_ROWS, Purpose, Slot, Source, Wanted, slices_of};

@@ -57,7 +57,7 @@ impl Planner {
 
     /// The nanoseconds in an interval. `what` is the clause that it stands in.
     pub fn duration(&self, expr: &ast::Expr, what: &str) -> Result<i64> {
-        if matches!(expr, ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_))) {
+        if expr.to_string().starts_with('$') {
             return Err(Code::Unsupported
                 .error(format!("{what} cannot be a parameter"))
                 .with_hint("Write INTERVAL '10' MINUTE.")

@@ -11,6 +11,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Between, BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator};
 
 use super::constant::signed_nanoseconds;
+use super::lineage::reads_stream;
 use super::stage::{Kind, Order, StageNode};
 use crate::error::Result;
 use crate::operator::{IN_NANOSECONDS, JoinSpec};
@@ -75,6 +76,7 @@ pub(super) fn with_timed_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
             && let (Some(keeps_unpaired), bounds) = (keeps_unpaired(join), time_bounds(join, &[]))
             && bounds.iter().all(|bound| bound.reach.start() < bound.reach.end())
             && let Some(bound) = bounds.into_iter().next()
+            && ![&join.left, &join.right].into_iter().zip(bound.columns).any(|(side, column)| is_any_date(side, column))
             && !terms_of(join).iter().any(super::subqueries::is_in)
         {
             return Ok(Transformed::yes(timed(join, bound, keeps_unpaired)?));
@@ -82,6 +84,11 @@ pub(super) fn with_timed_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(Transformed::no(plan))
     });
     Ok(replaced?.data)
+}
+
+/// Such a column may have the year 9999, for which the operator has no room.
+fn is_any_date(side: &LogicalPlan, column: usize) -> bool {
+    *side.schema().field(column).data_type() == DataType::Date32 && !reads_stream(side)
 }
 
 /// The narrowest comes first. `above` are the terms of the filters that all pairs go through.

@@ -220,6 +220,7 @@ fn needs_order(plan: &LogicalPlan) -> bool {
     };
     match plan {
         LogicalPlan::Aggregate(aggregate) => aggregate.aggr_expr.iter().any(follows_rows),
+        LogicalPlan::Window(window) => time_role::is_numbering(window),
         other => matches!(other, LogicalPlan::Extension(_)),
     }
 }

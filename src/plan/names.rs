@@ -91,14 +91,21 @@ fn name_repeats(items: &mut [SelectItem]) {
     for item in items {
         if let SelectItem::UnnamedExpr(expr) = item {
             let text = if let Expr::Subquery(_) = expr { "subquery".into() } else { expr.to_string() };
-            if let count @ 2.. = *counts.entry(text.clone()).and_modify(|count| *count += 1).or_insert(1) {
-                *item = SelectItem::ExprWithAlias {
-                    expr: expr.clone(),
-                    alias: Ident::with_quote('"', format!("{text}_{count}")),
-                };
-            }
+            let name = match *counts.entry(text.clone()).and_modify(|count| *count += 1).or_insert(1) {
+                1 if has_clause_on_alias(expr) => text,
+                1 => continue,
+                count => format!("{text}_{count}"),
+            };
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', name) };
         }
     }
+}
+
+/// DataFusion leaves `OVER` and `FILTER` out of the name of such a call.
+fn has_clause_on_alias(expr: &Expr) -> bool {
+    let Expr::Function(call) = expr else { return false };
+    let is_alias = matches!(call.name.to_string().to_lowercase().as_str(), "first" | "last" | "variance");
+    is_alias && (call.over.is_some() || call.filter.is_some())
 }
 
 fn name_of(factor: &TableFactor) -> Option<Ident> {

@@ -1,6 +1,7 @@
 //! PostgreSQL's text for a value.
 
 use std::fmt::{Display, LowerExp, Write};
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use arrow::buffer::NullBuffer;
@@ -11,6 +12,7 @@ use arrow::datatypes::{
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::error::Result;
+use crate::json;
 use crate::time::{DAY, SECOND};
 
 const OPTIONS: FormatOptions<'static> = FormatOptions::new()
@@ -39,6 +41,7 @@ impl ColumnText {
             DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
                 cast(column, &DataType::List(element.clone()))?
             }
+            DataType::Struct(_) => Arc::new(json::texts_of(column)?),
             _ => column.clone(),
         };
         let elements = values.as_list_opt::<i32>().map(|lists| Self::new(lists.values()).map(Box::new)).transpose()?;

@@ -2,9 +2,11 @@
 //!
 //! Each is reshaped into one table factor, which the planner is asked about.
 
+use std::ops::ControlFlow;
+
 use sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator,
-    ObjectName, TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, Value,
+    ObjectName, TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, Value, visit_expressions,
 };
 
 use super::statement::Name;
@@ -36,7 +38,9 @@ impl WindowFunction {
             Self::Hop => (self.name(), "slide, size [, offset]"),
             Self::Session => (self.name(), "gap [, key…]"),
         };
-        let hint = format!("Write {name}(stream, time_column, {rest}), with lengths such as INTERVAL '1' MINUTE.");
+        let hint = format!(
+            "Write {name}(stream, time_column, {rest}), with a name or a (SELECT …) first, and lengths such as INTERVAL '1' MINUTE."
+        );
         Code::Syntax.error(format!("{name} has the wrong arguments")).with_hint(hint)
     }
 }
@@ -124,15 +128,17 @@ pub(crate) struct Lateral {
     pub has_ordinality: bool,
     /// Whether a row with no elements is kept.
     pub is_outer: bool,
+    /// Its `ON`, unless that is just `true`.
+    pub condition: Option<Expr>,
 }
 
 impl Lateral {
     pub fn of(join: &Join) -> Option<Self> {
         use JoinOperator as J;
-        let is_outer = match &join.join_operator {
-            J::CrossJoin(_) => false,
-            J::Join(JoinConstraint::On(on)) | J::Inner(JoinConstraint::On(on)) if on.to_string() == "true" => false,
-            J::Left(JoinConstraint::On(on)) | J::LeftOuter(JoinConstraint::On(on)) if on.to_string() == "true" => true,
+        let (is_outer, on) = match &join.join_operator {
+            J::CrossJoin(_) => (false, None),
+            J::Join(JoinConstraint::On(on)) | J::Inner(JoinConstraint::On(on)) => (false, Some(on)),
+            J::Left(JoinConstraint::On(on)) | J::LeftOuter(JoinConstraint::On(on)) => (true, Some(on)),
             _ => return None,
         };
         let (arrays, alias, has_ordinality) = match &join.relation {
@@ -146,7 +152,14 @@ impl Lateral {
             }
             _ => return None,
         };
-        (!arrays.is_empty()).then(|| Self { arrays, alias: alias.clone(), has_ordinality, is_outer })
+        let condition = on.filter(|on| on.to_string() != "true").cloned();
+        // DataFusion joins with constant arrays by itself.
+        let reads_columns = visit_expressions(&arrays, |expr| match expr {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        let is_lateral = !arrays.is_empty() && (condition.is_none() || reads_columns.is_break());
+        is_lateral.then(|| Self { arrays, alias: alias.clone(), has_ordinality, is_outer, condition })
     }
 }
 

@@ -114,8 +114,14 @@ pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<
             Method::Summed(made)
         }
         _ => {
-            let is_exact = !operands.types().any(|data_type| data_type.is_floating()) && !is_distinct;
-            let can_retract = is_exact || name == "count" || name == "median" && !is_distinct;
+            let has_floats = operands.types().any(|data_type| data_type.is_floating());
+            // Others keep a trace of a row that has left, if only of its not being NULL.
+            let can_retract = match name.as_str() {
+                "count" => !(is_distinct && has_floats),
+                "median" => !is_distinct,
+                "min" | "max" | "array_agg" => !is_distinct && !has_floats,
+                _ => false,
+            };
             let sliding = can_retract.then(|| compiler.aggregate(call)).transpose()?.map(|call| call.function);
             let sliding = sliding.filter(|sliding| {
                 sliding.order_bys().is_empty()

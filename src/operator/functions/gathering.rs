@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
 use arrow::compute::{cast, concat};
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{Result, ScalarValue, not_impl_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+use datafusion::physical_expr::expressions::Column;
 
-use super::Function;
+use super::{Body, Function};
 
 pub(super) struct Gathering {
     function: Arc<Function>,
@@ -160,4 +162,20 @@ impl Accumulator for Rows {
             self.update_batch(&Vec::from_iter(states.iter().map(|lists| lists.as_list::<i32>().value(row))))
         })
     }
+}
+
+/// Like `function` on these types, but it folds each frame anew, so that a row leaves no trace once it has left.
+pub(crate) fn refolding(function: &Arc<AggregateUDF>, arguments: Vec<DataType>) -> Result<Arc<AggregateUDF>> {
+    let schema = Schema::new(Vec::from_iter(arguments.iter().map(|of| Field::new("argument", of.clone(), true))));
+    let columns = (0..arguments.len()).map(|index| Arc::new(Column::new("argument", index)) as _).collect();
+    let call =
+        AggregateExprBuilder::new(function.clone(), columns).schema(Arc::new(schema)).alias("refolded").build()?;
+    let (name, result) = (function.name().into(), call.field().data_type().clone());
+    let body: Body = Arc::new(move |columns| {
+        let mut accumulator = call.create_accumulator()?;
+        accumulator.update_batch(columns)?;
+        Ok(accumulator.evaluate()?.to_array()?)
+    });
+    let function = Function { name, arguments, result, is_aggregate: true, body };
+    Ok(Arc::new(AggregateUDF::new_from_impl(Gathering::new(function))))
 }

@@ -12,7 +12,8 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions::utils::make_scalar_function;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
 };
 use sqlparser::ast::BinaryOperator;
 
@@ -157,10 +158,26 @@ struct Operators;
 impl ExprPlanner for Operators {
     fn plan_binary_op(
         &self,
-        expr: RawBinaryExpr,
-        _: &DFSchema,
+        mut expr: RawBinaryExpr,
+        schema: &DFSchema,
     ) -> datafusion::common::Result<PlannerResult<RawBinaryExpr>> {
+        let is_jsonb =
+            |operand: &Expr| operand.to_field(schema).is_ok_and(|(_, field)| Json::of(&field) == Some(Json::Normal));
+        // Finding the type of every operand would make a long chain of operators slow.
+        let may_be_jsonb =
+            |operand: &Expr| matches!(operand, Expr::Column(_) | Expr::ScalarFunction(_)) && is_jsonb(operand);
         let (is_path, as_text) = match expr.op {
+            BinaryOperator::Eq | BinaryOperator::NotEq if may_be_jsonb(&expr.left) != may_be_jsonb(&expr.right) => {
+                let other = if may_be_jsonb(&expr.left) { &mut expr.right } else { &mut expr.left };
+                *other = Action::Cast(Json::Normal).function().call(vec![std::mem::take(other)]);
+                return Ok(PlannerResult::Original(expr));
+            }
+            BinaryOperator::Lt | BinaryOperator::LtEq | BinaryOperator::Gt | BinaryOperator::GtEq
+                if may_be_jsonb(&expr.left) || may_be_jsonb(&expr.right) =>
+            {
+                let error = Code::Unsupported.error("jsonb values cannot be compared by size");
+                return Err(error.with_hint("Take the text and cast it, as in (j ->> 'n')::INT > 9.").into());
+            }
             BinaryOperator::Arrow => (false, false),
             BinaryOperator::LongArrow => (false, true),
             BinaryOperator::HashArrow => (true, false),

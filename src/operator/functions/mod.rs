@@ -14,6 +14,7 @@ use datafusion::logical_expr::{AggregateUDF, ColumnarValue, Volatility, WindowUD
 use crate::error::{Code, Error, Result};
 use crate::pattern::with_one_nan;
 use gathering::Gathering;
+pub(crate) use gathering::refolding;
 
 /// From a column for each argument to a column of results.
 pub(crate) type Body =

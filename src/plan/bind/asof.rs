@@ -30,7 +30,7 @@ pub(super) fn bind(
     let (columns, nearest) = nearest(&condition, &both, schemas[0].fields().len()).ok_or_else(|| {
         Code::Unsupported
             .error("MATCH_CONDITION must compare a time of each side, with >=, >, <= or <")
-            .with_hint("Write MATCH_CONDITION (a.ts >= b.ts), or (a.ts + INTERVAL '5' MINUTE >= b.ts).")
+            .with_hint("Write MATCH_CONDITION (a.ts >= b.ts), or (a.ts + INTERVAL '5' MINUTE >= b.ts), with an interval of days or less.")
             .at(place)
     })?;
     let not_equalities = || {

@@ -54,5 +54,16 @@ pub(super) fn bind(
     let elements = columns.into_iter().zip(names).map(|(column, name)| {
         Expr::Column(column).alias_qualified(Some(datafusion::common::TableReference::bare(table.clone())), name)
     });
-    only(rows, own().chain(elements))
+    let rows = only(rows, own().chain(elements))?;
+    match unnest.condition {
+        None => Ok(rows),
+        Some(condition) if unnest.is_outer => Err(Code::Unsupported
+            .error("LEFT JOIN unnest(…) takes only ON true")
+            .with_hint("Filter the array first, or the rows in WHERE.")
+            .at(condition.span())),
+        Some(condition) => {
+            let condition = plan_expression(condition, rows.schema(), context)?;
+            Ok(LogicalPlanBuilder::new(rows).filter(condition)?.build()?)
+        }
+    }
 }

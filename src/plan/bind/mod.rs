@@ -7,6 +7,7 @@ mod expression;
 mod function;
 mod grouping;
 mod lateral;
+mod leftover;
 mod order;
 mod over;
 mod slots;
@@ -27,10 +28,11 @@ use sqlparser::ast::{self, JoinOperator, Spanned, TableFactor};
 
 use super::Planner;
 use super::source::read_csv;
+use super::time_role::is_numbering;
 use crate::error::{Code, Error, Result};
 use crate::sql::{Lateral, MatchClause, WindowCall, clause_number, recency_of};
 pub(super) use order::sees_the_future;
-pub(super) use over::{bind as bind_over, not_by_time};
+pub(super) use over::{never_ends, not_by_time, why_not_live};
 
 #[derive(Debug)]
 pub(super) struct Binder {
@@ -129,7 +131,7 @@ pub(super) fn with_stages(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>>
             let columns = input.schema().columns().into_iter().map(Expr::Column).collect();
             grouping::bind(&Aggregate::try_new_with_schema(input.clone(), columns, Vec::new(), input.schema().clone())?)
         }
-        LogicalPlan::Window(window) => Ok(over::bind(window).ok()),
+        LogicalPlan::Window(window) if !is_numbering(window) => over::bind(window),
         _ => Ok(None),
     })
 }

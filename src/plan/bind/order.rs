@@ -10,7 +10,10 @@ use arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit};
+use datafusion::logical_expr::{
+    Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Union, WindowFrame, WindowFrameBound,
+    WindowFrameUnits, cast, lit,
+};
 
 use crate::error::{Code, Error, Result};
 use crate::operator::STAMP_NAMES;
@@ -144,7 +147,7 @@ impl Numbering {
     }
 
     /// For the input of a step that may reorder rows.
-    fn always(&mut self, plan: &LogicalPlan) -> Result<Extended> {
+    pub fn always(&mut self, plan: &LogicalPlan) -> Result<Extended> {
         extend_source(plan, &mut |source| match source {
             LogicalPlan::Union(union) => self.union(source, &union.inputs, true),
             LogicalPlan::Limit(_) if !matches!(lineage::source_of(source.inputs()[0]), LogicalPlan::Sort(_)) => {
@@ -159,8 +162,12 @@ impl Numbering {
                         || PatternNode::of(source).is_some() =>
                 {
                     let name = self.name();
+                    // The frame changes nothing. It keeps the optimizer from taking two such calls for one.
+                    let start = WindowFrameBound::Preceding((self.last as u64).into());
+                    let frame = WindowFrame::new_bounds(WindowFrameUnits::Rows, start, WindowFrameBound::CurrentRow);
+                    let number = row_number().window_frame(frame).build()?;
                     Ok((
-                        LogicalPlanBuilder::new(plan).window([row_number().alias(&name)])?.build()?,
+                        LogicalPlanBuilder::new(plan).window([number.alias(&name)])?.build()?,
                         [names, vec![name]].concat(),
                     ))
                 }

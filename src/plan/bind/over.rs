@@ -1,52 +1,99 @@
-//! Finds the window functions that can run as a stream goes by. The others are left to DataFusion.
+//! Gives the operators the window functions that they can run. The others go to [`super::leftover`].
 
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, Sort, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Window, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
 };
 use itertools::Itertools;
 
 use super::grouping::closing_column;
+use super::leftover;
 use super::order::{Numbering, only};
 use crate::error::{Error, Result};
 use crate::operator::{Bound, Frame, SlidingCall, SlidingFunction, SlidingSpec};
 use crate::plan::lineage::index_of;
 use crate::plan::stage::{Kind, RISING, StageNode};
-use crate::plan::time_role::time_role;
+use crate::plan::time_role::{TimeRole, time_role};
 use crate::plan::{interval_nanoseconds, refuse, subqueries};
 use crate::time;
 
-/// The error is why no continuous query can have it.
-pub(in crate::plan) fn bind(window: &Window) -> Result<LogicalPlan> {
-    let first = window.input.schema().fields().len();
-    let functions =
-        window.window_expr.iter().zip(first..).map(|(expr, column)| match expr.clone().unalias_nested().data {
-            Expr::WindowFunction(function) if !subqueries::is_in(expr) => Ok((*function, column)),
-            _ => Err(refuse("have a subquery in a window function", "Join with a table instead.")),
-        });
-    let (mut functions, mut plan): (Vec<_>, _) = (functions.try_collect()?, LogicalPlan::clone(&window.input));
+/// `None` if DataFusion can run it as it is.
+pub(super) fn bind(window: &Window) -> Result<Option<LogicalPlan>> {
+    let (mut functions, mut plan) = (functions_of(window)?, LogicalPlan::clone(&window.input));
+    if functions.iter().all(|(function, _)| leftover::is_indifferent_to_order(function))
+        && !is_closed(window, &functions)
+    {
+        return Ok(None);
+    }
+    let input = &*window.input;
+    let others = Vec::from_iter(functions.extract_if(.., |(function, _)| sliding_call(function, input).is_err()));
     while let Some((WindowFunction { params, .. }, _)) = functions.first().cloned() {
         let is_alike = |(other, _): &mut (WindowFunction, _)| {
             (&other.params.partition_by, &other.params.order_by) == (&params.partition_by, &params.order_by)
         };
         let (alike, columns): (Vec<_>, Vec<_>) = functions.extract_if(.., is_alike).unzip();
+        let calls = alike.iter().map(|function| sliding_call(function, input)).try_collect()?;
         let own = columns.into_iter().map(|column| window.schema.qualified_field(column));
         let own = own.map(|(table, field)| (table.cloned(), field.clone())).collect();
-        plan = over(plan, &params, &alike, DFSchema::new_with_metadata(own, Default::default())?)?;
+        plan = over(plan, &params, calls, DFSchema::new_with_metadata(own, Default::default())?)?;
     }
-    only(plan, window.schema.columns().into_iter().map(Expr::Column))
+    for (function, column) in others {
+        plan = leftover::bind(plan, function, window.schema.field(column).name())?;
+    }
+    only(plan, window.schema.columns().into_iter().map(Expr::Column)).map(Some)
 }
 
-/// For functions that have the partitions and the order of `params`.
+/// For a window that [`bind`] has left to DataFusion.
+pub(in crate::plan) fn why_not_live(window: &Window) -> Error {
+    let calls = functions_of(window).and_then(|functions| {
+        functions.iter().try_for_each(|(function, _)| sliding_call(function, &window.input).map(drop))
+    });
+    calls.err().unwrap_or_else(not_by_time)
+}
+
+/// Each with its column.
+fn functions_of(window: &Window) -> Result<Vec<(WindowFunction, usize)>> {
+    let function = |(expr, column): (&Expr, usize)| match expr.clone().unalias_nested().data {
+        Expr::WindowFunction(function) => Ok((*function, column)),
+        _ => Err(Error::internal("a window function is not one")),
+    };
+    window.window_expr.iter().zip(window.input.schema().fields().len()..).map(function).collect()
+}
+
+/// Whether time ends the partitions of one of them.
+fn is_closed(window: &Window, functions: &[(WindowFunction, usize)]) -> bool {
+    functions.iter().any(|(function, _)| closing_column(&window.input, &function.params.partition_by).is_some())
+}
+
+/// The type of the key that rows rise by, if it is a time or a whole number.
+fn rising_type(key: &Sort, input: &DFSchema) -> Option<DataType> {
+    let rises = key.asc && !(key.nulls_first && key.expr.nullable(input).ok()?);
+    key.expr.get_type(input).ok().filter(|of| rises && (time::tick(of).is_some() || of.is_signed_integer()))
+}
+
+/// The error is why no continuous query can have it.
+fn sliding_call(function: &WindowFunction, input: &LogicalPlan) -> Result<SlidingCall> {
+    if subqueries::is_in(&function.clone().into()) {
+        return Err(refuse("have a subquery in a window function", "Join with a table instead."));
+    }
+    let is_closed = closing_column(input, &function.params.partition_by).is_some();
+    let only_key = function.params.order_by.iter().exactly_one().ok().filter(|_| !is_closed);
+    let call = call(function, only_key.and_then(|key| rising_type(key, input.schema())).as_ref())?;
+    // DataFusion finds one result for the whole partition.
+    let is_whole = (call.frame.start, call.frame.end) == (Bound::Unbounded, Bound::Unbounded);
+    if is_whole && !is_closed { Err(never_ends()) } else { Ok(call) }
+}
+
+/// For calls that have the partitions and the order of `params`.
 fn over(
     input: LogicalPlan,
     params: &WindowFunctionParams,
-    functions: &[WindowFunction],
+    calls: Vec<SlidingCall>,
     own: DFSchema,
 ) -> Result<LogicalPlan> {
     let shown = input.schema().columns().into_iter().chain(own.columns()).map(Expr::Column).collect_vec();
@@ -54,43 +101,38 @@ fn over(
     let (input, asked) = with_sort_columns(input, params)?;
     let schema = input.schema().clone();
     let keys = closing.iter().map(|&(column, _)| (column, RISING)).chain(asked).collect_vec();
-    let rising = keys.first().filter(|(column, options)| {
-        !(options.descending || options.nulls_first && schema.field(*column).is_nullable())
-    });
-    let rising_type = rising.map(|(column, _)| schema.field(*column).data_type());
-    let is_by_time = rising_type.is_some_and(|data_type| time::tick(data_type).is_some());
-    let position = rising_type.filter(|of| keys.len() == 1 && (is_by_time || of.is_signed_integer()));
-    let calls: Vec<_> =
-        functions.iter().map(|function| call(function, position.filter(|_| closing.is_none()))).try_collect()?;
-
-    let reaches_end = calls.iter().any(|call| call.frame.end == Bound::Unbounded);
-    // DataFusion subtracts the rows that leave a frame, which is not exact for floats.
-    let slides = |call: &SlidingCall| {
-        matches!(call.function, SlidingFunction::Aggregate(_)) && call.frame.start != Bound::Unbounded
+    let measures = |call: &SlidingCall| {
+        [call.frame.start, call.frame.end].iter().any(|it| matches!(it, Bound::Range(offset) if *offset != 0))
     };
-    if closing.is_none() && (reaches_end || !(is_by_time || calls.iter().any(slides))) {
-        return Err(match is_by_time || keys.is_empty() && reaches_end {
-            true => refuse(
-                "have a window function whose frame ends only with the stream",
-                "Write OVER (… ORDER BY the event time), with a frame that ends at CURRENT ROW or n FOLLOWING, or PARTITION BY window_end.",
-            ),
-            false => not_by_time(),
-        });
-    }
+    // A clock has no room for the year 9999, so a column is taken for one only where that is needed, or safe.
+    let is_fit = |column: usize| {
+        matches!(schema.field(column).data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _))
+            || time_role(&input, column) != TimeRole::Other
+            || calls.iter().any(measures)
+    };
+    let rises = closing.is_some() || params.order_by.first().is_some_and(|key| rising_type(key, &schema).is_some());
+    let clock =
+        keys.first().map(|&(column, _)| column).filter(|&column| rises && (closing.is_some() || is_fit(column)));
     let is_clock = |key: &&Expr| closing.is_some_and(|(column, _)| index_of(key, &schema) == Some(column));
     let sort_columns = keys.iter().map(|&(column, _)| Expr::Column(schema.qualified_field(column).into()));
     let spec = SlidingSpec {
         partition_by: params.partition_by.iter().filter(|key| !is_clock(key)).cloned().collect(),
-        peers: position.is_none().then(|| sort_columns.collect()),
+        peers: (clock.is_none() || keys.len() > 1).then(|| sort_columns.collect()),
         is_closed_by_time: closing.is_some(),
         holds_watermark: false,
         calls,
     };
-    let offset = rising.filter(|_| is_by_time || position.is_some());
-    let offset = offset.map(|&(column, _)| time_role(&input, column).offset_and_lag().map_or(0, |(offset, _)| offset));
+    let offset = clock.map(|column| time_role(&input, column).offset_and_lag().map_or(0, |(offset, _)| offset));
     let (input, mut order) = Numbering::after([&input]).sorted(input, &keys)?;
     order.offset = offset;
     only(StageNode::plan(Kind::Sliding(spec), vec![(input, order)], Arc::new(own))?, shown)
+}
+
+pub(in crate::plan) fn never_ends() -> Error {
+    refuse(
+        "have a window function whose frame ends only with the stream",
+        "Write OVER (… ORDER BY the event time), with a frame that ends at CURRENT ROW or n FOLLOWING, or PARTITION BY window_end.",
+    )
 }
 
 pub(in crate::plan) fn not_by_time() -> Error {
@@ -173,7 +215,7 @@ fn whole(value: &ScalarValue) -> Option<i64> {
 fn frame(frame: &WindowFrame, position: Option<&DataType>) -> Result<Frame> {
     let unsupported = || {
         let hint = "Write ROWS, or RANGE with an interval of days or less and the event time alone in ORDER BY.";
-        refuse(&format!("have the frame {frame}"), hint)
+        refuse(&format!("have this {} frame", frame.units), hint)
     };
     let bound = |bound: &WindowFrameBound| {
         let (sign, length) = match bound {

@@ -10,7 +10,7 @@ use crate::operator::{
     Clock, Compiler, Correlation, CorrelationSpec, Correlator, Dataflow, LEFT, Lookup, MatchPlan, Matching, Numbering,
     Ordering, Purpose, RIGHT, Resources, Side, Union, Unnest,
 };
-use crate::plan::bind::{bind_over, not_by_time, sees_the_future};
+use crate::plan::bind::{never_ends, not_by_time, sees_the_future, why_not_live};
 use crate::plan::lineage::reads_stream;
 use crate::plan::node::{Operation, PatternNode, Recognition};
 use crate::plan::sides::{self, Sides};
@@ -74,9 +74,9 @@ impl Builder<'_> {
             LogicalPlan::Union(union) => Union::stage(union.inputs.len(), output, resources)?,
             LogicalPlan::Unnest(unnest) => Unnest::stage(unnest, resources),
             LogicalPlan::Window(window) if is_numbering(window) => Numbering::stage(output, resources),
-            LogicalPlan::Window(window) => return Err(bind_over(window).err().unwrap_or_else(not_by_time)),
+            LogicalPlan::Window(window) => return Err(why_not_live(window)),
             LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) => {
-                let hint = "Later rows would change a row that it had given. GROUP BY window_start, window_end of TUMBLE(…), keep a running value with OVER (… ORDER BY the event time), or SELECT from the results.";
+                let hint = "Later rows would change a row that it had given. GROUP BY window_start, window_end of TUMBLE, HOP or SESSION (both, and with no ROLLUP), keep a running value with OVER (… ORDER BY the event time), or SELECT from the results.";
                 return Err(refuse("aggregate or deduplicate a stream, except by a window", hint));
             }
             LogicalPlan::Sort(_) => return Err(refuse("have an ORDER BY of its own", LATER)),
@@ -93,6 +93,7 @@ impl Builder<'_> {
     fn stage(&mut self, node: &StageNode, reader: Reader) -> Result<Dataflow> {
         let (mut node, mut inputs, mut lead) = (node.clone(), Vec::new(), 0);
         match Arc::make_mut(&mut node.kind) {
+            Kind::Sliding(spec) if spec.rows_ahead() == u64::MAX && !spec.is_closed_by_time => return Err(never_ends()),
             Kind::Sliding(spec) => spec.holds_watermark = reader == Reader::Operator && !spec.is_closed_by_time,
             Kind::AsOf(_, nearest) if nearest.is_forward => {
                 let hint = "The next row may never come. Look ahead by a fixed time: MATCH_CONDITION (a.ts + INTERVAL '5' MINUTE >= b.ts).";
@@ -125,7 +126,7 @@ impl Builder<'_> {
         })?;
         let Some(table) = sides.iter().position(|side| !reads_stream(side)) else {
             let bound = live_bound(join, &[]).ok_or_else(|| {
-                let hint = "It would keep every row. Add b.ts BETWEEN a.ts AND a.ts + INTERVAL '10' MINUTE to ON, on the times at which rows are known, or use ASOF JOIN.";
+                let hint = "It would keep every row. Add b.ts BETWEEN a.ts AND a.ts + INTERVAL '10' MINUTE to ON, on the times at which rows are known, such as window_end, or use ASOF JOIN.";
                 refuse("join two streams without a bound on the difference of their event times", hint)
             })?;
             return self.build(&join::timed(join, bound, keeps_unpaired)?, reader);
