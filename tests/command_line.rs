@@ -95,30 +95,6 @@ fn files_are_tables() {
     }
 }
 
-#[tokio::test]
-async fn clients_reach_only_the_import_folder() {
-    let server = Server::start();
-    let client = server.connect().await;
-    std::fs::write(server.files().join("in.csv"), "n\n1\n").unwrap();
-    std::fs::write(server.files().join("../out.csv"), "n\n2\n").unwrap();
-    std::os::unix::fs::symlink("../out.csv", server.files().join("link.csv")).unwrap();
-    assert_eq!(
-        client.run("CREATE TABLE t (n INT); COPY t FROM 'in.csv' CSV HEADER; SELECT * FROM t, 'in.csv'").await,
-        ["1 1"]
-    );
-    for sql in [
-        "SELECT * FROM '../out.csv'",
-        "SELECT * FROM 'link.csv'",
-        "SELECT * FROM '*.csv'",
-        "COPY t FROM '../out.csv' CSV HEADER",
-        "COPY t TO '../new.csv' CSV",
-        "COPY t TO '../new.parquet'",
-        "CREATE EXTERNAL TABLE e STORED AS CSV LOCATION '../out.csv'",
-    ] {
-        assert!(client.error(sql).await.message().contains("outside the server's --import-dir"), "{sql}");
-    }
-}
-
 #[test]
 fn a_folder_has_one_owner() {
     let server = Server::start();

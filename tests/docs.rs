@@ -135,3 +135,30 @@ fn links_lead_somewhere() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs the drivers, as the tests in clients.rs do"]
+fn programs_run() {
+    let page = std::fs::read_to_string(project("docs/clients.md")).unwrap();
+    let (server, folder) = (Server::with(&["--demo"]), TempDir::new().unwrap());
+    for Block { language, code, .. } in blocks(&page) {
+        let (command, file) = match language.as_str() {
+            "python" => ("python3", "example.py"),
+            "js" => ("node", "example.js"),
+            "java" => ("java", "Example.java"),
+            _ => continue,
+        };
+        std::fs::write(folder.path().join(file), code.replace(":5433", &format!(":{}", server.port))).unwrap();
+        let mut program = Command::new(command);
+        program.arg(file).current_dir(&folder).env("CLASSPATH", "/usr/share/java/postgresql.jar");
+        let output = program
+            .envs([("PGHOST", "127.0.0.1"), ("PGUSER", "me"), ("PGPORT", &server.port.to_string())])
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success() && !output.stdout.is_empty(),
+            "{code}\n{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+}

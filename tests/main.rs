@@ -1,18 +1,24 @@
 //! All tests drive the real binary or the public API, as a user would.
 
+mod clients;
 mod command_line;
 mod conformance;
 mod cookbook;
 mod correlation;
 mod docs;
 mod durability;
+mod file_forms;
+mod fuzz;
 mod library;
+mod limits;
+mod operations;
 mod plot;
 mod property;
 mod protocol;
 mod read_csv;
 mod real_data;
 mod replay;
+mod safety;
 mod scripts;
 mod storage;
 mod support;

@@ -14,7 +14,7 @@ fn read(name: &str, bytes: &[u8], options: &str) -> Result<String, String> {
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
-fn zipped(entries: &[(&str, &str)]) -> Vec<u8> {
+pub fn zipped(entries: &[(&str, &str)]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     for (name, text) in entries {
         archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
@@ -58,11 +58,13 @@ fn the_last_row_counts_for_the_type() {
 
 #[test]
 fn a_fault_is_named_with_its_place() {
-    let cases: [(&str, &[u8], &str, &str); 10] = [
-        ("f.csv", b"a,b\n1,2\n3\n", "", "f.csv: line 3: it has 1 values, and the first row has 2"),
+    let cases: [(&str, &[u8], &str, &str); 12] = [
+        ("f.csv", b"a,b\n1,2\n3\n", "", "f.csv: line 3: it has 1 value, and the first row has 2"),
         ("f.csv", b"a,b\n1,\"2\n3,4\n", "", "line 2: a quote is never closed"),
         ("f.csv", b"a\n1\nx\n", ", types => ['INT']", "line 3, column a"),
-        ("f.csv", b"a\ncaf\xe9\n", "", "line 2: it is not text in UTF-8"),
+        ("f.csv", b"a\ncaf\xe9\n", ", encoding => 'utf-8'", "line 2: it is not text in UTF-8"),
+        ("f.csv", b"a\n\xcf\xf0\xe8\xe2\xe5\xf2\n", "", "Give read_csv its encoding"),
+        ("f.csv", b"a,b\n1,2\n\"3\"4,5\n", "", "line 3: a cell goes on after its closing quote"),
         ("f.csv", b"", "", "it is empty"),
         ("f.csv", b"a,b\n", ", names => ['a']", "it has 2 columns, and names has 1"),
         (

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::support::Server;
+use crate::support::{Server, reprise};
 
 const TRADES: &str = "CREATE STREAM trades (
   ts TIMESTAMP, symbol TEXT, exchange TEXT, quote_type INT, price DOUBLE PRECISION, market_hours INT,
@@ -216,4 +216,29 @@ fn a_toaster_makes_one_breakfast() {
     let uses = ["2012-01-08 11:02:57|6", "2012-01-08 20:28:44|1"];
     assert_eq!(sorted(server, "SELECT started, runs FROM appliance_use"), uses);
     assert_eq!(sorted(server, "SELECT started, runs FROM live"), uses[..1]);
+}
+
+#[test]
+#[ignore = "needs the real data files"]
+fn each_file_can_be_queried_as_it_is() {
+    let answer = |query: &str, name: &str| {
+        let sql = query.replace('@', &data(name).to_string_lossy());
+        let output = reprise().args(["sql", "--format", "csv", "-c", &sql]).output().unwrap();
+        assert!(output.status.success(), "{sql}\n{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().lines().skip(1).join("\n")
+    };
+    assert_eq!(
+        answer("SELECT count(*), count(DISTINCT id), max(timestamp), count(dayvolume) FROM '@'", "nasdaq_trades.csv"),
+        "14842,9,2023-09-05 16:59:59,14842"
+    );
+    let repeats = "SELECT count(*) FROM read_csv('@', names => ['ms', 'price', 'size', 'venue', 'sale', 'odd'])
+        MATCH_RECOGNIZE (ORDER BY ms MEASURES ms AS ms PATTERN (A) DEFINE A AS price = PREV(price))";
+    assert_eq!(answer(repeats, "bac_20131007_trade.zip"), "77410");
+    assert_eq!(
+        answer("SELECT count(*), count(DISTINCT caseid), min(completetimestamp)::DATE AS day FROM '@'", "helpdesk.csv"),
+        "13710,3804,2010-01-13"
+    );
+    let toaster = "SELECT count(*), min(ts) FROM read_csv('@', names => ['ts', 'watts', 'mean'],
+        timestamp_format => '%d/%m/%Y %H:%M:%S')";
+    assert_eq!(answer(toaster, "toaster_dev_98ABD2_2012.01.08.csv"), "58916,2012-01-08 00:00:02");
 }

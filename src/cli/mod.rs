@@ -4,10 +4,12 @@ mod allocator;
 mod demo;
 mod output;
 mod plot;
+mod progress;
 mod remote;
 mod replay;
 mod script;
 mod serve;
+mod tls;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -21,40 +23,31 @@ use crate::error::Result;
 use output::Format;
 use script::Input;
 
+const EXAMPLES: &str = "\
+Examples:
+  reprise demo
+  reprise sql -c \"SELECT count(*) FROM 'trades.csv'\"
+  reprise serve --demo       and then: psql -h 127.0.0.1 -p 5433
+
+REPRISE_LOG=info, or debug, logs more to standard error.";
 const SIZE_HINT: &str = "write a size such as 512MB or 2GB";
 
 /// Finds patterns in event streams: one MATCH_RECOGNIZE query for history and for live events.
 #[derive(Parser)]
-#[command(name = "reprise", version)]
+#[command(name = "reprise", version, after_help = EXAMPLES)]
 enum Command {
     /// Shows a backtest, a continuous query and a correlation, on embedded exchange rates
     Demo,
     /// Runs the server, for psql and PostgreSQL drivers
-    Serve(Serve),
+    Serve(serve::Options),
     /// Runs SQL without a server
     Sql(Sql),
     /// Draws a query's values over time, and shades spans such as a pattern's matches
     Plot(plot::Options),
     /// Feeds a query's rows to a server in time order, at their own pace or faster
     Replay(replay::Options),
-}
-
-#[derive(Args)]
-struct Serve {
-    /// The folder that holds the database
-    #[arg(long, value_name = "DIR", default_value = "./reprise-data")]
-    data: PathBuf,
-    /// Where to listen; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5433")]
-    listen: String,
-    /// Loads the embedded exchange rates into the stream `rates`, unless that exists
-    #[arg(long)]
-    demo: bool,
-    /// The only folder whose files clients may read and write
-    #[arg(long, value_name = "DIR")]
-    import_dir: Option<PathBuf>,
-    #[command(flatten)]
-    resources: Resources,
+    /// Prints a script that makes a shell complete these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -138,6 +131,11 @@ fn run(command: Command, matches: ArgMatches) -> Result<()> {
             Command::Serve(options) => serve::run(options).await,
             Command::Plot(options) => plot::run(options).await,
             Command::Replay(options) => replay::run(options).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Command::command(), "reprise", &mut script);
+                output::print(script).await
+            }
             Command::Sql(options) => {
                 let database = options.resources.open(options.data.clone(), FileAccess::Anywhere)?;
                 script::run(database, inputs_in_order(&options, &matches), options.format).await

@@ -11,9 +11,10 @@ use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use postgres_types::Type;
 use tokio_postgres::error::DbError;
-use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
+use tokio_postgres::{AsyncMessage, Client, Config};
 
 use super::script::not_a_query;
+use super::tls;
 use crate::error::{Code, Error, Result};
 use crate::ingest::CopyDecoder;
 use crate::json::Json;
@@ -27,8 +28,12 @@ pub(super) struct Remote(Client);
 impl Remote {
     pub async fn connect(dsn: &str, on_notice: impl Fn(String) + Send + 'static) -> Result<Self> {
         let hint = "Write --dsn postgresql://127.0.0.1:5433, or 'host=127.0.0.1 port=5433'.";
-        let config: Config = dsn.parse().map_err(|error| failure(error).within("--dsn").with_hint(hint))?;
-        let connected = tokio::time::timeout(PATIENCE, config.connect(NoTls)).await;
+        let mut config: Config = dsn.parse().map_err(|error| failure(error).within("--dsn").with_hint(hint))?;
+        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+            config.password(password);
+        }
+        let tls = tls::connector(&mut config)?;
+        let connected = tokio::time::timeout(PATIENCE, config.connect(tls)).await;
         let connected = connected.map_err(|_| Code::Io.error("the server does not answer"))?;
         let (client, mut connection) = connected.map_err(failure)?;
         tokio::spawn(async move {

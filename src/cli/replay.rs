@@ -11,6 +11,7 @@ use itertools::Itertools;
 use sqlparser::ast::Ident;
 use tokio::time::Instant;
 
+use super::progress::while_waiting;
 use super::remote::{Remote, quoted};
 use super::{Resources, output, script};
 use crate::database::{FileAccess, Session};
@@ -60,7 +61,8 @@ pub(super) async fn run(options: Options) -> Result<()> {
     let time_column = columns.iter().position(|name| *name == time_name).ok_or_else(|| {
         Code::UndefinedColumn.error(format!("the query has no column for the stream's event time, {time_name}"))
     })?;
-    let batches: Vec<_> = rows.all().await?.iter().map(|rows| with_json(rows, &columns, &target)).try_collect()?;
+    let batches = while_waiting("reading", rows.all()).await?;
+    let batches: Vec<_> = batches.iter().map(|rows| with_json(rows, &columns, &target)).try_collect()?;
     let schedule = in_time_order(&batches, time_column, target.field_with_name(&time_name)?)?;
 
     bar.set_length(schedule.len() as u64);

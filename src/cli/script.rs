@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::output::{self, Format};
+use super::progress::while_waiting;
 use crate::database::{Database, Outcome, Rows, Session, TransactionState, copy_out};
 use crate::error::{Code, Error, Result};
 use crate::sql::{self, Statement};
@@ -39,36 +40,56 @@ pub(super) async fn run(database: Arc<Database>, inputs: Vec<Input>, format: For
 }
 
 async fn run_text(session: &mut Session, text: &str, format: Format) -> Result<()> {
+    let shown = text.into();
     for parsed in sql::parse(text)? {
+        session.begin_statement(&shown);
         let result = run_statement(session, parsed.without_parameters()?, format).await;
-        for notice in session.notices.drain(..) {
-            eprintln!("{}:  {}", if notice.is_warning { "WARNING" } else { "NOTICE" }, notice.message);
-            notice.hint.iter().for_each(|hint| eprintln!("HINT:  {hint}"));
-        }
+        print_notices(session);
         // Whoever reads the rows, such as `head`, may have seen enough. The later statements still count.
         result.or_else(|error| if error.code() == Code::BrokenPipe { Ok(()) } else { Err(error) })?;
     }
     Ok(())
 }
 
+fn print_notices(session: &mut Session) {
+    for notice in session.take_notices() {
+        eprintln!("{}:  {}", if notice.is_warning { "WARNING" } else { "NOTICE" }, notice.message);
+        notice.hint.iter().for_each(|hint| eprintln!("HINT:  {hint}"));
+    }
+}
+
 async fn run_statement(session: &mut Session, statement: &Statement, format: Format) -> Result<()> {
-    let tag = match session.execute(statement, &[]).await? {
-        Outcome::Rows(rows) => return output::print_rows(rows, format).await,
-        Outcome::CopyOut(rows, encoder) => return copy_out(rows, *encoder, tokio::io::stdout()).await.map(drop),
+    let canceller = session.canceller.clone();
+    let starting = async {
+        let mut outcome = session.execute(statement, &[]).await?;
+        if let Outcome::Rows(rows) = &mut outcome {
+            canceller.guard(rows.warm_up()).await?;
+        }
+        Ok::<_, Error>(outcome)
+    };
+    let outcome = while_waiting("running", starting).await?;
+    print_notices(session);
+    let tag = match outcome {
+        Outcome::Rows(rows) => return canceller.guard(output::print_rows(rows, format)).await,
+        Outcome::CopyOut(rows, encoder) => {
+            return canceller.guard(copy_out(rows, *encoder, tokio::io::stdout())).await.map(drop);
+        }
         Outcome::CopyIn(mut copy) => {
             copy.read_from(tokio::io::stdin()).await?;
             session.finish_copy(*copy).await?
         }
         Outcome::Done(tag) => tag,
     };
-    session.settle().await?;
+    while_waiting("committing", session.settle()).await?;
     // The other formats are for programs to read.
     if format == Format::Table { output::print(tag + "\n").await } else { Ok(()) }
 }
 
 /// The rows of the query that `text` ends with.
 pub(super) async fn rows_of(session: &mut Session, text: &str) -> Result<Rows> {
-    match session.run_script(text).await.map_err(|error| error.quoting(text))? {
+    let last = while_waiting("running", session.run_script(text)).await;
+    print_notices(session);
+    match last.map_err(|error| error.quoting(text))? {
         Some(rows) if !rows.is_subscription() => Ok(rows),
         _ => Err(not_a_query()),
     }

@@ -1,22 +1,83 @@
 //! `reprise serve`.
 
+use std::env::VarError;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{Serve, allocator, demo};
+use super::{Resources, allocator, demo, output};
 use crate::database::FileAccess;
-use crate::error::Result;
-use crate::server::Server;
+use crate::error::{Code, Error, Result};
+use crate::server::{Credentials, Limits, Server};
 
 const SIGXFSZ: i32 = 25;
+const PASSWORD: &str = "With REPRISE_PASSWORD set, every client must give that password. \
+                        Without it, the server listens only on loopback.";
 
-pub(super) async fn run(options: Serve) -> Result<()> {
+#[derive(Args)]
+#[command(after_help = PASSWORD)]
+pub(super) struct Options {
+    /// The folder that holds the database
+    #[arg(long, value_name = "DIR", default_value = "./reprise-data")]
+    data: PathBuf,
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5433")]
+    listen: String,
+    /// Loads the embedded exchange rates into the stream `rates`, unless that exists
+    #[arg(long)]
+    demo: bool,
+    /// The only folder whose files clients may read and write
+    #[arg(long, value_name = "DIR")]
+    import_dir: Option<PathBuf>,
+    /// The certificate chain, in PEM. With it, every client must use TLS
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Where to serve /metrics for Prometheus, and /health
+    #[arg(long, value_name = "ADDR")]
+    metrics_listen: Option<String>,
+    /// How many clients can be logged in at once
+    #[arg(long, value_name = "N", default_value_t = 1_000, value_parser = clap::value_parser!(u16).range(1..))]
+    max_connections: u16,
+    /// How long a client may take to log in
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..))]
+    login_timeout: u16,
+    #[command(flatten)]
+    resources: Resources,
+}
+
+fn password() -> Result<Option<String>> {
+    match std::env::var("REPRISE_PASSWORD") {
+        Ok(password) if !password.is_empty() => Ok(Some(password)),
+        Err(VarError::NotPresent) => Ok(None),
+        _ => Err(Code::InvalidParameter.error("REPRISE_PASSWORD is set, but it is empty or not UTF-8")),
+    }
+}
+
+pub(super) async fn run(options: Options) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // At a limit on the size of files, a write is to fail as on a full disk, and not end the process.
     let _file_too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
     allocator::keep_lean();
-    let server = Server::bind(&options.listen).await?;
-    let files = options.import_dir.as_deref().map_or(Ok(FileAccess::Nowhere), FileAccess::under)?;
+    // The usual soft limit of 1,024 would be reached before --max-connections.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+    let credentials =
+        Credentials::new(password()?.as_deref(), options.tls_cert.as_deref().zip(options.tls_key.as_deref()))?;
+    let limits = Limits {
+        max_connections: options.max_connections.into(),
+        login_timeout: Duration::from_secs(options.login_timeout.into()),
+    };
+    let server = Server::bind(&options.listen, options.metrics_listen.as_deref(), credentials, limits).await?;
+    std::fs::create_dir_all(&options.data).map_err(|error| Error::from(error).within(options.data.display()))?;
+    let files = match &options.import_dir {
+        Some(root) => FileAccess::under(root, &options.data, options.tls_key.as_deref())?,
+        None => FileAccess::Nowhere,
+    };
     let database = options.resources.open(Some(options.data), files)?;
     if options.demo {
         demo::preload(database.clone()).await?;
@@ -30,7 +91,9 @@ pub(super) async fn run(options: Serve) -> Result<()> {
         }
         drop(stop);
     });
-    super::output::print(format!("listening on {}\n", server.address()?)).await?;
+    let (address, metrics) = server.addresses()?;
+    let metrics = metrics.map_or(String::new(), |address| format!("metrics on {address}\n"));
+    output::print(format!("listening on {address}\n{metrics}")).await?;
     database.begin_serving();
     server.run(database.clone(), shutdown).await;
     // This only makes the next start quicker: all that was acknowledged is in the log.

@@ -1,15 +1,11 @@
-//! The threads that plans run on, and how a client stops its work there.
-
-use std::sync::Arc;
+//! The threads that plans run on.
 
 use arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
 
@@ -77,28 +73,5 @@ impl Compute {
 impl Drop for Compute {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
-}
-
-/// Stops what one session is doing at the moment.
-#[derive(Clone, Default)]
-pub(crate) struct Canceller(Arc<Mutex<CancellationToken>>);
-
-impl Canceller {
-    pub fn cancel(&self) {
-        self.0.lock().cancel();
-    }
-
-    /// Forgets a request that came too late for its statement.
-    pub fn reset(&self) {
-        let mut token = self.0.lock();
-        if token.is_cancelled() {
-            *token = CancellationToken::new();
-        }
-    }
-
-    pub fn guard<T, F: Future<Output = Result<T>>>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F> {
-        let token = self.0.lock().clone();
-        async move { token.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::cancelled())) }
     }
 }

@@ -67,7 +67,8 @@ impl Session {
             reader: CopyReader::new(decoder),
         };
         let Some(file) = file else { return Ok(Outcome::CopyIn(Box::new(copy))) };
-        let path = self.plain_file(file, "INSERT INTO … SELECT * FROM 'file'")?;
+        check_plain(file, "INSERT INTO … SELECT * FROM 'file'")?;
+        let path = self.database.planner.files.resolve(file)?;
         let may_be_csv = options.format == CopyFormat::Text && file.to_lowercase().ends_with(".csv");
         let reading = self.compute(async move {
             let file = tokio::fs::File::open(&path).await.map_err(in_file(&path))?;
@@ -83,16 +84,6 @@ impl Session {
         })
     }
 
-    /// These forms of `COPY` have only PostgreSQL's formats. `instead` is the statement for others.
-    fn plain_file(&self, name: &str, instead: &str) -> Result<PathBuf> {
-        match name.to_lowercase().rsplit('.').next() {
-            Some(kind @ ("parquet" | "gz" | "zst" | "bz2" | "xz")) => Err(Code::Unsupported
-                .error(format!("this form of COPY cannot use a .{kind} file"))
-                .with_hint(format!("Write {instead}."))),
-            _ => self.database.planner.files.resolve(name),
-        }
-    }
-
     /// Returns the completion tag.
     pub async fn finish_copy(&mut self, mut copy: CopyIn) -> Result<String> {
         let batches = copy.reader.finish().await?;
@@ -103,7 +94,8 @@ impl Session {
     pub(super) async fn copy_to(&mut self, rows: Rows, file: Option<&str>, options: &CopyOptions) -> Result<Outcome> {
         let encoder = CopyEncoder::new(rows.schema.clone(), options.clone())?;
         let Some(file) = file else { return Ok(Outcome::CopyOut(rows, Box::new(encoder))) };
-        let path = self.plain_file(file, "COPY (…) TO 'file' STORED AS …")?;
+        check_plain(file, "COPY (…) TO 'file' STORED AS …")?;
+        let path = self.database.planner.files.resolve_for_writing(file)?;
         let writing = self.compute(async move {
             let draft = Draft::of(&path)?;
             let count =
@@ -111,6 +103,16 @@ impl Session {
             draft.publish().map(|()| count)
         });
         Ok(Outcome::Done(format!("COPY {}", writing.await?)))
+    }
+}
+
+/// These forms of `COPY` have only PostgreSQL's formats. `instead` is the statement for others.
+fn check_plain(name: &str, instead: &str) -> Result<()> {
+    match name.to_lowercase().rsplit('.').next() {
+        Some(kind @ ("parquet" | "gz" | "zst" | "bz2" | "xz" | "zip")) => Err(Code::Unsupported
+            .error(format!("this form of COPY cannot use a .{kind} file"))
+            .with_hint(format!("Write {instead}."))),
+        _ => Ok(()),
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, TimeUnit};
 use futures::TryStreamExt;
 use itertools::Itertools;
+use postgres_types::Type;
 use sqlparser::ast::{ColumnDef, Expr, Value, VisitorMut};
 
 use super::columns;
@@ -81,7 +81,7 @@ fn skipped_by(change: &Change, catalog: &Catalog) -> Option<String> {
 
 pub(super) fn infer(definition: &Definition, types: &mut Types) {
     if let Definition::Advance(_, time) = definition {
-        note_parameter_type(time, &DataType::Timestamp(TimeUnit::Nanosecond, None), types);
+        note_parameter_type(time, Type::TIMESTAMP, types);
     }
 }
 

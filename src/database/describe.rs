@@ -10,15 +10,15 @@ use sqlparser::ast::{self, Expr};
 
 use super::query::{plan_reading, subscription_schema};
 use super::session::{Outcome, Parameters, Session, no_cursor};
-use super::{insert, update};
+use super::{insert, system, update};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{assign, parameter_type, parse_parameter};
 use crate::plan::{Planner, note_parameter_type, parameter_types};
-use crate::render::{arrow_type, pg_type, pg_type_of};
+use crate::render::{arrow_type, pg_type_of};
 use crate::sql::{Name, Parsed, Query, Statement, Subscribed};
 
 /// By parameter. `None` is not known yet.
-pub(super) type Types = [Option<DataType>];
+pub(super) type Types = [Option<Type>];
 
 pub(crate) struct Prepared {
     /// What the places in its errors refer to.
@@ -36,34 +36,35 @@ impl Session {
         &mut self,
         name: &str,
         text: Arc<str>,
-        parsed: Option<Parsed>,
+        mut parsed: Option<Parsed>,
         mut declared: Vec<Option<Type>>,
     ) -> Result<()> {
         if !name.is_empty() && self.prepared.contains_key(name) {
             return Err(Code::DuplicateStatement.error(format!("prepared statement \"{name}\" already exists")));
         }
         self.prepared.remove(name);
+        if let Some((equivalent, types)) = system::equivalent_of(&text)? {
+            (parsed, declared) = (Some(equivalent), types);
+        }
         declared.resize(declared.len().max(parsed.as_ref().map_or(0, |parsed| parsed.parameters)), None);
         let statement = parsed.map(|parsed| parsed.statement);
         statement.iter().try_for_each(|statement| self.check_usable(statement))?;
         let planner = self.planner(self.database.store.catalog());
         let known_schema =
             statement.as_ref().map(|statement| self.schema_without_planning(statement)).transpose()?.flatten();
+        let earlier_notices = self.presence.notices.lock().len();
         let describing = self.compute(async move {
-            let mut types: Vec<_> = declared
-                .iter()
-                .map(|declared| declared.as_ref().map(|declared| parameter_type(declared, "1000.000")))
-                .collect();
             let schema = match &statement {
-                Some(statement) => describe(&planner, statement, &mut types).await?.or(known_schema),
+                Some(statement) => describe(&planner, statement, &mut declared).await?.or(known_schema),
                 None => None,
             };
-            let inferred = |data_type: Option<DataType>| data_type.map_or(Type::TEXT, |data_type| pg_type(&data_type));
-            let parameter_types =
-                declared.into_iter().zip(types).map(|(declared, found)| declared.unwrap_or_else(|| inferred(found)));
-            Ok(Prepared { text, statement, parameter_types: parameter_types.collect(), schema })
+            let parameter_types = declared.into_iter().map(|known| known.unwrap_or(Type::TEXT)).collect();
+            Ok(Prepared { text, statement, parameter_types, schema })
         });
-        self.prepared.insert(name.into(), Arc::new(describing.await?));
+        let prepared = describing.await;
+        // What planning has to say is said when the statement runs.
+        self.presence.notices.lock().truncate(earlier_notices);
+        self.prepared.insert(name.into(), Arc::new(prepared?));
         Ok(())
     }
 
@@ -137,7 +138,7 @@ fn samples(types: &Types) -> Vec<Option<ScalarValue>> {
         DataType::Utf8 => ScalarValue::Utf8(None),
         _ => ScalarValue::new_one(data_type).or_else(|_| ScalarValue::try_from(data_type)).unwrap_or(ScalarValue::Null),
     };
-    types.iter().map(|data_type| data_type.as_ref().map(sample)).collect()
+    types.iter().map(|known| known.as_ref().map(|pg_type| sample(&parameter_type(pg_type, "1000.000")))).collect()
 }
 
 /// Fills gaps in `types` from how `query` uses its parameters.
@@ -153,7 +154,7 @@ pub(super) async fn infer(planner: &Planner, query: &Query, types: &mut Types) -
 
 async fn describe(planner: &Planner, statement: &Statement, types: &mut Types) -> Result<Option<SchemaRef>> {
     let as_text = |types: &mut Types| {
-        types.iter_mut().for_each(|data_type| _ = data_type.get_or_insert(DataType::Utf8));
+        types.iter_mut().for_each(|known| _ = known.get_or_insert(Type::TEXT));
         samples(types)
     };
     match statement {
@@ -175,7 +176,7 @@ async fn describe(planner: &Planner, statement: &Statement, types: &mut Types) -
                 .after
                 .iter()
                 .chain(&subscribe.limit)
-                .for_each(|count| note_parameter_type(count, &DataType::Int64, types));
+                .for_each(|count| note_parameter_type(count, Type::INT8, types));
             if let Subscribed::Query(query) = &subscribe.source {
                 infer(planner, query, types).await?;
             }

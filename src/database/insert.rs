@@ -12,6 +12,7 @@ use super::session::{Parameters, Session};
 use crate::error::{Code, Error, Result};
 use crate::ingest::parse_column;
 use crate::plan::{Planner, note_parameter_type, parameter_of};
+use crate::render::pg_type_of;
 use crate::sql::{Name, Query};
 
 const FEW_ROWS: usize = 16;
@@ -205,7 +206,7 @@ pub(super) async fn infer(planner: &Planner, query: &Query, insert: &ast::Insert
     let (destination, Some(source)) = (destination_of(planner, insert)?, &insert.source) else { return Ok(()) };
     let mut note_row = |row: &mut dyn Iterator<Item = &Expr>| {
         let listed = row.take(destination.listed.len()).enumerate();
-        listed.for_each(|(listed, value)| note_parameter_type(value, destination.field(listed).data_type(), types));
+        listed.for_each(|(listed, value)| note_parameter_type(value, pg_type_of(destination.field(listed)), types));
     };
     match (literal_rows(insert), &*source.body) {
         (Some(rows), _) => {

@@ -3,6 +3,8 @@
 //! Plans run on the database's own threads, apart from the sockets, so that a heavy query keeps no
 //! client from cancelling it.
 
+mod activity;
+mod cancel;
 mod columns;
 mod committer;
 mod compute;
@@ -14,6 +16,7 @@ mod insert;
 mod query;
 mod rows;
 mod session;
+mod set;
 mod settings;
 mod system;
 mod transaction;
@@ -27,19 +30,22 @@ use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
-use crate::continuous::Supervisor;
+use crate::continuous::{Report, Supervisor};
 use crate::error::{Code, Error, Result};
 use crate::operator::Function;
 pub(crate) use crate::plan::FileAccess;
 use crate::plan::{Planner, base_state};
-use crate::store::{Budget, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store};
+use crate::store::{Budget, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store};
+use activity::Sessions;
+pub(crate) use activity::{Client, Notice};
+pub(crate) use cancel::Canceller;
 use committer::Committer;
 use compute::Compute;
-pub(crate) use compute::{Canceller, STACK_BYTES};
+pub(crate) use compute::STACK_BYTES;
 pub(crate) use copy::{CopyIn, copy_out};
 pub(crate) use describe::Prepared;
 pub(crate) use rows::Rows;
-pub(crate) use session::{Notice, Outcome, Session};
+pub(crate) use session::{Outcome, Session};
 pub(crate) use transaction::TransactionState;
 
 const DEFAULT_MEMORY_LIMIT: usize = 4 << 30;
@@ -56,6 +62,7 @@ pub(crate) struct Config {
 }
 
 pub(crate) struct Database {
+    pub sessions: Arc<Sessions>,
     store: Arc<Store>,
     writes: Arc<Committer>,
     queries: Arc<Supervisor>,
@@ -85,6 +92,7 @@ impl Database {
         let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle()));
         compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
         Ok(Arc::new(Self {
+            sessions: Arc::default(),
             writes: Committer::new(store.clone()),
             store,
             queries,
@@ -116,12 +124,28 @@ impl Database {
         self.compute.handle().spawn(upkeep::move_idle_watermarks(self.store.clone()));
     }
 
+    /// The relations, and what each continuous query is doing.
+    pub fn overview(&self) -> (Arc<Catalog>, Vec<Report>) {
+        let catalog = self.store.catalog();
+        (catalog.clone(), self.queries.reports(&catalog))
+    }
+
+    pub fn share_of_memory_in_use(&self) -> f64 {
+        self.planner.share_of_memory_in_use()
+    }
+
+    /// Whether the disk took the last write.
+    pub fn can_write(&self) -> bool {
+        self.store.can_write()
+    }
+
     pub async fn checkpoint(&self) -> Result<()> {
         upkeep::checkpoint(self.store.clone(), self.queries.clone(), Extent::All).await
     }
 
     async fn back_up(&self, folder: &str) -> Result<()> {
-        let (store, queries, path) = (self.store.clone(), self.queries.clone(), self.planner.files.resolve(folder)?);
+        let (store, queries, path) =
+            (self.store.clone(), self.queries.clone(), self.planner.files.resolve_for_writing(folder)?);
         let copying = spawn_blocking(move || {
             if path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
                 return Err(

@@ -1,5 +1,6 @@
 //! The rows that a statement returns, as the client takes them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -10,11 +11,14 @@ use futures::{StreamExt, TryStreamExt};
 use crate::continuous::{Ready, Subscription};
 use crate::error::Result;
 use crate::operator::batch_of;
+use crate::render::in_zone;
 
 pub(crate) struct Rows {
     pub schema: SchemaRef,
     /// What the statement is called in its completion tag.
     command: &'static str,
+    /// Where times are to be shown, unless that is UTC.
+    pub(super) zone: Option<Arc<str>>,
     source: Source,
     /// What is left of the last batch.
     rest: Option<RecordBatch>,
@@ -27,7 +31,7 @@ enum Source {
 
 impl Rows {
     pub(super) fn of_query(schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
-        Self { schema, command: "SELECT", source: Source::Query(batches.fuse().boxed()), rest: None }
+        Self { schema, command: "SELECT", zone: None, source: Source::Query(batches.fuse().boxed()), rest: None }
     }
 
     pub(super) fn of_batches(command: &'static str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
@@ -38,6 +42,7 @@ impl Rows {
         Self {
             schema: subscription.schema.clone(),
             command: "SELECT",
+            zone: None,
             source: Source::Subscription(Box::new(subscription)),
             rest: None,
         }
@@ -56,6 +61,7 @@ impl Rows {
     pub async fn next(&mut self, most: usize) -> Result<Option<RecordBatch>> {
         loop {
             match self.ready(most).await? {
+                Ready::Rows(rows) if let Some(zone) = &self.zone => return in_zone(&rows, zone).map(Some),
                 Ready::Rows(rows) => return Ok(Some(rows)),
                 Ready::Ended => return Ok(None),
                 Ready::Nothing => self.changed().await?,
@@ -63,7 +69,12 @@ impl Rows {
         }
     }
 
-    /// Likewise, but it waits no longer than `timeout` for rows to be written.
+    /// Waits until [`Self::next`] would not have to.
+    pub async fn warm_up(&mut self) -> Result<()> {
+        self.ready(0).await.map(drop)
+    }
+
+    /// Like [`Self::next`], but it waits no longer than `timeout` for rows to be written.
     pub async fn next_within(&mut self, timeout: Duration) -> Result<Ready> {
         let mut patience = std::pin::pin!(tokio::time::sleep(timeout));
         loop {

@@ -8,19 +8,23 @@ use datafusion::common::ScalarValue;
 use sqlparser::ast;
 
 use super::Database;
-use super::compute::Canceller;
+use super::activity::{Client, Notice, Presence, fit_to_show};
+use super::cancel::Canceller;
 use super::copy::CopyIn;
 use super::describe::Prepared;
 use super::destination::Destination;
 use super::rows::Rows;
-use super::settings::Settings;
-use super::system::SystemViews;
+use super::system::SessionSystem;
 use super::transaction::{Transaction, TransactionState};
 use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
 use crate::render::CopyEncoder;
 use crate::sql::{self, Name, Statement};
 use crate::store::Catalog;
+use crate::time;
+
+/// The name of the one database, and of the role that owns all in it.
+pub(super) const OWNER: &str = "reprise";
 
 /// The values of `$1`, `$2` and so on. One is `None` only while its type is being worked out.
 pub(super) type Parameters = [Option<ScalarValue>];
@@ -34,13 +38,6 @@ pub(crate) enum Outcome {
     CopyOut(Rows, Box<CopyEncoder>),
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Notice {
-    pub is_warning: bool,
-    pub message: String,
-    pub hint: Option<String>,
-}
-
 pub(super) struct Cursor {
     pub rows: Rows,
     pub outlives_transaction: bool,
@@ -50,33 +47,72 @@ pub(super) struct Cursor {
 pub(crate) struct Session {
     pub(super) database: Arc<Database>,
     pub canceller: Canceller,
-    /// For the caller to take, and pass on.
-    pub notices: Vec<Notice>,
+    pub(super) presence: Arc<Presence>,
     /// Whether a query with no `ORDER BY` gives its rows in the order of their source, at some cost in speed.
     pub keeps_order: bool,
-    pub(super) settings: Settings,
+    /// The producer and number of the next write.
+    pub(super) write_id: Option<(String, u64)>,
     pub(super) transaction: Transaction,
     pub(super) prepared: HashMap<String, Arc<Prepared>>,
     pub(super) cursors: HashMap<String, Cursor>,
 }
 
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.database.sessions.leave(self.presence.id);
+    }
+}
+
 impl Session {
     pub fn new(database: Arc<Database>) -> Self {
+        Self::of_client(database, Client { user: OWNER.into(), address: None })
+    }
+
+    pub fn of_client(database: Arc<Database>, client: Client) -> Self {
+        let presence = database.sessions.enter(client);
         Self {
             database,
-            canceller: Canceller::default(),
-            notices: Vec::new(),
+            canceller: presence.canceller.clone(),
+            presence,
             keeps_order: false,
-            settings: Settings::default(),
+            write_id: None,
             transaction: Transaction::default(),
             prepared: HashMap::new(),
             cursors: HashMap::new(),
         }
     }
 
+    /// Its id, and the secret that cancels it.
+    pub fn key(&self) -> (i32, i32) {
+        (self.presence.id, self.presence.secret)
+    }
+
+    /// From here until [`Self::end_statement`], `statement_timeout` runs, and `text` is listed as running.
+    pub fn begin_statement(&mut self, text: &Arc<str>) {
+        tracing::debug!(session = self.presence.id, statement = fit_to_show(text), "running");
+        self.canceller.set_timeout(self.presence.settings.timeout());
+        *self.presence.statement.lock() = Some((text.clone(), time::now()));
+    }
+
+    pub fn end_statement(&mut self) {
+        self.canceller.set_timeout(None);
+        *self.presence.statement.lock() = None;
+    }
+
     /// After any error, also one from the rows of the outcome, the caller calls [`Session::abort`].
     pub async fn execute(&mut self, statement: &Statement, parameters: &Parameters) -> Result<Outcome> {
         self.check_usable(statement)?;
+        if statement.writes() {
+            self.check_writable()?;
+        }
+        let mut outcome = self.dispatch(statement, parameters).await?;
+        if let Outcome::Rows(rows) | Outcome::CopyOut(rows, _) = &mut outcome {
+            rows.zone = self.presence.settings.zone();
+        }
+        Ok(outcome)
+    }
+
+    async fn dispatch(&mut self, statement: &Statement, parameters: &Parameters) -> Result<Outcome> {
         let done = |tag: &str| Ok(Outcome::Done(tag.into()));
         match statement {
             Statement::Query(query) => match query.as_statement() {
@@ -110,13 +146,16 @@ impl Session {
                 self.canceller.guard(self.database.back_up(folder)).await?;
                 done("BACKUP")
             }
-            Statement::Begin => done(self.begin()),
+            Statement::Begin(modes) => self.set(modes, true).and_then(|()| done(self.begin())),
             Statement::Commit => done(self.end(true).await?),
             Statement::Rollback => done(self.end(false).await?),
-            Statement::Set(name, value) => {
-                self.set(name, value.as_deref()).map_err(|error| error.at(name.place))?;
-                done(if value.is_some() { "SET" } else { "RESET" })
-            }
+            Statement::Savepoint(name) => self.save(name).and(done("SAVEPOINT")),
+            Statement::Release(name) => self.release(name).and(done("RELEASE")),
+            Statement::RollbackTo(name) => self.roll_back_to(name).and(done("ROLLBACK")),
+            Statement::Set { assignments, is_local } => self.set(assignments, *is_local).and(done("SET")),
+            Statement::Reset(name) => self.set(&[(name.clone(), None)], false).and(done("RESET")),
+            Statement::DiscardAll => self.discard_all().and(done("DISCARD ALL")),
+            Statement::Vacuous(tag) => done(tag),
             Statement::Show(name) => {
                 let value = self.show(name)?;
                 Ok(Outcome::Rows(Rows::of_batches("SHOW", value.schema(), vec![value])))
@@ -153,6 +192,7 @@ impl Session {
     /// Adds rows to a stream or table, as an `INSERT` that lists their columns would.
     pub fn append(&mut self, relation: &str, rows: &RecordBatch) -> Result<()> {
         self.check_usable(&Statement::Flush)?;
+        self.check_writable()?;
         self.begin_write();
         let name = |name: &str| Name::from(&ast::Ident::with_quote('"', name));
         let columns = Vec::from_iter(rows.schema_ref().fields().iter().map(|field| name(field.name())));
@@ -165,12 +205,13 @@ impl Session {
 
     /// Runs each statement of `text` as a write of its own, and returns the rows of the last one, if it has any.
     pub async fn run_script(&mut self, text: &str) -> Result<Option<Rows>> {
-        let mut last: Option<Rows> = None;
+        let (mut last, shown): (Option<Rows>, _) = (None, text.into());
         for parsed in sql::parse(text)? {
             // Nobody reads these, but their errors count.
             if let Some(mut earlier) = last.take().filter(|earlier| !earlier.is_subscription()) {
-                while earlier.next(usize::MAX).await?.is_some() {}
+                while self.canceller.guard(earlier.next(usize::MAX)).await?.is_some() {}
             }
+            self.begin_statement(&shown);
             match self.execute(parsed.without_parameters()?, &[]).await? {
                 Outcome::Rows(rows) => last = Some(rows),
                 Outcome::Done(_) => self.settle().await?,
@@ -184,23 +225,26 @@ impl Session {
 
     pub(super) fn check_usable(&self, statement: &Statement) -> Result<()> {
         match (self.transaction_state(), statement) {
-            (TransactionState::Failed, Statement::Commit | Statement::Rollback) => Ok(()),
+            (TransactionState::Failed, Statement::Commit | Statement::Rollback | Statement::RollbackTo(_)) => Ok(()),
             (TransactionState::Failed, _) => Err(Code::FailedTransaction
                 .error("current transaction is aborted, commands ignored until end of transaction block")),
             _ => Ok(()),
         }
     }
 
+    fn check_writable(&self) -> Result<()> {
+        match self.presence.settings.is_read_only() {
+            true => Err(Code::ReadOnly.error("nothing can be changed in a read-only transaction")),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn planner(&self, catalog: Arc<Catalog>) -> Planner {
         let mut planner = self.database.planner.with_catalog(catalog.clone());
-        (planner.engine, planner.correlation) = (self.settings.engine, self.settings.correlation);
+        (planner.engine, planner.correlation) = (self.presence.settings.engine(), self.presence.settings.correlation());
         // Rows that may be rolled back must leave no trace in the cache.
         planner.correlation.uses_cache &= !catalog.is_preview;
-        planner.system = Some(Arc::new(SystemViews {
-            catalog,
-            queries: self.database.queries.clone(),
-            cache: planner.result_cache(),
-        }));
+        planner.system = Some(Arc::new(SessionSystem::new(self, catalog)));
         planner
     }
 
@@ -214,7 +258,18 @@ impl Session {
     }
 
     pub(super) fn notify(&mut self, message: String) {
-        self.notices.push(Notice { is_warning: false, message, hint: None });
+        self.presence.notices.lock().push(Notice { is_warning: false, message, hint: None });
+    }
+
+    pub(super) fn warn(&mut self, message: String, hint: Option<String>) {
+        self.presence.notices.lock().push(Notice { is_warning: true, message, hint });
+    }
+
+    /// For the caller to pass on.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        let mut notices = std::mem::take(&mut *self.presence.notices.lock());
+        notices.retain(|notice| self.presence.settings.wants_notice(notice.is_warning));
+        notices
     }
 }
 

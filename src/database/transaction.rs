@@ -7,8 +7,10 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
-use super::session::{Notice, Session};
+use super::session::Session;
+use super::settings::Scope;
 use crate::error::{Code, Result};
+use crate::sql::Name;
 use crate::store::{Catalog, Change, Edit, Receipt, Relation, Target, Write};
 use crate::time;
 
@@ -33,7 +35,22 @@ pub(super) struct Transaction {
     /// Whether it has set the write id, which then goes if it is rolled back.
     has_named_write: bool,
     table_lock: Option<OwnedMutexGuard<()>>,
+    /// The oldest first.
+    savepoints: Vec<Savepoint>,
 }
+
+/// A copy of the write that is being made. It shares the rows.
+#[derive(Clone, Default)]
+struct Savepoint {
+    name: String,
+    writes: Vec<Write>,
+    edits: Vec<Edit>,
+    is_writing: bool,
+    has_named_write: bool,
+    write_id: Option<(String, u64)>,
+}
+
+const MAX_SAVEPOINTS: usize = 10_000;
 
 impl Session {
     pub fn transaction_state(&self) -> TransactionState {
@@ -50,7 +67,10 @@ impl Session {
     /// Outside `BEGIN`, commits the writes so far.
     pub async fn settle(&mut self) -> Result<()> {
         match self.transaction.state {
-            TransactionState::Idle => self.commit().await,
+            TransactionState::Idle => {
+                self.presence.settings.clear(Scope::Transaction);
+                self.commit().await
+            }
             _ => Ok(()),
         }
     }
@@ -59,9 +79,55 @@ impl Session {
     pub fn abort(&mut self) {
         let was_idle = self.transaction.state == TransactionState::Idle;
         self.seal();
-        self.settings.write_id.take_if(|_| self.transaction.has_named_write);
-        let state = if was_idle { TransactionState::Idle } else { TransactionState::Failed };
-        self.transaction = Transaction { state, ..Transaction::default() };
+        self.write_id.take_if(|_| self.transaction.has_named_write);
+        let savepoints = std::mem::take(&mut self.transaction.savepoints);
+        self.transaction = Transaction::default();
+        match was_idle {
+            true => self.presence.settings.clear(Scope::Transaction),
+            false => (self.transaction.state, self.transaction.savepoints) = (TransactionState::Failed, savepoints),
+        }
+    }
+
+    pub(super) fn save(&mut self, name: &Name) -> Result<()> {
+        let Transaction { state, writes, edits, is_writing, has_named_write, savepoints, .. } = &mut self.transaction;
+        if *state == TransactionState::Idle {
+            return Err(Code::NoTransaction.error("SAVEPOINT can only be used in transaction blocks"));
+        }
+        if savepoints.len() == MAX_SAVEPOINTS {
+            let error =
+                Code::LimitExceeded.error(format!("a transaction can hold at most {MAX_SAVEPOINTS} savepoints"));
+            return Err(error.with_hint("RELEASE those that are no longer needed."));
+        }
+        savepoints.push(Savepoint {
+            name: name.value.clone(),
+            writes: writes.clone(),
+            edits: edits.clone(),
+            is_writing: *is_writing,
+            has_named_write: *has_named_write,
+            write_id: self.write_id.clone(),
+        });
+        Ok(())
+    }
+
+    fn find_savepoint(&self, name: &Name) -> Result<usize> {
+        let unknown =
+            || Code::UndefinedSavepoint.error(format!("savepoint \"{}\" does not exist", name.value)).at(name.place);
+        self.transaction.savepoints.iter().rposition(|savepoint| savepoint.name == name.value).ok_or_else(unknown)
+    }
+
+    pub(super) fn release(&mut self, name: &Name) -> Result<()> {
+        self.find_savepoint(name).map(|index| self.transaction.savepoints.truncate(index))
+    }
+
+    pub(super) fn roll_back_to(&mut self, name: &Name) -> Result<()> {
+        let (index, mut savepoints) = (self.find_savepoint(name)?, std::mem::take(&mut self.transaction.savepoints));
+        savepoints.truncate(index + 1);
+        let Savepoint { writes, edits, is_writing, has_named_write, write_id, .. } = savepoints[index].clone();
+        let state = TransactionState::Open;
+        self.transaction =
+            Transaction { state, writes, edits, is_writing, has_named_write, table_lock: None, savepoints };
+        self.write_id = write_id;
+        Ok(())
     }
 
     pub(super) fn begin(&mut self) -> &'static str {
@@ -79,6 +145,8 @@ impl Session {
             self.warn("there is no transaction in progress".into(), None);
         }
         self.cursors.retain(|_, cursor| cursor.outlives_transaction);
+        self.transaction.savepoints.clear();
+        self.presence.settings.clear(Scope::Transaction);
         if !commits || state == TransactionState::Failed {
             self.abort();
             return Ok("ROLLBACK");
@@ -91,16 +159,21 @@ impl Session {
         if self.transaction.state == TransactionState::Open && self.has_pending_writes() {
             self.notify(format!("{statement} commits the transaction's writes so far, and cannot be rolled back"));
         }
-        self.commit().await
+        self.commit().await?;
+        for savepoint in &mut self.transaction.savepoints {
+            let (name, write_id) = (std::mem::take(&mut savepoint.name), self.write_id.clone());
+            *savepoint = Savepoint { name, write_id, ..Savepoint::default() };
+        }
+        Ok(())
     }
 
     pub(super) fn name_write(&mut self, id: Option<(String, u64)>) -> Result<()> {
         self.end_write();
-        if self.transaction.is_writing && self.settings.write_id.is_some() && self.settings.write_id != id {
+        if self.transaction.is_writing && self.write_id.is_some() && self.write_id != id {
             let error = Code::WrongState.error("a transaction is one write, and this one has its write_id already");
             return Err(error.with_hint("COMMIT before setting the next."));
         }
-        (self.settings.write_id, self.transaction.has_named_write) = (id, true);
+        (self.write_id, self.transaction.has_named_write) = (id, true);
         Ok(())
     }
 
@@ -143,7 +216,7 @@ impl Session {
     pub(super) fn visible_catalog(&self) -> impl Future<Output = Result<Arc<Catalog>>> + use<> {
         let (store, transaction) = (self.database.store.clone(), &self.transaction);
         let writes = self.has_pending_writes().then(|| {
-            let open = Write { edits: transaction.edits.clone(), id: self.settings.write_id.clone(), time: 0 };
+            let open = Write { edits: transaction.edits.clone(), id: self.write_id.clone(), time: 0 };
             stamped(transaction.writes.iter().cloned().chain([open]))
         });
         self.canceller.guard(async move {
@@ -155,7 +228,7 @@ impl Session {
     }
 
     fn seal(&mut self) {
-        let (transaction, write_id) = (&mut self.transaction, &mut self.settings.write_id);
+        let (transaction, write_id) = (&mut self.transaction, &mut self.write_id);
         if std::mem::take(&mut transaction.is_writing) {
             transaction.writes.push(Write {
                 edits: std::mem::take(&mut transaction.edits),
@@ -196,10 +269,6 @@ impl Session {
             let hint = format!("Continuous queries that exist skip late rows. late_rows('{stream}') lists them.");
             self.warn(message, Some(hint));
         }
-    }
-
-    pub(super) fn warn(&mut self, message: String, hint: Option<String>) {
-        self.notices.push(Notice { is_warning: true, message, hint });
     }
 }
 

@@ -15,6 +15,7 @@ use super::session::{Parameters, Session};
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
 use crate::plan::{GIVEN_ROWS, Planner, note_parameter_type};
+use crate::render::pg_type_of;
 use crate::sql::{Name, Query};
 use crate::store::{Batch, Edit, Relation};
 
@@ -47,7 +48,7 @@ impl Session {
 pub(super) async fn infer(planner: &Planner, query: &Query, types: &mut Types) -> Result<()> {
     let Rewritten { destination, values, select, planner, .. } = Rewritten::new(planner, query)?;
     for (listed, value) in values.iter().flatten().enumerate() {
-        note_parameter_type(value, destination.field(listed).data_type(), types);
+        note_parameter_type(value, pg_type_of(destination.field(listed)), types);
     }
     describe::infer(&planner, &select, types).await
 }

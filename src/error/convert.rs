@@ -88,6 +88,9 @@ fn from_any(error: &(dyn std::error::Error + 'static)) -> Error {
 }
 
 fn from_io(error: &io::Error) -> Error {
+    if let Some(ours) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
+        return ours.clone();
+    }
     let code = match error.kind() {
         io::ErrorKind::NotFound => Code::UndefinedFile,
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => Code::DiskFull,

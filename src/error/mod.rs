@@ -22,12 +22,16 @@ pub(crate) enum Code {
     InvalidText,
     BadCopyFormat,
     NotNull,
+    InTransaction,
+    ReadOnly,
     NoTransaction,
     FailedTransaction,
     UndefinedStatement,
     Authorization,
+    WrongPassword,
     DependentObjects,
     UndefinedPortal,
+    UndefinedSavepoint,
     Conflict,
     Invalid,
     Forbidden,
@@ -45,6 +49,7 @@ pub(crate) enum Code {
     DuplicateTable,
     DiskFull,
     OutOfMemory,
+    TooManyConnections,
     LimitExceeded,
     WrongState,
     InUse,
@@ -70,12 +75,16 @@ impl Code {
             Self::InvalidText => "22P02",
             Self::BadCopyFormat => "22P04",
             Self::NotNull => "23502",
+            Self::InTransaction => "25001",
+            Self::ReadOnly => "25006",
             Self::NoTransaction => "25P01",
             Self::FailedTransaction => "25P02",
             Self::UndefinedStatement => "26000",
             Self::Authorization => "28000",
+            Self::WrongPassword => "28P01",
             Self::DependentObjects => "2BP01",
             Self::UndefinedPortal => "34000",
+            Self::UndefinedSavepoint => "3B001",
             Self::Conflict => "40001",
             Self::Invalid => "42000",
             Self::Forbidden => "42501",
@@ -93,6 +102,7 @@ impl Code {
             Self::DuplicateTable => "42P07",
             Self::DiskFull => "53100",
             Self::OutOfMemory => "53200",
+            Self::TooManyConnections => "53300",
             Self::LimitExceeded => "54000",
             Self::WrongState => "55000",
             Self::InUse => "55006",
@@ -220,3 +230,9 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// A user's value, short enough for a message.
+pub(crate) fn abbreviate(text: &str) -> String {
+    const SHOWN: usize = 100;
+    text.char_indices().nth(SHOWN).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}

@@ -33,6 +33,11 @@ impl<'a> FromSql<'a> for AsText {
             Type::INT2 => show::<i16>(pg_type, bytes)?,
             Type::INT4 => show::<i32>(pg_type, bytes)?,
             Type::INT8 => show::<i64>(pg_type, bytes)?,
+            Type::OID => show::<u32>(pg_type, bytes)?,
+            Type::UUID => {
+                let hex = format!("{:032x}", bytes.try_get_u128()?);
+                [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+            }
             Type::FLOAT4 => show::<f32>(pg_type, bytes)?,
             Type::FLOAT8 => show::<f64>(pg_type, bytes)?,
             Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::UNKNOWN => show::<&str>(pg_type, bytes)?,

@@ -15,7 +15,7 @@ use crate::sql::{CopyFormat, CopyOptions};
 
 const BATCH_ROWS: usize = 65_536;
 const BATCH_BYTES: usize = 16 << 20;
-const MAX_ROW_BYTES: usize = 256 << 20;
+pub(crate) const MAX_ROW_BYTES: usize = 256 << 20;
 
 pub(crate) struct CopyDecoder {
     pub(super) options: CopyOptions,
@@ -132,10 +132,10 @@ impl CopyDecoder {
         let mut line = data[..end].strip_suffix(b"\r").unwrap_or(&data[..end]);
         if self.rows.line == 1 {
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-            if fields::has_bare_return(line, &self.options) {
-                let error = Code::BadCopyFormat.error("the line has a carriage return in it");
-                return Err(error.with_hint("Lines must end with a line feed, with or without a carriage return."));
-            }
+        }
+        if memchr::memchr(b'\r', line).is_some() && fields::has_bare_return(line, &self.options) {
+            let error = Code::BadCopyFormat.error("the line has a carriage return in it");
+            return Err(error.with_hint("Lines must end with a line feed, with or without a carriage return."));
         }
         match std::mem::take(&mut self.expects_header) {
             _ if line == b"\\." => self.has_ended = true,

@@ -1,5 +1,6 @@
 //! Reads values from their PostgreSQL text.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, StringArray, StringBuilder, new_null_array};
@@ -10,9 +11,9 @@ use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use arrow::json::ReaderBuilder;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
-use postgres_types::Type;
+use postgres_types::{Kind, Type};
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, abbreviate};
 use crate::render::{arrow_type, type_name};
 use crate::time;
 
@@ -23,25 +24,76 @@ pub(crate) fn parameter_type(pg_type: &Type, text: &str) -> DataType {
         Some(DataType::Int16) => DataType::Int64,
         Some(data_type) => data_type,
         None if *pg_type == Type::NUMERIC => numeric_type(text),
+        None if *pg_type == Type::NUMERIC_ARRAY => {
+            let numbers = split_list(text).unwrap_or_default().into_iter().flatten();
+            let scale = numbers.map(|number| numeric_type(&number)).try_fold(0, |most, own| match own {
+                DataType::Decimal128(_, scale) => Some(scale.max(most)),
+                _ => None,
+            });
+            DataType::new_list(scale.map_or(DataType::Float64, |scale| DataType::Decimal128(38, scale)), true)
+        }
         None => DataType::Utf8,
     }
 }
 
 pub(crate) fn parse_parameter(pg_type: &Type, text: Option<&str>) -> Result<ScalarValue> {
     let data_type = parameter_type(pg_type, text.unwrap_or("0"));
-    let value = parse_column(&StringArray::from(vec![text]), &data_type).map_err(|(_, error)| error)?;
+    let text = text.map(|text| as_local(pg_type, text));
+    let value = parse_column(&StringArray::from(vec![text.as_deref()]), &data_type).map_err(|(_, error)| error)?;
     Ok(ScalarValue::try_from_array(&value, 0)?)
+}
+
+/// A type that has no zone ignores one, as in PostgreSQL. JDBC and node send the local time with its offset, and read
+/// what comes back as local.
+fn as_local<'a>(pg_type: &Type, text: &'a str) -> Cow<'a, str> {
+    match (pg_type, pg_type.kind()) {
+        (&Type::TIMESTAMP | &Type::TIME, _) => {
+            let clock = text.find(':').unwrap_or(text.len());
+            text[clock..].find(['+', '-']).map_or(text, |sign| &text[..clock + sign]).into()
+        }
+        (&Type::DATE, _) => {
+            text.split([' ', 'T']).next().filter(|day| day.len() == "2026-01-31".len()).unwrap_or(text).into()
+        }
+        (&Type::TIMESTAMP_ARRAY | &Type::TIME_ARRAY | &Type::DATE_ARRAY, Kind::Array(element))
+            if let Some(times) = split_list(text) =>
+        {
+            let times = times.iter().map(|time| time.as_ref().map_or("NULL".into(), |time| as_local(element, time)));
+            format!("{{{}}}", times.format(",")).into()
+        }
+        _ => text.into(),
+    }
 }
 
 /// The narrowest decimal that holds a number, if there is one.
 fn numeric_type(text: &str) -> DataType {
-    let digits = text.trim().trim_start_matches(['+', '-']);
+    let text = without_exponent(text.trim());
+    let digits = text.trim_start_matches(['+', '-']);
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let is_plain = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
     match whole.len().max(1) + fraction.len() {
         precision @ ..=38 if is_plain => DataType::Decimal128(precision as u8, fraction.len() as i8),
         _ => DataType::Float64,
     }
+}
+
+/// `1.5e2` as `150`. Any other text is left as it is.
+fn without_exponent(text: &str) -> String {
+    let Some((number, Ok(exponent))) = text.split_once(['e', 'E']).map(|(number, power)| (number, power.parse::<i8>()))
+    else {
+        return text.into();
+    };
+    let (sign, digits) = number.split_at(usize::from(number.starts_with(['+', '-'])));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    if has_no_digit(digits) || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
+        return text.into();
+    }
+    let shift = usize::from(exponent.unsigned_abs());
+    let (digits, point) = match exponent < 0 {
+        true => (format!("{}{whole}{fraction}", "0".repeat(shift)), whole.len()),
+        false => (format!("{whole}{fraction:0<shift$}"), whole.len() + shift),
+    };
+    let (whole, fraction) = digits.split_at(point);
+    format!("{sign}{whole}{}{fraction}", if fraction.is_empty() { "" } else { "." })
 }
 
 /// An error comes with the first row that has it.
@@ -55,6 +107,7 @@ pub(crate) fn parse_column(texts: &StringArray, data_type: &DataType) -> Result<
         DataType::Date32 => day_of(text.trim()).into(),
         DataType::Interval(_) if is_number(text) => format!("{} seconds", text.trim()),
         DataType::Interval(_) => text.split_whitespace().map(spell_out_clock).join(" "),
+        DataType::Decimal128(..) => without_exponent(text.trim()),
         _ => text.trim().into(),
     };
     let tidied = |texts: &StringArray| texts.iter().map(|text| text.map(tidy)).collect::<StringArray>();
@@ -77,11 +130,6 @@ fn spell_out_clock(word: &str) -> String {
             .join(" "),
         _ => word.into(),
     }
-}
-
-fn abbreviate(text: &str) -> String {
-    const SHOWN: usize = 100;
-    text.char_indices().nth(SHOWN).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 fn convert(texts: &StringArray, data_type: &DataType) -> Option<ArrayRef> {
@@ -172,7 +220,7 @@ fn lists(texts: &StringArray, element: &FieldRef) -> Option<ArrayRef> {
         lengths.push(values.len());
         elements.extend(values);
     }
-    let values = convert(&elements.finish(), element.data_type())?;
+    let values = parse_column(&elements.finish(), element.data_type()).ok()?;
     let lists =
         ListArray::try_new(element.clone(), OffsetBuffer::from_lengths(lengths), values, texts.nulls().cloned());
     Some(Arc::new(lists.ok()?))

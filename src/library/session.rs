@@ -35,7 +35,8 @@ impl Session {
                     Err(Code::Unsupported.error("SUBSCRIBE may never end").with_hint("Call subscribe, not execute."))
                 }
                 Some(rows) => {
-                    let (none, batches) = (RecordBatch::new_empty(rows.schema.clone()), rows.all().await?);
+                    let (none, batches) =
+                        (RecordBatch::new_empty(rows.schema.clone()), self.inner.canceller.guard(rows.all()).await?);
                     Ok(if batches.is_empty() { vec![none] } else { batches })
                 }
                 None => Ok(Vec::new()),
@@ -70,7 +71,8 @@ impl Session {
     }
 
     fn conclude<T>(&mut self, result: crate::error::Result<T>) -> Result<T, Error> {
-        self.notices = self.inner.notices.drain(..).map(Notice).collect();
+        self.inner.end_statement();
+        self.notices = self.inner.take_notices().into_iter().map(Notice).collect();
         result.inspect_err(|_| self.inner.abort()).map_err(Error)
     }
 }

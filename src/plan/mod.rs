@@ -28,7 +28,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::catalog::SchemaProvider;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit};
@@ -41,6 +40,7 @@ use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 
 use crate::error::{Code, Error, Result};
+use crate::ingest::Surveys;
 use crate::operator::{Function, ResultCache, follows_row_order, register_functions};
 use crate::pattern::Engine;
 use crate::sql::Query;
@@ -49,7 +49,7 @@ use crate::strategy::CorrelationSettings;
 pub(crate) use constant::interval_nanoseconds;
 pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
-pub(crate) use source::{FileAccess, GIVEN_ROWS};
+pub(crate) use source::{FileAccess, GIVEN_ROWS, System};
 use state::StatementState;
 
 const CATALOG: &str = "reprise";
@@ -65,8 +65,8 @@ pub(crate) fn base_state(
     let cache = ResultCache::new(cache_size, MemoryConsumer::new("result cache").register(&runtime.memory_pool));
     let mut config = SessionConfig::new()
         .with_extension(Arc::new(cache))
+        .with_extension(Arc::new(Surveys::default()))
         .with_target_partitions(threads)
-        .with_information_schema(true)
         .with_create_default_catalog_and_schema(false)
         .with_default_catalog_and_schema(CATALOG, "public");
     config.options_mut().execution.time_zone = Some("+00:00".into());
@@ -88,8 +88,7 @@ pub(crate) struct Planner {
     pub files: FileAccess,
     pub engine: Engine,
     pub correlation: CorrelationSettings,
-    /// The schema `reprise`.
-    pub system: Option<Arc<dyn SchemaProvider>>,
+    pub system: Option<Arc<dyn System>>,
     /// Streams that are to have only their first columns, as they had when a query or a view was created.
     pub widths: HashMap<String, usize>,
     /// The relation [`GIVEN_ROWS`].
@@ -144,6 +143,7 @@ impl Planner {
     async fn bind(&self, query: &Query, parameters: &[Option<ScalarValue>]) -> Result<Planned> {
         let (mut query, mut state) = (query.clone(), SessionState::clone(&self.state));
         let shows_hidden = names::mentions_hidden_column(&query.text);
+        self.system.iter().try_for_each(|system| system.rewrite(&mut query))?;
         query.visit(&mut names::Wildcards::new(&self.catalog, shows_hidden))?;
         parameters::substitute(&mut query, parameters, &mut state)?;
         self.files.confine(&mut query.tree)?;
@@ -151,7 +151,9 @@ impl Planner {
         state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone())))?;
         loop {
             match state.statement_to_plan(query.tree.clone()).await {
-                Ok(plan) => return Ok(Planned { plan: bind::fuse_groupings(plan)?, reads: relations.reads() }),
+                Ok(plan) => {
+                    return Ok(Planned { plan: bind::fuse_groupings(bind::bounded(plan)?)?, reads: relations.reads() });
+                }
                 Err(error) if names::adopt_spelling(&mut query, &error)? => {}
                 Err(error) => return Err(relations.locate(bind::explain_misplaced_function(error.into()), &mut query)),
             }

@@ -85,20 +85,37 @@ impl<'a> Wildcards<'a> {
     }
 }
 
-/// DataFusion refuses `SELECT 0, 0`, since both columns would have one name.
+/// DataFusion refuses `SELECT 0, 0` and `SELECT a, a::TEXT`, since both columns would have one name.
 fn name_repeats(items: &mut [SelectItem]) {
+    let has_all = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if options.to_string().is_empty());
+    let (is_alone, has_wildcard) = (items.len() == 1, items.iter().any(has_all));
     let mut counts = HashMap::new();
-    for item in items {
-        if let SelectItem::UnnamedExpr(expr) = item {
-            let text = if let Expr::Subquery(_) = expr { "subquery".into() } else { expr.to_string() };
-            let name = match *counts.entry(text.clone()).and_modify(|count| *count += 1).or_insert(1) {
-                1 if has_clause_on_alias(expr) => text,
-                1 => continue,
-                count => format!("{text}_{count}"),
-            };
-            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', name) };
-        }
+    // A plain column is the one that keeps its name.
+    for item in items.iter_mut().sorted_by_key(|item| !matches!(item, SelectItem::UnnamedExpr(Expr::Identifier(_)))) {
+        let SelectItem::UnnamedExpr(expr) = item else { continue };
+        let name = match expr {
+            _ if has_clause_on_alias(expr) => expr.to_string(),
+            _ if is_alone => continue,
+            Expr::Subquery(_) => "subquery".into(),
+            _ => without_casts(expr).to_string(),
+        };
+        let is_in_wildcard = has_wildcard
+            && matches!(without_casts(expr), Expr::Identifier(column) if !mentions_hidden_column(&column.value));
+        let name = match *counts
+            .entry(name.clone())
+            .and_modify(|count| *count += 1)
+            .or_insert(1 + usize::from(is_in_wildcard))
+        {
+            1 if has_clause_on_alias(expr) => name,
+            1 => continue,
+            count => format!("{name}_{count}"),
+        };
+        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', name) };
     }
+}
+
+fn without_casts(expr: &Expr) -> &Expr {
+    if let Expr::Cast { expr, .. } | Expr::Nested(expr) = expr { without_casts(expr) } else { expr }
 }
 
 /// DataFusion leaves `OVER` and `FILTER` out of the name of such a call.
@@ -216,12 +233,12 @@ impl VisitorMut for Wildcards<'_> {
 }
 
 /// If `error` is that an unquoted name finds no column, and just one column differs from it only in
-/// letter case, as those of files do, spells it that way. Returns whether the query changed.
+/// letter case and spaces, as those of files do, spells it that way. Returns whether the query changed.
 pub(super) fn adopt_spelling(query: &mut Query, error: &DataFusionError) -> Result<bool> {
     let DataFusionError::SchemaError(error, _) = error.find_root() else { return Ok(false) };
     let SchemaError::FieldNotFound { field, valid_fields } = &**error else { return Ok(false) };
     let in_reach = valid_fields.iter().filter(|column| field.relation.is_none() || column.relation == field.relation);
-    let alike = in_reach.map(|column| column.name()).filter(|name| name.to_lowercase() == field.name.to_lowercase());
+    let alike = in_reach.map(|column| column.name()).filter(|name| loosely(name) == loosely(&field.name));
     let Ok(spelling) = alike.unique().exactly_one() else { return Ok(false) };
     let span = field.spans().first().map(|span| {
         Place { line: span.start.line, column: span.start.column }..Place {
@@ -234,6 +251,10 @@ pub(super) fn adopt_spelling(query: &mut Query, error: &DataFusionError) -> Resu
     Ok(respelling.changed)
 }
 
+fn loosely(name: &str) -> String {
+    name.to_lowercase().replace([' ', '-'], "_")
+}
+
 struct Respelling<'a> {
     spelling: &'a str,
     /// Where the name is, if that is known.
@@ -244,7 +265,7 @@ struct Respelling<'a> {
 impl Respelling<'_> {
     fn respell(&mut self, ident: &mut Ident) {
         let is_there = self.span.as_ref().is_none_or(|span| span.contains(&ident.span.into()));
-        if is_there && ident.quote_style.is_none() && ident.value.to_lowercase() == self.spelling.to_lowercase() {
+        if is_there && ident.quote_style.is_none() && loosely(&ident.value) == loosely(self.spelling) {
             (ident.value, ident.quote_style, self.changed) = (self.spelling.into(), Some('"'), true);
         }
     }

@@ -10,11 +10,14 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, LogicalPlan, Volatility, create_udf};
+use postgres_types::Type;
 use sqlparser::ast::{self, Ident, VisitorMut};
 
 use super::node::PatternNode;
 use crate::error::{Error, Result};
+use crate::render::pg_type;
 use crate::sql::Query;
 
 /// Counts from 0.
@@ -35,9 +38,9 @@ pub(crate) fn parameter_of<'a>(expr: &ast::Expr, parameters: &'a [Option<ScalarV
 }
 
 /// Gives `expr` a type, if it is just a parameter and has none yet.
-pub(crate) fn note_parameter_type(expr: &ast::Expr, data_type: &DataType, types: &mut [Option<DataType>]) {
+pub(crate) fn note_parameter_type(expr: &ast::Expr, pg_type: Type, types: &mut [Option<Type>]) {
     if let Some(known) = index_if_parameter(expr).and_then(|index| types.get_mut(index)) {
-        known.get_or_insert_with(|| data_type.clone());
+        known.get_or_insert(pg_type);
     }
 }
 
@@ -81,23 +84,34 @@ impl VisitorMut for Calls<'_> {
 }
 
 /// Fills the gaps in `types` from what the placeholders of `plan` are compared with or stored in.
-pub(crate) fn parameter_types(plan: &LogicalPlan, types: &mut [Option<DataType>]) -> Result<()> {
-    let mut note = |name: &str, data_type: Option<&DataType>| {
-        if let Some(gap @ None) = parameter_index(name).and_then(|index| types.get_mut(index)) {
-            *gap = data_type.filter(|data_type| !data_type.is_null()).cloned();
+pub(crate) fn parameter_types(plan: &LogicalPlan, types: &mut [Option<Type>]) -> Result<()> {
+    let mut note = |expr: &Expr, found: Option<Type>| {
+        if let Expr::Placeholder(placeholder) = expr
+            && let Some(gap @ None) = parameter_index(&placeholder.id).and_then(|index| types.get_mut(index))
+        {
+            *gap = found;
         }
     };
+    let known = |data_type: &DataType| (!data_type.is_null()).then(|| pg_type(data_type));
     plan.apply_with_subqueries(|plan| {
         let own = PatternNode::of(plan).map_or_else(|| plan.expressions(), PatternNode::own_expressions);
-        let counts_rows = matches!(plan, LogicalPlan::Limit(_)).then_some(&DataType::Int64);
+        let (counts_rows, schema) = (matches!(plan, LogicalPlan::Limit(_)), merge_schema(&plan.inputs()));
         for expr in own {
             expr.apply(|expr| {
                 match expr {
-                    Expr::Cast(cast) if let Expr::Placeholder(placeholder) = &*cast.expr => {
-                        note(&placeholder.id, Some(cast.field.data_type()))
-                    }
+                    Expr::Cast(cast) => note(&cast.expr, known(cast.field.data_type())),
+                    Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
+                        ("json", [text]) => note(text, Some(Type::JSON)),
+                        ("jsonb", [text]) => note(text, Some(Type::JSONB)),
+                        // `= ANY ($1)`.
+                        ("array_has", [list, value]) if let Ok(element) = value.get_type(&schema) => {
+                            note(list, known(&DataType::new_list(element, true)))
+                        }
+                        _ => {}
+                    },
                     Expr::Placeholder(placeholder) => {
-                        note(&placeholder.id, placeholder.field.as_ref().map(|field| field.data_type()).or(counts_rows))
+                        let own = placeholder.field.as_ref().and_then(|field| known(field.data_type()));
+                        note(expr, own.or(counts_rows.then_some(Type::INT8)))
                     }
                     _ => {}
                 }

@@ -1,64 +1,147 @@
 //! Fields as the protocol and binary `COPY` have them: a length, then the value.
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{OffsetBuffer, ScalarBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field};
-use arrow_pg::encoder::{Encoder, encode_value};
+use arrow::datatypes::{
+    DataType, Field, Float32Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+};
 use bytes::{BufMut, BytesMut};
-use pgwire::api::results::{FieldFormat, FieldInfo};
-use pgwire::error::PgWireResult;
-use pgwire::types::ToSqlText;
-use postgres_types::{ToSql, Type};
+use postgres_types::{Kind, Type};
 
 use super::text::ColumnText;
-use super::types::{pg_type, pg_type_of};
-use crate::error::{Code, Result};
+use super::types::pg_type_of;
+use crate::error::{Code, Error, Result};
+use crate::time::{self, DAY, MICROSECOND};
 
 /// It comes before the text of a binary `jsonb`.
 pub(crate) const JSONB_VERSION: u8 = 1;
+/// PostgreSQL counts time from 2000.
+const DAYS_BEFORE_2000: i64 = 10_957;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    Text,
+    TextToMicroseconds,
+    Binary,
+}
 
 pub(crate) struct ColumnEncoder {
     text: ColumnText,
-    /// `None` if the values go as text, which is also the binary form of the type `text`.
-    binary: Option<(ArrayRef, Field, FieldInfo)>,
-    prefix: Option<u8>,
+    form: Form,
     scratch: String,
 }
 
-impl ColumnEncoder {
-    pub fn new(column: &ArrayRef, described: &Field, is_binary: bool) -> Result<Self> {
-        let pg_type = pg_type(column.data_type());
-        let binary = match is_binary && pg_type != Type::TEXT {
-            false => None,
-            true => {
-                let strict = CastOptions { safe: false, ..CastOptions::default() };
-                let values = match column.data_type() {
-                    DataType::UInt64 => cast_with_options(column, &DataType::Int64, &strict)?,
-                    DataType::Dictionary(_, values) => {
-                        return Self::new(&cast_with_options(column, values, &strict)?, described, true);
-                    }
-                    _ => column.clone(),
-                };
-                let field = Field::new("", values.data_type().clone(), true);
-                Some((values, field, FieldInfo::new(String::new(), None, None, pg_type, FieldFormat::Binary)))
-            }
+enum Form {
+    Text,
+    Jsonb,
+    Numeric,
+    Bytes(ArrayRef),
+    /// The low bytes of each of these.
+    Bits(ScalarBuffer<i64>, usize),
+    Interval(ArrayRef),
+    Array {
+        offsets: OffsetBuffer<i32>,
+        element_oid: u32,
+        elements: Box<ColumnEncoder>,
+    },
+}
+
+fn strictly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+impl Form {
+    fn binary(column: &ArrayRef, pg_type: &Type) -> Result<Self> {
+        let integers =
+            |column| Ok::<_, Error>(strictly(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone());
+        // Rounded down to `unit`, as its text is.
+        let since_2000 = |unit: i64| {
+            let tick = i128::from(time::tick(column.data_type()).unwrap_or(1));
+            let convert = |&ticks: &i64| (i128::from(ticks) * tick).div_euclid(unit.into()) as i64;
+            let start = DAYS_BEFORE_2000 * (DAY / unit);
+            Ok::<_, Error>(integers(column)?.iter().map(|ticks| convert(ticks).saturating_sub(start)).collect())
         };
-        let prefix = (is_binary && pg_type_of(described) == Type::JSONB).then_some(JSONB_VERSION);
-        Ok(Self { text: ColumnText::new(column)?, binary, prefix, scratch: String::new() })
+        Ok(match *pg_type {
+            _ if let DataType::Dictionary(_, values) = column.data_type() => {
+                Self::binary(&strictly(column, values)?, pg_type)?
+            }
+            Type::BOOL => Self::Bits(integers(column)?, 1),
+            Type::INT2 => Self::Bits(integers(column)?, 2),
+            Type::INT4 => Self::Bits(integers(column)?, 4),
+            Type::INT8 => Self::Bits(integers(column)?, 8),
+            Type::FLOAT4 => {
+                let floats = column.as_primitive::<Float32Type>().values();
+                Self::Bits(floats.iter().map(|float| float.to_bits().into()).collect(), 4)
+            }
+            Type::FLOAT8 => Self::Bits(column.as_primitive::<Float64Type>().values().inner().clone().into(), 8),
+            Type::DATE => Self::Bits(since_2000(DAY)?, 4),
+            Type::TIMESTAMP | Type::TIMESTAMPTZ => Self::Bits(since_2000(MICROSECOND)?, 8),
+            Type::TIME => Self::Bits(integers(&strictly(column, &DataType::Time64(TimeUnit::Microsecond))?)?, 8),
+            Type::INTERVAL => Self::Interval(strictly(column, &DataType::Interval(IntervalUnit::MonthDayNano))?),
+            Type::BYTEA => Self::Bytes(strictly(column, &DataType::LargeBinary)?),
+            Type::NUMERIC => Self::Numeric,
+            Type::JSONB => Self::Jsonb,
+            _ if let (Kind::Array(element), Some(lists)) = (pg_type.kind(), column.as_list_opt::<i32>()) => {
+                let elements = ColumnEncoder::with_form(lists.values(), Self::binary(lists.values(), element)?, 9)?;
+                Self::Array {
+                    offsets: lists.offsets().clone(),
+                    element_oid: element.oid(),
+                    elements: Box::new(elements),
+                }
+            }
+            _ => Self::Text,
+        })
+    }
+}
+
+impl ColumnEncoder {
+    /// `described` is what the client has been told of the column.
+    pub fn new(column: &ArrayRef, described: &Field, encoding: Encoding) -> Result<Self> {
+        let form = match encoding {
+            Encoding::Binary => {
+                let field = described.clone().with_data_type(column.data_type().clone());
+                Form::binary(column, &pg_type_of(&field))?
+            }
+            _ => Form::Text,
+        };
+        Self::with_form(column, form, if encoding == Encoding::TextToMicroseconds { 6 } else { 9 })
+    }
+
+    fn with_form(column: &ArrayRef, form: Form, digits: usize) -> Result<Self> {
+        Ok(Self { text: ColumnText::with_digits(column, digits)?, form, scratch: String::new() })
     }
 
     pub fn encode(&mut self, row: usize, out: &mut BytesMut) -> Result<()> {
         let start = out.len();
         out.put_i32(-1);
-        match &self.binary {
+        match &mut self.form {
             _ if self.text.is_null(row) => return Ok(()),
-            Some((values, field, info)) => encode_value(&mut Appender(out), values, row, field, info)
-                .map_err(|error| Code::BadData.error(format!("a value cannot be sent in binary: {error}")))?,
-            None => {
+            Form::Bits(values, bytes) => out.put_slice(&values[row].to_be_bytes()[8 - *bytes..]),
+            Form::Bytes(values) => out.put_slice(values.as_binary::<i64>().value(row)),
+            Form::Interval(values) => {
+                let interval = values.as_primitive::<IntervalMonthDayNanoType>().value(row);
+                out.put_i64(interval.nanoseconds / MICROSECOND);
+                out.put_i32(interval.days);
+                out.put_i32(interval.months);
+            }
+            Form::Array { offsets, element_oid, elements } => {
+                let mut rows = offsets[row] as usize..offsets[row + 1] as usize;
+                out.put_i32((!rows.is_empty()).into());
+                out.put_i32(rows.clone().any(|row| elements.text.is_null(row)).into());
+                out.put_u32(*element_oid);
+                // The length and the first index of its one dimension.
+                [rows.len() as i32, 1].into_iter().filter(|_| !rows.is_empty()).for_each(|word| out.put_i32(word));
+                rows.try_for_each(|row| elements.encode(row, out))?;
+            }
+            form @ (Form::Text | Form::Jsonb | Form::Numeric) => {
                 self.scratch.clear();
                 self.text.write(row, &mut self.scratch)?;
-                out.extend(self.prefix);
-                out.put_slice(self.scratch.as_bytes());
+                out.extend(matches!(form, Form::Jsonb).then_some(JSONB_VERSION));
+                match form {
+                    Form::Numeric => put_numeric(&self.scratch, out),
+                    _ => out.put_slice(self.scratch.as_bytes()),
+                }
             }
         }
         let length =
@@ -68,15 +151,18 @@ impl ColumnEncoder {
     }
 }
 
-struct Appender<'a>(&'a mut BytesMut);
-
-impl Encoder for Appender<'_> {
-    type Item = ();
-
-    fn encode_field<T: ToSql + ToSqlText>(&mut self, value: &T, field: &FieldInfo) -> PgWireResult<()> {
-        value.to_sql(field.datatype(), self.0)?;
-        Ok(())
-    }
-
-    fn take_row(&mut self) {}
+/// Digits in base 10,000, with the power of the first.
+fn put_numeric(text: &str, out: &mut BytesMut) {
+    let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
+    let (before, after) = (whole.len().next_multiple_of(4), fraction.len().next_multiple_of(4));
+    let padded = format!("{whole:0>before$}{fraction:0<after$}");
+    let value = |digits: &[u8]| digits.iter().fold(0, |value, digit| 10 * value + u16::from(digit - b'0'));
+    let mut groups: Vec<u16> = padded.as_bytes().chunks(4).map(value).collect();
+    while groups.pop_if(|last| *last == 0).is_some() {}
+    let zeros = groups.iter().take_while(|&&group| group == 0).count();
+    out.put_u16((groups.len() - zeros) as u16);
+    out.put_i16(if groups.is_empty() { 0 } else { (before / 4) as i16 - 1 - zeros as i16 });
+    out.put_u16(if text.starts_with('-') { 0x4000 } else { 0 });
+    out.put_u16(fraction.len() as u16);
+    groups[zeros..].iter().for_each(|&group| out.put_u16(group));
 }

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::binary::ColumnEncoder;
+use super::binary::{ColumnEncoder, Encoding};
 use super::text::ColumnText;
 use crate::error::Result;
 use crate::sql::{CopyFormat, CopyOptions};
@@ -53,8 +53,9 @@ impl CopyEncoder {
     pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<Bytes>> {
         if self.is_binary() {
             let columns = batch.columns().iter().zip(self.schema.fields());
-            let mut columns =
-                columns.map(|(column, field)| ColumnEncoder::new(column, field, true)).collect::<Result<Vec<_>>>()?;
+            let mut columns = columns
+                .map(|(column, field)| ColumnEncoder::new(column, field, Encoding::Binary))
+                .collect::<Result<Vec<_>>>()?;
             let encode = |row| {
                 self.buffer.put_i16(columns.len() as i16);
                 columns.iter_mut().try_for_each(|column| column.encode(row, &mut self.buffer))?;

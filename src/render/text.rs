@@ -3,11 +3,11 @@
 use std::fmt::{Display, LowerExp, Write};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{
-    DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+    DataType, Field, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, Schema,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -29,12 +29,18 @@ pub(crate) struct ColumnText {
     /// The elements, if the values are lists.
     elements: Option<Box<ColumnText>>,
     is_duration: bool,
+    /// How many digits of a second are shown.
+    digits: usize,
 }
 
 impl ColumnText {
     pub fn new(column: &ArrayRef) -> Result<Self> {
+        Self::with_digits(column, 9)
+    }
+
+    pub(super) fn with_digits(column: &ArrayRef, digits: usize) -> Result<Self> {
         let values = match column.data_type() {
-            DataType::Dictionary(_, values) => return Self::new(&cast(column, values)?),
+            DataType::Dictionary(_, values) => return Self::with_digits(&cast(column, values)?, digits),
             DataType::Interval(_) | DataType::Duration(_) => {
                 cast(column, &DataType::Interval(IntervalUnit::MonthDayNano))?
             }
@@ -44,9 +50,12 @@ impl ColumnText {
             DataType::Struct(_) => Arc::new(json::texts_of(column)?),
             _ => column.clone(),
         };
-        let elements = values.as_list_opt::<i32>().map(|lists| Self::new(lists.values()).map(Box::new)).transpose()?;
+        let elements = values
+            .as_list_opt::<i32>()
+            .map(|lists| Self::with_digits(lists.values(), digits).map(Box::new))
+            .transpose()?;
         let is_duration = matches!(column.data_type(), DataType::Duration(_));
-        Ok(Self { nulls: values.logical_nulls(), values, elements, is_duration })
+        Ok(Self { nulls: values.logical_nulls(), values, elements, is_duration, digits })
     }
 
     pub fn is_null(&self, row: usize) -> bool {
@@ -77,7 +86,7 @@ impl ColumnText {
                     interval =
                         IntervalMonthDayNano::new(0, (interval.nanoseconds / DAY) as i32, interval.nanoseconds % DAY);
                 }
-                write_interval(interval, out);
+                write_interval(interval, self.digits, out);
             }
             other => {
                 if matches!(
@@ -90,7 +99,7 @@ impl ColumnText {
                 if matches!(other, DataType::Timestamp(..) | DataType::Time32(_) | DataType::Time64(_)) {
                     let offset = matches!(other, DataType::Timestamp(_, Some(_)))
                         .then(|| out.split_off(out.len() - "+00:00".len()));
-                    trim_fraction(out, start);
+                    trim_fraction(out, start, self.digits);
                     out.extend(offset.as_deref().map(|offset| offset.strip_suffix(":00").unwrap_or(offset)));
                 }
             }
@@ -99,8 +108,9 @@ impl ColumnText {
     }
 }
 
-fn trim_fraction(out: &mut String, start: usize) {
-    if out[start..].contains('.') {
+fn trim_fraction(out: &mut String, start: usize, digits: usize) {
+    if let Some(point) = out[start..].find('.') {
+        out.truncate(start + point + 1 + digits);
         out.truncate(out.trim_end_matches('0').trim_end_matches('.').len());
     }
 }
@@ -117,7 +127,11 @@ fn write_float(value: impl Display + LowerExp + Into<f64> + Copy, large: f64, ou
     }
 }
 
-fn write_interval(IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano, out: &mut String) {
+fn write_interval(
+    IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano,
+    digits: usize,
+    out: &mut String,
+) {
     let start = out.len();
     for (count, unit) in [(months / 12, "year"), (months % 12, "mon"), (days, "day")] {
         if count != 0 {
@@ -131,7 +145,7 @@ fn write_interval(IntervalMonthDayNano { months, days, nanoseconds }: IntervalMo
     let (seconds, fraction) = ((nanoseconds / SECOND).abs(), (nanoseconds % SECOND).abs());
     let sign = if nanoseconds < 0 { "-" } else { "" };
     _ = write!(out, "{sign}{:02}:{:02}:{:02}.{fraction:09}", seconds / 3600, seconds / 60 % 60, seconds % 60);
-    trim_fraction(out, start);
+    trim_fraction(out, start, digits);
 }
 
 fn write_list(lists: &ListArray, elements: &ColumnText, row: usize, out: &mut String) -> Result<()> {
@@ -151,6 +165,27 @@ fn write_list(lists: &ListArray, elements: &ColumnText, row: usize, out: &mut St
     }
     out.push('}');
     Ok(())
+}
+
+/// The same instants, to be shown as they are in `zone`.
+pub(crate) fn in_zone(rows: &RecordBatch, zone: &Arc<str>) -> Result<RecordBatch> {
+    fn moved(data_type: &DataType, zone: &Arc<str>) -> DataType {
+        match data_type {
+            DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(zone.clone())),
+            DataType::List(element) if element.data_type().is_temporal() => {
+                DataType::new_list(moved(element.data_type(), zone), true)
+            }
+            other => other.clone(),
+        }
+    }
+    let (mut fields, mut columns) = (Vec::new(), Vec::new());
+    for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        let data_type = moved(column.data_type(), zone);
+        columns.push(cast(column, &data_type)?);
+        fields.push(Field::clone(field).with_data_type(data_type));
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
 }
 
 /// As in `1 row` and `2 rows`.

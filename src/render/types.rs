@@ -5,6 +5,23 @@ use postgres_types::{Kind, Type};
 
 use crate::json::Json;
 
+const ARRAYS: [Type; 14] = [
+    Type::BOOL_ARRAY,
+    Type::INT2_ARRAY,
+    Type::INT4_ARRAY,
+    Type::INT8_ARRAY,
+    Type::FLOAT4_ARRAY,
+    Type::FLOAT8_ARRAY,
+    Type::NUMERIC_ARRAY,
+    Type::TEXT_ARRAY,
+    Type::BYTEA_ARRAY,
+    Type::DATE_ARRAY,
+    Type::TIME_ARRAY,
+    Type::TIMESTAMP_ARRAY,
+    Type::TIMESTAMPTZ_ARRAY,
+    Type::INTERVAL_ARRAY,
+];
+
 pub(crate) fn pg_type_of(column: &Field) -> Type {
     match Json::of(column) {
         Some(Json::Plain) => Type::JSON,
@@ -15,14 +32,28 @@ pub(crate) fn pg_type_of(column: &Field) -> Type {
 
 /// Whatever has no counterpart is sent as its text.
 pub(crate) fn pg_type(data_type: &DataType) -> Type {
+    use DataType::*;
     match data_type {
-        // Counts and row numbers, which clients expect as bigint.
-        DataType::UInt64 => Type::INT8,
-        DataType::Dictionary(_, values) => pg_type(values),
-        DataType::List(element) if element.data_type().is_nested() => Type::TEXT,
-        DataType::Null | DataType::Float16 => Type::TEXT,
-        other if other.is_nested() && !matches!(other, DataType::List(_)) => Type::TEXT,
-        other => arrow_pg::datatypes::into_pg_type(other).unwrap_or(Type::TEXT),
+        Boolean => Type::BOOL,
+        Int8 | UInt8 | Int16 => Type::INT2,
+        UInt16 | Int32 => Type::INT4,
+        // Counts and row numbers are unsigned, and clients expect them as bigint.
+        UInt32 | Int64 | UInt64 => Type::INT8,
+        Float32 => Type::FLOAT4,
+        Float64 => Type::FLOAT8,
+        Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => Type::NUMERIC,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Type::BYTEA,
+        Date32 | Date64 => Type::DATE,
+        Time32(_) | Time64(_) => Type::TIME,
+        Timestamp(_, None) => Type::TIMESTAMP,
+        Timestamp(_, Some(_)) => Type::TIMESTAMPTZ,
+        Interval(_) | Duration(_) => Type::INTERVAL,
+        Dictionary(_, values) => pg_type(values),
+        List(element) if !element.data_type().is_nested() => {
+            let of_element = Kind::Array(pg_type(element.data_type()));
+            ARRAYS.into_iter().find(|array| *array.kind() == of_element).unwrap_or(Type::TEXT)
+        }
+        _ => Type::TEXT,
     }
 }
 
@@ -32,7 +63,7 @@ pub(crate) fn arrow_type(pg_type: &Type) -> Option<DataType> {
         Type::BOOL => DataType::Boolean,
         Type::INT2 => DataType::Int16,
         Type::INT4 => DataType::Int32,
-        Type::INT8 => DataType::Int64,
+        Type::INT8 | Type::OID => DataType::Int64,
         Type::FLOAT4 => DataType::Float32,
         Type::FLOAT8 => DataType::Float64,
         Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON | Type::JSONB => DataType::Utf8,
@@ -54,13 +85,29 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
     match (data_type, pg_type(data_type)) {
         (DataType::List(element), _) => format!("{}[]", type_name(element.data_type())),
         (DataType::Decimal128(precision, scale), _) => format!("numeric({precision},{scale})"),
-        (_, Type::INT2) => "smallint".into(),
-        (_, Type::INT4) => "integer".into(),
-        (_, Type::INT8) => "bigint".into(),
-        (_, Type::FLOAT4) => "real".into(),
-        (_, Type::FLOAT8) => "double precision".into(),
-        (_, Type::BOOL) => "boolean".into(),
+        (_, Type::TIMESTAMP) => "timestamp".into(),
+        (_, Type::TIMESTAMPTZ) => "timestamptz".into(),
+        (_, Type::TIME) => "time".into(),
         (other, Type::TEXT) if other.is_nested() => other.to_string(),
-        (_, other) => other.name().into(),
+        (_, other) => standard_name(&other),
     }
+}
+
+/// As PostgreSQL's catalog spells it.
+pub(crate) fn standard_name(pg_type: &Type) -> String {
+    let name = match *pg_type {
+        Type::BOOL => "boolean",
+        Type::INT2 => "smallint",
+        Type::INT4 => "integer",
+        Type::INT8 => "bigint",
+        Type::FLOAT4 => "real",
+        Type::FLOAT8 => "double precision",
+        Type::TIME => "time without time zone",
+        Type::TIMESTAMP => "timestamp without time zone",
+        Type::TIMESTAMPTZ => "timestamp with time zone",
+        Type::VARCHAR => "character varying",
+        _ if let Kind::Array(element) = pg_type.kind() => return standard_name(element) + "[]",
+        _ => pg_type.name(),
+    };
+    name.into()
 }

@@ -2,30 +2,32 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use pgwire::messages::copy::{CopyData, CopyDone, CopyInResponse, CopyOutResponse};
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::block_in_place;
-use tokio_util::sync::CancellationToken;
 
+use super::Shared;
+use super::codec::{Message, QUERY, SYNC};
 use super::extended::Portal;
-use super::startup::{Backends, greet};
+use super::startup::{Login, greet};
 use super::wire::{Formats, Wire};
-use crate::database::{CopyIn, Database, Outcome, Rows, Session, TransactionState};
+use crate::database::{CopyIn, Outcome, Rows, Session, TransactionState};
 use crate::error::{Code, Result};
 use crate::operator::batch_of;
 use crate::render::{CopyEncoder, pg_type_of};
 use crate::sql::{self, Parsed};
 
-const TIME_TO_GREET: Duration = Duration::from_secs(60);
 /// How many rows are sent between two looks at whether the statement has been cancelled.
 const ROWS_AT_ONCE: usize = 1_024;
 
 pub(super) struct Connection {
+    pub server: Arc<Shared>,
     pub wire: Wire,
     pub session: Session,
     pub portals: HashMap<String, Portal>,
@@ -37,17 +39,12 @@ pub(super) struct Connection {
     is_between_exchanges: bool,
 }
 
-pub(super) async fn serve(
-    socket: TcpStream,
-    database: Arc<Database>,
-    backends: Arc<Backends>,
-    shutdown: CancellationToken,
-) {
-    let session = Session::new(database);
-    let greeting = tokio::time::timeout(TIME_TO_GREET, greet(socket, backends, session.canceller.clone()));
-    let Ok(Ok(Some((socket, _registration)))) = greeting.await else { return };
-    let wire = Wire::new(socket, session.canceller.clone(), shutdown);
+pub(super) async fn serve(socket: TcpStream, server: Arc<Shared>, stranger: OwnedSemaphorePermit) {
+    let Some(Login { socket, session, seat }) = greet(socket, &server).await else { return };
+    drop(stranger);
+    let wire = Wire::new(socket, session.canceller.clone(), server.shutdown.clone());
     let mut connection = Connection {
+        server,
         wire,
         session,
         portals: HashMap::new(),
@@ -56,37 +53,44 @@ pub(super) async fn serve(
         is_between_exchanges: true,
     };
     let Err(ending) = connection.run().await;
-    _ = connection.wire.send_error(&ending, "").await;
+    tracing::info!(reason = ending.message(), "disconnected");
+    drop(seat);
+    _ = match ending.code() {
+        Code::BrokenPipe => connection.wire.flush().await,
+        _ => connection.wire.send_error(&ending, "").await,
+    };
 }
 
 /// A long statement must not hold up the other connections on this thread.
 pub(super) fn parse(text: &str) -> Result<Vec<Parsed>> {
-    // This is what the codec has put in place of bytes that are not UTF-8.
-    if text.contains(char::REPLACEMENT_CHARACTER) {
-        return Err(Code::NotInEncoding
-            .error("the statement is not valid UTF-8")
-            .with_hint("For the character U+FFFD itself, write chr(65533)."));
+    match text.len() > 64 << 10 {
+        true => block_in_place(|| sql::check_size(text).and_then(|()| sql::parse(text))),
+        false => sql::parse(text),
     }
-    if text.len() > 64 << 10 { block_in_place(|| sql::parse(text)) } else { sql::parse(text) }
 }
 
 impl Connection {
     async fn run(&mut self) -> Result<std::convert::Infallible> {
+        self.send_notices().await?;
         self.send_ready().await?;
         loop {
-            let request = self.wire.receive().await?;
-            let ends_exchange =
-                matches!(request, Request::Sync(_)) || matches!(request, Request::Query(_)) && !self.is_skipping;
+            let Message { tag, request, .. } = self.wire.receive().await?;
+            let ends_exchange = tag == SYNC || tag == QUERY && !self.is_skipping;
             if self.is_skipping && !ends_exchange {
                 continue;
             }
-            let handled = self.handle(request).await;
+            let handled = async { self.handle(request?).await }.await;
+            self.session.end_statement();
             self.send_notices().await?;
             self.is_skipping = handled.is_err() && !ends_exchange;
             match handled {
                 Ok(()) => {}
                 Err(error) if self.wire.has_ended(&error) => return Err(error),
                 Err(error) => {
+                    self.server.counters.errors.add_one();
+                    if matches!(error.code(), Code::Internal | Code::Corrupt) {
+                        tracing::error!(error = error.message(), "a statement failed");
+                    }
                     self.session.abort();
                     self.wire.send_error(&error, &self.text).await?;
                 }
@@ -124,6 +128,8 @@ impl Connection {
         }
         for (number, parsed) in (1..).zip(&statements) {
             let statement = parsed.without_parameters()?;
+            self.server.counters.statements.add_one();
+            self.session.begin_statement(&self.text);
             let tag = match self.wire.attend(self.session.execute(statement, &[]), false).await? {
                 Outcome::Rows(mut rows) => {
                     self.wire.send_description(&rows.schema, &Formats::default()).await?;
@@ -165,14 +171,14 @@ impl Connection {
             return Err(Code::Unsupported.error("cached plan must not change result type"));
         }
         self.send_notices().await?;
-        let (mut count, is_live) = (0, rows.is_subscription());
+        let (mut count, is_live, as_text) = (0, rows.is_subscription(), self.session.text_encoding());
         while count < most {
             let next = self.session.canceller.guard(rows.next(ROWS_AT_ONCE.min(most - count)));
             let Some(mut batch) = self.wire.attend(next, is_live).await? else { break };
             if let Some(promised) = promised {
                 batch = batch_of(promised, batch.columns().iter().cloned(), batch.num_rows())?;
             }
-            self.wire.send_rows(&batch, promised.unwrap_or(&rows.schema), formats).await?;
+            self.wire.send_rows(&batch, promised.unwrap_or(&rows.schema), formats, as_text).await?;
             count += batch.num_rows();
         }
         Ok(count)
@@ -185,7 +191,7 @@ impl Connection {
             .await?;
         self.wire.flush().await?;
         loop {
-            match self.session.canceller.guard(self.wire.receive()).await? {
+            match self.session.canceller.guard(self.wire.receive()).await?.request? {
                 Request::CopyData(data) => copy.push(&data.data).await?,
                 Request::CopyDone(_) => return self.session.finish_copy(copy).await,
                 Request::CopyFail(failure) => {
@@ -225,7 +231,7 @@ impl Connection {
     }
 
     async fn send_notices(&mut self) -> Result<()> {
-        for notice in std::mem::take(&mut self.session.notices) {
+        for notice in self.session.take_notices() {
             self.wire.send_notice(notice).await?;
         }
         Ok(())
@@ -237,6 +243,9 @@ impl Connection {
             TransactionState::Open => TransactionStatus::Transaction,
             TransactionState::Failed => TransactionStatus::Error,
         };
+        for (name, value) in self.session.settings_to_report() {
+            self.wire.send(Reply::ParameterStatus(ParameterStatus::new(name.into(), value))).await?;
+        }
         if status != TransactionStatus::Transaction {
             self.portals.clear();
         }

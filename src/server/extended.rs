@@ -46,6 +46,7 @@ fn parameter(pg_type: &Type, bytes: Option<&[u8]>, is_binary: bool) -> Result<Sc
 impl Connection {
     pub(super) async fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
         self.text = query.into();
+        self.session.begin_statement(&self.text);
         let mut statements = parse(&self.text)?;
         if statements.len() > 1 {
             return Err(Code::Syntax.error("cannot insert multiple commands into a prepared statement"));
@@ -103,9 +104,11 @@ impl Connection {
         let name = execute.name.unwrap_or_default();
         let Portal { prepared, formats, stage } = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
         self.text = prepared.text.clone();
+        self.session.begin_statement(&self.text);
         let outcome = match (&prepared.statement, stage) {
             (None, _) => return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await,
             (Some(statement), Stage::Bound(parameters)) => {
+                self.server.counters.statements.add_one();
                 self.wire.attend(self.session.execute(statement, &parameters), false).await?
             }
             (_, Stage::Sending(rows)) => Outcome::Rows(rows),

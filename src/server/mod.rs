@@ -1,10 +1,14 @@
-//! The PostgreSQL protocol.
+//! The PostgreSQL protocol, and the metrics that are served beside it.
 //!
-//! `pgwire` frames and parses the messages. The loop over them is this module's own, since pgwire's
+//! `pgwire` parses the messages. The loop over them is this module's own, since pgwire's
 //! neither flushes a result that has paused nor notices a cancel while it sends one.
 
+mod codec;
 mod connection;
+mod credentials;
 mod extended;
+mod http;
+mod metrics;
 mod startup;
 mod wire;
 
@@ -12,61 +16,104 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::database::Database;
 use crate::error::{Code, Error, Result};
-use startup::Backends;
+pub(crate) use credentials::{Credentials, cryptography};
+use metrics::Counters;
 
 /// How long connections get to say goodbye at a shutdown.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// How many connections of one listener can be waiting to say who they are. More wait to be accepted.
+const MAX_STRANGERS: usize = 1_000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub max_connections: usize,
+    pub login_timeout: Duration,
+}
 
 pub(crate) struct Server {
     listener: TcpListener,
+    metrics: Option<TcpListener>,
+    credentials: Credentials,
+    limits: Limits,
+}
+
+/// What all connections use.
+struct Shared {
+    database: Arc<Database>,
+    credentials: Credentials,
+    limits: Limits,
+    seats: Arc<Semaphore>,
+    counters: Counters,
+    shutdown: CancellationToken,
 }
 
 impl Server {
-    pub async fn bind(address: &str) -> Result<Self> {
-        let in_address = |error: std::io::Error| Error::from(error).within(format!("cannot listen on {address}"));
-        let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(in_address)?.collect();
-        if std::env::var_os("REPRISE_PASSWORD").is_some() {
-            return Err(Code::Unsupported.error("REPRISE_PASSWORD is set, but this version cannot check passwords"));
-        }
+    pub async fn bind(address: &str, metrics: Option<&str>, credentials: Credentials, limits: Limits) -> Result<Self> {
+        let on =
+            |address: &str, error: std::io::Error| Error::from(error).within(format!("cannot listen on {address}"));
+        let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(|error| on(address, error))?.collect();
         if !addresses.iter().all(|address| address.ip().is_loopback()) {
-            let error = Code::Authorization
-                .error(format!("{address} is not a loopback address, and clients are let in with no password"));
-            return Err(error.with_hint("Listen on 127.0.0.1, and reach it through a tunnel."));
+            if !credentials.has_password() {
+                let error = Code::Authorization
+                    .error(format!("{address} is not a loopback address, so clients must have a password"));
+                return Err(error.with_hint("Set REPRISE_PASSWORD."));
+            }
+            if credentials.tls.is_none() {
+                tracing::warn!("without --tls-cert and --tls-key, statements and rows cross the network in the clear");
+            }
         }
-        Ok(Self { listener: TcpListener::bind(&addresses[..]).await.map_err(in_address)? })
+        let listener = TcpListener::bind(&addresses[..]).await.map_err(|error| on(address, error))?;
+        let metrics = match metrics {
+            Some(address) => Some(TcpListener::bind(address).await.map_err(|error| on(address, error))?),
+            None => None,
+        };
+        Ok(Self { listener, metrics, credentials, limits })
     }
 
-    pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.listener.local_addr()?)
+    /// That for clients, and that for metrics.
+    pub fn addresses(&self) -> Result<(SocketAddr, Option<SocketAddr>)> {
+        Ok((self.listener.local_addr()?, self.metrics.as_ref().map(TcpListener::local_addr).transpose()?))
     }
 
     /// Serves clients until `shutdown` is cancelled.
     pub async fn run(self, database: Arc<Database>, shutdown: CancellationToken) {
-        let (backends, mut connections) = (Arc::new(Backends::default()), JoinSet::new());
-        while let Some(accepted) = shutdown.run_until_cancelled(self.listener.accept()).await {
-            while connections.try_join_next().is_some() {}
-            match accepted {
-                Ok((socket, _)) => {
-                    _ = connections.spawn(connection::serve(
-                        socket,
-                        database.clone(),
-                        backends.clone(),
-                        shutdown.clone(),
-                    ))
-                }
-                Err(error) => {
-                    // Most likely there are no file descriptors left, until some client leaves.
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
+        let Self { listener, metrics, credentials, limits } = self;
+        let seats = Arc::new(Semaphore::new(limits.max_connections));
+        let shared = Arc::new(Shared { database, credentials, limits, seats, counters: Counters::default(), shutdown });
+        if let Some(metrics) = metrics {
+            tokio::spawn(accept(metrics, shared.clone(), http::serve));
+        }
+        accept(listener, shared, connection::serve).await;
+    }
+}
+
+/// `serve` holds its permit for as long as its client is a stranger.
+async fn accept<F>(
+    listener: TcpListener,
+    shared: Arc<Shared>,
+    serve: fn(TcpStream, Arc<Shared>, OwnedSemaphorePermit) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let (strangers, mut connections) = (Arc::new(Semaphore::new(MAX_STRANGERS)), JoinSet::new());
+    let next = || async { (strangers.clone().acquire_owned().await, listener.accept().await) };
+    while let Some((Ok(permit), accepted)) = shared.shutdown.run_until_cancelled(next()).await {
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok((socket, _)) => _ = connections.spawn(serve(socket, shared.clone(), permit)),
+            Err(error) => {
+                // Most likely there are no file descriptors left, until some client leaves.
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
-        _ = tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await;
     }
+    _ = tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await;
 }

@@ -1,62 +1,103 @@
-//! The first messages of a connection: either a client's greeting, or a request to cancel.
+//! The first messages of a connection: either a client's login, or a request to cancel.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use futures::{SinkExt, StreamExt};
-use parking_lot::Mutex;
-use pgwire::api::auth::protocol_negotiation;
-use pgwire::api::{ClientInfo, PgWireConnectionState};
-use pgwire::messages::startup::{Authentication, BackendKeyData, ParameterStatus, SecretKey};
+use itertools::Itertools;
+use pgwire::api::ClientInfo;
+use pgwire::messages::startup::{Authentication, BackendKeyData, NegotiateProtocolVersion, SecretKey, Startup};
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
 
-use super::wire::{Socket, protocol_error};
-use crate::database::{Canceller, Session};
-use crate::error::Result;
+use super::Shared;
+use super::codec::Codec;
+use super::wire::{Socket, error_reply};
+use crate::database::{Client, Session};
+use crate::error::{Code, Result};
 
-/// How to cancel each connection, by the process id and secret that its client was given.
-#[derive(Default)]
-pub(super) struct Backends(Mutex<HashMap<(i32, i32), Canceller>>);
+/// 3.0, as a startup message spells it.
+const PROTOCOL: i32 = 3 << 16;
 
-/// Keeps a connection in [`Backends`].
-pub(super) struct Registration {
-    backends: Arc<Backends>,
-    key: (i32, i32),
+pub(super) struct Login {
+    pub socket: Socket,
+    pub session: Session,
+    /// One of `--max-connections`.
+    pub seat: OwnedSemaphorePermit,
 }
 
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.backends.0.lock().remove(&self.key);
-    }
-}
-
-/// Returns `None` if the client wanted no session.
-pub(super) async fn greet(
-    socket: TcpStream,
-    backends: Arc<Backends>,
-    canceller: Canceller,
-) -> Result<Option<(Socket, Registration)>> {
-    let Some(mut socket) = pgwire::tokio::server::negotiate_tls(socket, None).await? else { return Ok(None) };
-    let startup = match socket.next().await.transpose().map_err(protocol_error)? {
-        Some(Request::Startup(startup)) => startup,
-        Some(Request::CancelRequest(request)) => {
-            let key = request.secret_key.as_i32().map(|secret| (request.pid, secret));
-            key.and_then(|key| backends.0.lock().get(&key).cloned()).iter().for_each(Canceller::cancel);
-            return Ok(None);
-        }
-        _ => return Ok(None),
+/// Returns `None` if the client wanted no session, or was refused one.
+pub(super) async fn greet(socket: TcpStream, server: &Shared) -> Option<Login> {
+    let (address, deadline) = (socket.peer_addr().ok()?, Instant::now() + server.limits.login_timeout);
+    let opening = async {
+        let mut socket =
+            pgwire::tokio::server::negotiate_tls::<()>(socket, server.credentials.tls.clone()).await.ok()??;
+        Some((socket.next().await?, socket.is_secure(), socket.map_codec(|_| Codec::default())))
     };
-    protocol_negotiation(&mut socket, &startup).await.map_err(protocol_error)?;
-    socket.set_state(PgWireConnectionState::ReadyForQuery);
-
-    let key @ (process, secret) = (rand::random_range(1..i32::MAX), rand::random());
-    backends.0.lock().insert(key, canceller);
-    let registration = Registration { backends, key };
-    socket.feed(Reply::Authentication(Authentication::Ok)).await?;
-    for (name, value) in Session::reported_settings() {
-        socket.feed(Reply::ParameterStatus(ParameterStatus::new(name.into(), value.into()))).await?;
+    let (first, is_secure, mut socket) = timeout_at(deadline, opening).await.ok()??;
+    let admitted =
+        match first {
+            // Most clients send this without TLS. It has a secret of its own.
+            Ok(Request::CancelRequest(request)) => {
+                server.database.sessions.cancel(request.pid, Some(request.secret_key.as_i32()?));
+                return None;
+            }
+            Ok(Request::Startup(_)) if server.credentials.tls.is_some() && !is_secure => Err(Code::Authorization
+                .error("this server takes only connections with TLS")
+                .with_hint("Connect with sslmode=require.")),
+            Ok(Request::Startup(startup)) => {
+                let user = startup.parameters.get("user").cloned().unwrap_or_default();
+                let admitting = admit(&mut socket, &startup, Client { user, address: Some(address) }, server);
+                let late = |_| Err(Code::Cancelled.error("the client has not logged in within --login-timeout"));
+                timeout_at(deadline, admitting).await.unwrap_or_else(late)
+            }
+            _ => Err(Code::ProtocolViolation
+                .error("the connection does not start as version 3 of PostgreSQL's protocol does")),
+        };
+    match admitted {
+        Ok((session, seat)) => Some(Login { socket, session, seat }),
+        Err(error) if error.code() == Code::BrokenPipe => None,
+        Err(error) => {
+            tracing::warn!(%address, reason = error.message(), "refused a connection");
+            server.counters.refused_connections.add_one();
+            _ = socket.send(error_reply("FATAL", &error, "")).await;
+            None
+        }
     }
-    socket.feed(Reply::BackendKeyData(BackendKeyData::new(process, SecretKey::I32(secret)))).await?;
-    Ok(Some((socket, registration)))
+}
+
+async fn admit(
+    socket: &mut Socket,
+    startup: &Startup,
+    client: Client,
+    server: &Shared,
+) -> Result<(Session, OwnedSemaphorePermit)> {
+    let extensions = startup.parameters.keys().filter(|name| name.starts_with("_pq_.")).cloned().collect_vec();
+    if startup.protocol_number_minor > 0 || !extensions.is_empty() {
+        socket.feed(Reply::NegotiateProtocolVersion(NegotiateProtocolVersion::new(PROTOCOL, extensions))).await?;
+    }
+    server.credentials.check(socket, &client.user).await?;
+    let seat = server.seats.clone().try_acquire_owned().map_err(|_| {
+        let most = server.limits.max_connections;
+        Code::TooManyConnections.error(format!("too many clients already: --max-connections is {most}"))
+    })?;
+    tracing::info!(address = ?client.address, user = client.user, "connected");
+    let mut session = Session::of_client(server.database.clone(), client);
+    session.start_with(settings(&startup.parameters));
+    let (id, secret) = session.key();
+    socket.feed(Reply::Authentication(Authentication::Ok)).await?;
+    socket.feed(Reply::BackendKeyData(BackendKeyData::new(id, SecretKey::I32(secret)))).await?;
+    Ok((session, seat))
+}
+
+/// Those among the parameters, and those in `options`, as `-c name=value` or `--name=value`.
+fn settings(parameters: &BTreeMap<String, String>) -> Vec<(String, String)> {
+    let options = parameters.get("options").map_or(String::new(), |options| options.replace("\\ ", "\0"));
+    let in_options = options.split_whitespace().filter_map(|option| {
+        let (name, value) = option.strip_prefix("-c").unwrap_or(option).trim_start_matches('-').split_once('=')?;
+        Some((name.replace('-', "_"), value.replace('\0', " ")))
+    });
+    let is_setting = |name: &str| !matches!(name, "user" | "database" | "options") && !name.starts_with("_pq_.");
+    in_options.chain(parameters.clone().into_iter().filter(|(name, _)| is_setting(name))).collect()
 }

@@ -7,25 +7,23 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use bytes::BytesMut;
 use futures::{FutureExt, SinkExt, StreamExt};
-use pgwire::error::{ErrorInfo, PgWireError};
+use pgwire::error::ErrorInfo;
 use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
-use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
+use pgwire::tokio::server::MaybeTls;
 use tokio_util::codec::Framed;
 use tokio_util::sync::CancellationToken;
 
+use super::codec::{Codec, Message};
 use crate::database::{Canceller, Notice};
 use crate::error::{Code, Error, Result};
-use crate::render::{ColumnEncoder, pg_type_of};
+use crate::render::{ColumnEncoder, Encoding, pg_type_of};
 
-pub(super) type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
+pub(super) type Socket = Framed<MaybeTls, Codec>;
 
-/// How many messages are read ahead while a statement runs, in order to see the client leave.
-const READ_AHEAD: usize = 16;
-
-pub(super) fn protocol_error(error: PgWireError) -> Error {
-    Code::ProtocolViolation.error(error.to_string())
-}
+/// How much is read ahead while a statement runs, in order to see the client leave.
+const MESSAGES_AHEAD: usize = 16;
+const BYTES_AHEAD: usize = 1 << 20;
 
 /// Which values are in binary, as `Bind` gives it: no code, one for all, or one for each.
 #[derive(Clone, Default)]
@@ -39,7 +37,7 @@ impl Formats {
 
 pub(super) struct Wire {
     socket: Socket,
-    ahead: VecDeque<Request>,
+    ahead: VecDeque<Message>,
     /// Why no further message will come, once that is known.
     ending: Option<Error>,
     canceller: Canceller,
@@ -53,10 +51,10 @@ impl Wire {
     }
 
     /// The error is what to tell the client before closing.
-    pub async fn receive(&mut self) -> Result<Request> {
+    pub async fn receive(&mut self) -> Result<Message> {
         loop {
             match (self.ahead.pop_front(), &self.ending) {
-                (Some(request), _) if !self.shutdown.is_cancelled() => return Ok(request),
+                (Some(message), _) if !self.shutdown.is_cancelled() => return Ok(message),
                 (_, Some(ending)) => return Err(ending.clone()),
                 _ => self.read_ahead().await,
             }
@@ -65,11 +63,11 @@ impl Wire {
 
     async fn read_ahead(&mut self) {
         match self.shutdown.run_until_cancelled(self.socket.next()).await {
-            Some(Some(Ok(Request::Terminate(_))) | None) => {
-                self.ending = Some(Code::ProtocolViolation.error("the client has left"))
+            Some(Some(Ok(Message { request: Ok(Request::Terminate(_)), .. })) | None) => {
+                self.ending = Some(Code::BrokenPipe.error("the client has left"))
             }
-            Some(Some(Ok(request))) => self.ahead.push_back(request),
-            Some(Some(Err(error))) => self.ending = Some(protocol_error(error)),
+            Some(Some(Ok(message))) => self.ahead.push_back(message),
+            Some(Some(Err(error))) => self.ending = Some(error),
             None => {
                 self.ending = Some(Code::Shutdown.error("terminating connection because the server is shutting down"))
             }
@@ -91,21 +89,22 @@ impl Wire {
                 self.canceller.cancel();
                 return work.await.map_err(|error| if error.code() == Code::Cancelled { ending } else { error });
             }
+            let bytes_ahead: usize = self.ahead.iter().map(|message| message.bytes).sum();
             tokio::select! {
                 biased;
                 result = &mut work => return result,
-                () = self.read_ahead(), if self.ahead.len() < READ_AHEAD => {}
+                () = self.read_ahead(), if self.ahead.len() < MESSAGES_AHEAD && bytes_ahead < BYTES_AHEAD => {}
             }
         }
     }
 
     /// Queues a message. It waits only if much is queued already.
     pub async fn send(&mut self, reply: Reply) -> Result<()> {
-        Ok(self.socket.feed(reply).await?)
+        self.socket.feed(reply).await
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        Ok(self.socket.flush().await?)
+        self.socket.flush().await
     }
 
     pub async fn send_description(&mut self, schema: &Schema, formats: &Formats) -> Result<()> {
@@ -121,10 +120,16 @@ impl Wire {
     }
 
     /// `schema` is what the client has been told of them.
-    pub async fn send_rows(&mut self, batch: &RecordBatch, schema: &Schema, formats: &Formats) -> Result<()> {
+    pub async fn send_rows(
+        &mut self,
+        batch: &RecordBatch,
+        schema: &Schema,
+        formats: &Formats,
+        as_text: Encoding,
+    ) -> Result<()> {
+        let encoding = |index| if formats.is_binary(index) { Encoding::Binary } else { as_text };
         let columns = batch.columns().iter().zip(schema.fields()).enumerate();
-        let columns =
-            columns.map(|(index, (column, field))| ColumnEncoder::new(column, field, formats.is_binary(index)));
+        let columns = columns.map(|(index, (column, field))| ColumnEncoder::new(column, field, encoding(index)));
         let (mut columns, mut buffer) = (columns.collect::<Result<Vec<_>>>()?, BytesMut::with_capacity(4_096));
         for row in 0..batch.num_rows() {
             columns.iter_mut().try_for_each(|column| column.encode(row, &mut buffer))?;
@@ -142,9 +147,7 @@ impl Wire {
     /// `text` is what the error's place refers to.
     pub async fn send_error(&mut self, error: &Error, text: &str) -> Result<()> {
         let severity = if self.has_ended(error) { "FATAL" } else { "ERROR" };
-        let mut info = info(severity, error.code().sqlstate(), error.message(), error.hint());
-        info.position = error.place().filter(|_| !text.is_empty()).map(|place| place.position_in(text).to_string());
-        self.send(Reply::ErrorResponse(info.into())).await?;
+        self.send(error_reply(severity, error, text)).await?;
         self.flush().await
     }
 
@@ -153,9 +156,16 @@ impl Wire {
     }
 }
 
+pub(super) fn error_reply(severity: &str, error: &Error, text: &str) -> Reply {
+    let mut info = info(severity, error.code().sqlstate(), error.message(), error.hint());
+    info.position = error.place().filter(|_| !text.is_empty()).map(|place| place.position_in(text).to_string());
+    Reply::ErrorResponse(info.into())
+}
+
 fn info(severity: &str, code: &str, message: &str, hint: Option<&str>) -> ErrorInfo {
+    const MAX_CHARACTERS: usize = 2_000;
     // A NUL would end the field early, and the client would misread the rest.
-    let field = |text: &str| text.replace('\0', "\\0");
+    let field = |text: &str| String::from_iter(text.chars().take(MAX_CHARACTERS)).replace('\0', "\\0");
     let mut info = ErrorInfo::new(severity.into(), code.into(), field(message));
     (info.hint, info.severity_nonlocalized) = (hint.map(field), Some(severity.into()));
     info

@@ -1,6 +1,6 @@
 //! Carries `MATCH_RECOGNIZE` and `RECENCY` through sqlparser, as stand-ins that it accepts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
@@ -34,33 +34,44 @@ impl Grafts {
     /// Replaces each clause in `tokens` by an `UNPIVOT`: the one suffix that sqlparser takes after
     /// tables and subqueries alike. `RECENCY x` becomes `OR marker = x`, the loosest operator, and so
     /// the root of its `ON`.
-    pub fn cut_out(tokens: &mut Vec<TokenWithSpan>, patterns: &HashMap<Place, PatternText<'_>>) -> Result<Self> {
-        let mut grafts = Self::default();
+    pub fn cut_out(
+        tokens: &[TokenWithSpan],
+        patterns: &HashMap<Place, PatternText<'_>>,
+    ) -> Result<(Self, Vec<TokenWithSpan>)> {
+        let (mut grafts, mut rest) = (Self::default(), VecDeque::<TokenWithSpan>::with_capacity(tokens.len()));
         // Backwards, so that a clause inside another is a stand-in by the time the outer one is parsed.
-        for index in (0..tokens.len().saturating_sub(1)).rev() {
-            let (token, next) = (&tokens[index], &tokens[index + 1]);
-            let span = token.span;
-            let spanned = |tokens: Vec<Token>| tokens.into_iter().map(move |token| TokenWithSpan::new(token, span));
-            if let Token::SingleQuotedString(name) = &next.token
-                && (is_word(token, "FROM") || is_word(token, "JOIN"))
-            {
-                grafts.files.insert(name.clone(), next.span);
-            } else if let Some(stand_in) = json::stand_in(&token.token) {
-                tokens.splice(index..=index, spanned(stand_in));
-            } else if is_word(token, "RECENCY") && is_word(next, "INTERVAL") {
-                tokens.splice(index..=index, spanned(vec![Token::make_keyword("OR"), quoted(RECENCY), Token::Eq]));
-            } else if is_word(token, "MATCH_RECOGNIZE") && next.token == Token::LParen {
-                let end = closing_parenthesis(tokens, index + 1).unwrap_or(tokens.len() - 1);
-                let (clause, expressions) = clause::parse(span.into(), tokens[index + 1..=end].to_vec(), patterns)?;
-                let (keyword, number) = (Token::make_keyword, quoted(&grafts.clauses.len().to_string()));
-                let mut stand_in = vec![keyword("UNPIVOT"), Token::LParen, quoted(CLAUSE), keyword("FOR"), number];
-                stand_in.extend([keyword("IN"), Token::LParen, quoted(CLAUSE), Token::RParen, Token::RParen]);
-                tokens.splice(index..=end, spanned(stand_in));
-                grafts.clauses.push(clause);
-                grafts.expressions.push(expressions);
+        for token in tokens.iter().rev() {
+            let stand_in = match rest.front() {
+                Some(next) if is_word(token, "RECENCY") && is_word(next, "INTERVAL") => {
+                    Some(vec![Token::make_keyword("OR"), quoted(RECENCY), Token::Eq])
+                }
+                Some(next) if is_word(token, "MATCH_RECOGNIZE") && next.token == Token::LParen => {
+                    let length = closing_parenthesis(&rest).map_or(rest.len(), |closing| closing + 1);
+                    let (clause, expressions) =
+                        clause::parse(token.span.into(), rest.drain(..length).collect(), patterns)?;
+                    let (keyword, number) = (Token::make_keyword, quoted(&grafts.clauses.len().to_string()));
+                    let mut stand_in = vec![keyword("UNPIVOT"), Token::LParen, quoted(CLAUSE), keyword("FOR"), number];
+                    stand_in.extend([keyword("IN"), Token::LParen, quoted(CLAUSE), Token::RParen, Token::RParen]);
+                    grafts.clauses.push(clause);
+                    grafts.expressions.push(expressions);
+                    Some(stand_in)
+                }
+                Some(TokenWithSpan { token: Token::SingleQuotedString(name), span })
+                    if is_word(token, "FROM") || is_word(token, "JOIN") =>
+                {
+                    grafts.files.insert(name.clone(), *span);
+                    None
+                }
+                _ => json::stand_in(&token.token),
+            };
+            match stand_in {
+                Some(parts) => {
+                    parts.into_iter().rev().for_each(|part| rest.push_front(TokenWithSpan::new(part, token.span)))
+                }
+                None => rest.push_front(token.clone()),
             }
         }
-        Ok(grafts)
+        Ok((grafts, rest.into()))
     }
 
     /// Rewords an error in which sqlparser names a stand-in.
@@ -81,10 +92,11 @@ fn quoted(name: &str) -> Token {
     Token::make_word(name, Some('"'))
 }
 
-pub(super) fn closing_parenthesis(tokens: &[TokenWithSpan], opening: usize) -> Option<usize> {
+/// The index of the parenthesis that closes the first of `tokens`.
+pub(super) fn closing_parenthesis<'a>(tokens: impl IntoIterator<Item = &'a TokenWithSpan>) -> Option<usize> {
     let mut depth = 0;
-    (opening..tokens.len()).find(|&index| {
-        depth += i32::from(tokens[index].token == Token::LParen) - i32::from(tokens[index].token == Token::RParen);
+    tokens.into_iter().position(|next| {
+        depth += i32::from(next.token == Token::LParen) - i32::from(next.token == Token::RParen);
         depth == 0
     })
 }
@@ -203,6 +215,11 @@ pub(crate) fn join_constraint(join: &Join) -> Option<&JoinConstraint> {
         | J::FullOuter(constraint) => Some(constraint),
         _ => None,
     }
+}
+
+/// Whether it is what stands in for `RECENCY x`.
+pub(super) fn is_recency(expr: &Expr) -> bool {
+    matches!(expr, Expr::BinaryOp { left, .. } if matches!(&**left, Expr::Identifier(marker) if marker.value == RECENCY))
 }
 
 fn recency_span(join: &Join) -> Option<Span> {

@@ -32,20 +32,19 @@ pub(super) fn mend(expr: &mut Expr) {
             Expr::BinaryOp { left: left.clone(), op, right: right.clone() }
         }
         Expr::Cast { expr, data_type: to @ (DataType::JSON | DataType::JSONB), .. } => {
-            conversion(to, Expr::clone(expr))
+            call(&to.to_string(), Expr::clone(expr))
         }
         Expr::TypedString(TypedString { data_type: to @ (DataType::JSON | DataType::JSONB), value, .. }) => {
-            conversion(to, Expr::Value(value.clone()))
+            call(&to.to_string(), Expr::Value(value.clone()))
         }
         _ => return,
     };
 }
 
-/// A call of the function that has the type's name.
-fn conversion(to: &DataType, value: Expr) -> Expr {
+pub(crate) fn call(function: &str, value: Expr) -> Expr {
     let args = vec![FunctionArg::Unnamed(value.into())];
     Expr::Function(Function {
-        name: Ident::new(to.to_string()).into(),
+        name: Ident::new(function).into(),
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
         args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),

@@ -7,14 +7,19 @@
 //! 2. [`clause`] parses each clause from the tokens, and leaves a stand-in that sqlparser accepts.
 //! 3. [`graft`] puts the clause's expressions back into the tree, where every visitor sees them.
 
+mod balance;
 mod clause;
 mod copy;
+mod dialect;
+mod expansion;
 mod graft;
 mod json;
+mod limits;
 mod named_windows;
 mod parser;
 mod pattern;
 mod precedence;
+mod qualifiers;
 mod relations;
 mod statement;
 mod text;
@@ -22,6 +27,8 @@ mod text;
 pub(crate) use clause::{MatchClause, SkipTo, variable_name};
 pub(crate) use copy::{CopyFormat, CopyOptions};
 pub(crate) use graft::{clause_number, join_constraint, recency_of};
-pub(crate) use parser::{parse, parse_expression, parse_query};
+pub(crate) use json::call;
+pub(crate) use limits::check_size;
+pub(crate) use parser::{parse, parse_expression, parse_query, parse_type};
 pub(crate) use relations::{Lateral, WindowCall, WindowFunction};
 pub(crate) use statement::*;

@@ -25,18 +25,15 @@ pub(super) fn cut_out(text: &str) -> Result<(Cow<'_, str>, HashMap<Place, Patter
         cursor.skip_blanks();
         let place = cursor.place;
         let word = cursor.take_while(is_word_char);
-        if word.is_empty() {
-            match cursor.bump() {
-                None => break,
-                Some('(') => depth += 1,
-                Some(')') => {
-                    clauses.pop_if(|open| *open == depth);
-                    depth = depth.saturating_sub(1);
-                }
-                Some(other) => skip_quoted(&mut cursor, other),
+        if let Some(symbol) = cursor.skip_after(word) {
+            if symbol == '(' {
+                depth += 1;
+            } else if symbol == ')' {
+                clauses.pop_if(|open| *open == depth);
+                depth = depth.saturating_sub(1);
             }
-        } else if word.eq_ignore_ascii_case("e") && cursor.eat("'") {
-            while cursor.bump().is_some_and(|next| if next == '\\' { cursor.bump().is_some() } else { next != '\'' }) {}
+        } else if word.is_empty() {
+            break;
         } else if word.eq_ignore_ascii_case("match_recognize") && opens_parenthesis(&mut cursor) {
             clauses.push(depth + 1);
         } else if word.eq_ignore_ascii_case("pattern")
@@ -59,20 +56,6 @@ pub(super) fn cut_out(text: &str) -> Result<(Cow<'_, str>, HashMap<Place, Patter
 fn opens_parenthesis(cursor: &mut Cursor<'_>) -> bool {
     cursor.skip_blanks();
     cursor.peek() == Some('(')
-}
-
-/// Moves past the string or quoted name that `opening` starts, if it starts one.
-fn skip_quoted(cursor: &mut Cursor<'_>, opening: char) {
-    match opening {
-        '\'' | '"' | '`' => cursor.skip_past(&opening.to_string()),
-        '$' if !cursor.peek().is_some_and(|next| next.is_ascii_digit()) => {
-            let tag = cursor.take_while(is_word_char);
-            if cursor.eat("$") {
-                cursor.skip_past(&format!("${tag}$"));
-            }
-        }
-        _ => {}
-    }
 }
 
 impl PatternText<'_> {

@@ -134,11 +134,21 @@ pub(crate) enum Statement {
     Checkpoint,
     /// To this folder.
     Backup(String),
-    Begin,
+    /// With the settings that its modes stand for.
+    Begin(Vec<Assignment>),
     Commit,
     Rollback,
-    /// `None` resets the setting.
-    Set(Name, Option<String>),
+    Savepoint(Name),
+    Release(Name),
+    RollbackTo(Name),
+    Set {
+        assignments: Vec<Assignment>,
+        is_local: bool,
+    },
+    Reset(Name),
+    DiscardAll,
+    /// It gives up something that no session can have here, as `UNLISTEN` does. This is its tag.
+    Vacuous(&'static str),
     Show(Name),
     Prepare {
         name: Name,
@@ -163,6 +173,20 @@ pub(crate) enum Statement {
     },
     /// `None` is `ALL`.
     CloseCursor(Option<Name>),
+}
+
+/// A setting and its value. `None` resets it.
+pub(crate) type Assignment = (Name, Option<String>);
+
+impl Statement {
+    /// Whether a read-only transaction refuses it.
+    pub fn writes(&self) -> bool {
+        use ast::Statement::{Delete, Insert, Update};
+        match self {
+            Self::Query(query) => matches!(query.as_statement(), Some(Insert(_) | Update(_) | Delete(_))),
+            other => matches!(other, Self::CopyFrom { .. } | Self::Define(_)),
+        }
+    }
 }
 
 /// A change to the catalog.

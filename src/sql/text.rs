@@ -60,6 +60,26 @@ impl<'a> Cursor<'a> {
         while !self.eat(end) && self.bump().is_some() {}
     }
 
+    /// After no `word`, moves past a symbol, and returns it. If that opens a string or a quoted name, moves past all of it.
+    pub fn skip_after(&mut self, word: &str) -> Option<char> {
+        if word.eq_ignore_ascii_case("e") && self.eat("'") {
+            while self.bump().is_some_and(|next| if next == '\\' { self.bump().is_some() } else { next != '\'' }) {}
+            return Some('\'');
+        }
+        let symbol = word.is_empty().then(|| self.bump())??;
+        match symbol {
+            '\'' | '"' | '`' => self.skip_past(symbol.encode_utf8(&mut [0; 4])),
+            '$' if !self.peek().is_some_and(|next| next.is_ascii_digit()) => {
+                let tag = self.take_while(is_word_char);
+                if self.eat("$") {
+                    self.skip_past(&format!("${tag}$"));
+                }
+            }
+            _ => {}
+        }
+        Some(symbol)
+    }
+
     /// Moves past white space and comments.
     pub fn skip_blanks(&mut self) {
         loop {

@@ -31,7 +31,7 @@ mod state;
 mod stream;
 mod together;
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
@@ -81,6 +81,7 @@ pub(crate) struct Store {
     /// Whoever holds this may replace the current catalog.
     log: Mutex<Log>,
     staged_bytes: Arc<AtomicUsize>,
+    log_is_failing: AtomicBool,
 }
 
 impl Store {
@@ -95,12 +96,18 @@ impl Store {
             readers: Mutex::default(),
             log: log.into(),
             staged_bytes: Arc::default(),
+            log_is_failing: AtomicBool::new(false),
         };
         // A log has the format of its manifest, so an older one must be left behind before anything is logged.
         if version < encoding::FORMAT_VERSION {
             store.checkpoint(&Snapshots::new())?;
         }
         Ok(store)
+    }
+
+    /// Whether the log took the last change.
+    pub fn can_write(&self) -> bool {
+        !self.log_is_failing.load(Ordering::Relaxed)
     }
 
     /// Blocks until `change` is on disk and visible. Changes that wait together share one sync.
@@ -210,6 +217,9 @@ impl Store {
             }
         }
         let written = log.append(&logged);
+        if !logged.is_empty() {
+            self.log_is_failing.store(written.is_err(), Ordering::Relaxed);
+        }
         if written.is_ok() {
             catalog.log_bytes = log.bytes();
             self.publish(catalog);

@@ -30,6 +30,8 @@ const MANY_BATCHES: usize = 256;
 pub(super) struct Staging {
     /// The rows before those in memory.
     spill: Option<Arc<Mutex<NewFile>>>,
+    /// Where they are in it. After a rollback to a savepoint, it has other rows too.
+    frames: Vec<u64>,
     claims: Vec<Arc<Claim>>,
     bytes: usize,
     /// How many of the last batches are small.
@@ -96,8 +98,13 @@ impl Store {
             Some(spill) => spill,
             None => Arc::new(self.files.create(Kind::SPILL, edit.target.id)?.into()),
         };
-        edit.rows.drain(..).try_for_each(|rows| spill.lock().write_frame(&rows))?;
-        edit.staging = Staging { spill: Some(spill), ..Staging::default() };
+        let mut frames = std::mem::take(&mut edit.staging.frames);
+        for rows in edit.rows.drain(..) {
+            let mut file = spill.lock();
+            frames.push(file.size);
+            file.write_frame(&rows)?;
+        }
+        edit.staging = Staging { spill: Some(spill), frames, ..Staging::default() };
         Ok(())
     }
 
@@ -107,10 +114,8 @@ impl Store {
         catalog.is_preview = true;
         for write in writes {
             for edit in &mut write.edits {
-                if let Some(spill) = std::mem::take(&mut edit.staging).spill {
-                    let (spill, mut offset) = (spill.lock(), 0);
-                    let spilled =
-                        std::iter::from_fn(|| (offset < spill.size).then(|| spill.stored.read_frame(&mut offset)));
+                if let Staging { spill: Some(spill), frames, .. } = std::mem::take(&mut edit.staging) {
+                    let spilled = frames.into_iter().map(|mut offset| spill.lock().stored.read_frame(&mut offset));
                     edit.files = self.file(
                         catalog.stream(&edit.target)?,
                         spilled.chain(edit.rows.drain(..).map(Ok)),

@@ -10,6 +10,9 @@ use super::{Client, reprise};
 pub struct Server {
     process: Child,
     pub port: u16,
+    /// That of `--metrics-listen`.
+    pub metrics_port: Option<u16>,
+    password: Option<&'static str>,
     folder: TempDir,
     arguments: Vec<String>,
 }
@@ -20,11 +23,29 @@ impl Server {
     }
 
     pub fn with(arguments: &[&str]) -> Self {
-        let (folder, arguments) =
-            (TempDir::new().unwrap(), Vec::from_iter(arguments.iter().map(|&word| word.to_owned())));
+        Self::in_folder(TempDir::new().unwrap(), arguments, None)
+    }
+
+    /// Its standard error goes to the file `log`, which has all that it can say.
+    pub fn with_password(password: &'static str, uses_tls: bool) -> Self {
+        let folder = TempDir::new().unwrap();
+        let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
         std::fs::create_dir(folder.path().join("files")).unwrap();
-        let (process, port) = spawn(&folder, &arguments);
-        Self { process, port, folder, arguments }
+        std::fs::write(folder.path().join("files/cert.pem"), made.cert.pem()).unwrap();
+        std::fs::write(folder.path().join("files/key.pem"), made.signing_key.serialize_pem()).unwrap();
+        let tls = ["--tls-cert", "files/cert.pem", "--tls-key", "files/key.pem"];
+        Self::in_folder(folder, if uses_tls { &tls } else { &[] }, Some(password))
+    }
+
+    pub fn in_folder(folder: TempDir, arguments: &[&str], password: Option<&'static str>) -> Self {
+        let arguments = Vec::from_iter(arguments.iter().map(|&word| word.to_owned()));
+        std::fs::create_dir_all(folder.path().join("files")).unwrap();
+        let (process, port, metrics_port) = spawn(&folder, &arguments, password);
+        Self { process, port, metrics_port, password, folder, arguments }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
     pub fn data(&self) -> PathBuf {
@@ -58,19 +79,23 @@ impl Server {
     /// As after `kill -9`, unless it has ended already.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.port) = spawn(&self.folder, &self.arguments);
+        (self.process, self.port, self.metrics_port) = spawn(&self.folder, &self.arguments, self.password);
     }
 }
 
-fn spawn(folder: &TempDir, arguments: &[String]) -> (Child, u16) {
+fn spawn(folder: &TempDir, arguments: &[String], password: Option<&str>) -> (Child, u16, Option<u16>) {
     let mut command = reprise();
     command.args(["serve", "--listen", "127.0.0.1:0", "--data", "data", "--import-dir", "files"]).args(arguments);
-    let mut process =
-        command.current_dir(folder).env_remove("REPRISE_PASSWORD").stdout(Stdio::piped()).spawn().unwrap();
-    let mut line = String::new();
-    BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
-    let port = line.trim().strip_prefix("listening on 127.0.0.1:").expect("the server did not start");
-    (process, port.parse().unwrap())
+    command.current_dir(folder).env_remove("REPRISE_PASSWORD").stdout(Stdio::piped());
+    if let Some(password) = password {
+        let log = std::fs::File::create(folder.path().join("log")).unwrap();
+        command.env("REPRISE_PASSWORD", password).env("REPRISE_LOG", "reprise=trace,pgwire=trace").stderr(log);
+    }
+    let mut process = command.spawn().unwrap();
+    let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+    let mut port =
+        || lines.next().expect("the server did not start").unwrap().rsplit(':').next().unwrap().parse().unwrap();
+    (process, port(), arguments.iter().any(|flag| flag == "--metrics-listen").then(port))
 }
 
 impl Drop for Server {

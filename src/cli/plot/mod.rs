@@ -10,6 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use clap::Args;
 
+use super::progress::while_waiting;
 use super::remote::Remote;
 use super::{Resources, script};
 use crate::database::{FileAccess, Session};
@@ -45,9 +46,9 @@ impl Source {
         match self {
             Self::Local(session) => {
                 let rows = script::rows_of(session, text).await?;
-                Ok((rows.schema.clone(), rows.all().await?))
+                Ok((rows.schema.clone(), while_waiting("reading", rows.all()).await?))
             }
-            Self::Remote(server) => server.query(text).await,
+            Self::Remote(server) => while_waiting("reading", server.query(text)).await,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The SQL functions that DataFusion does not have, and those of a program that embeds the database.
 
+mod bounded;
 mod gathering;
 mod json;
 
@@ -81,7 +82,10 @@ pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> 
         let function = WindowUDF::clone(&*state.udwf(name)?).with_aliases([alias]);
         state.register_udwf(Arc::new(function))?;
     }
+    // A session has its own.
+    state.deregister_udf("version")?;
     json::register(state)?;
+    bounded::register(state)?;
     let avedev = Function {
         name: "avedev".into(),
         arguments: vec![DataType::Float64],

@@ -17,7 +17,7 @@ mod window;
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
@@ -51,7 +51,8 @@ impl Binder {
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> datafusion::common::Result<LogicalPlan> {
-        let coerced = TypeCoercion::new().analyze(context.plan(relation)?, self.planner.state.config_options())?;
+        let coerced =
+            TypeCoercion::new().analyze(bounded(context.plan(relation)?)?, self.planner.state.config_options())?;
         Ok(with_stages(fuse_groupings(coerced)?)?.data)
     }
 }
@@ -112,6 +113,26 @@ impl RelationPlanner for Binder {
         };
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
+}
+
+/// Fails if `plan` would take too long to optimize. Each use of a view or a `WITH` query is a copy of it there, so a
+/// short statement can have any number of steps.
+pub(super) fn bounded(plan: LogicalPlan) -> Result<LogicalPlan> {
+    const MAX_STEPS: usize = 10_000;
+    const MAX_JOINS: usize = 100;
+    let (mut steps, mut joins) = (0, 0);
+    plan.apply_with_subqueries(|plan| {
+        steps += 1;
+        joins += usize::from(matches!(plan, LogicalPlan::Join(_)));
+        let (most, what) = if joins > MAX_JOINS { (MAX_JOINS, "joins") } else { (MAX_STEPS, "steps") };
+        match joins > MAX_JOINS || steps > MAX_STEPS {
+            true => Err(Code::LimitExceeded
+                .error(format!("a query can have at most {most} {what}, with its views and WITH queries written out"))
+                .into()),
+            false => Ok(TreeNodeRecursion::Continue),
+        }
+    })?;
+    Ok(plan)
 }
 
 /// Moves each `GROUP BY` of a left side into its correlation.

@@ -1,34 +1,25 @@
-//! `read_csv(path, option => value, …)`, as a table.
+//! The arguments of `read_csv(path, option => value, …)`.
 
 use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, SchemaRef};
-use async_trait::async_trait;
+use arrow::datatypes::{DataType, Field};
 use chrono::format::StrftimeItems;
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use encoding_rs::Encoding;
 use itertools::Itertools;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Spanned};
-use sqlparser::dialect::GenericDialect;
-use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Token;
 
-use super::scan::ordered_scan;
+use super::text;
 use crate::error::{Code, Error, Result};
-use crate::ingest::{CsvFiles, CsvOptions};
+use crate::ingest::{EpochUnit, FileOptions};
 use crate::plan::Planner;
-use crate::sql::Name;
+use crate::sql::{Name, parse_type};
 use crate::time::{MICROSECOND, SECOND};
 
 const OPTIONS: &str = "header, delimiter, names, types, timestamp_format, timezone, epoch_unit, encoding, skip, decimal, thousands and null_values";
-
-#[derive(Debug)]
-pub(super) struct CsvTable(pub Arc<CsvFiles>);
 
 pub(in crate::plan) fn read_csv(planner: &Planner, arguments: &[FunctionArg]) -> Result<Arc<dyn TableProvider>> {
     let misused = || {
@@ -36,7 +27,7 @@ pub(in crate::plan) fn read_csv(planner: &Planner, arguments: &[FunctionArg]) ->
         error.with_hint("Write read_csv('file.csv', delimiter => ';').")
     };
     let [FunctionArg::Unnamed(FunctionArgExpr::Expr(path)), named @ ..] = arguments else { return Err(misused()) };
-    let (mut options, mut seen) = (CsvOptions::default(), Vec::new());
+    let (mut options, mut seen) = (FileOptions::default(), Vec::new());
     for argument in named {
         let (name, value) = match argument {
             FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
@@ -53,15 +44,18 @@ pub(in crate::plan) fn read_csv(planner: &Planner, arguments: &[FunctionArg]) ->
         set(planner, &mut options, &name.value, planner.constant(value)?).map_err(|error| error.at(name.place))?;
         seen.push(name.value);
     }
-    if options.thousands == Some(options.decimal.unwrap_or('.')) {
+    if options.thousands.is_some() && options.thousands == options.decimal {
         return Err(Code::InvalidParameter.error("decimal and thousands must differ"));
     }
     let name = planner.constant(path)?.try_as_str().flatten().map(String::from).ok_or_else(misused)?;
-    let files = planner.files.list(&name).and_then(|paths| CsvFiles::open(paths, options));
-    Ok(Arc::new(CsvTable(Arc::new(files.map_err(|error| error.at(path.span()))?))))
+    planner
+        .files
+        .list(&name)
+        .and_then(|paths| text::open(planner, &name, paths, options))
+        .map_err(|error| error.at(path.span()))
 }
 
-fn set(planner: &Planner, options: &mut CsvOptions, name: &str, value: ScalarValue) -> Result<()> {
+fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarValue) -> Result<()> {
     let wants = |what: &str| Code::InvalidParameter.error(format!("read_csv's {name} takes {what}, not {value}"));
     let text = || value.try_as_str().flatten();
     let character = || text().and_then(|text| if text == "\\t" { Some('\t') } else { text.chars().exactly_one().ok() });
@@ -83,7 +77,7 @@ fn set(planner: &Planner, options: &mut CsvOptions, name: &str, value: ScalarVal
             options.delimiter = Some(delimiter.ok_or_else(|| wants("one character, such as ';'"))? as u8);
         }
         "names" => options.names = list()?,
-        "null_values" => options.null_values = list()?,
+        "null_values" => options.null_values = Some(list()?),
         "types" => options.types = list()?.iter().map(|name| column_of_type(planner, name)).try_collect()?,
         "timestamp_format" => {
             let format = text().filter(|format| StrftimeItems::new(format).parse().is_ok());
@@ -96,13 +90,14 @@ fn set(planner: &Planner, options: &mut CsvOptions, name: &str, value: ScalarVal
             options.timezone = Some(zone.ok_or_else(|| wants("a zone, such as 'Europe/Paris' or '+01:00'"))?);
         }
         "epoch_unit" => {
-            options.epoch_unit = Some(match text().unwrap_or_default().to_lowercase().as_str() {
-                "s" | "second" | "seconds" => SECOND,
-                "ms" | "millisecond" | "milliseconds" => 1_000 * MICROSECOND,
-                "us" | "microsecond" | "microseconds" => MICROSECOND,
-                "ns" | "nanosecond" | "nanoseconds" => 1,
-                _ => return Err(wants("'s', 'ms', 'us' or 'ns'")),
-            });
+            options.epoch_unit = match text().unwrap_or_default().to_lowercase().as_str() {
+                "s" | "second" | "seconds" => EpochUnit::Nanoseconds(SECOND),
+                "ms" | "millisecond" | "milliseconds" => EpochUnit::Nanoseconds(1_000 * MICROSECOND),
+                "us" | "microsecond" | "microseconds" => EpochUnit::Nanoseconds(MICROSECOND),
+                "ns" | "nanosecond" | "nanoseconds" => EpochUnit::Nanoseconds(1),
+                "none" => EpochUnit::None,
+                _ => return Err(wants("'s', 'ms', 'us', 'ns' or 'none'")),
+            };
         }
         "encoding" => {
             let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
@@ -110,7 +105,7 @@ fn set(planner: &Planner, options: &mut CsvOptions, name: &str, value: ScalarVal
             options.encoding = Some(encoding.ok_or_else(|| wants("an encoding, such as 'utf-16' or 'windows-1252'"))?);
         }
         "skip" => match value.cast_to(&DataType::UInt32) {
-            Ok(ScalarValue::UInt32(Some(lines))) if value.data_type().is_integer() => options.skip = lines as usize,
+            Ok(ScalarValue::UInt32(Some(lines))) if value.data_type().is_integer() => options.skip = Some(lines.into()),
             _ => return Err(wants("a number of lines")),
         },
         "decimal" | "thousands" => {
@@ -129,36 +124,7 @@ fn set(planner: &Planner, options: &mut CsvOptions, name: &str, value: ScalarVal
 }
 
 fn column_of_type(planner: &Planner, name: &str) -> Result<Field> {
-    let parsed = Parser::new(&GenericDialect).try_with_sql(name).and_then(|mut parser| {
-        let sql_type = parser.parse_data_type()?;
-        parser.expect_token(&Token::EOF).map(|_| sql_type)
-    });
     planner
-        .column("", &parsed.map_err(|_| Code::UndefinedObject.error(format!("there is no type \"{name}\"")))?)
+        .column("", &parse_type(name).map_err(|_| Code::UndefinedObject.error(format!("there is no type \"{name}\"")))?)
         .map_err(Error::without_place)
-}
-
-#[async_trait]
-impl TableProvider for CsvTable {
-    fn schema(&self) -> SchemaRef {
-        self.0.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let (files, columns) =
-            (self.0.clone(), projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect()));
-        ordered_scan(Arc::new(files.schema.project(&columns)?), None, move || {
-            Ok(Box::new(files.clone().read(columns.clone())?.map_ok(|rows| vec![rows])))
-        })
-    }
 }

@@ -9,6 +9,8 @@ mod pruning;
 mod scan;
 mod stream;
 mod survey;
+mod system;
+mod text;
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -20,8 +22,8 @@ use datafusion::catalog::{
     TableFunctionArgs, TableFunctionImpl, TableProvider,
 };
 use datafusion::datasource::{MemTable, ViewTable, source_as_provider};
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, LogicalPlanBuilder};
 use parking_lot::Mutex;
 use sqlparser::ast::{ObjectName, VisitorMut};
 
@@ -34,6 +36,8 @@ pub(crate) use access::FileAccess;
 pub(super) use csv::read_csv;
 pub(super) use pruning::{equalities, key_condition};
 pub(super) use stream::StreamTable;
+pub(crate) use system::System;
+use system::SystemSchema;
 
 /// Names [`Planner::given_rows`]. No statement can spell it.
 pub(crate) const GIVEN_ROWS: &str = "\0rows";
@@ -57,7 +61,15 @@ pub(super) fn register(planner: &Planner, shows_hidden: bool, state: &mut Sessio
     });
     let (catalogs, catalog) = (MemoryCatalogProviderList::new(), MemoryCatalogProvider::new());
     catalog.register_schema("public", relations.clone())?;
-    planner.system.iter().try_for_each(|system| catalog.register_schema("reprise", system.clone()).map(drop))?;
+    for name in system::SCHEMAS {
+        catalog.register_schema(name, Arc::new(SystemSchema { planner: planner.clone(), name }))?;
+    }
+    for function in planner.system.iter().flat_map(|system| system.functions()) {
+        // A program's own function keeps its name.
+        if !state.scalar_functions().contains_key(function.name()) {
+            state.register_udf(Arc::new(function))?;
+        }
+    }
     catalogs.register_catalog(CATALOG.into(), Arc::new(catalog));
     state.register_catalog_list(Arc::new(catalogs));
     state.register_udtf("late_rows", relations.clone());
@@ -95,6 +107,9 @@ impl Relations {
                     Ok(Some(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows.clone()]])?)))
                 }
                 _ if name.contains(['.', '/']) => files::open(planner, name).await.map(Some),
+                _ if name.starts_with("pg_") => {
+                    Ok(SystemSchema { planner: planner.clone(), name: "pg_catalog" }.table(name).await?)
+                }
                 _ => Ok(None),
             };
         };
@@ -147,14 +162,6 @@ impl SchemaProvider for Relations {
 
     async fn table(&self, name: &str) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> {
         Ok(self.find(name).await.inspect_err(|_| *self.culprit.lock() = Some(name.into()))?)
-    }
-
-    async fn table_type(&self, name: &str) -> datafusion::common::Result<Option<TableType>> {
-        Ok(self
-            .planner
-            .catalog
-            .get(name)
-            .map(|relation| if relation.kind() == "view" { TableType::View } else { TableType::Base }))
     }
 
     fn table_exist(&self, name: &str) -> bool {

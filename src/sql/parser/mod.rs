@@ -8,24 +8,26 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use datafusion::sql::parser::DFParserBuilder;
-use sqlparser::ast::Expr;
+use sqlparser::ast::{DataType, Expr};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::balance::Balance;
 use super::copy::CopyOptions;
+use super::dialect::{Bounded, refuel};
+use super::expansion::Expansion;
 use super::graft::{Grafts, closing_parenthesis};
+use super::limits::{MAX_RECURSION, check_depth};
 use super::pattern::{self, PatternText};
+use super::qualifiers::drop_qualifiers;
 use super::statement::{Name, Parsed, Query, Statement, Subscribe, Subscribed};
 use super::text::Cursor;
 use crate::error::{Code, Place, Result};
-use words::MAX_NESTING;
 pub(super) use words::{Words, is_word, parser_of};
 
 /// The most that the protocol can bind.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
-/// Operators in a row make a tree as deep as they are many, and much that walks a tree recurses.
-const MAX_OPERATORS: usize = 5_000;
 
 /// Parses statements that are separated by semicolons.
 pub(crate) fn parse(text: &str) -> Result<Vec<Parsed>> {
@@ -33,9 +35,8 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Parsed>> {
         return Err(Code::Syntax.error("a statement cannot contain a NUL character"));
     }
     let (blanked, patterns) = pattern::cut_out(text)?;
-    let mut tokens = Tokenizer::new(&GenericDialect, &blanked).tokenize_with_location()?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    check_chains(&tokens)?;
+    let tokens = tokenize(&blanked)?;
+    check_depth(&tokens)?;
     let mut cursor = Cursor::new(text);
     let mut statements = Vec::new();
     for tokens in tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty()) {
@@ -48,37 +49,30 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Parsed>> {
 /// Parses the stored text of a view, an external table or a continuous query.
 pub(crate) fn parse_query(text: &str) -> Result<Query> {
     let (blanked, patterns) = pattern::cut_out(text)?;
-    let mut tokens = Tokenizer::new(&GenericDialect, &blanked).tokenize_with_location()?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let tokens = tokenize(&blanked)?;
     Source { text, start: Cursor::new(text), patterns: &patterns }.query(&tokens)
 }
 
-pub(crate) fn parse_expression(text: &str) -> Result<Expr> {
-    Ok(Parser::new(&GenericDialect).try_with_sql(text)?.parse_expr()?)
+pub(crate) fn parse_type(text: &str) -> Result<DataType> {
+    let tokens = tokenize(text)?;
+    check_depth(&tokens)?;
+    let mut parser = parser_of(tokens);
+    let data_type = parser.parse_data_type()?;
+    Ok(parser.expect_token(&Token::EOF).map(|_| data_type)?)
 }
 
-/// Counts the operators that are not separated by a comma, at this level of parentheses and those around it.
-fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
-    let (mut outer, mut count) = (vec![0], 0);
-    for token in tokens {
-        match &token.token {
-            Token::LParen | Token::LBracket => outer.push(count),
-            Token::RParen | Token::RBracket if outer.len() > 1 => count = outer.pop().unwrap_or(0),
-            Token::Comma | Token::SemiColon => count = outer.last().copied().unwrap_or(0),
-            Token::Word(_) => {
-                count += usize::from(["AND", "OR", "IS", "UNION"].iter().any(|word| is_word(token, word)))
-            }
-            Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::StringConcat | Token::DoubleColon => {
-                count += 1
-            }
-            _ => {}
-        }
-        if count > MAX_OPERATORS {
-            let error = Code::LimitExceeded.error(format!("an expression can have at most {MAX_OPERATORS} operators"));
-            return Err(error.with_hint("A long chain of OR can be written with IN (…).").at(token.span));
-        }
-    }
-    Ok(())
+pub(crate) fn parse_expression(text: &str) -> Result<Expr> {
+    let tokens = tokenize(text)?;
+    check_depth(&tokens)?;
+    Ok(parser_of(tokens).parse_expr()?)
+}
+
+fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location()?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    drop_qualifiers(&mut tokens);
+    refuel(tokens.len());
+    Ok(tokens)
 }
 
 /// The text around one statement's tokens.
@@ -91,11 +85,15 @@ struct Source<'a> {
 
 impl Source<'_> {
     fn parsed(&self, tokens: &[TokenWithSpan]) -> Result<Parsed> {
+        refuel(tokens.len());
         let mut parameters = 0;
         for token in tokens {
             if let Token::Placeholder(name) = &token.token {
                 let number = name.strip_prefix('$').and_then(|number| number.parse().ok());
-                let invalid = || Code::Syntax.error(format!("{name} is not a parameter; they are $1, $2 and so on"));
+                let invalid = || {
+                    Code::Syntax
+                        .error(format!("{name} is not a parameter; they are $1, $2 and so on, up to ${MAX_PARAMETERS}"))
+                };
                 let number = number.filter(|number| (1..=MAX_PARAMETERS).contains(number));
                 parameters = parameters.max(number.ok_or_else(|| invalid().at(token.span))?);
             }
@@ -143,9 +141,9 @@ impl Source<'_> {
         };
         let mut cursor = self.start.clone();
         let text = self.text[cursor.seek(first.span)..cursor.seek(last.span.end)].into();
-        let mut tokens = tokens.to_vec();
-        let mut grafts = Grafts::cut_out(&mut tokens, self.patterns)?;
-        let mut parser = DFParserBuilder::new(tokens).with_recursion_limit(MAX_NESTING).build()?;
+        let (mut grafts, tokens) = Grafts::cut_out(tokens, self.patterns)?;
+        let mut parser =
+            DFParserBuilder::new(tokens).with_dialect(&Bounded).with_recursion_limit(MAX_RECURSION).build()?;
         let tree = parser.parse_statement().map_err(|error| grafts.explain(error.into()).at(last.span.end))?;
         if parser.parser.peek_token_ref().token != Token::EOF {
             return Err(grafts.explain(parser.parser.unexpected("the end of the statement")));
@@ -153,6 +151,8 @@ impl Source<'_> {
         let mut query =
             Query { tree, clauses: std::mem::take(&mut grafts.clauses).into(), text, place: first.span.into() };
         query.visit(&mut grafts)?;
+        query.visit(&mut Balance)?;
+        query.visit(&mut Expansion::default()).map_err(|error| error.at(first.span))?;
         Ok(query)
     }
 
@@ -256,7 +256,7 @@ fn take_parenthesized(parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Resu
         return Ok(None);
     }
     let opening = parser.index();
-    let closing = closing_parenthesis(tokens, opening).filter(|&closing| closing > opening + 1);
+    let closing = closing_parenthesis(&tokens[opening..]).filter(|&length| length > 1).map(|length| opening + length);
     let closing = closing.ok_or_else(|| parser.unexpected("a query between ( and )"))?;
     (opening..=closing).for_each(|_| parser.advance_token());
     Ok(Some(opening + 1..closing))

@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Token;
 
 use super::{Words, is_word};
 use crate::error::{Code, Error, Result};
-use crate::sql::statement::{Name, Statement};
+use crate::sql::statement::{Assignment, Name, Statement};
 
 pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
     let end_of_transaction = |parser: &mut Parser<'_>, statement| {
@@ -15,30 +15,31 @@ pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
     Ok(Some(match () {
         () if parser.eat("BEGIN") || parser.eat("START TRANSACTION") => {
             _ = parser.eat("TRANSACTION") || parser.eat("WORK");
-            while parser.eat("ISOLATION LEVEL READ COMMITTED")
-                || parser.eat("READ WRITE")
-                || parser.consume_token(&Token::Comma)
-            {}
-            if parser.peek_token_ref().token != Token::EOF {
-                let error = Code::Unsupported.error("transactions are always READ COMMITTED and READ WRITE");
-                return Err(error.at(parser.peek_token_ref().span));
-            }
-            Statement::Begin
+            Statement::Begin(modes(parser, "")?)
         }
         () if parser.eat("COMMIT") || parser.eat("END") => end_of_transaction(parser, Statement::Commit),
-        () if parser.eat("ROLLBACK") || parser.eat("ABORT") => end_of_transaction(parser, Statement::Rollback),
-        () if parser.eat("SET") => {
-            parser.eat("SESSION");
-            let name = setting_name(parser)?;
-            _ = parser.consume_token(&Token::Eq) || parser.eat("TO");
-            let value = if parser.eat("DEFAULT") { None } else { Some(parser.list(Words::setting)?.join(", ")) };
-            Statement::Set(name, value)
+        () if parser.eat("ROLLBACK") || parser.eat("ABORT") => match end_of_transaction(parser, Statement::Rollback) {
+            _ if parser.eat("TO") => Statement::RollbackTo(savepoint(parser)?),
+            rollback => rollback,
+        },
+        () if parser.eat("SAVEPOINT") => Statement::Savepoint(parser.name()?),
+        () if parser.eat("RELEASE") => Statement::Release(savepoint(parser)?),
+        () if parser.eat("SET") => set(parser)?,
+        () if parser.eat("RESET") => Statement::Reset(setting_name(parser)?),
+        () if parser.eat("DISCARD ALL") => Statement::DiscardAll,
+        () if parser.eat("UNLISTEN") => {
+            parser.advance_token();
+            Statement::Vacuous("UNLISTEN")
         }
-        () if parser.eat("RESET") => Statement::Set(setting_name(parser)?, None),
+        () if parser.eat("LISTEN") || parser.eat("NOTIFY") => {
+            let error =
+                Code::Unsupported.error("LISTEN and NOTIFY are not supported").with_hint("SUBSCRIBE to a stream.");
+            return Err(error.at(parser.get_current_token().span));
+        }
         () if parser.eat("SHOW") => match setting_name(parser)? {
             name if matches!(
                 name.value.as_str(),
-                "all" | "tables" | "columns" | "full" | "extended" | "functions" | "create"
+                "tables" | "columns" | "full" | "extended" | "functions" | "create"
             ) =>
             {
                 return Ok(None);
@@ -53,15 +54,55 @@ pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
             parser.eat("PREPARE");
             Statement::Deallocate(if parser.eat("ALL") { None } else { Some(parser.name()?) })
         }
-        () if parser.eat("SAVEPOINT") || parser.eat("RELEASE") => {
-            return Err(Code::Unsupported.error("savepoints are not supported").at(parser.get_current_token().span));
-        }
         () if parser.eat("FETCH") => fetch(parser)?,
         () if parser.eat("CLOSE") => {
             Statement::CloseCursor(if parser.eat("ALL") { None } else { Some(parser.name()?) })
         }
         () => return Ok(None),
     }))
+}
+
+fn savepoint(parser: &mut Parser<'_>) -> Result<Name> {
+    parser.eat("SAVEPOINT");
+    parser.name()
+}
+
+fn set(parser: &mut Parser<'_>) -> Result<Statement> {
+    let is_local = !parser.eat("SESSION") && parser.eat("LOCAL");
+    let assignments = match () {
+        () if parser.eat("CHARACTERISTICS AS TRANSACTION") => modes(parser, "default_")?,
+        () if parser.eat("TRANSACTION") => modes(parser, "")?,
+        () => {
+            let name = setting_name(parser)?;
+            _ = parser.consume_token(&Token::Eq) || parser.eat("TO");
+            let is_default = parser.eat("DEFAULT") || name.value == "timezone" && parser.eat("LOCAL");
+            vec![(name, if is_default { None } else { Some(parser.list(Words::setting)?.join(", ")) })]
+        }
+    };
+    Ok(Statement::Set { assignments, is_local })
+}
+
+/// The modes of a transaction, as settings whose names start with `prefix`.
+fn modes(parser: &mut Parser<'_>, prefix: &str) -> Result<Vec<Assignment>> {
+    let mut assignments = Vec::new();
+    while parser.peek_token_ref().token != Token::EOF {
+        let place = parser.peek_token_ref().span.into();
+        let (name, value) = match () {
+            () if parser.eat("ISOLATION LEVEL READ COMMITTED") => ("isolation", "read committed"),
+            () if parser.eat("ISOLATION LEVEL READ UNCOMMITTED") => ("isolation", "read uncommitted"),
+            () if parser.eat("ISOLATION LEVEL") => {
+                return Err(Code::Unsupported.error("transactions are always READ COMMITTED").at(place));
+            }
+            () if parser.eat("READ ONLY") => ("read_only", "on"),
+            () if parser.eat("READ WRITE") => ("read_only", "off"),
+            () if parser.eat("NOT DEFERRABLE") || parser.eat("DEFERRABLE") || parser.consume_token(&Token::Comma) => {
+                continue;
+            }
+            () => return Err(parser.unexpected("a mode, such as READ ONLY")),
+        };
+        assignments.push((Name { value: format!("{prefix}transaction_{name}"), place }, Some(value.into())));
+    }
+    Ok(assignments)
 }
 
 fn fetch(parser: &mut Parser<'_>) -> Result<Statement> {
@@ -92,7 +133,12 @@ fn fetch(parser: &mut Parser<'_>) -> Result<Statement> {
 
 fn setting_name(parser: &mut Parser<'_>) -> Result<Name> {
     let place = parser.peek_token_ref().span.into();
-    for (phrase, name) in [("TIME ZONE", "timezone"), ("TRANSACTION ISOLATION LEVEL", "transaction_isolation")] {
+    for (phrase, name) in [
+        ("TIME ZONE", "timezone"),
+        ("TRANSACTION ISOLATION LEVEL", "transaction_isolation"),
+        ("NAMES", "client_encoding"),
+        ("SCHEMA", "search_path"),
+    ] {
         if parser.eat(phrase) {
             return Ok(Name { value: name.into(), place });
         }

@@ -1,16 +1,15 @@
 //! Reads words that sqlparser has no keywords for, so that none of them is reserved.
 
-use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::error::{Code, Error, Result};
+use crate::sql::dialect::Bounded;
+use crate::sql::limits::MAX_RECURSION;
 use crate::sql::statement::Name;
 
-pub(super) const MAX_NESTING: usize = 200;
-
 pub(in crate::sql) fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
-    Parser::new(&GenericDialect).with_tokens_with_locations(tokens).with_recursion_limit(MAX_NESTING)
+    Parser::new(&Bounded).with_tokens_with_locations(tokens).with_recursion_limit(MAX_RECURSION)
 }
 
 pub(in crate::sql) fn is_word(token: &TokenWithSpan, expected: &str) -> bool {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, Int32Array, Int64Array, IntervalMonthDayNanoArray, RecordBatch, StructArray, new_null_array,
+    ArrayRef, AsArray, Int32Array, Int64Array, IntervalMonthDayNanoArray, ListArray, RecordBatch, StructArray,
+    new_null_array,
 };
 use arrow::datatypes::{
     DataType, Field, Fields, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, Schema,
@@ -58,8 +59,6 @@ fn check_archivable(field: &Field) -> Result<()> {
     round_trip().map_err(|_| unsupported())
 }
 
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
-
 fn map_columns(rows: &RecordBatch, convert: impl Fn(&Field, &ArrayRef) -> Option<ArrayRef>) -> Result<RecordBatch> {
     let columns = rows.schema_ref().fields().iter().zip(rows.columns()).map(|(field, column)| {
         (field.name(), convert(field, column).unwrap_or_else(|| column.clone()), field.is_nullable())
@@ -67,31 +66,48 @@ fn map_columns(rows: &RecordBatch, convert: impl Fn(&Field, &ArrayRef) -> Option
     Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
 }
 
+/// Converts the elements of a list, or else the values themselves.
+fn convert_values(column: &ArrayRef, convert: fn(&ArrayRef) -> Option<ArrayRef>) -> Option<ArrayRef> {
+    let Some(lists) = column.as_list_opt::<i32>() else { return convert(column) };
+    let values = convert(lists.values())?;
+    let element = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    Some(Arc::new(ListArray::new(element, lists.offsets().clone(), values, column.nulls().cloned())))
+}
+
 /// Parquet's own interval has only milliseconds, so an interval is kept as a struct of its three parts.
 pub(super) fn to_parquet(rows: &RecordBatch) -> Result<RecordBatch> {
-    map_columns(rows, |_, column| {
-        let intervals = column.as_primitive_opt::<IntervalMonthDayNanoType>()?;
-        let parts: Vec<ArrayRef> = vec![
-            Arc::new(Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.months))),
-            Arc::new(Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.days))),
-            Arc::new(Int64Array::from_iter_values(intervals.values().iter().map(|interval| interval.nanoseconds))),
-        ];
-        let names = ["months", "days", "nanoseconds"].into_iter().zip(&parts);
-        let fields: Fields = names.map(|(name, part)| Field::new(name, part.data_type().clone(), false)).collect();
-        Some(Arc::new(StructArray::new(fields, parts, column.nulls().cloned())))
-    })
+    map_columns(rows, |_, column| convert_values(column, in_parts))
 }
 
 pub(super) fn from_parquet(rows: &RecordBatch, schema: &Schema) -> Result<RecordBatch> {
+    let has_intervals = |field: &Field| match field.data_type() {
+        DataType::List(element) => *element.data_type() == INTERVAL,
+        other => *other == INTERVAL,
+    };
     map_columns(rows, |field, column| {
-        let parts = column
-            .as_struct_opt()
-            .filter(|_| schema.field_with_name(field.name()).is_ok_and(|field| *field.data_type() == INTERVAL))?;
-        let [months, days, nanoseconds] = parts.columns() else { return None };
-        let (months, days) = (months.as_primitive_opt::<Int32Type>()?, days.as_primitive_opt::<Int32Type>()?);
-        let nanoseconds = nanoseconds.as_primitive_opt::<Int64Type>()?;
-        let values = (0..column.len())
-            .map(|row| IntervalMonthDayNano::new(months.value(row), days.value(row), nanoseconds.value(row)));
-        Some(Arc::new(IntervalMonthDayNanoArray::new(values.collect(), column.nulls().cloned())))
+        schema.field_with_name(field.name()).is_ok_and(has_intervals).then(|| convert_values(column, from_parts))?
     })
+}
+
+const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+
+fn in_parts(column: &ArrayRef) -> Option<ArrayRef> {
+    let intervals = column.as_primitive_opt::<IntervalMonthDayNanoType>()?;
+    let parts: Vec<ArrayRef> = vec![
+        Arc::new(Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.months))),
+        Arc::new(Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.days))),
+        Arc::new(Int64Array::from_iter_values(intervals.values().iter().map(|interval| interval.nanoseconds))),
+    ];
+    let names = ["months", "days", "nanoseconds"].into_iter().zip(&parts);
+    let fields: Fields = names.map(|(name, part)| Field::new(name, part.data_type().clone(), false)).collect();
+    Some(Arc::new(StructArray::new(fields, parts, column.nulls().cloned())))
+}
+
+fn from_parts(column: &ArrayRef) -> Option<ArrayRef> {
+    let [months, days, nanoseconds] = column.as_struct_opt()?.columns() else { return None };
+    let (months, days) = (months.as_primitive_opt::<Int32Type>()?, days.as_primitive_opt::<Int32Type>()?);
+    let nanoseconds = nanoseconds.as_primitive_opt::<Int64Type>()?;
+    let values = (0..column.len())
+        .map(|row| IntervalMonthDayNano::new(months.value(row), days.value(row), nanoseconds.value(row)));
+    Some(Arc::new(IntervalMonthDayNanoArray::new(values.collect(), column.nulls().cloned())))
 }

@@ -1,26 +1,17 @@
 //! The views in the schema `reprise`.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampNanosecondArray};
-use async_trait::async_trait;
-use datafusion::catalog::{SchemaProvider, TableProvider};
-use datafusion::datasource::MemTable;
 use itertools::Itertools;
 
-use crate::continuous::{Report, Supervisor};
-use crate::operator::{Choice, ResultCache};
-use crate::store::Catalog;
+use super::SessionSystem;
+use crate::continuous::Report;
+use crate::error::Result;
+use crate::operator::Choice;
 use crate::time::{DAWN, Time};
 
-const NAMES: [&str; 4] = ["archive_files", "queries", "result_cache", "streams"];
-
-pub(super) struct SystemViews {
-    pub catalog: Arc<Catalog>,
-    pub queries: Arc<Supervisor>,
-    pub cache: Option<Arc<ResultCache>>,
-}
+pub(super) const NAMES: [&str; 5] = ["archive_files", "queries", "result_cache", "statements", "streams"];
 
 type NamedColumns = Vec<(&'static str, ArrayRef)>;
 
@@ -36,7 +27,34 @@ fn times<T>(rows: &[T], value: impl Fn(&T) -> Time) -> ArrayRef {
     Arc::new(rows.iter().map(|row| Some(value(row)).filter(|&time| time != DAWN)).collect::<TimestampNanosecondArray>())
 }
 
-impl SystemViews {
+impl SessionSystem {
+    pub(super) fn view(&self, name: &str) -> Result<Option<RecordBatch>> {
+        let columns = match name {
+            "archive_files" => self.archive_files(),
+            "queries" => self.queries(),
+            "result_cache" => self.result_cache(),
+            "statements" => self.statements(),
+            "streams" => self.streams(),
+            _ => return Ok(None),
+        };
+        Ok(Some(RecordBatch::try_from_iter_with_nullable(
+            columns.into_iter().map(|(name, column)| (name, column, true)),
+        )?))
+    }
+
+    fn statements(&self) -> NamedColumns {
+        let rows = self.sessions.running();
+        let addresses = rows.iter().map(|row| row.client.address.map(|address| address.to_string()));
+        vec![
+            ("pid", counts(&rows, |row| row.session)),
+            ("user_name", texts(&rows, |row| Some(&row.client.user))),
+            ("application_name", texts(&rows, |row| Some(&row.application))),
+            ("client_address", Arc::new(addresses.collect::<StringArray>())),
+            ("started", times(&rows, |row| row.started)),
+            ("statement", texts(&rows, |row| Some(row.text.trim()))),
+        ]
+    }
+
     fn streams(&self) -> NamedColumns {
         let rows = self.catalog.streams().filter(|(_, stream)| stream.query.is_none()).collect_vec();
         vec![
@@ -96,35 +114,5 @@ impl SystemViews {
             ("min_time", times(&rows, |(_, file)| file.first().time)),
             ("max_time", times(&rows, |(_, file)| file.last().time)),
         ]
-    }
-}
-
-impl fmt::Debug for SystemViews {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("SystemViews")
-    }
-}
-
-#[async_trait]
-impl SchemaProvider for SystemViews {
-    fn table_names(&self) -> Vec<String> {
-        NAMES.map(String::from).into()
-    }
-
-    async fn table(&self, name: &str) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> {
-        let columns = match name {
-            "streams" => self.streams(),
-            "queries" => self.queries(),
-            "result_cache" => self.result_cache(),
-            "archive_files" => self.archive_files(),
-            _ => return Ok(None),
-        };
-        let rows =
-            RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, column)| (name, column, true)))?;
-        Ok(Some(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?)))
-    }
-
-    fn table_exist(&self, name: &str) -> bool {
-        NAMES.contains(&name)
     }
 }

@@ -1,0 +1,15 @@
+# Untested: it has not been built by the project's checks.
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo install --locked --path . --root /usr/local
+
+FROM debian:bookworm-slim
+RUN useradd --system reprise && install -d -o reprise /data
+COPY --from=build /usr/local/bin/reprise /usr/local/bin/
+USER reprise
+VOLUME /data
+EXPOSE 5433
+ENTRYPOINT ["reprise"]
+# It starts only with REPRISE_PASSWORD set, as this address is not loopback.
+CMD ["serve", "--data", "/data", "--listen", "0.0.0.0:5433"]

@@ -1,0 +1,103 @@
+//! The sessions that there are, and what each is running.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::cancel::Canceller;
+use super::settings::Settings;
+use crate::time::Time;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Client {
+    pub user: String,
+    /// `None` in this process.
+    pub address: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Notice {
+    pub is_warning: bool,
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+/// The part of a session that other threads see.
+pub(super) struct Presence {
+    pub id: i32,
+    /// With it, a client that has not logged in can cancel.
+    pub secret: i32,
+    pub client: Client,
+    pub canceller: Canceller,
+    pub settings: Settings,
+    pub notices: Mutex<Vec<Notice>>,
+    /// Its text, and when it began.
+    pub statement: Mutex<Option<(Arc<str>, Time)>>,
+}
+
+/// A row of `reprise.statements`.
+pub(crate) struct Running {
+    pub session: i32,
+    pub client: Client,
+    pub application: String,
+    pub started: Time,
+    pub text: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Sessions(Mutex<HashMap<i32, Arc<Presence>>>);
+
+impl Sessions {
+    pub(super) fn enter(&self, client: Client) -> Arc<Presence> {
+        let mut sessions = self.0.lock();
+        let id = loop {
+            let id = rand::random_range(1..10_000_000);
+            if !sessions.contains_key(&id) {
+                break id;
+            }
+        };
+        let (canceller, settings, notices, statement) = Default::default();
+        let presence = Presence { id, secret: rand::random(), client, canceller, settings, notices, statement };
+        sessions.entry(id).or_insert(Arc::new(presence)).clone()
+    }
+
+    pub(super) fn leave(&self, id: i32) {
+        self.0.lock().remove(&id);
+    }
+
+    /// Returns whether there is such a session. A client that has logged in needs no `secret`.
+    pub fn cancel(&self, id: i32, secret: Option<i32>) -> bool {
+        let sessions = self.0.lock();
+        let found = sessions.get(&id).filter(|session| secret.is_none_or(|secret| secret == session.secret));
+        found.inspect(|session| session.canceller.cancel()).is_some()
+    }
+
+    /// The oldest first.
+    pub fn running(&self) -> Vec<Running> {
+        let sessions = self.0.lock().values().cloned().collect_vec();
+        let running = sessions.iter().filter_map(|session| {
+            let (text, started) = session.statement.lock().clone()?;
+            let (client, application) = (session.client.clone(), session.settings.application());
+            Some(Running { session: session.id, client, application, started, text: fit_to_show(&text) })
+        });
+        running.sorted_by_key(|running| running.started).collect()
+    }
+}
+
+/// The start of a statement. If that may have a secret in it, it ends at its first string.
+pub(super) fn fit_to_show(statement: &str) -> String {
+    const SHOWN: usize = 1_000;
+    const TELLTALES: [&str; 7] = ["password", "secret", "token", "credential", "_key", "key_", "://"];
+    let (mut start, mut rest) = (String::from_iter(statement.chars().take(SHOWN)), "");
+    let folded = start.to_lowercase();
+    if TELLTALES.iter().any(|word| folded.contains(word)) {
+        start.truncate(start.find(['\'', '"', '$']).unwrap_or(start.len()));
+    }
+    if start.len() < statement.len() {
+        rest = "…";
+    }
+    start + rest
+}

@@ -1,0 +1,100 @@
+//! `SET`, `RESET`, `SHOW` and `DISCARD`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+
+use super::session::Session;
+use super::settings::Scope;
+use super::transaction::TransactionState;
+use crate::error::{Code, Result};
+use crate::render::Encoding;
+use crate::sql::{Assignment, Name};
+
+/// It belongs to a write, and so is not among the other settings.
+const WRITE_ID: &str = "reprise.write_id";
+
+fn parse_write_id(text: &str) -> Result<(String, u64)> {
+    let parts = text.rsplit_once(':').filter(|(producer, _)| !producer.is_empty());
+    parts.and_then(|(producer, number)| Some((producer.into(), number.parse().ok()?))).ok_or_else(|| {
+        Code::InvalidParameter
+            .error(format!("{WRITE_ID} must be a producer and a number, as in 'loader:42', not '{text}'"))
+    })
+}
+
+impl Session {
+    /// Takes the settings that a client gives on connecting. Drivers send some unasked, so none keeps it out.
+    pub fn start_with(&mut self, settings: Vec<(String, String)>) {
+        for (name, value) in settings {
+            if let Err(error) = self.presence.settings.set(&name, Some(&value), Scope::Connection) {
+                self.warn(format!("a setting was left out: {}", error.message()), None);
+            }
+        }
+    }
+
+    pub fn settings_to_report(&self) -> Vec<(&'static str, String)> {
+        self.presence.settings.take_reports()
+    }
+
+    /// For values that the client wants as text.
+    pub fn text_encoding(&self) -> Encoding {
+        if self.presence.settings.shows_nanoseconds() { Encoding::Text } else { Encoding::TextToMicroseconds }
+    }
+
+    pub(super) fn set(&mut self, assignments: &[Assignment], is_local: bool) -> Result<()> {
+        let (zone, scope) = (self.presence.settings.zone(), if is_local { Scope::Transaction } else { Scope::Session });
+        for (name, value) in assignments {
+            self.assign(&name.value, value.as_deref(), scope).map_err(|error| error.at(name.place))?;
+        }
+        if self.presence.settings.zone().is_some_and(|new| Some(new) != zone) {
+            let hint = "Give each time its zone, and use AT TIME ZONE for local days and hours.";
+            self.warn(
+                "TimeZone changes only how times are shown; they are read and computed in UTC".into(),
+                Some(hint.into()),
+            );
+        }
+        Ok(())
+    }
+
+    fn assign(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
+        match (name, value) {
+            ("all", None) => {
+                self.reset_all();
+                Ok(())
+            }
+            (WRITE_ID, _) => self.name_write(value.filter(|id| !id.is_empty()).map(parse_write_id).transpose()?),
+            _ => self.presence.settings.set(name, value, scope),
+        }
+    }
+
+    fn reset_all(&mut self) {
+        self.write_id = None;
+        self.presence.settings.clear(Scope::Session);
+    }
+
+    /// Makes the session as good as new, for a pool to hand out again.
+    pub(super) fn discard_all(&mut self) -> Result<()> {
+        if self.transaction_state() != TransactionState::Idle {
+            return Err(Code::InTransaction.error("DISCARD ALL cannot run inside a transaction block"));
+        }
+        self.reset_all();
+        self.cursors.clear();
+        self.prepared.retain(|name, _| name.is_empty());
+        Ok(())
+    }
+
+    pub(super) fn show(&self, name: &Name) -> Result<RecordBatch> {
+        let column = |texts: Vec<String>| Arc::new(StringArray::from(texts)) as ArrayRef;
+        let write_id = self.write_id.iter().map(|(producer, number)| format!("{producer}:{number}")).collect();
+        let (name, value) = match name.value.as_str() {
+            "all" => {
+                let all = self.presence.settings.all().into_iter().chain([(WRITE_ID, write_id)]);
+                let (names, values) = all.map(|(name, value)| (name.to_owned(), value)).unzip();
+                return Ok(RecordBatch::try_from_iter([("name", column(names)), ("setting", column(values))])?);
+            }
+            WRITE_ID => (WRITE_ID, write_id),
+            other => self.presence.settings.get(other).map_err(|error| error.at(name.place))?,
+        };
+        Ok(RecordBatch::try_from_iter([(name, column(vec![value]))])?)
+    }
+}

@@ -1,0 +1,92 @@
+//! What a statement can ask about the database and its own session: the schemas `reprise`, `pg_catalog` and
+//! `information_schema`, and functions such as `current_setting`.
+
+mod functions;
+mod information_schema;
+mod objects;
+mod pg_catalog;
+mod rewrite;
+mod views;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use datafusion::logical_expr::ScalarUDF;
+
+use super::activity::{Notice, Presence, Sessions};
+use super::cancel::Watch;
+use super::session::Session;
+use crate::continuous::Supervisor;
+use crate::error::Result;
+use crate::operator::ResultCache;
+use crate::plan::{Planner, System};
+use crate::sql::Query;
+use crate::store::Catalog;
+pub(super) use rewrite::equivalent_of;
+
+#[derive(Clone)]
+pub(super) struct SessionSystem {
+    catalog: Arc<Catalog>,
+    queries: Arc<Supervisor>,
+    cache: Option<Arc<ResultCache>>,
+    sessions: Arc<Sessions>,
+    presence: Arc<Presence>,
+    cursors: Vec<String>,
+    watch: Watch,
+    /// Whether a view is being planned only to list its columns.
+    is_describing: bool,
+}
+
+impl SessionSystem {
+    pub fn new(session: &Session, catalog: Arc<Catalog>) -> Self {
+        let database = &session.database;
+        Self {
+            catalog,
+            queries: database.queries.clone(),
+            cache: database.planner.result_cache(),
+            sessions: database.sessions.clone(),
+            presence: session.presence.clone(),
+            cursors: session.cursors.keys().cloned().collect(),
+            watch: session.canceller.watch(),
+            is_describing: false,
+        }
+    }
+}
+
+impl fmt::Debug for SessionSystem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SessionSystem")
+    }
+}
+
+#[async_trait]
+impl System for SessionSystem {
+    async fn table(&self, planner: &Planner, schema: &str, name: &str) -> Result<Option<RecordBatch>> {
+        match schema {
+            "pg_catalog" => pg_catalog::table(self, planner, name).await,
+            "information_schema" => information_schema::table(self, planner, name).await,
+            _ => self.view(name),
+        }
+    }
+
+    fn functions(&self) -> Vec<ScalarUDF> {
+        functions::all(self)
+    }
+
+    fn rewrite(&self, query: &mut Query) -> Result<()> {
+        query.visit(&mut rewrite::Rewriter(&self.catalog))
+    }
+
+    fn notify(&self, message: String) {
+        let (notice, mut notices) = (Notice { is_warning: false, message, hint: None }, self.presence.notices.lock());
+        if !self.is_describing && !notices.contains(&notice) {
+            notices.push(notice);
+        }
+    }
+
+    fn check_cancelled(&self) -> Result<()> {
+        self.watch.check()
+    }
+}

@@ -1,0 +1,84 @@
+//! Numbers with a decimal point or a decimal comma, and with marks between their thousands.
+
+use std::borrow::Cow;
+
+use super::FileOptions;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Style {
+    pub point: char,
+    /// `None` is any of the usual ones.
+    thousands: Option<char>,
+}
+
+/// Those that the options leave open, the plainest first.
+pub(super) fn styles(options: &FileOptions) -> Vec<Style> {
+    let points = match (options.decimal, options.thousands) {
+        (Some(point), _) => vec![point],
+        (None, Some('.')) => vec![','],
+        (None, Some(',')) => vec!['.'],
+        (None, _) => vec!['.', ','],
+    };
+    points.into_iter().map(|point| Style { point, thousands: options.thousands }).collect()
+}
+
+fn is_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn unsigned(text: &str) -> &str {
+    text.strip_prefix(['+', '-']).unwrap_or(text)
+}
+
+/// For a plain number.
+pub(super) fn is_whole(number: &str) -> bool {
+    is_digits(unsigned(number))
+}
+
+/// Whether a plain number would lose something as a number: its leading zero, or digits past those of a `BIGINT`.
+pub(super) fn is_code(number: &str) -> bool {
+    matches!(unsigned(number).as_bytes(), [b'0', b'0'..=b'9', ..])
+        || number.len() > 18 && is_whole(number) && number.parse::<i64>().is_err()
+}
+
+impl Style {
+    /// The number with a point and no marks, if `text` is one in this style.
+    pub fn plain(self, text: &str) -> Option<Cow<'_, str>> {
+        let digits = unsigned(text);
+        let (number, exponent) =
+            digits.split_at(digits.bytes().position(|byte| byte | 0x20 == b'e').unwrap_or(digits.len()));
+        let (whole, fraction) = number.split_once(self.point).unwrap_or((number, ""));
+        let is_special = || ["inf", "infinity", "nan"].iter().any(|word| word.eq_ignore_ascii_case(digits));
+        if whole.is_empty() && fraction.is_empty()
+            || !is_digits(fraction)
+            || !is_digits(whole) && !self.is_grouped(whole)
+        {
+            return is_special().then_some(text.into());
+        }
+        let plain: Cow<'_, str> = match is_digits(whole) && (self.point == '.' || whole.len() == number.len()) {
+            true => text.into(),
+            false => {
+                let (sign, point) =
+                    (&text[..text.len() - digits.len()], if whole.len() < number.len() { "." } else { "" });
+                [sign, &whole.replace(|next: char| !next.is_ascii_digit(), ""), point, fraction, exponent]
+                    .concat()
+                    .into()
+            }
+        };
+        Some(plain).filter(|plain| exponent.is_empty() || plain.parse().is_ok_and(f64::is_finite))
+    }
+
+    fn is_grouped(self, whole: &str) -> bool {
+        const USUAL: [char; 7] = [',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}'];
+        let Some(mark) = whole.chars().find(|next| !next.is_ascii_digit()) else { return false };
+        let mut groups = whole.split(mark);
+        let (first, last) = (groups.next().unwrap_or_default(), groups.next_back().unwrap_or_default());
+        // Groups of two come before the last in India.
+        let is_inner = |group: &str| is_digits(group) && (group.len() == 3 || group.len() == 2 && mark == ',');
+        self.thousands.map_or(USUAL.contains(&mark), |given| given == mark)
+            && (1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && (last.len() == 3 && is_digits(last))
+            && groups.all(is_inner)
+    }
+}

@@ -1,0 +1,126 @@
+//! Guards the functions that can make a huge value of small ones. They would allocate it without asking.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray};
+use arrow::compute::cast;
+use arrow::compute::kernels::length::length;
+use arrow::datatypes::{DataType, FieldRef, Int64Type, IntervalMonthDayNanoType};
+use datafusion::common::Result;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+
+use crate::error::Code;
+use crate::ingest::MAX_ROW_BYTES;
+use crate::time::{self, DAY};
+
+const MAX_BATCH_BYTES: usize = 1 << 30;
+const ELEMENT_BYTES: f64 = 8.0;
+
+/// From the [`magnitudes`] of one row's arguments to the bytes of its result, roughly.
+type Estimate = fn(&[f64]) -> f64;
+
+const ESTIMATES: [(&str, Estimate); 8] = [
+    ("repeat", |it| it[0] * it[1]),
+    ("lpad", |it| it[1]),
+    ("rpad", |it| it[1]),
+    ("array_repeat", |it| it[1] * ELEMENT_BYTES),
+    ("array_resize", |it| it[1] * ELEMENT_BYTES),
+    ("range", series),
+    ("generate_series", series),
+    // If the text has nothing else in it.
+    ("replace", |it| if it[2] > 1_000.0 * it[1] { it[0] / it[1].max(1.0) * it[2] } else { 0.0 }),
+];
+
+fn series(arguments: &[f64]) -> f64 {
+    ELEMENT_BYTES
+        * match *arguments {
+            [start, end, step] if step != 0.0 => (end - start) / step,
+            [start, end] => end - start,
+            [end] => end,
+            _ => 0.0,
+        }
+}
+
+pub(super) fn register(state: &mut SessionState) -> Result<()> {
+    for (index, (name, _)) in ESTIMATES.iter().enumerate() {
+        let inner = state.udf(name)?;
+        state.register_udf(Arc::new(ScalarUDF::new_from_impl(Bounded { inner, index })))?;
+    }
+    Ok(())
+}
+
+/// A number itself, the length of a text, and a time or an interval in nanoseconds.
+fn magnitudes(values: &dyn Array) -> Result<Vec<f64>> {
+    let scaled = |values: &dyn Array, scale: i64| {
+        let integers = cast(values, &DataType::Int64)?;
+        Ok(integers.as_primitive::<Int64Type>().iter().map(|it| it.unwrap_or(0) as f64 * scale as f64).collect())
+    };
+    match values.data_type() {
+        of if of.is_integer() => scaled(values, 1),
+        of if of.is_string() => scaled(&length(values)?, 1),
+        of if let Some(tick) = time::tick(of) => scaled(values, tick),
+        _ if let Some(intervals) = values.as_primitive_opt::<IntervalMonthDayNanoType>() => {
+            let parts = intervals.iter().map(Option::unwrap_or_default);
+            Ok(parts
+                .map(|it| (f64::from(it.months) * 30.0 + f64::from(it.days)) * DAY as f64 + it.nanoseconds as f64)
+                .collect())
+        }
+        _ => Ok(vec![0.0; values.len()]),
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Bounded {
+    inner: Arc<ScalarUDF>,
+    /// In [`ESTIMATES`].
+    index: usize,
+}
+
+impl ScalarUDFImpl for Bounded {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.inner.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.inner.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.inner.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.inner.return_type(types)
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs<'_>) -> Result<FieldRef> {
+        self.inner.return_field_from_args(arguments)
+    }
+
+    fn invoke_with_args(&self, input: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let columns = input.args.iter().map(|argument| match argument {
+            ColumnarValue::Array(values) => magnitudes(values),
+            ColumnarValue::Scalar(value) => magnitudes(&value.to_array()?),
+        });
+        let (columns, mut row, mut total) = (columns.collect::<Result<Vec<_>>>()?, Vec::new(), 0.0);
+        for index in 0..columns.iter().map(Vec::len).max().filter(|_| input.number_rows > 0).unwrap_or(0) {
+            row.clear();
+            row.extend(columns.iter().map(|column| column[index.min(column.len() - 1)]));
+            let bytes = ESTIMATES[self.index].1(&row).max(0.0);
+            total += bytes;
+            if bytes > MAX_ROW_BYTES as f64 || total > MAX_BATCH_BYTES as f64 {
+                let (name, one, all) = (self.name(), MAX_ROW_BYTES >> 20, MAX_BATCH_BYTES >> 20);
+                let message = format!("{name} can make at most {one} MB for a row, and {all} MB for a batch of rows");
+                return Err(Code::LimitExceeded.error(message).into());
+            }
+        }
+        self.inner.invoke_with_args(input)
+    }
+}

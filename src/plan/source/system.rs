@@ -1,0 +1,58 @@
+//! What only a session can supply to planning. A continuous query is planned without one.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use datafusion::catalog::information_schema::InformationSchemaProvider;
+use datafusion::catalog::{MemoryCatalogProviderList, SchemaProvider, TableProvider};
+use datafusion::datasource::MemTable;
+use datafusion::logical_expr::ScalarUDF;
+
+use crate::error::Result;
+use crate::plan::Planner;
+use crate::sql::Query;
+
+pub(super) const SCHEMAS: [&str; 3] = ["reprise", "pg_catalog", "information_schema"];
+
+#[async_trait]
+pub(crate) trait System: Debug + Send + Sync {
+    /// The rows of a table in one of [`SCHEMAS`].
+    async fn table(&self, planner: &Planner, schema: &str, name: &str) -> Result<Option<RecordBatch>>;
+    fn functions(&self) -> Vec<ScalarUDF>;
+    /// Puts what a query says about the catalog in words that can be planned.
+    fn rewrite(&self, query: &mut Query) -> Result<()>;
+    fn notify(&self, message: String);
+    /// For work that blocks.
+    fn check_cancelled(&self) -> Result<()>;
+}
+
+#[derive(Debug)]
+pub(super) struct SystemSchema {
+    pub planner: Planner,
+    pub name: &'static str,
+}
+
+#[async_trait]
+impl SchemaProvider for SystemSchema {
+    fn table_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    async fn table(&self, name: &str) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> {
+        let Some(system) = &self.planner.system else { return Ok(None) };
+        match system.table(&self.planner, self.name, name).await? {
+            Some(rows) => Ok(Some(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))),
+            // DataFusion lists its functions.
+            None if self.name == "information_schema" => {
+                InformationSchemaProvider::new(Arc::new(MemoryCatalogProviderList::new())).table(name).await
+            }
+            None => Ok(None),
+        }
+    }
+
+    fn table_exist(&self, _: &str) -> bool {
+        false
+    }
+}

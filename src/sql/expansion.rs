@@ -1,0 +1,97 @@
+//! Refuses a statement that planning would make huge.
+//!
+//! DataFusion copies a `WITH` query for each use, writes out the groupings of a `CUBE`, and repeats the operands of a
+//! few expressions. Nested, each of these doubles a statement at every level.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{Expr, ObjectName, Query, VisitorMut};
+
+use crate::error::{Code, Error};
+
+const MAX_READS: usize = 5_000;
+const MAX_COPIES: usize = 100_000;
+/// As in PostgreSQL.
+const MAX_CUBE: usize = 12;
+
+#[derive(Default)]
+pub(super) struct Expansion {
+    /// For each query around this point: how often it reads a relation, and its `WITH` queries that are yet to come.
+    queries: Vec<(usize, Vec<String>)>,
+    reads_of: HashMap<String, usize>,
+    /// For each expression around this point: the size of its first operand, of its last, and of all so far.
+    operands: Vec<[usize; 3]>,
+    copies: usize,
+}
+
+fn check(fits: bool, message: impl FnOnce() -> String) -> ControlFlow<Error> {
+    if fits { ControlFlow::Continue(()) } else { ControlFlow::Break(Code::LimitExceeded.error(message())) }
+}
+
+impl Expansion {
+    fn read(&mut self, count: usize) -> ControlFlow<Error> {
+        let Some((reads, _)) = self.queries.last_mut() else { return ControlFlow::Continue(()) };
+        *reads += count;
+        check(*reads <= MAX_READS, || {
+            format!("a query can read at most {MAX_READS} relations, with its WITH queries written out")
+        })
+    }
+}
+
+impl VisitorMut for Expansion {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let names = query.with.iter().flat_map(|with| with.cte_tables.iter().rev());
+        self.queries.push((0, names.map(|table| table.alias.name.value.to_lowercase()).collect()));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        let reads = self.queries.pop().map_or(0, |(reads, _)| reads);
+        // The first queries inside another are those of its `WITH`, in order.
+        match self.queries.last_mut().and_then(|(_, names)| names.pop()) {
+            Some(name) => _ = self.reads_of.insert(name, reads.max(1)),
+            None => self.read(reads)?,
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<Error> {
+        let name = name.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase());
+        self.read(name.and_then(|name| self.reads_of.get(&name).copied()).unwrap_or(1))
+    }
+
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.operands.push([0; 3]);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let [first, last, all] = self.operands.pop().unwrap_or_default();
+        let copies = match expr {
+            Expr::Cube(keys) => {
+                return check(keys.len() <= MAX_CUBE, || format!("CUBE can have at most {MAX_CUBE} keys"));
+            }
+            Expr::Between { .. } => first,
+            Expr::InList { list, .. } if list.len() <= 3 => first * list.len().saturating_sub(1),
+            Expr::AnyOp { .. } | Expr::AllOp { .. } => 2 * first,
+            Expr::Function(call)
+                if ["coalesce", "nvl", "ifnull"].contains(&call.name.to_string().to_lowercase().as_str()) =>
+            {
+                all - last
+            }
+            _ => 0,
+        };
+        let size = 1 + all + copies;
+        if let Some([first, last, all]) = self.operands.last_mut() {
+            (*first, *last, *all) = (if *all == 0 { size } else { *first }, size, *all + size);
+        }
+        // Many small ones are only as costly as they are many.
+        self.copies += if copies > 100 { copies } else { 0 };
+        check(self.copies <= MAX_COPIES, || {
+            "the statement is nested too deeply in coalesce, BETWEEN, IN, ANY or ALL".into()
+        })
+    }
+}

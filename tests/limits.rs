@@ -1,0 +1,239 @@
+//! Each limit of `docs/limits.md`: just under it a statement works, and over it there is an error that names it.
+
+use std::io::{Read, Write};
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures::SinkExt;
+use itertools::Itertools;
+use tokio_postgres::NoTls;
+use tokio_postgres::error::SqlState;
+
+use crate::support::{Client, Server};
+
+async fn refuses(client: &Client, sql: &str, message: &str) {
+    let error = client.error(sql).await;
+    assert!(error.message().contains(message) && error.code().code().starts_with("54"), "{message}: {error:?}");
+    assert_eq!(client.run("SELECT 1").await, ["1"]);
+}
+
+/// `statement` of `most` gives one row, and that of one more is refused.
+async fn check(client: &Client, most: usize, message: &str, statement: impl Fn(usize) -> String) {
+    assert_eq!(client.run(&statement(most)).await.len(), 1, "{message}");
+    refuses(client, &statement(most + 1), message).await;
+}
+
+fn pattern(pattern: &str) -> String {
+    format!(
+        "SELECT count(*) FROM range(3) MATCH_RECOGNIZE (ORDER BY value MEASURES count(*) AS n PATTERN ({pattern}) DEFINE V0 AS true)"
+    )
+}
+
+#[tokio::test]
+async fn the_size_of_a_statement() {
+    let server = Server::start();
+    let client = server.connect().await;
+    check(&client, 64 << 20, "a statement can have at most 64 MB", |bytes| {
+        format!("SELECT length('{}') AS n", "x".repeat(bytes - "SELECT length('') AS n\0".len()))
+    })
+    .await;
+    check(&client, 4_999_999, "at most 5000000 words, values and symbols", |blanks| {
+        format!("SELECT{}1", " ".repeat(blanks))
+    })
+    .await;
+    let list = |count: usize| (1..=count).map(|number| format!("${number}")).join(",");
+    client.run("CREATE TABLE t (n INT)").await;
+    let insert = |count| format!("INSERT INTO t VALUES ({})", list(count).replace(',', "),("));
+    assert_eq!(client.prepare(&insert(65_535)).await.unwrap().params().len(), 65_535);
+    assert!(client.prepare(&insert(65_536)).await.unwrap_err().as_db_error().unwrap().message().contains("65535"));
+}
+
+#[tokio::test]
+async fn long_lists_are_ordinary() {
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run("CREATE STREAM s (ts TIMESTAMP, k TEXT, n INT, WATERMARK FOR ts AS ts)").await;
+    let rows = (0..100_000).map(|n| format!("('2026-01-01', 'k{n}', {n})")).join(", ");
+    assert_eq!(client.try_run(&format!("INSERT INTO s VALUES {rows}")).await.unwrap().1, 100_000);
+    let (numbers, texts) =
+        ((0..100_000).map(|n| 2 * n).join(", "), (0..100_000).map(|n| format!("'k{}'", 4 * n)).join(", "));
+    assert_eq!(client.run(&format!("SELECT count(*) FROM s WHERE n IN ({numbers})")).await, ["50000"]);
+    let matches = format!("s MATCH_RECOGNIZE (ORDER BY ts MEASURES n AS n PATTERN (A) DEFINE A AS k IN ({texts}))");
+    assert_eq!(client.run(&format!("SELECT count(*) FROM {matches}")).await, ["25000"]);
+}
+
+#[tokio::test]
+async fn the_depth_of_a_statement() {
+    let server = Server::start();
+    let client = server.connect().await;
+    let nested = |depth| format!("SELECT {}1{}", "(".repeat(depth), ")".repeat(depth));
+    check(&client, 200, "nested too deeply", nested).await;
+    check(&client, 200, "nested too deeply", |depth| {
+        format!("{}SELECT 1{}", "SELECT * FROM (".repeat(depth), ")".repeat(depth))
+    })
+    .await;
+    check(&client, 1_000, "at most 1000 operators", |count| format!("SELECT 1{} AS n", " + 1".repeat(count))).await;
+    let choices = |count| (0..count).map(|at| format!(" OR value = {}", 2 * at + 1)).join("");
+    check(&client, 5_000, "at most 5000 operators", |count| {
+        format!("SELECT 1 FROM range(2) WHERE false{}", choices(count))
+    })
+    .await;
+    let branches = (0..300).map(|at| format!("SELECT {at} AS n")).join(" UNION ALL ");
+    assert_eq!(client.run(&format!("SELECT sum(n) FROM ({branches})")).await, ["44850"]);
+    let doubled =
+        |depth| format!("SELECT {}value{} AS n FROM range(1)", "coalesce(".repeat(depth), ", 1)".repeat(depth));
+    assert_eq!(client.run(&doubled(10)).await, ["0"]);
+    refuses(&client, &doubled(40), "nested too deeply in coalesce").await;
+    refuses(&client, &format!("SELECT 1 GROUP BY CUBE(1{})", ", 1".repeat(12)), "at most 12 keys").await;
+    for link in [
+        " % 1",
+        " = true",
+        " IS NULL",
+        "::INT",
+        "[1]",
+        " -> 'a'",
+        " LIKE 'a'",
+        ".a",
+        ", 1 UNION SELECT 1",
+        " AT TIME ZONE 'UTC'",
+    ] {
+        refuses(&client, &format!("SELECT a{}", link.repeat(20_000)), "000 operators").await;
+    }
+    let chains = format!("SELECT {}1{}", "(".repeat(100), format!("{})", " + 1".repeat(900)).repeat(100));
+    refuses(&client, &chains, "at most 5000 operators").await;
+    for opening in ["- ", "CASE WHEN ", "CAST(", "ARRAY[", "INTERVAL "] {
+        client.error(&format!("SELECT {}1", opening.repeat(20_000))).await;
+        client.error(&format!("SELECT {}1 1 1", opening.repeat(60))).await;
+    }
+}
+
+#[tokio::test]
+async fn the_size_of_a_plan() {
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run("CREATE TABLE t AS SELECT 1 AS n; CREATE VIEW v0 AS SELECT 1 AS n").await;
+    let joins = |count| (1..=count).map(|at| format!(" JOIN t t{at} ON t{at}.n = t.n")).join("");
+    check(&client, 100, "at most 100 joins", |count| format!("SELECT t.n FROM t{}", joins(count))).await;
+    let doubling = |depth: usize| {
+        let steps =
+            (1..=depth).map(|at| format!(", w{at} AS (SELECT n FROM w{0} UNION ALL SELECT n FROM w{0})", at - 1));
+        format!("WITH w0 AS (SELECT 1 AS n){} SELECT count(*) FROM w{depth}", steps.format(""))
+    };
+    check(&client, 10, "at most 10000 steps", doubling).await;
+    refuses(&client, &doubling(60), "at most 5000 relations").await;
+    for depth in 1..=50 {
+        client.run(&format!("CREATE VIEW v{depth} AS SELECT * FROM v{}", depth - 1)).await;
+    }
+    check(&client, 49, "nested in more than 50", |depth| format!("SELECT * FROM v{depth}")).await;
+}
+
+#[tokio::test]
+async fn the_size_of_a_pattern() {
+    let server = Server::start();
+    let client = server.connect().await;
+    let variables = |count: usize, mark: &str| (0..count).map(|at| format!("V{at}")).join(mark);
+    check(&client, 8, "the pattern is too large", |count| pattern(&format!("PERMUTE({})", variables(count, ","))))
+        .await;
+    check(&client, 499_999, "the pattern is too large", |bound| pattern(&format!("V0{{{bound}}}"))).await;
+    check(&client, 99, "nested more than 100", |depth| {
+        pattern(&format!("{}V0{}", "(".repeat(depth), ")".repeat(depth)))
+    })
+    .await;
+    check(&client, 10_000, "at most 10000 variables", |count| pattern(&variables(count, " "))).await;
+    for huge in [
+        "((V0{4000000000}){4000000000})".into(),
+        "V0{1,99999999999}".into(),
+        format!("PERMUTE({})", variables(5_000, ",")),
+    ] {
+        refuses(&client, &pattern(&huge), "too large").await;
+    }
+}
+
+#[tokio::test]
+async fn the_size_of_a_row() {
+    const MOST: usize = 256 << 20;
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run("CREATE STREAM s (ts TIMESTAMP, t TEXT, WATERMARK FOR ts AS ts)").await;
+    for (bytes, fits) in [(MOST - 100, true), (MOST + (2 << 20), false)] {
+        let text = "x".repeat(bytes);
+        let mut sink = pin!(client.copy_in("COPY s FROM STDIN").await.unwrap());
+        sink.send(Bytes::from(format!("2026-01-01\t{text}\n"))).await.unwrap();
+        let (copied, bound) = (sink.finish().await, client.execute("SELECT octet_length($1)", &[&text]).await);
+        for result in [copied, bound] {
+            let message = result.map_err(|error| error.as_db_error().unwrap().message().to_owned());
+            assert!(
+                if fits { message == Ok(1) } else { message.clone().unwrap_err().contains("at most 256 MB") },
+                "{message:?}"
+            );
+        }
+    }
+    assert_eq!(client.run("SELECT octet_length(repeat('x', 1000000))").await, ["1000000"]);
+    for huge in
+        ["repeat('x', 300000000)", "lpad('', 2000000000)", "range(1000000000000)", "array_repeat(1, 1000000000000)"]
+    {
+        refuses(&client, &format!("SELECT {huge}"), "at most 256 MB for a row").await;
+    }
+    std::fs::write(server.files().join("fits.csv"), format!("t\n{}\n", "x".repeat((64 << 20) - 1))).unwrap();
+    std::fs::write(server.files().join("long.csv"), format!("t\n{}\n", "x".repeat(65 << 20))).unwrap();
+    assert_eq!(client.run("SELECT count(*) FROM 'fits.csv'").await, ["1"]);
+    refuses(&client, "SELECT count(*) FROM 'long.csv'", "line 2: a row of a file can have at most 64 MB").await;
+}
+
+#[tokio::test]
+async fn the_number_of_columns() {
+    let server = Server::start();
+    let client = server.connect().await;
+    let each = |count: usize, pattern: &str| (0..count).map(|at| pattern.replace('@', &at.to_string())).join(",");
+    check(&client, 1_664, "at most 1664 columns", |count| format!("SELECT {}", each(count, "1 AS c@"))).await;
+    check(&client, 1_600, "at most 1600 columns", |count| {
+        format!("CREATE TABLE t{count} ({}); SELECT 1", each(count, "c@ INT"))
+    })
+    .await;
+    check(&client, 10_000, "at most 10000 columns", |count| {
+        std::fs::write(server.files().join("wide.csv"), format!("{}\n{}\n", each(count, "c@"), each(count, "@")))
+            .unwrap();
+        "SELECT c0 FROM 'wide.csv'".into()
+    })
+    .await;
+    client.run(&format!("BEGIN; {}", "SAVEPOINT s;".repeat(10_000))).await;
+    assert!(client.error("SAVEPOINT s").await.message().contains("at most 10000 savepoints"));
+    assert_eq!(client.run("ROLLBACK; SELECT 1").await, ["1"]);
+}
+
+#[tokio::test]
+async fn connections_and_the_time_to_log_in() {
+    let server = Server::with(&["--max-connections", "2", "--login-timeout", "2"]);
+    let (first, second, dsn) =
+        (server.connect().await, server.connect().await, format!("host=127.0.0.1 port={} user=u", server.port));
+    let refusal = tokio_postgres::connect(&dsn, NoTls).await.map(drop).unwrap_err();
+    assert_eq!(refusal.code(), Some(&SqlState::TOO_MANY_CONNECTIONS));
+    drop(second);
+    // It takes no seat while it waits.
+    let connect = || std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+    let (mut silent, mut slow) = (connect(), connect());
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    slow.write_all(b"\0\0\0\x10\0\x03\0\0user\0u\0\0").unwrap();
+    let mut tag = [0];
+    assert_eq!((slow.read(&mut tag).unwrap(), tag), (1, *b"R"));
+    assert_eq!(silent.read(&mut tag).unwrap(), 0);
+    assert_eq!(first.run("SELECT 1").await, ["1"]);
+}
+
+#[tokio::test]
+async fn statement_timeout() {
+    let server = Server::with(&["--threads", "1"]);
+    let client = server.connect().await;
+    client.run("CREATE STREAM s (ts TIMESTAMP, WATERMARK FOR ts AS ts); SET statement_timeout = '1s'").await;
+    for endless in [
+        "SUBSCRIBE s",
+        "SELECT sum(value) FROM range(1000000000000)",
+        "INSERT INTO s SELECT '2020-01-01' FROM range(1000000000000) WHERE value % 1000000 = 1",
+    ] {
+        assert_eq!(client.error(endless).await.message(), "canceling statement due to statement timeout", "{endless}");
+    }
+    // Time between statements does not count.
+    client.run("BEGIN; SET statement_timeout = '5s'; INSERT INTO s VALUES ('2020-01-01'); SET statement_timeout = '1s'; SHOW jit").await;
+    tokio::time::sleep(std::time::Duration::from_millis(1_100)).await;
+    assert_eq!(client.run("RESET statement_timeout; COMMIT; SELECT count(*) FROM s").await, ["1"]);
+}
