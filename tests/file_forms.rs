@@ -223,6 +223,9 @@ async fn what_is_taken_for_something_else_is_said() {
         ("A title\nk,n\na,1\n", "\"A title\" is taken for a title"),
         ("a,1\nb,2\n", "its first line is taken for a row"),
         ("k,n\na,1\nb,NA\n", "in column \"n\", NA is taken for NULL"),
+        ("2026-01-01,ERR\n2026-01-02,2.5\n2026-01-03,3.5\n", "header => false"),
+        ("k,n\na,9.5\nb,#DIV/0!\n", "in column \"n\", all is text because of \"#DIV/0!\""),
+        ("k,d\na,26/01/31\n", "a year of two digits is taken to come last"),
         ("ts\n1767225600123\n", "in column \"ts\", numbers are taken for milliseconds since 1970"),
     ] {
         read(&server, &client, "f.csv", text.as_bytes(), "SELECT * FROM 'f.csv'").await.unwrap();
@@ -232,4 +235,51 @@ async fn what_is_taken_for_something_else_is_said() {
     let text = "id,version,address,code\n1767225600123,1.2.10,192.168.100.200,12345678901234567890\n";
     let rows = read(&server, &client, "f.csv", text.as_bytes(), "SELECT * FROM 'f.csv'").await.unwrap();
     assert_eq!((rows, client.notices()), (vec![text.lines().nth(1).unwrap().replace(',', "|")], vec![]));
+}
+
+#[tokio::test]
+async fn nothing_is_taken_for_what_it_is_not() {
+    let server = Server::start();
+    let client = server.connect().await;
+    let check = async |name: &str, bytes: &[u8], options: &str, expected: Result<&str, &str>| {
+        let source = if options.is_empty() { format!("'{name}'") } else { format!("read_csv('{name}', {options})") };
+        let got = read(&server, &client, name, bytes, &format!("SELECT * FROM {source}")).await;
+        match (got.map(|rows| rows.join(" ")), expected) {
+            (Err(error), Err(part)) => assert!(error.contains(part), "{error}"),
+            (got, expected) => assert_eq!(got.as_deref().map_err(String::as_str), expected),
+        }
+    };
+    for (text, options, expected) in [
+        ("k\tv\na\t1.200\nb\t950\n", "", Err("can have a fraction or thousands")),
+        ("d\n01/02/26\n", "timestamp_format => '%d/%m/%Y'", Ok("2026-02-01")),
+        (
+            "d\n01.02.2026\n02.03.2026 10:00\n",
+            "timestamp_format => '%m.%d.%Y'",
+            Ok("2026-01-02 00:00:00 2026-02-03 10:00:00"),
+        ),
+        (
+            "a,b\n01/02/2026,01/03/2026 1:00 PM\n",
+            "timestamp_format => '%d/%m/%Y'",
+            Ok("2026-02-01|2026-03-01 13:00:00"),
+        ),
+        ("a;b\n192.168.100.200;+4915112345678\n", "header => true", Ok("192.168.100.200|+4915112345678")),
+        ("update_count,runtime_ms\n1234567890,400000000\n", "", Ok("1234567890|400000000")),
+        ("ts,volume\n1767225600,500000000\n", "epoch_unit => 's'", Ok("2026-01-01 00:00:00|500000000")),
+        ("ts\n2026-01-31 10:00 CST\n", "timezone => 'Europe/Paris'", Err("is not that of Europe/Paris")),
+        ("v\n9007199254740993\n1.5\n", "", Ok("9007199254740993 1.5")),
+        ("v\n1.5\n\"\"\n3\n", "", Ok("1.5 NULL 3")),
+        ("a,b\n1,2\n\"\"\n3,4\n", "", Ok("1|2 3|4")),
+        ("Account,12345\n\ndate,amount\n2026-01-01,1.5\n", "", Err("either line 1 or line 3 could be its header")),
+    ] {
+        check("f.csv", text.as_bytes(), options, expected).await;
+    }
+    check("f.csv", b"k;v\n\x84Spa\xdf\x93;1\nM\xfcller;2\n", "", Ok("„Spaß“|1 Müller|2")).await;
+    for (text, expected) in [
+        (r#"{"id": 18446744073709551615} {"id": 1}"#, "18446744073709551615 1"),
+        (r#"{"a": 1} {"a": "1,234"}"#, "1 1,234"),
+        (r#"{"a": [null, {"x": 1}]}"#, r#"{NULL,"{\"x\":1}"}"#),
+        (r#"{"a": 1, "b": 2} {"a": [1, {"x": "y"}]} {"a": "z"}"#, r#"1|2 [1,{"x":"y"}]|NULL "z"|NULL"#),
+    ] {
+        check("f.json", text.as_bytes(), "", Ok(expected)).await;
+    }
 }

@@ -84,6 +84,8 @@ async fn the_depth_of_a_statement() {
         |depth| format!("SELECT {}value{} AS n FROM range(1)", "coalesce(".repeat(depth), ", 1)".repeat(depth));
     assert_eq!(client.run(&doubled(10)).await, ["0"]);
     refuses(&client, &doubled(40), "nested too deeply in coalesce").await;
+    check(&client, 10, "at most 10 deep", |depth| format!("SELECT {}1{}", "(SELECT ".repeat(depth), ")".repeat(depth)))
+        .await;
     refuses(&client, &format!("SELECT 1 GROUP BY CUBE(1{})", ", 1".repeat(12)), "at most 12 keys").await;
     for link in [
         " % 1",

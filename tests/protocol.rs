@@ -277,3 +277,45 @@ async fn json_columns_have_their_types_on_the_wire() {
         assert_eq!([row.get::<_, Raw>(0), row.get(2)], [Raw(b"[1]".into()), Raw(b"\x012".into())]);
     }
 }
+
+#[tokio::test]
+async fn a_parameter_takes_the_type_of_what_stands_beside_it() {
+    let (_server, client) = with_ticks().await;
+    for (sql, expected) in [
+        ("SELECT CASE WHEN price = 0 THEN $1 ELSE price END FROM ticks", Type::INT4),
+        ("SELECT price FROM ticks UNION SELECT $1", Type::INT4),
+        ("SELECT coalesce(price, $1) FROM ticks", Type::INT4),
+        ("SELECT * FROM ticks WHERE ts >= coalesce($1, ts)", Type::TIMESTAMP),
+        ("SELECT substr(symbol, $1) FROM ticks", Type::INT8),
+        ("SELECT lag(price, $1) OVER (ORDER BY ts) FROM ticks", Type::INT8),
+        ("SELECT sqrt($1)", Type::FLOAT8),
+        ("SELECT * FROM ticks WHERE ts + $1 > now()", Type::INTERVAL),
+        ("SELECT upper($1)", Type::TEXT),
+    ] {
+        assert_eq!(
+            client.prepare(sql).await.unwrap_or_else(|error| panic!("{sql}: {error:?}")).params(),
+            [expected],
+            "{sql}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_prepared_statement_fails_once_its_columns_have_changed() {
+    let (_server, client) = with_ticks().await;
+    for anew in ["SELECT 2::INT AS b, 1::INT AS a", "SELECT 1.7 AS a, 2::INT AS b"] {
+        client.run("DROP TABLE IF EXISTS p; CREATE TABLE p (a INT, b INT)").await;
+        let statement = client.prepare("SELECT * FROM p").await.unwrap();
+        client.run(&format!("DROP TABLE p; CREATE TABLE p AS {anew}")).await;
+        let error = client.query(&statement, &[]).await.unwrap_err();
+        assert_eq!(error.as_db_error().unwrap().message(), "cached plan must not change result type");
+    }
+}
+
+#[tokio::test]
+async fn copy_refuses_a_zero_byte_in_a_text() {
+    let (_server, client) = with_ticks().await;
+    let mut sink = pin!(client.copy_in("COPY ticks FROM STDIN").await.unwrap());
+    sink.send(Bytes::from("2026-01-01\ta\\000b\t1\n")).await.unwrap();
+    assert_eq!(sink.finish().await.unwrap_err().code(), Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE));
+}

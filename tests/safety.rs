@@ -51,8 +51,9 @@ async fn with_a_certificate_there_is_only_tls() {
     assert!(refusal.as_db_error().unwrap().message().contains("only connections with TLS"));
 
     let client = log_in(&server, &format!("password={PASSWORD}")).await.unwrap();
-    let error = client.simple_query("SELECT * FROM read_csv('key.pem')").await.unwrap_err();
-    assert_eq!(error.code(), Some(&SqlState::INSUFFICIENT_PRIVILEGE));
+    for statement in ["SELECT * FROM read_csv('key.pem')", "COPY (SELECT 1) TO 'cert.pem' WITH (FORMAT csv)"] {
+        assert_eq!(client.simple_query(statement).await.unwrap_err().code(), Some(&SqlState::INSUFFICIENT_PRIVILEGE));
+    }
 
     let (folder, other) = (TempDir::new().unwrap(), Server::with_password(PASSWORD, false));
     for (trusted, works) in [(None, true), (Some(&server), true), (Some(&other), false)] {

@@ -75,7 +75,11 @@ pub(super) async fn run(options: Options) -> Result<()> {
     let server = Server::bind(&options.listen, options.metrics_listen.as_deref(), credentials, limits).await?;
     std::fs::create_dir_all(&options.data).map_err(|error| Error::from(error).within(options.data.display()))?;
     let files = match &options.import_dir {
-        Some(root) => FileAccess::under(root, &options.data, options.tls_key.as_deref())?,
+        Some(root) => FileAccess::under(
+            root,
+            &options.data,
+            &Vec::from_iter(options.tls_cert.into_iter().chain(options.tls_key)),
+        )?,
         None => FileAccess::Nowhere,
     };
     let database = options.resources.open(Some(options.data), files)?;

@@ -87,14 +87,15 @@ impl Sessions {
     }
 }
 
-/// The start of a statement. If that may have a secret in it, it ends at its first string.
+/// The start of a statement. If that may have a secret in it, it ends at its first string or comment.
 pub(super) fn fit_to_show(statement: &str) -> String {
     const SHOWN: usize = 1_000;
     const TELLTALES: [&str; 7] = ["password", "secret", "token", "credential", "_key", "key_", "://"];
     let (mut start, mut rest) = (String::from_iter(statement.chars().take(SHOWN)), "");
     let folded = start.to_lowercase();
     if TELLTALES.iter().any(|word| folded.contains(word)) {
-        start.truncate(start.find(['\'', '"', '$']).unwrap_or(start.len()));
+        let ends = ["'", "\"", "$", "/*", "--"].iter().filter_map(|mark| start.find(mark));
+        start.truncate(ends.min().unwrap_or(start.len()));
     }
     if start.len() < statement.len() {
         rest = "…";

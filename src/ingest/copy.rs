@@ -243,6 +243,10 @@ impl Rows {
         for (column, field) in self.columns.iter_mut().zip(self.schema.fields()) {
             let bytes = column.texts.finish();
             let parsed = match StringArray::try_from_binary(bytes.clone()) {
+                Ok(texts) if memchr::memchr(0, texts.value_data()).is_some() => {
+                    let row = texts.iter().position(|text| text.is_some_and(|text| text.contains('\0')));
+                    Err((row.unwrap_or(0), Code::NotInEncoding.error("a text cannot have the byte 0x00")))
+                }
                 Ok(texts) => parse_column(&texts.slice(0, lines.len()), field.data_type()),
                 Err(_) => {
                     let row = bytes.iter().position(|value| value.is_some_and(|value| str::from_utf8(value).is_err()));

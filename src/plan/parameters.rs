@@ -7,11 +7,15 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, LogicalPlan, Volatility, create_udf};
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Volatility, create_udf,
+};
 use postgres_types::Type;
 use sqlparser::ast::{self, Ident, VisitorMut};
 
@@ -96,6 +100,16 @@ pub(crate) fn parameter_types(plan: &LogicalPlan, types: &mut [Option<Type>]) ->
     plan.apply_with_subqueries(|plan| {
         let own = PatternNode::of(plan).map_or_else(|| plan.expressions(), PatternNode::own_expressions);
         let (counts_rows, schema) = (matches!(plan, LogicalPlan::Limit(_)), merge_schema(&plan.inputs()));
+        if let LogicalPlan::Union(union) = plan {
+            for column in 0..union.schema.fields().len() {
+                let common = union.inputs.iter().find_map(|branch| known(branch.schema().field(column).data_type()));
+                let values = union.inputs.iter().filter_map(|branch| match &**branch {
+                    LogicalPlan::Projection(projection) => Some(projection.expr[column].clone().unalias_nested().data),
+                    _ => None,
+                });
+                values.for_each(|value| note(&value, common.clone()));
+            }
+        }
         for expr in own {
             expr.apply(|expr| {
                 match expr {
@@ -107,8 +121,21 @@ pub(crate) fn parameter_types(plan: &LogicalPlan, types: &mut [Option<Type>]) ->
                         ("array_has", [list, value]) if let Ok(element) = value.get_type(&schema) => {
                             note(list, known(&DataType::new_list(element, true)))
                         }
-                        _ => {}
+                        _ => call.args.iter().zip(wanted_types(call, &schema)).for_each(|(it, of)| note(it, of)),
                     },
+                    Expr::Case(case) => {
+                        let results = || case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
+                        let common = results().find_map(|result| known(&result.get_type(&schema).ok()?));
+                        results().for_each(|result| note(result, common.clone()));
+                    }
+                    Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus, right })
+                        if matches!(left.get_type(&schema), Ok(DataType::Timestamp(..))) =>
+                    {
+                        note(right, Some(Type::INTERVAL))
+                    }
+                    Expr::WindowFunction(call) if matches!(call.fun.name(), "lag" | "lead" | "nth_value") => {
+                        call.params.args.get(1).into_iter().for_each(|offset| note(offset, Some(Type::INT8)))
+                    }
                     Expr::Placeholder(placeholder) => {
                         let own = placeholder.field.as_ref().and_then(|field| known(field.data_type()));
                         note(expr, own.or(counts_rows.then_some(Type::INT8)))
@@ -121,4 +148,18 @@ pub(crate) fn parameter_types(plan: &LogicalPlan, types: &mut [Option<Type>]) ->
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(())
+}
+
+/// By argument: the number that the function wants there, or the type that another argument has given it.
+fn wanted_types(call: &ScalarFunction, schema: &DFSchema) -> Vec<Option<Type>> {
+    let given = call.args.iter().map(|argument| Some(argument.to_field(schema).ok()?.1)).collect::<Option<Vec<_>>>();
+    let given = given.unwrap_or_default();
+    let wanted = fields_with_udf(&given, &*call.func).unwrap_or_default();
+    let types = wanted.iter().map(|field| match field.data_type() {
+        DataType::Null => None,
+        shared if given.iter().any(|field| field.data_type() == shared) => Some(pg_type(shared)),
+        number if number.is_integer() => Some(Type::INT8),
+        number => number.is_numeric().then_some(Type::FLOAT8),
+    });
+    types.collect()
 }

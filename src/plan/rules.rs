@@ -1,14 +1,16 @@
 //! Puts the operators' rules for expressions into DataFusion's planning, so that ordinary SQL has them too.
 
+use std::mem::take;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::{FunctionRewrite, NamePreserver};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
@@ -32,8 +34,23 @@ impl FunctionRewrite for Rules {
     }
 
     fn rewrite(&self, expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
-        compare_in_finest_unit(expr, schema)
+        compare_in_finest_unit(expr, schema)?.transform_data(|expr| seek_in_common_decimal(expr, schema))
     }
+}
+
+/// For `= ANY`. DataFusion finds no common type for a decimal and a list of other decimals.
+fn seek_in_common_decimal(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::ScalarFunction(call) = &mut expr
+        && let ("array_has", [list, value]) = (call.func.name(), &mut call.args[..])
+        && let (Ok(DataType::List(element)), Ok(DataType::Decimal128(_, own))) =
+            (list.get_type(schema), value.get_type(schema))
+        && let DataType::Decimal128(_, other) = *element.data_type()
+    {
+        let common = DataType::Decimal128(38, own.max(other));
+        (*list, *value) = (cast(take(list), DataType::new_list(common.clone(), true)), cast(take(value), common));
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
 }
 
 impl AnalyzerRule for Rules {

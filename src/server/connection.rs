@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use pgwire::messages::copy::{CopyData, CopyDone, CopyInResponse, CopyOutResponse};
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
@@ -166,10 +166,10 @@ impl Connection {
         most: usize,
     ) -> Result<usize> {
         let pg_types = |schema: &SchemaRef| schema.fields().iter().map(|field| pg_type_of(field)).collect::<Vec<_>>();
-        let promised = promised.filter(|promised| pg_types(promised) != pg_types(&rows.schema));
-        if promised.is_some_and(|promised| promised.fields().len() != rows.schema.fields().len()) {
+        if promised.is_some_and(|promised| !can_keep(promised, &rows.schema)) {
             return Err(Code::Unsupported.error("cached plan must not change result type"));
         }
+        let promised = promised.filter(|promised| pg_types(promised) != pg_types(&rows.schema));
         self.send_notices().await?;
         let (mut count, is_live, as_text) = (0, rows.is_subscription(), self.session.text_encoding());
         while count < most {
@@ -253,4 +253,16 @@ impl Connection {
         self.wire.send(Reply::ReadyForQuery(ReadyForQuery::new(status))).await?;
         self.wire.flush().await
     }
+}
+
+/// A parameter's value can change a column's type a little. A table that was made anew can change anything.
+fn can_keep(promised: &SchemaRef, actual: &SchemaRef) -> bool {
+    let fits = |(promised_field, field): (&FieldRef, &FieldRef)| {
+        let (to, from) = (promised_field.data_type(), field.data_type());
+        let has_moved = promised_field.name() != field.name() && promised.fields().find(field.name()).is_some();
+        let loses_fraction = to.is_integer() && (from.is_floating() || from.is_decimal());
+        let loses_clock = *to == DataType::Date32 && matches!(from, DataType::Timestamp(..));
+        !(has_moved || loses_fraction || loses_clock)
+    };
+    promised.fields().len() == actual.fields().len() && promised.fields().iter().zip(actual.fields()).all(fits)
 }

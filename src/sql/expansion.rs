@@ -1,7 +1,7 @@
 //! Refuses a statement that planning would make huge.
 //!
 //! DataFusion copies a `WITH` query for each use, writes out the groupings of a `CUBE`, and repeats the operands of a
-//! few expressions. Nested, each of these doubles a statement at every level.
+//! few expressions, and it goes through a subquery twice. Nested, each of these doubles the work at every level.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -14,6 +14,7 @@ const MAX_READS: usize = 5_000;
 const MAX_COPIES: usize = 100_000;
 /// As in PostgreSQL.
 const MAX_CUBE: usize = 12;
+const MAX_SUBQUERIES: usize = 10;
 
 #[derive(Default)]
 pub(super) struct Expansion {
@@ -23,10 +24,16 @@ pub(super) struct Expansion {
     /// For each expression around this point: the size of its first operand, of its last, and of all so far.
     operands: Vec<[usize; 3]>,
     copies: usize,
+    /// Those around this point that stand in expressions.
+    subqueries: usize,
 }
 
 fn check(fits: bool, message: impl FnOnce() -> String) -> ControlFlow<Error> {
     if fits { ControlFlow::Continue(()) } else { ControlFlow::Break(Code::LimitExceeded.error(message())) }
+}
+
+fn has_subquery(expr: &Expr) -> bool {
+    matches!(expr, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
 }
 
 impl Expansion {
@@ -63,13 +70,17 @@ impl VisitorMut for Expansion {
         self.read(name.and_then(|name| self.reads_of.get(&name).copied()).unwrap_or(1))
     }
 
-    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.operands.push([0; 3]);
-        ControlFlow::Continue(())
+        self.subqueries += usize::from(has_subquery(expr));
+        check(self.subqueries <= MAX_SUBQUERIES, || {
+            format!("subqueries in expressions can be nested at most {MAX_SUBQUERIES} deep")
+        })
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let [first, last, all] = self.operands.pop().unwrap_or_default();
+        self.subqueries -= usize::from(has_subquery(expr));
         let copies = match expr {
             Expr::Cube(keys) => {
                 return check(keys.len() <= MAX_CUBE, || format!("CUBE can have at most {MAX_CUBE} keys"));

@@ -156,6 +156,7 @@ impl VisitorMut for Grafts {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         precedence::mend_node(expr);
         json::mend(expr);
+        super::like::mend(expr);
         ControlFlow::Continue(())
     }
 

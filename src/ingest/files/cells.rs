@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
@@ -129,6 +130,9 @@ fn ticks(Moment { local, zone, .. }: Moment, text: &str, to: &DataType, options:
         _ if *to == DataType::Date32 => Some(local),
         (Zone::Offset(seconds), _) => local.checked_sub_signed(TimeDelta::seconds(seconds.into())),
         (Zone::Named(zone), _) => in_utc(&local, zone),
+        (Zone::Unclear, Some(zone)) if !may_be_in(&local, text, zone) => {
+            return Err(Code::InvalidText.error(format!("\"{text}\" names a zone that is not that of {zone}")));
+        }
         (Zone::Unnamed | Zone::Unclear, Some(zone)) => in_utc(&local, zone),
         _ => Some(local),
     };
@@ -139,4 +143,12 @@ fn ticks(Moment { local, zone, .. }: Moment, text: &str, to: &DataType, options:
     let nanoseconds = i128::from(utc.timestamp()) * i128::from(SECOND) + i128::from(utc.timestamp_subsec_nanos());
     let too_far = |_| Code::OutOfRange.error(format!("\"{text}\" is not between the years 1678 and 2261"));
     nanoseconds.div_euclid(time::tick(to).unwrap_or(1).into()).try_into().map_err(too_far)
+}
+
+/// Whether `text` has an abbreviation that `zone` uses then. A bare offset has none to go by.
+fn may_be_in(local: &NaiveDateTime, text: &str, zone: Tz) -> bool {
+    let named = zone.to_string().parse::<chrono_tz::Tz>().ok();
+    let abbreviation =
+        named.and_then(|zone| zone.from_local_datetime(local).single()).map(|it| it.format("%Z").to_string());
+    abbreviation.is_none_or(|own| own.starts_with(['+', '-']) || text.contains(&own))
 }

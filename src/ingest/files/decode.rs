@@ -12,7 +12,7 @@ use crate::error::{Code, Error, Result};
 const CHUNK_BYTES: u64 = 64 << 10;
 
 /// Lines end with a line feed. What was taken for UTF-8 is not checked here.
-pub(super) fn open(path: &Path, given: Option<&'static Encoding>) -> Result<impl BufRead + Send + use<>> {
+pub(super) fn open(path: &Path, given: Option<&'static Encoding>) -> Result<Text> {
     let mut bytes = BufReader::new(unpack::open(path)?);
     let start = bytes.fill_buf()?;
     let said = given.or_else(|| utf_16_without_mark(start));
@@ -43,7 +43,7 @@ enum Charset {
     Windows1252,
 }
 
-struct Text {
+pub(super) struct Text {
     source: BufReader<Bytes>,
     charset: Charset,
     /// As on an old Mac. The first chunk settles it.
@@ -51,9 +51,10 @@ struct Text {
     chunk: Cursor<Vec<u8>>,
 }
 
-/// Western text has its accents here and there, and they never happen to be UTF-8.
+/// Western text has its accents here and there, and they seldom happen to be UTF-8, as `ß“` does.
 fn may_be_windows_1252(chunk: &[u8]) -> bool {
-    chunk.utf8_chunks().all(|part| part.valid().is_ascii())
+    let as_utf_8 = chunk.utf8_chunks().flat_map(|part| part.valid().chars()).filter(|next| !next.is_ascii()).count();
+    as_utf_8 < chunk.utf8_chunks().map(|part| part.invalid().len()).sum()
         && !chunk.windows(4).any(|run| run.iter().all(|byte| !byte.is_ascii()))
 }
 
@@ -62,6 +63,10 @@ pub(super) fn count(text: &[u8], byte: u8) -> usize {
 }
 
 impl Text {
+    pub fn is_taken_for_windows_1252(&self) -> bool {
+        self.charset == Charset::Windows1252
+    }
+
     fn next_chunk(&mut self) -> io::Result<Vec<u8>> {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize + 3);
         (&mut self.source).take(CHUNK_BYTES).read_to_end(&mut chunk)?;

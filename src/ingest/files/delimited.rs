@@ -1,6 +1,5 @@
 //! Surveys and reads delimited files, a piece on each thread.
 
-use std::io::BufRead;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,12 +9,12 @@ use rayon::prelude::*;
 
 use super::guess::{self, Guess};
 use super::layout::Layout;
-use super::split::{Cell, Piece, Pieces, at_line};
+use super::split::{Cell, Piece, Pieces, at_line, is_blank};
 use super::{FileOptions, Patience, Rounds, TextFiles, decode};
 use crate::error::{Code, Error, Result};
 use crate::render::counted;
 
-fn pieces(path: &Path, layout: &Layout, options: &FileOptions) -> Result<Pieces<impl BufRead + Send + use<>>> {
+fn pieces(path: &Path, layout: &Layout, options: &FileOptions) -> Result<Pieces<decode::Text>> {
     Pieces::after(layout.skipped_lines, decode::open(path, options.encoding)?, layout.delimiter)
 }
 
@@ -24,9 +23,13 @@ fn cells_of<'a>(piece: &'a Piece, layout: &Layout) -> Result<(Vec<Cell<'a>>, Vec
     let (mut records, mut cells, mut lines) = (piece.records(layout.delimiter)?, Vec::new(), Vec::new());
     while let Some(line) = records.next(&mut cells)? {
         let end = (lines.len() + 1) * layout.width;
+        if layout.width > 1 && is_blank(&cells[end - layout.width..]) {
+            cells.truncate(end - layout.width);
+            continue;
+        }
         // Some programs end each line with a delimiter, or only the header.
         let fits = match cells.get(end..) {
-            Some(extra) => extra.iter().all(|cell| cell.text.is_empty()),
+            Some(extra) => is_blank(extra),
             None => layout.ends_with_delimiter() && cells.len() + 1 == end,
         };
         if !fits {
@@ -78,13 +81,14 @@ fn layouts(paths: &[PathBuf], options: &FileOptions) -> Result<Vec<(PathBuf, Lay
     Ok(files)
 }
 
+/// Returns whether the file was taken for Windows-1252.
 fn show_rows(
     path: &Path,
     layout: &Layout,
     options: &FileOptions,
     guesses: &mut [Guess],
     patience: Patience<'_>,
-) -> Result<()> {
+) -> Result<bool> {
     let mut pieces = pieces(path, layout, options)?;
     while let round @ [_, ..] = &pieces.round()?[..] {
         patience()?;
@@ -99,26 +103,43 @@ fn show_rows(
             guesses.iter_mut().zip(own?).for_each(|(guess, own)| guess.merge(own));
         }
     }
-    Ok(())
+    Ok(pieces.source.is_taken_for_windows_1252())
+}
+
+/// What has been taken for what in the first lines.
+fn notes_on(files: &[(PathBuf, Layout)], options: &FileOptions) -> Vec<String> {
+    const MOST_TITLES: usize = 5;
+    let titles = files.iter().filter_map(|(_, layout)| layout.title.as_ref()).unique().take(MOST_TITLES);
+    let titles = titles.map(|title| format!("\"{title}\" is taken for a title; skip => 0 would read it"));
+    let of_header = files.first().filter(|_| options.header.is_none()).and_then(|(_, first)| match &first.header {
+        None if options.names.is_empty() => {
+            Some("its first line is taken for a row; header => true would make it the names")
+        }
+        Some(_) if first.has_value_in_header => {
+            Some("its first line is taken for the names; header => false would make it a row")
+        }
+        _ => None,
+    });
+    titles.chain(of_header.map(String::from)).collect()
 }
 
 pub(super) fn survey(paths: Vec<PathBuf>, options: FileOptions, patience: Patience<'_>) -> Result<TextFiles> {
     let (files, in_first) = (layouts(&paths, &options)?, |error: Error| error.within(paths[0].display()));
-    let nothing = Layout { delimiter: b',', skipped_lines: 0, width: options.names.len(), header: None, title: None };
+    let nothing = Layout { width: options.names.len(), ..Layout::default() };
     let first = files.first().map_or(&nothing, |(_, layout)| layout);
     let names = names(first, &options).map_err(in_first)?;
     let mut guesses =
         (0..).zip(&names).map(|(column, name)| Guess::new(name, options.types.get(column), &options)).collect_vec();
+    let (mut notes, mut is_western) = (notes_on(&files, &options), false);
     for (path, layout) in &files {
-        show_rows(path, layout, &options, &mut guesses, patience).map_err(|error| error.within(path.display()))?;
+        is_western |=
+            show_rows(path, layout, &options, &mut guesses, patience).map_err(|error| error.within(path.display()))?;
     }
+    notes.extend(is_western.then(|| "it is taken for Windows-1252; encoding would say otherwise".into()));
     guesses.pop_if(|last| first.ends_with_delimiter() && !last.has_values() && options.names.is_empty());
-    let columns = guess::settle(&guesses, first.delimiter, &options).map_err(in_first)?;
-    let title = first.title.iter().map(|title| format!("\"{title}\" is taken for a title; skip => 0 would read it"));
-    let has_none = first.header.is_none() && options.header.is_none() && options.names.is_empty();
-    let no_header =
-        has_none.then(|| "its first line is taken for a row; header => true would make it the names".into());
-    let notes = title.chain(no_header).collect();
+    // Numbers can have a decimal comma if any file has another delimiter.
+    let delimiter = files.iter().map(|(_, layout)| layout.delimiter).find(|&it| it != b',').unwrap_or(b',');
+    let columns = guess::settle(&mut guesses, delimiter, &options).map_err(in_first)?;
     let files = files.into_iter().map(|(path, layout)| (path, Some(layout))).collect();
     TextFiles::new(files, columns, notes, options).map_err(in_first)
 }

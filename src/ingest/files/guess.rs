@@ -1,5 +1,6 @@
 //! What all the values of a column can be read as.
 
+use std::net::Ipv4Addr;
 use std::ops::Range;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
@@ -79,21 +80,28 @@ pub(super) struct Guess {
     /// The points that some value has had.
     points: [bool; 2],
     has_code: bool,
+    has_only_addresses: bool,
+    /// The first value that was not of the type of those before it.
+    misfit: Option<String>,
     /// Whether a whole number has been too long for a double.
     has_long_number: bool,
     times: Candidates<Rule>,
     has_clock: bool,
     has_far_time: bool,
+    has_short_year: bool,
     /// A time with a zone, one with none, and one whose zone is unclear.
     zoned: [Option<String>; 3],
 }
 
 /// As in `ts`, `EventTime` and `created_at`.
 fn names_a_time(name: &str) -> bool {
+    const ALIKE: [&str; 9] =
+        ["update", "candidate", "validate", "mandate", "runtime", "uptime", "downtime", "lifetime", "timeout"];
     let name = name.to_lowercase();
+    let rest = ALIKE.iter().fold(name.clone(), |name, word| name.replace(word, " "));
     let mut words = name.split(|next: char| !next.is_alphabetic());
-    ["time", "date", "epoch"].iter().any(|part| name.contains(part))
-        || words.any(|word| matches!(word, "ts" | "at" | "day"))
+    ["time", "date", "epoch"].iter().any(|part| rest.contains(part))
+        || words.any(|word| matches!(word, "ts" | "at" | "day" | "created" | "updated"))
 }
 
 fn rules(name: &str, given: Option<&Field>, options: &FileOptions) -> Vec<Rule> {
@@ -123,10 +131,13 @@ impl Guess {
             numbers: Candidates::new(numbers::styles(options)),
             points: [false; 2],
             has_code: false,
+            has_only_addresses: true,
+            misfit: None,
             has_long_number: false,
             times: Candidates::new(rules(name, given, options)),
             has_clock: false,
             has_far_time: false,
+            has_short_year: false,
             zoned: Default::default(),
         }
     }
@@ -139,13 +150,20 @@ impl Guess {
         self.has_values && (self.is_boolean || self.numbers.is_open || self.times.is_open)
     }
 
+    /// Whether some whole number would change as a double.
+    pub fn has_long_number(&self) -> bool {
+        self.has_long_number
+    }
+
     pub fn see(&mut self, cell: &Cell<'_>, options: &FileOptions) {
         let Some(text) = cells::value(cell, options).map(str::trim).filter(|text| !text.is_empty()) else { return };
         if let marker @ 1.. = cells::marker(text, options) {
             self.markers |= marker;
             return;
         }
+        let was_typed = self.is_typed();
         self.has_values = true;
+        self.has_only_addresses = self.has_only_addresses && text.parse::<Ipv4Addr>().is_ok();
         self.is_boolean = self.is_boolean && cells::boolean(text).is_some();
         let points = &mut self.points;
         let number = self.numbers.narrow(text, |style, _| {
@@ -153,9 +171,12 @@ impl Guess {
         });
         if let Some(number) = number {
             self.has_code |= numbers::is_code(&number);
-            self.has_long_number |= number.len() > 18 && numbers::is_whole(&number);
+            self.has_long_number |= numbers::is_beyond_doubles(&number);
         }
         self.see_time(text, options);
+        if was_typed && !self.is_typed() {
+            self.misfit = Some(abbreviate(text));
+        }
     }
 
     fn see_time(&mut self, text: &str, options: &FileOptions) {
@@ -169,6 +190,7 @@ impl Guess {
         };
         let Some(moment) = self.times.narrow(text, read) else { return };
         self.has_clock |= moment.has_clock;
+        self.has_short_year |= moment.has_short_year;
         self.has_far_time |= !(1678..2262).contains(&moment.local.year());
         let kind = match moment.zone {
             Zone::Unnamed => 1,
@@ -186,6 +208,9 @@ impl Guess {
         self.numbers.merge(later.numbers);
         self.points = [0, 1].map(|point| self.points[point] || later.points[point]);
         self.has_code |= later.has_code;
+        self.has_only_addresses &= later.has_only_addresses;
+        self.misfit = self.misfit.take().or(later.misfit);
+        self.has_short_year |= later.has_short_year;
         self.has_long_number |= later.has_long_number;
         self.times.merge(later.times);
         self.has_clock |= later.has_clock;
@@ -230,7 +255,7 @@ impl Guess {
             (None, _) => Ok(ways[0]),
             (Some(_), Some(',')) if delimiter != b',' => Ok(ways[1]),
             (Some(_), Some('.')) => Ok(ways[0]),
-            (Some(value), None) if value.contains('.') && delimiter != b';' => Ok(ways[0]),
+            (Some(value), None) if value.contains('.') && delimiter == b',' => Ok(ways[0]),
             (Some(value), _) => {
                 let hint = "decimal => ',' or decimal => '.', or the mark for thousands".into();
                 Err(self.ambiguous(value, "can have a fraction or thousands", hint))
@@ -245,8 +270,8 @@ impl Guess {
             _ if self.is_boolean => DataType::Boolean,
             _ if self.times.is_open && !self.has_clock => DataType::Date32,
             _ if self.times.is_open => DataType::Timestamp(unit, options.timezone.map(|_| "+00:00".into())),
-            _ if !self.numbers.is_open || self.has_code => DataType::Utf8,
-            // 192.168.100.200 is more likely an address.
+            _ if !self.numbers.is_open || self.has_code || self.has_only_addresses => DataType::Utf8,
+            // 1.100.200 is more likely the number of a version.
             Ok(style) if style.point == ',' && !self.has_point(*style) && !may_group_by_points => DataType::Utf8,
             Ok(style) if !self.has_point(*style) => DataType::Int64,
             _ if self.has_long_number => DataType::Utf8,
@@ -286,12 +311,31 @@ impl Guess {
         let of_unit = unit.map(|unit| format!("numbers are taken for {unit}; epoch_unit => 'none' would keep them"));
         let of_markers =
             (column.missing != 0).then(|| format!("{markers} is taken for NULL; null_values would say otherwise"));
-        of_unit.or(of_markers).map(|note| format!("in column \"{}\", {note}", self.name))
+        let of_misfit = self
+            .misfit
+            .as_ref()
+            .filter(|_| self.given.is_none())
+            .map(|value| format!("all is text because of \"{value}\"; null_values or skip could leave that out"));
+        let has_guessed_years = self.has_short_year && self.times.is_open && options.timestamp_format.is_none();
+        let of_years = has_guessed_years
+            .then(|| "a year of two digits is taken to come last; timestamp_format would say otherwise".into());
+        of_unit.or(of_misfit).or(of_years).or(of_markers).map(|note| format!("in column \"{}\", {note}", self.name))
     }
 }
 
 /// The columns of one file. Each may settle what another leaves open.
-pub(super) fn settle(guesses: &[Guess], delimiter: u8, options: &FileOptions) -> Result<Vec<Column>> {
+pub(super) fn settle(guesses: &mut [Guess], delimiter: u8, options: &FileOptions) -> Result<Vec<Column>> {
+    // `epoch_unit` is meant for the columns that are said to be times, if there are any.
+    let is_counted =
+        |guess: &Guess| guess.has_values && guess.times.is_open && matches!(guess.times.ways[..], [Rule::Epoch(_)]);
+    let is_said = |guess: &Guess| guess.given.is_some() || names_a_time(&guess.name);
+    if guesses.iter().any(|guess| is_counted(guess) && is_said(guess)) {
+        guesses
+            .iter_mut()
+            .filter(|guess| is_counted(guess) && !is_said(guess))
+            .for_each(|guess| guess.times.is_open = false);
+    }
+    let guesses = &*guesses;
     let points = guesses.iter().filter(|guess| guess.numbers.is_open && !guess.times.is_open).filter_map(|guess| {
         guess
             .numbers

@@ -9,18 +9,19 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
-use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
-use arrow::json::reader::infer_json_schema_from_iterator;
+use arrow::json::reader::Decoder;
 use itertools::Itertools;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::cells::{Column, Reading};
 use super::guess::Guess;
+use super::shape::Shape;
 use super::split::Cell;
 use super::{FileOptions, MAX_ROW_BYTES, Patience, Rounds, TextFiles, check_width, decode, too_long};
 use crate::error::{Code, Error, Result};
+use crate::json::Json;
 
 const BATCH_ROWS: usize = 8_192;
 
@@ -95,6 +96,7 @@ impl<'de> Visitor<'de> for Members {
 /// What the strings and numbers under one key can be.
 struct Key {
     place: usize,
+    shape: Shape,
     guess: Guess,
     has_number: bool,
 }
@@ -105,10 +107,16 @@ fn see(keys: &mut HashMap<String, Key>, Members(members): &Members, options: &Fi
             check_width(keys.len() + 1)?;
             keys.insert(
                 name.clone(),
-                Key { place: keys.len(), guess: Guess::new(name, None, options), has_number: false },
+                Key {
+                    place: keys.len(),
+                    shape: Shape::Unknown,
+                    guess: Guess::new(name, None, options),
+                    has_number: false,
+                },
             );
         }
         let Some(key) = keys.get_mut(name) else { continue };
+        key.shape.see(value);
         key.has_number |= value.is_number();
         let text = match value {
             Value::String(text) => Cow::from(text),
@@ -120,34 +128,39 @@ fn see(keys: &mut HashMap<String, Key>, Members(members): &Members, options: &Fi
     Ok(())
 }
 
-pub(super) fn survey(paths: Vec<PathBuf>, options: FileOptions, patience: Patience<'_>) -> Result<TextFiles> {
-    let (mut keys, mut current) = (HashMap::new(), &paths[0]);
+fn objects(path: &Path) -> Result<impl Iterator<Item = Result<Members>> + Send + use<>> {
     let malformed = |error: serde_json::Error| match error.is_io() {
         true => Error::from(io::Error::from(error)),
         false => Code::BadData.error(format!("it is not the JSON that was expected: {error}")),
     };
-    let objects = paths.iter().map(|path| {
-        current = path;
-        Ok(serde_json::Deserializer::from_reader(open(path)?).into_iter::<Members>())
-    });
-    let objects = objects.flatten_ok().enumerate().map(|(row, members): (_, Result<_>)| {
-        let members = members?.map_err(malformed)?;
-        if row % BATCH_ROWS == 0 {
-            patience()?;
-        }
-        see(&mut keys, &members, &options).map(|()| Value::from_iter(members.0))
-    });
-    let schema = infer_json_schema_from_iterator(
-        objects.map(|object| object.map_err(|error| ArrowError::ExternalError(error.into()))),
-    );
-    let schema = schema.map_err(|error| Error::from(error).within(current.display()))?;
+    Ok(serde_json::Deserializer::from_reader(open(path)?).into_iter().map(move |members| members.map_err(malformed)))
+}
+
+pub(super) fn survey(paths: Vec<PathBuf>, options: FileOptions, patience: Patience<'_>) -> Result<TextFiles> {
+    // No option could settle what `"1,234"` is, so a number has no marks here.
+    let (mut keys, options) = (HashMap::new(), FileOptions { decimal: Some('.'), thousands: Some('\0'), ..options });
+    for path in &paths {
+        let mut show_rows = || {
+            objects(path)?.enumerate().try_for_each(|(row, members)| {
+                if row % BATCH_ROWS == 0 {
+                    patience()?;
+                }
+                see(&mut keys, &members?, &options)
+            })
+        };
+        show_rows().map_err(|error| error.within(path.display()))?;
+    }
     let columns = keys.iter().sorted_by_key(|(_, key)| key.place).map(|(name, key)| {
-        let field = schema.field_with_name(name).cloned().unwrap_or_else(|_| Field::new(name, DataType::Null, true));
+        let field = match key.shape.data_type() {
+            Some(DataType::Float64) if key.guess.has_long_number() => Field::new(name, DataType::Utf8, true),
+            Some(data_type) => Field::new(name, data_type, true),
+            None => Json::Plain.field(name),
+        };
         // A string is a number only among numbers. No option could settle a time that has two readings, so it stays text.
         let guessed = key.guess.column(Some('.'), b',', &options);
         let is_better = matches!(guessed.reading, Ok(Reading::Time(_)))
             || key.has_number && matches!(guessed.reading, Ok(Reading::Number(_)));
-        match *field.data_type() == DataType::Utf8 && is_better {
+        match key.shape == Shape::Text && is_better {
             true => guessed,
             false => Column { field, reading: Ok(Reading::Plain), missing: 0, note: None },
         }
@@ -166,7 +179,13 @@ pub(super) fn read(files: Arc<TextFiles>, path: &Path, wanted: Vec<usize>) -> Re
     // A batch with no columns would not count its rows.
     let fields = fields.chain(wanted.is_empty().then(|| Field::new("\0", DataType::Null, true)));
     let builder = ReaderBuilder::new(Arc::new(Schema::new(fields.collect_vec())));
-    let batches = builder.with_coerce_primitive(true).with_batch_size(BATCH_ROWS).build(open(path)?)?;
+    let builder = builder.with_coerce_primitive(true).with_batch_size(BATCH_ROWS);
+    let mixed = wanted.iter().map(|&index| &files.columns[index].field).filter(|field| Json::of(field).is_some());
+    let batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send> =
+        match mixed.map(|field| field.name().clone()).collect_vec() {
+            mixed if mixed.is_empty() => Box::new(builder.build(open(path)?)?.map(|rows| Ok(rows?))),
+            mixed => Box::new(with_values_as_text(objects(path)?, mixed, builder.build_decoder()?)),
+        };
     let convert = move |rows: RecordBatch| {
         let values = wanted.iter().zip(rows.columns()).map(|(&index, values)| match &files.columns[index] {
             column if is_plain(column) => Ok(values.clone()),
@@ -182,4 +201,22 @@ pub(super) fn read(files: Arc<TextFiles>, path: &Path, wanted: Vec<usize>) -> Re
         Ok(vec![files.batch(&wanted, values.try_collect()?, rows.num_rows())?])
     };
     Ok(Box::new(batches.map(move |rows| convert(rows?))))
+}
+
+/// Arrow's reader cannot give an object or an array as its text.
+fn with_values_as_text(
+    objects: impl Iterator<Item = Result<Members>>,
+    keys: Vec<String>,
+    mut decoder: Decoder,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    let quoted = move |(key, value): (String, Value)| {
+        let is_quoted = keys.contains(&key) && !value.is_null();
+        (key, if is_quoted { value.to_string().into() } else { value })
+    };
+    let mut rows = objects.map_ok(move |Members(members)| Value::from_iter(members.into_iter().map(&quoted)));
+    let mut next = move || {
+        decoder.serialize(&rows.by_ref().take(BATCH_ROWS).collect::<Result<Vec<_>>>()?)?;
+        Ok(decoder.flush()?)
+    };
+    std::iter::from_fn(move || next().transpose())
 }

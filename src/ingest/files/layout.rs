@@ -15,13 +15,15 @@ const SAMPLE_BYTES: u64 = 256 << 10;
 const SAMPLE_ROWS: usize = 1_000;
 const MAX_TITLE_ROWS: usize = 50;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Layout {
     pub delimiter: u8,
     /// Those before its first row of values.
     pub skipped_lines: u64,
     pub width: usize,
     pub header: Option<Vec<String>>,
+    /// Such as a number or a time.
+    pub has_value_in_header: bool,
     pub title: Option<String>,
 }
 
@@ -103,14 +105,19 @@ fn title_rows(rows: &[Row<'_>], options: &FileOptions) -> Result<usize> {
     let is_full = |row: &Row<'_>| row.cells.len() >= width && 2 * row.filled() > width;
     let count = rows.iter().take(MAX_TITLE_ROWS).position(is_full).unwrap_or(0);
     let [first, rest @ ..] = &rows[count..] else { return Ok(0) };
-    if let [second, values @ ..] = rest
-        && !values.is_empty()
-        && options.header.is_none()
-        && first.cells.iter().any(|cell| cell.text.contains(' '))
+    // A bank's preamble ends with an empty line, and a title that has a comma in it has spaces too.
+    let is_set_off = |at: usize| {
+        rest[at].line > rows[count + at].last_line + 1
+            || at == 0 && first.cells.iter().any(|cell| cell.text.contains(' '))
+    };
+    let is_rival = |&at: &usize| {
+        is_set_off(at) && is_full(&rest[at]) && is_header(&rest[at], &rest[at + 1..], options) == Some(true)
+    };
+    if options.header.is_none()
         && is_header(first, rest, options).is_none()
-        && is_header(second, values, options) == Some(true)
+        && let Some(at) = (0..rest.len().saturating_sub(1).min(MAX_TITLE_ROWS)).find(is_rival)
     {
-        let (title, header) = (first.line, second.line);
+        let (title, header) = (first.line, rest[at].line);
         return Err(Code::BadData
             .error(format!("either line {title} or line {header} could be its header"))
             .with_hint(format!("Give read_csv skip => {}, or skip => {}.", title - 1, header - 1)));
@@ -151,6 +158,7 @@ impl Layout {
             skipped_lines: if has_header { first.last_line } else { first.line - 1 },
             width: first.cells.len(),
             header: has_header.then(|| first.cells.iter().map(|cell| cell.text.trim().into()).collect()),
+            has_value_in_header: has_header && is_header(first, &[], options).is_some(),
             title: title.first().map(|row| abbreviate(row.cells.iter().map(|cell| &cell.text).join(" ").trim())),
         }))
     }

@@ -13,6 +13,7 @@ mod guess;
 mod json;
 mod layout;
 mod numbers;
+mod shape;
 mod split;
 mod times;
 mod unpack;

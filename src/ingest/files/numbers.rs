@@ -35,10 +35,16 @@ pub(super) fn is_whole(number: &str) -> bool {
     is_digits(unsigned(number))
 }
 
-/// Whether a plain number would lose something as a number: its leading zero, or digits past those of a `BIGINT`.
+/// Whether a plain number would lose something as a number: its leading zero, the plus of a telephone number, or
+/// digits past those of a `BIGINT`.
 pub(super) fn is_code(number: &str) -> bool {
     matches!(unsigned(number).as_bytes(), [b'0', b'0'..=b'9', ..])
-        || number.len() > 18 && is_whole(number) && number.parse::<i64>().is_err()
+        || number.len() > 10 && is_whole(number) && (number.starts_with('+') || number.parse::<i64>().is_err())
+}
+
+/// For a plain number.
+pub(super) fn is_beyond_doubles(number: &str) -> bool {
+    number.len() > 15 && is_whole(number) && !unsigned(number).parse::<u64>().is_ok_and(|size| size <= 1 << 53)
 }
 
 impl Style {

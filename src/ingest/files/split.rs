@@ -17,6 +17,10 @@ pub(super) struct Cell<'a> {
     pub is_quoted: bool,
 }
 
+pub(super) fn is_blank(cells: &[Cell<'_>]) -> bool {
+    cells.iter().all(|cell| cell.text.is_empty())
+}
+
 pub(super) fn at_line(line: u64) -> impl Fn(Error) -> Error {
     move |error| error.within(format!("line {line}"))
 }
@@ -35,7 +39,7 @@ pub(super) struct Piece {
 }
 
 pub(super) struct Pieces<R> {
-    source: R,
+    pub source: R,
     delimiter: u8,
     pending: Vec<u8>,
     line: u64,
@@ -120,7 +124,8 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// Appends the cells of the next row that has anything in it, and returns its line.
+    /// Appends the cells of the next row that has anything in it, and returns its line. A lone `""` counts: that is how
+    /// a file of one column has a missing value.
     pub fn next(&mut self, cells: &mut Vec<Cell<'a>>) -> Result<Option<u64>> {
         let start = cells.len();
         while !self.rest.is_empty() {
@@ -129,7 +134,7 @@ impl<'a> Records<'a> {
                 super::check_width((cells.len() - start).saturating_sub(1)).map_err(at_line(line))?;
             }
             self.line += 1;
-            if cells[start..].iter().any(|cell| !cell.text.is_empty()) {
+            if !is_blank(&cells[start..]) || matches!(cells[start..], [Cell { is_quoted: true, .. }]) {
                 return Ok(Some(line));
             }
             cells.truncate(start);

@@ -1,14 +1,14 @@
 //! Dates and times, in their usual spellings.
 
 use chrono::format::{Parsed, StrftimeItems};
-use chrono::{DateTime, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Weekday};
+use chrono::{DateTime, Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Weekday};
 
 use crate::time::SECOND;
 
 /// One way to read the texts of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rule {
-    /// `timestamp_format`, or else a spelling that can be read in only one order.
+    /// `timestamp_format`, or else any spelling that does not go against it.
     Format,
     Ordered(Order),
     /// `20260131` and `20260131120000`.
@@ -44,14 +44,13 @@ pub(super) struct Moment {
     pub zone: Zone,
     /// Whether every [`Order`] gives this.
     pub is_in_any_order: bool,
+    pub has_short_year: bool,
 }
 
 impl Rule {
     pub fn read(self, text: &str, format: Option<&str>) -> Option<Moment> {
         match self {
-            Self::Format => {
-                formatted(text, format?).or_else(|| spelled(text, Order::DayFirst).filter(|it| it.is_in_any_order))
-            }
+            Self::Format => formatted(text, format?).or_else(|| in_order_of(text, format?)),
             Self::Ordered(order) => spelled(text, order),
             Self::Digits if matches!(text.len(), 8 | 14) && text.bytes().all(|byte| byte.is_ascii_digit()) => {
                 let has_clock = text.len() > 8;
@@ -61,9 +60,27 @@ impl Rule {
             Self::Digits => None,
             Self::Epoch(unit) => {
                 let local = DateTime::from_timestamp_nanos(since_epoch(text, unit)?).naive_utc();
-                Some(Moment { local, has_clock: true, zone: Zone::Absolute, is_in_any_order: true })
+                Some(Moment {
+                    local,
+                    has_clock: true,
+                    zone: Zone::Absolute,
+                    is_in_any_order: true,
+                    has_short_year: false,
+                })
             }
         }
+    }
+}
+
+/// For a text that has, say, seconds where `format` has none.
+fn in_order_of(text: &str, format: &str) -> Option<Moment> {
+    let fields = format.split('%').skip(1).filter_map(|field| field.trim_start_matches(['-', '_', '0']).chars().next());
+    match &String::from_iter(fields.filter(|field| "dmyY".contains(*field))).to_lowercase()[..] {
+        "dmy" => spelled(text, Order::DayFirst),
+        "mdy" if format.contains(".%d") => spelled(&text.replacen('.', "/", 2), Order::MonthFirst),
+        "mdy" => spelled(text, Order::MonthFirst),
+        "ydm" => None,
+        _ => spelled(text, Order::DayFirst).filter(|it| it.is_in_any_order && !it.has_short_year),
     }
 }
 
@@ -76,6 +93,10 @@ fn formatted(text: &str, format: &str) -> Option<Moment> {
         _ = (parsed.set_minute(0), has_clock || parsed.set_hour(0).is_ok());
     }
     let local = parsed.to_naive_datetime_with_offset(parsed.offset().unwrap_or(0)).ok()?;
+    // chrono's `%Y` takes `26` for the year 26.
+    if local.year() < 100 && !text.contains(&format!("{:04}", local.year())) {
+        return None;
+    }
     let zone = match (parsed.offset(), parsed.timestamp()) {
         (Some(offset), _) => Zone::Offset(offset),
         (_, Some(_)) => Zone::Absolute,
@@ -83,7 +104,7 @@ fn formatted(text: &str, format: &str) -> Option<Moment> {
         _ if format.contains("%Z") => text.split_whitespace().rev().find_map(zone).unwrap_or(Zone::Unclear),
         _ => Zone::Unnamed,
     };
-    Some(Moment { local, has_clock, zone, is_in_any_order: true })
+    Some(Moment { local, has_clock, zone, is_in_any_order: true, has_short_year: false })
 }
 
 /// Without a detour through a double, which would round nanoseconds.
@@ -203,13 +224,21 @@ impl<'a> Scanner<'a> {
 fn spelled(text: &str, order: Order) -> Option<Moment> {
     let mut scanner = Scanner(text);
     let (date, is_in_any_order) = scanner.date(order)?;
+    let has_short_year =
+        !text.as_bytes()[..text.len() - scanner.0.len()].windows(4).any(|run| run.iter().all(u8::is_ascii_digit));
     if scanner.0.is_empty() {
-        return Some(Moment { local: date.into(), has_clock: false, zone: Zone::Unnamed, is_in_any_order });
+        return Some(Moment {
+            local: date.into(),
+            has_clock: false,
+            zone: Zone::Unnamed,
+            is_in_any_order,
+            has_short_year,
+        });
     }
     scanner.take(|next| b"Tt ,:_".contains(next));
     let local = date.and_time(scanner.clock()?);
     let zone = if scanner.0.is_empty() { Zone::Unnamed } else { zone(scanner.0)? };
-    Some(Moment { local, has_clock: true, zone, is_in_any_order })
+    Some(Moment { local, has_clock: true, zone, is_in_any_order, has_short_year })
 }
 
 fn zone(text: &str) -> Option<Zone> {

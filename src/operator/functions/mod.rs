@@ -3,6 +3,7 @@
 mod bounded;
 mod gathering;
 mod json;
+mod like;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -97,7 +98,7 @@ pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> 
             ))
         }),
     };
-    [avedev].into_iter().chain(own.iter().cloned()).try_for_each(|function| function.register(state))
+    [avedev, like::function()].into_iter().chain(own.iter().cloned()).try_for_each(|function| function.register(state))
 }
 
 /// Whether its result can depend on the order of rows that it is given no `ORDER BY` for.

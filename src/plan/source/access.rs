@@ -16,17 +16,18 @@ pub(crate) enum FileAccess {
         root: PathBuf,
         /// The data folder, in case it is below `root`.
         read_only: PathBuf,
-        /// Likewise, the server's key.
-        secret: Option<PathBuf>,
+        /// Likewise, the server's certificate and key.
+        tls_files: Vec<PathBuf>,
     },
     Nowhere,
 }
 
 impl FileAccess {
     /// They must all exist.
-    pub fn under(root: &Path, read_only: &Path, secret: Option<&Path>) -> Result<Self> {
+    pub fn under(root: &Path, read_only: &Path, tls_files: &[PathBuf]) -> Result<Self> {
         let real = |path: &Path| path.canonicalize().map_err(|error| Error::from(error).within(path.display()));
-        Ok(Self::Under { root: real(root)?, read_only: real(read_only)?, secret: secret.map(real).transpose()? })
+        let tls_files = tls_files.iter().map(|path| real(path)).collect::<Result<_>>()?;
+        Ok(Self::Under { root: real(root)?, read_only: real(read_only)?, tls_files })
     }
 
     /// The absolute path for `name`, which need not exist.
@@ -56,9 +57,11 @@ impl FileAccess {
     }
 
     fn check(&self, path: PathBuf, name: &str) -> Result<PathBuf> {
-        let Self::Under { root, secret, .. } = self else { return Ok(path) };
+        let Self::Under { root, tls_files, .. } = self else { return Ok(path) };
         match real_part(&path) {
-            real @ Some(_) if real == *secret => Err(Code::Forbidden.error(format!("'{name}' has the server's key"))),
+            Some(real) if tls_files.contains(&real) => {
+                Err(Code::Forbidden.error(format!("'{name}' has the server's certificate or key")))
+            }
             Some(real) if real.starts_with(root) => Ok(path),
             _ => Err(Code::Forbidden.error(format!("'{name}' is outside the server's --import-dir"))),
         }
