@@ -2,9 +2,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --path . --root /usr/local
+RUN cargo install --locked --path . --features kafka --root /usr/local
 
 FROM debian:bookworm-slim
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libssl3 && rm -rf /var/lib/apt/lists/*
 RUN useradd --system reprise && install -d -o reprise /data
 COPY --from=build /usr/local/bin/reprise /usr/local/bin/
 USER reprise

@@ -3,6 +3,7 @@
 mod backtests;
 mod blowups;
 mod client;
+mod cluster;
 mod correlations;
 mod crowds;
 mod long_run;
@@ -53,6 +54,8 @@ enum Part {
     Recency,
     /// How soon a new correlation answers, with a tenth of `--rows` archived and with ten times as many
     FirstAnswer,
+    /// The processor time of each process on `funnel`, with no, one, two and four workers
+    Cluster,
 }
 
 #[derive(Parser)]
@@ -90,6 +93,7 @@ fn run(options: &Options) -> Result<()> {
             Part::Strategies => correlations::strategies(options.rows)?,
             Part::Recency => recency::run(options.rows)?,
             Part::FirstAnswer => correlations::first_answers(options.rows)?,
+            Part::Cluster => cluster::run(options.rows)?,
             Part::LongRun => long_run::run(options.rows)?,
         }
     }

@@ -28,6 +28,10 @@ impl Server {
         Ok(Self { client: Client::connect(port.parse()?)?, process })
     }
 
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
     /// The most memory that it has had resident.
     pub fn peak_megabytes(&self) -> Result<f64> {
         Ok(self.memory("VmHWM:")? / f64::from(1 << 20))

@@ -63,6 +63,12 @@ pub fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
     work().map(|_| started.elapsed().as_secs_f64())
 }
 
+/// What a process has used since its start, in user and kernel mode. Only Linux tells, in hundredths of a second.
+pub fn processor_seconds(process: u32) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+    status.split(' ').skip(13).take(2).map(|ticks| Ok(ticks.parse::<f64>()? / 100.0)).sum()
+}
+
 /// The best time of a few runs, in seconds. The last line of each must be `answer`.
 pub fn best_time(command: &mut Command, answer: &str) -> Result<f64> {
     best_times([(command, answer)], RUNS).map(|[best]| best)

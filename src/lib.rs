@@ -13,6 +13,10 @@ mod time;
 
 mod json;
 
+mod secret;
+
+mod bucket;
+
 mod counting;
 
 mod keys;
@@ -27,6 +31,8 @@ mod sql;
 
 mod store;
 
+mod portable;
+
 mod render;
 
 mod ingest;
@@ -36,6 +42,8 @@ mod operator;
 mod plan;
 
 mod continuous;
+
+mod cluster;
 
 mod database;
 

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use tempfile::TempDir;
 use tokio_postgres::SimpleQueryMessage;
 
-use crate::support::{Client, Server, project, project_files};
+use crate::support::{Client, Server, Worker, project, project_files};
 
 struct Block {
     language: String,
@@ -54,22 +54,34 @@ async fn run(client: &Client, code: &str) -> Vec<Vec<String>> {
     table
 }
 
+/// The tests of their subjects run these, as they need more than a server.
+const PAGES_WITH_SERVICES: [&str; 2] = ["kafka.md", "object-storage.md"];
+
 #[tokio::test]
 async fn examples_give_what_is_shown() {
-    for (path, page) in pages() {
-        let server = Server::with(if page.contains("serve --demo") { &["--demo"] } else { &[] });
-        let (client, mut result) = (server.connect().await, Vec::new());
-        for block in blocks(&page) {
-            if block.language == "sql" {
-                result = run(&client, &block.code).await;
-            } else if block.language == "sh" {
-                commands(&block.code.replace(":5433", &format!(":{}", server.port))).for_each(|it| run_command(&it));
-            } else if block.follows_block {
-                let rows = block.code.lines().filter(|line| !line.starts_with('-'));
-                let shown =
-                    rows.map(|line| line.split('|').map(|cell| cell.trim().to_owned()).collect_vec()).collect_vec();
-                assert_eq!(result, shown, "{}", path.display());
-            }
+    for (path, page) in pages().filter(|(path, _)| !PAGES_WITH_SERVICES.iter().any(|name| path.ends_with(name))) {
+        let workers =
+            Vec::from_iter((0..if path.ends_with("cluster.md") { 2 } else { 0 }).map(|_| Worker::start(&[], &[])));
+        let server = match Worker::list(&workers) {
+            list if !list.is_empty() => Server::with(&["--demo", "--workers", &list]),
+            _ => Server::with(if page.contains("serve --demo") { &["--demo"] } else { &[] }),
+        };
+        run_page(&path, &page, &server, &[]).await;
+    }
+}
+
+pub async fn run_page(path: &Path, page: &str, server: &Server, environment: &[(&str, &str)]) {
+    let (client, mut result) = (server.connect().await, Vec::new());
+    for block in blocks(page) {
+        if block.language == "sql" {
+            result = run(&client, &block.code).await;
+        } else if block.language == "sh" {
+            commands(&block.code.replace(":5433", &format!(":{}", server.port)))
+                .for_each(|it| run_command(&it, environment));
+        } else if block.follows_block {
+            let rows = block.code.lines().filter(|line| !line.starts_with('-'));
+            let shown = rows.map(|line| line.split('|').map(|cell| cell.trim().to_owned()).collect_vec()).collect_vec();
+            assert_eq!(result, shown, "{}", path.display());
         }
     }
 }
@@ -85,17 +97,18 @@ fn commands(script: &str) -> impl Iterator<Item = String> {
     commands.filter(|command| !ELSEWHERE.iter().any(|known| command.contains(known)))
 }
 
-fn run_command(command: &str) {
+fn run_command(command: &str, environment: &[(&str, &str)]) {
     let arguments = command
         .strip_prefix("reprise ")
         .or(command.strip_prefix("cargo run -- "))
         .unwrap_or_else(|| panic!("untested: {command}"));
-    let (folder, serves) = (TempDir::new().unwrap(), arguments.starts_with("serve"));
+    let (folder, serves) = (TempDir::new().unwrap(), arguments.starts_with("serve") || arguments.starts_with("worker"));
     let script = format!("exec \"$0\" {arguments} {}", if serves { "--listen 127.0.0.1:0" } else { "" });
     let mut shell = Command::new("sh");
     let mut process = shell
         .args(["-c", &script, env!("CARGO_BIN_EXE_reprise")])
         .current_dir(&folder)
+        .envs(environment.iter().copied())
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();

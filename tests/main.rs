@@ -1,6 +1,8 @@
 //! All tests drive the real binary or the public API, as a user would.
 
+mod bucket;
 mod clients;
+mod cluster;
 mod command_line;
 mod conformance;
 mod cookbook;
@@ -9,6 +11,7 @@ mod docs;
 mod durability;
 mod file_forms;
 mod fuzz;
+mod kafka;
 mod library;
 mod limits;
 mod operations;

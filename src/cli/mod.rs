@@ -10,6 +10,7 @@ mod replay;
 mod script;
 mod serve;
 mod tls;
+mod worker;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -46,6 +47,8 @@ enum Command {
     Plot(plot::Options),
     /// Feeds a query's rows to a server in time order, at their own pace or faster
     Replay(replay::Options),
+    /// Runs a share of the backtests of `serve --workers` or `sql --workers`
+    Worker(worker::Options),
     /// Prints a script that makes a shell complete these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -79,15 +82,20 @@ struct Resources {
     /// How much of that the result cache of correlations may use, up to half [default: a sixteenth]
     #[arg(long, value_name = "SIZE", value_parser = parse_size_or_zero)]
     cache_size: Option<usize>,
+    /// The workers to spread one-time queries over
+    #[arg(long, value_name = "ADDR,…", value_delimiter = ',')]
+    workers: Vec<String>,
 }
 
 impl Resources {
+    fn config(&self, data: Option<PathBuf>) -> Config {
+        let Self { threads, memory_limit, cache_size, .. } = *self;
+        let (threads, workers) = (threads.map(usize::from), self.workers.clone());
+        Config { data, threads, memory_limit, cache_size, workers, ..Config::default() }
+    }
+
     fn open(&self, data: Option<PathBuf>, files: FileAccess) -> Result<Arc<Database>> {
-        let Self { threads, memory_limit, cache_size } = *self;
-        Database::open(
-            Config { data, threads: threads.map(usize::from), memory_limit, cache_size, functions: Vec::new() },
-            files,
-        )
+        Database::open(self.config(data), files)
     }
 }
 
@@ -131,6 +139,7 @@ fn run(command: Command, matches: ArgMatches) -> Result<()> {
             Command::Serve(options) => serve::run(options).await,
             Command::Plot(options) => plot::run(options).await,
             Command::Replay(options) => replay::run(options).await,
+            Command::Worker(options) => worker::run(options).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Command::command(), "reprise", &mut script);

@@ -1,6 +1,5 @@
 //! `reprise serve`.
 
-use std::env::VarError;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,8 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::{Resources, allocator, demo, output};
-use crate::database::FileAccess;
-use crate::error::{Code, Error, Result};
+use crate::database::{AllowedBrokers, Config, Database, FileAccess};
+use crate::error::{Error, Result};
+use crate::secret::from_environment;
 use crate::server::{Credentials, Limits, Server};
 
 const SIGXFSZ: i32 = 25;
@@ -32,6 +32,12 @@ pub(super) struct Options {
     /// The only folder whose files clients may read and write
     #[arg(long, value_name = "DIR")]
     import_dir: Option<PathBuf>,
+    /// Keeps the archive in object storage, which the usual AWS_ variables configure
+    #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+    archive: Option<String>,
+    /// The only Kafka brokers that streams may name
+    #[arg(long, value_name = "ADDR,…", value_delimiter = ',')]
+    kafka_allow: Vec<String>,
     /// The certificate chain, in PEM. With it, every client must use TLS
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -51,14 +57,6 @@ pub(super) struct Options {
     resources: Resources,
 }
 
-fn password() -> Result<Option<String>> {
-    match std::env::var("REPRISE_PASSWORD") {
-        Ok(password) if !password.is_empty() => Ok(Some(password)),
-        Err(VarError::NotPresent) => Ok(None),
-        _ => Err(Code::InvalidParameter.error("REPRISE_PASSWORD is set, but it is empty or not UTF-8")),
-    }
-}
-
 pub(super) async fn run(options: Options) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // At a limit on the size of files, a write is to fail as on a full disk, and not end the process.
@@ -66,8 +64,10 @@ pub(super) async fn run(options: Options) -> Result<()> {
     allocator::keep_lean();
     // The usual soft limit of 1,024 would be reached before --max-connections.
     _ = rlimit::increase_nofile_limit(u64::MAX);
-    let credentials =
-        Credentials::new(password()?.as_deref(), options.tls_cert.as_deref().zip(options.tls_key.as_deref()))?;
+    let credentials = Credentials::new(
+        from_environment("REPRISE_PASSWORD")?.as_deref(),
+        options.tls_cert.as_deref().zip(options.tls_key.as_deref()),
+    )?;
     let limits = Limits {
         max_connections: options.max_connections.into(),
         login_timeout: Duration::from_secs(options.login_timeout.into()),
@@ -82,7 +82,8 @@ pub(super) async fn run(options: Options) -> Result<()> {
         )?,
         None => FileAccess::Nowhere,
     };
-    let database = options.resources.open(Some(options.data), files)?;
+    let (archive, brokers) = (options.archive, AllowedBrokers(Some(options.kafka_allow)));
+    let database = Database::open(Config { archive, brokers, ..options.resources.config(Some(options.data)) }, files)?;
     if options.demo {
         demo::preload(database.clone()).await?;
     }

@@ -135,7 +135,7 @@ impl Runner {
             None => self.unstored = None,
             // The query has been paused or replaced.
             Some(error) if error.code() == Code::Cancelled => return Ok(true),
-            Some(error) if matches!(error.code(), Code::DiskFull | Code::Io) => {}
+            Some(error) if matches!(error.code(), Code::DiskFull | Code::Io | Code::Unavailable) => {}
             Some(error) => return Err(error.clone()),
         }
         self.vitals.lock().obstacle = obstacle;

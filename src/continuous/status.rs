@@ -3,7 +3,7 @@
 use datafusion::common::utils::quote_identifier;
 use itertools::Itertools;
 
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::operator::Load;
 use crate::render::counted;
 use crate::store::{Catalog, Input, Progress, Status, Stream};
@@ -19,7 +19,7 @@ pub(crate) struct Vitals {
     pub awaits_memory: bool,
     /// One of this many rows after the stored results makes the query fail. It takes smaller steps, to find which.
     pub suspect_rows: Option<usize>,
-    /// Why its results cannot be stored for now.
+    /// Why its results cannot be stored, or its input read, for now.
     pub obstacle: Option<Error>,
 }
 
@@ -46,6 +46,9 @@ impl Report {
             Status::Failed(_) => ("failed", Some(format!("the cause of its error to be mended, and then {resume}"))),
             _ if results.closed => ("finished", None),
             Status::Paused => ("paused", Some(resume)),
+            _ if let Some(error) = vitals.obstacle.as_ref().filter(|error| error.code() == Code::Unavailable) => {
+                ("running", Some(format!("the archive: {error}")))
+            }
             _ if let Some(error) = &vitals.obstacle => {
                 ("running", Some(format!("the disk to take its results: {error}")))
             }

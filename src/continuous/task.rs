@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use itertools::Itertools;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -69,6 +68,11 @@ async fn persevere(site: &Site, query: &Target, revision: u64, shared: &Arc<Shar
             // All that was decided before a bad row must be stored, so a step that fails is done again in smaller ones.
             Err(error) if error.code().is_in_the_data() && shared.vitals.lock().suspect_rows.is_some() => {}
             Err(error) if error.code() == Code::OutOfMemory && others_free_memory(&site.planner, shared).await => {}
+            Err(error) if error.code() == Code::Unavailable => {
+                shared.vitals.lock().obstacle = Some(error);
+                tokio::time::sleep(10 * RETRY).await;
+                shared.vitals.lock().obstacle = None;
+            }
             ending => return ending,
         }
     }
@@ -187,7 +191,7 @@ fn take_turn(store: &Store, query: &Target, shared: &Shared) -> Result<Turn> {
 }
 
 async fn record_failure(store: Arc<Store>, query: Target, revision: u64, vitals: &Mutex<Vitals>, error: Error) {
-    let message = [Some(error.message()), error.hint()].into_iter().flatten().join(". ");
+    let message = error.in_one_line();
     vitals.lock().has_failed = true;
     while store.catalog().stream(&query).is_ok() {
         let (store, failure) = (store.clone(), Change::Fail { query: query.clone(), revision, error: message.clone() });

@@ -6,6 +6,7 @@ use arrow::datatypes::Field;
 use itertools::Itertools;
 use sqlparser::ast::{ColumnDef, ColumnOption, Expr};
 
+use super::kafka;
 use crate::error::{Code, Result};
 use crate::ingest::assign_to;
 use crate::plan::{Planner, interval_nanoseconds};
@@ -149,9 +150,12 @@ fn set_option(options: &mut StreamOptions, name: &str, value: &str, fields: &[Fi
             };
             options.cluster_by = Some(column(value).or_else(|| column(folded)).ok_or_else(unknown)?);
         }
+        _ if kafka::options::NAMES.contains(&name) => {}
         _ => {
-            let error = Code::InvalidParameter.error(format!("there is no option {name}"));
-            return Err(error.with_hint("The options are cluster_by, retention, on_late, idle_timeout and max_future."));
+            return Err(Code::InvalidParameter.error(format!("there is no option {name}")).with_hint(
+                "The options are cluster_by, retention, on_late, idle_timeout and max_future; and kafka_brokers, \
+                 kafka_topic and format.",
+            ));
         }
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! The threads that plans run on.
 
+use std::num::NonZeroUsize;
+
 use arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::{self, BoxStream};
@@ -12,7 +14,7 @@ use crate::error::{Error, Result};
 /// Planning recurses as deeply as a statement nests. Only the part of a stack that is used takes memory.
 pub(crate) const STACK_BYTES: usize = 256 << 20;
 
-pub(super) struct Compute {
+pub(crate) struct Compute {
     /// `None` only while it is dropped.
     runtime: Option<Runtime>,
     handle: Handle,
@@ -20,7 +22,9 @@ pub(super) struct Compute {
 
 impl Compute {
     /// Also sizes the process's pool for matching and decoding, if that has not been used yet.
-    pub fn start(threads: usize) -> Result<Self> {
+    /// By default there is a thread for each core.
+    pub fn start(threads: Option<usize>) -> Result<Self> {
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
         _ = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build_global();
         let mut builder = Builder::new_multi_thread();
         let runtime = builder
@@ -37,7 +41,7 @@ impl Compute {
         self.runtime = None;
     }
 
-    pub(super) fn threads(&self) -> usize {
+    pub fn threads(&self) -> usize {
         self.handle.metrics().num_workers()
     }
 
@@ -46,7 +50,7 @@ impl Compute {
     }
 
     /// Dropping the future stops the work.
-    pub(super) fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+    pub fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,

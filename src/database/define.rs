@@ -9,9 +9,10 @@ use itertools::Itertools;
 use postgres_types::Type;
 use sqlparser::ast::{ColumnDef, Expr, Value, VisitorMut};
 
-use super::columns;
 use super::describe::Types;
+use super::kafka::Readers;
 use super::session::{Parameters, Session};
+use super::{columns, kafka};
 use crate::continuous::{self, Origin};
 use crate::error::{Code, Error, Result};
 use crate::ingest::assign_to;
@@ -45,11 +46,11 @@ impl Session {
         {
             self.canceller.guard(self.database.queries.wait_for(vec![old])).await?;
         }
-        let store = self.database.store.clone();
+        let (store, readers) = (self.database.store.clone(), self.database.readers.clone());
         let (planner, definition, parameters) =
             (self.planner(self.database.store.catalog()), definition.clone(), parameters.to_vec());
         let Planned { change, notices } =
-            self.compute(async move { plan(&store, planner, &definition, &parameters).await }).await?;
+            self.compute(async move { plan(&store, &readers, planner, &definition, &parameters).await }).await?;
         notices.into_iter().for_each(|notice| self.notify(notice));
         if let Some(change) = change {
             let skipped = skipped_by(&change, &self.database.store.catalog());
@@ -90,7 +91,9 @@ fn tag(definition: &Definition) -> String {
         Definition::Create { relation, .. } => ("CREATE", relation.kind()),
         Definition::Drop { kind, .. } => ("DROP", *kind),
         Definition::Pause(..) => ("ALTER", RelationKind::Continuous),
-        Definition::Advance(..) | Definition::Close(_) | Definition::AddColumn(..) => ("ALTER", RelationKind::Stream),
+        Definition::Advance(..) | Definition::Close(_) | Definition::SkipDeleted(_) | Definition::AddColumn(..) => {
+            ("ALTER", RelationKind::Stream)
+        }
     };
     format!("{verb} {}", kind.name().to_uppercase())
 }
@@ -109,6 +112,7 @@ fn find(catalog: &Catalog, kind: RelationKind, name: &Name) -> Result<Target> {
 
 async fn plan(
     store: &Store,
+    readers: &Readers,
     mut planner: Planner,
     definition: &Definition,
     parameters: &Parameters,
@@ -134,9 +138,13 @@ async fn plan(
                 return Err(error.with_hint("DROP it first, if that is meant.").at(name.place));
             }
             old => {
-                let relation =
-                    create(&mut planner, relation, parameters, &|bytes| store.check_table_size(&name.value, bytes))
-                        .await?;
+                let relation = create(&mut planner, name, relation, parameters, &|bytes| {
+                    store.check_table_size(&name.value, bytes)
+                })
+                .await?;
+                if let Relation::Stream(stream) = &relation {
+                    stream.topic.iter().try_for_each(|topic| readers.allowed.check(topic))?;
+                }
                 let reads = relation.reads().iter().map(|read| catalog.target(read)).try_collect()?;
                 Change::Create { name: name.value.clone(), relation, replaces: old.is_some(), reads }
             }
@@ -147,6 +155,10 @@ async fn plan(
             Change::Advance(target, to)
         }
         Definition::Close(name) => Change::Close(stream(name)?),
+        Definition::SkipDeleted(name) => {
+            let target = stream(name)?;
+            readers.skip_gaps(target.clone(), catalog.stream(&target)?)?
+        }
         Definition::AddColumn(name, column) => {
             Change::AddColumns(stream(name)?, columns::added_column(&planner, column)?)
         }
@@ -169,13 +181,16 @@ async fn plan(
 
 async fn create(
     planner: &mut Planner,
+    name: &Name,
     relation: &NewRelation,
     parameters: &Parameters,
     check_size: SizeCheck<'_>,
 ) -> Result<Relation> {
     Ok(match relation {
         NewRelation::Stream { columns, time_column, delay, options } => {
-            Relation::Stream(Arc::new(columns::stream(planner, columns, time_column, delay.as_ref(), options)?))
+            let mut stream = columns::stream(planner, columns, time_column, delay.as_ref(), options)?;
+            stream.topic = kafka::options::topic_of(name, options, &stream.options)?.map(Arc::new);
+            Relation::Stream(Arc::new(stream))
         }
         NewRelation::Table { columns, rows } => {
             Relation::Table(Arc::new(table(planner, columns, rows.as_ref(), parameters, check_size).await?))

@@ -36,6 +36,9 @@ impl Destination {
                 Relation::Stream(stream) if stream.query.is_none() && stream.closed => {
                     return refuse(Code::WrongState, "the stream is closed".into());
                 }
+                Relation::Stream(stream) if stream.topic.is_some() => {
+                    return refuse(Code::WrongObjectType, "its rows come from a Kafka topic".into());
+                }
                 Relation::Stream(stream) if stream.query.is_none() => {
                     (Columns::clone(&stream.columns), Some(stream.clone()))
                 }
@@ -63,6 +66,12 @@ impl Destination {
             names.iter().map(find).try_collect()?
         };
         Ok(Self { planner: planner.clone(), target: planner.catalog.target(&relation.value)?, columns, stream, listed })
+    }
+
+    /// With all its columns.
+    pub fn of_stream(planner: Planner, target: Target, stream: &Arc<Stream>) -> Self {
+        let (columns, listed) = (Columns::clone(&stream.columns), (0..stream.width()).collect());
+        Self { planner, target, columns, stream: Some(stream.clone()), listed }
     }
 
     pub fn listed_schema(&self) -> Result<SchemaRef> {

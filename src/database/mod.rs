@@ -13,6 +13,7 @@ mod define;
 mod describe;
 mod destination;
 mod insert;
+mod kafka;
 mod query;
 mod rows;
 mod session;
@@ -24,31 +25,32 @@ mod update;
 mod upkeep;
 
 use std::collections::HashSet;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
+use crate::cluster::Cluster;
 use crate::continuous::{Report, Supervisor};
 use crate::error::{Code, Error, Result};
 use crate::operator::Function;
 pub(crate) use crate::plan::FileAccess;
 use crate::plan::{Planner, base_state};
-use crate::store::{Budget, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store};
+use crate::store::{Budget, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store, Tiered};
 use activity::Sessions;
 pub(crate) use activity::{Client, Notice};
 pub(crate) use cancel::Canceller;
 use committer::Committer;
-use compute::Compute;
-pub(crate) use compute::STACK_BYTES;
+pub(crate) use compute::{Compute, STACK_BYTES};
 pub(crate) use copy::{CopyIn, copy_out};
 pub(crate) use describe::Prepared;
+pub(crate) use kafka::AllowedBrokers;
+use kafka::Readers;
 pub(crate) use rows::Rows;
 pub(crate) use session::{Outcome, Session};
 pub(crate) use transaction::TransactionState;
 
-const DEFAULT_MEMORY_LIMIT: usize = 4 << 30;
+pub(crate) const DEFAULT_MEMORY_LIMIT: usize = 4 << 30;
 
 #[derive(Default)]
 pub(crate) struct Config {
@@ -59,6 +61,11 @@ pub(crate) struct Config {
     /// The result cache's part of that.
     pub cache_size: Option<usize>,
     pub functions: Vec<Function>,
+    /// Where the data folder is to keep its archive, in object storage.
+    pub archive: Option<String>,
+    /// Their addresses.
+    pub workers: Vec<String>,
+    pub brokers: AllowedBrokers,
 }
 
 pub(crate) struct Database {
@@ -66,6 +73,7 @@ pub(crate) struct Database {
     store: Arc<Store>,
     writes: Arc<Committer>,
     queries: Arc<Supervisor>,
+    pub readers: Arc<Readers>,
     planner: Planner,
     compute: Compute,
     /// Held from a statement's reading of a table until its change to it is committed.
@@ -74,8 +82,7 @@ pub(crate) struct Database {
 
 impl Database {
     pub fn open(config: Config, files: FileAccess) -> Result<Arc<Self>> {
-        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let compute = Compute::start(config.threads.unwrap_or_else(cores))?;
+        let compute = Compute::start(config.threads)?;
         let least_limit = config.cache_size.unwrap_or(0).saturating_mul(2);
         let memory_limit = config.memory_limit.unwrap_or(least_limit.max(DEFAULT_MEMORY_LIMIT));
         if memory_limit < least_limit {
@@ -83,19 +90,25 @@ impl Database {
         }
         let (budget, cache_size) = (Budget::within(memory_limit), config.cache_size.unwrap_or(memory_limit / 16));
         let for_queries = memory_limit.saturating_sub(budget.total());
-        let planner = Planner::new(base_state(compute.threads(), for_queries, cache_size, &config.functions)?, files);
+        let mut planner =
+            Planner::new(base_state(compute.threads(), for_queries, cache_size, &config.functions)?, files);
+        if !config.workers.is_empty() {
+            planner.workers = Some(Arc::new(Cluster::new(config.workers)?));
+        }
         let disk: Arc<dyn Disk> = match &config.data {
-            Some(folder) => Arc::new(Folder::lock(folder)?),
+            Some(folder) => Tiered::if_any(Folder::lock(folder)?, config.archive.as_deref())?,
             None => Arc::new(MemoryDisk::default()),
         };
         let store = Arc::new(Store::open(disk, budget)?);
         let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle()));
         compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
+        compute.handle().spawn(upkeep::tidy(store.clone()));
         Ok(Arc::new(Self {
             sessions: Arc::default(),
             writes: Committer::new(store.clone()),
             store,
             queries,
+            readers: Arc::new(Readers::new(config.brokers)),
             planner,
             compute,
             tables: Arc::default(),
@@ -104,7 +117,8 @@ impl Database {
 
     /// Blocks until its threads have ended, and so the folder is free again.
     pub fn close(self) {
-        let Self { store, writes, queries, compute, .. } = self;
+        let Self { store, writes, queries, readers, compute, .. } = self;
+        readers.stop().into_iter().for_each(|thread| _ = thread.join());
         drop((store, writes, queries));
         compute.stop();
     }
@@ -119,9 +133,10 @@ impl Database {
         })
     }
 
-    /// From now on, time counts for `idle_timeout`.
+    /// From now on, topics are read, and time counts for `idle_timeout`.
     pub fn begin_serving(&self) {
-        self.compute.handle().spawn(upkeep::move_idle_watermarks(self.store.clone()));
+        self.readers.start(&self.store, &self.planner);
+        self.compute.handle().spawn(upkeep::move_idle_watermarks(self.store.clone(), self.readers.clone()));
     }
 
     /// The relations, and what each continuous query is doing.
@@ -160,10 +175,12 @@ impl Database {
     /// For any change but writes. It runs to its end even if the caller stops waiting.
     async fn commit(&self, change: Change) -> Result<Receipt> {
         let (store, queries, cache) = (self.store.clone(), self.queries.clone(), self.planner.result_cache());
+        let (readers, planner) = (self.readers.clone(), self.planner.clone());
         let committing = spawn_blocking(move || {
             let drops = matches!(change, Change::Drop { .. });
             let receipt = store.commit(change)?;
             queries.sync();
+            readers.sync(&store, &planner);
             if let (true, Some(cache)) = (drops, cache) {
                 let streams: HashSet<_> = store.catalog().streams().map(|(_, stream)| stream.id).collect();
                 cache.retain_streams(|id| streams.contains(&id));

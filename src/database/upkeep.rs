@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use super::kafka::Readers;
 use crate::continuous::Supervisor;
 use crate::error::{Error, Result};
 use crate::store::{Catalog, Extent, IdleClock, Store};
@@ -13,6 +14,7 @@ use crate::time::MICROSECOND;
 
 /// However little is written, a restart has no more than this to do again.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn checkpoint(store: Arc<Store>, queries: Arc<Supervisor>, extent: Extent) -> Result<()> {
     spawn_blocking(move || store.checkpoint_to(extent, &queries.snapshots()?)).await?
@@ -30,17 +32,26 @@ pub(super) async fn checkpoint_when_due(store: Arc<Store>, queries: Arc<Supervis
     }
 }
 
+pub(super) async fn tidy(store: Arc<Store>) {
+    loop {
+        let store = store.clone();
+        _ = spawn_blocking(move || store.tidy()).await;
+        sleep(TIDY_INTERVAL).await;
+    }
+}
+
 fn has_anything_to_save(catalog: &Catalog) -> bool {
     let mut running = catalog.queries().filter(|(_, results)| !results.closed);
     catalog.log_bytes > 0
         || running.any(|(_, results)| results.snapshot.as_ref().is_none_or(|last| last.progress != results.progress))
 }
 
-pub(super) async fn move_idle_watermarks(store: Arc<Store>) {
+pub(super) async fn move_idle_watermarks(store: Arc<Store>, readers: Arc<Readers>) {
     let (mut clock, started) = (IdleClock::default(), Instant::now());
     loop {
         sleep(Duration::from_millis(50)).await;
-        for change in clock.moves(&store.catalog(), started.elapsed().as_micros() as i64 * MICROSECOND) {
+        let now = started.elapsed().as_micros() as i64 * MICROSECOND;
+        for change in clock.moves(&store.catalog(), now, |stream| readers.may_be_behind(stream)) {
             let store = store.clone();
             if let Err(error) = spawn_blocking(move || store.commit(change)).await.map_err(Error::from).flatten() {
                 tracing::warn!("the watermark of an idle stream could not be moved: {error}");

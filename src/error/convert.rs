@@ -55,6 +55,34 @@ impl From<io::Error> for Error {
     }
 }
 
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<&object_store::Error> for Error {
+    fn from(error: &object_store::Error) -> Self {
+        // The rest of an answer from S3 can repeat the request, with its token.
+        let text = error.to_string();
+        let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+        match (error, element("Code")) {
+            (object_store::Error::NotFound { path, .. }, None | Some("NoSuchKey")) => {
+                Code::UndefinedFile.error(format!("there is no file {path}"))
+            }
+            (object_store::Error::Generic { store: "LocalFileSystem" | "disk", .. }, _) => Code::Io.error(&text),
+            (_, Some(code)) => Code::Unavailable
+                .error(format!("the object store answers {code}: {}", element("Message").unwrap_or_default())),
+            _ => Code::Unavailable.error(format!("the object store cannot be used: {}", root_cause(error))),
+        }
+    }
+}
+
+/// Network libraries wrap the one message that says what happened in several that do not.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 impl From<ParserError> for Error {
     fn from(error: ParserError) -> Self {
         from_parser(&error)
@@ -82,6 +110,8 @@ fn from_any(error: &(dyn std::error::Error + 'static)) -> Error {
         from_arrow(error)
     } else if let Some(error) = error.downcast_ref() {
         from_io(error)
+    } else if let Some(error) = error.downcast_ref::<object_store::Error>() {
+        error.into()
     } else {
         Code::BadData.error(error.to_string())
     }
@@ -180,10 +210,7 @@ fn from_datafusion(error: &DataFusionError) -> Error {
             Code::OutOfMemory.error(format!("the query needs more memory than --memory-limit allows: {message}"))
         }
         DataFusionError::Execution(message) => Code::BadData.error(message),
-        DataFusionError::ObjectStore(inner) => match &**inner {
-            object_store::Error::NotFound { path, .. } => Code::UndefinedFile.error(format!("there is no file {path}")),
-            other => Code::Io.error(other.to_string()),
-        },
+        DataFusionError::ObjectStore(inner) => Error::from(&**inner),
         DataFusionError::ParquetError(_) => Code::BadData.error(error.strip_backtrace()),
         _ => Code::Internal.error(error.strip_backtrace()),
     }

@@ -1,15 +1,19 @@
 //! The one error type. It carries what a PostgreSQL client can show: a SQLSTATE, a message, a hint
 //! and the place in the statement.
 
+use serde::{Deserialize, Serialize};
+
 mod convert;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use convert::root_cause;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The kinds of failure, named after their SQLSTATE.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Code {
     BrokenPipe,
     ProtocolViolation,
@@ -55,6 +59,8 @@ pub(crate) enum Code {
     InUse,
     Cancelled,
     Shutdown,
+    /// Another machine does not answer, or refuses. It may do better later.
+    Unavailable,
     Io,
     UndefinedFile,
     Internal,
@@ -108,6 +114,7 @@ impl Code {
             Self::InUse => "55006",
             Self::Cancelled => "57014",
             Self::Shutdown => "57P01",
+            Self::Unavailable => "58000",
             Self::Io => "58030",
             Self::UndefinedFile => "58P01",
             Self::Internal => "XX000",
@@ -126,7 +133,7 @@ impl Code {
 }
 
 /// A line and a column of the statement's text, both counted in characters from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub line: u64,
     pub column: u64,
@@ -141,10 +148,10 @@ impl Place {
 }
 
 /// One pointer wide, so that a `Result` costs nothing in the matcher's loops.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Error(Arc<Details>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Details {
     code: Code,
     message: String,
@@ -172,6 +179,11 @@ impl Error {
 
     pub fn hint(&self) -> Option<&str> {
         self.0.hint.as_deref()
+    }
+
+    /// With its hint.
+    pub fn in_one_line(&self) -> String {
+        self.hint().map_or_else(|| self.message().into(), |hint| format!("{}. {hint}", self.message()))
     }
 
     pub fn place(&self) -> Option<Place> {

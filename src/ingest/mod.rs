@@ -1,4 +1,4 @@
-//! Turns what clients send, as `COPY` data or as parameters, and text files into Arrow columns.
+//! Turns what clients send, as `COPY` data or as parameters, text files and messages into Arrow columns.
 
 mod assign;
 mod binary;
@@ -6,6 +6,7 @@ mod blocks;
 mod copy;
 mod fields;
 mod files;
+mod messages;
 mod values;
 
 pub(crate) use assign::{assign, assign_to};
@@ -13,4 +14,5 @@ pub(crate) use binary::binary_to_text;
 pub(crate) use blocks::CopyReader;
 pub(crate) use copy::{CopyDecoder, MAX_ROW_BYTES};
 pub(crate) use files::{EpochUnit, FileOptions, Surveys, TextFiles, inner_extension};
+pub(crate) use messages::{members, values_for};
 pub(crate) use values::{parameter_type, parse_column, parse_parameter};

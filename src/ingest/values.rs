@@ -136,7 +136,7 @@ fn convert(texts: &StringArray, data_type: &DataType) -> Option<ArrayRef> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let column: ArrayRef = match data_type {
         DataType::List(element) => lists(texts, element)?,
-        DataType::Struct(_) => structs(texts, data_type)?,
+        DataType::Struct(_) => from_json(texts, data_type, true)?,
         DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
             let values = texts.iter().map(|text| text.map_or(Some(None), |text| bytea(text).map(Some)));
             Arc::new(values.collect::<Option<BinaryArray>>()?)
@@ -201,10 +201,10 @@ fn bytea(text: &str) -> Option<Vec<u8>> {
     }
 }
 
-/// Each is a JSON object.
-fn structs(texts: &StringArray, data_type: &DataType) -> Option<ArrayRef> {
+/// If it `is_strict`, a key that is no field of a struct is an error.
+pub(super) fn from_json(texts: &StringArray, data_type: &DataType, is_strict: bool) -> Option<ArrayRef> {
     let builder = ReaderBuilder::new_with_field(Field::new("", data_type.clone(), true));
-    let mut decoder = builder.with_strict_mode(true).with_batch_size(texts.len() + 1).build_decoder().ok()?;
+    let mut decoder = builder.with_strict_mode(is_strict).with_batch_size(texts.len() + 1).build_decoder().ok()?;
     for (row, text) in texts.iter().enumerate() {
         decoder.decode(format!("{}\n", text.unwrap_or("null")).as_bytes()).ok()?;
         (decoder.len() == row + 1 && !decoder.has_partial_record()).then_some(())?;

@@ -56,9 +56,15 @@ pub(crate) use window::{FixedWindows, Grid, GroupSpec, Groups, Sessions};
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::logical_expr::ScalarUDF;
 
 use crate::error::{Code, Error};
 use crate::pattern::{Interrupt, Limits};
+
+/// Those that rewrites put into expressions. No statement can call them.
+pub(crate) fn inner_functions() -> impl Iterator<Item = ScalarUDF> {
+    [nan::one_nan(), timestamps::in_nanoseconds()].into_iter().chain(functions::getters())
+}
 
 /// What the operators of one query share.
 #[derive(Clone)]

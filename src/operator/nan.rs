@@ -35,8 +35,11 @@ fn rewrite(expr: Expr, schema: &DFSchema, is_step: bool) -> Result<Transformed<E
     if !is_arithmetic || is_step {
         return expr.transform_data(|expr| Ok(in_total_order(expr, schema)));
     }
-    let function = ScalarUDF::new_from_impl(OneNan(Signature::any(1, Volatility::Immutable)));
-    Ok(Transformed::yes(function.call(vec![expr.data])))
+    Ok(Transformed::yes(one_nan().call(vec![expr.data])))
+}
+
+pub(super) fn one_nan() -> ScalarUDF {
+    ScalarUDF::new_from_impl(OneNan(Signature::any(1, Volatility::Immutable)))
 }
 
 /// Unlike `nanvl`, it leaves alone whether a column can be NULL, so the schemas of a plan still hold.

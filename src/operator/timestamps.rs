@@ -1,11 +1,11 @@
 //! Two rewrites that make timestamps compare as they do in PostgreSQL.
 
-use std::sync::Arc;
-
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, create_udf};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 
 use crate::time;
 
@@ -25,18 +25,39 @@ pub(crate) fn compare_in_finest_unit(mut expr: Expr, schema: &DFSchema) -> Resul
     };
     let (finest, mut is_changed) = (operands.iter().filter_map(|operand| unit_needed(operand, schema)).max(), false);
     for operand in operands {
-        if let (Some(finest), Ok(DataType::Timestamp(unit, zone))) = (finest, operand.get_type(schema))
+        if let (Some(finest), Ok(DataType::Timestamp(unit, _))) = (finest, operand.get_type(schema))
             && unit < finest
         {
             // Not a cast, which the optimizer would move to the other side, and cut that after all.
-            let (from, to) = (DataType::Timestamp(unit, zone.clone()), DataType::Timestamp(TimeUnit::Nanosecond, zone));
-            let widened = to.clone();
-            let widen = Arc::new(move |arguments: &[ColumnarValue]| arguments[0].cast_to(&widened, None));
-            let function = create_udf(IN_NANOSECONDS, vec![from], to, Volatility::Immutable, widen);
-            (*operand, is_changed) = (function.call(vec![std::mem::take(operand)]), true);
+            (*operand, is_changed) = (in_nanoseconds().call(vec![std::mem::take(operand)]), true);
         }
     }
     Ok(Transformed::new_transformed(expr, is_changed))
+}
+
+pub(super) fn in_nanoseconds() -> ScalarUDF {
+    ScalarUDF::new_from_impl(InNanoseconds(Signature::any(1, Volatility::Immutable)))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct InNanoseconds(Signature);
+
+impl ScalarUDFImpl for InNanoseconds {
+    fn name(&self) -> &str {
+        IN_NANOSECONDS
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        Ok(time::timestamp_type(&types[0]))
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        args.args[0].cast_to(args.return_type(), None)
+    }
 }
 
 /// The coarsest unit that is sure to hold the operand.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::aggregate::{Aggregate, Partial};
 use super::output::Measure;
 use super::program::Program;
@@ -13,14 +15,14 @@ use super::tape::{Layout, Row, Tape};
 use super::value::Value;
 
 /// Where the next attempt starts after a match.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Skip {
     PastLastRow,
     ToNextRow,
     ToVariable { edge: Edge, rows: VariableSet, name: String },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum RowsPerMatch {
     One,
     AllShowEmpty,

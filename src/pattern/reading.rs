@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::program::Label;
 use super::syntax::Variable;
 use super::tape::Row;
@@ -15,7 +17,7 @@ pub(super) struct Run {
 }
 
 /// The rows that an expression speaks of: a variable's, a subset's, or all of the match.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum VariableSet {
     All,
     Of(Vec<Variable>),
@@ -34,13 +36,13 @@ impl VariableSet {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Edge {
     First,
     Last,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Field {
     Column(usize),
     Classifier,
@@ -48,7 +50,7 @@ pub(crate) enum Field {
 
 /// `PREV(LAST(A.price, 1), 2)` counts `skip` = 1 of A's rows from the last, and then moves `offset` = -2
 /// rows in the partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Navigation {
     pub rows: VariableSet,
     pub from: Edge,

@@ -1,9 +1,11 @@
 //! The tree of a `PATTERN (…)`.
 
+use serde::{Deserialize, Serialize};
+
 /// A pattern variable, numbered in order of first appearance.
 pub(crate) type Variable = u16;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Pattern {
     Variable(Variable),
     Anchor(Anchor),
@@ -15,7 +17,7 @@ pub(crate) enum Pattern {
     Repeat(Box<Pattern>, Quantifier),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Anchor {
     /// `^`
     Start,
@@ -24,7 +26,7 @@ pub(crate) enum Anchor {
     Timeout,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Quantifier {
     pub min: u32,
     pub max: Option<u32>,

@@ -17,6 +17,7 @@ mod parameters;
 mod rules;
 mod sides;
 mod source;
+mod spread;
 mod stage;
 mod state;
 mod stateless;
@@ -48,8 +49,11 @@ use crate::store::Catalog;
 use crate::strategy::CorrelationSettings;
 pub(crate) use constant::interval_nanoseconds;
 pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead};
+pub(crate) use exec::{Batches, properties_of};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
 pub(crate) use source::{FileAccess, GIVEN_ROWS, System};
+use spread::Placement;
+pub(crate) use spread::{Feed, Job, Labourer, Workers};
 use state::StatementState;
 
 const CATALOG: &str = "reprise";
@@ -89,6 +93,7 @@ pub(crate) struct Planner {
     pub engine: Engine,
     pub correlation: CorrelationSettings,
     pub system: Option<Arc<dyn System>>,
+    pub workers: Option<Arc<dyn Workers>>,
     /// Streams that are to have only their first columns, as they had when a query or a view was created.
     pub widths: HashMap<String, usize>,
     /// The relation [`GIVEN_ROWS`].
@@ -114,6 +119,7 @@ impl Planner {
             engine,
             correlation: CorrelationSettings::default(),
             system: None,
+            workers: None,
             widths: HashMap::new(),
             given_rows: None,
             view_depth: 0,
@@ -187,14 +193,21 @@ impl Planner {
             |plan: &_| matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_));
         let staged = has_node(&plan, may_have_stages)?.then(|| bind::with_stages(self.analyze(plan.clone())?));
         let plan = staged.transpose()?.filter(|staged| staged.transformed).map_or(plan, |staged| staged.data);
+        let placement = self.workers.clone().map(|workers| Arc::new(Placement::new(workers, &self.state.base)));
+        placement.iter().for_each(|placement| state.config_mut().set_extension(placement.clone()));
         // Splitting the plan would lose the order of tied rows. The operators' sources use every core by themselves.
-        if !keeps_order && !has_node(&plan, needs_order)? {
-            return Ok(execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?);
-        }
-        state.config_mut().options_mut().execution.target_partitions = 1;
-        let plan = state.create_physical_plan(&plan).await?;
-        let batches = exec::read_in_order(&plan, &state.task_ctx()).map_err(Into::into);
-        Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches)))
+        let rows = if !keeps_order && !has_node(&plan, needs_order)? {
+            execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?
+        } else {
+            state.config_mut().options_mut().execution.target_partitions = 1;
+            let plan = state.create_physical_plan(&plan).await?;
+            let batches = exec::read_in_order(&plan, &state.task_ctx()).map_err(Into::into);
+            Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches))
+        };
+        Ok(match placement.filter(|_| matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_))) {
+            Some(placement) => placement.explain_after(rows),
+            None => rows,
+        })
     }
 
     pub async fn collect(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {

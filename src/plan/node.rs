@@ -8,6 +8,7 @@ use std::sync::Arc;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::time_role::TimeRole;
 use crate::error::{Place, Result};
@@ -15,7 +16,7 @@ use crate::operator::{CorrelationSpec, MatchSpec, stamp_fields};
 use crate::pattern::Engine;
 use crate::time::Time;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Recognition {
     pub spec: MatchSpec,
     pub engine: Engine,
@@ -30,7 +31,7 @@ pub(super) struct Recognition {
     pub place: Option<Place>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Operation {
     Match(Arc<Recognition>),
     /// Both inputs keep their stamps.

@@ -13,32 +13,38 @@ use datafusion::common::{Column, DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Place, Result};
 use crate::operator::{
     AsOf, Clock, Compiler, FixedWindows, Grid, GroupSpec, Groups, JoinSpec, Nearest, Resources, Sessions, Sliding,
     SlidingCall, SlidingSpec, Stage, TimedJoin,
 };
+use crate::portable;
 
 pub(super) const RISING: SortOptions = SortOptions { descending: false, nulls_first: false };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Kind {
     Windows(Grid),
     Sessions {
         gap: i64,
+        #[serde(with = "portable")]
         keys: Vec<Expr>,
     },
     Groups(GroupSpec),
     Sliding(SlidingSpec),
+    #[serde(skip)]
     AsOf(JoinSpec, Nearest),
     /// The right time minus the left one is in the range.
+    #[serde(skip)]
     Join(JoinSpec, RangeInclusive<i64>),
 }
 
 /// The order in which a stage needs one of its inputs.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Order {
+    #[serde(with = "portable")]
     pub keys: Vec<(Column, SortOptions)>,
     /// How many of them the query asks for. The rest keep ties in their source order.
     pub asked: usize,
@@ -72,7 +78,7 @@ pub(super) struct StageNode {
     pub inputs: Vec<LogicalPlan>,
     /// By input.
     pub orders: Vec<Order>,
-    own: DFSchemaRef,
+    pub own: DFSchemaRef,
     schema: DFSchemaRef,
 }
 

@@ -2,6 +2,7 @@
 
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Window};
+use serde::{Deserialize, Serialize};
 
 use super::join::{TimeBound, keeps_unpaired, same_time, time_bounds};
 use super::lineage::{ORDER_PREFIX, index_of, reads_stream};
@@ -10,7 +11,7 @@ use super::source::StreamTable;
 use super::stage::{Kind, StageNode};
 use crate::operator::Clock;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum TimeRole {
     /// It is a stream's event time, and the rows come in its order.
     Event,

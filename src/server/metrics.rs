@@ -70,14 +70,17 @@ pub(super) fn text(server: &Shared) -> String {
     );
 
     let (catalog, reports) = database.overview();
-    let mut of_streams = |name, help, value: fn(&Stream) -> Option<f64>| {
+    let mut of_streams = |name, help, value: &dyn Fn(&Stream) -> Option<f64>| {
         let streams = catalog.streams().filter(|(_, stream)| stream.query.is_none());
         page.family(name, help, streams.filter_map(|(name, it)| Some((labels(&[("stream", name)]), value(it)?))));
     };
-    of_streams("stream_rows_total", "Rows written to a stream.", |it| Some(it.last_position as f64));
-    of_streams("stream_late_rows_total", "Those of them that were late.", |it| Some(it.late_count as f64));
-    of_streams("stream_watermark_seconds", "A stream's watermark, since 1970.", |it| seconds(it.watermark));
-    of_streams("stream_archive_files", "The files in a stream's archive.", |it| Some(it.files().count() as f64));
+    of_streams("stream_rows_total", "Rows written to a stream.", &|it| Some(it.last_position as f64));
+    of_streams("stream_late_rows_total", "Those of them that were late.", &|it| Some(it.late_count as f64));
+    of_streams("stream_watermark_seconds", "A stream's watermark, since 1970.", &|it| seconds(it.watermark));
+    of_streams("stream_archive_files", "The files in a stream's archive.", &|it| Some(it.files().count() as f64));
+    of_streams("stream_lag_messages", "Messages of its topic that are not read yet.", &|it| {
+        Some(database.readers.status(it).lag(it.topic.as_ref()?)? as f64)
+    });
 
     let mut of_queries = |name, help, value: fn(&Report) -> Option<f64>| {
         page.family(name, help, reports.iter().filter_map(|it| Some((labels(&[("query", &it.name)]), value(it)?))));

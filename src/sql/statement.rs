@@ -195,6 +195,7 @@ pub(crate) enum Definition {
     Create { name: Name, if_exists: IfExists, relation: NewRelation },
     Advance(Name, Expr),
     Close(Name),
+    SkipDeleted(Name),
     AddColumn(Name, ColumnDef),
     Pause(Name, bool),
     Drop { kind: RelationKind, names: Vec<Name>, if_exists: bool, cascade: bool },

@@ -12,6 +12,7 @@ use super::encoding::Batch;
 use super::file::StoredFile;
 use super::relation::{Input, Progress, Relation, Status, Table};
 use super::stream::Stream;
+use super::topic::stream_of_rejects;
 use crate::error::{Code, Error, Result};
 use crate::time;
 
@@ -135,7 +136,7 @@ impl Catalog {
         }
     }
 
-    fn open_stream(&mut self, target: &Target) -> Result<&mut Stream> {
+    pub(super) fn open_stream(&mut self, target: &Target) -> Result<&mut Stream> {
         match self.stream_mut(target)? {
             stream if stream.closed => Err(Code::WrongState.error(format!("stream \"{}\" is closed", target.name))),
             stream => Ok(stream),
@@ -176,11 +177,17 @@ impl Catalog {
                 let mut receipt = Receipt::default();
                 return writes.iter().try_for_each(|write| self.write(write, &mut receipt)).map(|()| receipt);
             }
-            Change::Drop { targets, cascade } => return self.remove(targets, *cascade),
+            Change::Drop { targets, cascade } => return self.remove(&self.with_rejects(targets)?, *cascade),
             Change::Create { name, relation, replaces, reads } => {
                 reads.iter().try_for_each(|target| self.relation_mut(target).map(drop))?;
                 self.create(name, relation.clone(), *replaces)?;
+                if let Relation::Stream(stream) = relation
+                    && let Some(topic) = &stream.topic
+                {
+                    self.create(&topic.rejects, Relation::Stream(Arc::new(stream_of_rejects(stream))), false)?;
+                }
             }
+            Change::Consumed(consumed) => self.consume(consumed)?,
             Change::Advance(target, to) => self.open_stream(target)?.advance(*to)?,
             Change::Close(target) => self.stream_mut(target)?.close()?,
             Change::AddColumns(target, columns) => {
@@ -286,7 +293,7 @@ impl Catalog {
         Ok(Receipt { dropped, ..Receipt::default() })
     }
 
-    fn write(&mut self, write: &Write, receipt: &mut Receipt) -> Result<()> {
+    pub(super) fn write(&mut self, write: &Write, receipt: &mut Receipt) -> Result<()> {
         if let Some((producer, number)) = &write.id {
             if self.producers.get(producer).is_some_and(|committed| committed >= number) {
                 receipt.repeats.push((producer.clone(), *number));

@@ -9,6 +9,7 @@ use super::encoding::{Batch, since_4};
 use super::file::StoredFile;
 use super::relation::{Columns, Lookups, Progress, Relation};
 use super::staging::Staging;
+use super::topic::Consumed;
 use crate::time::Time;
 
 /// A relation as it was when a statement was planned. The id tells it from a later one of that name.
@@ -60,6 +61,7 @@ pub(crate) enum Change {
         revision: u64,
         error: String,
     },
+    Consumed(Consumed),
 }
 
 /// One statement or one transaction. It is stored whole or not at all.
@@ -133,6 +135,6 @@ impl Change {
 
     /// Whether its effect can depend on how far a query has come. If so, that is logged before it.
     pub(super) fn can_rest_on_progress(&self) -> bool {
-        !matches!(self, Self::Writes(_) | Self::Advance(..) | Self::Drift { .. })
+        !matches!(self, Self::Writes(_) | Self::Advance(..) | Self::Drift { .. } | Self::Consumed(_))
     }
 }

@@ -36,7 +36,18 @@ impl Store {
     }
 
     pub fn checkpoint_to(&self, extent: Extent, snapshots: &Snapshots) -> Result<()> {
-        self.checkpoint_with(&mut self.listed.lock(), extent, snapshots).map(drop)
+        self.checkpoint_with(&mut self.listed.lock(), extent, snapshots)?;
+        self.tidy();
+        Ok(())
+    }
+
+    /// Has the disk do what it has put off. If it cannot, it will next time.
+    pub fn tidy(&self) {
+        let (_no_checkpoint, catalog) = (self.listed.lock(), self.catalog());
+        let live = catalog.streams().filter_map(|(_, stream)| Some(stream.archive.live.as_ref()?.stored.path.as_str()));
+        if let Err(error) = self.files.disk.tidy(&Vec::from_iter(live)) {
+            tracing::info!("old files are not deleted yet: {error}");
+        }
     }
 
     /// Makes a writer that has outrun the checkpoints wait for one.
@@ -46,7 +57,10 @@ impl Store {
             && let listed = &mut self.listed.lock()
             && is_ahead()
         {
-            self.checkpoint_with(listed, Extent::WorthAFile, &Snapshots::new())?;
+            let bound = self.budget.most_log_bytes() as f64 / f64::from(1 << 20);
+            self.checkpoint_with(listed, Extent::WorthAFile, &Snapshots::new()).map_err(|error| {
+                error.within(format!("the log has reached its bound of {bound:.0} MB, and cannot be archived"))
+            })?;
         }
         Ok(())
     }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use crate::error::{Code, Error, Result};
@@ -24,11 +26,26 @@ pub(crate) trait Disk: Debug + Send + Sync {
     fn sync_name(&self, path: &str) -> io::Result<()>;
     /// The path as a user would look for it.
     fn locate(&self, path: &str) -> String;
+    /// Takes up a file that an earlier process has stored. Returns its size, if that can be told now.
+    fn adopt(&self, path: &str) -> io::Result<Option<u64>> {
+        self.open(path)?.size().map(Some)
+    }
+    /// Does what was put off because it takes the network. `needed_at_start` are files that a restart reads.
+    fn tidy(&self, _needed_at_start: &[&str]) -> io::Result<()> {
+        Ok(())
+    }
+    /// Where another process finds the archive.
+    fn address(&self) -> Option<String> {
+        None
+    }
 }
 
 pub(crate) trait File: Debug + Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
+    fn read_ranges(&self, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
+        ranges.iter().map(|range| Ok(self.read(range.start, (range.end - range.start) as usize)?.into())).collect()
+    }
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
@@ -125,6 +142,10 @@ impl Disk for Folder {
 
     fn locate(&self, path: &str) -> String {
         self.root.join(path).display().to_string()
+    }
+
+    fn address(&self) -> Option<String> {
+        self.root.to_str().map(String::from)
     }
 }
 

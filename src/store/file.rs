@@ -47,6 +47,16 @@ impl StoredFile {
         self.is_listed.store(is_listed, Ordering::Relaxed);
     }
 
+    /// For one that has been decoded from a record that names it.
+    pub(super) fn find_on(&self, disk: &Arc<dyn Disk>) {
+        self.set_listed(true);
+        _ = self.disk.set(disk.clone());
+    }
+
+    pub(super) fn address(&self) -> Option<String> {
+        self.disk.get()?.address()
+    }
+
     /// Runs `read` on the open file, and names the file in any error.
     pub(super) fn read<T>(&self, read: impl FnOnce(&dyn File) -> Result<T>) -> Result<T> {
         let disk = self.disk.get().ok_or_else(|| Error::internal("a file is on no disk"))?;
@@ -110,13 +120,13 @@ impl Files {
 
     /// Takes up a file that the manifest or the log names.
     pub fn adopt(&self, file: &StoredFile) -> Result<()> {
-        file.set_listed(true);
-        _ = file.disk.set(self.disk.clone());
+        file.find_on(&self.disk);
         self.next_number.fetch_max(file.number + 1, Ordering::Relaxed);
-        file.read(|opened| match opened.size()? {
-            size if size == file.size => Ok(()),
-            size => Err(damaged(format!("it has {size} bytes, not {}", file.size))),
-        })
+        let checked = match self.disk.adopt(&file.path).in_file(&*self.disk, &file.path)? {
+            Some(size) if size != file.size => Err(damaged(format!("it has {size} bytes, not {}", file.size))),
+            _ => Ok(()),
+        };
+        checked.in_file(&*self.disk, &file.path)
     }
 }
 

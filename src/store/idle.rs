@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::catalog::Catalog;
 use super::change::{Change, Target};
+use super::stream::Stream;
 use crate::time::{self, DAWN, SECOND};
 
 /// It lives only as long as the process, so downtime does not count.
@@ -14,10 +15,12 @@ pub(crate) struct IdleClock {
 }
 
 impl IdleClock {
-    /// The moves that are due at `now`, which is in nanoseconds on a clock that never goes back.
-    pub fn moves(&mut self, catalog: &Catalog, now: i64) -> Vec<Change> {
+    /// The moves that are due at `now`, which is in nanoseconds on a clock that never goes back. A stream
+    /// is not quiet while it `may_be_behind` its source.
+    pub fn moves(&mut self, catalog: &Catalog, now: i64, may_be_behind: impl Fn(&Stream) -> bool) -> Vec<Change> {
         let (known, mut moves) = (std::mem::take(&mut self.streams), Vec::new());
-        for (name, stream) in catalog.streams().filter(|(_, stream)| !stream.closed && stream.watermark != DAWN) {
+        let can_move = |stream: &Stream| !stream.closed && stream.watermark != DAWN && !may_be_behind(stream);
+        for (name, stream) in catalog.streams().filter(|(_, stream)| can_move(stream)) {
             let (Some(timeout), last_position) = (stream.options.idle_timeout, stream.last_position) else { continue };
             let known = known.get(&stream.id).filter(|(position, _)| *position == last_position);
             let mut counted = known.map_or(now.saturating_add(timeout), |(_, counted)| *counted);

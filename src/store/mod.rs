@@ -16,6 +16,8 @@ mod chunk;
 mod current;
 mod disk;
 mod encoding;
+mod excerpt;
+mod fetched;
 mod file;
 mod history;
 mod idle;
@@ -29,7 +31,9 @@ mod scan;
 mod staging;
 mod state;
 mod stream;
+mod tiered;
 mod together;
+mod topic;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -46,10 +50,10 @@ pub(crate) use change::{Change, Edit, Receipt, Target, Write};
 pub(crate) use checkpoint::{Extent, Snapshots};
 pub(crate) use chunk::{Chunk, Key, POSITION, TIME, bytes_of};
 use current::Current;
-#[cfg(test)]
-pub(crate) use disk::File;
-pub(crate) use disk::{Disk, Folder, MemoryDisk};
+pub(crate) use disk::{Disk, File, Folder, MemoryDisk};
 pub(crate) use encoding::Batch;
+pub(crate) use excerpt::{Excerpt, Stretch};
+pub(crate) use fetched::Fetched;
 use file::{Files, StoredFile};
 pub(crate) use history::{Edition, History};
 pub(crate) use idle::IdleClock;
@@ -63,6 +67,8 @@ use retention::Readers;
 pub(crate) use scan::{Scan, Selection, in_order};
 pub(crate) use state::NewState;
 pub(crate) use stream::{Stream, StreamOptions};
+pub(crate) use tiered::Tiered;
+pub(crate) use topic::{Consumed, Cursor, Cursors, Reject, Topic};
 
 struct Request {
     change: Change,
@@ -112,7 +118,8 @@ impl Store {
 
     /// Blocks until `change` is on disk and visible. Changes that wait together share one sync.
     pub fn commit(&self, mut change: Change) -> Result<Receipt> {
-        if matches!(change, Change::Writes(_) | Change::Results { .. }) && change.must_be_logged() {
+        if matches!(change, Change::Writes(_) | Change::Results { .. } | Change::Consumed(_)) && change.must_be_logged()
+        {
             self.keep_pace()?;
         }
         let gates = self.gates_of(&change);

@@ -19,6 +19,7 @@ use super::archive::{Archive, ArchiveFile};
 use super::chunk::{Chunk, Key, POSITION, conform, push_compacting};
 use super::encoding::{Batch, since_4};
 use super::relation::{Columns, Continuous, Lookups, Progress, Snapshot, Status};
+use super::topic::{Topic, since_5};
 use crate::error::{Code, Error, Result};
 use crate::time::{self, DAWN, DAY, Time};
 
@@ -71,6 +72,8 @@ pub(crate) struct Stream {
     /// In order. The first is in force at the snapshot.
     #[serde(deserialize_with = "since_4")]
     pub lookups: Vec<Arc<Lookups>>,
+    #[serde(deserialize_with = "since_5")]
+    pub topic: Option<Arc<Topic>>,
     /// Whether `progress` and `watermark` are ahead of the log.
     #[serde(skip)]
     pub(super) has_unlogged_progress: bool,
@@ -111,6 +114,7 @@ impl Stream {
             status: Status::Active,
             snapshot: None,
             lookups: Vec::new(),
+            topic: None,
             has_unlogged_progress: false,
             archive: Arc::default(),
             buffers: Buffers::default(),

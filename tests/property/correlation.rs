@@ -31,7 +31,7 @@ fn side(random: &mut StdRng) -> String {
 }
 
 /// It reads the relations `$left` and `$right`.
-fn correlation(random: &mut StdRng) -> impl Fn(i64) -> String + use<> {
+pub fn correlation(random: &mut StdRng) -> impl Fn(i64) -> String + use<> {
     let (left, right) = (side(random).replace("$stream", "$left"), side(random).replace("$stream", "$right"));
     let join = *["JOIN", "JOIN", "LEFT JOIN"].choose(random).unwrap();
     let on = *["", "", " AND live.n = past.n", " AND live.n <> past.n"].choose(random).unwrap();

@@ -8,6 +8,7 @@ mod correlation;
 mod nesting;
 mod oracle;
 mod plain_sql;
+mod spread;
 mod types;
 
 use std::ops::Range;

@@ -9,6 +9,7 @@ use super::sorted;
 use crate::support::{Client, Server, seeds};
 
 pub const COLUMNS: &str = "ts TIMESTAMP, k INT, v BIGINT, x DOUBLE PRECISION";
+pub const TABLE: &str = "CREATE TABLE t (k INT, w INT); INSERT INTO t VALUES (1, 10), (0, 20), (1, 30), (NULL, 40)";
 pub const AGGREGATES: [&str; 13] = [
     "count(#)",
     "sum(#)",
@@ -185,6 +186,13 @@ impl Author<'_> {
     }
 }
 
+/// Each is the definition of `q0`, `q1` and so on. They read the streams `a` and `b`, and the table of [`TABLE`].
+pub fn random_queries(random: &mut StdRng) -> Vec<String> {
+    let (depth, mut author) = (random.random_range(1..=3), Author { random, stored: Vec::new() });
+    let last = author.query(depth);
+    [author.stored, vec![last]].concat()
+}
+
 /// Returns those that there are by now.
 async fn create_queries(client: &Client, queries: &[String], existing: usize, count: usize) -> usize {
     for (number, query) in queries.iter().enumerate().take(count).skip(existing) {
@@ -197,12 +205,10 @@ async fn create_queries(client: &Client, queries: &[String], existing: usize, co
 async fn a_nesting_gives_the_same_rows_live() {
     let (mut server, mut with_rows) = (Server::start(), 0);
     let mut client = server.connect().await;
-    client.run("CREATE TABLE t (k INT, w INT); INSERT INTO t VALUES (1, 10), (0, 20), (1, 30), (NULL, 40)").await;
+    client.run(TABLE).await;
     for seed in seeds(0..120) {
         let random = &mut StdRng::seed_from_u64(seed);
-        let (depth, mut author) = (random.random_range(1..=3), Author { random, stored: Vec::new() });
-        let last = author.query(depth);
-        let queries = [author.stored, vec![last]].concat();
+        let queries = random_queries(random);
         let mut inputs = Vec::new();
         for name in ["a", "b"] {
             let delay = seconds(*[0, 0, 2].choose(random).unwrap());

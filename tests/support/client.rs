@@ -57,6 +57,17 @@ impl Client {
         rows.into_iter().map(|row| row.join(" ")).collect()
     }
 
+    /// Runs `sql` until it gives `expected`.
+    pub async fn wait_for(&self, sql: &str, expected: &[&str]) {
+        let started = std::time::Instant::now();
+        while let rows = self.run(sql).await
+            && rows != expected
+        {
+            assert!(started.elapsed().as_secs() < 60, "{sql}\ngives {rows:?}, not {expected:?}");
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    }
+
     pub async fn error(&self, sql: &str) -> DbError {
         match self.try_run(sql).await {
             Ok((rows, _)) => panic!("{sql}\ndid not fail, but gave {rows:?}"),

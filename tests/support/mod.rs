@@ -1,12 +1,14 @@
 mod client;
 mod server;
 mod slt;
+mod worker;
 
 use std::path::{Path, PathBuf};
 
 pub use client::Client;
 pub use server::Server;
 pub use slt::Script;
+pub use worker::Worker;
 
 /// Each strategy, with the cache on and off where it can matter.
 pub const CORRELATION_SETTINGS: [&str; 6] = [

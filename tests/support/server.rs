@@ -12,9 +12,9 @@ pub struct Server {
     pub port: u16,
     /// That of `--metrics-listen`.
     pub metrics_port: Option<u16>,
-    password: Option<&'static str>,
     folder: TempDir,
     arguments: Vec<String>,
+    environment: Vec<(String, String)>,
 }
 
 impl Server {
@@ -37,11 +37,23 @@ impl Server {
         Self::in_folder(folder, if uses_tls { &tls } else { &[] }, Some(password))
     }
 
-    pub fn in_folder(folder: TempDir, arguments: &[&str], password: Option<&'static str>) -> Self {
+    /// Its standard error goes to the file `log`.
+    pub fn with_environment(arguments: &[&str], environment: &[(&str, &str)]) -> Self {
+        Self::launch(TempDir::new().unwrap(), arguments, environment)
+    }
+
+    pub fn in_folder(folder: TempDir, arguments: &[&str], password: Option<&str>) -> Self {
+        let environment =
+            password.map(|password| [("REPRISE_PASSWORD", password), ("REPRISE_LOG", "reprise=trace,pgwire=trace")]);
+        Self::launch(folder, arguments, environment.as_ref().map_or(&[], |pairs| pairs))
+    }
+
+    pub fn launch(folder: TempDir, arguments: &[&str], environment: &[(&str, &str)]) -> Self {
         let arguments = Vec::from_iter(arguments.iter().map(|&word| word.to_owned()));
+        let environment = Vec::from_iter(environment.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         std::fs::create_dir_all(folder.path().join("files")).unwrap();
-        let (process, port, metrics_port) = spawn(&folder, &arguments, password);
-        Self { process, port, metrics_port, password, folder, arguments }
+        let (process, port, metrics_port) = spawn(&folder, &arguments, &environment);
+        Self { process, port, metrics_port, folder, arguments, environment }
     }
 
     pub fn log(&self) -> String {
@@ -79,17 +91,16 @@ impl Server {
     /// As after `kill -9`, unless it has ended already.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.port, self.metrics_port) = spawn(&self.folder, &self.arguments, self.password);
+        (self.process, self.port, self.metrics_port) = spawn(&self.folder, &self.arguments, &self.environment);
     }
 }
 
-fn spawn(folder: &TempDir, arguments: &[String], password: Option<&str>) -> (Child, u16, Option<u16>) {
+fn spawn(folder: &TempDir, arguments: &[String], environment: &[(String, String)]) -> (Child, u16, Option<u16>) {
     let mut command = reprise();
     command.args(["serve", "--listen", "127.0.0.1:0", "--data", "data", "--import-dir", "files"]).args(arguments);
     command.current_dir(folder).env_remove("REPRISE_PASSWORD").stdout(Stdio::piped());
-    if let Some(password) = password {
-        let log = std::fs::File::create(folder.path().join("log")).unwrap();
-        command.env("REPRISE_PASSWORD", password).env("REPRISE_LOG", "reprise=trace,pgwire=trace").stderr(log);
+    if !environment.is_empty() {
+        command.envs(environment.iter().cloned()).stderr(std::fs::File::create(folder.path().join("log")).unwrap());
     }
     let mut process = command.spawn().unwrap();
     let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();

@@ -17,6 +17,7 @@ use datafusion::logical_expr::ScalarUDF;
 
 use super::activity::{Notice, Presence, Sessions};
 use super::cancel::Watch;
+use super::kafka::Readers;
 use super::session::Session;
 use crate::continuous::Supervisor;
 use crate::error::Result;
@@ -30,6 +31,7 @@ pub(super) use rewrite::equivalent_of;
 pub(super) struct SessionSystem {
     catalog: Arc<Catalog>,
     queries: Arc<Supervisor>,
+    readers: Arc<Readers>,
     cache: Option<Arc<ResultCache>>,
     sessions: Arc<Sessions>,
     presence: Arc<Presence>,
@@ -45,6 +47,7 @@ impl SessionSystem {
         Self {
             catalog,
             queries: database.queries.clone(),
+            readers: database.readers.clone(),
             cache: database.planner.result_cache(),
             sessions: database.sessions.clone(),
             presence: session.presence.clone(),

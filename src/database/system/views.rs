@@ -7,11 +7,13 @@ use itertools::Itertools;
 
 use super::SessionSystem;
 use crate::continuous::Report;
-use crate::error::Result;
+use crate::database::kafka::Status;
+use crate::error::{Error, Result};
 use crate::operator::Choice;
 use crate::time::{DAWN, Time};
 
-pub(super) const NAMES: [&str; 5] = ["archive_files", "queries", "result_cache", "statements", "streams"];
+pub(super) const NAMES: [&str; 6] =
+    ["archive_files", "kafka_partitions", "queries", "result_cache", "statements", "streams"];
 
 type NamedColumns = Vec<(&'static str, ArrayRef)>;
 
@@ -31,6 +33,7 @@ impl SessionSystem {
     pub(super) fn view(&self, name: &str) -> Result<Option<RecordBatch>> {
         let columns = match name {
             "archive_files" => self.archive_files(),
+            "kafka_partitions" => self.kafka_partitions(),
             "queries" => self.queries(),
             "result_cache" => self.result_cache(),
             "statements" => self.statements(),
@@ -57,6 +60,8 @@ impl SessionSystem {
 
     fn streams(&self) -> NamedColumns {
         let rows = self.catalog.streams().filter(|(_, stream)| stream.query.is_none()).collect_vec();
+        let statuses = rows.iter().map(|(_, stream)| self.readers.status(stream)).collect_vec();
+        let lags = rows.iter().zip(&statuses).map(|((_, stream), status)| status.lag(stream.topic.as_ref()?));
         vec![
             ("name", texts(&rows, |(name, _)| Some(name))),
             ("row_count", counts(&rows, |(_, stream)| stream.row_count())),
@@ -64,6 +69,33 @@ impl SessionSystem {
             ("watermark", times(&rows, |(_, stream)| stream.watermark)),
             ("closed", Arc::new(rows.iter().map(|(_, stream)| stream.closed).collect::<BooleanArray>())),
             ("time_column", texts(&rows, |(_, stream)| Some(stream.time_field().name()))),
+            ("lag", Arc::new(lags.collect::<Int64Array>())),
+            (
+                "error",
+                Arc::new(
+                    statuses
+                        .iter()
+                        .map(|status| status.error.as_ref().map(Error::in_one_line))
+                        .collect::<StringArray>(),
+                ),
+            ),
+        ]
+    }
+
+    fn kafka_partitions(&self) -> NamedColumns {
+        let topics = self.catalog.streams().filter_map(|(name, stream)| Some((name, stream, stream.topic.as_ref()?)));
+        let rows = topics.flat_map(|(name, stream, topic)| {
+            let Status { ends, idle, .. } = self.readers.status(stream);
+            topic.cursors.iter().map(move |(id, cursor)| (name, *id, cursor, ends.get(id).copied(), idle.contains(id)))
+        });
+        let rows = rows.collect_vec();
+        vec![
+            ("stream", texts(&rows, |row| Some(row.0))),
+            ("kafka_partition", counts(&rows, |row| row.1)),
+            ("next_offset", counts(&rows, |row| row.2.next)),
+            ("end_offset", Arc::new(rows.iter().map(|row| row.3).collect::<Int64Array>())),
+            ("latest", times(&rows, |row| row.2.latest)),
+            ("is_idle", Arc::new(rows.iter().map(|row| row.4).collect::<BooleanArray>())),
         ]
     }
 

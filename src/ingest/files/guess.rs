@@ -93,6 +93,12 @@ pub(super) struct Guess {
     zoned: [Option<String>; 3],
 }
 
+/// A count since 1970, in the one unit that makes it a time in the likely years.
+pub(in crate::ingest) fn likely_time(count: &str) -> Option<chrono::NaiveDateTime> {
+    let readings = UNITS.iter().filter_map(|&(unit, _)| Rule::Epoch(unit).read(count, None));
+    readings.map(|moment| moment.local).find(|time| LIKELY_YEARS.contains(&time.year()))
+}
+
 /// As in `ts`, `EventTime` and `created_at`.
 fn names_a_time(name: &str) -> bool {
     const ALIKE: [&str; 9] =

@@ -33,8 +33,11 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::error::{Code, Error, Result};
+use crate::portable;
 use cells::Column;
+pub(super) use guess::likely_time;
 use layout::Layout;
+use serde::{Deserialize, Serialize};
 pub(crate) use unpack::inner_extension;
 
 const MAX_ROW_BYTES: usize = 64 << 20;
@@ -47,17 +50,20 @@ type Rounds = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
 type Patience<'a> = &'a dyn Fn() -> Result<()>;
 
 /// What is `None` or empty is found out from the file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct FileOptions {
     pub is_json: bool,
     pub header: Option<bool>,
     pub delimiter: Option<u8>,
     pub names: Vec<String>,
     /// Their names do not count.
+    #[serde(with = "portable")]
     pub types: Vec<Field>,
     pub timestamp_format: Option<String>,
+    #[serde(with = "portable")]
     pub timezone: Option<Tz>,
     pub epoch_unit: EpochUnit,
+    #[serde(with = "portable")]
     pub encoding: Option<&'static Encoding>,
     pub skip: Option<u64>,
     pub decimal: Option<char>,
@@ -66,7 +72,7 @@ pub(crate) struct FileOptions {
 }
 
 /// Which numbers are times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum EpochUnit {
     /// Those in a column whose name says so.
     #[default]
@@ -100,6 +106,11 @@ impl TextFiles {
         notes.extend(columns.iter().filter_map(|column| column.note.clone()));
         let schema = Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec()));
         Ok(Self { schema, notes, columns, files, options })
+    }
+
+    /// What it was opened with.
+    pub fn origin(&self) -> (Vec<PathBuf>, FileOptions) {
+        (self.files.iter().map(|(path, _)| path.clone()).collect(), self.options.clone())
     }
 
     /// These columns of all rows, in order.

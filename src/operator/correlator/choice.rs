@@ -3,6 +3,7 @@
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::plan::{CorrelationPlan, LEFT, RIGHT};
 use crate::error::Result;
@@ -18,7 +19,7 @@ const WORTHWHILE_SHARE: f64 = 0.35;
 const LAZY: [Strategy; 2] = [Strategy::ArchiveFirst, Strategy::LiveFirst];
 const SIDES: [&str; 2] = ["left", "right"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Choice {
     pub strategy: Strategy,
     pub reason: String,

@@ -70,6 +70,11 @@ impl Correlator {
         })
     }
 
+    /// Keeps the numbers of its left matches apart from those of the other workers.
+    pub fn on_worker(self, worker: usize) -> Self {
+        Self { paired: (worker as i64) << 48, ..self }
+    }
+
     pub(super) fn plan(&self) -> &Arc<CorrelationPlan> {
         &self.plan
     }

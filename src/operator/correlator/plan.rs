@@ -5,11 +5,14 @@ use datafusion::common::DFSchemaRef;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use serde::{Deserialize, Serialize};
 
+use super::choice::Choice;
 use crate::error::Result;
 use crate::operator::expression::{AggregateCall, Compiler, Expression};
 use crate::operator::join::JoinKey;
 use crate::operator::stamps::stamped;
+use crate::portable;
 use crate::strategy::CorrelationSettings;
 
 /// The places of the sides, in what there is one of for each.
@@ -19,28 +22,36 @@ pub(crate) const RIGHT: usize = 1;
 /// For each column of a side's `PARTITION BY`: its type, and the columns of the side that have it.
 pub(crate) type PartitionKey = Vec<(DataType, Vec<usize>)>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CorrelationSpec {
     /// The columns of a pair: the left match's, a number that tells it from other left matches, and
     /// the right match's.
+    #[serde(with = "portable")]
     pub pairs: DFSchemaRef,
     pub left_width: usize,
+    #[serde(with = "portable")]
     pub on: Expr,
     /// In nanoseconds.
     pub recency: i64,
     pub is_left_join: bool,
     pub grouping: Option<Grouping>,
     pub settings: CorrelationSettings,
+    /// Present if it has been made for workers, which must all follow one and can take no sample.
+    pub choice: Option<Choice>,
 }
 
 /// `GROUP BY` the left match.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Grouping {
     /// The `WHERE` of the pairs.
+    #[serde(with = "portable")]
     pub filter: Option<Expr>,
     /// They read only the left match.
+    #[serde(with = "portable")]
     pub keys: Vec<Expr>,
+    #[serde(with = "portable")]
     pub aggregates: Vec<Expr>,
+    #[serde(with = "portable")]
     pub schema: DFSchemaRef,
 }
 

@@ -29,6 +29,12 @@ pub(super) fn register(state: &mut SessionState) -> Result<()> {
     Ok(state.register_expr_planner(Arc::new(Operators))?)
 }
 
+/// Those behind `->` and its like.
+pub(in crate::operator) fn getters() -> [ScalarUDF; 4] {
+    [(false, false), (false, true), (true, false), (true, true)]
+        .map(|(is_path, as_text)| Action::Get { is_path, as_text }.function())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Action {
     Cast(Json),

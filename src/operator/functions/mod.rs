@@ -17,6 +17,7 @@ use crate::error::{Code, Error, Result};
 use crate::pattern::with_one_nan;
 use gathering::Gathering;
 pub(crate) use gathering::refolding;
+pub(super) use json::getters;
 
 /// From a column for each argument to a column of results.
 pub(crate) type Body =

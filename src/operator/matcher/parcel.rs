@@ -2,7 +2,8 @@
 
 use std::hash::BuildHasher;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::Int64Type;
 
 use super::grouping::Runs;
 use super::plan::MatchPlan;
@@ -31,7 +32,9 @@ pub(super) fn pack(
     let (runs, order) = Runs::new(&plan.keys_of(&batch)?, count, hasher, shard_count);
     let times = plan.time_column.map(|column| time::times(batch.column(column))).transpose()?.unwrap_or_default();
     let latest = times.iter().rfind(|&&time| time != END).copied().unwrap_or(DAWN);
-    let stamp = |row| (ordinal + row as u64, times.get(row).copied().unwrap_or(0));
+    let given = plan.spec.ordinals.map_or(&[][..], |column| batch.column(column).as_primitive::<Int64Type>().values());
+    let ordinal_of = |row: usize| given.get(row).map_or(ordinal + row as u64, |&given| given as u64);
+    let stamp = |row| (ordinal_of(row), times.get(row).copied().unwrap_or(0));
     let tape = tape_of(plan, count, |column| Ok(batch.column(column).clone()), &order, stamp)?;
     Ok(Parcel { tape, runs, latest })
 }

@@ -4,12 +4,14 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::Expr;
+use serde::{Deserialize, Serialize};
 
 use crate::pattern::{Anchor, Navigation, Pattern, RowsPerMatch, Skip, VariableSet};
+use crate::portable;
 
 /// Something that an expression of the clause reads. Each is a column of [`MatchSpec::slot_schema`],
 /// which makes the rest of the expression ordinary SQL.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Slot {
     /// An input column of the row in hand, or of the row `offset` away from it.
     Row {
@@ -26,6 +28,7 @@ pub(crate) enum Slot {
     },
     /// The arguments of `call` read the slots of each of `rows` in turn.
     Aggregate {
+        #[serde(with = "portable")]
         call: Expr,
         rows: VariableSet,
         running: bool,
@@ -33,35 +36,42 @@ pub(crate) enum Slot {
 }
 
 /// Where an output column comes from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Source {
     /// A column of `PARTITION BY`.
     Key(usize),
     /// The slot that has an input column of the output row.
     Input(usize),
-    Measure(Expr),
+    Measure(#[serde(with = "portable")] Expr),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MatchSpec {
+    #[serde(with = "portable")]
     pub input: SchemaRef,
     pub partition_by: Vec<usize>,
     /// Those of `ORDER BY`, and then any that break its ties.
+    #[serde(with = "portable")]
     pub order_by: Vec<(usize, SortOptions)>,
     /// Whether the first of those is a rising time.
     pub is_ordered_by_time: bool,
     pub pattern: Pattern,
     pub variables: Vec<String>,
     /// By variable.
+    #[serde(with = "portable")]
     pub conditions: Vec<Option<Expr>>,
     pub slots: Vec<Slot>,
+    #[serde(with = "portable")]
     pub slot_schema: DFSchemaRef,
     pub sources: Vec<Source>,
+    #[serde(with = "portable")]
     pub output: SchemaRef,
     pub rows_per_match: RowsPerMatch,
     pub skip: Skip,
     pub incremental: bool,
     pub within: Option<i64>,
+    /// The input column that has the ordinals of the rows, if the matcher sees only some keys and cannot count them.
+    pub ordinals: Option<usize>,
 }
 
 impl MatchSpec {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::logical_expr::Expr;
+use serde::{Deserialize, Serialize};
 
 use super::Slider;
 use super::frame::{Bound, Frame, Span};
@@ -14,22 +15,25 @@ use crate::operator::aggregate::{self, Arguments, Method, Operands};
 use crate::operator::key_table::Id;
 use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
 use crate::operator::{Compiler, Resources};
+use crate::portable;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SlidingCall {
     pub function: SlidingFunction,
     pub frame: Frame,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum SlidingFunction {
-    Aggregate(Expr),
+    Aggregate(#[serde(with = "portable")] Expr),
     /// `lag`, `lead`, `first_value` and their like: the `nth` value of the frame, from 1.
     Pick {
+        #[serde(with = "portable")]
         value: Expr,
         nth: usize,
         from_end: bool,
         skips_nulls: bool,
+        #[serde(with = "portable")]
         default: Option<Box<Expr>>,
     },
     /// Its frame starts at the first row that has the same rank.

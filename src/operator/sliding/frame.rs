@@ -9,7 +9,7 @@ use crate::operator::key_table::Id;
 use crate::time;
 
 /// One end of a frame. An offset is negative before the current row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Bound {
     Unbounded,
     Rows(i64),
@@ -17,7 +17,7 @@ pub(crate) enum Bound {
     Range(i64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Frame {
     pub start: Bound,
     pub end: Bound,

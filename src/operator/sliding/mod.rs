@@ -26,6 +26,7 @@ use super::stage::{Operator, Purpose, exactly, known, known_at, own_columns, wit
 use super::{Compiler, Delta, Load, Resources, Stage, slices_of};
 use crate::error::Result;
 use crate::keys::{Key, KeyCodec};
+use crate::portable;
 use crate::time::{self, DAWN, END, Time};
 pub(crate) use calls::{SlidingCall, SlidingFunction};
 pub(crate) use frame::{Bound, Frame};
@@ -49,10 +50,12 @@ trait Slider: Send {
     fn restore(&mut self, next: Restore<'_>) -> Result<()>;
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SlidingSpec {
+    #[serde(with = "portable")]
     pub partition_by: Vec<Expr>,
     /// What peers share, unless that is just the time at which they are known.
+    #[serde(with = "portable")]
     pub peers: Option<Vec<Expr>>,
     /// Whether that time also partitions the rows, as the end of a window does.
     pub is_closed_by_time: bool,

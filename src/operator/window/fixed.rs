@@ -3,6 +3,7 @@
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use super::{bounds, out_of_range};
 use crate::error::Result;
@@ -11,7 +12,7 @@ use crate::operator::{Delta, PACK_ROWS, Resources, Stage, slices_of};
 use crate::time::{DAWN, END, Time};
 
 /// Windows of `size` start at `offset` plus each multiple of `slide`. All are nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Grid {
     pub slide: i64,
     pub size: i64,

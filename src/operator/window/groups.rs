@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::logical_expr::Expr;
+use serde::{Deserialize, Serialize};
 
 use super::folds::{Fold, Folds, fold_for};
 use crate::error::Result;
@@ -13,15 +14,19 @@ use crate::operator::key_table::{Id, KeyTable};
 use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
 use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, with_known};
 use crate::operator::{Compiler, Delta, Load, PACK_ROWS, Resources, Stage, slices_of};
+use crate::portable;
 use crate::time::{self, Time};
 
 const PURPOSE: Purpose = Purpose("a window's GROUP BY", "Make the windows shorter or the keys fewer");
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GroupSpec {
+    #[serde(with = "portable")]
     pub keys: Vec<Expr>,
     /// Those of the keys that tell apart groups which close at the same time.
+    #[serde(with = "portable")]
     pub own_keys: Vec<Expr>,
+    #[serde(with = "portable")]
     pub aggregates: Vec<Expr>,
 }
 

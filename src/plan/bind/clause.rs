@@ -125,6 +125,7 @@ pub(super) fn bind(
         },
         incremental: clause.incremental,
         within,
+        ordinals: None,
     };
     let recognition = Recognition {
         spec,

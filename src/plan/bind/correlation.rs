@@ -71,6 +71,7 @@ pub(super) fn bind(
         is_left_join,
         grouping: None,
         settings: planner.correlation,
+        choice: None,
     };
     Ok(PatternNode::plan(Operation::Correlate(Arc::new(spec)), inputs, false)?)
 }

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_planner::PhysicalPlanner;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -47,6 +47,36 @@ struct Probing {
     place: Option<Place>,
 }
 
+/// In the configuration of a worker's session: which of the workers it is.
+pub(in crate::plan) struct WorkerNumber(pub usize);
+
+pub(in crate::plan) async fn choose_strategy(
+    spec: &CorrelationSpec,
+    inputs: [&LogicalPlan; 2],
+    state: &SessionState,
+) -> Result<Choice> {
+    choose(spec, &Sides::new(spec, inputs, state)?, &DefaultPhysicalPlanner::default(), state).await
+}
+
+async fn choose(
+    spec: &CorrelationSpec,
+    sides: &Sides<'_>,
+    planner: &dyn PhysicalPlanner,
+    state: &SessionState,
+) -> Result<Choice> {
+    if let Some(choice) = spec.choice.clone().or_else(|| sides.obstacles.settle(spec.settings.strategy)) {
+        return Ok(choice);
+    }
+    let eager = |reason: &str| Ok(Choice { strategy: Strategy::Eager, reason: reason.into() });
+    match sample::survey(sides, planner, state).await {
+        Ok(Some(survey)) => Ok(survey.choose(&sides.plan, &sides.obstacles)),
+        Ok(None) => eager("a side's input is computed, so no sample can be taken of it"),
+        Err(error) if error.code() == Code::Cancelled => Err(error),
+        // If the fault is not the sample's own, the query will report it.
+        Err(_) => eager("a sample could not be matched"),
+    }
+}
+
 impl Correlate {
     pub async fn new(
         spec: &Arc<CorrelationSpec>,
@@ -56,10 +86,7 @@ impl Correlate {
         is_analyzed: bool,
     ) -> Result<Self> {
         let sides = Sides::new(spec, inputs, state)?;
-        let choice = match sides.obstacles.settle(spec.settings.strategy) {
-            Some(choice) => choice,
-            None => Self::choose(&sides, planner, state).await?,
-        };
+        let choice = choose(spec, &sides, planner, state).await?;
         let probed = sides.sides[RIGHT].as_ref().filter(|_| choice.strategy == Strategy::LiveFirst);
         // If its filters need more than a batch to be evaluated, it is read through a gate instead.
         let probing = probed.and_then(|side| {
@@ -69,17 +96,6 @@ impl Correlate {
             Some(Probing { plan, history, place: recognition.place })
         });
         Ok(Self { spec: spec.clone(), plan: sides.plan, choice, probing, counts: is_analyzed.then(Mutex::default) })
-    }
-
-    async fn choose(sides: &Sides<'_>, planner: &dyn PhysicalPlanner, state: &SessionState) -> Result<Choice> {
-        let eager = |reason: &str| Ok(Choice { strategy: Strategy::Eager, reason: reason.into() });
-        match sample::survey(sides, planner, state).await {
-            Ok(Some(survey)) => Ok(survey.choose(&sides.plan, &sides.obstacles)),
-            Ok(None) => eager("a side's input is computed, so no sample can be taken of it"),
-            Err(error) if error.code() == Code::Cancelled => Err(error),
-            // If the fault is not the sample's own, the query will report it.
-            Err(_) => eager("a sample could not be matched"),
-        }
     }
 
     pub fn describe(&self, inputs: &Inputs) -> String {
@@ -101,7 +117,8 @@ impl Correlate {
         context: &Arc<TaskContext>,
         resources: &Resources,
     ) -> Result<Batches> {
-        let correlator = Correlator::new(self.plan.clone(), resources)?;
+        let worker = resources.extension::<WorkerNumber>().map_or(0, |number| number.0);
+        let correlator = Correlator::new(self.plan.clone(), resources)?.on_worker(worker);
         if let Some(Probing { plan, .. }) = &self.probing {
             let prober = sides::prober(plan.clone(), &self.spec, resources)?;
             return Ok(self.clone().probe(read_in_order(&inputs[LEFT], context), correlator, prober));

@@ -1,6 +1,7 @@
 //! Drives the operators from DataFusion's physical plan, for one-time queries.
 
 mod correlate;
+mod given;
 mod rationed;
 mod recognize;
 mod sample;
@@ -27,18 +28,24 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Exe
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
 use super::join::with_timed_joins;
 use super::node::{Operation, PatternNode};
+use super::spread::Placement;
 use super::stage::{Kind, RISING, StageNode};
 use crate::error::{Error, Result};
 use crate::operator::{Resources, batch_of, slices_of};
 use crate::store::bytes_of;
 use correlate::Correlate;
+pub(super) use correlate::{WorkerNumber, choose_strategy};
+pub(super) use given::{Ready, given};
+pub(super) use recognize::Counts;
 use recognize::Recognize;
+pub(super) use sort::sorted;
 use stage::Staged;
 
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 type Inputs = [Arc<dyn ExecutionPlan>];
 
 #[derive(Debug)]
@@ -51,12 +58,34 @@ impl QueryPlanner for PatternPlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let nodes = NodePlanner { is_analyzed: matches!(plan, LogicalPlan::Analyze(_)) };
-        let plan = with_timed_joins(plan.clone())?;
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)])
-            .create_physical_plan(&plan, session)
-            .await
+        let (is_analyzed, mut plan) = (matches!(plan, LogicalPlan::Analyze(_)), with_timed_joins(plan.clone())?);
+        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+            return Err(Error::internal("a session has no state").into());
+        };
+        if let Some(placement) = state.config().get_extension::<Placement>() {
+            plan = placement.spread(plan, state, is_analyzed).await?;
+        }
+        Ok(physical_plan(&plan, state, is_analyzed).await?)
     }
+}
+
+/// For a plan that has been optimized. If it `is_analyzed`, its patterns count their rows.
+pub(super) async fn physical_plan(
+    plan: &LogicalPlan,
+    state: &SessionState,
+    is_analyzed: bool,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(NodePlanner { is_analyzed })]);
+    Ok(planner.create_physical_plan(plan, state).await?)
+}
+
+/// What the patterns of a plan have counted, in an order that depends only on its shape.
+pub(super) fn counts_in(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<Mutex<Counts>>> {
+    let own = match plan.downcast_ref::<OperatorExec>().map(|exec| &exec.driver) {
+        Some(Driver::Match(recognize)) => recognize.counts.clone(),
+        _ => None,
+    };
+    own.into_iter().chain(plan.children().into_iter().flat_map(counts_in)).collect()
 }
 
 struct NodePlanner {
@@ -74,6 +103,9 @@ impl ExtensionPlanner for NodePlanner {
         session: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>> {
+        if let Some(Ready { exec, .. }) = node.as_any().downcast_ref() {
+            return Ok(Some(exec.clone()));
+        }
         let schema = node.schema().inner().clone();
         let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
         let (driver, rising) = match (node.as_any().downcast_ref(), node.as_any().downcast_ref::<StageNode>()) {
@@ -87,13 +119,16 @@ impl ExtensionPlanner for NodePlanner {
             (_, Some(node)) => (Driver::Stage(Arc::new(Staged::new(node, state))), node.rising_column()),
             _ => return Ok(None),
         };
-        let orderings = rising.map(|column| sort::sort_keys(&schema, &[(column, RISING)]));
-        let equivalences = EquivalenceProperties::new_with_orderings(schema, orderings);
-        let partitioning = Partitioning::UnknownPartitioning(1);
-        let properties =
-            Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Both, Boundedness::Bounded));
-        Ok(Some(Arc::new(OperatorExec { driver, inputs: inputs.to_vec(), properties })))
+        Ok(Some(Arc::new(OperatorExec { driver, inputs: inputs.to_vec(), properties: properties_of(schema, rising) })))
     }
+}
+
+/// Of a plan that has one partition, in which the column `rising` does.
+pub(crate) fn properties_of(schema: SchemaRef, rising: Option<usize>) -> Arc<PlanProperties> {
+    let orderings = rising.map(|column| sort::sort_keys(&schema, &[(column, RISING)]));
+    let (equivalences, partitioning) =
+        (EquivalenceProperties::new_with_orderings(schema, orderings), Partitioning::UnknownPartitioning(1));
+    Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Both, Boundedness::Bounded))
 }
 
 #[derive(Clone, Debug)]

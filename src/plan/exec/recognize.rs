@@ -6,6 +6,7 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{Batches, drive, sort};
 use crate::error::{Error, Place, Result};
@@ -20,17 +21,25 @@ pub(super) struct Recognize {
     horizon: Time,
     place: Option<Place>,
     /// Present under `EXPLAIN ANALYZE`.
-    counts: Option<Arc<Mutex<Counts>>>,
+    pub counts: Option<Arc<Mutex<Counts>>>,
     /// Set by a correlation, for the next run.
     wanted: Mutex<Option<Arc<KeySpans>>>,
 }
 
-#[derive(Debug, Default)]
-struct Counts {
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(in crate::plan) struct Counts {
     rows_in: u64,
     rows_out: usize,
     /// By variable.
     accepted: Vec<usize>,
+}
+
+impl Counts {
+    pub fn add(&mut self, other: &Self) {
+        (self.rows_in, self.rows_out) = (self.rows_in + other.rows_in, self.rows_out + other.rows_out);
+        self.accepted.resize(other.accepted.len().max(self.accepted.len()), 0);
+        self.accepted.iter_mut().zip(&other.accepted).for_each(|(own, other)| *own += other);
+    }
 }
 
 impl Recognize {

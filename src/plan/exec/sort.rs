@@ -1,23 +1,19 @@
 //! Puts an operator's input in order, unless it turns out to be in order already.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array, UInt64Array};
 use arrow::compute::{SortOptions, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::DataFusionError;
+use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::{EmptyRecordBatchStream, RecordBatchStreamAdapter};
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 
+use super::given::given;
 use super::rationed::Rationed;
 use super::{Batches, read_in_order};
 use crate::error::{Error, Result};
@@ -41,7 +37,7 @@ pub(super) fn is_sorted(input: &Arc<dyn ExecutionPlan>, order: &[(usize, SortOpt
     keys.is_empty() || is_whole && input.equivalence_properties().ordering_satisfy(keys).unwrap_or(false)
 }
 
-pub(super) fn sorted(
+pub(in crate::plan) fn sorted(
     input: &Arc<dyn ExecutionPlan>,
     order: &[(usize, SortOptions)],
     context: &Arc<TaskContext>,
@@ -108,19 +104,17 @@ fn sort(
             let indices = UInt32Array::from_iter_values(start as u32..count.min(start + step) as u32);
             Ok(take_record_batch(&batch, &indices)?)
         };
-        Ok::<_, DataFusionError>(stream::iter((0..count).step_by(step).map(copy)))
+        Ok::<_, Error>(stream::iter((0..count).step_by(step).map(copy)))
     });
-    let rows = Box::pin(RecordBatchStreamAdapter::new(numbered.clone(), pieces.try_flatten()));
-    let source = Arc::new(Once { schema: numbered.clone(), rows: Mutex::new(Some(rows)) });
     let ordering =
         LexOrdering::new(sort_keys(&numbered, &order)).ok_or_else(|| Error::internal("a sort has no keys"))?;
-    let scan = StreamingTableExec::try_new(numbered, vec![source], None, None, false, None)?;
+    let scan = given(numbered, pieces.try_flatten().boxed(), &[])?;
     let runtime = RuntimeEnvBuilder::from_runtime_env(&context.runtime_env())
         .with_memory_pool(Arc::new(Rationed { pool: context.memory_pool().clone(), ration: limit / 3 }));
     let context = TaskContext::default()
         .with_session_config(context.session_config().clone().with_batch_size(rows_for(row_bytes)))
         .with_runtime(runtime.build_arc()?);
-    let sorted = SortExec::new(ordering, Arc::new(scan)).execute(0, Arc::new(context))?.map_err(Error::from);
+    let sorted = SortExec::new(ordering, scan).execute(0, Arc::new(context))?.map_err(Error::from);
     Ok(sorted
         .map(move |batch| batch.and_then(|rows| batch_of(&schema, rows.columns().to_vec(), rows.num_rows())))
         .boxed())
@@ -142,26 +136,4 @@ fn without_views(field: &Field) -> Field {
         DataType::BinaryView => DataType::LargeBinary,
         other => other.clone(),
     })
-}
-
-/// A running stream, as the input of a plan.
-struct Once {
-    schema: SchemaRef,
-    rows: Mutex<Option<SendableRecordBatchStream>>,
-}
-
-impl fmt::Debug for Once {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Once")
-    }
-}
-
-impl PartitionStream for Once {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        self.rows.lock().take().unwrap_or_else(|| Box::pin(EmptyRecordBatchStream::new(self.schema.clone())))
-    }
 }

@@ -1,23 +1,29 @@
 //! A file, or a glob of files, as a table.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
-use url::Url;
+use tokio::task::spawn_blocking;
 
-use super::text;
+use super::location::Location;
+use super::{FileAccess, text};
+use crate::bucket::{Object, SCHEME};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{EpochUnit, FileOptions, inner_extension};
 use crate::plan::Planner;
 
 pub(super) async fn open(planner: &Planner, name: &str) -> Result<Arc<dyn TableProvider>> {
+    if name.starts_with(SCHEME) && matches!(planner.files, FileAccess::Anywhere) {
+        let (bucket, own_name) = (Object::at(name)?, name.to_owned());
+        planner.state.runtime_env().register_object_store(&bucket.url()?, bucket.client);
+        return parquet(planner, name, spawn_blocking(move || Location::in_bucket(&own_name)).await??).await;
+    }
     let paths = planner.files.list(name)?;
     let options = match inner_extension(&paths[0]).map_err(|error| error.within(paths[0].display()))?.as_str() {
-        "parquet" => return parquet(planner, name, &paths).await,
+        "parquet" => return parquet(planner, name, paths.into_iter().map(Location::Path).collect()).await,
         "json" | "jsonl" | "ndjson" => {
             FileOptions { is_json: true, epoch_unit: EpochUnit::None, ..FileOptions::default() }
         }
@@ -33,13 +39,12 @@ pub(super) async fn open(planner: &Planner, name: &str) -> Result<Arc<dyn TableP
     text::open(planner, name, paths, options)
 }
 
-async fn parquet(planner: &Planner, name: &str, paths: &[PathBuf]) -> Result<Arc<dyn TableProvider>> {
+async fn parquet(planner: &Planner, name: &str, files: Vec<Location>) -> Result<Arc<dyn TableProvider>> {
     let options = ListingOptions::new(Arc::new(ParquetFormat::default())).with_file_extension("");
     let (mut urls, mut schema) = (Vec::new(), None::<Schema>);
-    for path in paths {
-        let in_file = |error: Error| error.within(path.display());
-        let url = Url::from_file_path(path).map_err(|()| Error::internal("a path is not absolute"))?;
-        let url = ListingTableUrl::try_new(url, None)?;
+    for file in files {
+        let in_file = |error: Error| error.within(&file);
+        let url = ListingTableUrl::try_new(file.url()?, None)?;
         let own = options.infer_schema(&*planner.state, &url).await.map_err(|error| in_file(error.into()))?;
         schema = Some(merge(schema, Schema::clone(&own)).map_err(in_file)?);
         urls.push(url);

@@ -3,7 +3,7 @@
 //! DataFusion reads a file either in order or in parallel. This does both, and finds out from the time
 //! column alone whether the rows need sorting.
 
-use std::path::PathBuf;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -16,11 +16,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::location::Location;
 use super::parquet_file::ParquetFile;
 use super::scan::ordered_scan;
 use super::survey::Survey;
 use super::{provider_of, rescan};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::operator::{PACK_ROWS, Resources, batch_of};
 use crate::time;
 
@@ -30,10 +31,13 @@ const ROUND_BATCHES: usize = 8;
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct ParquetTable {
     /// Reads the files instead if their schemas differ.
-    listing: Arc<dyn TableProvider>,
-    paths: Arc<[PathBuf]>,
+    pub(super) listing: Option<Arc<dyn TableProvider>>,
+    pub(super) schema: SchemaRef,
+    pub(super) files: Arc<[Location]>,
+    /// Which of their row groups it has, counted through all of them.
+    pub(super) groups: Range<usize>,
     /// The column that the pattern wants rising.
-    wanted: Option<usize>,
+    pub(super) wanted: Option<usize>,
 }
 
 impl ParquetTable {
@@ -42,38 +46,48 @@ impl ParquetTable {
         let table = provider_of(scan).and_then(|listing| {
             let table =
                 listing.downcast_ref::<ListingTable>().filter(|table| table.options().format.get_ext() == "parquet")?;
-            let paths =
-                table.table_paths().iter().map(|url| url.get_url().to_file_path().ok().filter(|path| path.is_file()));
-            Some(Self { paths: paths.collect::<Option<_>>()?, listing, wanted })
+            let (files, schema) =
+                (table.table_paths().iter().map(Location::of).collect::<Option<_>>()?, table.schema());
+            Some(Self { listing: Some(listing), schema, files, groups: 0..usize::MAX, wanted })
         });
         table.map(|table| rescan(scan, table)).transpose()
     }
 
-    fn open(&self, index: usize) -> Result<ParquetFile> {
-        let (file, schema) = (ParquetFile::open(&self.paths[index])?, self.schema());
+    pub(super) fn open(&self, index: usize) -> Result<ParquetFile> {
+        let (file, schema) =
+            (ParquetFile::open(&self.files[index]).map_err(|error| error.within(&self.files[index]))?, self.schema());
         let names = |schema: &SchemaRef| schema.fields().iter().map(|field| field.name().clone()).collect_vec();
         if names(file.schema()) != names(&schema) {
-            return Err(Error::internal("the files have different columns"));
+            return Err(Code::Unsupported.error("its files have different columns"));
         }
         file.with_schema(schema)
     }
 
-    /// Each row group, with the path of its file.
-    fn groups(self) -> impl Iterator<Item = Result<(ParquetFile, usize, PathBuf)>> {
-        let groups = (0..self.paths.len()).map(move |index| {
-            let (file, path) = (self.open(index)?, self.paths[index].clone());
+    /// Each row group, with where its file is.
+    fn groups(self) -> impl Iterator<Item = Result<(ParquetFile, usize, Location)>> {
+        let wanted = self.groups.clone();
+        let groups = (0..self.files.len()).map(move |index| {
+            let (file, path) = (self.open(index)?, self.files[index].clone());
             Ok((0..file.metadata().num_row_groups()).map(move |group| (file.clone(), group, path.clone())))
         });
-        groups.flatten_ok()
+        // An error must not be skipped.
+        groups
+            .flatten_ok()
+            .take(wanted.end)
+            .enumerate()
+            .filter(move |(at, group)| *at >= wanted.start || group.is_err())
+            .map(|(_, group)| group)
+    }
+
+    /// The column that is wanted, if it has times or whole numbers.
+    pub(super) fn wanted_number(&self) -> Option<usize> {
+        let data_type = self.schema.field(self.wanted?).data_type();
+        self.wanted.filter(|_| time::tick(data_type).is_some() || data_type.is_signed_integer())
     }
 
     /// `None` unless the column that is wanted rises.
     fn survey(&self, resources: &Resources) -> Result<Option<Survey>> {
-        let is_whole_number = |&column: &usize| {
-            let data_type = self.schema().field(column).data_type().clone();
-            time::tick(&data_type).is_some() || data_type.is_signed_integer()
-        };
-        let Some(column) = self.wanted.filter(is_whole_number) else { return Ok(None) };
+        let Some(column) = self.wanted_number() else { return Ok(None) };
         let groups = self.clone().groups().map_ok(|(file, group, _)| (file, group));
         Survey::of(groups, column, resources.reserve("event times"), (resources.memory_limit() / 8).min(256 << 20))
     }
@@ -103,14 +117,14 @@ fn read_group(
 struct Reading {
     rest: Option<Box<dyn Iterator<Item = Result<RecordBatch>> + Send>>,
     ready: Vec<RecordBatch>,
-    path: PathBuf,
+    path: Location,
 }
 
 impl Reading {
     fn decode(&mut self) -> Result<()> {
         while let Some(rest) = self.rest.as_mut().filter(|_| self.ready.len() < ROUND_BATCHES) {
             match rest.next() {
-                Some(batch) => self.ready.push(batch.map_err(|error| error.within(self.path.display()))?),
+                Some(batch) => self.ready.push(batch.map_err(|error| error.within(&self.path))?),
                 None => self.rest = None,
             }
         }
@@ -149,7 +163,7 @@ fn read_in_order(
 #[async_trait]
 impl TableProvider for ParquetTable {
     fn schema(&self) -> SchemaRef {
-        self.listing.schema()
+        self.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -165,12 +179,13 @@ impl TableProvider for ParquetTable {
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
         let (table, resources) = (self.clone(), Resources::new(state.task_ctx()));
         let surveying = tokio::task::spawn_blocking(move || {
-            (0..table.paths.len()).try_for_each(|index| table.open(index).map(drop))?;
+            (0..table.files.len()).try_for_each(|index| table.open(index).map(drop))?;
             // Reading the whole time column is not worth it for a few rows.
             if limit.is_none() { table.survey(&resources) } else { Ok(None) }
         });
-        let Ok(survey) = surveying.await.map_err(Error::from)?.map(|survey| survey.map(Arc::new)) else {
-            return self.listing.scan(state, projection, &[], limit).await;
+        let survey = match (surveying.await.map_err(Error::from)?, &self.listing) {
+            (Err(_), Some(listing)) => return listing.scan(state, projection, &[], limit).await,
+            (survey, _) => survey?.map(Arc::new),
         };
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
         let (table, schema) = (self.clone(), Arc::new(self.schema().project(&columns)?));

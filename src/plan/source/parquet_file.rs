@@ -1,20 +1,21 @@
 //! Reads a Parquet file by row group, so that callers can decode several at once and keep their order.
 
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::location::Location;
 use crate::error::Result;
+use crate::store::{Fetched, File};
 
 #[derive(Clone, Debug)]
 pub(super) struct ParquetFile {
@@ -23,9 +24,9 @@ pub(super) struct ParquetFile {
 }
 
 impl ParquetFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path)?;
-        let source = Source { size: file.metadata()?.len(), file: Arc::new(file) };
+    pub fn open(location: &Location) -> Result<Self> {
+        let file = location.open()?;
+        let source = Source { size: file.size()?, file, is_remote: matches!(location, Location::Object(_)) };
         Ok(Self { metadata: ArrowReaderMetadata::load(&source, ArrowReaderOptions::new())?, source })
     }
 
@@ -39,6 +40,10 @@ impl ParquetFile {
         self.metadata.schema()
     }
 
+    pub fn size(&self) -> u64 {
+        self.source.size
+    }
+
     pub fn metadata(&self) -> &ParquetMetaData {
         self.metadata.metadata()
     }
@@ -50,20 +55,39 @@ impl ParquetFile {
         columns: Vec<usize>,
         batch_rows: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.source.clone(), self.metadata.clone())
-            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns))
-            .with_row_groups(vec![group])
-            .with_batch_size(batch_rows)
-            .build()?;
+        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), columns);
+        // The reader asks for each page and each header by itself, which is too slow over a network.
+        let reader = if self.source.is_remote {
+            let chunks = self.metadata().row_group(group).columns().iter().enumerate();
+            let ranges = chunks.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk.byte_range());
+            let mut ranges = Vec::from_iter(ranges.map(|(start, length)| start..start + length));
+            ranges.sort_by_key(|range| range.start);
+            let parts = ranges.iter().map(|range| range.start).zip(self.source.file.read_ranges(&ranges)?);
+            self.reader(Fetched(parts.collect()), mask, group, batch_rows)?
+        } else {
+            self.reader(self.source.clone(), mask, group, batch_rows)?
+        };
         Ok(reader.map(|batch| Ok(batch?)))
+    }
+
+    fn reader(
+        &self,
+        bytes: impl ChunkReader + 'static,
+        mask: ProjectionMask,
+        group: usize,
+        batch_rows: usize,
+    ) -> Result<ParquetRecordBatchReader> {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone());
+        Ok(builder.with_projection(mask).with_row_groups(vec![group]).with_batch_size(batch_rows).build()?)
     }
 }
 
 /// Reads by offset. The reader for `std::fs::File` seeks, and so cannot be shared between threads.
 #[derive(Clone, Debug)]
 struct Source {
-    file: Arc<File>,
+    file: Arc<dyn File>,
     size: u64,
+    is_remote: bool,
 }
 
 impl Length for Source {
@@ -83,9 +107,7 @@ impl ChunkReader for Source {
         if offset.saturating_add(length as u64) > self.size {
             return Err(parquet::errors::ParquetError::EOF("a page lies past the end of the file".into()));
         }
-        let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, offset)?;
-        Ok(bytes.into())
+        Ok(self.file.read(offset, length)?.into())
     }
 }
 
@@ -96,7 +118,8 @@ struct SourceReader {
 
 impl Read for SourceReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.source.file.read_at(buffer, self.offset)?;
+        let length = buffer.len().min(self.source.size.saturating_sub(self.offset) as usize);
+        buffer[..length].copy_from_slice(&self.source.file.read(self.offset, length)?);
         self.offset += length as u64;
         Ok(length)
     }

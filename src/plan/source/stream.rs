@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::operator::{PACK_ROWS, slices_of};
 use crate::plan::Planner;
 use crate::plan::time_role::TimeRole;
-use crate::store::{Selection, Stream, TimeColumn};
+use crate::store::{Selection, Stream, Stretch, TimeColumn};
 
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct StreamTable {
@@ -23,16 +23,22 @@ pub(in crate::plan) struct StreamTable {
     /// How many columns are not hidden. They come first.
     pub width: usize,
     pub has_only_late_rows: bool,
+    pub(super) stretch: Stretch,
     /// Of the stored schema.
-    columns: Vec<usize>,
+    pub(super) columns: Vec<usize>,
     schema: SchemaRef,
 }
 
 impl StreamTable {
     pub fn new(planner: &Planner, name: &str, stream: &Arc<Stream>, shows_hidden: bool) -> Result<Self> {
         let width = planner.widths.get(name).copied().unwrap_or(stream.width());
-        let (columns, schema) = shape(stream, width, shows_hidden)?;
-        Ok(Self { name: name.into(), stream: stream.clone(), width, has_only_late_rows: false, columns, schema })
+        let columns = shown_columns(stream, width, shows_hidden);
+        Ok(Self { name: name.into(), width, ..Self::of_columns(stream.clone(), columns, Stretch::ALL)? })
+    }
+
+    pub(super) fn of_columns(stream: Arc<Stream>, columns: Vec<usize>, stretch: Stretch) -> Result<Self> {
+        let (width, schema) = (columns.len(), Arc::new(stream.stored_schema().project(&columns)?));
+        Ok(Self { name: String::new(), stream, width, has_only_late_rows: false, stretch, columns, schema })
     }
 
     pub fn late_rows(self) -> Self {
@@ -44,7 +50,8 @@ impl StreamTable {
     }
 
     pub fn scan_with_hidden_columns(self, scan: &LogicalPlan) -> Result<LogicalPlan> {
-        let (columns, schema) = shape(&self.stream, self.width, true)?;
+        let columns = shown_columns(&self.stream, self.width, true);
+        let schema = Arc::new(self.stream.stored_schema().project(&columns)?);
         rescan(scan, Self { columns, schema, ..self })
     }
 
@@ -64,11 +71,8 @@ impl StreamTable {
     }
 }
 
-fn shape(stream: &Stream, width: usize, shows_hidden: bool) -> Result<(Vec<usize>, SchemaRef)> {
-    let stored = stream.stored_schema();
-    let columns: Vec<_> = (0..width).chain((stream.width()..stored.fields().len()).filter(|_| shows_hidden)).collect();
-    let schema = Arc::new(stored.project(&columns)?);
-    Ok((columns, schema))
+fn shown_columns(stream: &Stream, width: usize, shows_hidden: bool) -> Vec<usize> {
+    (0..width).chain((stream.width()..stream.stored_schema().fields().len()).filter(|_| shows_hidden)).collect()
 }
 
 #[async_trait]
@@ -99,6 +103,7 @@ impl TableProvider for StreamTable {
         let is_event_time = |&column: &usize| self.time_role(Some(self.schema.field(column).name())) == TimeRole::Event;
         let rising = projection.iter().position(is_event_time);
         let mut selection = Selection::all(projection.iter().map(|&column| self.columns[column]).collect());
+        (selection.after, selection.through) = (self.stretch.after, self.stretch.through);
         if self.has_only_late_rows {
             selection.on_time = 0..0;
         }

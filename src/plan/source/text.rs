@@ -16,7 +16,7 @@ use crate::ingest::{FileOptions, Surveys, TextFiles};
 use crate::plan::Planner;
 
 #[derive(Debug)]
-struct TextTable(Arc<TextFiles>);
+pub(super) struct TextTable(pub Arc<TextFiles>);
 
 /// `name` is what the statement calls them.
 pub(super) fn open(

@@ -149,10 +149,13 @@ fn alter(parser: &mut Parser<'_>) -> Result<Definition> {
     Ok(match kind {
         RelationKind::Stream if parser.eat("ADVANCE WATERMARK TO") => Definition::Advance(name, parser.parse_expr()?),
         RelationKind::Stream if parser.eat("CLOSE") => Definition::Close(name),
+        RelationKind::Stream if parser.eat("SKIP DELETED MESSAGES") => Definition::SkipDeleted(name),
         RelationKind::Stream if parser.eat("ADD COLUMN") || parser.eat("ADD") => {
             Definition::AddColumn(name, column(parser)?)
         }
-        RelationKind::Stream => return Err(parser.unexpected("ADVANCE WATERMARK TO, CLOSE or ADD COLUMN")),
+        RelationKind::Stream => {
+            return Err(parser.unexpected("ADVANCE WATERMARK TO, CLOSE, SKIP DELETED MESSAGES or ADD COLUMN"));
+        }
         RelationKind::Continuous if parser.eat("PAUSE") => Definition::Pause(name, true),
         RelationKind::Continuous if parser.eat("RESUME") => Definition::Pause(name, false),
         RelationKind::Continuous => return Err(parser.unexpected("PAUSE or RESUME")),

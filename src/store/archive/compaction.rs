@@ -64,7 +64,7 @@ impl Archiver<'_> {
     /// They are all late, or all on time. `None` if one is damaged: that must fail its readers, but no checkpoint.
     fn merge(&self, files: &[Arc<ArchiveFile>]) -> Result<Option<Arc<ArchiveFile>>> {
         match self.write(self.stream.scan_files(files)?, files.iter().any(|file| file.is_late)) {
-            Err(error) if error.code() == Code::Corrupt => {
+            Err(error) if matches!(error.code(), Code::Corrupt | Code::UndefinedFile) => {
                 tracing::warn!("some files are left unmerged: {error}");
                 Ok(None)
             }

@@ -6,14 +6,11 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Int32Type, Int64Type, SchemaRef};
 use arrow::row::{RowConverter, SortField};
-use bytes::{Buf, Bytes};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::bloom_filter::Sbbf;
-use parquet::errors::ParquetError;
-use parquet::file::reader::{ChunkReader, Length};
 
 use super::ArchiveFile;
 use super::types::from_parquet;
@@ -21,6 +18,7 @@ use crate::error::Result;
 use crate::store::chunk::{Chunk, POSITION, conform};
 use crate::store::disk::File;
 use crate::store::encoding::damaged;
+use crate::store::fetched::Fetched;
 
 /// A file with its footer decoded.
 #[derive(Clone)]
@@ -33,7 +31,7 @@ pub(in crate::store) struct OpenFile {
 impl OpenFile {
     pub fn new(file: &Arc<ArchiveFile>) -> Result<Self> {
         file.stored.read(|opened| {
-            let tail = Fetched(vec![fetch(opened, (file.tail, file.stored.size - file.tail), file.checksums.last())?]);
+            let tail = fetch(opened, [((file.tail, file.stored.size - file.tail), file.checksums.last())].into_iter())?;
             Ok(Self {
                 file: file.clone(),
                 metadata: ArrowReaderMetadata::load(&tail, ArrowReaderOptions::new())?,
@@ -71,16 +69,11 @@ impl OpenFile {
         let (metadata, width) = (self.metadata.metadata(), self.metadata.parquet_schema().num_columns());
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), columns);
         let leaves = groups.iter().cartesian_product((0..width).filter(|&leaf| mask.leaf_included(leaf)));
-        let fetched = leaves.map(|(&group, leaf)| {
-            fetch(
-                file,
-                metadata.row_group(group).column(leaf).byte_range(),
-                self.file.checksums.get(group * width + leaf),
-            )
+        let parts = leaves.map(|(&group, leaf)| {
+            (metadata.row_group(group).column(leaf).byte_range(), self.file.checksums.get(group * width + leaf))
         });
         let rows: i64 = groups.iter().map(|&group| metadata.row_group(group).num_rows()).sum();
-        let reader =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched(fetched.try_collect()?), self.metadata.clone());
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetch(file, parts)?, self.metadata.clone());
         let batches: Vec<_> = reader
             .with_projection(mask)
             .with_row_groups(groups)
@@ -116,41 +109,16 @@ impl OpenFile {
     }
 }
 
-fn fetch(file: &dyn File, (start, length): (u64, u64), checksum: Option<&u32>) -> Result<(u64, Bytes)> {
-    let bytes = file.read(start, length as usize)?;
-    match checksum == Some(&crc32fast::hash(&bytes)) {
-        true => Ok((start, bytes.into())),
-        false => Err(damaged(format!("the {length} bytes from byte {start} on fail their checksum"))),
-    }
-}
-
-/// Parts of a file, each with its offset, in order.
-#[derive(Clone)]
-struct Fetched(Vec<(u64, Bytes)>);
-
-impl Fetched {
-    /// From `offset` to the end of its part.
-    fn rest(&self, offset: u64) -> parquet::errors::Result<Bytes> {
-        let part = self.0.iter().rfind(|(start, bytes)| (*start..=start + bytes.len() as u64).contains(&offset));
-        part.map(|(start, bytes)| bytes.slice((offset - start) as usize..))
-            .ok_or_else(|| ParquetError::EOF("a part was not read".into()))
-    }
-}
-
-impl Length for Fetched {
-    fn len(&self) -> u64 {
-        self.0.last().map_or(0, |(start, bytes)| start + bytes.len() as u64)
-    }
-}
-
-impl ChunkReader for Fetched {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, offset: u64) -> parquet::errors::Result<Self::T> {
-        Ok(self.rest(offset)?.reader())
-    }
-
-    fn get_bytes(&self, offset: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        self.rest(offset)?.get_bytes(0, length)
-    }
+/// Each part is given as its start and its length, with its checksum.
+fn fetch<'a>(file: &dyn File, parts: impl Iterator<Item = ((u64, u64), Option<&'a u32>)>) -> Result<Fetched> {
+    let (ranges, checksums): (Vec<_>, Vec<_>) =
+        parts.map(|((start, length), sum)| (start..start + length, sum)).unzip();
+    let checked = izip!(file.read_ranges(&ranges)?, ranges, checksums).map(|(bytes, range, checksum)| {
+        let (start, length) = (range.start, range.end - range.start);
+        match checksum == Some(&crc32fast::hash(&bytes)) {
+            true => Ok((start, bytes)),
+            false => Err(damaged(format!("the {length} bytes from byte {start} on fail their checksum"))),
+        }
+    });
+    checked.try_collect().map(Fetched)
 }

@@ -50,7 +50,9 @@ impl Archiver<'_> {
             .and_then(|(blocks, metadata)| Ok((blocks, checksums(&*file.handle, &metadata)?)));
         let (blocks, (checksums, tail)) = match written {
             // That is in a file that was read, and names it already.
-            Err(damage) if damage.code() == Code::Corrupt => return Err(damage),
+            Err(error) if matches!(error.code(), Code::Corrupt | Code::UndefinedFile | Code::Unavailable) => {
+                return Err(error);
+            }
             written => file.in_file(written)?,
         };
         Ok(Some(Arc::new(ArchiveFile { stored: file.finish()?, is_late, blocks, checksums, tail })))

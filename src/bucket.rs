@@ -1,0 +1,153 @@
+//! S3-compatible storage, for callers that block.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::path::Path;
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use url::Url;
+
+use crate::error::{Code, Error, Result};
+
+pub(crate) const SCHEME: &str = "s3://";
+
+/// A larger file is sent in parts. S3 takes up to 10,000 of them, each but the last of at least 5 MB, by "Amazon S3
+/// multipart upload limits" in its user guide.
+const PART_BYTES: u64 = 32 << 20;
+const MAX_PARTS: u64 = 10_000;
+
+/// Its own threads, so that a caller may block any other.
+static RUNTIME: LazyLock<io::Result<Runtime>> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).thread_name("bucket").enable_all().build());
+/// By bucket. A client keeps its connections and its temporary keys.
+static CLIENTS: LazyLock<Mutex<HashMap<String, Arc<dyn ObjectStore>>>> = LazyLock::new(Mutex::default);
+
+/// An object, or the prefix of some.
+#[derive(Clone, Debug)]
+pub(crate) struct Object {
+    pub client: Arc<dyn ObjectStore>,
+    pub bucket: String,
+    key: Path,
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{SCHEME}{}/{}", self.bucket, self.key)
+    }
+}
+
+impl Object {
+    /// Nothing is asked of the store yet.
+    pub fn at(address: &str) -> Result<Self> {
+        let malformed = || Code::InvalidParameter.error("an address in object storage is written s3://bucket/prefix");
+        let rest = address.strip_prefix(SCHEME).ok_or_else(malformed)?;
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        if bucket.is_empty() || !bucket.chars().all(|next| next.is_ascii_alphanumeric() || "-._".contains(next)) {
+            return Err(malformed());
+        }
+        let (key, mut clients) = (Path::parse(key).map_err(|_| malformed())?, CLIENTS.lock());
+        if !clients.contains_key(bucket) {
+            clients.insert(bucket.into(), client(bucket)?);
+        }
+        Ok(Self { client: clients[bucket].clone(), bucket: bucket.into(), key })
+    }
+
+    pub fn join(&self, path: &str) -> Result<Self> {
+        let below = Path::parse(path).map_err(Error::internal)?;
+        Ok(Self { key: self.key.parts().chain(below.parts()).collect(), ..self.clone() })
+    }
+
+    pub fn url(&self) -> Result<Url> {
+        let mut url = Url::parse(&format!("{SCHEME}{}/", self.bucket)).map_err(Error::internal)?;
+        url.path_segments_mut().map_err(|()| Error::internal("a URL has no path"))?.clear().extend(self.key.parts());
+        Ok(url)
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.request(|Self { client, key, .. }| async move { Ok(client.head(&key).await?.size) })
+    }
+
+    /// Ranges that lie close together take one request.
+    pub fn read(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        self.request(|Self { client, key, .. }| async move { client.get_ranges(&key, &ranges).await })
+    }
+
+    /// The objects below it, each with the rest of its key and its size. The client follows the pages of a listing.
+    pub fn list(&self) -> Result<Vec<(String, u64)>> {
+        let found: Vec<_> = self.request(|Self { client, key, .. }| client.list(Some(&key)).try_collect())?;
+        let below = found.iter().filter_map(|object| {
+            let rest = Path::from_iter(object.location.prefix_match(&self.key)?);
+            Some((rest.into(), object.size))
+        });
+        Ok(below.collect())
+    }
+
+    /// The object appears whole or not at all, and every later request sees it, by "Amazon S3 data consistency
+    /// model" in the user guide. After an error it may be there nonetheless.
+    pub fn write(&self, size: u64, read: impl Fn(u64, usize) -> io::Result<Vec<u8>> + Send + 'static) -> Result<()> {
+        let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
+        let part = move |offset: u64| {
+            let bytes = read(offset, part_bytes.min(size - offset) as usize);
+            bytes.map(Bytes::from).map_err(|error| object_store::Error::Generic { store: "disk", source: error.into() })
+        };
+        self.request(|Self { client, key, .. }| async move {
+            if size <= part_bytes {
+                let whole = part(0)?;
+                return client.put(&key, whole.into()).await.map(drop);
+            }
+            let mut upload =
+                WriteMultipart::new_with_chunk_size(client.put_multipart(&key).await?, part_bytes as usize);
+            for offset in (0..size).step_by(part_bytes as usize) {
+                let room = upload.wait_for_capacity(2).await;
+                match room.and_then(|()| part(offset)) {
+                    Ok(bytes) => upload.put(bytes),
+                    Err(error) => return upload.abort().await.and(Err(error)),
+                }
+            }
+            upload.finish().await.map(drop)
+        })
+    }
+
+    /// Deletes these objects below it. One that is not there is no error.
+    pub fn remove(&self, paths: &[String]) -> Result<()> {
+        let keys = paths.iter().map(|path| Ok(self.join(path)?.key)).collect::<Result<Vec<_>>>()?;
+        self.request(|Self { client, .. }| {
+            let failures = client.delete_stream(stream::iter(keys).map(Ok).boxed()).map_ok(drop);
+            let failures = failures
+                .filter(|result| std::future::ready(!matches!(result, Err(object_store::Error::NotFound { .. }))));
+            failures.try_collect()
+        })
+    }
+
+    fn request<T, F>(&self, request: impl FnOnce(Self) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        let (runtime, (reply, replied)) = (RUNTIME.as_ref().map_err(Error::internal)?, std::sync::mpsc::channel());
+        let request = request(self.clone());
+        runtime.spawn(async move { reply.send(request.await).is_ok() });
+        replied.recv().map_err(Error::internal)?.map_err(|error| Error::from(&error))
+    }
+}
+
+fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
+    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+    let mut endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint].into_iter();
+    if endpoints.find_map(|key| builder.get_config_value(&key)).is_some_and(|url| url.starts_with("http://")) {
+        builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true");
+    }
+    // By its own `RetryConfig`, the client repeats a request after a lost connection, a timeout or a 5xx, for three
+    // minutes. Callers here try again by themselves, and a client should hear of an outage sooner.
+    let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(15), ..RetryConfig::default() };
+    let client = builder.with_retry(retry).build();
+    Ok(Arc::new(client.map_err(|error| Code::InvalidParameter.error(format!("the AWS_ variables: {error}")))?))
+}

@@ -1,0 +1,41 @@
+//! `reprise worker`.
+
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{output, parse_size};
+use crate::cluster::Worker;
+use crate::database::{Compute, DEFAULT_MEMORY_LIMIT};
+use crate::error::Result;
+
+const SECRET: &str = "With REPRISE_WORKER_SECRET set, the server and every other worker must have the same. \
+                      Without it, the worker listens only on loopback.";
+
+#[derive(Args)]
+#[command(after_help = SECRET)]
+pub(super) struct Options {
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5434")]
+    listen: String,
+    /// How many threads run queries [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// How much memory the worker may use, such as 512MB [default: 4GB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_limit: Option<usize>,
+}
+
+pub(super) async fn run(options: Options) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Each query takes a connection to every other worker.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+    let compute = Compute::start(options.threads.map(usize::from))?;
+    let worker =
+        Worker::bind(&options.listen, compute.threads(), options.memory_limit.unwrap_or(DEFAULT_MEMORY_LIMIT))?;
+    output::print(format!("listening on {}\n", worker.address()?)).await?;
+    tokio::select! {
+        ending = compute.run(worker.serve()) => ending,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}

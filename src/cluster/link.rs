@@ -1,0 +1,196 @@
+//! Connections to workers. Each request carries the secret, and each failure names its worker.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use datafusion::common::DataFusionError;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::prelude::SessionConfig;
+use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
+use datafusion_distributed::{
+    ChannelResolver, CoordinatorToWorkerMsg, DistributedExt, ExecuteTaskRequest, GetWorkerInfoRequest,
+    GetWorkerInfoResponse, SetPlanRequest, WorkerChannel, WorkerToCoordinatorMsg,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use http::{HeaderMap, HeaderValue};
+use subtle::ConstantTimeEq;
+use tonic::Status;
+use tonic::metadata::MetadataMap;
+use tonic::transport::Endpoint;
+use url::Url;
+
+use super::step::Codec;
+use crate::error::{Code, Error, Result, root_cause};
+use crate::operator::PACK_ROWS;
+use crate::secret::from_environment;
+
+pub(super) const SECRET_VARIABLE: &str = "REPRISE_WORKER_SECRET";
+const SECRET_HEADER: &str = "x-reprise-secret";
+const BUILD_HEADER: &str = "x-reprise-build";
+
+/// A peer that hangs, or whose machine is gone, is given up after the two together.
+pub(super) const PING_INTERVAL: Duration = Duration::from_secs(2);
+pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// What may wait to be read from one peer.
+const BUFFER_BYTES: usize = 16 << 20;
+
+/// Starts an error of ours inside one of DataFusion's. The engine sends only those whole.
+const ERROR_MARK: &str = "\u{1}reprise:";
+
+type Reply<T> = datafusion::common::Result<T>;
+
+/// Plans, and the hashes of keys, are the same only within one.
+fn build() -> String {
+    format!("{} on {}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH)
+}
+
+#[derive(Clone)]
+pub(super) struct Links {
+    /// In hexadecimal, which a header can hold.
+    secret: Option<String>,
+}
+
+impl fmt::Debug for Links {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Links")
+    }
+}
+
+impl Links {
+    pub fn from_environment() -> Result<Self> {
+        let in_hexadecimal = |secret: String| secret.bytes().map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { secret: from_environment(SECRET_VARIABLE)?.map(in_hexadecimal) })
+    }
+
+    pub fn has_secret(&self) -> bool {
+        self.secret.is_some()
+    }
+
+    /// For both ends of a link.
+    pub fn configure(&self, config: SessionConfig) -> Result<SessionConfig> {
+        let config = config.with_batch_size(PACK_ROWS).with_distributed_user_codec(Codec);
+        let config =
+            config.with_distributed_channel_resolver(self.clone()).with_distributed_metrics_collection(false)?;
+        Ok(config
+            .with_distributed_compression(None)?
+            .with_distributed_worker_connection_buffer_budget_bytes(BUFFER_BYTES)?)
+    }
+
+    /// For a request that a worker gets.
+    pub fn admit(&self, headers: &MetadataMap) -> Result<(), Status> {
+        let header = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
+        match &self.secret {
+            Some(secret) if !bool::from(secret.as_bytes().ct_eq(header(SECRET_HEADER))) => {
+                Err(Status::unauthenticated(format!("its {SECRET_VARIABLE} is another")))
+            }
+            _ if header(BUILD_HEADER) != build().as_bytes() => {
+                Err(Status::failed_precondition(format!("it is reprise {}, and all must be the same", build())))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl ChannelResolver for Links {
+    /// A connection for each request. Results that wait to be read would hold up any others on theirs.
+    async fn get_worker_client_for_url(&self, url: &Url) -> Reply<Box<dyn WorkerChannel>> {
+        let worker =
+            Peer(format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0)).into());
+        let endpoint =
+            Endpoint::from_shared(url.to_string()).map_err(Error::internal)?.connect_timeout(CONNECT_TIMEOUT);
+        let endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
+        let channel =
+            endpoint.connect().await.map_err(|error| worker.blame(DataFusionError::External(error.into())))?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in [(BUILD_HEADER, Some(&build())), (SECRET_HEADER, self.secret.as_ref())] {
+            let mut value = HeaderValue::from_str(value.map_or("", String::as_str)).map_err(Error::internal)?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        Ok(Box::new(Link { client: create_worker_client(BoxCloneSyncChannel::new(channel)), worker, headers }))
+    }
+}
+
+/// By its address.
+#[derive(Clone)]
+struct Peer(Arc<str>);
+
+impl Peer {
+    /// An error in the query itself stays as one machine would give it.
+    fn blame(&self, error: DataFusionError) -> DataFusionError {
+        let named = |error: Error| error.within(format!("worker {}", self.0));
+        Error::into(match from_wire(&error) {
+            Some(error) if error.message().starts_with("worker ") => error,
+            Some(error) if error.code() == Code::UndefinedFile => {
+                named(error).with_hint("Every worker must find the files at the same paths, or in object storage.")
+            }
+            Some(error) if ["53", "58", "XX"].contains(&&error.code().sqlstate()[..2]) => named(error),
+            Some(error) => error,
+            None => named(Code::Unavailable.error(match error.find_root() {
+                DataFusionError::External(inner) if let Some(status) = inner.downcast_ref::<Status>() => {
+                    std::error::Error::source(status).map_or_else(|| status.message().into(), root_cause)
+                }
+                other => root_cause(other),
+            })),
+        })
+    }
+
+    fn blame_within<T: 'static>(&self, stream: BoxStream<'static, Reply<T>>) -> BoxStream<'static, Reply<T>> {
+        let own = self.clone();
+        stream.map_err(move |error| own.blame(error)).boxed()
+    }
+}
+
+pub(super) fn to_wire(error: Error) -> DataFusionError {
+    DataFusionError::Execution(format!("{ERROR_MARK}{}", serde_json::to_string(&error).unwrap_or_default()))
+}
+
+pub(super) fn from_wire(error: &DataFusionError) -> Option<Error> {
+    serde_json::Deserializer::from_str(error.to_string().split_once(ERROR_MARK)?.1).into_iter().next()?.ok()
+}
+
+struct Link {
+    client: Box<dyn WorkerChannel>,
+    worker: Peer,
+    headers: HeaderMap,
+}
+
+#[async_trait]
+impl WorkerChannel for Link {
+    async fn coordinator_channel(
+        &mut self,
+        mut headers: HeaderMap,
+        request: SetPlanRequest,
+        messages: BoxStream<'static, CoordinatorToWorkerMsg>,
+        metrics: ExecutionPlanMetricsSet,
+        context: &Arc<TaskContext>,
+    ) -> Reply<BoxStream<'static, Reply<WorkerToCoordinatorMsg>>> {
+        headers.extend(self.headers.clone());
+        let replies = self.client.coordinator_channel(headers, request, messages, metrics, context).await;
+        Ok(self.worker.blame_within(replies.map_err(|error| self.worker.blame(error))?))
+    }
+
+    async fn execute_task(
+        &mut self,
+        mut headers: HeaderMap,
+        request: ExecuteTaskRequest,
+        metrics: ExecutionPlanMetricsSet,
+        context: &Arc<TaskContext>,
+    ) -> Reply<Vec<BoxStream<'static, Reply<RecordBatch>>>> {
+        headers.extend(self.headers.clone());
+        let partitions = self.client.execute_task(headers, request, metrics, context).await;
+        let partitions = partitions.map_err(|error| self.worker.blame(error))?;
+        Ok(partitions.into_iter().map(|rows| self.worker.blame_within(rows)).collect())
+    }
+
+    async fn get_worker_info(&mut self, request: GetWorkerInfoRequest) -> Reply<GetWorkerInfoResponse> {
+        self.client.get_worker_info(request).await
+    }
+}

@@ -1,0 +1,85 @@
+//! A worker's server.
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion_distributed::{
+    DistributedExt, NetworkShuffleExec, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
+};
+use tonic::Request;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use super::link::{Links, PING_INTERVAL, PING_TIMEOUT, SECRET_VARIABLE, to_wire};
+use super::step::StepExec;
+use crate::error::{Code, Error, Result, root_cause};
+use crate::plan::Labourer;
+
+pub(crate) struct Worker {
+    listener: TcpListener,
+    links: Links,
+    engine: datafusion_distributed::Worker,
+}
+
+impl Worker {
+    pub fn bind(address: &str, threads: usize, memory_limit: usize) -> Result<Self> {
+        let (links, cannot) =
+            (Links::from_environment()?, |error| Error::from(error).within(format!("cannot listen on {address}")));
+        let addresses = Vec::from_iter(address.to_socket_addrs().map_err(cannot)?);
+        if !links.has_secret() && !addresses.iter().all(|address| address.ip().is_loopback()) {
+            return Err(Code::Authorization
+                .error(format!("{address} can be reached from other machines, so a worker there needs a shared secret"))
+                .with_hint(format!("Set {SECRET_VARIABLE}, here and for the server.")));
+        }
+        // Rows for a worker that lags go to disk once the shuffle's pool is full. With one pool, they would first take
+        // the operators' memory.
+        let for_shuffles = memory_limit / 4;
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(for_shuffles))).build_arc()?;
+        let (labourer, own_links) = (Arc::new(Labourer::new(threads, memory_limit - for_shuffles)?), links.clone());
+        let engine = datafusion_distributed::Worker::from_session_builder(move |mut query: WorkerQueryContext| {
+            let config =
+                own_links.configure(query.builder.config().take().unwrap_or_default().with_extension(labourer.clone()));
+            async move {
+                Ok(query.builder.with_config(config?.with_distributed_worker_plan_rewrite_handler(only_steps)).build())
+            }
+        });
+        Ok(Self {
+            listener: TcpListener::bind(&addresses[..]).map_err(cannot)?,
+            links,
+            engine: engine.with_runtime_env(runtime),
+        })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.listener.local_addr()?)
+    }
+
+    pub async fn serve(self) -> Result<()> {
+        let Self { listener, links, engine } = self;
+        listener.set_nonblocking(true)?;
+        let connections = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
+        let admit = move |request: Request<()>| links.admit(request.metadata()).map(|()| request);
+        let mut server =
+            Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT));
+        let serving = server
+            .add_service(InterceptedService::new(engine.into_worker_server(), admit))
+            .serve_with_incoming(connections);
+        serving.await.map_err(|error| Code::Io.error(root_cause(&error)))
+    }
+}
+
+/// The engine would run any of DataFusion's plans, also one that writes files.
+fn only_steps(task: WorkerPlanRewriteEvent<'_>) -> datafusion::common::Result<WorkerPlanRewriteEventResponse> {
+    match task.plan.exists(|node| {
+        Ok(!(node.is::<StepExec>() || node.is::<RepartitionExec>() || node.is::<NetworkShuffleExec>()))
+    })? {
+        true => Err(to_wire(Code::Forbidden.error("a worker runs only the steps of a spread query"))),
+        false => Ok(WorkerPlanRewriteEventResponse::new(task.plan)),
+    }
+}

@@ -1,0 +1,80 @@
+//! Makes a row of each message, or else a reject.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::interleave;
+use serde_json::value::RawValue;
+
+use crate::database::destination::Destination;
+use crate::error::{Error, Result};
+use crate::ingest::{members, values_for};
+use crate::store::Reject;
+
+#[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only the client makes one"))]
+pub(super) struct Message {
+    pub partition: i32,
+    pub offset: i64,
+    pub payload: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub(super) struct Decoded {
+    /// Each with the partition of each of its rows.
+    pub batches: Vec<(RecordBatch, Vec<i32>)>,
+    pub rejects: Vec<Reject>,
+}
+
+/// A message, and by column the value that it has.
+type Object<'a> = (&'a Message, Vec<Option<&'a RawValue>>);
+
+impl Decoded {
+    pub fn of(messages: &[Message], destination: &Destination) -> Result<Self> {
+        let (mut decoded, mut objects, schema) = (Self::default(), Vec::new(), destination.listed_schema()?);
+        for message in messages {
+            match members(message.payload.as_deref(), schema.fields()) {
+                Ok(values) => objects.push((message, values)),
+                Err(error) => decoded.reject(message, &error),
+            }
+        }
+        decoded.add(&objects, destination);
+        decoded.rejects.sort_by_key(|reject| (reject.partition, reject.offset));
+        Ok(decoded)
+    }
+
+    /// Values are converted by column, so a message that does not fit is found by halving.
+    fn add(&mut self, objects: &[Object<'_>], destination: &Destination) {
+        if objects.is_empty() {
+            return;
+        }
+        let columns = (0..destination.listed.len()).map(|index| column(objects, index, destination));
+        let rows =
+            columns.collect::<Result<Vec<_>>>().and_then(|columns| destination.assemble(&columns, objects.len()));
+        match (rows, objects) {
+            (Ok(rows), _) => self.batches.push((rows, objects.iter().map(|(message, _)| message.partition).collect())),
+            (Err(error), [(message, _)]) => self.reject(message, &error),
+            (Err(_), _) => objects.chunks(objects.len().div_ceil(2)).for_each(|half| self.add(half, destination)),
+        }
+    }
+
+    fn reject(&mut self, Message { partition, offset, payload }: &Message, error: &Error) {
+        let (partition, offset, reason) = (*partition, *offset, error.message().into());
+        self.rejects.push(Reject { partition, offset, reason, payload: payload.clone() });
+    }
+}
+
+/// A message that lacks the key gets the default.
+fn column(objects: &[Object<'_>], index: usize, destination: &Destination) -> Result<ArrayRef> {
+    let (field, values) = (destination.field(index), || objects.iter().map(|(_, values)| values[index]));
+    let given =
+        values_for(values().flatten(), field).map_err(|error| error.within(format!("column {}", field.name())))?;
+    let given = destination.checked(index, &given)?;
+    if given.len() == objects.len() {
+        return Ok(given);
+    }
+    let (defaults, mut taken) = (destination.default(index, objects.len() - given.len())?, [0, 0]);
+    let places = values().map(|value| {
+        let source = usize::from(value.is_none());
+        taken[source] += 1;
+        (source, taken[source] - 1)
+    });
+    Ok(interleave(&[&given, &defaults], &Vec::from_iter(places))?)
+}

@@ -1,0 +1,43 @@
+//! The options of `CREATE STREAM` that name a topic.
+
+use crate::error::{Code, Result};
+use crate::sql::Name;
+use crate::store::{Cursors, StreamOptions, Topic};
+
+pub(in crate::database) const NAMES: [&str; 3] = ["kafka_brokers", "kafka_topic", "format"];
+
+pub(in crate::database) fn topic_of(
+    stream: &Name,
+    given: &[(Name, String)],
+    options: &StreamOptions,
+) -> Result<Option<Topic>> {
+    let refuse = |message: &str, at: &Name| Err(Code::InvalidParameter.error(message).at(at.place));
+    let (brokers, topic) = match NAMES.map(|wanted| given.iter().find(|(name, _)| name.value == wanted)) {
+        [None, None, None] => return Ok(None),
+        [.., Some((at, format))] if !format.eq_ignore_ascii_case("json") => {
+            return refuse("the only format of messages is 'json'", at);
+        }
+        [Some(brokers), Some(topic), _] => (brokers, topic),
+        _ => return refuse("a stream that reads a topic needs both kafka_brokers and kafka_topic", stream),
+    };
+    let is_word = |text: &str, marks: &str| {
+        !text.is_empty() && text.chars().all(|next| next.is_ascii_alphanumeric() || marks.contains(next))
+    };
+    let addresses = Vec::from_iter(brokers.1.split(',').map(|address| address.trim().to_owned()));
+    match () {
+        () if !addresses.iter().all(|address| is_word(address, "._-:[]")) => {
+            refuse("kafka_brokers is a list such as 'one:9092,two:9092'", &brokers.0)
+        }
+        // Kafka's own rule.
+        () if !is_word(&topic.1, "._-") || topic.1.len() > 249 => {
+            refuse("the name of a topic has up to 249 letters, digits, dots, dashes and underscores", &topic.0)
+        }
+        () if options.refuses_late_rows => {
+            refuse("a topic cannot be refused its rows, as on_late = 'error' would", stream)
+        }
+        () => {
+            let (name, rejects) = (topic.1.clone(), format!("{}_rejects", stream.value));
+            Ok(Some(Topic { brokers: addresses, name, rejects, cursors: Cursors::new() }))
+        }
+    }
+}

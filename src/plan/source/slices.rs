@@ -1,0 +1,244 @@
+//! Cuts a source into *slices*, and deals those out to the workers that read them.
+//!
+//! All rows of a slice sort before those of the next. So each can be put in order by itself, and a row's number in its
+//! slice tells its place among all. A source whose order is not known beforehand is one slice.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::logical_expr::LogicalPlan;
+use itertools::Itertools;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use serde::{Deserialize, Serialize};
+
+use super::location::Location;
+use super::parquet_file::ParquetFile;
+use super::text::TextTable;
+use super::{ParquetTable, StreamTable, provider_of};
+use crate::error::{Code, Error, Result};
+use crate::ingest::{FileOptions, Surveys};
+use crate::plan::time_role::TimeRole;
+use crate::portable;
+use crate::store::{Excerpt, Key, Stretch};
+
+/// Readers work at the same time only as far as their slices fit in the buffers between the workers.
+const SLICE_ROWS: u64 = 400_000;
+const SLICES_PER_READER: u64 = 4;
+
+/// The order that a source is wanted in.
+#[derive(Clone, Copy)]
+pub(in crate::plan) enum Slicing {
+    /// Its own.
+    Unordered,
+    /// By a column of the scan, rising. If it `has_more_keys`, rows that tie in it must share a slice.
+    By {
+        column: usize,
+        has_more_keys: bool,
+    },
+    Otherwise,
+}
+
+/// The slices of one reader.
+#[derive(Serialize, Deserialize)]
+pub(in crate::plan) struct Share {
+    /// By slice: a number above those of all rows before it.
+    first_numbers: Vec<i64>,
+    source: Source,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Source {
+    Parquet {
+        #[serde(with = "portable")]
+        schema: SchemaRef,
+        wanted: Option<usize>,
+        /// Some files, each with its size, and which of their row groups.
+        slices: Vec<(Vec<(Location, u64)>, Range<usize>)>,
+    },
+    Stream {
+        excerpt: Box<Excerpt>,
+        columns: Vec<usize>,
+        slices: Vec<Stretch>,
+    },
+    Text {
+        #[serde(with = "portable")]
+        schema: SchemaRef,
+        files: Vec<(PathBuf, u64)>,
+        options: FileOptions,
+    },
+}
+
+/// Whether `scan` reads what a worker can.
+pub(in crate::plan) fn is_portable(scan: &LogicalPlan) -> bool {
+    StreamTable::of(scan).is_some_and(|table| !table.has_only_late_rows)
+        || provider_of(scan).is_some_and(|table| table.is::<ParquetTable>() || table.is::<TextTable>())
+}
+
+/// At least one, and at most one for each worker. This blocks.
+pub(in crate::plan) fn shares_of(scan: &LogicalPlan, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
+    let table = provider_of(scan).ok_or_else(|| Error::internal("a source is not scanned"))?;
+    if let Some(table) = table.downcast_ref::<StreamTable>() {
+        let is_in_order = |column: usize| table.time_role(Some(scan.schema().field(column).name())) == TimeRole::Event;
+        let is_usable = !matches!(slicing, Slicing::By { column, .. } if !is_in_order(column));
+        return of_stream(table, if is_usable { slicing } else { Slicing::Otherwise }, workers);
+    }
+    if let Some(table) = table.downcast_ref() {
+        return of_parquet(table, slicing, workers);
+    }
+    let TextTable(text) = table.downcast_ref().ok_or_else(|| Error::internal("a source is not portable"))?;
+    let (paths, options) = text.origin();
+    let files = paths.into_iter().map(|path| path.metadata().map(|file| (path, file.len()))).try_collect()?;
+    Ok(vec![Share { first_numbers: vec![0], source: Source::Text { schema: text.schema.clone(), files, options } }])
+}
+
+/// Joins pieces of these sizes into slices, and returns where each ends. One may end only where `can_end` says.
+fn ends_of(rows: &[u64], can_end: impl Fn(usize) -> bool, workers: usize) -> Vec<usize> {
+    let (enough, mut held) = ((rows.iter().sum::<u64>() / SLICES_PER_READER / workers as u64).min(SLICE_ROWS), 0);
+    let ends = (1..rows.len()).filter(|&end| {
+        held += rows[end - 1];
+        let is_end = held >= enough && can_end(end);
+        held = if is_end { 0 } else { held };
+        is_end
+    });
+    ends.chain([rows.len()]).collect()
+}
+
+/// In turn. Each slice comes with a bound on its rows.
+fn deal<T>(slices: Vec<(T, u64)>, workers: usize, source: impl Fn(Vec<T>) -> Result<Source>) -> Result<Vec<Share>> {
+    let (mut hands, mut number) = (Vec::from_iter((0..workers.min(slices.len())).map(|_| (Vec::new(), Vec::new()))), 0);
+    for (index, (slice, rows)) in slices.into_iter().enumerate() {
+        hands[index % workers].extend([(number, slice)]);
+        number += rows as i64;
+    }
+    hands.into_iter().map(|(first_numbers, slices)| Ok(Share { first_numbers, source: source(slices)? })).collect()
+}
+
+fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
+    let extents = table.stream.extents().into_iter().sorted_by_key(|&(_, last, _)| last).collect_vec();
+    let cut_after = |piece: usize| match (slicing, extents[piece].1) {
+        (Slicing::By { has_more_keys: true, .. }, last) => Key::after(last.time),
+        (_, last) => last,
+    };
+    let rows = extents.iter().map(|&(.., rows)| rows).collect_vec();
+    let mut ends = ends_of(&rows, |_| !matches!(slicing, Slicing::Otherwise), workers);
+    ends.pop();
+    let cuts = [Key::MIN].into_iter().chain(ends.into_iter().map(|end| cut_after(end - 1))).chain([Key::MAX]).dedup();
+    let mut slices = cuts.tuple_windows().map(|(after, through)| (Stretch { after, through }, 0)).collect_vec();
+    for (first, last, rows) in extents {
+        let start = slices.partition_point(|(stretch, _)| stretch.through < first);
+        slices[start..].iter_mut().take_while(|(stretch, _)| stretch.after < last).for_each(|(_, most)| *most += rows);
+    }
+    deal(slices, workers, |slices| {
+        Ok(Source::Stream { excerpt: table.stream.excerpt(&slices)?.into(), columns: table.columns.clone(), slices })
+    })
+}
+
+/// By row group, the least and the greatest value of a column. If that has a NULL or no statistics, they are as far
+/// apart as can be.
+fn bounds_of(file: &ParquetFile, column: Option<usize>) -> Vec<(i64, i64)> {
+    let groups = file.metadata().row_groups();
+    let known = || {
+        let (name, leaves) = (file.schema().field(column?).name(), file.metadata().file_metadata().schema_descr());
+        let statistics =
+            StatisticsConverter::try_new(name, file.schema(), leaves).ok()?.with_missing_null_counts_as_zero(false);
+        let nulls = statistics.row_group_null_counts(groups).ok()?;
+        let numbers =
+            |values: ArrayRef| Some(cast(&values, &DataType::Int64).ok()?.as_primitive::<Int64Type>().clone());
+        let (least, greatest) =
+            (numbers(statistics.row_group_mins(groups).ok()?)?, numbers(statistics.row_group_maxes(groups).ok()?)?);
+        let is_whole = nulls.iter().all(|count| count == Some(0)) && least.null_count() + greatest.null_count() == 0;
+        is_whole.then(|| least.values().iter().copied().zip(greatest.values().iter().copied()).collect())
+    };
+    known().unwrap_or_else(|| vec![(i64::MIN, i64::MAX); groups.len()])
+}
+
+fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
+    let (mut files, mut places, mut rows, mut bounds) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (index, location) in table.files.iter().enumerate() {
+        let file = table.open(index)?;
+        files.push((location.clone(), file.size()));
+        places.extend((0..file.metadata().num_row_groups()).map(|group| (index, group)));
+        rows.extend(file.metadata().row_groups().iter().map(|group| group.num_rows() as u64));
+        bounds.extend(bounds_of(&file, table.wanted_number()));
+    }
+    // Each group's least becomes that of all from there on, and its greatest that of all up to there.
+    for at in 1..bounds.len() {
+        let back = bounds.len() - at;
+        (bounds[at].1, bounds[back - 1].0) =
+            (bounds[at].1.max(bounds[at - 1].1), bounds[back - 1].0.min(bounds[back].0));
+    }
+    let can_end = |end: usize| match slicing {
+        Slicing::Unordered => true,
+        Slicing::By { has_more_keys: true, .. } => bounds[end - 1].1 < bounds[end].0,
+        Slicing::By { has_more_keys: false, .. } => bounds[end - 1].1 <= bounds[end].0,
+        Slicing::Otherwise => false,
+    };
+    let slices = [0].into_iter().chain(ends_of(&rows, can_end, workers)).tuple_windows().map(|(start, end)| {
+        let ([(first, group), .., (last, _)] | [(first @ last, group)]) = places[start..end] else {
+            return Default::default();
+        };
+        ((files[first..=last].to_vec(), group..group + end - start), rows[start..end].iter().sum())
+    });
+    deal(slices.collect(), workers, |slices| {
+        Ok(Source::Parquet { schema: table.schema.clone(), wanted: table.wanted, slices })
+    })
+}
+
+fn check_same(is_same: bool, file: impl std::fmt::Display) -> Result<()> {
+    match is_same {
+        true => Ok(()),
+        false => Err(Code::UndefinedFile.error(format!("{file}: it is not the file that the query was planned on"))),
+    }
+}
+
+impl Share {
+    /// Each slice, with the number of its first row. This blocks, for as long as `patience` allows.
+    pub fn open(
+        self,
+        surveys: &Surveys,
+        patience: &dyn Fn() -> Result<()>,
+    ) -> Result<Vec<(i64, Arc<dyn TableProvider>)>> {
+        let mut tables = Vec::<Arc<dyn TableProvider>>::new();
+        match self.source {
+            Source::Parquet { schema, wanted, slices } => {
+                for (file, size) in slices.iter().flat_map(|(files, _)| files).dedup() {
+                    let found = file.open().and_then(|file| Ok(file.size()?)).map_err(|error| error.within(file))?;
+                    check_same(found == *size, file).and_then(|()| patience())?;
+                }
+                for (files, groups) in slices {
+                    let files = files.into_iter().map(|(file, _)| file).collect();
+                    tables.push(Arc::new(ParquetTable {
+                        listing: None,
+                        schema: schema.clone(),
+                        files,
+                        groups,
+                        wanted,
+                    }));
+                }
+            }
+            Source::Stream { excerpt, columns, slices } => {
+                let stream = Arc::new(excerpt.open()?);
+                for stretch in slices {
+                    tables.push(Arc::new(StreamTable::of_columns(stream.clone(), columns.clone(), stretch)?));
+                }
+            }
+            Source::Text { schema, files, options } => {
+                for (path, size) in &files {
+                    let found = path.metadata().map_err(|error| Error::from(error).within(path.display()))?;
+                    check_same(found.len() == *size, path.display())?;
+                }
+                if let Some((first, _)) = files.first() {
+                    let text = surveys.open(files.iter().map(|(path, _)| path.clone()).collect(), options, patience)?;
+                    check_same(text.schema == schema, first.display())?;
+                    tables.push(Arc::new(TextTable(text)));
+                }
+            }
+        }
+        Ok(self.first_numbers.into_iter().zip(tables).collect())
+    }
+}

@@ -1,0 +1,147 @@
+//! Whether an operator can be split by key and still give the answer of one machine, and where.
+
+use arrow::compute::SortOptions;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use crate::error::Result;
+use crate::operator::GroupSpec;
+use crate::plan::lineage::{index_of, origin, source_of};
+use crate::plan::node::{Operation, PatternNode, Recognition};
+use crate::plan::sides::Sides;
+use crate::plan::source::is_portable;
+use crate::plan::stage::{Kind, StageNode};
+use crate::plan::stateless::Stateless;
+use crate::plan::time_role::TimeRole;
+use crate::time::FOREVER;
+
+pub(super) struct Cut {
+    /// What the workers run, down to `inputs`.
+    pub root: LogicalPlan,
+    pub inputs: Vec<Input>,
+    /// The output column that orders the results before the numbers of their first rows do.
+    pub closing_column: Option<usize>,
+}
+
+/// What readers make: filters and projections of a scan.
+pub(super) struct Input {
+    pub plan: LogicalPlan,
+    pub order: Vec<(usize, SortOptions)>,
+    pub keys: Vec<usize>,
+}
+
+pub(super) enum Verdict {
+    NoOperator,
+    Split(Box<Cut>),
+    /// If it `is_sealed`, nothing below it is to be split either.
+    Whole {
+        reason: Obstacle,
+        is_sealed: bool,
+    },
+}
+
+type Obstacle = &'static str;
+
+impl Verdict {
+    /// For a walk from the top.
+    pub fn next(&self) -> TreeNodeRecursion {
+        match self {
+            Self::Split(_) | Self::Whole { is_sealed: true, .. } => TreeNodeRecursion::Jump,
+            _ => TreeNodeRecursion::Continue,
+        }
+    }
+}
+
+impl Cut {
+    pub fn of(plan: &LogicalPlan, state: &SessionState) -> Result<Verdict> {
+        let (mut closing_column, mut is_sealed) = (None, false);
+        let inputs = match (PatternNode::of(plan), StageNode::of(plan)) {
+            (Some(PatternNode { operation: Operation::Match(recognition), inputs, .. }), _) => {
+                of_pattern(recognition, &inputs[0], recognition.spec.reads_time()).map(|input| vec![input])
+            }
+            (Some(PatternNode { operation: Operation::Correlate(spec), inputs, .. }), _) => {
+                // With a side that runs elsewhere it could not be lazy.
+                is_sealed = true;
+                of_correlation(&Sides::new(spec, [&inputs[0], &inputs[1]], state)?)
+            }
+            (_, Some(node)) => {
+                closing_column = node.rising_column().filter(|_| matches!(*node.kind, Kind::Groups(_)));
+                of_stage(node).map(|input| vec![input])
+            }
+            _ => return Ok(Verdict::NoOperator),
+        };
+        Ok(match inputs {
+            Ok(inputs) => Verdict::Split(Box::new(Self { root: plan.clone(), inputs, closing_column })),
+            Err(reason) => Verdict::Whole { reason, is_sealed },
+        })
+    }
+}
+
+fn input(plan: &LogicalPlan, order: Vec<(usize, SortOptions)>, keys: Vec<usize>) -> Result<Input, Obstacle> {
+    match () {
+        () if keys.is_empty() => Err("no column of its input partitions it"),
+        () if !is_portable(source_of(plan)) => {
+            Err("its input is more than filters and projections of a stream or of files")
+        }
+        () => Ok(Input { plan: plan.clone(), order, keys }),
+    }
+}
+
+fn of_pattern(recognition: &Recognition, plan: &LogicalPlan, reads_time: bool) -> Result<Input, Obstacle> {
+    if reads_time && recognition.horizon != FOREVER && recognition.order_role != TimeRole::Event {
+        return Err("the rows of any key can pass its deadlines, as it is not in the order of its open stream");
+    }
+    input(plan, recognition.spec.order_by.clone(), recognition.spec.partition_by.clone())
+}
+
+fn of_correlation(sides: &Sides<'_>) -> Result<Vec<Input>, Obstacle> {
+    if !sides.plan.shares_keys {
+        return Err(
+            "ON does not equate the PARTITION BY columns of the two sides, in their order and with their types",
+        );
+    }
+    sides.sides.iter().flatten().map(|side| of_pattern(side.recognition, side.input, true)).collect()
+}
+
+fn of_stage(node: &StageNode) -> Result<Input, Obstacle> {
+    match &*node.kind {
+        Kind::Sliding(spec) => stage_input(node, columns_among(&spec.partition_by, &node.inputs[0]).collect()),
+        Kind::Groups(spec) if node.rising_column().is_some() => of_groups(node, spec),
+        Kind::Groups(_) => Err("the time that closes its groups is not among its results"),
+        Kind::Windows(_) | Kind::Sessions { .. } => Err("windows are spread only together with their GROUP BY"),
+        Kind::AsOf(..) | Kind::Join(..) => Err("joins are not spread"),
+    }
+}
+
+fn columns_among<'a>(keys: &'a [Expr], input: &'a LogicalPlan) -> impl Iterator<Item = usize> + 'a {
+    keys.iter().filter_map(|key| index_of(key, input.schema()))
+}
+
+fn stage_input(node: &StageNode, keys: Vec<usize>) -> Result<Input, Obstacle> {
+    let order = node.orders[0].indices(node.inputs[0].schema()).map_err(|_| "its order is not known")?;
+    input(&node.inputs[0], order, keys)
+}
+
+fn of_groups(node: &StageNode, spec: &GroupSpec) -> Result<Input, Obstacle> {
+    let (rows, between) = (&node.inputs[0], Stateless::of(&node.inputs[0]));
+    let Some(windows) = StageNode::of(between.source).filter(|_| node.orders[0].disorder.is_some()) else {
+        return stage_input(node, columns_among(&spec.own_keys, rows).collect());
+    };
+    // For each key that is a column: that of the windows' input, or else none, if it is a bound of the window.
+    let sources =
+        spec.own_keys.iter().map(|key| Some(windows.source_of(origin(rows, index_of(key, rows.schema())?).1?)));
+    let keys = Vec::from_iter(sources.clone().flatten().flatten().map(|(_, column)| column));
+    if let Kind::Sessions { keys: session_keys, .. } = &*windows.kind {
+        // Sessions that end together are in the order of their first rows, which only a whole session tells.
+        let session_keys = Vec::from_iter(columns_among(session_keys, &windows.inputs[0]));
+        let is_filtered = between.steps.iter().any(|step| matches!(step, LogicalPlan::Filter(_)));
+        if is_filtered
+            || sources.clone().any(|source| source.is_none())
+            || !keys.iter().all(|key| session_keys.contains(key))
+        {
+            return Err("its groups are parts of sessions");
+        }
+    }
+    stage_input(windows, keys)
+}

@@ -1,0 +1,224 @@
+//! All that the workers are told about one operator, and what is made of their results.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+
+use super::NUMBER;
+use super::cut::{Cut, Input};
+use super::merge::merged;
+use super::outline::{Outline, Step, number_field};
+use crate::error::{Code, Error, Result};
+use crate::operator::{STAMP_NAMES, batch_of};
+use crate::plan::exec::{Batches, Counts, choose_strategy, counts_in, given, physical_plan};
+use crate::plan::lineage::{origin, source_of};
+use crate::plan::node::Operation;
+use crate::plan::source::{Share, Slicing, shares_of};
+use crate::portable::{self, Vocabulary};
+
+/// For one reader of one input.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Reading {
+    pub share: Share,
+    /// What the scan was given.
+    pub columns: Option<Vec<usize>>,
+    #[serde(with = "portable")]
+    pub filters: Vec<Expr>,
+    pub steps: Outline,
+    pub layout: Layout,
+}
+
+/// The rows that readers send.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Layout {
+    /// The last column has their numbers.
+    #[serde(with = "portable")]
+    pub schema: SchemaRef,
+    #[serde(with = "portable")]
+    pub order: Vec<(usize, SortOptions)>,
+}
+
+/// For every worker.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Work {
+    pub operators: Outline,
+    pub inputs: Vec<Layout>,
+    /// Those of the results that are sent back. The last has the numbers of their first rows.
+    pub columns: Vec<usize>,
+    pub is_analyzed: bool,
+}
+
+/// It comes in a last row, in a column of its own. Results that end without it are not whole.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub rows_in: usize,
+    pub rows_out: usize,
+    pub patterns: Vec<Counts>,
+}
+
+/// One input of the operator.
+pub(crate) struct Feed {
+    pub schema: SchemaRef,
+    /// Rows that are equal in these columns must go to one worker.
+    pub keys: Vec<usize>,
+    /// By reader, for [`super::Labourer::read`].
+    pub readings: Vec<Vec<u8>>,
+}
+
+pub(crate) struct Job {
+    pub feeds: Vec<Feed>,
+    /// For [`super::Labourer::work`].
+    pub work: Vec<u8>,
+    /// Of what that gives.
+    pub results: SchemaRef,
+    /// It also keeps the files of its streams from being deleted.
+    pub(super) cut: Cut,
+    /// A plan like the workers', for `EXPLAIN`. It is never run, but gets the sum of their counts.
+    pub(super) likeness: Arc<dyn ExecutionPlan>,
+    /// By worker, once it is done.
+    pub(super) reports: Mutex<Vec<Option<Report>>>,
+}
+
+fn nullable(fields: impl Iterator<Item = Field>) -> SchemaRef {
+    Arc::new(Schema::new(fields.map(|field| field.with_nullable(true)).collect_vec()))
+}
+
+fn not_portable() -> Error {
+    Code::Unsupported.error("it has an expression that cannot be sent to a worker")
+}
+
+impl Job {
+    /// An error says why the operator cannot be spread after all.
+    pub(super) async fn new(
+        cut: Cut,
+        workers: usize,
+        state: &SessionState,
+        vocabulary: Vocabulary,
+        is_analyzed: bool,
+    ) -> Result<Self> {
+        let mut operators = Outline::of_operators(&cut.root)?;
+        if let Step::Pattern { operation, keeps_stamps } = &mut operators.step {
+            *keeps_stamps = true;
+            if let (Operation::Correlate(spec), [left, right]) = (operation, &cut.root.inputs()[..]) {
+                Arc::make_mut(spec).choice = Some(choose_strategy(spec, [left, right], state).await?);
+            }
+        }
+        operators.carry_numbers()?;
+        let inputs = cut.inputs.iter().map(Layout::of).collect_vec();
+        let leaves = inputs.iter().map(|layout| given(layout.schema.clone(), stream::empty().boxed(), &layout.order));
+        let plan = operators.plan(&mut leaves.collect::<Result<Vec<_>>>()?.into_iter())?;
+        let (all, width) = (plan.schema().fields(), cut.root.schema().fields().len());
+        let number =
+            all.find(NUMBER).or_else(|| all.iter().enumerate().rfind(|(_, field)| field.name() == STAMP_NAMES[0]));
+        let (number, _) = number.ok_or_else(|| Error::internal("results have no numbers"))?;
+        let shown = all.iter().positions(|field| field.name() != NUMBER).take(width);
+        let work = Work { operators, inputs, columns: shown.chain([number]).collect(), is_analyzed };
+
+        let mut feeds = Vec::new();
+        for (input, layout) in cut.inputs.iter().zip(&work.inputs) {
+            let (plan, slicing, own_layout, vocabulary) =
+                (input.plan.clone(), slicing(input), layout.clone(), vocabulary.clone());
+            let readings =
+                spawn_blocking(move || readings(&plan, slicing, &own_layout, workers, &vocabulary)).await??;
+            feeds.push(Feed { schema: layout.schema.clone(), keys: input.keys.clone(), readings });
+        }
+        Ok(Self {
+            feeds,
+            results: work.result_schema(plan.schema().as_arrow()),
+            work: vocabulary.encode(&work).ok_or_else(not_portable)?,
+            likeness: physical_plan(&plan, state, is_analyzed).await?,
+            reports: vec![None; workers].into(),
+            cut,
+        })
+    }
+
+    pub(super) fn describe(&self, workers: usize) -> String {
+        let keys = self.cut.inputs[0].keys.iter().map(|&key| self.feeds[0].schema.field(key).name()).join(", ");
+        let readers = self.feeds.iter().map(|feed| feed.readings.len()).join(" and ");
+        format!("by [{keys}] over {workers} workers, with its input read by {readers}")
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.cut.root.schema().inner().clone()
+    }
+
+    /// The results of each worker come with its address.
+    pub fn gather(self: &Arc<Self>, results: Vec<(String, Batches)>) -> Batches {
+        let whole = results
+            .into_iter()
+            .enumerate()
+            .map(|(worker, (address, rows))| self.clone().up_to_report(worker, address, rows));
+        let schema = self.schema();
+        let rows = merged(whole.collect(), self.cut.closing_column, schema.fields().len());
+        rows.map(move |batch| batch.and_then(|rows| batch_of(&schema, rows.columns().to_vec(), rows.num_rows())))
+            .boxed()
+    }
+
+    fn up_to_report(self: Arc<Self>, worker: usize, address: String, rows: Batches) -> Batches {
+        let next = stream::try_unfold((self, rows, address), move |(job, mut rows, address)| async move {
+            let cut_short = || Code::Unavailable.error(format!("worker {address}: its results end early"));
+            let batch: RecordBatch = rows.try_next().await?.ok_or_else(cut_short)?;
+            let reports = batch.column(batch.num_columns() - 1).as_string::<i32>();
+            if reports.null_count() == reports.len() {
+                return Ok(Some((batch, (job, rows, address))));
+            }
+            let report: Report = serde_json::from_str(reports.value(0)).map_err(Error::internal)?;
+            counts_in(&job.likeness).iter().zip(&report.patterns).for_each(|(sum, own)| sum.lock().add(own));
+            job.reports.lock()[worker] = Some(report);
+            Ok(None)
+        });
+        next.boxed()
+    }
+}
+
+impl Work {
+    /// `all` are the columns of the operators.
+    pub fn result_schema(&self, all: &Schema) -> SchemaRef {
+        let report = Field::new("__reprise_report", arrow::datatypes::DataType::Utf8, true);
+        nullable(self.columns.iter().map(|&column| all.field(column).clone()).chain([report]))
+    }
+}
+
+impl Layout {
+    fn of(input: &Input) -> Self {
+        let fields = input.plan.schema().fields().iter().map(|field| Field::clone(field));
+        Self { schema: nullable(fields.chain([number_field()])), order: input.order.clone() }
+    }
+}
+
+fn slicing(input: &Input) -> Slicing {
+    let Some((first, options)) = input.order.first() else { return Slicing::Unordered };
+    match origin(&input.plan, *first).1 {
+        Some(column) if !options.descending => Slicing::By { column, has_more_keys: input.order.len() > 1 },
+        _ => Slicing::Otherwise,
+    }
+}
+
+fn readings(
+    plan: &LogicalPlan,
+    slicing: Slicing,
+    layout: &Layout,
+    workers: usize,
+    vocabulary: &Vocabulary,
+) -> Result<Vec<Vec<u8>>> {
+    let source @ LogicalPlan::TableScan(scan) = source_of(plan) else {
+        return Err(Error::internal("a source is not scanned"));
+    };
+    let steps = Outline::of_steps(plan)?;
+    let reading = |share| {
+        let (columns, filters, steps, layout) =
+            (scan.projection.clone(), scan.filters.clone(), steps.clone(), layout.clone());
+        vocabulary.encode(&Reading { share, columns, filters, steps, layout }).ok_or_else(not_portable)
+    };
+    shares_of(source, slicing, workers)?.into_iter().map(reading).collect()
+}

@@ -1,0 +1,258 @@
+//! Lets serde carry the expressions and schemas of a plan to another process of the same build.
+//!
+//! A field of such a type is marked `#[serde(with = "portable")]`. Nothing here is ever stored.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::array::timezone::Tz;
+use arrow::compute::SortOptions;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::Expr;
+use datafusion_proto::bytes::Serializeable;
+use encoding_rs::Encoding;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
+
+use crate::error::{Error, Result};
+use crate::store::Batch;
+
+/// What both ends know.
+#[derive(Clone)]
+pub(crate) struct Vocabulary {
+    /// Expressions name these.
+    pub functions: Arc<TaskContext>,
+    /// Puts an expression in words that need nothing else.
+    pub restate: Arc<dyn Fn(Expr) -> Result<Expr> + Send + Sync>,
+}
+
+thread_local! {
+    /// Serde has no way to pass it to a field.
+    static VOCABULARY: RefCell<Option<Vocabulary>> = const { RefCell::new(None) };
+}
+
+impl Vocabulary {
+    /// `None` unless every expression would arrive as it is.
+    pub fn encode(&self, value: &impl Serialize) -> Option<Vec<u8>> {
+        self.lend(|| postcard::to_stdvec(value).ok())
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+        self.lend(|| postcard::from_bytes(bytes).map_err(|_| Error::internal("a plan cannot be read")))
+    }
+
+    fn lend<T>(&self, work: impl FnOnce() -> T) -> T {
+        VOCABULARY.set(Some(self.clone()));
+        let result = work();
+        VOCABULARY.set(None);
+        result
+    }
+}
+
+pub(crate) trait Portable: Sized {
+    type Packed: Serialize + DeserializeOwned;
+
+    fn pack(&self) -> Option<Self::Packed>;
+    fn unpack(packed: Self::Packed) -> Option<Self>;
+}
+
+pub(crate) fn serialize<T: Portable, S: Serializer>(value: &T, serializer: S) -> Result<S::Ok, S::Error> {
+    value.pack().ok_or_else(|| ser::Error::custom("it is not portable"))?.serialize(serializer)
+}
+
+pub(crate) fn deserialize<'de, T: Portable, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
+    T::unpack(Deserialize::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("it is not portable"))
+}
+
+impl Portable for Expr {
+    type Packed = Vec<u8>;
+
+    /// DataFusion's encoding drops what it has no field for, so the result is read back and compared.
+    fn pack(&self) -> Option<Vec<u8>> {
+        let restated = (VOCABULARY.with_borrow(Option::clone)?.restate)(self.clone()).ok()?;
+        // It would read a table `a.csv` back as the table `csv` of the schema `a`.
+        let quote = |column: Column| Some(Column::from_name(serde_json::to_string(&column.pack()?).ok()?));
+        let bytes = map_columns(restated.clone(), quote)?.to_bytes().ok()?.to_vec();
+        (Self::unpack(bytes.clone())? == restated).then_some(bytes)
+    }
+
+    fn unpack(bytes: Vec<u8>) -> Option<Self> {
+        let quoted = Self::from_bytes_with_ctx(&bytes, &VOCABULARY.with_borrow(Option::clone)?.functions).ok()?;
+        map_columns(quoted, |column| Column::unpack(serde_json::from_str(&column.name).ok()?))
+    }
+}
+
+fn map_columns(expr: Expr, map: impl Fn(Column) -> Option<Column>) -> Option<Expr> {
+    let mapped = expr.transform_up(|expr| match expr {
+        Expr::Column(column) => Ok(Transformed::yes(map(column).ok_or_else(|| Error::internal("a bad name"))?.into())),
+        other => Ok(Transformed::no(other)),
+    });
+    Some(mapped.ok()?.data)
+}
+
+impl Portable for SchemaRef {
+    type Packed = Batch;
+
+    fn pack(&self) -> Option<Batch> {
+        Some(Batch(RecordBatch::new_empty(self.clone())))
+    }
+
+    fn unpack(Batch(empty): Batch) -> Option<Self> {
+        Some(empty.schema())
+    }
+}
+
+impl Portable for Field {
+    type Packed = Batch;
+
+    fn pack(&self) -> Option<Batch> {
+        Arc::new(Schema::new(vec![self.clone()])).pack()
+    }
+
+    fn unpack(Batch(empty): Batch) -> Option<Self> {
+        empty.schema().fields().first().map(|field| Self::clone(field))
+    }
+}
+
+impl Portable for TableReference {
+    type Packed = Vec<String>;
+
+    fn pack(&self) -> Option<Vec<String>> {
+        Some(self.to_vec())
+    }
+
+    fn unpack(parts: Vec<String>) -> Option<Self> {
+        match &Vec::from_iter(parts.iter().map(String::as_str))[..] {
+            [table] => Some(Self::bare(*table)),
+            [schema, table] => Some(Self::partial(*schema, *table)),
+            [catalog, schema, table] => Some(Self::full(*catalog, *schema, *table)),
+            _ => None,
+        }
+    }
+}
+
+impl Portable for DFSchemaRef {
+    type Packed = (Vec<Option<Vec<String>>>, Batch);
+
+    fn pack(&self) -> Option<Self::Packed> {
+        (Vec::from_iter(self.iter().map(|(table, _)| table.cloned())), self.inner().clone()).pack()
+    }
+
+    fn unpack(packed: Self::Packed) -> Option<Self> {
+        let (tables, schema): (Vec<Option<TableReference>>, SchemaRef) = Portable::unpack(packed)?;
+        let fields = tables.into_iter().zip(schema.fields().iter().cloned()).collect();
+        DFSchema::new_with_metadata(fields, schema.metadata().clone()).ok().map(Arc::new)
+    }
+}
+
+impl Portable for Column {
+    type Packed = (Option<Vec<String>>, String);
+
+    fn pack(&self) -> Option<Self::Packed> {
+        Some((self.relation.pack()?, self.name.clone()))
+    }
+
+    fn unpack((table, name): Self::Packed) -> Option<Self> {
+        Some(Self::new(Option::<TableReference>::unpack(table)?, name))
+    }
+}
+
+impl Portable for SortOptions {
+    type Packed = (bool, bool);
+
+    fn pack(&self) -> Option<(bool, bool)> {
+        Some((self.descending, self.nulls_first))
+    }
+
+    fn unpack((descending, nulls_first): (bool, bool)) -> Option<Self> {
+        Some(Self { descending, nulls_first })
+    }
+}
+
+impl Portable for Tz {
+    type Packed = String;
+
+    fn pack(&self) -> Option<String> {
+        Some(self.to_string())
+    }
+
+    fn unpack(name: String) -> Option<Self> {
+        name.parse().ok()
+    }
+}
+
+impl Portable for &'static Encoding {
+    type Packed = String;
+
+    fn pack(&self) -> Option<String> {
+        Some(self.name().into())
+    }
+
+    fn unpack(name: String) -> Option<Self> {
+        Encoding::for_label(name.as_bytes())
+    }
+}
+
+impl Portable for usize {
+    type Packed = Self;
+
+    fn pack(&self) -> Option<Self> {
+        Some(*self)
+    }
+
+    fn unpack(packed: Self) -> Option<Self> {
+        Some(packed)
+    }
+}
+
+impl<T: Portable> Portable for Vec<T> {
+    type Packed = Vec<T::Packed>;
+
+    fn pack(&self) -> Option<Self::Packed> {
+        self.iter().map(T::pack).collect()
+    }
+
+    fn unpack(packed: Self::Packed) -> Option<Self> {
+        packed.into_iter().map(T::unpack).collect()
+    }
+}
+
+impl<T: Portable> Portable for Option<T> {
+    type Packed = Option<T::Packed>;
+
+    fn pack(&self) -> Option<Self::Packed> {
+        self.as_ref().map_or(Some(None), |value| value.pack().map(Some))
+    }
+
+    fn unpack(packed: Self::Packed) -> Option<Self> {
+        packed.map_or(Some(None), |packed| T::unpack(packed).map(Some))
+    }
+}
+
+impl<T: Portable> Portable for Box<T> {
+    type Packed = T::Packed;
+
+    fn pack(&self) -> Option<T::Packed> {
+        T::pack(self)
+    }
+
+    fn unpack(packed: T::Packed) -> Option<Self> {
+        T::unpack(packed).map(Self::new)
+    }
+}
+
+impl<A: Portable, B: Portable> Portable for (A, B) {
+    type Packed = (A::Packed, B::Packed);
+
+    fn pack(&self) -> Option<Self::Packed> {
+        self.0.pack().zip(self.1.pack())
+    }
+
+    fn unpack((a, b): Self::Packed) -> Option<Self> {
+        A::unpack(a).zip(B::unpack(b))
+    }
+}

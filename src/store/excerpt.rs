@@ -1,0 +1,131 @@
+//! Stretches of a stream, for another process to read. It finds the archive by itself, and is sent the other rows.
+
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::archive::Archive;
+use super::chunk::{Chunk, Key};
+use super::disk::{Disk, File};
+use super::encoding::Batch;
+use super::scan::Selection;
+use super::stream::{Buffers, Stream};
+use crate::bucket::{Object, SCHEME};
+use crate::error::Result;
+
+/// The rows after one key, through another.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Stretch {
+    pub after: Key,
+    pub through: Key,
+}
+
+impl Stretch {
+    pub const ALL: Self = Self { after: Key::MIN, through: Key::MAX };
+
+    fn meets(&self, first: Key, last: Key) -> bool {
+        self.after < last && first <= self.through
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Excerpt {
+    stream: Stream,
+    /// That of the files.
+    address: Option<String>,
+    /// Each is in order.
+    rows: Vec<Batch>,
+}
+
+impl Stream {
+    /// The rows in memory that no file has, in chunks.
+    fn unarchived(&self) -> impl Iterator<Item = Chunk> {
+        let Buffers { live, recent, late, .. } = &self.buffers;
+        let released = recent.iter().map(|chunk| chunk.split(self.archive.released_through).1);
+        released.chain(live.iter().chain(late).map(|chunk| Chunk::clone(chunk))).filter(|chunk| !chunk.is_empty())
+    }
+
+    /// Each block and chunk: its first key, its last, and how many rows it has.
+    pub fn extents(&self) -> Vec<(Key, Key, u64)> {
+        let blocks = self.archive.released.iter().chain(&self.archive.strays).flat_map(|file| &file.blocks);
+        let chunks = self.unarchived().map(|chunk| (chunk.key(0), chunk.last_key(), chunk.len() as u64));
+        blocks.map(|block| (block.first, block.last, block.rows)).chain(chunks).collect()
+    }
+
+    /// The files stay for only as long as this version of the stream is held.
+    pub fn excerpt(&self, stretches: &[Stretch]) -> Result<Excerpt> {
+        let (mut archive, mut rows) = (Archive { live: None, ..Archive::clone(&self.archive) }, Vec::new());
+        let address = archive.files().next().and_then(|file| file.stored.address());
+        for files in [&mut archive.released, &mut archive.strays] {
+            files.retain(|file| address.is_some() && stretches.iter().any(|it| it.meets(file.first(), file.last())));
+        }
+        for &Stretch { after, through } in stretches {
+            // Files that have no address are in this process's memory.
+            let all =
+                Selection { after, through, ..Selection::all((0..self.stored_schema().fields().len()).collect()) };
+            let chunks = match address {
+                Some(_) => self.unarchived().map(|chunk| chunk.between(after, through)).collect(),
+                None => self.scan(&all)?.collect::<Result<Vec<_>>>()?,
+            };
+            rows.extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()).map(|chunk| Batch(chunk.rows)));
+        }
+        let stream = Self { archive: Arc::new(archive), snapshot: None, lookups: Vec::new(), ..self.clone() };
+        Ok(Excerpt { stream, address, rows })
+    }
+}
+
+impl Excerpt {
+    /// Only its stretches can be scanned.
+    pub fn open(self) -> Result<Stream> {
+        let Self { mut stream, address, rows } = self;
+        let disk: Arc<dyn Disk> = Arc::new(Lent(address.unwrap_or_default()));
+        stream.files().for_each(|file| file.stored.find_on(&disk));
+        let chunks =
+            rows.into_iter().map(|Batch(rows)| Chunk::of_stored(rows, stream.time_field().name()).map(Arc::new));
+        let (live, recent_after) = (chunks.collect::<Result<_>>()?, stream.archive.released_through);
+        stream.buffers = Buffers { live, recent_after, ..Buffers::default() };
+        Ok(stream)
+    }
+}
+
+/// The archive of another process, by its address. It can only be read.
+#[derive(Debug)]
+struct Lent(String);
+
+fn refused<T>() -> io::Result<T> {
+    Err(io::ErrorKind::ReadOnlyFilesystem.into())
+}
+
+impl Disk for Lent {
+    fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        Ok(match self.0.starts_with(SCHEME) {
+            true => Arc::new(Object::at(&self.0)?.join(path)?),
+            false => Arc::new(std::fs::File::open(self.locate(path))?),
+        })
+    }
+
+    fn locate(&self, path: &str) -> String {
+        format!("{}/{path}", self.0.trim_end_matches('/'))
+    }
+
+    fn create(&self, _: &str) -> io::Result<Arc<dyn File>> {
+        refused()
+    }
+
+    fn list(&self, _: &str) -> io::Result<Vec<String>> {
+        refused()
+    }
+
+    fn rename(&self, _: &str, _: &str) -> io::Result<()> {
+        refused()
+    }
+
+    fn remove(&self, _: &str) -> io::Result<()> {
+        refused()
+    }
+
+    fn sync_name(&self, _: &str) -> io::Result<()> {
+        refused()
+    }
+}
