@@ -266,6 +266,7 @@ async fn nothing_is_taken_for_what_it_is_not() {
         ("update_count,runtime_ms\n1234567890,400000000\n", "", Ok("1234567890|400000000")),
         ("ts,volume\n1767225600,500000000\n", "epoch_unit => 's'", Ok("2026-01-01 00:00:00|500000000")),
         ("ts\n2026-01-31 10:00 CST\n", "timezone => 'Europe/Paris'", Err("is not that of Europe/Paris")),
+        ("k;v\na;−1,50\n", "", Ok("a|-1.5")),
         ("v\n9007199254740993\n1.5\n", "", Ok("9007199254740993 1.5")),
         ("v\n1.5\n\"\"\n3\n", "", Ok("1.5 NULL 3")),
         ("a,b\n1,2\n\"\"\n3,4\n", "", Ok("1|2 3|4")),

@@ -9,7 +9,6 @@ use crate::error::{Error, Result};
 use crate::ingest::{members, values_for};
 use crate::store::Reject;
 
-#[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only the client makes one"))]
 pub(super) struct Message {
     pub partition: i32,
     pub offset: i64,

@@ -50,6 +50,9 @@ pub(super) fn is_beyond_doubles(number: &str) -> bool {
 impl Style {
     /// The number with a point and no marks, if `text` is one in this style.
     pub fn plain(self, text: &str) -> Option<Cow<'_, str>> {
+        if let Some(size) = text.strip_prefix('−').filter(|size| !size.starts_with(['+', '-', '−'])) {
+            return self.plain(size).map(|size| format!("-{size}").into());
+        }
         let digits = unsigned(text);
         let (number, exponent) =
             digits.split_at(digits.bytes().position(|byte| byte | 0x20 == b'e').unwrap_or(digits.len()));
