@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion, WriteMultipart};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
@@ -23,6 +23,7 @@ pub(crate) const SCHEME: &str = "s3://";
 /// multipart upload limits" in its user guide.
 const PART_BYTES: u64 = 32 << 20;
 const MAX_PARTS: u64 = 10_000;
+const NOTE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Its own threads, so that a caller may block any other.
 static RUNTIME: LazyLock<io::Result<Runtime>> =
@@ -36,6 +37,12 @@ pub(crate) struct Object {
     pub client: Arc<dyn ObjectStore>,
     pub bucket: String,
     key: Path,
+}
+
+/// A short text, as one version of an object has it.
+pub(crate) struct Note {
+    pub text: String,
+    version: UpdateVersion,
 }
 
 impl fmt::Display for Object {
@@ -116,6 +123,34 @@ impl Object {
         })
     }
 
+    /// `None` if there is no such object.
+    pub fn note(&self) -> Result<Option<Note>> {
+        let read = async |Self { client, key, .. }| {
+            let found = client.get(&key).await?;
+            let version = UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
+            Ok(Note { text: String::from_utf8_lossy(&found.bytes().await?).into(), version })
+        };
+        match self.request(|own| async move { tokio::time::timeout(NOTE_PATIENCE, read(own)).await.ok().transpose() }) {
+            Ok(None) => Err(Code::Unavailable.error("the object store does not answer")),
+            Err(error) if error.code() == Code::UndefinedFile => Ok(None),
+            note => note,
+        }
+    }
+
+    /// Does nothing unless the object is still `old`, by "How to prevent object overwrites with conditional writes" in
+    /// the user guide. A request that is repeated can lose against itself, so only reading tells who has won.
+    pub fn replace_note(&self, old: Option<Note>, text: &str) -> Result<()> {
+        use object_store::Error::{AlreadyExists, NotImplemented, Precondition};
+        let (mode, text) = (old.map_or(PutMode::Create, |old| PutMode::Update(old.version)), text.to_owned());
+        self.request(|Self { client, key, .. }| async move {
+            match client.put_opts(&key, text.clone().into(), mode.into()).await {
+                Ok(_) | Err(AlreadyExists { .. } | Precondition { .. }) => Ok(()),
+                Err(NotImplemented { .. }) => client.put(&key, text.into()).await.map(drop),
+                Err(error) => Err(error),
+            }
+        })
+    }
+
     /// Deletes these objects below it. One that is not there is no error.
     pub fn remove(&self, paths: &[String]) -> Result<()> {
         let keys = paths.iter().map(|path| Ok(self.join(path)?.key)).collect::<Result<Vec<_>>>()?;
@@ -140,14 +175,27 @@ impl Object {
 }
 
 fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
+    use AmazonS3ConfigKey::{AccessKeyId, Client, Endpoint, Region, S3Endpoint, Token};
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
-    let mut endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint].into_iter();
-    if endpoints.find_map(|key| builder.get_config_value(&key)).is_some_and(|url| url.starts_with("http://")) {
-        builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true");
+    let refuse = |reason: &str| Code::InvalidParameter.error(format!("the AWS_ variables: {reason}"));
+    // The client would panic as it signs a request.
+    let headers = [AccessKeyId, Token, Region].into_iter().filter_map(|key| builder.get_config_value(&key));
+    if !headers.collect::<String>().chars().all(|next| next.is_ascii_graphic()) {
+        return Err(refuse("the key, the token or the region has a space, a line break or a letter that is not ASCII"));
+    }
+    let endpoint = [S3Endpoint, Endpoint].into_iter().find_map(|key| builder.get_config_value(&key));
+    let is_url = |text: &String| {
+        Url::parse(text).is_ok()
+            && text.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")))
+    };
+    if !endpoint.iter().all(is_url) {
+        return Err(refuse("the endpoint is written as in http://host:9000, or with https"));
+    }
+    if endpoint.is_some_and(|url| url.starts_with("http://")) {
+        builder = builder.with_config(Client(ClientConfigKey::AllowHttp), "true");
     }
     // By its own `RetryConfig`, the client repeats a request after a lost connection, a timeout or a 5xx, for three
     // minutes. Callers here try again by themselves, and a client should hear of an outage sooner.
     let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(15), ..RetryConfig::default() };
-    let client = builder.with_retry(retry).build();
-    Ok(Arc::new(client.map_err(|error| Code::InvalidParameter.error(format!("the AWS_ variables: {error}")))?))
+    Ok(Arc::new(builder.with_retry(retry).build().map_err(|error| refuse(&error.to_string()))?))
 }

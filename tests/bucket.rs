@@ -240,6 +240,70 @@ async fn an_archive_moves_to_a_prefix_of_its_own_and_is_checked_there() {
 
 #[tokio::test]
 #[ignore = "needs minio"]
+async fn a_copy_of_the_folder_that_is_left_behind_changes_nothing() {
+    let minio = Minio::start().await;
+    let mut server = Server::with_environment(&ARCHIVE, &minio.environment());
+    server.connect().await.run(&format!("{STREAM}; {}; CHECKPOINT", rows(0, 100))).await;
+    server.terminate();
+    let copy = || {
+        let folder = TempDir::new().unwrap();
+        assert!(Command::new("cp").arg("-r").arg(server.data()).arg(folder.path()).status().unwrap().success());
+        folder
+    };
+    let (stopped, running) = (copy(), Server::launch(copy(), &[], &minio.environment()));
+    server.restart();
+    let (client, rival) = (server.connect().await, running.connect().await);
+    client.run(&format!("{}; CHECKPOINT", rows(100, 200))).await;
+
+    let refusal = "perhaps a copy of this one, has changed the archive";
+    assert!(rival.error(&format!("{}; CHECKPOINT", rows(500, 501))).await.message().contains(refusal));
+    rival.run("DROP STREAM s; CHECKPOINT").await;
+    let data = stopped.path().join("data").to_string_lossy().into_owned();
+    let count = || minio.run(&["sql", "--format", "csv", "--data", &data, "-c", "SELECT count(*) AS n FROM s"]);
+    assert!(count().unwrap_err().contains(refusal));
+    minio.expect_files_of(&client).await;
+    assert_eq!(client.run("SELECT count(*), max(ts) FROM s").await, ["200 1970-01-01 00:03:19"]);
+
+    let token = minio.client.get(&"db/owner".into()).await.unwrap().bytes().await.unwrap();
+    let record = stopped.path().join("data/bucket");
+    std::fs::write(&record, [std::fs::read(&record).unwrap(), token.into()].concat()).unwrap();
+    assert_eq!(count().unwrap(), "n\n100\n");
+}
+
+#[tokio::test]
+#[ignore = "needs minio"]
+async fn a_store_that_hangs_counts_as_down() {
+    let minio = Minio::start().await;
+    let mut server = Server::with_environment(&ARCHIVE, &minio.environment());
+    let client = server.connect().await;
+    client.run(&format!("{STREAM}; {}", rows(0, 100))).await;
+    Command::new("kill").args(["-STOP", &minio.process.as_ref().unwrap().id().to_string()]).status().unwrap();
+    assert!(client.error("CHECKPOINT").await.message().ends_with("the object store does not answer"));
+    server.restart();
+    assert_eq!(server.connect().await.run("SELECT count(*) FROM s").await, ["100"]);
+}
+
+#[test]
+fn malformed_variables_are_refused() {
+    let own = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = own.local_addr().unwrap().to_string();
+    let endpoint = format!("http://{address}");
+    for (name, value, message) in [
+        ("AWS_ENDPOINT_URL", address.clone(), "the endpoint is written as"),
+        ("AWS_ENDPOINT_URL", format!("{endpoint}/a b"), "the endpoint is written as"),
+        ("AWS_ACCESS_KEY_ID", "key\r".into(), "a line break"),
+        ("AWS_SESSION_TOKEN", "token\n".into(), "a line break"),
+    ] {
+        let mut command = reprise();
+        command.envs([("AWS_ENDPOINT_URL", &*endpoint), ("AWS_ACCESS_KEY_ID", KEY), ("AWS_SECRET_ACCESS_KEY", SECRET)]);
+        let output = command.env(name, value).args(["sql", "-c", "SELECT * FROM 's3://b/a.parquet'"]).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs minio"]
 async fn the_examples_run() {
     let (minio, path) = (Minio::start().await, project("docs/object-storage.md"));
     let server = Server::with_environment(&["--archive", "s3://market/ticks"], &minio.environment());

@@ -158,6 +158,24 @@ async fn a_worker_that_dies_is_named() {
 }
 
 #[tokio::test]
+async fn files_may_have_dictionaries_with_narrow_keys() {
+    let (_workers, server) = Worker::with_server(2);
+    let client = server.connect().await;
+    for file in 0..3 {
+        let rows = format!(
+            "SELECT value AS ts, value % 3 AS k, arrow_cast('d' || value, 'Dictionary(Int8, Utf8)') AS d FROM range({file} * 100, {file} * 100 + 100)"
+        );
+        client.run(&format!("COPY ({rows}) TO 'part{file}.parquet'")).await;
+    }
+    let pairs = "SELECT count(DISTINCT d), max(d) FROM 'part*.parquet'
+        MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts MEASURES last(d) AS d PATTERN (A A) DEFINE A AS true)";
+    assert!(explain(&client, pairs).await.contains("is spread"));
+    for query in [pairs.into(), pairs.replace("'part*.parquet'", "(SELECT * FROM 'part*.parquet' LIMIT 300)")] {
+        assert_eq!(client.run(&query).await, ["150 d99"]);
+    }
+}
+
+#[tokio::test]
 async fn a_worker_that_hangs_is_named() {
     let (workers, server) = Worker::with_server(2);
     let client = server.connect().await;

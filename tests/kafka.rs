@@ -194,7 +194,11 @@ mod with_a_broker {
                 .message()
                 .contains("from a Kafka topic")
         );
-        assert!(client.error("DROP STREAM s_rejects").await.message().contains("belongs to stream \"s\""));
+        for change in
+            ["DROP STREAM s_rejects", "ALTER STREAM s_rejects CLOSE", "ALTER STREAM s_rejects ADD COLUMN x INT"]
+        {
+            assert!(client.error(change).await.message().contains("belongs to stream \"s\""));
+        }
         assert_eq!(client.run("DROP STREAM s; SELECT count(*) FROM reprise.streams").await, ["0"]);
     }
 

@@ -128,17 +128,16 @@ impl Peer {
         let named = |error: Error| error.within(format!("worker {}", self.0));
         Error::into(match from_wire(&error) {
             Some(error) if error.message().starts_with("worker ") => error,
-            Some(error) if error.code() == Code::UndefinedFile => {
-                named(error).with_hint("Every worker must find the files at the same paths, or in object storage.")
-            }
+            Some(error) if error.code() == Code::UndefinedFile => named(error)
+                .with_hint("A worker needs the files at the server's paths or in object storage, and a TMPDIR."),
             Some(error) if ["53", "58", "XX"].contains(&&error.code().sqlstate()[..2]) => named(error),
             Some(error) => error,
-            None => named(Code::Unavailable.error(match error.find_root() {
+            None => named(match error.find_root() {
                 DataFusionError::External(inner) if let Some(status) = inner.downcast_ref::<Status>() => {
-                    std::error::Error::source(status).map_or_else(|| status.message().into(), root_cause)
+                    std::error::Error::source(status).map_or_else(|| Code::Unavailable.error(status.message()), lost)
                 }
-                other => root_cause(other),
-            })),
+                other => lost(other),
+            }),
         })
     }
 
@@ -193,4 +192,10 @@ impl WorkerChannel for Link {
     async fn get_worker_info(&mut self, request: GetWorkerInfoRequest) -> Reply<GetWorkerInfoResponse> {
         self.client.get_worker_info(request).await
     }
+}
+
+fn lost(error: &(dyn std::error::Error + 'static)) -> Error {
+    Code::Unavailable
+        .error(root_cause(error))
+        .with_hint("It has ended, cannot be reached, or has not answered in time.")
 }

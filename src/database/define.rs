@@ -119,6 +119,7 @@ async fn plan(
 ) -> Result<Planned> {
     let (catalog, mut notices) = (planner.catalog.clone(), Vec::new());
     let stream = |name| find(&catalog, RelationKind::Stream, name);
+    let not_of_rejects = |name| stream(name).and_then(|target| catalog.check_not_rejects(&target).map(|()| target));
     let change = match definition {
         Definition::Create { name, if_exists, relation } => match catalog.get(&name.value) {
             Some(old) if *if_exists == IfExists::Skip => {
@@ -154,13 +155,13 @@ async fn plan(
             catalog.stream(&target)?.check_not_ahead(&target.name, to, time::now())?;
             Change::Advance(target, to)
         }
-        Definition::Close(name) => Change::Close(stream(name)?),
+        Definition::Close(name) => Change::Close(not_of_rejects(name)?),
         Definition::SkipDeleted(name) => {
             let target = stream(name)?;
             readers.skip_gaps(target.clone(), catalog.stream(&target)?)?
         }
         Definition::AddColumn(name, column) => {
-            Change::AddColumns(stream(name)?, columns::added_column(&planner, column)?)
+            Change::AddColumns(not_of_rejects(name)?, columns::added_column(&planner, column)?)
         }
         Definition::Pause(name, true) => Change::Pause(find(&catalog, RelationKind::Continuous, name)?),
         Definition::Pause(name, false) => Change::Resume(find(&catalog, RelationKind::Continuous, name)?),

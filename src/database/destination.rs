@@ -13,7 +13,7 @@ use crate::operator::batch_of;
 use crate::plan::Planner;
 use crate::sql::{Name, parse_expression};
 use crate::store::{Columns, Edit, Relation, Store, Stream, Target};
-use crate::time::{self, END};
+use crate::time;
 
 /// The relation that a statement writes to, and the columns that it gives.
 pub(super) struct Destination {
@@ -107,7 +107,8 @@ impl Destination {
             return Err(Code::NotNull.error(format!("column \"{}\" of \"{relation}\" cannot be NULL", field.name())));
         }
         if let Some(stream) = self.stream.as_ref().filter(|stream| stream.time_column == column) {
-            let latest = time::times(&values)?.iter().copied().filter(|&time| time != END).max();
+            let times = time::times(&values)?;
+            let latest = (0..times.len()).filter(|&row| values.is_valid(row)).map(|row| times[row]).max();
             latest.into_iter().try_for_each(|latest| stream.check_not_ahead(relation, latest, time::now()))?;
         }
         Ok(values)

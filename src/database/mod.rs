@@ -136,7 +136,7 @@ impl Database {
     /// From now on, topics are read, and time counts for `idle_timeout`.
     pub fn begin_serving(&self) {
         self.readers.start(&self.store, &self.planner);
-        self.compute.handle().spawn(upkeep::move_idle_watermarks(self.store.clone(), self.readers.clone()));
+        self.compute.handle().spawn(upkeep::move_idle_watermarks(self.store.clone()));
     }
 
     /// The relations, and what each continuous query is doing.

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::kafka::Readers;
 use crate::continuous::Supervisor;
 use crate::error::{Error, Result};
 use crate::store::{Catalog, Extent, IdleClock, Store};
@@ -46,12 +45,12 @@ fn has_anything_to_save(catalog: &Catalog) -> bool {
         || running.any(|(_, results)| results.snapshot.as_ref().is_none_or(|last| last.progress != results.progress))
 }
 
-pub(super) async fn move_idle_watermarks(store: Arc<Store>, readers: Arc<Readers>) {
+pub(super) async fn move_idle_watermarks(store: Arc<Store>) {
     let (mut clock, started) = (IdleClock::default(), Instant::now());
     loop {
         sleep(Duration::from_millis(50)).await;
         let now = started.elapsed().as_micros() as i64 * MICROSECOND;
-        for change in clock.moves(&store.catalog(), now, |stream| readers.may_be_behind(stream)) {
+        for change in clock.moves(&store.catalog(), now) {
             let store = store.clone();
             if let Err(error) = spawn_blocking(move || store.commit(change)).await.map_err(Error::from).flatten() {
                 tracing::warn!("the watermark of an idle stream could not be moved: {error}");

@@ -235,7 +235,7 @@ impl<'a> World<'a> {
 
     fn let_time_pass(&mut self) -> Result<()> {
         self.clock += self.random.random_range(0..3 * IDLE_TIMEOUT);
-        for change in self.idle_clock.moves(&self.store.catalog(), self.clock, |_| false) {
+        for change in self.idle_clock.moves(&self.store.catalog(), self.clock) {
             let Change::Drift { by, .. } = change else { continue };
             self.commit(change, |model| model.watermark += by)?;
         }

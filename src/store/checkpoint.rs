@@ -36,7 +36,7 @@ impl Store {
     }
 
     pub fn checkpoint_to(&self, extent: Extent, snapshots: &Snapshots) -> Result<()> {
-        self.checkpoint_with(&mut self.listed.lock(), extent, snapshots)?;
+        self.attempt(&mut self.listed.lock(), extent, snapshots)?;
         self.tidy();
         Ok(())
     }
@@ -53,16 +53,28 @@ impl Store {
     /// Makes a writer that has outrun the checkpoints wait for one.
     pub(super) fn keep_pace(&self) -> Result<()> {
         let is_ahead = || self.catalog().log_bytes > self.budget.most_log_bytes();
+        let last_failure = || self.last_failure.lock().clone();
         if is_ahead()
+            && let earlier = last_failure().map(|(number, _)| number)
             && let listed = &mut self.listed.lock()
             && is_ahead()
         {
+            // Writers that have waited for one attempt share its failure. Each could take as long to fail.
+            let shared = last_failure().filter(|(number, _)| Some(*number) != earlier);
+            let outcome = shared
+                .map_or_else(|| self.attempt(listed, Extent::WorthAFile, &Snapshots::new()), |(_, error)| Err(error));
             let bound = self.budget.most_log_bytes() as f64 / f64::from(1 << 20);
-            self.checkpoint_with(listed, Extent::WorthAFile, &Snapshots::new()).map_err(|error| {
-                error.within(format!("the log has reached its bound of {bound:.0} MB, and cannot be archived"))
-            })?;
+            let context = format!("the log has reached its bound of {bound:.0} MB, and cannot be archived");
+            return outcome.map_err(|error| error.within(context));
         }
         Ok(())
+    }
+
+    fn attempt(&self, listed: &mut Vec<Arc<StoredFile>>, extent: Extent, snapshots: &Snapshots) -> Result<()> {
+        self.checkpoint_with(listed, extent, snapshots).map(drop).inspect_err(|error| {
+            let last = &mut *self.last_failure.lock();
+            *last = Some((last.as_ref().map_or(0, |(number, _)| number + 1), error.clone()));
+        })
     }
 
     /// `listed` has every file that a manifest on disk, or a segment before this checkpoint, may name.

@@ -13,6 +13,7 @@ mod catalog;
 mod change;
 mod checkpoint;
 mod chunk;
+mod claim;
 mod current;
 mod disk;
 mod encoding;
@@ -83,6 +84,8 @@ pub(crate) struct Store {
     queue: Mutex<Vec<Request>>,
     /// Held for the whole of a checkpoint.
     listed: Mutex<Vec<Arc<StoredFile>>>,
+    /// Of a checkpoint, with its number among the failures.
+    last_failure: Mutex<Option<(u64, Error)>>,
     readers: Mutex<Readers>,
     /// Whoever holds this may replace the current catalog.
     log: Mutex<Log>,
@@ -99,6 +102,7 @@ impl Store {
             current: Current::new(catalog),
             queue: Mutex::default(),
             listed: listed.into(),
+            last_failure: Mutex::default(),
             readers: Mutex::default(),
             log: log.into(),
             staged_bytes: Arc::default(),

@@ -109,6 +109,14 @@ impl Catalog {
         self.write(&Write { edits: vec![edit], id: None, time: *time }, &mut Receipt::default())
     }
 
+    /// A reader would stop at its next reject, if the stream for those were closed or had other columns.
+    pub(crate) fn check_not_rejects(&self, target: &Target) -> Result<()> {
+        let owner = self.streams().find(|(_, stream)| stream.topic.iter().any(|topic| topic.rejects == target.name));
+        owner.map_or(Ok(()), |(name, _)| {
+            Err(Code::DependentObjects.error(format!("\"{}\" belongs to stream \"{name}\"", target.name)))
+        })
+    }
+
     /// `targets`, and the streams of their rejects.
     pub(super) fn with_rejects(&self, targets: &[Target]) -> Result<Vec<Target>> {
         let (mut all, is_among) = (targets.to_vec(), |name: &str| targets.iter().any(|target| target.name == name));

@@ -64,6 +64,7 @@ impl ConsumerContext for Trouble {}
 pub(super) struct Client {
     consumer: BaseConsumer<Trouble>,
     topic: String,
+    brokers: String,
 }
 
 impl Client {
@@ -74,7 +75,8 @@ impl Client {
         });
         let own = |(property, value): (&str, &str)| (property.into(), value.into());
         let mut config = ClientConfig::from_iter(DEFAULTS.map(own).into_iter().chain(given).chain(FIXED.map(own)));
-        config.remove("metadata.broker.list").set("bootstrap.servers", topic.brokers.join(","));
+        let brokers = topic.brokers.join(",");
+        config.remove("metadata.broker.list").set("bootstrap.servers", &brokers);
         let consumer = config.create_with_context(Trouble::default()).map_err(|error| match error {
             // Its own message has the value.
             KafkaError::ClientConfig(_, _, property, _) => {
@@ -83,7 +85,7 @@ impl Client {
             }
             other => Code::InvalidParameter.error(other.to_string()),
         })?;
-        Ok(Self { consumer, topic: topic.name.clone() })
+        Ok(Self { consumer, topic: topic.name.clone(), brokers })
     }
 
     /// Every partition, with the first offset that it still has.
@@ -162,7 +164,8 @@ impl Client {
         // Troubles are reported only within a poll.
         (0..50).for_each(|_| _ = self.consumer.poll(Duration::from_millis(1)));
         let trouble = self.consumer.context().0.lock().take().map(|reason| format!("; {reason}"));
-        Code::Unavailable.error(format!("topic \"{}\": {error}{}", self.topic, trouble.unwrap_or_default()))
+        let Self { topic, brokers, .. } = self;
+        Code::Unavailable.error(format!("topic \"{topic}\" at {brokers}: {error}{}", trouble.unwrap_or_default()))
     }
 }
 

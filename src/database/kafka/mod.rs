@@ -48,7 +48,7 @@ pub(crate) struct Status {
     pub idle: Vec<i32>,
     /// Why it is not reading.
     pub error: Option<Error>,
-    /// The partitions whose next message is gone, each with the first offset that it still has.
+    /// The partitions whose next message is gone, each with the nearest offset that it still has.
     gaps: BTreeMap<i32, i64>,
 }
 
@@ -66,10 +66,12 @@ struct Shared {
     must_stop: AtomicBool,
 }
 
+type Running = (Arc<Shared>, JoinHandle<()>);
+
 pub(crate) struct Readers {
     pub(super) allowed: AllowedBrokers,
     /// By the id of their stream. `None` unless the database is serving.
-    running: Mutex<Option<HashMap<u64, (Arc<Shared>, JoinHandle<()>)>>>,
+    running: Mutex<Option<HashMap<u64, Running>>>,
 }
 
 impl Readers {
@@ -119,25 +121,17 @@ impl Readers {
         }
     }
 
-    /// Whether its topic may have messages that it has not read.
-    pub(super) fn may_be_behind(&self, stream: &Stream) -> bool {
-        stream.topic.as_ref().is_some_and(|topic| {
-            let status = self.status(stream);
-            status.error.is_some() || status.lag(topic) != Some(0)
-        })
-    }
-
     /// Goes on after the messages that the brokers no longer have, and leaves a reject for each gap.
     pub(super) fn skip_gaps(&self, target: Target, stream: &Stream) -> Result<Change> {
         let (from, gaps) =
             (stream.topic.as_ref().map(|topic| topic.cursors.clone()).unwrap_or_default(), self.status(stream).gaps);
         let (mut to, mut rejects) = (from.clone(), Vec::new());
-        for (partition, first) in gaps {
+        for (partition, nearest) in gaps {
             let cursor = to.entry(partition).or_insert(Cursor { next: 0, latest: DAWN });
-            if cursor.next != first {
-                let reason = format!("the broker no longer had this offset, and reading went on from {first}");
+            if cursor.next != nearest {
+                let reason = format!("the broker no longer had this offset, and reading went on from {nearest}");
                 rejects.push(Reject { partition, offset: cursor.next, reason, payload: None });
-                cursor.next = first;
+                cursor.next = nearest;
             }
         }
         if rejects.is_empty() {

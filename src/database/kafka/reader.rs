@@ -74,12 +74,16 @@ impl Reader {
             if positions.is_ok() && (could_pass_any || Instant::now() >= ends_due) {
                 let ends = client.ends(cursors.keys().copied())?;
                 let is_read = |partition: &i32| cursors.get(partition).map(|at| &at.next) >= ends.get(partition);
-                idle.extend(pace.silent(&stream.options).filter(is_read));
+                idle = pace.survey(is_read, &stream.options);
                 let mut status = self.shared.status.lock();
                 (status.ends, status.idle, ends_due) = (ends, idle.clone(), Instant::now() + END_INTERVAL);
             }
             stored = self.commit(&stream, stored, cursors, &messages, &idle)?;
             positions?;
+            if let Some(by) = pace.take_drift(&stream) {
+                let (target, last_position) = (self.target.clone(), stream.last_position);
+                self.store.commit(Change::Drift { target, last_position, by })?;
+            }
             self.shared.status.lock().error = None;
         }
         Ok(())
@@ -99,17 +103,19 @@ impl Reader {
             let first = Cursor { next: if is_first_visit { start } else { 0 }, latest: DAWN };
             let next = cursors.entry(partition).or_insert(first).next;
             offsets.insert(partition, next);
-            gaps.extend((next < start || Some(&next) > ends.get(&partition)).then_some((partition, start)));
+            let nearest = next.min(ends.get(&partition).copied().unwrap_or(next)).max(start);
+            gaps.extend((nearest != next).then_some((partition, nearest)));
         }
         let mut status = self.shared.status.lock();
         status.gaps = gaps;
         status.ends.extend(&ends);
-        if let Some((partition, start)) = status.gaps.first_key_value() {
-            let (name, next, end) = (&self.target.name, offsets[partition], ends[partition]);
+        if let Some((partition, &nearest)) = status.gaps.first_key_value() {
+            let (name, next) = (&self.target.name, offsets[partition]);
+            let (which, edge) = if next < nearest { ("were not read", "starts") } else { ("were read", "ends") };
             return Err(Code::WrongState
                 .error(format!(
-                    "the broker has deleted messages that were not read: partition {partition} was to go on at offset \
-                     {next}, and now has only those from {start} up to {end}"
+                    "the broker has deleted messages that {which}: partition {partition} was to go on at offset {next}, \
+                     and now {edge} at {nearest}"
                 ))
                 .with_hint(format!("ALTER STREAM {name} SKIP DELETED MESSAGES goes on without them.")));
         }

@@ -113,7 +113,7 @@ fn names_a_time(name: &str) -> bool {
 fn rules(name: &str, given: Option<&Field>, options: &FileOptions) -> Vec<Rule> {
     let spelled = match options.timestamp_format {
         Some(_) => vec![Rule::Format],
-        None => [Order::DayFirst, Order::MonthFirst, Order::YearFirst].map(Rule::Ordered).into(),
+        None => [Order::Dmy, Order::Mdy, Order::Ymd].map(Rule::Ordered).into(),
     };
     let counted = match options.epoch_unit {
         EpochUnit::Nanoseconds(unit) => vec![Rule::Epoch(unit)],

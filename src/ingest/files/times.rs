@@ -19,10 +19,10 @@ pub(super) enum Rule {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
-    DayFirst,
-    MonthFirst,
+    Dmy,
+    Mdy,
     /// With a year of two digits.
-    YearFirst,
+    Ymd,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +54,7 @@ impl Rule {
             Self::Ordered(order) => spelled(text, order),
             Self::Digits if matches!(text.len(), 8 | 14) && text.bytes().all(|byte| byte.is_ascii_digit()) => {
                 let has_clock = text.len() > 8;
-                let moment = spelled(&format!("{}T{:0<6}", &text[..8], &text[8..]), Order::YearFirst)?;
+                let moment = spelled(&format!("{}T{:0<6}", &text[..8], &text[8..]), Order::Ymd)?;
                 Some(Moment { has_clock, ..moment })
             }
             Self::Digits => None,
@@ -76,11 +76,11 @@ impl Rule {
 fn in_order_of(text: &str, format: &str) -> Option<Moment> {
     let fields = format.split('%').skip(1).filter_map(|field| field.trim_start_matches(['-', '_', '0']).chars().next());
     match &String::from_iter(fields.filter(|field| "dmyY".contains(*field))).to_lowercase()[..] {
-        "dmy" => spelled(text, Order::DayFirst),
-        "mdy" if format.contains(".%d") => spelled(&text.replacen('.', "/", 2), Order::MonthFirst),
-        "mdy" => spelled(text, Order::MonthFirst),
+        "dmy" => spelled(text, Order::Dmy),
+        "mdy" if format.contains(".%d") => spelled(&text.replacen('.', "/", 2), Order::Mdy),
+        "mdy" => spelled(text, Order::Mdy),
         "ydm" => None,
-        _ => spelled(text, Order::DayFirst).filter(|it| it.is_in_any_order && !it.has_short_year),
+        _ => spelled(text, Order::Dmy).filter(|it| it.is_in_any_order && !it.has_short_year),
     }
 }
 
@@ -190,10 +190,10 @@ impl<'a> Scanner<'a> {
             _ if !is_date || second.1 > 2 => None,
             _ if first.1 == 4 && last.1 <= 2 => Some((date(first, second.0, last.0)?, true)),
             (_, b'.') => Some((date(last, second.0, first.0)?, true)),
-            (Order::DayFirst, _) => Some((date(last, second.0, first.0)?, false)),
-            (Order::MonthFirst, _) => Some((date(last, first.0, second.0)?, false)),
-            (Order::YearFirst, b'-') if last.1 <= 2 => Some((date(first, second.0, last.0)?, false)),
-            (Order::YearFirst, _) => None,
+            (Order::Dmy, _) => Some((date(last, second.0, first.0)?, false)),
+            (Order::Mdy, _) => Some((date(last, first.0, second.0)?, false)),
+            (Order::Ymd, b'-') if last.1 <= 2 => Some((date(first, second.0, last.0)?, false)),
+            (Order::Ymd, _) => None,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
@@ -46,7 +46,7 @@ async fn parquet(planner: &Planner, name: &str, files: Vec<Location>) -> Result<
         let in_file = |error: Error| error.within(&file);
         let url = ListingTableUrl::try_new(file.url()?, None)?;
         let own = options.infer_schema(&*planner.state, &url).await.map_err(|error| in_file(error.into()))?;
-        schema = Some(merge(schema, Schema::clone(&own)).map_err(in_file)?);
+        schema = Some(merge(schema, without_dictionaries(&own)).map_err(in_file)?);
         urls.push(url);
     }
     let schema = schema.filter(|schema| !schema.fields().is_empty());
@@ -54,6 +54,16 @@ async fn parquet(planner: &Planner, name: &str, files: Vec<Location>) -> Result<
     let config =
         ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(Arc::new(schema));
     Ok(Arc::new(ListingTable::try_new(config)?))
+}
+
+/// The keys of a dictionary are only wide enough for its own file: pandas gives a few categories one byte.
+fn without_dictionaries(schema: &Schema) -> Schema {
+    let plain = |field: Field| match field.data_type().clone() {
+        DataType::Dictionary(_, values) if values.is_string() => field.with_data_type(DataType::Utf8View),
+        DataType::Dictionary(_, values) => field.with_data_type(*values),
+        _ => field,
+    };
+    Schema::new(Vec::from_iter(schema.fields().iter().map(|field| plain(Field::clone(field)))))
 }
 
 /// The columns of the files so far, together with those of one more.

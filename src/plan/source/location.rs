@@ -65,10 +65,12 @@ impl Location {
             (Object::at(prefix)?, MatchOptions { require_literal_separator: true, ..MatchOptions::new() });
         let paths = prefix.list().map_err(|error| error.within(&prefix))?.into_iter().map(|(path, _)| path);
         let found = paths.filter(|path| pattern.matches_with(path, options)).sorted().collect_vec();
-        if found.is_empty() || !found.iter().all(|path| path.ends_with(".parquet")) {
-            let what = if found.is_empty() { "there is no file" } else { "there are other files among" };
-            return Err(Code::UndefinedFile
-                .error(format!("{what} '{name}'"))
+        if found.is_empty() {
+            return Err(Code::UndefinedFile.error(format!("there is no file '{name}'")));
+        }
+        if !found.iter().all(|path| path.ends_with(".parquet")) {
+            return Err(Code::Unsupported
+                .error(format!("there are other files among '{name}'"))
                 .with_hint("In object storage, only files that end in .parquet can be read."));
         }
         found.iter().map(|path| Ok(Self::Object(prefix.join(path)?.to_string()))).collect()

@@ -51,14 +51,16 @@ pub(in crate::plan) struct Share {
     source: Source,
 }
 
+/// Some files, each with its size, and which of their row groups.
+type RowGroups = (Vec<(Location, u64)>, Range<usize>);
+
 #[derive(Serialize, Deserialize)]
 enum Source {
     Parquet {
         #[serde(with = "portable")]
         schema: SchemaRef,
         wanted: Option<usize>,
-        /// Some files, each with its size, and which of their row groups.
-        slices: Vec<(Vec<(Location, u64)>, Range<usize>)>,
+        slices: Vec<RowGroups>,
     },
     Stream {
         excerpt: Box<Excerpt>,

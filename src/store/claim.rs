@@ -1,0 +1,131 @@
+//! Which data folder may change the objects under a prefix.
+//!
+//! Two folders on one prefix would overwrite and delete each other's files. So the object `owner` there has a random
+//! token, which the folder knows. The token is replaced as the archive changes, and that shuts out any copy of the folder.
+
+use std::io;
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::disk::{Disk, Folder, InFile};
+use super::encoding::damaged;
+use super::file::ARCHIVE;
+use crate::bucket::{Note, Object};
+use crate::error::{Code, Result};
+
+/// In the folder: the address, and then a line for each token that may be in `owner`.
+const RECORD: &str = "bucket";
+const DRAFT: &str = "bucket.new";
+const OWNER: &str = "owner";
+
+#[derive(Debug)]
+pub(super) struct Claim {
+    pub prefix: Object,
+    tokens: Mutex<Tokens>,
+}
+
+#[derive(Debug)]
+struct Tokens {
+    /// The newest is last.
+    known: Vec<String>,
+    is_fresh: bool,
+}
+
+impl Claim {
+    pub fn recorded_in(folder: &Folder) -> Result<Option<Self>> {
+        Self::read(folder, RECORD)
+    }
+
+    /// Takes a prefix that is not in use, and has `fill` send the files. After a crash it is done again.
+    pub fn stake(folder: &Folder, prefix: Object, fill: impl FnOnce(&Object) -> Result<()>) -> Result<Self> {
+        let earlier = Self::read(folder, DRAFT).ok().flatten().and_then(|draft| draft.tokens.into_inner().known.pop());
+        let token = earlier.unwrap_or_else(new_token);
+        let claim = Self::new(prefix, vec![token.clone()]);
+        let stake = || {
+            let (owner, prefix) = (claim.prefix.join(OWNER)?, &claim.prefix);
+            if owner.note()?.is_none() && prefix.join(ARCHIVE)?.list()?.is_empty() {
+                claim.draft(folder, std::slice::from_ref(&token))?;
+                owner.replace_note(None, &token)?;
+            }
+            if owner.note()?.is_none_or(|note| note.text != token) {
+                let refusal = Code::InUse.error("another database keeps its archive there");
+                return Err(refusal.with_hint("Choose another prefix."));
+            }
+            fill(prefix)
+        };
+        stake().map_err(|error| error.within(&claim.prefix))?;
+        publish(folder).map(|()| claim)
+    }
+
+    /// Fails within seconds if the store does not answer, which larger requests do not.
+    pub fn check(&self) -> Result<()> {
+        self.find(&self.tokens.lock().known).map(drop)
+    }
+
+    /// To be called before each change to the objects.
+    pub fn hold(&self, folder: &Folder) -> Result<()> {
+        let Tokens { known, is_fresh } = &mut *self.tokens.lock();
+        let found = self.find(known)?;
+        if *is_fresh {
+            return Ok(());
+        }
+        // One that seemed not to have arrived may yet do so.
+        let next = known.pop().filter(|last| *last != found.text).unwrap_or_else(new_token);
+        *known = vec![found.text.clone(), next.clone()];
+        self.draft(folder, known).and_then(|()| publish(folder))?;
+        self.prefix.join(OWNER)?.replace_note(Some(found), &next).map_err(|error| error.within(&self.prefix))?;
+        self.find(&[next]).map(|_| *is_fresh = true)
+    }
+
+    /// The next change gets a new token.
+    pub fn age(&self) {
+        self.tokens.lock().is_fresh = false;
+    }
+
+    fn new(prefix: Object, known: Vec<String>) -> Self {
+        Self { prefix, tokens: Mutex::new(Tokens { known, is_fresh: false }) }
+    }
+
+    fn read(folder: &Folder, path: &str) -> Result<Option<Self>> {
+        let file = match folder.open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file.in_file(folder, path)?,
+        };
+        let bytes = file.size().and_then(|size| file.read(0, size as usize)).in_file(folder, path)?;
+        match &String::from_utf8_lossy(&bytes).lines().map(String::from).collect_vec()[..] {
+            [address, known @ ..] if !known.is_empty() => {
+                Ok(Some(Self::new(Object::at(address).in_file(folder, path)?, known.into())))
+            }
+            _ => Err(damaged("it lacks a line")).in_file(folder, path),
+        }
+    }
+
+    fn draft(&self, folder: &Folder, known: &[String]) -> Result<()> {
+        let text = format!("{}\n{}\n", self.prefix, known.join("\n"));
+        let written = folder.create(DRAFT).and_then(|file| file.write(0, text.as_bytes()).and_then(|()| file.sync()));
+        written.and_then(|()| folder.sync_name(DRAFT)).in_file(folder, DRAFT)
+    }
+
+    fn find(&self, known: &[String]) -> Result<Note> {
+        let error = match self.prefix.join(OWNER)?.note() {
+            Ok(Some(note)) if known.contains(&note.text) => return Ok(note),
+            Ok(Some(_)) => Code::InUse
+                .error("another data folder, perhaps a copy of this one, has changed the archive there")
+                .with_hint("Use that folder, or a BACKUP."),
+            Ok(None) => {
+                Code::Corrupt.error(format!("the object \"{OWNER}\" is missing")).with_hint("Check AWS_ENDPOINT_URL.")
+            }
+            Err(error) => error,
+        };
+        Err(error.within(&self.prefix))
+    }
+}
+
+fn new_token() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+fn publish(folder: &Folder) -> Result<()> {
+    folder.rename(DRAFT, RECORD).and_then(|()| folder.sync_name(RECORD)).in_file(folder, RECORD)
+}
