@@ -174,6 +174,22 @@ async fn many_small_matches_need_little_memory() {
 }
 
 #[tokio::test]
+async fn a_backlog_of_many_results_is_stored_once_across_pauses_and_a_crash() {
+    let mut server = Server::with(&["--memory-limit", "256MB"]);
+    let client = server.connect().await;
+    let sums = "SELECT n, sum(n * 1e0) OVER (PARTITION BY k ORDER BY ts ROWS 2 PRECEDING) AS total FROM s";
+    client.run(&format!("{STREAM}; {}; ALTER STREAM s CLOSE", numbers(1, 1_500_000, "value"))).await;
+    client.run(&format!("CREATE CONTINUOUS QUERY q FROM START AS {sums}")).await;
+    let has_passed = |rows| format!("SELECT count(*) > {rows} FROM q");
+    client.wait_for(&has_passed(200_000), &["t"]).await;
+    client.run("ALTER CONTINUOUS QUERY q PAUSE; CHECKPOINT; ALTER CONTINUOUS QUERY q RESUME").await;
+    client.wait_for(&has_passed(700_000), &["t"]).await;
+    server.restart();
+    let check = "FLUSH; SELECT count(*), sum(n), count(*) FILTER (WHERE total = 3 * (n - 50)) FROM q";
+    assert_eq!(server.connect().await.run(check).await, ["1500000 1125000750000 1499900"]);
+}
+
+#[tokio::test]
 async fn a_search_that_outgrows_memory_fails_alone_and_names_its_key() {
     let server = Server::with(&SMALL);
     let client = server.connect().await;

@@ -53,7 +53,7 @@ impl Pipeline {
             watermark: replaced_at.unwrap_or(DAWN),
             rows_in: 0,
             step_rows: FIRST_STEP_ROWS,
-            step_bytes: store.budget.unit,
+            step_bytes: store.budget.unit.div_ceil(4),
         };
         pipeline.note_needs();
         pipeline

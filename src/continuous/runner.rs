@@ -9,11 +9,16 @@ use super::feed::Feed;
 use super::pipeline::{Pipeline, STEP_ROWS};
 use super::status::Vitals;
 use crate::error::{Code, Error, Result};
+use crate::parallel::alongside;
 use crate::plan::ContinuousPlan;
 use crate::store::{
     Batch, Catalog, Change, Continuous, Lookups, NewState, Progress, RowsByKey, Snapshot, Store, Target,
 };
 use crate::time;
+
+const MANY_RESULTS: usize = 65_536;
+/// A snapshot has to wait for the end of a step, when the state is not ahead of the stored results.
+const MOST_OVERLAPS: usize = 8;
 
 pub(crate) struct Runner {
     pub(super) query: Target,
@@ -23,8 +28,8 @@ pub(crate) struct Runner {
     covered: Vec<Progress>,
     /// The tables that those results saw, as far as the replay has not come to them.
     past_lookups: VecDeque<Arc<Lookups>>,
-    /// Results that a pause or the disk kept from being stored.
-    unstored: Option<Change>,
+    /// Results that are being stored, or that a pause or the disk kept from that.
+    unstored: VecDeque<Change>,
     /// Whether it has once read all that there was, and so is past every late row that it wants.
     has_been_level: bool,
     vitals: Arc<Mutex<Vitals>>,
@@ -64,7 +69,7 @@ impl Runner {
             pipeline,
             covered: results.progress.clone(),
             past_lookups: results.lookups.iter().cloned().collect(),
-            unstored: None,
+            unstored: VecDeque::new(),
             has_been_level: false,
             vitals,
         };
@@ -85,7 +90,7 @@ impl Runner {
     pub fn has_work(&self, catalog: &Catalog) -> Result<bool> {
         let is_level =
             self.pipeline.has_reached(&self.covered) && self.pipeline.has_reached(&self.pipeline.goals(catalog)?);
-        Ok(self.unstored.is_some() || !is_level)
+        Ok(!self.unstored.is_empty() || !is_level)
     }
 
     /// One that has no work has caught up, even if it has never taken a step.
@@ -97,7 +102,7 @@ impl Runner {
 
     /// Its feed, if a cohort can fill that. One that has trouble takes its steps alone.
     pub(super) fn keyed_feed(&mut self) -> Option<&mut Feed> {
-        let is_well = self.unstored.is_none() && self.vitals.lock().suspect_rows.is_none();
+        let is_well = self.unstored.is_empty() && self.vitals.lock().suspect_rows.is_none();
         self.pipeline.keyed_feed().filter(|_| is_well)
     }
 
@@ -118,28 +123,49 @@ impl Runner {
 
     /// Returns false if the disk would not take the results for now. An error is the end of the runner.
     pub fn step(&mut self, store: &Store) -> Result<bool> {
-        self.prepare(&store.catalog())?.map_or(Ok(true), |results| self.conclude(store.commit(results).err()))
+        for overlaps in 0.. {
+            let catalog = store.catalog();
+            let Some(results) = self.prepare(&catalog)? else { break };
+            if overlaps == MOST_OVERLAPS || !self.should_read_ahead(&results, &catalog)? {
+                return self.conclude(store.commit(results).err());
+            }
+            let (obstacle, next) = alongside(|| store.commit(results).err(), || self.read_on(&catalog))?;
+            self.unstored.extend(next?);
+            if obstacle.is_some() {
+                return self.conclude(obstacle);
+            }
+            self.conclude(None)?;
+        }
+        Ok(true)
+    }
+
+    /// Storing many results takes as long as making them.
+    fn should_read_ahead(&self, results: &Change, catalog: &Catalog) -> Result<bool> {
+        let is_large = matches!(results, Change::Results { rows, .. } if rows.iter().any(|rows| rows.0.num_rows() >= MANY_RESULTS));
+        let is_well = self.unstored.len() == 1 && self.vitals.lock().suspect_rows.is_none();
+        Ok(is_large && is_well && !self.pipeline.has_reached(&self.pipeline.goals(catalog)?))
     }
 
     /// The first half of a step: what there is to commit.
     pub(super) fn prepare(&mut self, catalog: &Catalog) -> Result<Option<Change>> {
-        if self.unstored.is_none() {
-            self.unstored = self.read_on(catalog)?;
+        if self.unstored.is_empty() {
+            self.unstored = self.read_on(catalog)?.into_iter().collect();
         }
-        Ok(self.unstored.clone())
+        Ok(self.unstored.front().cloned())
     }
 
     /// The second half, with what kept that from being committed, if anything did.
     pub(super) fn conclude(&mut self, obstacle: Option<Error>) -> Result<bool> {
         match &obstacle {
-            None => self.unstored = None,
+            None => _ = self.unstored.pop_front(),
             // The query has been paused or replaced.
             Some(error) if error.code() == Code::Cancelled => return Ok(true),
             Some(error) if matches!(error.code(), Code::DiskFull | Code::Io | Code::Unavailable) => {}
             Some(error) => return Err(error.clone()),
         }
+        let is_stored = obstacle.is_none();
         self.vitals.lock().obstacle = obstacle;
-        Ok(self.unstored.is_none())
+        Ok(is_stored)
     }
 
     fn read_on(&mut self, catalog: &Catalog) -> Result<Option<Change>> {
@@ -195,7 +221,7 @@ impl Runner {
         let Ok(results) = catalog.stream(&self.query) else { return Ok(None) };
         let (revision, progress, watermark, rows_in) =
             (self.revision, pipeline.progress(), pipeline.watermark, pipeline.rows_in);
-        if self.unstored.is_some()
+        if !self.unstored.is_empty()
             || results.closed
             || results.snapshot.as_ref().is_some_and(|last| last.progress == progress)
         {

@@ -142,9 +142,15 @@ impl Disk for Tiered {
             return self.folder.adopt(path);
         }
         let Ledger { in_use, doubled, .. } = &mut *self.ledger.lock();
-        _ = (in_use.insert(path.into()), doubled.insert(path.into()));
-        let missing = || io::Error::new(io::ErrorKind::NotFound, "there is no such object");
-        self.found.as_ref().map(|found| found.get(path).copied().ok_or_else(missing)).transpose()
+        in_use.insert(path.into());
+        let found = self.found.as_ref().map(|found| found.get(path).copied());
+        if found == Some(None) {
+            // An old copy of the folder has the rows that were live, though the bucket no longer does.
+            let size = self.folder.open(path).and_then(|file| file.size());
+            return size.map(Some).map_err(|_| io::Error::new(io::ErrorKind::NotFound, "there is no such object"));
+        }
+        doubled.insert(path.into());
+        Ok(found.flatten())
     }
 
     fn tidy(&self, needed_at_start: &[&str]) -> io::Result<()> {

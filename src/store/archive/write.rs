@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -15,7 +16,7 @@ use parquet::schema::types::ColumnPath;
 use super::groups::GroupWriter;
 use super::types::to_parquet;
 use super::{ArchiveFile, Block};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::store::Budget;
 use crate::store::chunk::{Chunk, POSITION, span_of};
 use crate::store::disk::File;
@@ -41,12 +42,11 @@ impl Archiver<'_> {
         is_late: bool,
     ) -> Result<Option<Arc<ArchiveFile>>> {
         let mut chunks = chunks.peekable();
-        if chunks.peek().is_none() {
-            return Ok(None);
-        }
+        let Some(first) = chunks.peek() else { return Ok(None) };
+        let properties = self.properties(&first.as_ref().map_err(Error::clone)?.rows);
         let mut file = self.files.create(if is_late { Kind::LATE } else { Kind::ON_TIME }, self.stream.id)?;
         let written = self
-            .fill(&mut file, chunks)
+            .fill(&mut file, properties, chunks)
             .and_then(|(blocks, metadata)| Ok((blocks, checksums(&*file.handle, &metadata)?)));
         let (blocks, (checksums, tail)) = match written {
             // That is in a file that was read, and names it already.
@@ -61,10 +61,11 @@ impl Archiver<'_> {
     fn fill(
         &self,
         file: &mut NewFile,
+        properties: WriterProperties,
         chunks: impl Iterator<Item = Result<Chunk>>,
     ) -> Result<(Vec<Block>, ParquetMetaData)> {
         let schema = to_parquet(&RecordBatch::new_empty(self.stream.stored_schema()))?.schema();
-        let (mut writer, mut blocks) = (GroupWriter::new(file, schema, self.properties())?, Vec::new());
+        let (mut writer, mut blocks) = (GroupWriter::new(file, schema, properties)?, Vec::new());
         let (mut parts, mut rows, mut bytes) = (Vec::new(), 0, 0);
         for chunk in chunks {
             let mut rest = chunk?;
@@ -84,14 +85,21 @@ impl Archiver<'_> {
         Ok((blocks, writer.close()?))
     }
 
-    fn properties(&self) -> WriterProperties {
+    fn properties(&self, sample: &RecordBatch) -> WriterProperties {
         let path = |name: &str| ColumnPath::new(vec![name.into()]);
         let mut properties =
             WriterProperties::builder().set_compression(Compression::SNAPPY).set_max_row_group_row_count(None);
-        for rising in [self.stream.time_field().name(), POSITION].map(path) {
+        for (field, values) in sample.schema_ref().fields().iter().zip(sample.columns()) {
+            let is_time =
+                field.name() == self.stream.time_field().name() || matches!(field.data_type(), DataType::Timestamp(..));
+            let encoding = match () {
+                () if is_time || field.name() == POSITION => Encoding::DELTA_BINARY_PACKED,
+                () if values.as_primitive_opt().is_some_and(seldom_repeats) => Encoding::PLAIN,
+                () => continue,
+            };
             properties = properties
-                .set_column_dictionary_enabled(rising.clone(), false)
-                .set_column_encoding(rising, Encoding::DELTA_BINARY_PACKED);
+                .set_column_dictionary_enabled(path(field.name()), false)
+                .set_column_encoding(path(field.name()), encoding);
         }
         if let Some(key) = self.stream.options.cluster_by {
             properties = properties
@@ -125,6 +133,13 @@ impl Archiver<'_> {
             groups: first_group..writer.groups(),
         })
     }
+}
+
+/// As with computed values. The writer would put a whole block of them in a dictionary before it gave that up.
+fn seldom_repeats(values: &Float64Array) -> bool {
+    const SAMPLE: usize = 4_096;
+    let last = values.values().iter().rev().take(SAMPLE);
+    last.map(|value| value.to_bits()).unique().count() >= SAMPLE * 9 / 10
 }
 
 /// A stable sort that compares only the different keys, which are usually far fewer than the rows.
