@@ -185,7 +185,7 @@ async fn a_backlog_of_many_results_is_stored_once_across_pauses_and_a_crash() {
     client.run("ALTER CONTINUOUS QUERY q PAUSE; CHECKPOINT; ALTER CONTINUOUS QUERY q RESUME").await;
     client.wait_for(&has_passed(700_000), &["t"]).await;
     server.restart();
-    let check = "FLUSH; SELECT count(*), sum(n), count(*) FILTER (WHERE total = 3 * (n - 50)) FROM q";
+    let check = "FLUSH; SELECT count(*), sum(n), count(*) FILTER (WHERE n > 100 AND total = 3 * (n - 50)) FROM q";
     assert_eq!(server.connect().await.run(check).await, ["1500000 1125000750000 1499900"]);
 }
 
