@@ -245,9 +245,10 @@ async fn a_copy_of_the_folder_that_is_left_behind_changes_nothing() {
     let mut server = Server::with_environment(&ARCHIVE, &minio.environment());
     server.connect().await.run(&format!("{STREAM}; {}; CHECKPOINT", rows(0, 100))).await;
     server.terminate();
+    let data = server.data().to_owned();
     let copy = || {
         let folder = TempDir::new().unwrap();
-        assert!(Command::new("cp").arg("-r").arg(server.data()).arg(folder.path()).status().unwrap().success());
+        assert!(Command::new("cp").arg("-r").arg(&data).arg(folder.path()).status().unwrap().success());
         folder
     };
     let (stopped, running) = (copy(), Server::launch(copy(), &[], &minio.environment()));
@@ -255,14 +256,19 @@ async fn a_copy_of_the_folder_that_is_left_behind_changes_nothing() {
     let (client, rival) = (server.connect().await, running.connect().await);
     client.run(&format!("{}; CHECKPOINT", rows(100, 200))).await;
 
+    // That deleted the last live file. Even a copy that is made at once is shut out by the next change.
+    let fresh = copy();
+    client.run(&format!("{}; CHECKPOINT", rows(200, 201))).await;
     let refusal = "perhaps a copy of this one, has changed the archive";
     assert!(rival.error(&format!("{}; CHECKPOINT", rows(500, 501))).await.message().contains(refusal));
     rival.run("DROP STREAM s; CHECKPOINT").await;
     let data = stopped.path().join("data").to_string_lossy().into_owned();
     let count = || minio.run(&["sql", "--format", "csv", "--data", &data, "-c", "SELECT count(*) AS n FROM s"]);
     assert!(count().unwrap_err().contains(refusal));
+    let opening = minio.run(&["sql", "--data", &fresh.path().join("data").to_string_lossy(), "-c", "SELECT 1"]);
+    assert!(opening.unwrap_err().contains(refusal));
     minio.expect_files_of(&client).await;
-    assert_eq!(client.run("SELECT count(*), max(ts) FROM s").await, ["200 1970-01-01 00:03:19"]);
+    assert_eq!(client.run("SELECT count(*), max(ts) FROM s").await, ["201 1970-01-01 00:03:20"]);
 
     let token = minio.client.get(&"db/owner".into()).await.unwrap().bytes().await.unwrap();
     let record = stopped.path().join("data/bucket");

@@ -176,6 +176,50 @@ async fn files_may_have_dictionaries_with_narrow_keys() {
 }
 
 #[tokio::test]
+async fn dictionaries_of_any_type_and_depth_are_read_as_their_values() {
+    use std::sync::Arc;
+
+    use arrow::array::{
+        ArrayRef, BooleanArray, Decimal128Array, DictionaryArray, Int8Array, RecordBatch, StringArray, StructArray,
+    };
+    use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
+
+    let (_workers, server) = Worker::with_server(2);
+    let client = server.connect().await;
+    // The file has plain values, and says of them that they were a dictionary, as those of pyarrow do.
+    let write = |name: &str, values: ArrayRef, wrap: fn(ArrayRef) -> ArrayRef| {
+        let coded = DictionaryArray::new(Int8Array::from_iter_values(0..values.len() as i8), values.clone());
+        let [plain, coded] =
+            [values, Arc::new(coded)].map(|column| RecordBatch::try_from_iter([("c", wrap(column))]).unwrap());
+        let mut properties = Default::default();
+        parquet::arrow::add_encoded_arrow_schema_to_metadata(coded.schema_ref(), &mut properties);
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        let file = std::fs::File::create(server.files().join(name)).unwrap();
+        let mut writer = ArrowWriter::try_new_with_options(file, plain.schema(), options).unwrap();
+        writer.write(&plain).and_then(|()| writer.close()).unwrap();
+    };
+    write("flags.parquet", Arc::new(BooleanArray::from(vec![true, false])), |column| column);
+    write(
+        "amounts.parquet",
+        Arc::new(Decimal128Array::from(vec![150, 25]).with_precision_and_scale(30, 2).unwrap()),
+        |column| column,
+    );
+    for file in 0..2 {
+        let names = StringArray::from_iter_values((0..100).map(|row| format!("{file} {row}")));
+        write(&format!("nested{file}.parquet"), Arc::new(names), |column| {
+            Arc::new(StructArray::try_from(vec![("x", column)]).unwrap())
+        });
+    }
+    assert_eq!(client.run("SELECT * FROM 'flags.parquet'").await, ["t", "f"]);
+    assert_eq!(
+        client.run("SELECT c, sum(c) OVER (PARTITION BY c ORDER BY c) FROM 'amounts.parquet'").await,
+        ["0.25 0.25", "1.50 1.50"]
+    );
+    let copied = "CREATE TABLE z AS SELECT * FROM 'nested*.parquet'; SELECT count(DISTINCT c['x']) FROM z";
+    assert_eq!(client.run(copied).await, ["200"]);
+}
+
+#[tokio::test]
 async fn a_worker_that_hangs_is_named() {
     let (workers, server) = Worker::with_server(2);
     let client = server.connect().await;

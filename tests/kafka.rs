@@ -145,6 +145,20 @@ mod with_a_broker {
     }
 
     #[tokio::test]
+    async fn silence_before_the_first_message_does_not_move_the_watermark() {
+        let kafka = Kafka::start(1);
+        let server = kafka.server();
+        let (client, started) = (server.connect().await, std::time::Instant::now());
+        client.run(&stream(&kafka.brokers, ", idle_timeout = '1 second'")).await;
+        tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+        let sent = started.elapsed();
+        kafka.send_ticks(0, 0..1);
+        client.wait_for("SELECT watermark > to_timestamp(0) FROM reprise.streams WHERE name = 's'", &["t"]).await;
+        let moved = client.run("SELECT extract(epoch FROM watermark) FROM reprise.streams WHERE name = 's'").await;
+        assert!(moved[0].parse::<f64>().unwrap() < (started.elapsed() - sent).as_secs_f64(), "{moved:?}");
+    }
+
+    #[tokio::test]
     async fn a_message_that_cannot_be_a_row_is_kept_with_its_reason() {
         let kafka = Kafka::start(1);
         let mut server = kafka.server();

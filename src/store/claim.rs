@@ -1,7 +1,7 @@
 //! Which data folder may change the objects under a prefix.
 //!
 //! Two folders on one prefix would overwrite and delete each other's files. So the object `owner` there has a random
-//! token, which the folder knows. The token is replaced as the archive changes, and that shuts out any copy of the folder.
+//! token, which the folder knows. The token is replaced with each change, and that shuts out any copy of the folder.
 
 use std::io;
 
@@ -22,14 +22,8 @@ const OWNER: &str = "owner";
 #[derive(Debug)]
 pub(super) struct Claim {
     pub prefix: Object,
-    tokens: Mutex<Tokens>,
-}
-
-#[derive(Debug)]
-struct Tokens {
     /// The newest is last.
-    known: Vec<String>,
-    is_fresh: bool,
+    tokens: Mutex<Vec<String>>,
 }
 
 impl Claim {
@@ -39,7 +33,7 @@ impl Claim {
 
     /// Takes a prefix that is not in use, and has `fill` send the files. After a crash it is done again.
     pub fn stake(folder: &Folder, prefix: Object, fill: impl FnOnce(&Object) -> Result<()>) -> Result<Self> {
-        let earlier = Self::read(folder, DRAFT).ok().flatten().and_then(|draft| draft.tokens.into_inner().known.pop());
+        let earlier = Self::read(folder, DRAFT).ok().flatten().and_then(|draft| draft.tokens.into_inner().pop());
         let token = earlier.unwrap_or_else(new_token);
         let claim = Self::new(prefix, vec![token.clone()]);
         let stake = || {
@@ -60,31 +54,23 @@ impl Claim {
 
     /// Fails within seconds if the store does not answer, which larger requests do not.
     pub fn check(&self) -> Result<()> {
-        self.find(&self.tokens.lock().known).map(drop)
+        self.find(&self.tokens.lock()).map(drop)
     }
 
-    /// To be called before each change to the objects.
+    /// Replaces the token. To be called before each change to the objects.
     pub fn hold(&self, folder: &Folder) -> Result<()> {
-        let Tokens { known, is_fresh } = &mut *self.tokens.lock();
+        let known = &mut *self.tokens.lock();
         let found = self.find(known)?;
-        if *is_fresh {
-            return Ok(());
-        }
         // One that seemed not to have arrived may yet do so.
         let next = known.pop().filter(|last| *last != found.text).unwrap_or_else(new_token);
         *known = vec![found.text.clone(), next.clone()];
         self.draft(folder, known).and_then(|()| publish(folder))?;
         self.prefix.join(OWNER)?.replace_note(Some(found), &next).map_err(|error| error.within(&self.prefix))?;
-        self.find(&[next]).map(|_| *is_fresh = true)
+        self.find(&[next]).map(drop)
     }
 
-    /// The next change gets a new token.
-    pub fn age(&self) {
-        self.tokens.lock().is_fresh = false;
-    }
-
-    fn new(prefix: Object, known: Vec<String>) -> Self {
-        Self { prefix, tokens: Mutex::new(Tokens { known, is_fresh: false }) }
+    fn new(prefix: Object, tokens: Vec<String>) -> Self {
+        Self { prefix, tokens: tokens.into() }
     }
 
     fn read(folder: &Folder, path: &str) -> Result<Option<Self>> {

@@ -41,6 +41,6 @@ impl Stream {
         let tick = time::tick(self.time_field().data_type()).unwrap_or(1);
         // Each move costs a sync, so they come no more often than the timeout calls for.
         let least = (self.options.idle_timeout? / 4).clamp(1, SECOND);
-        Some(idle / tick * tick).filter(|&by| by >= least && self.watermark != DAWN)
+        Some(idle / tick * tick).filter(|&by| by >= least)
     }
 }

@@ -158,7 +158,6 @@ impl Disk for Tiered {
         self.ledger.lock().doubled.extract_if(needless).for_each(|path| _ = self.folder.remove(&path));
 
         let _deleting = self.deleting.lock();
-        self.claim.age();
         // From here on, what is removed is noted. What was removed before shows in the listing.
         let noted = self.ledger.lock().to_delete.replace(Vec::new());
         let paths = noted.map_or_else(|| list_own(&self.claim).map(|all| all.into_keys().collect()), Ok);

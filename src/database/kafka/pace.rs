@@ -23,7 +23,10 @@ pub(super) struct Pace {
 impl Pace {
     pub fn hear(&mut self, partitions: impl Iterator<Item = i32>) {
         let now = Instant::now();
-        self.heard.extend(partitions.map(|partition| (partition, now)));
+        for partition in partitions {
+            self.heard.insert(partition, now);
+            self.idle_time = None;
+        }
     }
 
     pub fn knows(&self, partition: i32) -> bool {
@@ -52,6 +55,7 @@ impl Pace {
 
     /// How far the watermark is to move on with the clock.
     pub fn take_drift(&mut self, stream: &Stream) -> Option<i64> {
+        self.idle_time.take_if(|_| stream.watermark == DAWN);
         let idle_time = self.idle_time.as_mut()?;
         stream.drift_in(*idle_time).inspect(|by| *idle_time -= by)
     }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use tokio::task::spawn_blocking;
 
 use super::location::Location;
-use super::{FileAccess, text};
+use super::{FileAccess, ParquetTable, text};
 use crate::bucket::{Object, SCHEME};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{EpochUnit, FileOptions, inner_extension};
@@ -41,29 +41,42 @@ pub(super) async fn open(planner: &Planner, name: &str) -> Result<Arc<dyn TableP
 
 async fn parquet(planner: &Planner, name: &str, files: Vec<Location>) -> Result<Arc<dyn TableProvider>> {
     let options = ListingOptions::new(Arc::new(ParquetFormat::default())).with_file_extension("");
-    let (mut urls, mut schema) = (Vec::new(), None::<Schema>);
-    for file in files {
-        let in_file = |error: Error| error.within(&file);
+    let (mut urls, mut schema, mut value_types) = (Vec::new(), None::<Schema>, Vec::new());
+    for file in &files {
+        let in_file = |error: Error| error.within(file);
         let url = ListingTableUrl::try_new(file.url()?, None)?;
         let own = options.infer_schema(&*planner.state, &url).await.map_err(|error| in_file(error.into()))?;
-        schema = Some(merge(schema, without_dictionaries(&own)).map_err(in_file)?);
+        let fields = Vec::from_iter(own.fields().iter().map(|field| without_dictionaries(field, &mut value_types)));
+        schema = Some(merge(schema, Schema::new(fields)).map_err(in_file)?);
         urls.push(url);
     }
     let schema = schema.filter(|schema| !schema.fields().is_empty());
     let schema = schema.ok_or_else(|| Code::BadData.error(format!("'{name}' is empty, so it has no columns")))?;
+    // DataFusion's scan first decodes a dictionary as one, which fails for these.
+    if value_types.iter().any(|values| *values == DataType::Boolean || values.is_decimal()) {
+        let (schema, files) = (schema.into(), files.into());
+        return Ok(Arc::new(ParquetTable { listing: None, schema, files, groups: 0..usize::MAX, wanted: None }));
+    }
     let config =
         ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(Arc::new(schema));
     Ok(Arc::new(ListingTable::try_new(config)?))
 }
 
 /// The keys of a dictionary are only wide enough for its own file: pandas gives a few categories one byte.
-fn without_dictionaries(schema: &Schema) -> Schema {
-    let plain = |field: Field| match field.data_type().clone() {
-        DataType::Dictionary(_, values) if values.is_string() => field.with_data_type(DataType::Utf8View),
-        DataType::Dictionary(_, values) => field.with_data_type(*values),
-        _ => field,
+fn without_dictionaries(field: &FieldRef, value_types: &mut Vec<DataType>) -> FieldRef {
+    let mut plain = |field| without_dictionaries(field, value_types);
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(plain).collect()),
+        DataType::List(element) => DataType::List(plain(element)),
+        DataType::LargeList(element) => DataType::LargeList(plain(element)),
+        DataType::Map(entries, is_sorted) => DataType::Map(plain(entries), *is_sorted),
+        DataType::Dictionary(_, values) => {
+            value_types.push(DataType::clone(values));
+            if values.is_string() { DataType::Utf8View } else { DataType::clone(values) }
+        }
+        other => other.clone(),
     };
-    Schema::new(Vec::from_iter(schema.fields().iter().map(|field| plain(Field::clone(field)))))
+    Arc::new(Field::clone(field).with_data_type(data_type))
 }
 
 /// The columns of the files so far, together with those of one more.
