@@ -33,10 +33,11 @@ struct Reading {
 }
 
 impl Feed {
-    pub fn new(store: &Store, read: StreamRead, input: Input) -> Self {
+    /// It will need no row up to `done`.
+    pub fn new(store: &Store, read: StreamRead, input: Input, done: Key) -> Self {
         let StreamRead { name, stream, columns, condition, .. } = read;
-        let (source, lease, step_bytes) = (Target { name, id: stream.id }, store.lease(stream.id), store.budget.unit);
-        lease.narrow(input.unread(Default::default()));
+        let (source, lease, step_bytes) =
+            (Target { name, id: stream.id }, store.lease(stream.id, input.unread(done)), store.budget.unit);
         let progress = Progress::default();
         Self { source, input, columns, condition, progress, probed: None, reading: None, lease, step_bytes }
     }

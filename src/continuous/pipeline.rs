@@ -11,7 +11,7 @@ use super::feed::Feed;
 use crate::error::Result;
 use crate::operator::{Arrival, Dataflow, Load, Save, batch_of};
 use crate::plan::{ContinuousPlan, TableRead};
-use crate::store::{Batch, Catalog, Continuous, Lookups, Progress, Snapshot, Store, Target, bytes_of};
+use crate::store::{Batch, Catalog, Continuous, Key, Lookups, Progress, Snapshot, Store, Stream, Target, bytes_of};
 use crate::time::{DAWN, END, Time};
 
 /// Enough that a backfill runs at the speed of a backtest. The operators mostly ask for fewer.
@@ -38,24 +38,29 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    /// It has read nothing yet. This may block, while retention is at work.
-    pub fn new(store: &Store, plan: ContinuousPlan, definition: &Continuous, schema: SchemaRef) -> Self {
+    /// It has read nothing yet, and must be restored if `results` has a snapshot. This may block, while retention is at work.
+    pub fn new(store: &Store, plan: ContinuousPlan, definition: &Continuous, results: &Stream) -> Self {
+        let snapshot = results.snapshot.as_ref().filter(|snapshot| snapshot.revision == definition.revision);
+        let done = |input| snapshot.map_or_else(Key::default, |snapshot| snapshot.done_with(input));
         let feeds = plan.reads.into_iter().zip(&definition.inputs);
-        let feeds = feeds.map(|(read, input)| Feed::new(store, read, input.clone()));
+        let feeds = feeds.enumerate().map(|(index, (read, input))| Feed::new(store, read, input.clone(), done(index)));
         let (dataflow, replaced_at) = (plan.dataflow, definition.replaced_at);
         let mut pipeline = Self {
             feeds: feeds.collect(),
             dataflow,
             tables: plan.tables,
             lookups: None,
-            schema,
+            schema: results.columns.schema().clone(),
             replaced_at,
             watermark: replaced_at.unwrap_or(DAWN),
             rows_in: 0,
             step_rows: FIRST_STEP_ROWS,
             step_bytes: store.budget.unit.div_ceil(4),
         };
-        pipeline.note_needs();
+        // Otherwise that is for `restore`, as it would take back the rows before the snapshot.
+        if snapshot.is_none() {
+            pipeline.note_needs();
+        }
         pipeline
     }
 

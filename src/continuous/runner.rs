@@ -55,8 +55,7 @@ impl Runner {
         plan: ContinuousPlan,
         vitals: Arc<Mutex<Vitals>>,
     ) -> Result<Self> {
-        let mut pipeline =
-            Pipeline::new(store, plan, definition, store.catalog().stream(&query)?.columns.schema().clone());
+        let mut pipeline = Pipeline::new(store, plan, definition, store.catalog().stream(&query)?);
         // Only now that the pipeline has its leases is it certain that the rows after the snapshot stay.
         let results = store.catalog().stream(&query)?.clone();
         if results.revision() != definition.revision {

@@ -63,7 +63,7 @@ impl Subscription {
     }
 
     pub fn to_stream(store: &Store, target: Target, place: Place, limit: i64) -> Result<Self> {
-        let (lease, name) = (store.lease(target.id), &target.name);
+        let (lease, name) = (store.lease(target.id, Selection::all(Vec::new())), &target.name);
         let stream = store.catalog().stream(&target)?.clone();
         let (expired, last) = (stream.expired_position(), stream.last_position);
         let next = match place {
@@ -97,10 +97,8 @@ impl Subscription {
     pub fn to_query(store: &Store, results: &Stream, plan: ContinuousPlan, limit: i64) -> Result<Self> {
         let definition = results.query.as_ref().ok_or_else(|| Error::internal("results without a query"))?;
         let interrupt = Some(plan.resources.interrupt_on_drop());
-        let source = Some(Source::Query {
-            pipeline: Box::new(Pipeline::new(store, plan, definition, results.columns.schema().clone())),
-            next: 1,
-        });
+        let source =
+            Some(Source::Query { pipeline: Box::new(Pipeline::new(store, plan, definition, results)), next: 1 });
         Ok(Self {
             schema: Self::schema_of(results),
             source,

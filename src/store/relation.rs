@@ -167,7 +167,7 @@ fn probed_inputs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(usiz
 
 impl Snapshot {
     /// A query that goes on from here needs no row of `input` at or before this.
-    pub(super) fn done_with(&self, input: usize) -> Key {
+    pub fn done_with(&self, input: usize) -> Key {
         let probed = self.probed.iter().filter(|(index, _)| *index == input);
         probed.map(|(_, time)| Key::before(*time)).fold(self.progress[input].through, Key::min)
     }

@@ -32,9 +32,9 @@ pub(super) struct Readers {
 }
 
 impl Store {
-    /// A lease on all rows that the stream has once this returns, and on all later ones.
-    pub fn lease(&self, stream: u64) -> Lease {
-        let (lease, leases) = (Lease(Arc::new(Selection::all(Vec::new()).into())), &mut self.readers.lock().leases);
+    /// A lease on those of `rows` that the stream has once this returns, or gets later.
+    pub fn lease(&self, stream: u64, rows: Selection) -> Lease {
+        let (lease, leases) = (Lease(Arc::new(rows.into())), &mut self.readers.lock().leases);
         leases.retain(|(_, lease)| lease.strong_count() > 0);
         leases.push((stream, Arc::downgrade(&lease.0)));
         lease
