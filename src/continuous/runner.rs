@@ -122,9 +122,10 @@ impl Runner {
 
     /// Returns false if the disk would not take the results for now. An error is the end of the runner.
     pub fn step(&mut self, store: &Store) -> Result<bool> {
-        for overlaps in 0.. {
+        let mut overlaps = 0;
+        loop {
             let catalog = store.catalog();
-            let Some(results) = self.prepare(&catalog)? else { break };
+            let Some(results) = self.prepare(&catalog)? else { return Ok(true) };
             if overlaps == MOST_OVERLAPS || !self.should_read_ahead(&results, &catalog)? {
                 return self.conclude(store.commit(results).err());
             }
@@ -134,8 +135,8 @@ impl Runner {
                 return self.conclude(obstacle);
             }
             self.conclude(None)?;
+            overlaps += 1;
         }
-        Ok(true)
     }
 
     /// Storing many results takes as long as making them.

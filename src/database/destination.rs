@@ -108,7 +108,10 @@ impl Destination {
         }
         if let Some(stream) = self.stream.as_ref().filter(|stream| stream.time_column == column) {
             let times = time::times(&values)?;
-            let latest = (0..times.len()).filter(|&row| values.is_valid(row)).map(|row| times[row]).max();
+            let latest = match values.nulls() {
+                Some(nulls) => nulls.valid_indices().map(|row| times[row]).max(),
+                None => times.iter().copied().max(),
+            };
             latest.into_iter().try_for_each(|latest| stream.check_not_ahead(relation, latest, time::now()))?;
         }
         Ok(values)
