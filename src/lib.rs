@@ -13,6 +13,8 @@ mod time;
 
 mod json;
 
+mod types;
+
 mod secret;
 
 mod bucket;
@@ -30,6 +32,8 @@ mod pattern;
 mod sql;
 
 mod store;
+
+mod expr;
 
 mod portable;
 

@@ -10,8 +10,9 @@ use tokio::io::AsyncWriteExt;
 
 use crate::database::{Rows, copy_out};
 use crate::error::Result;
-use crate::render::{ColumnText, CopyEncoder, counted};
+use crate::render::{CopyEncoder, counted};
 use crate::sql::CopyOptions;
+use crate::types::ColumnText;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {

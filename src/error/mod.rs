@@ -65,6 +65,22 @@ pub(crate) enum Code {
     UndefinedFile,
     Internal,
     Corrupt,
+    // Snapshots and the catalog store a code by its number, so new ones go at the end.
+    CardinalityViolation,
+    TextTooLong,
+    NullNotAllowed,
+    InvalidDatetimeFormat,
+    DatetimeOutOfRange,
+    IntervalOutOfRange,
+    Substring,
+    InvalidRegex,
+    InvalidLogArgument,
+    InvalidPowerArgument,
+    InvalidBucketArgument,
+    InvalidEscape,
+    ArraySubscript,
+    AmbiguousFunction,
+    CannotCast,
 }
 
 impl Code {
@@ -119,6 +135,21 @@ impl Code {
             Self::UndefinedFile => "58P01",
             Self::Internal => "XX000",
             Self::Corrupt => "XX001",
+            Self::CardinalityViolation => "21000",
+            Self::TextTooLong => "22001",
+            Self::NullNotAllowed => "22004",
+            Self::InvalidDatetimeFormat => "22007",
+            Self::DatetimeOutOfRange => "22008",
+            Self::IntervalOutOfRange => "22015",
+            Self::Substring => "22011",
+            Self::InvalidRegex => "2201B",
+            Self::InvalidLogArgument => "2201E",
+            Self::InvalidPowerArgument => "2201F",
+            Self::InvalidBucketArgument => "2201G",
+            Self::InvalidEscape => "22025",
+            Self::ArraySubscript => "2202E",
+            Self::AmbiguousFunction => "42725",
+            Self::CannotCast => "42846",
         }
     }
 
@@ -162,6 +193,10 @@ struct Details {
 impl Error {
     pub fn cancelled() -> Self {
         Code::Cancelled.error("canceling statement due to user request")
+    }
+
+    pub fn division_by_zero() -> Self {
+        Code::DivisionByZero.error("division by zero")
     }
 
     /// A broken invariant: a fault in this program, not in its input.

@@ -9,11 +9,11 @@ use arrow::datatypes::{DataType, Field, Fields};
 use serde_json::value::RawValue;
 
 use super::files::likely_time;
-use super::values::from_json;
 use crate::error::{Code, Result, abbreviate};
 use crate::json::Json;
 use crate::render::type_name;
 use crate::time;
+use crate::types::from_json;
 
 /// By column, the value that a message has for it. A key that is no column is left out.
 pub(crate) fn members<'a>(payload: Option<&'a [u8]>, columns: &Fields) -> Result<Vec<Option<&'a RawValue>>> {

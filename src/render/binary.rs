@@ -9,10 +9,10 @@ use arrow::datatypes::{
 use bytes::{BufMut, BytesMut};
 use postgres_types::{Kind, Type};
 
-use super::text::ColumnText;
 use super::types::pg_type_of;
 use crate::error::{Code, Error, Result};
 use crate::time::{self, DAY, MICROSECOND};
+use crate::types::ColumnText;
 
 /// It comes before the text of a binary `jsonb`.
 pub(crate) const JSONB_VERSION: u8 = 1;
@@ -109,7 +109,11 @@ impl ColumnEncoder {
     }
 
     fn with_form(column: &ArrayRef, form: Form, digits: usize) -> Result<Self> {
-        Ok(Self { text: ColumnText::with_digits(column, digits)?, form, scratch: String::new() })
+        Ok(Self {
+            text: ColumnText::with(column, digits, &crate::types::Zone::default())?,
+            form,
+            scratch: String::new(),
+        })
     }
 
     pub fn encode(&mut self, row: usize, out: &mut BytesMut) -> Result<()> {

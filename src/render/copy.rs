@@ -5,9 +5,9 @@ use arrow::datatypes::SchemaRef;
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::binary::{ColumnEncoder, Encoding};
-use super::text::ColumnText;
 use crate::error::Result;
 use crate::sql::{CopyFormat, CopyOptions};
+use crate::types::ColumnText;
 
 pub(crate) const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 

@@ -9,8 +9,9 @@ use itertools::{Itertools, MinMaxResult};
 
 use crate::error::{Code, Result};
 use crate::ingest::assign;
-use crate::render::{ColumnText, type_name};
+use crate::render::type_name;
 use crate::time::{self, END};
+use crate::types::ColumnText;
 
 /// A time is in nanoseconds.
 pub(super) type Point = (f64, f64);

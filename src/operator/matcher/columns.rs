@@ -10,7 +10,7 @@ use crate::keys::Key;
 use crate::operator::expression::batch_of;
 use crate::operator::stamps::stamp_columns;
 use crate::pattern::{Frontier, Output, Partition, UNSURE};
-use crate::render::ColumnText;
+use crate::types::ColumnText;
 
 /// Partitions are searched in groups of about this many rows, so that their tapes stay in cache between
 /// the conditions and the search.

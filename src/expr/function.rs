@@ -1,0 +1,199 @@
+//! One signature of a function or an operator, with the kernel that computes it.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{Field, FieldRef};
+use datafusion::common::ScalarValue;
+use hashbrown::HashMap;
+
+use crate::error::Result;
+use crate::types::rows::{self, Input, Output, Reader};
+use crate::types::{Type, Zone};
+
+/// Computes a column of the type [`Args::result`], with [`Args::rows`] values.
+pub(crate) type Kernel = fn(&Args<'_>) -> Result<ArrayRef>;
+
+/// Finds the scale, unit or element of a result, where its [`Type`] does not say it all.
+pub(crate) type ResultRule = fn(&[Argument]) -> Result<Field>;
+
+/// What is known of an argument when a statement is planned. It has been cast to the type of its parameter.
+pub(crate) struct Argument {
+    pub field: FieldRef,
+    pub constant: Option<ScalarValue>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Body {
+    Kernel(Kernel),
+    /// The name of a function of DataFusion's that agrees with PostgreSQL on these types.
+    DataFusion(&'static str),
+}
+
+/// One row of the table of functions. An operator has its symbol for a name.
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub name: &'static str,
+    pub parameters: Vec<Type>,
+    pub result: Type,
+    pub body: Body,
+    pub result_rule: Option<ResultRule>,
+    /// Whether the last parameter can be repeated.
+    pub is_variadic: bool,
+    /// Whether PostgreSQL lacks this signature. It is then chosen only if none of PostgreSQL's fits.
+    pub is_extension: bool,
+    /// Whether the kernel returns an array for each row, whose elements each become a row.
+    pub returns_set: bool,
+}
+
+impl Function {
+    pub fn variadic(&mut self) -> &mut Self {
+        self.is_variadic = true;
+        self
+    }
+
+    pub fn extension(&mut self) -> &mut Self {
+        self.is_extension = true;
+        self
+    }
+
+    /// The result is the type of the kernel's arrays, not that of their elements.
+    pub fn set_returning(&mut self) -> &mut Self {
+        self.returns_set = true;
+        self
+    }
+
+    /// Without a rule, a `NUMERIC` is wide and exact, and a timestamp has nanoseconds.
+    pub fn returning(&mut self, rule: ResultRule) -> &mut Self {
+        self.result_rule = Some(rule);
+        self
+    }
+
+    /// The type that the argument at `index` is cast to.
+    pub fn parameter(&self, index: usize) -> Type {
+        self.parameters[index.min(self.parameters.len() - 1)]
+    }
+
+    pub fn takes(&self, arguments: usize) -> bool {
+        arguments == self.parameters.len() || self.is_variadic && arguments > self.parameters.len()
+    }
+}
+
+/// Signatures by name. A name that begins with a backslash is for the binder, and no statement can call it.
+#[derive(Default)]
+pub(crate) struct Table(HashMap<&'static str, Vec<Function>>);
+
+impl Table {
+    pub fn add(&mut self, name: &'static str, parameters: &[Type], result: Type, kernel: Kernel) -> &mut Function {
+        self.insert(name, parameters, result, Body::Kernel(kernel))
+    }
+
+    /// Has DataFusion's function `theirs` compute this signature. Its result is cast to `result`.
+    pub fn delegate(
+        &mut self,
+        name: &'static str,
+        parameters: &[Type],
+        result: Type,
+        theirs: &'static str,
+    ) -> &mut Function {
+        self.insert(name, parameters, result, Body::DataFusion(theirs))
+    }
+
+    fn insert(&mut self, name: &'static str, parameters: &[Type], result: Type, body: Body) -> &mut Function {
+        let (parameters, result_rule) = (parameters.to_vec(), None);
+        let function = Function {
+            name,
+            parameters,
+            result,
+            body,
+            result_rule,
+            is_variadic: false,
+            is_extension: false,
+            returns_set: false,
+        };
+        self.0.entry(name).or_default().push_mut(function)
+    }
+
+    pub fn get(&self, name: &str) -> &[Function] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Function> {
+        self.0.values().flatten()
+    }
+}
+
+/// The arguments of a kernel for one batch.
+///
+/// The `map` methods apply a rule to each row, and return NULL where an argument is NULL.
+pub(crate) struct Args<'a> {
+    /// Each has its engine type. A constant has one value, and any other column one for each row.
+    pub columns: &'a [ArrayRef],
+    pub fields: &'a [FieldRef],
+    pub rows: usize,
+    pub result: &'a Field,
+    pub zone: &'a Zone,
+}
+
+impl<'a> Args<'a> {
+    /// Returns the argument at `index` of each row, or `None` for NULL.
+    pub fn get<T: Input<'a> + 'a>(&self, index: usize) -> Result<Reader<'a, Option<T>>> {
+        rows::read(&self.columns[index])
+    }
+
+    /// Like [`Self::get`], for a last argument that only some signatures have.
+    pub fn get_or<T: Input<'a> + Clone + 'a>(&self, index: usize, default: T) -> Result<Reader<'a, Option<T>>> {
+        if index < self.columns.len() { self.get(index) } else { Ok(Box::new(move |_| Some(default.clone()))) }
+    }
+
+    /// The argument at `index`, with a value for each row even if it is a constant.
+    pub fn full_column(&self, index: usize) -> Result<ArrayRef> {
+        match &self.columns[index] {
+            column if column.len() == self.rows => Ok(column.clone()),
+            constant => Ok(arrow::compute::take(constant, &arrow::array::UInt32Array::from_value(0, self.rows), None)?),
+        }
+    }
+
+    /// Makes the result from a rule for each row, which decides itself what to do about NULLs.
+    pub fn each_row<R: Output>(&self, mut rule: impl FnMut(usize) -> Result<Option<R>>) -> Result<ArrayRef> {
+        let (mut values, mut bytes) = (Vec::with_capacity(self.rows), 0);
+        for row in 0..self.rows {
+            let value = rule(row)?;
+            if let Some(size @ 1..) = value.as_ref().map(R::heap_bytes) {
+                bytes += size;
+                rows::check_value_size(size).and(rows::check_column_size(bytes))?;
+            }
+            values.push(value);
+        }
+        R::column(values, self.result.data_type())
+    }
+
+    pub fn map1<A: Input<'a> + 'a, R: Output>(&self, mut rule: impl FnMut(A) -> Result<R>) -> Result<ArrayRef> {
+        let a = self.get(0)?;
+        self.each_row(|row| a(row).map(&mut rule).transpose())
+    }
+
+    pub fn map2<A: Input<'a> + 'a, B: Input<'a> + 'a, R: Output>(
+        &self,
+        mut rule: impl FnMut(A, B) -> Result<R>,
+    ) -> Result<ArrayRef> {
+        let (a, b) = (self.get(0)?, self.get(1)?);
+        self.each_row(|row| a(row).zip(b(row)).map(|(a, b)| rule(a, b)).transpose())
+    }
+
+    pub fn map3<A: Input<'a> + 'a, B: Input<'a> + 'a, C: Input<'a> + 'a, R: Output>(
+        &self,
+        mut rule: impl FnMut(A, B, C) -> Result<R>,
+    ) -> Result<ArrayRef> {
+        let (a, b, c) = (self.get(0)?, self.get(1)?, self.get(2)?);
+        self.each_row(|row| a(row).zip(b(row)).zip(c(row)).map(|((a, b), c)| rule(a, b, c)).transpose())
+    }
+
+    pub fn map4<A: Input<'a> + 'a, B: Input<'a> + 'a, C: Input<'a> + 'a, D: Input<'a> + 'a, R: Output>(
+        &self,
+        mut rule: impl FnMut(A, B, C, D) -> Result<R>,
+    ) -> Result<ArrayRef> {
+        let (a, b, c, d) = (self.get(0)?, self.get(1)?, self.get(2)?, self.get(3)?);
+        self.each_row(|row| {
+            a(row).zip(b(row)).zip(c(row).zip(d(row))).map(|((a, b), (c, d))| rule(a, b, c, d)).transpose()
+        })
+    }
+}

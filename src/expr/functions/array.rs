@@ -1,0 +1,5 @@
+//! Functions and operators on arrays.
+
+use crate::expr::function::Table;
+
+pub(super) fn register(_: &mut Table) {}

@@ -1,0 +1,5 @@
+//! Mathematical functions.
+
+use crate::expr::function::Table;
+
+pub(super) fn register(_: &mut Table) {}

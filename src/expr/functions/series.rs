@@ -1,0 +1,5 @@
+//! `generate_series`.
+
+use crate::expr::function::Table;
+
+pub(super) fn register(_: &mut Table) {}

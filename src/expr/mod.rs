@@ -1,0 +1,4 @@
+//! What an expression means.
+
+mod function;
+mod functions;

@@ -1,0 +1,27 @@
+//! SQL's types as PostgreSQL defines them: how their values are held in Arrow, read, written, ordered and cast.
+//!
+//! Loading, storing, expressions and output all take these rules from here, so that they cannot disagree.
+
+pub(crate) mod array;
+pub(crate) mod bytea;
+mod cast;
+mod declaration;
+mod engine;
+pub(crate) mod float;
+mod format;
+pub(crate) mod numeric;
+pub(crate) mod order;
+mod parse;
+pub(crate) mod rows;
+mod sql_type;
+pub(crate) mod temporal;
+
+pub(crate) use cast::{CastKind, can_cast, cast, no_cast};
+pub(crate) use declaration::declared_field;
+pub(crate) use engine::in_engine_type;
+pub(crate) use format::ColumnText;
+pub(crate) use parse::{from_json, parse_column};
+pub(crate) use sql_type::{
+    TYPE_NOTE, Type, element_of, engine_type, list_of, max_length, same_type, type_name, with_type_of,
+};
+pub(crate) use temporal::Zone;

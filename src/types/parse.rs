@@ -1,0 +1,167 @@
+//! Reads values from their PostgreSQL text.
+
+use std::borrow::Cow;
+use std::num::IntErrorKind;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, ListArray, StringArray, StringBuilder, new_null_array};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field, FieldRef, i256};
+use arrow::json::ReaderBuilder;
+use bigdecimal::{BigDecimal, RoundingMode};
+
+use super::engine::arrow_cast;
+use super::rows::Output;
+use super::sql_type::{Type, element_of, engine_type, has_declared_scale, list_of, max_length, type_name};
+use super::temporal::{self, Zone};
+use super::{array, bytea, float, numeric};
+use crate::error::{Code, Error, Result, abbreviate};
+use crate::json::Json;
+
+/// An error, with the first row that has it.
+type Failure = (usize, Error);
+
+/// Reads texts as values of the column `to`. A text that is too long for the column is an error.
+pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Result<ArrayRef, Failure> {
+    if texts.null_count() == texts.len() {
+        return Ok(new_null_array(to.data_type(), texts.len()));
+    }
+    let (sql_type, held_as) = (Type::of(to), engine_type(to.data_type()));
+    let values = match sql_type {
+        _ if let Some(kind) = Json::of(to) => kind.convert(&(Arc::new(texts.clone()) as _))?,
+        _ if let Some(element) = element_of(to) => lists(texts, element, to, zone)?,
+        Type::Text | Type::Char if max_length(to).is_some() => each(texts, to, |text| fit(text, to, false).map(Some))?,
+        Type::Text | Type::Char => Arc::new(texts.clone()),
+        Type::Bool => each(texts, to, |text| Ok(boolean(trim(text))))?,
+        Type::Int2 | Type::Int4 | Type::Int8 => each(texts, to, |text| integer(trim(text), sql_type))?,
+        Type::Float4 => each(texts, to, |text| float::parse::<f32>(trim(text), "real"))?,
+        Type::Float8 => each(texts, to, |text| float::parse::<f64>(trim(text), "double precision"))?,
+        Type::Numeric => decimals(texts, &to.clone().with_data_type(held_as))?,
+        Type::Bytea => each(texts, to, |text| Ok(bytea::parse(text)))?,
+        _ if sql_type.is_temporal() => temporal::parse(texts, &held_as, zone)?,
+        _ => from_json(texts, to.data_type(), true).ok_or_else(|| {
+            let fails = |&row: &usize| from_json(&texts.slice(row, 1), to.data_type(), true).is_none();
+            let row = (0..texts.len()).find(fails).unwrap_or(0);
+            (row, invalid(texts.value(row), to))
+        })?,
+    };
+    arrow_cast(&values, to.data_type()).map_err(|error| (0, error))
+}
+
+fn invalid(text: &str, to: &Field) -> Error {
+    Code::InvalidText.error(format!("invalid input for type {}: \"{}\"", type_name(to), abbreviate(text)))
+}
+
+/// `read` returns `None` for a text that is malformed.
+fn read_all<'a, T>(
+    texts: &'a StringArray,
+    to: &Field,
+    read: impl Fn(&'a str) -> Result<Option<T>>,
+) -> Result<Vec<Option<T>>, Failure> {
+    let mut values = Vec::with_capacity(texts.len());
+    for (row, text) in texts.iter().enumerate() {
+        let value = text.map(|text| read(text)?.ok_or_else(|| invalid(text, to)));
+        values.push(value.transpose().map_err(|error| (row, error))?);
+    }
+    Ok(values)
+}
+
+fn each<'a, T: Output>(
+    texts: &'a StringArray,
+    to: &Field,
+    read: impl Fn(&'a str) -> Result<Option<T>>,
+) -> Result<ArrayRef, Failure> {
+    T::column(read_all(texts, to, read)?, &engine_type(to.data_type())).map_err(|error| (0, error))
+}
+
+/// PostgreSQL skips only ASCII's white space.
+#[inline]
+pub(super) fn trim(text: &str) -> &str {
+    text.trim_matches(|next: char| next.is_ascii_whitespace() || next == '\x0b')
+}
+
+/// Any beginning of a word for a truth value will do, if it begins only one.
+fn boolean(text: &str) -> Option<bool> {
+    const WORDS: [(&str, bool); 8] = [
+        ("true", true),
+        ("false", false),
+        ("yes", true),
+        ("no", false),
+        ("on", true),
+        ("off", false),
+        ("1", true),
+        ("0", false),
+    ];
+    let begins = |word: &str| word.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text));
+    let mut begun = WORDS.iter().filter(|(word, _)| begins(word));
+    begun.next().filter(|_| begun.next().is_none()).map(|&(_, truth)| truth)
+}
+
+#[inline]
+fn integer(text: &str, sql_type: Type) -> Result<Option<i64>> {
+    let fits = |value: i64| match sql_type {
+        Type::Int2 => i16::try_from(value).is_ok(),
+        Type::Int4 => i32::try_from(value).is_ok(),
+        _ => true,
+    };
+    match text.parse::<i64>() {
+        Ok(value) if fits(value) => Ok(Some(value)),
+        Err(error) if !matches!(error.kind(), IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => Ok(None),
+        _ => Err(Code::OutOfRange.error(format!("value \"{}\" is out of range for type {sql_type}", abbreviate(text)))),
+    }
+}
+
+fn decimals(texts: &StringArray, to: &Field) -> Result<ArrayRef, Failure> {
+    let (precision, scale) = numeric::shape(to.data_type()).unwrap_or_default();
+    let limit = numeric::power_of_ten(precision).unwrap_or(i256::MAX);
+    let read = |text| match numeric::parse_plain(trim(text), scale) {
+        Some(digits) if digits.wrapping_abs() < limit => Ok(Some(digits)),
+        _ => numeric::parse(trim(text)).map(|value| digits_for(&value, to)).transpose(),
+    };
+    numeric::digits_column(read_all(texts, to, read)?.into_iter().map(Ok), to.data_type()).map_err(|error| (0, error))
+}
+
+/// The digits with which `value` is stored in the column `to`. Only a declared scale rounds it.
+pub(super) fn digits_for(value: &BigDecimal, to: &Field) -> Result<i256> {
+    let Some((precision, scale)) = numeric::shape(to.data_type()).filter(|_| has_declared_scale(to)) else {
+        return numeric::digits_in(value, to.data_type());
+    };
+    numeric::digits_in(&numeric::round(value, scale.into(), RoundingMode::HalfUp), to.data_type()).map_err(|_| {
+        let hint = format!("A {} must round to less than 10^{}.", type_name(to), precision - scale);
+        Code::OutOfRange.error("numeric field overflow").with_hint(hint)
+    })
+}
+
+/// Gives a text the length of the column `to`. Blanks at its end are always cut off, and more only if it `may_cut`.
+pub(super) fn fit<'a>(text: &'a str, to: &Field, may_cut: bool) -> Result<Cow<'a, str>> {
+    let Some(length) = max_length(to) else { return Ok(text.into()) };
+    match text.char_indices().nth(length) {
+        Some((end, _)) if may_cut || text[end..].bytes().all(|byte| byte == b' ') => Ok(text[..end].into()),
+        Some(_) => Err(Code::TextTooLong.error(format!("value too long for type {}", type_name(to)))),
+        None if Type::of(to) == Type::Char => Ok((text.to_owned() + &" ".repeat(length - text.chars().count())).into()),
+        None => Ok(text.into()),
+    }
+}
+
+fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Result<ArrayRef, Failure> {
+    let (mut elements, lists) = (StringBuilder::new(), read_all(texts, to, |text| Ok(array::split(text)))?);
+    let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
+    elements.extend(lists.into_iter().flatten().flatten());
+    let row_of = |element: usize| offsets.partition_point(|&start| start as usize <= element).saturating_sub(1);
+    let values = parse_column(&elements.finish(), element, zone).map_err(|(at, error)| (row_of(at), error))?;
+    let element = element_of(&list_of(element)).unwrap_or(element).clone();
+    Ok(Arc::new(
+        ListArray::try_new(element, offsets, values, texts.nulls().cloned()).map_err(|error| (0, error.into()))?,
+    ))
+}
+
+/// If it `is_strict`, a key that is no field of a struct is an error.
+pub(crate) fn from_json(texts: &StringArray, data_type: &DataType, is_strict: bool) -> Option<ArrayRef> {
+    let builder = ReaderBuilder::new_with_field(Field::new("", data_type.clone(), true));
+    let mut decoder = builder.with_strict_mode(is_strict).with_batch_size(texts.len() + 1).build_decoder().ok()?;
+    for (row, text) in texts.iter().enumerate() {
+        decoder.decode(format!("{}\n", text.unwrap_or("null")).as_bytes()).ok()?;
+        (decoder.len() == row + 1 && !decoder.has_partial_record()).then_some(())?;
+    }
+    Some(decoder.flush().ok()?.map_or_else(|| new_null_array(data_type, 0), |rows| rows.column(0).clone()))
+}
