@@ -52,6 +52,7 @@ pub(crate) async fn define(
         revision: 0,
         replaced_at: None,
         correlation: planner.correlation,
+        zone: crate::types::Zone::default(),
     };
 
     let fields = plan.schema.fields().iter().map(|field| stored_field(field));

@@ -220,7 +220,8 @@ async fn view(planner: &Planner, query: &Query, columns: &[Name], is_external_ta
     let column_names = columns.iter().map(|name| name.value.clone()).collect();
     let streams = planner.catalog.streams().filter(|(name, _)| reads.iter().any(|read| read == name));
     let widths = streams.map(|(name, stream)| (name.into(), stream.width())).collect();
-    let view = View { id: 0, sql: query.text.to_string(), is_external_table, column_names, reads, widths };
+    let zone = crate::types::Zone::default();
+    let view = View { id: 0, sql: query.text.to_string(), is_external_table, column_names, reads, widths, zone };
     let schema = planner.open_view(&view).await.map_err(Error::without_place)?.schema();
     match schema.fields().iter().map(|field| field.name()).duplicates().next() {
         Some(name) => Err(Code::DuplicateColumn.error(format!("column \"{name}\" specified more than once"))),

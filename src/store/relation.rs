@@ -15,6 +15,7 @@ use super::stream::Stream;
 use crate::pattern::Engine;
 use crate::strategy::{CorrelationSettings, Strategy};
 use crate::time::Time;
+use crate::types::Zone;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Relation {
@@ -98,6 +99,9 @@ pub(crate) struct View {
     pub reads: Vec<String>,
     /// How many columns each stream among those had.
     pub widths: BTreeMap<String, usize>,
+    /// The time zone of the session that created it.
+    #[serde(deserialize_with = "creators_zone")]
+    pub zone: Zone,
 }
 
 /// The definition of a continuous query: all that is needed to plan it again in the same way.
@@ -117,6 +121,14 @@ pub(crate) struct Continuous {
     pub replaced_at: Option<Time>,
     #[serde(deserialize_with = "correlation_settings")]
     pub correlation: CorrelationSettings,
+    /// The time zone of the session that created it.
+    #[serde(deserialize_with = "creators_zone")]
+    pub zone: Zone,
+}
+
+/// Before format 6, every query computed in UTC.
+fn creators_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Zone, D::Error> {
+    since(6, Zone::default(), deserializer)
 }
 
 /// A result column that the query's watermark applies to.
