@@ -123,7 +123,7 @@ fn forms() -> Vec<(&'static str, Vec<u8>)> {
     let others = [
         ("f.csv", utf_16(&format!("\u{feff}{}", clean("\t")), u16::to_le_bytes)),
         ("f.csv", utf_16(&format!("\u{feff}{csv}"), u16::to_be_bytes)),
-        ("f.txt", utf_16(&csv, u16::to_le_bytes)),
+        ("f.txt", utf_16(&format!("\u{feff}{csv}"), u16::to_le_bytes)),
         ("f.csv", encoding_rs::WINDOWS_1252.encode(&csv).0.into()),
         ("f.csv.gz", gzip.finish().unwrap()),
         ("f.csv.zst", zstd),
@@ -225,7 +225,7 @@ async fn what_is_taken_for_something_else_is_said() {
         ("k,n\na,1\nb,NA\n", "in column \"n\", NA is taken for NULL"),
         ("2026-01-01,ERR\n2026-01-02,2.5\n2026-01-03,3.5\n", "header => false"),
         ("k,n\na,9.5\nb,#DIV/0!\n", "in column \"n\", all is text because of \"#DIV/0!\""),
-        ("k,d\na,26/01/31\n", "a year of two digits is taken to come last"),
+        ("k;d\na;26.01.31\n", "a year of two digits is taken to come last"),
         ("ts\n1767225600123\n", "in column \"ts\", numbers are taken for milliseconds since 1970"),
     ] {
         read(&server, &client, "f.csv", text.as_bytes(), "SELECT * FROM 'f.csv'").await.unwrap();
@@ -251,15 +251,27 @@ async fn nothing_is_taken_for_what_it_is_not() {
     };
     for (text, options, expected) in [
         ("k\tv\na\t1.200\nb\t950\n", "", Err("can have a fraction or thousands")),
-        ("d\n01/02/26\n", "timestamp_format => '%d/%m/%Y'", Ok("2026-02-01")),
+        ("d\n01/02/26\n", "timestamp_format => '%d/%m/%Y'", Err("timestamp_format => ['%d/%m/%Y', '%d/%m/%y']")),
+        ("d\n01/02/26\n", "timestamp_format => ['%d/%m/%Y', '%d/%m/%y']", Ok("2026-02-01")),
+        (
+            "d\n01/02/2026\n2026-02-03\n",
+            "timestamp_format => '%d/%m/%Y'",
+            Err("does not fit timestamp_format, on line 3"),
+        ),
+        ("d\n2026-02-03\n", "timestamp_format => '%d/%m/%Y'", Err("no column has only times that fit")),
         (
             "d\n01.02.2026\n02.03.2026 10:00\n",
-            "timestamp_format => '%m.%d.%Y'",
+            "timestamp_format => ['%m.%d.%Y', '%m.%d.%Y %H:%M']",
             Ok("2026-01-02 00:00:00 2026-02-03 10:00:00"),
         ),
         (
             "a,b\n01/02/2026,01/03/2026 1:00 PM\n",
             "timestamp_format => '%d/%m/%Y'",
+            Err("timestamp_format => ['%d/%m/%Y', '%d/%m/%Y %I:%M %p']"),
+        ),
+        (
+            "a,b\n01/02/2026,01/03/2026 1:00 PM\n",
+            "timestamp_format => ['%d/%m/%Y', '%d/%m/%Y %I:%M %p']",
             Ok("2026-02-01|2026-03-01 13:00:00"),
         ),
         ("a;b\n192.168.100.200;+4915112345678\n", "header => true", Ok("192.168.100.200|+4915112345678")),

@@ -9,6 +9,7 @@ mod cookbook;
 mod correlation;
 mod docs;
 mod durability;
+mod file_exports;
 mod file_forms;
 mod fuzz;
 mod kafka;

@@ -51,6 +51,15 @@ fn each_option_does_what_it_says() {
 }
 
 #[test]
+fn a_zip_with_a_wrong_checksum_is_refused() {
+    const CHECKSUM_OFFSET: usize = 16;
+    let mut zip = zipped(&[("inner.csv", "n\n1\n")]);
+    let directory = zip.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+    zip[directory + CHECKSUM_OFFSET] ^= 1;
+    assert!(read("f.zip", &zip, "").unwrap_err().contains("it cannot be read as a zip"));
+}
+
+#[test]
 fn the_last_row_counts_for_the_type() {
     let text = format!("n\n{}0.5\n", "1\n".repeat(50_000));
     assert!(read("f.csv", text.as_bytes(), "").unwrap().ends_with("\n1\n0.5\n"));
@@ -63,7 +72,7 @@ fn a_fault_is_named_with_its_place() {
         ("f.csv", b"a,b\n1,\"2\n3,4\n", "", "line 2: a quote is never closed"),
         ("f.csv", b"a\n1\nx\n", ", types => ['INT']", "line 3, column a"),
         ("f.csv", b"a\ncaf\xe9\n", ", encoding => 'utf-8'", "line 2: it is not text in UTF-8"),
-        ("f.csv", b"a\n\xcf\xf0\xe8\xe2\xe5\xf2\n", "", "Give read_csv its encoding"),
+        ("f.csv", b"a\n\xcf\xf0\xe8\xe2\xe5\xf2\n", ", encoding => 'utf-8'", "Give read_csv its encoding"),
         ("f.csv", b"a,b\n1,2\n\"3\"4,5\n", "", "line 3: a cell goes on after its closing quote"),
         ("f.csv", b"", "", "it is empty"),
         ("f.csv", b"a,b\n", ", names => ['a']", "it has 2 columns, and names has 1"),

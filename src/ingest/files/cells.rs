@@ -4,15 +4,16 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, StringArray};
+use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
 use chrono::{NaiveDateTime, TimeDelta, TimeZone};
 
-use super::FileOptions;
 use super::numbers::Style;
+use super::options::FileOptions;
+use super::rules::Rule;
 use super::split::Cell;
-use super::times::{Moment, Rule, Zone};
+use super::times::{Moment, Zone};
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::ingest::parse_column;
 use crate::json::Json;
@@ -36,17 +37,23 @@ pub(super) fn marker(text: &str, options: &FileOptions) -> Markers {
     found.flatten().map_or(0, |bit| 1 << bit)
 }
 
-/// `None` if it is empty, or is what the options call missing.
+/// A cell without its padding. `None` if that leaves nothing, or is what the options call missing.
 #[inline]
 pub(super) fn value<'a>(cell: &'a Cell<'_>, options: &FileOptions) -> Option<&'a str> {
-    Some(&*cell.text)
-        .filter(|text| !text.is_empty() && !options.null_values.iter().flatten().any(|null| null == text.trim()))
+    // What is not in quotes has been trimmed already.
+    let text = if cell.is_quoted { cell.text.trim() } else { &cell.text };
+    match &options.null_values {
+        _ if text.is_empty() => None,
+        Some(nulls) if nulls.iter().any(|null| null == text) => None,
+        _ => Some(text),
+    }
 }
 
 pub(super) fn boolean(text: &str) -> Option<bool> {
     ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|index| index == 1)
 }
 
+/// How a column's texts become values.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Reading {
     /// As PostgreSQL would.
@@ -55,17 +62,38 @@ pub(super) enum Reading {
     Time(Rule),
 }
 
+/// What a survey has settled about one column.
 #[derive(Debug)]
 pub(super) struct Column {
     pub field: Field,
-    /// An error says why there is more than one.
+    /// An error says why the column has no one reading.
     pub reading: Result<Reading>,
+    /// The markers that stand for NULL here.
     pub missing: Markers,
+    /// A guess that a user should be told of.
     pub note: Option<String>,
 }
 
-/// It comes with the first row that has it.
+/// An error, with the first row that has it.
 type Fault = (usize, Error);
+
+/// The batches of a file. Each item is what one round of reading gave.
+pub(super) type Rounds = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
+
+/// All that the second pass over a table's files needs to turn their cells into batches.
+#[derive(Debug)]
+pub(super) struct Converter {
+    pub schema: SchemaRef,
+    pub columns: Vec<Column>,
+    pub options: FileOptions,
+}
+
+impl Converter {
+    pub fn batch(&self, wanted: &[usize], values: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(Arc::new(self.schema.project(wanted)?), values, &options)?)
+    }
+}
 
 impl Column {
     pub fn check(&self) -> Result<()> {
@@ -78,15 +106,16 @@ impl Column {
         options: &FileOptions,
     ) -> Result<ArrayRef, Fault> {
         let (to, is_text) = (self.field.data_type(), self.field.data_type().is_string());
-        let texts = cells.map(|cell| match value(cell, options)? {
-            text if is_text && cell.is_quoted => Some(text),
-            text => Some(text.trim())
-                .filter(|text| !text.is_empty() && (self.missing == 0 || self.missing & marker(text, options) == 0)),
+        let is_null = |text: &str| options.null_values.iter().flatten().any(|null| null == text.trim());
+        let texts = cells.map(|cell| match cell.is_quoted && is_text {
+            // A text keeps the spaces inside its quotes.
+            true => Some(&*cell.text).filter(|text| !text.is_empty() && !is_null(text)),
+            false => value(cell, options).filter(|text| self.missing == 0 || self.missing & marker(text, options) == 0),
         });
         let invalid = |text: &str| {
             Code::InvalidText.error(format!("invalid input for type {}: \"{}\"", type_name(to), abbreviate(text)))
         };
-        let plain = |style: Style, text: &'a str| style.plain(text).ok_or_else(|| invalid(text));
+        let plain = |style: Style, text: &'a str| style.plain_amount(text).ok_or_else(|| invalid(text));
         let values: ArrayRef = match (self.reading.clone().map_err(|error| (0, error))?, to) {
             (Reading::Number(style), DataType::Int64) => Arc::new(each::<_, Int64Array>(texts, |text| {
                 plain(style, text)?.parse::<i64>().map_err(|_| invalid(text))
@@ -98,13 +127,15 @@ impl Column {
                 parse_column(&each::<Cow<'_, str>, StringArray>(texts, |text| plain(style, text))?, to)?
             }
             (Reading::Time(rule), _) => {
-                let format = options.timestamp_format.as_deref();
-                let read = |text| ticks(rule.read(text, format).ok_or_else(|| invalid(text))?, text, to, options);
+                let formats = &options.timestamp_formats;
+                let read = |text| ticks(rule.read(text, formats).ok_or_else(|| invalid(text))?, text, to, options);
                 let ticks: ArrayRef = match to {
                     DataType::Date32 => Arc::new(each::<_, Int32Array>(texts, |text| Ok(read(text)? as i32))?),
                     _ => Arc::new(each::<_, Int64Array>(texts, read)?),
                 };
-                cast(&ticks, to).map_err(|error| (0, error.into()))?
+                // Arrow makes an interval from a duration, and not from an integer.
+                let step = if let DataType::Interval(_) = to { &DataType::Duration(TimeUnit::Nanosecond) } else { to };
+                cast(&ticks, step).and_then(|values| cast(&values, to)).map_err(|error| (0, error.into()))?
             }
             (Reading::Plain, DataType::Utf8) => Arc::new(StringArray::from_iter(texts)),
             (Reading::Plain, _) => parse_column(&StringArray::from_iter(texts), to)?,

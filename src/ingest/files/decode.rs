@@ -1,61 +1,74 @@
-//! From a file's bytes to UTF-8.
+//! From a file's bytes to UTF-8. `chardetng` names the encoding, and `encoding_rs_io` decodes it.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, Cursor, Read};
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use itertools::Itertools;
 
 use super::unpack::{self, Bytes};
 use crate::error::{Code, Error, Result};
 
 const CHUNK_BYTES: u64 = 64 << 10;
+/// The detector is shown lines from this much of the file, starting where it stops being ASCII.
+const LOOKAHEAD_BYTES: u64 = 1 << 20;
+/// The detector is slow, so it is shown no more than this.
+const EVIDENCE_BYTES: usize = 16 << 10;
+const MIN_DIFFERENT_BYTES: usize = 5;
 
-/// Lines end with a line feed. What was taken for UTF-8 is not checked here.
-pub(super) fn open(path: &Path, given: Option<&'static Encoding>) -> Result<Text> {
-    let mut bytes = BufReader::new(unpack::open(path)?);
-    let start = bytes.fill_buf()?;
-    let said = given.or_else(|| utf_16_without_mark(start));
-    let charset = if said.is_some() || Encoding::for_bom(start).is_some() { Charset::Utf8 } else { Charset::Ascii };
-    let mut decoding = DecodeReaderBytesBuilder::new();
-    decoding.encoding(said.filter(|&said| said != UTF_8)).utf8_passthru(true).strip_bom(true).bom_override(true);
-    let source = BufReader::new(Box::new(decoding.build(bytes)) as Bytes);
-    Ok(Text { source, charset, ends_with_returns: None, chunk: Cursor::default() })
-}
-
-/// Delimiters and digits are ASCII, so many of its every other bytes are zero.
-fn utf_16_without_mark(start: &[u8]) -> Option<&'static Encoding> {
-    let zeros = |first| start.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
-    [(UTF_16BE, 0), (UTF_16LE, 1)].into_iter().find(|&(_, first)| zeros(first) > start.len() / 4).map(|found| found.0)
-}
-
-pub(super) fn not_utf_8() -> Error {
-    Code::NotInEncoding
-        .error("it is not text in UTF-8")
-        .with_hint("Give read_csv its encoding, such as 'windows-1251'.")
-}
-
-/// The first chunk that is not ASCII settles it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Charset {
-    Ascii,
-    Utf8,
-    Windows1252,
-}
-
+/// A file's text, with lines that end in a line feed. What is taken for UTF-8 is passed on unchecked.
 pub(super) struct Text {
-    source: BufReader<Bytes>,
-    charset: Charset,
-    /// As on an old Mac. The first chunk settles it.
+    source: Bytes,
+    /// ASCII reads the same in every encoding that can be detected, so this is `None` until another byte comes.
+    encoding: Option<&'static Encoding>,
+    /// Whether lines end in a carriage return alone, as on an old Mac. The first chunk decides.
     ends_with_returns: Option<bool>,
     chunk: Cursor<Vec<u8>>,
 }
 
-/// Western text has its accents here and there, and they seldom happen to be UTF-8, as `ß“` does.
-fn may_be_windows_1252(chunk: &[u8]) -> bool {
-    let as_utf_8 = chunk.utf8_chunks().flat_map(|part| part.valid().chars()).filter(|next| !next.is_ascii()).count();
-    as_utf_8 < chunk.utf8_chunks().map(|part| part.invalid().len()).sum()
-        && !chunk.windows(4).any(|run| run.iter().all(|byte| !byte.is_ascii()))
+pub(super) fn open(path: &Path, given: Option<&'static Encoding>) -> Result<Text> {
+    let bytes = unpack::open(path)?;
+    let source = match given {
+        Some(encoding) => decoded(bytes, encoding),
+        None => bytes,
+    };
+    Ok(Text { source, encoding: given, ends_with_returns: None, chunk: Cursor::default() })
+}
+
+/// A byte order mark overrules `encoding`.
+fn decoded(bytes: impl Read + Send + 'static, encoding: &'static Encoding) -> Bytes {
+    let mut builder = DecodeReaderBytesBuilder::new();
+    builder.encoding(Some(encoding).filter(|&it| it != UTF_8)).utf8_passthru(true).strip_bom(true).bom_override(true);
+    Box::new(builder.build(bytes))
+}
+
+/// Names the encoding of `bytes`, which are all the rest of the file if they are fewer than were asked for.
+fn detect(bytes: &[u8]) -> &'static Encoding {
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.is_ascii());
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    let evidence = Vec::from_iter(lines.flatten().copied().take(EVIDENCE_BYTES));
+    detector.feed(&evidence, evidence.len() < EVIDENCE_BYTES && (bytes.len() as u64) < LOOKAHEAD_BYTES);
+    // Given only a few different bytes, the detector takes `£5` for Polish `Ł5`, unless it is told where the text is from.
+    let is_scant = evidence.iter().filter(|byte| !byte.is_ascii()).unique().count() < MIN_DIFFERENT_BYTES;
+    detector.guess(is_scant.then_some(b"uk"), Utf8Detection::Allow)
+}
+
+/// Checks that `bytes`, which start at `first_line`, are text that a column can hold.
+pub(super) fn as_text(bytes: &[u8], first_line: u64) -> Result<&str> {
+    let at = |offset: usize, error: Error| {
+        error.within(format!("line {}", first_line + count(&bytes[..offset], b'\n') as u64))
+    };
+    if let Some(offset) = memchr::memchr(0, bytes) {
+        let hint = "If the file is UTF-16 with no byte order mark, give read_csv encoding => 'utf-16le' or \
+                    encoding => 'utf-16be'. Otherwise remove the byte.";
+        return Err(at(offset, Code::NotInEncoding.error("it has a NUL byte, which no text can have").with_hint(hint)));
+    }
+    str::from_utf8(bytes).map_err(|invalid| {
+        let hint = "Give read_csv its encoding, such as encoding => 'windows-1252'.";
+        at(invalid.valid_up_to(), Code::NotInEncoding.error("it is not text in UTF-8").with_hint(hint))
+    })
 }
 
 pub(super) fn count(text: &[u8], byte: u8) -> usize {
@@ -63,25 +76,20 @@ pub(super) fn count(text: &[u8], byte: u8) -> usize {
 }
 
 impl Text {
-    pub fn is_taken_for_windows_1252(&self) -> bool {
-        self.charset == Charset::Windows1252
+    /// The encoding of the text so far, unless that is ASCII or a form of Unicode.
+    pub fn legacy_encoding(&self) -> Option<&'static Encoding> {
+        self.encoding.filter(|encoding| encoding.output_encoding() != UTF_8)
     }
 
     fn next_chunk(&mut self) -> io::Result<Vec<u8>> {
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize + 3);
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
         (&mut self.source).take(CHUNK_BYTES).read_to_end(&mut chunk)?;
-        // The rest of a character of UTF-8.
-        let rest = self.source.fill_buf()?.iter().take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
-        (&mut self.source).take(rest as u64).read_to_end(&mut chunk)?;
-        if self.charset != Charset::Utf8 && !chunk.is_ascii() {
-            if self.charset == Charset::Ascii && str::from_utf8(&chunk).is_ok() {
-                self.charset = Charset::Utf8;
-            } else if may_be_windows_1252(&chunk) {
-                self.charset = Charset::Windows1252;
-                chunk = WINDOWS_1252.decode_without_bom_handling(&chunk).0.into_owned().into_bytes();
-            } else {
-                return Err(io::Error::other(not_utf_8()));
-            }
+        if self.encoding.is_none() && !chunk.is_ascii() {
+            (&mut self.source).take(LOOKAHEAD_BYTES).read_to_end(&mut chunk)?;
+            let encoding = Encoding::for_bom(&chunk).map_or_else(|| detect(&chunk), |(marked, _)| marked);
+            let rest = std::mem::replace(&mut self.source, Box::new(io::empty()));
+            (self.source, self.encoding) = (decoded(Cursor::new(chunk).chain(rest), encoding), Some(encoding));
+            return self.next_chunk();
         }
         let only_returns =
             || !chunk.windows(2).any(|pair| pair == b"\r\n") && count(&chunk, b'\r') > count(&chunk, b'\n');

@@ -1,9 +1,6 @@
-//! Surveys and reads files of JSON objects, which stand one after another or in an array.
+//! Surveys and reads files of JSON objects.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt;
-use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,211 +9,157 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::json::ReaderBuilder;
 use arrow::json::reader::Decoder;
 use itertools::Itertools;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::cells::{Column, Reading};
+use super::cells::{Column, Converter, Reading, Rounds};
+use super::columns::Conventions;
 use super::guess::Guess;
+use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
+use super::notes;
+use super::objects::{Object, Objects, compact};
+use super::options::FileOptions;
 use super::shape::Shape;
-use super::split::Cell;
-use super::{FileOptions, MAX_ROW_BYTES, Patience, Rounds, TextFiles, check_width, decode, too_long};
-use crate::error::{Code, Error, Result};
+use super::split::{Cell, at_line};
+use super::tally::Origin;
+use crate::error::{Code, Result};
 use crate::json::Json;
 
 const BATCH_ROWS: usize = 8_192;
 
-/// Blanks out the brackets and commas of an array around the objects.
-struct Unwrapped<R> {
-    source: R,
-    is_in_array: bool,
-    /// Within an object.
-    depth: usize,
-    is_in_string: bool,
-    is_escaped: bool,
-    row_bytes: usize,
-}
-
-fn open(path: &Path) -> Result<BufReader<impl Read + Send + use<>>> {
-    let source = decode::open(path, None)?;
-    let unwrapped =
-        Unwrapped { source, is_in_array: false, depth: 0, is_in_string: false, is_escaped: false, row_bytes: 0 };
-    Ok(BufReader::with_capacity(64 << 10, unwrapped))
-}
-
-impl<R: Read> Read for Unwrapped<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.source.read(buffer)?;
-        for byte in &mut buffer[..length] {
-            self.row_bytes = if self.depth == 0 && !self.is_in_string { 0 } else { self.row_bytes + 1 };
-            match (*byte, self.depth, self.is_in_array) {
-                _ if std::mem::take(&mut self.is_escaped) => {}
-                (b'"', ..) => self.is_in_string = !self.is_in_string,
-                (next, ..) if self.is_in_string => self.is_escaped = next == b'\\',
-                (b'[', 0, false) | (b']', 0, true) => (self.is_in_array, *byte) = (!self.is_in_array, b' '),
-                (b',', 0, true) => *byte = b' ',
-                (b'{' | b'[', ..) => self.depth += 1,
-                (b'}' | b']', ..) => self.depth = self.depth.saturating_sub(1),
-                _ => {}
-            }
-            if self.row_bytes > MAX_ROW_BYTES {
-                return Err(io::Error::other(too_long()));
-            }
-        }
-        match length == 0 && !buffer.is_empty() && self.is_in_array {
-            true => Err(io::Error::other(Code::BadData.error("it ends in the middle of an array"))),
-            false => Ok(length),
-        }
-    }
-}
-
-/// An object, in the order of its keys, which a [`Value`] would lose.
-struct Members(Vec<(String, Value)>);
-
-impl<'de> Deserialize<'de> for Members {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object for each row")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
-        while let Some(member) = object.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
-    }
-}
-
-/// What the strings and numbers under one key can be.
+/// What the values under one key of the rows can be.
 struct Key {
+    /// How many other keys came before it.
     place: usize,
     shape: Shape,
+    /// The evidence about its strings and numbers.
     guess: Guess,
     has_number: bool,
 }
 
-fn see(keys: &mut HashMap<String, Key>, Members(members): &Members, options: &FileOptions) -> Result<()> {
-    for (name, value) in members {
-        if !keys.contains_key(name) {
-            check_width(keys.len() + 1)?;
-            keys.insert(
-                name.clone(),
-                Key {
-                    place: keys.len(),
-                    shape: Shape::Unknown,
-                    guess: Guess::new(name, None, options),
-                    has_number: false,
-                },
-            );
-        }
-        let Some(key) = keys.get_mut(name) else { continue };
-        key.shape.see(value);
-        key.has_number |= value.is_number();
-        let text = match value {
-            Value::String(text) => Cow::from(text),
-            Value::Number(_) | Value::Bool(_) => value.to_string().into(),
-            _ => continue,
+impl Key {
+    fn see(&mut self, value: &RawValue, origin: Origin<'_>, options: &FileOptions) -> Result<()> {
+        self.shape.see(value, 1)?;
+        let json = value.get();
+        let text = match json.as_bytes() {
+            [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => json[1..json.len() - 1].into(),
+            [b'"', ..] => {
+                let text = serde_json::from_str::<String>(json);
+                text.map_err(|error| Code::BadData.error(format!("a string is not valid JSON: {error}")))?.into()
+            }
+            [b'n' | b'[' | b'{', ..] => return Ok(()),
+            _ => json.into(),
         };
-        key.guess.see(&Cell { text, is_quoted: true }, options);
+        self.has_number |= json.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        self.guess.see(&Cell { text, is_quoted: true }, origin, options);
+        Ok(())
+    }
+
+    fn column(&self, conventions: &Conventions<'_>) -> Column {
+        // A string is a number only among numbers. No option could settle a time that has two readings, so it stays text.
+        let guessed = conventions.column(&self.guess);
+        let is_better = matches!(guessed.reading, Ok(Reading::Time(_)))
+            || self.has_number && matches!(guessed.reading, Ok(Reading::Number(_)));
+        let field = match self.shape.data_type() {
+            _ if self.shape == Shape::Text && is_better => return guessed,
+            Some(data_type) => Field::new(&self.guess.name, data_type, true),
+            None => Json::Plain.field(&self.guess.name),
+        };
+        Column { field, reading: Ok(Reading::Plain), missing: 0, note: None }
+    }
+}
+
+fn show_rows(
+    path: &Path,
+    keys: &mut HashMap<String, Key>,
+    options: &FileOptions,
+    check_cancelled: CancelCheck<'_>,
+) -> Result<()> {
+    let (mut objects, file) = (Objects::open(path)?, path.file_name().unwrap_or_default().to_string_lossy());
+    for row in 0_usize.. {
+        if row.is_multiple_of(BATCH_ROWS) {
+            check_cancelled()?;
+        }
+        let Some(object) = objects.next()? else { break };
+        for (name, value) in object.members()? {
+            let place = keys.len();
+            let key = keys.entry(name).or_insert_with_key(|name| Key {
+                place,
+                shape: Shape::Unknown,
+                guess: Guess::new(name, None, options),
+                has_number: false,
+            });
+            key.see(value, Origin { file: &file, line: object.line }, options).map_err(at_line(object.line))?;
+            check_width(keys.len())?;
+        }
     }
     Ok(())
 }
 
-fn objects(path: &Path) -> Result<impl Iterator<Item = Result<Members>> + Send + use<>> {
-    let malformed = |error: serde_json::Error| match error.is_io() {
-        true => Error::from(io::Error::from(error)),
-        false => Code::BadData.error(format!("it is not the JSON that was expected: {error}")),
-    };
-    Ok(serde_json::Deserializer::from_reader(open(path)?).into_iter().map(move |members| members.map_err(malformed)))
-}
-
-pub(super) fn survey(paths: Vec<PathBuf>, options: FileOptions, patience: Patience<'_>) -> Result<TextFiles> {
+pub(super) fn survey(
+    paths: &[PathBuf],
+    options: &FileOptions,
+    check_cancelled: CancelCheck<'_>,
+) -> Result<Vec<Column>> {
     // No option could settle what `"1,234"` is, so a number has no marks here.
-    let (mut keys, options) = (HashMap::new(), FileOptions { decimal: Some('.'), thousands: Some('\0'), ..options });
-    for path in &paths {
-        let mut show_rows = || {
-            objects(path)?.enumerate().try_for_each(|(row, members)| {
-                if row % BATCH_ROWS == 0 {
-                    patience()?;
-                }
-                see(&mut keys, &members?, &options)
-            })
-        };
-        show_rows().map_err(|error| error.within(path.display()))?;
+    let (mut keys, options) = (HashMap::new(), &options.clone().with_plain_numbers());
+    for path in paths {
+        show_rows(path, &mut keys, options, check_cancelled).map_err(|error| error.within(path.display()))?;
     }
-    let columns = keys.iter().sorted_by_key(|(_, key)| key.place).map(|(name, key)| {
-        let field = match key.shape.data_type() {
-            Some(DataType::Float64) if key.guess.has_long_number() => Field::new(name, DataType::Utf8, true),
-            Some(data_type) => Field::new(name, data_type, true),
-            None => Json::Plain.field(name),
-        };
-        // A string is a number only among numbers. No option could settle a time that has two readings, so it stays text.
-        let guessed = key.guess.column(Some('.'), b',', &options);
-        let is_better = matches!(guessed.reading, Ok(Reading::Time(_)))
-            || key.has_number && matches!(guessed.reading, Ok(Reading::Number(_)));
-        match key.shape == Shape::Text && is_better {
-            true => guessed,
-            false => Column { field, reading: Ok(Reading::Plain), missing: 0, note: None },
-        }
-    });
-    let (columns, first) = (columns.collect(), paths[0].clone());
-    TextFiles::new(paths.into_iter().map(|path| (path, None)).collect(), columns, Vec::new(), options)
-        .map_err(|error| error.within(first.display()))
+    let keys = keys.values().sorted_by_key(|key| key.place).collect_vec();
+    let conventions = Conventions { options, delimiter: b',', point: Some('.'), dates: Vec::new() };
+    let mut columns = keys.iter().map(|key| key.column(&conventions)).collect_vec();
+    notes::annotate(&mut columns, &keys.iter().map(|key| &key.guess).collect_vec(), options);
+    Ok(columns)
 }
 
-pub(super) fn read(files: Arc<TextFiles>, path: &Path, wanted: Vec<usize>) -> Result<Rounds> {
+pub(super) fn read(converter: Arc<Converter>, path: &Path, wanted: Vec<usize>) -> Result<Rounds> {
     let is_plain = |column: &Column| matches!(column.reading, Ok(Reading::Plain));
-    let fields = wanted.iter().map(|&index| match &files.columns[index] {
+    let fields = wanted.iter().map(|&index| match &converter.columns[index] {
         column if is_plain(column) => column.field.clone(),
         column => column.field.clone().with_data_type(DataType::Utf8),
     });
     // A batch with no columns would not count its rows.
     let fields = fields.chain(wanted.is_empty().then(|| Field::new("\0", DataType::Null, true)));
     let builder = ReaderBuilder::new(Arc::new(Schema::new(fields.collect_vec())));
-    let builder = builder.with_coerce_primitive(true).with_batch_size(BATCH_ROWS);
-    let mixed = wanted.iter().map(|&index| &files.columns[index].field).filter(|field| Json::of(field).is_some());
-    let batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send> =
-        match mixed.map(|field| field.name().clone()).collect_vec() {
-            mixed if mixed.is_empty() => Box::new(builder.build(open(path)?)?.map(|rows| Ok(rows?))),
-            mixed => Box::new(with_values_as_text(objects(path)?, mixed, builder.build_decoder()?)),
-        };
+    let mut decoder = builder.with_coerce_primitive(true).with_batch_size(BATCH_ROWS).build_decoder()?;
+    let mixed = wanted.iter().map(|&index| &converter.columns[index].field).filter(|field| Json::of(field).is_some());
+    let (mixed, mut objects) = (mixed.map(|field| field.name().clone()).collect_vec(), Objects::open(path)?);
+    let batches = std::iter::from_fn(move || next_batch(&mut objects, &mixed, &mut decoder).transpose());
     let convert = move |rows: RecordBatch| {
-        let values = wanted.iter().zip(rows.columns()).map(|(&index, values)| match &files.columns[index] {
+        let values = wanted.iter().zip(rows.columns()).map(|(&index, values)| match &converter.columns[index] {
             column if is_plain(column) => Ok(values.clone()),
             column => {
-                let cells = values
-                    .as_string::<i32>()
-                    .iter()
-                    .map(|text| Cell { text: text.unwrap_or_default().into(), is_quoted: true });
-                let converted = column.convert(cells.collect_vec().iter(), &files.options);
+                let texts = values.as_string::<i32>().iter();
+                let cells = texts.map(|text| Cell { text: text.unwrap_or_default().into(), is_quoted: true });
+                let converted = column.convert(cells.collect_vec().iter(), &converter.options);
                 converted.map_err(|(_, error)| error.within(format!("column {}", column.field.name())))
             }
         });
-        Ok(vec![files.batch(&wanted, values.try_collect()?, rows.num_rows())?])
+        Ok(vec![converter.batch(&wanted, values.try_collect()?, rows.num_rows())?])
     };
     Ok(Box::new(batches.map(move |rows| convert(rows?))))
 }
 
-/// Arrow's reader cannot give an object or an array as its text.
-fn with_values_as_text(
-    objects: impl Iterator<Item = Result<Members>>,
-    keys: Vec<String>,
-    mut decoder: Decoder,
-) -> impl Iterator<Item = Result<RecordBatch>> {
-    let quoted = move |(key, value): (String, Value)| {
-        let is_quoted = keys.contains(&key) && !value.is_null();
-        (key, if is_quoted { value.to_string().into() } else { value })
-    };
-    let mut rows = objects.map_ok(move |Members(members)| Value::from_iter(members.into_iter().map(&quoted)));
-    let mut next = move || {
-        decoder.serialize(&rows.by_ref().take(BATCH_ROWS).collect::<Result<Vec<_>>>()?)?;
-        Ok(decoder.flush()?)
-    };
-    std::iter::from_fn(move || next().transpose())
+fn next_batch(objects: &mut Objects, mixed: &[String], decoder: &mut Decoder) -> Result<Option<RecordBatch>> {
+    let mut bytes = 0;
+    while decoder.len() < BATCH_ROWS
+        && bytes < MAX_ROW_BYTES
+        && let Some(object) = objects.next()?
+    {
+        bytes += match mixed {
+            [] => decoder.decode(object.text.as_bytes())?,
+            _ => decoder.decode(with_values_quoted(&object, mixed)?.as_bytes())?,
+        };
+    }
+    Ok(decoder.flush()?)
+}
+
+/// Arrow's reader cannot give an object or an array as its text, so the values under `keys` are made strings.
+fn with_values_quoted(object: &Object<'_>, keys: &[String]) -> Result<String> {
+    let members = object.members()?.into_iter().map(|(key, value)| match value.get() {
+        json if json != "null" && keys.contains(&key) => format!("{}:{}", Value::from(key), Value::from(compact(json))),
+        json => format!("{}:{json}", Value::from(key)),
+    });
+    Ok(format!("{{{}}}", members.format(",")))
 }

@@ -6,54 +6,54 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::guess::Guess;
-use super::split::{Cell, Records, skip_lines};
-use super::{FileOptions, MAX_ROW_BYTES, check_width, decode};
+use super::header::{self, MAX_TITLE_ROWS, Row, is_header};
+use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
+use super::notes::as_list_option;
+use super::options::FileOptions;
+use super::split::{Dialect, Records, is_blank, length_of_lines, skip_lines};
+use super::{decode, footer};
 use crate::error::{Code, Result, abbreviate};
 
 const SAMPLE_BYTES: u64 = 256 << 10;
 const SAMPLE_ROWS: usize = 1_000;
-const MAX_TITLE_ROWS: usize = 50;
 
-#[derive(Clone, Debug, Default)]
+/// Where the table is in one file, and how its lines are split.
+#[derive(Clone, Debug)]
 pub(super) struct Layout {
-    pub delimiter: u8,
-    /// Those before its first row of values.
+    pub dialect: Dialect,
+    /// How many lines come before the first row of values.
     pub skipped_lines: u64,
+    /// The first line of the footer, if there is one.
+    pub end_line: Option<u64>,
     pub width: usize,
     pub header: Option<Vec<String>>,
-    /// Such as a number or a time.
-    pub has_value_in_header: bool,
-    pub title: Option<String>,
+    /// Whether a row that repeats the header is left out, as it must be where files have been joined.
+    pub may_repeat_header: bool,
+    /// The guesses that a user should be told of.
+    pub notes: Vec<String>,
 }
 
-struct Row<'a> {
-    cells: Vec<Cell<'a>>,
-    line: u64,
-    last_line: u64,
-}
-
-impl Row<'_> {
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.text.is_empty()).count()
-    }
-}
-
-/// The first lines, after those that the options skip.
-fn sample(path: &Path, options: &FileOptions) -> Result<String> {
+/// The first lines, after those that the options skip and before `end_line`.
+fn sample(path: &Path, end_line: Option<u64>, options: &FileOptions) -> Result<String> {
     let (mut source, mut bytes) = (decode::open(path, options.encoding)?, Vec::new());
-    skip_lines(&mut source, options.skip.unwrap_or(0))?;
+    let first_line = options.skip.unwrap_or(0) + 1;
+    skip_lines(&mut source, first_line - 1)?;
     (&mut source).take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
     // Long rows, and line breaks in quotes, must not leave it with too few.
     for _ in 0..MAX_TITLE_ROWS {
         (&mut source).take(MAX_ROW_BYTES.saturating_sub(bytes.len()) as u64).read_until(b'\n', &mut bytes)?;
     }
-    Ok(String::from_utf8_lossy(&bytes).into())
+    bytes.truncate(end_line.map_or(bytes.len(), |end| length_of_lines(&bytes, end.saturating_sub(first_line))));
+    // A row that is too long may have been cut within a character. Reading the file will refuse it.
+    match bytes.len() >= MAX_ROW_BYTES {
+        true => Ok(String::from_utf8_lossy(&bytes).into()),
+        false => decode::as_text(&bytes, first_line).map(String::from),
+    }
 }
 
-/// Up to the first that cannot be split. Reading the file will say why.
-fn rows(text: &str, delimiter: u8, line: u64) -> Vec<Row<'_>> {
-    let mut records = Records { rest: text, delimiter, line };
+/// The rows up to the first that cannot be split. Reading the file will say why.
+fn rows<'a>(text: &'a str, dialect: &Dialect, line: u64) -> Vec<Row<'a>> {
+    let mut records = Records { rest: text, dialect: dialect.clone(), line };
     let next = || {
         let mut cells = Vec::new();
         records.next(&mut cells).ok()?.map(|line| Row { cells, line, last_line: records.line - 1 })
@@ -61,105 +61,124 @@ fn rows(text: &str, delimiter: u8, line: u64) -> Vec<Row<'_>> {
     std::iter::from_fn(next).take(SAMPLE_ROWS).collect()
 }
 
-/// The most common width, the greatest of equals, and how many rows have it.
-fn usual_width(rows: &[Row<'_>]) -> (usize, usize) {
-    let widths = rows.iter().map(|row| row.cells.len()).counts();
-    widths.into_iter().max_by_key(|&(width, count)| (count, width)).unwrap_or((0, 0))
-}
-
-/// The one that gives most rows one width. A comma is the last choice, as numbers may have it too.
-fn delimiter_of(text: &str) -> u8 {
-    let scores = b"\t;|,".iter().map(|&delimiter| {
-        let mut rows = rows(text, delimiter, 1);
-        let all = rows.len();
+/// The delimiter that gives most rows one width. A comma is the last choice, as numbers may have it too.
+fn delimiter_of(text: &str, options: &FileOptions) -> u8 {
+    let rows_by = |delimiter| rows(text, &Dialect::new(delimiter, options), 1);
+    let scores = b"\t;|,".iter().filter_map(|&delimiter| {
+        let mut rows = rows_by(delimiter);
+        let (all, splits_first) = (rows.len(), rows.first().is_some_and(|row| row.cells.len() > 1));
         rows.retain(|row| row.cells.len() > 1);
-        let splits_first = rows.first().is_some_and(|row| row.line == 1);
-        (
-            delimiter,
-            usual_width(&rows).1,
-            splits_first || 2 * rows.len() > all || all <= MAX_TITLE_ROWS && rows.len() > 1,
-        )
+        let is_likely = splits_first || 2 * rows.len() > all || all <= MAX_TITLE_ROWS && rows.len() > 1;
+        is_likely.then(|| (delimiter, rows.iter().map(|row| row.cells.len()).counts().into_values().max()))
     });
-    scores.filter(|&(.., is_likely)| is_likely).min_by_key(|&(_, count, _)| Reverse(count)).map_or(b',', |best| best.0)
+    // R's `write.table` puts spaces between quoted texts.
+    let is_spaced = || {
+        let starts_quoted =
+            |row: &Row<'_>| row.cells.len() > 1 && row.cells[0].is_quoted && !row.cells[1].text.is_empty();
+        rows_by(b' ').iter().take(2).any(starts_quoted)
+    };
+    scores.min_by_key(|&(_, count)| Reverse(count)).map_or_else(|| if is_spaced() { b' ' } else { b',' }, |it| it.0)
 }
 
-/// Whether `row` has names above the values of `rest`. `None` if those are all text, so that there is no telling.
-fn is_header(row: &Row<'_>, rest: &[Row<'_>], options: &FileOptions) -> Option<bool> {
-    let verdicts = row.cells.iter().enumerate().filter_map(|(column, cell)| {
-        let guess_of = |cells: &mut dyn Iterator<Item = &Cell<'_>>| {
-            let mut guess = Guess::new("", None, options);
-            cells.for_each(|cell| guess.see(cell, options));
-            guess
-        };
-        let own = guess_of(&mut std::iter::once(cell));
-        let below = guess_of(&mut rest.iter().filter_map(|row| row.cells.get(column)));
-        let is_typed = if rest.is_empty() { own.is_typed() } else { below.is_typed() };
-        is_typed.then(|| own.has_values() && !own.is_typed())
-    });
-    verdicts.reduce(|a, b| a || b)
-}
-
-/// How many rows stand above the header. Each has fewer values than that.
-fn title_rows(rows: &[Row<'_>], options: &FileOptions) -> Result<usize> {
-    let width = usual_width(rows).0;
-    let is_full = |row: &Row<'_>| row.cells.len() >= width && 2 * row.filled() > width;
-    let count = rows.iter().take(MAX_TITLE_ROWS).position(is_full).unwrap_or(0);
-    let [first, rest @ ..] = &rows[count..] else { return Ok(0) };
-    // A bank's preamble ends with an empty line, and a title that has a comma in it has spaces too.
-    let is_set_off = |at: usize| {
-        rest[at].line > rows[count + at].last_line + 1
-            || at == 0 && first.cells.iter().any(|cell| cell.text.contains(' '))
-    };
-    let is_rival = |&at: &usize| {
-        is_set_off(at) && is_full(&rest[at]) && is_header(&rest[at], &rest[at + 1..], options) == Some(true)
-    };
-    if options.header.is_none()
-        && is_header(first, rest, options).is_none()
-        && let Some(at) = (0..rest.len().saturating_sub(1).min(MAX_TITLE_ROWS)).find(is_rival)
-    {
-        let (title, header) = (first.line, rest[at].line);
-        return Err(Code::BadData
-            .error(format!("either line {title} or line {header} could be its header"))
-            .with_hint(format!("Give read_csv skip => {}, or skip => {}.", title - 1, header - 1)));
-    }
-    let is_lone = |row: &Row<'_>| row.filled() == 1 && !row.cells[0].text.is_empty();
-    let has_title = is_header(first, rest, options)
-        .unwrap_or_else(|| rows[..count].iter().all(is_lone) && (width > 2 || rows[0].cells.len() < width));
-    Ok(if has_title { count } else { 0 })
+/// The text after the lines at the top that start with `#`, and how many they are, if a header follows them.
+fn after_comments<'a>(text: &'a str, options: &FileOptions) -> Option<(&'a str, u64)> {
+    // A column can be named `#`.
+    let is_comment = |line: &str| line.strip_prefix('#').is_some_and(|rest| !rest.starts_with([',', ';', '|', '\t']));
+    let lines = text.split_inclusive('\n').take_while(|line| is_comment(line) || line.trim().is_empty());
+    let (length, count) = lines.fold((0, 0), |(length, count), line| (length + line.len(), count + 1));
+    let rest = text.starts_with('#').then_some(&text[length..]).filter(|_| count > 0)?;
+    let rows = rows(rest, &Dialect::new(options.delimiter.unwrap_or_else(|| delimiter_of(rest, options)), options), 1);
+    let (first, below) = rows.split_first()?;
+    (!first.has_value(options) && is_header(first, below, options) == Some(true)).then_some((rest, count))
 }
 
 impl Layout {
-    /// Whether its header does.
+    /// Whether the header ends with a delimiter, which the rows then need not have.
     pub fn ends_with_delimiter(&self) -> bool {
         self.header.as_ref().is_some_and(|names| names.last().is_some_and(String::is_empty))
     }
 
     /// `None` if the file has nothing in it.
-    pub fn of(path: &Path, options: &FileOptions) -> Result<Option<Self>> {
-        let (sample, mut first_line) = (sample(path, options)?, options.skip.unwrap_or(0) + 1);
-        let (mut text, mut delimiter) = (sample.as_str(), options.delimiter);
-        // Excel's way to say it.
+    pub fn of(path: &Path, options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Option<Self>> {
+        let end_line = match options.footer {
+            Some(count @ 1..) => footer::first_line(path, count, options, check_cancelled)?,
+            _ => None,
+        };
+        let (sample, mut first_line) = (sample(path, end_line, options)?, options.skip.unwrap_or(0) + 1);
+        let (mut text, mut delimiter, mut title) = (sample.as_str(), options.delimiter, None);
+        // Excel names the delimiter in a first line such as `sep=;`.
         if let Some((line, rest)) = text.split_once('\n')
             && let [b's', b'e', b'p', b'=', said] = line.trim_end_matches('\r').trim_matches('"').as_bytes()
         {
             (text, delimiter, first_line) = (rest, delimiter.or(Some(*said)), first_line + 1);
         }
-        let delimiter = delimiter.unwrap_or_else(|| delimiter_of(text));
-        let rows = rows(text, delimiter, first_line);
         let may_have_title = options.skip.is_none() && options.header != Some(false);
-        let (title, rows) = rows.split_at(if may_have_title { title_rows(&rows, options)? } else { 0 });
-        let [first, rest @ ..] = rows else {
-            return Records { rest: text, delimiter, line: first_line }.next(&mut Vec::new()).map(|_| None);
+        if may_have_title
+            && options.comment.is_none()
+            && let Some((rest, count)) = after_comments(text, options)
+        {
+            (title, text, first_line) = (text.lines().next().map(String::from), rest, first_line + count);
+        }
+        let dialect = Dialect::new(delimiter.unwrap_or_else(|| delimiter_of(text, options)), options);
+        let rows = rows(text, &dialect, first_line);
+        let (above, rows) = rows.split_at(if may_have_title { header::title_rows(&rows, options)? } else { 0 });
+        let Some(first) = rows.first() else {
+            return Records { rest: text, dialect, line: first_line }.next(&mut Vec::new()).map(|_| None);
         };
         check_width(first.cells.len())?;
-        let has_header = options.header.or_else(|| is_header(first, rest, options)).unwrap_or(options.names.is_empty());
-        Ok(Some(Self {
-            delimiter,
-            skipped_lines: if has_header { first.last_line } else { first.line - 1 },
+        let title = title.or_else(|| above.first().map(|row| row.cells.iter().map(|cell| &cell.text).join(" ")));
+        let of_title =
+            |title: String| format!("\"{}\" is taken for a title; skip => 0 would read it", abbreviate(title.trim()));
+        let mut layout = Self {
+            dialect,
+            skipped_lines: first.line - 1,
+            end_line,
             width: first.cells.len(),
-            header: has_header.then(|| first.cells.iter().map(|cell| cell.text.trim().into()).collect()),
-            has_value_in_header: has_header && is_header(first, &[], options).is_some(),
-            title: title.first().map(|row| abbreviate(row.cells.iter().map(|cell| &cell.text).join(" ").trim())),
-        }))
+            header: None,
+            may_repeat_header: false,
+            notes: title.map(of_title).into_iter().collect(),
+        };
+        if options.header.or_else(|| is_header(first, &rows[1..], options)).unwrap_or(options.names.is_empty()) {
+            layout.take_header(rows, options)?;
+        } else if options.header.is_none() && options.names.is_empty() {
+            layout.notes.push("its first line is taken for a row; header => true would make it the names".into());
+        }
+        Ok(Some(layout))
+    }
+
+    /// Takes the names from the first of `rows`.
+    fn take_header(&mut self, rows: &[Row<'_>], options: &FileOptions) -> Result<()> {
+        let (first, rest) = (&rows[0], &rows[1..]);
+        let is_short = rest.iter().all(|row| row.cells.len() == self.width + 1)
+            && rest.iter().any(|row| !is_blank(&row.cells[self.width..]));
+        let guessed = || if is_short { 1 } else { header::header_rows(rows, options) };
+        let count = options.header_lines.unwrap_or_else(guessed).min(rows.len());
+        let (mut names, has_value) = (header::names(rows, count, options), first.has_value(options));
+        if count > 1 && options.header_lines.is_none() {
+            let lines = format!("lines {} to {}", first.line, rows[count - 1].last_line);
+            self.notes.push(format!("{lines} are taken for its header; header => 1 would make all but the first rows"));
+        } else if has_value && options.header.is_none() {
+            self.notes.push("its first line is taken for the names; header => false would make it a row".into());
+        }
+        if is_short && options.names.len() != self.width {
+            if options.names.is_empty() && !header::has_row_names(first, rest) {
+                let cure = |names: Vec<String>| format!("header => true, {}", as_list_option("names", &names));
+                let (before, after) = ([&["row".into()], &names[..]].concat(), [&names[..], &["last".into()]].concat());
+                let message = format!("line {}: its header has one name fewer than its rows have values", first.line);
+                return Err(Code::BadData.error(message).with_hint(format!(
+                    "If the first column has no name, give read_csv {}. If the last has none, give it {}. If the line \
+                     is a title, give it skip => {}.",
+                    cure(before),
+                    cure(after),
+                    first.last_line
+                )));
+            }
+            names.insert(0, String::new());
+            let note = "its header has no name for the first column, which is taken for row names";
+            self.notes.extend(options.names.is_empty().then(|| note.into()));
+        }
+        self.may_repeat_header = names.len() > 1 && !has_value && !options.is_declared;
+        (self.width, self.header, self.skipped_lines) = (names.len(), Some(names), rows[count - 1].last_line);
+        Ok(())
     }
 }

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::FileOptions;
+use super::amounts::Amount;
+use super::options::FileOptions;
 
+/// The marks with which a column writes its numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Style {
     pub point: char,
@@ -11,7 +13,7 @@ pub(super) struct Style {
     thousands: Option<char>,
 }
 
-/// Those that the options leave open, the plainest first.
+/// The styles that the options leave open, the plainest first.
 pub(super) fn styles(options: &FileOptions) -> Vec<Style> {
     let points = match (options.decimal, options.thousands) {
         (Some(point), _) => vec![point],
@@ -30,30 +32,38 @@ fn unsigned(text: &str) -> &str {
     text.strip_prefix(['+', '-']).unwrap_or(text)
 }
 
-/// For a plain number.
+/// Whether `number` has nothing but digits, and perhaps a sign before them.
 pub(super) fn is_whole(number: &str) -> bool {
-    is_digits(unsigned(number))
+    !unsigned(number).is_empty() && is_digits(unsigned(number))
 }
 
-/// Whether a plain number would lose something as a number: its leading zero, the plus of a telephone number, or
-/// digits past those of a `BIGINT`.
+/// Whether a plain number would lose something as a number: its leading zero, or the plus of a telephone number.
 pub(super) fn is_code(number: &str) -> bool {
     matches!(unsigned(number).as_bytes(), [b'0', b'0'..=b'9', ..])
-        || number.len() > 10 && is_whole(number) && (number.starts_with('+') || number.parse::<i64>().is_err())
-}
-
-/// For a plain number.
-pub(super) fn is_beyond_doubles(number: &str) -> bool {
-    number.len() > 15 && is_whole(number) && !unsigned(number).parse::<u64>().is_ok_and(|size| size <= 1 << 53)
+        || number.len() > 10 && number.starts_with('+') && is_whole(number)
 }
 
 impl Style {
+    /// Like [`Style::plain`], for a number that may have a currency or brackets around it.
+    #[inline]
+    pub fn plain_amount(self, text: &str) -> Option<Cow<'_, str>> {
+        match Amount::of(text) {
+            Some(amount) => self.plain(&amount.number).map(|plain| plain.into_owned().into()),
+            None => self.plain(text),
+        }
+    }
+
     /// The number with a point and no marks, if `text` is one in this style.
     pub fn plain(self, text: &str) -> Option<Cow<'_, str>> {
-        if let Some(size) = text.strip_prefix('−').filter(|size| !size.starts_with(['+', '-', '−'])) {
-            return self.plain(size).map(|size| format!("-{size}").into());
-        }
         let digits = unsigned(text);
+        // Most numbers are plain already.
+        match digits.bytes().position(|byte| !byte.is_ascii_digit()) {
+            None if !digits.is_empty() => return Some(text.into()),
+            Some(at @ 1..) if self.point == '.' && digits.as_bytes()[at] == b'.' && is_digits(&digits[at + 1..]) => {
+                return Some(text.into());
+            }
+            _ => {}
+        }
         let (number, exponent) =
             digits.split_at(digits.bytes().position(|byte| byte | 0x20 == b'e').unwrap_or(digits.len()));
         let (whole, fraction) = number.split_once(self.point).unwrap_or((number, ""));

@@ -1,58 +1,83 @@
 //! The type that holds all the JSON values under one key.
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::{DataType, Field};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::MAX_COLUMNS;
+use super::digits::Digits;
+use super::limits::MAX_COLUMNS;
+use super::numbers;
+use crate::error::{Code, Result};
 
+const MAX_DEPTH: usize = 127;
+
+/// What the values under one key have in common, all the way down.
 #[derive(Clone, Default, PartialEq)]
 pub(super) enum Shape {
+    /// There have been only nulls.
     #[default]
     Unknown,
     Boolean,
-    Integer,
-    Float,
+    Number {
+        digits: Digits,
+        has_fractions: bool,
+    },
+    /// Strings, or scalars of several kinds.
     Text,
     Array(Box<Shape>),
     Object(Vec<(String, Shape)>),
-    /// No type but JSON does.
+    /// No type but JSON holds them all.
     Mixed,
 }
 
+fn parse<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| Code::BadData.error(format!("it is not valid JSON: {error}")))
+}
+
 impl Shape {
-    pub fn see(&mut self, value: &Value) {
-        let scalar = match (&mut *self, value) {
-            (Self::Mixed, _) | (_, Value::Null) => return,
-            (Self::Unknown, Value::Array(_)) => {
-                *self = Self::Array(Box::default());
-                return self.see(value);
+    /// Widens the shape for a value that is inside `depth` others.
+    pub fn see(&mut self, value: &RawValue, depth: usize) -> Result<()> {
+        if depth > MAX_DEPTH {
+            return Err(Code::LimitExceeded.error(format!("a row of a file can be nested at most {MAX_DEPTH} deep")));
+        }
+        let json = value.get();
+        let first = json.bytes().next().unwrap_or(b'n');
+        if *self == Self::Unknown {
+            *self = match first {
+                b'n' => Self::Unknown,
+                b'[' => Self::Array(Box::default()),
+                b'{' => Self::Object(Vec::new()),
+                b't' | b'f' => Self::Boolean,
+                b'"' => Self::Text,
+                _ => Self::Number { digits: Digits::default(), has_fractions: false },
+            };
+        }
+        match (&mut *self, first) {
+            (Self::Mixed, _) | (_, b'n') | (Self::Boolean, b't' | b'f') => {}
+            (Self::Array(element), b'[') => {
+                parse::<Vec<&RawValue>>(json)?.into_iter().try_for_each(|value| element.see(value, depth + 1))?;
             }
-            (Self::Unknown, Value::Object(_)) => {
-                *self = Self::Object(Vec::new());
-                return self.see(value);
-            }
-            (Self::Array(element), Value::Array(values)) => return values.iter().for_each(|value| element.see(value)),
-            (Self::Object(fields), Value::Object(members)) if fields.len() + members.len() <= MAX_COLUMNS => {
-                for (name, value) in members {
-                    let index = fields.iter().position(|(known, _)| known == name).unwrap_or(fields.len());
-                    fields.extend((index == fields.len()).then(|| (name.clone(), Self::Unknown)));
-                    fields[index].1.see(value);
+            (Self::Object(fields), b'{') => {
+                let members: BTreeMap<String, &RawValue> = parse(json)?;
+                if fields.len() + members.len() > MAX_COLUMNS {
+                    *self = Self::Mixed;
+                    return Ok(());
                 }
-                return;
+                for (name, value) in members {
+                    let index = fields.iter().position(|(known, _)| *known == name).unwrap_or(fields.len());
+                    fields.extend((index == fields.len()).then_some((name, Self::Unknown)));
+                    fields[index].1.see(value, depth + 1)?;
+                }
             }
-            (Self::Array(_) | Self::Object(_), _) | (_, Value::Array(_) | Value::Object(_)) => {
-                return *self = Self::Mixed;
+            (Self::Array(_) | Self::Object(_), _) | (_, b'[' | b'{') => *self = Self::Mixed,
+            (Self::Number { digits, has_fractions }, b'-' | b'0'..=b'9') => {
+                digits.see(json);
+                *has_fractions |= !numbers::is_whole(json);
             }
-            (_, Value::Bool(_)) => Self::Boolean,
-            (_, Value::Number(number)) if number.is_i64() => Self::Integer,
-            (_, Value::Number(number)) if number.is_f64() => Self::Float,
-            _ => Self::Text,
-        };
-        *self = match (&*self, scalar) {
-            (known, scalar) if *known == scalar || *known == Self::Unknown => scalar,
-            (Self::Integer | Self::Float, Self::Integer | Self::Float) => Self::Float,
-            _ => Self::Text,
-        };
+            _ => *self = Self::Text,
+        }
+        Ok(())
     }
 
     /// `None` if it is mixed anywhere.
@@ -60,8 +85,7 @@ impl Shape {
         Some(match self {
             Self::Unknown => DataType::Null,
             Self::Boolean => DataType::Boolean,
-            Self::Integer => DataType::Int64,
-            Self::Float => DataType::Float64,
+            Self::Number { digits, has_fractions } => digits.data_type(*has_fractions),
             Self::Text => DataType::Utf8,
             Self::Array(element) => DataType::new_list(element.data_type()?, true),
             Self::Object(fields) => {

@@ -1,16 +1,31 @@
 //! From delimited text to the cells of its rows.
 //!
-//! The `csv` crate cannot do this: it does not say which cells were quoted, and only the others may be padded.
+//! `csv-core` cannot do this: it does not say which cells were quoted, and only the others may be padded.
 
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
+use std::sync::Arc;
 
-use super::decode::{count, not_utf_8};
-use super::{MAX_ROW_BYTES, too_long};
+use super::decode::{as_text, count};
+use super::limits::{MAX_ROW_BYTES, check_width, too_long};
+use super::options::FileOptions;
 use crate::error::{Code, Error, Result};
 
 const PIECE_BYTES: usize = 512 << 10;
+/// The last piece has at least this much, unless rows are very long.
+const TAIL_BYTES: usize = 16 << 10;
 
+/// The marks by which text is split. Each byte is ASCII.
+#[derive(Clone, Debug)]
+pub(super) struct Dialect {
+    pub delimiter: u8,
+    quote: u8,
+    /// Inside quotes, it makes the next character stand for itself. It is the quote itself unless another is given.
+    escape: u8,
+    comment: Option<Arc<str>>,
+}
+
+/// A cell's text, without its quotes or the padding outside them.
 #[derive(Clone, Default)]
 pub(super) struct Cell<'a> {
     pub text: Cow<'a, str>,
@@ -32,46 +47,72 @@ pub(super) fn skip_lines(source: &mut impl BufRead, mut lines: u64) -> Result<()
     Ok(())
 }
 
-/// Whole rows, which a thread can split by itself.
-pub(super) struct Piece {
-    bytes: Vec<u8>,
-    first_line: u64,
+/// Whether a line has more than spaces and delimiters.
+pub(super) fn is_filled(line: &[u8]) -> bool {
+    line.iter().any(|byte| !byte.is_ascii_whitespace() && !b",;|".contains(byte))
 }
 
-pub(super) struct Pieces<R> {
-    pub source: R,
-    delimiter: u8,
-    pending: Vec<u8>,
-    line: u64,
+/// The length of the first `count` lines of `text`, or of all of it if it has no more.
+pub(super) fn length_of_lines(text: &[u8], count: u64) -> usize {
+    let Some(last) = count.checked_sub(1) else { return 0 };
+    memchr::memchr_iter(b'\n', text).nth(last as usize).map_or(text.len(), |end| end + 1)
 }
 
-impl<R: BufRead> Pieces<R> {
-    pub fn after(skipped_lines: u64, mut source: R, delimiter: u8) -> Result<Self> {
-        skip_lines(&mut source, skipped_lines)?;
-        Ok(Self { source, delimiter, pending: Vec::new(), line: skipped_lines + 1 })
+impl Dialect {
+    pub fn new(delimiter: u8, options: &FileOptions) -> Self {
+        let quote = options.quote.unwrap_or(b'"');
+        Self {
+            delimiter,
+            quote,
+            escape: options.escape.unwrap_or(quote),
+            comment: options.comment.as_deref().map(Arc::from),
+        }
     }
 
-    fn cut(&mut self) -> Result<Option<Piece>> {
-        let length = loop {
-            let room = (MAX_ROW_BYTES + 1 - self.pending.len()).min(PIECE_BYTES.max(self.pending.len()));
-            self.pending.reserve(room);
-            let has_ended = (&mut self.source).take(room as u64).read_to_end(&mut self.pending)? < room;
-            match if has_ended { self.pending.len() } else { whole_rows(&self.pending, self.delimiter) } {
-                0 if has_ended => return Ok(None),
-                0 if self.pending.len() <= MAX_ROW_BYTES => {}
-                0 => return Err(at_line(self.line)(too_long().with_hint("A quote there may never be closed."))),
-                length => break length,
+    fn starts_with_comment(&self, text: &[u8]) -> bool {
+        let Some(comment) = &self.comment else { return false };
+        let padding = text.iter().take_while(|&&byte| is_padding(byte, self.delimiter)).count();
+        text[padding..].starts_with(comment.as_bytes())
+    }
+
+    /// The offset of the quote that ends a cell, in the text after the one that begins it.
+    fn closing_quote(&self, text: &[u8]) -> Option<usize> {
+        let mut at = 0;
+        loop {
+            at += memchr::memchr2(self.quote, self.escape, text.get(at..)?)?;
+            if text[at] == self.quote && text.get(at + 1) != Some(&self.quote) {
+                return Some(at);
             }
-        };
-        let rest = self.pending.split_off(length);
-        let piece = Piece { bytes: std::mem::replace(&mut self.pending, rest), first_line: self.line };
-        self.line += count(&piece.bytes, b'\n') as u64;
-        Ok(Some(piece))
+            at += 2;
+        }
     }
 
-    /// One for each thread, or none at the end.
-    pub fn round(&mut self) -> Result<Vec<Piece>> {
-        std::iter::from_fn(|| self.cut().transpose()).take(rayon::current_num_threads()).collect()
+    /// The value of the text between a cell's quotes.
+    fn unescaped<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if memchr::memchr2(self.quote, self.escape, text.as_bytes()).is_none() {
+            return text.into();
+        }
+        let (marks, mut characters) = ([self.quote, self.escape].map(char::from), text.chars());
+        let next =
+            || characters.next().and_then(|next| if marks.contains(&next) { characters.next() } else { Some(next) });
+        std::iter::from_fn(next).collect()
+    }
+
+    /// The length of the whole rows at the start of `text`. A quote counts only at the start of a cell.
+    fn whole_rows(&self, text: &[u8]) -> usize {
+        let (mut length, mut at) = (0, 0);
+        loop {
+            let quote = memchr::memchr(self.quote, &text[at..]).map_or(text.len(), |offset| at + offset);
+            length = memchr::memrchr(b'\n', &text[at..quote]).map_or(length, |offset| at + offset + 1);
+            let before = text[..quote].iter().rfind(|&&byte| !is_padding(byte, self.delimiter));
+            at = match text.get(quote + 1..) {
+                None => return length,
+                Some(_) if before.is_some_and(|&byte| byte != self.delimiter && byte != b'\n') => quote + 1,
+                Some(_) if self.starts_with_comment(&text[length..]) => quote + 1,
+                Some(inside) if let Some(closing) = self.closing_quote(inside) => quote + closing + 2,
+                Some(_) => return length,
+            };
+        }
     }
 }
 
@@ -79,47 +120,103 @@ fn is_padding(byte: u8, delimiter: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\r') && byte != delimiter
 }
 
-/// The offset of the quote that ends a cell, in the text after the one that begins it.
-fn closing_quote(text: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        at += memchr::memchr(b'"', &text[at..])?;
-        if text.get(at + 1) != Some(&b'"') {
-            return Some(at);
-        }
-        at += 2;
-    }
+/// Whole rows, which a thread can split by itself.
+pub(super) struct Piece {
+    bytes: Vec<u8>,
+    first_line: u64,
+    /// Whether it ends the table.
+    pub is_last: bool,
+    line_count: usize,
 }
 
-/// The length of the whole rows at the start of `text`. A quote counts only at the start of a cell.
-fn whole_rows(text: &[u8], delimiter: u8) -> usize {
-    let (mut length, mut at) = (0, 0);
-    loop {
-        let quote = memchr::memchr(b'"', &text[at..]).map_or(text.len(), |offset| at + offset);
-        length = memchr::memrchr(b'\n', &text[at..quote]).map_or(length, |offset| at + offset + 1);
-        let before = text[..quote].iter().rfind(|&&byte| !is_padding(byte, delimiter));
-        at = match text.get(quote + 1..) {
-            None => return length,
-            Some(_) if before.is_some_and(|&byte| byte != delimiter && byte != b'\n') => quote + 1,
-            Some(inside) if let Some(closing) = closing_quote(inside) => quote + closing + 2,
-            Some(_) => return length,
+/// Cuts text into pieces at the ends of rows.
+pub(super) struct Pieces<R> {
+    pub source: R,
+    dialect: Dialect,
+    /// What has been read and is in no piece yet. It starts on `line`.
+    pending: Vec<u8>,
+    line: u64,
+    /// The first line that is not to be read.
+    end_line: u64,
+}
+
+impl<R: BufRead> Pieces<R> {
+    pub fn new(mut source: R, dialect: Dialect, skipped_lines: u64, end_line: Option<u64>) -> Result<Self> {
+        skip_lines(&mut source, skipped_lines)?;
+        Ok(Self {
+            source,
+            dialect,
+            pending: Vec::new(),
+            line: skipped_lines + 1,
+            end_line: end_line.unwrap_or(u64::MAX),
+        })
+    }
+
+    /// Reads up to `room` more bytes of the table, and returns whether that is all of it.
+    fn fill(&mut self, room: usize) -> Result<bool> {
+        self.pending.reserve(room);
+        let has_ended = (&mut self.source).take(room as u64).read_to_end(&mut self.pending)? < room;
+        let lines_left = self.end_line.saturating_sub(self.line);
+        if self.end_line == u64::MAX || (count(&self.pending, b'\n') as u64) < lines_left {
+            return Ok(has_ended);
+        }
+        self.pending.truncate(length_of_lines(&self.pending, lines_left));
+        Ok(true)
+    }
+
+    fn cut(&mut self) -> Result<Option<Piece>> {
+        let (length, is_last) = loop {
+            let has_ended =
+                self.fill((MAX_ROW_BYTES + 1 - self.pending.len()).min(PIECE_BYTES.max(self.pending.len())))?;
+            // Holding some rows back keeps a footer and the rows just above it together, in the last piece.
+            let ahead = Some(self.pending.len().saturating_sub(TAIL_BYTES)).filter(|_| !has_ended);
+            let length =
+                ahead.map_or(self.pending.len(), |ahead| match self.dialect.whole_rows(&self.pending[..ahead]) {
+                    0 => self.dialect.whole_rows(&self.pending),
+                    length => length,
+                });
+            match length {
+                0 if has_ended => return Ok(None),
+                0 if self.pending.len() <= MAX_ROW_BYTES => {}
+                0 => return Err(at_line(self.line)(too_long().with_hint("A quote there may never be closed."))),
+                length => break (length, has_ended),
+            }
         };
+        let rest = self.pending.split_off(length);
+        let (bytes, first_line) = (std::mem::replace(&mut self.pending, rest), self.line);
+        let piece = Piece { line_count: count(&bytes, b'\n'), bytes, first_line, is_last };
+        self.line += piece.line_count as u64;
+        Ok(Some(piece))
+    }
+
+    /// A piece for each thread, or none at the end.
+    pub fn round(&mut self) -> Result<Vec<Piece>> {
+        std::iter::from_fn(|| self.cut().transpose()).take(rayon::current_num_threads()).collect()
     }
 }
 
 impl Piece {
-    pub fn records(&self, delimiter: u8) -> Result<Records<'_>> {
-        let text = str::from_utf8(&self.bytes).map_err(|error| error.valid_up_to());
-        let text = text.and_then(|text| memchr::memchr(0, &self.bytes).map_or(Ok(text), Err));
-        let bad = |offset| at_line(self.first_line + count(&self.bytes[..offset], b'\n') as u64)(not_utf_8());
-        Ok(Records { rest: text.map_err(bad)?, delimiter, line: self.first_line })
+    pub fn records(&self, dialect: &Dialect) -> Result<Records<'_>> {
+        Ok(Records { rest: as_text(&self.bytes, self.first_line)?, dialect: dialect.clone(), line: self.first_line })
+    }
+
+    /// How many cells it is likely to have, if its rows have `width`.
+    pub fn cell_count(&self, width: usize) -> usize {
+        ((self.line_count + 1) * width).min(self.bytes.len()).min(PIECE_BYTES)
+    }
+
+    /// How many filled lines there are from `line` to the end of the table, if this piece ends it.
+    pub fn last_lines_from(&self, line: u64) -> Option<usize> {
+        let lines = self.bytes.split(|&byte| byte == b'\n').skip((line - self.first_line) as usize);
+        self.is_last.then(|| lines.filter(|line| is_filled(line)).count())
     }
 }
 
+/// Splits text into rows of cells.
 pub(super) struct Records<'a> {
     pub rest: &'a str,
-    pub delimiter: u8,
-    /// That of `rest`.
+    pub dialect: Dialect,
+    /// The line on which `rest` starts.
     pub line: u64,
 }
 
@@ -130,8 +227,12 @@ impl<'a> Records<'a> {
         let start = cells.len();
         while !self.rest.is_empty() {
             let line = self.line;
+            if self.dialect.starts_with_comment(self.rest.as_bytes()) {
+                (self.rest, self.line) = (self.rest.split_once('\n').unwrap_or_default().1, line + 1);
+                continue;
+            }
             while self.cell(cells).map_err(at_line(line))? {
-                super::check_width((cells.len() - start).saturating_sub(1)).map_err(at_line(line))?;
+                check_width((cells.len() - start).saturating_sub(1)).map_err(at_line(line))?;
             }
             self.line += 1;
             if !is_blank(&cells[start..]) || matches!(cells[start..], [Cell { is_quoted: true, .. }]) {
@@ -142,27 +243,26 @@ impl<'a> Records<'a> {
         Ok(None)
     }
 
-    /// Returns whether the row has another.
+    /// Appends a cell, and returns whether its row has another.
     #[inline]
     fn cell(&mut self, cells: &mut Vec<Cell<'a>>) -> Result<bool> {
-        let delimiter = self.delimiter;
+        let delimiter = self.dialect.delimiter;
         let unpadded = |text: &'a str| &text[text.bytes().take_while(|&byte| is_padding(byte, delimiter)).count()..];
         let rest = unpadded(self.rest);
-        let after = match rest.strip_prefix('"') {
-            None => {
-                let end = rest.bytes().position(|byte| byte == delimiter || byte == b'\n').unwrap_or(rest.len());
-                cells.push(Cell { text: rest[..end].trim().into(), is_quoted: false });
-                &rest[end..]
-            }
-            Some(inside) => {
-                let end =
-                    closing_quote(inside.as_bytes()).ok_or_else(|| Code::BadData.error("a quote is never closed"))?;
-                let text = &inside[..end];
-                self.line += count(text.as_bytes(), b'\n') as u64;
-                let text = if text.contains('"') { text.replace("\"\"", "\"").into() } else { text.into() };
-                cells.push(Cell { text, is_quoted: true });
-                unpadded(&inside[end + 1..])
-            }
+        let after = if rest.as_bytes().first() == Some(&self.dialect.quote) {
+            let inside = &rest[1..];
+            let end = self.dialect.closing_quote(inside.as_bytes());
+            let text = &inside[..end.ok_or_else(|| Code::BadData.error("a quote is never closed"))?];
+            self.line += count(text.as_bytes(), b'\n') as u64;
+            cells.push(Cell { text: self.dialect.unescaped(text), is_quoted: true });
+            unpadded(&inside[text.len() + 1..])
+        } else {
+            let end = rest.bytes().position(|byte| byte == delimiter || byte == b'\n').unwrap_or(rest.len());
+            // Few cells have padding, and trimming has to decode characters.
+            let text = &rest[..end];
+            let is_bare = matches!(text.as_bytes(), [] | [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~']);
+            cells.push(Cell { text: if is_bare { text } else { text.trim() }.into(), is_quoted: false });
+            &rest[end..]
         };
         match after.bytes().next() {
             Some(byte) if byte != delimiter && byte != b'\n' => Err(Code::BadData

@@ -1,22 +1,10 @@
 //! Dates and times, in their usual spellings.
 
-use chrono::format::{Parsed, StrftimeItems};
-use chrono::{DateTime, Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Weekday};
+use chrono::{Month, NaiveDate, NaiveDateTime, TimeDelta, Weekday};
 
 use crate::time::SECOND;
 
-/// One way to read the texts of a column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rule {
-    /// `timestamp_format`, or else any spelling that does not go against it.
-    Format,
-    Ordered(Order),
-    /// `20260131` and `20260131120000`.
-    Digits,
-    /// A count of so many nanoseconds since 1970.
-    Epoch(i64),
-}
-
+/// The order of a date's parts, where its spelling does not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
     Dmy,
@@ -25,6 +13,19 @@ pub(super) enum Order {
     Ymd,
 }
 
+impl Order {
+    pub const ALL: [Self; 3] = [Self::Dmy, Self::Mdy, Self::Ymd];
+
+    pub fn first_part(self) -> &'static str {
+        match self {
+            Self::Dmy => "day",
+            Self::Mdy => "month",
+            Self::Ymd => "year",
+        }
+    }
+}
+
+/// What a time's text says about its zone.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Zone {
     Unnamed,
@@ -37,6 +38,7 @@ pub(super) enum Zone {
     Absolute,
 }
 
+/// A time as it is written, before any zone is applied.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Moment {
     pub local: NaiveDateTime,
@@ -47,78 +49,21 @@ pub(super) struct Moment {
     pub has_short_year: bool,
 }
 
-impl Rule {
-    pub fn read(self, text: &str, format: Option<&str>) -> Option<Moment> {
-        match self {
-            Self::Format => formatted(text, format?).or_else(|| in_order_of(text, format?)),
-            Self::Ordered(order) => spelled(text, order),
-            Self::Digits if matches!(text.len(), 8 | 14) && text.bytes().all(|byte| byte.is_ascii_digit()) => {
-                let has_clock = text.len() > 8;
-                let moment = spelled(&format!("{}T{:0<6}", &text[..8], &text[8..]), Order::Ymd)?;
-                Some(Moment { has_clock, ..moment })
-            }
-            Self::Digits => None,
-            Self::Epoch(unit) => {
-                let local = DateTime::from_timestamp_nanos(since_epoch(text, unit)?).naive_utc();
-                Some(Moment {
-                    local,
-                    has_clock: true,
-                    zone: Zone::Absolute,
-                    is_in_any_order: true,
-                    has_short_year: false,
-                })
-            }
-        }
-    }
+pub(super) fn month_named(word: &str) -> Option<u32> {
+    let word = if word.eq_ignore_ascii_case("sept") { "sep" } else { word };
+    word.parse().ok().map(|month: Month| month.number_from_month())
 }
 
-/// For a text that has, say, seconds where `format` has none.
-fn in_order_of(text: &str, format: &str) -> Option<Moment> {
-    let fields = format.split('%').skip(1).filter_map(|field| field.trim_start_matches(['-', '_', '0']).chars().next());
-    match &String::from_iter(fields.filter(|field| "dmyY".contains(*field))).to_lowercase()[..] {
-        "dmy" => spelled(text, Order::Dmy),
-        "mdy" if format.contains(".%d") => spelled(&text.replacen('.', "/", 2), Order::Mdy),
-        "mdy" => spelled(text, Order::Mdy),
-        "ydm" => None,
-        _ => spelled(text, Order::Dmy).filter(|it| it.is_in_any_order && !it.has_short_year),
-    }
-}
-
-fn formatted(text: &str, format: &str) -> Option<Moment> {
-    let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
-    let has_clock = parsed.hour_mod_12().is_some() || parsed.timestamp().is_some();
-    if parsed.timestamp().is_none() {
-        // These fail, and change nothing, where the text has given another value.
-        _ = (parsed.set_minute(0), has_clock || parsed.set_hour(0).is_ok());
-    }
-    let local = parsed.to_naive_datetime_with_offset(parsed.offset().unwrap_or(0)).ok()?;
-    // chrono's `%Y` takes `26` for the year 26.
-    if local.year() < 100 && !text.contains(&format!("{:04}", local.year())) {
-        return None;
-    }
-    let zone = match (parsed.offset(), parsed.timestamp()) {
-        (Some(offset), _) => Zone::Offset(offset),
-        (_, Some(_)) => Zone::Absolute,
-        // chrono skips the name of a zone.
-        _ if format.contains("%Z") => text.split_whitespace().rev().find_map(zone).unwrap_or(Zone::Unclear),
-        _ => Zone::Unnamed,
+fn date_of((year, digits): Digits, month: u32, day: u32) -> Option<NaiveDate> {
+    let year = match digits {
+        4 => year,
+        2 => year + if year < 69 { 2000 } else { 1900 },
+        _ => return None,
     };
-    Some(Moment { local, has_clock, zone, is_in_any_order: true, has_short_year: false })
+    NaiveDate::from_ymd_opt(year as i32, month, day)
 }
 
-/// Without a detour through a double, which would round nanoseconds.
-fn since_epoch(text: &str, unit: i64) -> Option<i64> {
-    let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let (whole, fraction) = number.split_once(['.', ',']).unwrap_or((number, ""));
-    let fraction =
-        fraction.get(..fraction.len().min(18)).filter(|_| fraction.bytes().all(|byte| byte.is_ascii_digit()))?;
-    let digits: i128 = if fraction.is_empty() { whole.parse() } else { [whole, fraction].concat().parse() }.ok()?;
-    let scaled = digits.checked_mul(unit.into())?.checked_mul(10_i128.checked_pow(exponent.parse().ok()?)?)?;
-    (scaled / 10_i128.pow(fraction.len() as u32)).try_into().ok()
-}
-
-/// What is left of a text.
+/// Reads the parts of a time from the front of a text.
 #[derive(Clone, Copy)]
 struct Scanner<'a>(&'a str);
 
@@ -146,102 +91,158 @@ impl<'a> Scanner<'a> {
         Some(next)
     }
 
-    fn word<T: std::str::FromStr>(&mut self) -> Option<T> {
+    /// Moves past the next word and the marks after it, if `read` knows the word.
+    fn word<T>(&mut self, read: impl Fn(&str) -> Option<T>) -> Option<T> {
         let mut ahead = *self;
-        let value = Some(ahead.take(u8::is_ascii_alphabetic)).filter(|word| !word.is_empty())?.parse().ok()?;
+        let value = read(Some(ahead.take(u8::is_ascii_alphabetic)).filter(|word| !word.is_empty())?)?;
         ahead.take(|next| b"., -/".contains(next));
         *self = ahead;
         Some(value)
     }
 
-    fn month(&mut self) -> Option<u32> {
-        self.word().map(|month: Month| month.number_from_month())
+    /// Moves past the `th` of `5th`.
+    fn ordinal(&mut self) -> bool {
+        self.word(|word| matches!(word, "st" | "nd" | "rd" | "th").then_some(())).is_some()
     }
 
-    /// Returns whether it reads the same in any order, too.
+    /// Reads a date, and says whether it is the same in any order.
     fn date(&mut self, order: Order) -> Option<(NaiveDate, bool)> {
-        let date = |(year, digits): Digits, month, day| {
-            let year = match digits {
-                4 => year,
-                2 => year + if year < 69 { 2000 } else { 1900 },
-                _ => return None,
-            };
-            NaiveDate::from_ymd_opt(year as i32, month, day)
-        };
-        self.word::<Weekday>();
-        if let Some(month) = self.month() {
+        self.word(|word| word.parse::<Weekday>().ok());
+        if let Some(month) = self.word(month_named) {
             let day = self.digits()?.0;
+            self.ordinal();
             self.take(|next| b", -/".contains(next));
-            return Some((date(self.digits()?, month, day)?, true));
+            // C's `ctime` writes the year last, after the clock.
+            if let Some((clock, year)) = self.0.rsplit_once(' ')
+                && clock.as_bytes().get(2) == Some(&b':')
+            {
+                self.0 = clock;
+                return Some((
+                    date_of((year.parse().ok()?, year.len()), month, day).filter(|_| year.len() == 4)?,
+                    true,
+                ));
+            }
+            return Some((date_of(self.digits()?, month, day)?, true));
         }
         let first = self.digits()?;
-        if first.1 == 8 && self.0.starts_with(['T', ' ']) {
-            return Some((date((first.0 / 10_000, 4), first.0 / 100 % 100, first.0 % 100)?, true));
+        if first.1 == 8 && self.0.starts_with(['T', ' ', '-', ';']) {
+            return Some((date_of((first.0 / 10_000, 4), first.0 / 100 % 100, first.0 % 100)?, true));
         }
-        let mark = self.eat(b"-/. ")?;
-        if let Some(month) = self.month() {
+        let Some(mark) = self.eat(b"-/. ") else { return Some((self.date_without_marks(first)?, true)) };
+        if let Some(month) = self.word(month_named) {
             let last = self.digits()?;
-            return Some((if first.1 == 4 { date(first, month, last.0) } else { date(last, month, first.0) }?, true));
+            let date = if first.1 == 4 { date_of(first, month, last.0) } else { date_of(last, month, first.0) };
+            return Some((date?, true));
         }
         let (second, last) = (self.digits()?, self.eat(&[mark]).and_then(|_| self.digits())?);
         // Not the number of a version, such as 1.2.10.
         let is_date = mark != b' ' && (first.1 == 4 || last.1 == 4 || mark == b'/' || (first.1, second.1) == (2, 2));
         match (order, mark) {
             _ if !is_date || second.1 > 2 => None,
-            _ if first.1 == 4 && last.1 <= 2 => Some((date(first, second.0, last.0)?, true)),
-            (_, b'.') => Some((date(last, second.0, first.0)?, true)),
-            (Order::Dmy, _) => Some((date(last, second.0, first.0)?, false)),
-            (Order::Mdy, _) => Some((date(last, first.0, second.0)?, false)),
-            (Order::Ymd, b'-') if last.1 <= 2 => Some((date(first, second.0, last.0)?, false)),
-            (Order::Ymd, _) => None,
+            _ if first.1 == 4 && last.1 <= 2 => Some((date_of(first, second.0, last.0)?, true)),
+            (_, b'.') if last.1 == 4 => Some((date_of(last, second.0, first.0)?, true)),
+            (Order::Dmy, _) => Some((date_of(last, second.0, first.0)?, false)),
+            (Order::Mdy, b'/' | b'-') => Some((date_of(last, first.0, second.0)?, false)),
+            (Order::Ymd, _) if last.1 == 2 => Some((date_of(first, second.0, last.0)?, false)),
+            _ => None,
         }
     }
 
-    fn clock(&mut self) -> Option<NaiveTime> {
-        let (mut hour, minute, second) = match self.digits()? {
-            (all, 6) => (all / 10_000, all / 100 % 100, all % 100),
-            (hour, 1..=2) => {
-                let mut part =
-                    || self.eat(b":").and_then(|_| self.digits()).filter(|part| part.1 == 2).map(|part| part.0);
-                (hour, part()?, part().unwrap_or(0))
+    /// Reads the rest of `2026年1月31日`, `31st January 2026` or `31JAN2026`.
+    fn date_without_marks(&mut self, first: Digits) -> Option<NaiveDate> {
+        if let Some(rest) = self.0.strip_prefix('年').filter(|_| first.1 == 4) {
+            self.0 = rest;
+            let month = self.digits()?.0;
+            self.0 = self.0.strip_prefix('月')?;
+            let day = self.digits()?.0;
+            self.0 = self.0.strip_prefix('日')?;
+            return date_of(first, month, day);
+        }
+        self.ordinal();
+        // With a short year, as in `31JAN26`, it is more often part of a contract's name.
+        let (month, year) = (self.word(month_named)?, self.digits().filter(|year| year.1 == 4)?);
+        date_of(year, month, first.0)
+    }
+
+    fn two_digits_after(&mut self, mark: u8) -> Option<u32> {
+        let mut ahead = *self;
+        let value = ahead.eat(&[mark]).and_then(|_| ahead.digits()).filter(|digits| digits.1 == 2)?.0;
+        *self = ahead;
+        Some(value)
+    }
+
+    /// Moves past `AM` or `p.m.`, and returns the hours that it adds.
+    fn half_of_day(&mut self) -> Option<u32> {
+        const HALVES: [(&str, u32); 6] =
+            [("am", 0), ("pm", 12), ("a.m.", 0), ("p.m.", 12), ("a. m.", 0), ("p. m.", 12)];
+        let text = Some(self.0).filter(|text| !text.is_empty() && !text.starts_with("Ame"))?;
+        let (half, hours) =
+            HALVES.iter().find(|(half, _)| text.get(..half.len()).is_some_and(|it| it.eq_ignore_ascii_case(half)))?;
+        self.0 = text[half.len()..].trim_start();
+        Some(*hours)
+    }
+
+    /// Reads a clock, as the time since midnight. Forms that could be plain numbers count only after a date.
+    fn clock(&mut self, follows_date: bool) -> Option<TimeDelta> {
+        let (mut hour, minute, second, mut fraction) = match self.digits()? {
+            (all, 6) if follows_date => (all / 10_000, Some(all / 100 % 100), Some(all % 100), None),
+            (all, 9) if follows_date => {
+                (all / 10_000_000, Some(all / 100_000 % 100), Some(all / 1_000 % 100), Some((all % 1_000, 3)))
+            }
+            (hour, 1..=3) => {
+                let mark = if follows_date && self.0.starts_with('.') { b'.' } else { b':' };
+                (hour, self.two_digits_after(mark), self.two_digits_after(mark), None)
             }
             _ => return None,
         };
-        let (fraction, digits) = if self.eat(b".,").is_some() { self.digits()? } else { (0, 9) };
-        self.0 = self.0.trim_start();
-        if let Some(half) =
-            ["am", "pm"].iter().position(|half| self.0.get(..2).is_some_and(|it| it.eq_ignore_ascii_case(half)))
-            && !self.0.starts_with("Ame")
+        if second.is_some()
+            && let Some(mark) = self.eat(b".,:")
         {
-            hour = (1..=12).contains(&hour).then_some(hour % 12 + 12 * half as u32)?;
-            self.0 = self.0[2..].trim_start();
+            // Some loggers put a colon before milliseconds.
+            fraction = Some(self.digits().filter(|digits| mark != b':' || digits.1 == 3)?);
         }
-        let time = NaiveTime::from_hms_opt(hour, minute, second)?;
-        Some(time + TimeDelta::nanoseconds(i64::from(fraction) * (SECOND / 10_i64.pow(digits as u32))))
+        self.0 = self.0.trim_start();
+        match self.half_of_day() {
+            Some(half) => hour = (1..=12).contains(&hour).then_some(hour % 12 + half)?,
+            None => _ = minute?,
+        }
+        // `45:12` could be minutes and seconds, but `45:12:00` is a length of time, and `24:00` ends a day.
+        let (is_length, minute, second) = (!follows_date && second.is_some(), minute.unwrap_or(0), second.unwrap_or(0));
+        let is_valid = minute < 60 && second < 60 && (hour < 24 || is_length || (hour, minute, second) == (24, 0, 0));
+        let nanoseconds =
+            fraction.map_or(0, |(fraction, digits)| fraction * (SECOND as u32 / 10_u32.pow(digits as u32)));
+        TimeDelta::new((hour * 3_600 + minute * 60 + second).into(), nanoseconds).filter(|_| is_valid)
     }
 }
 
-fn spelled(text: &str, order: Order) -> Option<Moment> {
+/// Reads a clock that stands alone, as the time since midnight.
+pub(super) fn time_of_day(text: &str) -> Option<TimeDelta> {
+    let mut scanner = Scanner(text);
+    scanner.clock(false).filter(|_| scanner.0.is_empty())
+}
+
+/// Reads a date, and the clock and zone that may follow it.
+pub(super) fn spelled(text: &str, order: Order) -> Option<Moment> {
     let mut scanner = Scanner(text);
     let (date, is_in_any_order) = scanner.date(order)?;
     let has_short_year =
         !text.as_bytes()[..text.len() - scanner.0.len()].windows(4).any(|run| run.iter().all(u8::is_ascii_digit));
+    let day = Moment { local: date.into(), has_clock: false, zone: Zone::Unnamed, is_in_any_order, has_short_year };
     if scanner.0.is_empty() {
-        return Some(Moment {
-            local: date.into(),
-            has_clock: false,
-            zone: Zone::Unnamed,
-            is_in_any_order,
-            has_short_year,
-        });
+        return Some(day);
     }
-    scanner.take(|next| b"Tt ,:_".contains(next));
-    let local = date.and_time(scanner.clock()?);
+    // In `2026-01-31-05:00` the hyphen starts an offset, so a clock after one needs its seconds.
+    if scanner.0.starts_with('-') && scanner.0.len() < "-14:30:00".len() {
+        return None;
+    }
+    scanner.take(|next| b"Tt ,:_;-".contains(next));
+    scanner.0 = scanner.0.strip_prefix("at ").unwrap_or(scanner.0);
+    let local = day.local + scanner.clock(true)?;
     let zone = if scanner.0.is_empty() { Zone::Unnamed } else { zone(scanner.0)? };
-    Some(Moment { local, has_clock: true, zone, is_in_any_order, has_short_year })
+    Some(Moment { local, has_clock: true, zone, ..day })
 }
 
-fn zone(text: &str) -> Option<Zone> {
+pub(super) fn zone(text: &str) -> Option<Zone> {
     /// In hours. Those that mean two things, such as CST and IST, are left out.
     const ABBREVIATIONS: [(&str, i32); 20] = [
         ("Z", 0),
@@ -291,5 +292,6 @@ fn zone(text: &str) -> Option<Zone> {
 
 fn is_name(text: &str) -> bool {
     let name = text.trim_matches(['[', ']', ' ']);
-    !name.contains(' ') && zone(name).is_some()
+    // JavaScript spells the name out in round brackets.
+    name.starts_with('(') && name.ends_with(')') || !name.contains(' ') && zone(name).is_some()
 }

@@ -1,21 +1,21 @@
 //! The bytes of a file that may be compressed.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, Cursor, Read, Seek};
 use std::path::Path;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
 
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use flate2::CrcReader;
-use flate2::read::DeflateDecoder;
 use itertools::Itertools;
+use zip::ZipArchive;
 use zip::result::ZipError;
-use zip::{CompressionMethod, ZipArchive};
 
 use crate::error::{Code, Error, Result};
 
 pub(super) type Bytes = Box<dyn Read + Send>;
 
-/// By how it starts, whatever it is called.
+/// Opens a file, and knows its compression by how it starts, whatever it is called.
 pub(super) fn open(path: &Path) -> Result<Bytes> {
     let (mut file, mut start) = (File::open(path)?, Vec::new());
     (&mut file).take(10).read_to_end(&mut start)?;
@@ -35,7 +35,7 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// That of the file once it is unpacked, in lower case.
+/// The extension of the file once it is unpacked, in lower case.
 pub(crate) fn inner_extension(path: &Path) -> Result<String> {
     Ok(match extension(path).as_str() {
         "gz" | "gzip" | "zst" | "zstd" | "bz2" | "xz" => extension(&path.with_extension("")),
@@ -51,7 +51,7 @@ fn damaged(error: ZipError) -> Error {
     Code::BadData.error(format!("it cannot be read as a zip: {error}"))
 }
 
-/// With the index of its file.
+/// Opens a zip, and finds the index of its one file.
 fn archive_of_one(file: File) -> Result<(ZipArchive<File>, usize)> {
     let archive = ZipArchive::new(file).map_err(damaged)?;
     let is_file = |name: &str| !name.ends_with('/') && !name.starts_with("__MACOSX/") && !name.ends_with(".DS_Store");
@@ -62,34 +62,43 @@ fn archive_of_one(file: File) -> Result<(ZipArchive<File>, usize)> {
     }
 }
 
-/// The archive's own reader would borrow it.
+/// The reader of an entry borrows its archive, so a thread holds both and sends the bytes on.
 fn only_entry(file: File) -> Result<Bytes> {
-    let (mut archive, index) = archive_of_one(file)?;
-    let entry = archive.by_index(index).map_err(damaged)?;
-    let (start, length, method, checksum) =
-        (entry.data_start(), entry.compressed_size(), entry.compression(), entry.crc32());
-    drop(entry);
-    let mut file = archive.into_inner();
-    file.seek(SeekFrom::Start(start.unwrap_or(0)))?;
-    let bytes: Bytes = match method {
-        CompressionMethod::Stored => Box::new(file.take(length)),
-        _ => Box::new(DeflateDecoder::new(file.take(length))),
-    };
-    Ok(Box::new(Checked { bytes: CrcReader::new(bytes), checksum }))
-}
-
-struct Checked {
-    bytes: CrcReader<Bytes>,
-    checksum: u32,
-}
-
-impl Read for Checked {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.bytes.read(buffer)? {
-            0 if !buffer.is_empty() && self.bytes.crc().sum() != self.checksum => {
-                Err(io::Error::new(io::ErrorKind::InvalidData, "the zip is damaged: its checksum is wrong"))
-            }
-            count => Ok(count),
+    let ((archive, index), (sender, chunks)) = (archive_of_one(file)?, sync_channel(2));
+    thread::Builder::new().name("unzip".into()).spawn(move || {
+        if let Err(error) = send_entry(archive, index, &sender) {
+            _ = sender.send(Err(error));
         }
+    })?;
+    Ok(Box::new(Received { chunks, chunk: Cursor::default() }))
+}
+
+/// Stops early once nobody receives.
+fn send_entry(mut archive: ZipArchive<File>, index: usize, sender: &SyncSender<Result<Vec<u8>>>) -> Result<()> {
+    const CHUNK_BYTES: u64 = 256 << 10;
+    let mut entry = archive.by_index(index).map_err(damaged)?;
+    loop {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
+        let length = (&mut entry).take(CHUNK_BYTES).read_to_end(&mut chunk).map_err(|error| damaged(error.into()))?;
+        if length == 0 || sender.send(Ok(chunk)).is_err() {
+            return Ok(());
+        }
+    }
+}
+
+/// The bytes that another thread sends.
+struct Received {
+    chunks: Receiver<Result<Vec<u8>>>,
+    chunk: Cursor<Vec<u8>>,
+}
+
+impl Read for Received {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.fill_buf()?.is_empty()
+            && let Ok(next) = self.chunks.recv()
+        {
+            self.chunk = Cursor::new(next?);
+        }
+        self.chunk.read(buffer)
     }
 }

@@ -19,7 +19,7 @@ use crate::plan::Planner;
 use crate::sql::{Name, parse_type};
 use crate::time::{MICROSECOND, SECOND};
 
-const OPTIONS: &str = "header, delimiter, names, types, timestamp_format, timezone, epoch_unit, encoding, skip, decimal, thousands and null_values";
+const OPTIONS: &str = "header, delimiter, names, types, timestamp_format, timezone, epoch_unit, encoding, skip, footer, comment, decimal, thousands and null_values";
 
 pub(in crate::plan) fn read_csv(planner: &Planner, arguments: &[FunctionArg]) -> Result<Arc<dyn TableProvider>> {
     let misused = || {
@@ -66,11 +66,24 @@ fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarVa
     };
     let list =
         || -> Result<Vec<String>> { Option::ok_or_else(texts(), || wants("a list of texts, such as ['a', 'b']")) };
+    let lines = || match value.cast_to(&DataType::UInt32) {
+        Ok(ScalarValue::UInt32(Some(lines))) if value.data_type().is_integer() => Ok(u64::from(lines)),
+        _ => Err(wants("a number of lines")),
+    };
     match name {
+        "header" if value.data_type().is_integer() => {
+            let count = lines()? as usize;
+            (options.header, options.header_lines) = (Some(count > 0), Some(count));
+        }
         "header" => match value.cast_to(&DataType::Boolean) {
             Ok(ScalarValue::Boolean(header @ Some(_))) => options.header = header,
-            _ => return Err(wants("true or false")),
+            _ => return Err(wants("true, false or a number of lines")),
         },
+        "comment" => {
+            let mark =
+                text().filter(|mark| !mark.is_empty() && !mark.contains(['\r', '\n']) && mark.trim_start() == *mark);
+            options.comment = Some(mark.ok_or_else(|| wants("the text that starts a comment, such as '#'"))?.into());
+        }
         "delimiter" => {
             let delimiter =
                 character().filter(|it| it.is_ascii() && !"\"\r\n\0".contains(*it) && !it.is_alphanumeric());
@@ -80,10 +93,12 @@ fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarVa
         "null_values" => options.null_values = Some(list()?),
         "types" => options.types = list()?.iter().map(|name| column_of_type(planner, name)).try_collect()?,
         "timestamp_format" => {
-            let format = text().filter(|format| StrftimeItems::new(format).parse().is_ok());
-            let format = format.ok_or_else(|| wants("a strftime format, such as '%d/%m/%Y %H:%M:%S'"))?;
+            let is_format = |format: &String| format.contains('%') && StrftimeItems::new(format).parse().is_ok();
+            let formats = list().ok().filter(|formats| !formats.is_empty() && formats.iter().all(is_format));
+            let formats =
+                formats.ok_or_else(|| wants("a strftime format, such as '%d/%m/%Y %H:%M:%S', or a list of them"))?;
             // In Python and DuckDB, these digits are a fraction. chrono would take them for nanoseconds.
-            options.timestamp_format = Some(format.replace(".%f", "%.f"));
+            options.timestamp_formats = formats.iter().map(|format| format.replace(".%f", "%.f")).collect();
         }
         "timezone" => {
             let zone = text().and_then(|zone| zone.parse().ok());
@@ -95,8 +110,9 @@ fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarVa
                 "ms" | "millisecond" | "milliseconds" => EpochUnit::Nanoseconds(1_000 * MICROSECOND),
                 "us" | "microsecond" | "microseconds" => EpochUnit::Nanoseconds(MICROSECOND),
                 "ns" | "nanosecond" | "nanoseconds" => EpochUnit::Nanoseconds(1),
+                "excel" => EpochUnit::SerialDays,
                 "none" => EpochUnit::None,
-                _ => return Err(wants("'s', 'ms', 'us', 'ns' or 'none'")),
+                _ => return Err(wants("'s', 'ms', 'us', 'ns', 'excel' or 'none'")),
             };
         }
         "encoding" => {
@@ -104,10 +120,8 @@ fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarVa
             let encoding = text().and_then(|label| known(label).or_else(|| known(&label.replace(['-', '_'], ""))));
             options.encoding = Some(encoding.ok_or_else(|| wants("an encoding, such as 'utf-16' or 'windows-1252'"))?);
         }
-        "skip" => match value.cast_to(&DataType::UInt32) {
-            Ok(ScalarValue::UInt32(Some(lines))) if value.data_type().is_integer() => options.skip = Some(lines.into()),
-            _ => return Err(wants("a number of lines")),
-        },
+        "skip" => options.skip = Some(lines()?),
+        "footer" => options.footer = Some(lines()?),
         "decimal" | "thousands" => {
             let mark = character()
                 .filter(|mark| !mark.is_alphanumeric())

@@ -2,6 +2,7 @@
 
 mod access;
 mod csv;
+mod external_csv;
 mod files;
 mod location;
 mod parquet;
@@ -135,6 +136,9 @@ impl Planner {
         planner.widths = view.widths.clone().into_iter().collect();
         let mut plan = planner.plan(&parse_query(&view.sql)?, &[]).await?.plan;
         if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(definition)) = &plan {
+            if definition.file_type.eq_ignore_ascii_case("csv") {
+                return external_csv::open(self, definition);
+            }
             let factory = self.state.table_factories().get(&definition.file_type.to_uppercase());
             let unknown =
                 || Code::Unsupported.error(format!("files of the type {} cannot be read", definition.file_type));

@@ -15,10 +15,11 @@ use crate::error::Result;
 use crate::ingest::{FileOptions, Surveys, TextFiles};
 use crate::plan::Planner;
 
+/// Surveyed text files, which a scan reads in the order of their lines.
 #[derive(Debug)]
 pub(super) struct TextTable(pub Arc<TextFiles>);
 
-/// `name` is what the statement calls them.
+/// Surveys the files, and sends the notices about them. `name` is what the statement calls them.
 pub(super) fn open(
     planner: &Planner,
     name: &str,
@@ -26,8 +27,8 @@ pub(super) fn open(
     options: FileOptions,
 ) -> Result<Arc<dyn TableProvider>> {
     let surveys = planner.state.config().get_extension::<Surveys>().unwrap_or_default();
-    let patience = || planner.system.iter().try_for_each(|system| system.check_cancelled());
-    let files = block_in_place(|| surveys.open(paths, options, &patience))?;
+    let check_cancelled = || planner.system.iter().try_for_each(|system| system.check_cancelled());
+    let files = block_in_place(|| surveys.open(paths, options, &check_cancelled))?;
     if let Some(system) = &planner.system {
         files.notes.iter().for_each(|note| system.notify(format!("{name}: {note}")));
     }

@@ -1,0 +1,20 @@
+//! The bounds on what a file can hold, and on how long it is surveyed.
+
+use crate::error::{Code, Error, Result};
+
+pub(super) const MAX_ROW_BYTES: usize = 64 << 20;
+pub(super) const MAX_COLUMNS: usize = 10_000;
+
+/// Fails once the statement that waits for a survey has been cancelled.
+pub(super) type CancelCheck<'a> = &'a dyn Fn() -> Result<()>;
+
+pub(super) fn too_long() -> Error {
+    Code::LimitExceeded.error(format!("a row of a file can have at most {} MB", MAX_ROW_BYTES >> 20))
+}
+
+pub(super) fn check_width(columns: usize) -> Result<()> {
+    match columns > MAX_COLUMNS {
+        true => Err(Code::LimitExceeded.error(format!("a file can have at most {MAX_COLUMNS} columns"))),
+        false => Ok(()),
+    }
+}

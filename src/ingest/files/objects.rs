@@ -1,0 +1,174 @@
+//! Cuts a JSON file into the texts of its objects, and those into their members.
+//!
+//! Values stay text throughout, since `serde_json::Value` would round a number to a double.
+
+use std::fmt;
+use std::io::BufRead;
+use std::path::Path;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::decode::{self, Text};
+use super::limits::{MAX_ROW_BYTES, too_long};
+use super::split::at_line;
+use crate::error::{Code, Error, Result};
+
+/// Follows JSON text byte by byte, to tell what is inside a string.
+#[derive(Default)]
+struct Strings {
+    is_inside: bool,
+    is_escaped: bool,
+}
+
+impl Strings {
+    /// Returns whether the next byte is part of a string.
+    fn step(&mut self, byte: u8) -> bool {
+        match byte {
+            _ if std::mem::take(&mut self.is_escaped) => {}
+            b'"' => self.is_inside = !self.is_inside,
+            b'\\' => self.is_escaped = self.is_inside,
+            _ => return self.is_inside,
+        }
+        true
+    }
+}
+
+/// `json` without the spaces between its tokens.
+pub(super) fn compact(json: &str) -> String {
+    let mut strings = Strings::default();
+    json.chars().filter(|&next| strings.step(u8::try_from(next).unwrap_or(b'?')) || !next.is_whitespace()).collect()
+}
+
+/// Python writes `NaN` and `Infinity`, which JSON lacks. They become what stands for them in other files.
+fn without_special_numbers(mut json: &[u8]) -> Vec<u8> {
+    const SPECIALS: [(&str, &str); 3] = [("NaN", "null"), ("Infinity", "\"Infinity\""), ("-Infinity", "\"-Infinity\"")];
+    let (mut strings, mut plain) = (Strings::default(), Vec::with_capacity(json.len()));
+    while let [byte, rest @ ..] = json {
+        let is_in_string = strings.step(*byte);
+        json = match SPECIALS.iter().find(|(special, _)| !is_in_string && json.starts_with(special.as_bytes())) {
+            Some((special, replacement)) => {
+                plain.extend(replacement.bytes());
+                &json[special.len()..]
+            }
+            None => {
+                plain.push(*byte);
+                rest
+            }
+        };
+    }
+    plain
+}
+
+/// The objects of a file, which stand one after another or in an array.
+pub(super) struct Objects {
+    source: Text,
+    is_in_array: bool,
+    /// The line that `source` has reached.
+    line: u64,
+    text: Vec<u8>,
+}
+
+/// One object's text, which has not been checked beyond its brackets.
+pub(super) struct Object<'a> {
+    pub text: &'a str,
+    pub line: u64,
+}
+
+fn malformed(line: u64, reason: &str) -> Error {
+    at_line(line)(Code::BadData.error(format!("it is not the JSON that was expected: {reason}")))
+}
+
+impl Objects {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { source: decode::open(path, None)?, is_in_array: false, line: 1, text: Vec::new() })
+    }
+
+    /// Moves to the start of the next object, and returns whether there is one.
+    fn skip_to_object(&mut self) -> Result<bool> {
+        loop {
+            match (self.source.fill_buf()?.first(), self.is_in_array) {
+                (None, true) => return Err(Code::BadData.error("it ends in the middle of an array")),
+                (None, false) => return Ok(false),
+                (Some(b'{'), _) => return Ok(true),
+                (Some(b'\n'), _) => self.line += 1,
+                (Some(b'['), false) | (Some(b']'), true) => self.is_in_array = !self.is_in_array,
+                (Some(b' ' | b'\t' | b'\r' | b','), _) => {}
+                _ => return Err(malformed(self.line, "each row must be an object")),
+            }
+            self.source.consume(1);
+        }
+    }
+
+    /// An object that is never closed takes the rest of the file. Parsing it then finds the fault.
+    pub fn next(&mut self) -> Result<Option<Object<'_>>> {
+        if !self.skip_to_object()? {
+            return Ok(None);
+        }
+        let (line, mut strings, mut depth, mut has_special) = (self.line, Strings::default(), 0_usize, false);
+        let mut is_end = |&byte: &u8| {
+            match (strings.step(byte), byte) {
+                (false, b'{') => depth += 1,
+                (false, b'}') => depth -= 1,
+                (false, b'N' | b'I') => has_special = true,
+                _ => {}
+            }
+            depth == 0
+        };
+        self.text.clear();
+        loop {
+            let bytes = self.source.fill_buf()?;
+            let end = bytes.iter().position(&mut is_end);
+            let length = end.map_or(bytes.len(), |end| end + 1);
+            self.text.extend_from_slice(&bytes[..length]);
+            self.source.consume(length);
+            if self.text.len() > MAX_ROW_BYTES {
+                return Err(at_line(line)(too_long().with_hint("An object there may never be closed.")));
+            }
+            if end.is_some() || length == 0 {
+                break;
+            }
+        }
+        self.line += decode::count(&self.text, b'\n') as u64;
+        if has_special {
+            self.text = without_special_numbers(&self.text);
+        }
+        let advise = |error: Error| error.with_hint("Save the file as UTF-8.");
+        Ok(Some(Object { text: decode::as_text(&self.text, line).map_err(advise)?, line }))
+    }
+}
+
+impl<'a> Object<'a> {
+    /// Its members, in the order of their keys.
+    pub fn members(&self) -> Result<Vec<(String, &'a RawValue)>> {
+        serde_json::from_str(self.text).map(|Members(members)| members).map_err(|error| {
+            let message = error.to_string();
+            let reason = message.rsplit_once(" at line ").map_or(&message[..], |(reason, _)| reason);
+            malformed(self.line + error.line().saturating_sub(1) as u64, reason)
+        })
+    }
+}
+
+/// The members of an object. A map would lose their order.
+struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
+        while let Some(member) = object.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,67 @@
+//! What a statement says about how to read its files.
+
+use arrow::array::timezone::Tz;
+use arrow::datatypes::Field;
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+
+use crate::portable;
+
+/// The options of `read_csv` or of an external table. One that is `None` or empty is worked out from the file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct FileOptions {
+    pub is_json: bool,
+    pub header: Option<bool>,
+    /// How many lines the header has, if there is one.
+    pub header_lines: Option<usize>,
+    pub delimiter: Option<u8>,
+    pub quote: Option<u8>,
+    /// Inside quotes, this byte makes the next character stand for itself.
+    pub escape: Option<u8>,
+    /// A line that starts with this text is left out.
+    pub comment: Option<String>,
+    pub names: Vec<String>,
+    /// The type of each column. The names of these fields do not count.
+    #[serde(with = "portable")]
+    pub types: Vec<Field>,
+    /// Further columns, whose values are in the names of a file's folders, as in `day=2026-01-31`.
+    #[serde(with = "portable")]
+    pub partition_columns: Vec<Field>,
+    /// Whether values are written as PostgreSQL reads those of `types`, so that the files need no survey.
+    pub is_declared: bool,
+    /// Whether a row may leave out its last cells.
+    pub allows_short_rows: bool,
+    /// A time is read with the first of these strftime formats that fits it.
+    pub timestamp_formats: Vec<String>,
+    #[serde(with = "portable")]
+    pub timezone: Option<Tz>,
+    pub epoch_unit: EpochUnit,
+    #[serde(with = "portable")]
+    pub encoding: Option<&'static Encoding>,
+    pub skip: Option<u64>,
+    /// How many lines to leave out at the end. Empty lines do not count.
+    pub footer: Option<u64>,
+    pub decimal: Option<char>,
+    pub thousands: Option<char>,
+    pub null_values: Option<Vec<String>>,
+}
+
+/// Which numbers are times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum EpochUnit {
+    /// Those in a column whose name says so.
+    #[default]
+    Unknown,
+    /// Counts since 1970, of a unit that has so many nanoseconds.
+    Nanoseconds(i64),
+    /// The serial numbers by which spreadsheets count days.
+    SerialDays,
+    None,
+}
+
+impl FileOptions {
+    /// Lets numbers have only a decimal point, and no mark between thousands.
+    pub fn with_plain_numbers(self) -> Self {
+        Self { decimal: Some('.'), thousands: Some('\0'), ..self }
+    }
+}

@@ -1,0 +1,122 @@
+//! The ways in which a column's texts can stand for times.
+
+use std::ops::Range;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, TimeDelta};
+
+use super::formats;
+use super::options::{EpochUnit, FileOptions};
+use super::times::{self, Moment, Order, Zone};
+use crate::time::{self, MICROSECOND, SECOND};
+
+/// A number is a time only in these years, unless the column's type says that it is one.
+pub(super) const LIKELY_YEARS: Range<i32> = 1980..2200;
+pub(super) const UNITS: [(i64, &str); 4] =
+    [(SECOND, "seconds"), (1_000 * MICROSECOND, "milliseconds"), (MICROSECOND, "microseconds"), (1, "nanoseconds")];
+
+/// One way to read all the texts of a column as times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rule {
+    /// By `timestamp_format` alone.
+    Format,
+    /// As ISO 8601, which is for the other columns of a file that has a `timestamp_format`.
+    Iso,
+    /// In any usual spelling, with the parts of a date in this order where they could have another.
+    Ordered(Order),
+    /// A time of day, which is read as one on 1970-01-01.
+    Clock,
+    /// As `20260131` or `20260131120000`.
+    Digits,
+    /// A count of so many nanoseconds since 1970.
+    Epoch(i64),
+    /// A spreadsheet's count of days, whose fraction is the time of day.
+    SerialDays,
+}
+
+impl Rule {
+    /// The rules that may fit a column of this name and type, the preferred one first.
+    pub fn all_for(name: &str, given: Option<&Field>, options: &FileOptions) -> Vec<Self> {
+        let mut rules = match given.map(Field::data_type) {
+            Some(DataType::Time64(TimeUnit::Nanosecond)) => return vec![Self::Clock],
+            Some(other) if time::tick(other).is_none() => return Vec::new(),
+            _ if options.timestamp_formats.is_empty() => Order::ALL.map(Self::Ordered).into(),
+            _ => vec![Self::Format, Self::Iso],
+        };
+        match options.epoch_unit {
+            EpochUnit::Nanoseconds(unit) => rules.push(Self::Epoch(unit)),
+            EpochUnit::SerialDays => rules.push(Self::SerialDays),
+            EpochUnit::Unknown if given.is_some() || names_a_time(name) => {
+                rules.extend(UNITS.map(|(unit, _)| Self::Epoch(unit)));
+                rules.push(Self::Digits);
+                rules.extend(given.is_none().then_some(Self::SerialDays));
+            }
+            _ => {}
+        }
+        rules.extend(given.is_none().then_some(Self::Clock));
+        rules
+    }
+
+    /// Whether the texts that it reads are numbers as well.
+    pub fn reads_numbers(self) -> bool {
+        matches!(self, Self::Digits | Self::Epoch(_) | Self::SerialDays)
+    }
+
+    pub fn read(self, text: &str, formats: &[String]) -> Option<Moment> {
+        match self {
+            Self::Format => formats.iter().find_map(|format| formats::read(text, format)),
+            Self::Iso
+                if text.as_bytes().get(4) == Some(&b'-') && text.starts_with(|next: char| next.is_ascii_digit()) =>
+            {
+                times::spelled(text, Order::Ymd).filter(|moment| !moment.has_short_year)
+            }
+            Self::Ordered(order) => times::spelled(text, order),
+            Self::Clock => Some(counted(DateTime::UNIX_EPOCH.naive_utc() + times::time_of_day(text)?)),
+            Self::Digits if matches!(text.len(), 8 | 14) && text.bytes().all(|byte| byte.is_ascii_digit()) => {
+                let moment = times::spelled(&format!("{}T{:0<6}", &text[..8], &text[8..]), Order::Ymd)?;
+                Some(Moment { has_clock: text.len() > 8, ..moment })
+            }
+            Self::Iso | Self::Digits => None,
+            Self::Epoch(unit) => Some(counted(DateTime::from_timestamp_nanos(scaled(text, unit)?).naive_utc())),
+            Self::SerialDays => {
+                // A serial number is a double, whose digits below a millisecond are noise.
+                let milliseconds = scaled(text, 86_400_000_000)?.checked_add(500)? / 1_000;
+                let start = NaiveDateTime::from(NaiveDate::from_ymd_opt(1899, 12, 30)?);
+                let local = start.checked_add_signed(TimeDelta::try_milliseconds(milliseconds)?)?;
+                Some(Moment { has_clock: text.contains(['.', ',']), zone: Zone::Unnamed, ..counted(local) })
+            }
+        }
+    }
+}
+
+fn counted(local: NaiveDateTime) -> Moment {
+    Moment { local, has_clock: true, zone: Zone::Absolute, is_in_any_order: true, has_short_year: false }
+}
+
+/// A number times `unit`, without a detour through a double, which would round nanoseconds.
+fn scaled(text: &str, unit: i64) -> Option<i64> {
+    let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = number.split_once(['.', ',']).unwrap_or((number, ""));
+    let fraction =
+        fraction.get(..fraction.len().min(18)).filter(|_| fraction.bytes().all(|byte| byte.is_ascii_digit()))?;
+    let digits: i128 = if fraction.is_empty() { whole.parse() } else { [whole, fraction].concat().parse() }.ok()?;
+    let product = digits.checked_mul(unit.into())?.checked_mul(10_i128.checked_pow(exponent.parse().ok()?)?)?;
+    (product / 10_i128.pow(fraction.len() as u32)).try_into().ok()
+}
+
+/// A count since 1970, in the one unit that makes it a time in the likely years.
+pub(in crate::ingest) fn likely_time(count: &str) -> Option<NaiveDateTime> {
+    let readings = UNITS.iter().filter_map(|&(unit, _)| Rule::Epoch(unit).read(count, &[]));
+    readings.map(|moment| moment.local).find(|time| LIKELY_YEARS.contains(&time.year()))
+}
+
+/// Whether a column is named like a time, as in `ts`, `EventTime` and `created_at`.
+pub(super) fn names_a_time(name: &str) -> bool {
+    const ALIKE: [&str; 9] =
+        ["update", "candidate", "validate", "mandate", "runtime", "uptime", "downtime", "lifetime", "timeout"];
+    let name = name.to_lowercase();
+    let rest = ALIKE.iter().fold(name.clone(), |name, word| name.replace(word, " "));
+    let mut words = name.split(|next: char| !next.is_alphabetic());
+    ["time", "date", "epoch"].iter().any(|part| rest.contains(part))
+        || words.any(|word| matches!(word, "ts" | "at" | "day" | "created" | "updated"))
+}

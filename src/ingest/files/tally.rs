@@ -1,0 +1,122 @@
+//! Counts the kinds of values in a column, so that one which stays text can say why.
+
+use super::amounts::Amount;
+use super::numbers;
+use super::options::FileOptions;
+use super::rules::Rule;
+use super::times::Order;
+use crate::error::abbreviate;
+
+/// So many different strays are kept.
+pub(super) const MAX_STRAYS: usize = 20;
+/// After so many texts in a row, only one in so many is examined, so that a column of texts costs little.
+const SAMPLE_INTERVAL: u64 = 64;
+
+/// Where a value stands.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Origin<'a> {
+    pub file: &'a str,
+    pub line: u64,
+}
+
+/// A value that a message may have to name.
+#[derive(Clone)]
+pub(super) struct Example {
+    pub file: String,
+    pub line: u64,
+    pub text: String,
+}
+
+impl Origin<'_> {
+    pub fn example(self, text: &str) -> Example {
+        Example { file: self.file.into(), line: self.line, text: abbreviate(text) }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Kind {
+    Number,
+    Time,
+    /// A number with a unit that is no currency, as in `21.5 kg`.
+    Measure,
+    #[default]
+    Text,
+}
+
+/// How many values of each kind a column has.
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    counts: [u64; 4],
+    /// The first different values that are neither numbers nor times.
+    pub strays: Vec<Example>,
+    /// The kind of the latest stray, and how many strays have come in a row.
+    streak: (Kind, u64),
+}
+
+/// The `kg` of `21.5 kg`.
+pub(super) fn unit_of_measure(text: &str) -> Option<&str> {
+    let (number, unit) = text.split_at(text.rfind(|next: char| next.is_ascii_digit())? + 1);
+    Some(unit.trim()).filter(|unit| (1..=5).contains(&unit.chars().count()) && number.parse::<f64>().is_ok())
+}
+
+fn kind_of(text: &str, options: &FileOptions) -> Kind {
+    if !text.bytes().any(|byte| byte.is_ascii_digit()) {
+        return Kind::Text;
+    }
+    let amount = Amount::of(text);
+    let number = amount.as_ref().map_or(text, |amount| &amount.number);
+    let mut rules = Order::ALL.map(Rule::Ordered).into_iter().chain([Rule::Format, Rule::Clock]);
+    if numbers::styles(options).iter().any(|style| style.plain(number).is_some()) {
+        Kind::Number
+    } else if rules.any(|rule| rule.read(text, &options.timestamp_formats).is_some()) {
+        Kind::Time
+    } else {
+        unit_of_measure(text).map_or(Kind::Text, |_| Kind::Measure)
+    }
+}
+
+impl Tally {
+    pub fn count(&self, kind: Kind) -> u64 {
+        self.counts[kind as usize]
+    }
+
+    /// Whether at least half of the values are of these kinds.
+    pub fn is_mostly(&self, kinds: &[Kind]) -> bool {
+        let count: u64 = kinds.iter().map(|&kind| self.count(kind)).sum();
+        count > 0 && 2 * count >= self.counts.iter().sum()
+    }
+
+    /// Counts a number or a time.
+    #[inline]
+    pub fn add(&mut self, kind: Kind) {
+        self.counts[kind as usize] += 1;
+        self.streak.1 = 0;
+    }
+
+    /// Counts a value whose kind is not known yet.
+    #[inline]
+    pub fn see(&mut self, text: &str, origin: Origin<'_>, options: &FileOptions) {
+        if self.streak.1 < SAMPLE_INTERVAL || self.streak.1.is_multiple_of(SAMPLE_INTERVAL) {
+            match kind_of(text, options) {
+                kind @ (Kind::Number | Kind::Time) => return self.add(kind),
+                kind => self.streak.0 = kind,
+            }
+            if self.strays.len() < MAX_STRAYS {
+                self.keep(origin.example(text));
+            }
+        }
+        self.counts[self.streak.0 as usize] += 1;
+        self.streak.1 += 1;
+    }
+
+    fn keep(&mut self, stray: Example) {
+        if self.strays.len() < MAX_STRAYS && self.strays.iter().all(|known| known.text != stray.text) {
+            self.strays.push(stray);
+        }
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        self.counts = std::array::from_fn(|kind| self.counts[kind] + later.counts[kind]);
+        later.strays.into_iter().for_each(|stray| self.keep(stray));
+    }
+}
