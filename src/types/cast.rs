@@ -92,6 +92,9 @@ impl Cast<'_> {
             (Type::Text | Type::Char, Type::Array(_)) if self.kind == CastKind::Explicit => {
                 self.from_array_text(values)
             }
+            (Type::Text | Type::Char, Type::Date) if self.kind != CastKind::Assignment => {
+                temporal::parse_utc_dates(arrow_cast(values, &DataType::Utf8)?.as_string())
+            }
             (Type::Text | Type::Char, _) | (Type::Json | Type::Jsonb, Type::Other) => self.from_text(values),
             _ if let Some(kind) = Json::of(self.to) => kind.convert(values).map_err(|(_, error)| error),
             (Type::Jsonb, _) => self.from_jsonb(values),

@@ -1,0 +1,92 @@
+//! What the temporal functions need to know of their arguments: their precision, their zone, and what a text names.
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::common::ScalarValue;
+
+use crate::error::{Code, Error, Result, abbreviate};
+use crate::expr::function::{Args, Argument};
+use crate::time::MICROSECOND;
+use crate::types::order::interval_length;
+use crate::types::temporal::{Unit, in_unit};
+use crate::types::{Type, Zone};
+
+/// The zone in which the argument at `index` is taken apart. Only a `TIMESTAMPTZ` depends on the session's.
+pub(crate) fn zone_of(args: &Args<'_>, index: usize) -> Zone {
+    match args.columns[index].data_type() {
+        DataType::Timestamp(_, Some(_)) => args.zone.clone(),
+        _ => Zone::default(),
+    }
+}
+
+/// The nanoseconds in a constant whose type can have them.
+fn nanoseconds_in(argument: &Argument) -> Option<i128> {
+    match argument.constant.as_ref()? {
+        ScalarValue::TimestampNanosecond(count, _) | ScalarValue::Time64Nanosecond(count) => {
+            Some(count.unwrap_or(0).into())
+        }
+        ScalarValue::IntervalMonthDayNano(span) => Some(span.map_or(0, interval_length)),
+        _ => None,
+    }
+}
+
+/// Whether a temporal argument can have digits below a microsecond.
+pub(super) fn may_have_nanoseconds(argument: &Argument) -> bool {
+    match (nanoseconds_in(argument), argument.field.data_type()) {
+        (Some(count), _) => count % i128::from(MICROSECOND) != 0,
+        (None, DataType::Timestamp(unit, _)) => *unit == TimeUnit::Nanosecond,
+        (None, other) => matches!(other, DataType::Time64(_) | DataType::Interval(_) | DataType::Duration(_)),
+    }
+}
+
+/// The unit of a timestamp that is computed from `arguments`. Microseconds reach further, so they are taken unless
+/// a timestamp among the arguments has nanoseconds, or a constant needs them.
+pub(crate) fn finest_unit(arguments: &[Argument]) -> TimeUnit {
+    let needs_nanoseconds = |argument: &Argument| argument.constant.is_some() && may_have_nanoseconds(argument);
+    let has_nanoseconds =
+        |argument: &Argument| matches!(argument.field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _));
+    // A literal has nanoseconds only by default, so a sum of constants that may not fit them goes without.
+    let reach: Option<i128> = arguments.iter().map(|argument| nanoseconds_in(argument).map(i128::abs)).sum();
+    let is_far = reach.is_some_and(|reach| reach > i128::from(i64::MAX / 20 * 19));
+    match arguments.iter().any(|argument| needs_nanoseconds(argument) || has_nanoseconds(argument) && !is_far) {
+        true => TimeUnit::Nanosecond,
+        false => TimeUnit::Microsecond,
+    }
+}
+
+pub(super) fn timestamp(arguments: &[Argument]) -> Result<Field> {
+    Ok(in_unit(Type::Timestamp, finest_unit(arguments)))
+}
+
+pub(super) fn timestamptz(arguments: &[Argument]) -> Result<Field> {
+    Ok(in_unit(Type::TimestampTz, finest_unit(arguments)))
+}
+
+pub(super) fn constant_text(argument: &Argument) -> Option<&str> {
+    argument.constant.as_ref()?.try_as_str()?
+}
+
+pub(super) fn unit_named(name: &str, of: Type) -> Result<Unit> {
+    let unknown = || format!("unit \"{}\" not recognized for type {of}", abbreviate(name));
+    Unit::named(name).ok_or_else(|| Code::InvalidParameter.error(unknown()))
+}
+
+pub(super) fn unsupported_unit(name: &str, of: Type) -> Error {
+    Code::Unsupported.error(format!("unit \"{}\" not supported for type {of}", abbreviate(name)))
+}
+
+/// What the text of the last row was read as. A unit, a zone or a template is nearly always the same in every row.
+pub(super) struct LastParsed<'a, T>(Option<(&'a str, T)>);
+
+impl<'a, T> LastParsed<'a, T> {
+    pub fn new() -> Self {
+        Self(None)
+    }
+
+    pub fn get(&mut self, text: &'a str, parse: impl FnOnce(&'a str) -> Result<T>) -> Result<&T> {
+        self.0.take_if(|(last, _)| !std::ptr::eq(*last, text) && *last != text);
+        match &mut self.0 {
+            Some((_, parsed)) => Ok(parsed),
+            empty => Ok(&empty.insert((text, parse(text)?)).1),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Functions that make a temporal value of numbers, or move one between zones.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::TimeUnit;
+use chrono::NaiveDate;
+
+use super::arguments::{LastParsed, timestamp, timestamptz, zone_of};
+use crate::error::{Code, Result};
+use crate::expr::function::{Args, Table};
+use crate::time::{DAY, MICROSECOND, SECOND};
+use crate::types::rows::Reader;
+use crate::types::temporal::{HOUR, Interval, MINUTE, Moment, in_unit, interval, parse_offset};
+use crate::types::{Type, Zone};
+
+pub(super) fn register(table: &mut Table) {
+    use Type::{Date, Float8, Int4, Int8, Text, Time, Timestamp, TimestampTz};
+    // DataFusion's take any integer, and most integers that a query computes are `BIGINT`s.
+    for int in [Int4, Int8] {
+        table.add("make_date", &[int; 3], Date, |args| args.map3(date)).is_extension = int == Int8;
+        table.add("make_time", &[int, int, Float8], Time, |args| args.map3(time_of_day)).is_extension = int == Int8;
+    }
+    let parts = [Int4, Int4, Int4, Int4, Int4, Float8, Text];
+    table
+        .add("make_timestamp", &parts[..6], Timestamp, |args| make_timestamp(args, &Zone::default()))
+        .returning(timestamp);
+    for parts in [&parts[..6], &parts] {
+        table
+            .add("make_timestamptz", parts, TimestampTz, |args| make_timestamp(args, args.zone))
+            .returning(timestamptz);
+    }
+    table.add("make_interval", &[Int4, Int4, Int4, Int4, Int4, Int4, Float8], Type::Interval, make_interval);
+    table
+        .add("to_timestamp", &[Float8], TimestampTz, |args| args.map1(from_epoch))
+        .returning(|_| Ok(in_unit(TimestampTz, TimeUnit::Microsecond)));
+
+    for moment in [Timestamp, TimestampTz] {
+        table.add("date", &[moment], Date, |args| {
+            let zone = zone_of(args, 0);
+            args.map1(|moment| Ok(zone.local(moment)))
+        });
+    }
+    for zone in [Text, Type::Interval] {
+        table
+            .add("timezone", &[zone, Timestamp], TimestampTz, |args| at_zone(args, Zone::instant))
+            .returning(timestamptz);
+        table.add("timezone", &[zone, TimestampTz], Timestamp, |args| at_zone(args, Zone::local)).returning(timestamp);
+    }
+}
+
+/// A negative year is BC.
+fn date(year: i64, month: i64, day: i64) -> Result<Moment> {
+    let date = || {
+        let year = i32::try_from(year).ok().filter(|&year| year != 0)?;
+        NaiveDate::from_ymd_opt(year + i32::from(year < 0), month.try_into().ok()?, day.try_into().ok()?)
+    };
+    let message = || format!("date field value out of range: {year}-{month:02}-{day:02}");
+    date().map(|date| Moment::new(date, 0)).ok_or_else(|| Code::DatetimeOutOfRange.error(message()))
+}
+
+/// The nanoseconds in so many seconds, rounded to microseconds. `None` if that is no `BIGINT` of microseconds.
+fn to_microseconds(seconds: f64) -> Option<i128> {
+    let count = (seconds * 1e6).round_ties_even();
+    (count.abs() < i64::MAX as f64).then(|| i128::from(count as i64) * i128::from(MICROSECOND))
+}
+
+fn time_of_day(hour: i64, minute: i64, second: f64) -> Result<Moment> {
+    let time = || {
+        let seconds = to_microseconds(second).filter(|seconds| (0..=i128::from(MINUTE)).contains(seconds))?;
+        let is_valid = (0..=24).contains(&hour) && (0..60).contains(&minute);
+        is_valid.then(|| Moment(seconds).plus(hour * HOUR + minute * MINUTE)).filter(|time| time.0 <= DAY.into())
+    };
+    let message = || format!("time field value out of range: {hour}:{minute:02}:{second:02}");
+    time().ok_or_else(|| Code::DatetimeOutOfRange.error(message()))
+}
+
+/// The first `N` arguments of each row, unless one of them is NULL.
+fn integers<'a, const N: usize>(args: &Args<'a>) -> Result<Reader<'a, Option<[i64; N]>>> {
+    let columns = (0..N).map(|index| args.get::<i64>(index)).collect::<Result<Vec<_>>>()?;
+    Ok(Box::new(move |row| {
+        let mut values = [0; N];
+        values.iter_mut().zip(&columns).try_for_each(|(value, column)| column(row).map(|found| *value = found))?;
+        Some(values)
+    }))
+}
+
+fn make_timestamp(args: &Args<'_>, default_zone: &Zone) -> Result<ArrayRef> {
+    // Unlike everywhere else, an offset has the sign of ISO 8601 here.
+    let read_zone = |name: &str| match name.bytes().next() {
+        _ if args.columns.len() == 6 => Ok(default_zone.clone()),
+        Some(b'+' | b'-' | b'0'..=b'9') => parse_offset(name),
+        _ => Zone::of_argument(name),
+    };
+    let (parts, second, name, mut zone) = (integers(args)?, args.get(5)?, args.get_or(6, "")?, LastParsed::new());
+    args.each_row(|row| {
+        let (Some([year, month, day, hour, minute]), Some(second), Some(name)) = (parts(row), second(row), name(row))
+        else {
+            return Ok(None);
+        };
+        let local = date(year, month, day)?.plus(time_of_day(hour, minute, second)?.0);
+        Ok(Some(zone.get(name, read_zone)?.instant(local)))
+    })
+}
+
+fn make_interval(args: &Args<'_>) -> Result<ArrayRef> {
+    let (parts, seconds) = (integers(args)?, args.get::<f64>(6)?);
+    args.each_row(|row| {
+        let Some(([years, months, weeks, days, hours, minutes], seconds)) = parts(row).zip(seconds(row)) else {
+            return Ok(None);
+        };
+        let seconds = to_microseconds(seconds).ok_or_else(interval::out_of_range)?;
+        let time = i128::from(hours * 60 + minutes) * i128::from(MINUTE) + seconds;
+        interval::new(years * 12 + months, weeks * 7 + days, time).map(Some)
+    })
+}
+
+fn from_epoch(seconds: f64) -> Result<Moment> {
+    let since_2000 = to_microseconds(seconds - (Moment::POSTGRES_EPOCH.0 as i64 / SECOND) as f64);
+    since_2000.map(|since| Moment::POSTGRES_EPOCH.plus(since)).ok_or_else(Moment::out_of_range)
+}
+
+fn at_zone(args: &Args<'_>, convert: fn(&Zone, Moment) -> Moment) -> Result<ArrayRef> {
+    if Type::of(&args.fields[0]) != Type::Interval {
+        let mut zone = LastParsed::new();
+        return args.map2(|name, moment| Ok(convert(zone.get(name, Zone::of_argument)?, moment)));
+    }
+    let sign = if Type::of(args.result) == Type::Timestamp { 1 } else { -1 };
+    args.map2(|offset: Interval, moment: Moment| match offset {
+        Interval { months: 0, days: 0, nanoseconds } => Ok(moment.plus(sign * (nanoseconds / SECOND * SECOND))),
+        _ => Err(Code::InvalidParameter.error("interval time zone must not include months or days")),
+    })
+}

@@ -1,0 +1,139 @@
+//! How temporal values are read from Arrow's columns and put into them.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Date32Array, Int64Array, IntervalMonthDayNanoArray};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::datatypes::{
+    DataType, Date32Type, Field, IntervalMonthDayNanoType, Time64NanosecondType, TimeUnit, TimestampMicrosecondType,
+    TimestampMillisecondType, TimestampNanosecondType, TimestampSecondType,
+};
+
+use super::interval::Interval;
+use super::moment::Moment;
+use crate::error::{Code, Error, Result};
+use crate::time;
+use crate::types::engine::arrow_cast;
+use crate::types::rows::{Input, Output, Reader, primitive};
+use crate::types::sql_type::Type;
+
+/// A nameless field for `TIMESTAMP` or `TIMESTAMPTZ` values that are counted in `unit`.
+pub(crate) fn in_unit(sql_type: Type, unit: TimeUnit) -> Field {
+    let field = sql_type.field();
+    match field.data_type().clone() {
+        DataType::Timestamp(_, zone) => field.with_data_type(DataType::Timestamp(unit, zone)),
+        _ => field,
+    }
+}
+
+/// The plain counts in a column of timestamps, for loops that must be fast.
+pub(crate) struct Ticks<'a> {
+    pub counts: &'a ScalarBuffer<i64>,
+    pub nulls: Option<&'a NullBuffer>,
+    /// The nanoseconds in one.
+    pub size: i64,
+}
+
+impl<'a> Ticks<'a> {
+    /// `None` if the column has another type.
+    pub fn of(column: &'a dyn Array) -> Option<Self> {
+        let DataType::Timestamp(unit, _) = column.data_type() else { return None };
+        let counts = match unit {
+            TimeUnit::Second => column.as_primitive_opt::<TimestampSecondType>()?.values(),
+            TimeUnit::Millisecond => column.as_primitive_opt::<TimestampMillisecondType>()?.values(),
+            TimeUnit::Microsecond => column.as_primitive_opt::<TimestampMicrosecondType>()?.values(),
+            TimeUnit::Nanosecond => column.as_primitive_opt::<TimestampNanosecondType>()?.values(),
+        };
+        Some(Self { counts, nulls: column.nulls(), size: time::tick(column.data_type())? })
+    }
+
+    pub fn moment(&self, row: usize) -> Moment {
+        Moment(i128::from(self.counts[row]) * i128::from(self.size))
+    }
+
+    /// Applies `rule` to each count, in the unit of the timestamps `to`. If that unit is coarser or anything
+    /// overflows, it returns `None`, and the caller goes on to a rule for [`Moment`]s.
+    #[inline]
+    pub fn map(&self, to: &DataType, rule: impl Fn(i64) -> Option<i64>) -> Option<ArrayRef> {
+        let size = time::tick(to).filter(|&size| size <= self.size)?;
+        let (factor, range, mut fits) = (self.size / size, range_in(size), true);
+        let counts = self.counts.iter().map(|count| {
+            let result = count.checked_mul(factor).and_then(&rule).filter(|result| range.contains(result));
+            fits &= result.is_some();
+            result.unwrap_or(0)
+        });
+        let counts = Int64Array::new(counts.collect::<Vec<_>>().into(), self.nulls.cloned());
+        fits.then(|| arrow_cast(&counts, to).ok())?
+    }
+}
+
+/// The counts that are valid timestamps, where one has so many nanoseconds.
+fn range_in(size: i64) -> RangeInclusive<i64> {
+    let count = |moment: Moment| (moment.0 / i128::from(size)).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+    count(Moment::MIN)..=count(Moment::MAX)
+}
+
+/// The count that stands for `moment` in a column of `to`. A timestamp is rounded, and a date drops the time.
+#[inline]
+pub(super) fn count_in(moment: Moment, to: &DataType) -> Result<i64> {
+    let count = match to {
+        DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Time64(_) => moment.0.try_into().ok(),
+        _ if !(Moment::MIN..=Moment::MAX).contains(&moment) => None,
+        DataType::Date32 => Some(moment.split().0),
+        _ => time::tick(to).map(|size| {
+            let (days, time_of_day) = moment.rounded(size).split();
+            days * (time::DAY / size) + time_of_day / size
+        }),
+    };
+    count.ok_or_else(|| out_of_range(to))
+}
+
+#[cold]
+fn out_of_range(to: &DataType) -> Error {
+    match to {
+        DataType::Date32 => Code::DatetimeOutOfRange.error("date out of range"),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => Moment::out_of_range()
+            .with_hint("A timestamp with nanoseconds lies between the years 1678 and 2261. TIMESTAMP(6) holds others."),
+        _ => Moment::out_of_range(),
+    }
+}
+
+/// Makes a column of what [`count_in`] returned.
+pub(super) fn column_of(counts: Int64Array, to: &DataType) -> Result<ArrayRef> {
+    match to {
+        DataType::Date32 => Ok(Arc::new(counts.unary(|days| days as i32) as Date32Array)),
+        _ => arrow_cast(&counts, to),
+    }
+}
+
+/// A date, a time, or a timestamp of any unit.
+impl<'a> Input<'a> for Moment {
+    fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
+        match Ticks::of(column) {
+            Some(ticks) => Some(Box::new(move |row| ticks.moment(row))),
+            None => primitive::<Date32Type, _>(column, |days| Self::of_day(days.into()))
+                .or_else(|| primitive::<Time64NanosecondType, _>(column, |time| Self(time.into()))),
+        }
+    }
+}
+
+impl Output for Moment {
+    fn column(values: Vec<Option<Self>>, to: &DataType) -> Result<ArrayRef> {
+        let counts = values.iter().map(|value| value.map_or(Ok(0), |moment| count_in(moment, to)));
+        let nulls = values.contains(&None).then(|| values.iter().map(Option::is_some).collect());
+        column_of(Int64Array::new(counts.collect::<Result<Vec<_>>>()?.into(), nulls), to)
+    }
+}
+
+impl<'a> Input<'a> for Interval {
+    fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
+        primitive::<IntervalMonthDayNanoType, _>(column, |span| span)
+    }
+}
+
+impl Output for Interval {
+    fn column(values: Vec<Option<Self>>, _: &DataType) -> Result<ArrayRef> {
+        Ok(Arc::new(IntervalMonthDayNanoArray::from(values)))
+    }
+}
