@@ -13,6 +13,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use super::output::{print, table};
 use crate::database::{Database, Session};
 use crate::error::{Code, Error, Result};
+use crate::types::Zone;
 
 const RATES: &[u8] = include_bytes!("../../data/ecb_rates.parquet");
 const STREAM: &str = include_str!("../../sql/demo/stream.sql");
@@ -49,7 +50,7 @@ async fn show_query(session: &mut Session, text: &str) -> Result<RecordBatch> {
     let rows = query(session, text).await?;
     print(format!(
         "{}({} ms)\n\n",
-        table(rows.schema_ref(), std::slice::from_ref(&rows))?,
+        table(rows.schema_ref(), std::slice::from_ref(&rows), &Zone::default())?,
         started.elapsed().as_millis()
     ))
     .await?;

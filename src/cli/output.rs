@@ -1,18 +1,22 @@
 //! Prints rows as a table, as CSV or as JSON.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow::json::writer::{JsonArray, WriterBuilder};
 use itertools::Itertools;
 use tokio::io::AsyncWriteExt;
 
 use crate::database::{Rows, copy_out};
 use crate::error::Result;
+use crate::operator::batch_of;
 use crate::render::{CopyEncoder, counted};
 use crate::sql::CopyOptions;
-use crate::types::ColumnText;
+use crate::time::SECOND;
+use crate::types::temporal::Moment;
+use crate::types::{ColumnText, Zone};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -40,7 +44,7 @@ pub(super) async fn print_rows(rows: Rows, format: Format) -> Result<()> {
         Format::Table => print_table(rows).await,
         Format::Json => print_json(rows).await,
         Format::Csv => {
-            let encoder = CopyEncoder::new(rows.schema.clone(), CopyOptions::csv_with_header())?;
+            let encoder = CopyEncoder::new(rows.schema.clone(), CopyOptions::csv_with_header(), rows.zone.clone())?;
             copy_out(rows, encoder, tokio::io::stdout()).await.map(drop)
         }
     }
@@ -49,11 +53,32 @@ pub(super) async fn print_rows(rows: Rows, format: Format) -> Result<()> {
 async fn print_json(mut rows: Rows) -> Result<()> {
     let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
     while let Some(batch) = rows.next(usize::MAX).await? {
-        writer.write(&batch)?;
+        writer.write(&labelled(&batch, &rows.zone)?)?;
         print(std::mem::take(writer.get_mut())).await?;
     }
     writer.finish()?;
     print([writer.into_inner(), b"\n".into()].concat()).await
+}
+
+/// Arrow's JSON writer shows a `TIMESTAMPTZ` in the zone that its column is labelled with.
+fn labelled(rows: &RecordBatch, zone: &Zone) -> Result<RecordBatch> {
+    fn relabelled(data_type: &DataType, label: &str) -> DataType {
+        match data_type {
+            DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(label.into())),
+            DataType::List(element) if element.data_type().is_temporal() => {
+                DataType::new_list(relabelled(element.data_type(), label), true)
+            }
+            other => other.clone(),
+        }
+    }
+    let label = match chrono::FixedOffset::east_opt((zone.offset_at(Moment(0)) / SECOND) as i32) {
+        _ if !zone.is_fixed() => zone.name().into(),
+        Some(offset) if !zone.is_utc() && offset.local_minus_utc() % 60 == 0 => offset.to_string(),
+        _ => return Ok(rows.clone()),
+    };
+    let fields = rows.schema_ref().fields().iter();
+    let fields = fields.map(|field| Field::clone(field).with_data_type(relabelled(field.data_type(), &label)));
+    batch_of(&Arc::new(Schema::new(fields.collect_vec())), rows.columns().iter().cloned(), rows.num_rows())
 }
 
 async fn print_table(mut rows: Rows) -> Result<()> {
@@ -62,18 +87,18 @@ async fn print_table(mut rows: Rows) -> Result<()> {
         count += batch.num_rows();
         part.push(batch);
         if count - printed >= TABLE_ROWS || rows.is_subscription() {
-            print(table(&rows.schema, &std::mem::take(&mut part))?).await?;
+            print(table(&rows.schema, &std::mem::take(&mut part), &rows.zone)?).await?;
             printed = count;
         }
     }
-    let rest = if count > printed || count == 0 { table(&rows.schema, &part)? } else { String::new() };
+    let rest = if count > printed || count == 0 { table(&rows.schema, &part, &rows.zone)? } else { String::new() };
     print(format!("{rest}({})\n\n", counted(count, "row"))).await
 }
 
-pub(super) fn table(schema: &Schema, batches: &[RecordBatch]) -> Result<String> {
+pub(super) fn table(schema: &Schema, batches: &[RecordBatch], zone: &Zone) -> Result<String> {
     let mut rows = vec![schema.fields().iter().map(|field| field.name().clone()).collect_vec()];
     for batch in batches {
-        let columns: Vec<_> = batch.columns().iter().map(ColumnText::new).try_collect()?;
+        let columns: Vec<_> = batch.columns().iter().map(|column| ColumnText::with(column, 9, zone)).try_collect()?;
         for row in 0..batch.num_rows() {
             rows.push(columns.iter().map(|column| column.get(row).map(Option::unwrap_or_default)).try_collect()?);
         }

@@ -20,6 +20,7 @@ use crate::ingest::CopyDecoder;
 use crate::json::Json;
 use crate::render::{CopyEncoder, arrow_type};
 use crate::sql::{self, CopyOptions, Statement};
+use crate::types::Zone;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -66,7 +67,8 @@ impl Remote {
             return Err(not_a_query());
         };
         let (schema, mut batches) = (self.describe(text).await?, Vec::new());
-        let mut decoder = CopyDecoder::new("of the result", schema.clone(), CopyOptions::csv_with_header())?;
+        let mut decoder =
+            CopyDecoder::new("of the result", schema.clone(), CopyOptions::csv_with_header(), Zone::default())?;
         let copy = format!("COPY ({}\n) TO STDOUT (FORMAT csv, HEADER)", query.text);
         let mut data = pin!(self.0.copy_out(&copy).await.map_err(failure)?);
         while let Some(bytes) = data.try_next().await.map_err(failure)? {
@@ -84,7 +86,7 @@ impl Remote {
 
     /// One write, of values for these columns.
     pub async fn write(&self, stream: &str, columns: &[String], rows: &RecordBatch) -> Result<()> {
-        let mut encoder = CopyEncoder::new(rows.schema(), CopyOptions::csv_with_header())?;
+        let mut encoder = CopyEncoder::new(rows.schema(), CopyOptions::csv_with_header(), Zone::default())?;
         let data = Vec::from_iter(encoder.header().into_iter().chain(encoder.rows(rows)?)).concat();
         let columns = columns.iter().map(|name| quoted(name)).join(", ");
         let copy = format!("COPY {} ({columns}) FROM STDIN (FORMAT csv, HEADER)", quoted(stream));

@@ -16,11 +16,11 @@ use super::remote::{Remote, quoted};
 use super::{Resources, output, script};
 use crate::database::{FileAccess, Session};
 use crate::error::{Code, Error, Result};
-use crate::ingest::{assign, assign_to};
 use crate::json::Json;
 use crate::render::counted;
 use crate::sql::Name;
 use crate::time::{self, SECOND, Time};
+use crate::types::{CastKind, Zone, assign, cast};
 
 const WRITE_ROWS: usize = 65_536;
 const BAR: &str = "{wide_bar} {human_pos}/{human_len} rows, at {msg}, {elapsed} so far";
@@ -117,10 +117,10 @@ fn columns_for(given: &Schema, target: &Schema) -> Result<Vec<String>> {
 
 /// The values for JSON columns become JSON here, since the text of an array is none.
 fn with_json(rows: &RecordBatch, names: &[String], target: &Schema) -> Result<RecordBatch> {
-    let columns = rows.columns().iter().zip(names).map(|(values, name)| {
+    let columns = itertools::izip!(rows.columns(), rows.schema_ref().fields(), names).map(|(values, source, name)| {
         let field = target.field_with_name(name)?;
         let values = if Json::of(field).is_some() {
-            assign_to(values, field).map_err(|error| error.within(name))?
+            cast(values, source, field, CastKind::Assignment, &Zone::default()).map_err(|error| error.within(name))?
         } else {
             values.clone()
         };
@@ -133,7 +133,8 @@ fn with_json(rows: &RecordBatch, names: &[String], target: &Schema) -> Result<Re
 fn in_time_order(batches: &[RecordBatch], column: usize, field: &Field) -> Result<Vec<(Time, (usize, usize))>> {
     let mut rows = Vec::new();
     for (index, batch) in batches.iter().enumerate() {
-        let times = assign(batch.column(column), field.data_type()).map_err(|error| error.within(field.name()))?;
+        let times =
+            assign(batch.column(column), field, &Zone::default()).map_err(|error| error.within(field.name()))?;
         if times.null_count() > 0 {
             return Err(Code::NotNull.error(format!("a row has no {}, so it has no place in the replay", field.name())));
         }

@@ -7,21 +7,21 @@ use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
 use crate::error::{Code, Result};
-use crate::plan::{ContinuousPlan, Planner};
+use crate::plan::{ContinuousPlan, Planner, PointInTime};
 use crate::sql::{Query, parse_query};
 use crate::store::{Batch, Columns, Continuous, Input, POSITION, Stream, StreamOptions, TIME, stored_field};
-use crate::time::{self, DAWN, Time};
+use crate::time::{self, DAWN};
 
 /// Which rows of its streams a query reads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Origin {
     Now,
     /// Those at or after this time.
-    Time(Time),
+    Time(PointInTime),
 }
 
 impl Origin {
-    pub const START: Self = Self::Time(DAWN);
+    pub const START: Self = Self::Time(PointInTime { local: DAWN, instant: DAWN });
 }
 
 /// The stream of a new query's results, with the plan that fills it.
@@ -38,7 +38,7 @@ pub(crate) async fn define(
         let (first_position, first_time) = match origin {
             _ if read.is_history => (1, DAWN),
             Origin::Now => (known_through + 1, DAWN),
-            Origin::Time(time) => (1, time),
+            Origin::Time(time) => (1, time.in_stream(&read.stream)),
         };
         Input { stream: read.name.clone(), width: read.width, known_through, first_position, first_time }
     });
@@ -52,7 +52,7 @@ pub(crate) async fn define(
         revision: 0,
         replaced_at: None,
         correlation: planner.correlation,
-        zone: crate::types::Zone::default(),
+        zone: planner.zone.clone(),
     };
 
     let fields = plan.schema.fields().iter().map(|field| stored_field(field));
@@ -77,6 +77,7 @@ fn check_names(fields: &[Field]) -> Result<()> {
 /// Plans a stored query as it was planned when it was created.
 pub(crate) async fn revive(mut planner: Planner, definition: &Continuous) -> Result<ContinuousPlan> {
     (planner.engine, planner.correlation) = (definition.engine, definition.correlation);
+    planner.zone = definition.zone.clone();
     // An older view may read fewer columns of the same stream, and knows that itself.
     planner.widths =
         definition.inputs.iter().map(|input| (input.stream.clone(), input.width)).into_grouping_map().max();

@@ -1,19 +1,22 @@
 //! The columns and options in `CREATE STREAM`, `CREATE TABLE` and `ADD COLUMN`.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
 
+use arrow::array::StringArray;
 use arrow::datatypes::Field;
 use itertools::Itertools;
-use sqlparser::ast::{ColumnDef, ColumnOption, Expr};
+use sqlparser::ast::{ColumnDef, ColumnOption, Expr, Value, visit_expressions_mut};
 
 use super::kafka;
-use crate::error::{Code, Result};
-use crate::ingest::assign_to;
+use crate::error::{Code, Error, Result};
 use crate::plan::{Planner, interval_nanoseconds};
 use crate::render::type_name;
 use crate::sql::Name;
 use crate::store::{Columns, POSITION, Stream, StreamOptions, stored_field};
 use crate::time;
+use crate::types::{ColumnText, Type, assign, declared_field};
 
 /// PostgreSQL's limit.
 const MAX_COLUMNS: usize = 1_600;
@@ -46,9 +49,9 @@ fn column(planner: &Planner, definition: &ColumnDef, name: &str) -> Result<(Fiel
             ColumnOption::Null => {}
             ColumnOption::NotNull => field.set_nullable(false),
             ColumnOption::Default(value) => {
-                assign_to(&planner.evaluate(value, 1)?, &field)
+                assign(&planner.evaluate(value, 1)?, &field, &planner.zone)
                     .map_err(|error| error.within(format!("the default of {name}")))?;
-                default = Some(value.to_string());
+                default = Some(with_fixed_instants(planner, value, &field)?.to_string());
             }
             other => {
                 return Err(Code::Unsupported.error(format!("a column takes NOT NULL and DEFAULT, but not {other}")));
@@ -56,6 +59,40 @@ fn column(planner: &Planner, definition: &ColumnDef, name: &str) -> Result<(Fiel
         }
     }
     Ok((field, default))
+}
+
+/// Gives the `TIMESTAMPTZ` literals in a default their offsets. The default is computed in the zone of the session
+/// that inserts, but its literals mean what they did when the column was made.
+fn with_fixed_instants(planner: &Planner, default: &Expr, column: &Field) -> Result<Expr> {
+    let fix = |literal: &mut Value, to: &Field| {
+        if let Value::SingleQuotedString(text) = literal
+            && [Type::TimestampTz, Type::TimestampTz.array()].contains(&Type::of(to))
+            && let Ok(instant) = assign(&(Arc::new(StringArray::from(vec![&**text])) as _), to, &planner.zone)
+        {
+            *text = ColumnText::new(&instant)?.get(0)?.unwrap_or_default();
+        }
+        Ok::<_, Error>(())
+    };
+    let mut default = default.clone();
+    while let Expr::Nested(inner) = default {
+        default = *inner;
+    }
+    if let Expr::Value(literal) = &mut default {
+        fix(&mut literal.value, column)?;
+    }
+    let visited = visit_expressions_mut(&mut default, |expr| {
+        let (literal, data_type) = match expr {
+            Expr::TypedString(typed) => (&mut typed.value, &typed.data_type),
+            Expr::Cast { expr, data_type, .. } => match &mut **expr {
+                Expr::Value(literal) => (literal, &*data_type),
+                _ => return ControlFlow::Continue(()),
+            },
+            _ => return ControlFlow::Continue(()),
+        };
+        let fixed = declared_field(data_type).and_then(|to| fix(&mut literal.value, &to));
+        fixed.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    });
+    visited.break_value().map_or(Ok(default), Err)
 }
 
 fn check_not_hidden(definitions: &[ColumnDef]) -> Result<()> {

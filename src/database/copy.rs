@@ -34,7 +34,7 @@ impl CopyIn {
     }
 
     fn keep(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        let added = batches.iter().try_for_each(|batch| self.writer.add_listed(batch));
+        let added = batches.iter().try_for_each(|batch| self.writer.add_listed(batch, batch.schema_ref()));
         added.map_err(|error| error.within(format!("COPY {}", self.writer.destination.target.name)))
     }
 
@@ -60,7 +60,7 @@ impl Session {
     ) -> Result<Outcome> {
         self.begin_write();
         let destination = Destination::new(&self.planner(self.database.store.catalog()), relation, columns)?;
-        let decoder = CopyDecoder::new(&relation.value, destination.listed_schema()?, options.clone())?;
+        let decoder = CopyDecoder::new(&relation.value, destination.listed_schema()?, options.clone(), self.zone())?;
         let mut copy = CopyIn {
             is_binary: options.format == CopyFormat::Binary,
             writer: self.writer(destination),
@@ -92,7 +92,7 @@ impl Session {
     }
 
     pub(super) async fn copy_to(&mut self, rows: Rows, file: Option<&str>, options: &CopyOptions) -> Result<Outcome> {
-        let encoder = CopyEncoder::new(rows.schema.clone(), options.clone())?;
+        let encoder = CopyEncoder::new(rows.schema.clone(), options.clone(), self.zone())?;
         let Some(file) = file else { return Ok(Outcome::CopyOut(rows, Box::new(encoder))) };
         check_plain(file, "COPY (…) TO 'file' STORED AS …")?;
         let path = self.database.planner.files.resolve_for_writing(file)?;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use arrow::datatypes::{Field, FieldRef};
 use futures::TryStreamExt;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use postgres_types::Type;
 use sqlparser::ast::{ColumnDef, Expr, Value, VisitorMut};
 
@@ -15,12 +16,12 @@ use super::session::{Parameters, Session};
 use super::{columns, kafka};
 use crate::continuous::{self, Origin};
 use crate::error::{Code, Error, Result};
-use crate::ingest::assign_to;
 use crate::operator::batch_of;
 use crate::plan::{Planner, note_parameter_type};
 use crate::sql::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
 use crate::store::{Batch, Catalog, Change, Columns, Relation, Store, Table, Target, View, bytes_of, stored_field};
 use crate::time;
+use crate::types::{CastKind, cast, with_type_of};
 
 /// Fails if a table of so many bytes is too large.
 type SizeCheck<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
@@ -151,7 +152,8 @@ async fn plan(
             }
         },
         Definition::Advance(name, to) => {
-            let (target, to) = (stream(name)?, planner.time(to, parameters)?);
+            let target = stream(name)?;
+            let to = planner.time(to, parameters)?.in_stream(catalog.stream(&target)?);
             catalog.stream(&target)?.check_not_ahead(&target.name, to, time::now())?;
             Change::Advance(target, to)
         }
@@ -220,7 +222,7 @@ async fn view(planner: &Planner, query: &Query, columns: &[Name], is_external_ta
     let column_names = columns.iter().map(|name| name.value.clone()).collect();
     let streams = planner.catalog.streams().filter(|(name, _)| reads.iter().any(|read| read == name));
     let widths = streams.map(|(name, stream)| (name.into(), stream.width())).collect();
-    let zone = crate::types::Zone::default();
+    let zone = planner.zone.clone();
     let view = View { id: 0, sql: query.text.to_string(), is_external_table, column_names, reads, widths, zone };
     let schema = planner.open_view(&view).await.map_err(Error::without_place)?.schema();
     match schema.fields().iter().map(|field| field.name()).duplicates().next() {
@@ -238,13 +240,16 @@ async fn table(
 ) -> Result<Table> {
     let mut table = Table { id: 0, columns: columns::columns(planner, definitions)?, rows: Vec::new(), version: 0 };
     let Some(query) = rows else { return Ok(table) };
-    let mut batches = planner.execute_in_order(planner.plan(query, parameters).await?.plan).await?;
-    let fields = batches.schema().fields().clone();
+    let plan = planner.plan(query, parameters).await?.plan;
+    let (planned, mut batches) = (plan.schema().clone(), planner.execute_in_order(plan).await?);
+    // The plan has the SQL types, which a batch can lose on its way.
+    let typed = |(planned, field): (&FieldRef, &FieldRef)| with_type_of(planned, Field::clone(field));
+    let fields = planned.fields().iter().zip(batches.schema().fields()).map(typed).collect_vec();
     if definitions.is_empty() {
         if let Some(name) = fields.iter().map(|field| field.name()).duplicates().next() {
             return Err(Code::DuplicateColumn.error(format!("column \"{name}\" specified more than once")));
         }
-        let fields = fields.iter().map(|field| stored_field(field));
+        let fields = fields.iter().map(stored_field);
         table.columns = Columns::new(fields.try_collect()?, BTreeMap::new());
     } else if definitions.len() != fields.len() {
         return Err(Code::Syntax.error(format!(
@@ -255,7 +260,8 @@ async fn table(
     }
     let (schema, mut bytes) = (table.columns.schema().clone(), 0);
     while let Some(batch) = batches.try_next().await? {
-        let columns = batch.columns().iter().zip(schema.fields()).map(|(values, field)| assign_to(values, field));
+        let columns = izip!(batch.columns(), &fields, schema.fields())
+            .map(|(values, from, to)| cast(values, from, to, CastKind::Assignment, &planner.zone));
         let rows = batch_of(&schema, columns.collect::<Result<Vec<_>>>()?, batch.num_rows())?;
         bytes += bytes_of(&rows);
         check_size(bytes)?;

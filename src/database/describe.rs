@@ -12,10 +12,11 @@ use super::query::{plan_reading, subscription_schema};
 use super::session::{Outcome, Parameters, Session, no_cursor};
 use super::{insert, system, update};
 use crate::error::{Code, Error, Result};
-use crate::ingest::{assign, parameter_type, parse_parameter};
+use crate::ingest::{parameter_type, parse_parameter};
 use crate::plan::{Planner, note_parameter_type, parameter_types};
 use crate::render::{arrow_type, pg_type_of};
 use crate::sql::{Name, Parsed, Query, Statement, Subscribed};
+use crate::types::assign;
 
 /// By parameter. `None` is not known yet.
 pub(super) type Types = [Option<Type>];
@@ -118,8 +119,14 @@ impl Session {
         let values = arguments.iter().zip(&prepared.parameter_types).map(|(argument, pg_type)| {
             let value = planner.constant_or_parameter(argument, parameters)?;
             match arrow_type(pg_type) {
-                Some(data_type) => Ok(ScalarValue::try_from_array(&assign(&value.to_array()?, &data_type)?, 0)?),
-                None => parse_parameter(pg_type, (!value.is_null()).then(|| value.to_string()).as_deref()),
+                Some(data_type) => {
+                    let value =
+                        assign(&value.to_array()?, &arrow::datatypes::Field::new("", data_type, true), &planner.zone)?;
+                    Ok(ScalarValue::try_from_array(&value, 0)?)
+                }
+                None => {
+                    parse_parameter(pg_type, (!value.is_null()).then(|| value.to_string()).as_deref(), &planner.zone)
+                }
             }
         });
         let values: Vec<_> = values.map(|value| value.map(Some)).collect::<Result<_>>()?;

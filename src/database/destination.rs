@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::session::Session;
 use crate::error::{Code, Error, Result};
-use crate::ingest::assign_to;
 use crate::operator::batch_of;
 use crate::plan::Planner;
 use crate::sql::{Name, parse_expression};
 use crate::store::{Columns, Edit, Relation, Store, Stream, Target};
 use crate::time;
+use crate::types::{CastKind, cast};
 
 /// The relation that a statement writes to, and the columns that it gives.
 pub(super) struct Destination {
@@ -89,20 +89,25 @@ impl Destination {
 
     pub fn default(&self, column: usize, rows: usize) -> Result<ArrayRef> {
         let field = self.columns.schema().field(column);
-        match self.columns.defaults.get(field.name()) {
-            _ if self.is_stamped(column) => Ok(new_null_array(field.data_type(), rows)),
-            Some(default) => self.checked(
-                column,
-                &self.planner.evaluate(&parse_expression(default)?, rows).map_err(Error::without_place)?,
-            ),
-            None => self.checked(column, &new_null_array(field.data_type(), rows)),
-        }
+        let values = match self.columns.defaults.get(field.name()) {
+            _ if self.is_stamped(column) => return Ok(new_null_array(field.data_type(), rows)),
+            Some(default) => self.planner.evaluate(&parse_expression(default)?, rows).map_err(Error::without_place)?,
+            None => return self.checked(column, &new_null_array(field.data_type(), rows), field),
+        };
+        self.checked_plain(column, &values)
     }
 
-    /// Values that were given for a column, in its type.
-    pub fn checked(&self, column: usize, values: &ArrayRef) -> Result<ArrayRef> {
+    /// Like [`Self::checked`], for values that have no field. Their Arrow type says what they are.
+    pub fn checked_plain(&self, column: usize, values: &ArrayRef) -> Result<ArrayRef> {
+        self.checked(column, values, &Field::new("", values.data_type().clone(), true))
+    }
+
+    /// Values of the type of `source` that were given for a column, in the column's type.
+    pub fn checked(&self, column: usize, values: &ArrayRef, source: &Field) -> Result<ArrayRef> {
         let (field, relation) = (self.columns.schema().field(column), &self.target.name);
-        let values = assign_to(values, field).map_err(|error| error.within(format!("column {}", field.name())))?;
+        let source = source.clone().with_data_type(values.data_type().clone());
+        let values = cast(values, &source, field, CastKind::Assignment, &self.planner.zone)
+            .map_err(|error| error.within(format!("column {}", field.name())))?;
         if !field.is_nullable() && values.null_count() > 0 {
             return Err(Code::NotNull.error(format!("column \"{}\" of \"{relation}\" cannot be NULL", field.name())));
         }
@@ -118,10 +123,11 @@ impl Destination {
     }
 
     /// Whole rows, from values for the first of the listed columns.
-    fn complete(&self, given: &[ArrayRef]) -> Result<RecordBatch> {
+    fn complete(&self, given: &[ArrayRef], source: &Schema) -> Result<RecordBatch> {
         self.check_width(given.len(), false)?;
-        let checked: Vec<_> =
-            self.listed.iter().zip(given).map(|(&column, values)| self.checked(column, values)).try_collect()?;
+        let checked: Vec<_> = izip!(&self.listed, given, source.fields())
+            .map(|(&column, values, source)| self.checked(column, values, source))
+            .try_collect()?;
         self.assemble(&checked, given.first().map_or(0, |values| values.len()))
     }
 
@@ -164,9 +170,9 @@ impl Writer {
         self.store.stage(&mut self.edit, rows)
     }
 
-    /// Values for the first of the listed columns.
-    pub fn add_listed(&mut self, values: &RecordBatch) -> Result<()> {
-        self.add(self.destination.complete(values.columns())?)
+    /// Values for the first of the listed columns. `source` has their SQL types, which a batch can lose on its way.
+    pub fn add_listed(&mut self, values: &RecordBatch, source: &Schema) -> Result<()> {
+        self.add(self.destination.complete(values.columns(), source)?)
     }
 }
 

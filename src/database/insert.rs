@@ -10,10 +10,10 @@ use super::describe::{self, Types};
 use super::destination::{Destination, Writer};
 use super::session::{Parameters, Session};
 use crate::error::{Code, Error, Result};
-use crate::ingest::parse_column;
 use crate::plan::{Planner, note_parameter_type, parameter_of};
 use crate::render::pg_type_of;
 use crate::sql::{Name, Query};
+use crate::types::parse_column;
 
 const FEW_ROWS: usize = 16;
 
@@ -99,9 +99,10 @@ async fn add_rows(writer: &mut Writer, query: &Query, parameters: &Parameters) -
         (Some(source), None) => {
             let plan = destination.planner.plan(&query.part(*source.clone()), parameters).await?.plan;
             destination.check_width(plan.schema().fields().len(), !insert.columns.is_empty())?;
+            let source = plan.schema().inner().clone();
             let mut batches = destination.planner.execute_in_order(plan).await?;
             while let Some(batch) = batches.try_next().await? {
-                writer.add_listed(&batch)?;
+                writer.add_listed(&batch, &source)?;
             }
             Ok(())
         }
@@ -162,29 +163,33 @@ async fn column_of_values(
                 texts.push((Some(digits), row))
             }
             Cell::Parameter if let Some(value) = parameter_of(value, parameters) => {
-                parts.push((destination.checked(column, &value.to_array()?)?, vec![row]))
+                parts.push((destination.checked_plain(column, &value.to_array()?)?, vec![row]))
             }
             _ => computed.push(row),
         }
     }
     let (texts, rows): (Vec<_>, Vec<_>) = texts.into_iter().unzip();
     if !rows.is_empty() {
-        let parsed = parse_column(&StringArray::from(texts), data_type)
+        let parsed = parse_column(&StringArray::from(texts), field, &planner.zone)
             .map_err(|(at, error)| error.within(format!("column {}", field.name())).at(values[rows[at]].span()))?;
-        parts.push((destination.checked(column, &parsed)?, rows));
+        parts.push((destination.checked(column, &parsed, field)?, rows));
     }
     if !defaults.is_empty() {
         parts.push((destination.default(column, defaults.len())?, defaults));
     }
     for rows in computed.chunks(COMPUTED_AT_ONCE) {
         let select = query.select(rows.iter().map(|&row| values[row].clone()).collect(), Vec::new(), None)?;
-        let results = planner.collect(planner.plan(&select, parameters).await?.plan).await?;
+        let plan = planner.plan(&select, parameters).await?.plan;
+        let (sources, results) = (plan.schema().clone(), planner.collect(plan).await?);
         let Ok(results) = results.iter().filter(|batch| batch.num_rows() > 0).exactly_one() else {
             return Err(not_one_value(values[rows[0]]));
         };
-        for (result, &row) in results.columns().iter().zip(rows) {
-            let checked =
-                if result.len() == 1 { destination.checked(column, result) } else { Err(not_one_value(values[row])) };
+        for (result, source, &row) in itertools::izip!(results.columns(), sources.fields(), rows) {
+            let checked = if result.len() == 1 {
+                destination.checked(column, result, source)
+            } else {
+                Err(not_one_value(values[row]))
+            };
             parts.push((checked.map_err(|error| error.at(values[row].span()))?, vec![row]));
         }
     }

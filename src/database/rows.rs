@@ -1,6 +1,5 @@
 //! The rows that a statement returns, as the client takes them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -11,14 +10,14 @@ use futures::{StreamExt, TryStreamExt};
 use crate::continuous::{Ready, Subscription};
 use crate::error::Result;
 use crate::operator::batch_of;
-use crate::render::in_zone;
+use crate::types::Zone;
 
 pub(crate) struct Rows {
     pub schema: SchemaRef,
     /// What the statement is called in its completion tag.
     command: &'static str,
-    /// Where times are to be shown, unless that is UTC.
-    pub(super) zone: Option<Arc<str>>,
+    /// The zone in which a `TIMESTAMPTZ` is to be shown.
+    pub zone: Zone,
     source: Source,
     /// What is left of the last batch.
     rest: Option<RecordBatch>,
@@ -31,7 +30,13 @@ enum Source {
 
 impl Rows {
     pub(super) fn of_query(schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
-        Self { schema, command: "SELECT", zone: None, source: Source::Query(batches.fuse().boxed()), rest: None }
+        Self {
+            schema,
+            command: "SELECT",
+            zone: Zone::default(),
+            source: Source::Query(batches.fuse().boxed()),
+            rest: None,
+        }
     }
 
     pub(super) fn of_batches(command: &'static str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
@@ -42,7 +47,7 @@ impl Rows {
         Self {
             schema: subscription.schema.clone(),
             command: "SELECT",
-            zone: None,
+            zone: Zone::default(),
             source: Source::Subscription(Box::new(subscription)),
             rest: None,
         }
@@ -61,7 +66,6 @@ impl Rows {
     pub async fn next(&mut self, most: usize) -> Result<Option<RecordBatch>> {
         loop {
             match self.ready(most).await? {
-                Ready::Rows(rows) if let Some(zone) = &self.zone => return in_zone(&rows, zone).map(Some),
                 Ready::Rows(rows) => return Ok(Some(rows)),
                 Ready::Ended => return Ok(None),
                 Ready::Nothing => self.changed().await?,

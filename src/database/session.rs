@@ -107,7 +107,7 @@ impl Session {
         }
         let mut outcome = self.dispatch(statement, parameters).await?;
         if let Outcome::Rows(rows) | Outcome::CopyOut(rows, _) = &mut outcome {
-            rows.zone = self.presence.settings.zone();
+            rows.zone = self.zone();
         }
         Ok(outcome)
     }
@@ -198,7 +198,7 @@ impl Session {
         let columns = Vec::from_iter(rows.schema_ref().fields().iter().map(|field| name(field.name())));
         let destination = Destination::new(&self.planner(self.database.store.catalog()), &name(relation), &columns)?;
         let mut writer = self.writer(destination);
-        writer.add_listed(rows)?;
+        writer.add_listed(rows, rows.schema_ref())?;
         self.finish_writing(writer);
         Ok(())
     }
@@ -242,6 +242,7 @@ impl Session {
     pub(super) fn planner(&self, catalog: Arc<Catalog>) -> Planner {
         let mut planner = self.database.planner.with_catalog(catalog.clone());
         (planner.engine, planner.correlation) = (self.presence.settings.engine(), self.presence.settings.correlation());
+        planner.zone = self.zone();
         // Rows that may be rolled back must leave no trace in the cache.
         planner.correlation.uses_cache &= !catalog.is_preview;
         planner.system = Some(Arc::new(SessionSystem::new(self, catalog)));

@@ -10,6 +10,7 @@ use super::transaction::TransactionState;
 use crate::error::{Code, Result};
 use crate::render::Encoding;
 use crate::sql::{Assignment, Name};
+use crate::types::Zone;
 
 /// It belongs to a write, and so is not among the other settings.
 const WRITE_ID: &str = "reprise.write_id";
@@ -36,24 +37,20 @@ impl Session {
         self.presence.settings.take_reports()
     }
 
+    pub fn zone(&self) -> Zone {
+        self.presence.settings.zone()
+    }
+
     /// For values that the client wants as text.
     pub fn text_encoding(&self) -> Encoding {
         if self.presence.settings.shows_nanoseconds() { Encoding::Text } else { Encoding::TextToMicroseconds }
     }
 
     pub(super) fn set(&mut self, assignments: &[Assignment], is_local: bool) -> Result<()> {
-        let (zone, scope) = (self.presence.settings.zone(), if is_local { Scope::Transaction } else { Scope::Session });
-        for (name, value) in assignments {
-            self.assign(&name.value, value.as_deref(), scope).map_err(|error| error.at(name.place))?;
-        }
-        if self.presence.settings.zone().is_some_and(|new| Some(new) != zone) {
-            let hint = "Give each time its zone, and use AT TIME ZONE for local days and hours.";
-            self.warn(
-                "TimeZone changes only how times are shown; they are read and computed in UTC".into(),
-                Some(hint.into()),
-            );
-        }
-        Ok(())
+        let scope = if is_local { Scope::Transaction } else { Scope::Session };
+        assignments.iter().try_for_each(|(name, value)| {
+            self.assign(&name.value, value.as_deref(), scope).map_err(|error| error.at(name.place))
+        })
     }
 
     fn assign(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {

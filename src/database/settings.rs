@@ -1,7 +1,6 @@
 //! The settings that there are, and the values that one session has for them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -10,6 +9,7 @@ use parking_lot::Mutex;
 use crate::error::{Code, Result, abbreviate};
 use crate::pattern::Engine;
 use crate::strategy::{CorrelationSettings, Strategy};
+use crate::types::Zone;
 
 const ENGINE: &str = "reprise.engine";
 const CORRELATION: &str = "reprise.correlation";
@@ -57,7 +57,7 @@ const SETTINGS: &[Setting] = &[
     plain("bytea_output", "hex", OneOf(&["hex"])),
     reported("client_encoding", "UTF8", Spelled(encoding, "'UTF8'")),
     plain(MIN_MESSAGES, "notice", OneOf(&["debug", "log", "notice", "warning", "error"])),
-    reported("DateStyle", "ISO, MDY", Spelled(date_style, "'ISO'")),
+    reported("DateStyle", "ISO, MDY", Spelled(date_style, "'ISO, MDY'")),
     plain("default_transaction_isolation", "read committed", ISOLATION),
     reported(DEFAULT_READ_ONLY, "off", SWITCH),
     plain("extra_float_digits", "1", OneOf(&["1", "2", "3"])),
@@ -100,10 +100,10 @@ fn encoding(text: &str) -> Option<String> {
     matches!(name.as_str(), "utf8" | "unicode" | "sqlascii").then(|| "UTF8".into())
 }
 
-/// Dates are read only with the year first, so the order of day and month makes no difference.
+/// The order must stay as it is, since `01/04/2026` is always read with the month first.
 fn date_style(text: &str) -> Option<String> {
-    let style = text.to_uppercase().split(',').map(str::trim).join(", ");
-    ["ISO, MDY", "ISO, DMY", "ISO, YMD"].into_iter().find(|known| *known == style || style == "ISO").map(Into::into)
+    let is_default = |word: &str| matches!(word.trim(), "ISO" | "MDY" | "US");
+    text.to_uppercase().split(',').all(is_default).then(|| "ISO, MDY".into())
 }
 
 fn search_path(text: &str) -> Option<String> {
@@ -127,17 +127,7 @@ fn timeout(text: &str) -> Option<String> {
 }
 
 fn zone(text: &str) -> Option<String> {
-    let name = match text.parse::<i8>() {
-        Ok(0) => "UTC".into(),
-        // These names count hours to the west.
-        Ok(hours) => format!("Etc/GMT{:+}", -i16::from(hours)),
-        Err(_) => text.to_owned(),
-    };
-    chrono_tz::TZ_VARIANTS
-        .iter()
-        .map(|zone| zone.name())
-        .find(|known| known.eq_ignore_ascii_case(&name))
-        .map(Into::into)
+    Zone::of_setting(text).map(String::from)
 }
 
 fn find(name: &str) -> Result<&'static Setting> {
@@ -250,13 +240,8 @@ impl Settings {
         self.0.lock().find(READ_ONLY) == Some("on")
     }
 
-    /// `None` for UTC.
-    pub fn zone(&self) -> Option<Arc<str>> {
-        self.0
-            .lock()
-            .find(TIME_ZONE)
-            .filter(|zone| !matches!(zone.trim_start_matches("Etc/"), "UTC" | "GMT"))
-            .map(Into::into)
+    pub fn zone(&self) -> Zone {
+        self.0.lock().find(TIME_ZONE).and_then(Zone::of_setting).unwrap_or_default()
     }
 
     pub fn application(&self) -> String {

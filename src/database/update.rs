@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{concat_batches, filter_record_batch, interleave};
-use arrow::datatypes::UInt64Type;
+use arrow::datatypes::{Schema, UInt64Type};
 use itertools::Itertools;
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, Ident, TableAlias, TableFactor, TableWithJoins};
 
@@ -137,7 +137,8 @@ impl Rewritten {
 
     /// Returns the completion tag, and the table's new rows.
     async fn run(self, parameters: &Parameters) -> Result<(String, Edit)> {
-        let batches = self.planner.collect(self.planner.plan(&self.select, parameters).await?.plan).await?;
+        let plan = self.planner.plan(&self.select, parameters).await?.plan;
+        let (sources, batches) = (plan.schema().inner().clone(), self.planner.collect(plan).await?);
         // By row: which batch has its new values, counting from 1, and where.
         let mut places = (0..self.rows.num_rows()).map(|row| (0, row)).collect_vec();
         for (index, batch) in (1..).zip(&batches) {
@@ -156,19 +157,25 @@ impl Rewritten {
                     &places.iter().map(|(batch, _)| *batch == 0).collect::<BooleanArray>(),
                 )?,
             ),
-            Some(values) => ("UPDATE", self.updated(values, &batches, &places)?),
+            Some(values) => ("UPDATE", self.updated(values, &sources, &batches, &places)?),
         };
         let mut edit = Edit::new(self.destination.target);
         (edit.rows, edit.replaces) = (vec![Batch(rows)], Some(self.version));
         Ok((format!("{command} {count}"), edit))
     }
 
-    fn updated(&self, values: &[Expr], batches: &[RecordBatch], places: &[(usize, usize)]) -> Result<RecordBatch> {
+    fn updated(
+        &self,
+        values: &[Expr],
+        sources: &Schema,
+        batches: &[RecordBatch],
+        places: &[(usize, usize)],
+    ) -> Result<RecordBatch> {
         let (destination, mut columns) = (&self.destination, self.rows.columns().to_vec());
         for (selected, (&column, value)) in (1..).zip(destination.listed.iter().zip(values)) {
             let new = batches.iter().map(|batch| match cell(value) {
                 Cell::Default => destination.default(column, batch.num_rows()),
-                _ => destination.checked(column, batch.column(selected)),
+                _ => destination.checked(column, batch.column(selected), sources.field(selected)),
             });
             let parts: Vec<_> = [Ok(columns[column].clone())].into_iter().chain(new).try_collect()?;
             columns[column] = interleave(&parts.iter().map(|part| part as &dyn Array).collect_vec(), places)?;

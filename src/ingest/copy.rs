@@ -7,11 +7,10 @@ use postgres_types::Type;
 
 use super::binary::binary_to_text;
 use super::fields::{self, LineFinder};
-use super::values::parse_column;
 use crate::error::{Code, Error, Result};
-use crate::json::Json;
 use crate::render::{BINARY_SIGNATURE, pg_type_of};
 use crate::sql::{CopyFormat, CopyOptions};
+use crate::types::{Zone, parse_column};
 
 const BATCH_ROWS: usize = 65_536;
 const BATCH_BYTES: usize = 16 << 20;
@@ -31,6 +30,7 @@ pub(crate) struct CopyDecoder {
 struct Rows {
     relation: String,
     schema: SchemaRef,
+    zone: Zone,
     columns: Vec<Column>,
     /// The line on which each of them starts.
     line_numbers: Vec<u64>,
@@ -49,7 +49,7 @@ struct Column {
 
 impl CopyDecoder {
     /// `schema` has the columns that are copied.
-    pub fn new(relation: &str, schema: SchemaRef, options: CopyOptions) -> Result<Self> {
+    pub fn new(relation: &str, schema: SchemaRef, options: CopyOptions, zone: Zone) -> Result<Self> {
         options.check_columns(|name| schema.index_of(name).is_ok())?;
         let columns = schema.fields().iter().map(|field| Column {
             texts: BinaryBuilder::new(),
@@ -61,6 +61,7 @@ impl CopyDecoder {
         let rows = Rows {
             relation,
             schema,
+            zone,
             columns,
             line_numbers: vec![],
             bytes: 0,
@@ -74,7 +75,8 @@ impl CopyDecoder {
 
     /// Moves past some whole lines, and returns a decoder for them. It must have been pushed nothing.
     pub(super) fn skip(&mut self, lines: &[u8]) -> Result<Self> {
-        let mut after = Self::new(&self.rows.relation, self.rows.schema.clone(), self.options.clone())?;
+        let Rows { relation, schema, zone, .. } = &self.rows;
+        let mut after = Self::new(relation, schema.clone(), self.options.clone(), zone.clone())?;
         (after.expects_header, after.rows.line) =
             (false, self.rows.line + memchr::memchr_iter(b'\n', lines).count() as u64);
         Ok(std::mem::replace(self, after))
@@ -247,15 +249,13 @@ impl Rows {
                     let row = texts.iter().position(|text| text.is_some_and(|text| text.contains('\0')));
                     Err((row.unwrap_or(0), Code::NotInEncoding.error("a text cannot have the byte 0x00")))
                 }
-                Ok(texts) => parse_column(&texts.slice(0, lines.len()), field.data_type()),
+                Ok(texts) => parse_column(&texts.slice(0, lines.len()), field, &self.zone),
                 Err(_) => {
                     let row = bytes.iter().position(|value| value.is_some_and(|value| str::from_utf8(value).is_err()));
                     Err((row.unwrap_or(0), Code::InvalidText.error("the value is not valid UTF-8")))
                 }
             };
-            match parsed
-                .and_then(|values| if Json::of(field).is_some() { Json::Plain.convert(&values) } else { Ok(values) })
-            {
+            match parsed {
                 Ok(values) if !field.is_nullable() && values.null_count() > 0 => {
                     let row = (0..values.len()).find(|&row| values.is_null(row)).unwrap_or(0);
                     errors.push((row, field, Code::NotNull.error("the value cannot be NULL")));

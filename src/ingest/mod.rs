@@ -1,6 +1,5 @@
 //! Turns what clients send, as `COPY` data or as parameters, text files and messages into Arrow columns.
 
-mod assign;
 mod binary;
 mod blocks;
 mod copy;
@@ -9,10 +8,9 @@ mod files;
 mod messages;
 mod values;
 
-pub(crate) use assign::{assign, assign_to};
 pub(crate) use binary::binary_to_text;
 pub(crate) use blocks::CopyReader;
 pub(crate) use copy::{CopyDecoder, MAX_ROW_BYTES};
 pub(crate) use files::{EpochUnit, FileOptions, Surveys, TextFiles, inner_extension};
 pub(crate) use messages::{members, values_for};
-pub(crate) use values::{parameter_type, parse_column, parse_parameter};
+pub(crate) use values::{parameter_type, parse_parameter};

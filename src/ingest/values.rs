@@ -2,15 +2,14 @@
 
 use std::borrow::Cow;
 
-use arrow::array::{ArrayRef, StringArray};
-use arrow::datatypes::{DataType, Field};
+use arrow::array::StringArray;
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::ScalarValue;
-use itertools::Itertools;
-use postgres_types::{Kind, Type};
+use postgres_types::Type;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::render::arrow_type;
-use crate::types::{self, Zone, array, numeric};
+use crate::types::{self, Zone, array, numeric, temporal};
 
 /// The type in which a parameter is computed with. A `numeric` has the precision of its `text`.
 pub(crate) fn parameter_type(pg_type: &Type, text: &str) -> DataType {
@@ -31,29 +30,28 @@ pub(crate) fn parameter_type(pg_type: &Type, text: &str) -> DataType {
     }
 }
 
-pub(crate) fn parse_parameter(pg_type: &Type, text: Option<&str>) -> Result<ScalarValue> {
-    let data_type = parameter_type(pg_type, text.unwrap_or("0"));
-    let text = text.map(|text| as_local(pg_type, text));
-    let value = parse_column(&StringArray::from(vec![text.as_deref()]), &data_type).map_err(|(_, error)| error)?;
-    Ok(ScalarValue::try_from_array(&value, 0)?)
+pub(crate) fn parse_parameter(pg_type: &Type, text: Option<&str>, zone: &Zone) -> Result<ScalarValue> {
+    let field = Field::new("", parameter_type(pg_type, text.unwrap_or("0")), true);
+    let texts = StringArray::from(vec![text.map(|text| as_local(pg_type, text)).as_deref()]);
+    let parse = |to: &Field| types::parse_column(&texts, to, zone).map_err(|(_, error)| error);
+    let value = match (parse(&field), types::Type::of(&field)) {
+        // Nanoseconds do not reach the year 9999, which applications use for "never".
+        (Err(_), sql_type) if sql_type.is_timestamp() => parse(&temporal::in_unit(sql_type, TimeUnit::Microsecond)),
+        (value, _) => value,
+    };
+    Ok(ScalarValue::try_from_array(&value?, 0)?)
 }
 
-/// A type that has no zone ignores one, as in PostgreSQL. JDBC and node send the local time with its offset, and read
+/// A `TIMESTAMP` ignores an offset, as in PostgreSQL. JDBC and node send the local time with its offset, and read
 /// what comes back as local.
 fn as_local<'a>(pg_type: &Type, text: &'a str) -> Cow<'a, str> {
-    match (pg_type, pg_type.kind()) {
-        (&Type::TIMESTAMP | &Type::TIME, _) => {
-            let clock = text.find(':').unwrap_or(text.len());
-            text[clock..].find(['+', '-']).map_or(text, |sign| &text[..clock + sign]).into()
-        }
-        (&Type::DATE, _) => {
-            text.split([' ', 'T']).next().filter(|day| day.len() == "2026-01-31".len()).unwrap_or(text).into()
-        }
-        (&Type::TIMESTAMP_ARRAY | &Type::TIME_ARRAY | &Type::DATE_ARRAY, Kind::Array(element))
-            if let Some(times) = array::split(text) =>
-        {
-            let times = times.iter().map(|time| time.as_ref().map_or("NULL".into(), |time| as_local(element, time)));
-            format!("{{{}}}", times.format(",")).into()
+    match *pg_type {
+        Type::TIMESTAMP if let Some(local) = temporal::without_offset(text) => local.into(),
+        Type::TIMESTAMP_ARRAY if let Some(times) = array::split(text) => {
+            let local = |time: String| as_local(&Type::TIMESTAMP, &time).into_owned();
+            let mut array = String::new();
+            array::write(times.into_iter().map(|time| time.map(local)).collect(), false, &mut array);
+            array.into()
         }
         _ => text.into(),
     }
@@ -62,9 +60,4 @@ fn as_local<'a>(pg_type: &Type, text: &'a str) -> Cow<'a, str> {
 /// The narrowest decimal that holds a number, if there is one.
 fn numeric_type(text: &str) -> DataType {
     numeric::parse(text.trim()).as_ref().and_then(numeric::type_of).unwrap_or(DataType::Float64)
-}
-
-/// An error comes with the first row that has it.
-pub(crate) fn parse_column(texts: &StringArray, data_type: &DataType) -> Result<ArrayRef, (usize, Error)> {
-    types::parse_column(texts, &Field::new("", data_type.clone(), true), &Zone::default())
 }

@@ -3,17 +3,33 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field, IntervalUnit, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::ExprSchemable;
 use sqlparser::ast::{self, Spanned};
 
 use super::{Planner, parameter_of};
 use crate::error::{Code, Error, Result};
-use crate::ingest::assign;
 use crate::json::Json;
 use crate::operator::{Compiler, batch_of};
+use crate::store::Stream;
 use crate::time::{self, DAY, Time};
+use crate::types::{Type, Zone, assign};
+
+/// A time that a statement names, before it is known which kind of event time it is compared with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PointInTime {
+    /// As a `TIMESTAMP`.
+    pub local: Time,
+    /// As a `TIMESTAMPTZ`.
+    pub instant: Time,
+}
+
+impl PointInTime {
+    pub fn in_stream(self, stream: &Stream) -> Time {
+        if Type::of(stream.time_field()) == Type::TimestampTz { self.instant } else { self.local }
+    }
+}
 
 impl Planner {
     fn logical(&self, expr: &ast::Expr) -> Result<datafusion::logical_expr::Expr> {
@@ -66,7 +82,7 @@ impl Planner {
         interval_nanoseconds(&self.constant(expr)?, what).map_err(|error| error.at(expr.span()))
     }
 
-    pub fn time(&self, expr: &ast::Expr, parameters: &[Option<ScalarValue>]) -> Result<Time> {
+    pub fn time(&self, expr: &ast::Expr, parameters: &[Option<ScalarValue>]) -> Result<PointInTime> {
         let convert = || match self.constant_or_parameter(expr, parameters)? {
             value
                 if value.is_null() || !(value.data_type().is_string() || time::tick(&value.data_type()).is_some()) =>
@@ -75,7 +91,11 @@ impl Planner {
                     .error(format!("{expr} is not a time"))
                     .with_hint("Write TIMESTAMP '2026-01-31 12:00:00'."))
             }
-            value => Ok(time::times(&assign(&value.to_array()?, &time::timestamp_type(&value.data_type()))?)?[0]),
+            value => {
+                let as_a =
+                    |to: Type| assign(&value.to_array()?, &to.field(), &self.zone).and_then(|at| time::times(&at));
+                Ok(PointInTime { local: as_a(Type::Timestamp)?[0], instant: as_a(Type::TimestampTz)?[0] })
+            }
         };
         convert().map_err(|error: Error| error.at(expr.span()))
     }
@@ -91,7 +111,8 @@ pub(crate) fn interval_nanoseconds(value: &ScalarValue, what: &str) -> Result<i6
 pub(super) fn signed_nanoseconds(value: &ScalarValue, what: &str) -> Result<i64> {
     let is_interval =
         matches!(value.data_type(), DataType::Interval(_) | DataType::Duration(_)) || value.data_type().is_string();
-    let interval = value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok().filter(|_| is_interval);
+    let interval = assign(&value.to_array()?, &Type::Interval.field(), &Zone::default()).ok().filter(|_| is_interval);
+    let interval = interval.and_then(|interval| ScalarValue::try_from_array(&interval, 0).ok());
     let Some(ScalarValue::IntervalMonthDayNano(Some(interval))) = interval else {
         return Err(Code::TypeMismatch
             .error(format!("{what} needs an interval, not {value}"))

@@ -47,7 +47,8 @@ use crate::pattern::Engine;
 use crate::sql::Query;
 use crate::store::Catalog;
 use crate::strategy::CorrelationSettings;
-pub(crate) use constant::interval_nanoseconds;
+use crate::types::Zone;
+pub(crate) use constant::{PointInTime, interval_nanoseconds};
 pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead};
 pub(crate) use exec::{Batches, properties_of};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
@@ -92,6 +93,8 @@ pub(crate) struct Planner {
     pub files: FileAccess,
     pub engine: Engine,
     pub correlation: CorrelationSettings,
+    /// That of the session, or of the one that created the view or the continuous query that is being planned.
+    pub zone: Zone,
     pub system: Option<Arc<dyn System>>,
     pub workers: Option<Arc<dyn Workers>>,
     /// Streams that are to have only their first columns, as they had when a query or a view was created.
@@ -118,6 +121,7 @@ impl Planner {
             files,
             engine,
             correlation: CorrelationSettings::default(),
+            zone: Zone::default(),
             system: None,
             workers: None,
             widths: HashMap::new(),

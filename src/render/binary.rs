@@ -12,7 +12,7 @@ use postgres_types::{Kind, Type};
 use super::types::pg_type_of;
 use crate::error::{Code, Error, Result};
 use crate::time::{self, DAY, MICROSECOND};
-use crate::types::ColumnText;
+use crate::types::{ColumnText, Zone};
 
 /// It comes before the text of a binary `jsonb`.
 pub(crate) const JSONB_VERSION: u8 = 1;
@@ -83,7 +83,12 @@ impl Form {
             Type::NUMERIC => Self::Numeric,
             Type::JSONB => Self::Jsonb,
             _ if let (Kind::Array(element), Some(lists)) = (pg_type.kind(), column.as_list_opt::<i32>()) => {
-                let elements = ColumnEncoder::with_form(lists.values(), Self::binary(lists.values(), element)?, 9)?;
+                let elements = ColumnEncoder::with_form(
+                    lists.values(),
+                    Self::binary(lists.values(), element)?,
+                    9,
+                    &Zone::default(),
+                )?;
                 Self::Array {
                     offsets: lists.offsets().clone(),
                     element_oid: element.oid(),
@@ -97,7 +102,7 @@ impl Form {
 
 impl ColumnEncoder {
     /// `described` is what the client has been told of the column.
-    pub fn new(column: &ArrayRef, described: &Field, encoding: Encoding) -> Result<Self> {
+    pub fn new(column: &ArrayRef, described: &Field, encoding: Encoding, zone: &Zone) -> Result<Self> {
         let form = match encoding {
             Encoding::Binary => {
                 let field = described.clone().with_data_type(column.data_type().clone());
@@ -105,15 +110,11 @@ impl ColumnEncoder {
             }
             _ => Form::Text,
         };
-        Self::with_form(column, form, if encoding == Encoding::TextToMicroseconds { 6 } else { 9 })
+        Self::with_form(column, form, if encoding == Encoding::TextToMicroseconds { 6 } else { 9 }, zone)
     }
 
-    fn with_form(column: &ArrayRef, form: Form, digits: usize) -> Result<Self> {
-        Ok(Self {
-            text: ColumnText::with(column, digits, &crate::types::Zone::default())?,
-            form,
-            scratch: String::new(),
-        })
+    fn with_form(column: &ArrayRef, form: Form, digits: usize, zone: &Zone) -> Result<Self> {
+        Ok(Self { text: ColumnText::with(column, digits, zone)?, form, scratch: String::new() })
     }
 
     pub fn encode(&mut self, row: usize, out: &mut BytesMut) -> Result<()> {

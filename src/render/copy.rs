@@ -7,26 +7,27 @@ use bytes::{BufMut, Bytes, BytesMut};
 use super::binary::{ColumnEncoder, Encoding};
 use crate::error::Result;
 use crate::sql::{CopyFormat, CopyOptions};
-use crate::types::ColumnText;
+use crate::types::{ColumnText, Zone};
 
 pub(crate) const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 
 pub(crate) struct CopyEncoder {
     schema: SchemaRef,
     options: CopyOptions,
+    zone: Zone,
     /// The binary header goes out in one message with what follows it, as clients expect.
     buffer: BytesMut,
 }
 
 impl CopyEncoder {
-    pub fn new(schema: SchemaRef, options: CopyOptions) -> Result<Self> {
+    pub fn new(schema: SchemaRef, options: CopyOptions, zone: Zone) -> Result<Self> {
         options.check_columns(|name| schema.index_of(name).is_ok())?;
         let mut buffer = BytesMut::new();
         if options.format == CopyFormat::Binary {
             buffer.put_slice(BINARY_SIGNATURE);
             buffer.put_u64(0);
         }
-        Ok(Self { schema, options, buffer })
+        Ok(Self { schema, options, zone, buffer })
     }
 
     pub fn is_binary(&self) -> bool {
@@ -54,7 +55,7 @@ impl CopyEncoder {
         if self.is_binary() {
             let columns = batch.columns().iter().zip(self.schema.fields());
             let mut columns = columns
-                .map(|(column, field)| ColumnEncoder::new(column, field, Encoding::Binary))
+                .map(|(column, field)| ColumnEncoder::new(column, field, Encoding::Binary, &self.zone))
                 .collect::<Result<Vec<_>>>()?;
             let encode = |row| {
                 self.buffer.put_i16(columns.len() as i16);
@@ -63,7 +64,8 @@ impl CopyEncoder {
             };
             return (0..batch.num_rows()).map(encode).collect();
         }
-        let columns = batch.columns().iter().map(ColumnText::new).collect::<Result<Vec<_>>>()?;
+        let columns =
+            batch.columns().iter().map(|column| ColumnText::with(column, 9, &self.zone)).collect::<Result<Vec<_>>>()?;
         let forced: Vec<_> = self.schema.fields().iter().map(|field| self.options.forces_quote(field.name())).collect();
         let encode = |row| {
             for (index, column) in columns.iter().enumerate() {

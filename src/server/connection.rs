@@ -178,7 +178,7 @@ impl Connection {
             if let Some(promised) = promised {
                 batch = batch_of(promised, batch.columns().iter().cloned(), batch.num_rows())?;
             }
-            self.wire.send_rows(&batch, promised.unwrap_or(&rows.schema), formats, as_text).await?;
+            self.wire.send_rows(&batch, promised.unwrap_or(&rows.schema), formats, as_text, &rows.zone).await?;
             count += batch.num_rows();
         }
         Ok(count)

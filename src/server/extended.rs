@@ -17,6 +17,7 @@ use super::wire::Formats;
 use crate::database::{Outcome, Prepared, Rows};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{binary_to_text, parse_parameter};
+use crate::types::Zone;
 
 /// A statement with its parameters.
 pub(super) struct Portal {
@@ -35,12 +36,12 @@ fn no_portal(name: &str) -> Error {
     Code::UndefinedPortal.error(format!("portal \"{name}\" does not exist"))
 }
 
-fn parameter(pg_type: &Type, bytes: Option<&[u8]>, is_binary: bool) -> Result<ScalarValue> {
+fn parameter(pg_type: &Type, bytes: Option<&[u8]>, is_binary: bool, zone: &Zone) -> Result<ScalarValue> {
     let text = bytes.map(|bytes| match is_binary {
         true => binary_to_text(pg_type, bytes),
         false => String::from_utf8(bytes.into()).map_err(|_| Code::InvalidText.error("the value is not valid UTF-8")),
     });
-    parse_parameter(pg_type, text.transpose()?.as_deref())
+    parse_parameter(pg_type, text.transpose()?.as_deref(), zone)
 }
 
 impl Connection {
@@ -70,10 +71,10 @@ impl Connection {
             return Err(Code::ProtocolViolation
                 .error(format!("the statement takes {wanted} parameters, and {given} were bound")));
         }
-        let formats = Formats(bind.parameter_format_codes);
+        let (formats, zone) = (Formats(bind.parameter_format_codes), self.session.zone());
         let values =
             prepared.parameter_types.iter().zip(&bind.parameters).enumerate().map(|(index, (pg_type, bytes))| {
-                let value = parameter(pg_type, bytes.as_deref(), formats.is_binary(index));
+                let value = parameter(pg_type, bytes.as_deref(), formats.is_binary(index), &zone);
                 value.map(Some).map_err(|error| error.within(format!("parameter ${}", index + 1)))
             });
         let stage = Stage::Bound(values.collect::<Result<_>>()?);

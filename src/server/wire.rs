@@ -18,6 +18,7 @@ use super::codec::{Codec, Message};
 use crate::database::{Canceller, Notice};
 use crate::error::{Code, Error, Result};
 use crate::render::{ColumnEncoder, Encoding, pg_type_of};
+use crate::types::Zone;
 
 pub(super) type Socket = Framed<MaybeTls, Codec>;
 
@@ -126,10 +127,11 @@ impl Wire {
         schema: &Schema,
         formats: &Formats,
         as_text: Encoding,
+        zone: &Zone,
     ) -> Result<()> {
         let encoding = |index| if formats.is_binary(index) { Encoding::Binary } else { as_text };
         let columns = batch.columns().iter().zip(schema.fields()).enumerate();
-        let columns = columns.map(|(index, (column, field))| ColumnEncoder::new(column, field, encoding(index)));
+        let columns = columns.map(|(index, (column, field))| ColumnEncoder::new(column, field, encoding(index), zone));
         let (mut columns, mut buffer) = (columns.collect::<Result<Vec<_>>>()?, BytesMut::with_capacity(4_096));
         for row in 0..batch.num_rows() {
             columns.iter_mut().try_for_each(|column| column.encode(row, &mut buffer))?;

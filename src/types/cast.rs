@@ -75,6 +75,11 @@ pub(crate) fn cast(values: &ArrayRef, from: &Field, to: &Field, kind: CastKind, 
     if converted.data_type() == to.data_type() { Ok(converted) } else { arrow_cast(&converted, to.data_type()) }
 }
 
+/// Casts values as for storing them in `to`. They have no field, so their Arrow type must say what they are.
+pub(crate) fn assign(values: &ArrayRef, to: &Field, zone: &Zone) -> Result<ArrayRef> {
+    cast(values, &Field::new("", values.data_type().clone(), true), to, CastKind::Assignment, zone)
+}
+
 /// A cast that is allowed, on columns that have their engine types.
 struct Cast<'a> {
     from: &'a Field,

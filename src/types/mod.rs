@@ -16,7 +16,7 @@ pub(crate) mod rows;
 mod sql_type;
 pub(crate) mod temporal;
 
-pub(crate) use cast::{CastKind, can_cast, cast, no_cast};
+pub(crate) use cast::{CastKind, assign, can_cast, cast, no_cast};
 pub(crate) use declaration::declared_field;
 pub(crate) use engine::in_engine_type;
 pub(crate) use format::ColumnText;

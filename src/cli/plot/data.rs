@@ -8,10 +8,9 @@ use arrow::datatypes::{DataType, Field, Float64Type, Schema};
 use itertools::{Itertools, MinMaxResult};
 
 use crate::error::{Code, Result};
-use crate::ingest::assign;
 use crate::render::type_name;
 use crate::time::{self, END};
-use crate::types::ColumnText;
+use crate::types::{ColumnText, Zone, assign};
 
 /// A time is in nanoseconds.
 pub(super) type Point = (f64, f64);
@@ -85,7 +84,8 @@ impl Lines {
     fn places(&self, column: &ArrayRef, field: &Field) -> Result<Float64Array> {
         let of = field.data_type();
         if self.is_over_time && (of.is_string() || of.is_null() || time::tick(of).is_some()) {
-            let times = assign(column, &time::timestamp_type(of)).map_err(|error| error.within(field.name()))?;
+            let to = field.clone().with_data_type(time::timestamp_type(of));
+            let times = assign(column, &to, &Zone::default()).map_err(|error| error.within(field.name()))?;
             return Ok(time::times(&times)?.iter().map(|&time| (time != END).then_some(time as f64)).collect());
         }
         if !self.is_over_time && (of.is_numeric() || of.is_null()) {

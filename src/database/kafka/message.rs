@@ -65,7 +65,7 @@ fn column(objects: &[Object<'_>], index: usize, destination: &Destination) -> Re
     let (field, values) = (destination.field(index), || objects.iter().map(|(_, values)| values[index]));
     let given =
         values_for(values().flatten(), field).map_err(|error| error.within(format!("column {}", field.name())))?;
-    let given = destination.checked(index, &given)?;
+    let given = destination.checked_plain(index, &given)?;
     if given.len() == objects.len() {
         return Ok(given);
     }

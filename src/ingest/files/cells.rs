@@ -15,7 +15,6 @@ use super::rules::Rule;
 use super::split::Cell;
 use super::times::{Moment, Zone};
 use crate::error::{Code, Error, Result, abbreviate};
-use crate::ingest::parse_column;
 use crate::json::Json;
 use crate::render::type_name;
 use crate::time::{self, SECOND};
@@ -182,4 +181,9 @@ fn may_be_in(local: &NaiveDateTime, text: &str, zone: Tz) -> bool {
     let abbreviation =
         named.and_then(|zone| zone.from_local_datetime(local).single()).map(|it| it.format("%Z").to_string());
     abbreviation.is_none_or(|own| own.starts_with(['+', '-']) || text.contains(&own))
+}
+
+/// An error comes with the first row that has it.
+fn parse_column(texts: &StringArray, to: &DataType) -> Result<ArrayRef, (usize, Error)> {
+    crate::types::parse_column(texts, &arrow::datatypes::Field::new("", to.clone(), true), &Default::default())
 }

@@ -18,7 +18,6 @@ use datafusion::logical_expr::{
 use sqlparser::ast::BinaryOperator;
 
 use crate::error::{Code, Result};
-use crate::ingest::assign;
 use crate::json::{self, Json};
 use crate::render::type_name;
 
@@ -98,7 +97,7 @@ fn by_key<'a>(documents: &'a StringArray, keys: &ArrayRef) -> Result<Vec<Option<
 }
 
 fn by_path<'a>(documents: &'a StringArray, paths: &ArrayRef) -> Result<Vec<Option<&'a str>>> {
-    let paths = assign(paths, &DataType::new_list(DataType::Utf8, true))?;
+    let paths = crate::types::assign(paths, &crate::types::Type::Text.array().field(), &Default::default())?;
     let step = |value: Option<&'a str>, key: Option<&str>| match value.zip(key) {
         Some((value, key)) if let (true, Ok(index)) = (value.trim_start().starts_with('['), key.parse()) => {
             json::element(value, index)

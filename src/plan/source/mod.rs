@@ -133,7 +133,7 @@ impl Planner {
     pub async fn open_view(&self, view: &View) -> Result<Arc<dyn TableProvider>> {
         // DataFusion looks up the name that `CREATE EXTERNAL TABLE` defines, which would lead back here.
         let mut planner = if view.is_external_table { self.with_catalog(Arc::default()) } else { self.clone() };
-        planner.widths = view.widths.clone().into_iter().collect();
+        (planner.widths, planner.zone) = (view.widths.clone().into_iter().collect(), view.zone.clone());
         let mut plan = planner.plan(&parse_query(&view.sql)?, &[]).await?.plan;
         if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(definition)) = &plan {
             if definition.file_type.eq_ignore_ascii_case("csv") {

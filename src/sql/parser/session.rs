@@ -1,11 +1,15 @@
 //! Statements that change only the connection: transactions, settings, prepared statements and cursors.
 
+use arrow::array::AsArray;
+use arrow::datatypes::IntervalMonthDayNanoType;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::{Words, is_word};
 use crate::error::{Code, Error, Result};
 use crate::sql::statement::{Assignment, Name, Statement};
+use crate::time::SECOND;
+use crate::types::temporal::{Zone, interval_literal};
 
 pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
     let end_of_transaction = |parser: &mut Parser<'_>, statement| {
@@ -76,10 +80,24 @@ fn set(parser: &mut Parser<'_>) -> Result<Statement> {
             let name = setting_name(parser)?;
             _ = parser.consume_token(&Token::Eq) || parser.eat("TO");
             let is_default = parser.eat("DEFAULT") || name.value == "timezone" && parser.eat("LOCAL");
-            vec![(name, if is_default { None } else { Some(parser.list(Words::setting)?.join(", ")) })]
+            let value = match () {
+                () if is_default => None,
+                () if name.value == "timezone" && parser.eat("INTERVAL") => Some(zone_of_interval(parser)?),
+                () => Some(parser.list(Words::setting)?.join(", ")),
+            };
+            vec![(name, value)]
         }
     };
     Ok(Statement::Set { assignments, is_local })
+}
+
+/// The name of the zone that is ahead of UTC by what follows `INTERVAL`, such as `'-08:00' HOUR TO MINUTE`.
+fn zone_of_interval(parser: &mut Parser<'_>) -> Result<String> {
+    let text = parser.setting()?;
+    let fields = ["HOUR TO MINUTE", "HOUR"].into_iter().find(|fields| parser.eat(fields)).unwrap_or_default();
+    let offset = interval_literal(&text, fields)?.as_primitive::<IntervalMonthDayNanoType>().value(0);
+    let zone = Zone::east(offset.nanoseconds / SECOND).filter(|_| (offset.months, offset.days) == (0, 0));
+    zone.map(String::from).ok_or_else(|| Code::InvalidParameter.error(format!("INTERVAL '{text}' is no time zone")))
 }
 
 /// The modes of a transaction, as settings whose names start with `prefix`.

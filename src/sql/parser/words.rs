@@ -69,7 +69,7 @@ impl Words for Parser<'_> {
     }
 
     fn setting(&mut self) -> Result<String> {
-        let sign = if self.consume_token(&Token::Minus) { "-" } else { "" };
+        let sign = if !self.consume_token(&Token::Plus) && self.consume_token(&Token::Minus) { "-" } else { "" };
         let value = match &self.peek_token_ref().token {
             Token::Word(word) => &word.value,
             Token::Number(text, _) | Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => text,

@@ -19,7 +19,7 @@ pub(crate) use column::{Ticks, in_unit};
 pub(crate) use interval::Interval;
 pub(crate) use moment::{HOUR, JULIAN_DAY_OF_1970, MINUTE, MONTH_NAMES, Moment, WEEKDAY_NAMES, year_in_era};
 pub(super) use output::write;
-pub(crate) use parse::{interval_literal, parse_instant, parse_interval, parse_offset, without_offset};
+pub(crate) use parse::{interval_literal, parse_instant, parse_offset, without_offset};
 pub(super) use parse::{parse, parse_utc_dates};
 pub(crate) use unit::Unit;
 pub(crate) use zone::Zone;

@@ -54,7 +54,7 @@ pub(crate) fn parse_instant(text: &str, zone: &Zone) -> Result<Moment> {
     })
 }
 
-pub(crate) fn parse_interval(text: &str) -> Result<Interval> {
+fn parse_interval(text: &str) -> Result<Interval> {
     interval_input::read(text, Fields::ALL).map_err(|fault| explain(fault, text, Type::Interval))
 }
 
