@@ -81,6 +81,7 @@ pub(crate) enum Code {
     ArraySubscript,
     AmbiguousFunction,
     CannotCast,
+    Untranslatable,
 }
 
 impl Code {
@@ -96,6 +97,7 @@ impl Code {
             Self::InvalidParameter => "22023",
             Self::InvalidText => "22P02",
             Self::BadCopyFormat => "22P04",
+            Self::Untranslatable => "22P05",
             Self::NotNull => "23502",
             Self::InTransaction => "25001",
             Self::ReadOnly => "25006",

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit, i256};
 use bigdecimal::{BigDecimal, RoundingMode};
 
 use super::engine::{arrow_cast, in_engine_type};
-use super::format::ColumnText;
+use super::format::{ColumnText, to_json_texts};
 use super::parse::{digits_for, fit, parse_column};
 use super::rows::{self, out_of_range};
 use super::sql_type::{Type, element_of, engine_type, has_declared_scale, max_length, same_type, type_name};
@@ -101,7 +101,9 @@ impl Cast<'_> {
                 temporal::parse_utc_dates(arrow_cast(values, &DataType::Utf8)?.as_string())
             }
             (Type::Text | Type::Char, _) | (Type::Json | Type::Jsonb, Type::Other) => self.from_text(values),
-            _ if let Some(kind) = Json::of(self.to) => kind.convert(values).map_err(|(_, error)| error),
+            _ if let Some(kind) = Json::of(self.to) => {
+                kind.convert(&to_json_texts(values, self.from, self.zone)?).map_err(|(_, error)| error)
+            }
             (Type::Jsonb, _) => self.from_jsonb(values),
             _ if let Some((from, to)) = element_of(self.from).zip(element_of(self.to)) => {
                 self.elements(values, from, to)

@@ -1,25 +1,39 @@
 //! PostgreSQL's text for a value.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, Int64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::engine::in_engine_type;
+use super::rows::{Output, check_column_size};
 use super::temporal::{self, Zone};
-use super::{array, bytea, float, numeric};
+use super::{array, bytea, float, json_text, numeric, record};
 use crate::error::Result;
-use crate::json;
+use crate::json::Json;
 
-/// Writes the values of one column.
+/// Writes each value of a column as JSON, as `to_json` does. NULL stays NULL.
+pub(crate) fn to_json_texts(values: &ArrayRef, field: &Field, zone: &Zone) -> Result<ArrayRef> {
+    let (column, mut bytes) = (ColumnText::of_field(values, field, 9, zone)?, 0);
+    let document = |row| {
+        let mut text = String::new();
+        column.write_json(row, ",", &mut text)?;
+        bytes += text.len();
+        check_column_size(bytes).map(|()| (!column.is_null(row)).then_some(text))
+    };
+    Output::column((0..values.len()).map(document).collect::<Result<_>>()?, &DataType::Utf8)
+}
+
+/// Writes the values of one column, as text or as JSON.
 pub(crate) struct ColumnText {
     values: ArrayRef,
     nulls: Option<NullBuffer>,
-    /// The elements, if the values are arrays.
-    elements: Option<Box<ColumnText>>,
+    /// The elements of arrays, the members of structs, or the keys and values of maps.
+    children: Vec<ColumnText>,
+    /// Whether the values are JSON already.
+    is_json: bool,
     /// How many digits of a second are shown.
     digits: usize,
     zone: Zone,
@@ -33,13 +47,23 @@ impl ColumnText {
 
     pub fn with(column: &ArrayRef, digits: usize, zone: &Zone) -> Result<Self> {
         let values: ArrayRef = match column.data_type() {
-            DataType::Struct(_) => Arc::new(json::texts_of(column)?),
             DataType::Timestamp(..) | DataType::List(_) => column.clone(),
             _ => in_engine_type(column)?,
         };
-        let elements = values.as_list_opt::<i32>().map(|lists| Self::with(lists.values(), digits, zone).map(Box::new));
-        let elements = elements.transpose()?;
-        Ok(Self { nulls: values.logical_nulls(), values, elements, digits, zone: zone.clone() })
+        let child = |(values, field): (&ArrayRef, &FieldRef)| Self::of_field(values, field, digits, zone);
+        let members = |rows: &StructArray| rows.columns().iter().zip(rows.fields()).map(child).collect::<Result<_>>();
+        let children = match values.data_type() {
+            DataType::List(element) => vec![child((values.as_list::<i32>().values(), element))?],
+            DataType::Struct(_) => members(values.as_struct())?,
+            DataType::Map(..) => members(values.as_map().entries())?,
+            _ => Vec::new(),
+        };
+        Ok(Self { nulls: values.logical_nulls(), values, children, is_json: false, digits, zone: zone.clone() })
+    }
+
+    /// Like [`Self::with`], for a column that will be written as JSON and may be JSON already.
+    pub fn of_field(column: &ArrayRef, field: &Field, digits: usize, zone: &Zone) -> Result<Self> {
+        Ok(Self { is_json: Json::of(field).is_some(), ..Self::with(column, digits, zone)? })
     }
 
     pub fn is_null(&self, row: usize) -> bool {
@@ -56,11 +80,15 @@ impl ColumnText {
     pub fn write(&self, row: usize, out: &mut String) -> Result<()> {
         let values = &self.values;
         match values.data_type() {
-            _ if let Some(elements) = &self.elements => {
-                let offsets = values.as_list::<i32>().offsets();
-                let texts = (offsets[row]..offsets[row + 1]).map(|element| elements.get(element as usize));
-                array::write(texts.collect::<Result<_>>()?, elements.elements.is_some(), out);
+            DataType::List(_) => {
+                let elements = &self.children[0];
+                let texts = array::range(values.as_list(), row).map(|element| elements.get(element));
+                array::write(texts.collect::<Result<_>>()?, array::depth(elements.values.data_type()) > 0, out);
             }
+            DataType::Struct(members) if record::is_record(members) => {
+                record::write(self.children.iter().map(|member| member.get(row)).collect::<Result<_>>()?, out);
+            }
+            DataType::Struct(_) => self.write_json(row, ",", out)?,
             DataType::Boolean => out.push(if values.as_boolean().value(row) { 't' } else { 'f' }),
             DataType::Utf8 => out.push_str(values.as_string::<i32>().value(row)),
             DataType::Utf8View => out.push_str(values.as_string_view().value(row)),
@@ -75,6 +103,63 @@ impl ColumnText {
                 ArrayFormatter::try_new(values, &options)?.value(row).write(out)?;
             }
         }
+        // Each level of records doubles the quotes in the levels below it.
+        if self.children.is_empty() { Ok(()) } else { check_column_size(out.len()) }
+    }
+
+    /// Appends a value as JSON. The `separator` goes between its own elements or members.
+    pub fn write_json(&self, row: usize, separator: &str, out: &mut String) -> Result<()> {
+        let (brackets, items): (_, Vec<_>) = match self.values.data_type() {
+            _ if self.is_null(row) => return self.write_json_scalar(row, out),
+            DataType::List(_) => {
+                (['[', ']'], array::range(self.values.as_list(), row).map(|at| (None, &self.children[0], at)).collect())
+            }
+            DataType::Struct(fields) => {
+                let members = fields.iter().zip(&self.children);
+                (['{', '}'], members.map(|(field, member)| (Some(field.name().clone()), member, row)).collect())
+            }
+            DataType::Map(..) => {
+                let offsets = self.values.as_map().offsets();
+                let entries = offsets[row] as usize..offsets[row + 1] as usize;
+                let entries = entries.map(|at| Ok((self.children[0].get(at)?, &self.children[1], at)));
+                (['{', '}'], entries.collect::<Result<_>>()?)
+            }
+            _ => return self.write_json_scalar(row, out),
+        };
+        out.push(brackets[0]);
+        for (index, (key, column, row)) in items.into_iter().enumerate() {
+            out.extend((index > 0).then_some(separator));
+            if let Some(key) = key {
+                json_text::quote(&key, out);
+                out.push(':');
+            }
+            column.write_json(row, ",", out)?;
+        }
+        out.push(brackets[1]);
         Ok(())
     }
+
+    fn write_json_scalar(&self, row: usize, out: &mut String) -> Result<()> {
+        let Some(text) = self.get(row)? else {
+            out.push_str("null");
+            return Ok(());
+        };
+        match self.values.data_type() {
+            _ if self.is_json => out.push_str(&text),
+            DataType::Boolean => out.push_str(if text == "t" { "true" } else { "false" }),
+            // JSON has no number for NaN or infinity.
+            of if of.is_numeric() && text.ends_with(|last: char| last.is_ascii_digit()) => out.push_str(&text),
+            DataType::Timestamp(..) => json_text::quote(&iso_8601(&text), out),
+            _ => json_text::quote(&text, out),
+        }
+        Ok(())
+    }
+}
+
+/// Puts a `T` before the time of a timestamp, and gives its offset minutes.
+fn iso_8601(timestamp: &str) -> String {
+    let Some((date, rest)) = timestamp.split_once(' ') else { return timestamp.into() };
+    let (time, era) = rest.strip_suffix(" BC").map_or((rest, ""), |time| (time, " BC"));
+    let lacks_minutes = time.rsplit_once(['+', '-']).is_some_and(|(_, offset)| !offset.contains(':'));
+    format!("{date}T{time}{}{era}", if lacks_minutes { ":00" } else { "" })
 }

@@ -9,9 +9,12 @@ mod declaration;
 mod engine;
 pub(crate) mod float;
 mod format;
+pub(crate) mod json_text;
+pub(crate) mod jsonb;
 pub(crate) mod numeric;
 pub(crate) mod order;
 mod parse;
+pub(crate) mod record;
 pub(crate) mod rows;
 mod sql_type;
 pub(crate) mod temporal;
@@ -19,7 +22,7 @@ pub(crate) mod temporal;
 pub(crate) use cast::{CastKind, assign, can_cast, cast, no_cast};
 pub(crate) use declaration::declared_field;
 pub(crate) use engine::in_engine_type;
-pub(crate) use format::ColumnText;
+pub(crate) use format::{ColumnText, to_json_texts};
 pub(crate) use parse::{from_json, parse_column};
 pub(crate) use sql_type::{
     TYPE_NOTE, Type, element_of, engine_type, list_of, max_length, same_type, type_name, with_type_of,

@@ -144,15 +144,20 @@ pub(super) fn fit<'a>(text: &'a str, to: &Field, may_cut: bool) -> Result<Cow<'a
 }
 
 fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Result<ArrayRef, Failure> {
-    let (mut elements, lists) = (StringBuilder::new(), read_all(texts, to, |text| Ok(array::split(text)))?);
+    let is_nested = element_of(element).is_some();
+    let (mut elements, lists) =
+        (StringBuilder::new(), read_all(texts, to, |text| array::read(text, is_nested).map(Some))?);
     let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
     elements.extend(lists.into_iter().flatten().flatten());
     let row_of = |element: usize| offsets.partition_point(|&start| start as usize <= element).saturating_sub(1);
     let values = parse_column(&elements.finish(), element, zone).map_err(|(at, error)| (row_of(at), error))?;
     let element = element_of(&list_of(element)).unwrap_or(element).clone();
-    Ok(Arc::new(
-        ListArray::try_new(element, offsets, values, texts.nulls().cloned()).map_err(|error| (0, error.into()))?,
-    ))
+    let lists =
+        ListArray::try_new(element, offsets, values, texts.nulls().cloned()).map_err(|error| (0, error.into()))?;
+    match (0..lists.len()).find(|&row| is_nested && array::dimensions(&lists, row).is_none()) {
+        Some(row) => Err((row, array::malformed(texts.value(row)))),
+        None => Ok(Arc::new(lists)),
+    }
 }
 
 /// If it `is_strict`, a key that is no field of a struct is an error.

@@ -18,8 +18,9 @@ use datafusion::logical_expr::{
 use sqlparser::ast::BinaryOperator;
 
 use crate::error::{Code, Result};
-use crate::json::{self, Json};
+use crate::json::Json;
 use crate::render::type_name;
+use crate::types::{Zone, json_text, to_json_texts};
 
 pub(super) fn register(state: &mut SessionState) -> Result<()> {
     for action in [Action::Cast(Json::Plain), Action::Cast(Json::Normal), Action::Elements] {
@@ -53,13 +54,13 @@ impl Action {
 
     fn apply(self, columns: &[ArrayRef]) -> Result<ArrayRef> {
         match self {
-            Self::Cast(kind) => kind.convert(&columns[0]).map_err(|(_, error)| error),
-            Self::Elements => elements(&json::texts_of(&columns[0])?),
+            Self::Cast(kind) => kind.convert(&(Arc::new(texts_of(&columns[0])?) as _)).map_err(|(_, error)| error),
+            Self::Elements => elements(&texts_of(&columns[0])?),
             Self::Get { is_path, as_text } => {
-                let documents = json::texts_of(&columns[0])?;
+                let documents = texts_of(&columns[0])?;
                 let values = if is_path { by_path(&documents, &columns[1])? } else { by_key(&documents, &columns[1])? };
                 let shown = values.into_iter().map(|value| match value {
-                    Some(value) if as_text => json::as_text(value),
+                    Some(value) if as_text => json_text::as_text(value),
                     other => Ok(other.map(Into::into)),
                 });
                 Ok(Arc::new(shown.collect::<Result<StringArray>>()?))
@@ -68,10 +69,26 @@ impl Action {
     }
 }
 
+fn texts_of(values: &ArrayRef) -> Result<StringArray> {
+    let field = Field::new("", values.data_type().clone(), true);
+    let texts = match crate::types::Type::of(&field).is_text() {
+        true => Json::Plain.convert(values).map_err(|(_, error)| error)?,
+        false => to_json_texts(values, &field, &Zone::default())?,
+    };
+    Ok(texts.as_string().clone())
+}
+
+fn member<'a>(document: &'a str, key: &str) -> Result<Option<&'a str>> {
+    let members = json_text::members(document).collect::<Result<Vec<_>>>()?;
+    Ok(members.into_iter().rfind(|(name, _)| name == key).map(|(_, value)| value))
+}
+
 fn elements(documents: &StringArray) -> Result<ArrayRef> {
     let mut lists = ListBuilder::new(StringBuilder::new());
     for document in documents {
-        lists.append_option(document.map(json::elements).transpose()?.flatten().map(|all| all.into_iter().map(Some)));
+        lists.append_option(
+            document.filter(|it| json_text::kind(it) == "array").map(|it| json_text::children(it).map(Some)),
+        );
     }
     Ok(Arc::new(lists.finish()))
 }
@@ -82,13 +99,15 @@ fn by_key<'a>(documents: &'a StringArray, keys: &ArrayRef) -> Result<Vec<Option<
             let indices = cast(keys, &DataType::Int64)?;
             let pairs = documents.iter().zip(indices.as_primitive::<Int64Type>());
             pairs
-                .map(|(document, index)| document.zip(index).map_or(Ok(None), |(it, at)| json::element(it, at)))
+                .map(|(document, index)| {
+                    document.zip(index).map_or(Ok(None), |(it, at)| Ok(json_text::element(it, at)))
+                })
                 .collect()
         }
         of if of.is_string() || of.is_null() => {
             let keys = cast(keys, &DataType::Utf8)?;
             let pairs = documents.iter().zip(keys.as_string::<i32>());
-            pairs.map(|(document, key)| document.zip(key).map_or(Ok(None), |(it, key)| json::member(it, key))).collect()
+            pairs.map(|(document, key)| document.zip(key).map_or(Ok(None), |(it, key)| member(it, key))).collect()
         }
         other => {
             Err(Code::TypeMismatch.error(format!("-> and ->> take a text or an integer, not {}", type_name(other))))
@@ -100,9 +119,9 @@ fn by_path<'a>(documents: &'a StringArray, paths: &ArrayRef) -> Result<Vec<Optio
     let paths = crate::types::assign(paths, &crate::types::Type::Text.array().field(), &Default::default())?;
     let step = |value: Option<&'a str>, key: Option<&str>| match value.zip(key) {
         Some((value, key)) if let (true, Ok(index)) = (value.trim_start().starts_with('['), key.parse()) => {
-            json::element(value, index)
+            Ok(json_text::element(value, index))
         }
-        Some((value, key)) => json::member(value, key),
+        Some((value, key)) => member(value, key),
         None => Ok(None),
     };
     let follow = |(document, path): (_, Option<ArrayRef>)| {

@@ -1,0 +1,212 @@
+//! Makes arrays and records of values, and joins arrays.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::ScalarValue;
+use itertools::Itertools;
+
+use super::lists::{Builder, Lists};
+use crate::error::{Code, Error, Result};
+use crate::expr::function::{Args, Argument, Table};
+use crate::types::rows;
+use crate::types::{ColumnText, Type, array, list_of, record};
+
+/// PostgreSQL's limit.
+const MAX_DIMENSIONS: usize = 6;
+
+pub(super) fn register(table: &mut Table) {
+    use Type::*;
+    table.add("\\array", &[], Array(&Unknown), list);
+    table.add("\\array", &[AnyElement], AnyArray, regular_array).variadic();
+    table.add("\\list", &[], Array(&Unknown), list);
+    table.add("\\list", &[AnyElement], AnyArray, list).variadic();
+    table.add("\\row", &[Any], Other, row).variadic().returning(row_type);
+    for name in ["||", "array_cat"] {
+        table.add(name, &[AnyArray, AnyArray], AnyArray, concatenate);
+    }
+    table.add("array_cat", &[AnyArray, AnyArray, AnyArray], AnyArray, concatenate).variadic().extension();
+    for name in ["||", "array_append"] {
+        table.add(name, &[AnyArray, AnyElement], AnyArray, concatenate);
+    }
+    for name in ["||", "array_prepend"] {
+        table.add(name, &[AnyElement, AnyArray], AnyArray, concatenate);
+    }
+    table.add("array_fill", &[AnyElement, Array(&Int4)], AnyArray, fill).returning(fill_type);
+    table.add("array_fill", &[AnyElement, Array(&Int4), Array(&Int4)], AnyArray, fill).returning(fill_type);
+    table.add("array_to_string", &[AnyArray, Text], Text, to_string);
+    table.add("array_to_string", &[AnyArray, Text, Text], Text, to_string);
+}
+
+/// `[…]` without the word `ARRAY`, whose inner arrays may differ in length.
+fn list(args: &Args<'_>) -> Result<ArrayRef> {
+    of_arguments(args, |_| Ok(args.columns.len()))
+}
+
+/// `ARRAY[…]`. Inner arrays must have the same dimensions, and if they are empty, so is the result.
+fn regular_array(args: &Args<'_>) -> Result<ArrayRef> {
+    if array::depth(args.result.data_type()) == 1 {
+        return list(args);
+    }
+    let inner: Vec<_> = (0..args.columns.len()).map(|index| Lists::of(args, index)).try_collect()?;
+    of_arguments(args, |row| {
+        let dimensions: Vec<_> = inner.iter().map(|lists| lists.dimensions(row)).try_collect()?;
+        match dimensions.iter().all_equal_value() {
+            Ok(shared) => Ok(if shared.is_empty() { 0 } else { inner.len() }),
+            Err(_) => Err(Code::ArraySubscript
+                .error("multidimensional arrays must have array expressions with matching dimensions")),
+        }
+    })
+}
+
+/// Makes for each row an array of its first `count` arguments.
+fn of_arguments(args: &Args<'_>, count: impl Fn(usize) -> Result<usize>) -> Result<ArrayRef> {
+    let mut result = Builder::new(args.result.data_type(), args.columns)?;
+    for row in 0..args.rows {
+        (0..count(row)?).try_for_each(|source| result.repeat(source, row, 1))?;
+        result.end_row(true);
+    }
+    result.finish()
+}
+
+/// The arguments are names and values by turns.
+fn row_type(arguments: &[Argument]) -> Result<Field> {
+    let member = |(name, value): (&Argument, &Argument)| {
+        let name = name.constant.as_ref().and_then(ScalarValue::try_as_str).flatten();
+        Ok(record::member(name.ok_or_else(|| Error::internal("a member of a record has no name"))?, &value.field))
+    };
+    Ok(Field::new_struct("", arguments.iter().tuples().map(member).collect::<Result<Vec<_>>>()?, true))
+}
+
+fn row(args: &Args<'_>) -> Result<ArrayRef> {
+    let DataType::Struct(fields) = args.result.data_type() else {
+        return Err(Error::internal("a record is no struct"));
+    };
+    let member = |(index, field): (usize, &Arc<Field>)| Ok(cast(&args.full_column(2 * index + 1)?, field.data_type())?);
+    let members = fields.iter().enumerate().map(member).collect::<Result<_>>()?;
+    Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), members, None, args.rows)?))
+}
+
+/// Each argument is an array, or one element. The result is NULL only if all are arrays that are NULL.
+fn concatenate(args: &Args<'_>) -> Result<ArrayRef> {
+    let depth = array::depth(args.result.data_type());
+    let has_depth = |index: usize, depth| array::depth(args.columns[index].data_type()) == depth;
+    let as_lists = |index, depth| has_depth(index, depth).then(|| Lists::of(args, index)).transpose();
+    let arrays: Vec<_> = (0..args.columns.len()).map(|index| as_lists(index, depth)).try_collect()?;
+    if depth > 1 {
+        check_inner_dimensions(args, depth)?;
+    }
+    let sources = arrays.iter().zip(args.columns).map(|(lists, column)| lists.as_ref().map_or(column, Lists::values));
+    let mut result = Builder::new(args.result.data_type(), sources)?;
+    for row in 0..args.rows {
+        let mut is_valid = false;
+        for (source, lists) in arrays.iter().enumerate() {
+            match lists.as_ref().map(|lists| lists.range(row)) {
+                Some(None) => continue,
+                Some(Some(elements)) => result.extend(source, elements)?,
+                None => result.repeat(source, row, 1)?,
+            }
+            is_valid = true;
+        }
+        result.end_row(is_valid);
+    }
+    result.finish()
+}
+
+/// Arrays of several dimensions are joined along the first, so they must agree in the others.
+fn check_inner_dimensions(args: &Args<'_>, depth: usize) -> Result<()> {
+    let arrays: Vec<_> = (0..args.columns.len()).map(|index| Lists::of(args, index)).try_collect()?;
+    let adds_one_array = arrays.iter().any(|lists| array::depth(lists.0.data_type()) < depth);
+    for row in 0..args.rows {
+        let dimensions: Vec<_> = arrays.iter().map(|lists| lists.dimensions(row)).try_collect()?;
+        if adds_one_array && dimensions.iter().any(Vec::is_empty) {
+            return Err(Code::Unsupported.error("arrays with different dimensions cannot be joined if one is empty"));
+        }
+        if !dimensions.iter().filter_map(|all| all.get(all.len().checked_sub(depth - 1)?..)).all_equal() {
+            return Err(Code::ArraySubscript.error("cannot concatenate incompatible arrays"));
+        }
+    }
+    Ok(())
+}
+
+/// The result has one dimension, unless a constant asks for more.
+fn fill_type(arguments: &[Argument]) -> Result<Field> {
+    let dimensions = match &arguments[1].constant {
+        Some(ScalarValue::List(lengths)) => array::range(lengths, 0).len(),
+        _ => 1,
+    };
+    if let Type::Array(_) = Type::of(&arguments[0].field) {
+        return Err(Code::TypeMismatch.error("array_fill cannot fill an array with arrays"));
+    }
+    if dimensions > MAX_DIMENSIONS {
+        return Err(Code::LimitExceeded.error(format!("an array can have at most {MAX_DIMENSIONS} dimensions")));
+    }
+    Ok((1..dimensions).fold(list_of(&arguments[0].field), |inner, _| list_of(&inner)))
+}
+
+fn fill(args: &Args<'_>) -> Result<ArrayRef> {
+    let depth = array::depth(args.result.data_type());
+    let shapes: Vec<_> = (0..args.rows).map(|row| shape_to_fill(args, row, depth)).try_collect()?;
+    let count = |lengths: &[usize]| lengths.iter().fold(1, |count: usize, &length| count.saturating_mul(length));
+    let mut flat = Builder::new(list_of(&args.fields[0]).data_type(), &args.columns[..1])?;
+    for (row, shape) in shapes.iter().enumerate() {
+        flat.repeat(0, row, count(shape))?;
+        flat.end_row(true);
+    }
+    let mut values = flat.finish()?.as_list::<i32>().values().clone();
+    let mut element = Field::clone(&args.fields[0]).with_data_type(values.data_type().clone());
+    for level in (0..depth).rev() {
+        let lengths = shapes.iter().flat_map(|shape| std::iter::repeat_n(shape[level], count(&shape[..level])));
+        element = list_of(&element);
+        let DataType::List(item) = element.data_type().clone() else { break };
+        values = Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), values, None)?);
+    }
+    Ok(cast(&values, args.result.data_type())?)
+}
+
+/// The length of each of `depth` dimensions. All are 0 if the array is empty.
+fn shape_to_fill(args: &Args<'_>, row: usize, depth: usize) -> Result<Vec<usize>> {
+    let integers = |index| {
+        let null = |what| Code::NullNotAllowed.error(format!("{what} cannot be null"));
+        let integers = args.get::<ArrayRef>(index)?(row).ok_or_else(|| null("dimension array or low bound array"))?;
+        let integer = rows::read::<i64>(&integers)?;
+        (0..integers.len()).map(|at| integer(at).ok_or_else(|| null("dimension values"))).collect::<Result<Vec<_>>>()
+    };
+    let lengths = integers(1)?;
+    let bounds = if args.columns.len() > 2 { integers(2)? } else { vec![1; lengths.len()] };
+    match () {
+        () if bounds.len() != lengths.len() => Err(Code::ArraySubscript.error("wrong number of array subscripts")),
+        () if lengths.iter().any(|&length| length < 0) => Err(Code::LimitExceeded.error("array size is negative")),
+        () if lengths.is_empty() || lengths.contains(&0) => Ok(vec![0; depth]),
+        () if bounds.iter().any(|&bound| bound != 1) => {
+            Err(Code::Unsupported.error("array bounds are not supported: every array begins at 1"))
+        }
+        () if lengths.len() != depth => {
+            Err(Code::Unsupported.error("array_fill takes several dimensions only as a constant, such as '{2,3}'"))
+        }
+        () => Ok(lengths.into_iter().map(|length| length as usize).collect()),
+    }
+}
+
+/// A NULL element is left out, unless the third argument stands for it.
+fn to_string(args: &Args<'_>) -> Result<ArrayRef> {
+    let (lists, separator) = (Lists::flat(args, 0)?, args.get::<&str>(1)?);
+    let null = (args.columns.len() > 2).then(|| args.get::<&str>(2)).transpose()?;
+    let elements = ColumnText::with(lists.values(), 9, args.zone)?;
+    args.each_row(|row| {
+        let Some((range, separator)) = lists.range(row).zip(separator(row)) else { return Ok(None) };
+        let (mut text, null) = (String::new(), null.as_ref().and_then(|null| null(row)));
+        for (count, index) in range.filter(|&index| null.is_some() || !elements.is_null(index)).enumerate() {
+            text.extend((count > 0).then_some(separator));
+            match null.filter(|_| elements.is_null(index)) {
+                Some(null) => text.push_str(null),
+                None => elements.write(index, &mut text)?,
+            }
+            rows::check_value_size(text.len())?;
+        }
+        Ok(Some(text))
+    })
+}

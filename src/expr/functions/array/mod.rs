@@ -1,0 +1,16 @@
+//! Functions and operators on arrays.
+
+mod build;
+mod lists;
+mod search;
+mod shape;
+mod subscript;
+
+use crate::expr::function::Table;
+
+pub(super) fn register(table: &mut Table) {
+    build::register(table);
+    search::register(table);
+    shape::register(table);
+    subscript::register(table);
+}

@@ -1,0 +1,118 @@
+//! Takes an element or a slice of an array. Each has one subscript or pair of bounds for each dimension.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::Field;
+use itertools::Itertools;
+
+use super::lists::{Builder, Lists, position, size};
+use crate::error::{Code, Result};
+use crate::expr::function::{Args, Argument, Table};
+use crate::types::rows::check_column_size;
+use crate::types::{Type, array, element_of};
+
+pub(super) fn register(table: &mut Table) {
+    use Type::*;
+    table.add("\\subscript", &[AnyArray, Int4], AnyElement, element).variadic().returning(element_type);
+    table.add("\\slice", &[AnyArray, Int4, Int4], AnyArray, slice).variadic();
+    table.add("trim_array", &[AnyArray, Int4], AnyArray, trim);
+}
+
+/// With too few subscripts PostgreSQL returns NULL, where the user of a file would expect an inner array.
+fn element_type(arguments: &[Argument]) -> Result<Field> {
+    let levels = Vec::from_iter(std::iter::successors(Some(&arguments[0].field), |field| element_of(field)));
+    match levels.last() {
+        Some(element) if levels.len() == arguments.len() => Ok(Field::clone(element).with_name("").with_nullable(true)),
+        _ => Err(Code::Unsupported
+            .error(format!("the array needs one subscript for each of its dimensions, which are {}", levels.len() - 1))
+            .with_hint("array_element(a, 1) returns the first inner array.")),
+    }
+}
+
+fn element(args: &Args<'_>) -> Result<ArrayRef> {
+    let mut values = args.columns[0].clone();
+    let mut indexes = Vec::from_iter((0..args.rows).map(|row| Some(position(&values, row))));
+    for argument in 1..args.columns.len() {
+        let (lists, subscript) = (values.as_list::<i32>(), args.get::<i64>(argument)?);
+        for (row, index) in indexes.iter_mut().enumerate() {
+            *index = index.filter(|&index| lists.is_valid(index)).and_then(|index| {
+                array::range(lists, index).nth(usize::try_from(subscript(row)?).ok()?.checked_sub(1)?)
+            });
+        }
+        values = lists.values().clone();
+    }
+    // An element of a constant is copied for each row.
+    if args.columns[0].len() < args.rows {
+        check_column_size(indexes.iter().flatten().map(|&index| size(&values, index..index + 1)).sum())?;
+    }
+    Ok(take(&values, &UInt32Array::from_iter(indexes.into_iter().map(|index| index.map(|it| it as u32))), None)?)
+}
+
+/// Of each row, the lower and upper bound in each dimension. `None` if one is NULL.
+type Bounds = Option<Vec<(i64, i64)>>;
+
+fn slice(args: &Args<'_>) -> Result<ArrayRef> {
+    let readers: Vec<_> = (1..args.columns.len()).map(|index| args.get::<i64>(index)).try_collect()?;
+    let bounds = |row| readers.iter().tuples().map(|(lower, upper)| lower(row).zip(upper(row))).collect::<Bounds>();
+    let bounds = Vec::from_iter((0..args.rows).map(bounds));
+    slice_dimensions(&Lists::of(args, 0)?, bounds.iter().map(Option::as_deref).collect())
+}
+
+fn slice_dimensions(lists: &Lists, bounds: Vec<Option<&[(i64, i64)]>>) -> Result<ArrayRef> {
+    let (mut outer, mut inner_bounds) = (Builder::new(lists.0.data_type(), [lists.values()])?, Vec::new());
+    for (row, bounds) in bounds.into_iter().enumerate() {
+        let chosen = lists.range(row).zip(bounds);
+        if let Some((elements, bounds)) = chosen.clone()
+            && !is_empty(lists.values(), elements.clone(), bounds)
+        {
+            let kept = within(elements, bounds[0]);
+            outer.extend(0, kept.clone())?;
+            inner_bounds.extend(kept.filter(|_| bounds.len() > 1).map(|_| Some(&bounds[1..])));
+        }
+        outer.end_row(chosen.is_some());
+    }
+    let outer = outer.finish()?;
+    if inner_bounds.is_empty() {
+        return Ok(outer);
+    }
+    let (element, offsets, inner, nulls) = outer.as_list::<i32>().clone().into_parts();
+    let inner = slice_dimensions(&Lists(inner.as_list().clone()), inner_bounds)?;
+    Ok(Arc::new(ListArray::try_new(element, offsets, inner, nulls)?))
+}
+
+/// The part of `elements` that lies between two bounds, which count from 1.
+fn within(elements: Range<usize>, (lower, upper): (i64, i64)) -> Range<usize> {
+    let index = |count: i64| elements.start + count.clamp(0, elements.len() as i64) as usize;
+    index(lower.saturating_sub(1))..index(upper)
+}
+
+/// A slice that is empty in any dimension, or that has more dimensions than its array, is empty as a whole.
+fn is_empty(values: &ArrayRef, elements: Range<usize>, bounds: &[(i64, i64)]) -> bool {
+    let mut kept = within(elements, bounds[0]);
+    match values.as_list_opt::<i32>() {
+        _ if bounds.len() == 1 => kept.is_empty(),
+        Some(inner) => kept.all(|index| is_empty(inner.values(), array::range(inner, index), &bounds[1..])),
+        None => true,
+    }
+}
+
+/// Removes elements from the end.
+fn trim(args: &Args<'_>) -> Result<ArrayRef> {
+    let (lists, count) = (Lists::of(args, 0)?, args.get::<i64>(1)?);
+    let mut result = Builder::new(args.result.data_type(), [lists.values()])?;
+    for row in 0..args.rows {
+        let trimmed = lists.range(row).zip(count(row));
+        if let Some((elements, count)) = trimmed.clone() {
+            let length = elements.len();
+            let count = usize::try_from(count).ok().filter(|&count| count <= length).ok_or_else(|| {
+                Code::ArraySubscript.error(format!("number of elements to trim must be between 0 and {length}"))
+            })?;
+            result.extend(0, elements.start..elements.end - count)?;
+        }
+        result.end_row(trimmed.is_some());
+    }
+    result.finish()
+}

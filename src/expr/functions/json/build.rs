@@ -1,0 +1,174 @@
+//! Makes JSON of SQL values. The `JSONB` functions make the same text as the `JSON` ones, and bring it to normal form.
+
+use std::borrow::Cow;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field};
+use itertools::Itertools;
+
+use super::arguments::{Texts, documents, result_kind, text_arrays};
+use crate::error::{Code, Result};
+use crate::expr::function::{Args, Argument, Table};
+use crate::types::rows::{self, check_value_size};
+use crate::types::{ColumnText, Type, json_text};
+
+pub(super) fn register(table: &mut Table) {
+    use Type::*;
+    for (result, [cast, to, array, object, of_texts]) in [
+        (Json, ["json", "to_json", "json_build_array", "json_build_object", "json_object"]),
+        (Jsonb, ["jsonb", "to_jsonb", "jsonb_build_array", "jsonb_build_object", "jsonb_object"]),
+    ] {
+        table.add(cast, &[Any], result, read).extension();
+        table.add(to, &[Any], result, to_json);
+        table.add(array, &[], result, build_array);
+        table.add(array, &[Any], result, build_array).variadic();
+        table.add(object, &[], result, build_object);
+        table.add(object, &[Any], result, build_object).variadic();
+        table.add(of_texts, &[Array(&Text)], result, object_of_pairs);
+        table.add(of_texts, &[AnyArray], result, object_of_table).extension();
+        table.add(of_texts, &[Array(&Text), Array(&Text)], result, object_of_keys_and_values);
+    }
+    table.add("array_to_json", &[AnyArray], Json, to_json);
+    table.add("array_to_json", &[AnyArray, Bool], Json, to_json);
+    table.add("row_to_json", &[Any], Json, to_json).returning(json_of_record);
+    table.add("row_to_json", &[Any, Bool], Json, to_json).returning(json_of_record);
+}
+
+fn json_of_record(arguments: &[Argument]) -> Result<Field> {
+    match Type::of(&arguments[0].field) {
+        Type::Other | Type::Unknown => Ok(Type::Json.field()),
+        other => Err(Code::UndefinedFunction.error(format!("function row_to_json({other}) does not exist"))),
+    }
+}
+
+/// Gives the JSON text that `write` makes for each row the form of the result.
+fn each_document(args: &Args<'_>, write: impl Fn(usize) -> Result<Option<String>>) -> Result<ArrayRef> {
+    let kind = result_kind(args);
+    args.each_row(|row| write(row)?.map(|document| kind.reformat(document.into())).transpose())
+}
+
+fn read(args: &Args<'_>) -> Result<ArrayRef> {
+    let documents = documents(args)?;
+    let document = rows::read::<&str>(&documents)?;
+    each_document(args, |row| Ok(document(row).map(Into::into)))
+}
+
+/// Writes an argument as JSON.
+struct Writer {
+    column: ColumnText,
+    is_constant: bool,
+}
+
+impl Writer {
+    fn new(args: &Args<'_>, index: usize) -> Result<Self> {
+        let column = ColumnText::of_field(&args.columns[index], &args.fields[index], 9, args.zone)?;
+        Ok(Self { column, is_constant: args.columns[index].len() == 1 })
+    }
+
+    fn all(args: &Args<'_>) -> Result<Vec<Self>> {
+        (0..args.columns.len()).map(|index| Self::new(args, index)).collect()
+    }
+
+    fn get(&self, row: usize, separator: &str) -> Result<Option<String>> {
+        let (row, mut text) = (if self.is_constant { 0 } else { row }, String::new());
+        self.column.write_json(row, separator, &mut text)?;
+        Ok((!self.column.is_null(row)).then_some(text))
+    }
+
+    fn value(&self, row: usize) -> Result<String> {
+        Ok(self.get(row, ",")?.unwrap_or_else(|| "null".into()))
+    }
+}
+
+/// A second argument that is true asks for a line for each element or member.
+fn to_json(args: &Args<'_>) -> Result<ArrayRef> {
+    let (writer, has_lines) = (Writer::new(args, 0)?, args.get_or(1, false)?);
+    each_document(args, |row| {
+        has_lines(row).map_or(Ok(None), |lines| writer.get(row, if lines { ",\n " } else { "," }))
+    })
+}
+
+fn enclose([open, close]: [char; 2], items: impl Iterator<Item = Result<String>>) -> Result<Option<String>> {
+    let mut text = String::from(open);
+    for (index, item) in items.enumerate() {
+        text.extend([if index > 0 { ", " } else { "" }, &item?]);
+        check_value_size(text.len())?;
+    }
+    text.push(close);
+    Ok(Some(text))
+}
+
+fn build_array(args: &Args<'_>) -> Result<ArrayRef> {
+    let writers = Writer::all(args)?;
+    each_document(args, |row| enclose(['[', ']'], writers.iter().map(|writer| writer.value(row))))
+}
+
+fn build_object(args: &Args<'_>) -> Result<ArrayRef> {
+    let writers = Writer::all(args)?;
+    let is_scalar = |key: &Field| !matches!(Type::of(key), Type::Array(_) | Type::Other | Type::Json | Type::Jsonb);
+    let problem = match () {
+        () if writers.len() % 2 == 1 => Some("argument list must have even number of elements"),
+        () if args.fields.iter().step_by(2).all(|key| is_scalar(key)) => None,
+        () => Some("key value must be scalar, not array, composite, or json"),
+    };
+    each_document(args, |row| {
+        problem.map_or(Ok(()), |problem| Err(Code::InvalidParameter.error(problem)))?;
+        let member = |(key, value): (&Writer, &Writer)| {
+            let key = key.get(row, ",")?.ok_or_else(|| Code::InvalidParameter.error("object key cannot be null"))?;
+            let quote = if key.starts_with('"') { "" } else { "\"" };
+            Ok(format!("{quote}{key}{quote} : {}", value.value(row)?))
+        };
+        enclose(['{', '}'], writers.iter().tuples().map(member))
+    })
+}
+
+fn object_of_texts<'a>(members: impl Iterator<Item = (Option<&'a str>, Option<&'a str>)>) -> Result<Option<String>> {
+    let member = |(key, value): (Option<&str>, Option<&str>)| {
+        let key = key.ok_or_else(|| Code::NullNotAllowed.error("null value not allowed for object key"))?;
+        Ok(format!("{} : {}", quoted(key), value.map_or("null".into(), quoted)))
+    };
+    enclose(['{', '}'], members.map(member))
+}
+
+fn quoted(text: &str) -> Cow<'static, str> {
+    let mut string = String::new();
+    json_text::quote(text, &mut string);
+    string.into()
+}
+
+fn object_of_turns(texts: Texts<'_>) -> Result<Option<String>> {
+    match texts.len() % 2 {
+        0 => object_of_texts(texts.into_iter().tuples()),
+        _ => Err(Code::ArraySubscript.error("array must have even number of elements")),
+    }
+}
+
+fn object_of_pairs(args: &Args<'_>) -> Result<ArrayRef> {
+    let texts = text_arrays(args, 0)?;
+    each_document(args, |row| texts(row).map_or(Ok(None), object_of_turns))
+}
+
+/// Takes a two-dimensional array, with a key and a value in each row.
+fn object_of_table(args: &Args<'_>) -> Result<ArrayRef> {
+    let tables = args.get::<ArrayRef>(0)?;
+    each_document(args, |row| {
+        let Some(table) = tables(row) else { return Ok(None) };
+        let pairs = table.as_list_opt::<i32>().filter(|pairs| {
+            matches!(pairs.value_type(), DataType::Utf8 | DataType::Utf8View)
+                && pairs.offsets().lengths().all(|it| it == 2)
+        });
+        let pairs = pairs.ok_or_else(|| Code::ArraySubscript.error("array must have two columns of text"))?;
+        let text = rows::read::<&str>(pairs.values())?;
+        let starts = pairs.offsets().iter().rev().skip(1).rev().map(|&start| start as usize);
+        object_of_texts(starts.map(|start| (text(start), text(start + 1))))
+    })
+}
+
+fn object_of_keys_and_values(args: &Args<'_>) -> Result<ArrayRef> {
+    let (keys, values) = (text_arrays(args, 0)?, text_arrays(args, 1)?);
+    each_document(args, |row| match keys(row).zip(values(row)) {
+        None => Ok(None),
+        Some((keys, values)) if keys.len() == values.len() => object_of_texts(keys.into_iter().zip(values)),
+        Some(_) => Err(Code::ArraySubscript.error("mismatched array dimensions")),
+    })
+}
