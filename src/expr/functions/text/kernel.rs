@@ -1,0 +1,93 @@
+//! What the kernels on text share: builders that bound the size of a result, and signatures that take a count.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListBuilder, StringBuilder};
+
+use crate::error::Result;
+use crate::expr::function::{Args, Kernel, Table};
+use crate::types::Type;
+use crate::types::rows::{check_column_size, check_value_size};
+
+pub(super) const TEXTS: Type = Type::Array(&Type::Text);
+
+/// Adds a signature, and the same with `BIGINT` for each `INTEGER`, because the integers of a file are `BIGINT`s.
+pub(super) fn add_with_bigints(
+    table: &mut Table,
+    name: &'static str,
+    parameters: &[Type],
+    result: Type,
+    kernel: Kernel,
+) {
+    table.add(name, parameters, result, kernel);
+    let widened: Vec<_> = parameters.iter().map(|&of| if of == Type::Int4 { Type::Int8 } else { of }).collect();
+    if widened != parameters {
+        table.add(name, &widened, result, kernel).extension();
+    }
+}
+
+/// A count that is given in SQL. One below zero counts as zero.
+pub(super) fn count(value: i64) -> usize {
+    usize::try_from(value.max(0)).unwrap_or(usize::MAX)
+}
+
+/// Makes a column of text with no allocation for a row. `rule` writes a row's value, or returns `false` for NULL.
+pub(super) fn write_rows(
+    args: &Args<'_>,
+    mut rule: impl FnMut(usize, &mut String) -> Result<bool>,
+) -> Result<ArrayRef> {
+    let (mut texts, mut value) = (StringBuilder::with_capacity(args.rows, 0), String::new());
+    for row in 0..args.rows {
+        value.clear();
+        let is_valid = rule(row, &mut value)?;
+        check_value_size(value.len())?;
+        check_column_size(texts.values_slice().len() + value.len())?;
+        texts.append_option(is_valid.then_some(&value));
+    }
+    Ok(Arc::new(texts.finish()))
+}
+
+/// Like [`write_rows`], for a function of one text that returns NULL for NULL.
+pub(super) fn rewrite(args: &Args<'_>, rule: impl Fn(&str, &mut String)) -> Result<ArrayRef> {
+    let text = args.get::<&str>(0)?;
+    write_rows(args, |row, out| Ok(text(row).map(|text| rule(text, out)).is_some()))
+}
+
+/// Appends to a value that a loop could otherwise make huge.
+pub(super) fn append(out: &mut String, text: &str) -> Result<()> {
+    check_value_size(out.len() + text.len()).map(|()| out.push_str(text))
+}
+
+/// Builds a column of arrays of text.
+#[derive(Default)]
+pub(super) struct TextArrays {
+    arrays: ListBuilder<StringBuilder>,
+    bytes: usize,
+}
+
+impl TextArrays {
+    /// Adds an element to the array that is being built.
+    pub fn push(&mut self, element: Option<&str>) -> Result<()> {
+        self.bytes += size_of::<i32>() + element.map_or(0, str::len);
+        check_column_size(self.bytes).map(|()| self.arrays.values().append_option(element))
+    }
+
+    /// Ends the array that is being built.
+    pub fn end(&mut self, is_valid: bool) {
+        self.arrays.append(is_valid);
+    }
+
+    pub fn finish(mut self) -> ArrayRef {
+        Arc::new(self.arrays.finish())
+    }
+
+    /// `rule` pushes the elements of a row's array, or returns `false` for NULL.
+    pub fn for_rows(args: &Args<'_>, mut rule: impl FnMut(usize, &mut Self) -> Result<bool>) -> Result<ArrayRef> {
+        let mut arrays = Self::default();
+        for row in 0..args.rows {
+            let is_valid = rule(row, &mut arrays)?;
+            arrays.end(is_valid);
+        }
+        Ok(arrays.finish())
+    }
+}

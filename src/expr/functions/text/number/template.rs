@@ -1,0 +1,176 @@
+//! A template for numbers, such as `FM9,990.00`.
+
+use crate::error::{Code, Result};
+
+/// The most bytes that a template can have, which bounds the digits that are computed for it.
+const MAX_BYTES: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Token {
+    Literal(char),
+    /// `9`, a digit that is left out if it is a leading zero.
+    Nine,
+    /// `0`, a digit that is always shown.
+    Zero,
+    Point,
+    GroupSeparator,
+    Currency,
+    /// `S`, a sign that stands directly beside the digits.
+    AnchoredSign,
+    /// `MI`, `PL` and `SG`, which show these signs in a fixed place.
+    Sign {
+        minus: bool,
+        plus: bool,
+    },
+    /// `PR`, which puts a negative number in angle brackets.
+    Brackets,
+    /// `FM`, which leaves out padding and trailing zeros.
+    FillMode,
+    /// `V`, which multiplies by ten for each `9` after it.
+    Shift,
+    Roman {
+        is_upper: bool,
+    },
+    Ordinal {
+        is_upper: bool,
+    },
+    Exponent,
+    /// `B`, `C` and `SP`, which PostgreSQL accepts and ignores.
+    Ignored,
+}
+
+/// The tokens of a template, and what they say about the number as a whole.
+#[derive(Default)]
+pub(super) struct Template {
+    pub tokens: Vec<Token>,
+    /// The digits before the point, with those that are shifted there.
+    pub whole_digits: usize,
+    pub places: usize,
+    pub shift: usize,
+    /// The index of the first `0` among the digits before the point.
+    pub first_zero: Option<usize>,
+    /// How many digits there are up to the last `0`.
+    pub digits_to_last_zero: usize,
+    /// How many digits stand before an `S`. A point counts as one.
+    pub digits_before_sign: Option<usize>,
+    pub has_point: bool,
+    pub has_minus: bool,
+    pub has_plus: bool,
+    pub has_brackets: bool,
+    pub has_shift: bool,
+    pub has_exponent: bool,
+    pub is_roman: bool,
+    pub is_fill_mode: bool,
+}
+
+/// Returns the keyword that `text` begins with, and its length. A keyword is all capitals or has none.
+fn keyword(text: &str) -> Option<(Token, usize)> {
+    let is_upper = text.starts_with(|first: char| first.is_ascii_uppercase());
+    let keywords = [
+        ("9", Token::Nine),
+        ("0", Token::Zero),
+        (".", Token::Point),
+        ("d", Token::Point),
+        (",", Token::GroupSeparator),
+        ("g", Token::GroupSeparator),
+        ("l", Token::Currency),
+        ("mi", Token::Sign { minus: true, plus: false }),
+        ("pl", Token::Sign { minus: false, plus: true }),
+        ("sg", Token::Sign { minus: true, plus: true }),
+        ("sp", Token::Ignored),
+        ("s", Token::AnchoredSign),
+        ("pr", Token::Brackets),
+        ("fm", Token::FillMode),
+        ("v", Token::Shift),
+        ("rn", Token::Roman { is_upper }),
+        ("th", Token::Ordinal { is_upper }),
+        ("eeee", Token::Exponent),
+        ("b", Token::Ignored),
+        ("c", Token::Ignored),
+    ];
+    let begins = |word: &str| {
+        let spelled = word.bytes().map(|letter| if is_upper { letter.to_ascii_uppercase() } else { letter });
+        spelled.eq(text.bytes().take(word.len()))
+    };
+    keywords.into_iter().find(|(word, _)| begins(word)).map(|(word, token)| (token, word.len()))
+}
+
+impl Template {
+    pub fn parse(source: &str) -> Result<Self> {
+        if source.len() > MAX_BYTES {
+            return Err(Code::LimitExceeded.error(format!("a template for numbers can have at most {MAX_BYTES} bytes")));
+        }
+        let (mut template, mut rest, mut is_quoted) = (Self::default(), source.chars(), false);
+        loop {
+            if !is_quoted && let Some((token, length)) = keyword(rest.as_str()) {
+                template.conflict(token).map_or(Ok(()), |conflict| Err(Code::Syntax.error(conflict)))?;
+                template.push(token);
+                rest.nth(length - 1);
+                continue;
+            }
+            match rest.next() {
+                None => return Ok(template),
+                Some('"') => is_quoted = !is_quoted,
+                Some('\\') if is_quoted || rest.as_str().starts_with('"') => {
+                    template.push(Token::Literal(rest.next().unwrap_or('\\')));
+                }
+                Some(other) => template.push(Token::Literal(other)),
+            }
+        }
+    }
+
+    /// Says why a keyword cannot follow the tokens so far.
+    fn conflict(&self, token: Token) -> Option<&'static str> {
+        let (has_anchored_sign, has_fixed_sign) = (self.digits_before_sign.is_some(), self.has_minus || self.has_plus);
+        let has_sign = has_anchored_sign || has_fixed_sign || self.has_brackets;
+        Some(match token {
+            _ if self.has_exponent => "\"EEEE\" must be the last pattern used",
+            Token::Nine | Token::Zero if self.has_brackets => "\"9\" and \"0\" must be ahead of \"PR\"",
+            Token::Point if self.has_point => "multiple decimal points",
+            Token::Point if self.has_shift => "cannot use \"V\" and decimal point together",
+            Token::Shift if self.has_point => "cannot use \"V\" and decimal point together",
+            Token::AnchoredSign if has_anchored_sign => "cannot use \"S\" twice",
+            Token::AnchoredSign if has_sign => "cannot use \"S\" and \"PL\"/\"MI\"/\"SG\"/\"PR\" together",
+            Token::Sign { .. } if has_anchored_sign => "cannot use \"S\" and \"PL\"/\"MI\"/\"SG\"/\"PR\" together",
+            Token::Sign { .. } if self.has_brackets => "cannot use \"PR\" and \"S\"/\"PL\"/\"MI\"/\"SG\" together",
+            Token::Brackets if has_anchored_sign || has_fixed_sign => {
+                "cannot use \"PR\" and \"S\"/\"PL\"/\"MI\"/\"SG\" together"
+            }
+            Token::Exponent if has_sign || self.is_fill_mode || self.is_roman || self.has_shift => {
+                "\"EEEE\" is incompatible with other formats"
+            }
+            _ => return None,
+        })
+    }
+
+    fn push(&mut self, token: Token) {
+        self.tokens.push(token);
+        match token {
+            Token::Nine | Token::Zero if self.has_point => self.places += 1,
+            Token::Nine => {
+                self.whole_digits += 1;
+                self.shift += usize::from(self.has_shift);
+            }
+            Token::Zero => {
+                self.first_zero.get_or_insert(self.whole_digits - self.shift);
+                self.whole_digits += 1;
+            }
+            Token::Point => self.has_point = true,
+            Token::AnchoredSign => {
+                self.digits_before_sign = Some(self.whole_digits - self.shift + usize::from(self.has_point));
+            }
+            Token::Sign { minus, plus } => {
+                (self.has_minus, self.has_plus) = (self.has_minus | minus, self.has_plus | plus)
+            }
+            Token::Brackets => self.has_brackets = true,
+            Token::FillMode => self.is_fill_mode = true,
+            Token::Shift => self.has_shift = true,
+            Token::Roman { .. } => self.is_roman = true,
+            Token::Exponent => self.has_exponent = true,
+            _ => {}
+        }
+        if token == Token::Zero {
+            self.digits_to_last_zero = self.whole_digits + self.places;
+        }
+    }
+}
