@@ -72,12 +72,6 @@ impl Object {
         Ok(Self { key: self.key.parts().chain(below.parts()).collect(), ..self.clone() })
     }
 
-    pub fn url(&self) -> Result<Url> {
-        let mut url = Url::parse(&format!("{SCHEME}{}/", self.bucket)).map_err(Error::internal)?;
-        url.path_segments_mut().map_err(|()| Error::internal("a URL has no path"))?.clear().extend(self.key.parts());
-        Ok(url)
-    }
-
     pub fn size(&self) -> Result<u64> {
         self.request(|Self { client, key, .. }| async move { Ok(client.head(&key).await?.size) })
     }

@@ -16,6 +16,7 @@ mod kafka;
 mod library;
 mod limits;
 mod operations;
+mod parquet_forms;
 mod plot;
 mod property;
 mod protocol;

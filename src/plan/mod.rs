@@ -81,6 +81,7 @@ pub(crate) fn base_state(
     let sort_reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
     *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+    let builder = builder.with_physical_optimizer_rule(Arc::new(source::ExactCopy));
     let mut state = rules::build_with_rules(builder.with_query_planner(Arc::new(exec::PatternPlanner)))?;
     register_functions(&mut state, functions).map(|()| state)
 }

@@ -1,12 +1,16 @@
 //! Which files a statement may touch.
 
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use datafusion::sql::parser::Statement as Tree;
 use glob::Pattern;
+use walkdir::WalkDir;
 
+use super::selector::Selector;
 use crate::error::{Code, Error, Result};
 
+/// The files that statements may read and write. Every path in a statement is resolved here before it is used.
 #[derive(Clone, Debug)]
 pub(crate) enum FileAccess {
     /// The user runs the process, so its files are theirs.
@@ -77,26 +81,52 @@ impl FileAccess {
         all.flatten().filter(is_wanted).try_for_each(|found| self.check(found, name).map(drop))
     }
 
-    /// The files that a name, a glob or a folder stands for, in order. There is at least one.
+    /// The folder at which a relative name starts.
+    pub(super) fn base(&self) -> Result<PathBuf> {
+        match self {
+            Self::Under { root, .. } => Ok(root.clone()),
+            _ => Ok(std::env::current_dir()?),
+        }
+    }
+
+    /// The files that a name, a glob or a folder stands for, in order. There is at least one. A link keeps its own
+    /// name, which tells its format and its partition.
     pub(super) fn list(&self, name: &str) -> Result<Vec<PathBuf>> {
         let path = self.resolve(name)?;
-        let pattern = match self {
-            _ if path.is_file() => return Ok(vec![path.canonicalize()?]),
-            _ if path.is_dir() => escaped(&path).join("**/[!._]*"),
-            Self::Under { root, .. } => escaped(root).join(name),
-            _ => escaped(&std::env::current_dir()?).join(name),
-        };
-        let found =
-            glob::glob(&pattern.to_string_lossy()).map_err(|error| Code::Syntax.error(format!("'{name}': {error}")))?;
-        let mut files = Vec::new();
-        for path in found {
-            let path = self.check(path.map_err(std::io::Error::from)?, name)?;
-            files.extend(path.is_file().then(|| path.canonicalize()).transpose()?);
+        if path.is_file() {
+            return Ok(vec![path]);
         }
+        let folder = path.ancestors().find(|part| part.is_dir()).unwrap_or(&path);
+        let rest = path.strip_prefix(folder).map_err(Error::internal)?.to_string_lossy();
+        let selector = Selector::new(if rest.is_empty() { "**/*" } else { &rest });
+        let files = self.walk(folder, &selector.map_err(|error| error.within(format!("'{name}'")))?, name)?;
         if files.is_empty() {
             return Err(Code::UndefinedFile
                 .error(format!("there is no file '{name}'"))
                 .with_hint(format!("It was looked for as {}.", path.display())));
+        }
+        Ok(files)
+    }
+
+    /// The files below `folder` that are selected. Links are followed, except one to a folder that it is in.
+    fn walk(&self, folder: &Path, selector: &Selector, name: &str) -> Result<Vec<PathBuf>> {
+        let below = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
+        let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+        let mut files = Vec::new();
+        for entry in entries.filter_entry(|entry| !entry.file_type().is_dir() || selector.enters(&below(entry.path())))
+        {
+            match &entry {
+                Ok(entry) if entry.file_type().is_file() && selector.selects(&below(entry.path())) => {
+                    files.push(self.check(entry.path().into(), name)?);
+                }
+                Err(error) if let (Some(path), Some(cause)) = (error.path(), error.io_error()) => {
+                    if selector.selects(&below(path)) || (path.is_dir() && selector.enters(&below(path))) {
+                        self.check(path.into(), name)?;
+                        return Err(Error::from(io::Error::from(cause.kind())).within(path.display()));
+                    }
+                }
+                _ => {}
+            }
         }
         Ok(files)
     }

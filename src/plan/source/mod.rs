@@ -4,14 +4,12 @@ mod access;
 mod csv;
 mod external_csv;
 mod files;
-mod location;
 mod parquet;
-mod parquet_file;
 mod pruning;
 mod scan;
+mod selector;
 mod slices;
 mod stream;
-mod survey;
 mod system;
 mod text;
 
@@ -30,7 +28,7 @@ use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, LogicalPlanBuild
 use parking_lot::Mutex;
 use sqlparser::ast::{ObjectName, VisitorMut};
 
-pub(super) use self::parquet::ParquetTable;
+pub(super) use self::parquet::{ExactCopy, ParquetTable};
 use super::{CATALOG, Planner};
 use crate::error::{Code, Error, Result};
 use crate::sql::{Name, Query, parse_query};
@@ -138,6 +136,9 @@ impl Planner {
         if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(definition)) = &plan {
             if definition.file_type.eq_ignore_ascii_case("csv") {
                 return external_csv::open(self, definition);
+            }
+            if definition.file_type.eq_ignore_ascii_case("parquet") {
+                return parquet::open_external(self, definition).await;
             }
             let factory = self.state.table_factories().get(&definition.file_type.to_uppercase());
             let unknown =

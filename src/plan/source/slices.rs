@@ -13,11 +13,9 @@ use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
-use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use serde::{Deserialize, Serialize};
 
-use super::location::Location;
-use super::parquet_file::ParquetFile;
+use super::parquet::{FileReader, TableFile, bounds};
 use super::text::TextTable;
 use super::{ParquetTable, StreamTable, provider_of};
 use crate::error::{Code, Error, Result};
@@ -51,8 +49,8 @@ pub(in crate::plan) struct Share {
     source: Source,
 }
 
-/// Some files, each with its size, and which of their row groups.
-type RowGroups = (Vec<(Location, u64)>, Range<usize>);
+/// Some files, and which of their row groups.
+type RowGroups = (Vec<TableFile>, Range<usize>);
 
 #[derive(Serialize, Deserialize)]
 enum Source {
@@ -142,31 +140,25 @@ fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Ve
 
 /// By row group, the least and the greatest value of a column. If that has a NULL or no statistics, they are as far
 /// apart as can be.
-fn bounds_of(file: &ParquetFile, column: Option<usize>) -> Vec<(i64, i64)> {
-    let groups = file.metadata().row_groups();
+fn bounds_of(table: &ParquetTable, file: &TableFile) -> Result<Vec<(i64, i64)>> {
+    let reader = FileReader::open(file, &table.schema)?;
     let known = || {
-        let (name, leaves) = (file.schema().field(column?).name(), file.metadata().file_metadata().schema_descr());
-        let statistics =
-            StatisticsConverter::try_new(name, file.schema(), leaves).ok()?.with_missing_null_counts_as_zero(false);
-        let nulls = statistics.row_group_null_counts(groups).ok()?;
+        let ([least, greatest], nulls) = bounds(&reader, table.wanted_number()?)?;
         let numbers =
             |values: ArrayRef| Some(cast(&values, &DataType::Int64).ok()?.as_primitive::<Int64Type>().clone());
-        let (least, greatest) =
-            (numbers(statistics.row_group_mins(groups).ok()?)?, numbers(statistics.row_group_maxes(groups).ok()?)?);
+        let (least, greatest) = (numbers(least)?, numbers(greatest)?);
         let is_whole = nulls.iter().all(|count| count == Some(0)) && least.null_count() + greatest.null_count() == 0;
         is_whole.then(|| least.values().iter().copied().zip(greatest.values().iter().copied()).collect())
     };
-    known().unwrap_or_else(|| vec![(i64::MIN, i64::MAX); groups.len()])
+    Ok(known().unwrap_or_else(|| vec![(i64::MIN, i64::MAX); file.group_rows.len()]))
 }
 
 fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
-    let (mut files, mut places, mut rows, mut bounds) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (index, location) in table.files.iter().enumerate() {
-        let file = table.open(index)?;
-        files.push((location.clone(), file.size()));
-        places.extend((0..file.metadata().num_row_groups()).map(|group| (index, group)));
-        rows.extend(file.metadata().row_groups().iter().map(|group| group.num_rows() as u64));
-        bounds.extend(bounds_of(&file, table.wanted_number()));
+    let (files, mut places, mut rows, mut bounds) = (&table.files, Vec::new(), Vec::new(), Vec::new());
+    for (index, file) in files.iter().enumerate() {
+        places.extend((0..file.group_rows.len()).map(|group| (index, group)));
+        rows.extend(&file.group_rows);
+        bounds.extend(bounds_of(table, file)?);
     }
     // Each group's least becomes that of all from there on, and its greatest that of all up to there.
     for at in 1..bounds.len() {
@@ -208,19 +200,13 @@ impl Share {
         let mut tables = Vec::<Arc<dyn TableProvider>>::new();
         match self.source {
             Source::Parquet { schema, wanted, slices } => {
-                for (file, size) in slices.iter().flat_map(|(files, _)| files).dedup() {
+                for TableFile { location: file, size, .. } in slices.iter().flat_map(|(files, _)| files).dedup() {
                     let found = file.open().and_then(|file| Ok(file.size()?)).map_err(|error| error.within(file))?;
                     check_same(found == *size, file).and_then(|()| patience())?;
                 }
                 for (files, groups) in slices {
-                    let files = files.into_iter().map(|(file, _)| file).collect();
-                    tables.push(Arc::new(ParquetTable {
-                        listing: None,
-                        schema: schema.clone(),
-                        files,
-                        groups,
-                        wanted,
-                    }));
+                    let (schema, files) = (schema.clone(), files.into());
+                    tables.push(Arc::new(ParquetTable { schema, files, groups, keeps_order: true, wanted }));
                 }
             }
             Source::Stream { excerpt, columns, slices } => {

@@ -1,19 +1,18 @@
 //! Where a Parquet file is.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datafusion::datasource::listing::ListingTableUrl;
-use glob::{MatchOptions, Pattern};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use url::Url;
 
-use crate::bucket::{Object, SCHEME};
-use crate::error::{Code, Error, Result};
+use crate::bucket::Object;
+use crate::error::{Code, Result};
+use crate::plan::source::selector::Selector;
 use crate::store::File;
 
+/// The place of a file, in a form that can be sent to a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::plan) enum Location {
     Path(PathBuf),
@@ -31,21 +30,6 @@ impl fmt::Display for Location {
 }
 
 impl Location {
-    /// `None` for a folder.
-    pub fn of(url: &ListingTableUrl) -> Option<Self> {
-        match url.scheme() {
-            "s3" => Some(Self::Object(format!("{SCHEME}{}/{}", url.get_url().host_str()?, url.prefix()))),
-            _ => url.get_url().to_file_path().ok().filter(|path| path.is_file()).map(Self::Path),
-        }
-    }
-
-    pub fn url(&self) -> Result<Url> {
-        match self {
-            Self::Path(path) => Url::from_file_path(path).map_err(|()| Error::internal("a path is not absolute")),
-            Self::Object(address) => Object::at(address)?.url(),
-        }
-    }
-
     pub fn open(&self) -> Result<Arc<dyn File>> {
         Ok(match self {
             Self::Path(path) => Arc::new(std::fs::File::open(path)?),
@@ -58,13 +42,11 @@ impl Location {
         let (prefix, pattern) = match name.find(['*', '?', '[']) {
             Some(wildcard) => name.split_at(name[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
             None if name.ends_with(".parquet") => return Ok(vec![Self::Object(Object::at(name)?.to_string())]),
-            None => (name, "**/[!._]*.parquet"),
+            None => (name, "**/[!_]*.parquet"),
         };
-        let pattern = Pattern::new(pattern).map_err(|error| Code::Syntax.error(format!("'{name}': {error}")))?;
-        let (prefix, options) =
-            (Object::at(prefix)?, MatchOptions { require_literal_separator: true, ..MatchOptions::new() });
+        let (selector, prefix) = (Selector::new(pattern).map_err(|error| error.within(name))?, Object::at(prefix)?);
         let paths = prefix.list().map_err(|error| error.within(&prefix))?.into_iter().map(|(path, _)| path);
-        let found = paths.filter(|path| pattern.matches_with(path, options)).sorted().collect_vec();
+        let found = paths.filter(|path| selector.selects(Path::new(path))).sorted().collect_vec();
         if found.is_empty() {
             return Err(Code::UndefinedFile.error(format!("there is no file '{name}'")));
         }

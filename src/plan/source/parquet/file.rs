@@ -4,40 +4,34 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
-use parquet::file::metadata::ParquetMetaData;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::footer::Footer;
 use super::location::Location;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::store::{Fetched, File};
 
-#[derive(Clone, Debug)]
+/// An open file with its footer. Its batches have the types that the footer has them decoded to.
+#[derive(Debug)]
 pub(super) struct ParquetFile {
     source: Source,
-    metadata: ArrowReaderMetadata,
+    pub footer: Footer,
 }
 
 impl ParquetFile {
     pub fn open(location: &Location) -> Result<Self> {
         let file = location.open()?;
         let source = Source { size: file.size()?, file, is_remote: matches!(location, Location::Object(_)) };
-        Ok(Self { metadata: ArrowReaderMetadata::load(&source, ArrowReaderOptions::new())?, source })
+        Ok(Self { footer: Footer::new(ParquetMetaDataReader::new().parse_and_finish(&source)?)?, source })
     }
 
-    /// Decodes straight to the types of `schema`, where the reader can.
-    pub fn with_schema(self, schema: SchemaRef) -> Result<Self> {
-        let options = ArrowReaderOptions::new().with_schema(schema);
-        Ok(Self { metadata: ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?, ..self })
-    }
-
-    pub fn schema(&self) -> &SchemaRef {
-        self.metadata.schema()
+    pub fn group_rows(&self) -> Result<Vec<u64>> {
+        let counts = self.metadata().row_groups().iter().map(|group| u64::try_from(group.num_rows()));
+        counts.collect::<Result<_, _>>().map_err(|_| Code::BadData.error("a row group has a negative number of rows"))
     }
 
     pub fn size(&self) -> u64 {
@@ -45,7 +39,7 @@ impl ParquetFile {
     }
 
     pub fn metadata(&self) -> &ParquetMetaData {
-        self.metadata.metadata()
+        self.footer.metadata.metadata()
     }
 
     /// The batches have the given columns in the file's order.
@@ -55,7 +49,7 @@ impl ParquetFile {
         columns: Vec<usize>,
         batch_rows: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), columns);
+        let mask = ProjectionMask::roots(self.footer.metadata.parquet_schema(), columns);
         // The reader asks for each page and each header by itself, which is too slow over a network.
         let reader = if self.source.is_remote {
             let chunks = self.metadata().row_group(group).columns().iter().enumerate();
@@ -77,7 +71,7 @@ impl ParquetFile {
         group: usize,
         batch_rows: usize,
     ) -> Result<ParquetRecordBatchReader> {
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone());
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.metadata.clone());
         Ok(builder.with_projection(mask).with_row_groups(vec![group]).with_batch_size(batch_rows).build()?)
     }
 }

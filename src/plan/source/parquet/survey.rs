@@ -1,5 +1,7 @@
 //! Finds out whether a column of Parquet files rises, and keeps its values so that they need no second decoding.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
@@ -7,10 +9,11 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::parquet_file::ParquetFile;
+use super::reader::FileReader;
 use crate::error::Result;
 use crate::operator::PACK_ROWS;
 
+/// The proof that a column never falls and has no NULL, in the row groups of one scan.
 pub(super) struct Survey {
     pub column: usize,
     /// By row group, for as many as there was room for: its batches.
@@ -29,7 +32,7 @@ pub(super) struct Rise {
 impl Survey {
     /// `None` if the column falls somewhere, or has a NULL.
     pub fn of(
-        groups: impl Iterator<Item = Result<(ParquetFile, usize)>>,
+        groups: impl Iterator<Item = Result<(Arc<FileReader>, usize)>>,
         column: usize,
         memory: MemoryReservation,
         most_bytes: usize,
@@ -39,7 +42,9 @@ impl Survey {
         let (mut last, mut kept, mut has_room) = (i64::MIN, Vec::new(), true);
         for round in &groups.chunks(8 * rayon::current_num_threads()) {
             let round: Vec<_> = round.try_collect()?;
-            has_room &= round.iter().all(|(file, group)| file.metadata().row_group(*group).num_rows() <= MAX_KEPT_ROWS);
+            has_room &= round
+                .iter()
+                .all(|(reader, group)| reader.file.metadata().row_group(*group).num_rows() <= MAX_KEPT_ROWS);
             let reading = round.par_iter().with_max_len(1).map(|(file, group)| rises(file, *group, column, has_room));
             let Some(round) = reading.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
             for group in round {
@@ -55,7 +60,7 @@ impl Survey {
     }
 }
 
-fn rises(file: &ParquetFile, group: usize, column: usize, keeps_steps: bool) -> Result<Option<Vec<Rise>>> {
+fn rises(file: &Arc<FileReader>, group: usize, column: usize, keeps_steps: bool) -> Result<Option<Vec<Rise>>> {
     let rises = file.read_group(group, vec![column], PACK_ROWS)?.map(|batch| {
         let values = cast(batch?.column(0), &DataType::Int64)?;
         Ok((values.null_count() == 0)

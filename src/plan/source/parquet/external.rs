@@ -1,0 +1,76 @@
+//! `CREATE EXTERNAL TABLE … STORED AS PARQUET`, which reads its files as `FROM 'path'` does.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Fields, TimeUnit};
+use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::logical_expr::{CreateExternalTable, Expr, LogicalPlanBuilder, cast, ident, lit};
+use itertools::Itertools;
+
+use super::open::{Overrides, open_paths};
+use super::table::ParquetTable;
+use super::types::{engine_type, position_in};
+use crate::error::{Code, Result};
+use crate::plan::Planner;
+
+/// `WITH ORDER` needs no handling, since a scan finds out the order of the rows by itself.
+pub(in crate::plan::source) async fn open_external(
+    planner: &Planner,
+    definition: &CreateExternalTable,
+) -> Result<Arc<dyn TableProvider>> {
+    let declared = definition.schema.fields();
+    let mut overrides = Overrides { declared: declared.clone(), binary_as_string: false };
+    for (key, value) in definition.options.iter().sorted() {
+        overrides.binary_as_string = match (key.strip_prefix("format.").unwrap_or(key), value.to_lowercase().parse()) {
+            ("binary_as_string", Ok(is_on)) => is_on,
+            ("binary_as_string", _) => return Err(Code::InvalidParameter.error("binary_as_string is true or false")),
+            (other, _) => return Err(Code::Unsupported.error(format!("a Parquet table has no option \"{other}\""))),
+        };
+    }
+    let mut paths = Vec::new();
+    for location in &definition.locations {
+        let mut found = planner.files.list(location)?;
+        // Hive gives its files no extension. Where files have one, the others are notes and manifests.
+        if found.iter().any(|path| path.extension() == Some("parquet".as_ref())) && !location.contains(['*', '?', '['])
+        {
+            found.retain(|path| path.extension() == Some("parquet".as_ref()));
+        }
+        paths.extend(found);
+    }
+    if let Some(path) = paths.iter().duplicates().next() {
+        return Err(Code::InvalidParameter.error(format!("{} is in more than one location", path.display())));
+    }
+    let table = open_paths(planner, &definition.locations.join("', '"), paths, overrides).await?;
+    let is_missing = |name: &&String| position_in(table.schema.fields(), name, &Fields::empty()).is_none();
+    if let Some(name) = definition.table_partition_cols.iter().find(is_missing) {
+        return Err(Code::UndefinedColumn.error(format!("no folder is named after the partition column \"{name}\"")));
+    }
+    if declared.is_empty() { Ok(Arc::new(table)) } else { with_columns(table, declared) }
+}
+
+/// A view that has the declared columns. One that no file has yet is NULL.
+fn with_columns(table: ParquetTable, declared: &Fields) -> Result<Arc<dyn TableProvider>> {
+    let found = table.schema.fields();
+    let columns = declared.iter().map(|field| {
+        let to = engine_type(field.data_type());
+        let value = match position_in(found, field.name(), declared).map(|index| &found[index]) {
+            Some(own) if is_same_in_sql(own.data_type(), &to) => ident(own.name()),
+            Some(own) => cast(ident(own.name()), to),
+            None => lit(ScalarValue::try_from(to)?),
+        };
+        Ok(value.alias(field.name()))
+    });
+    let columns = columns.collect::<Result<Vec<Expr>>>()?;
+    let scan = LogicalPlanBuilder::scan("files", provider_as_source(Arc::new(table)), None)?;
+    Ok(Arc::new(ViewTable::new(scan.project(columns)?.build()?, None)))
+}
+
+/// A plain `TIMESTAMP` is planned in nanoseconds, which would not reach all the years of a coarser column.
+fn is_same_in_sql(own: &DataType, declared: &DataType) -> bool {
+    match (own, declared) {
+        (DataType::Timestamp(_, zone), DataType::Timestamp(TimeUnit::Nanosecond, other)) => zone == other,
+        _ => own == declared,
+    }
+}

@@ -1,0 +1,31 @@
+//! Parquet files as a table, and the files that `COPY … TO` writes.
+//!
+//! DataFusion's own scan is not used. It keeps each writer's types, wraps INT96 timestamps, drops the months of
+//! intervals, and trusts float statistics and `sorting_columns` further than they hold.
+//!
+//! A column passes through three types. [`footer`] picks the one that the `parquet` crate decodes it to, and the
+//! engine's type for it. [`types`] merges those of all files into the table's type, and [`convert`] takes each decoded
+//! array straight there. For most columns the three are the same.
+
+mod convert;
+mod external;
+mod file;
+mod footer;
+mod hive;
+mod location;
+mod open;
+mod reader;
+mod rounds;
+mod scan;
+mod sink;
+mod statistics;
+mod survey;
+mod table;
+mod types;
+
+pub(super) use external::open_external;
+pub(super) use open::{Overrides, open_objects, open_paths};
+pub(super) use reader::{FileReader, TableFile};
+pub(in crate::plan) use sink::ExactCopy;
+pub(super) use statistics::bounds;
+pub(in crate::plan) use table::ParquetTable;

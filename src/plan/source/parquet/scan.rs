@@ -1,0 +1,88 @@
+//! The scan of Parquet files for ordinary SQL, which DataFusion may read in several partitions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::datasource::source::DataSource;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayFormatType, Partitioning};
+use futures::TryStreamExt;
+
+use super::rounds::Selection;
+use crate::plan::source::scan::ordered_scan;
+
+/// Deals row groups out to its partitions in turn. With one partition, rows come in the order of the files.
+#[derive(Debug)]
+pub(super) struct ParquetScan {
+    pub selection: Selection,
+    pub schema: SchemaRef,
+    pub partitions: usize,
+    pub metrics: ExecutionPlanMetricsSet,
+}
+
+impl DataSource for ParquetScan {
+    fn open(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (mut own, threads) = (self.selection.clone(), (rayon::current_num_threads() / self.partitions).max(1));
+        (own.groups.start, own.step) = (own.groups.start + partition, self.partitions);
+        let scan = ordered_scan(self.schema.clone(), None, move || Ok(own.clone().read(threads, None)))?;
+        let count = MetricBuilder::new(&self.metrics).output_rows(partition);
+        let batches = scan.execute(0, context)?.inspect_ok(move |batch| count.add(batch.num_rows()));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches)))
+    }
+
+    fn metrics(&self) -> ExecutionPlanMetricsSet {
+        self.metrics.clone()
+    }
+
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = Vec::from_iter(self.schema.fields().iter().map(|field| field.name().as_str()));
+        let (files, partitions) = (self.selection.files.len(), self.partitions);
+        write!(f, "parquet_files={files}, partitions={partitions}, projection=[{}]", names.join(", "))
+    }
+
+    fn output_partitioning(&self) -> Partitioning {
+        Partitioning::UnknownPartitioning(self.partitions)
+    }
+
+    /// It promises no order, since `sorting_columns` in a footer holds only within each row group.
+    fn eq_properties(&self) -> EquivalenceProperties {
+        EquivalenceProperties::new(self.schema.clone())
+    }
+
+    /// The number of rows answers `count(*)`, and picks the smaller side of a join.
+    fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
+        let Selection { files, groups, pruner, .. } = &self.selection;
+        let counts = files.iter().flat_map(|file| &file.group_rows).take(groups.end).skip(groups.start);
+        let (first, step) = partition.map_or((0, 1), |partition| (partition, self.partitions));
+        let rows = counts.skip(first).step_by(step).fold(0_usize, |sum, &rows| sum.saturating_add(rows as usize));
+        let rows = if pruner.keeps_all() { Precision::Exact(rows) } else { Precision::Inexact(rows) };
+        Ok(Arc::new(Statistics::new_unknown(&self.schema).with_num_rows(rows)))
+    }
+
+    fn with_fetch(&self, _: Option<usize>) -> Option<Arc<dyn DataSource>> {
+        None
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        None
+    }
+
+    fn try_swapping_with_projection(&self, _: &ProjectionExprs) -> Result<Option<Arc<dyn DataSource>>> {
+        Ok(None)
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+}

@@ -1,0 +1,228 @@
+//! Has `COPY … TO` write files from which the same values can be read back.
+//!
+//! DataFusion's sinks put a NULL of a partition column in the folder of zero or of the empty text, and cannot write
+//! an interval to Parquet.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use async_trait::async_trait;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::file_format::csv::CsvSink;
+use datafusion::datasource::file_format::json::JsonSink;
+use datafusion::datasource::file_format::parquet::ParquetSink;
+use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
+use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
+use futures::StreamExt;
+use itertools::Itertools;
+use object_store::ObjectStore;
+use object_store::path::Path;
+use percent_encoding::percent_decode_str;
+use tokio::sync::mpsc::unbounded_channel;
+
+use super::convert::convert;
+use super::hive;
+use super::types::{INTERVAL, engine_type, interval_parts, replace_leaves, with_type};
+use crate::error::{Code, Error, Result};
+use crate::operator::batch_of;
+use crate::render::type_name;
+
+/// The one column that DataFusion partitions by. It has the whole path of each row's folder. No statement can spell it.
+const FOLDER: &str = "\0folder";
+
+/// The rule that puts an [`ExactSink`] in the place of a file sink that needs one.
+#[derive(Debug)]
+pub(in crate::plan) struct ExactCopy;
+
+impl PhysicalOptimizerRule for ExactCopy {
+    fn name(&self) -> &str {
+        "exact_copy"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let rewritten = plan.transform_down(|plan| {
+            let Some(copy) = plan.downcast_ref::<DataSinkExec>() else { return Ok(Transformed::no(plan)) };
+            let Some(sink) = ExactSink::in_place_of(copy.sink())? else { return Ok(Transformed::no(plan)) };
+            let exact = DataSinkExec::new(copy.input().clone(), Arc::new(sink), copy.sort_order().clone());
+            Ok(Transformed::yes(Arc::new(exact) as _))
+        });
+        Ok(rewritten?.data)
+    }
+}
+
+/// How the rows of a query become those that are handed to DataFusion's sink.
+#[derive(Clone, Debug)]
+struct Layout {
+    input: SchemaRef,
+    /// The columns of the input that go into the files.
+    stored: Vec<usize>,
+    /// The columns of the input that name the folders.
+    keys: Vec<usize>,
+    /// Has the stored columns, and then [`FOLDER`] if there are keys.
+    output: SchemaRef,
+}
+
+impl Layout {
+    fn new(config: &FileSinkConfig, stored_type: fn(&DataType) -> Option<DataType>) -> Result<Self> {
+        let input = config.output_schema.clone();
+        let keys: Vec<_> = config.table_partition_cols.iter().map(|(name, _)| input.index_of(name)).try_collect()?;
+        for field in keys.iter().map(|&key| input.field(key)) {
+            if !hive::can_partition(&engine_type(field.data_type())) {
+                let (name, data_type) = (field.name(), type_name(field.data_type()));
+                return Err(
+                    Code::Unsupported.error(format!("column \"{name}\" of type {data_type} cannot name folders"))
+                );
+            }
+        }
+        let stored = (0..input.fields().len()).filter(|at| config.keep_partition_by_columns || !keys.contains(at));
+        let stored = stored.collect_vec();
+        if stored.is_empty() && !keys.is_empty() {
+            return Err(Code::Invalid.error("PARTITIONED BY must leave a column for the files"));
+        }
+        let fields = stored.iter().map(|&column| input.field(column));
+        let fields = fields.map(|field| with_type(field, replace_leaves(field.data_type(), stored_type)));
+        let folder = (!keys.is_empty()).then(|| Arc::new(Field::new(FOLDER, DataType::Utf8, false)));
+        let output = Arc::new(Schema::new_with_metadata(fields.chain(folder).collect_vec(), input.metadata().clone()));
+        Ok(Self { input, stored, keys, output })
+    }
+
+    fn config(&self, original: &FileSinkConfig) -> FileSinkConfig {
+        FileSinkConfig {
+            output_schema: self.output.clone(),
+            table_partition_cols: Vec::from_iter(self.keys.first().map(|_| (FOLDER.into(), DataType::Utf8))),
+            keep_partition_by_columns: false,
+            ..original.clone()
+        }
+    }
+
+    fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let stored = self.stored.iter().map(|&column| batch.column(column)).zip(self.output.fields());
+        let stored = stored.map(|(values, field)| match values.data_type() == field.data_type() {
+            true => Ok(values.clone()),
+            false => convert(values, field.data_type()),
+        });
+        let mut columns: Vec<ArrayRef> = stored.try_collect()?;
+        if !self.keys.is_empty() {
+            let keys = self.keys.iter().map(|&key| (self.input.field(key).name().as_str(), batch.column(key)));
+            columns.push(Arc::new(hive::folders_of(&keys.collect_vec(), batch.num_rows())?));
+        }
+        batch_of(&self.output, columns, batch.num_rows())
+    }
+
+    /// DataFusion names a file `…/FOLDER=path/name`, with the path escaped. This returns `…/path/name`.
+    fn unfold(&self, path: Path) -> Result<Path> {
+        let parts = path.as_ref().rsplitn(3, '/').collect_vec();
+        let ([name, folder, base @ ..], false) = (&parts[..], self.keys.is_empty()) else { return Ok(path) };
+        let folder = percent_decode_str(folder.split_once('=').map_or(folder, |(_, path)| path)).decode_utf8_lossy();
+        Path::parse(format!("{}/{folder}{name}", base.concat())).map_err(Error::internal)
+    }
+}
+
+/// The type that Parquet stores in the place of one that it lacks.
+fn parquet_type(leaf: &DataType) -> Option<DataType> {
+    match leaf {
+        DataType::Timestamp(TimeUnit::Second, zone) => Some(DataType::Timestamp(TimeUnit::Millisecond, zone.clone())),
+        other => (*other == INTERVAL).then(|| DataType::Struct(interval_parts())),
+    }
+}
+
+/// One of DataFusion's file sinks, whose rows and file names pass through a [`Layout`].
+struct ExactSink {
+    layout: Layout,
+    inner: Box<dyn FileSink>,
+}
+
+impl ExactSink {
+    /// `None` if `sink` needs no help.
+    fn in_place_of(sink: &dyn DataSink) -> Result<Option<Self>> {
+        let (layout, inner): (_, Box<dyn FileSink>) = if let Some(sink) = sink.downcast_ref::<ParquetSink>() {
+            let (layout, mut options) = (Layout::new(sink.config(), parquet_type)?, sink.parquet_options().clone());
+            if !layout.keys.is_empty() {
+                let keys = layout.keys.iter().map(|&key| layout.input.field(key)).collect_vec();
+                options.key_value_metadata.insert(hive::TYPES_KEY.into(), Some(hive::record_types(&keys)?));
+            }
+            (layout.clone(), Box::new(ParquetSink::new(layout.config(sink.config()), options)))
+        } else if let Some(sink) = sink.downcast_ref::<CsvSink>() {
+            let layout = Layout::new(sink.config(), |_| None)?;
+            (layout.clone(), Box::new(CsvSink::new(layout.config(sink.config()), sink.writer_options().clone())))
+        } else if let Some(sink) = sink.downcast_ref::<JsonSink>() {
+            let layout = Layout::new(sink.config(), |_| None)?;
+            (layout.clone(), Box::new(JsonSink::new(layout.config(sink.config()), sink.writer_options().clone())))
+        } else {
+            return Ok(None);
+        };
+        Ok((layout.input != layout.output).then_some(Self { layout, inner }))
+    }
+}
+
+impl fmt::Debug for ExactSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}
+
+impl DisplayAs for ExactSink {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt_as(format, f)
+    }
+}
+
+#[async_trait]
+impl DataSink for ExactSink {
+    fn schema(&self) -> &SchemaRef {
+        &self.layout.input
+    }
+
+    async fn write_all(
+        &self,
+        rows: SendableRecordBatchStream,
+        context: &Arc<TaskContext>,
+    ) -> datafusion::common::Result<u64> {
+        let layout = self.layout.clone();
+        let rows = rows.map(move |batch| Ok(layout.apply(&batch?)?));
+        FileSink::write_all(self, Box::pin(RecordBatchStreamAdapter::new(self.layout.output.clone(), rows)), context)
+            .await
+    }
+}
+
+#[async_trait]
+impl FileSink for ExactSink {
+    fn config(&self) -> &FileSinkConfig {
+        self.inner.config()
+    }
+
+    async fn spawn_writer_tasks_and_join(
+        &self,
+        context: &Arc<TaskContext>,
+        splitting: SpawnedTask<datafusion::common::Result<()>>,
+        mut files: DemuxedStreamReceiver,
+        store: Arc<dyn ObjectStore>,
+    ) -> datafusion::common::Result<u64> {
+        let (layout, (sender, renamed)) = (self.layout.clone(), unbounded_channel());
+        let renaming = SpawnedTask::spawn(async move {
+            while let Some((path, batches)) = files.recv().await {
+                // The writer has an error of its own to report if it no longer listens.
+                _ = sender.send((layout.unfold(path)?, batches));
+            }
+            splitting.join_unwind().await.map_err(Error::from)?
+        });
+        self.inner.spawn_writer_tasks_and_join(context, renaming, renamed, store).await
+    }
+}

@@ -1,0 +1,125 @@
+//! What a footer says about the values in each row group, as far as it can be trusted.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::datatypes::DataType;
+use datafusion::catalog::Session;
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Cast, Expr, TryCast};
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::basic::{SortOrder, Type as PhysicalType};
+
+use super::convert::convert;
+use super::reader::{FileReader, Origin, repeated};
+
+/// The least and the greatest value of a column in each row group, in the table's type, and its number of NULLs.
+/// What is not known is NULL.
+pub(in crate::plan::source) fn bounds(reader: &FileReader, column: usize) -> Option<([ArrayRef; 2], UInt64Array)> {
+    Some((extremes(reader, column)?, null_counts(reader, column)?))
+}
+
+fn converter(reader: &FileReader, index: usize) -> Option<StatisticsConverter<'_>> {
+    let metadata = &reader.file.footer.metadata;
+    let name = metadata.schema().field(index).name();
+    let converter = StatisticsConverter::try_new(name, metadata.schema(), metadata.parquet_schema()).ok()?;
+    Some(converter.with_missing_null_counts_as_zero(false))
+}
+
+pub(super) fn extremes(reader: &FileReader, column: usize) -> Option<[ArrayRef; 2]> {
+    let (groups, data_type) = (reader.file.metadata().row_groups(), reader.schema.field(column).data_type());
+    // Writers leave NaN out of the bounds of floats, and intervals have no order in Parquet.
+    if data_type.is_floating() || matches!(data_type, DataType::Interval(_)) {
+        return None;
+    }
+    let converter = match &reader.origins[column] {
+        Origin::Stored(index) => converter(reader, *index)?,
+        Origin::Constant(value) => return repeated(value, groups.len()).ok().map(|all| [all.clone(), all]),
+    };
+    let leaf = converter.parquet_column_index()?;
+    let is_trusted = groups.iter().map(|group| group.column(leaf)).all(|chunk| match chunk.column_type() {
+        PhysicalType::INT96 => false,
+        PhysicalType::INT32 | PhysicalType::INT64 if chunk.column_descr().sort_order() == SortOrder::SIGNED => true,
+        // Old writers compared all values as signed numbers or signed bytes.
+        _ => chunk.statistics().is_none_or(|statistics| !statistics.is_min_max_deprecated()),
+    });
+    let in_table_type = |values| convert(&values, data_type).ok();
+    is_trusted.then(|| {
+        Some([
+            in_table_type(converter.row_group_mins(groups).ok()?)?,
+            in_table_type(converter.row_group_maxes(groups).ok()?)?,
+        ])
+    })?
+}
+
+fn null_counts(reader: &FileReader, column: usize) -> Option<UInt64Array> {
+    let groups = reader.file.metadata().row_groups();
+    match &reader.origins[column] {
+        Origin::Stored(index) => converter(reader, *index)?.row_group_null_counts(groups).ok(),
+        Origin::Constant(value) if value.is_null(0) => Some(reader.file.group_rows().ok()?.into()),
+        Origin::Constant(_) => Some(UInt64Array::from_value(0, groups.len())),
+    }
+}
+
+/// Skips the row groups in which no row can pass the filters of a scan. The filters are still applied to the rest.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Pruner(Option<Arc<PruningPredicate>>);
+
+impl Pruner {
+    pub fn new(filters: &[Expr], schema: &DFSchema, state: &dyn Session) -> Self {
+        let predicate = || {
+            let usable = filters.iter().filter(|filter| !filter.exists(|expr| Ok(breaks_order(expr))).unwrap_or(true));
+            let filter = state.create_physical_expr(conjunction(usable.cloned())?, schema).ok()?;
+            PruningPredicateBuilder::new().with_file_schema(schema.inner().clone()).build(filter)
+        };
+        Self(predicate())
+    }
+
+    pub fn keeps_all(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether each row group of a file has to be read.
+    pub fn keeps(&self, reader: &FileReader) -> Vec<bool> {
+        // A bound may overflow in an expression although no row that is read does.
+        let kept = self.0.as_ref().and_then(|predicate| predicate.prune(reader).ok());
+        kept.unwrap_or_else(|| vec![true; reader.num_containers()])
+    }
+}
+
+/// Whether an expression is a cast that need not keep bounds as bounds, such as one to a time of day.
+fn breaks_order(expr: &Expr) -> bool {
+    let (Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. })) = expr else { return false };
+    !field.data_type().is_numeric() && !matches!(field.data_type(), DataType::Date32 | DataType::Timestamp(..))
+}
+
+impl PruningStatistics for FileReader {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        extremes(self, self.schema.index_of(&column.name).ok()?).map(|[least, _]| least)
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        extremes(self, self.schema.index_of(&column.name).ok()?).map(|[_, greatest]| greatest)
+    }
+
+    fn num_containers(&self) -> usize {
+        self.file.metadata().num_row_groups()
+    }
+
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        Some(Arc::new(null_counts(self, self.schema.index_of(&column.name).ok()?)?))
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from(self.file.group_rows().ok()?)))
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}
