@@ -217,7 +217,7 @@ async fn filters_skip_row_groups_and_folders() {
         let n = Vec::from_iter(first..first + 6);
         files.write(&format!("set/k={k}/a.parquet"), [("n", typed(&n, DataType::UInt8))]);
     }
-    for (filter, rows, read) in [("n = 7", 1, 2), ("k = 1", 6, 6), ("k = 2 AND n < 9", 3, 4), ("n IS NULL", 0, 0)] {
+    for (filter, rows, read) in [("n = 7", 1, 2), ("k = 1", 6, 6), ("k = 2 AND n < 9", 3, 4), ("k IS NULL", 0, 0)] {
         let query = format!("SELECT * FROM 'set/' WHERE {filter}");
         assert_eq!(files.run(&query).await.len(), rows);
         let plan = files.run(&format!("EXPLAIN ANALYZE {query}")).await.join("\n");
@@ -260,7 +260,6 @@ async fn every_type_becomes_one_of_the_engine() {
             ("u64", Arc::new(UInt64Array::from(vec![u64::MAX]))),
             ("half", typed(&[3], DataType::Float16)),
             ("small", typed(&[7], DataType::Decimal32(5, 2))),
-            ("wide", wide(i256::from(150))),
             ("day", typed(&[86_400_000], DataType::Date64)),
             ("clock", Arc::new(Time32MillisecondArray::from(vec![1_500]))),
             ("code", Arc::new(FixedSizeBinaryArray::try_from_iter([[1, 2]].into_iter()).unwrap())),
@@ -269,13 +268,15 @@ async fn every_type_becomes_one_of_the_engine() {
         ],
     );
     let all = "SELECT * FROM 'a.parquet'";
-    let values = "-128 255 65535 4294967295 18446744073709551615 3 7.00 1.50 1970-01-02 00:00:01.5 \\x0102 x NULL";
+    let values = "-128 255 65535 4294967295 18446744073709551615 3 7.00 1970-01-02 00:00:01.5 \\x0102 x NULL";
     assert_eq!(files.run(all).await, [values]);
     let names = files.types(all).await.iter().map(Type::name).join(" ");
-    assert_eq!(names, "int2 int2 int4 int8 numeric float4 numeric numeric date time bytea text text");
+    assert_eq!(names, "int2 int2 int4 int8 numeric float4 numeric date time bytea text text");
     assert_eq!(files.run("SELECT u8 - u16, -u32 FROM 'a.parquet' WHERE u64 > u32").await, ["-65280 -4294967295"]);
 
-    files.write("b.parquet", [("n", integers(&[1])), ("wide", wide(i256::from_parts(0, 1)))]);
+    files.write("b.parquet", [("n", integers(&[1])), ("wide", wide(i256::from_parts(0, 1 << 20)))]);
+    files.write("wide.parquet", [("wide", wide(i256::from(150)))]);
+    assert_eq!(files.run("SELECT wide::NUMERIC(5, 2) FROM 'wide.parquet'").await, ["1.50"]);
     assert_eq!(files.run("SELECT n FROM 'b.parquet'").await, ["1"]);
     files.assert_fails("SELECT wide FROM 'b.parquet'", "b.parquet: column \"wide\"").await;
 
@@ -390,7 +391,7 @@ async fn a_merge_loses_no_value() {
     files.assert_fails("SELECT n FROM 'big*.parquet'", "a value has more digits than double precision holds").await;
 
     files.write("far4.parquet", [("ts", times(&["2026-01-01 00:00:00"], TimeUnit::Millisecond, Some("UTC")))]);
-    let clash = "far4.parquet: column \"ts\": it is timestamptz here, and timestamp in an earlier file";
+    let clash = "far4.parquet: column \"ts\": it is timestamp with time zone here, and timestamp without time zone in an earlier file";
     files.assert_fails("SELECT ts FROM 'far*.parquet'", clash).await;
 }
 

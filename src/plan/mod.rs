@@ -78,6 +78,8 @@ pub(crate) fn base_state(
     config.options_mut().sql_parser.collect_spans = true;
     // Otherwise a large file is split between threads at line breaks that may be inside quotes.
     config.options_mut().catalog.newlines_in_values = true;
+    // No scan here reads single fields of a struct, and the rule makes the columns above a pattern ambiguous.
+    config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
     let sort_reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
     *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();

@@ -140,25 +140,25 @@ fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Ve
 
 /// By row group, the least and the greatest value of a column. If that has a NULL or no statistics, they are as far
 /// apart as can be.
-fn bounds_of(table: &ParquetTable, file: &TableFile) -> Result<Vec<(i64, i64)>> {
-    let reader = FileReader::open(file, &table.schema)?;
+fn bounds_of(reader: &FileReader, column: Option<usize>, groups: usize) -> Vec<(i64, i64)> {
     let known = || {
-        let ([least, greatest], nulls) = bounds(&reader, table.wanted_number()?)?;
+        let ([least, greatest], nulls) = bounds(reader, column?)?;
         let numbers =
             |values: ArrayRef| Some(cast(&values, &DataType::Int64).ok()?.as_primitive::<Int64Type>().clone());
         let (least, greatest) = (numbers(least)?, numbers(greatest)?);
         let is_whole = nulls.iter().all(|count| count == Some(0)) && least.null_count() + greatest.null_count() == 0;
         is_whole.then(|| least.values().iter().copied().zip(greatest.values().iter().copied()).collect())
     };
-    Ok(known().unwrap_or_else(|| vec![(i64::MIN, i64::MAX); file.group_rows.len()]))
+    known().unwrap_or_else(|| vec![(i64::MIN, i64::MAX); groups])
 }
 
 fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
     let (files, mut places, mut rows, mut bounds) = (&table.files, Vec::new(), Vec::new(), Vec::new());
     for (index, file) in files.iter().enumerate() {
-        places.extend((0..file.group_rows.len()).map(|group| (index, group)));
-        rows.extend(&file.group_rows);
-        bounds.extend(bounds_of(table, file)?);
+        let reader = FileReader::open(file, &table.schema)?;
+        places.extend((0..file.groups).map(|group| (index, group)));
+        rows.extend(reader.group_rows()?);
+        bounds.extend(bounds_of(&reader, table.wanted_number(), file.groups));
     }
     // Each group's least becomes that of all from there on, and its greatest that of all up to there.
     for at in 1..bounds.len() {

@@ -14,9 +14,8 @@ use arrow::datatypes::{
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::types::{interval_parts, position_in};
+use super::types::{interval_parts, position_in, type_name};
 use crate::error::{Code, Error, Result};
-use crate::render::type_name;
 use crate::time::{self, DAY};
 
 /// The Julian day number of 1970-01-01.

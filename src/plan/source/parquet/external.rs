@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Fields, TimeUnit};
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::logical_expr::{CreateExternalTable, Expr, LogicalPlanBuilder, cast, ident, lit};
+use datafusion::logical_expr::{Cast, CreateExternalTable, Expr, LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
 
 use super::open::{Overrides, open_paths};
 use super::table::ParquetTable;
-use super::types::{engine_type, position_in};
+use super::types::{position_in, scanned_type};
 use crate::error::{Code, Result};
 use crate::plan::Planner;
+use crate::types::{Type, engine_type, max_length, with_type_of};
 
 /// `WITH ORDER` needs no handling, since a scan finds out the order of the rows by itself.
 pub(in crate::plan::source) async fn open_external(
@@ -54,11 +55,13 @@ pub(in crate::plan::source) async fn open_external(
 fn with_columns(table: ParquetTable, declared: &Fields) -> Result<Arc<dyn TableProvider>> {
     let found = table.schema.fields();
     let columns = declared.iter().map(|field| {
-        let to = engine_type(field.data_type());
+        let to = with_type_of(field, Field::new("", engine_type(field.data_type()), true));
         let value = match position_in(found, field.name(), declared).map(|index| &found[index]) {
-            Some(own) if is_same_in_sql(own.data_type(), &to) => ident(own.name()),
-            Some(own) => cast(ident(own.name()), to),
-            None => lit(ScalarValue::try_from(to)?),
+            Some(own) if is_same_in_sql(own, &to) => ident(own.name()),
+            own => {
+                let value = own.map_or(lit(ScalarValue::Null), |own| ident(own.name()));
+                Expr::Cast(Cast::new_from_field(Box::new(value), Arc::new(to)))
+            }
         };
         Ok(value.alias(field.name()))
     });
@@ -68,9 +71,11 @@ fn with_columns(table: ParquetTable, declared: &Fields) -> Result<Arc<dyn TableP
 }
 
 /// A plain `TIMESTAMP` is planned in nanoseconds, which would not reach all the years of a coarser column.
-fn is_same_in_sql(own: &DataType, declared: &DataType) -> bool {
-    match (own, declared) {
+fn is_same_in_sql(own: &Field, declared: &Field) -> bool {
+    match (own.data_type(), declared.data_type()) {
         (DataType::Timestamp(_, zone), DataType::Timestamp(TimeUnit::Nanosecond, other)) => zone == other,
-        _ => own == declared,
+        (found, wanted) => {
+            *found == scanned_type(wanted) && Type::of(own) == Type::of(declared) && max_length(declared).is_none()
+        }
     }
 }

@@ -13,7 +13,7 @@ use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
-use super::types::{INTERVAL, engine_type, interval_parts, key_and_value, map_of, replace_leaves, with_type};
+use super::types::{INTERVAL, interval_parts, key_and_value, map_of, replace_leaves, scanned_type, with_type};
 use crate::error::{Code, Error, Result};
 
 /// The size of an INT96 timestamp, and of a Parquet interval.
@@ -154,7 +154,7 @@ impl Walk<'_> {
             _ if self.writer.is_raw(leaf.self_type()) => FixedSizeBinary(RAW_BYTES),
             _ if written.is_string() || leaf.converted_type() == ConvertedType::ENUM => Utf8,
             LargeBinary | BinaryView => Binary,
-            Timestamp(..) => engine_type(written),
+            Timestamp(..) => scanned_type(written),
             other => other.clone(),
         };
         let seen = match written {
@@ -162,7 +162,7 @@ impl Walk<'_> {
                 Timestamp(TimeUnit::Microsecond, None)
             }
             _ if decoded == Utf8 || leaf.logical_type_ref() == Some(&LogicalType::Uuid) => Utf8View,
-            other => engine_type(other),
+            other => scanned_type(other),
         };
         Ok((decoded, seen))
     }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::convert::strictly;
-use super::types::{UTC, engine_type};
+use super::types::{UTC, scanned_type};
 use crate::error::{Code, Error, Result};
 
 /// The key in a file's metadata under which `COPY` records the types of the partition columns, since names of folders
@@ -92,14 +92,14 @@ pub(super) fn parse_value(text: Option<&str>, to: &DataType) -> Result<ArrayRef>
 
 /// The entry for [`TYPES_KEY`].
 pub(super) fn record_types(columns: &[&Field]) -> Result<String> {
-    let types = columns.iter().map(|field| (field.name(), engine_type(field.data_type()).to_string()));
+    let types = columns.iter().map(|field| (field.name(), scanned_type(field.data_type()).to_string()));
     serde_json::to_string(&BTreeMap::from_iter(types)).map_err(Error::internal)
 }
 
 /// The type of the column `name` in an entry for [`TYPES_KEY`].
 pub(super) fn recorded_type(entry: &str, name: &str) -> Option<DataType> {
     let types = serde_json::from_str::<BTreeMap<String, String>>(entry).ok()?;
-    Some(engine_type(&types.get(name)?.parse().ok()?)).filter(can_partition)
+    Some(scanned_type(&types.get(name)?.parse().ok()?)).filter(can_partition)
 }
 
 /// Whether the values of one of the engine's types have texts that they can be read back from.

@@ -16,7 +16,7 @@ use super::location::Location;
 use super::reader::{FileReader, TableFile};
 use super::statistics::extremes;
 use super::table::ParquetTable;
-use super::types::{common_type, engine_type, merge_fields, position_in, replace_leaves, with_type};
+use super::types::{common_type, merge_fields, position_in, replace_leaves, scanned_type, with_type};
 use crate::error::{Code, Result};
 use crate::operator::PACK_ROWS;
 use crate::plan::Planner;
@@ -91,9 +91,10 @@ impl Summary {
         hive::adopt_writers_nulls(&mut partition, metadata.file_metadata().created_by().unwrap_or_default());
         let chunks = metadata.row_groups().iter().take(1).flat_map(|group| group.columns());
         let int96_leaves = chunks.positions(|chunk| chunk.column_type() == PhysicalType::INT96);
+        let rows = group_rows.iter().fold(0_u64, |sum, &rows| sum.saturating_add(rows));
         let leaves = metadata.file_metadata().schema_descr();
         Ok(Self {
-            file: TableFile { location, size: file.size(), group_rows, partition },
+            file: TableFile { location, size: file.size(), groups: group_rows.len(), rows, partition },
             fields: file.footer.fields.clone(),
             int96_columns: int96_leaves.map(|leaf| leaves.get_column_root_idx(leaf)).collect(),
             partition_types: file.footer.value_of(hive::TYPES_KEY).map(String::from),
@@ -154,7 +155,7 @@ fn partition_fields(summaries: &[Summary], stored: &Fields, overrides: &Override
         }
         let texts = summaries.iter().filter_map(|summary| hive::value_in(&summary.file.partition, name)?);
         let data_type = match (overrides.type_of(name), recorded) {
-            (Some(declared), _) => engine_type(declared),
+            (Some(declared), _) => scanned_type(declared),
             (None, DataType::Null) => hive::infer_type(&texts.collect_vec()),
             (None, recorded) => recorded,
         };
@@ -198,7 +199,7 @@ fn check_fits(file: &TableFile, schema: &SchemaRef, column: usize, check_cancell
     if extremes(&reader, column).is_some_and(|ends| ends.iter().all(|end| end.null_count() == 0)) {
         return Ok(());
     }
-    (0..file.group_rows.len()).into_par_iter().try_for_each(|group| {
+    (0..file.groups).into_par_iter().try_for_each(|group| {
         reader.read_group(group, vec![column], PACK_ROWS)?.try_for_each(|batch| batch.and_then(|_| check_cancelled()))
     })
 }

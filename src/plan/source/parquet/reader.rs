@@ -21,8 +21,8 @@ use crate::operator::batch_of;
 pub(in crate::plan::source) struct TableFile {
     pub location: Location,
     pub size: u64,
-    /// The number of rows in each row group.
-    pub group_rows: Vec<u64>,
+    pub groups: usize,
+    pub rows: u64,
     pub(super) partition: Partition,
 }
 
@@ -52,7 +52,7 @@ impl FileReader {
 
     fn try_new(planned: &TableFile, schema: &SchemaRef) -> Result<Self> {
         let file = ParquetFile::open(&planned.location)?;
-        if file.size() != planned.size || file.group_rows()? != planned.group_rows {
+        if (file.size(), file.metadata().num_row_groups()) != (planned.size, planned.groups) {
             return Err(Code::UndefinedFile.error("it is not the file that the query was planned on"));
         }
         let origin = |field: &Field| {
@@ -64,6 +64,11 @@ impl FileReader {
         };
         let origins = schema.fields().iter().map(|field| origin(field)).try_collect()?;
         Ok(Self { file, schema: schema.clone(), origins, location: planned.location.clone() })
+    }
+
+    /// The number of rows in each row group.
+    pub fn group_rows(&self) -> Result<Vec<u64>> {
+        self.file.group_rows()
     }
 
     /// The batches of a row group, with the given columns of the table.

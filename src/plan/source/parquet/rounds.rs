@@ -41,7 +41,7 @@ impl Selection {
         let (Self { table_schema, files, groups, step, pruner, .. }, mut passed) = (self.clone(), 0);
         let by_file = (0..files.len()).map(move |index| {
             let (file, first) = (&files[index], passed);
-            passed += file.group_rows.len();
+            passed += file.groups;
             let own = (first..passed).filter(|at| groups.contains(at) && (at - groups.start) % step == 0);
             let own = own.map(|at| at - first).collect_vec();
             if own.is_empty() {

@@ -19,7 +19,7 @@ use futures::TryStreamExt;
 use super::rounds::Selection;
 use crate::plan::source::scan::ordered_scan;
 
-/// Deals row groups out to its partitions in turn. With one partition, rows come in the order of the files.
+/// Deals all row groups of some files out to its partitions in turn. With one partition, rows come in the order of the files.
 #[derive(Debug)]
 pub(super) struct ParquetScan {
     pub selection: Selection,
@@ -59,11 +59,12 @@ impl DataSource for ParquetScan {
 
     /// The number of rows answers `count(*)`, and picks the smaller side of a join.
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
-        let Selection { files, groups, pruner, .. } = &self.selection;
-        let counts = files.iter().flat_map(|file| &file.group_rows).take(groups.end).skip(groups.start);
-        let (first, step) = partition.map_or((0, 1), |partition| (partition, self.partitions));
-        let rows = counts.skip(first).step_by(step).fold(0_usize, |sum, &rows| sum.saturating_add(rows as usize));
-        let rows = if pruner.keeps_all() { Precision::Exact(rows) } else { Precision::Inexact(rows) };
+        let rows = self.selection.files.iter().fold(0_u64, |sum, file| sum.saturating_add(file.rows)) as usize;
+        let rows = match partition {
+            Some(_) if self.partitions > 1 => Precision::Inexact(rows / self.partitions),
+            _ if self.selection.pruner.keeps_all() => Precision::Exact(rows),
+            _ => Precision::Inexact(rows),
+        };
         Ok(Arc::new(Statistics::new_unknown(&self.schema).with_num_rows(rows)))
     }
 

@@ -31,10 +31,9 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use super::convert::convert;
 use super::hive;
-use super::types::{INTERVAL, engine_type, interval_parts, replace_leaves, with_type};
+use super::types::{INTERVAL, interval_parts, replace_leaves, scanned_type, type_name, with_type};
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
-use crate::render::type_name;
 
 /// The one column that DataFusion partitions by. It has the whole path of each row's folder. No statement can spell it.
 const FOLDER: &str = "\0folder";
@@ -84,7 +83,7 @@ impl Layout {
         let input = config.output_schema.clone();
         let keys: Vec<_> = config.table_partition_cols.iter().map(|(name, _)| input.index_of(name)).try_collect()?;
         for field in keys.iter().map(|&key| input.field(key)) {
-            if !hive::can_partition(&engine_type(field.data_type())) {
+            if !hive::can_partition(&scanned_type(field.data_type())) {
                 let (name, data_type) = (field.name(), type_name(field.data_type()));
                 return Err(
                     Code::Unsupported.error(format!("column \"{name}\" of type {data_type} cannot name folders"))

@@ -63,7 +63,7 @@ impl ParquetTable {
     fn partitions(&self, state: &dyn Session, limit: Option<usize>) -> usize {
         let (bytes, groups) = (
             self.files.iter().map(|file| file.size).sum::<u64>(),
-            self.files.iter().map(|file| file.group_rows.len()).sum::<usize>(),
+            self.files.iter().map(|file| file.groups).sum::<usize>(),
         );
         match limit.is_some() || bytes < state.config_options().optimizer.repartition_file_min_size as u64 {
             true => 1,

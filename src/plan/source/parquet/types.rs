@@ -2,41 +2,29 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Fields, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Fields, IntervalUnit};
 
 use crate::error::{Code, Result};
-use crate::render::type_name;
+use crate::types;
 
 pub(super) const UTC: &str = "+00:00";
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
-/// A decimal of more than 38 digits keeps at most this many after the point, which leaves 18 before it.
-const WIDE_DECIMAL_SCALE: i8 = 20;
-
-/// The type that SQL sees for a type that is not nested.
-pub(super) fn engine_type(leaf: &DataType) -> DataType {
+/// The type that a scan gives to a type that is not nested.
+pub(super) fn scanned_type(leaf: &DataType) -> DataType {
     use DataType::*;
-    match *leaf {
-        Int8 | UInt8 => Int16,
-        UInt16 => Int32,
-        UInt32 => Int64,
+    match leaf {
         UInt64 => Decimal128(20, 0),
-        Float16 => Float32,
-        Decimal256(precision, scale) if precision > DECIMAL128_MAX_PRECISION => {
-            Decimal128(DECIMAL128_MAX_PRECISION, scale.min(WIDE_DECIMAL_SCALE))
-        }
-        Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal256(precision, scale) => {
-            Decimal128(precision, scale)
-        }
+        Decimal256(precision @ ..=DECIMAL128_MAX_PRECISION, scale) => Decimal128(*precision, *scale),
         Utf8 | LargeUtf8 => Utf8View,
-        LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
-        Date64 => Date32,
-        Time32(_) | Time64(_) => Time64(TimeUnit::Nanosecond),
-        Timestamp(unit, Some(_)) => Timestamp(unit, Some(UTC.into())),
-        Duration(_) | Interval(_) => INTERVAL,
-        Dictionary(_, ref values) => engine_type(values),
-        _ => leaf.clone(),
+        Dictionary(_, values) => scanned_type(values),
+        other => types::engine_type(other),
     }
+}
+
+/// The name of a type in SQL, for messages.
+pub(super) fn type_name(data_type: &DataType) -> String {
+    types::type_name(&Field::new("", data_type.clone(), true))
 }
 
 /// The fields of the struct that stands for an interval in a file, since Parquet's own interval has only milliseconds
@@ -122,6 +110,7 @@ pub(super) fn common_type(known: &DataType, next: &DataType) -> Result<DataType>
                 Decimal128(whole.saturating_add_signed(scale).min(DECIMAL128_MAX_PRECISION), scale)
             }
         },
+        (wide @ Decimal256(..), other) | (other, wide @ Decimal256(..)) if digits(other).is_some() => wide.clone(),
         _ if known.is_numeric() && next.is_numeric() => Float64,
         _ => {
             let message = format!("it is {} here, and {} in an earlier file", type_name(next), type_name(known));
