@@ -14,6 +14,7 @@ use parquet::file::metadata::{KeyValue, SortingColumn};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use crate::support::{Client, Server, Worker, project};
@@ -481,6 +482,21 @@ async fn a_bad_file_is_named() {
     let schema = Arc::new(arrow::datatypes::Schema::new(twice.to_vec()));
     ArrowWriter::try_new(files.create("b.parquet"), schema, None).unwrap().close().unwrap();
     files.assert_fails("SELECT * FROM 'b.parquet'", "more than one column \"n\"").await;
+}
+
+#[tokio::test]
+async fn a_damaged_byte_is_no_internal_error() {
+    let files = Files::new().await;
+    let list = ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)]), None]);
+    files.write("a.parquet", [("n", Arc::new(Int64Array::from(vec![Some(1), None]))), ("list", Arc::new(list))]);
+    let path = files.server.files().join("a.parquet");
+    let whole = std::fs::read(&path).unwrap();
+    for (at, byte) in (0..whole.len()).cartesian_product([1, 0x7f]) {
+        std::fs::write(&path, [&whole[..at], &[byte], &whole[at + 1..]].concat()).unwrap();
+        if let Err(error) = files.client.try_run("SELECT * FROM 'a.parquet'").await {
+            assert_ne!(error.code().unwrap(), &SqlState::INTERNAL_ERROR, "byte {at} as {byte}: {error:?}");
+        }
+    }
 }
 
 #[test]

@@ -19,14 +19,14 @@ pub(super) fn open(planner: &Planner, table: &CreateExternalTable) -> Result<Arc
     for location in &table.locations {
         let mut found = planner.files.list(location)?;
         if fields.is_empty()
-            && let Ok(folder) = Path::new(location).canonicalize()
+            && let folder = Path::new(location)
             && folder.is_dir()
         {
             found.retain(|path| inner_extension(path).is_ok_and(|extension| extension == "csv"));
             let first =
                 found.first().ok_or_else(|| Code::UndefinedFile.error(format!("'{location}' has no .csv file")))?;
             if partition_names.is_empty() {
-                partition_names = keys_of_folders(first.strip_prefix(&folder).unwrap_or(Path::new("")));
+                partition_names = keys_of_folders(first.strip_prefix(folder).unwrap_or(Path::new("")));
             }
         }
         paths.extend(found);

@@ -1,13 +1,14 @@
 //! Reads a Parquet file by row group, so that callers can decode several at once and keep their order.
 
 use std::io::{self, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::footer::Footer;
@@ -26,7 +27,13 @@ impl ParquetFile {
     pub fn open(location: &Location) -> Result<Self> {
         let file = location.open()?;
         let source = Source { size: file.size()?, file, is_remote: matches!(location, Location::Object(_)) };
-        Ok(Self { footer: Footer::new(ParquetMetaDataReader::new().parse_and_finish(&source)?)?, source })
+        let metadata = ParquetMetaDataReader::new().parse_and_finish(&source)?;
+        let mut chunks = metadata.row_groups().iter().flat_map(|group| group.columns());
+        let start_of = |chunk: &ColumnChunkMetaData| chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+        if chunks.any(|chunk| start_of(chunk) < 0 || chunk.compressed_size() < 0) {
+            return Err(Code::BadData.error("the file is damaged: a column has a negative offset or size"));
+        }
+        Ok(Self { footer: guarded(|| Footer::new(metadata))??, source })
     }
 
     pub fn group_rows(&self) -> Result<Vec<u64>> {
@@ -51,7 +58,7 @@ impl ParquetFile {
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let mask = ProjectionMask::roots(self.footer.metadata.parquet_schema(), columns);
         // The reader asks for each page and each header by itself, which is too slow over a network.
-        let reader = if self.source.is_remote {
+        let mut reader = if self.source.is_remote {
             let chunks = self.metadata().row_group(group).columns().iter().enumerate();
             let ranges = chunks.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk.byte_range());
             let mut ranges = Vec::from_iter(ranges.map(|(start, length)| start..start + length));
@@ -61,7 +68,7 @@ impl ParquetFile {
         } else {
             self.reader(self.source.clone(), mask, group, batch_rows)?
         };
-        Ok(reader.map(|batch| Ok(batch?)))
+        Ok(std::iter::from_fn(move || guarded(|| reader.next()).and_then(|batch| Ok(batch.transpose()?)).transpose()))
     }
 
     fn reader(
@@ -74,6 +81,12 @@ impl ParquetFile {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.metadata.clone());
         Ok(builder.with_projection(mask).with_row_groups(vec![group]).with_batch_size(batch_rows).build()?)
     }
+}
+
+/// Arrow and the `parquet` crate assert some facts about schemas and pages that a damaged file does not keep.
+fn guarded<T>(decode: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode))
+        .map_err(|_| Code::BadData.error("the file is damaged, and cannot be decoded"))
 }
 
 /// Reads by offset. The reader for `std::fs::File` seeks, and so cannot be shared between threads.
