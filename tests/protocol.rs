@@ -319,3 +319,24 @@ async fn copy_refuses_a_zero_byte_in_a_text() {
     sink.send(Bytes::from("2026-01-01\ta\\000b\t1\n")).await.unwrap();
     assert_eq!(sink.finish().await.unwrap_err().code(), Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE));
 }
+
+#[tokio::test]
+async fn copy_and_parameters_keep_to_the_zone_and_the_declared_types() {
+    let server = Server::start();
+    let client = server.connect().await;
+    client.run("SET TIME ZONE 'Asia/Tokyo'; CREATE TABLE t (ts TIMESTAMPTZ, day DATE, code CHAR(3), n NUMERIC)").await;
+    copy_in(&client, "COPY t FROM STDIN CSV", &["2026-07-01 12:00,2026-01-04 23:00-05,a,1.5\n"]).await.unwrap();
+    for (line, code) in [(",,abcd,\n", "22001"), (",,,0.0000000000000000001\n", "22003"), (",2026-02-30,,\n", "22008")]
+    {
+        let error = copy_in(&client, "COPY t FROM STDIN CSV", &[line]).await.unwrap_err();
+        assert_eq!(error.code().unwrap().code(), code, "{line}");
+    }
+    let copied: Vec<Bytes> = client.copy_out("COPY t TO STDOUT CSV").await.unwrap().try_collect().await.unwrap();
+    assert_eq!(copied.concat(), b"2026-07-01 12:00:00+09,2026-01-04,a  ,1.5\n");
+
+    client.run("PREPARE at (TIMESTAMPTZ) AS SELECT count(*) FROM t WHERE ts = $1").await;
+    assert_eq!(client.run("EXECUTE at ('2026-07-01 12:00')").await, ["1"]);
+    let never = NaiveDate::from_ymd_opt(9999, 12, 31).unwrap().and_hms_opt(0, 0, 0).unwrap().and_utc();
+    let row = client.query_one("SELECT count(*) FROM t WHERE ts < $1", &[&never]).await.unwrap();
+    assert_eq!(row.get::<_, i64>(0), 1);
+}

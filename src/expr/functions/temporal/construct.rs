@@ -13,12 +13,9 @@ use crate::types::temporal::{HOUR, Interval, MINUTE, Moment, in_unit, interval, 
 use crate::types::{Type, Zone};
 
 pub(super) fn register(table: &mut Table) {
-    use Type::{Date, Float8, Int4, Int8, Text, Time, Timestamp, TimestampTz};
-    // DataFusion's take any integer, and most integers that a query computes are `BIGINT`s.
-    for int in [Int4, Int8] {
-        table.add("make_date", &[int; 3], Date, |args| args.map3(date)).is_extension = int == Int8;
-        table.add("make_time", &[int, int, Float8], Time, |args| args.map3(time_of_day)).is_extension = int == Int8;
-    }
+    use Type::{Date, Float8, Int4, Text, Time, Timestamp, TimestampTz};
+    table.add("make_date", &[Int4; 3], Date, |args| args.map3(date));
+    table.add("make_time", &[Int4, Int4, Float8], Time, |args| args.map3(time_of_day));
     let parts = [Int4, Int4, Int4, Int4, Int4, Float8, Text];
     table
         .add("make_timestamp", &parts[..6], Timestamp, |args| make_timestamp(args, &Zone::default()))

@@ -12,7 +12,7 @@ use crate::types::Type;
 use crate::types::temporal::{Interval, Moment, Ticks, interval};
 
 pub(super) fn register(table: &mut Table) {
-    use Type::{Date, Float8, Int4, Int8, Time, Timestamp, TimestampTz};
+    use Type::{Date, Float8, Int4, Time, Timestamp, TimestampTz};
     const SPAN: Type = Type::Interval;
     let shifted: [(_, _, ResultRule); 3] =
         [(Date, Timestamp, timestamp), (Timestamp, Timestamp, timestamp), (TimestampTz, TimestampTz, timestamptz)];
@@ -25,14 +25,9 @@ pub(super) fn register(table: &mut Table) {
         table.add("-", &moments, SPAN, difference);
     }
 
-    for days in [Int4, Int8] {
-        table.add("+", &[Date, days], Date, |args| args.map2(|date, days| add_days(date, days, 1))).is_extension =
-            days == Int8;
-        table.add("+", &[days, Date], Date, |args| args.map2(|days, date| add_days(date, days, 1))).is_extension =
-            days == Int8;
-        table.add("-", &[Date, days], Date, |args| args.map2(|date, days| add_days(date, days, -1))).is_extension =
-            days == Int8;
-    }
+    table.add("+", &[Date, Int4], Date, |args| args.map2(|date, days| add_days(date, days, 1)));
+    table.add("+", &[Int4, Date], Date, |args| args.map2(|days, date| add_days(date, days, 1)));
+    table.add("-", &[Date, Int4], Date, |args| args.map2(|date, days| add_days(date, days, -1)));
     table.add("-", &[Date, Date], Int4, |args| args.map2(|a: Moment, b: Moment| Ok(a.split().0 - b.split().0)));
     for parts in [[Date, Time], [Time, Date]] {
         table
