@@ -19,6 +19,7 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use crate::error::{Error, Result};
+use crate::expr::Call;
 use crate::store::Batch;
 
 /// What both ends know.
@@ -76,13 +77,13 @@ impl Portable for Expr {
         let restated = (VOCABULARY.with_borrow(Option::clone)?.restate)(self.clone()).ok()?;
         // It would read a table `a.csv` back as the table `csv` of the schema `a`.
         let quote = |column: Column| Some(Column::from_name(serde_json::to_string(&column.pack()?).ok()?));
-        let bytes = map_columns(restated.clone(), quote)?.to_bytes().ok()?.to_vec();
+        let bytes = map_columns(Call::pack_all(restated.clone()).ok()?, quote)?.to_bytes().ok()?.to_vec();
         (Self::unpack(bytes.clone())? == restated).then_some(bytes)
     }
 
     fn unpack(bytes: Vec<u8>) -> Option<Self> {
         let quoted = Self::from_bytes_with_ctx(&bytes, &VOCABULARY.with_borrow(Option::clone)?.functions).ok()?;
-        map_columns(quoted, |column| Column::unpack(serde_json::from_str(&column.name).ok()?))
+        map_columns(Call::unpack_all(quoted).ok()?, |column| Column::unpack(serde_json::from_str(&column.name).ok()?))
     }
 }
 

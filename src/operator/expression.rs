@@ -16,7 +16,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 
-use super::{compare_in_finest_unit, complete_timestamps, guarded, with_one_nan};
+use super::{guarded, in_total_order};
 use crate::error::Result;
 
 /// A batch that may have no columns. Those that it has are cast to the types of `schema`.
@@ -91,8 +91,7 @@ impl<'a> Compiler<'a> {
 
     /// Gives operands their common types.
     pub fn coerce(&self, expr: Expr) -> Result<Expr> {
-        let expr = expr.transform_up(|expr| compare_in_finest_unit(expr, &self.schema))?.data;
-        Ok(complete_timestamps(self.simplifier().coerce(expr, &self.schema)?)?.data)
+        Ok(self.simplifier().coerce(expr, &self.schema)?)
     }
 
     /// Also folds constants.
@@ -122,7 +121,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn prepare(&self, expr: &Expr) -> Result<Expr> {
-        Ok(with_one_nan(self.simplify(expr.clone())?, &self.schema)?.data)
+        Ok(self.simplify(expr.clone())?.transform_up(|expr| Ok(in_total_order(expr, &self.schema)))?.data)
     }
 
     pub(super) fn aggregate(&self, call: &Expr) -> Result<AggregateCall> {

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 };
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
-pub(super) fn in_total_order(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+pub(crate) fn in_total_order(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let is_float = |value: &Expr| matches!(value.get_type(schema), Ok(DataType::Float32 | DataType::Float64));
     match expr {
         Expr::AggregateFunction(mut call)

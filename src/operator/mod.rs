@@ -14,7 +14,6 @@ mod guard;
 mod join;
 mod key_table;
 mod matcher;
-mod nan;
 mod ordering;
 mod pool;
 mod queue;
@@ -25,7 +24,6 @@ mod spans;
 mod stage;
 mod stamps;
 mod steps;
-mod timestamps;
 mod union;
 mod unnest;
 mod window;
@@ -36,11 +34,11 @@ pub(crate) use correlator::{
 };
 pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching, Probed, Side};
 pub(crate) use expression::{Compiler, batch_of};
+pub(crate) use extremes::in_total_order;
 pub(crate) use functions::{Function, follows_row_order, refolding, register_functions};
 pub(crate) use guard::guarded;
 pub(crate) use join::{AsOf, JoinSpec, Lookup, Nearest, TableCell, TimedJoin};
 pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, PACK_ROWS, Purpose, Slot, Source, Wanted, slices_of};
-pub(crate) use nan::with_one_nan;
 pub(crate) use ordering::{Clock, Numbering, Ordering};
 pub(crate) use reorder::{OrderCheck, Reorder};
 pub(crate) use sliding::{Bound, Frame, Sliding, SlidingCall, SlidingFunction, SlidingSpec};
@@ -49,22 +47,15 @@ pub(crate) use spans::KeySpans;
 pub(crate) use stage::{Stage, known_at, with_known};
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
 pub(crate) use steps::{Step, Steps};
-pub(crate) use timestamps::{IN_NANOSECONDS, compare_in_finest_unit, complete_timestamps};
 pub(crate) use union::Union;
 pub(crate) use unnest::Unnest;
 pub(crate) use window::{FixedWindows, Grid, GroupSpec, Groups, Sessions};
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
-use datafusion::logical_expr::ScalarUDF;
 
 use crate::error::{Code, Error};
 use crate::pattern::{Interrupt, Limits};
-
-/// Those that rewrites put into expressions. No statement can call them.
-pub(crate) fn inner_functions() -> impl Iterator<Item = ScalarUDF> {
-    [nan::one_nan(), timestamps::in_nanoseconds()].into_iter().chain(functions::getters())
-}
 
 /// What the operators of one query share.
 #[derive(Clone)]

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::ExprSchemable;
+use datafusion::execution::SessionState;
 use sqlparser::ast::{self, Spanned};
 
 use super::{Planner, parameter_of};
 use crate::error::{Code, Error, Result};
-use crate::json::Json;
+use crate::expr::desugared;
 use crate::operator::{Compiler, batch_of};
 use crate::store::Stream;
 use crate::time::{self, DAY, Time};
-use crate::types::{Type, Zone, assign};
+use crate::types::{Type, Zone, assign, declared_field};
 
 /// A time that a statement names, before it is known which kind of event time it is compared with.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +33,10 @@ impl PointInTime {
 
 impl Planner {
     fn logical(&self, expr: &ast::Expr) -> Result<datafusion::logical_expr::Expr> {
-        let aliased = ast::ExprWithAlias { expr: expr.clone(), alias: None };
-        Ok(self.state.create_logical_expr_from_sql_expr(aliased, &DFSchema::empty())?)
+        let mut state = SessionState::clone(&self.state);
+        self.bind_expressions_in(&mut state, &[])?;
+        let aliased = ast::ExprWithAlias { expr: desugared(expr.clone(), &state)?, alias: None };
+        Ok(state.create_logical_expr_from_sql_expr(aliased, &DFSchema::empty())?)
     }
 
     /// Evaluates an expression that reads no column, once for each of `rows`.
@@ -55,20 +57,7 @@ impl Planner {
     }
 
     pub fn column(&self, name: &str, sql_type: &ast::DataType) -> Result<Field> {
-        match sql_type {
-            ast::DataType::JSON => Ok(Json::Plain.field(name)),
-            ast::DataType::JSONB => Ok(Json::Normal.field(name)),
-            other => Ok(Field::new(name, self.data_type(other)?, true)),
-        }
-    }
-
-    fn data_type(&self, sql_type: &ast::DataType) -> Result<DataType> {
-        let (expr, data_type) = (Box::new(ast::Expr::value(ast::Value::Null)), sql_type.clone());
-        let cast = ast::Expr::Cast { kind: ast::CastKind::Cast, expr, data_type, array: false, format: None };
-        match self.logical(&cast) {
-            Ok(cast) => Ok(cast.get_type(&DFSchema::empty())?),
-            Err(_) => Err(Code::Unsupported.error(format!("the type {sql_type} is not supported"))),
-        }
+        Ok(declared_field(sql_type)?.with_name(name))
     }
 
     /// The nanoseconds in an interval. `what` is the clause that it stands in.

@@ -8,13 +8,14 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, NullEquality, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Between, BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator};
 
 use super::constant::signed_nanoseconds;
 use super::lineage::reads_stream;
 use super::stage::{Kind, Order, StageNode};
 use crate::error::Result;
-use crate::operator::{IN_NANOSECONDS, JoinSpec};
+use crate::expr::{Call, IN_NANOSECONDS, SORT_KEY};
+use crate::operator::JoinSpec;
 use crate::time::{self, DAY};
 
 /// In every pair, the right column minus the left one is within `reach`.
@@ -97,7 +98,7 @@ pub(super) fn time_bounds(join: &Join, above: &[Expr]) -> Vec<TimeBound> {
     let above = above.iter().filter(|_| join.join_type == JoinType::Inner).cloned();
     let mut limits = BTreeMap::<_, (Option<i64>, Option<i64>)>::new();
     for term in terms_of(join).into_iter().chain(above) {
-        for Difference { columns, op, limit } in differences(&term, &both, join.left.schema().fields().len()) {
+        if let Some(Difference { columns, op, limit }) = difference(&term, &both, join.left.schema().fields().len()) {
             let (low, high) = limits.entry(columns).or_default();
             if matches!(op, Operator::Eq | Operator::Gt | Operator::GtEq) {
                 *low = (*low).max(Some(limit));
@@ -122,26 +123,21 @@ pub(super) struct Difference {
 }
 
 /// What `term` says of two times, of which one is among the first `left_width` columns of `both`.
-pub(super) fn differences(term: &Expr, both: &DFSchema, left_width: usize) -> Vec<Difference> {
-    let comparisons = match term {
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) => vec![(left, *op, right)],
-        Expr::Between(Between { expr, negated: false, low, high }) => {
-            vec![(expr, Operator::GtEq, low), (expr, Operator::LtEq, high)]
-        }
-        _ => Vec::new(),
+pub(super) fn difference(term: &Expr, both: &DFSchema, left_width: usize) -> Option<Difference> {
+    let Expr::BinaryExpr(BinaryExpr { left: a, op, right: b }) = term else { return None };
+    let op = *op;
+    let are_keys =
+        [a, b].into_iter().any(|operand| Call::of(operand).is_some_and(|(call, _)| call.function() == SORT_KEY));
+    let sum = |operand: &Expr| if are_keys { Sum::of_key(operand, both) } else { Sum::of(operand, both) };
+    let Sum { mut columns, constant } = sum(a)?.plus(sum(b)?, -1)?;
+    columns.sort_unstable();
+    let (columns, op, limit) = match columns[..] {
+        [(left, -1), (right, 1)] => ([left, right], op, constant.checked_neg()?),
+        [(left, 1), (right, -1)] => ([left, right], op.swap()?, constant),
+        _ => return None,
     };
-    let difference = |(a, op, b): (&Expr, Operator, &Expr)| {
-        let Sum { mut columns, constant } = Sum::of(a, both)?.plus(Sum::of(b, both)?, -1)?;
-        columns.sort_unstable();
-        let (columns, op, limit) = match columns[..] {
-            [(left, -1), (right, 1)] => ([left, right], op, constant.checked_neg()?),
-            [(left, 1), (right, -1)] => ([left, right], op.swap()?, constant),
-            _ => return None,
-        };
-        let columns = [Some(columns[0]).filter(|&left| left < left_width)?, columns[1].checked_sub(left_width)?];
-        Some(Difference { columns, op, limit: limit.max(-i64::MAX) })
-    };
-    comparisons.into_iter().filter_map(|(a, op, b)| difference((a, op, b))).collect()
+    let columns = [Some(columns[0]).filter(|&left| left < left_width)?, columns[1].checked_sub(left_width)?];
+    Some(Difference { columns, op, limit: limit.max(-i64::MAX) })
 }
 
 /// Columns of time, each with its sign, and nanoseconds.
@@ -151,32 +147,39 @@ struct Sum {
 }
 
 impl Sum {
+    fn constant(constant: i64) -> Self {
+        Self { columns: Vec::new(), constant }
+    }
+
+    /// For the sort key of an interval, which is its length.
+    fn of_key(key: &Expr, schema: &DFSchema) -> Option<Self> {
+        match (key.as_literal(), Call::of(key)) {
+            (Some(ScalarValue::Decimal128(length, ..)), _) => Some(Self::constant((*length)?.try_into().ok()?)),
+            (_, Some((_, [interval]))) => Self::of(interval, schema),
+            _ => None,
+        }
+    }
+
     fn of(expr: &Expr, schema: &DFSchema) -> Option<Self> {
         let data_type = expr.get_type(schema).ok()?;
-        let (tick, is_span) =
-            (time::tick(&data_type), matches!(data_type, DataType::Interval(_) | DataType::Duration(_)));
-        let constant = |constant| Self { columns: Vec::new(), constant };
-        let span = |value: &ScalarValue| signed_nanoseconds(value, "").ok().map(constant);
-        match expr {
+        let (tick, is_span) = (time::tick(&data_type), matches!(data_type, DataType::Interval(_)));
+        match (expr, Call::of(expr)) {
             _ if tick.is_none() && !is_span => None,
-            Expr::Column(column) if !is_span => {
+            (Expr::Column(column), _) if !is_span => {
                 Some(Self { columns: vec![(schema.maybe_index_of_column(column)?, 1)], constant: 0 })
             }
-            Expr::Literal(value, _) if is_span => span(value),
-            Expr::Cast(cast) if is_span => match &*cast.expr {
-                Expr::Literal(value, _) => span(&value.cast_to(&data_type).ok()?),
-                inner => Self::of(inner, schema).filter(|_| matches!(data_type, DataType::Interval(_))),
-            },
-            Expr::Negative(inner) => constant(0).plus(Self::of(inner, schema)?, -1),
-            Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus), right }) => {
-                let sign = if *op == Operator::Plus { 1 } else { -1 };
-                let sum = Self::of(left, schema)?.plus(Self::of(right, schema)?, sign)?;
-                // Otherwise it would be cut to a whole unit, or a day could have 23 hours.
-                let is_exact =
-                    sum.constant % tick.unwrap_or(1) == 0 && (is_utc(&data_type) || sum.constant.abs() < DAY);
-                is_exact.then_some(sum)
+            (Expr::Literal(value, _), _) if is_span => signed_nanoseconds(value, "").ok().map(Self::constant),
+            (_, Some((call, [inner]))) if call.function() == "-" => {
+                Self::constant(0).plus(Self::of(inner, schema)?, -1)
             }
-            other => Self::of(same_time(other, schema)?, schema),
+            (_, Some((call, [left, right]))) if matches!(call.function(), "+" | "-") => {
+                let [left, right] = [left, right].map(|operand| Self::of(operand, schema));
+                let sum = left?.plus(right?, if call.function() == "+" { 1 } else { -1 })?;
+                // Otherwise it would be cut to a whole unit, or a day could have 23 hours.
+                let has_plain_days = !has_zone(&data_type) || call.zone().is_fixed() || sum.constant.abs() < DAY;
+                (sum.constant % tick.unwrap_or(1) == 0 && has_plain_days).then_some(sum)
+            }
+            _ => Self::of(same_time(expr, schema)?, schema),
         }
     }
 
@@ -186,19 +189,23 @@ impl Sum {
     }
 }
 
-fn is_utc(data_type: &DataType) -> bool {
-    !matches!(data_type, DataType::Timestamp(_, Some(zone)) if !matches!(&**zone, "+00:00" | "UTC" | "Z"))
+fn has_zone(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, Some(_)))
 }
 
 /// The operand of an expression that only gives a time another type.
 pub(super) fn same_time<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
-    let inner = match expr {
-        Expr::Alias(alias) => return Some(&alias.expr),
-        Expr::Cast(cast) => &*cast.expr,
-        Expr::ScalarFunction(call) if call.name() == IN_NANOSECONDS => call.args.first()?,
+    let (inner, is_in_utc) = match (expr, Call::of(expr)) {
+        (Expr::Alias(alias), _) => return Some(&alias.expr),
+        (Expr::Cast(cast), _) => (&*cast.expr, true),
+        (_, Some((call, [inner]))) if call.is_cast() || call.function() == IN_NANOSECONDS => {
+            (inner, call.zone().is_utc())
+        }
+        (_, Some((call, [zone, inner]))) if call.function() == "timezone" => {
+            (inner, zone.as_literal()?.try_as_str()??.eq_ignore_ascii_case("utc"))
+        }
         _ => return None,
     };
     let (from, to) = (inner.get_type(schema).ok()?, expr.get_type(schema).ok()?);
-    let keeps_instant = matches!(from, DataType::Timestamp(_, Some(_))) || is_utc(&to);
-    (time::tick(&to)? <= time::tick(&from)? && keeps_instant).then_some(inner)
+    (time::tick(&to)? <= time::tick(&from)? && (is_in_utc || has_zone(&from) == has_zone(&to))).then_some(inner)
 }

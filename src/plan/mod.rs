@@ -33,7 +33,7 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -41,6 +41,7 @@ use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 
 use crate::error::{Code, Error, Result};
+use crate::expr::{Desugar, ExpressionPlanner};
 use crate::ingest::Surveys;
 use crate::operator::{Function, ResultCache, follows_row_order, register_functions};
 use crate::pattern::Engine;
@@ -158,9 +159,10 @@ impl Planner {
         let shows_hidden = names::mentions_hidden_column(&query.text);
         self.system.iter().try_for_each(|system| system.rewrite(&mut query))?;
         query.visit(&mut names::Wildcards::new(&self.catalog, shows_hidden))?;
-        parameters::substitute(&mut query, parameters, &mut state)?;
         self.files.confine(&mut query.tree)?;
         let relations = source::register(self, shows_hidden, &mut state)?;
+        self.bind_expressions_in(&mut state, parameters)?;
+        query.visit(&mut Desugar::new(&state))?;
         state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone())))?;
         loop {
             match state.statement_to_plan(query.tree.clone()).await {
@@ -171,6 +173,12 @@ impl Planner {
                 Err(error) => return Err(relations.locate(bind::explain_misplaced_function(error.into()), &mut query)),
             }
         }
+    }
+
+    /// Has `state` hand each expression that has been desugared to the binder.
+    fn bind_expressions_in(&self, state: &mut SessionState, parameters: &[Option<ScalarValue>]) -> Result<()> {
+        let planner = ExpressionPlanner { zone: self.zone.clone(), parameters: parameters.into() };
+        Ok(state.register_expr_planner(Arc::new(planner))?)
     }
 
     /// The columns that [`Self::execute`] will give, once operands have their common types.

@@ -1,61 +1,32 @@
 //! Puts the operators' rules for expressions into DataFusion's planning, so that ordinary SQL has them too.
 
-use std::mem::take;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::expr_rewriter::{FunctionRewrite, NamePreserver};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use crate::operator::{compare_in_finest_unit, complete_timestamps, guarded, with_one_nan};
+use crate::operator::{guarded, in_total_order};
 
 #[derive(Debug)]
 struct Rules;
 
 pub(super) fn build_with_rules(builder: SessionStateBuilder) -> Result<SessionState> {
-    let mut state = builder.with_analyzer_rule(Arc::new(Rules)).with_physical_optimizer_rule(Arc::new(Rules)).build();
-    state.register_function_rewrite(Arc::new(Rules))?;
-    Ok(state)
-}
-
-impl FunctionRewrite for Rules {
-    fn name(&self) -> &str {
-        "compare_in_finest_unit"
-    }
-
-    fn rewrite(&self, expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
-        compare_in_finest_unit(expr, schema)?.transform_data(|expr| seek_in_common_decimal(expr, schema))
-    }
-}
-
-/// For `= ANY`. DataFusion finds no common type for a decimal and a list of other decimals.
-fn seek_in_common_decimal(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    if let Expr::ScalarFunction(call) = &mut expr
-        && let ("array_has", [list, value]) = (call.func.name(), &mut call.args[..])
-        && let (Ok(DataType::List(element)), Ok(DataType::Decimal128(_, own))) =
-            (list.get_type(schema), value.get_type(schema))
-        && let DataType::Decimal128(_, other) = *element.data_type()
-    {
-        let common = DataType::Decimal128(38, own.max(other));
-        (*list, *value) = (cast(take(list), DataType::new_list(common.clone(), true)), cast(take(value), common));
-        return Ok(Transformed::yes(expr));
-    }
-    Ok(Transformed::no(expr))
+    Ok(builder.with_analyzer_rule(Arc::new(Rules)).with_physical_optimizer_rule(Arc::new(Rules)).build())
 }
 
 impl AnalyzerRule for Rules {
     fn name(&self) -> &str {
-        "timestamps_and_nans"
+        "float_extremes"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
@@ -63,7 +34,7 @@ impl AnalyzerRule for Rules {
             let (names, schema) = (NamePreserver::new(&plan), merge_schema(&plan.inputs()));
             plan.map_expressions(|expr| {
                 let name = names.save(&expr);
-                let expr = complete_timestamps(expr)?.transform_data(|expr| with_one_nan(expr, &schema))?;
+                let expr = expr.transform_up(|expr| Ok(in_total_order(expr, &schema)))?;
                 Ok(expr.update_data(|expr| name.restore(expr)))
             })
         });

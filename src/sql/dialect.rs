@@ -1,4 +1,4 @@
-//! sqlparser's generic dialect, with a bound on the parser's work.
+//! sqlparser's generic dialect, with PostgreSQL's operators and their precedence, and a bound on the parser's work.
 //!
 //! When a form such as `CAST(…)` fails, sqlparser tries it again as a function's call. So one slip deep inside many of
 //! them would take twice as long for each.
@@ -6,9 +6,21 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use sqlparser::ast::Expr;
-use sqlparser::dialect::{Dialect, GenericDialect};
+use sqlparser::ast::{BinaryOperator, Expr, Ident, UnaryOperator};
+use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use super::call::call_with;
+
+/// The function that `x BETWEEN SYMMETRIC a AND b` is parsed as.
+pub(crate) const BETWEEN_SYMMETRIC: &str = "between_symmetric";
+
+// The precedences that sqlparser has no name for, on the scale of `prec_value`.
+const SIGN: u8 = 45;
+const POWER: u8 = 42;
+const OTHER_OPERATOR: u8 = 25;
 
 thread_local! {
     /// How many more expressions may be begun.
@@ -28,9 +40,81 @@ macro_rules! as_generic {
 }
 
 impl Dialect for Bounded {
-    fn parse_prefix(&self, _: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
-        // This is the one error that sqlparser does not try to get round.
-        (FUEL.replace(FUEL.get().saturating_sub(1)) == 0).then_some(Err(ParserError::RecursionLimitExceeded))
+    fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
+        if FUEL.replace(FUEL.get().saturating_sub(1)) == 0 {
+            // This is the one error that sqlparser does not try to get round.
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        let (op, precedence) = match parser.peek_token_ref().token {
+            Token::Minus => (UnaryOperator::Minus, SIGN),
+            Token::Plus => (UnaryOperator::Plus, SIGN),
+            Token::AtSign => (UnaryOperator::PGAbs, OTHER_OPERATOR),
+            Token::Tilde => (UnaryOperator::BitwiseNot, OTHER_OPERATOR),
+            Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, OTHER_OPERATOR),
+            Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, OTHER_OPERATOR),
+            _ => return None,
+        };
+        parser.advance_token();
+        Some(parser.parse_subexpr(precedence).map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
+    }
+
+    fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{BETWEEN, DISTINCT, FROM, IS, NOT, SYMMETRIC};
+        let (left, right) =
+            (|| Box::new(left.clone()), |parser: &mut Parser<'_>| parser.parse_subexpr(precedence).map(Box::new));
+        let span = parser.peek_token_ref().span;
+        let symmetric = |parser: &mut Parser<'_>| {
+            let low = right(parser)?;
+            parser.expect_keyword_is(Keyword::AND)?;
+            Ok(call_with(Ident::with_span(span, BETWEEN_SYMMETRIC), vec![*left(), *low, *right(parser)?]))
+        };
+        Some(if parser.consume_token(&Token::Caret) {
+            right(parser).map(|right| Expr::BinaryOp { left: left(), op: BinaryOperator::PGExp, right })
+        } else if parser.consume_token(&Token::Sharp) {
+            right(parser).map(|right| Expr::BinaryOp { left: left(), op: BinaryOperator::PGBitwiseXor, right })
+        } else if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            // sqlparser would let the right operand take all that follows, `AND` and `OR` too.
+            right(parser).map(|right| Expr::IsDistinctFrom(left(), right))
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            right(parser).map(|right| Expr::IsNotDistinctFrom(left(), right))
+        } else if parser.parse_keywords(&[BETWEEN, SYMMETRIC]) {
+            symmetric(parser)
+        } else if parser.parse_keywords(&[NOT, BETWEEN, SYMMETRIC]) {
+            symmetric(parser).map(|within| Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(within) })
+        } else {
+            return None;
+        })
+    }
+
+    fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
+        use Token::*;
+        Some(Ok(match parser.peek_token_ref().token {
+            Caret => POWER,
+            StringConcat
+            | CaretAt
+            | Tilde
+            | TildeAsterisk
+            | ExclamationMarkTilde
+            | ExclamationMarkTildeAsterisk
+            | DoubleTilde
+            | DoubleTildeAsterisk
+            | ExclamationMarkDoubleTilde
+            | ExclamationMarkDoubleTildeAsterisk => OTHER_OPERATOR,
+            _ => return None,
+        }))
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        match precedence {
+            Precedence::AtTz => POWER + 1,
+            Precedence::Ampersand | Precedence::Caret | Precedence::Pipe | Precedence::PgOther => OTHER_OPERATOR,
+            Precedence::Between | Precedence::Like => 22,
+            other => GenericDialect.prec_value(other),
+        }
+    }
+
+    fn supports_numeric_literal_underscores(&self) -> bool {
+        true
     }
 
     fn dialect(&self) -> TypeId {
@@ -38,11 +122,11 @@ impl Dialect for Bounded {
     }
 
     fn is_identifier_start(&self, next: char) -> bool {
-        GenericDialect.is_identifier_start(next)
+        next.is_alphabetic() || next == '_'
     }
 
     fn is_identifier_part(&self, next: char) -> bool {
-        GenericDialect.is_identifier_part(next)
+        self.is_identifier_start(next) || next.is_ascii_digit() || next == '$'
     }
 
     fn is_delimited_identifier_start(&self, next: char) -> bool {

@@ -86,6 +86,9 @@ impl VisitorMut for Expansion {
                 return check(keys.len() <= MAX_CUBE, || format!("CUBE can have at most {MAX_CUBE} keys"));
             }
             Expr::Between { .. } => first,
+            Expr::Case { operand: Some(_), conditions, .. } => first * conditions.len().saturating_sub(1),
+            Expr::Function(call) if call.name.to_string() == super::BETWEEN_SYMMETRIC => all + 2 * first,
+            Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("nullif") => first,
             Expr::InList { list, .. } if list.len() <= 3 => first * list.len().saturating_sub(1),
             Expr::AnyOp { .. } | Expr::AllOp { .. } => 2 * first,
             Expr::Function(call)

@@ -12,7 +12,7 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 use super::clause::{self, Expressions, MatchClause};
 use super::parser::is_word;
 use super::pattern::PatternText;
-use super::{json, named_windows, precedence, relations};
+use super::{named_windows, relations};
 use crate::error::{Code, Error, Place, Result};
 
 /// No statement can hold a NUL, so no user's name is one of these.
@@ -62,7 +62,7 @@ impl Grafts {
                     grafts.files.insert(name.clone(), *span);
                     None
                 }
-                _ => json::stand_in(&token.token),
+                _ => None,
             };
             match stand_in {
                 Some(parts) => {
@@ -153,19 +153,7 @@ impl VisitorMut for Grafts {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        precedence::mend_node(expr);
-        json::mend(expr);
-        super::like::mend(expr);
-        ControlFlow::Continue(())
-    }
-
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        select
-            .from
-            .iter_mut()
-            .flat_map(|from| &mut from.joins)
-            .for_each(|join| precedence::mend(&mut join.join_operator));
         self.recencies.extend(select.from.iter().flat_map(|from| &from.joins).filter_map(recency_span));
         ControlFlow::Continue(())
     }

@@ -8,28 +8,26 @@
 //! 3. [`graft`] puts the clause's expressions back into the tree, where every visitor sees them.
 
 mod balance;
+mod call;
 mod clause;
 mod copy;
 mod dialect;
 mod expansion;
 mod graft;
-mod json;
-mod like;
 mod limits;
 mod named_windows;
 mod parser;
 mod pattern;
-mod precedence;
-mod qualifiers;
 mod relations;
 mod statement;
 mod text;
+mod tokens;
 
+pub(crate) use call::{call, call_with};
 pub(crate) use clause::{MatchClause, SkipTo, variable_name};
 pub(crate) use copy::{CopyFormat, CopyOptions};
+pub(crate) use dialect::BETWEEN_SYMMETRIC;
 pub(crate) use graft::{clause_number, join_constraint, recency_of};
-pub(crate) use json::call;
-pub(crate) use like::LIKE_ESCAPE;
 pub(crate) use limits::check_size;
 pub(crate) use parser::{parse, parse_expression, parse_query, parse_type};
 pub(crate) use relations::{Lateral, WindowCall, WindowFunction};

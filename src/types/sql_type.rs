@@ -221,7 +221,15 @@ pub(super) fn bare_numeric_field() -> Field {
 
 /// Whether a value with more places than the field has is rounded. Otherwise it is an error.
 pub(super) fn has_declared_scale(field: &Field) -> bool {
-    matches!(field.data_type(), DataType::Decimal128(..)) && variant(field) != Some("numeric")
+    matches!(field.data_type(), DataType::Decimal128(..)) && !is_bare_numeric(field)
+}
+
+pub(crate) fn is_bare_numeric(field: &Field) -> bool {
+    variant(field) == Some("numeric")
+}
+
+pub(crate) fn is_varchar(field: &Field) -> bool {
+    variant(field) == Some("varchar")
 }
 
 /// The `n` of `VARCHAR(n)` or `CHAR(n)`.
@@ -277,7 +285,7 @@ pub(crate) fn engine_type(data_type: &DataType) -> DataType {
 /// The type of a field as it is declared, for messages.
 pub(crate) fn type_name(field: &Field) -> String {
     let sql_type = Type::of(field);
-    let name = if variant(field) == Some("varchar") { "character varying".into() } else { sql_type.to_string() };
+    let name = if is_varchar(field) { "character varying".into() } else { sql_type.to_string() };
     match (field.data_type(), element_of(field), max_length(field)) {
         (_, Some(element), _) => format!("{}[]", type_name(element)),
         (_, _, Some(length)) => format!("{name}({length})"),

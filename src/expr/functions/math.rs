@@ -1,5 +1,166 @@
-//! Mathematical functions.
+//! Roots, powers, logarithms and trigonometry. Those of a `NUMERIC` are doubles that have 15 digits right.
 
-use crate::expr::function::Table;
+use std::f64::consts::{LN_10, PI};
 
-pub(super) fn register(_: &mut Table) {}
+use arrow::array::ArrayRef;
+use bigdecimal::{BigDecimal, One, Signed, ToPrimitive, Zero};
+
+use crate::error::{Code, Error, Result};
+use crate::expr::function::{Args, Kernel, Table};
+use crate::types::Type::{Float8, Numeric};
+use crate::types::float::{checked, divide, multiply};
+use crate::types::numeric::nearest_double;
+
+const RADIANS_PER_DEGREE: f64 = 0.017_453_292_519_943_295;
+
+pub(super) fn register(table: &mut Table) {
+    let of_doubles: [(&str, Kernel); 23] = [
+        ("sqrt", |args| args.map1(root)),
+        ("|/", |args| args.map1(root)),
+        ("cbrt", |args| unbounded(args, f64::cbrt)),
+        ("||/", |args| unbounded(args, f64::cbrt)),
+        ("exp", |args| args.map1(|x: f64| checked(x.exp(), x.is_infinite(), x.is_infinite()))),
+        ("ln", |args| args.map1(|x| positive(x).map(f64::ln))),
+        ("log", |args| args.map1(|x| positive(x).map(f64::log10))),
+        ("log10", |args| args.map1(|x| positive(x).map(f64::log10))),
+        ("degrees", |args| args.map1(|x| divide(x, RADIANS_PER_DEGREE))),
+        ("radians", |args| args.map1(|x| multiply(x, RADIANS_PER_DEGREE))),
+        ("sin", |args| defined(args, f64::sin)),
+        ("cos", |args| defined(args, f64::cos)),
+        ("tan", |args| defined(args, f64::tan)),
+        ("cot", |args| defined(args, |x| 1.0 / x.tan())),
+        ("asin", |args| defined(args, f64::asin)),
+        ("acos", |args| defined(args, f64::acos)),
+        ("atan", |args| unbounded(args, f64::atan)),
+        ("sinh", |args| unbounded(args, f64::sinh)),
+        ("cosh", |args| unbounded(args, f64::cosh)),
+        ("tanh", |args| unbounded(args, f64::tanh)),
+        ("asinh", |args| {
+            unbounded(args, |x| if x.abs() > 1e150 { (x.abs().ln() + 2_f64.ln()).copysign(x) } else { x.asinh() })
+        }),
+        ("acosh", |args| defined(args, inverse_cosh)),
+        ("atanh", |args| defined(args, |x| ((x.abs().ln_1p() - (-x.abs()).ln_1p()) / 2.0).copysign(x))),
+    ];
+    for (name, kernel) in of_doubles {
+        table.add(name, &[Float8], Float8, kernel);
+    }
+    table.add("atan2", &[Float8, Float8], Float8, |args| args.map2(|y: f64, x: f64| Ok(y.atan2(x))));
+    table.add("log2", &[Float8], Float8, |args| args.map1(|x| positive(x).map(f64::log2))).extension();
+    table.add("pi", &[], Float8, |args| args.each_row(|_| Ok(Some(PI))));
+    table.delegate("random", &[], Float8, "random");
+    table
+        .add("log", &[Float8, Float8], Float8, |args| {
+            args.map2(|base, x| divide(positive(x)?.ln(), positive(base)?.ln()).map(snapped))
+        })
+        .extension();
+
+    table.add("sqrt", &[Numeric], Float8, |args| args.map1(|x| root(nearest_double(&x)).map(snapped)));
+    table.add("exp", &[Numeric], Float8, |args| args.map1(|x| decimal_exp(&x)));
+    table.add("ln", &[Numeric], Float8, |args| args.map1(|x| decimal_ln(&x)));
+    table.add("log", &[Numeric, Numeric], Float8, |args| {
+        args.map2(|base, x| divide(decimal_ln(&x)?, decimal_ln(&base)?).map(snapped))
+    });
+    for name in ["log", "log10"] {
+        table.add(name, &[Numeric], Float8, |args| args.map1(|x| Ok(snapped(decimal_ln(&x)? / LN_10))));
+    }
+    for name in ["power", "pow", "^"] {
+        table.add(name, &[Float8, Float8], Float8, |args| args.map2(power));
+        table
+            .add(name, &[Numeric, Numeric], Float8, |args| args.map2(|base, exponent| decimal_power(&base, &exponent)));
+    }
+}
+
+/// For a function that every double is an argument of.
+fn unbounded(args: &Args<'_>, function: fn(f64) -> f64) -> Result<ArrayRef> {
+    args.map1(|x| Ok(function(x)))
+}
+
+/// For a function that returns NaN outside its domain.
+fn defined(args: &Args<'_>, function: fn(f64) -> f64) -> Result<ArrayRef> {
+    args.map1(|x: f64| match function(x) {
+        result if result.is_nan() && !x.is_nan() => Err(Code::OutOfRange.error("input is out of range")),
+        result => Ok(result),
+    })
+}
+
+/// The standard library's formula loses digits near 1, and overflows for the largest doubles.
+fn inverse_cosh(x: f64) -> f64 {
+    match x - 1.0 {
+        ..0.0 => f64::NAN,
+        above @ ..1.0 => (above + (above * (above + 2.0)).sqrt()).ln_1p(),
+        _ if x > 1e150 => x.ln() + 2_f64.ln(),
+        _ => x.acosh(),
+    }
+}
+
+fn root(x: f64) -> Result<f64> {
+    if x < 0.0 { Err(invalid_power("cannot take square root of a negative number")) } else { Ok(x.sqrt()) }
+}
+
+fn positive(x: f64) -> Result<f64> {
+    match x {
+        0.0 => Err(Code::InvalidLogArgument.error("cannot take logarithm of zero")),
+        ..0.0 => Err(Code::InvalidLogArgument.error("cannot take logarithm of a negative number")),
+        _ => Ok(x),
+    }
+}
+
+fn invalid_power(message: &str) -> Error {
+    Code::InvalidPowerArgument.error(message)
+}
+
+fn check_power(is_zero: bool, is_negative: bool, exponent_is_negative: bool, exponent_is_whole: bool) -> Result<()> {
+    match () {
+        () if is_zero && exponent_is_negative => Err(invalid_power("zero raised to a negative power is undefined")),
+        () if is_negative && !exponent_is_whole => {
+            Err(invalid_power("a negative number raised to a non-integer power yields a complex result"))
+        }
+        () => Ok(()),
+    }
+}
+
+fn power(base: f64, exponent: f64) -> Result<f64> {
+    check_power(base == 0.0, base < 0.0, exponent < 0.0, exponent.floor() == exponent || exponent.is_nan())?;
+    let has_infinity = base.is_infinite() || exponent.is_infinite();
+    checked(base.powf(exponent), has_infinity, has_infinity || base == 0.0)
+}
+
+/// The short decimal that a result is within rounding error of, if there is one. So `log(10, 1000)` is 3, and no less.
+fn snapped(value: f64) -> f64 {
+    let short: f64 = format!("{value:.10e}").parse().unwrap_or(value);
+    if (short - value).abs() <= 4.0 * f64::EPSILON * value.abs() { short } else { value }
+}
+
+/// The nearest double, and what it is short of the number by.
+fn in_two_parts(number: &BigDecimal) -> (f64, f64) {
+    let nearest = nearest_double(number);
+    (nearest, BigDecimal::try_from(nearest).map_or(0.0, |exact| nearest_double(&(number - exact))))
+}
+
+fn decimal_ln(x: &BigDecimal) -> Result<f64> {
+    // Near 1, the digits that count are those that a double has no room for.
+    match positive(nearest_double(x))? {
+        0.5..2.0 => Ok(nearest_double(&(x - BigDecimal::one())).ln_1p()),
+        far => Ok(far.ln()),
+    }
+}
+
+fn decimal_exp(x: &BigDecimal) -> Result<f64> {
+    let (nearest, rest) = in_two_parts(x);
+    checked(nearest.exp() * rest.exp(), false, true)
+}
+
+fn decimal_power(base: &BigDecimal, exponent: &BigDecimal) -> Result<f64> {
+    /// Up to here a whole power is multiplied out.
+    const SMALL: u32 = 16;
+    check_power(base.is_zero(), base.is_negative(), exponent.is_negative(), exponent.is_integer())?;
+    let result = match exponent.to_u32().filter(|&whole| exponent.is_integer() && whole <= SMALL) {
+        Some(whole) => nearest_double(&(0..whole).fold(BigDecimal::one(), |product, _| product * base)),
+        None if base.is_zero() => 0.0,
+        None => {
+            let ((x, x_rest), (y, y_rest)) = (in_two_parts(base), in_two_parts(exponent));
+            snapped(x.powf(y) * (y * x_rest / x + y_rest * x.abs().ln()).exp())
+        }
+    };
+    if result.is_nan() { Err(crate::types::float::overflow()) } else { checked(result, false, true) }
+}

@@ -2,8 +2,10 @@
 
 mod arithmetic;
 mod array;
+mod conversion;
 mod json;
 mod math;
+mod rounding;
 mod series;
 mod temporal;
 mod text;
@@ -11,10 +13,14 @@ mod text;
 use std::sync::LazyLock;
 
 use super::function::Table;
+pub(super) use conversion::{CAST, LOSSLESS_CAST, TRY_CAST};
+pub(crate) use conversion::{IN_NANOSECONDS, SORT_KEY};
 
 pub(super) static FUNCTIONS: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::default();
+    conversion::register(&mut table);
     arithmetic::register(&mut table);
+    rounding::register(&mut table);
     math::register(&mut table);
     text::register(&mut table);
     temporal::register(&mut table);

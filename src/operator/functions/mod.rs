@@ -2,8 +2,6 @@
 
 mod bounded;
 mod gathering;
-mod json;
-mod like;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -17,7 +15,6 @@ use crate::error::{Code, Error, Result};
 use crate::pattern::with_one_nan;
 use gathering::Gathering;
 pub(crate) use gathering::refolding;
-pub(super) use json::getters;
 
 /// From a column for each argument to a column of results.
 pub(crate) type Body =
@@ -86,7 +83,7 @@ pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> 
     }
     // A session has its own.
     state.deregister_udf("version")?;
-    json::register(state)?;
+    crate::expr::register(state)?;
     bounded::register(state)?;
     let avedev = Function {
         name: "avedev".into(),
@@ -99,7 +96,7 @@ pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> 
             ))
         }),
     };
-    [avedev, like::function()].into_iter().chain(own.iter().cloned()).try_for_each(|function| function.register(state))
+    [avedev].into_iter().chain(own.iter().cloned()).try_for_each(|function| function.register(state))
 }
 
 /// Whether its result can depend on the order of rows that it is given no `ORDER BY` for.

@@ -60,7 +60,7 @@ pub(super) fn bind(
 
 fn nearest(condition: &Expr, both: &DFSchema, left_width: usize) -> Option<([usize; 2], Nearest)> {
     let Expr::BinaryExpr(comparison) = condition else { return None };
-    let of_times = join::differences(condition, both, left_width).pop();
+    let of_times = join::difference(condition, both, left_width);
     let Difference { columns, op, limit } = of_times.or_else(|| of_numbers(comparison, both, left_width))?;
     let is_forward = match op {
         Operator::Gt | Operator::GtEq => true,

@@ -6,7 +6,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{Expr as Logical, ExprSchemable, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr as Logical, LogicalPlan, Projection};
 use itertools::Itertools;
 use sqlparser::ast::{Expr, Measure, OrderByExpr, Spanned, SymbolDefinition};
 
@@ -14,7 +14,6 @@ use super::slots::{Slots, find_column};
 use super::variables::Variables;
 use super::{invalid, order};
 use crate::error::{Code, Place, Result};
-use crate::json::Json;
 use crate::operator::{MatchSpec, Slot, Source};
 use crate::pattern::{Anchor, Pattern, Program, RowsPerMatch, Skip};
 use crate::plan::Planner;
@@ -25,6 +24,7 @@ use crate::plan::time_role::{TimeRole, time_role};
 use crate::render::type_name;
 use crate::sql::{MatchClause, Name, SkipTo};
 use crate::time::{self, DAY};
+use crate::types::with_type_of;
 
 pub(super) struct Parts<'a> {
     pub clause: &'a MatchClause,
@@ -227,7 +227,8 @@ fn bind_conditions(
     let mut conditions = vec![None; variables];
     for SymbolDefinition { symbol, definition } in definitions {
         let (variable, span) = (slots.variables.defined(&symbol)?, definition.span());
-        let (condition, data_type) = slots.bind(definition, Some(variable))?;
+        let (condition, field) = slots.bind(definition, Some(variable))?;
+        let data_type = field.data_type().clone();
         if !matches!(data_type, DataType::Boolean | DataType::Null) {
             return Err(Code::TypeMismatch
                 .error(format!("the condition of {symbol} must be boolean, not {}", type_name(&data_type)))
@@ -256,8 +257,7 @@ fn bind_outputs(
     measures: Vec<Measure>,
 ) -> Result<(Vec<Field>, Vec<Source>)> {
     let schema = input.schema();
-    let output =
-        |name: &str, source: &Field| Json::copy_kind(source, Field::new(name, source.data_type().clone(), true));
+    let output = |name: &str, source: &Field| with_type_of(source, Field::new(name, source.data_type().clone(), true));
     let field = |column: usize| output(schema.field(column).name(), schema.field(column));
     let mut outputs: Vec<(Field, Source, Place)> =
         (0..key_count).map(|key| (field(leading[key]), Source::Key(key), clause.place)).collect();
@@ -268,8 +268,8 @@ fn bind_outputs(
     let has_all_rows = clause.rows_per_match != RowsPerMatch::One;
     outputs.extend(leading[key_count..].iter().filter(|_| has_all_rows).map(|&column| passed_on(slots, column)));
     for Measure { expr, alias } in measures {
-        let (Name { value: name, place }, (expr, _)) = (Name::from(&alias), slots.bind(expr, None)?);
-        outputs.push((output(&name, &expr.to_field(&slots.schema()?)?.1), Source::Measure(expr), place));
+        let (Name { value: name, place }, (expr, field)) = (Name::from(&alias), slots.bind(expr, None)?);
+        outputs.push((output(&name, &field), Source::Measure(expr), place));
     }
     let mut scanned = input;
     while let LogicalPlan::SubqueryAlias(alias) = scanned {

@@ -206,8 +206,15 @@ impl Walk<'_, '_> {
             }
             (starred, read) => starred.or(read).unwrap_or(VariableSet::All),
         };
-        let (planned, data_type) = self.slots.plan(Expr::Function(function))?;
-        Ok(self.slot(Slot::Aggregate { call: planned, rows, running: call.is_running() }, shown, data_type))
+        let (mut planned, field) = self.slots.plan(Expr::Function(function))?;
+        // The slot takes the place of a cast that only says what the result's Arrow type does not.
+        if let Some((_, [inner])) = crate::expr::Call::of(&planned) {
+            planned = inner.clone();
+        }
+        let slot = Slot::Aggregate { call: planned, rows, running: call.is_running() };
+        let leaf = self.slot(slot, shown, field.data_type().clone());
+        self.slots.keep_kind(&leaf, &field);
+        Ok(leaf)
     }
 }
 

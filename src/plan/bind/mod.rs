@@ -30,6 +30,7 @@ use super::Planner;
 use super::source::read_csv;
 use super::time_role::is_numbering;
 use crate::error::{Code, Error, Result};
+use crate::expr::desugared;
 use crate::sql::{Lateral, MatchClause, WindowCall, clause_number, recency_of};
 pub(super) use order::sees_the_future;
 pub(super) use over::{never_ends, not_by_time, why_not_live};
@@ -167,6 +168,7 @@ fn replace_nodes(
 
 /// An expression over `schema`, with its columns named in full.
 fn plan_expression(expr: ast::Expr, schema: &DFSchema, context: &mut dyn RelationPlannerContext) -> Result<Expr> {
+    let expr = desugared(expr, &context.context_provider())?;
     Ok(normalize_col_with_schemas_and_ambiguity_check(context.sql_to_expr(expr, schema)?, &[&[schema]], &[])?)
 }
 

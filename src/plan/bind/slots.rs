@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field as ArrowField};
+use arrow::datatypes::{DataType, Field as ArrowField, FieldRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::planner::RelationPlannerContext;
@@ -13,7 +13,7 @@ use sqlparser::ast::{Expr, Ident, Spanned};
 use super::expression::{Walk, Within};
 use super::variables::Variables;
 use crate::error::{Code, Error, Result};
-use crate::json::Json;
+use crate::expr::desugared;
 use crate::operator::{Compiler, Slot};
 use crate::pattern::Variable;
 use crate::plan::Planner;
@@ -78,16 +78,16 @@ impl Slots<'_> {
         })
     }
 
-    /// Makes the slot that `leaf` names JSON, if the column that it reads is.
+    /// Gives the slot that `leaf` names all that is known of the type of `source`.
     pub fn keep_kind(&mut self, leaf: &Expr, source: &ArrowField) {
         let is_it = |field: &&mut ArrowField| matches!(leaf, Expr::Identifier(name) if name.value == *field.name());
         if let Some(field) = self.fields.iter_mut().find(is_it) {
-            *field = Json::copy_kind(source, field.clone());
+            field.set_metadata(source.metadata().clone());
         }
     }
 
     /// Returns the expression over slots, and its type.
-    pub fn bind(&mut self, mut expr: Expr, defining: Option<Variable>) -> Result<(Logical, DataType)> {
+    pub fn bind(&mut self, mut expr: Expr, defining: Option<Variable>) -> Result<(Logical, FieldRef)> {
         let span = expr.span();
         let mut walk = Walk::new(self, defining, Within::Nothing);
         walk.descend(&mut expr)
@@ -105,9 +105,9 @@ impl Slots<'_> {
         }
     }
 
-    pub fn plan(&mut self, expr: Expr) -> Result<(Logical, DataType)> {
+    pub fn plan(&mut self, expr: Expr) -> Result<(Logical, FieldRef)> {
         let schema = self.schema()?;
-        let planned = self.context.sql_to_expr(expr, &schema)?.unalias();
+        let planned = self.context.sql_to_expr(desugared(expr, &self.context.context_provider())?, &schema)?.unalias();
         planned.apply(|part| {
             let is_correlated = match part {
                 Logical::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
@@ -122,7 +122,7 @@ impl Slots<'_> {
             }
         })?;
         let coerced = Compiler::new(&self.planner.state, &schema).coerce(planned)?;
-        Ok((coerced.clone(), coerced.get_type(&schema)?))
+        Ok((coerced.clone(), coerced.to_field(&schema)?.1))
     }
 }
 

@@ -2,24 +2,26 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::ScalarValue;
+use arrow::datatypes::Schema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableScan};
 
 use crate::error::Result;
-use crate::operator::{Compiler, IN_NANOSECONDS};
+use crate::operator::Compiler;
+use crate::plan::join::same_time;
 use crate::store::{Key, KeyCondition, POSITION, Selection, Stream, has_exact_statistics};
 use crate::time;
 
 pub(super) fn narrow(selection: &mut Selection, stream: &Stream, filter: &Expr) {
-    let Some((column, lowest, highest)) = bounds(filter) else {
+    let Some((column, lowest, highest)) = bounds(filter, stream) else {
         selection.wanted.extend(
             equalities(filter).and_then(|(column, values)| Some((column, ScalarValue::iter_to_array(values).ok()?))),
         );
         return;
     };
-    if column == stream.time_field().name() {
+    if column == *stream.time_field().name() {
         selection.after = selection.after.max(Key::before(lowest));
         selection.through = selection.through.min(Key::after(highest));
     } else if column == POSITION {
@@ -44,27 +46,22 @@ pub(in crate::plan) fn key_condition(scan: &TableScan, state: &SessionState) -> 
 }
 
 /// A time or position that `filter` compares with a constant, and the range that it must lie in, ends included.
-fn bounds(filter: &Expr) -> Option<(&str, i64, i64)> {
+fn bounds(filter: &Expr, stream: &Stream) -> Option<(String, i64, i64)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
-    let (column, value) = (
-        match &**left {
-            // A date, or a coarser timestamp, is widened to be compared, which keeps its time.
-            Expr::Cast(cast) if matches!(cast.field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, None)) => {
-                cast.expr.try_as_col()?
-            }
-            Expr::ScalarFunction(call) if call.name() == IN_NANOSECONDS => call.args.first()?.try_as_col()?,
-            other => other.try_as_col()?,
-        },
-        right.as_literal()?,
-    );
+    // A date, or a coarser timestamp, is widened to be compared, which keeps its time.
+    let schema = DFSchema::try_from(Schema::new(vec![stream.time_field().clone()])).ok()?;
+    let unqualified = unnormalize_col(Expr::clone(left));
+    let column =
+        std::iter::successors(Some(&unqualified), |expr| same_time(expr, &schema)).last()?.try_as_col()?.clone();
+    let value = right.as_literal()?;
     let value = match value {
         ScalarValue::Int64(position) if column.name == POSITION => (*position)?,
         _ => *time::times(&value.to_array().ok()?).ok()?.first()?,
     };
     match op {
-        Operator::Eq => Some((&column.name, value, value)),
-        Operator::Lt | Operator::LtEq => Some((&column.name, i64::MIN, value)),
-        Operator::Gt | Operator::GtEq => Some((&column.name, value, i64::MAX)),
+        Operator::Eq => Some((column.name, value, value)),
+        Operator::Lt | Operator::LtEq => Some((column.name, i64::MIN, value)),
+        Operator::Gt | Operator::GtEq => Some((column.name, value, i64::MAX)),
         _ => None,
     }
 }

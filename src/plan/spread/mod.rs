@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 
 use super::exec::{Batches, Ready};
 use crate::error::{Code, Result};
-use crate::operator::{Compiler, inner_functions};
+use crate::operator::Compiler;
 use crate::portable::Vocabulary;
 use cut::{Cut, Verdict};
 use exec::SpreadExec;
@@ -127,10 +127,9 @@ impl Placement {
 
 /// `base` has the functions that every process has, and `statement` knows the rest.
 fn vocabulary(base: &SessionState, statement: &SessionState) -> Result<Vocabulary> {
-    let (mut known, statement) = (base.clone(), statement.clone());
-    inner_functions().try_for_each(|function| known.register_udf(function.into()).map(drop))?;
+    let (known, statement) = (base.clone(), statement.clone());
     let restate_node = move |expr: Expr| match expr {
-        // Parameters, `now()` and their like.
+        // `now()` and its like.
         Expr::ScalarFunction(ref call)
             if call.args.is_empty() && call.func.signature().volatility != Volatility::Volatile =>
         {

@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use datafusion::sql::parser::DFParserBuilder;
 use sqlparser::ast::{DataType, Expr};
-use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
@@ -20,7 +19,6 @@ use super::expansion::Expansion;
 use super::graft::{Grafts, closing_parenthesis};
 use super::limits::{MAX_RECURSION, check_depth};
 use super::pattern::{self, PatternText};
-use super::qualifiers::drop_qualifiers;
 use super::statement::{Name, Parsed, Query, Statement, Subscribe, Subscribed};
 use super::text::Cursor;
 use crate::error::{Code, Place, Result};
@@ -68,9 +66,7 @@ pub(crate) fn parse_expression(text: &str) -> Result<Expr> {
 }
 
 fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
-    let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location()?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    drop_qualifiers(&mut tokens);
+    let tokens = super::tokens::mend(Tokenizer::new(&Bounded, text).tokenize_with_location()?);
     refuel(tokens.len());
     Ok(tokens)
 }

@@ -14,8 +14,8 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
 use crate::error::{Code, Result};
-use crate::json::Json;
 use crate::store::chunk::conform;
+use crate::types::{list_of, with_type_of};
 
 /// A column that can hold values like those of `source`, in a plain form that other tools can read.
 pub(crate) fn stored_field(source: &Field) -> Result<Field> {
@@ -25,12 +25,12 @@ pub(crate) fn stored_field(source: &Field) -> Result<Field> {
             DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
             DataType::Dictionary(_, values) => plain(values),
             DataType::List(element) | DataType::LargeList(element) => {
-                DataType::new_list(plain(element.data_type()), true)
+                list_of(&Field::clone(element).with_data_type(plain(element.data_type()))).data_type().clone()
             }
             other => other.clone(),
         }
     }
-    let field = Json::copy_kind(source, Field::new(source.name(), plain(source.data_type()), true));
+    let field = with_type_of(source, Field::new(source.name(), plain(source.data_type()), true));
     check_archivable(&field).map(|()| field)
 }
 

@@ -1,0 +1,223 @@
+//! Puts casts into an expression: those that a statement asks for, and those that bring operands to a common type.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
+use itertools::Itertools;
+
+use super::literal::is_oversized;
+use super::{Binder, with_type_note};
+use crate::error::{Code, Result};
+use crate::expr::functions::{CAST, LOSSLESS_CAST};
+use crate::expr::resolve::common_type;
+use crate::expr::typed::Typed;
+use crate::types::temporal::in_unit;
+use crate::types::{self, CastKind, Type, can_cast, element_of, list_of, no_cast, numeric, same_type, with_type_of};
+
+/// The field in which values of `from` lose nothing as a `to`.
+fn natural_field(from: &Field, to: Type) -> Field {
+    let held_as = types::engine_type(from.data_type());
+    match (to, &held_as) {
+        (Type::Array(&element), _) if let Some(from) = element_of(from) => list_of(&natural_field(from, element)),
+        _ if Type::of(from) == to => with_type_of(from, Field::new("", held_as, true)),
+        (Type::Numeric, _) if let Some((digits, _)) = numeric::shape(&held_as) => {
+            Field::new("", DataType::Decimal128(digits, 0), true)
+        }
+        (Type::Timestamp | Type::TimestampTz, DataType::Timestamp(TimeUnit::Nanosecond, _)) => to.field(),
+        // Unlike nanoseconds, microseconds reach the year 9999.
+        (Type::Timestamp | Type::TimestampTz, DataType::Date32 | DataType::Timestamp(..)) => {
+            in_unit(to, TimeUnit::Microsecond)
+        }
+        _ => to.field(),
+    }
+}
+
+/// The field that holds the values of all `fields`, which have the type `sql_type`.
+fn widest_field(fields: &[Field], sql_type: Type) -> Field {
+    let plain = |data_type| Field::new("", data_type, true);
+    match (fields, sql_type) {
+        ([first, rest @ ..], _) if rest.iter().all(|field| same_type(first, field)) => first.clone(),
+        (_, Type::Numeric) => plain(numeric::common_type(&fields.iter().map(Field::data_type).collect_vec())),
+        (_, Type::Timestamp | Type::TimestampTz) => {
+            in_unit(sql_type, fields.iter().filter_map(unit_of).max().unwrap_or(TimeUnit::Nanosecond))
+        }
+        (_, Type::Array(_)) => {
+            let elements = fields.iter().filter_map(element_of).map(|element| Field::clone(element)).collect_vec();
+            let element_type = common_type(elements.iter().map(Type::of)).unwrap_or(Type::Other);
+            list_of(&widest_field(
+                &elements.iter().map(|element| natural_field(element, element_type)).collect_vec(),
+                element_type,
+            ))
+        }
+        ([first, ..], Type::Other) if let Some(members) = widest_members(fields) => {
+            first.clone().with_data_type(members)
+        }
+        ([first, ..], Type::Other) => first.clone(),
+        _ => sql_type.field(),
+    }
+}
+
+/// For structs that have as many members each. They keep the names of the first.
+fn widest_members(fields: &[Field]) -> Option<DataType> {
+    let members =
+        |field: &Field| if let DataType::Struct(members) = field.data_type() { Some(members.clone()) } else { None };
+    let structs: Vec<_> = fields.iter().map(members).collect::<Option<_>>()?;
+    let widest = structs.first()?.iter().enumerate().map(|(index, first)| {
+        let alike =
+            structs.iter().map(|members| members.find(first.name()).map(|(_, named)| named).or(members.get(index)));
+        let alike: Vec<_> = alike.collect::<Option<_>>()?;
+        let sql_type = common_type(alike.iter().map(|member| Type::of(member))).ok()?;
+        Some(
+            widest_field(&alike.iter().map(|member| natural_field(member, sql_type)).collect_vec(), sql_type)
+                .with_name(first.name()),
+        )
+    });
+    Some(DataType::Struct(widest.collect::<Option<Vec<_>>>()?.into()))
+}
+
+pub(super) fn unit_of(field: &Field) -> Option<TimeUnit> {
+    if let DataType::Timestamp(unit, _) = field.data_type() { Some(*unit) } else { None }
+}
+
+/// Whether Arrow's cast is ours. DataFusion can move such a cast to the other side of a comparison, and prune by it.
+fn is_widening(from: &DataType, to: &DataType) -> bool {
+    match (numeric::shape(from), numeric::shape(to), to) {
+        (Some(_), _, DataType::Float64) => from.is_integer(),
+        (Some((digits, scale)), Some((more, finer)), DataType::Int32 | DataType::Int64 | DataType::Decimal128(..)) => {
+            scale <= finer && digits - scale <= more - finer && (from.is_integer() || to.is_decimal())
+        }
+        _ => false,
+    }
+}
+
+impl Binder<'_> {
+    /// Casts a value to `to`, with the scale or the unit that keeps it whole.
+    pub fn coerce(&self, value: Typed, to: Type) -> Result<Typed> {
+        self.convert(value, to, CastKind::Implicit)
+    }
+
+    /// A quoted literal that nothing gives a type is a text.
+    pub fn coerce_unknown(&self, value: Typed) -> Result<Typed> {
+        if value.sql_type == Type::Unknown { self.coerce(value, Type::Text) } else { Ok(value) }
+    }
+
+    fn convert(&self, value: Typed, to: Type, kind: CastKind) -> Result<Typed> {
+        let text = value.constant().and_then(|constant| constant.try_as_str()?);
+        match (to, value.constant()) {
+            _ if value.sql_type == to => Ok(value),
+            (Type::Numeric, _) if let Some(text) = text => self.decimal(text),
+            (Type::Numeric, Some(constant)) if value.sql_type.is_integer() && !constant.is_null() => {
+                self.decimal(&constant.to_string())
+            }
+            (Type::Numeric, Some(constant)) if constant.is_null() => {
+                self.cast(value, &Field::new("", DataType::Decimal128(1, 0), true), kind)
+            }
+            (Type::Numeric, _) if value.stands_for_numeric => Ok(value),
+            (Type::Timestamp | Type::TimestampTz, _) if text.is_some() => {
+                let in_microseconds = |_| self.cast(value.clone(), &in_unit(to, TimeUnit::Microsecond), kind);
+                self.cast(value.clone(), &to.field(), kind).or_else(in_microseconds)
+            }
+            // An extension of the table takes a `BIGINT` for an `INTEGER`.
+            (Type::Int4, _) => self.cast(value, &to.field(), kind.max(CastKind::Assignment)),
+            _ => self.cast(value.clone(), &natural_field(&value.field, to), kind),
+        }
+    }
+
+    /// `CAST(value AS declared)`. A type that names no scale or unit keeps what the value has.
+    pub(super) fn explicit_cast(&self, mut value: Typed, declared: &Field) -> Result<Typed> {
+        let to = Type::of(declared);
+        if value.stands_for_numeric && to.is_integer() {
+            value = self.call("round", vec![value, Typed::literal(0.into())])?;
+        }
+        let leaves_open = |field: &Field| types::is_bare_numeric(field) || unit_of(field) == Some(TimeUnit::Nanosecond);
+        let cast = match leaves_open(element_of(declared).map_or(declared, |element| element)) {
+            true => self.convert(value, to, CastKind::Explicit)?,
+            false => self.cast(value, declared, CastKind::Explicit)?,
+        };
+        Ok(Typed { stands_for_numeric: cast.stands_for_numeric && to == Type::Numeric, ..cast })
+    }
+
+    /// Casts a value to exactly the type of `to`.
+    pub fn cast(&self, value: Typed, to: &Field, kind: CastKind) -> Result<Typed> {
+        let to = with_type_of(to, Field::new("", to.data_type().clone(), true));
+        if let (Expr::Placeholder(placeholder), Type::Unknown) = (&value.expr, value.sql_type) {
+            let placeholder = datafusion::logical_expr::expr::Placeholder {
+                field: Some(Arc::new(to.clone())),
+                ..placeholder.clone()
+            };
+            return Ok(Typed::new(Expr::Placeholder(placeholder), to));
+        }
+        if same_type(&value.field, &to) {
+            return Ok(Typed { sql_type: Type::of(&to), ..value });
+        }
+        if !can_cast(value.sql_type, Type::of(&to), kind) {
+            return Err(no_cast(&value.field, &to, kind));
+        }
+        if let Some(constant) = value.constant() {
+            let is_quoted = value.sql_type == Type::Unknown;
+            let kind = if is_quoted { kind.max(CastKind::Assignment) } else { kind };
+            match types::cast(&constant.to_array()?, &value.field, &to, kind, self.zone) {
+                Ok(cast) => return Ok(Typed::new(Expr::Literal(ScalarValue::try_from_array(&cast, 0)?, None), to)),
+                Err(error) if is_quoted => return Err(error),
+                // It may stand in a branch that no row takes.
+                Err(_) => {}
+            }
+        }
+        match kind {
+            CastKind::Implicit if is_widening(value.field.data_type(), to.data_type()) => {
+                Ok(Typed::new(datafusion::logical_expr::cast(value.expr, to.data_type().clone()), to))
+            }
+            CastKind::Implicit if unit_of(&to).is_some_and(|unit| Some(unit) < unit_of(&value.field)) => {
+                self.apply_own(LOSSLESS_CAST, value, to)
+            }
+            _ => self.apply_own(CAST, value, to),
+        }
+    }
+
+    /// Gives one of DataFusion's nodes the type of `field`, of which DataFusion would keep only the Arrow type.
+    pub fn labelled(&self, expr: Expr, field: &Field) -> Result<Typed> {
+        let field = with_type_of(field, Field::new("", field.data_type().clone(), true));
+        let value = Typed::new(expr, field.clone());
+        if field.metadata().is_empty() { Ok(value) } else { self.apply_own(CAST, value, field) }
+    }
+
+    /// The field that all `values` are cast to where they stand together. `construct` is for errors, such as `CASE`.
+    pub fn common_field(&self, values: &[Typed], construct: &str) -> Result<Field> {
+        let sql_type = common_type(values.iter().map(|value| value.sql_type)).map_err(|[a, b]| {
+            let construct = construct.trim_start_matches('\\').to_uppercase();
+            with_type_note(Code::TypeMismatch.error(format!("{construct} types {a} and {b} cannot be matched")), values)
+        })?;
+        let sql_type = if sql_type == Type::Unknown { Type::Text } else { sql_type };
+        let (mut fields, mut needs_microseconds) = (Vec::new(), false);
+        for value in values.iter().filter(|value| value.field.data_type() != &DataType::Null) {
+            // The digits of a constant are known, and may be fewer than its type has room for.
+            let is_sized = value.constant().is_some() && (sql_type == Type::Numeric || sql_type.is_timestamp());
+            let field =
+                if is_sized { self.coerce(value.clone(), sql_type)?.engine_field() } else { value.field.clone() };
+            if is_sized && sql_type.is_timestamp() {
+                needs_microseconds |= self
+                    .cast(self.coerce(value.clone(), sql_type)?, &sql_type.field(), CastKind::Explicit)?
+                    .constant()
+                    .is_none();
+            }
+            if Type::of(&field) == Type::Float8 && sql_type == Type::Numeric {
+                return Ok(Type::Float8.field());
+            }
+            fields.push(natural_field(&field, sql_type));
+        }
+        if values.iter().any(is_oversized)
+            && values.iter().any(|value| !value.sql_type.is_float() && value.sql_type.is_number())
+        {
+            return Err(numeric::overflow());
+        }
+        Ok(if needs_microseconds { in_unit(sql_type, TimeUnit::Microsecond) } else { widest_field(&fields, sql_type) })
+    }
+
+    /// Casts all `values` to their common field.
+    pub fn unify(&self, values: Vec<Typed>, construct: &str) -> Result<Vec<Typed>> {
+        let common = self.common_field(&values, construct)?;
+        values.into_iter().map(|value| self.cast(value, &common, CastKind::Implicit)).collect()
+    }
+}

@@ -1,0 +1,306 @@
+//! Comparisons. They stay DataFusion's own nodes, so that it can join and prune by them, on operands that Arrow orders
+//! as PostgreSQL does.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::TimeUnit;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::utils::{conjunction, disjunction};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit};
+use itertools::Itertools;
+
+use super::coerce::unit_of;
+use super::{Binder, with_type_note};
+use crate::error::{Code, Result};
+use crate::expr::functions::{IN_NANOSECONDS, SORT_KEY};
+use crate::expr::resolve::{common_type, no_such};
+use crate::expr::syntax::{self, Piece};
+use crate::expr::typed::Typed;
+use crate::types::{self, CastKind, Type, order};
+
+pub(super) fn comparison_of(symbol: &str) -> Option<Operator> {
+    use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    [("=", Eq), ("<>", NotEq), ("<", Lt), ("<=", LtEq), (">", Gt), (">=", GtEq)]
+        .into_iter()
+        .find(|(known, _)| *known == symbol)
+        .map(|(_, op)| op)
+}
+
+/// The members of `(a, b)`.
+fn row_of(expr: &Expr) -> Option<&[Expr]> {
+    Piece::peek(expr).filter(|(name, _)| *name == syntax::ROW).map(|(_, members)| members)
+}
+
+/// The type in which two values are compared.
+fn comparison_type(a: &Typed, b: &Typed) -> Option<Type> {
+    let is_text = |value: &Typed| value.sql_type == Type::Text && !types::is_varchar(&value.field);
+    match (common_type([a.sql_type, b.sql_type]), a.sql_type, b.sql_type) {
+        (_, Type::Time, Type::Interval) | (_, Type::Interval, Type::Time) => Some(Type::Interval),
+        (Err(_) | Ok(Type::Json | Type::Array(Type::Json)), ..) => None,
+        (Ok(Type::Unknown), ..) => Some(Type::Text),
+        // A `REAL` is widened to meet any other number.
+        (Ok(Type::Float4), a, b) if a != b && a != Type::Unknown && b != Type::Unknown => Some(Type::Float8),
+        (_, Type::Char, _) | (_, _, Type::Char) => Some(if is_text(a) || is_text(b) { Type::Text } else { Type::Char }),
+        (Ok(common), ..) => Some(common),
+    }
+}
+
+impl Binder<'_> {
+    /// What stands in for a value where it is compared, sorted or grouped.
+    pub fn sort_key(&self, value: Typed) -> Result<Typed> {
+        let field = value.engine_field();
+        match (order::key_type(&field), value.constant()) {
+            (None, _) => Ok(value),
+            (Some(_), Some(constant)) => {
+                let keys = order::sort_keys(&types::in_engine_type(&constant.to_array()?)?, &field)?;
+                let key = Typed::literal(ScalarValue::try_from_array(&keys, 0)?);
+                Ok(Typed::new(key.expr, key.field))
+            }
+            (Some(key_type), None) => self.apply_own(SORT_KEY, value, arrow::datatypes::Field::new("", key_type, true)),
+        }
+    }
+
+    pub fn compare(&self, a: Typed, op: Operator, b: Typed) -> Result<Typed> {
+        let [a, b] = self.comparable(a, op, b)?;
+        Ok(Typed::boolean(binary_expr(a.expr, op, b.expr)))
+    }
+
+    /// Two values in the form in which DataFusion compares them rightly.
+    pub fn comparable(&self, a: Typed, op: Operator, b: Typed) -> Result<[Typed; 2]> {
+        let Some(common) = comparison_type(&a, &b) else {
+            let symbol = if op.supports_propagation() && op != Operator::NotEq { op.to_string() } else { "=".into() };
+            return Err(with_type_note(no_such(&symbol, &[a.sql_type, b.sql_type]), [&a, &b]));
+        };
+        let [a, b] = match (self.in_type_of(&a, &b, common)?, self.in_type_of(&b, &a, common)?) {
+            (Some(constant), _) => [constant, b],
+            (_, Some(constant)) => [a, constant],
+            // DataFusion compares each of Arrow's forms of text as it is, and a dictionary by its entries.
+            _ if common == Type::Text => [self.coerce(a, common)?, self.coerce(b, common)?],
+            _ if common.is_timestamp() => self.in_one_unit([self.coerce(a, common)?, self.coerce(b, common)?])?,
+            _ => {
+                let pair = [self.coerce(a, common)?, self.coerce(b, common)?];
+                let field = if pair.iter().any(|it| it.sql_type == Type::Float8) {
+                    Type::Float8.field()
+                } else {
+                    self.common_field(&pair, "comparison")?
+                };
+                let [a, b] = pair.map(|value| self.cast(value, &field, CastKind::Implicit));
+                [a?, b?]
+            }
+        };
+        Ok([self.sort_key(a)?, self.sort_key(b)?])
+    }
+
+    /// A constant in the type of the `other` operand, if it has the same value there. That leaves a column uncast.
+    fn in_type_of(&self, constant: &Typed, other: &Typed, common: Type) -> Result<Option<Typed>> {
+        let keeps_order = match common {
+            Type::TimestampTz => other.sql_type != Type::Timestamp || self.zone.is_fixed(),
+            Type::Float8 => other.sql_type.is_float(),
+            _ => common.is_number() || common == Type::Timestamp,
+        };
+        if !keeps_order
+            || constant.constant().is_none()
+            || other.constant().is_some()
+            || other.sql_type == Type::Unknown
+        {
+            return Ok(None);
+        }
+        let wide = self.coerce(constant.clone(), common)?;
+        let narrow = self.cast(wide.clone(), &other.engine_field(), CastKind::Explicit)?;
+        let is_same = self.cast(narrow.clone(), &wide.field, CastKind::Explicit)?.expr == wide.expr;
+        Ok((is_same
+            && narrow.field.data_type() == other.field.data_type()
+            && narrow.sql_type == other.sql_type
+            && wide.sql_type == common)
+            .then_some(narrow))
+    }
+
+    /// Nanoseconds reach fewer years than the other units, so a time beyond them is held at their first or last.
+    fn in_one_unit(&self, pair: [Typed; 2]) -> Result<[Typed; 2]> {
+        let finest = pair.iter().filter_map(|value| unit_of(&value.field)).max().unwrap_or(TimeUnit::Nanosecond);
+        let [a, b] = pair.map(|value| {
+            let field = types::temporal::in_unit(value.sql_type, finest);
+            match unit_of(&value.field) {
+                Some(unit) if unit != finest && finest == TimeUnit::Nanosecond => {
+                    self.apply_own(IN_NANOSECONDS, value, field)
+                }
+                _ => self.cast(value, &field, CastKind::Implicit),
+            }
+        });
+        Ok([a?, b?])
+    }
+
+    /// Binds and compares two expressions. Rows are compared member by member.
+    pub(super) fn comparison(&self, a: Expr, op: Operator, b: Expr) -> Result<Typed> {
+        let Some((a, b)) = row_of(&a).zip(row_of(&b)) else { return self.compare(self.bind(a)?, op, self.bind(b)?) };
+        if a.len() != b.len() || a.is_empty() {
+            return Err(Code::Syntax.error("unequal number of entries in row expressions"));
+        }
+        let pairs = a.iter().zip(b).map(|(a, b)| self.comparable(self.bind(a.clone())?, op, self.bind(b.clone())?));
+        let pairs: Vec<_> = pairs.try_collect()?;
+        let each = |op| pairs.iter().map(move |[a, b]| binary_expr(a.expr.clone(), op, b.expr.clone()));
+        let whole = match op {
+            Operator::Eq | Operator::IsNotDistinctFrom => conjunction(each(op)),
+            Operator::NotEq | Operator::IsDistinctFrom => disjunction(each(op)),
+            // The first members that are not equal decide.
+            _ => {
+                let strict = if matches!(op, Operator::Lt | Operator::LtEq) { Operator::Lt } else { Operator::Gt };
+                let earlier = each(strict).zip(each(Operator::Eq)).rev().skip(1);
+                each(op).next_back().map(|last| earlier.fold(last, |rest, (decides, ties)| decides.or(ties.and(rest))))
+            }
+        };
+        Ok(Typed::boolean(whole.unwrap_or_default()))
+    }
+
+    pub(super) fn between(&self, [value, low, high]: [Expr; 3], is_negated: bool) -> Result<Typed> {
+        let within = self
+            .comparison(value.clone(), Operator::GtEq, low)?
+            .expr
+            .and(self.comparison(value, Operator::LtEq, high)?.expr);
+        Ok(Typed::boolean(if is_negated { !within } else { within }))
+    }
+
+    /// A row is NULL if all its members are, and not NULL if none is.
+    pub(super) fn null_test(&self, operand: Expr, test: fn(Expr) -> Expr) -> Result<Typed> {
+        let members = row_of(&operand).map(<[Expr]>::to_vec).unwrap_or_else(|| vec![operand]);
+        let tests = self.bind_all(members)?.into_iter().map(|member| test(member.expr));
+        Ok(Typed::boolean(conjunction(tests).unwrap_or_else(|| lit(true))))
+    }
+
+    pub(super) fn in_list(&self, value: Expr, list: Vec<Expr>, is_negated: bool) -> Result<Typed> {
+        let found = match row_of(&value) {
+            Some(_) => any_of(
+                list.into_iter()
+                    .map(|row| Ok(self.comparison(value.clone(), Operator::Eq, row)?.expr))
+                    .collect::<Result<_>>()?,
+            ),
+            None => self.one_of(self.bind(value)?, self.bind_all(list)?)?,
+        };
+        Ok(Typed::boolean(match found {
+            Expr::InList(list) => list.expr.in_list(list.list, is_negated),
+            other if is_negated => !other,
+            other => other,
+        }))
+    }
+
+    /// Whether `value` equals one of `list`. As in PostgreSQL, several items that read no column get a common type first.
+    fn one_of(&self, mut value: Typed, list: Vec<Typed>) -> Result<Expr> {
+        let (mut items, others): (Vec<_>, Vec<_>) = list.into_iter().partition(|item| !item.expr.any_column_refs());
+        if let (Ok(common), 2..) =
+            (common_type([&value].into_iter().chain(&items).map(|item| item.sql_type)), items.len())
+        {
+            let common = if common == Type::Unknown { Type::Text } else { common };
+            items = items.into_iter().map(|item| self.coerce(item, common)).try_collect()?;
+            value = if value.sql_type == Type::Unknown { self.coerce(value, common)? } else { value };
+        }
+        self.equals_any(&value, items.into_iter().chain(others))
+    }
+
+    /// Items for which the value has the same form share a list, which DataFusion searches by hashing.
+    fn equals_any(&self, value: &Typed, items: impl Iterator<Item = Typed>) -> Result<Expr> {
+        let mut lists: Vec<(Expr, Vec<Expr>)> = Vec::new();
+        for item in items {
+            let [value, item] = self.comparable(value.clone(), Operator::Eq, item)?;
+            // DataFusion's set of floats would tell the two zeros apart.
+            let is_zero = item.sql_type.is_float()
+                && item.constant().is_none_or(|it| {
+                    it.cast_to(&arrow::datatypes::DataType::Float64)
+                        .is_ok_and(|it| matches!(it, ScalarValue::Float64(Some(0.0))))
+                });
+            match lists.iter_mut().find(|(known, list)| *known == value.expr && !list.is_empty()) {
+                _ if is_zero => lists.push((value.expr.eq(item.expr), Vec::new())),
+                Some((_, list)) => list.push(item.expr),
+                None => lists.push((value.expr, vec![item.expr])),
+            }
+        }
+        Ok(any_of(
+            lists
+                .into_iter()
+                .map(|(value, list)| if list.is_empty() { value } else { value.in_list(list, false) })
+                .collect(),
+        ))
+    }
+
+    /// `value op ANY (array)`, or `ALL`.
+    pub(super) fn quantified(&self, name: &str, [value, array, symbol]: [Typed; 3]) -> Result<Typed> {
+        let op = symbol.constant().and_then(|symbol| comparison_of(symbol.try_as_str()??));
+        let Some(op) = op else { return self.any_operator(name, [value, array, symbol]) };
+        let array = if array.sql_type == Type::Unknown {
+            self.coerce(array, self.coerce_unknown(value.clone())?.sql_type.array())?
+        } else {
+            array
+        };
+        let is_membership = op == if name == syntax::ANY { Operator::Eq } else { Operator::NotEq };
+        if let (true, Some(ScalarValue::List(list)), Some(element)) =
+            (is_membership, array.constant(), types::element_of(&array.field))
+            && let Some(elements) = list
+                .iter()
+                .next()
+                .flatten()
+                .filter(|elements| !elements.is_empty() && elements.as_list_opt::<i32>().is_none())
+        {
+            let item = |row| {
+                Ok(Typed::new(Expr::Literal(ScalarValue::try_from_array(&elements, row)?, None), element.clone()))
+            };
+            let items: Vec<_> = (0..elements.len()).map(item).collect::<Result<_>>()?;
+            let found = self.equals_any(&value, items.into_iter())?;
+            return Ok(Typed::boolean(if op == Operator::Eq { found } else { !found }));
+        }
+        // An operator would widen a `REAL` that meets another number, and the common type of the two would not.
+        let element = types::element_of(&array.field).map(|element| Typed::new(Expr::default(), element.clone()));
+        match element
+            .and_then(|element| comparison_type(&value, &element))
+            .filter(|common| matches!(common, Type::Float8 | Type::Text | Type::Char))
+        {
+            Some(common) => {
+                self.call(name, vec![self.coerce(value, common)?, self.coerce(array, common.array())?, symbol])
+            }
+            None => self.call(name, vec![value, array, symbol]),
+        }
+    }
+
+    /// With an operator that is no comparison, such as `LIKE`, the array must be written out.
+    fn any_operator(&self, name: &str, [value, array, symbol]: [Typed; 3]) -> Result<Typed> {
+        let symbol = symbol.constant().and_then(|symbol| symbol.try_as_str()?).unwrap_or_default();
+        let (Some(ScalarValue::List(list)), Some(element)) = (array.constant(), types::element_of(&array.field)) else {
+            return Err(Code::Unsupported.error(format!("{symbol} takes ANY or ALL only of a constant array")));
+        };
+        let Some(elements) = list.iter().next().flatten() else {
+            return self.coerce(Typed::literal(ScalarValue::Null), Type::Bool);
+        };
+        let test = |row| {
+            let item = Typed::new(Expr::Literal(ScalarValue::try_from_array(&elements, row)?, None), element.clone());
+            let holds = self.coerce(self.call(symbol, vec![value.clone(), item])?, Type::Bool)?.expr;
+            Ok(if name == syntax::ANY { holds } else { !holds })
+        };
+        let found = any_of((0..elements.len()).map(test).collect::<Result<_>>()?);
+        Ok(Typed::boolean(if name == syntax::ANY { found } else { !found }))
+    }
+
+    /// Brings `value` and the one column of `subquery` into the form in which they are compared.
+    pub(super) fn against_subquery(&self, value: Expr, op: Operator, subquery: &mut Subquery) -> Result<Expr> {
+        let (table, field) = subquery.subquery.schema().qualified_field(0);
+        let column = Expr::Column((table, field).into());
+        let [value, member] = self.comparable(self.bind(value)?, op, Typed::new(column.clone(), field.clone()))?;
+        if member.expr != column {
+            subquery.subquery = Arc::new(
+                LogicalPlanBuilder::new_from_arc(subquery.subquery.clone())
+                    .project([member.expr.alias("member")])?
+                    .build()?,
+            );
+        }
+        Ok(value.expr)
+    }
+}
+
+/// A shallow tree of `OR`s.
+fn any_of(mut tests: Vec<Expr>) -> Expr {
+    match tests.len() {
+        0 | 1 => tests.pop().unwrap_or_else(|| lit(false)),
+        length => {
+            let later = tests.split_off(length / 2);
+            any_of(tests).or(any_of(later))
+        }
+    }
+}

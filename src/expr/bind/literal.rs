@@ -1,0 +1,65 @@
+//! The types of constants.
+
+use arrow::array::StringArray;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::Placeholder;
+
+use super::Binder;
+use crate::error::{Code, Result, abbreviate};
+use crate::expr::typed::Typed;
+use crate::types::rows::Output;
+use crate::types::{Type, numeric, parse_column};
+
+/// A whole number is an `INTEGER` if it fits one.
+pub(super) fn narrowest(value: ScalarValue) -> Typed {
+    match value {
+        ScalarValue::Int64(Some(wide)) if let Ok(narrow) = i32::try_from(wide) => Typed::literal(narrow.into()),
+        other => Typed::literal(other),
+    }
+}
+
+impl Binder<'_> {
+    /// A number as a statement spells it.
+    pub(super) fn number(&self, digits: &str) -> Result<Typed> {
+        let digits = digits.replace('_', "");
+        digits.parse::<i64>().map_or_else(|_| self.decimal(&digits), |whole| Ok(narrowest(whole.into())))
+    }
+
+    /// A `NUMERIC` with the digits that `text` has. One that no column could hold, such as `1e300` or `NaN`, is a double.
+    pub(super) fn decimal(&self, text: &str) -> Result<Typed> {
+        let exact = numeric::parse(text.trim());
+        if let Some((value, data_type)) = exact.clone().zip(exact.as_ref().and_then(numeric::type_of)) {
+            return Ok(Typed::literal(ScalarValue::try_from_array(
+                &Output::column(vec![Some(value)], &data_type)?,
+                0,
+            )?));
+        }
+        let double =
+            parse_column(&StringArray::from(vec![text]), &Type::Float8.field(), self.zone).map_err(
+                |_| match exact {
+                    Some(_) => numeric::overflow(),
+                    None => {
+                        Code::InvalidText.error(format!("invalid input for type numeric: \"{}\"", abbreviate(text)))
+                    }
+                },
+            )?;
+        Ok(Typed { stands_for_numeric: true, ..Typed::literal(ScalarValue::try_from_array(&double, 0)?) })
+    }
+
+    pub(super) fn parameter(&self, name: &str) -> Typed {
+        let index = name.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
+        match index.and_then(|index| self.parameters.get(index)?.clone()) {
+            Some(value) => Typed::literal(value),
+            None => {
+                Typed::new(Expr::Placeholder(Placeholder::new_with_field(name.into(), None)), Type::Unknown.field())
+            }
+        }
+    }
+}
+
+/// Whether a value is a finite number that has too many digits for a `NUMERIC`.
+pub(super) fn is_oversized(value: &Typed) -> bool {
+    value.stands_for_numeric
+        && matches!(value.constant(), Some(ScalarValue::Float64(Some(double))) if double.is_finite())
+}

@@ -1,0 +1,210 @@
+//! Syntax that looks like a call, or travels as one, and is more than a look-up in the table.
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::ScalarValue;
+use datafusion::functions::core;
+use datafusion::logical_expr::expr::Unnest;
+use datafusion::logical_expr::{Expr, Operator, when};
+use itertools::Itertools;
+
+use super::Binder;
+use super::compare::comparison_of;
+use super::literal::is_oversized;
+use crate::error::{Code, Error, Result};
+use crate::expr::call::Call;
+use crate::expr::functions::TRY_CAST;
+use crate::expr::registry::datafusion_function;
+use crate::expr::resolve::no_such;
+use crate::expr::syntax::{self, text_of};
+use crate::expr::typed::Typed;
+use crate::sql::{BETWEEN_SYMMETRIC, parse_type};
+use crate::types::temporal::interval_literal;
+use crate::types::{self, CastKind, Type, declared_field, element_of, numeric};
+
+/// As in `float8(x)`.
+const CASTS: [&str; 10] = ["bool", "int2", "int4", "int8", "float4", "float8", "text", "date", "json", "jsonb"];
+const FORMS: [&str; 19] = [
+    "coalesce",
+    "ifnull",
+    "nvl",
+    "nullif",
+    "pg_typeof",
+    "row",
+    "unnest",
+    "make_array",
+    "make_list",
+    "map",
+    "now",
+    "transaction_timestamp",
+    "statement_timestamp",
+    "current_timestamp",
+    "current_date",
+    "today",
+    "current_time",
+    "localtime",
+    "localtimestamp",
+];
+
+pub(in crate::expr) fn is_special_form(name: &str) -> bool {
+    FORMS.contains(&name) || CASTS.contains(&name) || name == BETWEEN_SYMMETRIC
+}
+
+fn exactly<const N: usize, T>(name: &str, operands: Vec<T>) -> Result<[T; N]> {
+    operands
+        .try_into()
+        .map_err(|_| Code::Syntax.error(format!("{} takes {N} arguments", name.trim_start_matches('\\'))))
+}
+
+impl Binder<'_> {
+    /// Binds the pieces whose operands are not bound one by one, and passes on the others.
+    pub(super) fn piece(&self, name: &str, mut operands: Vec<Expr>) -> Result<Typed> {
+        let text = |index: usize| operands.get(index).and_then(text_of).unwrap_or_default();
+        match name {
+            syntax::NUMBER => self.number(text(0)),
+            syntax::PARAMETER => Ok(self.parameter(text(0))),
+            syntax::INTERVAL => {
+                Ok(Typed::literal(ScalarValue::try_from_array(&interval_literal(text(0), text(1))?, 0)?))
+            }
+            syntax::CAST | syntax::TRY_CAST => {
+                let declared = declared_field(&parse_type(text(1)).map_err(Error::without_place)?)?;
+                self.written_cast(name, operands.swap_remove(0), &declared)
+            }
+            syntax::NOT => Ok(Typed::boolean(!self.condition(operands.swap_remove(0), "NOT")?)),
+            BETWEEN_SYMMETRIC => {
+                let [value, a, b] = exactly(name, operands)?;
+                let rising = self.between([value.clone(), a.clone(), b.clone()], false)?;
+                Ok(Typed::boolean(rising.expr.or(self.between([value, b, a], false)?.expr)))
+            }
+            _ if let Some(op) = comparison_of(name) => {
+                let [a, b] = exactly(name, operands)?;
+                self.comparison(a, op, b)
+            }
+            _ => self.form(name, self.bind_all(operands)?),
+        }
+    }
+
+    fn written_cast(&self, name: &str, value: Expr, declared: &Field) -> Result<Typed> {
+        // The type of an array says what its quoted elements are, and that of an empty one is known from nothing else.
+        let value = match (syntax::Piece::peek(&value), element_of(declared)) {
+            (Some((syntax::ARRAY, [])), Some(_)) => Typed::literal("{}".into()),
+            (Some((syntax::ARRAY, elements)), Some(element)) => {
+                let cast = |it: &Expr| {
+                    let is_array = syntax::Piece::peek(it).is_some_and(|(name, _)| name == syntax::ARRAY)
+                        && element_of(element).is_none();
+                    self.written_cast(name, it.clone(), if is_array { declared } else { element })
+                };
+                return self.form(syntax::ARRAY, elements.iter().map(cast).try_collect()?);
+            }
+            _ => self.bind(value)?,
+        };
+        match name {
+            syntax::TRY_CAST => self.apply_own(TRY_CAST, self.coerce_unknown(value)?, declared.clone()),
+            _ => self.explicit_cast(value, declared),
+        }
+    }
+
+    fn form(&self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
+        let now =
+            || Ok::<_, Error>(Typed::new(datafusion_function("now")?.call(Vec::new()), Type::TimestampTz.field()));
+        let now_as = |sql_type: Type| self.cast(now()?, &sql_type.field(), CastKind::Explicit);
+        let types = arguments.iter().map(|argument| argument.sql_type).collect_vec();
+        match (name, &types[..]) {
+            ("now" | "current_timestamp" | "transaction_timestamp" | "statement_timestamp", []) => now(),
+            ("current_date" | "today", []) => now_as(Type::Date),
+            ("current_time" | "localtime", []) => now_as(Type::Time),
+            ("localtimestamp", []) => now_as(Type::Timestamp),
+            ("age", [_]) => self.call(name, vec![now_as(Type::Date)?, arguments.remove(0)]),
+            ("pg_typeof", [sql_type]) => {
+                let shown = if types::is_varchar(&arguments[0].field) {
+                    "character varying".into()
+                } else {
+                    sql_type.to_string()
+                };
+                self.coerce_unknown(Typed::literal(shown.into()))
+            }
+            ("coalesce", [_, ..]) | ("ifnull" | "nvl", [_, _]) => {
+                let values = self.unify(arguments, "COALESCE")?;
+                let field = values[0].field.clone();
+                self.labelled(core::coalesce().call(values.into_iter().map(|value| value.expr).collect()), &field)
+            }
+            ("nullif", [_, _]) => self.null_if(exactly(name, arguments)?),
+            ("unnest", [_]) => self.unnest(arguments.remove(0)),
+            ("map", [Type::Array(_), Type::Array(_)]) => self.foreign(&datafusion_function("map")?, arguments),
+            ("map", [_, _, ..]) if types.len() % 2 == 0 => {
+                let (keys, values) = arguments.into_iter().tuples().unzip();
+                self.foreign(
+                    &datafusion_function("map")?,
+                    vec![self.form(syntax::ARRAY, keys)?, self.form(syntax::ARRAY, values)?],
+                )
+            }
+            (syntax::ARRAY | "make_array" | "make_list", []) => {
+                Ok(Typed::literal(ScalarValue::List(ScalarValue::new_list_nullable(&[], &DataType::Null))))
+            }
+            (syntax::ARRAY | "make_array" | "make_list", _) => self.folded(self.call(syntax::ARRAY, arguments)?),
+            (syntax::ROW, _) => self.foreign(&core::r#struct(), arguments),
+            (syntax::SUBSCRIPT, [Type::Other, _]) => self.foreign(&core::get_field(), arguments),
+            (syntax::SLICE, [_, _, _, _]) => self.foreign(&datafusion_function("array_slice")?, arguments),
+            (syntax::ANY | syntax::ALL, _) => self.quantified(name, exactly(name, arguments)?),
+            (_, [_]) if CASTS.contains(&name) => {
+                self.explicit_cast(arguments.remove(0), &declared_field(&parse_type(name)?)?)
+            }
+            _ if is_special_form(name) => Err(no_such(name, &types)),
+            _ => self.arithmetic(name, arguments),
+        }
+    }
+
+    /// Calls a function of the table, and follows a double that stands for a `NUMERIC` through it.
+    fn arithmetic(&self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
+        let is_exact = |value: &Typed| !value.sql_type.is_float();
+        if arguments.iter().any(is_oversized)
+            && arguments.iter().all(|value| is_exact(value) || is_oversized(value))
+            && matches!((name, arguments.len()), ("+" | "-" | "*" | "%" | "mod", 2))
+        {
+            return Err(numeric::overflow());
+        }
+        let all_numeric = arguments.iter().all(|value| is_exact(value) || value.stands_for_numeric);
+        let has_stand_in = arguments.iter().any(|value| value.stands_for_numeric);
+        if (name, arguments.len(), has_stand_in) == ("round", 1, true) {
+            arguments.push(Typed::literal(0.into()));
+        }
+        let result = self.call(name, arguments)?;
+        let takes_numeric = Call::of(&result.expr)
+            .is_some_and(|(call, operands)| !operands.is_empty() && Type::of(call.argument(0)) == Type::Numeric);
+        Ok(Typed {
+            stands_for_numeric: result.sql_type == Type::Float8 && all_numeric && (has_stand_in || takes_numeric),
+            ..result
+        })
+    }
+
+    /// Computes a call of constants now, so that `= ANY (ARRAY[…])` can become a list.
+    fn folded(&self, value: Typed) -> Result<Typed> {
+        match Call::of(&value.expr).and_then(|(call, arguments)| call.fold(arguments)) {
+            Some(constant) => Ok(Typed::new(Expr::Literal(constant, None), value.field)),
+            None => Ok(value),
+        }
+    }
+
+    /// The result has the type in which the first argument was compared, unless an operator takes it as it is.
+    fn null_if(&self, [a, b]: [Typed; 2]) -> Result<Typed> {
+        let same = self.compare(a.clone(), Operator::Eq, b.clone())?.expr;
+        let value = match (a.sql_type, b.sql_type) {
+            (Type::Unknown, Type::Unknown) => self.coerce_unknown(a)?,
+            (Type::Unknown, other)
+            | (Type::Int2 | Type::Int4 | Type::Int8, other @ Type::Numeric)
+            | (Type::Char, other @ Type::Text) => self.coerce(a, other)?,
+            (exact, float) if float.is_float() && !exact.is_float() => self.coerce(a, Type::Float8)?,
+            _ => a,
+        };
+        let null = Expr::Literal(ScalarValue::try_from(value.field.data_type())?, None);
+        self.labelled(when(same, null).otherwise(value.expr)?, &value.field)
+    }
+
+    fn unnest(&self, value: Typed) -> Result<Typed> {
+        let field = match element_of(&value.field) {
+            Some(element) => element.clone(),
+            None if matches!(value.field.data_type(), DataType::Struct(_)) => value.field.clone(),
+            None => return Err(no_such("unnest", &[value.sql_type])),
+        };
+        self.labelled(Expr::Unnest(Unnest::new(value.expr)), &field)
+    }
+}

@@ -1,0 +1,178 @@
+//! A bound call of a kernel, in the form in which DataFusion evaluates it.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    Volatility, lit,
+};
+use itertools::Itertools;
+
+use super::function::{Args, Body, Function};
+use super::functions::{CAST, FUNCTIONS, LOSSLESS_CAST};
+use super::syntax;
+use crate::error::{Error, Result};
+use crate::store::Batch;
+use crate::types::{Zone, in_engine_type, type_name};
+
+/// One signature of the table, with all that was settled when it was bound. It needs nothing of the session.
+#[derive(Debug)]
+pub(crate) struct Call {
+    function: &'static Function,
+    /// The arguments as the binder knew them. A plan can lose the metadata of a field on the way.
+    arguments: Vec<FieldRef>,
+    result: FieldRef,
+    zone: Zone,
+    /// What `EXPLAIN` shows.
+    label: String,
+}
+
+impl Call {
+    pub(super) fn new(function: &'static Function, arguments: Vec<FieldRef>, result: FieldRef, zone: Zone) -> Self {
+        let label = match function.name {
+            CAST => format!("::{}", type_name(&result)),
+            name => name.trim_start_matches('\\').into(),
+        };
+        Self { function, arguments, result, zone, label }
+    }
+
+    pub(super) fn on(self, arguments: Vec<Expr>) -> Expr {
+        ScalarUDF::new_from_impl(self).call(arguments)
+    }
+
+    /// The call that `expr` is, and its arguments.
+    pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
+        let Expr::ScalarFunction(call) = expr else { return None };
+        Some((call.func.inner().downcast_ref()?, &call.args))
+    }
+
+    /// The name of the function in the table, which is its symbol if it is an operator.
+    pub fn function(&self) -> &'static str {
+        self.function.name
+    }
+
+    pub fn is_cast(&self) -> bool {
+        matches!(self.function.name, CAST | LOSSLESS_CAST)
+    }
+
+    pub fn argument(&self, index: usize) -> &FieldRef {
+        &self.arguments[index]
+    }
+
+    pub fn result(&self) -> &FieldRef {
+        &self.result
+    }
+
+    pub fn zone(&self) -> &Zone {
+        &self.zone
+    }
+
+    /// The result, if all `arguments` are constants and it is no error.
+    pub(super) fn fold(&self, arguments: &[Expr]) -> Option<ScalarValue> {
+        let columns: Vec<_> =
+            arguments.iter().map(|argument| argument.as_literal()?.to_array().ok()).collect::<Option<_>>()?;
+        ScalarValue::try_from_array(&self.evaluate(&columns, 1).ok()?, 0).ok()
+    }
+
+    fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let Body::Kernel(kernel) = self.function.body else { return Err(Error::internal("a call has no kernel")) };
+        let columns: Vec<_> = columns.iter().map(in_engine_type).try_collect()?;
+        let values =
+            kernel(&Args { columns: &columns, fields: &self.arguments, rows, result: &self.result, zone: &self.zone })?;
+        match values.data_type() == self.result.data_type() {
+            true => Ok(values),
+            false => Ok(arrow::compute::cast(&values, self.result.data_type())?),
+        }
+    }
+
+    /// Puts each call in a form that another process of the same build can read back with [`Self::unpack_all`].
+    pub fn pack_all(expr: Expr) -> Result<Expr> {
+        let packed = expr.transform_up(|expr| {
+            let Some((call, arguments)) = Self::of(&expr) else { return Ok(Transformed::no(expr)) };
+            let index = FUNCTIONS.get(call.function.name).iter().position(|known| std::ptr::eq(known, call.function));
+            let fields = Schema::new(call.arguments.iter().chain([&call.result]).cloned().collect_vec());
+            let parts = (call.function.name, index, Batch(RecordBatch::new_empty(Arc::new(fields))), &call.zone);
+            let bytes = postcard::to_stdvec(&parts).map_err(Error::internal)?;
+            Ok(Transformed::yes(syntax::carrier().call([lit(bytes)].into_iter().chain(arguments.to_vec()).collect())))
+        });
+        Ok(packed?.data)
+    }
+
+    pub fn unpack_all(expr: Expr) -> Result<Expr> {
+        let unpack = |bytes: &[u8]| {
+            let (name, index, Batch(fields), zone): (&str, Option<usize>, _, _) = postcard::from_bytes(bytes).ok()?;
+            let (result, arguments) = fields.schema_ref().fields().split_last()?;
+            Some(Self::new(FUNCTIONS.get(name).get(index?)?, arguments.to_vec(), result.clone(), zone))
+        };
+        let unpacked = expr.transform_up(|expr| match &expr {
+            Expr::ScalarFunction(carrier)
+                if carrier.name() == syntax::CARRIER
+                    && let [Expr::Literal(ScalarValue::Binary(Some(bytes)), _), arguments @ ..] = &carrier.args[..] =>
+            {
+                let call = unpack(bytes).ok_or_else(|| Error::internal("a call cannot be read"))?;
+                Ok(Transformed::yes(call.on(arguments.to_vec())))
+            }
+            _ => Ok(Transformed::no(expr)),
+        });
+        Ok(unpacked?.data)
+    }
+}
+
+impl PartialEq for Call {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.function, other.function)
+            && (&self.arguments, &self.result, &self.zone) == (&other.arguments, &other.result, &other.zone)
+    }
+}
+
+impl Eq for Call {}
+
+impl Hash for Call {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.label, &self.zone).hash(state);
+    }
+}
+
+/// Takes any arguments as they are, so that DataFusion casts none.
+pub(super) fn any_arguments() -> &'static Signature {
+    static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| {
+        Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable)
+    });
+    &SIGNATURE
+}
+
+impl ScalarUDFImpl for Call {
+    fn name(&self) -> &str {
+        &self.label
+    }
+
+    fn signature(&self) -> &Signature {
+        any_arguments()
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
+        Ok(self.result.data_type().clone())
+    }
+
+    fn return_field_from_args(&self, _: ReturnFieldArgs<'_>) -> datafusion::common::Result<FieldRef> {
+        Ok(self.result.clone())
+    }
+
+    fn invoke_with_args(&self, input: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
+        // A constant that fails must not do so for a branch that no row takes.
+        if input.number_rows == 0 {
+            return Ok(ColumnarValue::Array(new_empty_array(self.result.data_type())));
+        }
+        let is_constant = input.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
+        let columns: Vec<_> = input.args.into_iter().map(|argument| argument.into_array(1)).try_collect()?;
+        Ok(match is_constant {
+            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&self.evaluate(&columns, 1)?, 0)?),
+            false => ColumnarValue::Array(self.evaluate(&columns, input.number_rows)?),
+        })
+    }
+}

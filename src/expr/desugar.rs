@@ -1,0 +1,439 @@
+//! Rewrites the expressions of a syntax tree into [`Piece`]s, and marks each root for the binder.
+
+use std::mem::{replace, take};
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    self, AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg,
+    FunctionArgExpr, FunctionArguments, GroupByExpr, JoinOperator, OrderByKind, Query, Select, SelectItem, Spanned,
+    Subscript, TableFactor, TrimWhereField, UnaryOperator, Value, VisitMut, VisitorMut, WindowFrame, WindowType,
+};
+use sqlparser::tokenizer::Span;
+
+use super::bind::is_special_form;
+use super::functions::FUNCTIONS;
+use super::registry::{Registry, is_callable};
+use super::syntax::{self, CARRIER, Piece};
+use crate::error::{Code, Error, Result};
+use crate::sql::{Name, recency_of};
+
+/// The operators that mark a root. DataFusion calls the planner for each operator, and for no other kind of node.
+pub(super) const ROOT: &str = "\0root";
+/// The root is a column of a result that has no `AS`.
+pub(super) const UNNAMED_ROOT: &str = "\0unnamed";
+
+/// Rewrites all expressions of a statement, but for those that the planner of a relation takes apart first, such as a
+/// pattern's. That planner calls [`desugared`] on the parts.
+pub(crate) struct Desugar<'a> {
+    functions: &'a dyn Registry,
+    /// One for each query and each relation around this point.
+    scopes: Vec<Scope>,
+}
+
+#[derive(Default)]
+struct Scope {
+    /// Whether its own expressions stay as they are.
+    is_skipped: bool,
+    /// One for each expression around this point.
+    nodes: Vec<Node>,
+    /// The numbers in `ORDER BY` and `GROUP BY` that stand for columns.
+    ordinals: Vec<Span>,
+    /// For each root that is yet to come in a select list, last first: whether it has no `AS`.
+    unnamed: Vec<bool>,
+}
+
+#[derive(Default)]
+struct Node {
+    /// Whether its operands are roots, as those of `ROLLUP` are.
+    is_list: bool,
+    is_skipped: bool,
+    /// DataFusion reads the bounds of a frame from the syntax tree, so they are kept from the rewrite.
+    frame: Option<WindowFrame>,
+}
+
+/// Rewrites one expression whose subqueries have been rewritten already.
+pub(crate) fn desugared(mut expr: Expr, functions: &dyn Registry) -> Result<Expr> {
+    expr.visit(&mut Desugar::new(functions)).break_value().map_or(Ok(expr), Err)
+}
+
+fn null() -> Expr {
+    Expr::value(Value::Null)
+}
+
+fn text(text: impl ToString) -> Expr {
+    Expr::value(Value::SingleQuotedString(text.to_string()))
+}
+
+fn integer(value: i32) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
+}
+
+fn is_marked(expr: &Expr) -> bool {
+    matches!(expr, Expr::BinaryOp { op: BinaryOperator::Custom(mark), .. } if mark == ROOT || mark == UNNAMED_ROOT)
+}
+
+fn ordinals<'e>(keys: impl IntoIterator<Item = &'e Expr>) -> impl Iterator<Item = Span> {
+    keys.into_iter().filter_map(|key| match key {
+        Expr::Value(number) if matches!(number.value, Value::Number(..)) => Some(number.span),
+        _ => None,
+    })
+}
+
+/// Where an error in `expr` should point. Asking sqlparser for the span of each node would take quadratic time.
+fn start_of(expr: &Expr) -> Span {
+    match expr {
+        Expr::BinaryOp { left: first, .. }
+        | Expr::UnaryOp { expr: first, .. }
+        | Expr::Nested(first)
+        | Expr::Cast { expr: first, .. } => start_of(first),
+        Expr::Function(call) => call.name.span(),
+        Expr::Case { case_token, .. } => case_token.0.span,
+        other => other.span(),
+    }
+}
+
+impl<'a> Desugar<'a> {
+    pub fn new(functions: &'a dyn Registry) -> Self {
+        Self { functions, scopes: vec![Scope::default()] }
+    }
+
+    fn scope(&mut self) -> &mut Scope {
+        let innermost = self.scopes.len() - 1;
+        &mut self.scopes[innermost]
+    }
+
+    /// `expr` has operands that have been rewritten.
+    fn rewrite(&self, expr: Expr) -> Result<Expr> {
+        let span = start_of(&expr);
+        let piece = |name: &str, operands: Vec<Expr>| Ok(Piece::write(name, span, operands));
+        let unsupported = |what: &str| Err(Code::Unsupported.error(format!("{what} is not supported")).at(span));
+        match expr {
+            Expr::Value(literal) => match literal.value {
+                Value::Number(digits, _) if digits.parse::<i64>().is_err() => piece(syntax::NUMBER, vec![text(digits)]),
+                Value::Placeholder(name) => piece(syntax::PARAMETER, vec![text(name)]),
+                Value::UnicodeStringLiteral(value) => Ok(text(value)),
+                Value::NationalStringLiteral(value) => piece(syntax::CAST, vec![text(value), text("bpchar")]),
+                Value::HexStringLiteral(_) | Value::SingleQuotedByteStringLiteral(_) => {
+                    unsupported("a bit string").map_err(|error| error.with_hint("Write bytes as '\\x1f'::BYTEA."))
+                }
+                _ => Ok(Expr::Value(literal)),
+            },
+            Expr::TypedString(typed) => {
+                // Unlike a cast to `CHAR`, such a literal is not cut to one character.
+                let is_any_length =
+                    matches!(typed.data_type, ast::DataType::Char(None) | ast::DataType::Character(None));
+                let to = if is_any_length { text("bpchar") } else { text(typed.data_type) };
+                piece(syntax::CAST, vec![self.rewrite(Expr::Value(typed.value))?, to])
+            }
+            Expr::Cast { kind, expr, data_type, array: false, format: None } => {
+                let may_fail = matches!(kind, CastKind::Cast | CastKind::DoubleColon);
+                piece(if may_fail { syntax::CAST } else { syntax::TRY_CAST }, vec![*expr, text(data_type)])
+            }
+            Expr::UnaryOp { op: UnaryOperator::Not, expr } => piece(syntax::NOT, vec![*expr]),
+            Expr::UnaryOp { op, expr } => piece(&op.to_string(), vec![*expr]),
+            Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => Ok(expr),
+            Expr::BinaryOp { left, op: BinaryOperator::Spaceship, right } => Ok(Expr::IsNotDistinctFrom(left, right)),
+            Expr::BinaryOp { left, op: BinaryOperator::Overlaps, right } => match (members(*left), members(*right)) {
+                (Some(first), Some(second)) => piece("overlaps", [first, second].concat()),
+                _ => unsupported("OVERLAPS on anything but two pairs"),
+            },
+            Expr::BinaryOp { left, op, right } => piece(&symbol(&op), vec![*left, *right]),
+            Expr::AnyOp { left, compare_op, right, .. } if !matches!(*right, Expr::Subquery(_)) => {
+                piece(syntax::ANY, vec![*left, *right, text(compare_op)])
+            }
+            Expr::AllOp { left, compare_op, right } if !matches!(*right, Expr::Subquery(_)) => {
+                piece(syntax::ALL, vec![*left, *right, text(compare_op)])
+            }
+            Expr::Like { negated, any: false, expr, pattern, escape_char } => {
+                piece(if negated { "!~~" } else { "~~" }, vec![*expr, escaped(*pattern, escape_char, span)])
+            }
+            Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
+                piece(if negated { "!~~*" } else { "~~*" }, vec![*expr, escaped(*pattern, escape_char, span)])
+            }
+            Expr::SimilarTo { negated, expr, pattern, escape_char } => {
+                let pattern =
+                    piece("similar_to_escape", [*pattern].into_iter().chain(escape_char.map(Expr::Value)).collect())?;
+                piece(if negated { "!~" } else { "~" }, vec![*expr, pattern])
+            }
+            Expr::AtTimeZone { timestamp, time_zone } => piece("timezone", vec![*time_zone, *timestamp]),
+            Expr::Extract { field, expr, .. } => {
+                piece("extract", vec![text(field.to_string().trim_matches('\'').to_lowercase()), *expr])
+            }
+            Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+                piece("ceil", vec![*expr])
+            }
+            Expr::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+                piece("floor", vec![*expr])
+            }
+            Expr::Position { expr, r#in } => piece("position", vec![*r#in, *expr]),
+            Expr::Substring { expr, substring_from, substring_for, shorthand, .. } => {
+                let from = substring_from.map_or_else(|| integer(1), |from| *from);
+                piece(
+                    if shorthand { "substr" } else { "substring" },
+                    [*expr, from].into_iter().chain(substring_for.map(|it| *it)).collect(),
+                )
+            }
+            Expr::Trim { expr, trim_where, trim_what, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    Some(TrimWhereField::Both) | None => "btrim",
+                };
+                piece(
+                    name,
+                    [*expr]
+                        .into_iter()
+                        .chain(trim_what.map(|it| *it))
+                        .chain(trim_characters.into_iter().flatten())
+                        .collect(),
+                )
+            }
+            Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => piece(
+                "overlay",
+                [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(|it| *it).collect(),
+            ),
+            Expr::Array(array) => piece(syntax::ARRAY, array.elem),
+            Expr::Tuple(members) => piece(syntax::ROW, members),
+            Expr::CompoundFieldAccess { root, access_chain } => accesses(*root, access_chain, span),
+            Expr::Function(call) => self.function(call),
+            other => Ok(other),
+        }
+    }
+
+    /// An aggregate, or a function that the table does not have, is left to DataFusion.
+    fn function(&self, call: Function) -> Result<Expr> {
+        let [ast::ObjectNamePart::Identifier(ident)] = &call.name.0[..] else { return Ok(Expr::Function(call)) };
+        let Name { value: name, place } = Name::from(ident);
+        let is_theirs = is_callable(&name, self.functions) || self.functions.has_aggregate(&name);
+        let is_known = is_special_form(&name) || !FUNCTIONS.get(&name).is_empty();
+        let is_ours = !is_theirs && (is_known || self.functions.has_scalar(&name));
+        let (span, has_clause) = (
+            ident.span,
+            call.over.is_some()
+                || call.filter.is_some()
+                || call.null_treatment.is_some()
+                || !call.within_group.is_empty(),
+        );
+        let arguments = match call.args {
+            FunctionArguments::List(list)
+                if is_ours && list.duplicate_treatment.is_none() && list.clauses.is_empty() && !has_clause =>
+            {
+                list.args
+            }
+            FunctionArguments::None if is_ours && !has_clause => Vec::new(),
+            _ if is_ours => {
+                let message = format!(
+                    "{name} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER, WITHIN GROUP or OVER"
+                );
+                return Err(Code::WrongObjectType.error(message).at(place));
+            }
+            _ => return Ok(Expr::Function(call)),
+        };
+        let name = if name == "row" { syntax::ROW } else { &name };
+        Ok(Piece::write(name, span, positional(name, arguments).map_err(|error| error.at(place))?))
+    }
+}
+
+/// Only `make_interval` has parameters with names. Those that are left out are zero.
+fn positional(function: &str, arguments: Vec<FunctionArg>) -> Result<Vec<Expr>> {
+    let names: &[&str] =
+        if function == "make_interval" { &["years", "months", "weeks", "days", "hours", "mins", "secs"] } else { &[] };
+    let mut values = vec![None; names.len().max(arguments.len())];
+    for (position, argument) in arguments.into_iter().enumerate() {
+        let (index, value) = match argument {
+            FunctionArg::Unnamed(value) => (Some(position), value),
+            FunctionArg::Named { name, arg, .. } | FunctionArg::ExprNamed { name: Expr::Identifier(name), arg, .. } => {
+                (names.iter().position(|known| *known == Name::from(&name).value), arg)
+            }
+            FunctionArg::ExprNamed { arg, .. } => (None, arg),
+        };
+        match (index.filter(|&index| values[index].is_none()), value) {
+            (Some(index), FunctionArgExpr::Expr(value)) => values[index] = Some(value),
+            (Some(_), star) => return Err(Code::Syntax.error(format!("{function} does not take {star}"))),
+            (None, _) => {
+                return Err(
+                    Code::UndefinedFunction.error(format!("{function} has no such parameter, or it is given twice"))
+                );
+            }
+        }
+    }
+    Ok(values.into_iter().map(|value| value.unwrap_or_else(|| integer(0))).collect())
+}
+
+fn symbol(operator: &BinaryOperator) -> String {
+    if *operator == BinaryOperator::Xor { "#".into() } else { operator.to_string() }
+}
+
+/// The members of a row that has been rewritten.
+fn members(row: Expr) -> Option<Vec<Expr>> {
+    let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = row else { return None };
+    let mut operands = positional("", list.args).ok().filter(|_| name.to_string() == CARRIER)?;
+    (operands.first() == Some(&text(syntax::ROW))).then(|| operands.split_off(2))
+}
+
+fn escaped(pattern: Expr, escape: Option<ast::ValueWithSpan>, span: Span) -> Expr {
+    match escape {
+        Some(escape) => Piece::write("like_escape", span, vec![pattern, Expr::Value(escape)]),
+        None => pattern,
+    }
+}
+
+/// `t.a[1].b`. The names before the first subscript are left to DataFusion, which knows which of them is a table's.
+fn accesses(root: Expr, chain: Vec<AccessExpr>, span: Span) -> Result<Expr> {
+    chain.into_iter().try_fold(root, |value, access| {
+        let (name, operands) = match (value, access) {
+            (Expr::Identifier(first), AccessExpr::Dot(Expr::Identifier(next))) => {
+                return Ok(Expr::CompoundIdentifier(vec![first, next]));
+            }
+            (Expr::CompoundIdentifier(path), AccessExpr::Dot(Expr::Identifier(next))) => {
+                return Ok(Expr::CompoundIdentifier([path, vec![next]].concat()));
+            }
+            (value, AccessExpr::Dot(Expr::Identifier(member))) => {
+                (syntax::SUBSCRIPT, vec![value, text(Name::from(&member).value)])
+            }
+            (value, AccessExpr::Dot(index) | AccessExpr::Subscript(Subscript::Index { index })) => {
+                (syntax::SUBSCRIPT, vec![value, index])
+            }
+            (value, AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride })) => {
+                let bounds = [
+                    lower_bound.unwrap_or_else(|| integer(i32::MIN)),
+                    upper_bound.unwrap_or_else(|| integer(i32::MAX)),
+                ];
+                (syntax::SLICE, [value].into_iter().chain(bounds).chain(stride).collect())
+            }
+        };
+        Ok(Piece::write(name, span, operands))
+    })
+}
+
+/// Rewrites what must be seen whole, before its parts are.
+fn literal(expr: &Expr) -> Result<Option<Expr>> {
+    Ok(match expr {
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr }
+            if let Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), span }) = &**expr =>
+        {
+            let negated = digits.strip_prefix('-').map_or_else(|| format!("-{digits}"), Into::into);
+            Some(Expr::Value(Value::Number(negated, false).with_span(*span)))
+        }
+        Expr::Interval(interval) => {
+            let value = match literal(&interval.value)?.as_ref().unwrap_or(&interval.value) {
+                Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. }) => Some(digits.clone()),
+                Expr::Value(value) => value.clone().into_string(),
+                _ => None,
+            };
+            let not_constant = || {
+                let error = Code::Syntax.error("INTERVAL must be followed by a quoted text or a number");
+                error.with_hint("To compute one, multiply: n * INTERVAL '1' DAY.").at(expr.span())
+            };
+            let fields = ast::Interval { value: Box::new(text("")), ..interval.clone() }.to_string();
+            let fields = text(fields.trim_start_matches("INTERVAL ''").trim().replace(" (", "("));
+            Some(Piece::write(syntax::INTERVAL, expr.span(), vec![text(value.ok_or_else(not_constant)?), fields]))
+        }
+        _ => None,
+    })
+}
+
+impl VisitorMut for Desugar<'_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let keys = match query.order_by.as_ref().map(|order| &order.kind) {
+            Some(OrderByKind::Expressions(keys)) => &keys[..],
+            _ => &[],
+        };
+        self.scopes.push(Scope { ordinals: ordinals(keys.iter().map(|key| &key.expr)).collect(), ..Scope::default() });
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.scopes.pop();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let scope = self.scope();
+        if let GroupByExpr::Expressions(keys, _) = &select.group_by {
+            scope.ordinals.extend(ordinals(keys));
+        }
+        let on = if let Some(ast::Distinct::On(keys)) = &select.distinct { &keys[..] } else { &[] };
+        scope.ordinals.extend(ordinals(on));
+        let items = select.projection.iter().flat_map(|item| match item {
+            SelectItem::UnnamedExpr(_) => vec![true],
+            SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
+                vec![false; options.opt_replace.as_ref().map_or(0, |replaced| replaced.items.len())]
+            }
+            _ => vec![false],
+        });
+        scope.unnamed = on.iter().map(|_| false).chain(items).rev().collect();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        let is_skipped = match factor {
+            TableFactor::MatchRecognize { .. } | TableFactor::Unpivot { .. } => true,
+            TableFactor::Table { name, .. } => name.to_string().eq_ignore_ascii_case("read_csv"),
+            TableFactor::NestedJoin { table_with_joins, .. } => table_with_joins.joins.iter().any(|join| {
+                recency_of(join).is_some()
+                    || matches!(join.join_operator, JoinOperator::AsOf { .. })
+                    || crate::sql::Lateral::of(join).is_some()
+            }),
+            _ => false,
+        };
+        let is_unnested =
+            self.scope().is_skipped && matches!(factor, TableFactor::UNNEST { .. } | TableFactor::Function { .. });
+        self.scopes.push(Scope { is_skipped: is_skipped || is_unnested, ..Scope::default() });
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<Error> {
+        self.scopes.pop();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let scope = self.scope();
+        let is_skipped = scope.is_skipped || is_marked(expr) || scope.nodes.last().is_some_and(|node| node.is_skipped);
+        let mut node = Node { is_skipped, ..Node::default() };
+        match expr {
+            _ if is_skipped => {}
+            Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) => node.is_list = true,
+            Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) => {
+                node.frame = window.window_frame.take()
+            }
+            _ => match literal(expr) {
+                Ok(replacement) => replacement.into_iter().for_each(|replacement| *expr = replacement),
+                Err(error) => return ControlFlow::Break(error),
+            },
+        }
+        scope.nodes.push(node);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let scope = self.scope();
+        let mut node = scope.nodes.pop().unwrap_or_default();
+        let is_root = scope.nodes.last().is_none_or(|parent| parent.is_list);
+        let is_unnamed = is_root && scope.unnamed.pop().unwrap_or(false);
+        let is_plain = match expr {
+            Expr::Value(number) => is_root && scope.ordinals.contains(&number.span),
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Wildcard(_) | Expr::QualifiedWildcard(..) => true,
+            _ => node.is_list || node.is_skipped,
+        };
+        if is_plain || node.is_skipped {
+            return ControlFlow::Continue(());
+        }
+        if let Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) = expr {
+            window.window_frame = take(&mut node.frame);
+        }
+        let span = start_of(expr);
+        *expr = match self.rewrite(replace(expr, null())) {
+            Ok(rewritten) if is_root => {
+                let op = BinaryOperator::Custom(if is_unnamed { UNNAMED_ROOT } else { ROOT }.into());
+                Expr::BinaryOp { left: Box::new(rewritten), op, right: Box::new(Piece::write("", span, Vec::new())) }
+            }
+            Ok(rewritten) => rewritten,
+            Err(error) => return ControlFlow::Break(error),
+        };
+        ControlFlow::Continue(())
+    }
+}

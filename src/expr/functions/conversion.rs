@@ -1,0 +1,87 @@
+//! The kernels of casts and of comparisons, which the binder calls by itself, and `greatest` and `least`.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, make_comparator, new_null_array};
+use arrow::compute::{SortOptions, cast, concat, interleave};
+use arrow::datatypes::{DataType, Int64Type};
+use itertools::Itertools;
+
+use crate::error::{Code, Error, Result};
+use crate::expr::function::{Args, Table};
+use crate::time;
+use crate::types::Type::{Any, AnyElement};
+use crate::types::{self, CastKind, order};
+
+pub(in crate::expr) const CAST: &str = "\\cast";
+/// To a coarser unit of time, which is an error if it would drop digits.
+pub(in crate::expr) const LOSSLESS_CAST: &str = "\\lossless_cast";
+/// It gives NULL where a cast would fail.
+pub(in crate::expr) const TRY_CAST: &str = "\\try_cast";
+pub(crate) const SORT_KEY: &str = "\\sort_key";
+/// A timestamp in nanoseconds, for a comparison. One that is beyond their range becomes its first or last value.
+pub(crate) const IN_NANOSECONDS: &str = "\\in_nanoseconds";
+
+pub(super) fn register(table: &mut Table) {
+    table.add(CAST, &[Any], Any, |args| convert(&args.columns[0], args));
+    table.add(LOSSLESS_CAST, &[Any], Any, lossless_cast);
+    table.add(TRY_CAST, &[Any], Any, |args| try_cast(&args.columns[0], args));
+    table.add(SORT_KEY, &[Any], Any, |args| order::sort_keys(&args.columns[0], &args.fields[0]));
+    table.add(IN_NANOSECONDS, &[Any], Any, in_nanoseconds);
+    table.add("greatest", &[AnyElement], AnyElement, |args| extreme(args, true)).variadic();
+    table.add("least", &[AnyElement], AnyElement, |args| extreme(args, false)).variadic();
+}
+
+fn convert(values: &ArrayRef, args: &Args<'_>) -> Result<ArrayRef> {
+    types::cast(values, &args.fields[0], args.result, CastKind::Explicit, args.zone)
+}
+
+fn lossless_cast(args: &Args<'_>) -> Result<ArrayRef> {
+    let values = convert(&args.columns[0], args)?;
+    match types::cast(&values, args.result, &args.fields[0], CastKind::Explicit, args.zone)? == args.columns[0].clone()
+    {
+        true => Ok(values),
+        false => Err(Code::DatetimeOutOfRange
+            .error("a timestamp with nanoseconds cannot stand beside one that is outside the years 1678 to 2261")
+            .with_hint("Cast it to TIMESTAMP(6).")),
+    }
+}
+
+/// Halves a column until the rows that fail stand alone.
+fn try_cast(values: &ArrayRef, args: &Args<'_>) -> Result<ArrayRef> {
+    match (convert(values, args), values.len()) {
+        (Err(error), 1) if error.code().is_in_the_data() => Ok(new_null_array(args.result.data_type(), 1)),
+        (Err(error), length @ 2..) if error.code().is_in_the_data() => {
+            let [first, second] = [values.slice(0, length / 2), values.slice(length / 2, length - length / 2)];
+            Ok(concat(&[&try_cast(&first, args)?, &try_cast(&second, args)?])?)
+        }
+        (result, _) => result,
+    }
+}
+
+fn in_nanoseconds(args: &Args<'_>) -> Result<ArrayRef> {
+    let tick = time::tick(args.columns[0].data_type()).ok_or_else(|| Error::internal("a timestamp has no unit"))?;
+    let ticks = cast(&args.columns[0], &DataType::Int64)?;
+    let nanoseconds: ArrayRef =
+        Arc::new(ticks.as_primitive::<Int64Type>().unary::<_, Int64Type>(|ticks| ticks.saturating_mul(tick)));
+    Ok(cast(&nanoseconds, args.result.data_type())?)
+}
+
+/// NULLs are passed over, and of equal values the first is kept.
+fn extreme(args: &Args<'_>, is_greatest: bool) -> Result<ArrayRef> {
+    let columns: Vec<_> = (0..args.columns.len())
+        .map(|index| Ok::<_, Error>(cast(&args.full_column(index)?, args.result.data_type())?))
+        .try_collect()?;
+    let keys = columns
+        .iter()
+        .map(|column| Ok::<_, Error>(crate::keys::with_one_zero(&order::sort_keys(column, args.result)?)));
+    let keys: Vec<_> = keys.try_collect()?;
+    let all_keys = concat(&keys.iter().map(AsRef::as_ref).collect_vec())?;
+    let compare = make_comparator(&all_keys, &all_keys, SortOptions { descending: is_greatest, nulls_first: false })?;
+    let best =
+        |row: usize| (0..columns.len()).min_by(|a, b| compare(a * args.rows + row, b * args.rows + row)).unwrap_or(0);
+    Ok(interleave(
+        &columns.iter().map(AsRef::as_ref).collect_vec(),
+        &(0..args.rows).map(|row| (best(row), row)).collect_vec(),
+    )?)
+}

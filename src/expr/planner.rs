@@ -1,0 +1,79 @@
+//! Where DataFusion's planner hands an expression to the binder.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, DataFusionError, Result, ScalarValue, SchemaError};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use itertools::Itertools;
+use sqlparser::ast::BinaryOperator;
+
+use super::bind::Binder;
+use super::desugar::{ROOT, UNNAMED_ROOT};
+use super::syntax::Piece;
+use crate::types::Zone;
+
+/// Binds each marked root of one statement.
+#[derive(Debug)]
+pub(crate) struct ExpressionPlanner {
+    pub zone: Zone,
+    /// One that is `None` stays a placeholder, and takes the type that its use gives it.
+    pub parameters: Arc<[Option<ScalarValue>]>,
+}
+
+impl ExprPlanner for ExpressionPlanner {
+    fn plan_binary_op(&self, root: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        let name = match &root.op {
+            BinaryOperator::Custom(mark) if mark == UNNAMED_ROOT => Some(name_of(&root.left)),
+            BinaryOperator::Custom(mark) if mark == ROOT => None,
+            _ => return Ok(PlannerResult::Original(root)),
+        };
+        let unbound = root.left.transform_up(|expr| match expr {
+            Expr::Column(column) => input_column(column, schema).map(|column| Transformed::yes(column.into())),
+            other => Ok(Transformed::no(other)),
+        })?;
+        let bound = Binder::new(schema, &self.zone).with_parameters(&self.parameters).bind(unbound.data);
+        let bound = bound
+            .map_err(|error| Piece::take(root.right).into_iter().fold(error, |error, mark| error.at(mark.place)))?;
+        let bound = bound.into_expr();
+        // The members of a struct become columns with their own names.
+        let is_expanded =
+            matches!(&bound, Expr::Unnest(unnest) if matches!(unnest.expr.get_type(schema), Ok(DataType::Struct(_))));
+        Ok(PlannerResult::Planned(match name {
+            Some(name) if !is_expanded && bound.schema_name().to_string() != name => bound.alias(name),
+            _ => bound,
+        }))
+    }
+}
+
+/// An expression whose name cannot be written is malformed, which binding will report.
+fn name_of(expr: &Expr) -> String {
+    let mut name = String::new();
+    _ = std::fmt::write(&mut name, format_args!("{}", expr.schema_name()));
+    name
+}
+
+/// Inside an expression, a name means the column of the input and not the result's column of that name, although
+/// DataFusion offers both in `GROUP BY`, `HAVING` and `ORDER BY`.
+fn input_column(mut column: Column, schema: &DFSchema) -> Result<Column> {
+    if column.relation.is_none()
+        && let Ok(table) = schema
+            .qualified_fields_with_unqualified_name(&column.name)
+            .into_iter()
+            .filter_map(|(table, _)| table)
+            .exactly_one()
+    {
+        column.relation = Some(table.clone());
+    }
+    match schema.qualified_field_from_column(&column) {
+        Ok(_) => Ok(column),
+        // This one keeps the place of the name.
+        Err(DataFusionError::SchemaError(error, trace)) if matches!(*error, SchemaError::FieldNotFound { .. }) => {
+            let missing = SchemaError::FieldNotFound { field: Box::new(column), valid_fields: schema.columns() };
+            Err(DataFusionError::SchemaError(Box::new(missing), trace))
+        }
+        Err(other) => Err(other),
+    }
+}

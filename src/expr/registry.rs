@@ -1,0 +1,97 @@
+//! Which of DataFusion's scalar functions a statement can call. The list is closed, so that an upgrade of DataFusion
+//! cannot add a function that has one of PostgreSQL's names and another meaning.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateDefaults};
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::planner::ContextProvider;
+use itertools::Itertools;
+
+use super::function::Function;
+use super::functions::FUNCTIONS;
+use super::syntax;
+use crate::error::{Error, Result};
+
+/// PostgreSQL has none of these names. A test checks that against its catalog.
+const EXTENSIONS: &str = "
+    array_add array_any_value array_avg array_compact array_concat array_contains array_distance array_distinct
+    array_element array_empty array_except array_extract array_has array_has_all array_has_any array_indexof
+    array_intersect array_join array_max array_min array_normalize array_pop_back array_pop_front array_product
+    array_push_back array_push_front array_remove_all array_remove_n array_repeat array_replace_all array_replace_n
+    array_resize array_reverse array_scale array_slice array_sort array_subtract array_sum array_union arrays_overlap
+    arrays_zip arrow_cast arrow_field arrow_metadata arrow_try_cast arrow_typeof cast_to_type contains cosine_distance
+    date_format datepart datetrunc digest dot_product element_at empty ends_with find_in_set flatten from_unixtime
+    get_field inner_product instr isnan iszero levenshtein list_add list_any_value list_append list_avg list_cat
+    list_compact list_concat list_contains list_dims list_distance list_distinct list_element list_empty list_except
+    list_extract list_has list_has_all list_has_any list_indexof list_intersect list_join list_length list_max
+    list_ndims list_normalize list_pop_back list_pop_front list_position list_positions list_prepend list_product
+    list_push_back list_push_front list_remove list_remove_all list_remove_n list_repeat list_replace list_replace_all
+    list_replace_n list_resize list_reverse list_scale list_slice list_sort list_subtract list_sum list_to_string
+    list_union list_zip map_entries map_extract map_keys map_values named_struct nanvl nvl2 rand signum
+    string_to_list struct substr_index substring_index to_local_time to_time to_timestamp_micros to_timestamp_millis
+    to_timestamp_nanos to_timestamp_seconds to_unixtime try_cast_to_type union_extract union_tag uuid with_metadata";
+
+/// Any function of DataFusion's, also one that no statement can call.
+pub(super) fn datafusion_function(name: &str) -> Result<Arc<ScalarUDF>> {
+    static ALL: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
+        let mut config = ConfigOptions::default();
+        config.execution.time_zone = Some("+00:00".into());
+        // A session has its own `version`.
+        let functions =
+            SessionStateDefaults::default_scalar_functions().into_iter().filter(|it| it.name() != "version");
+        let functions =
+            functions.map(|function| function.inner().with_updated_config(&config).map_or(function, Arc::new));
+        let names =
+            |function: &ScalarUDF| function.aliases().iter().cloned().chain([function.name().into()]).collect_vec();
+        functions.flat_map(|function| names(&function).into_iter().map(move |name| (name, function.clone()))).collect()
+    });
+    ALL.get(name).cloned().ok_or_else(|| Error::internal(format!("DataFusion has no function {name}")))
+}
+
+/// The functions that DataFusion's planner would find by name.
+pub(crate) trait Registry {
+    fn has_scalar(&self, name: &str) -> bool;
+    fn has_aggregate(&self, name: &str) -> bool;
+}
+
+impl Registry for SessionState {
+    fn has_scalar(&self, name: &str) -> bool {
+        self.scalar_functions().contains_key(name)
+    }
+
+    fn has_aggregate(&self, name: &str) -> bool {
+        self.aggregate_functions().contains_key(name)
+    }
+}
+
+impl Registry for &dyn ContextProvider {
+    fn has_scalar(&self, name: &str) -> bool {
+        self.get_function_meta(name).is_some()
+    }
+
+    fn has_aggregate(&self, name: &str) -> bool {
+        self.get_aggregate_meta(name).is_some()
+    }
+}
+
+/// Whether a statement's call of `name` goes to the function that `registry` has for it: one that is listed, the
+/// session's or an embedding program's. DataFusion's others stay registered, because workers find them by name.
+pub(super) fn is_callable(name: &str, registry: &dyn Registry) -> bool {
+    let is_listed = || EXTENSIONS.split_whitespace().contains(&name) && FUNCTIONS.get(name).is_empty();
+    registry.has_scalar(name) && (datafusion_function(name).is_err() || is_listed())
+}
+
+/// Prepares `state` for statements that have been desugared.
+pub(crate) fn register(state: &mut SessionState) -> Result<()> {
+    state.register_udf(syntax::carrier())?;
+    Ok(())
+}
+
+/// What a statement can call: the signatures of the table, and the names of DataFusion's functions that stay.
+pub(crate) fn signatures() -> (impl Iterator<Item = &'static Function>, impl Iterator<Item = &'static str>) {
+    let own = FUNCTIONS.all().filter(|function| !function.name.starts_with('\\'));
+    (own, EXTENSIONS.split_whitespace().filter(|name| FUNCTIONS.get(name).is_empty()))
+}

@@ -1,0 +1,158 @@
+//! Picks a signature for the types of some arguments, by the rules in the chapter "Type Conversion" of PostgreSQL's manual.
+
+use itertools::Itertools;
+
+use super::function::Function;
+use super::syntax::is_operator;
+use crate::error::{Code, Error, Result};
+use crate::types::{CastKind, Type, can_cast};
+
+/// Types of one category can stand together, as in the branches of a `CASE`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Category {
+    Number,
+    Text,
+    DateTime,
+    Array,
+    Polymorphic,
+    Own(Type),
+}
+
+fn category(sql_type: Type) -> Category {
+    match sql_type {
+        _ if sql_type.is_number() => Category::Number,
+        Type::Text | Type::Char => Category::Text,
+        Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz => Category::DateTime,
+        Type::Array(_) => Category::Array,
+        Type::Any | Type::AnyElement | Type::AnyArray => Category::Polymorphic,
+        other => Category::Own(other),
+    }
+}
+
+/// Each category has one type that is chosen when nothing else decides.
+fn is_preferred(sql_type: Type) -> bool {
+    matches!(sql_type, Type::Float8 | Type::Text | Type::TimestampTz | Type::Interval | Type::Bool)
+}
+
+fn is_implicit(from: Type, to: Type) -> bool {
+    can_cast(from, to, CastKind::Implicit)
+}
+
+/// The type that values of all `types` are cast to where they stand together. The error has two that do not match.
+pub(super) fn common_type(types: impl IntoIterator<Item = Type>) -> Result<Type, [Type; 2]> {
+    types.into_iter().try_fold(Type::Unknown, |common, next| match (common, next) {
+        (_, Type::Unknown) => Ok(common),
+        (Type::Unknown, _) => Ok(next),
+        _ if category(common) != category(next) => Err([common, next]),
+        _ if is_implicit(next, common) => Ok(common),
+        _ if is_implicit(common, next) => Ok(next),
+        _ => Err([common, next]),
+    })
+}
+
+/// Whether `arguments` can be cast to the parameters of `function`.
+fn accepts(function: &Function, arguments: &[Type], may_narrow: bool) -> bool {
+    let mut elements = Vec::new();
+    let fits = |(index, &argument): (usize, &Type)| match (function.parameter(index), argument) {
+        (Type::Any, _) | (_, Type::Unknown) => true,
+        (Type::AnyElement, element) | (Type::AnyArray, Type::Array(&element)) => {
+            // An array is the element of an array of arrays, whose type does not say more.
+            elements.push(if matches!(element, Type::Array(_)) && function.parameters.contains(&Type::AnyArray) {
+                Type::Other
+            } else {
+                element
+            });
+            true
+        }
+        (Type::Int4, Type::Int8) => may_narrow,
+        (parameter, _) => is_implicit(argument, parameter),
+    };
+    function.takes(arguments.len()) && arguments.iter().enumerate().all(fits) && common_type(elements).is_ok()
+}
+
+/// PostgreSQL's own signatures come first, then extensions. Last, a `BIGINT` may stand for an `INTEGER`, because every
+/// whole number in a file is one.
+pub(super) fn resolve<'f>(name: &str, known: &'f [Function], arguments: &[Type]) -> Result<&'f Function> {
+    let rounds =
+        [(false, false), (true, false), (false, true), (true, true)].into_iter().map(|(is_extension, may_narrow)| {
+            let fitting = known
+                .iter()
+                .filter(|function| function.is_extension == is_extension && accepts(function, arguments, may_narrow));
+            fitting.collect_vec()
+        });
+    let Some(candidates) = rounds.into_iter().find(|candidates| !candidates.is_empty()) else {
+        return Err(no_such(name, arguments));
+    };
+    best(candidates, arguments, is_operator(name)).ok_or_else(|| {
+        Code::AmbiguousFunction
+            .error(match is_operator(name) {
+                true => format!("operator is not unique: {}", describe(name, arguments)),
+                false => format!("function {} is not unique", describe(name, arguments)),
+            })
+            .with_hint("Cast an argument, to say which one is meant.")
+    })
+}
+
+fn best<'f>(mut candidates: Vec<&'f Function>, arguments: &[Type], is_operator: bool) -> Option<&'f Function> {
+    let known = || arguments.iter().copied().enumerate().filter(|&(_, argument)| argument != Type::Unknown);
+    let only_type = known().map(|(_, argument)| argument).all_equal_value().ok();
+    // The quoted operand of an operator is first taken to have the type of the other.
+    let is_exact = |function: &&&Function| only_type.is_some_and(|only| function.parameters == [only; 2]);
+    if let Some(exact) = candidates.iter().find(is_exact).filter(|_| is_operator) {
+        return Some(exact);
+    }
+    candidates = candidates.into_iter().max_set_by_key(|function| {
+        let is_exact = |&(index, argument): &(usize, Type)| function.parameter(index) == argument;
+        let is_favoured = |&(index, argument): &(usize, Type)| {
+            is_exact(&(index, argument))
+                || is_preferred(function.parameter(index)) && category(function.parameter(index)) == category(argument)
+        };
+        (known().filter(is_exact).count(), known().filter(is_favoured).count())
+    });
+    if let Some(narrowed) = by_unknown_arguments(&candidates, arguments) {
+        candidates = narrowed;
+    }
+    if candidates.len() > 1
+        && let Some(only) = only_type
+    {
+        let assumed =
+            candidates.iter().copied().filter(|function| accepts(function, &vec![only; arguments.len()], false));
+        candidates = Some(assumed.collect_vec()).filter(|assumed| !assumed.is_empty()).unwrap_or(candidates);
+    }
+    // `Any` also stands for PostgreSQL's type of all that is no array, so a more exact signature goes before it.
+    let vague = |function: &&Function| function.parameters.iter().filter(|&&parameter| parameter == Type::Any).count();
+    candidates.into_iter().min_set_by_key(vague).into_iter().exactly_one().ok()
+}
+
+/// A quoted argument is a text if any candidate takes one there, and otherwise of the one category that all take.
+fn by_unknown_arguments<'f>(candidates: &[&'f Function], arguments: &[Type]) -> Option<Vec<&'f Function>> {
+    let mut kept = candidates.to_vec();
+    for index in arguments.iter().positions(|&argument| argument == Type::Unknown) {
+        let taken = || candidates.iter().map(|function| function.parameter(index));
+        let chosen =
+            if taken().any(Type::is_text) { Category::Text } else { taken().map(category).all_equal_value().ok()? };
+        let has_preferred = taken().any(|parameter| category(parameter) == chosen && is_preferred(parameter));
+        kept.retain(|function| {
+            category(function.parameter(index)) == chosen && (!has_preferred || is_preferred(function.parameter(index)))
+        });
+    }
+    Some(kept).filter(|kept| !kept.is_empty())
+}
+
+fn describe(name: &str, arguments: &[Type]) -> String {
+    match arguments {
+        [operand] if is_operator(name) => format!("{name} {operand}"),
+        [left, right] if is_operator(name) => format!("{left} {name} {right}"),
+        _ => format!("{}({})", name.trim_start_matches('\\'), arguments.iter().join(", ")),
+    }
+}
+
+pub(super) fn no_such(name: &str, arguments: &[Type]) -> Error {
+    let message = match is_operator(name) {
+        true => format!("operator does not exist: {}", describe(name, arguments)),
+        false => format!("function {} does not exist", describe(name, arguments)),
+    };
+    Code::UndefinedFunction
+        .error(message)
+        .with_hint("Cast an argument to a type that it takes. The view reprise.functions lists them.")
+}

@@ -1,0 +1,152 @@
+//! The form in which unbound syntax travels through DataFusion's planner.
+//!
+//! Each piece is a call of one function, the *carrier*. Its first argument says what the piece is, and its second
+//! where it stands in the statement. The carrier is never evaluated.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+use itertools::Itertools;
+use sqlparser::ast::{self, Ident, Value};
+use sqlparser::tokenizer::Span;
+
+use super::call::any_arguments;
+use crate::error::{Error, Place};
+use crate::sql::call_with;
+use crate::types::temporal::interval_literal;
+
+/// No statement can hold a NUL, so no user's function has this name.
+pub(super) const CARRIER: &str = "\0syntax";
+
+// A piece that is not one of these is the function or the operator of its name.
+/// The digits of a number that is no integer.
+pub(super) const NUMBER: &str = "\\number";
+/// The text of an interval, and its fields.
+pub(super) const INTERVAL: &str = "\\interval";
+/// The name of a parameter.
+pub(super) const PARAMETER: &str = "\\parameter";
+/// A value, and the text of a type.
+pub(super) const CAST: &str = "\\cast";
+pub(super) const TRY_CAST: &str = "\\try_cast";
+pub(super) const NOT: &str = "\\not";
+pub(super) const ROW: &str = "\\row";
+pub(super) const ARRAY: &str = "\\array";
+pub(super) const SUBSCRIPT: &str = "\\subscript";
+pub(super) const SLICE: &str = "\\slice";
+/// A value, an array, and the symbol of a comparison.
+pub(super) const ANY: &str = "\\any";
+pub(super) const ALL: &str = "\\all";
+
+/// One piece of syntax, as DataFusion has planned it.
+pub(super) struct Piece {
+    pub name: String,
+    pub place: Place,
+    pub operands: Vec<Expr>,
+}
+
+impl Piece {
+    /// The syntax tree that DataFusion will plan into such a piece.
+    pub fn write(name: &str, span: Span, operands: Vec<ast::Expr>) -> ast::Expr {
+        let place = Value::Number((span.start.line << 32 | span.start.column).to_string(), false);
+        let head = [ast::Expr::value(Value::SingleQuotedString(name.into())), ast::Expr::value(place)];
+        call_with(Ident::with_span(span, CARRIER), head.into_iter().chain(operands).collect())
+    }
+
+    /// The name and the operands of the piece that `expr` is.
+    pub fn peek(expr: &Expr) -> Option<(&str, &[Expr])> {
+        match expr {
+            Expr::ScalarFunction(call) if call.name() == CARRIER => {
+                Some((text_of(call.args.first()?)?, call.args.get(2..)?))
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns `expr` itself if it is no piece.
+    pub fn take(expr: Expr) -> std::result::Result<Self, Box<Expr>> {
+        match (Self::peek(&expr).map(|(name, _)| name.to_owned()), expr) {
+            (Some(name), Expr::ScalarFunction(mut call)) => {
+                let place = if let Some(&ScalarValue::Int64(Some(place))) = call.args[1].as_literal() {
+                    place as u64
+                } else {
+                    0
+                };
+                let place = Place { line: place >> 32, column: place & u64::from(u32::MAX) };
+                Ok(Self { name, place, operands: call.args.split_off(2) })
+            }
+            (_, other) => Err(Box::new(other)),
+        }
+    }
+}
+
+pub(super) fn text_of(expr: &Expr) -> Option<&str> {
+    expr.as_literal()?.try_as_str()?
+}
+
+pub(super) fn is_operator(name: &str) -> bool {
+    !name.starts_with(|first: char| first.is_alphabetic() || first == '\\' || first == '_')
+}
+
+pub(super) fn carrier() -> Arc<ScalarUDF> {
+    static FUNCTION: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| Arc::new(ScalarUDF::new_from_impl(Carrier)));
+    FUNCTION.clone()
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Carrier;
+
+impl ScalarUDFImpl for Carrier {
+    fn name(&self) -> &str {
+        CARRIER
+    }
+
+    /// A column with no `AS` is named as DataFusion names the same syntax, which is what programs read it by.
+    fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
+        let (name, operands) =
+            (arguments.first().and_then(text_of).unwrap_or_default(), arguments.get(2..).unwrap_or_default());
+        let names = operands.iter().map(|operand| operand.schema_name().to_string()).collect_vec();
+        let text = |index: usize| operands.get(index).and_then(text_of).unwrap_or_default();
+        let call = |function: &str| format!("{function}({})", names.join(","));
+        Ok(match (name, &names[..]) {
+            (NUMBER, _) => format!("Float64({})", text(0).replace('_', "").parse::<f64>().unwrap_or(f64::NAN)),
+            (INTERVAL, _) => format!("{:?}", ScalarValue::try_from_array(&interval_literal(text(0), text(1))?, 0)?),
+            (PARAMETER, _) => format!("{}()", text(0)),
+            (CAST, [value, _]) if matches!(text(1), "JSON" | "JSONB") => format!("{}({value})", text(1).to_lowercase()),
+            (CAST | TRY_CAST, [value, _]) | ("timezone", [_, value]) | ("+", [value]) => value.clone(),
+            (NOT, [value]) => format!("NOT {value}"),
+            (ROW, _) => call("struct"),
+            (ARRAY, _) => call("make_array"),
+            (SUBSCRIPT, [array, index]) => format!("{array}[{}]", operands.get(1).and_then(text_of).unwrap_or(index)),
+            (SLICE, [array, first, last]) => format!("{array}[{first}:{last}:Int64(1)]"),
+            (ANY, [value, array, _]) if text(2) == "=" => format!("array_has({array},{value})"),
+            ("extract", [_, value]) => format!("date_part(Utf8(\"{}\"),{value})", text(0).to_uppercase()),
+            ("substring", _) => call("substr"),
+            ("position", _) => call("strpos"),
+            ("unnest", _) => call("UNNEST"),
+            (symbol, [value]) if is_operator(symbol) => format!("({symbol} {value})"),
+            (symbol, [left, right]) if is_operator(symbol) => {
+                let spelled =
+                    [("<>", "!="), ("~~", "LIKE"), ("!~~", "NOT LIKE"), ("~~*", "ILIKE"), ("!~~*", "NOT ILIKE")];
+                format!(
+                    "{left} {} {right}",
+                    spelled.iter().find(|(own, _)| *own == symbol).map_or(symbol, |(_, words)| words)
+                )
+            }
+            (function, _) => call(function.trim_start_matches('\\')),
+        })
+    }
+
+    fn signature(&self) -> &Signature {
+        any_arguments()
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Null)
+    }
+
+    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Err(Error::internal("an expression was not bound").into())
+    }
+}

@@ -1,0 +1,68 @@
+//! An expression with its type.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, FieldRef};
+use datafusion::common::ScalarValue;
+use datafusion::common::metadata::FieldMetadata;
+use datafusion::logical_expr::Expr;
+
+use super::function::Argument;
+use crate::types::{TYPE_NOTE, Type, engine_type, with_type_of};
+
+/// A bound expression. It carries its type, since DataFusion would walk the whole tree to find that, and cannot tell
+/// a quoted literal from a text.
+#[derive(Clone, Debug)]
+pub(crate) struct Typed {
+    pub expr: Expr,
+    pub field: FieldRef,
+    pub sql_type: Type,
+    /// Whether this is a double where PostgreSQL has a `NUMERIC`, such as a root. Its ties round away from zero.
+    pub stands_for_numeric: bool,
+}
+
+impl Typed {
+    pub fn new(expr: Expr, field: impl Into<FieldRef>) -> Self {
+        let field = field.into();
+        Self { sql_type: Type::of(&field), expr, field, stands_for_numeric: false }
+    }
+
+    /// A constant. A text has no type until its use gives it one.
+    pub fn literal(value: ScalarValue) -> Self {
+        let field = Field::new("", value.data_type(), true);
+        let sql_type = if field.data_type().is_string() { Type::Unknown } else { Type::of(&field) };
+        Self { sql_type, ..Self::new(Expr::Literal(value, None), field) }
+    }
+
+    pub fn boolean(expr: Expr) -> Self {
+        Self::new(expr, Type::Bool.field())
+    }
+
+    pub fn constant(&self) -> Option<&ScalarValue> {
+        self.expr.as_literal()
+    }
+
+    /// The expression, for a plan. A constant takes along what its Arrow type does not say.
+    pub fn into_expr(self) -> Expr {
+        match self.expr {
+            Expr::Literal(value, _) if !self.field.metadata().is_empty() => {
+                Expr::Literal(value, Some(FieldMetadata::from(&*self.field)))
+            }
+            other => other,
+        }
+    }
+
+    /// The field with nothing but its type, as kernels see it.
+    pub fn engine_field(&self) -> FieldRef {
+        Arc::new(with_type_of(&self.field, Field::new("", engine_type(self.field.data_type()), true)))
+    }
+
+    pub(super) fn as_argument(&self) -> Argument {
+        Argument { field: self.engine_field(), constant: self.constant().cloned() }
+    }
+
+    /// Why a file's column has the type that it has, if its reader said so.
+    pub(super) fn type_note(&self) -> Option<&str> {
+        self.field.metadata().get(TYPE_NOTE).map(String::as_str)
+    }
+}
