@@ -5,7 +5,6 @@ use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 
-use super::kernel::add_with_bigints;
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{Bytea, Int4, Int8, Text};
@@ -37,7 +36,7 @@ pub(super) fn register(table: &mut Table) {
     table.add("bit_count", &[Bytea], Int8, |args| {
         args.map1(|bytes: &[u8]| Ok(bytes.iter().map(|byte| i64::from(byte.count_ones())).sum::<i64>()))
     });
-    add_with_bigints(table, "get_byte", &[Bytea, Int4], Int4, |args| {
+    table.add("get_byte", &[Bytea, Int4], Int4, |args| {
         args.map2(|bytes: &[u8], index: i64| within(index, bytes.len()).map(|index| i64::from(bytes[index])))
     });
     table.add("get_bit", &[Bytea, Int8], Int4, |args| {
@@ -45,8 +44,8 @@ pub(super) fn register(table: &mut Table) {
             within(index, bytes.len() * 8).map(|index| i64::from((bytes[index / 8] >> (index % 8)) & 1))
         })
     });
-    add_with_bigints(table, "set_byte", &[Bytea, Int4, Int4], Bytea, |args| args.map3(set_byte));
-    add_with_bigints(table, "set_bit", &[Bytea, Int8, Int4], Bytea, |args| args.map3(set_bit));
+    table.add("set_byte", &[Bytea, Int4, Int4], Bytea, |args| args.map3(set_byte));
+    table.add("set_bit", &[Bytea, Int8, Int4], Bytea, |args| args.map3(set_bit));
 }
 
 fn unknown_format(format: &str) -> Error {

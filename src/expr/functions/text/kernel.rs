@@ -1,30 +1,15 @@
-//! What the kernels on text share: builders that bound the size of a result, and signatures that take a count.
+//! What the kernels on text share: builders that bound the size of a result.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ListBuilder, StringBuilder};
 
 use crate::error::Result;
-use crate::expr::function::{Args, Kernel, Table};
+use crate::expr::function::Args;
 use crate::types::Type;
 use crate::types::rows::{check_column_size, check_value_size};
 
 pub(super) const TEXTS: Type = Type::Array(&Type::Text);
-
-/// Adds a signature, and the same with `BIGINT` for each `INTEGER`, because the integers of a file are `BIGINT`s.
-pub(super) fn add_with_bigints(
-    table: &mut Table,
-    name: &'static str,
-    parameters: &[Type],
-    result: Type,
-    kernel: Kernel,
-) {
-    table.add(name, parameters, result, kernel);
-    let widened: Vec<_> = parameters.iter().map(|&of| if of == Type::Int4 { Type::Int8 } else { of }).collect();
-    if widened != parameters {
-        table.add(name, &widened, result, kernel).extension();
-    }
-}
 
 /// A count that is given in SQL. One below zero counts as zero.
 pub(super) fn count(value: i64) -> usize {

@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use hashbrown::HashMap;
 
-use super::kernel::{TEXTS, TextArrays, add_with_bigints, append, count, rewrite, write_rows};
+use super::kernel::{TEXTS, TextArrays, append, count, rewrite, write_rows};
 use super::substring::{length, split};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
@@ -15,10 +15,10 @@ pub(super) fn register(table: &mut Table) {
         table.add(name, &[Text, Text], Bool, |args| args.map2(|text: &str, start: &str| Ok(text.starts_with(start))));
     }
     for parameters in [&[Text, Int4][..], &[Text, Int4, Text]] {
-        add_with_bigints(table, "lpad", parameters, Text, |args| pad(args, true));
-        add_with_bigints(table, "rpad", parameters, Text, |args| pad(args, false));
+        table.add("lpad", parameters, Text, |args| pad(args, true));
+        table.add("rpad", parameters, Text, |args| pad(args, false));
     }
-    add_with_bigints(table, "repeat", &[Text, Int4], Text, |args| {
+    table.add("repeat", &[Text, Int4], Text, |args| {
         args.map2(|text: &str, times: i64| {
             check_value_size(text.len().saturating_mul(count(times))).map(|()| text.repeat(count(times)))
         })
@@ -30,11 +30,12 @@ pub(super) fn register(table: &mut Table) {
     table.add("ascii", &[Text], Int4, |args| {
         args.map1(|text: &str| Ok(i64::from(text.chars().next().map_or(0, u32::from))))
     });
-    add_with_bigints(table, "chr", &[Int4], Text, |args| args.map1(chr));
+    table.add("chr", &[Int4], Text, |args| args.map1(chr));
+    table.add("unistr", &[Text], Text, |args| args.map1(unistr));
     table.add("to_hex", &[Int4], Text, |args| args.map1(|value: i64| Ok(format!("{:x}", value as i32))));
     table.add("to_hex", &[Int8], Text, |args| args.map1(|value: i64| Ok(format!("{value:x}"))));
 
-    add_with_bigints(table, "split_part", &[Text, Text, Int4], Text, |args| args.map3(split_part));
+    table.add("split_part", &[Text, Text, Int4], Text, |args| args.map3(split_part));
     for parameters in [&[Text, Text][..], &[Text, Text, Text]] {
         table.add("string_to_array", parameters, TEXTS, string_to_array);
         table.add("string_to_table", parameters, TEXTS, string_to_array).set_returning();
@@ -94,6 +95,32 @@ fn chr(code: i64) -> Result<String> {
             .map(String::from)
             .ok_or_else(|| Code::LimitExceeded.error(format!("requested character not valid for encoding: {code}"))),
     }
+}
+
+/// Replaces the escapes `\XXXX`, `\uXXXX`, `\+XXXXXX` and `\UXXXXXXXX`. Two of them can be a surrogate pair.
+fn unistr(mut text: &str) -> Result<String> {
+    let invalid = || Code::Syntax.error("invalid Unicode escape");
+    let mut units = Vec::new();
+    while let Some((plain, escape)) = text.split_once('\\') {
+        units.extend(plain.encode_utf16());
+        let (marker, digits) = match escape.bytes().next() {
+            Some(b'\\') => (1, 0),
+            Some(b'u') => (1, 4),
+            Some(b'+') => (1, 6),
+            Some(b'U') => (1, 8),
+            _ => (0, 4),
+        };
+        let (hex, rest) = escape[marker..].split_at_checked(digits).ok_or_else(invalid)?;
+        let code = hex.chars().try_fold(0, |code, digit| Some(code * 16 + digit.to_digit(16)?)).ok_or_else(invalid)?;
+        match u16::try_from(if digits == 0 { '\\'.into() } else { code }) {
+            Ok(0) => return Err(invalid()),
+            Ok(unit) => units.push(unit),
+            Err(_) => units.extend_from_slice(char::from_u32(code).ok_or_else(invalid)?.encode_utf16(&mut [0; 2])),
+        }
+        text = rest;
+    }
+    units.extend(text.encode_utf16());
+    String::from_utf16(&units).map_err(|_| Code::Syntax.error("invalid Unicode surrogate pair"))
 }
 
 /// Delimiters are found from the start even for a position from the end, which matters where they overlap.

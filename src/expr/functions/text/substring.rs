@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use memchr::memmem;
 
-use super::kernel::{add_with_bigints, count};
+use super::kernel::count;
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{Bytea, Char, Int4, Text};
@@ -32,40 +32,40 @@ pub(super) fn register(table: &mut Table) {
     });
 
     for name in ["substr", "substring"] {
-        add_with_bigints(table, name, &[Text, Int4], Text, |args| {
+        table.add(name, &[Text, Int4], Text, |args| {
             args.map2(|text: &str, start: i64| Ok(split(text, before(start)).1))
         });
-        add_with_bigints(table, name, &[Text, Int4, Int4], Text, |args| {
+        table.add(name, &[Text, Int4, Int4], Text, |args| {
             args.map3(|text: &str, start: i64, length: i64| {
                 span(start, length).map(|(skipped, taken)| split(split(text, skipped).1, taken).0)
             })
         });
-        add_with_bigints(table, name, &[Bytea, Int4], Bytea, |args| {
+        table.add(name, &[Bytea, Int4], Bytea, |args| {
             args.map2(|bytes: &[u8], start: i64| Ok(split_bytes(bytes, before(start)).1.to_vec()))
         });
-        add_with_bigints(table, name, &[Bytea, Int4, Int4], Bytea, |args| {
+        table.add(name, &[Bytea, Int4, Int4], Bytea, |args| {
             args.map3(|bytes: &[u8], start: i64, length: i64| {
                 span(start, length).map(|(skipped, taken)| split_bytes(split_bytes(bytes, skipped).1, taken).0.to_vec())
             })
         });
     }
-    add_with_bigints(table, "left", &[Text, Int4], Text, |args| {
+    table.add("left", &[Text, Int4], Text, |args| {
         args.map2(|text: &str, n: i64| Ok(split(text, count(if n < 0 { length(text) + n } else { n })).0))
     });
-    add_with_bigints(table, "right", &[Text, Int4], Text, |args| {
+    table.add("right", &[Text, Int4], Text, |args| {
         args.map2(|text: &str, n: i64| {
             Ok(split(text, count(if n < 0 { n.saturating_neg() } else { length(text) - n })).1)
         })
     });
 
-    add_with_bigints(table, "overlay", &[Text, Text, Int4], Text, |args| {
+    table.add("overlay", &[Text, Text, Int4], Text, |args| {
         args.map3(|text: &str, new: &str, start: i64| overlay(text, new, start, length(new)))
     });
-    add_with_bigints(table, "overlay", &[Text, Text, Int4, Int4], Text, |args| args.map4(overlay));
-    add_with_bigints(table, "overlay", &[Bytea, Bytea, Int4], Bytea, |args| {
+    table.add("overlay", &[Text, Text, Int4, Int4], Text, |args| args.map4(overlay));
+    table.add("overlay", &[Bytea, Bytea, Int4], Bytea, |args| {
         args.map3(|bytes: &[u8], new: &[u8], start: i64| overlay_bytes(bytes, new, start, new.len() as i64))
     });
-    add_with_bigints(table, "overlay", &[Bytea, Bytea, Int4, Int4], Bytea, |args| args.map4(overlay_bytes));
+    table.add("overlay", &[Bytea, Bytea, Int4, Int4], Bytea, |args| args.map4(overlay_bytes));
 
     for parameters in [&[Text][..], &[Text, Text]] {
         table.add("btrim", parameters, Text, |args| trim(args, |text, set| trim_end(trim_start(text, set), set)));

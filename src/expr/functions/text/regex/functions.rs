@@ -12,7 +12,7 @@ use super::compiled::{Match, Regex};
 use super::options::Options;
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Kernel, Table};
-use crate::expr::functions::text::kernel::{TEXTS, TextArrays, add_with_bigints, append, count, write_rows};
+use crate::expr::functions::text::kernel::{TEXTS, TextArrays, append, count, write_rows};
 use crate::expr::functions::text::substring::{length, split};
 use crate::types::Type::{self, Bool, Char, Int4, Text};
 use crate::types::list_of;
@@ -41,7 +41,7 @@ pub(in crate::expr::functions::text) fn register(table: &mut Table) {
     }
     table.add("regexp_replace", &[Text, Text, Text, Text], Text, |args| regexp_replace(args, 3));
     let mut add = |name, required: usize, all: &[Type], result, kernel: Kernel| {
-        (required..=all.len()).for_each(|given| add_with_bigints(table, name, &all[..given], result, kernel));
+        (required..=all.len()).for_each(|given| _ = table.add(name, &all[..given], result, kernel));
     };
     add("regexp_replace", 3, &[Text, Text, Text, Int4, Int4, Text], Text, |args| regexp_replace(args, 5));
     add("regexp_count", 2, &[Text, Text, Int4, Text], Int4, regexp_count);
