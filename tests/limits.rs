@@ -174,7 +174,7 @@ async fn the_size_of_a_row() {
     for huge in
         ["repeat('x', 300000000)", "lpad('', 2000000000)", "range(1000000000000)", "array_repeat(1, 1000000000000)"]
     {
-        refuses(&client, &format!("SELECT {huge}"), "at most 256 MB for a row").await;
+        refuses(&client, &format!("SELECT {huge}"), "at most 256 MB").await;
     }
     std::fs::write(server.files().join("fits.csv"), format!("t\n{}\n", "x".repeat((64 << 20) - 1))).unwrap();
     std::fs::write(server.files().join("long.csv"), format!("t\n{}\n", "x".repeat(65 << 20))).unwrap();

@@ -120,7 +120,6 @@ const FUNCTIONS: &[(&str, Body)] = &[
     ("pg_table_size", NOTHING),
     ("pg_database_size", NOTHING),
     ("pg_size_pretty", Text(|call| Some(format!("{} bytes", call.number(0)?)))),
-    ("quote_ident", Text(|call| Some(quote_identifier(call.text(0)?).into()))),
     ("format_type", Text(format_type)),
     ("to_regtype", Oid(|call| Some(call.pg_type()?.oid().into()))),
     ("to_regclass", Oid(|call| Some(call.object()?.oid))),

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
-use arrow::compute::kernels::length::length;
 use arrow::datatypes::{DataType, FieldRef, Int64Type, IntervalMonthDayNanoType};
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -22,16 +21,11 @@ const ELEMENT_BYTES: f64 = 8.0;
 /// From the [`magnitudes`] of one row's arguments to the bytes of its result, roughly.
 type Estimate = fn(&[f64]) -> f64;
 
-const ESTIMATES: [(&str, Estimate); 8] = [
-    ("repeat", |it| it[0] * it[1]),
-    ("lpad", |it| it[1]),
-    ("rpad", |it| it[1]),
+const ESTIMATES: [(&str, Estimate); 4] = [
     ("array_repeat", |it| it[1] * ELEMENT_BYTES),
     ("array_resize", |it| it[1] * ELEMENT_BYTES),
     ("range", series),
     ("generate_series", series),
-    // If the text has nothing else in it.
-    ("replace", |it| if it[2] > 1_000.0 * it[1] { it[0] / it[1].max(1.0) * it[2] } else { 0.0 }),
 ];
 
 fn series(arguments: &[f64]) -> f64 {
@@ -52,7 +46,7 @@ pub(super) fn register(state: &mut SessionState) -> Result<()> {
     Ok(())
 }
 
-/// A number itself, the length of a text, and a time or an interval in nanoseconds.
+/// A number itself, and a time or an interval in nanoseconds.
 fn magnitudes(values: &dyn Array) -> Result<Vec<f64>> {
     let scaled = |values: &dyn Array, scale: i64| {
         let integers = cast(values, &DataType::Int64)?;
@@ -60,7 +54,6 @@ fn magnitudes(values: &dyn Array) -> Result<Vec<f64>> {
     };
     match values.data_type() {
         of if of.is_integer() => scaled(values, 1),
-        of if of.is_string() => scaled(&length(values)?, 1),
         of if let Some(tick) = time::tick(of) => scaled(values, tick),
         _ if let Some(intervals) = values.as_primitive_opt::<IntervalMonthDayNanoType>() => {
             let parts = intervals.iter().map(Option::unwrap_or_default);
