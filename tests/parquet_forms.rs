@@ -466,6 +466,10 @@ async fn copy_writes_partitions_that_read_back() {
     assert_eq!(files.run(read).await, files.run(written).await);
     assert_eq!(files.types(read).await, files.types(written).await);
 
+    let quoted = r#"COPY (SELECT 1 AS n, '..' AS "Day/Night") TO 'a b/' STORED AS PARQUET PARTITIONED BY ("Day/Night");
+        CREATE EXTERNAL TABLE e STORED AS PARQUET PARTITIONED BY ("Day/Night") LOCATION 'a b/'; SELECT "Day/Night" FROM e"#;
+    assert_eq!(files.run(quoted).await, [".."]);
+
     files.run("COPY (SELECT n, _k FROM t) TO 'text/' STORED AS CSV PARTITIONED BY (_k)").await;
     assert!(files.server.files().join("text/_k=__HIVE_DEFAULT_PARTITION__").is_dir());
     let copy = "COPY (SELECT ARRAY[1] AS a, 2 AS b) TO 'bad/' STORED AS PARQUET PARTITIONED BY";

@@ -135,12 +135,15 @@ impl FileAccess {
     pub(in crate::plan) fn confine(&self, tree: &mut Tree) -> Result<()> {
         match tree {
             Tree::Explain(explain) => self.confine(&mut explain.statement),
-            Tree::CreateExternalTable(table) => table.locations.iter_mut().try_for_each(|name| {
-                self.list(name)?;
-                self.check_tree(name)?;
-                *name = self.resolve(name)?.to_string_lossy().into();
-                Ok(())
-            }),
+            Tree::CreateExternalTable(table) => {
+                table.table_partition_cols.iter_mut().for_each(unquote);
+                table.locations.iter_mut().try_for_each(|name| {
+                    self.list(name)?;
+                    self.check_tree(name)?;
+                    *name = self.resolve(name)?.to_string_lossy().into();
+                    Ok(())
+                })
+            }
             Tree::CopyTo(copy) => {
                 // Values become the names of folders there, and those may be links.
                 if !matches!(self, Self::Anywhere)
@@ -151,6 +154,7 @@ impl FileAccess {
                         Code::Forbidden.error("over the wire, COPY … PARTITIONED BY writes only to a new folder")
                     );
                 }
+                copy.partitioned_by.iter_mut().for_each(unquote);
                 if copy.target.ends_with(".jsonl") || copy.target.ends_with(".ndjson") {
                     copy.stored_as.get_or_insert("JSON".into());
                 }
@@ -159,6 +163,13 @@ impl FileAccess {
             }
             Tree::Statement(_) | Tree::Reset(_) => Ok(()),
         }
+    }
+}
+
+/// DataFusion's parser leaves the quotes around the name of a partition column.
+fn unquote(name: &mut String) {
+    if let Some(inside) = name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        *name = inside.replace("\"\"", "\"");
     }
 }
 
