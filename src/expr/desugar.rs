@@ -10,10 +10,9 @@ use sqlparser::ast::{
 };
 use sqlparser::tokenizer::Span;
 
-use super::bind::is_special_form;
 use super::functions::FUNCTIONS;
 use super::registry::{Registry, is_callable};
-use super::syntax::{self, CARRIER, Piece};
+use super::syntax::{self, CARRIER, Piece, is_special_form};
 use crate::error::{Code, Error, Result};
 use crate::sql::{Name, recency_of};
 

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::function::Function;
 use super::functions::FUNCTIONS;
-use super::syntax;
+use super::syntax::{self, special_forms};
 use crate::error::{Error, Result};
 
 /// PostgreSQL has none of these names. A test checks that against its catalog.
@@ -90,8 +90,42 @@ pub(crate) fn register(state: &mut SessionState) -> Result<()> {
     Ok(())
 }
 
-/// What a statement can call: the signatures of the table, and the names of DataFusion's functions that stay.
-pub(crate) fn signatures() -> (impl Iterator<Item = &'static Function>, impl Iterator<Item = &'static str>) {
-    let own = FUNCTIONS.all().filter(|function| !function.name.starts_with('\\'));
-    (own, EXTENSIONS.split_whitespace().filter(|name| FUNCTIONS.get(name).is_empty()))
+/// One way to call a function or an operator, as the view `reprise.functions` shows it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Listing {
+    pub name: String,
+    pub kind: &'static str,
+    /// DataFusion does not list the types that its functions take.
+    pub arguments: Option<String>,
+    pub result: Option<String>,
+    /// Whether PostgreSQL lacks it.
+    pub is_extension: bool,
+}
+
+impl Listing {
+    fn of(function: &Function, kind: &'static str) -> Self {
+        let arguments = function.parameters.iter().join(", ") + if function.is_variadic { ", ..." } else { "" };
+        let (arguments, result) = (Some(arguments), Some(function.result.to_string()));
+        Self { name: function.name.into(), kind, arguments, result, is_extension: function.is_extension }
+    }
+
+    fn by_name(name: &str, kind: &'static str, is_extension: bool) -> Self {
+        Self { name: name.into(), kind, arguments: None, result: None, is_extension }
+    }
+}
+
+/// All that a statement can call, but for the functions of the session and of an embedding program.
+pub(crate) fn signatures() -> Vec<Listing> {
+    let kind = |function: &Function| match () {
+        () if function.returns_set => "set",
+        () if syntax::is_operator(function.name) => "operator",
+        () => "scalar",
+    };
+    let own = FUNCTIONS
+        .all()
+        .filter(|function| !function.name.starts_with('\\'))
+        .map(|function| Listing::of(function, kind(function)));
+    let forms = special_forms().map(|name| Listing::by_name(name, "form", false));
+    let theirs = EXTENSIONS.split_whitespace().filter(|name| FUNCTIONS.get(name).is_empty());
+    own.chain(forms).chain(theirs.map(|name| Listing::by_name(name, "scalar", true))).sorted().collect()
 }

@@ -14,7 +14,7 @@ use sqlparser::tokenizer::Span;
 
 use super::call::any_arguments;
 use crate::error::{Error, Place};
-use crate::sql::call_with;
+use crate::sql::{BETWEEN_SYMMETRIC, call_with};
 use crate::types::temporal::interval_literal;
 
 /// No statement can hold a NUL, so no user's function has this name.
@@ -38,6 +38,40 @@ pub(super) const SLICE: &str = "\\slice";
 /// A value, an array, and the symbol of a comparison.
 pub(super) const ANY: &str = "\\any";
 pub(super) const ALL: &str = "\\all";
+
+/// As in `float8(x)`.
+pub(super) const CASTS: [&str; 10] =
+    ["bool", "int2", "int4", "int8", "float4", "float8", "text", "date", "json", "jsonb"];
+/// These look like functions, and the binder has a rule for each.
+const FORMS: [&str; 19] = [
+    "coalesce",
+    "ifnull",
+    "nvl",
+    "nullif",
+    "pg_typeof",
+    "row",
+    "unnest",
+    "make_array",
+    "make_list",
+    "map",
+    "now",
+    "transaction_timestamp",
+    "statement_timestamp",
+    "current_timestamp",
+    "current_date",
+    "today",
+    "current_time",
+    "localtime",
+    "localtimestamp",
+];
+
+pub(super) fn special_forms() -> impl Iterator<Item = &'static str> {
+    FORMS.into_iter().chain(CASTS)
+}
+
+pub(super) fn is_special_form(name: &str) -> bool {
+    special_forms().contains(&name) || name == BETWEEN_SYMMETRIC
+}
 
 /// One piece of syntax, as DataFusion has planned it.
 pub(super) struct Piece {

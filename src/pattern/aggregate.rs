@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::reading::{Reading, VariableSet};
 use super::scalar::{Arithmetic, Scalar, Scope};
 use super::tape::Tape;
-use super::value::{Kind, Value, with_one_nan};
-use crate::error::{Code, Result};
+use super::value::{Kind, Value};
+use crate::error::Result;
+use crate::types::float::{self, with_one_nan};
 
 /// Any aggregate function that [`Fold`] has no case for.
 pub(crate) trait Folder: Debug + Send + Sync {
@@ -26,10 +27,8 @@ pub(crate) trait Folding {
 pub(crate) enum Fold {
     Count,
     Sum,
-    /// Of doubles.
+    /// Of doubles. An exact average is bound as a sum and a count.
     Average,
-    /// The result has more places than the values: this is 10 to that power.
-    DecimalAverage(i64),
     Min,
     Max,
     /// It gathers the arguments of all its rows.
@@ -81,7 +80,7 @@ impl Aggregate {
             (_, Value::Null) => {}
             (_, fault @ Value::Fault(_)) => *gathered = fault,
             (Fold::Count, _) => add(count, Value::Int(1)),
-            (Fold::Average | Fold::DecimalAverage(_), value) => {
+            (Fold::Average, value) => {
                 add(gathered, value);
                 add(count, Value::Int(1));
             }
@@ -103,7 +102,10 @@ impl Aggregate {
             (Fold::Count, _) => Some(Value::Int(words.count() as i64)),
             (Fold::Min, Kind::Int) => words.map(|word| word as i64).min().map(Value::Int),
             (Fold::Max, Kind::Int) => words.map(|word| word as i64).max().map(Value::Int),
-            (Fold::Sum, Kind::Float) => words.map(f64::from_bits).reduce(|a, b| with_one_nan(a + b)).map(Value::Float),
+            (Fold::Sum, Kind::Float) => {
+                let sum = words.map(|word| Some(f64::from_bits(word))).reduce(|a, b| float::add(a?, b?).ok());
+                return sum.map_or(Some(Value::Null), |sum| sum.map(Value::Float));
+            }
             (Fold::Sum, Kind::Int) => {
                 let sum = words.map(|word| Some(word as i64)).reduce(|a, b| a?.checked_add(b?));
                 return sum.map_or(Some(Value::Null), |sum| sum.map(Value::Int));
@@ -139,10 +141,6 @@ impl Aggregate {
             (Fold::Count, _, Value::Null) => Value::Int(0),
             (Fold::Count, ..) => count.clone(),
             (Fold::Average, Value::Float(sum), Value::Int(count)) => Value::Float(with_one_nan(sum / *count as f64)),
-            (Fold::DecimalAverage(factor), _, Value::Int(count)) => {
-                let scaled = Arithmetic::Multiply.apply_exactly(gathered.clone(), Value::Wide((*factor).into()));
-                Arithmetic::Divide.apply_exactly(scaled, Value::Wide((*count).into()))
-            }
             (Fold::Stepwise(folder), ..) => folder.result(listed(gathered)).unwrap_or_else(Value::Fault),
             (Fold::Other(folder) | Fold::Distinct { folder, .. }, ..) => {
                 folder.start().and_then(|mut folding| folding.extend(listed(gathered))).unwrap_or_else(Value::Fault)
@@ -161,11 +159,10 @@ pub(super) fn listed(value: &Value) -> &[Value] {
 
 #[inline]
 fn add(total: &mut Value, value: Value) {
-    let overflow = || Value::Fault(Code::OutOfRange.error("a sum in the pattern is out of range"));
     *total = match (&*total, value) {
-        (Value::Int(a), Value::Int(b)) => a.checked_add(b).map_or_else(overflow, Value::Int),
-        (Value::Wide(a), Value::Wide(b)) => a.checked_add(b).map_or_else(overflow, Value::Wide),
-        (Value::Float(a), Value::Float(b)) => Value::Float(with_one_nan(a + b)),
-        (_, first) => first,
+        (Value::Null, first) => first,
+        (&Value::Int(a), Value::Int(b)) if let Some(sum) = a.checked_add(b) => Value::Int(sum),
+        (Value::Float(_), value) => Arithmetic::Add.apply(total.clone(), value),
+        (_, value) => Arithmetic::Add.apply_exactly(total.clone(), value),
     };
 }

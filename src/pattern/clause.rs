@@ -9,7 +9,7 @@ use super::output::Measure;
 use super::program::Program;
 use super::ranking::Rankings;
 use super::reading::{Edge, Field, Navigation, Reading, VariableSet};
-use super::scalar::{Arithmetic, Scalar, Scope, recall_nothing};
+use super::scalar::{Scalar, Scope, recall_nothing};
 use super::syntax::{Anchor, Variable};
 use super::tape::{Layout, Row, Tape};
 use super::value::Value;
@@ -120,7 +120,14 @@ impl Clause {
                         matches!(&self.recalls[*index], Recall::Aggregate(all) if !all.counts_rows())
                     }
                     _ => {
-                        matches!(node, Scalar::Call(..) | Scalar::Arithmetic(Arithmetic::Divide, _) | Scalar::Exact(..))
+                        matches!(
+                            node,
+                            Scalar::Call(..)
+                                | Scalar::Floating(..)
+                                | Scalar::Exact(..)
+                                | Scalar::Within { .. }
+                                | Scalar::Sign { .. }
+                        )
                     }
                 }
             });

@@ -15,6 +15,7 @@ use arrow::row::{RowConverter, SortField};
 use super::tape::{Cell, NO_ROW, Row, Tape};
 use super::value::{Kind, Value};
 use crate::error::{Error, Result};
+use crate::types::rows::out_of_range;
 
 /// How one Arrow type maps to a [`Kind`].
 #[derive(Clone, Debug)]
@@ -158,7 +159,11 @@ impl ColumnBuilder {
                 self.push_null();
                 return Ok(());
             }
+            Value::Int(int) if self.codec.kind == Kind::Wide => self.words.extend([*int as u64, (*int >> 63) as u64]),
             Value::Int(int) => self.words.push(*int as u64),
+            Value::Wide(wide) if self.codec.kind == Kind::Int => {
+                self.words.push(i64::try_from(*wide).map_err(|_| out_of_range(&DataType::Int64))? as u64)
+            }
             Value::Float(float) => self.words.push(float.to_bits()),
             Value::Wide(wide) => self.words.extend([*wide as u64, (*wide >> 64) as u64]),
             Value::Bytes(bytes) => self.push_bytes(bytes),

@@ -33,4 +33,4 @@ pub(crate) use reading::{Edge, Field, Navigation, VariableSet};
 pub(crate) use scalar::{Arithmetic, Comparison, Function, Scalar};
 pub(crate) use syntax::{Anchor, Pattern, Quantifier, Variable};
 pub(crate) use tape::{CONDITION_BITS, Layout, NO_ROW, Tape, UNSURE};
-pub(crate) use value::{Kind, Value, with_one_nan};
+pub(crate) use value::{Kind, Value};

@@ -2,11 +2,13 @@
 
 use std::cmp::Ordering;
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::tape::{Cell, Row, Tape};
-use super::value::{Value, with_one_nan};
-use crate::error::{Code, Result};
+use super::value::Value;
+use crate::error::{Code, Error, Result};
+use crate::types::float;
 
 /// Any SQL expression that [`Scalar`] has no node for.
 pub(crate) trait Function: Debug + Send + Sync {
@@ -31,7 +33,11 @@ pub(crate) enum Arithmetic {
     Divide,
 }
 
-#[derive(Debug)]
+/// PostgreSQL gives a quotient 16 digits, so its error is less than its value shifted right by so many bits.
+pub(super) const QUOTIENT_BITS: u32 = 46;
+
+/// An expression that the engines evaluate for one row.
+#[derive(Clone, Debug)]
 pub(crate) enum Scalar {
     Constant(Value),
     /// A column of the row in hand, or of the row `offset` away from it.
@@ -45,17 +51,33 @@ pub(crate) enum Scalar {
     /// One of the clause's [`super::Recall`]s.
     Recall(usize),
     Compare(Comparison, Box<[Scalar; 2]>),
-    /// On two 64-bit integers or two doubles.
-    Arithmetic(Arithmetic, Box<[Scalar; 2]>),
-    /// On the digits of two decimals.
+    /// On two doubles.
+    Floating(Arithmetic, Box<[Scalar; 2]>),
+    /// On integers, or the digits of decimals. A quotient is cut off.
     Exact(Arithmetic, Box<[Scalar; 2]>),
+    /// Fails if the digits are out of range.
+    Within {
+        value: Box<Scalar>,
+        range: RangeInclusive<i128>,
+        error: Error,
+    },
+    /// The sign of the first operand divided by the second. Fails if rounding a quotient as large as the third could
+    /// change it.
+    Sign {
+        operands: Box<[Scalar; 3]>,
+        is_tie_exact: bool,
+    },
+    /// `general` has the same value as `fast`, and is evaluated only where that fails.
+    Fallback {
+        fast: Box<Scalar>,
+        general: Box<Scalar>,
+    },
     And(Box<[Scalar; 2]>),
     Or(Box<[Scalar; 2]>),
     Not(Box<Scalar>),
     IsNull(Box<Scalar>),
     /// Of an integer, or of the digits of a decimal.
     ToFloat(Box<Scalar>),
-    IntToWide(Box<Scalar>),
     Case {
         branches: Vec<[Scalar; 2]>,
         otherwise: Box<Scalar>,
@@ -104,7 +126,18 @@ impl Scalar {
                     None => Value::unknown(a, b),
                 }
             }
-            Self::Arithmetic(operation, operands) => {
+            Self::Within { value, range, error } => match value.evaluate(scope) {
+                value if value.digits().is_some_and(|digits| !range.contains(&digits)) => Value::Fault(error.clone()),
+                value => value,
+            },
+            Self::Sign { operands, is_tie_exact } => {
+                sign(operands.each_ref().map(|operand| operand.evaluate(scope)), *is_tie_exact)
+            }
+            Self::Fallback { fast, general } => match fast.evaluate(scope) {
+                Value::Fault(_) => general.evaluate(scope),
+                value => value,
+            },
+            Self::Floating(operation, operands) => {
                 operation.apply(operands[0].evaluate(scope), operands[1].evaluate(scope))
             }
             Self::Exact(operation, operands) => {
@@ -119,10 +152,6 @@ impl Scalar {
             Self::IsNull(operand) => match operand.evaluate(scope) {
                 fault @ Value::Fault(_) => fault,
                 value => Value::from_bool(value.is_null()),
-            },
-            Self::IntToWide(operand) => match operand.evaluate(scope) {
-                Value::Int(int) => Value::Wide(int.into()),
-                unknown => unknown,
             },
             Self::ToFloat(operand) => match operand.evaluate(scope) {
                 Value::Int(int) => Value::Float(int as f64),
@@ -146,20 +175,23 @@ impl Scalar {
         }
     }
 
-    /// Calls `visit` on this node and every one below it.
+    /// Calls `visit` on this node and every one below it. A fallback reads what its fast form does, so it is left out.
     pub(super) fn walk(&self, visit: &mut impl FnMut(&Scalar)) {
         visit(self);
         match self {
             Self::Compare(_, pair)
-            | Self::Arithmetic(_, pair)
+            | Self::Floating(_, pair)
             | Self::Exact(_, pair)
             | Self::And(pair)
             | Self::Or(pair) => {
                 pair.iter().for_each(|operand| operand.walk(visit));
             }
-            Self::Not(operand) | Self::IsNull(operand) | Self::ToFloat(operand) | Self::IntToWide(operand) => {
-                operand.walk(visit)
-            }
+            Self::Sign { operands, .. } => operands.iter().for_each(|operand| operand.walk(visit)),
+            Self::Not(operand)
+            | Self::IsNull(operand)
+            | Self::ToFloat(operand)
+            | Self::Within { value: operand, .. }
+            | Self::Fallback { fast: operand, .. } => operand.walk(visit),
             Self::Case { branches, otherwise } => {
                 branches.iter().flatten().chain([&**otherwise]).for_each(|part| part.walk(visit));
             }
@@ -196,43 +228,44 @@ impl Comparison {
     }
 }
 
-impl Arithmetic {
-    /// Gives what the same operator gives by column, wrapping included.
-    #[inline]
-    fn apply(self, a: Value, b: Value) -> Value {
-        match (a, b) {
-            (Value::Int(a), Value::Int(b)) => match self {
-                Self::Add => Value::Int(a.wrapping_add(b)),
-                Self::Subtract => Value::Int(a.wrapping_sub(b)),
-                Self::Multiply => Value::Int(a.wrapping_mul(b)),
-                Self::Divide => match a.checked_div(b) {
-                    Some(quotient) => Value::Int(quotient),
-                    None if b == 0 => Value::Fault(Code::DivisionByZero.error("division by zero")),
-                    None => Value::Fault(Code::OutOfRange.error("bigint out of range")),
-                },
-            },
-            (Value::Float(a), Value::Float(b)) => Value::Float(with_one_nan(match self {
-                Self::Add => a + b,
-                Self::Subtract => a - b,
-                Self::Multiply => a * b,
-                Self::Divide => a / b,
-            })),
-            (a, b) => Value::unknown(a, b),
+fn out_of_range() -> Value {
+    Value::Fault(Code::OutOfRange.error("numeric value out of range"))
+}
+
+fn sign([difference, divisor, share]: [Value; 3], is_tie_exact: bool) -> Value {
+    match (difference.digits(), divisor.digits(), share.digits()) {
+        (Some(_), Some(0), _) => Value::Fault(Error::division_by_zero()),
+        (Some(difference), Some(divisor), Some(share)) => {
+            let is_sure = share.unsigned_abs() >> QUOTIENT_BITS < difference.unsigned_abs().max(is_tie_exact.into());
+            if is_sure { Value::exact(difference.signum() * divisor.signum()) } else { out_of_range() }
         }
+        _ => Value::unknown(Value::unknown(difference, divisor), share),
+    }
+}
+
+impl Arithmetic {
+    #[inline]
+    pub(super) fn apply(self, a: Value, b: Value) -> Value {
+        let (&Value::Float(x), &Value::Float(y)) = (&a, &b) else { return Value::unknown(a, b) };
+        let result = match self {
+            Self::Add => float::add(x, y),
+            Self::Subtract => float::subtract(x, y),
+            Self::Multiply => float::multiply(x, y),
+            Self::Divide => float::divide(x, y),
+        };
+        result.map_or_else(Value::Fault, Value::Float)
     }
 
+    #[inline]
     pub(super) fn apply_exactly(self, a: Value, b: Value) -> Value {
-        let (&Value::Wide(x), &Value::Wide(y)) = (&a, &b) else { return Value::unknown(a, b) };
+        let (Some(x), Some(y)) = (a.digits(), b.digits()) else { return Value::unknown(a, b) };
         let result = match self {
             Self::Add => x.checked_add(y),
             Self::Subtract => x.checked_sub(y),
             Self::Multiply => x.checked_mul(y),
-            Self::Divide if y == 0 => return Value::Fault(Code::DivisionByZero.error("division by zero")),
+            Self::Divide if y == 0 => return Value::Fault(Error::division_by_zero()),
             Self::Divide => x.checked_div(y),
         };
-        result.map_or_else(
-            || Value::Fault(Code::OutOfRange.error("a decimal in the pattern is out of range")),
-            Value::Wide,
-        )
+        result.map_or_else(out_of_range, Value::exact)
     }
 }

@@ -37,6 +37,20 @@ impl Value {
         Self::Int(value.into())
     }
 
+    /// An integer, or the digits of a decimal. They stay in 64 bits until they need more.
+    pub fn exact(digits: i128) -> Self {
+        i64::try_from(digits).map_or(Self::Wide(digits), Self::Int)
+    }
+
+    #[inline]
+    pub fn digits(&self) -> Option<i128> {
+        match *self {
+            Self::Int(digits) => Some(digits.into()),
+            Self::Wide(digits) => Some(digits),
+            _ => None,
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
@@ -46,9 +60,8 @@ impl Value {
         match (self, other) {
             (Self::Int(a), Self::Int(b)) => Some(a.cmp(b)),
             (Self::Float(a), Self::Float(b)) => Some(float_rank(a.to_bits()).cmp(&float_rank(b.to_bits()))),
-            (Self::Wide(a), Self::Wide(b)) => Some(a.cmp(b)),
             (Self::Bytes(a), Self::Bytes(b)) => Some(a.cmp(b)),
-            _ => None,
+            _ => Some(self.digits()?.cmp(&other.digits()?)),
         }
     }
 
@@ -67,13 +80,6 @@ impl Value {
             _ => 0,
         }
     }
-}
-
-/// For the result of arithmetic. The sign of a NaN depends on the processor and on the order of the operands, and a
-/// comparison would show it.
-#[inline]
-pub(crate) fn with_one_nan(value: f64) -> f64 {
-    if value.is_nan() { f64::NAN } else { value }
 }
 
 /// An integer that sorts as the double with these bits does. As in Arrow's kernels NaN equals itself, but the two
@@ -105,7 +111,8 @@ impl Hash for Value {
             Self::Null | Self::Fault(_) => state.write_u8(0),
             Self::Int(value) => value.hash(state),
             Self::Float(value) => value.to_bits().hash(state),
-            Self::Wide(value) => value.hash(state),
+            // It may equal an `Int`.
+            Self::Wide(value) => (*value as i64).hash(state),
             Self::Bytes(value) => value.hash(state),
             Self::List(values) => values.hash(state),
         }

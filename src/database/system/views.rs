@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 use crate::operator::Choice;
 use crate::time::{DAWN, Time};
 
-pub(super) const NAMES: [&str; 6] =
-    ["archive_files", "kafka_partitions", "queries", "result_cache", "statements", "streams"];
+pub(super) const NAMES: [&str; 7] =
+    ["archive_files", "functions", "kafka_partitions", "queries", "result_cache", "statements", "streams"];
 
 type NamedColumns = Vec<(&'static str, ArrayRef)>;
 
@@ -29,10 +29,22 @@ fn times<T>(rows: &[T], value: impl Fn(&T) -> Time) -> ArrayRef {
     Arc::new(rows.iter().map(|row| Some(value(row)).filter(|&time| time != DAWN)).collect::<TimestampNanosecondArray>())
 }
 
+fn functions() -> NamedColumns {
+    let rows = crate::expr::signatures();
+    vec![
+        ("name", texts(&rows, |row| Some(&row.name))),
+        ("kind", texts(&rows, |row| Some(row.kind))),
+        ("arguments", texts(&rows, |row| row.arguments.as_deref())),
+        ("result", texts(&rows, |row| row.result.as_deref())),
+        ("is_extension", Arc::new(rows.iter().map(|row| Some(row.is_extension)).collect::<BooleanArray>())),
+    ]
+}
+
 impl SessionSystem {
     pub(super) fn view(&self, name: &str) -> Result<Option<RecordBatch>> {
         let columns = match name {
             "archive_files" => self.archive_files(),
+            "functions" => functions(),
             "kafka_partitions" => self.kafka_partitions(),
             "queries" => self.queries(),
             "result_cache" => self.result_cache(),

@@ -21,7 +21,6 @@ use super::syntax::Piece;
 use super::typed::Typed;
 use crate::error::{Code, Error, Result};
 use crate::types::{CastKind, Type, Zone, element_of, list_of};
-pub(super) use special::is_special_form;
 
 /// Binds expressions over the columns of one schema.
 #[derive(Clone, Copy)]

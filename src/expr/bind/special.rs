@@ -15,39 +15,11 @@ use crate::expr::call::Call;
 use crate::expr::functions::TRY_CAST;
 use crate::expr::registry::datafusion_function;
 use crate::expr::resolve::no_such;
-use crate::expr::syntax::{self, text_of};
+use crate::expr::syntax::{self, CASTS, is_special_form, text_of};
 use crate::expr::typed::Typed;
 use crate::sql::{BETWEEN_SYMMETRIC, parse_type};
 use crate::types::temporal::interval_literal;
 use crate::types::{self, CastKind, Type, declared_field, element_of, numeric};
-
-/// As in `float8(x)`.
-const CASTS: [&str; 10] = ["bool", "int2", "int4", "int8", "float4", "float8", "text", "date", "json", "jsonb"];
-const FORMS: [&str; 19] = [
-    "coalesce",
-    "ifnull",
-    "nvl",
-    "nullif",
-    "pg_typeof",
-    "row",
-    "unnest",
-    "make_array",
-    "make_list",
-    "map",
-    "now",
-    "transaction_timestamp",
-    "statement_timestamp",
-    "current_timestamp",
-    "current_date",
-    "today",
-    "current_time",
-    "localtime",
-    "localtimestamp",
-];
-
-pub(in crate::expr) fn is_special_form(name: &str) -> bool {
-    FORMS.contains(&name) || CASTS.contains(&name) || name == BETWEEN_SYMMETRIC
-}
 
 fn exactly<const N: usize, T>(name: &str, operands: Vec<T>) -> Result<[T; N]> {
     operands

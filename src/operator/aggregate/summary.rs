@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Code, Error, Result};
-use crate::pattern::with_one_nan;
+use crate::types::float::with_one_nan;
 
 /// Of some rows in a row. The default is that of none.
 pub(in crate::operator) trait Summary:

@@ -12,7 +12,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{AggregateUDF, ColumnarValue, Volatility, WindowUDF, create_udf};
 
 use crate::error::{Code, Error, Result};
-use crate::pattern::with_one_nan;
+use crate::types::float::with_one_nan;
 use gathering::Gathering;
 pub(crate) use gathering::refolding;
 

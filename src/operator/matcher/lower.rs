@@ -7,14 +7,16 @@ use datafusion::common::Column;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator};
 
-use super::decimal;
+use super::exact::operation_of;
 use super::foreign::{ForeignAggregate, ForeignFunction, Signature};
 use super::spec::{MatchSpec, Slot};
 use crate::error::{Error, Result};
+use crate::expr::{Call, IN_NANOSECONDS, SORT_KEY};
 use crate::operator::expression::Compiler;
 use crate::pattern::{
-    Aggregate, Arithmetic, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Recall, Scalar, Value, VariableSet,
+    Aggregate, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Recall, Scalar, Value, VariableSet,
 };
+use crate::types::order;
 
 pub(super) struct Lowering<'a> {
     pub spec: &'a MatchSpec,
@@ -31,7 +33,7 @@ impl Lowering<'_> {
         self.stored.binary_search(&column).map_err(|_| Error::internal("a pattern reads a column that it did not keep"))
     }
 
-    fn type_of(&self, expr: &Expr) -> Result<DataType> {
+    pub fn type_of(&self, expr: &Expr) -> Result<DataType> {
         Ok(expr.get_type(self.compiler.schema())?)
     }
 
@@ -48,15 +50,22 @@ impl Lowering<'_> {
             Expr::Not(operand) => Scalar::Not(self.boxed(operand)?),
             Expr::IsNull(operand) => Scalar::IsNull(self.boxed(operand)?),
             Expr::IsNotNull(operand) => Scalar::Not(Box::new(Scalar::IsNull(self.boxed(operand)?))),
-            Expr::BinaryExpr(binary) => match self.binary(binary)? {
+            Expr::BinaryExpr(binary) => match self.binary(binary, expr)? {
                 Some(scalar) => scalar,
                 None => self.call(expr)?,
             },
             Expr::Cast(cast) => match (self.type_of(&cast.expr)?, cast.field.data_type()) {
                 (from, to) if is_widening(&from, to) => self.scalar(&cast.expr)?,
                 (from, DataType::Float64) if from.is_signed_integer() => Scalar::ToFloat(self.boxed(&cast.expr)?),
-                (from, to) if let Some(convert) = decimal::cast(&from, to) => convert(self.scalar(&cast.expr)?),
+                (_, to @ DataType::Decimal128(..)) if let Some(digits) = self.digits_in(&cast.expr, to)? => digits,
                 _ => self.call(expr)?,
+            },
+            _ if let Some((call, operands)) = Call::of(expr) => match self.native_call(call, operands)? {
+                Some(fast) if call.is_cast() && call.result().data_type().is_floating() => {
+                    self.or_general(fast, expr)?
+                }
+                Some(scalar) => scalar,
+                None => self.call(expr)?,
             },
             Expr::Case(Case { expr: None, when_then_expr, else_expr }) => Scalar::Case {
                 branches: when_then_expr
@@ -71,45 +80,56 @@ impl Lowering<'_> {
         })
     }
 
-    fn binary(&mut self, BinaryExpr { left, op, right }: &BinaryExpr) -> Result<Option<Scalar>> {
-        let data_type = self.type_of(left)?;
-        if let Some(compute) = decimal::arithmetic(&data_type, *op, &self.type_of(right)?) {
-            return Ok(Some(compute(self.scalar(left)?, self.scalar(right)?)));
-        }
-        let compares = Codec::native_kind(&data_type).is_some();
-        let computes = matches!(data_type, DataType::Int64 | DataType::Float64);
-        let compare = |comparison| compares.then_some(Node::Compare(comparison));
-        let compute = |operation| computes.then_some(Node::Arithmetic(operation));
-        enum Node {
-            Compare(Comparison),
-            Arithmetic(Arithmetic),
-            And,
-            Or,
-        }
-        let node = match op {
-            _ if data_type != self.type_of(right)? => None,
-            Operator::And => Some(Node::And),
-            Operator::Or => Some(Node::Or),
-            Operator::Eq => compare(Comparison::Equal),
-            Operator::NotEq => compare(Comparison::NotEqual),
-            Operator::Lt => compare(Comparison::Less),
-            Operator::LtEq => compare(Comparison::LessOrEqual),
-            Operator::Gt => compare(Comparison::Greater),
-            Operator::GtEq => compare(Comparison::GreaterOrEqual),
-            Operator::Plus => compute(Arithmetic::Add),
-            Operator::Minus => compute(Arithmetic::Subtract),
-            Operator::Multiply => compute(Arithmetic::Multiply),
-            Operator::Divide => compute(Arithmetic::Divide),
-            _ => None,
+    fn binary(&mut self, BinaryExpr { left, op, right }: &BinaryExpr, whole: &Expr) -> Result<Option<Scalar>> {
+        let comparison = match op {
+            Operator::And => return Ok(Some(Scalar::And(Box::new([self.scalar(left)?, self.scalar(right)?])))),
+            Operator::Or => return Ok(Some(Scalar::Or(Box::new([self.scalar(left)?, self.scalar(right)?])))),
+            Operator::Eq => Comparison::Equal,
+            Operator::NotEq => Comparison::NotEqual,
+            Operator::Lt => Comparison::Less,
+            Operator::LtEq => Comparison::LessOrEqual,
+            Operator::Gt => Comparison::Greater,
+            Operator::GtEq => Comparison::GreaterOrEqual,
+            _ => return Ok(None),
         };
-        let Some(node) = node else { return Ok(None) };
-        let operands = Box::new([self.scalar(left)?, self.scalar(right)?]);
-        Ok(Some(match node {
-            Node::Compare(comparison) => Scalar::Compare(comparison, operands),
-            Node::Arithmetic(operation) => Scalar::Arithmetic(operation, operands),
-            Node::And => Scalar::And(operands),
-            Node::Or => Scalar::Or(operands),
-        }))
+        let data_type = self.type_of(left)?;
+        if data_type.is_decimal()
+            && let Some(operands) = self.exact_operands(left, right)?
+        {
+            return self.or_general(Scalar::Compare(comparison, Box::new(operands)), whole).map(Some);
+        }
+        match Codec::native_kind(&data_type).is_some() && data_type == self.type_of(right)? {
+            true => Ok(Some(Scalar::Compare(comparison, Box::new([self.scalar(left)?, self.scalar(right)?])))),
+            false => Ok(None),
+        }
+    }
+
+    fn native_call(&mut self, call: &Call, operands: &[Expr]) -> Result<Option<Scalar>> {
+        let has_floats =
+            !operands.is_empty() && (0..operands.len()).all(|index| call.argument(index).data_type().is_floating());
+        Ok(match (operation_of(call), operands) {
+            _ if !has_floats || *call.result().data_type() != DataType::Float64 => self.exact_call(call, operands)?,
+            (Some(operation), [a, b]) => {
+                Some(Scalar::Floating(operation, Box::new([self.scalar(a)?, self.scalar(b)?])))
+            }
+            (None, [value]) if call.is_cast() => Some(self.scalar(value)?),
+            _ => None,
+        })
+    }
+
+    /// Has the kernels compute `expr` where its `fast` form fails, since they have more room.
+    fn or_general(&mut self, fast: Scalar, expr: &Expr) -> Result<Scalar> {
+        let is_plain =
+            |operand: &Scalar| matches!(operand, Scalar::Cell { .. } | Scalar::Recall(_) | Scalar::Constant(_));
+        Ok(match &fast {
+            Scalar::Compare(_, operands)
+                if operands.iter().all(|it| is_plain(it) || matches!(it, Scalar::Within { .. })) =>
+            {
+                fast
+            }
+            _ if is_plain(&fast) => fast,
+            _ => Scalar::Fallback { fast: Box::new(fast), general: Box::new(self.call(expr)?) },
+        })
     }
 
     fn slot(&mut self, slot: usize) -> Result<Scalar> {
@@ -172,10 +192,10 @@ impl Lowering<'_> {
             let data_type = self.type_of(&argument)?;
             let fold = match (call.func.name(), Codec::native_kind(&data_type)) {
                 ("count", _) => Some(Fold::Count),
-                ("sum", Some(Kind::Int | Kind::Float)) => Some(Fold::Sum),
-                ("sum", Some(Kind::Wide)) if data_type != DataType::UInt64 => Some(Fold::Sum),
-                ("avg", _) if data_type == DataType::Float64 => Some(Fold::Average),
-                ("avg", _) => decimal::average(&data_type, result),
+                ("sum", Some(Kind::Int | Kind::Wide)) if Codec::native_kind(result).is_some() => Some(Fold::Sum),
+                ("sum", Some(Kind::Float)) if *result == DataType::Float64 => Some(Fold::Sum),
+                ("avg", Some(Kind::Float)) => Some(Fold::Average),
+                _ if order::key_type(&argument.to_field(self.compiler.schema())?.1).is_some() => None,
                 ("min" | "bool_and", Some(_)) => Some(Fold::Min),
                 ("max" | "bool_or", Some(_)) => Some(Fold::Max),
                 _ => None,
@@ -244,6 +264,11 @@ pub(super) fn is_infallible(expr: &Expr, type_of: &impl Fn(&Column) -> Option<Da
             is_widening(&from, cast.field.data_type())
                 || from.is_numeric() && *cast.field.data_type() == DataType::Float64
         }),
-        _ => false,
+        _ => Call::of(expr).is_some_and(|(call, operands)| {
+            let is_to_double = call.is_cast()
+                && call.argument(0).data_type().is_numeric()
+                && *call.result().data_type() == DataType::Float64;
+            (is_to_double || matches!(call.function(), IN_NANOSECONDS | SORT_KEY)) && operands.iter().all(check)
+        }),
     }
 }

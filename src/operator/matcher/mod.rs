@@ -6,7 +6,7 @@
 
 mod alarms;
 mod columns;
-mod decimal;
+mod exact;
 mod foreign;
 mod gate;
 mod grouping;

@@ -1,15 +1,17 @@
 //! Binds the functions that read a match: navigation, aggregates, `CLASSIFIER` and their like.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field as ArrowField};
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr as Logical;
 use sqlparser::ast::{self, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Spanned};
 use sqlparser::tokenizer::Span;
 
 use super::expression::{Walk, Within};
 use super::invalid;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::operator::Slot;
 use crate::pattern::{Edge, Field, VariableSet};
+use crate::types::numeric;
 
 /// A thread of the general engine keeps as many values as `LAST` skips.
 const MAX_OFFSET: u64 = 1_000_000;
@@ -206,15 +208,45 @@ impl Walk<'_, '_> {
             }
             (starred, read) => starred.or(read).unwrap_or(VariableSet::All),
         };
-        let (mut planned, field) = self.slots.plan(Expr::Function(function))?;
-        // The slot takes the place of a cast that only says what the result's Arrow type does not.
-        if let Some((_, [inner])) = crate::expr::Call::of(&planned) {
-            planned = inner.clone();
+        let (planned, field) = self.slots.plan(Expr::Function(function.clone()))?;
+        let is_exact_mean = call.name == "AVG" && *field.data_type() == numeric::QUOTIENT;
+        if !is_exact_mean {
+            return Ok(self.aggregate_slot(planned, &field, rows, call, shown));
         }
+        // The engines keep a sum and a count in machine words, and compare their quotient without computing it.
+        let [sum, count] = ["sum", "count"].map(|name| {
+            function.name = vec![Ident::with_span(call.span, name)].into();
+            let (planned, field) = self.slots.plan(Expr::Function(function.clone()))?;
+            Ok::<_, Error>(Box::new(self.aggregate_slot(
+                planned,
+                &field,
+                rows.clone(),
+                call,
+                format!("{name} of {shown}"),
+            )))
+        });
+        let data_type = ast::DataType::Numeric(ast::ExactNumberInfo::None);
+        let sum = Expr::Cast { kind: ast::CastKind::Cast, expr: sum?, data_type, array: false, format: None };
+        Ok(Expr::BinaryOp { left: Box::new(sum), op: ast::BinaryOperator::Divide, right: count? })
+    }
+
+    fn aggregate_slot(
+        &mut self,
+        planned: Logical,
+        field: &ArrowField,
+        rows: VariableSet,
+        call: &Call,
+        shown: String,
+    ) -> Expr {
+        // The slot's field takes the place of a cast that only says what the result's Arrow type does not.
+        let planned = match crate::expr::Call::of(&planned) {
+            Some((_, [inner])) => inner.clone(),
+            _ => planned,
+        };
         let slot = Slot::Aggregate { call: planned, rows, running: call.is_running() };
         let leaf = self.slot(slot, shown, field.data_type().clone());
-        self.slots.keep_kind(&leaf, &field);
-        Ok(leaf)
+        self.slots.keep_kind(&leaf, field);
+        leaf
     }
 }
 

@@ -98,6 +98,10 @@ impl Assembler<'_> {
         self.builder.ins().bitcast(I64, MemFlagsData::new(), result)
     }
 
+    pub fn absolute(&mut self, integer: Word) -> Word {
+        self.builder.ins().iabs(integer)
+    }
+
     pub fn double_of(&mut self, integer: Word) -> Word {
         let double = self.builder.ins().fcvt_from_sint(F64, integer);
         self.builder.ins().bitcast(I64, MemFlagsData::new(), double)

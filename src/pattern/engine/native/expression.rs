@@ -1,5 +1,7 @@
 //! Code for the test of one row: it brings the recalls up to date, and computes the terms.
 
+use std::ops::RangeInclusive;
+
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Value as Word};
 
@@ -9,7 +11,7 @@ use super::registers::{Registers, common_kind};
 use crate::pattern::aggregate::{Aggregate, Fold};
 use crate::pattern::clause::{Clause, Recall};
 use crate::pattern::reading::{Edge, Field, Navigation};
-use crate::pattern::scalar::{Arithmetic, Comparison, Scalar};
+use crate::pattern::scalar::{Arithmetic, Comparison, QUOTIENT_BITS, Scalar};
 use crate::pattern::syntax::Variable;
 use crate::pattern::tape::{Cell, SHORT_TEXT};
 use crate::pattern::value::{Kind, Value};
@@ -93,7 +95,10 @@ impl<'f> Test<'_, 'f> {
                 let is_better = self.code.is(rank, better, best);
                 self.code.select(is_better, value, gathered)
             }
-            (_, Kind::Float) => self.code.floating(Arithmetic::Add, gathered, value),
+            (_, Kind::Float) => {
+                let is_left_out = self.code.not(counts);
+                self.floating(Arithmetic::Add, gathered, value, is_left_out)
+            }
             _ => {
                 let (term, never) = (self.code.select(counts, value, 0), self.code.word(0));
                 return self.registers[register + 1] = self.exactly(Arithmetic::Add, gathered, term, never);
@@ -128,15 +133,12 @@ impl<'f> Test<'_, 'f> {
                 };
                 test.code.is(a, condition_code(*comparison), b)
             }),
-            Scalar::Arithmetic(operation, operands) => {
-                self.binary(operands, |test, kind, [a, b], is_null| match (operation, kind) {
-                    (_, Kind::Float) => test.code.floating(*operation, a.word, b.word),
-                    (Arithmetic::Add, _) => test.code.add(a.word, b.word),
-                    (Arithmetic::Subtract, _) => test.code.subtract(a.word, b.word),
-                    (Arithmetic::Multiply, _) => test.code.multiply(a.word, b.word),
-                    (Arithmetic::Divide, _) => test.exactly(*operation, a.word, b.word, is_null),
-                })
+            Scalar::Floating(operation, operands) => {
+                self.binary(operands, |test, _, [a, b], is_null| test.floating(*operation, a.word, b.word, is_null))
             }
+            Scalar::Within { value, range, .. } => self.within(value, range),
+            Scalar::Sign { operands, is_tie_exact } => self.sign(operands, *is_tie_exact),
+            Scalar::Fallback { fast, .. } => self.scalar(fast),
             Scalar::Exact(operation, operands) => {
                 self.binary(operands, |test, _, [a, b], is_null| test.exactly(*operation, a.word, b.word, is_null))
             }
@@ -145,7 +147,6 @@ impl<'f> Test<'_, 'f> {
             Scalar::Not(operand) => self.unary(operand, Assembler::not),
             Scalar::ToFloat(operand) => self.unary(operand, Assembler::double_of),
             Scalar::IsNull(operand) => known(self.scalar(operand).is_null),
-            Scalar::IntToWide(operand) => self.scalar(operand),
             Scalar::Case { branches, otherwise } => {
                 let otherwise = self.scalar(otherwise);
                 branches.iter().rev().fold(otherwise, |otherwise, [when, then]| {
@@ -195,6 +196,49 @@ impl<'f> Test<'_, 'f> {
         let (result, is_wrong) = self.code.checked(operation, a, b);
         self.doubt(is_wrong, is_null);
         result
+    }
+
+    /// The expression trees know whether an infinity, a NaN or a zero is an error.
+    fn floating(&mut self, operation: Arithmetic, a: Word, b: Word, is_null: Word) -> Word {
+        let result = self.code.floating(operation, a, b);
+        let [a, b, size] = [a, b, result].map(|bits| self.code.and(bits, i64::MAX));
+        let mut is_odd = self.code.is(size, IntCC::SignedGreaterThan, f64::MAX.to_bits() as i64);
+        if let Arithmetic::Multiply | Arithmetic::Divide = operation {
+            let is_zero = self.code.not(size);
+            let is_zero = self.code.select(a, is_zero, 0);
+            let has_underflowed = self.code.select(b, is_zero, 0);
+            is_odd = self.code.or(is_odd, has_underflowed);
+        }
+        self.doubt(is_odd, is_null);
+        result
+    }
+
+    fn within(&mut self, value: &Scalar, range: &RangeInclusive<i128>) -> Datum {
+        let datum = self.scalar(value);
+        // The code has only 64 bits, and has checked that they suffice.
+        if let (Ok(lowest), Ok(highest @ ..i64::MAX)) = (i64::try_from(*range.start()), i64::try_from(*range.end())) {
+            let above_lowest = self.code.subtract(datum.word, lowest);
+            let is_outside = self.code.is(above_lowest, IntCC::UnsignedGreaterThan, highest.wrapping_sub(lowest));
+            self.doubt(is_outside, datum.is_null);
+        }
+        datum
+    }
+
+    /// Returns a number that has the sign, which is only ever compared with zero.
+    fn sign(&mut self, operands: &[Scalar; 3], is_tie_exact: bool) -> Datum {
+        let [difference, divisor, share] = operands.each_ref().map(|operand| self.scalar(operand));
+        let is_null = self.code.or(difference.is_null, divisor.is_null);
+        let [distance, size] = [difference.word, share.word].map(|word| self.code.absolute(word));
+        let (error, margin) = (
+            self.code.shift_right(size, i64::from(QUOTIENT_BITS)),
+            self.code.larger(distance, i64::from(is_tie_exact)),
+        );
+        let is_unsure = self.code.is(error, IntCC::UnsignedGreaterThanOrEqual, margin);
+        // A negative divisor is rare, so the trees get it along with a zero.
+        let is_odd = self.code.is(divisor.word, IntCC::SignedLessThanOrEqual, 0);
+        let is_wrong = self.code.or(is_unsure, is_odd);
+        self.doubt(is_wrong, is_null);
+        Datum { is_null, ..difference }
     }
 
     fn doubt(&mut self, is_wrong: Word, is_null: Word) {
@@ -262,11 +306,6 @@ impl<'f> Test<'_, 'f> {
             Fold::Average => {
                 let count = self.code.double_of(count);
                 self.code.floating(Arithmetic::Divide, gathered, count)
-            }
-            Fold::DecimalAverage(factor) => {
-                let factor = self.code.word(*factor);
-                let scaled = self.exactly(Arithmetic::Multiply, gathered, factor, is_null);
-                self.exactly(Arithmetic::Divide, scaled, count, is_null)
             }
             _ => gathered,
         };

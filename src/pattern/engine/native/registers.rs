@@ -41,7 +41,7 @@ impl Registers {
             Recall::Aggregate(Aggregate { fold, arguments, filter, .. }) => match fold {
                 _ if !arguments.iter().chain(filter).all(|scalar| self.can_compute(scalar)) => None,
                 Fold::Count => Some(1),
-                Fold::Sum | Fold::Average | Fold::DecimalAverage(_) => Some(2),
+                Fold::Sum | Fold::Average => Some(2),
                 Fold::Min | Fold::Max if kind_of(clause, arguments.first()?) != Kind::Bytes => Some(2),
                 _ => None,
             },
@@ -65,7 +65,7 @@ impl Registers {
 /// The code holds a decimal as an integer, and so it does a NULL of no type.
 pub(super) fn kind_of(clause: &Clause, scalar: &Scalar) -> Kind {
     let kind = match scalar {
-        Scalar::Constant(Value::Float(_)) | Scalar::ToFloat(_) => Kind::Float,
+        Scalar::Constant(Value::Float(_)) | Scalar::ToFloat(_) | Scalar::Floating(..) => Kind::Float,
         Scalar::Constant(Value::Bytes(_)) => Kind::Bytes,
         Scalar::Cell { cell, .. } => cell.kind,
         Scalar::Recall(index) => match &clause.recalls[*index] {
@@ -74,7 +74,7 @@ pub(super) fn kind_of(clause: &Clause, scalar: &Scalar) -> Kind {
             Recall::Aggregate(Aggregate { fold: Fold::Count, .. }) => Kind::Int,
             Recall::Aggregate(aggregate) => common_kind(clause, &aggregate.arguments),
         },
-        Scalar::Arithmetic(_, operands) => common_kind(clause, &**operands),
+        Scalar::Fallback { fast, .. } => kind_of(clause, fast),
         Scalar::Case { branches, otherwise } => {
             common_kind(clause, branches.iter().map(|[_, then]| then).chain([&**otherwise]))
         }

@@ -1,0 +1,276 @@
+//! Lowers arithmetic on integers, decimals and times to arithmetic on their digits.
+//!
+//! The engines hold no quotient. They compare one by multiplying it out, which tells how the rounded quotient compares
+//! unless the two sides agree in about 14 digits. Such a test is left to the kernels, which alone define the result.
+
+use arrow::datatypes::{DataType, i256};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
+
+use super::lower::Lowering;
+use crate::error::Result;
+use crate::expr::{Call, SORT_KEY};
+use crate::pattern::{Arithmetic, Scalar, Value};
+use crate::time::{self, DAY};
+use crate::types::numeric;
+use crate::types::rows::out_of_range;
+
+/// The number `digits / divisor / 10^scale`.
+#[derive(Clone)]
+struct Fraction {
+    digits: Scalar,
+    scale: i32,
+    quotient: Option<Quotient>,
+}
+
+/// The part of a [`Fraction`] that the kernels would have rounded.
+#[derive(Clone)]
+struct Quotient {
+    divisor: Scalar,
+    /// How much of the fraction's digits comes from the quotient. The rounding error is in proportion to it.
+    share: Scalar,
+    /// Whether nothing has been added to the quotient.
+    is_alone: bool,
+    /// Whether the fraction can equal a number only if the quotient needed no rounding. `1.0 / 3 * 3` is not 1.
+    is_tie_exact: bool,
+}
+
+fn exact(operation: Arithmetic, a: Scalar, b: Scalar) -> Scalar {
+    Scalar::Exact(operation, Box::new([a, b]))
+}
+
+fn times(factor: i128, digits: Scalar) -> Option<Scalar> {
+    Some(match digits {
+        _ if factor == 1 => digits,
+        Scalar::Constant(constant) if let Some(digits) = constant.digits() => {
+            Scalar::Constant(Value::exact(digits.checked_mul(factor)?))
+        }
+        _ => exact(Arithmetic::Multiply, digits, Scalar::Constant(Value::exact(factor))),
+    })
+}
+
+fn scale_of(data_type: &DataType) -> Option<i32> {
+    numeric::shape(data_type).map(|(_, scale)| scale.into())
+}
+
+impl Fraction {
+    fn whole(digits: Scalar, scale: i32) -> Self {
+        Self { digits, scale, quotient: None }
+    }
+
+    /// Changes the digits, and the quotient's share of them alike.
+    fn map(mut self, change: impl Fn(Scalar) -> Option<Scalar>) -> Option<Self> {
+        self.digits = change(self.digits)?;
+        if let Some(quotient) = &mut self.quotient {
+            quotient.share = change(quotient.share.clone())?;
+        }
+        Some(self)
+    }
+
+    fn at_scale(self, scale: i32) -> Option<Self> {
+        let factor = 10_i128.checked_pow((scale - self.scale).try_into().ok()?)?;
+        Some(Self { scale, ..self.map(|digits| times(factor, digits))? })
+    }
+
+    /// Brings the digits over the divisor of another fraction.
+    fn over(self, other: &Option<Quotient>) -> Option<Self> {
+        match other {
+            Some(other) => self.map(|digits| Some(exact(Arithmetic::Multiply, digits, other.divisor.clone()))),
+            None => Some(self),
+        }
+    }
+
+    fn add(self, operation: Arithmetic, other: Self) -> Option<Self> {
+        let (scale, quotients) = (self.scale.max(other.scale), [self.quotient.clone(), other.quotient.clone()]);
+        let (a, b) = (self.at_scale(scale)?.over(&quotients[1])?, other.at_scale(scale)?.over(&quotients[0])?);
+        let quotient = match (a.quotient, b.quotient) {
+            (Some(_), Some(_)) => return None,
+            (a, b) => a.or(b).map(|quotient| Quotient { is_alone: false, ..quotient }),
+        };
+        Some(Self { digits: exact(operation, a.digits, b.digits), scale, quotient })
+    }
+
+    fn multiply(self, other: Self) -> Option<Self> {
+        let (mut product, factor) = if other.quotient.is_some() { (other, self) } else { (self, other) };
+        product = product.map(|digits| Some(exact(Arithmetic::Multiply, digits, factor.digits.clone())))?;
+        product.quotient.iter_mut().for_each(|quotient| quotient.is_tie_exact = false);
+        factor.quotient.is_none().then(|| Self { scale: product.scale + factor.scale, ..product })
+    }
+
+    fn divide(self, other: Self) -> Option<Self> {
+        let quotient =
+            Quotient { divisor: other.digits, share: self.digits.clone(), is_alone: true, is_tie_exact: true };
+        let is_plain = self.quotient.is_none() && other.quotient.is_none();
+        is_plain.then(|| Self { digits: self.digits, scale: self.scale - other.scale, quotient: Some(quotient) })
+    }
+
+    /// Two numbers that compare as the two fractions do.
+    fn compared_with(self, mut other: Self) -> Option<[Scalar; 2]> {
+        let mut this = self;
+        match (this.quotient.clone(), other.quotient.take_if(|_| this.quotient.is_some())) {
+            (None, _) if other.quotient.is_none() => {
+                let scale = this.scale.max(other.scale);
+                return Some([this.at_scale(scale)?.digits, other.at_scale(scale)?.digits]);
+            }
+            // Two quotients that are near each other have about the same error, so the first stands for both.
+            (Some(own), Some(theirs)) if own.is_alone && theirs.is_alone => {
+                let divisor = exact(Arithmetic::Multiply, own.divisor.clone(), theirs.divisor.clone());
+                (this, other) = (this.over(&Some(theirs))?, other.over(&Some(own))?);
+                let quotient = Quotient { divisor, is_tie_exact: false, ..this.quotient.take()? };
+                let share =
+                    Self::whole(quotient.share.clone(), this.scale).at_scale(this.scale.max(other.scale))?.digits;
+                this =
+                    Self { quotient: Some(Quotient { share, ..quotient }), ..this.add(Arithmetic::Subtract, other)? };
+            }
+            (_, Some(_)) => return None,
+            _ => this = this.add(Arithmetic::Subtract, other)?,
+        }
+        let Quotient { divisor, share, is_tie_exact, .. } = this.quotient?;
+        Some([
+            Scalar::Sign { operands: Box::new([this.digits, divisor, share]), is_tie_exact },
+            Scalar::Constant(Value::Int(0)),
+        ])
+    }
+}
+
+/// Makes a value that its type cannot hold an error.
+fn within(digits: Scalar, data_type: &DataType) -> Scalar {
+    let highest = match *data_type {
+        DataType::Int16 => i16::MAX.into(),
+        DataType::Int32 => i32::MAX.into(),
+        DataType::Decimal128(precision, _) => 10_i128.pow(precision.into()) - 1,
+        _ => i64::MAX.into(),
+    };
+    let lowest = if data_type.is_decimal() { -highest } else { -highest - 1 };
+    Scalar::Within { value: Box::new(digits), range: lowest..=highest, error: out_of_range(data_type) }
+}
+
+impl Lowering<'_> {
+    /// The operands of a comparison of two numbers or lengths of time, if the engines can compute them.
+    pub(super) fn exact_operands(&mut self, left: &Expr, right: &Expr) -> Result<Option<[Scalar; 2]>> {
+        Ok(self.fraction(left)?.zip(self.fraction(right)?).and_then(|(left, right)| left.compared_with(right)))
+    }
+
+    /// A call that gives an integer, a decimal of up to 38 digits, a time or a double, from exact operands.
+    pub(super) fn exact_call(&mut self, call: &Call, operands: &[Expr]) -> Result<Option<Scalar>> {
+        let to = call.result().data_type();
+        let digits = match (to, operands) {
+            (DataType::Float64, [value]) if call.is_cast() => return self.as_double(value),
+            (DataType::Timestamp(..), [time, Expr::Literal(interval, _)]) => self.shifted(call, time, interval)?,
+            (DataType::Decimal256(..), _) => None,
+            _ if let Some(scale) = scale_of(to) => {
+                let value = self.computed(call, operands)?.filter(|value| value.quotient.is_none());
+                value.and_then(|value| value.at_scale(scale)).map(|value| value.digits)
+            }
+            _ => None,
+        };
+        Ok(digits.map(|digits| within(digits, to)))
+    }
+
+    /// The digits of an exact number at the scale of `to`, which holds every value that it can have.
+    pub(super) fn digits_in(&mut self, value: &Expr, to: &DataType) -> Result<Option<Scalar>> {
+        let value = self.fraction(value)?.filter(|value| value.quotient.is_none());
+        Ok(value.zip(scale_of(to)).and_then(|(value, scale)| value.at_scale(scale)).map(|value| value.digits))
+    }
+
+    /// One division gives the nearest double, as long as the digits and the power of ten are doubles themselves.
+    fn as_double(&mut self, value: &Expr) -> Result<Option<Scalar>> {
+        const EXACT: i128 = 1 << f64::MANTISSA_DIGITS;
+        let Some(Fraction { digits, scale: scale @ 0..=22, quotient: None }) = self.fraction(value)? else {
+            return Ok(None);
+        };
+        let digits = Scalar::Within { value: Box::new(digits), range: -EXACT..=EXACT, error: numeric::overflow() };
+        let digits = Scalar::ToFloat(Box::new(digits));
+        let unit = Scalar::Constant(Value::Float(10_i128.pow(scale.unsigned_abs()) as f64));
+        Ok(Some(Scalar::Floating(Arithmetic::Divide, Box::new([digits, unit]))))
+    }
+
+    /// A time plus or minus an interval whose length does not depend on the calendar.
+    fn shifted(&mut self, call: &Call, time: &Expr, interval: &ScalarValue) -> Result<Option<Scalar>> {
+        let to = call.result().data_type();
+        let (Some(operation), ScalarValue::IntervalMonthDayNano(Some(interval))) = (operation_of(call), interval)
+        else {
+            return Ok(None);
+        };
+        let has_plain_days = interval.days == 0 || call.zone().is_fixed() || matches!(to, DataType::Timestamp(_, None));
+        let length = i128::from(interval.days) * i128::from(DAY) + i128::from(interval.nanoseconds);
+        match time::tick(to).map(i128::from) {
+            Some(tick)
+                if interval.months == 0
+                    && has_plain_days
+                    && length % tick == 0
+                    && call.argument(0).data_type() == to =>
+            {
+                Ok(Some(exact(operation, self.scalar(time)?, Scalar::Constant(Value::exact(length / tick)))))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// `None` unless `expr` is an exact number, or the length of the interval between two times.
+    fn fraction(&mut self, expr: &Expr) -> Result<Option<Fraction>> {
+        let data_type = self.type_of(expr)?;
+        let Some(scale) = scale_of(&data_type) else { return Ok(None) };
+        Ok(match (expr, Call::of(expr)) {
+            (Expr::Literal(ScalarValue::Decimal256(Some(digits), ..), _), _) => constant(*digits, &data_type),
+            (Expr::Literal(ScalarValue::Decimal128(Some(digits), ..), _), _) => {
+                constant(i256::from_i128(*digits), &data_type)
+            }
+            (Expr::Cast(cast), _) if scale_of(&self.type_of(&cast.expr)?).is_some() => self.fraction(&cast.expr)?,
+            (_, Some((call, [interval]))) if call.function() == SORT_KEY => self.time_between(interval)?,
+            (_, Some((call, operands))) if matches!(data_type, DataType::Decimal256(..)) => {
+                self.computed(call, operands)?
+            }
+            _ if matches!(data_type, DataType::Decimal256(..)) => None,
+            _ => Some(Fraction::whole(self.scalar(expr)?, scale)),
+        })
+    }
+
+    fn computed(&mut self, call: &Call, operands: &[Expr]) -> Result<Option<Fraction>> {
+        let to = call.result().data_type();
+        Ok(match (operation_of(call), operands) {
+            (_, [value]) if call.is_cast() => {
+                let keeps_places = scale_of(call.argument(0).data_type()) <= scale_of(to);
+                self.fraction(value)?.filter(|_| keeps_places)
+            }
+            (Some(Arithmetic::Subtract), [value]) => {
+                self.fraction(value)?.and_then(|value| value.map(|digits| times(-1, digits)))
+            }
+            (Some(operation), [a, b]) => self.fraction(a)?.zip(self.fraction(b)?).and_then(|(a, b)| match operation {
+                Arithmetic::Divide if to.is_integer() => Some(Fraction::whole(exact(operation, a.digits, b.digits), 0)),
+                Arithmetic::Divide => a.divide(b),
+                Arithmetic::Multiply => a.multiply(b),
+                Arithmetic::Add | Arithmetic::Subtract => a.add(operation, b),
+            }),
+            _ => None,
+        })
+    }
+
+    /// In nanoseconds, as the sort key of an interval is.
+    fn time_between(&mut self, interval: &Expr) -> Result<Option<Fraction>> {
+        let Some((call, [later, earlier])) = Call::of(interval).filter(|(call, _)| call.function() == "-") else {
+            return Ok(None);
+        };
+        let [from, to] = [0, 1].map(|index| call.argument(index).data_type());
+        let Some(tick) = time::tick(from).filter(|_| from == to) else { return Ok(None) };
+        let ticks = exact(Arithmetic::Subtract, self.scalar(later)?, self.scalar(earlier)?);
+        Ok(times(tick.into(), ticks).map(|nanoseconds| Fraction::whole(nanoseconds, 0)))
+    }
+}
+
+/// A constant without the zeros that only fill the scale of its type.
+fn constant(digits: i256, data_type: &DataType) -> Option<Fraction> {
+    let value = numeric::value_of(digits, data_type).normalized();
+    let (digits, scale) = value.with_scale(value.fractional_digit_count().max(0)).into_bigint_and_exponent();
+    Some(Fraction::whole(Scalar::Constant(Value::exact(digits.try_into().ok()?)), scale.try_into().ok()?))
+}
+
+pub(super) fn operation_of(call: &Call) -> Option<Arithmetic> {
+    match call.function() {
+        "+" => Some(Arithmetic::Add),
+        "-" => Some(Arithmetic::Subtract),
+        "*" => Some(Arithmetic::Multiply),
+        "/" => Some(Arithmetic::Divide),
+        _ => None,
+    }
+}
