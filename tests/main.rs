@@ -18,6 +18,7 @@ mod limits;
 mod operations;
 mod parquet_forms;
 mod plot;
+mod postgres;
 mod property;
 mod protocol;
 mod read_csv;
