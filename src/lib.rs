@@ -7,6 +7,8 @@
 #![doc = include_str!("../docs/library.md")]
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
+mod async_method;
+
 mod error;
 
 mod time;

@@ -27,16 +27,27 @@ impl Postgres {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let server = Self { folder, port };
         let options = format!("-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off");
-        assert!(server.run("initdb", &["--auth=trust", "--username=test", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"]));
+        assert!(
+            server.run(
+                "initdb",
+                &["--auth=trust", "--username=test", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"]
+            )
+        );
         assert!(server.run("pg_ctl", &["start", "--wait", "--log=log", "-o", &options]));
         server
     }
 
     fn run(&self, program: &str, arguments: &[&str]) -> bool {
-        let programs: PathBuf = glob::glob("/usr/lib/postgresql/*/bin").unwrap().last().expect("PostgreSQL is not installed").unwrap();
+        let programs: PathBuf =
+            glob::glob("/usr/lib/postgresql/*/bin").unwrap().last().expect("PostgreSQL is not installed").unwrap();
         let (folder, mut command) = (self.folder.path(), Command::new(programs.join(program)));
         let owner = folder.metadata().unwrap();
-        command.args(arguments).env("PGDATA", folder.join("data")).current_dir(folder).uid(owner.uid()).gid(owner.gid());
+        command
+            .args(arguments)
+            .env("PGDATA", folder.join("data"))
+            .current_dir(folder)
+            .uid(owner.uid())
+            .gid(owner.gid());
         command.output().unwrap().status.success()
     }
 }

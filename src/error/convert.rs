@@ -180,7 +180,12 @@ fn from_planner(message: &str) -> Error {
         let name = name.trim_start_matches("reprise.public.");
         return Code::UndefinedTable.error(format!("relation \"{name}\" does not exist"));
     }
-    let is_function = message.starts_with("Invalid function") || message.contains("No function matches");
+    if let Some((name, suggestion)) = message.strip_prefix("Invalid function '").and_then(|rest| rest.split_once("'."))
+    {
+        let error = Code::UndefinedFunction.error(format!("function {name} does not exist"));
+        return if suggestion.trim().is_empty() { error } else { error.with_hint(suggestion.trim()) };
+    }
+    let is_function = message.contains("No function matches");
     let is_type = message.contains("coerce") || message.contains("Cannot infer common");
     match (is_function, is_type) {
         (true, _) => Code::UndefinedFunction.error(message),

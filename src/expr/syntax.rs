@@ -70,7 +70,7 @@ pub(super) fn special_forms() -> impl Iterator<Item = &'static str> {
 }
 
 pub(super) fn is_special_form(name: &str) -> bool {
-    special_forms().contains(&name) || name == BETWEEN_SYMMETRIC
+    special_forms().any(|form| form == name) || name == BETWEEN_SYMMETRIC
 }
 
 /// One piece of syntax, as DataFusion has planned it.

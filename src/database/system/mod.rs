@@ -12,8 +12,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use async_trait::async_trait;
 use datafusion::logical_expr::ScalarUDF;
+use futures::future::BoxFuture;
 
 use super::activity::{Notice, Presence, Sessions};
 use super::cancel::Watch;
@@ -64,14 +64,20 @@ impl fmt::Debug for SessionSystem {
     }
 }
 
-#[async_trait]
 impl System for SessionSystem {
-    async fn table(&self, planner: &Planner, schema: &str, name: &str) -> Result<Option<RecordBatch>> {
-        match schema {
-            "pg_catalog" => pg_catalog::table(self, planner, name).await,
-            "information_schema" => information_schema::table(self, planner, name).await,
-            _ => self.view(name),
-        }
+    fn table<'a>(
+        &'a self,
+        planner: &'a Planner,
+        schema: &'a str,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<Option<RecordBatch>>> {
+        Box::pin(async move {
+            match schema {
+                "pg_catalog" => pg_catalog::table(self, planner, name).await,
+                "information_schema" => information_schema::table(self, planner, name).await,
+                _ => self.view(name),
+            }
+        })
     }
 
     fn functions(&self) -> Vec<ScalarUDF> {

@@ -17,7 +17,7 @@ use super::call::Call;
 use super::function::{Body, Function};
 use super::functions::FUNCTIONS;
 use super::resolve::resolve;
-use super::syntax::Piece;
+use super::syntax::{Piece, is_operator};
 use super::typed::Typed;
 use crate::error::{Code, Error, Result};
 use crate::types::{CastKind, Type, Zone, element_of, list_of};
@@ -150,6 +150,9 @@ impl<'a> Binder<'a> {
         known: &'static [Function],
         mut arguments: Vec<Typed>,
     ) -> Result<(&'static Function, Vec<Typed>, Field)> {
+        if known.is_empty() && !is_operator(name) {
+            return Err(Code::UndefinedFunction.error(format!("function {name} does not exist")));
+        }
         let types = arguments.iter().map(|argument| argument.sql_type).collect_vec();
         let function = resolve(name, known, &types).map_err(|error| with_type_note(error, &arguments))?;
         let element = self.polymorphic_element(function, &mut arguments)?;

@@ -174,7 +174,7 @@ fn plan_expression(expr: ast::Expr, schema: &DFSchema, context: &mut dyn Relatio
 
 /// DataFusion takes the functions of a pattern for misspellings when they stand outside one.
 pub(super) fn explain_misplaced_function(error: Error) -> Error {
-    let is_named = |name: &&str| error.message().starts_with(&format!("Invalid function '{}'", name.to_lowercase()));
+    let is_named = |name: &&str| error.message() == format!("function {} does not exist", name.to_lowercase());
     let Some(name) = ["CLASSIFIER", "MATCH_NUMBER", "MATCH_DECIDED_AT", "PREV", "NEXT"].into_iter().find(is_named)
     else {
         return error;

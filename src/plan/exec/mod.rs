@@ -14,7 +14,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::context::QueryPlanner;
@@ -26,6 +25,7 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -34,6 +34,7 @@ use super::join::with_timed_joins;
 use super::node::{Operation, PatternNode};
 use super::spread::Placement;
 use super::stage::{Kind, RISING, StageNode};
+use crate::async_method::async_method;
 use crate::error::{Error, Result};
 use crate::operator::{Resources, batch_of, slices_of};
 use crate::store::bytes_of;
@@ -51,21 +52,31 @@ type Inputs = [Arc<dyn ExecutionPlan>];
 #[derive(Debug)]
 pub(super) struct PatternPlanner;
 
-#[async_trait]
 impl QueryPlanner for PatternPlanner {
-    async fn create_physical_plan(
-        &self,
-        plan: &LogicalPlan,
-        session: &dyn Session,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let (is_analyzed, mut plan) = (matches!(plan, LogicalPlan::Analyze(_)), with_timed_joins(plan.clone())?);
-        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
-            return Err(Error::internal("a session has no state").into());
-        };
-        if let Some(placement) = state.config().get_extension::<Placement>() {
-            plan = placement.spread(plan, state, is_analyzed).await?;
-        }
-        Ok(physical_plan(&plan, state, is_analyzed).await?)
+    async_method! {
+        fn create_physical_plan<'a, 'b>(
+            plan: &'a LogicalPlan,
+            session: &'b dyn Session,
+        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> => plan_query
+    }
+}
+
+impl PatternPlanner {
+    fn plan_query<'a>(
+        &'a self,
+        plan: &'a LogicalPlan,
+        session: &'a dyn Session,
+    ) -> BoxFuture<'a, datafusion::common::Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            let (is_analyzed, mut plan) = (matches!(plan, LogicalPlan::Analyze(_)), with_timed_joins(plan.clone())?);
+            let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+                return Err(Error::internal("a session has no state").into());
+            };
+            if let Some(placement) = state.config().get_extension::<Placement>() {
+                plan = placement.spread(plan, state, is_analyzed).await?;
+            }
+            Ok(physical_plan(&plan, state, is_analyzed).await?)
+        })
     }
 }
 
@@ -92,34 +103,54 @@ struct NodePlanner {
     is_analyzed: bool,
 }
 
-#[async_trait]
 impl ExtensionPlanner for NodePlanner {
-    async fn plan_extension(
-        &self,
-        planner: &dyn PhysicalPlanner,
-        node: &dyn UserDefinedLogicalNode,
-        sides: &[&LogicalPlan],
-        inputs: &Inputs,
-        session: &dyn Session,
-        _: &PhysicalPlanningContext,
-    ) -> datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>> {
-        if let Some(Ready { exec, .. }) = node.as_any().downcast_ref() {
-            return Ok(Some(exec.clone()));
-        }
-        let schema = node.schema().inner().clone();
-        let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
-        let (driver, rising) = match (node.as_any().downcast_ref(), node.as_any().downcast_ref::<StageNode>()) {
-            (Some(PatternNode { operation: Operation::Match(recognition), keeps_stamps, .. }), _) => {
-                (Driver::Match(Arc::new(Recognize::new(recognition, state, *keeps_stamps, self.is_analyzed)?)), None)
+    async_method! {
+        fn plan_extension<'a, 'b, 'c, 'd, 'e, 'f, 'g>(
+            planner: &'a dyn PhysicalPlanner,
+            node: &'b dyn UserDefinedLogicalNode,
+            sides: &'c [&'d LogicalPlan],
+            inputs: &'e Inputs,
+            session: &'f dyn Session,
+            context: &'g PhysicalPlanningContext,
+        ) -> datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>> => plan_node
+    }
+}
+
+impl NodePlanner {
+    fn plan_node<'a>(
+        &'a self,
+        planner: &'a dyn PhysicalPlanner,
+        node: &'a dyn UserDefinedLogicalNode,
+        sides: &'a [&'a LogicalPlan],
+        inputs: &'a Inputs,
+        session: &'a dyn Session,
+        _: &'a PhysicalPlanningContext,
+    ) -> BoxFuture<'a, datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>>> {
+        Box::pin(async move {
+            if let Some(Ready { exec, .. }) = node.as_any().downcast_ref() {
+                return Ok(Some(exec.clone()));
             }
-            (Some(PatternNode { operation: Operation::Correlate(spec), .. }), _) => {
-                let correlate = Correlate::new(spec, [sides[0], sides[1]], planner, state, self.is_analyzed).await?;
-                (Driver::Correlate(Arc::new(correlate)), None)
-            }
-            (_, Some(node)) => (Driver::Stage(Arc::new(Staged::new(node, state))), node.rising_column()),
-            _ => return Ok(None),
-        };
-        Ok(Some(Arc::new(OperatorExec { driver, inputs: inputs.to_vec(), properties: properties_of(schema, rising) })))
+            let schema = node.schema().inner().clone();
+            let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
+            let (driver, rising) = match (node.as_any().downcast_ref(), node.as_any().downcast_ref::<StageNode>()) {
+                (Some(PatternNode { operation: Operation::Match(recognition), keeps_stamps, .. }), _) => (
+                    Driver::Match(Arc::new(Recognize::new(recognition, state, *keeps_stamps, self.is_analyzed)?)),
+                    None,
+                ),
+                (Some(PatternNode { operation: Operation::Correlate(spec), .. }), _) => {
+                    let correlate =
+                        Correlate::new(spec, [sides[0], sides[1]], planner, state, self.is_analyzed).await?;
+                    (Driver::Correlate(Arc::new(correlate)), None)
+                }
+                (_, Some(node)) => (Driver::Stage(Arc::new(Staged::new(node, state))), node.rising_column()),
+                _ => return Ok(None),
+            };
+            Ok(Some(Arc::new(OperatorExec {
+                driver,
+                inputs: inputs.to_vec(),
+                properties: properties_of(schema, rising),
+            })))
+        })
     }
 }
 

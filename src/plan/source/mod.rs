@@ -17,7 +17,6 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
     TableFunctionArgs, TableFunctionImpl, TableProvider,
@@ -25,11 +24,13 @@ use datafusion::catalog::{
 use datafusion::datasource::{MemTable, ViewTable, source_as_provider};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, LogicalPlanBuilder};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sqlparser::ast::{ObjectName, VisitorMut};
 
 pub(super) use self::parquet::{ExactCopy, ParquetTable};
 use super::{CATALOG, Planner};
+use crate::async_method::async_method;
 use crate::error::{Code, Error, Result};
 use crate::sql::{Name, Query, parse_query};
 use crate::store::{Relation, Table, View};
@@ -162,18 +163,28 @@ impl Planner {
     }
 }
 
-#[async_trait]
 impl SchemaProvider for Relations {
     fn table_names(&self) -> Vec<String> {
         self.planner.catalog.relations().map(|(name, _)| name.into()).collect()
     }
 
-    async fn table(&self, name: &str) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> {
-        Ok(self.find(name).await.inspect_err(|_| *self.culprit.lock() = Some(name.into()))?)
+    async_method! {
+        fn table<'a>(
+            name: &'a str,
+        ) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> => provide
     }
 
     fn table_exist(&self, name: &str) -> bool {
         self.planner.catalog.get(name).is_some()
+    }
+}
+
+impl Relations {
+    fn provide<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> BoxFuture<'a, datafusion::common::Result<Option<Arc<dyn TableProvider>>>> {
+        Box::pin(async move { Ok(self.find(name).await.inspect_err(|_| *self.culprit.lock() = Some(name.into()))?) })
     }
 }
 

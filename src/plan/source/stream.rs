@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
 
 use super::scan::ordered_scan;
 use super::{provider_of, pruning, rescan};
+use crate::async_method::async_method;
 use crate::error::Result;
 use crate::operator::{PACK_ROWS, slices_of};
 use crate::plan::Planner;
@@ -75,7 +76,6 @@ fn shown_columns(stream: &Stream, width: usize, shows_hidden: bool) -> Vec<usize
     (0..width).chain((stream.width()..stream.stored_schema().fields().len()).filter(|_| shows_hidden)).collect()
 }
 
-#[async_trait]
 impl TableProvider for StreamTable {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -92,25 +92,39 @@ impl TableProvider for StreamTable {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
+    async_method! {
+        fn scan<'a, 'b, 'c>(
+            session: &'a dyn Session,
+            projection: Option<&'b Vec<usize>>,
+            filters: &'c [Expr],
+            limit: Option<usize>,
+        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> => plan_scan
+    }
+}
+
+impl StreamTable {
+    fn plan_scan<'a>(
+        &'a self,
+        _: &'a dyn Session,
+        projection: Option<&'a Vec<usize>>,
+        filters: &'a [Expr],
         _: Option<usize>,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
-        let is_event_time = |&column: &usize| self.time_role(Some(self.schema.field(column).name())) == TimeRole::Event;
-        let rising = projection.iter().position(is_event_time);
-        let mut selection = Selection::all(projection.iter().map(|&column| self.columns[column]).collect());
-        (selection.after, selection.through) = (self.stretch.after, self.stretch.through);
-        if self.has_only_late_rows {
-            selection.on_time = 0..0;
-        }
-        filters.iter().for_each(|filter| pruning::narrow(&mut selection, &self.stream, filter));
-        let stream = self.stream.clone();
-        ordered_scan(Arc::new(self.schema.project(&projection)?), rising, move || {
-            Ok(Box::new(stream.scan(&selection)?.map(|chunk| Ok(slices_of(&[chunk?.rows], PACK_ROWS).collect()))))
+    ) -> BoxFuture<'a, datafusion::common::Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+            let is_event_time =
+                |&column: &usize| self.time_role(Some(self.schema.field(column).name())) == TimeRole::Event;
+            let rising = projection.iter().position(is_event_time);
+            let mut selection = Selection::all(projection.iter().map(|&column| self.columns[column]).collect());
+            (selection.after, selection.through) = (self.stretch.after, self.stretch.through);
+            if self.has_only_late_rows {
+                selection.on_time = 0..0;
+            }
+            filters.iter().for_each(|filter| pruning::narrow(&mut selection, &self.stream, filter));
+            let stream = self.stream.clone();
+            ordered_scan(Arc::new(self.schema.project(&projection)?), rising, move || {
+                Ok(Box::new(stream.scan(&selection)?.map(|chunk| Ok(slices_of(&[chunk?.rows], PACK_ROWS).collect()))))
+            })
         })
     }
 }

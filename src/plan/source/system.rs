@@ -4,22 +4,27 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use async_trait::async_trait;
 use datafusion::catalog::information_schema::InformationSchemaProvider;
 use datafusion::catalog::{MemoryCatalogProviderList, SchemaProvider, TableProvider};
 use datafusion::datasource::MemTable;
 use datafusion::logical_expr::ScalarUDF;
+use futures::future::BoxFuture;
 
+use crate::async_method::async_method;
 use crate::error::Result;
 use crate::plan::Planner;
 use crate::sql::Query;
 
 pub(super) const SCHEMAS: [&str; 3] = ["reprise", "pg_catalog", "information_schema"];
 
-#[async_trait]
 pub(crate) trait System: Debug + Send + Sync {
     /// The rows of a table in one of [`SCHEMAS`].
-    async fn table(&self, planner: &Planner, schema: &str, name: &str) -> Result<Option<RecordBatch>>;
+    fn table<'a>(
+        &'a self,
+        planner: &'a Planner,
+        schema: &'a str,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<Option<RecordBatch>>>;
     fn functions(&self) -> Vec<ScalarUDF>;
     /// Puts what a query says about the catalog in words that can be planned.
     fn rewrite(&self, query: &mut Query) -> Result<()>;
@@ -34,25 +39,39 @@ pub(super) struct SystemSchema {
     pub name: &'static str,
 }
 
-#[async_trait]
 impl SchemaProvider for SystemSchema {
     fn table_names(&self) -> Vec<String> {
         Vec::new()
     }
 
-    async fn table(&self, name: &str) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> {
-        let Some(system) = &self.planner.system else { return Ok(None) };
-        match system.table(&self.planner, self.name, name).await? {
-            Some(rows) => Ok(Some(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))),
-            // DataFusion lists its functions.
-            None if self.name == "information_schema" => {
-                InformationSchemaProvider::new(Arc::new(MemoryCatalogProviderList::new())).table(name).await
-            }
-            None => Ok(None),
-        }
+    async_method! {
+        fn table<'a>(
+            name: &'a str,
+        ) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> => provide
     }
 
     fn table_exist(&self, _: &str) -> bool {
         false
+    }
+}
+
+impl SystemSchema {
+    fn provide<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> BoxFuture<'a, datafusion::common::Result<Option<Arc<dyn TableProvider>>>> {
+        Box::pin(async move {
+            let Some(system) = &self.planner.system else { return Ok(None) };
+            match system.table(&self.planner, self.name, name).await? {
+                Some(rows) => {
+                    Ok(Some(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?) as Arc<dyn TableProvider>))
+                }
+                // DataFusion lists its functions.
+                None if self.name == "information_schema" => {
+                    InformationSchemaProvider::new(Arc::new(MemoryCatalogProviderList::new())).table(name).await
+                }
+                None => Ok(None),
+            }
+        })
     }
 }

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
 use tokio::task::block_in_place;
 
 use super::scan::ordered_scan;
+use crate::async_method::async_method;
 use crate::error::Result;
 use crate::ingest::{FileOptions, Surveys, TextFiles};
 use crate::plan::Planner;
@@ -35,7 +36,6 @@ pub(super) fn open(
     Ok(Arc::new(TextTable(files)))
 }
 
-#[async_trait]
 impl TableProvider for TextTable {
     fn schema(&self) -> SchemaRef {
         self.0.schema.clone()
@@ -45,15 +45,28 @@ impl TableProvider for TextTable {
         TableType::Base
     }
 
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
+    async_method! {
+        fn scan<'a, 'b, 'c>(
+            session: &'a dyn Session,
+            projection: Option<&'b Vec<usize>>,
+            filters: &'c [Expr],
+            limit: Option<usize>,
+        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> => plan_scan
+    }
+}
+
+impl TextTable {
+    fn plan_scan<'a>(
+        &'a self,
+        _: &'a dyn Session,
+        projection: Option<&'a Vec<usize>>,
+        _: &'a [Expr],
         _: Option<usize>,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let (files, columns) =
-            (self.0.clone(), projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect()));
-        ordered_scan(Arc::new(files.schema.project(&columns)?), None, move || files.clone().read(columns.clone()))
+    ) -> BoxFuture<'a, datafusion::common::Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            let (files, columns) =
+                (self.0.clone(), projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect()));
+            ordered_scan(Arc::new(files.schema.project(&columns)?), None, move || files.clone().read(columns.clone()))
+        })
     }
 }

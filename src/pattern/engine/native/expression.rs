@@ -216,7 +216,9 @@ impl<'f> Test<'_, 'f> {
     fn within(&mut self, value: &Scalar, range: &RangeInclusive<i128>) -> Datum {
         let datum = self.scalar(value);
         // The code has only 64 bits, and has checked that they suffice.
-        if let (Ok(lowest), Ok(highest @ ..i64::MAX)) = (i64::try_from(*range.start()), i64::try_from(*range.end())) {
+        if let (Ok(lowest), Ok(highest)) = (i64::try_from(*range.start()), i64::try_from(*range.end()))
+            && highest < i64::MAX
+        {
             let above_lowest = self.code.subtract(datum.word, lowest);
             let is_outside = self.code.is(above_lowest, IntCC::UnsignedGreaterThan, highest.wrapping_sub(lowest));
             self.doubt(is_outside, datum.is_null);

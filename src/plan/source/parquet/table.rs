@@ -7,18 +7,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
 
 use super::reader::TableFile;
 use super::rounds::Selection;
 use super::scan::ParquetScan;
 use super::statistics::Pruner;
 use super::survey::Survey;
+use crate::async_method::async_method;
 use crate::error::{Error, Result};
 use crate::operator::{PACK_ROWS, Resources};
 use crate::plan::source::scan::ordered_scan;
@@ -72,7 +73,6 @@ impl ParquetTable {
     }
 }
 
-#[async_trait]
 impl TableProvider for ParquetTable {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -89,33 +89,49 @@ impl TableProvider for ParquetTable {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
-    async fn scan(
-        &self,
-        state: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
+    async_method! {
+        fn scan<'a, 'b, 'c>(
+            state: &'a dyn Session,
+            projection: Option<&'b Vec<usize>>,
+            filters: &'c [Expr],
+            limit: Option<usize>,
+        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> => plan_scan
+    }
+}
+
+impl ParquetTable {
+    fn plan_scan<'a>(
+        &'a self,
+        state: &'a dyn Session,
+        projection: Option<&'a Vec<usize>>,
+        filters: &'a [Expr],
         limit: Option<usize>,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let selection = Selection {
-            table_schema: self.schema(),
-            files: self.files.clone(),
-            groups: self.groups.clone(),
-            step: 1,
-            pruner: Pruner::new(filters, &DFSchema::try_from(self.schema())?, state),
-            columns: projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect()),
-            batch_rows: if self.keeps_order { PACK_ROWS } else { state.config().batch_size() },
-        };
-        let schema = selection.schema()?;
-        if !self.keeps_order {
-            let (partitions, metrics) = (self.partitions(state, limit), Default::default());
-            return Ok(DataSourceExec::from_data_source(ParquetScan { selection, schema, partitions, metrics }));
-        }
-        // Reading the whole time column is not worth it for a few rows.
-        let survey = match limit {
-            None => self.survey(&selection, Resources::new(state.task_ctx())).await?.map(Arc::new),
-            Some(_) => None,
-        };
-        let rising = selection.columns.iter().position(|&column| survey.is_some() && Some(column) == self.wanted);
-        ordered_scan(schema, rising, move || Ok(selection.clone().read(rayon::current_num_threads(), survey.clone())))
+    ) -> BoxFuture<'a, datafusion::common::Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            let selection = Selection {
+                table_schema: self.schema(),
+                files: self.files.clone(),
+                groups: self.groups.clone(),
+                step: 1,
+                pruner: Pruner::new(filters, &DFSchema::try_from(self.schema())?, state),
+                columns: projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect()),
+                batch_rows: if self.keeps_order { PACK_ROWS } else { state.config().batch_size() },
+            };
+            let schema = selection.schema()?;
+            if !self.keeps_order {
+                let (partitions, metrics) = (self.partitions(state, limit), Default::default());
+                return Ok(DataSourceExec::from_data_source(ParquetScan { selection, schema, partitions, metrics })
+                    as Arc<dyn ExecutionPlan>);
+            }
+            // Reading the whole time column is not worth it for a few rows.
+            let survey = match limit {
+                None => self.survey(&selection, Resources::new(state.task_ctx())).await?.map(Arc::new),
+                Some(_) => None,
+            };
+            let rising = selection.columns.iter().position(|&column| survey.is_some() && Some(column) == self.wanted);
+            ordered_scan(schema, rising, move || {
+                Ok(selection.clone().read(rayon::current_num_threads(), survey.clone()))
+            })
+        })
     }
 }
