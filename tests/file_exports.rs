@@ -132,6 +132,10 @@ async fn times_of_day_are_times() {
         "Mon Jan 05 2026 15:30:00 GMT+0100 (Central European Standard Time)",
         "January 5th, 2026 at 2:30\u{202f}PM",
         "05JAN2026:14:30:00",
+        "5. Januar 2026 14:30",
+        "05-janv.-2026 14:30",
+        "5 ene 2026 14:30",
+        "2026-01-05 9:30 AM ET",
         "20260105;143000",
         "20260105-14:30:00.000",
         "20260105 143000000",
@@ -140,6 +144,7 @@ async fn times_of_day_are_times() {
     ] {
         assert_eq!(reader.column(&[time]).await, "2026-01-05 14:30:00: Timestamp(ns)", "{time}");
     }
+    assert_eq!(reader.column(&["5 Mär 2026", "5 août 2026"]).await, "2026-03-05 2026-08-05: Date32");
     assert_eq!(reader.column(&["2026-01-31 24:00"]).await, "2026-02-01 00:00:00: Timestamp(ns)");
 }
 
@@ -219,7 +224,8 @@ async fn headers_of_every_shape_give_names() {
         (",Prices,Prices\nts,bid,ask\n2026-01-05,9.5,10\n", "ts, bid, ask", "2026-01-05|9.5|10"),
         ("ts,bid,bid\n,price,size\n2026-01-05,9.5,10\n", "bid_price, bid_size", "9.5|10"),
         (
-            "\"TOA5\",\"Mast\",\"CR1000\",\"1207\",\"Std.32\"\n\"TIMESTAMP\",\"RECORD\",\"AirT\"\n\"TS\",\"RN\",\"Deg C\"\n\"\",\"\",\"Avg\"\n\
+            "\"TOA5\",\"Mast\",\"CR1000\",\"1207\",\"Std.32\"\n\"TIMESTAMP\",\"RECORD\",\"AirT\"\n\"TS\",\"RN\",\"Deg C\"\n\
+             \"\",\"\",\"Avg\"\n\
           \"2026-01-05 10:00:00\",1,9.5\n\"2026-01-05 10:01:00\",2,10.5\n",
             "max(airt), count(record)",
             "10.5|2",
@@ -232,6 +238,7 @@ async fn headers_of_every_shape_give_names() {
         ),
         ("ts,v\n2026-01-05,9\nts,v\n2026-01-06,10\n", "max(v), count(*)", "10|2"),
         // These second lines are rows.
+        ("id,paid\nA1,\n2,2026-01-05\n", "count(*)", "2"),
         ("name,score\nann,\nbob,5\n", "count(*)", "2"),
         ("id,sent,paid\nA1,open,open\nA2,2026-01-05,2026-01-06\n", "count(*)", "2"),
         ("name,born\nann,unknown\nbob,2001-01-05\n", "count(*)", "2"),

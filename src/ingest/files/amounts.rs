@@ -1,6 +1,8 @@
-//! Numbers as banks, brokers and spreadsheets dress them: with a currency, a percent sign, brackets or a trailing minus.
+//! Numbers as banks and spreadsheets write them: with a currency, a percent sign, brackets or a trailing minus.
 
 use std::borrow::Cow;
+
+use super::limits::MAX_VALUE_BYTES;
 
 /// The codes of ISO 4217, and those of the most traded crypto assets. Codes that are everyday words, such as `ALL` and
 /// `TOP`, are left out.
@@ -27,7 +29,7 @@ pub(super) struct Amount {
 }
 
 fn is_symbol(next: char) -> bool {
-    matches!(next, '$' | '¢'..='¥' | '֏' | '৳' | '฿' | '៛' | '\u{20a0}'..='\u{20c0}' | '﷼' | '￠' | '￡' | '￥' | '￦')
+    matches!(next, '$' | '¢'..='¥' | '֏' | '৳' | '฿' | '៛' | '\u{20a0}'..='\u{20c0}' | '﷼' | '￠'..='￡' | '￥'..='￦')
 }
 
 fn is_currency(name: &str) -> bool {
@@ -60,16 +62,15 @@ impl Amount {
     /// Returns `None` for a bare number too. The digits themselves are not checked here.
     #[inline]
     pub fn of(text: &str) -> Option<Self> {
-        const MAX_BYTES: usize = 200;
         match text.as_bytes() {
             [b'0'..=b'9'] | [b'0'..=b'9', .., b'0'..=b'9'] => None,
             [b'-' | b'+', b'0'..=b'9'] | [b'-' | b'+', b'0'..=b'9', .., b'0'..=b'9'] => None,
-            _ if text.len() > MAX_BYTES => None,
-            _ => Self::undress(&half_width(text)),
+            _ if text.len() > MAX_VALUE_BYTES => None,
+            _ => Self::parse(&half_width(text)),
         }
     }
 
-    fn undress(text: &str) -> Option<Self> {
+    fn parse(text: &str) -> Option<Self> {
         let is_digit = |next: char| next.is_ascii_digit();
         let (Some(mut start), Some(last)) = (text.find(is_digit), text.rfind(is_digit)) else {
             // A spreadsheet's accounting format writes zero as `$ -`.

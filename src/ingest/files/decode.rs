@@ -50,7 +50,7 @@ fn detect(bytes: &[u8]) -> &'static Encoding {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     let evidence = Vec::from_iter(lines.flatten().copied().take(EVIDENCE_BYTES));
     detector.feed(&evidence, evidence.len() < EVIDENCE_BYTES && (bytes.len() as u64) < LOOKAHEAD_BYTES);
-    // Given only a few different bytes, the detector takes `£5` for Polish `Ł5`, unless it is told where the text is from.
+    // With few different bytes to go by, the detector takes `£5` for Polish `Ł5`, unless it expects Western text.
     let is_scant = evidence.iter().filter(|byte| !byte.is_ascii()).unique().count() < MIN_DIFFERENT_BYTES;
     detector.guess(is_scant.then_some(b"uk"), Utf8Detection::Allow)
 }

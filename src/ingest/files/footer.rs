@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::decode;
 use super::guess::Guess;
-use super::limits::{CancelCheck, MAX_ROW_BYTES};
+use super::limits::{CancelCheck, MAX_ROW_BYTES, MAX_VALUE_BYTES};
 use super::options::FileOptions;
 use super::split::{Cell, is_filled};
 use crate::error::Result;
@@ -61,6 +61,9 @@ fn is_label_of_totals(text: &str) -> bool {
         "合計",
         "合计",
     ];
+    if text.len() > MAX_VALUE_BYTES {
+        return false;
+    }
     let text = text.to_lowercase();
     let words = Vec::from_iter(text.split(|next: char| !next.is_alphanumeric()).filter(|word| !word.is_empty()));
     words.len() <= 3 && [words.first(), words.last()].into_iter().flatten().any(|word| WORDS.contains(word))

@@ -129,12 +129,16 @@ pub(super) fn header_rows(rows: &[Row<'_>], options: &FileOptions) -> usize {
         let words = row.cells.iter().zip(&guesses).map(|(cell, guess)| (is_word(cell, options), guess.is_typed()));
         let (over_values, over_texts): (Vec<_>, Vec<_>) = words.partition(|&(_, is_typed)| is_typed);
         let has_word = |cells: &[(bool, bool)]| cells.iter().any(|&(is_word, _)| is_word);
+        let has_key = is_word(&row.cells[0], options) && !guesses[0].is_time();
         let is_complete = over_values.len() > 1 && over_values.iter().all(|&(is_word, _)| is_word);
         // A row of events would have its time. One that has texts of its own and repeats a word, as in
         // `A1,pending,pending`, is an event all the same.
         match has_word(&over_texts) {
             true => is_complete && row.cells.iter().map(|cell| &cell.text).all_unique(),
-            false => is_complete || guesses.len() > 1 && has_word(&over_values) && guesses.iter().any(Guess::is_time),
+            false => {
+                is_complete
+                    || guesses.len() > 1 && !has_key && has_word(&over_values) && guesses.iter().any(Guess::is_time)
+            }
         }
     };
     1 + rows[1..=count].iter().take_while(is_header_row).count()

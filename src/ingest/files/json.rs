@@ -56,7 +56,7 @@ impl Key {
     }
 
     fn column(&self, conventions: &Conventions<'_>) -> Column {
-        // A string is a number only among numbers. No option could settle a time that has two readings, so it stays text.
+        // A string is a number only among numbers. A time with two readings stays text, as no option could settle it.
         let guessed = conventions.column(&self.guess);
         let is_better = matches!(guessed.reading, Ok(Reading::Time(_)))
             || self.has_number && matches!(guessed.reading, Ok(Reading::Number(_)));

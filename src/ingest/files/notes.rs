@@ -10,9 +10,8 @@ use super::rules::{Rule, UNITS};
 use super::tally::{self, Example, Kind, MAX_STRAYS};
 use super::times::Order;
 use crate::render::type_name;
+use crate::types::TYPE_NOTE;
 
-/// The key, in a field's metadata, of the sentences that say why the column is text and how to make it what it seems.
-const TYPE_NOTE: &str = "reprise.type_note";
 /// A cure spells out the types of at most so many columns.
 const MAX_LISTED_TYPES: usize = 40;
 

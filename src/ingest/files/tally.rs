@@ -1,6 +1,7 @@
 //! Counts the kinds of values in a column, so that one which stays text can say why.
 
 use super::amounts::Amount;
+use super::limits::MAX_VALUE_BYTES;
 use super::numbers;
 use super::options::FileOptions;
 use super::rules::Rule;
@@ -60,7 +61,7 @@ pub(super) fn unit_of_measure(text: &str) -> Option<&str> {
 }
 
 fn kind_of(text: &str, options: &FileOptions) -> Kind {
-    if !text.bytes().any(|byte| byte.is_ascii_digit()) {
+    if text.len() > MAX_VALUE_BYTES || !text.bytes().any(|byte| byte.is_ascii_digit()) {
         return Kind::Text;
     }
     let amount = Amount::of(text);

@@ -1,6 +1,7 @@
 //! Dates and times, in their usual spellings.
 
 use chrono::{Month, NaiveDate, NaiveDateTime, TimeDelta, Weekday};
+use itertools::Itertools;
 
 use crate::time::SECOND;
 
@@ -49,9 +50,30 @@ pub(super) struct Moment {
     pub has_short_year: bool,
 }
 
+/// Each month in English, German, French, Spanish, Portuguese, Italian and Dutch, where they differ.
+const MONTHS: [&str; 12] = [
+    "january januar jänner janvier enero janeiro gennaio januari",
+    "february februar février febrero fevereiro febbraio februari",
+    "march märz mrz mars marzo março maart mrt",
+    "april avril abril aprile",
+    "may mai mayo maio maggio mei",
+    "june juni juin junio junho giugno",
+    "july juli juillet julio julho luglio",
+    "august août agosto augustus",
+    "september septembre septiembre setembro settembre",
+    "october oktober octobre octubre outubro ottobre",
+    "november novembre noviembre novembro",
+    "december dezember décembre diciembre dezembro dicembre",
+];
+
+/// The month that `word` names, in full or by its first three or four letters.
 pub(super) fn month_named(word: &str) -> Option<u32> {
-    let word = if word.eq_ignore_ascii_case("sept") { "sep" } else { word };
-    word.parse().ok().map(|month: Month| month.number_from_month())
+    if let Ok(month) = word.parse::<Month>() {
+        return Some(month.number_from_month());
+    }
+    let (word, may_be_short) = (word.to_lowercase(), matches!(word.chars().count(), 3 | 4));
+    let is_named = |names: &&str| names.split(' ').any(|name| name == word || may_be_short && name.starts_with(&word));
+    MONTHS.iter().positions(is_named).exactly_one().ok().map(|index| index as u32 + 1)
 }
 
 fn date_of((year, digits): Digits, month: u32, day: u32) -> Option<NaiveDate> {
@@ -94,7 +116,9 @@ impl<'a> Scanner<'a> {
     /// Moves past the next word and the marks after it, if `read` knows the word.
     fn word<T>(&mut self, read: impl Fn(&str) -> Option<T>) -> Option<T> {
         let mut ahead = *self;
-        let value = read(Some(ahead.take(u8::is_ascii_alphabetic)).filter(|word| !word.is_empty())?)?;
+        let value = read(
+            Some(ahead.take(|next| next.is_ascii_alphabetic() || !next.is_ascii())).filter(|word| !word.is_empty())?,
+        )?;
         ahead.take(|next| b"., -/".contains(next));
         *self = ahead;
         Some(value)
@@ -129,7 +153,9 @@ impl<'a> Scanner<'a> {
             return Some((date_of((first.0 / 10_000, 4), first.0 / 100 % 100, first.0 % 100)?, true));
         }
         let Some(mark) = self.eat(b"-/. ") else { return Some((self.date_without_marks(first)?, true)) };
-        if let Some(month) = self.word(month_named) {
+        let mut ahead = Self(self.0.strip_prefix(' ').unwrap_or(self.0));
+        if let Some(month) = ahead.word(month_named) {
+            *self = ahead;
             let last = self.digits()?;
             let date = if first.1 == 4 { date_of(first, month, last.0) } else { date_of(last, month, first.0) };
             return Some((date?, true));
@@ -282,6 +308,7 @@ pub(super) fn zone(text: &str) -> Option<Zone> {
     }
     match ABBREVIATIONS.iter().find(|(name, _)| *name == text) {
         Some((_, hours)) => Some(Zone::Offset(hours * 3_600)),
+        None if text == "ET" => Some(Zone::Named(chrono_tz::America::New_York)),
         None if text.contains('/') => text.parse().ok().map(Zone::Named),
         None => {
             (matches!(text.len(), 3 | 4) && text.ends_with('T') && text.bytes().all(|byte| byte.is_ascii_uppercase()))
