@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::num::IntErrorKind;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ListArray, StringArray, StringBuilder, new_null_array};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{Array, ArrayRef, ListArray, StringArray, StringBuilder, StructArray, new_null_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef, i256};
 use arrow::json::ReaderBuilder;
 use bigdecimal::{BigDecimal, RoundingMode};
@@ -14,7 +14,7 @@ use super::engine::arrow_cast;
 use super::rows::Output;
 use super::sql_type::{Type, element_of, engine_type, has_declared_scale, list_of, max_length, type_name};
 use super::temporal::{self, Zone};
-use super::{array, bytea, float, numeric};
+use super::{array, bytea, float, json_text, numeric};
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::json::Json;
 
@@ -39,6 +39,10 @@ pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Resu
         Type::Numeric => decimals(texts, &to.clone().with_data_type(held_as))?,
         Type::Bytea => each(texts, to, |text| Ok(bytea::parse(text)))?,
         _ if sql_type.is_temporal() => temporal::parse(texts, &held_as, zone)?,
+        _ if let DataType::Struct(_) = to.data_type() => {
+            let documents = read_all(texts, to, |text| Ok(json_text::check(text).ok().map(|()| trim(text))))?;
+            from_documents(documents, to, zone)?
+        }
         _ => from_json(texts, to.data_type(), true).ok_or_else(|| {
             let fails = |&row: &usize| from_json(&texts.slice(row, 1), to.data_type(), true).is_none();
             let row = (0..texts.len()).find(fails).unwrap_or(0);
@@ -149,8 +153,8 @@ fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Re
         (StringBuilder::new(), read_all(texts, to, |text| array::read(text, is_nested).map(Some))?);
     let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
     elements.extend(lists.into_iter().flatten().flatten());
-    let row_of = |element: usize| offsets.partition_point(|&start| start as usize <= element).saturating_sub(1);
-    let values = parse_column(&elements.finish(), element, zone).map_err(|(at, error)| (row_of(at), error))?;
+    let values =
+        parse_column(&elements.finish(), element, zone).map_err(|(at, error)| (row_of(&offsets, at), error))?;
     let element = element_of(&list_of(element)).unwrap_or(element).clone();
     let lists =
         ListArray::try_new(element, offsets, values, texts.nulls().cloned()).map_err(|error| (0, error.into()))?;
@@ -158,6 +162,51 @@ fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Re
         Some(row) => Err((row, array::malformed(texts.value(row)))),
         None => Ok(Arc::new(lists)),
     }
+}
+
+/// Reads structs, and all that is in them, from the JSON that they are shown as.
+fn from_documents(documents: Vec<Option<&str>>, to: &Field, zone: &Zone) -> Result<ArrayRef, Failure> {
+    let documents = Vec::from_iter(documents.into_iter().map(|document| document.filter(|&it| it != "null")));
+    let nulls = Some(NullBuffer::from_iter(documents.iter().map(Option::is_some)));
+    let rows = || documents.iter().enumerate().filter_map(|(row, document)| Some((row, (*document)?)));
+    let expect = |kind| match rows().find(|(_, document)| json_text::kind(document) != kind) {
+        Some((row, document)) => Err((row, invalid(document, to))),
+        None => Ok(()),
+    };
+    let made = match to.data_type() {
+        DataType::List(element) => {
+            expect("array")?;
+            let lengths = documents.iter().map(|document| document.map_or(0, |it| json_text::children(it).count()));
+            let offsets = OffsetBuffer::from_lengths(lengths);
+            let elements = rows().flat_map(|(_, document)| json_text::children(document).map(Some)).collect();
+            let values =
+                from_documents(elements, element, zone).map_err(|(at, error)| (row_of(&offsets, at), error))?;
+            ListArray::try_new(element.clone(), offsets, values, nulls).map(|lists| Arc::new(lists) as _)
+        }
+        DataType::Struct(fields) => {
+            expect("object")?;
+            let mut members = vec![vec![None; documents.len()]; fields.len()];
+            for (row, document) in rows() {
+                for member in json_text::members(document) {
+                    let (key, value) = member.map_err(|error| (row, error))?;
+                    members[fields.find(&key).ok_or_else(|| (row, invalid(document, to)))?.0][row] = Some(value);
+                }
+            }
+            let members = members.into_iter().zip(fields).map(|(values, field)| from_documents(values, field, zone));
+            StructArray::try_new_with_length(fields.clone(), members.collect::<Result<_, _>>()?, nulls, documents.len())
+                .map(|structs| Arc::new(structs) as _)
+        }
+        _ if Json::of(to).is_some() => return parse_column(&documents.into(), to, zone),
+        _ => {
+            let texts = StringArray::from(documents);
+            return parse_column(&read_all(&texts, to, json_text::as_text)?.into_iter().collect(), to, zone);
+        }
+    };
+    made.map_err(|error| (0, error.into()))
+}
+
+fn row_of(offsets: &OffsetBuffer<i32>, element: usize) -> usize {
+    offsets.partition_point(|&start| start as usize <= element).saturating_sub(1)
 }
 
 /// If it `is_strict`, a key that is no field of a struct is an error.
