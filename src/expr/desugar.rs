@@ -13,6 +13,7 @@ use sqlparser::tokenizer::Span;
 use super::functions::FUNCTIONS;
 use super::registry::{Registry, is_callable};
 use super::syntax::{self, CARRIER, Piece, is_special_form};
+use super::whole_row::{Relation, Unmatched, relations};
 use crate::error::{Code, Error, Result};
 use crate::sql::{Name, recency_of};
 
@@ -27,6 +28,8 @@ pub(crate) struct Desugar<'a> {
     functions: &'a dyn Registry,
     /// One for each query and each relation around this point.
     scopes: Vec<Scope>,
+    /// The names in every `WITH` so far.
+    common_tables: Vec<String>,
 }
 
 #[derive(Default)]
@@ -39,6 +42,7 @@ struct Scope {
     ordinals: Vec<Span>,
     /// For each root that is yet to come in a select list, last first: whether it has no `AS`.
     unnamed: Vec<bool>,
+    relations: Vec<Relation>,
 }
 
 #[derive(Default)]
@@ -93,7 +97,7 @@ fn start_of(expr: &Expr) -> Span {
 
 impl<'a> Desugar<'a> {
     pub fn new(functions: &'a dyn Registry) -> Self {
-        Self { functions, scopes: vec![Scope::default()] }
+        Self { functions, scopes: vec![Scope::default()], common_tables: Vec::new() }
     }
 
     fn scope(&mut self) -> &mut Scope {
@@ -191,12 +195,23 @@ impl<'a> Desugar<'a> {
                 "overlay",
                 [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(|it| *it).collect(),
             ),
-            Expr::Array(array) => piece(syntax::ARRAY, array.elem),
+            Expr::Array(array) => piece(if array.named { syntax::ARRAY } else { syntax::LIST }, array.elem),
             Expr::Tuple(members) => piece(syntax::ROW, members),
             Expr::CompoundFieldAccess { root, access_chain } => accesses(*root, access_chain, span),
             Expr::Function(call) => self.function(call),
             other => Ok(other),
         }
+    }
+
+    /// The piece for a name that is a relation's.
+    fn whole_row(&self, expr: &Expr) -> Option<Expr> {
+        let Expr::Identifier(ident) = expr else { return None };
+        let name = Name::from(ident).value;
+        let Relation { unmatched, table, .. } = self.scopes.last()?.relations.iter().find(|it| it.name == name)?;
+        let is_stored = table.as_ref().is_some_and(|table| !self.common_tables.contains(table));
+        let flags = [is_stored, *unmatched != Unmatched::Never, *unmatched != Unmatched::Unknown];
+        let flags = flags.map(|flag| Expr::value(Value::Boolean(flag)));
+        Some(Piece::write(syntax::WHOLE_ROW, ident.span, [expr.clone(), text(name)].into_iter().chain(flags).collect()))
     }
 
     /// An aggregate, or a function that the table does not have, is left to DataFusion.
@@ -279,30 +294,42 @@ fn escaped(pattern: Expr, escape: Option<ast::ValueWithSpan>, span: Span) -> Exp
 
 /// `t.a[1].b`. The names before the first subscript are left to DataFusion, which knows which of them is a table's.
 fn accesses(root: Expr, chain: Vec<AccessExpr>, span: Span) -> Result<Expr> {
-    chain.into_iter().try_fold(root, |value, access| {
-        let (name, operands) = match (value, access) {
-            (Expr::Identifier(first), AccessExpr::Dot(Expr::Identifier(next))) => {
-                return Ok(Expr::CompoundIdentifier(vec![first, next]));
-            }
-            (Expr::CompoundIdentifier(path), AccessExpr::Dot(Expr::Identifier(next))) => {
-                return Ok(Expr::CompoundIdentifier([path, vec![next]].concat()));
-            }
-            (value, AccessExpr::Dot(Expr::Identifier(member))) => {
-                (syntax::SUBSCRIPT, vec![value, text(Name::from(&member).value)])
-            }
-            (value, AccessExpr::Dot(index) | AccessExpr::Subscript(Subscript::Index { index })) => {
-                (syntax::SUBSCRIPT, vec![value, index])
-            }
-            (value, AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride })) => {
-                let bounds = [
-                    lower_bound.unwrap_or_else(|| integer(i32::MIN)),
-                    upper_bound.unwrap_or_else(|| integer(i32::MAX)),
-                ];
-                (syntax::SLICE, [value].into_iter().chain(bounds).chain(stride).collect())
-            }
-        };
-        Ok(Piece::write(name, span, operands))
+    let is_position = |access: &AccessExpr| match access {
+        AccessExpr::Subscript(Subscript::Index { index: Expr::Value(key) }) => key.clone().into_string().is_none(),
+        other => matches!(other, AccessExpr::Subscript(_)),
+    };
+    chain.chunk_by(|a, b| is_position(a) && is_position(b)).try_fold(root, |value, run| match (value, run) {
+        (Expr::Identifier(first), [AccessExpr::Dot(Expr::Identifier(next))]) => {
+            Ok(Expr::CompoundIdentifier(vec![first, next.clone()]))
+        }
+        (Expr::CompoundIdentifier(path), [AccessExpr::Dot(Expr::Identifier(next))]) => {
+            Ok(Expr::CompoundIdentifier([path, vec![next.clone()]].concat()))
+        }
+        (value, run) => subscripts(value, run, span),
     })
+}
+
+/// Subscripts that follow one another are for the dimensions of one array. If one is a slice, `[n]` means `[1:n]`.
+fn subscripts(value: Expr, run: &[AccessExpr], span: Span) -> Result<Expr> {
+    let is_slice = run.iter().any(|access| matches!(access, AccessExpr::Subscript(Subscript::Slice { .. })));
+    let mut operands = vec![value];
+    for access in run.iter().cloned() {
+        match access {
+            AccessExpr::Dot(Expr::Identifier(member)) => operands.push(text(Name::from(&member).value)),
+            AccessExpr::Dot(index) | AccessExpr::Subscript(Subscript::Index { index }) => {
+                operands.extend(is_slice.then(|| integer(1)).into_iter().chain([index]));
+            }
+            AccessExpr::Subscript(Subscript::Slice { stride: Some(_), .. }) if run.len() > 1 => {
+                return Err(Code::Unsupported.error("a slice with a step can have only one dimension").at(span));
+            }
+            AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride }) => {
+                operands.push(lower_bound.unwrap_or_else(|| integer(i32::MIN)));
+                operands.push(upper_bound.unwrap_or_else(|| integer(i32::MAX)));
+                operands.extend(stride);
+            }
+        }
+    }
+    Ok(Piece::write(if is_slice { syntax::SLICE } else { syntax::SUBSCRIPT }, span, operands))
 }
 
 /// Rewrites what must be seen whole, before its parts are.
@@ -336,6 +363,8 @@ impl VisitorMut for Desugar<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let common_tables = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.common_tables.extend(common_tables.map(|table| Name::from(&table.alias.name).value));
         let keys = match query.order_by.as_ref().map(|order| &order.kind) {
             Some(OrderByKind::Expressions(keys)) => &keys[..],
             _ => &[],
@@ -351,6 +380,7 @@ impl VisitorMut for Desugar<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         let scope = self.scope();
+        scope.relations = select.from.iter().flat_map(relations).collect();
         if let GroupByExpr::Expressions(keys, _) = &select.group_by {
             scope.ordinals.extend(ordinals(keys));
         }
@@ -418,6 +448,12 @@ impl VisitorMut for Desugar<'_> {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Wildcard(_) | Expr::QualifiedWildcard(..) => true,
             _ => node.is_list || node.is_skipped,
         };
+        if !is_root
+            && !node.is_skipped
+            && let Some(row) = self.whole_row(expr)
+        {
+            *expr = row;
+        }
         if is_plain || node.is_skipped {
             return ControlFlow::Continue(());
         }

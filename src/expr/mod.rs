@@ -20,6 +20,7 @@ mod registry;
 mod resolve;
 mod syntax;
 mod typed;
+mod whole_row;
 
 pub(crate) use bind::Binder;
 pub(crate) use call::Call;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DataFusionError, Result, ScalarValue, SchemaError};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable};
@@ -12,7 +12,7 @@ use sqlparser::ast::BinaryOperator;
 
 use super::bind::Binder;
 use super::desugar::{ROOT, UNNAMED_ROOT};
-use super::syntax::Piece;
+use super::syntax::{Piece, WHOLE_ROW};
 use crate::types::Zone;
 
 /// Binds each marked root of one statement.
@@ -30,8 +30,11 @@ impl ExprPlanner for ExpressionPlanner {
             BinaryOperator::Custom(mark) if mark == ROOT => None,
             _ => return Ok(PlannerResult::Original(root)),
         };
-        let unbound = root.left.transform_up(|expr| match expr {
+        let unbound = root.left.transform_down(|expr| match column_if_any(expr, schema) {
             Expr::Column(column) => input_column(column, schema).map(|column| Transformed::yes(column.into())),
+            row if Piece::peek(&row).is_some_and(|(name, _)| name == WHOLE_ROW) => {
+                Ok(Transformed::new(row, false, TreeNodeRecursion::Jump))
+            }
             other => Ok(Transformed::no(other)),
         })?;
         let bound = Binder::new(schema, &self.zone).with_parameters(&self.parameters).bind(unbound.data);
@@ -53,6 +56,15 @@ fn name_of(expr: &Expr) -> String {
     let mut name = String::new();
     _ = std::fmt::write(&mut name, format_args!("{}", expr.schema_name()));
     name
+}
+
+/// A name that is both a column's and a relation's means the column.
+fn column_if_any(expr: Expr, schema: &DFSchema) -> Expr {
+    match Piece::peek(&expr) {
+        Some((WHOLE_ROW, [Expr::Column(column), ..])) if !schema.has_column_with_unqualified_name(&column.name) => expr,
+        Some((WHOLE_ROW, [column, ..])) => column.clone(),
+        _ => expr,
+    }
 }
 
 /// Inside an expression, a name means the column of the input and not the result's column of that name, although

@@ -32,8 +32,15 @@ pub(super) const CAST: &str = "\\cast";
 pub(super) const TRY_CAST: &str = "\\try_cast";
 pub(super) const NOT: &str = "\\not";
 pub(super) const ROW: &str = "\\row";
+/// A name that is a relation's, and its text. Then whether the relation can have hidden columns, whether an outer join
+/// can make its row NULL, and whether its columns tell that. A column of that name goes first.
+pub(super) const WHOLE_ROW: &str = "\\whole_row";
 pub(super) const ARRAY: &str = "\\array";
+/// `[…]` without the word `ARRAY`.
+pub(super) const LIST: &str = "\\list";
+/// A value, and subscripts that follow one another.
 pub(super) const SUBSCRIPT: &str = "\\subscript";
+/// An array, and two bounds for each dimension.
 pub(super) const SLICE: &str = "\\slice";
 /// A value, an array, and the symbol of a comparison.
 pub(super) const ANY: &str = "\\any";
@@ -151,8 +158,12 @@ impl ScalarUDFImpl for Carrier {
             (CAST | TRY_CAST, [value, _]) | ("timezone", [_, value]) | ("+", [value]) => value.clone(),
             (NOT, [value]) => format!("NOT {value}"),
             (ROW, _) => call("struct"),
-            (ARRAY, _) => call("make_array"),
-            (SUBSCRIPT, [array, index]) => format!("{array}[{}]", operands.get(1).and_then(text_of).unwrap_or(index)),
+            (WHOLE_ROW, [name, ..]) => name.clone(),
+            (ARRAY | LIST, _) => call("make_array"),
+            (SUBSCRIPT, [array, indexes @ ..]) => {
+                let indexes = operands[1..].iter().zip(indexes).map(|(index, name)| text_of(index).unwrap_or(name));
+                format!("{array}[{}]", indexes.format("]["))
+            }
             (SLICE, [array, first, last]) => format!("{array}[{first}:{last}:Int64(1)]"),
             (ANY, [value, array, _]) if text(2) == "=" => format!("array_has({array},{value})"),
             ("extract", [_, value]) => format!("date_part(Utf8(\"{}\"),{value})", text(0).to_uppercase()),

@@ -14,7 +14,7 @@ use super::parse::{digits_for, fit, parse_column};
 use super::rows::{self, out_of_range};
 use super::sql_type::{Type, element_of, engine_type, has_declared_scale, max_length, same_type, type_name};
 use super::temporal::{self, Zone};
-use super::{float, numeric};
+use super::{float, numeric, record};
 use crate::error::{Code, Error, Result};
 use crate::json::Json;
 
@@ -192,7 +192,7 @@ impl Cast<'_> {
 
     /// Members go by name if the names agree, and otherwise by position.
     fn members(&self, rows: &StructArray, to: &Fields) -> Result<ArrayRef> {
-        let is_by_name = rows.fields().iter().all(|member| to.find(member.name()).is_some());
+        let is_by_name = !record::is_record(to) && rows.fields().iter().all(|member| to.find(member.name()).is_some());
         if !is_by_name && rows.num_columns() != to.len() {
             return Err(no_cast(self.from, self.to, self.kind));
         }

@@ -14,7 +14,9 @@ use crate::expr::functions::{CAST, LOSSLESS_CAST};
 use crate::expr::resolve::common_type;
 use crate::expr::typed::Typed;
 use crate::types::temporal::in_unit;
-use crate::types::{self, CastKind, Type, can_cast, element_of, list_of, no_cast, numeric, same_type, with_type_of};
+use crate::types::{
+    self, CastKind, Type, can_cast, element_of, list_of, no_cast, numeric, record, same_type, with_type_of,
+};
 
 /// The field in which values of `from` lose nothing as a `to`.
 fn natural_field(from: &Field, to: Type) -> Field {
@@ -64,15 +66,15 @@ fn widest_members(fields: &[Field]) -> Option<DataType> {
     let members =
         |field: &Field| if let DataType::Struct(members) = field.data_type() { Some(members.clone()) } else { None };
     let structs: Vec<_> = fields.iter().map(members).collect::<Option<_>>()?;
+    let is_record = structs.iter().any(record::is_record);
     let widest = structs.first()?.iter().enumerate().map(|(index, first)| {
-        let alike =
-            structs.iter().map(|members| members.find(first.name()).map(|(_, named)| named).or(members.get(index)));
+        let alike = structs.iter().map(|members| {
+            members.find(first.name()).filter(|_| !is_record).map(|(_, named)| named).or(members.get(index))
+        });
         let alike: Vec<_> = alike.collect::<Option<_>>()?;
         let sql_type = common_type(alike.iter().map(|member| Type::of(member))).ok()?;
-        Some(
-            widest_field(&alike.iter().map(|member| natural_field(member, sql_type)).collect_vec(), sql_type)
-                .with_name(first.name()),
-        )
+        let field = widest_field(&alike.iter().map(|member| natural_field(member, sql_type)).collect_vec(), sql_type);
+        Some(if is_record { record::member(first.name(), &field) } else { field.with_name(first.name()) })
     });
     Some(DataType::Struct(widest.collect::<Option<Vec<_>>>()?.into()))
 }

@@ -50,6 +50,7 @@ impl Binder<'_> {
     /// What stands in for a value where it is compared, sorted or grouped.
     pub fn sort_key(&self, value: Typed) -> Result<Typed> {
         let field = value.engine_field();
+        order::check_comparable(&field)?;
         match (order::key_type(&field), value.constant()) {
             (None, _) => Ok(value),
             (Some(_), Some(constant)) => {
@@ -163,8 +164,11 @@ impl Binder<'_> {
 
     /// A row is NULL if all its members are, and not NULL if none is.
     pub(super) fn null_test(&self, operand: Expr, test: fn(Expr) -> Expr) -> Result<Typed> {
-        let members = row_of(&operand).map(<[Expr]>::to_vec).unwrap_or_else(|| vec![operand]);
-        let tests = self.bind_all(members)?.into_iter().map(|member| test(member.expr));
+        let members = match row_of(&operand) {
+            Some(members) => self.bind_all(members.to_vec())?.into_iter().map(|member| member.expr).collect(),
+            None => self.null_tested(self.bind(operand)?),
+        };
+        let tests = members.into_iter().map(test);
         Ok(Typed::boolean(conjunction(tests).unwrap_or_else(|| lit(true))))
     }
 

@@ -4,6 +4,7 @@ mod coerce;
 mod compare;
 mod foreign;
 mod literal;
+mod nested;
 mod special;
 
 use arrow::datatypes::Field;

@@ -33,6 +33,7 @@ impl Binder<'_> {
         let text = |index: usize| operands.get(index).and_then(text_of).unwrap_or_default();
         match name {
             syntax::NUMBER => self.number(text(0)),
+            syntax::WHOLE_ROW => self.whole_row(&operands),
             syntax::PARAMETER => Ok(self.parameter(text(0))),
             syntax::INTERVAL => {
                 Ok(Typed::literal(ScalarValue::try_from_array(&interval_literal(text(0), text(1))?, 0)?))
@@ -58,14 +59,15 @@ impl Binder<'_> {
     fn written_cast(&self, name: &str, value: Expr, declared: &Field) -> Result<Typed> {
         // The type of an array says what its quoted elements are, and that of an empty one is known from nothing else.
         let value = match (syntax::Piece::peek(&value), element_of(declared)) {
-            (Some((syntax::ARRAY, [])), Some(_)) => Typed::literal("{}".into()),
-            (Some((syntax::ARRAY, elements)), Some(element)) => {
+            (Some((syntax::ARRAY | syntax::LIST, [])), Some(_)) => Typed::literal("{}".into()),
+            (Some((form @ (syntax::ARRAY | syntax::LIST), elements)), Some(element)) => {
                 let cast = |it: &Expr| {
-                    let is_array = syntax::Piece::peek(it).is_some_and(|(name, _)| name == syntax::ARRAY)
+                    let is_array = syntax::Piece::peek(it)
+                        .is_some_and(|(name, _)| [syntax::ARRAY, syntax::LIST].contains(&name))
                         && element_of(element).is_none();
                     self.written_cast(name, it.clone(), if is_array { declared } else { element })
                 };
-                return self.form(syntax::ARRAY, elements.iter().map(cast).try_collect()?);
+                return self.form(form, elements.iter().map(cast).try_collect()?);
             }
             _ => self.bind(value)?,
         };
@@ -100,23 +102,36 @@ impl Binder<'_> {
                 self.labelled(core::coalesce().call(values.into_iter().map(|value| value.expr).collect()), &field)
             }
             ("nullif", [_, _]) => self.null_if(exactly(name, arguments)?),
-            ("unnest", [_]) => self.unnest(arguments.remove(0)),
+            ("unnest", [_]) => self.unnest(self.flattened(arguments.remove(0))?),
             ("map", [Type::Array(_), Type::Array(_)]) => self.foreign(&datafusion_function("map")?, arguments),
             ("map", [_, _, ..]) if types.len() % 2 == 0 => {
                 let (keys, values) = arguments.into_iter().tuples().unzip();
                 self.foreign(
                     &datafusion_function("map")?,
-                    vec![self.form(syntax::ARRAY, keys)?, self.form(syntax::ARRAY, values)?],
+                    vec![self.form(syntax::LIST, keys)?, self.form(syntax::LIST, values)?],
                 )
             }
-            (syntax::ARRAY | "make_array" | "make_list", []) => {
+            (syntax::ARRAY | syntax::LIST | "make_array" | "make_list", []) => {
                 Ok(Typed::literal(ScalarValue::List(ScalarValue::new_list_nullable(&[], &DataType::Null))))
             }
-            (syntax::ARRAY | "make_array" | "make_list", _) => self.folded(self.call(syntax::ARRAY, arguments)?),
-            (syntax::ROW, _) => self.foreign(&core::r#struct(), arguments),
-            (syntax::SUBSCRIPT, [Type::Other, _]) => self.foreign(&core::get_field(), arguments),
+            (syntax::ARRAY, _) => self.folded(self.call(name, arguments)?),
+            (syntax::LIST | "make_array" | "make_list", _) => self.folded(self.call(syntax::LIST, arguments)?),
+            (syntax::ROW, _) => self.row(arguments),
+            (syntax::SUBSCRIPT, _) => self.subscript(arguments),
             (syntax::SLICE, [_, _, _, _]) => self.foreign(&datafusion_function("array_slice")?, arguments),
-            (syntax::ANY | syntax::ALL, _) => self.quantified(name, exactly(name, arguments)?),
+            (syntax::SLICE, _) => self.with_integers(name, arguments),
+            ("||" | "array_cat", [Type::Array(_), Type::Array(_)]) => self.concatenation(arguments),
+            ("@>" | "<@" | "&&", _) => {
+                self.call(name, arguments.into_iter().map(|it| self.flattened(it)).try_collect()?)
+            }
+            ("->" | "->>" | "#>" | "#>>", [Type::Unknown, _]) => {
+                let document = self.coerce(arguments.remove(0), Type::Json)?;
+                self.call(name, vec![document, arguments.remove(0)])
+            }
+            (syntax::ANY | syntax::ALL, _) => {
+                let [value, array, symbol] = exactly(name, arguments)?;
+                self.quantified(name, [value, self.flattened(array)?, symbol])
+            }
             (_, [_]) if CASTS.contains(&name) => {
                 self.explicit_cast(arguments.remove(0), &declared_field(&parse_type(name)?)?)
             }

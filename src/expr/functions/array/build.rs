@@ -13,17 +13,16 @@ use super::lists::{Builder, Lists};
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Argument, Table};
 use crate::types::rows;
-use crate::types::{ColumnText, Type, array, list_of, record};
+use crate::types::{ColumnText, Type, array, element_of, list_of, record};
 
 /// PostgreSQL's limit.
 const MAX_DIMENSIONS: usize = 6;
 
 pub(super) fn register(table: &mut Table) {
     use Type::*;
-    table.add("\\array", &[], Array(&Unknown), list);
     table.add("\\array", &[AnyElement], AnyArray, regular_array).variadic();
-    table.add("\\list", &[], Array(&Unknown), list);
     table.add("\\list", &[AnyElement], AnyArray, list).variadic();
+    table.add("\\flatten", &[AnyArray], AnyArray, |args| Ok(Arc::new(Lists::flat(args, 0)?.0))).returning(flat_type);
     table.add("\\row", &[Any], Other, row).variadic().returning(row_type);
     for name in ["||", "array_cat"] {
         table.add(name, &[AnyArray, AnyArray], AnyArray, concatenate);
@@ -70,6 +69,11 @@ fn of_arguments(args: &Args<'_>, count: impl Fn(usize) -> Result<usize>) -> Resu
         result.end_row(true);
     }
     result.finish()
+}
+
+fn flat_type(arguments: &[Argument]) -> Result<Field> {
+    let levels = std::iter::successors(Some(&arguments[0].field), |field| element_of(field));
+    Ok(list_of(levels.last().unwrap_or(&arguments[0].field)))
 }
 
 /// The arguments are names and values by turns.

@@ -1,12 +1,10 @@
 //! Makes JSON of SQL values. The `JSONB` functions make the same text as the `JSON` ones, and bring it to normal form.
 
-use std::borrow::Cow;
-
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field};
 use itertools::Itertools;
 
-use super::arguments::{Texts, documents, result_kind, text_arrays};
+use super::arguments::{Texts, result_kind, text_arrays};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
 use crate::types::rows::{self, check_value_size};
@@ -14,11 +12,10 @@ use crate::types::{ColumnText, Type, json_text};
 
 pub(super) fn register(table: &mut Table) {
     use Type::*;
-    for (result, [cast, to, array, object, of_texts]) in [
-        (Json, ["json", "to_json", "json_build_array", "json_build_object", "json_object"]),
-        (Jsonb, ["jsonb", "to_jsonb", "jsonb_build_array", "jsonb_build_object", "jsonb_object"]),
+    for (result, [to, array, object, of_texts]) in [
+        (Json, ["to_json", "json_build_array", "json_build_object", "json_object"]),
+        (Jsonb, ["to_jsonb", "jsonb_build_array", "jsonb_build_object", "jsonb_object"]),
     ] {
-        table.add(cast, &[Any], result, read).extension();
         table.add(to, &[Any], result, to_json);
         table.add(array, &[], result, build_array);
         table.add(array, &[Any], result, build_array).variadic();
@@ -45,12 +42,6 @@ fn json_of_record(arguments: &[Argument]) -> Result<Field> {
 fn each_document(args: &Args<'_>, write: impl Fn(usize) -> Result<Option<String>>) -> Result<ArrayRef> {
     let kind = result_kind(args);
     args.each_row(|row| write(row)?.map(|document| kind.reformat(document.into())).transpose())
-}
-
-fn read(args: &Args<'_>) -> Result<ArrayRef> {
-    let documents = documents(args)?;
-    let document = rows::read::<&str>(&documents)?;
-    each_document(args, |row| Ok(document(row).map(Into::into)))
 }
 
 /// Writes an argument as JSON.
@@ -130,10 +121,10 @@ fn object_of_texts<'a>(members: impl Iterator<Item = (Option<&'a str>, Option<&'
     enclose(['{', '}'], members.map(member))
 }
 
-fn quoted(text: &str) -> Cow<'static, str> {
+fn quoted(text: &str) -> String {
     let mut string = String::new();
     json_text::quote(text, &mut string);
-    string.into()
+    string
 }
 
 fn object_of_turns(texts: Texts<'_>) -> Result<Option<String>> {

@@ -1,0 +1,69 @@
+//! Finds the relations of a `FROM` whose names can stand for their whole rows, as in `row_to_json(t)`.
+
+use sqlparser::ast::{BinaryOperator, Expr, JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
+
+use crate::sql::Name;
+
+/// The row of a relation is NULL where an outer join found no match for it. Its columns alone do not tell that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unmatched {
+    Never,
+    /// The join compares one of its columns, so a row that matched has a value.
+    IfAllNull,
+    Unknown,
+}
+
+pub(super) struct Relation {
+    pub name: String,
+    pub unmatched: Unmatched,
+    /// The name of the table or stream, if it is no subquery or function.
+    pub table: Option<String>,
+}
+
+pub(super) fn relations(from: &TableWithJoins) -> Vec<Relation> {
+    let mut found = Vec::from_iter(relation(&from.relation));
+    for join in &from.joins {
+        use JoinOperator::*;
+        if matches!(join.join_operator, Right(_) | RightOuter(_) | FullOuter(_)) {
+            found.iter_mut().for_each(|earlier| earlier.unmatched = Unmatched::Unknown);
+        }
+        let Some(mut joined) = relation(&join.relation) else { continue };
+        joined.unmatched = match &join.join_operator {
+            Join(_) | Inner(_) | CrossJoin(_) | Right(_) | RightOuter(_) => Unmatched::Never,
+            Left(on) | LeftOuter(on) => match on {
+                JoinConstraint::Using(_) => Unmatched::IfAllNull,
+                JoinConstraint::On(condition) if compares_column(condition, &joined.name) => Unmatched::IfAllNull,
+                _ => Unmatched::Unknown,
+            },
+            _ => Unmatched::Unknown,
+        };
+        found.push(joined);
+    }
+    found
+}
+
+fn relation(factor: &TableFactor) -> Option<Relation> {
+    let (alias, table) = match factor {
+        TableFactor::Table { alias, name, .. } => (alias, name.0.last()?.as_ident().map(|it| Name::from(it).value)),
+        TableFactor::Derived { alias, .. }
+        | TableFactor::Function { alias, .. }
+        | TableFactor::UNNEST { alias, .. }
+        | TableFactor::MatchRecognize { alias, .. } => (alias, None),
+        _ => return None,
+    };
+    let name = alias.as_ref().map(|alias| Name::from(&alias.name).value).or(table.clone())?;
+    Some(Relation { name, unmatched: Unmatched::Never, table })
+}
+
+fn compares_column(condition: &Expr, relation: &str) -> bool {
+    let is_column =
+        |operand: &Expr| matches!(operand, Expr::CompoundIdentifier(path) if Name::from(&path[0]).value == relation);
+    match condition {
+        Expr::Nested(inner) => compares_column(inner, relation),
+        Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
+            compares_column(left, relation) || compares_column(right, relation)
+        }
+        Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => is_column(left) || is_column(right),
+        _ => false,
+    }
+}
