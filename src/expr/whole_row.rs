@@ -47,7 +47,6 @@ fn relation(factor: &TableFactor) -> Option<Relation> {
         TableFactor::Table { alias, name, .. } => (alias, name.0.last()?.as_ident().map(|it| Name::from(it).value)),
         TableFactor::Derived { alias, .. }
         | TableFactor::Function { alias, .. }
-        | TableFactor::UNNEST { alias, .. }
         | TableFactor::MatchRecognize { alias, .. } => (alias, None),
         _ => return None,
     };

@@ -23,7 +23,9 @@ fn natural_field(from: &Field, to: Type) -> Field {
     let held_as = types::engine_type(from.data_type());
     match (to, &held_as) {
         (Type::Array(&element), _) if let Some(from) = element_of(from) => list_of(&natural_field(from, element)),
-        _ if Type::of(from) == to => with_type_of(from, Field::new("", held_as, true)),
+        _ if Type::of(from) == to || to == Type::Other && element_of(from).is_some() => {
+            with_type_of(from, Field::new("", held_as, true))
+        }
         (Type::Numeric, _) if let Some((digits, _)) = numeric::shape(&held_as) => {
             Field::new("", DataType::Decimal128(digits, 0), true)
         }

@@ -88,7 +88,8 @@ impl Binder<'_> {
             ("current_time" | "localtime", []) => now_as(Type::Time),
             ("localtimestamp", []) => now_as(Type::Timestamp),
             ("age", [_]) => self.call(name, vec![now_as(Type::Date)?, arguments.remove(0)]),
-            ("pg_typeof", [sql_type]) => {
+            ("pg_typeof", [_]) => {
+                let sql_type = self.flattened(arguments[0].clone())?.sql_type;
                 let shown = if types::is_varchar(&arguments[0].field) {
                     "character varying".into()
                 } else {

@@ -116,6 +116,10 @@ impl Search {
         key(&self.elements, index) == key(&self.sought, position(&self.sought, row))
     }
 
+    fn is_empty(&self, row: usize) -> bool {
+        self.lists.range(row).is_none_or(|elements| elements.is_empty())
+    }
+
     /// Counts from 1. `None` if the array is NULL.
     fn positions(&self, row: usize) -> Option<impl Iterator<Item = i32>> {
         Some(self.lists.range(row)?.zip(1..).filter(move |&(index, _)| self.matches(row, index)).map(|(_, at)| at))
@@ -125,7 +129,7 @@ impl Search {
 fn first_position(args: &Args<'_>) -> Result<ArrayRef> {
     let (search, start) = (Search::new(args)?, args.get_or::<i64>(2, 1)?);
     args.each_row(|row| {
-        let Some(positions) = search.positions(row) else { return Ok(None) };
+        let Some(positions) = search.positions(row).filter(|_| !search.is_empty(row)) else { return Ok(None) };
         let start = start(row).ok_or_else(|| Code::NullNotAllowed.error("initial position must not be null"))?;
         Ok(positions.map(i64::from).find(|&position| position >= start))
     })
