@@ -4,6 +4,8 @@ use sqlparser::ast::{BinaryOperator, Expr, JoinConstraint, JoinOperator, TableFa
 
 use crate::sql::Name;
 
+const RETURN_RECORDS: [&str; 5] = ["read_csv", "json_each", "json_each_text", "jsonb_each", "jsonb_each_text"];
+
 /// The row of a relation is NULL where an outer join found no match for it. Its columns alone do not tell that.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unmatched {
@@ -44,6 +46,12 @@ pub(super) fn relations(from: &TableWithJoins) -> Vec<Relation> {
 
 fn relation(factor: &TableFactor) -> Option<Relation> {
     let (alias, table) = match factor {
+        // The name of a function that returns one column stands for that column.
+        TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. }
+            if !RETURN_RECORDS.contains(&name.to_string().to_lowercase().as_str()) =>
+        {
+            return None;
+        }
         TableFactor::Table { alias, name, .. } => (alias, name.0.last()?.as_ident().map(|it| Name::from(it).value)),
         TableFactor::Derived { alias, .. }
         | TableFactor::Function { alias, .. }
