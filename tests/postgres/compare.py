@@ -131,7 +131,7 @@ class Comparison:
         def query(some):
             tests = " OR ".join(" AND ".join([f"A.id = {self.first + row}", *(holds(*case, row) for case in some)]) for row in range(SPAN))
             rows = f"(SELECT * FROM t WHERE id BETWEEN {self.first} AND {self.first + SPAN})"
-            return f"SELECT count(*) FROM {rows} MATCH_RECOGNIZE (ORDER BY ts AFTER MATCH SKIP TO NEXT ROW PATTERN (A B) DEFINE B AS {tests})"
+            return f"SELECT count(*) FROM {rows} MATCH_RECOGNIZE (ORDER BY ts MEASURES A.id AS id AFTER MATCH SKIP TO NEXT ROW PATTERN (A B) DEFINE B AS {tests})"
 
         def passes(some):
             answer = self.reprise.ask(query(some))
