@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
-use arrow::json::writer::{JsonArray, WriterBuilder};
+use arrow::array::{Array, make_array};
+use arrow::datatypes::FieldRef;
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, JsonArray, NullableEncoder, WriterBuilder};
 use itertools::Itertools;
 use tokio::io::AsyncWriteExt;
 
@@ -51,13 +54,33 @@ pub(super) async fn print_rows(rows: Rows, format: Format) -> Result<()> {
 }
 
 async fn print_json(mut rows: Rows) -> Result<()> {
-    let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
+    let mut writer = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Decimals)).build::<_, JsonArray>(Vec::new());
     while let Some(batch) = rows.next(usize::MAX).await? {
         writer.write(&labelled(&batch, &rows.zone)?)?;
         print(std::mem::take(writer.get_mut())).await?;
     }
     writer.finish()?;
     print([writer.into_inner(), b"\n".into()].concat()).await
+}
+
+/// Has the JSON writer show a `NUMERIC` as SQL does. Arrow would pad an average to 38 places.
+#[derive(Debug)]
+struct Decimals;
+
+struct DecimalEncoder(ColumnText);
+
+impl EncoderFactory for Decimals {
+    fn make_default_encoder<'a>(&self, _: &'a FieldRef, values: &'a dyn Array, _: &'a EncoderOptions) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let texts = values.data_type().is_decimal().then(|| ColumnText::new(&make_array(values.to_data())));
+        let texts = texts.transpose().map_err(|error| ArrowError::ExternalError(error.into()))?;
+        Ok(texts.map(|texts| NullableEncoder::new(Box::new(DecimalEncoder(texts)), values.nulls().cloned())))
+    }
+}
+
+impl Encoder for DecimalEncoder {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        out.extend(self.0.get(row).ok().flatten().unwrap_or_default().bytes());
+    }
 }
 
 /// Arrow's JSON writer shows a `TIMESTAMPTZ` in the zone that its column is labelled with.

@@ -16,6 +16,7 @@ use itertools::Itertools;
 use super::function::{Args, Body, Function};
 use super::functions::{CAST, FUNCTIONS, LOSSLESS_CAST};
 use super::syntax;
+use super::typed::constant_of;
 use crate::error::{Error, Result};
 use crate::store::Batch;
 use crate::types::{Zone, in_engine_type, type_name};
@@ -76,7 +77,7 @@ impl Call {
     pub(super) fn fold(&self, arguments: &[Expr]) -> Option<ScalarValue> {
         let columns: Vec<_> =
             arguments.iter().map(|argument| argument.as_literal()?.to_array().ok()).collect::<Option<_>>()?;
-        ScalarValue::try_from_array(&self.evaluate(&columns, 1).ok()?, 0).ok()
+        constant_of(&self.evaluate(&columns, 1).ok()?).ok()
     }
 
     fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
@@ -171,7 +172,7 @@ impl ScalarUDFImpl for Call {
         let is_constant = input.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
         let columns: Vec<_> = input.args.into_iter().map(|argument| argument.into_array(1)).try_collect()?;
         Ok(match is_constant {
-            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&self.evaluate(&columns, 1)?, 0)?),
+            true => ColumnarValue::Scalar(constant_of(&self.evaluate(&columns, 1)?)?),
             false => ColumnarValue::Array(self.evaluate(&columns, input.number_rows)?),
         })
     }

@@ -2,13 +2,23 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::common::metadata::FieldMetadata;
 use datafusion::logical_expr::Expr;
 
 use super::function::Argument;
+use crate::error::Result;
 use crate::types::{TYPE_NOTE, Type, engine_type, with_type_of};
+
+/// The first value of a column. DataFusion's own conversion would forget that the elements of an array are JSON.
+pub(super) fn constant_of(column: &ArrayRef) -> Result<ScalarValue> {
+    match column.as_list_opt::<i32>() {
+        Some(lists) => Ok(ScalarValue::List(Arc::new(lists.slice(0, 1)))),
+        None => Ok(ScalarValue::try_from_array(column, 0)?),
+    }
+}
 
 /// A bound expression. It carries its type, since DataFusion would walk the whole tree to find that, and cannot tell
 /// a quoted literal from a text.

@@ -105,7 +105,10 @@ impl ColumnEncoder {
     pub fn new(column: &ArrayRef, described: &Field, encoding: Encoding, zone: &Zone) -> Result<Self> {
         let form = match encoding {
             Encoding::Binary => {
-                let field = described.clone().with_data_type(column.data_type().clone());
+                let field = match column.data_type().equals_datatype(described.data_type()) {
+                    true => described.clone(),
+                    false => described.clone().with_data_type(column.data_type().clone()),
+                };
                 Form::binary(column, &pg_type_of(&field))?
             }
             _ => Form::Text,

@@ -8,4 +8,4 @@ mod types;
 pub(crate) use binary::{ColumnEncoder, Encoding, JSONB_VERSION};
 pub(crate) use copy::{BINARY_SIGNATURE, CopyEncoder};
 pub(crate) use text::counted;
-pub(crate) use types::{arrow_type, pg_type, pg_type_of, standard_name, type_name};
+pub(crate) use types::{arrow_type, declared_digits, pg_type_of, standard_name, type_modifier, type_name};

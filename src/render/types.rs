@@ -3,58 +3,51 @@
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use postgres_types::{Kind, Type};
 
-use crate::json::Json;
+use crate::types::{self, Type as SqlType, element_of, is_bare_numeric, is_varchar, max_length};
 
-const ARRAYS: [Type; 14] = [
-    Type::BOOL_ARRAY,
-    Type::INT2_ARRAY,
-    Type::INT4_ARRAY,
-    Type::INT8_ARRAY,
-    Type::FLOAT4_ARRAY,
-    Type::FLOAT8_ARRAY,
-    Type::NUMERIC_ARRAY,
-    Type::TEXT_ARRAY,
-    Type::BYTEA_ARRAY,
-    Type::DATE_ARRAY,
-    Type::TIME_ARRAY,
-    Type::TIMESTAMP_ARRAY,
-    Type::TIMESTAMPTZ_ARRAY,
-    Type::INTERVAL_ARRAY,
-];
-
+/// Whatever has no counterpart is sent as its text.
 pub(crate) fn pg_type_of(column: &Field) -> Type {
-    match Json::of(column) {
-        Some(Json::Plain) => Type::JSON,
-        Some(Json::Normal) => Type::JSONB,
-        None => pg_type(column.data_type()),
+    let (element, is_array) = element_of(column).map_or((column, false), |element| (element, true));
+    let [plain, array] = match SqlType::of(element) {
+        SqlType::Bool => [Type::BOOL, Type::BOOL_ARRAY],
+        SqlType::Int2 => [Type::INT2, Type::INT2_ARRAY],
+        SqlType::Int4 => [Type::INT4, Type::INT4_ARRAY],
+        SqlType::Int8 => [Type::INT8, Type::INT8_ARRAY],
+        SqlType::Float4 => [Type::FLOAT4, Type::FLOAT4_ARRAY],
+        SqlType::Float8 => [Type::FLOAT8, Type::FLOAT8_ARRAY],
+        SqlType::Numeric => [Type::NUMERIC, Type::NUMERIC_ARRAY],
+        SqlType::Text if is_varchar(element) => [Type::VARCHAR, Type::VARCHAR_ARRAY],
+        SqlType::Text | SqlType::Unknown => [Type::TEXT, Type::TEXT_ARRAY],
+        SqlType::Char => [Type::BPCHAR, Type::BPCHAR_ARRAY],
+        SqlType::Bytea => [Type::BYTEA, Type::BYTEA_ARRAY],
+        SqlType::Date => [Type::DATE, Type::DATE_ARRAY],
+        SqlType::Time => [Type::TIME, Type::TIME_ARRAY],
+        SqlType::Timestamp => [Type::TIMESTAMP, Type::TIMESTAMP_ARRAY],
+        SqlType::TimestampTz => [Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY],
+        SqlType::Interval => [Type::INTERVAL, Type::INTERVAL_ARRAY],
+        SqlType::Json => [Type::JSON, Type::JSON_ARRAY],
+        SqlType::Jsonb => [Type::JSONB, Type::JSONB_ARRAY],
+        _ => return Type::TEXT,
+    };
+    match column.data_type() {
+        DataType::List(_) => array,
+        _ if is_array => Type::TEXT,
+        _ => plain,
     }
 }
 
-/// Whatever has no counterpart is sent as its text.
-pub(crate) fn pg_type(data_type: &DataType) -> Type {
-    use DataType::*;
-    match data_type {
-        Boolean => Type::BOOL,
-        Int8 | UInt8 | Int16 => Type::INT2,
-        UInt16 | Int32 => Type::INT4,
-        // Counts and row numbers are unsigned, and clients expect them as bigint.
-        UInt32 | Int64 | UInt64 => Type::INT8,
-        Float32 => Type::FLOAT4,
-        Float64 => Type::FLOAT8,
-        Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => Type::NUMERIC,
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Type::BYTEA,
-        Date32 | Date64 => Type::DATE,
-        Time32(_) | Time64(_) => Type::TIME,
-        Timestamp(_, None) => Type::TIMESTAMP,
-        Timestamp(_, Some(_)) => Type::TIMESTAMPTZ,
-        Interval(_) | Duration(_) => Type::INTERVAL,
-        Dictionary(_, values) => pg_type(values),
-        List(element) if !element.data_type().is_nested() => {
-            let of_element = Kind::Array(pg_type(element.data_type()));
-            ARRAYS.into_iter().find(|array| *array.kind() == of_element).unwrap_or(Type::TEXT)
-        }
-        _ => Type::TEXT,
+/// The precision and the scale that a `NUMERIC` column was declared with, if any.
+pub(crate) fn declared_digits(column: &Field) -> Option<(u8, i8)> {
+    match *column.data_type() {
+        DataType::Decimal128(precision, scale) if !is_bare_numeric(column) => Some((precision, scale)),
+        _ => None,
     }
+}
+
+/// The length of a type, or its precision and scale, as PostgreSQL packs them.
+pub(crate) fn type_modifier(column: &Field) -> i32 {
+    let digits = declared_digits(column).map(|(precision, scale)| i32::from(precision) << 16 | i32::from(scale));
+    digits.or_else(|| max_length(column)?.try_into().ok()).map_or(-1, |packed| packed + 4)
 }
 
 /// `None` for a type whose values say what they are, such as `numeric`, and for unknown ones.
@@ -82,14 +75,9 @@ pub(crate) fn arrow_type(pg_type: &Type) -> Option<DataType> {
 
 /// A type in the words of SQL, for messages.
 pub(crate) fn type_name(data_type: &DataType) -> String {
-    match (data_type, pg_type(data_type)) {
-        (DataType::List(element), _) => format!("{}[]", type_name(element.data_type())),
-        (DataType::Decimal128(precision, scale), _) => format!("numeric({precision},{scale})"),
-        (_, Type::TIMESTAMP) => "timestamp".into(),
-        (_, Type::TIMESTAMPTZ) => "timestamptz".into(),
-        (_, Type::TIME) => "time".into(),
-        (other, Type::TEXT) if other.is_nested() => other.to_string(),
-        (_, other) => standard_name(&other),
+    match types::type_name(&Field::new("", data_type.clone(), true)) {
+        name if matches!(data_type, DataType::Timestamp(_, Some(_))) => name.replace(" with time zone", "tz"),
+        name => name.replace(" without time zone", ""),
     }
 }
 
@@ -106,6 +94,7 @@ pub(crate) fn standard_name(pg_type: &Type) -> String {
         Type::TIMESTAMP => "timestamp without time zone",
         Type::TIMESTAMPTZ => "timestamp with time zone",
         Type::VARCHAR => "character varying",
+        Type::BPCHAR => "character",
         _ if let Kind::Array(element) = pg_type.kind() => return standard_name(element) + "[]",
         _ => pg_type.name(),
     };

@@ -20,6 +20,8 @@ CASTS = [
     ("integer[]", "text[]"),
 ]
 
+# These have a syntax of their own, unless they are quoted.
+KEYWORDS = {"extract", "position", "overlay", "overlaps", "substring"}
 # The last digits of these can differ, so nothing is computed from them.
 INEXACT = {"asinh", "acosh", "atanh", "cbrt", "||/"}
 # These give a `NUMERIC` the places that PostgreSQL gives it. Others can differ in trailing zeros, as the manual says.
@@ -124,10 +126,8 @@ class Generator:
                 written[self.random.randrange(2)] = narrower.sql
         if signature.kind == "operator":
             sql = f"({name} {written[0]})" if len(written) == 1 else f"({written[0]} {name} {written[1]})"
-        elif name in ("greatest", "least"):
-            sql = f"{name}({', '.join(written)})"
         else:
-            sql = f'"{name}"({", ".join(written)})'
+            sql = f'"{name}"({", ".join(written)})' if name in KEYWORDS else f"{name}({', '.join(written)})"
         stands_for_numeric = result == DOUBLE and set(signature.parameters) == {"numeric"}
         keeps_scale = "numeric" not in result or name in KEEPS_SCALE and all(it.keeps_scale for it in arguments)
         return Expression(sql, result, keeps_scale, name in INEXACT or stands_for_numeric)

@@ -133,6 +133,7 @@ fn format_type(call: &Call<'_>) -> Option<String> {
     let name = standard_name(&call.pg_type()?);
     Some(match call.number(1) {
         Some(packed @ 4..) if name == "numeric" => format!("numeric({},{})", (packed - 4) >> 16, (packed - 4) & 0xffff),
+        Some(packed @ 4..) if name.starts_with("character") => format!("{name}({})", packed - 4),
         _ => name,
     })
 }

@@ -10,7 +10,8 @@ use super::objects::{Column, Object, SCHEMAS, table_of};
 use crate::database::session::OWNER;
 use crate::error::Result;
 use crate::plan::Planner;
-use crate::render::{pg_type_of, standard_name};
+use crate::render::{declared_digits, pg_type_of, standard_name};
+use crate::types::max_length;
 
 const OF_TABLE: &str = "table_catalog table_schema table_name";
 const OF_CONSTRAINT: &str = "constraint_catalog constraint_schema constraint_name";
@@ -53,15 +54,12 @@ fn relation(it: Object<'_>) -> Value {
 
 fn column(it: &Object<'_>, Column { number, field, default }: Column) -> Value {
     let pg_type = pg_type_of(&field);
-    let (precision, scale) = match field.data_type() {
-        DataType::Decimal128(precision, scale) => (Some(precision), Some(scale)),
-        _ => (None, None),
-    };
+    let (precision, scale) = declared_digits(&field).unzip();
     json!({
         "table_catalog": OWNER, "table_schema": it.schema, "table_name": it.name, "column_name": field.name(),
         "ordinal_position": number, "column_default": default, "is_nullable": if field.is_nullable() { "YES" } else { "NO" },
         "data_type": if matches!(pg_type.kind(), Kind::Array(_)) { "ARRAY".into() } else { standard_name(&pg_type) },
         "udt_schema": "pg_catalog", "udt_name": pg_type.name(),
-        "character_maximum_length": null, "numeric_precision": precision, "numeric_scale": scale,
+        "character_maximum_length": max_length(&field), "numeric_precision": precision, "numeric_scale": scale,
     })
 }

@@ -15,7 +15,7 @@ use super::objects::{Column, Object, SCHEMAS, table_of};
 use crate::database::session::OWNER;
 use crate::error::{Error, Result};
 use crate::plan::Planner;
-use crate::render::pg_type_of;
+use crate::render::{pg_type_of, type_modifier};
 
 const OWNER_OID: i32 = 10;
 pub(super) const UTF8: i32 = 6;
@@ -119,14 +119,9 @@ fn class(it: Object<'_>) -> Value {
 }
 
 fn attribute(it: &Object<'_>, Column { number, field, default }: Column) -> Value {
-    // PostgreSQL packs a precision and a scale so.
-    let modifier = match field.data_type() {
-        DataType::Decimal128(precision, scale) => (i32::from(*precision) << 16 | i32::from(*scale)) + 4,
-        _ => -1,
-    };
     json!({
         "attrelid": it.oid, "attnum": number, "attname": field.name(), "atttypid": pg_type_of(&field).oid(),
-        "atttypmod": modifier, "attlen": -1, "attnotnull": !field.is_nullable(), "atthasdef": default.is_some(),
+        "atttypmod": type_modifier(&field), "attlen": -1, "attnotnull": !field.is_nullable(), "atthasdef": default.is_some(),
         "attstorage": "p", "attstattarget": -1, "attcompression": "", "attidentity": "", "attgenerated": "", "attislocal": true,
     })
 }

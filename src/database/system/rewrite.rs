@@ -204,7 +204,7 @@ fn plain_type(data_type: &mut DataType) {
     match data_type {
         DataType::Custom(name, _) => match last_of(name).as_str() {
             "oid" => *data_type = DataType::BigInt(None),
-            "name" | "char" | "bpchar" => *data_type = DataType::Text,
+            "name" | "char" => *data_type = DataType::Text,
             _ => {}
         },
         DataType::Array(ArrayElemTypeDef::SquareBracket(element, _)) => plain_type(element),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
@@ -12,7 +11,7 @@ use super::{Binder, with_type_note};
 use crate::error::{Code, Result};
 use crate::expr::functions::{CAST, LOSSLESS_CAST};
 use crate::expr::resolve::common_type;
-use crate::expr::typed::Typed;
+use crate::expr::typed::{Typed, constant_of};
 use crate::types::temporal::in_unit;
 use crate::types::{
     self, CastKind, Type, can_cast, element_of, list_of, no_cast, numeric, record, same_type, with_type_of,
@@ -163,7 +162,7 @@ impl Binder<'_> {
             let is_quoted = value.sql_type == Type::Unknown;
             let kind = if is_quoted { kind.max(CastKind::Assignment) } else { kind };
             match types::cast(&constant.to_array()?, &value.field, &to, kind, self.zone) {
-                Ok(cast) => return Ok(Typed::new(Expr::Literal(ScalarValue::try_from_array(&cast, 0)?, None), to)),
+                Ok(cast) => return Ok(Typed::new(Expr::Literal(constant_of(&cast)?, None), to)),
                 Err(error) if is_quoted => return Err(error),
                 // It may stand in a branch that no row takes.
                 Err(_) => {}
