@@ -416,3 +416,38 @@ async fn an_external_table_is_read_like_any_file() {
     let refused = "CREATE EXTERNAL TABLE f STORED AS CSV LOCATION 'plain.csv' OPTIONS ('null_regex' 'x')";
     assert!(reader.client.error(refused).await.message().contains("cannot have the option null_regex"));
 }
+
+#[tokio::test]
+async fn a_column_that_stays_text_says_why_where_it_is_computed_with() {
+    let reader = Reader::start().await;
+    reader.write("f.csv", "<N>,v\n1,99.75\n2,100.25\n3,see note\n");
+    for query in [
+        "SELECT v + 1 FROM 'f.csv'",
+        "SELECT sum(v) FROM 'f.csv'",
+        "SELECT max(v) FROM 'f.csv'",
+        "SELECT * FROM (SELECT v AS w FROM 'f.csv') WHERE w > 5",
+        "SELECT * FROM 'f.csv' MATCH_RECOGNIZE (ORDER BY n MEASURES A.n AS n PATTERN (A) DEFINE A AS v < PREV(v))",
+    ] {
+        assert!(reader.client.error(query).await.hint().unwrap().contains("see note"), "{query}");
+    }
+    assert_eq!(reader.rows("SELECT max(v::TEXT), sum(n) FROM 'f.csv'").await, "see note|6");
+}
+
+#[tokio::test]
+async fn folders_of_csv_files_keep_their_partition_columns() {
+    let reader = Reader::start().await;
+    let rows = "SELECT * FROM (VALUES (1, 7), (2, NULL)) AS t (n, k)";
+    reader.client.run(&format!("COPY ({rows}) TO 'parts/' STORED AS CSV PARTITIONED BY (k)")).await;
+    assert_eq!(reader.rows("SELECT n, k + 1 FROM 'parts/' ORDER BY n").await, "1|8 2|NULL");
+}
+
+#[tokio::test]
+async fn a_declared_timestamptz_is_read_in_the_zone_of_the_session() {
+    let reader = Reader::start().await;
+    reader.write("f.csv", "ts\n2026-07-01 22:00\n");
+    reader.client.run("SET TIME ZONE 'America/New_York'").await;
+    assert_eq!(
+        reader.rows("SELECT ts FROM read_csv('f.csv', types => ['TIMESTAMPTZ'])").await,
+        "2026-07-01 22:00:00-04"
+    );
+}

@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema};
 use arrow::array::{Array, make_array};
 use arrow::datatypes::FieldRef;
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, JsonArray, NullableEncoder, WriterBuilder};
 use itertools::Itertools;
@@ -54,7 +54,10 @@ pub(super) async fn print_rows(rows: Rows, format: Format) -> Result<()> {
 }
 
 async fn print_json(mut rows: Rows) -> Result<()> {
-    let mut writer = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Decimals)).build::<_, JsonArray>(Vec::new());
+    let mut writer = WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(Decimals))
+        .build::<_, JsonArray>(Vec::new());
     while let Some(batch) = rows.next(usize::MAX).await? {
         writer.write(&labelled(&batch, &rows.zone)?)?;
         print(std::mem::take(writer.get_mut())).await?;
@@ -70,7 +73,12 @@ struct Decimals;
 struct DecimalEncoder(ColumnText);
 
 impl EncoderFactory for Decimals {
-    fn make_default_encoder<'a>(&self, _: &'a FieldRef, values: &'a dyn Array, _: &'a EncoderOptions) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        values: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let texts = values.data_type().is_decimal().then(|| ColumnText::new(&make_array(values.to_data())));
         let texts = texts.transpose().map_err(|error| ArrowError::ExternalError(error.into()))?;
         Ok(texts.map(|texts| NullableEncoder::new(Box::new(DecimalEncoder(texts)), values.nulls().cloned())))

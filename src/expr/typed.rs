@@ -9,7 +9,7 @@ use datafusion::common::metadata::FieldMetadata;
 use datafusion::logical_expr::Expr;
 
 use super::function::Argument;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::types::{TYPE_NOTE, Type, engine_type, with_type_of};
 
 /// The first value of a column. DataFusion's own conversion would forget that the elements of an array are JSON.
@@ -69,6 +69,13 @@ impl Typed {
 
     pub(super) fn as_argument(&self) -> Argument {
         Argument { field: self.engine_field(), constant: self.constant().cloned() }
+    }
+
+    /// Fails for a file's column that is text although most of it is numbers or times, which text would misorder.
+    pub(super) fn check_order_is_meant(&self) -> Result<()> {
+        let Some(note) = self.type_note().filter(|_| self.sql_type.is_text()) else { return Ok(()) };
+        let message = format!("column \"{}\" is text, so it would be compared letter by letter", self.field.name());
+        Err(Code::TypeMismatch.error(message).with_hint(format!("{note} To compare it as text, cast it to TEXT.")))
     }
 
     /// Why a file's column has the type that it has, if its reader said so.

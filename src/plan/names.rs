@@ -251,8 +251,9 @@ pub(super) fn adopt_spelling(query: &mut Query, error: &DataFusionError) -> Resu
     Ok(respelling.changed)
 }
 
-fn loosely(name: &str) -> String {
-    name.to_lowercase().replace([' ', '-'], "_")
+/// MetaTrader writes its names as `<DATE>`.
+pub(super) fn loosely(name: &str) -> String {
+    name.trim_matches(['<', '>']).to_lowercase().replace([' ', '-'], "_")
 }
 
 struct Respelling<'a> {

@@ -152,7 +152,8 @@ impl Binder<'_> {
             };
             return Ok(Typed::new(Expr::Placeholder(placeholder), to));
         }
-        if same_type(&value.field, &to) {
+        // An explicit cast stays, to drop what a file's reader has noted of the type.
+        if same_type(&value.field, &to) && (kind != CastKind::Explicit || value.type_note().is_none()) {
             return Ok(Typed { sql_type: Type::of(&to), ..value });
         }
         if !can_cast(value.sql_type, Type::of(&to), kind) {

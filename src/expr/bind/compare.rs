@@ -73,6 +73,9 @@ impl Binder<'_> {
             let symbol = if op.supports_propagation() && op != Operator::NotEq { op.to_string() } else { "=".into() };
             return Err(with_type_note(no_such(&symbol, &[a.sql_type, b.sql_type]), [&a, &b]));
         };
+        if matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+            a.check_order_is_meant().and(b.check_order_is_meant())?;
+        }
         let [a, b] = match (self.in_type_of(&a, &b, common)?, self.in_type_of(&b, &a, common)?) {
             (Some(constant), _) => [constant, b],
             (_, Some(constant)) => [a, constant],

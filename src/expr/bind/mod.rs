@@ -156,6 +156,9 @@ impl<'a> Binder<'a> {
         }
         let types = arguments.iter().map(|argument| argument.sql_type).collect_vec();
         let function = resolve(name, known, &types).map_err(|error| with_type_note(error, &arguments))?;
+        if matches!(name, "min" | "max" | "least" | "greatest") {
+            arguments.iter().try_for_each(Typed::check_order_is_meant)?;
+        }
         let element = self.polymorphic_element(function, &mut arguments)?;
         let cast = |(index, argument): (usize, Typed)| match function.parameter(index) {
             Type::Any => self.coerce_unknown(argument),

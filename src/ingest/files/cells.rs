@@ -15,9 +15,9 @@ use super::rules::Rule;
 use super::split::Cell;
 use super::times::{Moment, Zone};
 use crate::error::{Code, Error, Result, abbreviate};
-use crate::json::Json;
 use crate::render::type_name;
 use crate::time::{self, SECOND};
+use crate::types::parse_column;
 
 /// The usual spellings of a missing value, in any letter case.
 pub(super) const MARKERS: [&str; 13] =
@@ -122,9 +122,11 @@ impl Column {
             (Reading::Number(style), DataType::Float64) => Arc::new(each::<_, Float64Array>(texts, |text| {
                 plain(style, text)?.parse::<f64>().map_err(|_| invalid(text))
             })?),
-            (Reading::Number(style), _) => {
-                parse_column(&each::<Cow<'_, str>, StringArray>(texts, |text| plain(style, text))?, to)?
-            }
+            (Reading::Number(style), _) => parse_column(
+                &each::<Cow<'_, str>, StringArray>(texts, |text| plain(style, text))?,
+                &self.field,
+                &options.session_zone,
+            )?,
             (Reading::Time(rule), _) => {
                 let formats = &options.timestamp_formats;
                 let read = |text| ticks(rule.read(text, formats).ok_or_else(|| invalid(text))?, text, to, options);
@@ -136,10 +138,9 @@ impl Column {
                 let step = if let DataType::Interval(_) = to { &DataType::Duration(TimeUnit::Nanosecond) } else { to };
                 cast(&ticks, step).and_then(|values| cast(&values, to)).map_err(|error| (0, error.into()))?
             }
-            (Reading::Plain, DataType::Utf8) => Arc::new(StringArray::from_iter(texts)),
-            (Reading::Plain, _) => parse_column(&StringArray::from_iter(texts), to)?,
+            (Reading::Plain, _) => parse_column(&StringArray::from_iter(texts), &self.field, &options.session_zone)?,
         };
-        Json::of(&self.field).map_or(Ok(values.clone()), |kind| kind.convert(&values))
+        Ok(values)
     }
 }
 
@@ -164,6 +165,7 @@ fn ticks(Moment { local, zone, .. }: Moment, text: &str, to: &DataType, options:
             return Err(Code::InvalidText.error(format!("\"{text}\" names a zone that is not that of {zone}")));
         }
         (Zone::Unnamed | Zone::Unclear, Some(zone)) => in_utc(&local, zone),
+        (Zone::Unnamed, None) if matches!(to, DataType::Timestamp(_, Some(_))) => options.session_zone.in_utc(local),
         _ => Some(local),
     };
     let unclear = || {
@@ -181,9 +183,4 @@ fn may_be_in(local: &NaiveDateTime, text: &str, zone: Tz) -> bool {
     let abbreviation =
         named.and_then(|zone| zone.from_local_datetime(local).single()).map(|it| it.format("%Z").to_string());
     abbreviation.is_none_or(|own| own.starts_with(['+', '-']) || text.contains(&own))
-}
-
-/// An error comes with the first row that has it.
-fn parse_column(texts: &StringArray, to: &DataType) -> Result<ArrayRef, (usize, Error)> {
-    crate::types::parse_column(texts, &arrow::datatypes::Field::new("", to.clone(), true), &Default::default())
 }

@@ -53,12 +53,16 @@ struct Splitter {
     partition_values: Vec<String>,
 }
 
+/// What the name of a folder has for a value that is NULL, as in Hive.
+pub(crate) const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+
 impl Splitter {
     fn new(path: &Path, layout: Layout, options: &FileOptions) -> Result<Self> {
         let value_of = |name: &str| {
             let mut folders = path.iter().rev().skip(1).filter_map(|folder| folder.to_str()?.split_once('='));
             let missing = || Code::BadData.error(format!("it is in no folder named {name}=…"));
             let value = folders.find(|&(key, _)| key == name).ok_or_else(missing)?.1;
+            let value = if value == NULL_PARTITION { "" } else { value };
             Ok::<_, Error>(percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned())
         };
         let partition_values = options.partition_columns.iter().map(|field| value_of(field.name())).try_collect()?;

@@ -44,6 +44,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Code, Result};
 use cells::{Converter, Rounds};
+pub(crate) use delimited::NULL_PARTITION;
 use layout::Layout;
 use limits::CancelCheck;
 pub(crate) use options::{EpochUnit, FileOptions};

@@ -6,6 +6,7 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 use crate::portable;
+use crate::types::Zone;
 
 /// The options of `read_csv` or of an external table. One that is `None` or empty is worked out from the file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub(crate) struct FileOptions {
     pub timestamp_formats: Vec<String>,
     #[serde(with = "portable")]
     pub timezone: Option<Tz>,
+    /// Where `timezone` is not given, the zone of times that name none in a column that is declared `TIMESTAMPTZ`.
+    pub session_zone: Zone,
     pub epoch_unit: EpochUnit,
     #[serde(with = "portable")]
     pub encoding: Option<&'static Encoding>,

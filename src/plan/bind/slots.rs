@@ -17,6 +17,7 @@ use crate::expr::desugared;
 use crate::operator::{Compiler, Slot};
 use crate::pattern::Variable;
 use crate::plan::Planner;
+use crate::plan::names::loosely;
 use crate::sql::Name;
 
 pub(super) struct Slots<'a> {
@@ -38,7 +39,7 @@ pub(super) fn find_column(schema: &DFSchema, ident: &Ident) -> Result<usize> {
     let names = || schema.fields().iter().map(|field| field.name());
     let mut found: Vec<_> = names().positions(|known| *known == name).collect();
     if found.is_empty() && ident.quote_style.is_none() {
-        found = names().positions(|known| known.to_lowercase() == name.to_lowercase()).collect();
+        found = names().positions(|known| loosely(known) == loosely(&name)).collect();
     }
     match found[..] {
         [column] => Ok(column),

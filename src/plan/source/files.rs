@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 
-use super::parquet::{Overrides, open_objects, open_paths};
+use super::parquet::{Overrides, open_objects, open_paths, partition_columns};
 use super::{FileAccess, text};
 use crate::bucket::SCHEME;
 use crate::error::{Code, Result};
@@ -34,7 +34,8 @@ pub(super) async fn open(planner: &Planner, name: &str) -> Result<Arc<dyn TableP
             );
         }
     };
-    text::open(planner, name, paths, options)
+    let partition_columns = if options.is_json { Vec::new() } else { partition_columns(name, &paths) };
+    text::open(planner, name, paths, FileOptions { partition_columns, ..options })
 }
 
 /// The usual extension for a file's format. Parquet is known by the mark at both its ends, since its files are also

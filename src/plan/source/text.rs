@@ -15,6 +15,7 @@ use crate::async_method::async_method;
 use crate::error::Result;
 use crate::ingest::{FileOptions, Surveys, TextFiles};
 use crate::plan::Planner;
+use crate::types::Type;
 
 /// Surveyed text files, which a scan reads in the order of their lines.
 #[derive(Debug)]
@@ -25,8 +26,11 @@ pub(super) fn open(
     planner: &Planner,
     name: &str,
     paths: Vec<PathBuf>,
-    options: FileOptions,
+    mut options: FileOptions,
 ) -> Result<Arc<dyn TableProvider>> {
+    if options.types.iter().any(|field| Type::of(field) == Type::TimestampTz) {
+        options.session_zone = planner.zone.clone();
+    }
     let surveys = planner.state.config().get_extension::<Surveys>().unwrap_or_default();
     let check_cancelled = || planner.system.iter().try_for_each(|system| system.check_cancelled());
     let files = block_in_place(|| surveys.open(paths, options, &check_cancelled))?;

@@ -101,6 +101,12 @@ impl Zone {
         matches!(self.rules, Rules::Fixed(_))
     }
 
+    /// The time in UTC at which the clocks show `local`.
+    pub fn in_utc(&self, local: chrono::NaiveDateTime) -> Option<chrono::NaiveDateTime> {
+        let seconds = Moment(i128::from(local.and_utc().timestamp()) * i128::from(crate::time::SECOND));
+        local.checked_sub_signed(chrono::TimeDelta::nanoseconds((seconds.0 - self.instant(seconds).0).try_into().ok()?))
+    }
+
     pub fn is_utc(&self) -> bool {
         self.rules == Rules::Fixed(0)
     }

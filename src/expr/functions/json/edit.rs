@@ -19,7 +19,8 @@ pub(super) fn register(table: &mut Table) {
     }
     for name in ["-", "jsonb_delete"] {
         table.add(name, &[Jsonb, Text], Jsonb, delete_keys);
-        table.add(name, &[Jsonb, PATH], Jsonb, delete_keys);
+        // PostgreSQL's function takes the keys one by one, and only its operator takes an array.
+        table.add(name, &[Jsonb, PATH], Jsonb, delete_keys).is_extension = name != "-";
         table.add(name, &[Jsonb, Int4], Jsonb, |args| args.map2(delete_element));
     }
     for name in ["#-", "jsonb_delete_path"] {

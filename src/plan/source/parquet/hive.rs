@@ -1,6 +1,7 @@
 //! Hive partitions: columns whose values are in the names of folders, such as `symbol=ABC`.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use arrow::array::{ArrayRef, AsArray, StringArray, new_null_array};
 use arrow::datatypes::{DataType, Field, TimeUnit};
@@ -11,12 +12,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use super::convert::strictly;
 use super::types::{UTC, scanned_type};
 use crate::error::{Code, Error, Result};
+use crate::ingest::NULL_PARTITION;
 
 /// The key in a file's metadata under which `COPY` records the types of the partition columns, since names of folders
 /// do not tell the text `'7'` from the number.
 pub(super) const TYPES_KEY: &str = "reprise.partition_types";
 
-const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
 /// DuckDB before version 2 writes this for NULL, and other writers for the text.
 const DOUBTFUL_NULL_NAME: &str = "NULL";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -28,7 +29,7 @@ pub(super) type Partition = Vec<(String, Option<String>)>;
 pub(super) fn partition_of(path: &str) -> Partition {
     let decode = |text| percent_decode_str(text).decode_utf8().map_or_else(|_| String::from(text), String::from);
     let pairs = path.rsplit('/').skip(1).filter_map(|folder| folder.split_once('=')).filter(|(key, _)| !key.is_empty());
-    let pairs = pairs.map(|(key, value)| (decode(key), (value != NULL_NAME).then(|| decode(value))));
+    let pairs = pairs.map(|(key, value)| (decode(key), (value != NULL_PARTITION).then(|| decode(value))));
     let mut partition = pairs.unique_by(|(key, _)| key.to_ascii_lowercase()).collect_vec();
     partition.reverse();
     partition
@@ -37,6 +38,18 @@ pub(super) fn partition_of(path: &str) -> Partition {
 /// The text of the column `name`, in any letter case, if the partition has that column.
 pub(super) fn value_in<'a>(partition: &'a Partition, name: &str) -> Option<Option<&'a str>> {
     partition.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, text)| text.as_deref())
+}
+
+/// The columns that the folders of these files name, but for those that `name`, the table's own, spells out.
+pub(in crate::plan::source) fn partition_columns(name: &str, paths: &[PathBuf]) -> Vec<Field> {
+    let partitions = paths.iter().map(|path| partition_of(&path.to_string_lossy())).collect_vec();
+    let spelled = partition_of(&format!("{name}/"));
+    let column = |key: &String| {
+        let texts: Vec<_> = partitions.iter().map(|partition| value_in(partition, key)).collect::<Option<_>>()?;
+        let is_spelled = texts.iter().all(|text| value_in(&spelled, key) == Some(*text));
+        (!is_spelled).then(|| Field::new(key, infer_type(&texts.into_iter().flatten().collect_vec()), true))
+    };
+    partitions.first().into_iter().flatten().filter_map(|(key, _)| column(key)).collect()
 }
 
 /// Reads `NULL` as NULL in the partition of a file whose writer meant that.
@@ -114,12 +127,13 @@ pub(super) fn folders_of(columns: &[(&str, &ArrayRef)], rows: usize) -> Result<S
     for (name, values) in columns {
         let (key, texts) = (utf8_percent_encode(name, ESCAPED).to_string(), strictly(values, &DataType::Utf8)?);
         for (folder, text) in folders.iter_mut().zip(texts.as_string::<i32>()) {
-            if text == Some(NULL_NAME) {
-                let message = format!("column \"{name}\" has the text {NULL_NAME}, which would be read back as NULL");
+            if text == Some(NULL_PARTITION) {
+                let message =
+                    format!("column \"{name}\" has the text {NULL_PARTITION}, which would be read back as NULL");
                 return Err(Code::BadData.error(message));
             }
             folder.extend([&key, "="]);
-            folder.extend(utf8_percent_encode(text.unwrap_or(NULL_NAME), ESCAPED).chain(["/"]));
+            folder.extend(utf8_percent_encode(text.unwrap_or(NULL_PARTITION), ESCAPED).chain(["/"]));
         }
     }
     Ok(folders.into())

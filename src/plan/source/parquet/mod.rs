@@ -24,6 +24,7 @@ mod table;
 mod types;
 
 pub(super) use external::open_external;
+pub(super) use hive::partition_columns;
 pub(super) use open::{Overrides, open_objects, open_paths};
 pub(super) use reader::{FileReader, TableFile};
 pub(in crate::plan) use sink::ExactCopy;
