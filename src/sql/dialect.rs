@@ -13,6 +13,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use super::call::call_with;
+use super::string_syntax;
 
 /// The function that `x BETWEEN SYMMETRIC a AND b` is parsed as.
 pub(crate) const BETWEEN_SYMMETRIC: &str = "between_symmetric";
@@ -52,7 +53,7 @@ impl Dialect for Bounded {
             Token::Tilde => (UnaryOperator::BitwiseNot, OTHER_OPERATOR),
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, OTHER_OPERATOR),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, OTHER_OPERATOR),
-            _ => return None,
+            _ => return string_syntax::parse(parser),
         };
         parser.advance_token();
         Some(parser.parse_subexpr(precedence).map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
@@ -89,6 +90,7 @@ impl Dialect for Bounded {
     fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
         use Token::*;
         Some(Ok(match parser.peek_token_ref().token {
+            Word(_) if string_syntax::is_at_similar(parser) => self.prec_unknown(),
             Caret => POWER,
             StringConcat
             | CaretAt

@@ -20,6 +20,7 @@ mod parser;
 mod pattern;
 mod relations;
 mod statement;
+mod string_syntax;
 mod text;
 mod tokens;
 

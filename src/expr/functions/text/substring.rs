@@ -1,12 +1,14 @@
 //! Lengths, positions and parts of a value. They count characters in text, and bytes in `BYTEA`.
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use memchr::memmem;
 
 use super::kernel::count;
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{Bytea, Char, Int4, Text};
+use crate::types::rows::out_of_range;
 
 pub(super) fn register(table: &mut Table) {
     for name in ["length", "char_length", "character_length"] {
@@ -52,11 +54,7 @@ pub(super) fn register(table: &mut Table) {
     table.add("left", &[Text, Int4], Text, |args| {
         args.map2(|text: &str, n: i64| Ok(split(text, count(if n < 0 { length(text) + n } else { n })).0))
     });
-    table.add("right", &[Text, Int4], Text, |args| {
-        args.map2(|text: &str, n: i64| {
-            Ok(split(text, count(if n < 0 { n.saturating_neg() } else { length(text) - n })).1)
-        })
-    });
+    table.add("right", &[Text, Int4], Text, |args| args.map2(right));
 
     table.add("overlay", &[Text, Text, Int4], Text, |args| {
         args.map3(|text: &str, new: &str, start: i64| overlay(text, new, start, length(new)))
@@ -98,6 +96,14 @@ fn before(position: i64) -> usize {
     count(position.saturating_sub(1))
 }
 
+/// A negative count is that of the characters to drop, which must be an `INTEGER` too.
+fn right(text: &str, n: i64) -> Result<&str> {
+    if n == i64::from(i32::MIN) {
+        return Err(out_of_range(&DataType::Int32));
+    }
+    Ok(split(text, count(if n < 0 { -n } else { length(text) - n })).1)
+}
+
 fn negative_length() -> Error {
     Code::Substring.error("negative substring length not allowed")
 }
@@ -115,8 +121,7 @@ fn overlaid(start: i64, length: i64) -> Result<(usize, usize)> {
     if start < 1 {
         return Err(negative_length());
     }
-    let end =
-        i32::try_from(start.saturating_add(length)).map_err(|_| Code::OutOfRange.error("integer out of range"))?;
+    let end = i32::try_from(start.saturating_add(length)).map_err(|_| out_of_range(&DataType::Int32))?;
     Ok((before(start), before(end.into())))
 }
 

@@ -2,10 +2,12 @@
 
 use std::fmt::Write;
 
+use arrow::datatypes::DataType;
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 
 use super::template::{Template, Token};
 use crate::error::{Code, Result};
+use crate::types::rows::out_of_range;
 
 /// The characters of the longest Roman numeral.
 const ROMAN_WIDTH: usize = 15;
@@ -28,6 +30,10 @@ pub(super) fn exact(value: BigDecimal, template: &Template) -> Result<String> {
 
 /// PostgreSQL gives an `INTEGER` its exponent as it does a float, so that a tie is rounded to the even digit.
 pub(super) fn integer(value: i64, template: &Template) -> Result<String> {
+    // PostgreSQL computes the factor of a `V` as an `INTEGER` too.
+    if template.shift > i32::MAX.ilog10() as usize {
+        return Err(out_of_range(&DataType::Int32));
+    }
     if template.has_exponent { double(value as f64, template) } else { exact(value.into(), template) }
 }
 

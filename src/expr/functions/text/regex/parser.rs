@@ -105,7 +105,9 @@ impl Parser<'_> {
         let repeat = |min, max, tree| Hir::repetition(Repetition { min, max, greedy, sub: Box::new(tree) });
         let tree = match (min, max) {
             // `{1,1}` and `{1,1}?` serve only to overrule the preference of their operand.
-            (1, Some(1)) if is_greedy != atom.is_greedy => rebuild(&atom.tree, true, is_greedy),
+            (1, Some(1)) if is_greedy != atom.is_greedy && !has_inner_groups(&atom.tree) => {
+                rebuild(&atom.tree, true, is_greedy)
+            }
             (0, _) | (1, Some(1)) => repeat(min, max, atom.tree),
             _ if atom.tree.properties().explicit_captures_len() == 0 => repeat(min, max, atom.tree),
             // In PostgreSQL the repetitions before the last have the first choice, and only the last one captures.
@@ -147,6 +149,14 @@ impl Parser<'_> {
     fn grow(&mut self, size: usize) -> Result<()> {
         self.size += size;
         if self.size > MAX_SIZE { Err(too_complex()) } else { Ok(()) }
+    }
+}
+
+/// Whether a tree has a group that captures only a part of it.
+fn has_inner_groups(tree: &Hir) -> bool {
+    match tree.kind() {
+        HirKind::Capture(group) => has_inner_groups(&group.sub),
+        _ => tree.properties().explicit_captures_len() > 0,
     }
 }
 
