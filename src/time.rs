@@ -88,9 +88,3 @@ pub(crate) fn now() -> Time {
 pub(crate) fn describe(time: Time) -> String {
     chrono::DateTime::from_timestamp_nanos(time).naive_utc().to_string()
 }
-
-/// PostgreSQL reads a timestamp that has no seconds, and Arrow does not. Returns such a text with them.
-pub(crate) fn with_seconds(text: &str) -> Option<String> {
-    let (minutes, zone) = text.split_at_checked("2026-01-31 12:00".len())?;
-    (minutes.as_bytes()[13] == b':' && !zone.starts_with(':')).then(|| format!("{minutes}:00{zone}"))
-}

@@ -88,6 +88,10 @@ impl Binder<'_> {
             ("current_time" | "localtime", []) => now_as(Type::Time),
             ("localtimestamp", []) => now_as(Type::Timestamp),
             ("age", [_]) => self.call(name, vec![now_as(Type::Date)?, arguments.remove(0)]),
+            // PostgreSQL reads a quoted argument as seconds. One that is no number goes to DataFusion's form for a text.
+            ("to_timestamp", [Type::Unknown]) => self
+                .call(name, arguments.clone())
+                .or_else(|_| self.call(name, vec![self.coerce_unknown(arguments.remove(0))?])),
             ("pg_typeof", [_]) => {
                 let sql_type = self.flattened(arguments[0].clone())?.sql_type;
                 let shown = if types::is_varchar(&arguments[0].field) {

@@ -77,7 +77,11 @@ pub(super) fn read(text: &str, needs_date: bool) -> Read<Written> {
     let (date, time) = (parts.date()?, parts.time_of_day()?);
     // A zone whose offset changes says nothing without a date.
     let lacks_date = parts.is_settled && matches!(&parts.zone, Some(WrittenZone::Named(zone)) if !zone.is_fixed());
-    if needs_date || time.is_some() && !lacks_date { Ok(Written { date, time, zone: parts.zone }) } else { Err(Fault::Syntax) }
+    if needs_date || time.is_some() && !lacks_date {
+        Ok(Written { date, time, zone: parts.zone })
+    } else {
+        Err(Fault::Syntax)
+    }
 }
 
 fn set<T>(part: &mut Option<T>, value: T) -> Read<()> {

@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::TimeUnit;
 use chrono::NaiveDate;
 
-use super::arguments::{LastParsed, timestamp, timestamptz, zone_of};
+use super::arguments::{LastParsed, timestamp, timestamptz};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
 use crate::time::{DAY, MICROSECOND, SECOND};
@@ -30,12 +30,6 @@ pub(super) fn register(table: &mut Table) {
         .add("to_timestamp", &[Float8], TimestampTz, |args| args.map1(from_epoch))
         .returning(|_| Ok(in_unit(TimestampTz, TimeUnit::Microsecond)));
 
-    for moment in [Timestamp, TimestampTz] {
-        table.add("date", &[moment], Date, |args| {
-            let zone = zone_of(args, 0);
-            args.map1(|moment| Ok(zone.local(moment)))
-        });
-    }
     for zone in [Text, Type::Interval] {
         table
             .add("timezone", &[zone, Timestamp], TimestampTz, |args| at_zone(args, Zone::instant))
