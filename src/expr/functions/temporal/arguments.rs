@@ -41,16 +41,23 @@ pub(super) fn may_have_nanoseconds(argument: &Argument) -> bool {
 /// The unit of a timestamp that is computed from `arguments`. Microseconds reach further, so they are taken unless
 /// a timestamp among the arguments has nanoseconds, or a constant needs them.
 pub(crate) fn finest_unit(arguments: &[Argument]) -> TimeUnit {
-    let needs_nanoseconds = |argument: &Argument| argument.constant.is_some() && may_have_nanoseconds(argument);
-    let has_nanoseconds =
-        |argument: &Argument| matches!(argument.field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _));
-    // A literal has nanoseconds only by default, so a sum of constants that may not fit them goes without.
+    let unit = |argument: &Argument| match argument.field.data_type() {
+        DataType::Timestamp(unit, _) => Some(*unit),
+        _ => None,
+    };
+    // A literal has nanoseconds only by default. It yields to a coarser timestamp, and to a sum that may not fit.
     let reach: Option<i128> = arguments.iter().map(|argument| nanoseconds_in(argument).map(i128::abs)).sum();
-    let is_far = reach.is_some_and(|reach| reach > i128::from(i64::MAX / 20 * 19));
-    match arguments.iter().any(|argument| needs_nanoseconds(argument) || has_nanoseconds(argument) && !is_far) {
-        true => TimeUnit::Nanosecond,
-        false => TimeUnit::Microsecond,
-    }
+    let literals_yield = reach.is_some_and(|reach| reach > i128::from(i64::MAX / 20 * 19))
+        || arguments.iter().filter_map(unit).any(|unit| unit != TimeUnit::Nanosecond);
+    let needs_nanoseconds = |argument: &Argument| {
+        let has_them = unit(argument) == Some(TimeUnit::Nanosecond);
+        if argument.constant.is_some() {
+            may_have_nanoseconds(argument) || has_them && !literals_yield
+        } else {
+            has_them
+        }
+    };
+    if arguments.iter().any(needs_nanoseconds) { TimeUnit::Nanosecond } else { TimeUnit::Microsecond }
 }
 
 pub(super) fn timestamp(arguments: &[Argument]) -> Result<Field> {

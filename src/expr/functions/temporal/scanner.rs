@@ -224,8 +224,7 @@ impl Scanner<'_> {
                 2
             }
             Field::YearWithComma => 3,
-            Field::Hour12 | Field::Hour24 => 2,
-            Field::ZoneMinute => 2,
+            Field::Hour12 | Field::Hour24 | Field::ZoneMinute => 2,
             Field::Millisecond | Field::IsoDayOfYear => 3,
             Field::Microsecond => 6,
             Field::Fraction(digits) => digits.into(),
@@ -240,7 +239,9 @@ impl Scanner<'_> {
             }
             _ => self.number(pattern, (!is_delimited).then_some(width))?,
         };
-        pattern.suffix.chars().for_each(|_| self.skip_character());
+        if !matches!(pattern.field, Field::ZoneHour | Field::ZoneMinute) {
+            pattern.suffix.chars().for_each(|_| self.skip_character());
+        }
         let as_fraction = |digits: usize| value * 10_i64.pow(digits.saturating_sub(length) as u32);
         Ok(match pattern.field {
             Field::Millisecond => as_fraction(3),
