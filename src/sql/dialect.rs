@@ -6,7 +6,7 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use sqlparser::ast::{BinaryOperator, Expr, Ident, UnaryOperator};
+use sqlparser::ast::{BinaryOperator, DateTimeField, Expr, Ident, Interval, UnaryOperator};
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
@@ -33,6 +33,27 @@ pub(super) fn refuel(tokens: usize) {
     FUEL.set(50_000 + 8 * tokens);
 }
 
+fn begins_interval_with_precision(parser: &Parser<'_>) -> bool {
+    matches!(
+        [0, 1, 2, 3, 4].map(|index| &parser.peek_nth_token_ref(index).token),
+        [Token::Word(word), Token::LParen, Token::Number(..), Token::RParen, Token::SingleQuotedString(_)]
+            if word.keyword == Keyword::INTERVAL
+    )
+}
+
+/// Reads `INTERVAL(3) '…'` as `INTERVAL '…' SECOND(3)`. sqlparser would drop the precision.
+fn interval_with_precision(parser: &mut Parser<'_>) -> Result<Expr, ParserError> {
+    parser.advance_token();
+    let leading_precision = parser.parse_optional_precision()?;
+    Ok(Expr::Interval(Interval {
+        value: Box::new(Expr::Value(parser.parse_value()?)),
+        leading_field: Some(DateTimeField::Second),
+        leading_precision,
+        last_field: None,
+        fractional_seconds_precision: None,
+    }))
+}
+
 #[derive(Debug)]
 pub(super) struct Bounded;
 
@@ -53,6 +74,7 @@ impl Dialect for Bounded {
             Token::Tilde => (UnaryOperator::BitwiseNot, OTHER_OPERATOR),
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, OTHER_OPERATOR),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, OTHER_OPERATOR),
+            _ if begins_interval_with_precision(parser) => return Some(interval_with_precision(parser)),
             _ => return string_syntax::parse(parser),
         };
         parser.advance_token();

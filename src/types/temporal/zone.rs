@@ -145,7 +145,9 @@ impl Zone {
     pub fn instant(&self, local: Moment) -> Moment {
         let (before, after) = (self.offset_at(local.plus(-DAY)), self.offset_at(local.plus(DAY)));
         let has_changed = before == after || self.offset_at(local.plus(-after)) == after;
-        local.plus(if has_changed { -after } else { -before })
+        let instant = local.plus(if has_changed { -after } else { -before });
+        // An abbreviation skips no readings: it has the offset that it stands for at that instant.
+        if self.rules == Rules::MoscowStandard { local.plus(-self.offset_at(instant)) } else { instant }
     }
 }
 
