@@ -214,6 +214,9 @@ fn from_datafusion(error: &DataFusionError) -> Error {
         DataFusionError::ResourcesExhausted(message) => {
             Code::OutOfMemory.error(format!("the query needs more memory than --memory-limit allows: {message}"))
         }
+        DataFusionError::Execution(message) if message.starts_with("Scalar subquery returned more than one row") => {
+            Code::CardinalityViolation.error("more than one row returned by a subquery used as an expression")
+        }
         DataFusionError::Execution(message) => Code::BadData.error(message),
         DataFusionError::ObjectStore(inner) => Error::from(&**inner),
         DataFusionError::ParquetError(_) => Code::BadData.error(error.strip_backtrace()),

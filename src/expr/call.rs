@@ -74,7 +74,7 @@ impl Call {
     }
 
     /// The result, if all `arguments` are constants and it is no error.
-    pub(super) fn fold(&self, arguments: &[Expr]) -> Option<ScalarValue> {
+    pub fn fold(&self, arguments: &[Expr]) -> Option<ScalarValue> {
         let columns: Vec<_> =
             arguments.iter().map(|argument| argument.as_literal()?.to_array().ok()).collect::<Option<_>>()?;
         constant_of(&self.evaluate(&columns, 1).ok()?).ok()

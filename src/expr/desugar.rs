@@ -408,9 +408,8 @@ impl VisitorMut for Desugar<'_> {
             }),
             _ => false,
         };
-        let is_unnested =
-            self.scope().is_skipped && matches!(factor, TableFactor::UNNEST { .. } | TableFactor::Function { .. });
-        self.scopes.push(Scope { is_skipped: is_skipped || is_unnested, ..Scope::default() });
+        let is_call = crate::sql::TableCall::of(factor).is_some();
+        self.scopes.push(Scope { is_skipped: is_skipped || is_call, ..Scope::default() });
         ControlFlow::Continue(())
     }
 

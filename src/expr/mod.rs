@@ -26,6 +26,6 @@ pub(crate) use bind::Binder;
 pub(crate) use call::Call;
 pub(crate) use desugar::{Desugar, desugared};
 pub(crate) use functions::{IN_NANOSECONDS, SORT_KEY};
-pub(crate) use planner::ExpressionPlanner;
+pub(crate) use planner::{ExpressionPlanner, MERGED};
 pub(crate) use registry::{register, signatures};
 pub(crate) use typed::Typed;

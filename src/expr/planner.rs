@@ -15,6 +15,9 @@ use super::desugar::{ROOT, UNNAMED_ROOT};
 use super::syntax::{Piece, WHOLE_ROW};
 use crate::types::Zone;
 
+/// The table of a column that `USING` has merged. Its name then means the first column that has it.
+pub(crate) const MERGED: &str = "#using";
+
 /// Binds each marked root of one statement.
 #[derive(Debug)]
 pub(crate) struct ExpressionPlanner {
@@ -70,14 +73,12 @@ fn column_if_any(expr: Expr, schema: &DFSchema) -> Expr {
 /// Inside an expression, a name means the column of the input and not the result's column of that name, although
 /// DataFusion offers both in `GROUP BY`, `HAVING` and `ORDER BY`.
 fn input_column(mut column: Column, schema: &DFSchema) -> Result<Column> {
-    if column.relation.is_none()
-        && let Ok(table) = schema
-            .qualified_fields_with_unqualified_name(&column.name)
-            .into_iter()
-            .filter_map(|(table, _)| table)
-            .exactly_one()
-    {
-        column.relation = Some(table.clone());
+    if column.relation.is_none() {
+        let named = schema.qualified_fields_with_unqualified_name(&column.name);
+        let tables = named.into_iter().filter_map(|(table, _)| table).collect_vec();
+        if tables.len() == 1 || tables.iter().any(|table| table.table() == MERGED) {
+            column.relation = Some(tables[0].clone());
+        }
     }
     match schema.qualified_field_from_column(&column) {
         Ok(_) => Ok(column),

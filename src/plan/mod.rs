@@ -4,24 +4,30 @@
 //! [`bind`], which makes a [`node::PatternNode`] of it. Windows and joins by time become a [`stage::StageNode`].
 //! From there a one-time query goes to [`exec`], and a continuous one to [`continuous`]. Both build the same operators.
 
+mod apply;
 mod bind;
 mod constant;
 mod continuous;
 mod exec;
+mod identity;
 mod join;
 mod key_filters;
 mod lineage;
 mod names;
 mod node;
+mod optimizer;
 mod parameters;
+mod reshape;
 mod rules;
 mod sides;
+mod sort_keys;
 mod source;
 mod spread;
 mod stage;
 mod state;
 mod stateless;
 mod subqueries;
+mod subquery_order;
 mod time_role;
 
 use std::collections::HashMap;
@@ -45,7 +51,7 @@ use crate::expr::{Desugar, ExpressionPlanner};
 use crate::ingest::Surveys;
 use crate::operator::{Function, ResultCache, follows_row_order, register_functions};
 use crate::pattern::Engine;
-use crate::sql::Query;
+use crate::sql::{Normalize, Query};
 use crate::store::Catalog;
 use crate::strategy::CorrelationSettings;
 use crate::types::Zone;
@@ -57,6 +63,7 @@ pub(crate) use source::{FileAccess, GIVEN_ROWS, System};
 use spread::Placement;
 pub(crate) use spread::{Feed, Job, Labourer, Workers};
 use state::StatementState;
+use subquery_order::{Observer, without_unseen_sorts};
 
 const CATALOG: &str = "reprise";
 
@@ -77,6 +84,7 @@ pub(crate) fn base_state(
         .with_default_catalog_and_schema(CATALOG, "public");
     config.options_mut().execution.time_zone = Some("+00:00".into());
     config.options_mut().sql_parser.collect_spans = true;
+    config.options_mut().sql_parser.enable_subquery_sort_elimination = false;
     // Otherwise a large file is split between threads at line breaks that may be inside quotes.
     config.options_mut().catalog.newlines_in_values = true;
     // No scan here reads single fields of a struct, and the rule makes the columns above a pattern ambiguous.
@@ -151,23 +159,37 @@ impl Planner {
 
     /// A parameter that is `None` stays a placeholder.
     pub async fn plan(&self, query: &Query, parameters: &[Option<ScalarValue>]) -> Result<Planned> {
-        self.bind(query, parameters).await.map_err(|error| error.at(query.place))
+        // A few names mean more here than in PostgreSQL, but only once they have been found to mean nothing there.
+        let mut missing = Vec::new();
+        loop {
+            match self.bind(query, parameters, &missing).await {
+                Err(error) if let Some(name) = names::missing_column(&error).filter(|name| !missing.contains(name)) => {
+                    missing.push(name)
+                }
+                planned => return planned.map_err(|error| error.at(query.place)),
+            }
+        }
     }
 
-    async fn bind(&self, query: &Query, parameters: &[Option<ScalarValue>]) -> Result<Planned> {
+    async fn bind(&self, query: &Query, parameters: &[Option<ScalarValue>], missing: &[String]) -> Result<Planned> {
         let (mut query, mut state) = (query.clone(), SessionState::clone(&self.state));
         let shows_hidden = names::mentions_hidden_column(&query.text);
         self.system.iter().try_for_each(|system| system.rewrite(&mut query))?;
+        query.visit(&mut Normalize)?;
         query.visit(&mut names::Wildcards::new(&self.catalog, shows_hidden))?;
         self.files.confine(&mut query.tree)?;
         let relations = source::register(self, shows_hidden, &mut state)?;
         self.bind_expressions_in(&mut state, parameters)?;
+        query.visit(&mut reshape::Reshape::new(&state, missing))?;
         query.visit(&mut Desugar::new(&state))?;
-        state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone())))?;
+        state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone(), missing)))?;
         loop {
             match state.statement_to_plan(query.tree.clone()).await {
                 Ok(plan) => {
-                    return Ok(Planned { plan: bind::fuse_groupings(bind::bounded(plan)?)?, reads: relations.reads() });
+                    return Ok(Planned {
+                        plan: bind::fuse_groupings(sort_keys::with_window_keys(bind::bounded(plan)?)?)?,
+                        reads: relations.reads(),
+                    });
                 }
                 Err(error) if names::adopt_spelling(&mut query, &error)? => {}
                 Err(error) => return Err(relations.locate(bind::explain_misplaced_function(error.into()), &mut query)),
@@ -186,8 +208,10 @@ impl Planner {
         Ok(self.analyze(plan)?.schema().inner().clone())
     }
 
+    /// Without the analyzer's last check, which refuses the subqueries that only [`apply`] can run.
     fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        Ok(self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?)
+        let (mut rules, options) = (self.state.analyzer().rules.iter(), self.state.config_options());
+        Ok(rules.try_fold(plan, |plan, rule| rule.analyze(plan, options))?)
     }
 
     /// Starts a one-time query.
@@ -204,14 +228,18 @@ impl Planner {
     async fn start(&self, plan: LogicalPlan, keeps_order: bool) -> Result<SendableRecordBatchStream> {
         let constants = self.run_subqueries(&plan).await?;
         let (plan, mut state) = (subqueries::inline(plan, &constants)?, SessionState::clone(&self.state));
+        let (plan, has_inner_order) = without_unseen_sorts(plan, Observer::Direct)?;
         let may_have_stages =
             |plan: &_| matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_));
         let staged = has_node(&plan, may_have_stages)?.then(|| bind::with_stages(self.analyze(plan.clone())?));
         let plan = staged.transpose()?.filter(|staged| staged.transformed).map_or(plan, |staged| staged.data);
+        let plan = sort_keys::with_sort_keys(plan)?;
+        let is_serial = keeps_order || has_inner_order || has_node(&plan, needs_order)?;
+        let plan = apply::with_applies(plan)?;
         let placement = self.workers.clone().map(|workers| Arc::new(Placement::new(workers, &self.state.base)));
         placement.iter().for_each(|placement| state.config_mut().set_extension(placement.clone()));
         // Splitting the plan would lose the order of tied rows. The operators' sources use every core by themselves.
-        let rows = if !keeps_order && !has_node(&plan, needs_order)? {
+        let rows = if !is_serial {
             execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?
         } else {
             state.config_mut().options_mut().execution.target_partitions = 1;

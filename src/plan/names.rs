@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::common::{DataFusionError, SchemaError, TableReference};
+use datafusion::logical_expr::{Expr as Logical, LogicalPlan, Projection};
 use itertools::Itertools;
 use sqlparser::ast::{
     self, ExceptSelectItem, Expr, GroupByExpr, Ident, JoinConstraint, ObjectName, Select, SelectItem,
@@ -85,6 +87,68 @@ impl<'a> Wildcards<'a> {
     }
 }
 
+/// Unlike a NUL, this control character can be sent in an error or a plan.
+const SEPARATOR: char = '\u{1f}';
+
+/// A name for a column that no other has. [`with_shown_names`] gives it back its own.
+pub(super) fn hidden_name(name: &str, number: usize) -> Ident {
+    Ident::with_quote('"', format!("{name}{SEPARATOR}{number}"))
+}
+
+pub(super) fn shown_name(name: &str) -> &str {
+    name.split_once(SEPARATOR).map_or(name, |(shown, _)| shown)
+}
+
+/// Two columns can have one name in DataFusion only if they are of different tables.
+pub(super) fn with_shown_names(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let columns = plan.schema().columns();
+    if columns.iter().all(|column| shown_name(&column.name) == column.name) {
+        return Ok(plan);
+    }
+    let counts = columns.iter().map(|column| shown_name(&column.name)).counts();
+    let shown = columns.iter().enumerate().map(|(index, column)| {
+        let name = shown_name(&column.name);
+        let table = (counts[name] > 1).then(|| TableReference::bare(format!("#{index}")));
+        Logical::Column(column.clone()).alias_qualified(table, name)
+    });
+    Ok(LogicalPlan::Projection(Projection::try_new(shown.collect(), Arc::new(plan))?))
+}
+
+/// The name of the column that `item` makes, if the statement spells it out.
+fn written_name(item: &SelectItem) -> Option<&Ident> {
+    match item {
+        SelectItem::ExprWithAlias { alias: name, .. } | SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name),
+        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(path)) => path.last(),
+        _ => None,
+    }
+}
+
+/// DataFusion refuses `SELECT a, a`, `SELECT *, a` and `SELECT a, b AS a`, so the later column has a hidden name.
+fn hide_repeats(items: &mut [SelectItem]) {
+    let has_all = items.iter().any(|item| match item {
+        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => options.to_string().is_empty(),
+        _ => false,
+    });
+    let mut earlier: HashMap<String, Vec<Option<String>>> = HashMap::new();
+    for (index, item) in items.iter_mut().enumerate() {
+        let Some(name) = written_name(item).map(|name| Name::from(name).value) else { continue };
+        let (expr, table, is_column) = match &*item {
+            SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(path)) => {
+                (expr, Some(Name::from(&path[0]).value), true)
+            }
+            SelectItem::UnnamedExpr(expr) => (expr, None, true),
+            SelectItem::ExprWithAlias { expr, .. } => (expr, None, false),
+            _ => continue,
+        };
+        let tables = earlier.entry(name.clone()).or_default();
+        let is_repeated = tables.iter().any(|other| other.is_none() || table.is_none() || *other == table);
+        tables.push(table);
+        if is_repeated || has_all && is_column && !mentions_hidden_column(&name) {
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: hidden_name(&name, index + 2) };
+        }
+    }
+}
+
 /// DataFusion refuses `SELECT 0, 0` and `SELECT a, a::TEXT`, since both columns would have one name.
 fn name_repeats(items: &mut [SelectItem]) {
     let has_all = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if options.to_string().is_empty());
@@ -133,6 +197,7 @@ fn name_of(factor: &TableFactor) -> Option<Ident> {
         | TableFactor::UNNEST { alias: Some(alias), .. }
         | TableFactor::MatchRecognize { alias: Some(alias), .. } => Some(alias.name.clone()),
         TableFactor::Unpivot { table: windowed, .. } => name_of(windowed),
+        TableFactor::Function { alias: Some(alias), .. } => Some(alias.name.clone()),
         TableFactor::Table { name, args: None, .. } => name.0.last()?.as_ident().cloned(),
         _ => None,
     }
@@ -207,6 +272,7 @@ impl VisitorMut for Wildcards<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        hide_repeats(&mut select.projection);
         name_repeats(&mut select.projection);
         let mut scope = Scope::default();
         select.from.iter().for_each(|from| self.survey(from, &mut scope));
@@ -254,6 +320,18 @@ pub(super) fn adopt_spelling(query: &mut Query, error: &DataFusionError) -> Resu
 /// MetaTrader writes its names as `<DATE>`.
 pub(super) fn loosely(name: &str) -> String {
     name.trim_matches(['<', '>']).to_lowercase().replace([' ', '-'], "_")
+}
+
+/// What PostgreSQL calls a computed column. It is "missing" when DataFusion has given two of them one name.
+pub(super) const UNNAMED: &str = "?column?";
+
+/// The name that a statement lacks, to judge by its error: a column's without its table, or [`UNNAMED`].
+pub(super) fn missing_column(error: &Error) -> Option<String> {
+    if ["Projections require unique", "Schema contains"].iter().any(|start| error.message().starts_with(start)) {
+        return Some(UNNAMED.into());
+    }
+    let name = error.message().strip_prefix("column \"")?.strip_suffix("\" does not exist")?;
+    name.rsplit('.').next().map(Into::into)
 }
 
 struct Respelling<'a> {

@@ -9,18 +9,25 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::{AnalyzerRule, Optimizer};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 
+use super::optimizer::Safeguards;
+use super::subquery_order::KeepSorts;
 use crate::operator::{guarded, in_total_order};
 
 #[derive(Debug)]
 struct Rules;
 
 pub(super) fn build_with_rules(builder: SessionStateBuilder) -> Result<SessionState> {
+    let (mut logical, mut physical) = (Optimizer::new().rules, PhysicalOptimizer::new().rules);
+    logical.insert(0, Arc::new(Safeguards));
+    physical.insert(0, Arc::new(KeepSorts));
+    let builder = builder.with_optimizer_rules(logical).with_physical_optimizer_rules(physical);
     Ok(builder.with_analyzer_rule(Arc::new(Rules)).with_physical_optimizer_rule(Arc::new(Rules)).build())
 }
 

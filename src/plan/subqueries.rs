@@ -11,6 +11,7 @@ use datafusion::logical_expr::expr::{InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit};
 
 use super::Planner;
+use super::apply::members_of;
 use super::node::{Operation, PatternNode, Recognition};
 use crate::error::{Code, Error, Result};
 
@@ -38,6 +39,11 @@ pub(super) fn find(plan: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
             LogicalPlanBuilder::new_from_arc(plan.clone()).limit(0, Some(rows))?.build()
         };
         found.push(match &expr {
+            Expr::InSubquery(InSubquery { expr, .. }) | Expr::SetComparison(SetComparison { expr, .. })
+                if members_of(expr).is_some() =>
+            {
+                return Err(Code::Unsupported.error("a pattern cannot compare a row with a subquery"));
+            }
             Expr::ScalarSubquery(scalar) => first(&scalar.subquery, 2)?,
             Expr::Exists(exists) => first(&exists.subquery.subquery, 1)?,
             Expr::InSubquery(InSubquery { subquery, .. }) | Expr::SetComparison(SetComparison { subquery, .. }) => {
@@ -67,7 +73,11 @@ pub(super) fn inline(plan: LogicalPlan, results: &[RecordBatch]) -> Result<Logic
             (Expr::SetComparison(comparison), _) => compare_with_all(comparison, result.column(0))?,
             (_, 0) => lit(ScalarValue::try_from(result.column(0).data_type())?),
             (_, 1) => value(0)?,
-            _ => return Err(Code::BadData.error("a subquery that is used as a value gives more than one row")),
+            _ => {
+                return Err(
+                    Code::CardinalityViolation.error("a subquery that is used as a value gives more than one row")
+                );
+            }
         })
     })
 }

@@ -153,6 +153,10 @@ impl VisitorMut for Grafts {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        super::exclusion::rewrite(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         self.recencies.extend(select.from.iter().flat_map(|from| &from.joins).filter_map(recency_span));
         ControlFlow::Continue(())
@@ -204,6 +208,11 @@ pub(crate) fn join_constraint(join: &Join) -> Option<&JoinConstraint> {
         | J::FullOuter(constraint) => Some(constraint),
         _ => None,
     }
+}
+
+/// Whether it has `USING`, or is `NATURAL`.
+pub(crate) fn merges_columns(join: &Join) -> bool {
+    matches!(join_constraint(join), Some(JoinConstraint::Using(_) | JoinConstraint::Natural))
 }
 
 /// Whether it is what stands in for `RECENCY x`.

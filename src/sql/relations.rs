@@ -1,15 +1,15 @@
-//! The relations that DataFusion cannot plan: `TUMBLE`, `HOP`, `SESSION`, `ASOF JOIN` and a join with `unnest`.
+//! The relations that DataFusion cannot plan: `TUMBLE`, `HOP`, `SESSION`, `ASOF JOIN`, `USING` and a join with a function.
 //!
 //! Each is reshaped into one table factor, which the planner is asked about.
 
-use std::ops::ControlFlow;
-
 use sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator,
-    ObjectName, TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, Value, visit_expressions,
+    Expr, Function, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator, TableFactor, TableFunctionArgs,
+    TableWithJoins, Value,
 };
 
-use super::statement::Name;
+use super::compose::{derived, no_rows, query_of};
+use super::graft::merges_columns;
+use super::table_call::{TableCall, only_part, plain};
 use crate::error::{Code, Error, Place, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,20 +79,8 @@ pub(super) fn reshape_window(factor: &mut TableFactor) -> Result<()> {
     Ok(())
 }
 
-fn only_part(name: &ObjectName) -> Option<&Ident> {
-    if let [part] = &name.0[..] { part.as_ident() } else { None }
-}
-
-/// `None` if one has a name, or is no expression.
-fn plain(arguments: &[FunctionArg]) -> Option<Vec<Expr>> {
-    let expr = |argument: &_| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),
-        _ => None,
-    };
-    arguments.iter().map(expr).collect()
-}
-
-fn relation(argument: Expr) -> Option<TableFactor> {
+/// The relation that the argument of a function names.
+pub(crate) fn relation(argument: Expr) -> Option<TableFactor> {
     let (name, args) = match argument {
         Expr::Identifier(name) => (vec![name].into(), None),
         Expr::CompoundIdentifier(parts) => (parts.into(), None),
@@ -121,12 +109,10 @@ fn relation(argument: Expr) -> Option<TableFactor> {
     })
 }
 
-/// A join with `unnest(…)`, whose arrays may be columns of the relations before it.
+/// A join with a function, whose arguments may be columns of the relations before it.
 pub(crate) struct Lateral {
-    pub arrays: Vec<Expr>,
-    pub alias: Option<TableAlias>,
-    pub has_ordinality: bool,
-    /// Whether a row with no elements is kept.
+    pub call: TableCall,
+    /// Whether a row is kept for which the function returns nothing.
     pub is_outer: bool,
     /// Its `ON`, unless that is just `true`.
     pub condition: Option<Expr>,
@@ -141,25 +127,11 @@ impl Lateral {
             J::Left(JoinConstraint::On(on)) | J::LeftOuter(JoinConstraint::On(on)) => (true, Some(on)),
             _ => return None,
         };
-        let (arrays, alias, has_ordinality) = match &join.relation {
-            TableFactor::UNNEST { array_exprs, alias, with_offset: false, with_ordinality, .. } => {
-                (array_exprs.clone(), alias, *with_ordinality)
-            }
-            TableFactor::Function { name, args, alias, with_ordinality, .. }
-                if only_part(name).is_some_and(|name| Name::from(name).value == "unnest") =>
-            {
-                (plain(args)?, alias, *with_ordinality)
-            }
-            _ => return None,
-        };
+        let call = TableCall::of(&join.relation)?;
         let condition = on.filter(|on| on.to_string() != "true").cloned();
-        // DataFusion joins with constant arrays by itself.
-        let reads_columns = visit_expressions(&arrays, |expr| match expr {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
-        });
-        let is_lateral = !arrays.is_empty() && (condition.is_none() || reads_columns.is_break());
-        is_lateral.then(|| Self { arrays, alias: alias.clone(), has_ordinality, is_outer, condition })
+        // With constant arguments it is a relation like any other.
+        let is_lateral = call.reads_columns() || call.function() == "unnest" && condition.is_none();
+        is_lateral.then_some(Self { call, is_outer, condition })
     }
 }
 
@@ -187,11 +159,14 @@ pub(super) fn join_listed_unnests(from: &mut Vec<TableWithJoins>) {
     }
 }
 
-/// Puts each `ASOF JOIN` and each join with `unnest` in parentheses, with all that is before it as its left side.
+/// Puts each `ASOF JOIN`, each `USING` and each join with a function in parentheses, with all that is before it as its left side.
 pub(super) fn nest_joins(from: &mut TableWithJoins) {
-    let is_own = |join: &Join| matches!(join.join_operator, JoinOperator::AsOf { .. }) || Lateral::of(join).is_some();
+    let is_own = |join: &Join| {
+        matches!(join.join_operator, JoinOperator::AsOf { .. }) || Lateral::of(join).is_some() || merges_columns(join)
+    };
     while let Some(index) = from.joins.iter().position(is_own) {
-        let left = in_parentheses(from.relation.clone(), from.joins.drain(..index).collect());
+        let first = std::mem::replace(&mut from.relation, derived(query_of(no_rows()), None));
+        let left = in_parentheses(first, from.joins.drain(..index).collect());
         from.relation = in_parentheses(left, vec![from.joins.remove(0)]);
     }
 }

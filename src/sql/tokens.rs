@@ -27,6 +27,9 @@ pub(super) fn mend(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             (Some(_), Token::Placeholder(mark)) if mark == "?" => {
                 mended.push(TokenWithSpan::new(Token::Question, next.span))
             }
+            // No table inherits from another, so `ONLY` changes nothing.
+            (Some(last), _)
+                if is_word(&next, "ONLY") && ["FROM", "JOIN", "UPDATE"].iter().any(|it| is_word(last, it)) => {}
             _ if is_word(&next, "ISNULL") => mended.extend(keywords(&["IS", "NULL"])),
             _ if is_word(&next, "NOTNULL") => mended.extend(keywords(&["IS", "NOT", "NULL"])),
             _ => mended.push(next),

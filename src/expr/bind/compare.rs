@@ -287,6 +287,12 @@ impl Binder<'_> {
 
     /// Brings `value` and the one column of `subquery` into the form in which they are compared.
     pub(super) fn against_subquery(&self, value: Expr, op: Operator, subquery: &mut Subquery) -> Result<Expr> {
+        if let Some(members) = row_of(&value) {
+            return self.row_against_subquery(members, op, subquery);
+        }
+        if subquery.subquery.schema().fields().is_empty() {
+            return Err(Code::Syntax.error("subquery has too few columns"));
+        }
         let (table, field) = subquery.subquery.schema().qualified_field(0);
         let column = Expr::Column((table, field).into());
         let [value, member] = self.comparable(self.bind(value)?, op, Typed::new(column.clone(), field.clone()))?;
@@ -298,6 +304,27 @@ impl Binder<'_> {
             );
         }
         Ok(value.expr)
+    }
+
+    /// Such a subquery has its columns below a projection of one. Both rows become structs, which the planner takes
+    /// apart again.
+    fn row_against_subquery(&self, members: &[Expr], op: Operator, subquery: &mut Subquery) -> Result<Expr> {
+        let rows = subquery.subquery.inputs().first().map_or_else(Default::default, |&rows| rows.clone());
+        if rows.schema().fields().len() != members.len() {
+            let excess = if rows.schema().fields().len() > members.len() { "many" } else { "few" };
+            return Err(Code::Syntax.error(format!("subquery has too {excess} columns")));
+        }
+        let (mut values, mut columns) = (Vec::new(), Vec::new());
+        for (member, (table, field)) in members.iter().zip(rows.schema().iter()) {
+            let column = Typed::new(Expr::Column((table, field).into()), field.clone());
+            let [value, column] = self.comparable(self.bind(member.clone())?, op, column)?;
+            values.push(value.expr);
+            columns.push(column.expr);
+        }
+        let row = datafusion::functions::core::r#struct();
+        subquery.subquery =
+            Arc::new(LogicalPlanBuilder::new(rows).project([row.call(columns).alias("member")])?.build()?);
+        Ok(row.call(values))
     }
 }
 

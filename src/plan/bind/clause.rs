@@ -19,6 +19,7 @@ use crate::pattern::{Anchor, Pattern, Program, RowsPerMatch, Skip};
 use crate::plan::Planner;
 use crate::plan::lineage;
 use crate::plan::node::{Operation, PatternNode, Recognition};
+use crate::plan::sort_keys::key_of;
 use crate::plan::source::StreamTable;
 use crate::plan::time_role::{TimeRole, time_role};
 use crate::render::type_name;
@@ -78,7 +79,7 @@ pub(super) fn bind(
         slots: vec![],
         fields: vec![],
     };
-    let partition_by: Vec<_> = keys.iter().unique().map(|&column| slots.use_column(column)).collect();
+    let mut partition_by: Vec<_> = keys.iter().unique().map(|&column| slots.use_column(column)).collect();
     let mut order_by: Vec<_> = order.iter().map(|&(column, options)| (slots.use_column(column), options)).collect();
     let conditions = bind_conditions(&mut slots, definitions, clause.variables.len())?;
     let leading = keys.iter().copied().chain(order.iter().map(|(column, _)| *column)).unique();
@@ -99,7 +100,9 @@ pub(super) fn bind(
             .map(|column| (column, SortOptions { descending: false, nulls_first: false })),
     );
     let columns = slots.columns.iter().map(|&column| Column::from(schema.qualified_field(column))).chain(tie_breakers);
-    let input = LogicalPlan::Projection(Projection::try_new(columns.map(Logical::Column).collect(), Arc::new(input))?);
+    let mut columns = columns.map(Logical::Column).collect_vec();
+    add_keys(planner, input.schema(), &mut columns, &mut partition_by, &mut order_by)?;
+    let input = LogicalPlan::Projection(Projection::try_new(columns, Arc::new(input))?);
 
     let nullable =
         input.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
@@ -137,6 +140,33 @@ pub(super) fn bind(
         place: (planner.view_depth == 0).then_some(clause.place),
     };
     PatternNode::plan(Operation::Match(Arc::new(recognition)), vec![input], false)
+}
+
+/// Adds to `columns` what stands in for those that Arrow would compare wrongly, and points the clauses there.
+fn add_keys(
+    planner: &Planner,
+    input: &DFSchema,
+    columns: &mut Vec<Logical>,
+    partition_by: &mut [usize],
+    order_by: &mut [(usize, SortOptions)],
+) -> Result<()> {
+    let (binder, mut added) = (crate::expr::Binder::new(input, &planner.zone), Vec::new());
+    let mut replace = |column: &mut usize, key: Logical| {
+        *column = columns.len() + added.len();
+        added.push(key.alias(format!("__reprise_key_{column}")));
+    };
+    for column in partition_by {
+        // The result shows the key of a partition, so equal intervals get one form and not their sort key.
+        let value = binder.typed(columns[*column].clone())?;
+        if value.sql_type == crate::types::Type::Interval {
+            replace(column, binder.call("justify_interval", vec![value])?.expr);
+        }
+    }
+    for (column, _) in order_by {
+        key_of(&columns[*column], input)?.into_iter().for_each(|key| replace(column, key));
+    }
+    columns.extend(added);
+    Ok(())
 }
 
 fn check_options(clause: &MatchClause) -> Result<()> {

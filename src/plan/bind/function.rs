@@ -53,6 +53,9 @@ impl Walk<'_, '_> {
         Ok(Some(match (name.as_str(), &call.arguments[..]) {
             _ if is_navigation => self.navigation(call)?,
             _ if is_aggregate => self.aggregate(function.clone(), &call)?,
+            ("CLASSIFIER" | "MATCH_NUMBER" | "MATCH_DECIDED_AT", _) if call.has_clauses => {
+                return invalid(format!("{name} takes no DISTINCT, FILTER or other clause"), "Leave it out.", span);
+            }
             ("CLASSIFIER", []) => {
                 self.leaf(VariableSet::All, Field::Classifier, "CLASSIFIER()".into(), DataType::Utf8, span)?
             }
@@ -145,7 +148,7 @@ impl Walk<'_, '_> {
         let (argument, offset) = match &call.arguments[..] {
             _ if call.has_clauses => {
                 return invalid(
-                    format!("{name} takes no DISTINCT, FILTER, ORDER BY or IGNORE NULLS"),
+                    format!("{name} takes no DISTINCT, FILTER, ORDER BY, WITHIN GROUP or IGNORE NULLS"),
                     usage,
                     call.span,
                 );
@@ -285,6 +288,7 @@ impl Call {
             has_clauses: list.duplicate_treatment.is_some()
                 || !list.clauses.is_empty()
                 || function.filter.is_some()
+                || !function.within_group.is_empty()
                 || function.null_treatment.is_some(),
             span: parts[0].span,
         })

@@ -6,6 +6,7 @@ use super::order::Numbering;
 use crate::error::Result;
 use crate::operator::GroupSpec;
 use crate::plan::lineage::{index_of, origin};
+use crate::plan::sort_keys::keyed;
 use crate::plan::stage::{Kind, Order, RISING, StageNode};
 use crate::plan::subqueries;
 use crate::plan::time_role::time_role;
@@ -45,8 +46,9 @@ pub(super) fn bind(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
         }
         Some(_) => key == column,
     };
-    let own_keys = keys.iter().filter(|key| !index_of(key, input.schema()).is_some_and(follows_from_clock)).cloned();
-    let spec = GroupSpec { own_keys: own_keys.collect(), keys: keys.clone(), aggregates: aggregates.clone() };
+    let own_keys = keys.iter().filter(|key| !index_of(key, input.schema()).is_some_and(follows_from_clock));
+    let own_keys = own_keys.map(|key| keyed(key.clone(), input.schema())).collect::<Result<_>>()?;
+    let spec = GroupSpec { own_keys, keys: keys.clone(), aggregates: aggregates.clone() };
     let (input, order) = match disorder {
         Some(_) => (LogicalPlan::clone(input), Order::by_time(input.schema().qualified_field(column).into())),
         None => Numbering::after([&**input]).sorted(LogicalPlan::clone(input), &[(column, RISING)])?,

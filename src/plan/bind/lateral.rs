@@ -1,69 +1,146 @@
-//! Binds `… CROSS JOIN unnest(…)`, which gives each row once for each element of its arrays.
+//! Binds a function in `FROM`. Each row of the relations before it is repeated for each value that the function returns.
 
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, UnnestOptions};
-use datafusion::functions_nested::expr_fn::{cardinality, gen_series};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, TableReference, UnnestOptions};
+use datafusion::functions::expr_fn::{get_field, greatest};
+use datafusion::functions_nested::expr_fn::{array_length, gen_series};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
+use itertools::Itertools;
 use sqlparser::ast::Spanned;
 
 use super::order::only;
-use super::plan_expression;
+use super::{plan_expression, series};
 use crate::error::{Code, Result};
-use crate::render::type_name;
-use crate::sql::{Lateral, Name};
+use crate::expr::Binder;
+use crate::plan::Planner;
+use crate::sql::{Lateral, Name, TableCall, call_with};
 
-pub(super) fn bind(
-    input: LogicalPlan,
-    unnest: Lateral,
-    context: &mut dyn RelationPlannerContext,
-) -> Result<LogicalPlan> {
-    let schema = input.schema().clone();
-    let mut arrays = Vec::new();
-    for written in unnest.arrays {
-        let (place, array) = (written.span(), plan_expression(written, &schema, context)?);
-        match array.get_type(&schema)? {
-            DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..) => arrays.push(array),
-            other => {
-                let error = Code::TypeMismatch.error(format!("unnest needs an array, not {}", type_name(&other)));
-                return Err(error.with_hint("For a JSON array, write unnest(json_elements(…)).").at(place));
+/// PostgreSQL names the column of these `value`, whatever the alias is.
+const WITH_VALUE: [&str; 4] =
+    ["json_array_elements", "json_array_elements_text", "jsonb_array_elements", "jsonb_array_elements_text"];
+
+pub(super) struct Functions<'a> {
+    pub planner: &'a Planner,
+    /// The columns that an earlier planning did not find.
+    pub missing: &'a [String],
+    pub context: &'a mut dyn RelationPlannerContext,
+}
+
+impl Functions<'_> {
+    /// A function that is joined with nothing.
+    pub fn alone(&mut self, call: TableCall) -> Result<LogicalPlan> {
+        self.joined(None, Lateral { call, is_outer: false, condition: None })
+    }
+
+    pub fn joined(&mut self, input: Option<LogicalPlan>, join: Lateral) -> Result<LogicalPlan> {
+        let (Lateral { call, is_outer, condition }, is_alone) = (join, input.is_none());
+        let input = input.map_or_else(|| LogicalPlanBuilder::empty(true).build(), Ok)?;
+        let (schema, function) = (input.schema().clone(), call.function());
+        let table = call.alias.as_ref().map_or(function.clone(), |alias| Name::from(&alias.name).value);
+        let given =
+            call.alias.iter().flat_map(|alias| &alias.columns).map(|it| Name::from(&it.name).value).collect_vec();
+        // A series has had a `BIGINT` column `value`, and a statement that asks for it still gets it.
+        let is_missing = |name: &str| self.missing.iter().any(|missing| missing == name);
+        let is_old_series = function == "generate_series" && given.is_empty() && is_missing("value");
+        let has_value = is_old_series || WITH_VALUE.contains(&&*function) && !is_missing(&table);
+
+        let lists = match function == "unnest" {
+            true => call.arguments.into_iter().map(|array| vec![array]).collect(),
+            false => vec![call.arguments],
+        };
+        let (mut arrays, mut values) = (Vec::new(), Vec::new());
+        for arguments in lists {
+            let value = plan_expression(call_with(call.name.clone(), arguments), &schema, self.context)?;
+            values.push(take_arrays(value, &mut arrays)?);
+        }
+        let streamed = match &arrays[..] {
+            [array] if is_alone && !call.has_ordinality => series::scan(array, &element(0).name, self.context)?,
+            _ => None,
+        };
+        let mut ordinality = lit(1_i64);
+        if call.has_ordinality && !arrays.is_empty() {
+            let longest =
+                greatest(arrays.iter().map(|array| cast(array_length(array.clone()), DataType::Int64)).collect());
+            ordinality = Expr::Column(element(arrays.len()));
+            arrays.push(gen_series(lit(1_i64), longest, lit(1_i64)));
+        }
+        let rows = streamed.map_or_else(|| unnested(input, arrays, is_outer), Ok)?;
+
+        let mut columns = Vec::new();
+        match &values[..] {
+            [record]
+                if function != "unnest"
+                    && let DataType::Struct(members) = record.get_type(rows.schema())? =>
+            {
+                for member in &members {
+                    let value = get_field(record.clone(), member.name().as_str());
+                    let value = Binder::new(rows.schema(), &self.planner.zone).labelled(value, member)?;
+                    columns.push((value.expr, member.name().clone()));
+                }
+            }
+            [value] if is_old_series && value.get_type(rows.schema())?.is_integer() => {
+                columns.push((cast(value.clone(), DataType::Int64), "value".into()));
+            }
+            [value] => columns.push((value.clone(), if has_value { "value".into() } else { table.clone() })),
+            _ => columns.extend(values.into_iter().map(|value| (value, function.clone()))),
+        }
+        columns.extend(call.has_ordinality.then(|| (ordinality, "ordinality".into())));
+        if given.len() > columns.len() {
+            return Err(super::too_many_names(&table, columns.len(), given.len()).at(call.name.span));
+        }
+        columns.iter_mut().zip(given).for_each(|((_, name), given)| *name = given);
+        let names = super::numbered_repeats(columns.iter().map(|(_, name)| name.clone()));
+        let named = columns.into_iter().zip(names);
+        let named = named.map(|((value, _), name)| value.alias_qualified(Some(TableReference::bare(&*table)), name));
+        let rows = only(rows, schema.columns().into_iter().map(Expr::Column).chain(named))?;
+        match condition {
+            None => Ok(rows),
+            Some(condition) if is_outer => Err(Code::Unsupported
+                .error(format!("LEFT JOIN {function}(…) takes only ON true"))
+                .with_hint("Filter the array first, or the rows in WHERE.")
+                .at(condition.span())),
+            Some(condition) => {
+                let condition = plan_expression(condition, rows.schema(), self.context)?;
+                Ok(LogicalPlanBuilder::new(rows).filter(condition)?.build()?)
             }
         }
     }
-    let table = unnest.alias.as_ref().map_or("unnest".into(), |alias| Name::from(&alias.name).value);
-    let mut names = vec![if arrays.len() == 1 { table.clone() } else { "unnest".into() }; arrays.len()];
-    if unnest.has_ordinality {
-        let lengths = arrays.iter().map(|array| datafusion::functions_nested::expr_fn::array_length(array.clone()));
-        let longest = cast(datafusion::functions::expr_fn::greatest(lengths.collect()), DataType::Int64);
-        arrays.push(gen_series(lit(1_i64), longest, lit(1_i64)));
-        names.push("ordinality".into());
-    }
-    let given = unnest.alias.iter().flat_map(|alias| &alias.columns);
-    names.iter_mut().zip(given).for_each(|(name, given)| *name = Name::from(&given.name).value);
+}
 
-    let columns = Vec::from_iter((0..arrays.len()).map(|index| Column::from_name(format!("__reprise_unnest_{index}"))));
-    let own = || schema.columns().into_iter().map(Expr::Column);
+/// The column that has the elements of the array at `index`.
+fn element(index: usize) -> Column {
+    Column::from_name(format!("__reprise_unnest_{index}"))
+}
+
+/// Moves the array of a set-returning call to `arrays`, and puts the column of its elements in its place.
+fn take_arrays(value: Expr, arrays: &mut Vec<Expr>) -> Result<Expr> {
+    let known = arrays.len();
+    let taken = value.transform_up(|expr| match expr {
+        Expr::Unnest(unnest) => {
+            arrays.push(*unnest.expr);
+            Ok(Transformed::yes(Expr::Column(element(arrays.len() - 1))))
+        }
+        other => Ok(Transformed::no(other)),
+    })?;
+    if arrays.len() > known + 1 {
+        return Err(Code::Unsupported.error("set-returning functions must appear at top level of FROM"));
+    }
+    Ok(taken.data)
+}
+
+fn unnested(input: LogicalPlan, arrays: Vec<Expr>, is_outer: bool) -> Result<LogicalPlan> {
+    if arrays.is_empty() {
+        return Ok(input);
+    }
+    let (own, columns) = (input.schema().columns(), (0..arrays.len()).map(element).collect_vec());
     let arrays = arrays.into_iter().zip(&columns).map(|(array, column)| {
         // DataFusion keeps a row whose array is NULL, if asked to, but never one whose array is empty.
-        let array = if unnest.is_outer { when(cardinality(array.clone()).gt(lit(0_u64)), array).end()? } else { array };
+        let array = if is_outer { when(array_length(array.clone()).gt(lit(0_u64)), array).end()? } else { array };
         Ok(array.alias(column.name()))
     });
-    let input = only(input, own().chain(arrays.collect::<Result<Vec<_>>>()?))?;
-    let options = UnnestOptions::new().with_preserve_nulls(unnest.is_outer);
-    let rows = LogicalPlanBuilder::new(input).unnest_columns_with_options(columns.clone(), options)?.build()?;
-    let elements = columns.into_iter().zip(names).map(|(column, name)| {
-        Expr::Column(column).alias_qualified(Some(datafusion::common::TableReference::bare(table.clone())), name)
-    });
-    let rows = only(rows, own().chain(elements))?;
-    match unnest.condition {
-        None => Ok(rows),
-        Some(condition) if unnest.is_outer => Err(Code::Unsupported
-            .error("LEFT JOIN unnest(…) takes only ON true")
-            .with_hint("Filter the array first, or the rows in WHERE.")
-            .at(condition.span())),
-        Some(condition) => {
-            let condition = plan_expression(condition, rows.schema(), context)?;
-            Ok(LogicalPlanBuilder::new(rows).filter(condition)?.build()?)
-        }
-    }
+    let input = only(input, own.into_iter().map(Expr::Column).chain(arrays.collect::<Result<Vec<_>>>()?))?;
+    let options = UnnestOptions::new().with_preserve_nulls(is_outer);
+    Ok(LogicalPlanBuilder::new(input).unnest_columns_with_options(columns, options)?.build()?)
 }

@@ -10,10 +10,14 @@ mod lateral;
 mod leftover;
 mod order;
 mod over;
+mod series;
+mod sets;
 mod slots;
+mod using;
 mod variables;
 mod window;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
@@ -24,14 +28,20 @@ use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, Relati
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
-use sqlparser::ast::{self, JoinOperator, Spanned, TableFactor};
+use sqlparser::ast::{self, Ident, JoinOperator, Spanned, TableAlias, TableFactor};
 
 use super::Planner;
+use super::reshape::Marker;
+use super::sort_keys::with_window_keys;
 use super::source::read_csv;
+use super::subquery_order::{Observer, without_unseen_sorts};
 use super::time_role::is_numbering;
 use crate::error::{Code, Error, Result};
 use crate::expr::desugared;
-use crate::sql::{Lateral, MatchClause, WindowCall, clause_number, recency_of};
+use crate::sql::compose::alias_of;
+use crate::sql::{
+    Lateral, MatchClause, Name, ONE_COLUMN, TableCall, WindowCall, clause_number, merges_columns, recency_of,
+};
 pub(super) use order::sees_the_future;
 pub(super) use over::{never_ends, not_by_time, why_not_live};
 
@@ -39,11 +49,13 @@ pub(super) use over::{never_ends, not_by_time, why_not_live};
 pub(super) struct Binder {
     planner: Planner,
     clauses: Arc<[MatchClause]>,
+    /// The columns that an earlier planning of the statement did not find.
+    missing: Vec<String>,
 }
 
 impl Binder {
-    pub fn new(planner: &Planner, clauses: Arc<[MatchClause]>) -> Self {
-        Self { planner: planner.clone(), clauses }
+    pub fn new(planner: &Planner, clauses: Arc<[MatchClause]>, missing: &[String]) -> Self {
+        Self { planner: planner.clone(), clauses, missing: missing.into() }
     }
 
     /// Plans a relation as far as its final column types.
@@ -52,8 +64,8 @@ impl Binder {
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> datafusion::common::Result<LogicalPlan> {
-        let coerced =
-            TypeCoercion::new().analyze(bounded(context.plan(relation)?)?, self.planner.state.config_options())?;
+        let (plan, _) = without_unseen_sorts(using::closed(bounded(context.plan(relation)?)?)?, Observer::Nobody)?;
+        let coerced = TypeCoercion::new().analyze(with_window_keys(plan)?, self.planner.state.config_options())?;
         Ok(with_stages(fuse_groupings(coerced)?)?.data)
     }
 }
@@ -61,10 +73,26 @@ impl Binder {
 impl RelationPlanner for Binder {
     fn plan_relation(
         &self,
-        relation: TableFactor,
+        mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> datafusion::common::Result<RelationPlanning> {
+        let functions = |context| lateral::Functions { planner: &self.planner, missing: &self.missing, context };
         let (plan, alias) = match relation {
+            TableFactor::Derived { subquery, alias: Some(alias), .. } if let Some(marker) = Marker::of(&alias) => {
+                (sets::Sets { zone: &self.planner.zone, context }.marked(marker, *subquery)?, None)
+            }
+            ref factor if let Some(call) = TableCall::of(factor) => (functions(context).alone(call)?, None),
+            TableFactor::Table { alias: ref mut alias @ Some(_), .. }
+            | TableFactor::Derived { alias: ref mut alias @ Some(_), .. }
+                if alias.iter().any(|alias| !alias.columns.is_empty()) =>
+            {
+                let alias = alias.take();
+                completed(context.plan(relation)?, alias)?
+            }
+            TableFactor::NestedJoin { table_with_joins, alias: alias @ Some(_) } => completed(
+                using::closed(context.plan(TableFactor::NestedJoin { table_with_joins, alias: None })?)?,
+                alias,
+            )?,
             TableFactor::MatchRecognize {
                 table, partition_by, order_by, measures, pattern, symbols, alias, ..
             } => {
@@ -91,9 +119,16 @@ impl RelationPlanner for Binder {
             }
             TableFactor::NestedJoin { table_with_joins: pair, alias }
                 if let [join] = &pair.joins[..]
-                    && let Some(unnest) = Lateral::of(join) =>
+                    && let Some(call) = Lateral::of(join) =>
             {
-                (lateral::bind(self.input(pair.relation.clone(), context)?, unnest, context)?, alias)
+                let input = context.plan(pair.relation)?;
+                (functions(context).joined(Some(input), call)?, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins: mut pair, alias } if matches!(&pair.joins[..], [join] if merges_columns(join)) =>
+            {
+                let join = pair.joins.remove(0);
+                let sides = [context.plan(pair.relation)?, context.plan(join.relation.clone())?];
+                (using::bind(sides, &join, &self.planner.zone, context)?, alias)
             }
             ref factor @ TableFactor::Unpivot { ref table, ref alias, .. }
                 if let Some(call) = WindowCall::of(factor) =>
@@ -110,10 +145,46 @@ impl RelationPlanner for Binder {
                 let files = read_csv(&self.planner, &call.args).map_err(|error| error.at(name.span()))?;
                 (LogicalPlanBuilder::scan("read_csv", provider_as_source(files), None)?.build()?, alias)
             }
+            TableFactor::Table { name, args: Some(call), alias, .. }
+                if name.to_string().eq_ignore_ascii_case("range") =>
+            {
+                (series::range(call.args, context).map_err(|error| error.at(name.span()))?, alias)
+            }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
+}
+
+/// An alias may name only the first columns of its relation, and DataFusion wants a name for each.
+fn completed(plan: LogicalPlan, mut alias: Option<TableAlias>) -> Result<(LogicalPlan, Option<TableAlias>)> {
+    if let Some(TableAlias { name, columns, .. }) = alias.as_mut().filter(|alias| !alias.columns.is_empty()) {
+        let (fields, table) = (plan.schema().fields(), Name::from(&*name));
+        if table.value == ONE_COLUMN && fields.len() != 1 {
+            return Err(Code::Syntax.error("subquery must return only one column"));
+        }
+        if columns.len() > fields.len() {
+            return Err(too_many_names(&table.value, fields.len(), columns.len()).at(table.place));
+        }
+        let given = columns.iter().map(|column| Name::from(&column.name).value);
+        let names = numbered_repeats(given.chain(fields.iter().skip(columns.len()).map(|field| field.name().clone())));
+        *columns = alias_of("", names.into_iter().map(|name| Ident::with_quote('"', name))).columns;
+    }
+    Ok((plan, alias))
+}
+
+fn too_many_names(table: &str, available: usize, given: usize) -> Error {
+    Code::Invalid.error(format!("table \"{table}\" has {available} columns available but {given} columns specified"))
+}
+
+/// The columns of one table need different names. A repeated one gets a number, as it does in DataFusion's subqueries.
+fn numbered_repeats(names: impl Iterator<Item = String>) -> Vec<String> {
+    let mut counts = HashMap::new();
+    let numbered = names.map(|name| match *counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(0) {
+        0 => name,
+        count => format!("{name}:{count}"),
+    });
+    numbered.collect()
 }
 
 /// Fails if `plan` would take too long to optimize. Each use of a view or a `WITH` query is a copy of it there, so a

@@ -15,6 +15,7 @@ use crate::error::{Code, Result};
 use crate::operator::Grid;
 use crate::plan::Planner;
 use crate::plan::constant::signed_nanoseconds;
+use crate::plan::sort_keys::keyed;
 use crate::plan::stage::{Kind, RISING, StageNode};
 use crate::render::type_name;
 use crate::sql::{WindowCall, WindowFunction};
@@ -76,7 +77,7 @@ fn kind(
         (WindowFunction::Tumble, [size, offset @ ..]) if offset.len() <= 1 => (size, size, offset.first()),
         (WindowFunction::Hop, [slide, size, offset @ ..]) if offset.len() <= 1 => (slide, size, offset.first()),
         (WindowFunction::Session, [gap, keys @ ..]) => {
-            let keys = keys.iter().map(|key| plan_expression(key.clone(), input, context));
+            let keys = keys.iter().map(|key| keyed(plan_expression(key.clone(), input, context)?, input));
             return Ok(Kind::Sessions { gap: length(gap, "gap")?, keys: keys.collect::<Result<_>>()? });
         }
         _ => return Err(call.function.misused()),

@@ -16,6 +16,7 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use super::node::PatternNode;
 use super::source::StreamTable;
 use super::stage::StageNode;
+use super::subquery_order::{Observer, without_unseen_sorts};
 use super::time_role::{Reader, TimeRole, role_in_results};
 use super::{Planner, bind, has_node, key_filters, refuse, subqueries};
 use crate::error::Result;
@@ -56,6 +57,9 @@ impl Planner {
             Some(constants) => constants,
             None => self.run_subqueries(&plan).await?,
         };
+        // Its results have no order, so only an `ORDER BY` of its own is left for the builder to refuse.
+        let observer = if has_own_order(&plan) { Observer::Direct } else { Observer::Nobody };
+        let (plan, _) = without_unseen_sorts(plan, observer)?;
         let plan = bind::with_stages(self.analyze(subqueries::inline(plan, &constants)?)?)?.data;
         // Filters move down as in a one-time query, or a projection could fail on a row that is never wanted.
         let optimize = |plan, rules| Optimizer::with_rules(rules).optimize(plan, &*self.state, |_, _| {});
@@ -67,6 +71,13 @@ impl Planner {
         let dataflow = builder.build(&plan, Reader::Results)?;
         let (Builder { resources, reads, tables, .. }, schema) = (builder, plan.schema().inner().clone());
         Ok(ContinuousPlan { dataflow, resources, reads, schema, tables, time_columns: time_columns(&plan), constants })
+    }
+}
+
+fn has_own_order(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(projection) => has_own_order(&projection.input),
+        other => matches!(other, LogicalPlan::Sort(_)),
     }
 }
 

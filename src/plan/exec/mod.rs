@@ -30,6 +30,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
+use super::apply::ApplyExec;
 use super::join::with_timed_joins;
 use super::node::{Operation, PatternNode};
 use super::spread::Placement;
@@ -124,7 +125,7 @@ impl NodePlanner {
         sides: &'a [&'a LogicalPlan],
         inputs: &'a Inputs,
         session: &'a dyn Session,
-        _: &'a PhysicalPlanningContext,
+        context: &'a PhysicalPlanningContext,
     ) -> BoxFuture<'a, datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>>> {
         Box::pin(async move {
             if let Some(Ready { exec, .. }) = node.as_any().downcast_ref() {
@@ -132,6 +133,11 @@ impl NodePlanner {
             }
             let schema = node.schema().inner().clone();
             let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
+            if let Some(apply) = node.as_any().downcast_ref() {
+                let compile = |expr: &_| planner.create_physical_expr(expr, sides[0].schema(), session, context);
+                let arguments = node.expressions().iter().map(compile).collect::<Result<_, _>>()?;
+                return Ok(Some(Arc::new(ApplyExec::new(apply, arguments, inputs[0].clone(), state)?) as _));
+            }
             let (driver, rising) = match (node.as_any().downcast_ref(), node.as_any().downcast_ref::<StageNode>()) {
                 (Some(PatternNode { operation: Operation::Match(recognition), keeps_stamps, .. }), _) => (
                     Driver::Match(Arc::new(Recognize::new(recognition, state, *keeps_stamps, self.is_analyzed)?)),
@@ -264,7 +270,7 @@ pub(super) fn read_in_order(input: &Arc<dyn ExecutionPlan>, context: &Arc<TaskCo
 }
 
 /// About `most_rows` rows, and whether they are the last.
-async fn next_round(input: &mut Batches, most_rows: usize) -> Result<(Vec<RecordBatch>, bool)> {
+pub(super) async fn next_round(input: &mut Batches, most_rows: usize) -> Result<(Vec<RecordBatch>, bool)> {
     const ROUND_BYTES: usize = 64 << 20;
     let (mut round, mut rows, mut bytes) = (Vec::new(), 0, 0);
     while rows < most_rows && bytes < ROUND_BYTES {

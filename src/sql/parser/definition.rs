@@ -1,12 +1,13 @@
 //! `CREATE`, `ALTER` and `DROP`.
 
-use sqlparser::ast::{BinaryOperator, ColumnDef, Expr};
+use sqlparser::ast::{self, BinaryOperator, ColumnDef, Expr, LimitClause, SetExpr, Value};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::{Source, Words, is_word, take_rest};
+use super::{Source, Words, is_word, parser_of, take_rest};
 use crate::error::{Code, Result};
-use crate::sql::statement::{Definition, IfExists, Name, NewRelation, RelationKind, Start};
+use crate::sql::compose::query_of;
+use crate::sql::statement::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
 
 const KINDS: &str = "STREAM, TABLE, VIEW or CONTINUOUS QUERY";
 
@@ -26,6 +27,7 @@ impl Source<'_> {
 
     fn create(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Definition> {
         let replaces = parser.eat("OR REPLACE");
+        check_permanent(parser)?;
         let is_external = parser.eat("EXTERNAL");
         let is_materialized = is_word(parser.peek_token_ref(), "MATERIALIZED");
         let kind = kind(parser)?;
@@ -43,7 +45,7 @@ impl Source<'_> {
             RelationKind::Stream => stream(parser, &name)?,
             RelationKind::Table => {
                 let columns = parser.optional_list(column)?;
-                let rows = if parser.eat("AS") { Some(self.trailing_query(parser, tokens)?) } else { None };
+                let rows = if parser.eat("AS") { Some(self.table_query(parser, tokens)?) } else { None };
                 if columns.is_empty() && rows.is_none() {
                     return Err(parser.unexpected("a list of columns, or AS and a query"));
                 }
@@ -67,6 +69,57 @@ impl Source<'_> {
             }
         };
         Ok(Definition::Create { name, if_exists, relation })
+    }
+
+    /// The query of `CREATE TABLE … AS`, which may be followed by `WITH [NO] DATA`.
+    fn table_query(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Query> {
+        if parser.peek_token_ref().token == Token::EOF {
+            return Err(parser.unexpected("a query"));
+        }
+        match &tokens[take_rest(parser, tokens)] {
+            [query @ .., with, data] if is_word(with, "WITH") && is_word(data, "DATA") => self.select(query),
+            [query @ .., with, no, data] if is_word(with, "WITH") && is_word(no, "NO") && is_word(data, "DATA") => {
+                let query = self.select(query)?;
+                let Some(ast::Statement::Query(rows)) = query.as_statement() else { return Ok(query) };
+                let limit = Some(Expr::value(Value::Number("0".into(), false)));
+                let limit_clause = Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
+                Ok(query.part(ast::Query { limit_clause, ..query_of(SetExpr::Query(rows.clone())) }))
+            }
+            query => self.select(query),
+        }
+    }
+
+    /// `SELECT … INTO name …`, which is another way to write `CREATE TABLE name AS SELECT …`.
+    pub(super) fn select_into(&self, tokens: &[TokenWithSpan]) -> Result<Option<Definition>> {
+        let mut depth = 0;
+        let outermost = tokens.iter().enumerate().filter(|(_, next)| {
+            depth += i32::from(next.token == Token::LParen) - i32::from(next.token == Token::RParen);
+            depth == 0
+        });
+        let mut select = outermost.skip_while(|(_, next)| !is_word(next, "SELECT"));
+        let Some((into, _)) = select.find(|&(at, next)| is_word(next, "INTO") && !is_word(&tokens[at - 1], "AS"))
+        else {
+            return Ok(None);
+        };
+        let parser = &mut parser_of(tokens[into + 1..].to_vec());
+        check_permanent(parser)?;
+        parser.eat("TABLE");
+        let name = parser.relation()?;
+        let rest = &tokens[(into + 1 + parser.index()).min(tokens.len())..];
+        let rows = Some(self.select(&[&tokens[..into], rest].concat())?);
+        let relation = NewRelation::Table { columns: Vec::new(), rows };
+        Ok(Some(Definition::Create { name, if_exists: IfExists::Fail, relation }))
+    }
+}
+
+fn check_permanent(parser: &Parser<'_>) -> Result<()> {
+    let next = parser.peek_token_ref();
+    match ["TEMP", "TEMPORARY", "LOCAL", "GLOBAL", "UNLOGGED"].into_iter().find(|word| is_word(next, word)) {
+        Some(word) => Err(Code::Unsupported
+            .error(format!("{word} relations are not supported"))
+            .with_hint("Create an ordinary one, and DROP it afterwards.")
+            .at(next.span)),
+        None => Ok(()),
     }
 }
 

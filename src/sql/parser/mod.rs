@@ -21,6 +21,7 @@ use super::limits::{MAX_RECURSION, check_depth};
 use super::pattern::{self, PatternText};
 use super::statement::{Name, Parsed, Query, Statement, Subscribe, Subscribed};
 use super::text::Cursor;
+use super::unsupported::Unsupported;
 use crate::error::{Code, Place, Result};
 pub(super) use words::{Words, is_word, parser_of};
 
@@ -66,7 +67,8 @@ pub(crate) fn parse_expression(text: &str) -> Result<Expr> {
 }
 
 fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
-    let tokens = super::tokens::mend(Tokenizer::new(&Bounded, text).tokenize_with_location()?);
+    let mut tokens = super::tokens::mend(Tokenizer::new(&Bounded, text).tokenize_with_location()?);
+    super::exclusion::mark(&mut tokens)?;
     refuel(tokens.len());
     Ok(tokens)
 }
@@ -100,6 +102,11 @@ impl Source<'_> {
     }
 
     fn statement(&self, tokens: &[TokenWithSpan]) -> Result<Statement> {
+        if tokens.first().is_some_and(|first| is_word(first, "SELECT") || is_word(first, "WITH"))
+            && let Some(definition) = self.select_into(tokens)?
+        {
+            return Ok(Statement::Define(Box::new(definition)));
+        }
         // These can be very long, and need no second copy of their tokens.
         if tokens.first().is_some_and(|first| is_word(first, "SELECT") || is_word(first, "INSERT")) {
             return self.query(tokens).map(Statement::Query);
@@ -149,6 +156,7 @@ impl Source<'_> {
         query.visit(&mut grafts)?;
         query.visit(&mut Balance)?;
         query.visit(&mut Expansion::default()).map_err(|error| error.at(first.span))?;
+        query.visit(&mut Unsupported).map_err(|error| error.at(first.span))?;
         Ok(query)
     }
 

@@ -1,0 +1,230 @@
+//! The physical plan of an [`Apply`].
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::{cast, concat_batches, take, take_arrays};
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+use hashbrown::HashMap;
+use itertools::Itertools;
+use tokio::sync::OnceCell;
+
+use super::members::Members;
+use super::node::{Apply, Kind};
+use super::results::Results;
+use crate::error::{Code, Error, Result};
+use crate::operator::{batch_of, guarded};
+use crate::plan::exec::{Batches, next_round};
+
+const BATCH_ROWS: usize = 8_192;
+
+#[derive(Debug)]
+pub(in crate::plan) struct ApplyExec {
+    input: Arc<dyn ExecutionPlan>,
+    runner: Arc<Runner>,
+    properties: Arc<PlanProperties>,
+}
+
+/// What all partitions share.
+#[derive(Debug)]
+struct Runner {
+    apply: Apply,
+    arguments: Vec<Arc<dyn PhysicalExpr>>,
+    schema: SchemaRef,
+    state: SessionState,
+    /// A subquery that reads no outer value runs once.
+    constant: OnceCell<Arc<Answers>>,
+}
+
+#[derive(Debug)]
+struct Answers {
+    results: Results,
+    members: Option<Members>,
+}
+
+impl ApplyExec {
+    /// `arguments` are the node's expressions.
+    pub fn new(
+        apply: &Apply,
+        arguments: Vec<Arc<dyn PhysicalExpr>>,
+        input: Arc<dyn ExecutionPlan>,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let (mut state, schema) = (state.clone(), apply.schema.inner().clone());
+        if !apply.outer.is_empty() {
+            // One partition keeps the order of each outer row's results, and is the quickest to plan.
+            state.config_mut().options_mut().execution.target_partitions = 1;
+        }
+        let arguments = arguments.into_iter().map(guarded).try_collect()?;
+        let runner = Runner { apply: apply.clone(), arguments, schema, state, constant: OnceCell::new() };
+        Ok(Self::over(input, Arc::new(runner)))
+    }
+
+    fn over(input: Arc<dyn ExecutionPlan>, runner: Arc<Runner>) -> Self {
+        let partitioning = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
+        let equivalences = EquivalenceProperties::new(runner.schema.clone());
+        let properties =
+            PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
+        Self { input, runner, properties: Arc::new(properties) }
+    }
+}
+
+impl Runner {
+    async fn answers(&self, outer: &[ArrayRef], count: usize) -> Result<Arc<Answers>> {
+        let results = Results::of(&self.apply, outer, count, &self.state).await?;
+        let members = if let Kind::Any(op) = self.apply.kind { Some(Members::new(op, &results)?) } else { None };
+        Ok(Arc::new(Answers { results, members }))
+    }
+
+    async fn round(self: Arc<Self>, batches: Vec<RecordBatch>) -> Result<Batches> {
+        let Some(first) = batches.iter().find(|batch| batch.num_rows() > 0) else { return Ok(stream::empty().boxed()) };
+        let rows = concat_batches(first.schema_ref(), &batches)?;
+        let arguments = self.arguments.iter().map(|argument| argument.evaluate(&rows)?.into_array(rows.num_rows()));
+        let mut outer: Vec<_> = arguments.try_collect()?;
+        let operands = outer.split_off(self.apply.outer.len());
+        let (answers, ids) = match outer.is_empty() {
+            true => {
+                (self.constant.get_or_try_init(|| self.answers(&[], 1)).await?.clone(), vec![0; rows.num_rows()].into())
+            }
+            false => {
+                let (ids, firsts) = number_distinct(&outer)?;
+                (self.answers(&take_arrays(&outer, &firsts, None)?, firsts.len()).await?, ids)
+            }
+        };
+        let (results, own_rows) = (&answers.results, || ids.values().iter().map(|&id| answers.results.rows_of(id)));
+        let added: ArrayRef = match (self.apply.kind, &answers.members) {
+            (Kind::Lateral { keeps_unpaired }, _) => return Ok(self.pairs(rows, ids, answers, keeps_unpaired)),
+            (_, Some(members)) => Arc::new(members.test(&operands, &ids, results)?),
+            (Kind::Scalar, _) if own_rows().any(|rows| rows.len() > 1) => {
+                return Err(
+                    Code::CardinalityViolation.error("more than one row returned by a subquery used as an expression")
+                );
+            }
+            (Kind::Scalar, _) => {
+                take(&results.columns[0], &UInt32Array::from_iter(own_rows().map(|rows| rows.first().copied())), None)?
+            }
+            _ => Arc::new(BooleanArray::from_iter(own_rows().map(|rows| Some(!rows.is_empty())))),
+        };
+        let all = self.output(rows.columns().iter().cloned().chain([added]), rows.num_rows())?;
+        let starts = (0..all.num_rows()).step_by(BATCH_ROWS);
+        Ok(stream::iter(starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start))))).boxed())
+    }
+
+    /// Each row with each of its results, a batch at a time.
+    fn pairs(
+        self: Arc<Self>,
+        rows: RecordBatch,
+        ids: UInt32Array,
+        answers: Arc<Answers>,
+        keeps_unpaired: bool,
+    ) -> Batches {
+        let (mut row, mut nth) = (0, 0);
+        let batches = std::iter::from_fn(move || {
+            let (mut lefts, mut rights) = (Vec::new(), Vec::new());
+            while row < ids.len() && lefts.len() < BATCH_ROWS {
+                let partner = answers.results.rows_of(ids.value(row)).get(nth).copied();
+                if partner.is_some() || nth == 0 && keeps_unpaired {
+                    lefts.push(row as u32);
+                    rights.push(partner);
+                }
+                (row, nth) = if partner.is_some() { (row, nth + 1) } else { (row + 1, 0) };
+            }
+            let (lefts, rights) = (UInt32Array::from(lefts), UInt32Array::from(rights));
+            (!lefts.is_empty()).then(|| {
+                let sides =
+                    [take_arrays(rows.columns(), &lefts, None)?, take_arrays(&answers.results.columns, &rights, None)?];
+                self.output(sides.into_iter().flatten(), lefts.len())
+            })
+        });
+        stream::iter(batches).boxed()
+    }
+
+    fn output(&self, columns: impl Iterator<Item = ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let columns: Vec<_> =
+            columns.zip(self.schema.fields()).map(|(column, field)| cast(&column, field.data_type())).try_collect()?;
+        batch_of(&self.schema, columns, rows)
+    }
+}
+
+/// Gives equal rows one number. Also returns the first row of each number.
+fn number_distinct(columns: &[ArrayRef]) -> Result<(UInt32Array, UInt32Array)> {
+    let format = RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+    let (rows, mut known, mut firsts) = (format.convert_columns(columns)?, HashMap::new(), Vec::new());
+    let ids = (0..).zip(&rows).map(|(index, row)| {
+        *known.entry(row).or_insert_with(|| {
+            firsts.push(index);
+            firsts.len() as u32 - 1
+        })
+    });
+    Ok((UInt32Array::from_iter_values(ids.collect_vec()), firsts.into()))
+}
+
+impl DisplayAs for ApplyExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Apply { kind, subquery, .. } = &self.runner.apply;
+        let steps = subquery.display_indent().to_string();
+        write!(f, "ApplyExec: {kind:?} of ({})", steps.lines().map(str::trim).join(" <- "))
+    }
+}
+
+impl ExecutionPlan for ApplyExec {
+    fn name(&self) -> &str {
+        "ApplyExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> datafusion::common::Result<TreeNodeRecursion>,
+    ) -> datafusion::common::Result<TreeNodeRecursion> {
+        self.runner
+            .arguments
+            .iter()
+            .try_fold(TreeNodeRecursion::Continue, |next, argument| next.visit_sibling(|| visit(argument)))
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::over(inputs.remove(0), self.runner.clone())))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> datafusion::common::Result<SendableRecordBatchStream> {
+        let (input, runner) =
+            (self.input.execute(partition, context)?.map_err(Error::from).boxed(), self.runner.clone());
+        // Rounds grow: a `LIMIT` above may want only the first, and each one reads the subquery's tables again.
+        let growth = if runner.apply.outer.is_empty() { 1 } else { 8 };
+        let rounds = stream::try_unfold(Some((input, BATCH_ROWS)), move |state| async move {
+            let Some((mut input, most_rows)) = state else { return Ok::<_, Error>(None) };
+            let (round, is_last) = next_round(&mut input, most_rows).await?;
+            Ok(Some((round, (!is_last).then_some((input, (most_rows * growth).min(1 << 22))))))
+        });
+        let batches = rounds.and_then(move |round| runner.clone().round(round)).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(Error::into))))
+    }
+}

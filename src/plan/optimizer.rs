@@ -1,0 +1,83 @@
+//! Keeps DataFusion's optimizer from the rewrites that would change an answer.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{FunctionalDependencies, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+
+use super::identity::opaque;
+
+/// The first rule of each of the optimizer's passes.
+#[derive(Debug)]
+pub(super) struct Safeguards;
+
+impl OptimizerRule for Safeguards {
+    fn name(&self) -> &str {
+        "safeguards"
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let plan = plan.transform_up_with_subqueries(|plan| {
+            let names = NamePreserver::new(&plan);
+            plan.map_expressions(|expr| {
+                if !expr.exists(|expr| Ok(merges_lists(expr)))? {
+                    return Ok(Transformed::no(expr));
+                }
+                let name = names.save(&expr);
+                Ok(expr.transform_up(keep_lists_apart)?.update_data(|expr| name.restore(expr)))
+            })
+        })?;
+        plan.transform_data(without_false_keys)
+    }
+}
+
+/// The value that `expr` looks for in a list, or will once it is simplified, and whether the test is negated.
+fn sought(expr: &Expr) -> Option<(&Expr, bool)> {
+    match expr {
+        Expr::InList(list) => Some((&list.expr, list.negated)),
+        Expr::Not(inner) => sought(inner).map(|(value, is_negated)| (value, !is_negated)),
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, .. }) => match &**left {
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
+                Some((if left.any_column_refs() { left } else { right }, false))
+            }
+            other => sought(other),
+        },
+        _ => None,
+    }
+}
+
+/// Whether DataFusion would take the difference or the intersection of two lists, in which it forgets about NULL.
+fn merges_lists(expr: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) = expr else {
+        return false;
+    };
+    let lists = sought(right).and_then(|right| Some((sought(left)?, right)));
+    lists.is_some_and(|(a, b)| a.0 == b.0 && (*op == Operator::And || a.1 || b.1))
+}
+
+fn keep_lists_apart(expr: Expr) -> Result<Transformed<Expr>> {
+    Ok(match (merges_lists(&expr), expr) {
+        (true, Expr::BinaryExpr(both)) => {
+            Transformed::yes(Expr::BinaryExpr(BinaryExpr { right: Box::new(opaque(*both.right)), ..both }))
+        }
+        (_, other) => Transformed::no(other),
+    })
+}
+
+/// DataFusion believes that columns which were unique before an `unnest` still are, and drops steps because of that.
+fn without_false_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let plan = plan.map_subqueries(without_false_keys)?.transform_data(|plan| plan.map_children(without_false_keys))?;
+    let is_changed = plan.transformed;
+    match if is_changed { plan.data.recompute_schema()? } else { plan.data } {
+        LogicalPlan::Unnest(mut unnest) if !unnest.schema.functional_dependencies().is_empty() => {
+            let schema =
+                Arc::unwrap_or_clone(unnest.schema).with_functional_dependencies(FunctionalDependencies::empty())?;
+            unnest.schema = Arc::new(schema);
+            Ok(Transformed::yes(LogicalPlan::Unnest(unnest)))
+        }
+        other => Ok(Transformed::new_transformed(other, is_changed)),
+    }
+}
