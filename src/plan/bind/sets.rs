@@ -66,6 +66,28 @@ impl Branch {
     }
 }
 
+/// For an expression that has been desugared, and so is the left operand of the mark on its root.
+fn is_literal(root: &ast::Expr) -> bool {
+    matches!(root, ast::Expr::BinaryOp { left, .. } if matches!(**left, ast::Expr::Value(_) | ast::Expr::Nested(_)))
+}
+
+/// For each column before the first `*`, whether it is more than a literal.
+fn computed_columns(branch: &SetExpr) -> Vec<bool> {
+    let SetExpr::Select(select) = branch else { return Vec::new() };
+    let computed = select.projection.iter().map_while(|item| match item {
+        ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } => Some(!is_literal(expr)),
+        _ => None,
+    });
+    computed.collect()
+}
+
+/// Once it is bound, `'1'::TEXT` looks like `'1'`, but it cannot become a number.
+fn fix_text(value: &mut Typed, is_computed: bool) {
+    if is_computed && value.field.data_type().is_string() {
+        value.sql_type = Type::of(&value.field);
+    }
+}
+
 /// Names that differ. A repeated one is shown as it was.
 fn distinct_names(names: &[String]) -> impl Iterator<Item = String> {
     names.iter().enumerate().map(|(index, name)| match names[..index].contains(name) {
@@ -109,7 +131,14 @@ impl Sets<'_> {
                     pending.extend([None, Some(*right), Some(*left)]);
                 }
                 Some(branch) => {
-                    branches.push(Branch::of(self.body(branch)?, self.zone)?);
+                    let computed = computed_columns(&branch);
+                    let mut branch = Branch::of(self.body(branch)?, self.zone)?;
+                    branch
+                        .columns
+                        .iter_mut()
+                        .zip(computed)
+                        .for_each(|(value, is_computed)| fix_text(value, is_computed));
+                    branches.push(branch);
                     steps.push(true);
                 }
                 None => steps.push(false),
@@ -150,7 +179,10 @@ impl Sets<'_> {
                     .at(row.opening_token.0.span));
             }
             for (value, column) in row.content.into_iter().zip(&mut columns) {
-                column.push(binder.typed(self.context.sql_to_expr(value, &nothing)?)?);
+                let is_computed = !is_literal(&value);
+                let mut value = binder.typed(self.context.sql_to_expr(value, &nothing)?)?;
+                fix_text(&mut value, is_computed);
+                column.push(value);
             }
         }
         let mut fields = Vec::new();
