@@ -1,6 +1,6 @@
 //! A bound call of a kernel, in the form in which DataFusion evaluates it.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
@@ -31,6 +31,11 @@ pub(crate) struct Call {
     zone: Zone,
     /// What `EXPLAIN` shows.
     label: String,
+    /// How many calls there are on the longest way down from this one.
+    depth: usize,
+    /// Stands for the arguments in the name of the call. DataFusion spells out the name of each call whenever it looks
+    /// for a type above it, which for a long sum would take cubic time.
+    digest: Option<u64>,
 }
 
 impl Call {
@@ -39,10 +44,21 @@ impl Call {
             CAST => format!("::{}", type_name(&result)),
             name => name.trim_start_matches('\\').into(),
         };
-        Self { function, arguments, result, zone, label }
+        Self { function, arguments, result, zone, label, depth: 0, digest: None }
     }
 
-    pub(super) fn on(self, arguments: Vec<Expr>) -> Expr {
+    pub(super) fn on(mut self, arguments: Vec<Expr>) -> Expr {
+        const SPELLED_DEPTH: usize = 4;
+        let depth = |argument: &Expr| {
+            let argument = if let Expr::Cast(cast) = argument { &*cast.expr } else { argument };
+            Self::of(argument).map_or(0, |(call, _)| call.depth)
+        };
+        self.depth = 1 + arguments.iter().map(depth).max().unwrap_or(0);
+        self.digest = (self.depth >= SPELLED_DEPTH).then(|| {
+            let mut hasher = DefaultHasher::new();
+            arguments.iter().for_each(|argument| argument.schema_name().to_string().hash(&mut hasher));
+            hasher.finish()
+        });
         ScalarUDF::new_from_impl(self).call(arguments)
     }
 
@@ -150,6 +166,13 @@ pub(super) fn any_arguments() -> &'static Signature {
 impl ScalarUDFImpl for Call {
     fn name(&self) -> &str {
         &self.label
+    }
+
+    fn schema_name(&self, arguments: &[Expr]) -> datafusion::common::Result<String> {
+        Ok(match self.digest {
+            Some(digest) => format!("{}(#{digest:x})", self.label),
+            None => format!("{}({})", self.label, arguments.iter().map(Expr::schema_name).join(",")),
+        })
     }
 
     fn signature(&self) -> &Signature {

@@ -15,7 +15,7 @@ use crate::types::{self, Zone, array, numeric, temporal};
 pub(crate) fn parameter_type(pg_type: &Type, text: &str) -> DataType {
     match arrow_type(pg_type) {
         // Drivers send each integer in the smallest type that holds it, in which arithmetic would soon overflow.
-        Some(DataType::Int16) => DataType::Int32,
+        Some(DataType::Int16) => DataType::Int64,
         Some(data_type) => data_type,
         None if *pg_type == Type::NUMERIC => numeric_type(text),
         None if *pg_type == Type::NUMERIC_ARRAY => {
