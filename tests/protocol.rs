@@ -98,9 +98,16 @@ async fn copy_reads_values_as_postgresql_does_or_not_at_all() {
     client.run("CREATE TABLE t (d DATE, i INTERVAL, f DOUBLE PRECISION, t TIME, r REAL, y BYTEA)").await;
     copy_in(&client, "COPY t (d, i, f) FROM STDIN CSV", &["2020-01-01 23:00:00-05,12,-Infinity"]).await.unwrap();
     assert_eq!(client.run("SELECT d, i, f FROM t").await, ["2020-01-01 00:00:12 -Infinity"]);
-    for (column, text) in [("t", "12"), ("r", "1e50"), ("f", "1e400"), ("y", "\\x+1"), ("d", "2020-01-01 soon")] {
+    let (malformed, too_large) = ("invalid input", "is out of range");
+    for (column, text, cause) in [
+        ("t", "12", malformed),
+        ("r", "1e50", too_large),
+        ("f", "1e400", too_large),
+        ("y", "\\x+1", malformed),
+        ("d", "2020-01-01 soon", malformed),
+    ] {
         let error = copy_in(&client, &format!("COPY t ({column}) FROM STDIN CSV"), &[text]).await.unwrap_err();
-        assert!(error.as_db_error().unwrap().message().contains("invalid input"), "{text}");
+        assert!(error.as_db_error().unwrap().message().contains(cause), "{text}");
     }
     let error = copy_in(&client, "COPY t (f) FROM STDIN CSV HEADER", &["\"f\"\r1\r2\r"]).await.unwrap_err();
     assert!(error.as_db_error().unwrap().message().contains("carriage return"));
@@ -165,9 +172,9 @@ async fn a_portal_gives_its_rows_in_parts() {
     tokio::spawn(connection);
     let transaction = client.transaction().await.unwrap();
     let portal = transaction.bind("SELECT * FROM generate_series(1, 5)", &[]).await.unwrap();
-    for expected in [&[1_i64, 2][..], &[3, 4], &[5], &[]] {
+    for expected in [&[1_i32, 2][..], &[3, 4], &[5], &[]] {
         let rows = transaction.query_portal(&portal, 2).await.unwrap();
-        assert_eq!(rows.iter().map(|row| row.get::<_, i64>(0)).collect::<Vec<_>>(), expected);
+        assert_eq!(rows.iter().map(|row| row.get::<_, i32>(0)).collect::<Vec<_>>(), expected);
     }
 }
 

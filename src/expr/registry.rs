@@ -30,7 +30,7 @@ const EXTENSIONS: &str = "
     list_ndims list_normalize list_pop_back list_pop_front list_position list_positions list_prepend list_product
     list_push_back list_push_front list_remove list_remove_all list_remove_n list_repeat list_replace list_replace_all
     list_replace_n list_resize list_reverse list_scale list_slice list_sort list_subtract list_sum list_to_string
-    list_union list_zip map_entries map_extract map_keys map_values named_struct nanvl nvl2 rand signum
+    list_union list_zip map_entries map_extract map_keys map_values named_struct nanvl nvl2 rand range signum
     string_to_list struct substr_index substring_index to_local_time to_time to_timestamp_micros to_timestamp_millis
     to_timestamp_nanos to_timestamp_seconds to_unixtime try_cast_to_type union_extract union_tag uuid with_metadata";
 

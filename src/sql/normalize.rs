@@ -78,6 +78,20 @@ fn normalize_distinct_on(select: &mut Select, order: Option<&mut OrderBy>) -> Re
     Ok(())
 }
 
+/// Under `DISTINCT`, DataFusion finds a sort key among the columns only by its name, which binding changes.
+fn order_by_positions(order: &mut OrderBy, items: &[SelectItem]) {
+    let OrderByKind::Expressions(keys) = &mut order.kind else { return };
+    let selected = items.iter().map_while(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    });
+    for key in keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Identifier(_) | Expr::Value(_))) {
+        if let Some(index) = selected.clone().position(|expr| *expr == key.expr) {
+            key.expr = Expr::value(Value::Number((index + 1).to_string(), false));
+        }
+    }
+}
+
 /// Parentheses in `GROUP BY` make a list of keys, not a row.
 fn flattened(key: Expr) -> Vec<Expr> {
     match key {
@@ -146,6 +160,10 @@ impl VisitorMut for Normalize {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let distinct_on = match &mut *query.body {
+            SetExpr::Select(select) if select.distinct == Some(Distinct::Distinct) => {
+                query.order_by.iter_mut().for_each(|order| order_by_positions(order, &select.projection));
+                Ok(())
+            }
             SetExpr::Select(select) => normalize_distinct_on(select, query.order_by.as_mut()),
             _ => Ok(()),
         };

@@ -93,7 +93,20 @@ impl Binder<'_> {
                 [a?, b?]
             }
         };
+        let [a, b] = if matches!(op, Operator::Eq | Operator::NotEq) { self.with_one_zero([a, b])? } else { [a, b] };
         Ok([self.sort_key(a)?, self.sort_key(b)?])
+    }
+
+    /// DataFusion gathers equalities with constants into a set, in which `-0` is not `0`. Adding zero makes it so.
+    fn with_one_zero(&self, pair: [Typed; 2]) -> Result<[Typed; 2]> {
+        let is_zero = |value: &Typed| {
+            matches!(value.constant(), Some(ScalarValue::Float64(Some(0.0)) | ScalarValue::Float32(Some(0.0))))
+        };
+        let Some(found) = pair.iter().find(|value| is_zero(value)) else { return Ok(pair) };
+        let zero = Typed::literal(ScalarValue::new_zero(found.field.data_type())?);
+        let [a, b] = pair
+            .map(|value| if is_zero(&value) { Ok(zero.clone()) } else { self.call("+", vec![value, zero.clone()]) });
+        Ok([a?, b?])
     }
 
     /// A constant in the type of the `other` operand, if it has the same value there. That leaves a column uncast.
@@ -201,7 +214,16 @@ impl Binder<'_> {
             items = items.into_iter().map(|item| self.coerce(item, common)).try_collect()?;
             value = if value.sql_type == Type::Unknown { self.coerce(value, common)? } else { value };
         }
-        self.equals_any(&value, items.into_iter().chain(others))
+        let constants = self.equals_any(&value, items.into_iter())?;
+        let others: Vec<_> =
+            others.into_iter().map(|item| self.compare(value.clone(), Operator::Eq, item)).try_collect()?;
+        Ok(any_of(
+            [constants]
+                .into_iter()
+                .filter(|test| *test != lit(false))
+                .chain(others.into_iter().map(|test| test.expr))
+                .collect(),
+        ))
     }
 
     /// Items for which the value has the same form share a list, which DataFusion searches by hashing.
@@ -209,24 +231,12 @@ impl Binder<'_> {
         let mut lists: Vec<(Expr, Vec<Expr>)> = Vec::new();
         for item in items {
             let [value, item] = self.comparable(value.clone(), Operator::Eq, item)?;
-            // DataFusion's set of floats would tell the two zeros apart.
-            let is_zero = item.sql_type.is_float()
-                && item.constant().is_none_or(|it| {
-                    it.cast_to(&arrow::datatypes::DataType::Float64)
-                        .is_ok_and(|it| matches!(it, ScalarValue::Float64(Some(0.0))))
-                });
-            match lists.iter_mut().find(|(known, list)| *known == value.expr && !list.is_empty()) {
-                _ if is_zero => lists.push((value.expr.eq(item.expr), Vec::new())),
+            match lists.iter_mut().find(|(known, _)| *known == value.expr) {
                 Some((_, list)) => list.push(item.expr),
                 None => lists.push((value.expr, vec![item.expr])),
             }
         }
-        Ok(any_of(
-            lists
-                .into_iter()
-                .map(|(value, list)| if list.is_empty() { value } else { value.in_list(list, false) })
-                .collect(),
-        ))
+        Ok(any_of(lists.into_iter().map(|(value, list)| value.in_list(list, false)).collect()))
     }
 
     /// `value op ANY (array)`, or `ALL`.
