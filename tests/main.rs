@@ -28,3 +28,4 @@ mod safety;
 mod scripts;
 mod storage;
 mod support;
+mod upgrade;

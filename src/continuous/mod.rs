@@ -13,11 +13,13 @@ mod status;
 mod subscription;
 mod supervisor;
 mod task;
+mod upgrade;
 mod wave;
 
 pub(crate) use definition::{Origin, define};
 pub(crate) use status::Report;
 pub(crate) use subscription::{Place, Ready, Subscription};
 pub(crate) use supervisor::Supervisor;
+pub(crate) use upgrade::keep_stored_columns;
 #[cfg(test)]
 pub(crate) use {definition::revive, runner::Runner};

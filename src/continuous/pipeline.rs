@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::feed::Feed;
 use crate::error::Result;
-use crate::operator::{Arrival, Dataflow, Load, Save, batch_of};
+use crate::operator::{Arrival, Dataflow, Load, Pieces, Save, Upgrade, batch_of, recast, upgraded_rows};
 use crate::plan::{ContinuousPlan, TableRead};
 use crate::store::{Batch, Catalog, Continuous, Key, Lookups, Progress, Snapshot, Store, Stream, Target, bytes_of};
 use crate::time::{DAWN, END, Time};
@@ -68,11 +68,11 @@ impl Pipeline {
         self.dataflow.save(save)
     }
 
-    pub fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
+    pub fn restore(&mut self, snapshot: &Snapshot, upgrade: Upgrade) -> Result<()> {
         self.feeds.iter_mut().zip(&snapshot.progress).for_each(|(feed, progress)| feed.progress = *progress);
         (self.watermark, self.rows_in) = (snapshot.watermark, snapshot.rows_in);
-        let mut offset = 0;
-        self.dataflow.restore(&mut || snapshot.state.read_frame(&mut offset)).map(|()| self.note_needs())
+        let mut pieces = Pieces::new(snapshot.state.clone(), snapshot.has_old_types().then_some(upgrade));
+        self.dataflow.restore(&mut pieces).and_then(|()| pieces.finish()).map(|()| self.note_needs())
     }
 
     /// Tells the feeds which of their rows the operators want.
@@ -88,10 +88,19 @@ impl Pipeline {
 
     /// Has the joins use these rows of their tables from now on.
     pub fn adopt(&mut self, lookups: Arc<Lookups>) {
+        let mut is_current = true;
         for (table, (_, Batch(rows))) in self.tables.iter().zip(&lookups.tables) {
-            *table.cell.lock() = Some(rows.clone());
+            // An earlier release may have given them other types. They then serve only until the tables are read again.
+            let fits = rows.columns().iter().map(|it| it.data_type()).eq(table
+                .schema()
+                .fields()
+                .iter()
+                .map(|it| it.data_type()));
+            let retyped = (!fits).then(|| upgraded_rows(rows, table.schema())).flatten();
+            is_current &= retyped.is_none();
+            *table.cell.lock() = Some(retyped.unwrap_or_else(|| rows.clone()));
         }
-        self.lookups = Some(lookups);
+        self.lookups = is_current.then_some(lookups);
     }
 
     /// Adopts the tables of `catalog`, and returns them if they are new to it. This may block.
@@ -102,7 +111,9 @@ impl Pipeline {
         }
         let tables =
             self.tables.iter().zip(versions).map(|(table, versions)| Ok((versions, Batch(table.rows(catalog)?))));
-        self.adopt(Arc::new(Lookups { from: self.progress(), tables: tables.collect::<Result<_>>()? }));
+        let lookups = Arc::new(Lookups { from: self.progress(), tables: tables.collect::<Result<_>>()? });
+        self.adopt(lookups.clone());
+        self.lookups = Some(lookups);
         Ok(self.lookups.clone())
     }
 
@@ -193,7 +204,10 @@ impl Pipeline {
         let order = (!times.is_sorted()).then(|| (0..times.len() as u32).sorted_by_key(|&row| times[row as usize]));
         let time_type = self.schema.field(width).data_type().clone();
         let times: ArrayRef = Arc::new(TimestampNanosecondArray::from(times).with_data_type(time_type));
-        let rows = batch_of(&self.schema, all.columns()[..width].iter().cloned().chain([times]), all.num_rows())?;
+        // A stored column keeps the type that it was created with.
+        let columns =
+            all.columns()[..width].iter().zip(self.schema.fields()).map(|(values, to)| recast(values, to.data_type()));
+        let rows = batch_of(&self.schema, columns.chain([Ok(times)]).collect::<Result<Vec<_>>>()?, all.num_rows())?;
         match order {
             Some(order) => Ok(take_record_batch(&rows, &UInt32Array::from_iter_values(order))?),
             None => Ok(rows),

@@ -8,11 +8,13 @@ use parking_lot::Mutex;
 use super::feed::Feed;
 use super::pipeline::{Pipeline, STEP_ROWS};
 use super::status::Vitals;
+use super::upgrade;
 use crate::error::{Code, Error, Result};
 use crate::parallel::alongside;
 use crate::plan::ContinuousPlan;
 use crate::store::{
-    Batch, Catalog, Change, Continuous, Lookups, NewState, Progress, RowsByKey, Snapshot, Store, Target,
+    Batch, Catalog, Change, Continuous, FORMAT_VERSION, Lookups, NewState, Progress, RowsByKey, Snapshot, Store,
+    Stream, Target,
 };
 use crate::time;
 
@@ -46,6 +48,13 @@ pub(super) struct Shared {
 /// A snapshot that is written, but not yet synced.
 pub(crate) type Unsynced = Box<dyn FnOnce() -> Result<Snapshot>>;
 
+/// Fails if the query has been replaced since `definition`.
+fn results_of(catalog: &Catalog, query: &Target, definition: &Continuous) -> Result<Arc<Stream>> {
+    Some(catalog.stream(query)?.clone())
+        .filter(|results| results.revision() == definition.revision)
+        .ok_or_else(Error::cancelled)
+}
+
 impl Runner {
     /// Goes on from the query's snapshot, or from the start of its input if it has none.
     pub fn start(
@@ -55,16 +64,38 @@ impl Runner {
         plan: ContinuousPlan,
         vitals: Arc<Mutex<Vitals>>,
     ) -> Result<Self> {
+        let upgrade = plan.upgrade();
         let mut pipeline = Pipeline::new(store, plan, definition, store.catalog().stream(&query)?);
         // Only now that the pipeline has its leases is it certain that the rows after the snapshot stay.
-        let results = store.catalog().stream(&query)?.clone();
-        if results.revision() != definition.revision {
-            return Err(Error::cancelled());
+        let results = results_of(&store.catalog(), &query, definition)?;
+        if let Some(snapshot) = &results.snapshot {
+            pipeline.restore(snapshot, upgrade)?;
         }
-        results.snapshot.iter().try_for_each(|snapshot| pipeline.restore(snapshot))?;
+        Ok(Self::new(query, pipeline, &results, vitals))
+    }
+
+    /// Like [`Self::start`], but it reads its input again in place of a snapshot that cannot be converted.
+    pub(super) fn rebuild(
+        store: &Store,
+        query: Target,
+        definition: &Continuous,
+        plan: ContinuousPlan,
+        vitals: Arc<Mutex<Vitals>>,
+    ) -> Result<Self> {
+        let (reach, mut unsaved) = (plan.reach(), Stream::clone(store.catalog().stream(&query)?));
+        unsaved.snapshot = None;
+        let (mut pipeline, catalog) = (Pipeline::new(store, plan, definition, &unsaved), store.catalog());
+        let results = results_of(&catalog, &query, definition)?;
+        upgrade::check_input(&catalog, &results, reach)?;
+        // The tables as they were at the snapshot are the oldest that are known.
+        results.lookups.iter().take(1).for_each(|lookups| pipeline.adopt(lookups.clone()));
+        Ok(Self::new(query, pipeline, &results, vitals))
+    }
+
+    fn new(query: Target, pipeline: Pipeline, results: &Stream, vitals: Arc<Mutex<Vitals>>) -> Self {
         let runner = Self {
             query,
-            revision: definition.revision,
+            revision: results.revision(),
             pipeline,
             covered: results.progress.clone(),
             past_lookups: results.lookups.iter().cloned().collect(),
@@ -73,7 +104,7 @@ impl Runner {
             vitals,
         };
         runner.report(false);
-        Ok(runner)
+        runner
     }
 
     /// Lets go of what it can read again.
@@ -223,7 +254,7 @@ impl Runner {
             (self.revision, pipeline.progress(), pipeline.watermark, pipeline.rows_in);
         if !self.unstored.is_empty()
             || results.closed
-            || results.snapshot.as_ref().is_some_and(|last| last.progress == progress)
+            || results.snapshot.as_ref().is_some_and(|last| last.progress == progress && !last.has_old_types())
         {
             return Ok(None);
         }
@@ -231,7 +262,15 @@ impl Runner {
         pipeline.save(&mut |piece| state.write_frame(store, &piece))?;
         let probed = pipeline.probed();
         Ok(Some(Box::new(move || {
-            Ok(Snapshot { state: state.finish()?, revision, progress, watermark, rows_in, probed })
+            Ok(Snapshot {
+                state: state.finish()?,
+                revision,
+                progress,
+                watermark,
+                rows_in,
+                probed,
+                format: FORMAT_VERSION,
+            })
         })))
     }
 }

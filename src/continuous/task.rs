@@ -13,9 +13,11 @@ use super::cohort::{Cohorts, Parting};
 use super::definition::revive;
 use super::runner::{Runner, Shared};
 use super::status::Vitals;
+use super::upgrade::calls_for_rebuilding;
 use crate::error::{Code, Error, Result};
-use crate::plan::Planner;
-use crate::store::{Catalog, Change, Progress, Store, Target};
+use crate::operator::InterruptGuard;
+use crate::plan::{ContinuousPlan, Planner};
+use crate::store::{Catalog, Change, Continuous, Progress, Store, Target};
 
 /// How long to wait before trying a failing disk again.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
@@ -102,14 +104,15 @@ async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -
     // A later revision has a task of its own.
     let definition = planner.catalog.stream(query)?.query.clone().filter(|definition| definition.revision == revision);
     let definition = definition.ok_or_else(Error::cancelled)?;
-    let plan = revive(planner, &definition).await?;
-    let _interrupt = plan.resources.interrupt_on_drop();
-    let (own_store, own_query, own) = (store.clone(), query.clone(), shared.clone());
-    let starting = spawn_blocking(move || {
-        Runner::start(&own_store, own_query, &definition, plan, own.vitals.clone())
-            .map(|runner| *own.runner.lock() = Some(runner))
-    });
-    starting.await??;
+    let _interrupt = match start(store, &planner, query, &definition, shared, Runner::start).await {
+        Err(error) if calls_for_rebuilding(&error, planner.catalog.stream(query)?) => {
+            tracing::info!("continuous query {:?} rebuilds the state that an earlier release saved", query.name);
+            start(store, &planner, query, &definition, shared, Runner::rebuild).await?
+        }
+        started => started?,
+    };
+    // Its catalog would keep that version of every stream in memory.
+    drop(planner);
     let mut may_join = true;
     loop {
         if may_join {
@@ -130,6 +133,27 @@ async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -
             Turn::Finished => return Ok(()),
         }
     }
+}
+
+type Starter = fn(&Store, Target, &Continuous, ContinuousPlan, Arc<Mutex<Vitals>>) -> Result<Runner>;
+
+/// Plans the query, and puts its runner in `shared`.
+async fn start(
+    store: &Arc<Store>,
+    planner: &Planner,
+    query: &Target,
+    definition: &Arc<Continuous>,
+    shared: &Arc<Shared>,
+    starter: Starter,
+) -> Result<InterruptGuard> {
+    let plan = revive(planner.clone(), definition).await?;
+    let interrupt = plan.resources.interrupt_on_drop();
+    let (store, query, definition, shared) = (store.clone(), query.clone(), definition.clone(), shared.clone());
+    let starting = spawn_blocking(move || {
+        starter(&store, query, &definition, plan, shared.vitals.clone())
+            .map(|runner| *shared.runner.lock() = Some(runner))
+    });
+    starting.await?.map(|()| interrupt)
 }
 
 /// All of a catalog that can give a query work, so that other changes do not wake it.

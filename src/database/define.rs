@@ -210,6 +210,9 @@ async fn create(
             // It must be possible to plan the query again when no session is there.
             planner.system = None;
             let (mut results, _) = continuous::define(planner, query, &[], origin).await?;
+            if let Some(Relation::Stream(old)) = planner.catalog.get(&name.value) {
+                continuous::keep_stored_columns(planner, old, &mut results).await;
+            }
             results.options = columns::result_options(options, &results)?;
             Relation::Stream(Arc::new(results))
         }

@@ -26,6 +26,9 @@ pub(crate) enum Body {
     Kernel(Kernel),
     /// The name of a function of DataFusion's that agrees with PostgreSQL on these types.
     DataFusion(&'static str),
+    /// It is computed in [`super::aggregate`], by its name and the types of its arguments.
+    Aggregate,
+    Window,
 }
 
 /// One row of the table of functions. An operator has its symbol for a name.
@@ -97,7 +100,7 @@ impl Table {
         self.insert(name, parameters, result, Body::DataFusion(theirs))
     }
 
-    fn insert(&mut self, name: &'static str, parameters: &[Type], result: Type, body: Body) -> &mut Function {
+    pub fn insert(&mut self, name: &'static str, parameters: &[Type], result: Type, body: Body) -> &mut Function {
         let (parameters, result_rule) = (parameters.to_vec(), None);
         let function = Function {
             name,

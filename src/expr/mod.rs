@@ -18,10 +18,12 @@ mod functions;
 mod planner;
 mod registry;
 mod resolve;
+mod rewrite;
 mod syntax;
 mod typed;
 mod whole_row;
 
+pub(crate) use aggregate::{in_row_order, minimum, summary};
 pub(crate) use bind::Binder;
 pub(crate) use call::Call;
 pub(crate) use desugar::{Desugar, desugared};

@@ -10,6 +10,7 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::logical_expr::planner::ContextProvider;
 use itertools::Itertools;
 
+use super::aggregate;
 use super::function::Function;
 use super::functions::FUNCTIONS;
 use super::syntax::{self, special_forms};
@@ -87,7 +88,7 @@ pub(super) fn is_callable(name: &str, registry: &dyn Registry) -> bool {
 /// Prepares `state` for statements that have been desugared.
 pub(crate) fn register(state: &mut SessionState) -> Result<()> {
     state.register_udf(syntax::carrier())?;
-    Ok(())
+    aggregate::register(state)
 }
 
 /// One way to call a function or an operator, as the view `reprise.functions` shows it.
@@ -127,5 +128,10 @@ pub(crate) fn signatures() -> Vec<Listing> {
         .map(|function| Listing::of(function, kind(function)));
     let forms = special_forms().map(|name| Listing::by_name(name, "form", false));
     let theirs = EXTENSIONS.split_whitespace().filter(|name| FUNCTIONS.get(name).is_empty());
-    own.chain(forms).chain(theirs.map(|name| Listing::by_name(name, "scalar", true))).sorted().collect()
+    let over_rows = aggregate::signatures().map(|(function, kind)| Listing::of(function, kind));
+    own.chain(over_rows)
+        .chain(forms)
+        .chain(theirs.map(|name| Listing::by_name(name, "scalar", true)))
+        .sorted()
+        .collect()
 }

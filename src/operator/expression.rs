@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options, prep_null_mask_filter};
 use arrow::datatypes::{DataType, Field, SchemaRef};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
@@ -16,8 +15,9 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 
-use super::{guarded, in_total_order};
+use super::guarded;
 use crate::error::Result;
+use crate::expr::in_row_order;
 
 /// A batch that may have no columns. Those that it has are cast to the types of `schema`.
 pub(crate) fn batch_of(
@@ -109,7 +109,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn compile(&self, expr: &Expr) -> Result<Expression> {
-        Ok(Expression(guarded(self.state.create_physical_expr(self.prepare(expr)?, &self.schema)?)?))
+        Ok(Expression(guarded(self.state.create_physical_expr(self.simplify(expr.clone())?, &self.schema)?)?))
     }
 
     pub(super) fn compile_all<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Expression>> {
@@ -120,13 +120,12 @@ impl<'a> Compiler<'a> {
         Ok(compiled.0.data_type(self.schema.as_arrow())?)
     }
 
-    fn prepare(&self, expr: &Expr) -> Result<Expr> {
-        Ok(self.simplify(expr.clone())?.transform_up(|expr| Ok(in_total_order(expr, &self.schema)))?.data)
-    }
-
     pub(super) fn aggregate(&self, call: &Expr) -> Result<AggregateCall> {
         let (properties, context) = (self.state.execution_props(), PhysicalPlanningContext::default());
-        let call = self.prepare(call)?;
+        let mut call = self.simplify(call.clone())?.unalias();
+        if let Expr::AggregateFunction(call) = &mut call {
+            call.func = in_row_order(&call.func).unwrap_or_else(|| call.func.clone());
+        }
         let lowered =
             LoweredAggregateBuilder::new(&call, &self.schema, self.schema.as_arrow(), properties, &context).build()?;
         let order = lowered.aggregate.order_bys().iter().map(|key| key.expr.clone());

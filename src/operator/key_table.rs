@@ -4,7 +4,6 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -13,8 +12,6 @@ use super::batch_of;
 use super::snapshot::{Restore, Save, restore_part, save_part};
 use crate::error::Result;
 use crate::keys::{Key, KeyCodec, Keys, is_same};
-use crate::types::order::sort_keys;
-use crate::types::{Type, in_engine_type};
 
 /// Numbers are dense, and those of removed keys are used again.
 pub(super) type Id = u32;
@@ -114,22 +111,10 @@ impl KeyTable {
     pub fn restore(&mut self, next: Restore<'_>) -> Result<()> {
         let ((capacity, free, tagged), [rows]) = restore_part::<(_, _, Vec<(Id, i64)>), 1>(next)?;
         (self.keys, self.free) = (vec![Default::default(); capacity], free);
-        let columns = rows.columns().iter().zip(self.schema.fields()).map(|(saved, field)| as_key(saved, field));
-        let keys = self.encode(&columns.collect::<Result<Vec<_>>>()?)?;
+        let keys = self.encode(next.keys(rows, &self.schema)?.columns())?;
         tagged.into_iter().enumerate().for_each(|(row, (id, tag))| self.put(id, tag, keys.get(row)));
         Ok(())
     }
-}
-
-/// A snapshot of format 5 has the value itself where its sort key now stands in. The only such text is `JSONB`.
-fn as_key(saved: &ArrayRef, field: &Field) -> Result<ArrayRef> {
-    if saved.data_type() == field.data_type() {
-        return Ok(saved.clone());
-    }
-    let values = in_engine_type(saved)?;
-    let is_json = values.data_type().is_string() && *field.data_type() == DataType::Binary;
-    let own = if is_json { Type::Jsonb.field() } else { Field::new("", values.data_type().clone(), true) };
-    Ok(cast(&sort_keys(&values, &own)?, field.data_type())?)
 }
 
 fn heap_bytes(key: &Key) -> usize {

@@ -8,7 +8,6 @@ mod aggregate;
 mod correlator;
 mod dataflow;
 mod expression;
-mod extremes;
 mod functions;
 mod guard;
 mod join;
@@ -26,6 +25,7 @@ mod stamps;
 mod steps;
 mod union;
 mod unnest;
+mod upgrade;
 mod window;
 
 pub(crate) use correlator::{
@@ -34,7 +34,6 @@ pub(crate) use correlator::{
 };
 pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching, Probed, Side};
 pub(crate) use expression::{Compiler, batch_of};
-pub(crate) use extremes::in_total_order;
 pub(crate) use functions::{Function, follows_row_order, refolding, register_functions};
 pub(crate) use guard::guarded;
 pub(crate) use join::{AsOf, JoinSpec, Lookup, Nearest, TableCell, TimedJoin};
@@ -42,13 +41,14 @@ pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, PACK_ROWS, Purpose, Slot
 pub(crate) use ordering::{Clock, Numbering, Ordering};
 pub(crate) use reorder::{OrderCheck, Reorder};
 pub(crate) use sliding::{Bound, Frame, Sliding, SlidingCall, SlidingFunction, SlidingSpec};
-pub(crate) use snapshot::Save;
+pub(crate) use snapshot::{Pieces, Save};
 pub(crate) use spans::KeySpans;
 pub(crate) use stage::{Stage, known_at, with_known};
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
 pub(crate) use steps::{Step, Steps};
 pub(crate) use union::Union;
 pub(crate) use unnest::Unnest;
+pub(crate) use upgrade::{Upgrade, recast, rows as upgraded_rows};
 pub(crate) use window::{FixedWindows, Grid, GroupSpec, Groups, Sessions};
 
 use datafusion::execution::TaskContext;

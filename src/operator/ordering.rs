@@ -72,7 +72,7 @@ impl Operator for Ordering {
     }
 
     fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        self.reorder.iter_mut().try_for_each(|reorder| reorder.restore(next))
+        self.reorder.iter_mut().try_for_each(|reorder| reorder.restore(next, &self.schema))
     }
 }
 

@@ -41,6 +41,10 @@ impl Pool {
         Ok(Self { schema, batches, places: Vec::new(), free: Vec::new(), stored_rows: 0, stored_bytes: 0 })
     }
 
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
     pub fn len(&self) -> usize {
         self.places.len() - self.free.len()
     }
@@ -147,7 +151,7 @@ impl Pool {
         (self.places, self.free) = (vec![NULL_ROW; capacity], free);
         while self.stored_rows < self.len() {
             let (slots, [rows]) = restore_part(next)?;
-            self.put(&rows, slots)?;
+            self.put(&next.rows(rows, &self.schema)?, slots)?;
         }
         Ok(())
     }

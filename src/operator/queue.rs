@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
 
 use super::Load;
 use super::snapshot::{Restore, Save, restore_part, save_part};
@@ -75,8 +76,11 @@ impl Queue {
         self.batches.iter().try_for_each(|(batch, _)| save_part(save, &(), [batch.clone()]))
     }
 
-    pub fn restore(&mut self, next: Restore<'_>) -> Result<()> {
+    pub fn restore(&mut self, next: Restore<'_>, schema: &SchemaRef) -> Result<()> {
         let (count, []): (usize, _) = restore_part(next)?;
-        (0..count).try_for_each(|_| self.extend(restore_part::<(), 1>(next)?.1))
+        (0..count).try_for_each(|_| {
+            let ((), [rows]) = restore_part(next)?;
+            self.extend([next.rows(rows, schema)?])
+        })
     }
 }

@@ -3,7 +3,7 @@
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{SortOptions, concat_batches, take_record_batch};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use itertools::Itertools;
 
@@ -87,9 +87,9 @@ impl Reorder {
         save(Piece::Reorder { held: self.held.iter().map(|held| Batch(held.batch.clone())).collect() })
     }
 
-    pub(super) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        let Piece::Reorder { held } = next()? else { return Err(misfit()) };
-        held.into_iter().try_for_each(|Batch(rows)| self.hold(rows))
+    pub(super) fn restore(&mut self, next: Restore<'_>, schema: &SchemaRef) -> Result<()> {
+        let Piece::Reorder { held } = next.read()? else { return Err(misfit()) };
+        held.into_iter().try_for_each(|Batch(rows)| self.hold(next.rows(rows, schema)?))
     }
 
     fn hold(&mut self, mut batch: RecordBatch) -> Result<()> {

@@ -3,14 +3,16 @@
 //! It has rows and counters, and nothing of how they are searched or sharded. So it can be read by another
 //! version, engine or number of threads. It comes in pieces, so that there is never a second copy of it in memory.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, SchemaRef};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
-use crate::error::Result;
+use super::upgrade::{self, Layout, Upgrade};
+use crate::error::{Error, Result};
+use crate::expr::summary::Wanted;
 use crate::pattern::Bookmark;
-use crate::store::Batch;
+use crate::store::{Batch, State};
 use crate::strategy::Strategy;
 use crate::time::Time;
 
@@ -53,7 +55,65 @@ pub(crate) enum Piece {
 }
 
 pub(crate) type Save<'a> = &'a mut dyn FnMut(Piece) -> Result<()>;
-pub(crate) type Restore<'a> = &'a mut dyn FnMut() -> Result<Piece>;
+pub(crate) type Restore<'a> = &'a mut Pieces;
+
+/// A snapshot that is being read. Operators pass what they take from it through its methods, which convert the state
+/// of an earlier format and leave any other as it is.
+pub(crate) struct Pieces {
+    state: State,
+    offset: u64,
+    upgrade: Option<Upgrade>,
+}
+
+impl Pieces {
+    pub fn new(state: State, upgrade: Option<Upgrade>) -> Self {
+        Self { state, offset: 0, upgrade }
+    }
+
+    /// Fails if the operators have not taken all pieces.
+    pub fn finish(self) -> Result<()> {
+        if self.offset == self.state.size() { Ok(()) } else { Err(misfit()) }
+    }
+
+    pub(super) fn read(&mut self) -> Result<Piece> {
+        if self.offset < self.state.size() { self.state.read_frame(&mut self.offset) } else { Err(misfit()) }
+    }
+
+    pub(super) fn is_upgraded(&self) -> bool {
+        self.upgrade.is_some()
+    }
+
+    pub(super) fn column(&self, values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+        match self.is_upgraded() {
+            true => upgrade::column(values, data_type).ok_or_else(misfit),
+            false => Ok(arrow::compute::cast(values, data_type)?),
+        }
+    }
+
+    pub(super) fn rows(&self, rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+        if self.is_upgraded() { upgrade::rows(&rows, schema).ok_or_else(misfit) } else { Ok(rows) }
+    }
+
+    pub(super) fn keys(&self, keys: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+        if self.is_upgraded() { upgrade::keys(&keys, schema).ok_or_else(misfit) } else { Ok(keys) }
+    }
+
+    /// Reads a part that has the summaries of one aggregate.
+    pub(super) fn summaries<T: DeserializeOwned>(&mut self, layout: Layout, wanted: &Wanted) -> Result<T> {
+        let Piece::Part { counters, .. } = self.read()? else { return Err(misfit()) };
+        match &self.upgrade {
+            Some(upgrade) => decode(&upgrade.summaries(&counters, layout, wanted).ok_or_else(misfit)?),
+            None => decode(&counters),
+        }
+    }
+}
+
+fn decode<T: DeserializeOwned>(counters: &[u8]) -> Result<T> {
+    match postcard::take_from_bytes(counters) {
+        Ok((value, [])) => Ok(value),
+        _ => Err(misfit()),
+    }
+}
 
 pub(super) fn misfit() -> Error {
     Error::internal("a snapshot does not fit its query")
@@ -71,7 +131,7 @@ pub(super) fn save_part<const N: usize>(
 }
 
 pub(super) fn restore_part<T: DeserializeOwned, const N: usize>(next: Restore<'_>) -> Result<(T, [RecordBatch; N])> {
-    let Piece::Part { counters, rows } = next()? else { return Err(misfit()) };
+    let Piece::Part { counters, rows } = next.read()? else { return Err(misfit()) };
     let rows: [Batch; N] = rows.try_into().map_err(|_| misfit())?;
-    Ok((postcard::from_bytes(&counters).map_err(|_| misfit())?, rows.map(|Batch(rows)| rows)))
+    Ok((decode(&counters)?, rows.map(|Batch(rows)| rows)))
 }

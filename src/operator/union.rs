@@ -51,6 +51,6 @@ impl Operator for Union {
     }
 
     fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        self.branches.iter_mut().try_for_each(|branch| branch.restore(next))
+        self.branches.iter_mut().try_for_each(|branch| branch.restore(next, &self.schema))
     }
 }

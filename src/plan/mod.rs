@@ -8,6 +8,7 @@ mod apply;
 mod bind;
 mod constant;
 mod continuous;
+mod distinct;
 mod exec;
 mod identity;
 mod join;
@@ -274,7 +275,7 @@ fn has_node(plan: &LogicalPlan, is_it: impl Fn(&LogicalPlan) -> bool) -> Result<
 fn needs_order(plan: &LogicalPlan) -> bool {
     let follows_rows = |call: &Expr| {
         matches!(call.clone().unalias(), Expr::AggregateFunction(call)
-            if follows_row_order(&call.func) && call.params.order_by.is_empty())
+            if follows_row_order(&call.func, !call.params.order_by.is_empty()))
     };
     match plan {
         LogicalPlan::Aggregate(aggregate) => aggregate.aggr_expr.iter().any(follows_rows),

@@ -6,47 +6,28 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::optimizer::{AnalyzerRule, Optimizer};
+use datafusion::optimizer::Optimizer;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 
+use super::distinct;
 use super::optimizer::Safeguards;
 use super::subquery_order::KeepSorts;
-use crate::operator::{guarded, in_total_order};
+use crate::operator::guarded;
 
 #[derive(Debug)]
 struct Rules;
 
 pub(super) fn build_with_rules(builder: SessionStateBuilder) -> Result<SessionState> {
-    let (mut logical, mut physical) = (Optimizer::new().rules, PhysicalOptimizer::new().rules);
+    let mut logical: Vec<_> = Optimizer::new().rules.into_iter().map(distinct::guarded).collect();
+    let mut physical = PhysicalOptimizer::new().rules;
     logical.insert(0, Arc::new(Safeguards));
     physical.insert(0, Arc::new(KeepSorts));
     let builder = builder.with_optimizer_rules(logical).with_physical_optimizer_rules(physical);
-    Ok(builder.with_analyzer_rule(Arc::new(Rules)).with_physical_optimizer_rule(Arc::new(Rules)).build())
-}
-
-impl AnalyzerRule for Rules {
-    fn name(&self) -> &str {
-        "float_extremes"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let completed = plan.transform_up_with_subqueries(|plan| {
-            let (names, schema) = (NamePreserver::new(&plan), merge_schema(&plan.inputs()));
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                let expr = expr.transform_up(|expr| Ok(in_total_order(expr, &schema)))?;
-                Ok(expr.update_data(|expr| name.restore(expr)))
-            })
-        });
-        Ok(completed?.data)
-    }
+    Ok(builder.with_physical_optimizer_rule(Arc::new(Rules)).build())
 }
 
 impl PhysicalOptimizerRule for Rules {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use crate::error::{Code, Error, Result};
 
-pub(super) const FORMAT_VERSION: u32 = 6;
+pub(crate) const FORMAT_VERSION: u32 = 6;
 
 thread_local! {
     /// That of the record that is being decoded. Serde has no way to pass it to a field.

@@ -52,7 +52,7 @@ pub(crate) use checkpoint::{Extent, Snapshots};
 pub(crate) use chunk::{Chunk, Key, POSITION, TIME, bytes_of};
 use current::Current;
 pub(crate) use disk::{Disk, File, Folder, MemoryDisk};
-pub(crate) use encoding::Batch;
+pub(crate) use encoding::{Batch, FORMAT_VERSION};
 pub(crate) use excerpt::{Excerpt, Stretch};
 pub(crate) use fetched::Fetched;
 use file::{Files, StoredFile};
@@ -66,7 +66,7 @@ pub(crate) use relation::{
 pub(crate) use retention::Lease;
 use retention::Readers;
 pub(crate) use scan::{Scan, Selection, in_order};
-pub(crate) use state::NewState;
+pub(crate) use state::{NewState, State};
 pub(crate) use stream::{Stream, StreamOptions};
 pub(crate) use tiered::Tiered;
 pub(crate) use topic::{Consumed, Cursor, Cursors, Reject, Topic};

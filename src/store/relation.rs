@@ -171,6 +171,13 @@ pub(crate) struct Snapshot {
     /// The inputs whose rows it may probe, each with the earliest time of those.
     #[serde(deserialize_with = "probed_inputs")]
     pub probed: Vec<(usize, Time)>,
+    /// The format that it was saved in, or 5 for any before 6. A checkpoint passes it on as it is.
+    #[serde(deserialize_with = "format_of_state")]
+    pub format: u32,
+}
+
+fn format_of_state<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    since(6, 5, deserializer)
 }
 
 fn probed_inputs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(usize, Time)>, D::Error> {
@@ -178,6 +185,11 @@ fn probed_inputs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(usiz
 }
 
 impl Snapshot {
+    /// Whether its values have the types that expressions had before they took PostgreSQL's.
+    pub fn has_old_types(&self) -> bool {
+        self.format < 6
+    }
+
     /// A query that goes on from here needs no row of `input` at or before this.
     pub fn done_with(&self, input: usize) -> Key {
         let probed = self.probed.iter().filter(|(index, _)| *index == input);

@@ -31,6 +31,14 @@ impl State {
         if let Self::File(file) = self { Some(file) } else { None }
     }
 
+    /// Where its last frame ends.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::File(file) => file.size,
+            Self::Inline(frames) => frames.len() as u64,
+        }
+    }
+
     /// The value at `offset`, which is moved past it.
     pub fn read_frame<T: DeserializeOwned>(&self, offset: &mut u64) -> Result<T> {
         match self {

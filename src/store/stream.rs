@@ -187,6 +187,11 @@ impl Stream {
         self.archive.expired_position
     }
 
+    /// Retention has deleted no row that came on time and is after this.
+    pub fn first_kept_time(&self) -> Time {
+        self.archive.released.first().map_or(self.archive.released_through, |file| file.first()).time
+    }
+
     /// No row that is still there is before this position.
     pub fn lowest_position(&self) -> i64 {
         let Buffers { live, recent, late, .. } = &self.buffers;

@@ -155,8 +155,8 @@ class Comparison:
     def aggregate(self, signature):
         arguments = [it.sql for it in self.generator.arguments(signature, 0)[0]]
         if signature.name in ("percentile_cont", "percentile_disc", "mode"):
-            direct = [self.as_constant(it) for it in arguments[1:]]
-            call = f"{signature.name}({', '.join(direct)}) WITHIN GROUP (ORDER BY {arguments[0]})"
+            direct = [self.as_constant(it) for it in arguments[:-1]]
+            call = f"{signature.name}({', '.join(direct)}) WITHIN GROUP (ORDER BY {arguments[-1]})"
         else:
             call = f"{signature.name}({', '.join(arguments) or '*'})"
         rows = f"(SELECT * FROM t WHERE id >= {self.first} AND id < {self.first + 6})"

@@ -103,7 +103,7 @@ MEANINGFUL = {
         (at("generate_series", 0, 1), TIMESTAMPTZ, TIMES[:2] + TIMES[3:5]),
         (at("generate_series", 2), "interval", ["1 month", "7 days", "-100 hours"]),
         (at("#> #>> #- jsonb_set jsonb_insert", 1), "text[]", PATHS),
-        (at("percentile_cont percentile_disc", 0, 1), DOUBLE, [0, 0.25, 0.5, 0.95, 1]),
+        (at("percentile_cont percentile_disc", 0), DOUBLE, [0, 0.25, 0.5, 0.95, 1]),
     ]
     for function, position in places
 }

@@ -18,13 +18,14 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
+use arrow::datatypes::Schema;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
 use super::matcher::slices_of;
 use super::snapshot::{PIECE_ROWS, Piece, Restore, Save, misfit};
 use super::spans::{KeySpans, Span};
-use super::stamps::Stamps;
+use super::stamps::{Stamps, stamped};
 use super::{Load, Resources, out_of_memory};
 use crate::error::{Error, Result};
 use crate::parallel::grain;
@@ -91,11 +92,14 @@ impl Correlator {
     }
 
     pub(super) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
+        let [left, right] =
+            [&self.plan.left_fields, &self.plan.right_fields].map(|own| stamped(&Schema::new(own.clone())));
         loop {
-            match next()? {
-                Piece::Precedents(Batch(rows)) => self.push_right(&rows)?,
+            match next.read()? {
+                Piece::Precedents(Batch(rows)) => self.push_right(&next.rows(rows, &right)?)?,
                 Piece::Correlator { waiting, paired } => {
-                    (self.waiting, self.paired) = (waiting.into_iter().map(|Batch(rows)| rows).collect(), paired);
+                    let waiting = waiting.into_iter().map(|Batch(rows)| next.rows(rows, &left));
+                    (self.waiting, self.paired) = (waiting.collect::<Result<_>>()?, paired);
                     return self.account_for_memory(0);
                 }
                 _ => return Err(misfit()),

@@ -92,6 +92,7 @@ pub(super) struct Folds {
 #[derive(Debug)]
 pub(crate) struct CorrelationPlan {
     pub(super) left_width: usize,
+    pub(super) left_fields: Fields,
     pub(super) right_fields: Fields,
     pub(in crate::operator) recency: i64,
     pub(super) is_left_join: bool,
@@ -170,6 +171,7 @@ impl CorrelationPlan {
         });
         Ok(Self {
             left_width: spec.left_width,
+            left_fields: on_side[LEFT].schema().fields().clone(),
             right_fields: on_side[RIGHT].schema().fields().clone(),
             recency: spec.recency,
             is_left_join: spec.is_left_join,

@@ -302,7 +302,7 @@ impl Correlation {
         if self.is_plain {
             return Ok(());
         }
-        let Piece::Laziness { strategy, reason, floor } = next()? else { return Err(misfit()) };
+        let Piece::Laziness { strategy, reason, floor } = next.read()? else { return Err(misfit()) };
         self.probing.iter_mut().for_each(|probing| probing.floor = floor);
         self.choice = Arc::new(Choice { strategy, reason });
         match strategy {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Dataflow, Delta, Inputs, Load};
 use crate::error::Result;
 use crate::operator::snapshot::{Restore, Save};
-use crate::operator::{MatchPlan, Matcher, Reorder, Resources, Wanted};
+use crate::operator::{MatchPlan, Matcher, Reorder, Resources, Wanted, with_known};
 use crate::pattern::Frontier;
 use crate::time::FOREVER;
 
@@ -57,7 +57,8 @@ impl Matching {
 
     pub(super) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
         self.input.restore(next)?;
-        self.reorder.iter_mut().try_for_each(|reorder| reorder.restore(next))?;
+        let schema = with_known(self.plan().spec().input.fields());
+        self.reorder.iter_mut().try_for_each(|reorder| reorder.restore(next, &schema))?;
         self.matcher.restore(next)
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float64Array};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{AggregateUDF, ColumnarValue, Volatility, WindowUDF, create_udf};
+use datafusion::logical_expr::{AggregateUDF, ColumnarValue, Volatility, create_udf};
 
 use crate::error::{Code, Error, Result};
 use crate::types::float::with_one_nan;
@@ -73,14 +73,6 @@ impl Function {
 }
 
 pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> Result<()> {
-    for (name, alias) in [("first_value", "first"), ("last_value", "last"), ("var", "variance")] {
-        let function = AggregateUDF::clone(&*state.udaf(name)?).with_aliases([alias]);
-        state.register_udaf(Arc::new(function))?;
-    }
-    for (name, alias) in [("first_value", "first"), ("last_value", "last")] {
-        let function = WindowUDF::clone(&*state.udwf(name)?).with_aliases([alias]);
-        state.register_udwf(Arc::new(function))?;
-    }
     // A session has its own.
     state.deregister_udf("version")?;
     crate::expr::register(state)?;
@@ -99,9 +91,11 @@ pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> 
     [avedev].into_iter().chain(own.iter().cloned()).try_for_each(|function| function.register(state))
 }
 
-/// Whether its result can depend on the order of rows that it is given no `ORDER BY` for.
-pub(crate) fn follows_row_order(function: &AggregateUDF) -> bool {
-    matches!(function.name(), "first_value" | "last_value") || function.inner().is::<Gathering>()
+/// Whether its result can depend on the order in which it gets its rows. `is_sorted` says that the call has an `ORDER BY`.
+pub(crate) fn follows_row_order(function: &AggregateUDF, is_sorted: bool) -> bool {
+    let is_list = function.name().ends_with("_agg") || function.inner().is::<Gathering>();
+    // Of rows that tie, these two take the first and the last.
+    matches!(function.name(), "first_value" | "last_value") || is_list && !is_sorted
 }
 
 fn mean_absolute_deviation(column: &Float64Array) -> ArrayRef {

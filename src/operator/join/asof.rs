@@ -178,7 +178,8 @@ impl Operator for AsOf {
     }
 
     fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        self.queues.iter_mut().try_for_each(|queue| queue.restore(next))?;
+        let schemas = [&self.asking_schema, self.pool.schema()];
+        self.queues.iter_mut().zip(schemas).try_for_each(|(queue, schema)| queue.restore(next, schema))?;
         self.ids.restore(next)?;
         self.pool.restore(next)?;
         (self.stored, []) = restore_part(next)?;

@@ -236,11 +236,11 @@ impl Operator for TimedJoin {
 
     fn restore(&mut self, next: Restore<'_>) -> Result<()> {
         for side in &mut self.sides {
-            side.queue.restore(next)?;
+            side.queue.restore(next, side.pool.schema())?;
             let (count, []): (usize, _) = restore_part(next)?;
             while side.in_order.len() < count {
                 let (are_paired, [rows]): (Vec<bool>, _) = restore_part(next)?;
-                for (slot, is_paired) in side.add(&rows)?.into_iter().zip(are_paired) {
+                for (slot, is_paired) in side.add(&next.rows(rows, side.pool.schema())?)?.into_iter().zip(are_paired) {
                     side.marks[slot as usize].1 = is_paired;
                 }
             }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::compute::cast;
 use arrow::datatypes::{Field, Int64Type, Schema};
 
 use super::Matcher;
@@ -12,7 +11,7 @@ use super::shard::Shard;
 use crate::error::Result;
 use crate::keys::Key;
 use crate::operator::expression::batch_of;
-use crate::operator::snapshot::{PIECE_ROWS, Piece, Restore, Save, misfit};
+use crate::operator::snapshot::{PIECE_ROWS, Piece, Pieces, Restore, Save, misfit};
 use crate::pattern::{Bookmark, Frontier, Partition, Tape};
 use crate::store::Batch;
 use crate::time::DAWN;
@@ -60,29 +59,36 @@ impl Matcher {
 
     pub(in crate::operator) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
         loop {
-            match next()? {
+            match next.read()? {
                 Piece::Partitions { keys: Batch(keys), bookmarks, rows: Batch(rows) } => {
-                    self.restore_partitions(&keys, bookmarks, &rows)?
+                    let schema = Arc::new(self.plan.spec.input.project(&self.plan.spec.partition_by)?);
+                    self.restore_partitions(&next.keys(keys, &schema)?, bookmarks, &rows, next)?
                 }
                 Piece::Matcher { rows_in, latest } => {
                     (self.rows_in, self.latest) = (rows_in, latest);
                     // This runs the open attempts again, up to where they were.
-                    return self
-                        .run_round(&[], Frontier { horizon: DAWN, ended: false }, true)?
-                        .map_or(Ok(()), |_| Err(misfit()));
+                    let decided = self.run_round(&[], Frontier { horizon: DAWN, ended: false }, true)?;
+                    // A condition with a corrected meaning can end one in the past, for which results are final.
+                    return if decided.is_none() || next.is_upgraded() { Ok(()) } else { Err(misfit()) };
                 }
                 _ => return Err(misfit()),
             }
         }
     }
 
-    fn restore_partitions(&mut self, keys: &RecordBatch, bookmarks: Vec<Bookmark>, rows: &RecordBatch) -> Result<()> {
+    fn restore_partitions(
+        &mut self,
+        keys: &RecordBatch,
+        bookmarks: Vec<Bookmark>,
+        rows: &RecordBatch,
+        source: &Pieces,
+    ) -> Result<()> {
         self.split_shards(false);
         let (plan, layout, count) = (&*self.plan, &self.plan.engines.clause.layout, rows.num_rows());
         let [ordinals, times] = [0, 1].map(|column| rows.column(column).as_primitive::<Int64Type>().values());
         let input = |column| {
             let field = plan.spec.input.field(column);
-            Ok(cast(rows.column_by_name(field.name()).ok_or_else(misfit)?, field.data_type())?)
+            source.column(rows.column_by_name(field.name()).ok_or_else(misfit)?, field.data_type())
         };
         let tape =
             tape_of(plan, count, input, &Vec::from_iter(0..count as u32), |row| (ordinals[row] as u64, times[row]))?;

@@ -74,7 +74,7 @@ impl SlidingSpec {
     }
 
     /// For how long after its last row a partition can matter, unless that is for ever.
-    fn memory(&self) -> Option<i64> {
+    pub fn memory(&self) -> Option<i64> {
         let longest = self.calls.iter().try_fold(0, |longest, call| Some(call.memory()?.max(longest)));
         longest.filter(|_| self.peers.is_none())
     }
@@ -321,7 +321,7 @@ impl Operator for Sliding {
     fn restore(&mut self, next: Restore<'_>) -> Result<()> {
         self.sliders.iter_mut().try_for_each(|(_, slider, _)| slider.restore(next))?;
         self.partitions.restore(next)?;
-        self.queue.restore(next)?;
+        self.queue.restore(next, self.pool.schema())?;
         self.pool.restore(next)?;
         (self.progress, []) = restore_part(next)?;
         self.held_positions = self.progress.cursors.iter().map(|cursor| cursor.positions.len()).sum();

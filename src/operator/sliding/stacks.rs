@@ -11,9 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::Slider;
 use super::frame::Span;
 use crate::error::Result;
-use crate::operator::aggregate::{Arguments, Maker, Summary, Value, Wanted};
+use crate::expr::summary::{Maker, Summary, Value, Wanted};
+use crate::operator::aggregate::Arguments;
 use crate::operator::key_table::Id;
-use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
+use crate::operator::snapshot::{Restore, Save, save_part};
+use crate::operator::upgrade::Layout;
 
 /// Of one partition. Rows are counted from its first.
 #[derive(Default, Serialize, Deserialize)]
@@ -92,12 +94,11 @@ struct Stacking<S> {
 impl<S: Summary> Slider for Stacking<S> {
     fn append(&mut self, rows: &Arguments, partitions: &[Id], capacity: usize) -> Result<()> {
         self.partitions.resize_with(capacity, Stacks::default);
-        for (row, (&value, &partition)) in S::Value::read(rows.values.column(0))?.iter().zip(partitions).enumerate() {
-            let summary = if rows.counts(row) { S::of(value) } else { S::default() };
-            self.partitions[partition as usize].summaries.push_back(summary);
-        }
         self.held += partitions.len();
-        Ok(())
+        S::Value::each(rows.values.columns(), |row, value| {
+            let summary = if rows.counts(row) { S::of(value) } else { S::default() };
+            self.partitions[partitions[row] as usize].summaries.push_back(summary);
+        })
     }
 
     fn evaluate(&mut self, spans: &[Span], is_anchored: bool, _: &RecordBatch) -> Result<ArrayRef> {
@@ -124,7 +125,7 @@ impl<S: Summary> Slider for Stacking<S> {
     }
 
     fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        (self.partitions, []) = restore_part(next)?;
+        self.partitions = next.summaries(Layout::Stacks, &self.wanted)?;
         self.held = self.partitions.iter().map(|stacks| stacks.summaries.len()).sum();
         Ok(())
     }

@@ -3,10 +3,12 @@
 use arrow::array::{ArrayRef, RecordBatch};
 
 use crate::error::Result;
-use crate::operator::aggregate::{Arguments, Foreign, Maker, Method, Operands, Summary, Value, Wanted};
+use crate::expr::summary::{Maker, Summary, Value, Wanted};
+use crate::operator::aggregate::{Arguments, Foreign, Method, Operands};
 use crate::operator::key_table::{Id, KeyTable};
 use crate::operator::pool::{NO_SLOT, Pool, Slot};
 use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
+use crate::operator::upgrade::Layout;
 
 pub(super) trait Fold: Send {
     /// `groups` has that of each row. All are below `capacity`.
@@ -49,13 +51,11 @@ struct Summing<S> {
 impl<S: Summary> Fold for Summing<S> {
     fn add(&mut self, rows: &Arguments, groups: &[Id], capacity: usize) -> Result<()> {
         self.summaries.resize(capacity, S::default());
-        for (row, (&value, &group)) in S::Value::read(rows.values.column(0))?.iter().zip(groups).enumerate() {
+        S::Value::each(rows.values.columns(), |row, value| {
             if rows.counts(row) {
-                let summary = &mut self.summaries[group as usize];
-                *summary = summary.then(S::of(value));
+                self.summaries[groups[row] as usize].add(value);
             }
-        }
-        Ok(())
+        })
     }
 
     fn take(&mut self, groups: &[Id]) -> Result<Vec<ArrayRef>> {
@@ -72,7 +72,7 @@ impl<S: Summary> Fold for Summing<S> {
     }
 
     fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        (self.summaries, []) = restore_part(next)?;
+        self.summaries = next.summaries(Layout::ByGroup, &self.wanted)?;
         Ok(())
     }
 }

@@ -1,16 +1,16 @@
 //! The window functions that DataFusion runs. Its sort loses the order of ties, and it subtracts the rows that leave a
 //! frame, which is not exact for floats. Both are mended here.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::Column;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameUnits, WindowFunctionDefinition,
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameUnits, WindowFunctionDefinition, cast,
 };
 
 use super::order::Numbering;
 use crate::error::Result;
-use crate::operator::refolding;
+use crate::operator::{follows_row_order, refolding};
 use crate::plan::lineage::ORDER_PREFIX;
 
 /// Whether it is one aggregate of a whole partition, or has had its ties broken already.
@@ -18,7 +18,8 @@ pub(super) fn is_indifferent_to_order(function: &WindowFunction) -> bool {
     match function.params.order_by.last() {
         Some(key) => key.expr.try_as_col().is_some_and(|column| column.name.starts_with(ORDER_PREFIX)),
         None => {
-            matches!(function.fun, WindowFunctionDefinition::AggregateUDF(_)) && is_whole(&function.params.window_frame)
+            matches!(&function.fun, WindowFunctionDefinition::AggregateUDF(it) if !follows_row_order(it, false))
+                && is_whole(&function.params.window_frame)
         }
     }
 }
@@ -37,6 +38,16 @@ pub(super) fn bind(mut input: LogicalPlan, mut function: WindowFunction, name: &
         if !frame.start_bound.is_unbounded() && is_inexact && types.iter().any(DataType::is_floating) {
             *aggregate = refolding(aggregate, types)?;
         }
+    }
+    // It would cut the offset of a `RANGE` down to the unit of the key.
+    if let ([key], WindowFrameUnits::Range, false) = (&mut function.params.order_by[..], frame.units, is_whole(frame)) {
+        let zone = match key.expr.get_type(input.schema())? {
+            DataType::Date32 => Some(None),
+            DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) => Some(zone),
+            _ => None,
+        };
+        zone.into_iter()
+            .for_each(|zone| key.expr = cast(key.expr.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone)));
     }
     // Where peers count, a further key would split them.
     let ignores_peers = match function.fun.name() {

@@ -174,7 +174,7 @@ fn call(WindowFunction { fun, params }: &WindowFunction, position: Option<&DataT
         let function = SlidingFunction::Pick { value, nth: nth as usize, from_end, skips_nulls, default };
         SlidingCall { function, frame }
     };
-    let number = args.get(1).map_or(Some(1), whole_number);
+    let number = args.get(1).map_or(Some(1), |number| whole(number.as_literal()?));
     Ok(match (fun.name(), number) {
         ("row_number", _) => SlidingCall::rank(Bound::Rows(0), false),
         ("rank", _) => SlidingCall::rank(Bound::Range(0), false),
@@ -193,16 +193,6 @@ fn call(WindowFunction { fun, params }: &WindowFunction, position: Option<&DataT
             return Err(refuse(&format!("have this call of {name}"), hint));
         }
     })
-}
-
-fn whole_number(expr: &Expr) -> Option<i64> {
-    match expr {
-        Expr::Cast(cast) if expr.get_type(&DFSchema::empty()).is_ok_and(|to| to.is_integer()) => {
-            whole_number(&cast.expr)
-        }
-        Expr::Literal(value, _) => whole(value),
-        _ => None,
-    }
 }
 
 fn whole(value: &ScalarValue) -> Option<i64> {
@@ -231,7 +221,7 @@ fn frame(frame: &WindowFrame, position: Option<&DataType>) -> Result<Frame> {
         let bound = match frame.units {
             WindowFrameUnits::Rows => length.map_or(Some(0), whole).map(|rows| Bound::Rows(sign * rows)),
             WindowFrameUnits::Range => length.map_or(Some(0), measure).map(|length| Bound::Range(sign * length)),
-            WindowFrameUnits::Groups => None,
+            WindowFrameUnits::Groups => length.is_none().then_some(Bound::Range(0)),
         };
         bound.ok_or_else(unsupported)
     };

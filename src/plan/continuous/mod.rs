@@ -2,6 +2,7 @@
 
 mod builder;
 mod tables;
+mod upgrade;
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use super::subquery_order::{Observer, without_unseen_sorts};
 use super::time_role::{Reader, TimeRole, role_in_results};
 use super::{Planner, bind, has_node, key_filters, refuse, subqueries};
 use crate::error::Result;
-use crate::operator::{Dataflow, Resources};
+use crate::operator::{Dataflow, Resources, upgraded_rows};
 use crate::store::{KeyCondition, Stream, TimeColumn};
 use builder::Builder;
 pub(crate) use tables::TableRead;
@@ -36,6 +37,7 @@ pub(crate) struct ContinuousPlan {
     pub time_columns: Vec<TimeColumn>,
     /// The results of the subqueries in its patterns.
     pub constants: Vec<RecordBatch>,
+    pub logical: LogicalPlan,
 }
 
 pub(crate) struct StreamRead {
@@ -54,7 +56,13 @@ impl Planner {
     pub async fn continuous(&self, plan: LogicalPlan, constants: Option<Vec<RecordBatch>>) -> Result<ContinuousPlan> {
         check_repeatable(&plan)?;
         let constants = match constants {
-            Some(constants) => constants,
+            Some(constants) => {
+                // An earlier release may have given them other types.
+                let retyped = |(rows, subquery): (RecordBatch, LogicalPlan)| {
+                    upgraded_rows(&rows, subquery.schema().inner()).unwrap_or(rows)
+                };
+                constants.into_iter().zip(subqueries::find(&plan)?).map(retyped).collect()
+            }
             None => self.run_subqueries(&plan).await?,
         };
         // Its results have no order, so only an `ORDER BY` of its own is left for the builder to refuse.
@@ -70,7 +78,8 @@ impl Planner {
             Builder { planner: self, resources, reads: Vec::new(), tables: Vec::new(), is_history: false };
         let dataflow = builder.build(&plan, Reader::Results)?;
         let (Builder { resources, reads, tables, .. }, schema) = (builder, plan.schema().inner().clone());
-        Ok(ContinuousPlan { dataflow, resources, reads, schema, tables, time_columns: time_columns(&plan), constants })
+        let time_columns = time_columns(&plan);
+        Ok(ContinuousPlan { dataflow, resources, reads, schema, tables, time_columns, constants, logical: plan })
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
@@ -40,6 +41,10 @@ impl TableRead {
         // Its catalog would keep that version of every stream in memory.
         let planner = Planner { system: None, ..planner.with_catalog(Arc::default()) };
         Ok(Self { cell: TableCell::default(), names, plan: plan.clone(), planner, runtime: Handle::current() })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.plan.schema().inner()
     }
 
     /// Those of its tables.

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, stream};
@@ -137,11 +137,6 @@ fn vocabulary(base: &SessionState, statement: &SessionState) -> Result<Vocabular
         }
         // The schemas of a plan have its names.
         Expr::Alias(alias) if alias.metadata.is_none() => Ok(Transformed::yes(*alias.expr)),
-        // Those for floats have no name of their own. The compiler puts them back.
-        Expr::AggregateFunction(mut call) if matches!(call.func.name(), "min" | "max") => {
-            call.func = statement.udaf(call.func.name())?;
-            Ok(Transformed::yes(Expr::AggregateFunction(call)))
-        }
         other => Ok(Transformed::no(other)),
     };
     let restate = Arc::new(move |expr: Expr| Ok(expr.transform_up(&restate_node)?.data));

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, ident};
 use datafusion::physical_plan::ExecutionPlan;
 use serde::{Deserialize, Serialize};
 
 use super::NUMBER;
 use crate::error::{Code, Error, Result};
+use crate::expr::minimum;
 use crate::plan::exec::Ready;
 use crate::plan::node::{Operation, PatternNode};
 use crate::plan::stage::{Kind, Order, StageNode};
@@ -96,7 +96,7 @@ impl Outline {
                 *schema = with_number(schema)?;
             }
             Step::Stage(Kind::Groups(spec), _, own) => {
-                spec.aggregates.push(min(ident(NUMBER)));
+                spec.aggregates.push(minimum(ident(NUMBER)));
                 *own = with_number(own)?;
             }
             Step::Pattern { operation: Operation::Match(recognition), .. } => {

@@ -1,7 +1,5 @@
-//! An aggregate of a window, and the three ways to get its result: from a [`Summary`], by picking a row, or by
+//! An aggregate of a window, and the three ways to get its result: from a summary, by picking a row, or by
 //! giving the rows to the function's own accumulator.
-
-mod summary;
 
 use std::sync::Arc;
 
@@ -18,8 +16,9 @@ use itertools::Itertools;
 use super::expression::Expression;
 use super::{Compiler, batch_of};
 use crate::error::{Error, Result};
+use crate::expr::in_row_order;
+use crate::expr::summary::{Maker, Wanted};
 use crate::keys::KeyCodec;
-pub(super) use summary::{Maker, Summary, Value, Wanted};
 
 /// What a function reads of each row.
 pub(super) struct Operands {
@@ -97,7 +96,8 @@ pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<
     let Expr::AggregateFunction(mut plain) = call.clone().unalias_nested().data else {
         return Err(Error::internal("an aggregate is not one"));
     };
-    let is_distinct = std::mem::take(&mut plain.params.distinct);
+    let is_distinct = plain.params.distinct;
+    plain.params.distinct &= in_row_order(&plain.func).is_some();
     let ignores_nulls = plain.params.null_treatment == Some(NullTreatment::IgnoreNulls);
     let compiled = compiler.aggregate(&Expr::AggregateFunction(plain))?;
     let (function, mut operands) =
@@ -118,7 +118,7 @@ pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<
             // Others keep a trace of a row that has left, if only of its not being NULL.
             let can_retract = match name.as_str() {
                 "count" => !(is_distinct && has_floats),
-                "median" => !is_distinct,
+                "median" | "sum" | "avg" | "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor" => !is_distinct,
                 "min" | "max" | "array_agg" => !is_distinct && !has_floats,
                 _ => false,
             };
@@ -142,7 +142,7 @@ pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<
 
 /// An aggregate that has to be given its rows.
 pub(super) struct Foreign {
-    /// Without `DISTINCT`, since DataFusion folds distinct values in no certain order.
+    /// One of DataFusion's is without its `DISTINCT`, which would fold the values in no certain order.
     function: Arc<AggregateFunctionExpr>,
     /// The call as it is written, if it can take rows back with no trace.
     sliding: Option<Arc<AggregateFunctionExpr>>,

@@ -1,0 +1,54 @@
+//! Keeps a query going that was created before format 6, when its expressions had other types.
+//!
+//! Its stored columns keep those types, and new results are cast to them. Its snapshot is converted as it is read. If
+//! that cannot be done, the state is rebuilt from the stored input.
+
+use arrow::datatypes::FieldRef;
+use itertools::Itertools;
+
+use super::definition::revive;
+use crate::error::{Code, Error, Result};
+use crate::plan::{ContinuousPlan, Planner};
+use crate::store::{Catalog, Continuous, Snapshot, Stream, stored_field};
+use crate::types::engine_type;
+
+/// Whether a query that has failed to start with `error` should start again without its snapshot.
+pub(super) fn calls_for_rebuilding(error: &Error, results: &Stream) -> bool {
+    results.snapshot.as_ref().is_some_and(Snapshot::has_old_types)
+        && (error.code() == Code::Internal || error.code().is_in_the_data())
+}
+
+/// Fails if retention has deleted rows that the state of the snapshot was made from.
+pub(super) fn check_input(catalog: &Catalog, results: &Stream, reach: Option<i64>) -> Result<()> {
+    let needed_from =
+        results.snapshot.as_ref().zip(reach).map(|(snapshot, reach)| snapshot.watermark.saturating_sub(reach));
+    for (input, stream) in catalog.inputs_of(results) {
+        let first_needed = needed_from.map_or(input.first_time, |time| time.max(input.first_time));
+        if stream.expired_position() >= input.first_position && stream.first_kept_time() >= first_needed {
+            let message = format!(
+                "the state that an earlier release saved cannot be converted, and \"{}\" no longer has the rows to rebuild it from",
+                input.stream
+            );
+            let hint = "CREATE OR REPLACE the query with the same text, FROM START. It keeps its results, and goes on from the rows that are left.";
+            return Err(Code::WrongState.error(message).with_hint(hint));
+        }
+    }
+    Ok(())
+}
+
+/// Gives the results of a replacement the stored columns of `old`, if they differ only as those of the old text now do.
+pub(crate) async fn keep_stored_columns(planner: &Planner, old: &Stream, new: &mut Stream) {
+    let (stored, planned) = (old.columns.schema().fields(), new.columns.schema().fields());
+    let Some(definition): Option<&Continuous> = old.query.as_deref().filter(|_| stored != planned) else { return };
+    let today = revive(planner.clone(), definition).await.ok().map(|ContinuousPlan { schema, .. }| schema);
+    let fits = |(index, (stored, planned)): (usize, (&FieldRef, &FieldRef))| {
+        let of_old_text = today.as_ref().and_then(|today| stored_field(today.fields().get(index)?).ok());
+        let in_engine_type = stored.as_ref().clone().with_data_type(engine_type(stored.data_type()));
+        stored == planned
+            || [Some(in_engine_type), of_old_text].iter().flatten().contains(&**planned)
+                && stored.name() == planned.name()
+    };
+    if stored.len() == planned.len() && stored.iter().zip(planned).enumerate().all(fits) {
+        new.columns = old.columns.clone();
+    }
+}

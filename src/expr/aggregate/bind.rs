@@ -1,0 +1,226 @@
+//! Binds a call of an aggregate or of a window function.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit};
+
+use super::table::{AGGREGATES, WINDOW_FUNCTIONS, canonical};
+use super::udaf::Aggregate;
+use super::{frame, udwf};
+use crate::error::{Code, Result};
+use crate::expr::bind::Binder;
+use crate::expr::typed::Typed;
+use crate::types::{CastKind, Type, order};
+
+/// An aggregate with its arguments, before the clauses of the call are added.
+struct Resolved {
+    function: Arc<AggregateUDF>,
+    arguments: Vec<Typed>,
+}
+
+impl Resolved {
+    fn new(binder: &Binder<'_>, function: Arc<AggregateUDF>, arguments: Vec<Expr>, is_distinct: bool) -> Result<Self> {
+        let (mut arguments, known) = (binder.bind_all(arguments)?, AGGREGATES.get(function.name()));
+        let Some(name) = known.first().map(|signature| signature.name) else {
+            // The arguments of `grouping` must stay the keys that they are.
+            let arguments =
+                if function.name() == "grouping" { arguments } else { binder.in_datafusion_types(arguments)? };
+            return Ok(Self { function, arguments });
+        };
+        // PostgreSQL finds no one signature for an untyped NULL, but a file's empty column is one.
+        let is_untyped =
+            |value: &&mut Typed| value.field.data_type().is_null() && !matches!(value.expr, Expr::Placeholder(_));
+        if matches!(canonical(name), "sum" | "avg")
+            && let Some(null) = arguments.first_mut().filter(is_untyped)
+        {
+            *null = binder.coerce(null.clone(), Type::Int4)?;
+        }
+        // DataFusion has put the value of `WITHIN GROUP` first.
+        let is_ordered_set = function.supports_within_group_clause();
+        let turn = usize::from(is_ordered_set).min(arguments.len());
+        arguments.rotate_left(turn);
+        let (_, mut arguments, _) = binder.resolve(name, known, arguments)?;
+        arguments.rotate_right(turn);
+        let name = canonical(name);
+        if is_distinct || is_ordered_set || matches!(name, "min" | "max") {
+            arguments.iter().try_for_each(|argument| order::check_comparable(&argument.field))?;
+        }
+        if name == "count" {
+            let arguments = arguments.into_iter().map(|argument| counted(binder, argument, is_distinct));
+            return Ok(Self { function, arguments: arguments.collect::<Result<_>>()? });
+        }
+        let in_engine_type = |value: Typed| binder.cast(value.clone(), &value.engine_field(), CastKind::Explicit);
+        let arguments = arguments.into_iter().map(in_engine_type).collect::<Result<_>>()?;
+        Ok(Self { function: Aggregate::named(name), arguments: as_folded(binder, name, arguments, is_distinct)? })
+    }
+
+    /// Whether its result is a double where PostgreSQL has a `NUMERIC`.
+    fn stands_for_numeric(&self) -> bool {
+        let Some(value) = self.arguments.first() else { return false };
+        match self.function.name() {
+            "var_samp" | "var_pop" | "stddev_samp" | "stddev_pop" => {
+                value.stands_for_numeric || !value.sql_type.is_float()
+            }
+            "sum" | "avg" | "min" | "max" => value.stands_for_numeric,
+            _ => false,
+        }
+    }
+
+    /// Whether the order of the rows cannot change its result.
+    fn ignores_order(&self) -> bool {
+        let has_floats = self.arguments.iter().any(|argument| argument.sql_type.is_float());
+        let is_summed =
+            ["sum", "avg", "var_", "stddev_", "bit_", "bool_"].iter().any(|it| self.function.name().starts_with(it));
+        matches!(self.function.name(), "count" | "min" | "max")
+            || is_summed && !has_floats && Aggregate::of(&self.function).is_some()
+    }
+}
+
+/// An argument of DataFusion's `count`, which tells values apart by their bytes.
+fn counted(binder: &Binder<'_>, value: Typed, is_distinct: bool) -> Result<Typed> {
+    match value.constant() {
+        // This is the form of `count(*)` that statistics can answer.
+        Some(constant) if !constant.is_null() && !is_distinct => Ok(Typed::literal(1_i64.into())),
+        _ if !is_distinct => Ok(value),
+        // The sum has only one zero, and only one NaN.
+        _ if value.sql_type.is_float() => {
+            let zero = Typed::literal(ScalarValue::new_zero(value.engine_field().data_type())?);
+            binder.call("+", vec![value, zero])
+        }
+        _ => binder.sort_key(value),
+    }
+}
+
+/// The arguments as the fold of `name` takes them. What depends on the session, such as the text of a time, is done first.
+fn as_folded(binder: &Binder<'_>, name: &str, mut arguments: Vec<Typed>, is_distinct: bool) -> Result<Vec<Typed>> {
+    let is_composite = |value: &Typed| matches!(value.sql_type, Type::Array(_) | Type::Other);
+    let to_json =
+        |value: Typed| binder.call(if name.starts_with("jsonb") { "to_jsonb" } else { "to_json" }, vec![value]);
+    match (name, &arguments[..]) {
+        ("string_agg", [value, ..]) if value.sql_type != Type::Bytea || arguments.len() == 1 => {
+            arguments.resize(2, Typed::literal("".into()));
+            let as_text = |it: Typed| {
+                if it.sql_type == Type::Text {
+                    Ok(it)
+                } else {
+                    binder.cast(it, &Type::Text.field(), CastKind::Explicit)
+                }
+            };
+            arguments.into_iter().map(as_text).collect()
+        }
+        // The value itself follows where it is compared, since documents have another order.
+        ("json_agg" | "jsonb_agg", [value]) => {
+            let starts_line = Typed::literal((name == "json_agg" && is_composite(value)).into());
+            let compared = arguments.iter().filter(|_| is_distinct).cloned();
+            Ok([to_json(value.clone())?, starts_line].into_iter().chain(compared).collect())
+        }
+        ("json_object_agg" | "jsonb_object_agg", [key, _])
+            if is_composite(key) || matches!(key.sql_type, Type::Json | Type::Jsonb) =>
+        {
+            Err(Code::InvalidParameter.error("key value must be scalar, not array, composite, or json"))
+        }
+        ("json_object_agg" | "jsonb_object_agg", [key, value]) => {
+            let compared = arguments.iter().filter(|_| is_distinct).cloned();
+            Ok([to_json(key.clone())?, to_json(value.clone())?].into_iter().chain(compared).collect())
+        }
+        _ => Ok(arguments),
+    }
+}
+
+fn filter(binder: &Binder<'_>, filter: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
+    filter.map(|filter| binder.condition(*filter, "FILTER").map(Box::new)).transpose()
+}
+
+fn exprs(values: Vec<Typed>) -> Vec<Expr> {
+    values.into_iter().map(Typed::into_expr).collect()
+}
+
+/// DataFusion's own functions can return a type that SQL does not have, such as an unsigned one.
+fn in_sql_type(binder: &Binder<'_>, call: Expr, stands_for_numeric: bool) -> Result<Typed> {
+    let result = Typed { stands_for_numeric, ..binder.typed(call)? };
+    match result.field.data_type().is_unsigned_integer() {
+        true => binder.cast(result.clone(), &result.engine_field(), CastKind::Explicit),
+        false => Ok(result),
+    }
+}
+
+pub(in crate::expr) fn bind_aggregate(
+    binder: &Binder<'_>,
+    AggregateFunction { func, mut params }: AggregateFunction,
+) -> Result<Typed> {
+    let resolved = Resolved::new(binder, func, take(&mut params.args), params.distinct)?;
+    for sort in &mut params.order_by {
+        let key = frame::key(binder, take(&mut sort.expr))?;
+        // Those of the table compare their keys by themselves.
+        sort.expr = if Aggregate::of(&resolved.function).is_some() { key } else { binder.sort_key(key)? }.into_expr();
+    }
+    if resolved.ignores_order() {
+        params.order_by.clear();
+    }
+    let (stands_for_numeric, Resolved { function, arguments }) = (resolved.stands_for_numeric(), resolved);
+    (params.args, params.filter) = (exprs(arguments), filter(binder, params.filter)?);
+    in_sql_type(binder, Expr::AggregateFunction(AggregateFunction { func: function, params }), stands_for_numeric)
+}
+
+pub(in crate::expr) fn bind_window(
+    binder: &Binder<'_>,
+    WindowFunction { fun, mut params }: WindowFunction,
+) -> Result<Typed> {
+    let (fun, arguments, stands_for_numeric) = match fun {
+        WindowFunctionDefinition::AggregateUDF(function) => {
+            let resolved = Resolved::new(binder, function, take(&mut params.args), params.distinct)?;
+            let stands_for_numeric = resolved.stands_for_numeric();
+            (resolved.function.into(), exprs(resolved.arguments), stands_for_numeric)
+        }
+        theirs if params.distinct || params.filter.is_some() => {
+            let message = format!("{} is not an aggregate, so it takes no DISTINCT or FILTER", theirs.name());
+            return Err(Code::WrongObjectType.error(message));
+        }
+        theirs => {
+            let skips_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
+            let (function, arguments) = window_function(binder, theirs, take(&mut params.args), skips_nulls)?;
+            (function, arguments, false)
+        }
+    };
+    let keys = take(&mut params.partition_by).into_iter().map(|key| binder.sort_key(frame::key(binder, key)?));
+    params.partition_by = exprs(keys.collect::<Result<_>>()?);
+    params.order_by = frame::bind(binder, take(&mut params.order_by), &mut params.window_frame)?;
+    (params.args, params.filter) = (arguments, filter(binder, params.filter)?);
+    in_sql_type(binder, WindowFunction { fun, params }.into(), stands_for_numeric)
+}
+
+fn window_function(
+    binder: &Binder<'_>,
+    theirs: WindowFunctionDefinition,
+    arguments: Vec<Expr>,
+    skips_nulls: bool,
+) -> Result<(WindowFunctionDefinition, Vec<Expr>)> {
+    let (signature, arguments, _) =
+        binder.resolve(theirs.name(), WINDOW_FUNCTIONS.get(theirs.name()), binder.bind_all(arguments)?)?;
+    let mut arguments = exprs(arguments);
+    // The operators, and DataFusion's functions, look for a constant in this form.
+    let number = arguments.get(1).map_or(Some(1), |number| match number.as_literal() {
+        Some(&ScalarValue::Int32(number)) => number.map(i64::from),
+        _ => None,
+    });
+    if let Some((argument, number)) = arguments.get_mut(1).zip(number) {
+        *argument = lit(number);
+    }
+    let is_constant = number.is_some() && arguments.get(2).is_none_or(|default| default.as_literal().is_some());
+    match (signature.name, number) {
+        ("nth_value", Some(1..)) => Ok((theirs, arguments)),
+        ("lag" | "lead", Some(1..)) if skips_nulls && (is_constant || signature.name == "lag") => {
+            Ok((theirs, arguments))
+        }
+        (name @ ("lag" | "lead" | "nth_value"), _) if skips_nulls => Err(Code::Unsupported.error(format!(
+            "with IGNORE NULLS, {name} takes only a constant offset above zero, and a constant default"
+        ))),
+        (name @ ("lag" | "lead" | "nth_value" | "ntile"), _) => {
+            Ok((udwf::WindowFunction::named(name).into(), arguments))
+        }
+        _ => Ok((theirs, arguments)),
+    }
+}

@@ -1,0 +1,185 @@
+//! What the aggregates that gather their rows make of them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, ListArray, UInt32Array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::{SortOptions, take};
+use arrow::datatypes::{DataType, Field, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use itertools::Itertools;
+
+use super::gathering::{Groups, comparable};
+use crate::error::{Code, Error, Result};
+use crate::json::Json;
+use crate::types::rows::{self, Output, check_value_size};
+use crate::types::temporal::interval;
+use crate::types::{Type, element_of};
+
+fn lists(result: &Field, offsets: OffsetBuffer<i32>, elements: ArrayRef, nulls: NullBuffer) -> Result<ArrayRef> {
+    let element = element_of(result).ok_or_else(|| Error::internal("an aggregate has no array to return"))?;
+    let elements = arrow::compute::cast(&elements, element.data_type())?;
+    Ok(Arc::new(ListArray::try_new(element.clone(), offsets, elements, Some(nulls))?))
+}
+
+pub(super) fn array(groups: &Groups<'_>) -> Result<ArrayRef> {
+    let nulls = groups.ranges().map(|rows| !rows.is_empty()).collect();
+    lists(groups.result, groups.offsets.clone(), groups.columns[0].clone(), nulls)
+}
+
+/// For groups that have one row at most.
+pub(super) fn only_value(groups: &Groups<'_>) -> Result<ArrayRef> {
+    Ok(take(
+        &groups.columns[0],
+        &UInt32Array::from_iter(groups.ranges().map(|mut rows| Some(rows.next()? as u32))),
+        None,
+    )?)
+}
+
+/// Writes each group that has rows. `write` gets a row, and the rows of its group.
+fn written<T: Output + Default>(
+    groups: &Groups<'_>,
+    mut write: impl FnMut(usize, &Range<usize>, &mut T) -> Result<()>,
+) -> Result<ArrayRef> {
+    let group = |rows: Range<usize>| {
+        let mut out = T::default();
+        rows.clone()
+            .try_for_each(|row| write(row, &rows, &mut out).and_then(|()| check_value_size(out.heap_bytes())))?;
+        Ok((!rows.is_empty()).then_some(out))
+    };
+    T::column(groups.ranges().map(group).collect::<Result<_>>()?, groups.result.data_type())
+}
+
+/// Each value but the first comes after its own separator.
+pub(super) fn joined(groups: &Groups<'_>) -> Result<ArrayRef> {
+    let [values, separators] = [0, 1].map(|column| &*groups.columns[column]);
+    if Type::of(groups.result) == Type::Bytea {
+        let (value, separator) = (rows::read::<&[u8]>(values)?, rows::read::<&[u8]>(separators)?);
+        return written(groups, |row, rows, out: &mut Vec<u8>| {
+            out.extend(separator(row).filter(|_| row > rows.start).into_iter().chain(value(row)).flatten());
+            Ok(())
+        });
+    }
+    let (value, separator) = (rows::read::<&str>(values)?, rows::read::<&str>(separators)?);
+    written(groups, |row, rows, out: &mut String| {
+        out.extend(separator(row).filter(|_| row > rows.start).into_iter().chain(value(row)));
+        Ok(())
+    })
+}
+
+/// The arguments are a document, and whether it starts a new line.
+pub(super) fn json_array(groups: &Groups<'_>) -> Result<ArrayRef> {
+    let (document, starts_line) = (rows::read::<&str>(&*groups.columns[0])?, rows::read::<bool>(&*groups.columns[1])?);
+    written(groups, |row, rows, out: &mut String| {
+        let before = match (document(row), starts_line(row)) {
+            _ if row == rows.start => "[",
+            (Some(_), Some(true)) => ", \n ",
+            _ => ", ",
+        };
+        out.extend([before, document(row).unwrap_or("null"), if row + 1 == rows.end { "]" } else { "" }]);
+        Ok(())
+    })
+}
+
+/// Both arguments are documents.
+pub(super) fn json_object(groups: &Groups<'_>) -> Result<ArrayRef> {
+    let (key, value) = (rows::read::<&str>(&*groups.columns[0])?, rows::read::<&str>(&*groups.columns[1])?);
+    let objects = written(groups, |row, rows, out: &mut String| {
+        let key = key(row).ok_or_else(|| Code::InvalidParameter.error("field name must not be null"))?;
+        let (quote, before) =
+            (if key.starts_with('"') { "" } else { "\"" }, if row == rows.start { "{ " } else { ", " });
+        let after = if row + 1 == rows.end { " }" } else { "" };
+        out.extend([before, quote, key, quote, " : ", value(row).unwrap_or("null"), after]);
+        Ok(())
+    })?;
+    match Json::of(groups.result) {
+        Some(Json::Normal) => Json::Normal.convert(&objects).map_err(|(_, error)| error),
+        _ => Ok(objects),
+    }
+}
+
+/// Of the values that are most frequent, the first in the order.
+pub(super) fn mode(groups: &Groups<'_>) -> Result<ArrayRef> {
+    let keys = comparable([(&groups.columns[0], &groups.fields[0], SortOptions::default())])?;
+    let most_frequent = |rows: Range<usize>| {
+        let runs = rows.dedup_by_with_count(|&a, &b| keys.row(a) == keys.row(b));
+        runs.min_by_key(|&(length, _)| std::cmp::Reverse(length)).map(|(_, row)| row as u32)
+    };
+    Ok(take(&groups.columns[0], &UInt32Array::from_iter(groups.ranges().map(most_frequent)), None)?)
+}
+
+/// A fraction, and the rows that it is one of. It is `None` for a result that is NULL.
+type Place = Option<(f64, Range<usize>)>;
+
+/// Has `find` make a value for each fraction. The second argument is one fraction, or an array of them.
+fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Place>) -> Result<ArrayRef>) -> Result<ArrayRef> {
+    let fractions = &groups.columns[1];
+    let keys = comparable([(fractions, &groups.fields[1], SortOptions::default())])?;
+    if !groups.ranges().all(|rows| rows.map(|row| keys.row(row)).all_equal()) {
+        return Err(
+            Code::InvalidParameter.error("the fraction of a percentile must be the same for all rows of a group")
+        );
+    }
+    let (mut places, mut lengths) = (Vec::new(), Vec::new());
+    for rows in groups.ranges() {
+        let own = (!rows.is_empty() && fractions.is_valid(rows.start)).then(|| match fractions.as_list_opt::<i32>() {
+            Some(lists) => lists.value(rows.start),
+            None => fractions.slice(rows.start, 1),
+        });
+        lengths.push(own.as_ref().map(|own| own.len()));
+        match own {
+            Some(own) => places.extend(own.as_primitive::<Float64Type>().iter().map(|it| Some((it?, rows.clone())))),
+            None => places.extend(fractions.data_type().is_floating().then_some(None)),
+        }
+    }
+    if let Some((fraction, _)) = places.iter().flatten().find(|(fraction, _)| !(0.0..=1.0).contains(fraction)) {
+        return Err(Code::OutOfRange.error(format!("percentile value {fraction} is not between 0 and 1")));
+    }
+    if fractions.data_type().is_floating() {
+        return find(places);
+    }
+    let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
+    lists(groups.result, offsets, find(places)?, lengths.iter().map(Option::is_some).collect())
+}
+
+pub(super) fn discrete_percentile(groups: &Groups<'_>) -> Result<ArrayRef> {
+    let row = |(fraction, rows): (f64, Range<usize>)| {
+        (rows.start + ((fraction * rows.len() as f64).ceil() as usize).saturating_sub(1)) as u32
+    };
+    at_fractions(groups, |places| {
+        Ok(take(&groups.columns[0], &UInt32Array::from_iter(places.into_iter().map(|place| place.map(row))), None)?)
+    })
+}
+
+/// The value that lies a fraction of the way through the sorted `values` of some rows.
+fn interpolated<T: Copy>(
+    values: &[T],
+    places: Vec<Place>,
+    between: impl Fn(T, T, f64) -> Result<T>,
+) -> Result<Vec<Option<T>>> {
+    let value = |(fraction, rows): (f64, Range<usize>)| {
+        let position = fraction * (rows.len() - 1) as f64;
+        let [low, high] = [position.floor(), position.ceil()].map(|row| values[rows.start + row as usize]);
+        if position.fract() == 0.0 { Ok(low) } else { between(low, high, position.fract()) }
+    };
+    places.into_iter().map(|place| place.map(value).transpose()).collect()
+}
+
+pub(super) fn continuous_percentile(groups: &Groups<'_>) -> Result<ArrayRef> {
+    let between_intervals = |low: IntervalMonthDayNano, high: IntervalMonthDayNano, share: f64| {
+        let step = interval::scaled(high.checked_sub(low).ok_or_else(interval::out_of_range)?, |part| part * share)?;
+        low.checked_add(step).ok_or_else(interval::out_of_range)
+    };
+    at_fractions(groups, |places| match groups.columns[0].as_primitive_opt::<IntervalMonthDayNanoType>() {
+        Some(intervals) => {
+            Ok(Arc::new(IntervalMonthDayNanoArray::from(interpolated(intervals.values(), places, between_intervals)?)))
+        }
+        None => {
+            let doubles = groups.columns[0].as_primitive::<Float64Type>().values();
+            f64::column(
+                interpolated(doubles, places, |low, high, share| Ok(low + share * (high - low)))?,
+                &DataType::Float64,
+            )
+        }
+    })
+}

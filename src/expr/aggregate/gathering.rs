@@ -1,0 +1,281 @@
+//! The fold of an aggregate that needs its rows: to join them, to sort them, to drop repeats, or to pick one.
+//!
+//! Sorts are stable, so rows that tie keep the order in which they came.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, UInt32Array, new_empty_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::{SortOptions, concat, filter, take, take_arrays};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::row::{RowConverter, Rows, SortField};
+use itertools::Itertools;
+
+use super::fold::{Fold, Target};
+use crate::counting::by_bucket;
+use crate::error::Result;
+use crate::types::{Type, in_engine_type, order, rows};
+
+/// The arguments of some groups, with the rows of each group together and in order.
+pub(super) struct Groups<'a> {
+    pub columns: &'a [ArrayRef],
+    pub fields: &'a [FieldRef],
+    pub offsets: OffsetBuffer<i32>,
+    pub result: &'a Field,
+}
+
+impl Groups<'_> {
+    pub fn ranges(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        self.offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize)
+    }
+}
+
+/// Makes a result of each group.
+pub(super) type Finish = Box<dyn Fn(&Groups<'_>) -> Result<ArrayRef> + Send + Sync>;
+
+/// Which rows of a group matter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keep {
+    All,
+    /// The first of those that have the same arguments.
+    Distinct,
+    /// Only the one that comes first in the order, or last.
+    First,
+    Last,
+}
+
+/// How one call treats its rows.
+pub(super) struct Recipe {
+    /// Those of the arguments, and then those of the keys of `ORDER BY`.
+    pub fields: Vec<FieldRef>,
+    /// The number of arguments.
+    pub width: usize,
+    /// The arguments that `DISTINCT` looks at.
+    pub compared: std::ops::Range<usize>,
+    /// Columns to sort by.
+    pub order: Vec<(usize, SortOptions)>,
+    pub keep: Keep,
+    /// Whether a row does not count if its first argument is NULL.
+    pub skips_nulls: bool,
+    /// Whether the oldest rows can be taken back, so that all must be held.
+    pub slides: bool,
+    pub result: FieldRef,
+    pub finish: Finish,
+}
+
+pub(super) struct Gathering {
+    recipe: Recipe,
+    /// By column: its parts.
+    parts: Vec<Vec<ArrayRef>>,
+    /// The group of each row.
+    groups: Vec<u32>,
+    bytes: usize,
+    /// How many rows were left when those that do not matter were last dropped.
+    pruned_to: usize,
+}
+
+/// The type in which a column of the rows of each group is passed on.
+pub(super) fn state_type(column: &DataType) -> DataType {
+    DataType::new_list(column.clone(), true)
+}
+
+/// Bytes that are ordered, and equal, as PostgreSQL has the values.
+pub(super) fn comparable<'a>(
+    keys: impl IntoIterator<Item = (&'a ArrayRef, &'a FieldRef, SortOptions)>,
+) -> Result<Rows> {
+    let (mut columns, mut format) = (Vec::new(), Vec::new());
+    for (values, field, options) in keys {
+        let keys = match in_engine_type(values)? {
+            // Adding zero makes -0 into 0, and the column that is made has only one NaN.
+            floats if Type::of(field).is_float() => {
+                rows::map(&floats, &DataType::Float64, |value: f64| Ok(value + 0.0))?
+            }
+            others => order::sort_keys(&others, field)?,
+        };
+        format.push(SortField::new_with_options(keys.data_type().clone(), options));
+        columns.push(keys);
+    }
+    Ok(RowConverter::new(format)?.convert_columns(&columns)?)
+}
+
+/// A view would keep alive the whole buffer that it points into.
+fn compact(column: ArrayRef) -> ArrayRef {
+    column.as_string_view_opt().map_or(column.clone(), |views| Arc::new(views.gc()))
+}
+
+fn lists(values: ArrayRef, offsets: OffsetBuffer<i32>) -> Result<ArrayRef> {
+    let element = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(element, offsets, values, None)?))
+}
+
+impl Gathering {
+    pub fn boxed(recipe: Recipe) -> Box<dyn Fold> {
+        let parts = vec![Vec::new(); recipe.fields.len()];
+        Box::new(Self { recipe, parts, groups: Vec::new(), bytes: 0, pruned_to: 0 })
+    }
+
+    fn hold(&mut self, columns: Vec<ArrayRef>, groups: impl Iterator<Item = u32>) {
+        self.groups.extend(groups);
+        for (parts, column) in self.parts.iter_mut().zip(columns) {
+            self.bytes += column.to_data().get_slice_memory_size().unwrap_or(0) + size_of::<ListArray>();
+            parts.push(column);
+        }
+    }
+
+    fn replace(&mut self, columns: Vec<ArrayRef>, groups: Vec<u32>) {
+        self.parts.iter_mut().for_each(Vec::clear);
+        (self.groups, self.bytes) = (groups, 0);
+        self.hold(columns, std::iter::empty());
+    }
+
+    /// Joins the parts of each column.
+    fn columns(&mut self) -> Result<Vec<ArrayRef>> {
+        let join = |(parts, field): (&mut Vec<ArrayRef>, &FieldRef)| {
+            let whole = match &parts[..] {
+                [] => return Ok(new_empty_array(field.data_type())),
+                all => concat(&all.iter().map(AsRef::as_ref).collect_vec())?,
+            };
+            *parts = vec![whole.clone()];
+            Ok(whole)
+        };
+        self.parts.iter_mut().zip(&self.recipe.fields).map(join).collect()
+    }
+
+    fn keys(&self, columns: &[ArrayRef], order: &[(usize, SortOptions)]) -> Result<Option<Rows>> {
+        let keys = order.iter().map(|&(column, options)| (&columns[column], &self.recipe.fields[column], options));
+        (!order.is_empty()).then(|| comparable(keys)).transpose()
+    }
+
+    /// The rows that matter. Those of one group are in the order in which they came.
+    fn kept(&self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
+        // A frame that slides holds its NULLs too, since it takes rows back by their number.
+        let counts = |&row: &u32| !self.recipe.skips_nulls || columns[0].is_valid(row as usize);
+        let all = (0..self.groups.len() as u32).filter(counts);
+        match self.recipe.keep {
+            Keep::All => Ok(all.collect()),
+            Keep::Distinct => {
+                let arguments =
+                    self.recipe.compared.clone().map(|column| (column, SortOptions::default())).collect_vec();
+                let (keys, mut seen) = (self.keys(columns, &arguments)?, hashbrown::HashSet::new());
+                let key = |row: u32| (self.groups[row as usize], keys.as_ref().map(|keys| keys.row(row as usize)));
+                Ok(all.filter(|&row| seen.insert(key(row))).collect())
+            }
+            edge => {
+                let keys = self.keys(columns, &self.recipe.order)?;
+                let key = |row: u32| keys.as_ref().map(|keys| keys.row(row as usize));
+                let mut best = vec![None; self.groups.iter().max().map_or(0, |&last| last as usize + 1)];
+                for row in all {
+                    let best = &mut best[self.groups[row as usize] as usize];
+                    if best.is_none_or(|best| (key(row) < key(best)) == (edge == Keep::First)) {
+                        *best = Some(row);
+                    }
+                }
+                Ok(best.into_iter().flatten().collect())
+            }
+        }
+    }
+
+    fn retain(&mut self, columns: &[ArrayRef], rows: Vec<u32>, first_group: u32) -> Result<()> {
+        let groups = rows.iter().map(|&row| self.groups[row as usize] - first_group).collect();
+        self.replace(take_arrays(columns, &UInt32Array::from(rows), None)?.into_iter().map(compact).collect(), groups);
+        self.pruned_to = self.groups.len();
+        Ok(())
+    }
+
+    /// Drops the rows that do not matter, once there are `slack` more than twice as many as last time.
+    fn prune(&mut self, slack: usize) -> Result<()> {
+        if self.recipe.keep == Keep::All || self.recipe.slides || self.groups.len() <= 2 * self.pruned_to + slack {
+            return Ok(());
+        }
+        let columns = self.columns()?;
+        self.retain(&columns, self.kept(&columns)?, 0)
+    }
+
+    /// The rows that matter of the first `count` groups, by group.
+    fn arranged(&mut self, count: usize, is_sorted: bool) -> Result<(Vec<ArrayRef>, OffsetBuffer<i32>)> {
+        self.prune(16)?;
+        let columns = self.columns()?;
+        let kept = self.kept(&columns)?;
+        let kept = kept.iter().map(|&row| (self.groups[row as usize] as usize, row));
+        let (mut rows, ends) = by_bucket(count, kept.filter(|&(group, _)| group < count));
+        let starts = || [0].into_iter().chain(ends.iter().map(|&end| end as usize));
+        if let Some(keys) = self.keys(&columns, if is_sorted { &self.recipe.order } else { &[] })? {
+            starts()
+                .tuple_windows()
+                .for_each(|(start, end)| rows[start..end].sort_by_key(|&row| keys.row(row as usize)));
+        }
+        let offsets = OffsetBuffer::from_lengths(starts().tuple_windows().map(|(start, end)| end - start));
+        Ok((take_arrays(&columns, &UInt32Array::from(rows), None)?, offsets))
+    }
+}
+
+/// So many rows that do not matter may be held, beside a share of those that do.
+const SLACK_ROWS: usize = 8_192;
+
+impl Fold for Gathering {
+    fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, target: Target<'_>) -> Result<()> {
+        let present = columns[0].logical_nulls().filter(|_| self.recipe.skips_nulls && !self.recipe.slides);
+        let group = |row| target.group(row) as u32;
+        match NullBuffer::union(selected.as_ref(), present.as_ref()) {
+            None => self.hold(columns.iter().cloned().map(compact).collect(), (0..columns[0].len()).map(group)),
+            Some(counted) => {
+                let mask = BooleanArray::new(counted.inner().clone(), None);
+                let columns = columns.iter().map(|column| filter(column, &mask).map(compact)).try_collect()?;
+                self.hold(columns, counted.valid_indices().map(group));
+            }
+        }
+        self.prune(SLACK_ROWS)
+    }
+
+    fn merge(&mut self, states: &[ArrayRef], target: Target<'_>) -> Result<()> {
+        let lengths = states[0].as_list::<i32>().offsets().lengths();
+        let groups =
+            lengths.enumerate().flat_map(|(row, length)| std::iter::repeat_n(target.group(row) as u32, length));
+        let elements = |state: &ArrayRef| {
+            let (lists, ends) = (state.as_list::<i32>(), state.as_list::<i32>().offsets());
+            compact(lists.values().slice(ends[0] as usize, (ends[lists.len()] - ends[0]) as usize))
+        };
+        self.hold(states.iter().map(elements).collect(), groups);
+        self.prune(SLACK_ROWS)
+    }
+
+    fn results(&mut self, count: usize) -> Result<ArrayRef> {
+        let (columns, offsets) = self.arranged(count, true)?;
+        let Recipe { fields, width, result, finish, .. } = &self.recipe;
+        finish(&Groups { columns: &columns[..*width], fields, offsets, result })
+    }
+
+    fn states(&mut self, count: usize) -> Result<Vec<ArrayRef>> {
+        let (columns, offsets) = self.arranged(count, false)?;
+        columns.into_iter().map(|column| lists(column, offsets.clone())).collect()
+    }
+
+    fn rows_as_states(&self, columns: &[ArrayRef], selected: Option<NullBuffer>) -> Result<Vec<ArrayRef>> {
+        let present = columns[0].logical_nulls().filter(|_| self.recipe.skips_nulls);
+        let counted = NullBuffer::union(selected.as_ref(), present.as_ref());
+        let counted = counted.unwrap_or_else(|| NullBuffer::new_valid(columns[0].len()));
+        let rows = UInt32Array::from_iter_values(counted.valid_indices().map(|row| row as u32));
+        let offsets = OffsetBuffer::from_lengths(counted.iter().map(usize::from));
+        columns.iter().map(|column| lists(take(column, &rows, None)?, offsets.clone())).collect()
+    }
+
+    fn forget(&mut self, count: usize) -> Result<()> {
+        let (columns, count) = (self.columns()?, count as u32);
+        self.retain(
+            &columns,
+            self.groups.iter().positions(|&group| group >= count).map(|row| row as u32).collect(),
+            count,
+        )
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes + self.groups.capacity() * size_of::<u32>()
+    }
+
+    fn retract(&mut self, rows: usize) -> Result<()> {
+        let left = self.groups.len().saturating_sub(rows);
+        let columns = self.columns()?.iter().map(|column| column.slice(column.len() - left, left)).collect();
+        self.replace(columns, vec![0; left]);
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! Rewrites the parts of a call that DataFusion's planner would refuse or misread.
+
+use std::mem::take;
+
+use sqlparser::ast::{
+    self, DataType, ExactNumberInfo, Expr, Function, FunctionArgumentClause, FunctionArguments, Value,
+    WindowFrameBound, WindowFrameUnits, WindowType,
+};
+
+use crate::error::{Error, Result};
+use crate::types::ColumnText;
+use crate::types::temporal::interval_literal;
+
+pub(in crate::expr) fn respell(name: &str, call: &mut Function) -> Result<()> {
+    if let FunctionArguments::List(list) = &mut call.args {
+        // The `WITHIN GROUP` of other aggregates also holds their value.
+        if name == "listagg" && list.clauses.is_empty() && !call.within_group.is_empty() {
+            list.clauses.push(FunctionArgumentClause::OrderBy(take(&mut call.within_group)));
+        }
+        // A number there is a constant, and not the position of a column.
+        list.clauses.retain_mut(|clause| {
+            let FunctionArgumentClause::OrderBy(keys) = clause else { return true };
+            keys.retain(|key| !matches!(key.expr, Expr::Value(_)));
+            !keys.is_empty()
+        });
+    }
+    if let Some(WindowType::WindowSpec(window)) = &mut call.over
+        && let Some(frame) = &mut window.window_frame
+    {
+        for bound in [&mut frame.start_bound].into_iter().chain(&mut frame.end_bound) {
+            if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound {
+                **offset = plain_offset(offset, frame.units == WindowFrameUnits::Range)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// DataFusion passes on the text of a number or of an interval, and takes no other offset.
+fn plain_offset(offset: &Expr, is_range: bool) -> Result<Expr> {
+    let as_text = |text: String| {
+        let (value, none) = (Box::new(Expr::value(Value::SingleQuotedString(text))), None);
+        let (leading_field, last_field) = (None, None);
+        Expr::Interval(ast::Interval {
+            value,
+            leading_field,
+            last_field,
+            leading_precision: none,
+            fractional_seconds_precision: none,
+        })
+    };
+    Ok(match offset {
+        Expr::Nested(inner) => plain_offset(inner, is_range)?,
+        Expr::Cast { expr, data_type, .. } if keeps_value(expr, data_type) => plain_offset(expr, is_range)?,
+        Expr::Value(literal) if is_range && let Value::SingleQuotedString(text) = &literal.value => {
+            as_text(text.clone())
+        }
+        Expr::Interval(interval) if is_range && let Expr::Value(literal) = &*interval.value => {
+            let text = literal.clone().into_string().unwrap_or_else(|| literal.to_string());
+            let empty = Box::new(Expr::value(Value::SingleQuotedString(String::new())));
+            let fields = ast::Interval { value: empty, ..interval.clone() }.to_string();
+            let meant = interval_literal(&text, &fields.trim_start_matches("INTERVAL ''").trim().replace(" (", "("))?;
+            // The text is part of the name of a column with no `AS`, so it stays if it is read rightly.
+            let passed_on = interval.leading_field.iter().fold(text, |text, field| format!("{text} {field}"));
+            match interval_literal(&passed_on, "") {
+                Ok(read) if *read == *meant => as_text(passed_on),
+                _ => as_text(ColumnText::new(&meant)?.get(0)?.ok_or_else(|| Error::internal("an interval is NULL"))?),
+            }
+        }
+        other => other.clone(),
+    })
+}
+
+/// Whether the cast of a literal changes no more than its type.
+fn keeps_value(literal: &Expr, to: &DataType) -> bool {
+    use DataType as T;
+    let Expr::Value(literal) = literal else { return false };
+    let fits = |most: i64| literal.to_string().parse::<i64>().is_ok_and(|number| number <= most);
+    match to {
+        T::Interval { fields: None, precision: None } => matches!(literal.value, Value::SingleQuotedString(_)),
+        T::Numeric(ExactNumberInfo::None) | T::Decimal(ExactNumberInfo::None) | T::Float8 | T::DoublePrecision => true,
+        T::SmallInt(_) | T::Int2(_) | T::Float4 | T::Real => fits(i16::MAX.into()),
+        T::Int(_) | T::Integer(_) | T::Int4(_) => fits(i32::MAX.into()),
+        T::BigInt(_) | T::Int8(_) => fits(i64::MAX),
+        _ => false,
+    }
+}

@@ -1,0 +1,239 @@
+//! An aggregate of the table, in the form in which DataFusion plans and runs it.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{Result as DataFusionResult, ScalarValue};
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, StatisticsArgs,
+};
+
+use super::finish;
+use super::fold::{Fold, Grouped, Single, Target};
+use super::gathering::{Finish, Gathering, Groups, Keep, Recipe, state_type};
+use super::summary::Wanted;
+use super::summing::{SUMMARY_TYPE, SlidingSummings, Summings};
+use crate::error::{Error, Result};
+use crate::expr::call::any_arguments;
+use crate::types::{Type, list_of, numeric, order, with_type_of};
+
+const RISING: SortOptions = SortOptions { descending: false, nulls_first: false };
+
+/// The binder has given its arguments their types, and it finds all else from those. So a worker needs only its name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Aggregate {
+    name: &'static str,
+    aliases: Vec<String>,
+    /// Whether `DISTINCT` leaves the values in the order of their first rows. Otherwise it sorts them, as PostgreSQL does.
+    keeps_row_order: bool,
+}
+
+impl Aggregate {
+    pub fn named(name: &'static str) -> Arc<AggregateUDF> {
+        // With `OVER`, DataFusion must find the window functions under these names.
+        let aliases = Vec::from_iter(matches!(name, "first_value" | "last_value").then(|| name.replace("_value", "")));
+        Arc::new(Self { name, aliases, keeps_row_order: false }.into())
+    }
+
+    pub fn of(function: &AggregateUDF) -> Option<&Self> {
+        function.inner().downcast_ref()
+    }
+
+    pub fn in_row_order(&self) -> Arc<AggregateUDF> {
+        Arc::new(Self { keeps_row_order: true, ..self.clone() }.into())
+    }
+
+    fn is_extreme(&self) -> bool {
+        matches!(self.name, "min" | "max")
+    }
+
+    /// DataFusion's `min` and `max` agree with PostgreSQL's on all but floats and the types that have sort keys.
+    fn delegate(&self, value: &Field) -> Option<Arc<AggregateUDF>> {
+        let agrees = self.is_extreme() && !value.data_type().is_floating() && order::key_type(value).is_none();
+        agrees.then(|| if self.name == "min" { min_udaf() } else { max_udaf() })
+    }
+
+    fn wanted(&self, value: &Field, result: &Field) -> Wanted {
+        Wanted { function: self.name.into(), input: value.data_type().clone(), output: result.data_type().clone() }
+    }
+
+    fn result(&self, arguments: &[FieldRef]) -> Option<Field> {
+        let value = arguments.first()?;
+        let own = || with_type_of(value, Field::new("", value.data_type().clone(), true));
+        let plain = |data_type| Field::new("", data_type, true);
+        let for_each_fraction = |one: Field| {
+            if arguments.last().is_some_and(|it| it.data_type().is_nested()) { list_of(&one) } else { one }
+        };
+        Some(match (self.name, Type::of(value)) {
+            ("sum", Type::Int2 | Type::Int4) | ("regr_count", _) => Type::Int8.field(),
+            ("sum", Type::Int8 | Type::Numeric) => {
+                let (_, scale) = numeric::shape(value.data_type())?;
+                plain(numeric::result_type([value.data_type()], numeric::MAX_DIGITS, scale))
+            }
+            ("avg", Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric) => plain(numeric::QUOTIENT),
+            ("avg", Type::Interval) | ("sum" | "min" | "max" | "first_value" | "last_value" | "mode", _) => own(),
+            ("bit_and" | "bit_or" | "bit_xor" | "bool_and" | "bool_or", _) => own(),
+            ("string_agg", Type::Bytea) => Type::Bytea.field(),
+            ("string_agg", _) => Type::Text.field(),
+            ("array_agg", _) => list_of(&own()),
+            ("json_agg" | "json_object_agg", _) => Type::Json.field(),
+            ("jsonb_agg" | "jsonb_object_agg", _) => Type::Jsonb.field(),
+            ("percentile_cont" | "percentile_disc", _) => for_each_fraction(own()),
+            _ => Type::Float8.field(),
+        })
+    }
+
+    /// Whether a summary can take the rows as they come.
+    fn is_summed(&self, value: &Field, result: &Field, is_distinct: bool, is_ordered: bool) -> bool {
+        (self.is_extreme() || !is_distinct)
+            && !is_ordered
+            && self.wanted(value, result).make_any::<Summings>().is_some()
+    }
+
+    fn fold(&self, call: &AccumulatorArgs<'_>, slides: bool) -> Result<Box<dyn Fold>> {
+        let (value, width) = (&call.expr_fields[0], call.expr_fields.len());
+        let wanted = self.wanted(value, &call.return_field);
+        if self.is_summed(value, &call.return_field, call.is_distinct, !call.order_bys.is_empty()) {
+            let make = if slides { wanted.make_any::<SlidingSummings>() } else { wanted.make_any::<Summings>() };
+            return make.map(|make| make(width)).ok_or_else(unbound);
+        }
+        let (finish, skips_nulls): (Finish, _) = match self.name {
+            "array_agg" => (Box::new(finish::array), call.ignore_nulls),
+            "first_value" | "last_value" => (Box::new(finish::only_value), call.ignore_nulls),
+            "min" | "max" => (Box::new(finish::only_value), true),
+            "string_agg" => (Box::new(finish::joined), true),
+            "json_agg" | "jsonb_agg" => (Box::new(finish::json_array), false),
+            "json_object_agg" | "jsonb_object_agg" => (Box::new(finish::json_object), false),
+            "mode" => (Box::new(finish::mode), true),
+            "percentile_cont" => (Box::new(finish::continuous_percentile), true),
+            "percentile_disc" => (Box::new(finish::discrete_percentile), true),
+            _ => (Box::new(move |groups: &Groups<'_>| summed(groups, wanted.clone())), true),
+        };
+        let keep = match self.name {
+            "first_value" => Keep::First,
+            "last_value" | "min" | "max" => Keep::Last,
+            _ if call.is_distinct => Keep::Distinct,
+            _ => Keep::All,
+        };
+        // After the two arguments that make a document come the values that it was made of.
+        let compared = if self.name.starts_with("json") { 2..width } else { 0..width };
+        let keys = call.order_bys.iter().map(|key| key.expr.return_field(call.schema));
+        let fields = [call.expr_fields, &keys.collect::<DataFusionResult<Vec<_>>>()?].concat();
+        let mut order = Vec::from_iter((width..).zip(call.order_bys.iter().map(|key| key.options)));
+        match self.name {
+            // Of equal values, PostgreSQL returns the last.
+            "min" | "max" => order = vec![(0, SortOptions { descending: self.name == "min", ..RISING })],
+            _ if self.supports_within_group_clause() && order.is_empty() => order.push((0, RISING)),
+            _ if keep == Keep::Distinct && !self.keeps_row_order => {
+                order.extend(compared.clone().map(|column| (column, RISING)))
+            }
+            _ => {}
+        }
+        let result = call.return_field.clone();
+        Ok(Gathering::boxed(Recipe { fields, width, compared, order, keep, skips_nulls, slides, result, finish }))
+    }
+}
+
+fn unbound() -> Error {
+    Error::internal("an aggregate was not bound")
+}
+
+/// For a summary whose rows first had to be sorted, or rid of repeats.
+fn summed(groups: &Groups<'_>, wanted: Wanted) -> Result<arrow::array::ArrayRef> {
+    let mut fold = wanted.make_any::<Summings>().ok_or_else(unbound)?(groups.columns.len());
+    let of_rows = Vec::from_iter(groups.ranges().enumerate().flat_map(|(group, rows)| rows.map(move |_| group)));
+    let count = groups.offsets.len() - 1;
+    fold.update(groups.columns, None, Target { groups: Some(&of_rows), count })?;
+    fold.results(count)
+}
+
+impl AggregateUDFImpl for Aggregate {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn aliases(&self) -> &[String] {
+        &self.aliases
+    }
+
+    fn signature(&self) -> &Signature {
+        any_arguments()
+    }
+
+    fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
+        Err(unbound().into())
+    }
+
+    fn return_field(&self, arguments: &[FieldRef]) -> DataFusionResult<FieldRef> {
+        Ok(Arc::new(self.result(arguments).ok_or_else(unbound)?.with_name(self.name)))
+    }
+
+    fn default_value(&self, data_type: &DataType) -> DataFusionResult<ScalarValue> {
+        if self.name == "regr_count" { Ok(0_i64.into()) } else { data_type.try_into() }
+    }
+
+    fn state_fields(&self, call: StateFieldsArgs<'_>) -> DataFusionResult<Vec<FieldRef>> {
+        let (value, arguments) = (&call.input_fields[0], call.input_fields.iter());
+        if let Some(theirs) = self.delegate(value) {
+            return theirs.state_fields(call);
+        }
+        let types = match self.is_summed(value, &call.return_field, call.is_distinct, !call.ordering_fields.is_empty())
+        {
+            true => Vec::from_iter([SUMMARY_TYPE].into_iter().chain(arguments.map(|field| field.data_type().clone()))),
+            false => arguments.chain(call.ordering_fields).map(|field| state_type(field.data_type())).collect(),
+        };
+        let field = |(index, data_type)| Arc::new(Field::new(format!("{}[{index}]", call.name), data_type, true));
+        Ok(types.into_iter().enumerate().map(field).collect())
+    }
+
+    fn accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn Accumulator>> {
+        match self.delegate(&call.expr_fields[0]) {
+            Some(theirs) => theirs.accumulator(call),
+            None => Ok(Single::boxed(self.fold(&call, false)?, false)),
+        }
+    }
+
+    fn create_sliding_accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn Accumulator>> {
+        match self.delegate(&call.expr_fields[0]) {
+            Some(theirs) => theirs.create_sliding_accumulator(call),
+            None => Ok(Single::boxed(self.fold(&call, true)?, true)),
+        }
+    }
+
+    fn groups_accumulator_supported(&self, call: AccumulatorArgs<'_>) -> bool {
+        self.delegate(&call.expr_fields[0]).is_none_or(|theirs| theirs.groups_accumulator_supported(call))
+    }
+
+    fn create_groups_accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn GroupsAccumulator>> {
+        match self.delegate(&call.expr_fields[0]) {
+            Some(theirs) => theirs.create_groups_accumulator(call),
+            None => Ok(Grouped::boxed(self.fold(&call, false)?)),
+        }
+    }
+
+    /// It sorts its own rows, so it needs the keys and no order of its input.
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        AggregateOrderSensitivity::Beneficial
+    }
+
+    fn with_beneficial_ordering(self: Arc<Self>, _: bool) -> DataFusionResult<Option<Arc<dyn AggregateUDFImpl>>> {
+        Ok(Some(self))
+    }
+
+    /// Statistics say nothing of NaN, or of the order of sort keys.
+    fn value_from_stats(&self, statistics: &StatisticsArgs<'_>) -> Option<ScalarValue> {
+        self.delegate(&Field::new("", statistics.return_type.clone(), true))?.value_from_stats(statistics)
+    }
+
+    fn supports_null_handling_clause(&self) -> bool {
+        matches!(self.name, "array_agg" | "first_value" | "last_value")
+    }
+
+    fn supports_within_group_clause(&self) -> bool {
+        matches!(self.name, "percentile_cont" | "quantile_cont" | "percentile_disc" | "mode")
+    }
+}

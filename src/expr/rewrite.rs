@@ -1,0 +1,271 @@
+//! Rewrites one node of a syntax tree into the [`Piece`] that stands for it.
+
+use sqlparser::ast::{
+    self, AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg,
+    FunctionArgExpr, FunctionArguments, Spanned, Subscript, TrimWhereField, UnaryOperator, Value,
+};
+use sqlparser::tokenizer::Span;
+
+use super::aggregate::respell;
+use super::functions::FUNCTIONS;
+use super::registry::{Registry, is_callable};
+use super::syntax::{self, CARRIER, Piece, is_special_form};
+use crate::error::{Code, Result};
+use crate::sql::Name;
+
+pub(super) fn text(text: impl ToString) -> Expr {
+    Expr::value(Value::SingleQuotedString(text.to_string()))
+}
+
+fn integer(value: i32) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
+}
+
+/// Where an error in `expr` should point. Asking sqlparser for the span of each node would take quadratic time.
+pub(super) fn start_of(expr: &Expr) -> Span {
+    match expr {
+        Expr::BinaryOp { left: first, .. }
+        | Expr::UnaryOp { expr: first, .. }
+        | Expr::Nested(first)
+        | Expr::Cast { expr: first, .. } => start_of(first),
+        Expr::Function(call) => call.name.span(),
+        Expr::Case { case_token, .. } => case_token.0.span,
+        other => other.span(),
+    }
+}
+
+/// `expr` has operands that have been rewritten.
+pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
+    let span = start_of(&expr);
+    let piece = |name: &str, operands: Vec<Expr>| Ok(Piece::write(name, span, operands));
+    let unsupported = |what: &str| Err(Code::Unsupported.error(format!("{what} is not supported")).at(span));
+    match expr {
+        Expr::Value(literal) => match literal.value {
+            Value::Number(digits, _) if digits.parse::<i64>().is_err() => piece(syntax::NUMBER, vec![text(digits)]),
+            Value::Placeholder(name) => piece(syntax::PARAMETER, vec![text(name)]),
+            Value::UnicodeStringLiteral(value) => Ok(text(value)),
+            Value::NationalStringLiteral(value) => piece(syntax::CAST, vec![text(value), text("bpchar")]),
+            Value::HexStringLiteral(_) | Value::SingleQuotedByteStringLiteral(_) => {
+                unsupported("a bit string").map_err(|error| error.with_hint("Write bytes as '\\x1f'::BYTEA."))
+            }
+            _ => Ok(Expr::Value(literal)),
+        },
+        Expr::TypedString(typed) => {
+            // Unlike a cast to `CHAR`, such a literal is not cut to one character.
+            let is_any_length = matches!(typed.data_type, ast::DataType::Char(None) | ast::DataType::Character(None));
+            let to = if is_any_length { text("bpchar") } else { text(typed.data_type) };
+            piece(syntax::CAST, vec![rewrite(Expr::Value(typed.value), functions)?, to])
+        }
+        Expr::Cast { kind, expr, data_type, array: false, format: None } => {
+            let may_fail = matches!(kind, CastKind::Cast | CastKind::DoubleColon);
+            piece(if may_fail { syntax::CAST } else { syntax::TRY_CAST }, vec![*expr, text(data_type)])
+        }
+        Expr::UnaryOp { op: UnaryOperator::Not, expr } => piece(syntax::NOT, vec![*expr]),
+        Expr::UnaryOp { op, expr } => piece(&op.to_string(), vec![*expr]),
+        Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => Ok(expr),
+        Expr::BinaryOp { left, op: BinaryOperator::Spaceship, right } => Ok(Expr::IsNotDistinctFrom(left, right)),
+        Expr::BinaryOp { left, op: BinaryOperator::Overlaps, right } => match (members(*left), members(*right)) {
+            (Some(first), Some(second)) => piece("overlaps", [first, second].concat()),
+            _ => unsupported("OVERLAPS on anything but two pairs"),
+        },
+        Expr::BinaryOp { left, op, right } => piece(&symbol(&op), vec![*left, *right]),
+        Expr::AnyOp { left, compare_op, right, .. } if !matches!(*right, Expr::Subquery(_)) => {
+            piece(syntax::ANY, vec![*left, *right, text(compare_op)])
+        }
+        Expr::AllOp { left, compare_op, right } if !matches!(*right, Expr::Subquery(_)) => {
+            piece(syntax::ALL, vec![*left, *right, text(compare_op)])
+        }
+        Expr::Like { negated, any: false, expr, pattern, escape_char } => {
+            piece(if negated { "!~~" } else { "~~" }, vec![*expr, escaped(*pattern, escape_char, span)])
+        }
+        Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
+            piece(if negated { "!~~*" } else { "~~*" }, vec![*expr, escaped(*pattern, escape_char, span)])
+        }
+        Expr::SimilarTo { negated, expr, pattern, escape_char } => {
+            let pattern =
+                piece("similar_to_escape", [*pattern].into_iter().chain(escape_char.map(Expr::Value)).collect())?;
+            piece(if negated { "!~" } else { "~" }, vec![*expr, pattern])
+        }
+        Expr::AtTimeZone { timestamp, time_zone } => piece("timezone", vec![*time_zone, *timestamp]),
+        Expr::Extract { field, expr, .. } => {
+            piece("extract", vec![text(field.to_string().trim_matches('\'').to_lowercase()), *expr])
+        }
+        Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+            piece("ceil", vec![*expr])
+        }
+        Expr::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+            piece("floor", vec![*expr])
+        }
+        Expr::Position { expr, r#in } => piece("position", vec![*r#in, *expr]),
+        Expr::Substring { expr, substring_from, substring_for, shorthand, .. } => {
+            let from = substring_from.map_or_else(|| integer(1), |from| *from);
+            piece(
+                if shorthand { "substr" } else { "substring" },
+                [*expr, from].into_iter().chain(substring_for.map(|it| *it)).collect(),
+            )
+        }
+        Expr::Trim { expr, trim_where, trim_what, trim_characters } => {
+            let name = match trim_where {
+                Some(TrimWhereField::Leading) => "ltrim",
+                Some(TrimWhereField::Trailing) => "rtrim",
+                Some(TrimWhereField::Both) | None => "btrim",
+            };
+            piece(
+                name,
+                [*expr]
+                    .into_iter()
+                    .chain(trim_what.map(|it| *it))
+                    .chain(trim_characters.into_iter().flatten())
+                    .collect(),
+            )
+        }
+        Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
+            piece("overlay", [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(|it| *it).collect())
+        }
+        Expr::Array(array) => piece(if array.named { syntax::ARRAY } else { syntax::LIST }, array.elem),
+        Expr::Tuple(members) => piece(syntax::ROW, members),
+        Expr::CompoundFieldAccess { root, access_chain } => accesses(*root, access_chain, span),
+        Expr::Function(call) => function(call, functions),
+        other => Ok(other),
+    }
+}
+
+/// An aggregate, or a function that the table does not have, is left to DataFusion.
+fn function(mut call: Function, functions: &dyn Registry) -> Result<Expr> {
+    let [ast::ObjectNamePart::Identifier(ident)] = &call.name.0[..] else { return Ok(Expr::Function(call)) };
+    let Name { value: name, place } = Name::from(ident);
+    let is_theirs = is_callable(&name, functions) || functions.has_aggregate(&name);
+    let is_known = is_special_form(&name) || !FUNCTIONS.get(&name).is_empty();
+    let is_ours = !is_theirs && (is_known || functions.has_scalar(&name));
+    let (span, has_clause) = (
+        ident.span,
+        call.over.is_some() || call.filter.is_some() || call.null_treatment.is_some() || !call.within_group.is_empty(),
+    );
+    let arguments = match call.args {
+        FunctionArguments::List(list)
+            if is_ours && list.duplicate_treatment.is_none() && list.clauses.is_empty() && !has_clause =>
+        {
+            list.args
+        }
+        FunctionArguments::None if is_ours && !has_clause => Vec::new(),
+        _ if is_ours => {
+            let message =
+                format!("{name} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER, WITHIN GROUP or OVER");
+            return Err(Code::WrongObjectType.error(message).at(place));
+        }
+        _ => return respell(&name, &mut call).map(|()| Expr::Function(call)).map_err(|error| error.at(place)),
+    };
+    let name = if name == "row" { syntax::ROW } else { &name };
+    Ok(Piece::write(name, span, positional(name, arguments).map_err(|error| error.at(place))?))
+}
+
+/// Only `make_interval` has parameters with names. Those that are left out are zero.
+fn positional(function: &str, arguments: Vec<FunctionArg>) -> Result<Vec<Expr>> {
+    let names: &[&str] =
+        if function == "make_interval" { &["years", "months", "weeks", "days", "hours", "mins", "secs"] } else { &[] };
+    let mut values = vec![None; names.len().max(arguments.len())];
+    for (position, argument) in arguments.into_iter().enumerate() {
+        let (index, value) = match argument {
+            FunctionArg::Unnamed(value) => (Some(position), value),
+            FunctionArg::Named { name, arg, .. } | FunctionArg::ExprNamed { name: Expr::Identifier(name), arg, .. } => {
+                (names.iter().position(|known| *known == Name::from(&name).value), arg)
+            }
+            FunctionArg::ExprNamed { arg, .. } => (None, arg),
+        };
+        match (index.filter(|&index| values[index].is_none()), value) {
+            (Some(index), FunctionArgExpr::Expr(value)) => values[index] = Some(value),
+            (Some(_), star) => return Err(Code::Syntax.error(format!("{function} does not take {star}"))),
+            (None, _) => {
+                return Err(
+                    Code::UndefinedFunction.error(format!("{function} has no such parameter, or it is given twice"))
+                );
+            }
+        }
+    }
+    Ok(values.into_iter().map(|value| value.unwrap_or_else(|| integer(0))).collect())
+}
+
+fn symbol(operator: &BinaryOperator) -> String {
+    if *operator == BinaryOperator::Xor { "#".into() } else { operator.to_string() }
+}
+
+/// The members of a row that has been rewritten.
+fn members(row: Expr) -> Option<Vec<Expr>> {
+    let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = row else { return None };
+    let mut operands = positional("", list.args).ok().filter(|_| name.to_string() == CARRIER)?;
+    (operands.first() == Some(&text(syntax::ROW))).then(|| operands.split_off(2))
+}
+
+fn escaped(pattern: Expr, escape: Option<ast::ValueWithSpan>, span: Span) -> Expr {
+    match escape {
+        Some(escape) => Piece::write("like_escape", span, vec![pattern, Expr::Value(escape)]),
+        None => pattern,
+    }
+}
+
+/// `t.a[1].b`. The names before the first subscript are left to DataFusion, which knows which of them is a table's.
+fn accesses(root: Expr, chain: Vec<AccessExpr>, span: Span) -> Result<Expr> {
+    let is_position = |access: &AccessExpr| match access {
+        AccessExpr::Subscript(Subscript::Index { index: Expr::Value(key) }) => key.clone().into_string().is_none(),
+        other => matches!(other, AccessExpr::Subscript(_)),
+    };
+    chain.chunk_by(|a, b| is_position(a) && is_position(b)).try_fold(root, |value, run| match (value, run) {
+        (Expr::Identifier(first), [AccessExpr::Dot(Expr::Identifier(next))]) => {
+            Ok(Expr::CompoundIdentifier(vec![first, next.clone()]))
+        }
+        (Expr::CompoundIdentifier(path), [AccessExpr::Dot(Expr::Identifier(next))]) => {
+            Ok(Expr::CompoundIdentifier([path, vec![next.clone()]].concat()))
+        }
+        (value, run) => subscripts(value, run, span),
+    })
+}
+
+/// Subscripts that follow one another are for the dimensions of one array. If one is a slice, `[n]` means `[1:n]`.
+fn subscripts(value: Expr, run: &[AccessExpr], span: Span) -> Result<Expr> {
+    let is_slice = run.iter().any(|access| matches!(access, AccessExpr::Subscript(Subscript::Slice { .. })));
+    let mut operands = vec![value];
+    for access in run.iter().cloned() {
+        match access {
+            AccessExpr::Dot(Expr::Identifier(member)) => operands.push(text(Name::from(&member).value)),
+            AccessExpr::Dot(index) | AccessExpr::Subscript(Subscript::Index { index }) => {
+                operands.extend(is_slice.then(|| integer(1)).into_iter().chain([index]));
+            }
+            AccessExpr::Subscript(Subscript::Slice { stride: Some(_), .. }) if run.len() > 1 => {
+                return Err(Code::Unsupported.error("a slice with a step can have only one dimension").at(span));
+            }
+            AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride }) => {
+                operands.push(lower_bound.unwrap_or_else(|| integer(i32::MIN)));
+                operands.push(upper_bound.unwrap_or_else(|| integer(i32::MAX)));
+                operands.extend(stride);
+            }
+        }
+    }
+    Ok(Piece::write(if is_slice { syntax::SLICE } else { syntax::SUBSCRIPT }, span, operands))
+}
+
+/// Rewrites what must be seen whole, before its parts are.
+pub(super) fn literal(expr: &Expr) -> Result<Option<Expr>> {
+    Ok(match expr {
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr }
+            if let Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), span }) = &**expr =>
+        {
+            let negated = digits.strip_prefix('-').map_or_else(|| format!("-{digits}"), Into::into);
+            Some(Expr::Value(Value::Number(negated, false).with_span(*span)))
+        }
+        Expr::Interval(interval) => {
+            let value = match literal(&interval.value)?.as_ref().unwrap_or(&interval.value) {
+                Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. }) => Some(digits.clone()),
+                Expr::Value(value) => value.clone().into_string(),
+                _ => None,
+            };
+            let not_constant = || {
+                let error = Code::Syntax.error("INTERVAL must be followed by a quoted text or a number");
+                error.with_hint("To compute one, multiply: n * INTERVAL '1' DAY.").at(expr.span())
+            };
+            let fields = ast::Interval { value: Box::new(text("")), ..interval.clone() }.to_string();
+            let fields = text(fields.trim_start_matches("INTERVAL ''").trim().replace(" (", "("));
+            Some(Piece::write(syntax::INTERVAL, expr.span(), vec![text(value.ok_or_else(not_constant)?), fields]))
+        }
+        _ => None,
+    })
+}
