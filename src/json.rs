@@ -15,10 +15,6 @@ pub(crate) enum Json {
 }
 
 impl Json {
-    pub fn name(self) -> &'static str {
-        if self == Self::Plain { "json" } else { "jsonb" }
-    }
-
     fn extension(self) -> &'static str {
         if self == Self::Plain { "arrow.json" } else { "reprise.jsonb" }
     }

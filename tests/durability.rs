@@ -225,7 +225,7 @@ fn folder_of_format(version: u32) -> TempDir {
 /// Every later version must pass this, with the folders and the expected rows as they are.
 #[test]
 fn a_folder_of_each_format_opens_and_its_queries_resume() {
-    for (version, was_opened) in [1, 2, 3, 4, 5].into_iter().cartesian_product([false, true]) {
+    for (version, was_opened) in [1, 2, 3, 4, 5, 6].into_iter().cartesian_product([false, true]) {
         let (folder, read) = (folder_of_format(version), |name| {
             std::fs::read_to_string(project(&format!("tests/formats/{version}/{name}"))).unwrap()
         });

@@ -29,6 +29,10 @@ fn results(folder: &TempDir, before: &str, select: impl Fn(&str, &str) -> String
     let csv = sql_on(folder.path(), &[], &format!("{before} {selects}")).unwrap();
     let round = |number: &Captures<'_>| ((number[0].parse::<f64>().unwrap() * 1e4 + 0.01).round() / 1e4).to_string();
     let rounded = Regex::new(r"\d+\.\d+").unwrap().replace_all(&csv, round).into_owned();
+    // A column of durations keeps the length of an interval, and not how much of it was days.
+    let in_hours =
+        |parts: &Captures<'_>| format!("{}:", parts[1].parse::<u32>().unwrap() * 24 + parts[2].parse::<u32>().unwrap());
+    let rounded = Regex::new(r"(\d+) days? (\d+):").unwrap().replace_all(&rounded, in_hours);
     rounded.split("next_query").skip(1).map(|rows| rows.lines().map(String::from).sorted().collect()).collect()
 }
 
@@ -59,9 +63,11 @@ fn a_converted_snapshot_is_saved_in_the_present_format() {
 
 #[test]
 fn a_query_can_be_replaced_by_its_own_text() {
+    const SETTLE: &str = "ALTER STREAM quotes ADVANCE WATERMARK TO '2024-01-02 05:42:01';
+                          ALTER STREAM trades ADVANCE WATERMARK TO '2024-01-02 05:50:01'; FLUSH;";
     let replace =
         |[name, text]: &[String; 2]| format!("CREATE OR REPLACE CONTINUOUS QUERY {name} FROM START AS {text};");
-    let replaced = format!("FLUSH; {} {}", queries().iter().map(replace).join(""), script("resume"));
+    let replaced = format!("{SETTLE} {} {}", queries().iter().map(replace).join(""), script("resume"));
     // The others need rows that retention has deleted.
     assert_agrees_with_backtest(&old_folder(), &replaced, |name| {
         ["literals", "charged", "rebuilt", "rebuilt_lately"].contains(&name)

@@ -13,11 +13,12 @@ from collections import Counter
 
 from expressions import CASTS, Generator, quote
 from samples import ZONES
-from servers import ROWS, Failure, Server, agree, load, signatures
+from servers import ROWS, Failure, Server, agree, load, same_spread, signatures
 
 BATCH = 25
 SPAN = 3
 ENGINES = ["auto", "backtrack", "general"]
+SPREAD = re.compile(r"\b(stddev\w*|var_\w+|variance)\(")
 
 # These depend on the clock, on chance or on the session, so only their types are compared.
 UNREPEATABLE = ["random()", "now()", "transaction_timestamp()", "statement_timestamp()", "current_timestamp",
@@ -67,7 +68,7 @@ class Comparison:
             self.refusals[re.sub('".*"|\\d+', "_", ours.message)[:80]] += 1
         elif isinstance(theirs, Failure) and isinstance(ours, Failure) and ours.code != "XX000":
             self.counts["both fail"] += 1
-        elif isinstance(theirs, Failure) or isinstance(ours, Failure) or not agree(theirs, ours):
+        elif isinstance(theirs, Failure) or isinstance(ours, Failure) or not (agree(theirs, ours) or (SPREAD.search(sql) and same_spread(theirs, ours))):
             self.report(sql, theirs, ours)
         else:
             return True

@@ -2,7 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from samples import COLUMNS, DOUBLE, MEANINGFUL, NUMBER_FORMATS, TIME, TIME_FORMATS, TIMESTAMP, TIMESTAMPTZ
+from samples import (
+    COLUMNS,
+    DOUBLE,
+    MEANINGFUL,
+    NUMBER_FORMATS,
+    TIME,
+    TIME_FORMATS,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+)
 
 SCALARS = [name for name in COLUMNS if not name.endswith("[]")]
 ELEMENTS = [name[:-2] for name in COLUMNS if name.endswith("[]")]
@@ -107,7 +116,7 @@ class Generator:
                 values = NUMBER_FORMATS if parameters[0] in NUMBERS else TIME_FORMATS
             if values:
                 arguments.append(Expression(f"{quote(pick(values))}::{parameter}", parameter))
-            elif parameter == "record":
+            elif parameter == "record" or (signature.name, position) == ("row_to_json", 0):
                 members = [self.operand(pick(SCALARS), 0, True).sql for _ in range(2)]
                 arguments.append(Expression(f"ROW({', '.join(members)})", parameter))
             else:

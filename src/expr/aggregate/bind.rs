@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit, when};
 
 use super::table::{AGGREGATES, WINDOW_FUNCTIONS, canonical};
 use super::udaf::Aggregate;
@@ -134,6 +134,19 @@ fn filter(binder: &Binder<'_>, filter: Option<Box<Expr>>) -> Result<Option<Box<E
     filter.map(|filter| binder.condition(*filter, "FILTER").map(Box::new)).transpose()
 }
 
+/// DataFusion computes arguments before it filters, so a row that `FILTER` leaves out could still raise an error.
+fn guarded(binder: &Binder<'_>, arguments: Vec<Typed>, filter: Option<&Expr>) -> Result<Vec<Expr>> {
+    let guard = |argument: Typed| match filter {
+        Some(filter)
+            if !filter.is_volatile() && argument.expr.try_as_col().is_none() && argument.expr.any_column_refs() =>
+        {
+            Ok(binder.labelled(when(filter.clone(), argument.expr).end()?, &argument.field)?.into_expr())
+        }
+        _ => Ok(argument.into_expr()),
+    };
+    arguments.into_iter().map(guard).collect()
+}
+
 fn exprs(values: Vec<Typed>) -> Vec<Expr> {
     values.into_iter().map(Typed::into_expr).collect()
 }
@@ -161,7 +174,8 @@ pub(in crate::expr) fn bind_aggregate(
         params.order_by.clear();
     }
     let (stands_for_numeric, Resolved { function, arguments }) = (resolved.stands_for_numeric(), resolved);
-    (params.args, params.filter) = (exprs(arguments), filter(binder, params.filter)?);
+    params.filter = filter(binder, params.filter)?;
+    params.args = guarded(binder, arguments, params.filter.as_deref())?;
     in_sql_type(binder, Expr::AggregateFunction(AggregateFunction { func: function, params }), stands_for_numeric)
 }
 
@@ -169,11 +183,16 @@ pub(in crate::expr) fn bind_window(
     binder: &Binder<'_>,
     WindowFunction { fun, mut params }: WindowFunction,
 ) -> Result<Typed> {
+    params.filter = filter(binder, params.filter)?;
     let (fun, arguments, stands_for_numeric) = match fun {
         WindowFunctionDefinition::AggregateUDF(function) => {
             let resolved = Resolved::new(binder, function, take(&mut params.args), params.distinct)?;
             let stands_for_numeric = resolved.stands_for_numeric();
-            (resolved.function.into(), exprs(resolved.arguments), stands_for_numeric)
+            (
+                resolved.function.into(),
+                guarded(binder, resolved.arguments, params.filter.as_deref())?,
+                stands_for_numeric,
+            )
         }
         theirs if params.distinct || params.filter.is_some() => {
             let message = format!("{} is not an aggregate, so it takes no DISTINCT or FILTER", theirs.name());
@@ -188,7 +207,7 @@ pub(in crate::expr) fn bind_window(
     let keys = take(&mut params.partition_by).into_iter().map(|key| binder.sort_key(frame::key(binder, key)?));
     params.partition_by = exprs(keys.collect::<Result<_>>()?);
     params.order_by = frame::bind(binder, take(&mut params.order_by), &mut params.window_frame)?;
-    (params.args, params.filter) = (arguments, filter(binder, params.filter)?);
+    params.args = arguments;
     in_sql_type(binder, WindowFunction { fun, params }.into(), stands_for_numeric)
 }
 

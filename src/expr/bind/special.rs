@@ -12,14 +12,14 @@ use super::compare::comparison_of;
 use super::literal::is_oversized;
 use crate::error::{Code, Error, Result};
 use crate::expr::call::Call;
-use crate::expr::functions::TRY_CAST;
+use crate::expr::functions::{TRY_CAST, TYPE_OF};
 use crate::expr::registry::datafusion_function;
 use crate::expr::resolve::no_such;
 use crate::expr::syntax::{self, CASTS, is_special_form, text_of};
 use crate::expr::typed::Typed;
 use crate::sql::{BETWEEN_SYMMETRIC, parse_type};
 use crate::types::temporal::interval_literal;
-use crate::types::{self, CastKind, Type, declared_field, element_of, numeric};
+use crate::types::{CastKind, Type, declared_field, element_of, numeric};
 
 fn exactly<const N: usize, T>(name: &str, operands: Vec<T>) -> Result<[T; N]> {
     operands
@@ -92,15 +92,10 @@ impl Binder<'_> {
             ("to_timestamp", [Type::Unknown]) => self
                 .call(name, arguments.clone())
                 .or_else(|_| self.call(name, vec![self.coerce_unknown(arguments.remove(0))?])),
-            ("pg_typeof", [_]) => {
-                let sql_type = self.flattened(arguments[0].clone())?.sql_type;
-                let shown = if types::is_varchar(&arguments[0].field) {
-                    "character varying".into()
-                } else {
-                    sql_type.to_string()
-                };
-                self.coerce_unknown(Typed::literal(shown.into()))
+            ("pg_typeof", [Type::Unknown]) if matches!(arguments[0].expr, Expr::Literal(..)) => {
+                self.coerce_unknown(Typed::literal("unknown".into()))
             }
+            ("pg_typeof", [_]) => self.call(TYPE_OF, vec![self.flattened(arguments.remove(0))?]),
             ("coalesce", [_, ..]) | ("ifnull" | "nvl", [_, _]) => {
                 let values = self.unify(arguments, "COALESCE")?;
                 let field = values[0].field.clone();

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
 use crate::time;
-use crate::types::Type::{Any, AnyElement};
+use crate::types::Type::{self, Any, AnyElement, Text};
 use crate::types::{self, CastKind, order};
 
 pub(in crate::expr) const CAST: &str = "\\cast";
@@ -18,6 +18,7 @@ pub(in crate::expr) const CAST: &str = "\\cast";
 pub(in crate::expr) const LOSSLESS_CAST: &str = "\\lossless_cast";
 /// It gives NULL where a cast would fail.
 pub(in crate::expr) const TRY_CAST: &str = "\\try_cast";
+pub(in crate::expr) const TYPE_OF: &str = "\\pg_typeof";
 pub(crate) const SORT_KEY: &str = "\\sort_key";
 /// A timestamp in nanoseconds, for a comparison. One that is beyond their range becomes its first or last value.
 pub(crate) const IN_NANOSECONDS: &str = "\\in_nanoseconds";
@@ -28,6 +29,11 @@ pub(super) fn register(table: &mut Table) {
     table.add(TRY_CAST, &[Any], Any, |args| try_cast(&args.columns[0], args));
     table.add(SORT_KEY, &[Any], Any, |args| order::sort_keys(&args.columns[0], &args.fields[0]));
     table.add(IN_NANOSECONDS, &[Any], Any, in_nanoseconds);
+    table.add(TYPE_OF, &[Any], Text, |args| {
+        let field = &args.fields[0];
+        let name = if types::is_varchar(field) { "character varying".into() } else { Type::of(field).to_string() };
+        args.each_row(|_| Ok(Some(name.as_str())))
+    });
     table.add("greatest", &[AnyElement], AnyElement, |args| extreme(args, true)).variadic();
     table.add("least", &[AnyElement], AnyElement, |args| extreme(args, false)).variadic();
 }
