@@ -58,7 +58,7 @@ fn what_cannot_be_drawn_is_refused() {
         ("SELECT now()", "SELECT 1, 2", "two columns at least"),
         ("SELECT now(), 'x' AS name", "SELECT 1, 2", "name is text, and only numbers can be drawn"),
         ("SELECT now(), 1 WHERE false", "SELECT 1, 2", "no values to draw"),
-        ("SELECT now(), 1", "SELECT 1 AS a, 2", "--spans: a is bigint, not a timestamp or a date"),
+        ("SELECT now(), 1", "SELECT 1 AS a, 2", "--spans: a is integer, not a timestamp or a date"),
         ("CREATE TABLE t (n INT)", "SELECT 1, 2", "must end with a query"),
     ] {
         let error = plot(query, &["--spans", spans]).unwrap_err();

@@ -52,7 +52,7 @@ pub(super) fn read(text: &str, is_nested: bool) -> Result<Vec<Option<String>>> {
             .with_hint("Write a pair of brackets for each dimension, as in INT[][]."));
     }
     let element = |item: &str| match is_nested {
-        true => (self::items(item)?.first().is_some()).then(|| Some(item.into())),
+        true => (!self::items(item)?.is_empty()).then(|| Some(item.into())),
         false if item.eq_ignore_ascii_case("null") => Some(None),
         false => unquote(item).map(Some),
     };

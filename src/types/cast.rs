@@ -95,16 +95,16 @@ impl Cast<'_> {
             (Type::Unknown, _) => Ok(new_null_array(data_type, values.len())),
             (_, Type::Text | Type::Char) => self.to_text(values),
             (Type::Text | Type::Char, Type::Array(_)) if self.kind == CastKind::Explicit => {
-                self.from_array_text(values)
+                self.parse_array_text(values)
             }
             (Type::Text | Type::Char, Type::Date) if self.kind != CastKind::Assignment => {
                 temporal::parse_utc_dates(arrow_cast(values, &DataType::Utf8)?.as_string())
             }
-            (Type::Text | Type::Char, _) | (Type::Json | Type::Jsonb, Type::Other) => self.from_text(values),
+            (Type::Text | Type::Char, _) | (Type::Json | Type::Jsonb, Type::Other) => self.parse_texts(values),
             _ if let Some(kind) = Json::of(self.to) => {
                 kind.convert(&to_json_texts(values, self.from, self.zone)?).map_err(|(_, error)| error)
             }
-            (Type::Jsonb, _) => self.from_jsonb(values),
+            (Type::Jsonb, _) => self.unpack_documents(values),
             _ if let Some((from, to)) = element_of(self.from).zip(element_of(self.to)) => {
                 self.elements(values, from, to)
             }
@@ -144,21 +144,21 @@ impl Cast<'_> {
         }
     }
 
-    fn from_text(&self, texts: &ArrayRef) -> Result<ArrayRef> {
+    fn parse_texts(&self, texts: &ArrayRef) -> Result<ArrayRef> {
         parse_column(arrow_cast(texts, &DataType::Utf8)?.as_string(), self.to, self.zone).map_err(|(_, error)| error)
     }
 
     /// An explicit cast cuts elements that are too long, which reading them into their type would refuse.
-    fn from_array_text(&self, texts: &ArrayRef) -> Result<ArrayRef> {
+    fn parse_array_text(&self, texts: &ArrayRef) -> Result<ArrayRef> {
         if element_of(self.to).is_none_or(|element| max_length(element).is_none()) {
-            return self.from_text(texts);
+            return self.parse_texts(texts);
         }
         let plain = Type::Text.array().field();
-        cast(&Cast { to: &plain, ..*self }.from_text(texts)?, &plain, self.to, self.kind, self.zone)
+        cast(&Cast { to: &plain, ..*self }.parse_texts(texts)?, &plain, self.to, self.kind, self.zone)
     }
 
     /// A JSON number or truth value has the same text in SQL.
-    fn from_jsonb(&self, documents: &ArrayRef) -> Result<ArrayRef> {
+    fn unpack_documents(&self, documents: &ArrayRef) -> Result<ArrayRef> {
         let wants_truth = Type::of(self.to) == Type::Bool;
         let texts = rows::map(documents, &DataType::Utf8, |text: &str| match text.bytes().next() {
             Some(b't' | b'f') if wants_truth => Ok(text),
@@ -172,9 +172,9 @@ impl Cast<'_> {
         match Type::of(self.to).is_integer() {
             true => {
                 let exact = Type::Numeric.field();
-                cast(&Cast { to: &exact, ..*self }.from_text(&texts)?, &exact, self.to, self.kind, self.zone)
+                cast(&Cast { to: &exact, ..*self }.parse_texts(&texts)?, &exact, self.to, self.kind, self.zone)
             }
-            false => self.from_text(&texts),
+            false => self.parse_texts(&texts),
         }
     }
 
@@ -219,7 +219,7 @@ impl Cast<'_> {
             // Rounding to a double first could move a value over a tie.
             Type::Float4 => {
                 let texts = ColumnText::new(values)?;
-                self.from_text(
+                self.parse_texts(
                     &(Arc::new((0..values.len()).map(|row| texts.get(row)).collect::<Result<StringArray>>()?) as _),
                 )
             }

@@ -119,11 +119,12 @@ impl FileAccess {
                 Ok(entry) if entry.file_type().is_file() && selector.selects(&below(entry.path())) => {
                     files.push(self.check(entry.path().into(), name)?);
                 }
-                Err(error) if let (Some(path), Some(cause)) = (error.path(), error.io_error()) => {
-                    if selector.selects(&below(path)) || (path.is_dir() && selector.enters(&below(path))) {
-                        self.check(path.into(), name)?;
-                        return Err(Error::from(io::Error::from(cause.kind())).within(path.display()));
-                    }
+                Err(error)
+                    if let (Some(path), Some(cause)) = (error.path(), error.io_error())
+                        && (selector.selects(&below(path)) || (path.is_dir() && selector.enters(&below(path)))) =>
+                {
+                    self.check(path.into(), name)?;
+                    return Err(Error::from(io::Error::from(cause.kind())).within(path.display()));
                 }
                 _ => {}
             }

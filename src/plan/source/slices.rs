@@ -69,7 +69,7 @@ enum Source {
         #[serde(with = "portable")]
         schema: SchemaRef,
         files: Vec<(PathBuf, u64)>,
-        options: FileOptions,
+        options: Box<FileOptions>,
     },
 }
 
@@ -93,7 +93,10 @@ pub(in crate::plan) fn shares_of(scan: &LogicalPlan, slicing: Slicing, workers: 
     let TextTable(text) = table.downcast_ref().ok_or_else(|| Error::internal("a source is not portable"))?;
     let (paths, options) = text.origin();
     let files = paths.into_iter().map(|path| path.metadata().map(|file| (path, file.len()))).try_collect()?;
-    Ok(vec![Share { first_numbers: vec![0], source: Source::Text { schema: text.schema.clone(), files, options } }])
+    Ok(vec![Share {
+        first_numbers: vec![0],
+        source: Source::Text { schema: text.schema.clone(), files, options: Box::new(options) },
+    }])
 }
 
 /// Joins pieces of these sizes into slices, and returns where each ends. One may end only where `can_end` says.
@@ -221,7 +224,8 @@ impl Share {
                     check_same(found.len() == *size, path.display())?;
                 }
                 if let Some((first, _)) = files.first() {
-                    let text = surveys.open(files.iter().map(|(path, _)| path.clone()).collect(), options, patience)?;
+                    let text =
+                        surveys.open(files.iter().map(|(path, _)| path.clone()).collect(), *options, patience)?;
                     check_same(text.schema == schema, first.display())?;
                     tables.push(Arc::new(TextTable(text)));
                 }
