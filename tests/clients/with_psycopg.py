@@ -31,7 +31,7 @@ with psycopg.connect() as connection:
             got = [row[0] for row in connection.execute("SELECT v FROM t", binary=binary)]
             assert got == values, (name, binary, got)
     exact = connection.execute("SELECT t, t::TEXT FROM (SELECT TIMESTAMP '2026-01-01 00:00:00.000001002' AS t)")
-    assert exact.fetchone() == (datetime(2026, 1, 1, 0, 0, 0, 1), "2026-01-01T00:00:00.000001002")
+    assert exact.fetchone() == (datetime(2026, 1, 1, 0, 0, 0, 1), "2026-01-01 00:00:00.000001002")
 
     with connection.cursor("endless") as cursor:
         cursor.execute(ENDLESS)
