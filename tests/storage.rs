@@ -73,7 +73,7 @@ async fn a_transaction_sees_the_rows_that_it_has_spilled() {
     assert_eq!(client.run("SELECT n FROM s LIMIT 3").await, ["60001", "60002", "1"]);
     assert!(
         client
-            .error("CREATE TABLE t AS SELECT * FROM generate_series(1, 1000000)")
+            .error("CREATE TABLE t AS SELECT * FROM generate_series(1, 2000000)")
             .await
             .message()
             .contains("a quarter of --memory-limit")

@@ -249,6 +249,11 @@ pub(super) fn time_of_day(text: &str) -> Option<TimeDelta> {
 
 /// Reads a date, and the clock and zone that may follow it.
 pub(super) fn spelled(text: &str, order: Order) -> Option<Moment> {
+    // Every rule is tried on a cell, so a long text must be turned away before it is scanned.
+    const LONGEST_TIME: usize = 200;
+    if text.len() > LONGEST_TIME {
+        return None;
+    }
     let mut scanner = Scanner(text);
     let (date, is_in_any_order) = scanner.date(order)?;
     let has_short_year =
