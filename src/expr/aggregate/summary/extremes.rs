@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Summary, Value, Wanted, Wide};
 use crate::error::Result;
+use crate::types::numeric;
 use crate::types::rows::Output;
-use crate::types::{float, numeric};
 
 /// A value that has an order.
 pub(crate) trait Ordered: Value + Default + Send + Sync + Serialize + DeserializeOwned + 'static {
@@ -23,7 +23,7 @@ pub(crate) trait Ordered: Value + Default + Send + Sync + Serialize + Deserializ
 impl Ordered for f64 {
     #[inline]
     fn is_below(self, other: Self) -> bool {
-        float::with_one_nan(self).total_cmp(&float::with_one_nan(other)).is_lt()
+        self < other || other.is_nan() && !self.is_nan()
     }
 
     fn column(values: impl Iterator<Item = Option<Self>>, to: &DataType) -> Result<ArrayRef> {
@@ -68,7 +68,11 @@ impl<T: Ordered, const IS_MAX: bool> Summary for Extreme<T, IS_MAX> {
     #[inline]
     fn then(self, later: Self) -> Self {
         match (self.0, later.0) {
-            (Some(first), Some(second)) => Self(Some(if first.is_below(second) == IS_MAX { second } else { first })),
+            // Of two that are equal, such as the zeros, PostgreSQL takes the later.
+            (Some(first), Some(second)) => {
+                let stays = if IS_MAX { second.is_below(first) } else { first.is_below(second) };
+                Self(Some(if stays { first } else { second }))
+            }
             (first, second) => Self(first.or(second)),
         }
     }
