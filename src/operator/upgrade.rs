@@ -187,6 +187,10 @@ impl Upgrade {
     /// The bytes of the summaries that give `wanted` now. The old ones were of floats, or exact in 128 bits.
     pub(super) fn summaries(&self, bytes: &[u8], layout: Layout, wanted: &Wanted) -> Option<Vec<u8>> {
         let (saved, input) = (Saved { bytes, layout }, &wanted.input);
+        // With no summaries there is nothing to convert, and nothing to tell their kind by.
+        if saved.holds(|_: i64| false) {
+            return Some(bytes.to_vec());
+        }
         let (is_float, is_wide) = (input.is_floating(), matches!(input, DataType::Decimal256(..)));
         let (is_sum, is_unchanged) = (matches!(&*wanted.function, "sum" | "avg"), !self.changed_types.contains(input));
         let (may_be_floats, may_be_exact) = match is_sum {
