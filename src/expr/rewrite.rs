@@ -262,8 +262,7 @@ pub(super) fn literal(expr: &Expr) -> Result<Option<Expr>> {
                 let error = Code::Syntax.error("INTERVAL must be followed by a quoted text or a number");
                 error.with_hint("To compute one, multiply: n * INTERVAL '1' DAY.").at(expr.span())
             };
-            let fields = ast::Interval { value: Box::new(text("")), ..interval.clone() }.to_string();
-            let fields = text(fields.trim_start_matches("INTERVAL ''").trim().replace(" (", "("));
+            let fields = text(syntax::fields_of(interval));
             Some(Piece::write(syntax::INTERVAL, expr.span(), vec![text(value.ok_or_else(not_constant)?), fields]))
         }
         _ => None,

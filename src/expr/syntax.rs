@@ -126,6 +126,13 @@ pub(super) fn text_of(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 
+/// What follows the text of an interval, such as `DAY TO SECOND(3)`.
+pub(super) fn fields_of(interval: &ast::Interval) -> String {
+    let value = Box::new(ast::Expr::value(Value::SingleQuotedString(String::new())));
+    let whole = ast::Interval { value, ..interval.clone() }.to_string();
+    whole.trim_start_matches("INTERVAL ''").trim().replace(" (", "(")
+}
+
 pub(super) fn is_operator(name: &str) -> bool {
     !name.starts_with(|first: char| first.is_alphabetic() || first == '\\' || first == '_')
 }

@@ -2,7 +2,6 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DataType, Field, Float32Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
@@ -12,7 +11,7 @@ use postgres_types::{Kind, Type};
 use super::types::pg_type_of;
 use crate::error::{Code, Error, Result};
 use crate::time::{self, DAY, MICROSECOND};
-use crate::types::{ColumnText, Zone};
+use crate::types::{ColumnText, Zone, arrow_cast};
 
 /// It comes before the text of a binary `jsonb`.
 pub(crate) const JSONB_VERSION: u8 = 1;
@@ -47,14 +46,10 @@ enum Form {
     },
 }
 
-fn strictly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
 impl Form {
     fn binary(column: &ArrayRef, pg_type: &Type) -> Result<Self> {
         let integers =
-            |column| Ok::<_, Error>(strictly(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone());
+            |column| Ok::<_, Error>(arrow_cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone());
         // Rounded down to `unit`, as its text is.
         let since_2000 = |unit: i64| {
             let tick = i128::from(time::tick(column.data_type()).unwrap_or(1));
@@ -64,7 +59,7 @@ impl Form {
         };
         Ok(match *pg_type {
             _ if let DataType::Dictionary(_, values) = column.data_type() => {
-                Self::binary(&strictly(column, values)?, pg_type)?
+                Self::binary(&arrow_cast(column, values)?, pg_type)?
             }
             Type::BOOL => Self::Bits(integers(column)?, 1),
             Type::INT2 => Self::Bits(integers(column)?, 2),
@@ -77,9 +72,9 @@ impl Form {
             Type::FLOAT8 => Self::Bits(column.as_primitive::<Float64Type>().values().inner().clone().into(), 8),
             Type::DATE => Self::Bits(since_2000(DAY)?, 4),
             Type::TIMESTAMP | Type::TIMESTAMPTZ => Self::Bits(since_2000(MICROSECOND)?, 8),
-            Type::TIME => Self::Bits(integers(&strictly(column, &DataType::Time64(TimeUnit::Microsecond))?)?, 8),
-            Type::INTERVAL => Self::Interval(strictly(column, &DataType::Interval(IntervalUnit::MonthDayNano))?),
-            Type::BYTEA => Self::Bytes(strictly(column, &DataType::LargeBinary)?),
+            Type::TIME => Self::Bits(integers(&arrow_cast(column, &DataType::Time64(TimeUnit::Microsecond))?)?, 8),
+            Type::INTERVAL => Self::Interval(arrow_cast(column, &DataType::Interval(IntervalUnit::MonthDayNano))?),
+            Type::BYTEA => Self::Bytes(arrow_cast(column, &DataType::LargeBinary)?),
             Type::NUMERIC => Self::Numeric,
             Type::JSONB => Self::Jsonb,
             _ if let (Kind::Array(element), Some(lists)) = (pg_type.kind(), column.as_list_opt::<i32>()) => {

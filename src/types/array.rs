@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use crate::error::{Code, Error, Result, abbreviate};
 
 /// PostgreSQL takes only these for white space.
-pub(super) fn is_space(next: char) -> bool {
+pub(crate) fn is_space(next: char) -> bool {
     next.is_ascii_whitespace() || next == '\x0b'
 }
 

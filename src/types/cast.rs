@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StructArray, new_null_array};
-use arrow::buffer::OffsetBuffer;
-use arrow::compute::{can_cast_types, take};
+use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit, i256};
 use bigdecimal::{BigDecimal, RoundingMode};
 
@@ -14,7 +13,7 @@ use super::parse::{digits_for, fit, parse_column};
 use super::rows::{self, out_of_range};
 use super::sql_type::{Type, element_of, engine_type, has_declared_scale, max_length, same_type, type_name};
 use super::temporal::{self, Zone};
-use super::{float, numeric, record};
+use super::{array, float, numeric, record};
 use crate::error::{Code, Error, Result};
 use crate::json::Json;
 
@@ -180,14 +179,10 @@ impl Cast<'_> {
 
     fn elements(&self, lists: &ArrayRef, from: &Field, to: &FieldRef) -> Result<ArrayRef> {
         // A slice or a NULL can hide elements that are no row's, and those must not raise an error.
-        let lists = lists.as_list::<i32>();
-        let ranges =
-            lists.offsets().windows(2).enumerate().map(|(row, ends)| ends[0]..ends[usize::from(lists.is_valid(row))]);
-        let used = arrow::array::Int32Array::from_iter_values(ranges.clone().flatten());
-        let from = from.clone().with_data_type(lists.value_type());
-        let elements = cast(&take(lists.values(), &used, None)?, &from, to, self.kind, self.zone)?;
-        let offsets = OffsetBuffer::from_lengths(ranges.map(|range| range.len()));
-        Ok(Arc::new(ListArray::try_new(to.clone(), offsets, elements, lists.nulls().cloned())?))
+        let (_, offsets, elements, nulls) = array::compact(lists.as_list())?.into_parts();
+        let from = from.clone().with_data_type(elements.data_type().clone());
+        let elements = cast(&elements, &from, to, self.kind, self.zone)?;
+        Ok(Arc::new(ListArray::try_new(to.clone(), offsets, elements, nulls)?))
     }
 
     /// Members go by name if the names agree, and otherwise by position.
@@ -224,7 +219,7 @@ impl Cast<'_> {
                 )
             }
             Type::Float8 => {
-                let scale = scale_of(values.data_type());
+                let scale = numeric::scale_of(values.data_type());
                 rows::map(values, data_type, |digits| Ok(numeric::to_double(digits, scale)))
             }
             Type::Numeric if from.is_float() => {
@@ -236,7 +231,7 @@ impl Cast<'_> {
                 rows::map(values, data_type, |value| float::to_integer(value).ok_or_else(|| out_of_range(data_type)))
             }
             _ => {
-                let one = numeric::power_of_ten(scale_of(values.data_type())).ok_or_else(numeric::overflow)?;
+                let one = numeric::power_of_ten(numeric::scale_of(values.data_type())).ok_or_else(numeric::overflow)?;
                 rows::map(values, data_type, |digits| {
                     let whole =
                         numeric::divide_rounding(digits, one).to_i128().and_then(|whole| i64::try_from(whole).ok());
@@ -249,7 +244,7 @@ impl Cast<'_> {
     fn rescale(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let (from, to) = (values.data_type(), self.to.data_type());
         let (precision, scale) = numeric::shape(to).unwrap_or_default();
-        let factor = scale.checked_sub(scale_of(from)).and_then(numeric::power_of_ten);
+        let factor = scale.checked_sub(numeric::scale_of(from)).and_then(numeric::power_of_ten);
         let limit = numeric::power_of_ten(precision).unwrap_or(i256::MAX);
         rows::map(values, to, |digits: i256| match factor.and_then(|factor| digits.checked_mul(factor)) {
             Some(digits) if digits.wrapping_abs() < limit => Ok(digits),
@@ -263,8 +258,4 @@ impl Cast<'_> {
         let rounded = may_round.then(|| numeric::round(&value, scale.into(), RoundingMode::HalfUp));
         rounded.filter(numeric::is_accurate).unwrap_or(value)
     }
-}
-
-fn scale_of(data_type: &DataType) -> u8 {
-    numeric::shape(data_type).map_or(0, |(_, scale)| scale)
 }

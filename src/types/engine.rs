@@ -11,7 +11,7 @@ use super::temporal::{self, Zone};
 use crate::error::Result;
 
 /// Arrow's own cast, with an error in place of a NULL.
-pub(super) fn arrow_cast(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+pub(crate) fn arrow_cast(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 

@@ -21,7 +21,7 @@ pub(crate) mod temporal;
 
 pub(crate) use cast::{CastKind, assign, can_cast, cast, no_cast};
 pub(crate) use declaration::declared_field;
-pub(crate) use engine::in_engine_type;
+pub(crate) use engine::{arrow_cast, in_engine_type};
 pub(crate) use format::{ColumnText, to_json_texts};
 pub(crate) use parse::{from_json, parse_column};
 pub(crate) use sql_type::{

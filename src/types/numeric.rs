@@ -41,6 +41,11 @@ pub(crate) fn shape(data_type: &DataType) -> Option<(u8, u8)> {
     }
 }
 
+/// The places after the point. A type that holds no exact numbers has none.
+pub(crate) fn scale_of(data_type: &DataType) -> u8 {
+    shape(data_type).map_or(0, |(_, scale)| scale)
+}
+
 /// The type for an exact result of `operands` that can have so many digits before and after the point.
 pub(crate) fn result_type<'a>(operands: impl IntoIterator<Item = &'a DataType>, whole: u8, scale: u8) -> DataType {
     let wide = operands.into_iter().filter(|operand| matches!(operand, DataType::Decimal256(..)));
@@ -77,7 +82,7 @@ fn whole_digits(value: &BigDecimal) -> i64 {
 
 /// Whether the scale of a type is only room, so that the zeros that fill it are not shown.
 fn hides_trailing_zeros(data_type: &DataType) -> bool {
-    let bare_scale = shape(&BARE_NUMERIC).map_or(0, |(_, scale)| scale);
+    let bare_scale = scale_of(&BARE_NUMERIC);
     matches!(shape(data_type), Some((MAX_DIGITS.., scale)) if scale >= bare_scale)
 }
 
@@ -120,7 +125,7 @@ pub(crate) fn digits_column(digits: impl Iterator<Item = Result<Option<i256>>>, 
 
 /// The value of `digits` in a column of `data_type`, with the places that PostgreSQL would show.
 pub(crate) fn value_of(digits: i256, data_type: &DataType) -> BigDecimal {
-    let (mut digits, mut scale) = (digits, shape(data_type).map_or(0, |(_, scale)| scale));
+    let (mut digits, mut scale) = (digits, scale_of(data_type));
     if hides_trailing_zeros(data_type) {
         (digits, scale) = without_trailing_zeros(digits, scale);
     }
@@ -313,7 +318,7 @@ pub(super) fn parse_plain(text: &str, scale: u8) -> Option<i256> {
 }
 
 pub(super) fn write(column: &dyn Array, row: usize, out: &mut String) {
-    let (start, scale) = (out.len(), usize::from(shape(column.data_type()).map_or(0, |(_, scale)| scale)));
+    let (start, scale) = (out.len(), usize::from(scale_of(column.data_type())));
     let (is_negative, digits) = match column.as_primitive_opt::<Decimal128Type>().map(|column| column.value(row)) {
         Some(digits) => (digits < 0, digits.unsigned_abs().to_string()),
         None => {

@@ -73,13 +73,18 @@ pub(crate) fn sort_keys(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     }
 }
 
+/// Like [`sort_keys`], for Arrow's row format, which tells floats apart by their bits.
+pub(crate) fn row_keys(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    match in_engine_type(values)? {
+        // Adding zero makes -0 into 0, and the column that is made has only one NaN.
+        floats if Type::of(field).is_float() => rows::map(&floats, &DataType::Float64, |value: f64| Ok(value + 0.0)),
+        others => sort_keys(&others, field),
+    }
+}
+
 /// Sort keys as bytes, for values of any type. No key is the beginning of another, and NULL stays NULL.
 pub(crate) fn byte_keys(values: &ArrayRef, field: &Field) -> Result<BinaryArray> {
-    let keys = match in_engine_type(values)? {
-        // Adding zero makes -0 into 0, and the column that is made has only one NaN.
-        floats if Type::of(field).is_float() => rows::map(&floats, &DataType::Float64, |value: f64| Ok(value + 0.0))?,
-        others => sort_keys(&others, field)?,
-    };
+    let keys = row_keys(values, field)?;
     let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
     let (offsets, bytes, _) = converter.convert_columns(&[keys])?.try_into_binary()?.into_parts();
     Ok(BinaryArray::try_new(offsets, bytes, values.logical_nulls())?)

@@ -81,7 +81,7 @@ fn each<'a, T: Output>(
 /// PostgreSQL skips only ASCII's white space.
 #[inline]
 pub(super) fn trim(text: &str) -> &str {
-    text.trim_matches(|next: char| next.is_ascii_whitespace() || next == '\x0b')
+    text.trim_matches(array::is_space)
 }
 
 /// Any beginning of a word for a truth value will do, if it begins only one.

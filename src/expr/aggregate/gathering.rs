@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::fold::{Fold, Target};
 use crate::counting::by_bucket;
 use crate::error::Result;
-use crate::types::{Type, in_engine_type, order, rows};
+use crate::types::order;
 
 /// The arguments of some groups, with the rows of each group together and in order.
 pub(super) struct Groups<'a> {
@@ -85,13 +85,7 @@ pub(super) fn comparable<'a>(
 ) -> Result<Rows> {
     let (mut columns, mut format) = (Vec::new(), Vec::new());
     for (values, field, options) in keys {
-        let keys = match in_engine_type(values)? {
-            // Adding zero makes -0 into 0, and the column that is made has only one NaN.
-            floats if Type::of(field).is_float() => {
-                rows::map(&floats, &DataType::Float64, |value: f64| Ok(value + 0.0))?
-            }
-            others => order::sort_keys(&others, field)?,
-        };
+        let keys = order::row_keys(values, field)?;
         format.push(SortField::new_with_options(keys.data_type().clone(), options));
         columns.push(keys);
     }

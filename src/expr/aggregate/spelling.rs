@@ -8,6 +8,7 @@ use sqlparser::ast::{
 };
 
 use crate::error::{Error, Result};
+use crate::expr::syntax::fields_of;
 use crate::types::ColumnText;
 use crate::types::temporal::interval_literal;
 
@@ -57,9 +58,7 @@ fn plain_offset(offset: &Expr, is_range: bool) -> Result<Expr> {
         }
         Expr::Interval(interval) if is_range && let Expr::Value(literal) = &*interval.value => {
             let text = literal.clone().into_string().unwrap_or_else(|| literal.to_string());
-            let empty = Box::new(Expr::value(Value::SingleQuotedString(String::new())));
-            let fields = ast::Interval { value: empty, ..interval.clone() }.to_string();
-            let meant = interval_literal(&text, &fields.trim_start_matches("INTERVAL ''").trim().replace(" (", "("))?;
+            let meant = interval_literal(&text, &fields_of(interval))?;
             // The text is part of the name of a column with no `AS`, so it stays if it is read rightly.
             let passed_on = interval.leading_field.iter().fold(text, |text, field| format!("{text} {field}"));
             match interval_literal(&passed_on, "") {

@@ -198,13 +198,10 @@ impl Binder<'_> {
         for value in values.iter().filter(|value| value.field.data_type() != &DataType::Null) {
             // The digits of a constant are known, and may be fewer than its type has room for.
             let is_sized = value.constant().is_some() && (sql_type == Type::Numeric || sql_type.is_timestamp());
-            let field =
-                if is_sized { self.coerce(value.clone(), sql_type)?.engine_field() } else { value.field.clone() };
-            if is_sized && sql_type.is_timestamp() {
-                needs_microseconds |= self
-                    .cast(self.coerce(value.clone(), sql_type)?, &sql_type.field(), CastKind::Explicit)?
-                    .constant()
-                    .is_none();
+            let sized = is_sized.then(|| self.coerce(value.clone(), sql_type)).transpose()?;
+            let field = sized.as_ref().map_or_else(|| value.field.clone(), Typed::engine_field);
+            if let Some(time) = sized.filter(|_| sql_type.is_timestamp()) {
+                needs_microseconds |= self.cast(time, &sql_type.field(), CastKind::Explicit)?.constant().is_none();
             }
             if Type::of(&field) == Type::Float8 && sql_type == Type::Numeric {
                 return Ok(Type::Float8.field());

@@ -153,8 +153,7 @@ fn product_type(operands: &[Argument]) -> Result<Field> {
 
 /// The scales of the two operands and of the result.
 fn scales(args: &Args<'_>) -> [u8; 3] {
-    [args.fields[0].data_type(), args.fields[1].data_type(), args.result.data_type()]
-        .map(|of| numeric::shape(of).map_or(0, |(_, scale)| scale))
+    [args.fields[0].data_type(), args.fields[1].data_type(), args.result.data_type()].map(numeric::scale_of)
 }
 
 /// Arrow's kernel has the same scale, but checks only that the digits fit in 128 bits.

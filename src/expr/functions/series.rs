@@ -53,7 +53,7 @@ fn decimals(args: &Args<'_>) -> Result<ArrayRef> {
     let (start, end, step) =
         (args.get::<BigDecimal>(0)?, args.get::<BigDecimal>(1)?, args.get_or(2, BigDecimal::from(1))?);
     let to = element_of(args.result).map_or(&numeric::WIDE, |element| element.data_type());
-    let scale = numeric::shape(to).map_or(0, |(_, scale)| scale);
+    let scale = numeric::scale_of(to);
     let series = |row| {
         let Some(((start, end), step)) = start(row).zip(end(row)).zip(step(row)) else { return Ok(None) };
         let direction = step.cmp(&BigDecimal::from(0));

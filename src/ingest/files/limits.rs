@@ -4,7 +4,7 @@ use crate::error::{Code, Error, Result};
 
 pub(super) const MAX_ROW_BYTES: usize = 64 << 20;
 pub(super) const MAX_COLUMNS: usize = 10_000;
-/// A longer cell is not examined for being an amount or a label.
+/// A longer cell is not examined for being an amount, a time or a label.
 pub(super) const MAX_VALUE_BYTES: usize = 200;
 
 /// Fails once the statement that waits for a survey has been cancelled.

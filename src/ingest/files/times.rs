@@ -3,6 +3,7 @@
 use chrono::{Month, NaiveDate, NaiveDateTime, TimeDelta, Weekday};
 use itertools::Itertools;
 
+use super::limits::MAX_VALUE_BYTES;
 use crate::time::SECOND;
 
 /// The order of a date's parts, where its spelling does not tell.
@@ -250,8 +251,7 @@ pub(super) fn time_of_day(text: &str) -> Option<TimeDelta> {
 /// Reads a date, and the clock and zone that may follow it.
 pub(super) fn spelled(text: &str, order: Order) -> Option<Moment> {
     // Every rule is tried on a cell, so a long text must be turned away before it is scanned.
-    const LONGEST_TIME: usize = 200;
-    if text.len() > LONGEST_TIME {
+    if text.len() > MAX_VALUE_BYTES {
         return None;
     }
     let mut scanner = Scanner(text);

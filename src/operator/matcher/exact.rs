@@ -11,9 +11,10 @@ use super::lower::Lowering;
 use crate::error::Result;
 use crate::expr::{Call, SORT_KEY};
 use crate::pattern::{Arithmetic, Scalar, Value};
-use crate::time::{self, DAY};
+use crate::time;
 use crate::types::numeric;
 use crate::types::rows::out_of_range;
+use crate::types::temporal::interval::without_months;
 
 /// The number `digits / divisor / 10^scale`.
 #[derive(Clone)]
@@ -193,7 +194,7 @@ impl Lowering<'_> {
             return Ok(None);
         };
         let has_plain_days = interval.days == 0 || call.zone().is_fixed() || matches!(to, DataType::Timestamp(_, None));
-        let length = i128::from(interval.days) * i128::from(DAY) + i128::from(interval.nanoseconds);
+        let length = without_months(*interval);
         match time::tick(to).map(i128::from) {
             Some(tick)
                 if interval.months == 0

@@ -43,7 +43,7 @@ fn columns_of(plan: &LogicalPlan) -> impl Iterator<Item = Expr> + use<> {
     plan.schema().columns().into_iter().map(Expr::Column)
 }
 
-fn project(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+pub(super) fn project(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
     Projection::try_new(exprs.into_iter().collect(), Arc::new(input)).map(LogicalPlan::Projection)
 }
 

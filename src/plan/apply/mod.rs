@@ -77,8 +77,7 @@ fn suits_datafusion(term: &Expr) -> Result<bool> {
 }
 
 fn project(input: LogicalPlan, columns: &DFSchema) -> Result<LogicalPlan> {
-    let exprs = columns.columns().into_iter().map(Expr::Column).collect();
-    Projection::try_new(exprs, Arc::new(input)).map(LogicalPlan::Projection)
+    decorrelate::project(input, columns.columns().into_iter().map(Expr::Column))
 }
 
 fn filter(input: LogicalPlan, terms: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {

@@ -116,7 +116,7 @@ impl Summary for ExactMoments {
         if summaries.iter().any(|moments| moments.total.has_overflowed()) {
             return Err(numeric::overflow());
         }
-        let scale = numeric::shape(&wanted.input).map_or(0, |(_, scale)| scale);
+        let scale = numeric::scale_of(&wanted.input);
         let unit = BigUint::from(100_u8).pow(scale.into()).to_f64().unwrap_or(f64::NAN);
         let result = |moments: &Self| {
             let count = moments.total.count as f64;

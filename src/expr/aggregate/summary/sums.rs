@@ -154,7 +154,7 @@ fn exact_results(totals: impl Iterator<Item = (i256, u64)>, wanted: &Wanted) -> 
         };
         return Ok(Arc::new(totals.map(|total| total.map(narrow).transpose()).collect::<Result<Int64Array>>()?));
     }
-    let [from, to] = [input, output].map(|data_type| numeric::shape(data_type).map_or(0, |(_, scale)| scale));
+    let [from, to] = [input, output].map(numeric::scale_of);
     let factor = to.checked_sub(from).and_then(numeric::power_of_ten).ok_or_else(numeric::overflow)?;
     let rescaled =
         |(sum, _): (i256, _)| if from == to { Ok(sum) } else { sum.checked_mul(factor).ok_or_else(numeric::overflow) };

@@ -1,7 +1,8 @@
 //! Reads the fields of a template from a text, with PostgreSQL's leniency about blanks and separators.
 
-use super::template::{Field, Item, Pattern, ROMAN_MONTHS, is_blank, is_separator};
+use super::template::{Field, Item, Pattern, ROMAN_MONTHS, is_separator};
 use crate::error::{Code, Error, Result, abbreviate};
+use crate::types::array::is_space;
 use crate::types::temporal::{MONTH_NAMES, WEEKDAY_NAMES};
 
 /// The numbers that a text gives. As in PostgreSQL, 0 also stands for a field that it does not give.
@@ -101,7 +102,7 @@ impl Scanner<'_> {
     }
 
     fn skip_surplus_blanks(&mut self) {
-        while !self.is_exact && self.rest.starts_with(is_blank) {
+        while !self.is_exact && self.rest.starts_with(is_space) {
             self.skip_character();
             self.surplus += 1;
         }
@@ -120,7 +121,7 @@ impl Scanner<'_> {
 
     /// Returns a number, and how many characters it took, blanks included. It has `width` of them, if that is given.
     fn number(&mut self, pattern: &Pattern<'_>, width: Option<usize>) -> Result<(i64, usize)> {
-        let start = self.rest.trim_start_matches(is_blank);
+        let start = self.rest.trim_start_matches(is_space);
         let sign = usize::from(start.starts_with(['+', '-']));
         let length = sign + start.bytes().skip(sign).take_while(u8::is_ascii_digit).count();
         if length == sign || width.is_some_and(|width| length < width || width == sign) {

@@ -1,5 +1,7 @@
 //! The templates of `to_char`, `to_date` and `to_timestamp`, such as `YYYY-MM-DD HH24:MI`.
 
+use crate::types::array::is_space;
+
 /// What a pattern of a template stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Field {
@@ -141,11 +143,7 @@ pub(super) enum Item<'a> {
 }
 
 pub(super) fn is_separator(next: char) -> bool {
-    next.is_ascii_punctuation() || is_blank(next)
-}
-
-pub(super) fn is_blank(next: char) -> bool {
-    next.is_ascii_whitespace() || next == '\x0b'
+    next.is_ascii_punctuation() || is_space(next)
 }
 
 pub(super) fn parse(mut rest: &str) -> Vec<Item<'_>> {

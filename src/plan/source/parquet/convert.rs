@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, ArrowPrimitiveType, AsArray, FixedSizeBinaryArray, Int64Array, IntervalMonthDayNanoArray,
     ListArray, MapArray, StringArray, StructArray, new_null_array,
 };
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Fields, Float32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
     TimeUnit,
@@ -17,9 +17,8 @@ use uuid::Uuid;
 use super::types::{interval_parts, position_in, type_name};
 use crate::error::{Code, Error, Result};
 use crate::time::{self, DAY};
-
-/// The Julian day number of 1970-01-01.
-const JULIAN_EPOCH: i128 = 2_440_588;
+use crate::types::arrow_cast;
+use crate::types::temporal::JULIAN_DAY_OF_1970;
 
 /// Bytes of a fixed length are an INT96 timestamp, a Parquet interval or a UUID if `to` is the type for that.
 pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -46,16 +45,16 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (FixedSizeBinary(12), Interval(_)) => Arc::new(from_parquet_intervals(values.as_fixed_size_binary())),
         (FixedSizeBinary(16), Utf8 | Utf8View) => {
             let text = |bytes| Some(Uuid::from_slice(bytes).ok()?.to_string());
-            strictly(&StringArray::from_iter(values.as_fixed_size_binary().iter().map(|id| id.and_then(text))), to)?
+            arrow_cast(&StringArray::from_iter(values.as_fixed_size_binary().iter().map(|id| id.and_then(text))), to)?
         }
-        (FixedSizeBinary(_), _) => strictly(&cast(values, &Binary)?, to)?,
+        (FixedSizeBinary(_), _) => arrow_cast(&cast(values, &Binary)?, to)?,
         (Struct(parts), Interval(_)) if *parts == interval_parts() => Arc::new(from_parts(values.as_struct())),
         (Interval(_), Struct(_)) => Arc::new(to_parts(values.as_primitive())?),
         (Duration(unit), Interval(_)) => from_durations(values, nanoseconds_in(*unit))?,
         (from, _) if let (Some(own), Some(wanted)) = (tick(from), tick(to)) => {
             let ticks = cast(values, &Int64)?;
             let rescaled = |ticks| rescale(i128::from(ticks) * i128::from(own), wanted, to);
-            strictly(&ticks.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(rescaled)?, to)?
+            arrow_cast(&ticks.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(rescaled)?, to)?
         }
         _ => exactly(values, to)?,
     })
@@ -69,18 +68,13 @@ fn convert_struct(values: &StructArray, fields: &Fields) -> Result<StructArray> 
     Ok(StructArray::try_new_with_length(fields.clone(), columns.try_collect()?, values.nulls().cloned(), values.len())?)
 }
 
-/// A cast that fails where the default one would return NULL.
-pub(super) fn strictly(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
 /// A cast that also fails where it would round.
 fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let from = values.data_type();
     if from == to {
         return Ok(values.clone());
     }
-    let converted = strictly(values, to)?;
+    let converted = arrow_cast(values, to)?;
     let may_round = matches!(from, DataType::Decimal256(..)) || (to.is_floating() && !from.is_floating());
     if may_round && cast(&converted, from)?.as_ref() != values.as_ref() {
         return Err(Code::OutOfRange.error(format!("a value has more digits than {} holds", type_name(to))));
@@ -143,9 +137,13 @@ fn from_int96(values: &FixedSizeBinaryArray, to: &DataType) -> Result<ArrayRef> 
     let ticks = |bytes| {
         let [low, high, day] = words(bytes);
         let of_day = (i64::from(high) << 32) | i64::from(low);
-        rescale((i128::from(day.cast_signed()) - JULIAN_EPOCH) * i128::from(DAY) + i128::from(of_day), tick, to)
+        rescale(
+            (i128::from(day.cast_signed()) - i128::from(JULIAN_DAY_OF_1970)) * i128::from(DAY) + i128::from(of_day),
+            tick,
+            to,
+        )
     };
-    strictly(&values.iter().map(|bytes| bytes.map(ticks).transpose()).collect::<Result<Int64Array>>()?, to)
+    arrow_cast(&values.iter().map(|bytes| bytes.map(ticks).transpose()).collect::<Result<Int64Array>>()?, to)
 }
 
 /// A Parquet interval has months, days and milliseconds.

@@ -9,10 +9,10 @@ use chrono::{NaiveDate, NaiveDateTime};
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::convert::strictly;
 use super::types::{UTC, scanned_type};
 use crate::error::{Code, Error, Result};
 use crate::ingest::NULL_PARTITION;
+use crate::types::arrow_cast;
 
 /// The key in a file's metadata under which `COPY` records the types of the partition columns, since names of folders
 /// do not tell the text `'7'` from the number.
@@ -80,7 +80,7 @@ pub(super) fn infer_type(texts: &[&str]) -> DataType {
         }
         () => DataType::Utf8View,
     };
-    if strictly(&StringArray::from(texts), &guess).is_ok() { guess } else { DataType::Utf8View }
+    if arrow_cast(&StringArray::from(texts), &guess).is_ok() { guess } else { DataType::Utf8View }
 }
 
 /// Whether a text is how a writer would print a float, which `007`, `1.10` and `1e5` are not.
@@ -98,7 +98,7 @@ fn local_time(text: &str) -> Option<(NaiveDateTime, &str)> {
 /// The value of a partition column, as an array of one row.
 pub(super) fn parse_value(text: Option<&str>, to: &DataType) -> Result<ArrayRef> {
     match text.filter(|text| to.is_string() || *text != DOUBTFUL_NULL_NAME) {
-        Some(text) => strictly(&StringArray::from(vec![text]), to),
+        Some(text) => arrow_cast(&StringArray::from(vec![text]), to),
         None => Ok(new_null_array(to, 1)),
     }
 }
@@ -125,7 +125,7 @@ pub(super) fn can_partition(data_type: &DataType) -> bool {
 pub(super) fn folders_of(columns: &[(&str, &ArrayRef)], rows: usize) -> Result<StringArray> {
     let mut folders = vec![String::new(); rows];
     for (name, values) in columns {
-        let (key, texts) = (utf8_percent_encode(name, ESCAPED).to_string(), strictly(values, &DataType::Utf8)?);
+        let (key, texts) = (utf8_percent_encode(name, ESCAPED).to_string(), arrow_cast(values, &DataType::Utf8)?);
         for (folder, text) in folders.iter_mut().zip(texts.as_string::<i32>()) {
             if text == Some(NULL_PARTITION) {
                 let message =
