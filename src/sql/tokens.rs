@@ -30,6 +30,10 @@ pub(super) fn mend(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             // No table inherits from another, so `ONLY` changes nothing.
             (Some(last), _)
                 if is_word(&next, "ONLY") && ["FROM", "JOIN", "UPDATE"].iter().any(|it| is_word(last, it)) => {}
+            _ if is_word(&next, "PRECEDING") || is_word(&next, "FOLLOWING") => {
+                drop_interval_cast(&mut mended);
+                mended.push(next);
+            }
             _ if is_word(&next, "ISNULL") => mended.extend(keywords(&["IS", "NULL"])),
             _ if is_word(&next, "NOTNULL") => mended.extend(keywords(&["IS", "NOT", "NULL"])),
             _ => mended.push(next),
@@ -37,6 +41,16 @@ pub(super) fn mend(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     }
     drop_qualifiers(&mut mended);
     mended
+}
+
+/// sqlparser takes a quoted offset of a frame for an interval, and then stops at the `::INTERVAL` that says so.
+fn drop_interval_cast(tokens: &mut Vec<TokenWithSpan>) {
+    if let [.., text, cast, name] = &tokens[..]
+        && matches!((&text.token, &cast.token), (Token::SingleQuotedString(_), Token::DoubleColon))
+        && is_word(name, "INTERVAL")
+    {
+        tokens.truncate(tokens.len() - 2);
+    }
 }
 
 /// Drops what tools add to be safe from a user's own operators and collations, of which there are none here.

@@ -124,7 +124,11 @@ fn as_folded(binder: &Binder<'_>, name: &str, mut arguments: Vec<Typed>, is_dist
         }
         ("json_object_agg" | "jsonb_object_agg", [key, value]) => {
             let compared = arguments.iter().filter(|_| is_distinct).cloned();
-            Ok([to_json(key.clone())?, to_json(value.clone())?].into_iter().chain(compared).collect())
+            // As a key, a number keeps the text that it has in `JSON`.
+            Ok([binder.call("to_json", vec![key.clone()])?, to_json(value.clone())?]
+                .into_iter()
+                .chain(compared)
+                .collect())
         }
         _ => Ok(arguments),
     }

@@ -1,8 +1,9 @@
 //! The state of an aggregate, and the two forms in which DataFusion drives it.
 
 use std::fmt;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::buffer::NullBuffer;
 use datafusion::common::{Result as DataFusionResult, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
@@ -75,7 +76,12 @@ impl Accumulator for Single {
     }
 
     fn evaluate(&mut self) -> DataFusionResult<ScalarValue> {
-        ScalarValue::try_from_array(&self.fold.results(1)?, 0)
+        let result = self.fold.results(1)?;
+        match result.as_list_opt::<i32>() {
+            // DataFusion's conversion would drop the metadata of the elements, which is part of their type.
+            Some(list) => Ok(ScalarValue::List(Arc::new(list.clone()))),
+            None => ScalarValue::try_from_array(&result, 0),
+        }
     }
 
     fn state(&mut self) -> DataFusionResult<Vec<ScalarValue>> {

@@ -187,7 +187,10 @@ impl Sets<'_> {
         }
         let mut fields = Vec::new();
         for (number, column) in (1..).zip(columns) {
-            let (field, mut is_nullable) = (binder.common_field(&column, "VALUES")?, false);
+            // A column of nothing but untyped NULLs takes its type from its use, as an empty one of a file does.
+            let is_untyped = column.iter().all(|value| value.constant() == Some(&ScalarValue::Null));
+            let field = if is_untyped { Type::Unknown.field() } else { binder.common_field(&column, "VALUES")? };
+            let mut is_nullable = false;
             for (value, row) in column.into_iter().zip(&mut rows) {
                 let value = binder.cast(value, &field, CastKind::Implicit)?.into_expr();
                 is_nullable |= value.as_literal().map_or_else(|| value.nullable(&nothing), |it| Ok(it.is_null()))?;

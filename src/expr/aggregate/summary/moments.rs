@@ -2,8 +2,8 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::i256;
-use bigdecimal::ToPrimitive;
 use bigdecimal::num_bigint::{BigInt, BigUint};
+use bigdecimal::{BigDecimal, ToPrimitive};
 use serde::{Deserialize, Serialize};
 
 use super::{Summary, Wanted, Wide, WideSum};
@@ -84,6 +84,23 @@ impl ExactMoments {
             (BigInt::from(squares * count) - &sum * &sum).to_f64().unwrap_or(f64::NAN).max(0.0)
         })
     }
+
+    /// PostgreSQL gives a standard deviation only the places of its variance, which are few if that is large.
+    fn rounded_root(&self, root: f64, scatter: f64, wanted: &Wanted) -> f64 {
+        let count = self.total.count;
+        let places = || {
+            // The type of a bare `NUMERIC` says no places, so those of the sum stand for those of the values.
+            let own = numeric::value_of(self.total.sum.into(), &wanted.input).fractional_digit_count();
+            let pairs =
+                BigDecimal::from(count) * BigDecimal::from(count - u64::from(wanted.function.ends_with("_samp")));
+            let variance = numeric::divide(&numeric::from_float(scatter, 15).ok()?.with_scale(2 * own), &pairs).ok()?;
+            i32::try_from(variance.fractional_digit_count()).ok()
+        };
+        match (root > 1.0).then(places).flatten().map(|places| 10_f64.powi(places)) {
+            Some(factor) if root * factor < 1e16 => (root * factor).round() / factor,
+            _ => root,
+        }
+    }
 }
 
 impl Summary for ExactMoments {
@@ -120,7 +137,13 @@ impl Summary for ExactMoments {
         let unit = BigUint::from(100_u8).pow(scale.into()).to_f64().unwrap_or(f64::NAN);
         let result = |moments: &Self| {
             let count = moments.total.count as f64;
-            wanted.spread(count, moments.scatter() / (count * unit))
+            let scatter = moments.scatter() / unit;
+            let spread = wanted.spread(count, scatter / count)?;
+            Some(if wanted.function.starts_with("stddev") {
+                moments.rounded_root(spread, scatter, wanted)
+            } else {
+                spread
+            })
         };
         f64::column(summaries.iter().map(result).collect(), &wanted.output)
     }
