@@ -56,9 +56,17 @@ impl ExprPlanner for ExpressionPlanner {
 
 /// An expression whose name cannot be written is malformed, which binding will report.
 fn name_of(expr: &Expr) -> String {
-    let mut name = String::new();
-    _ = std::fmt::write(&mut name, format_args!("{}", expr.schema_name()));
-    name
+    let spelled = |expr: &Expr| {
+        let mut name = String::new();
+        _ = std::fmt::write(&mut name, format_args!("{}", expr.schema_name()));
+        name
+    };
+    // In the clauses of an aggregate, DataFusion would spell out the carrier of a piece and not ask it for its name.
+    let named = expr.clone().transform_up(|expr| match Piece::peek(&expr) {
+        Some(_) => Ok(Transformed::yes(Column::from_name(spelled(&expr)).into())),
+        None => Ok(Transformed::no(expr)),
+    });
+    named.map(|named| spelled(&named.data)).unwrap_or_default()
 }
 
 /// A name that is both a column's and a relation's means the column.

@@ -13,12 +13,11 @@ from collections import Counter
 
 from expressions import CASTS, Generator, quote
 from samples import ZONES
-from servers import ROWS, Failure, Server, agree, load, same_spread, signatures
+from servers import ROWS, Column, Failure, Server, agree, load, signatures
 
 BATCH = 25
 SPAN = 3
 ENGINES = ["auto", "backtrack", "general"]
-SPREAD = re.compile(r"\b(stddev\w*|var_\w+|variance)\(")
 
 # These depend on the clock, on chance or on the session, so only their types are compared.
 UNREPEATABLE = ["random()", "now()", "transaction_timestamp()", "statement_timestamp()", "current_timestamp",
@@ -55,8 +54,15 @@ class Comparison:
             server.must(f"SET TIME ZONE '{self.zone}'")
         self.some = f"(SELECT * FROM t WHERE id >= {self.first} AND id < {self.first + SPAN})"
 
-    def as_constant(self, sql):
-        return re.sub("«(\\w+)»", lambda match: self.rows[self.first][match[1]], sql)
+    def as_constant(self, sql, row=0):
+        return re.sub("«(\\w+)»", lambda match: self.rows[self.first + row][match[1]], sql)
+
+    def without_folding(self, expression, answer):
+        """PostgreSQL computes a constant even in a branch that no row takes. Asked row by row, it gives the exact values."""
+        if not isinstance(answer, Failure) or not answer.code.startswith("22"):
+            return answer
+        rows = [self.postgres.ask(f"SELECT {self.as_constant(expression.sql, row)}") for row in range(SPAN)]
+        return answer if any(isinstance(it, Failure) for it in rows) else Column(rows[0][0].type, tuple(it[0].values[0] for it in rows))
 
     def report(self, sql, theirs, ours):
         self.counts["different"] += 1
@@ -68,7 +74,7 @@ class Comparison:
             self.refusals[re.sub('".*"|\\d+', "_", ours.message)[:80]] += 1
         elif isinstance(theirs, Failure) and isinstance(ours, Failure) and ours.code != "XX000":
             self.counts["both fail"] += 1
-        elif isinstance(theirs, Failure) or isinstance(ours, Failure) or not (agree(theirs, ours) or (SPREAD.search(sql) and same_spread(theirs, ours))):
+        elif isinstance(theirs, Failure) or isinstance(ours, Failure) or not agree(theirs, ours):
             self.report(sql, theirs, ours)
         else:
             return True
@@ -110,7 +116,7 @@ class Comparison:
 
         self.counts["expressions"] += len(expressions)
         constants = self.check(expressions, [self.each(self.postgres, [it], constant)[0] for it in expressions], constant)
-        theirs = [self.each(self.postgres, [it], by_column)[0] for it in expressions]
+        theirs = [self.without_folding(it, self.each(self.postgres, [it], by_column)[0]) for it in expressions]
         ours = self.check(expressions, theirs, by_column)
         kept = [index for index, answer in enumerate(ours) if answer or isinstance(theirs[index], Failure)]
         for query in (in_measures, in_window, live):

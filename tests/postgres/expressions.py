@@ -33,6 +33,8 @@ CASTS = [
 KEYWORDS = {"extract", "position", "overlay", "overlaps", "substring"}
 # The last digits of these can differ, so nothing is computed from them.
 INEXACT = {"asinh", "acosh", "atanh", "cbrt", "||/"}
+# Of a `NUMERIC`, these are doubles unless the exponent is known to be whole.
+POWERS = {"^", "power", "pow"}
 # These give a `NUMERIC` the places that PostgreSQL gives it. Others can differ in trailing zeros, as the manual says.
 KEEPS_SCALE = {"+", "-", "abs", "@"}
 
@@ -137,7 +139,7 @@ class Generator:
             sql = f"({name} {written[0]})" if len(written) == 1 else f"({written[0]} {name} {written[1]})"
         else:
             sql = f'"{name}"({", ".join(written)})' if name in KEYWORDS else f"{name}({', '.join(written)})"
-        stands_for_numeric = result == DOUBLE and set(signature.parameters) == {"numeric"}
+        stands_for_numeric = (result == DOUBLE or name in POWERS) and set(signature.parameters) == {"numeric"}
         keeps_scale = "numeric" not in result or name in KEEPS_SCALE and all(it.keeps_scale for it in arguments)
         return Expression(sql, result, keeps_scale, name in INEXACT or stands_for_numeric)
 

@@ -91,20 +91,6 @@ def same_value(theirs, ours, kind):
     return kind in (FLOAT4, FLOAT8, NUMERIC) and same_number(theirs, ours, kind)
 
 
-def same_spread(theirs, ours):
-    """PostgreSQL rounds a variance of exact numbers to its own scale, and that of equal floats is noise above zero."""
-    def close(their, our):
-        a, b = Decimal(their), Decimal(our)
-        if not (a.is_finite() and b.is_finite()):
-            return False
-        if theirs.type == NUMERIC:
-            return a.as_tuple().exponent < 0 and abs(a - b) <= Decimal(1).scaleb(a.as_tuple().exponent)
-        return b == 0 and abs(a) < Decimal("1e-15")
-
-    pairs = list(zip(theirs.values, ours.values, strict=True))
-    return ours.type == FLOAT8 and all(same_value(a, b, theirs.type) or (a and b and close(a, b)) for a, b in pairs)
-
-
 def agree(theirs, ours):
     """The types must be the same too, but for those that the manual lets stand for one another."""
     types = (theirs.type, ours.type)

@@ -8,8 +8,9 @@ use std::ops::ControlFlow;
 use postgres_types::Type;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    ArrayElemTypeDef, BinaryOperator, DataType, Expr, FunctionArguments, GroupByExpr, Ident, JoinOperator, ObjectName,
-    Query, Select, SelectItem, SetExpr, TableFactor, Value, Visit, Visitor, VisitorMut, visit_expressions,
+    ArrayElemTypeDef, BinaryOperator, CharacterLength, DataType, Expr, FunctionArguments, GroupByExpr, Ident,
+    JoinOperator, ObjectName, Query, Select, SelectItem, SetExpr, TableFactor, Value, Visit, Visitor, VisitorMut,
+    visit_expressions,
 };
 
 use super::pg_catalog;
@@ -204,7 +205,8 @@ fn plain_type(data_type: &mut DataType) {
     match data_type {
         DataType::Custom(name, _) => match last_of(name).as_str() {
             "oid" => *data_type = DataType::BigInt(None),
-            "name" | "char" => *data_type = DataType::Text,
+            "name" => *data_type = DataType::Text,
+            "char" => *data_type = DataType::Varchar(Some(CharacterLength::IntegerLength { length: 1, unit: None })),
             _ => {}
         },
         DataType::Array(ArrayElemTypeDef::SquareBracket(element, _)) => plain_type(element),

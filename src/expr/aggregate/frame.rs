@@ -29,10 +29,16 @@ fn offset(bound: &mut WindowFrameBound) -> Option<&mut ScalarValue> {
 pub(super) fn bind(binder: &Binder<'_>, order_by: Vec<Sort>, frame: &mut WindowFrame) -> Result<Vec<Sort>> {
     check_bounds(frame)?;
     let (is_range, mut bound) = (frame.units == WindowFrameUnits::Range, Vec::new());
+    let is_one_sided = matches!(frame.start_bound, WindowFrameBound::Following(_))
+        || matches!(frame.end_bound, WindowFrameBound::Preceding(_));
     for sort in order_by {
         let (mut value, ends) = (key(binder, sort.expr)?, [&mut frame.start_bound, &mut frame.end_bound]);
         let offsets = Vec::from_iter(ends.into_iter().filter_map(offset).filter(|_| is_range));
         if !offsets.is_empty() {
+            // DataFusion takes a bound that overflows for the edge of the partition, which is wrong for the nearer one.
+            if is_one_sided && value.sql_type.is_integer() {
+                value = binder.coerce(value, Type::Numeric)?;
+            }
             value = measured(binder, value, offsets)?;
         }
         let value = binder.sort_key(value)?;

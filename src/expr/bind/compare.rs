@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator, Subquery, bin
 use itertools::Itertools;
 
 use super::coerce::unit_of;
+use super::literal::is_too_close;
 use super::{Binder, with_type_note};
 use crate::error::{Code, Result};
 use crate::expr::functions::{IN_NANOSECONDS, SORT_KEY};
@@ -75,6 +76,9 @@ impl Binder<'_> {
         };
         if matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
             a.check_order_is_meant().and(b.check_order_is_meant())?;
+        }
+        if is_too_close(&a, &b) || is_too_close(&b, &a) {
+            return Err(types::numeric::overflow());
         }
         let [a, b] = match (self.in_type_of(&a, &b, common)?, self.in_type_of(&b, &a, common)?) {
             (Some(constant), _) => [constant, b],

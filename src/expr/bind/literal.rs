@@ -63,3 +63,12 @@ pub(super) fn is_oversized(value: &Typed) -> bool {
     value.stands_for_numeric
         && matches!(value.constant(), Some(ScalarValue::Float64(Some(double))) if double.is_finite())
 }
+
+/// Whether the double that stands for an oversized number could be on the wrong side of `other`, or seem equal to it.
+pub(super) fn is_too_close(value: &Typed, other: &Typed) -> bool {
+    let Some(&ScalarValue::Float64(Some(double))) = value.constant().filter(|_| is_oversized(value)) else {
+        return false;
+    };
+    let is_exact = other.sql_type.is_number() && !other.sql_type.is_float();
+    is_exact && (1e-38..=1e38).contains(&double.abs()) || is_oversized(other) && other.constant() == value.constant()
+}

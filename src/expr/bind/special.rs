@@ -135,6 +135,11 @@ impl Binder<'_> {
             (_, [_]) if CASTS.contains(&name) => {
                 self.explicit_cast(arguments.remove(0), &declared_field(&parse_type(name)?)?)
             }
+            ("round", [Type::Numeric] | [Type::Numeric, Type::Int4])
+                if let Some(it) = self.rounded_float(&arguments) =>
+            {
+                it
+            }
             _ if is_special_form(name) => Err(no_such(name, &types)),
             _ => self.arithmetic(name, arguments),
         }
@@ -161,6 +166,23 @@ impl Binder<'_> {
             stands_for_numeric: result.sql_type == Type::Float8 && all_numeric && (has_stand_in || takes_numeric),
             ..result
         })
+    }
+
+    /// `round(float::NUMERIC, n)` as one cast. A float that is nearly zero has more places than a `NUMERIC` between the
+    /// two steps could hold.
+    fn rounded_float(&self, arguments: &[Typed]) -> Option<Result<Typed>> {
+        let (cast, [float]) = Call::of(&arguments[0].expr)? else { return None };
+        let places = match arguments.get(1).map(Typed::constant) {
+            None => 0,
+            Some(Some(&ScalarValue::Int32(Some(places @ 0..18)))) => places as i8,
+            Some(_) => return None,
+        };
+        let is_unrounded = cast.is_cast() && *cast.result().data_type() == numeric::WIDE;
+        let (float, rounded) = (
+            Typed::new(float.clone(), cast.argument(0).clone()),
+            Field::new("", DataType::Decimal128(numeric::MAX_DIGITS, places), true),
+        );
+        (is_unrounded && float.sql_type.is_float()).then(|| self.cast(float, &rounded, CastKind::Explicit))
     }
 
     /// Computes a call of constants now, so that `= ANY (ARRAY[…])` can become a list.

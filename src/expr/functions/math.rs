@@ -1,15 +1,18 @@
-//! Roots, powers, logarithms and trigonometry. Those of a `NUMERIC` are doubles that have 15 digits right.
+//! Roots, powers, logarithms and trigonometry.
+//!
+//! A whole power of a `NUMERIC` is a product, so it is a `NUMERIC`. The other results are doubles that have 15 digits right.
 
 use std::f64::consts::{LN_10, PI};
 
 use arrow::array::ArrayRef;
-use bigdecimal::{BigDecimal, One, Signed, ToPrimitive, Zero};
+use arrow::datatypes::Field;
+use bigdecimal::{BigDecimal, One, RoundingMode, Signed, ToPrimitive, Zero};
 
 use crate::error::{Code, Error, Result};
-use crate::expr::function::{Args, Kernel, Table};
+use crate::expr::function::{Args, Argument, Kernel, Table};
 use crate::types::Type::{Float8, Numeric};
 use crate::types::float::{checked, divide, multiply};
-use crate::types::numeric::nearest_double;
+use crate::types::numeric::{self, nearest_double};
 
 const RADIANS_PER_DEGREE: f64 = 0.017_453_292_519_943_295;
 
@@ -65,8 +68,7 @@ pub(super) fn register(table: &mut Table) {
     }
     for name in ["power", "pow", "^"] {
         table.add(name, &[Float8, Float8], Float8, |args| args.map2(power));
-        table
-            .add(name, &[Numeric, Numeric], Float8, |args| args.map2(|base, exponent| decimal_power(&base, &exponent)));
+        table.add(name, &[Numeric, Numeric], Numeric, decimal_powers).returning(power_type);
     }
 }
 
@@ -147,20 +149,54 @@ fn decimal_ln(x: &BigDecimal) -> Result<f64> {
 
 fn decimal_exp(x: &BigDecimal) -> Result<f64> {
     let (nearest, rest) = in_two_parts(x);
-    checked(nearest.exp() * rest.exp(), false, true)
+    with_all_digits(nearest.exp() * rest.exp())
 }
 
-fn decimal_power(base: &BigDecimal, exponent: &BigDecimal) -> Result<f64> {
-    /// Up to here a whole power is multiplied out.
-    const SMALL: u32 = 16;
-    check_power(base.is_zero(), base.is_negative(), exponent.is_negative(), exponent.is_integer())?;
-    let result = match exponent.to_u32().filter(|&whole| exponent.is_integer() && whole <= SMALL) {
-        Some(whole) => nearest_double(&(0..whole).fold(BigDecimal::one(), |product, _| product * base)),
-        None if base.is_zero() => 0.0,
-        None => {
-            let ((x, x_rest), (y, y_rest)) = (in_two_parts(base), in_two_parts(exponent));
-            snapped(x.powf(y) * (y * x_rest / x + y_rest * x.abs().ln()).exp())
-        }
+/// Fails for a result that is not zero, but too small or too large for a double to hold 15 of its digits.
+fn with_all_digits(result: f64) -> Result<f64> {
+    checked(if result.is_normal() || result.is_infinite() { result } else { 0.0 }, false, false)
+}
+
+fn power_type(operands: &[Argument]) -> Result<Field> {
+    let exponent = &operands[1];
+    let is_whole = match exponent.constant.as_ref().and_then(|constant| numeric::parse(&constant.to_string())) {
+        Some(constant) => constant.is_integer(),
+        None => numeric::scale_of(exponent.field.data_type()) == 0,
     };
-    if result.is_nan() { Err(crate::types::float::overflow()) } else { checked(result, false, true) }
+    Ok(if is_whole { Field::new("", numeric::QUOTIENT, true) } else { Float8.field() })
+}
+
+fn decimal_powers(args: &Args<'_>) -> Result<ArrayRef> {
+    match *args.result.data_type() == numeric::QUOTIENT {
+        true => args.map2(|base, exponent| whole_power(&base, &exponent)),
+        false => args.map2(|base, exponent| approximate_power(&base, &exponent)),
+    }
+}
+
+/// The power, rounded where PostgreSQL rounds it: after 16 places, or after those of the base.
+fn whole_power(base: &BigDecimal, exponent: &BigDecimal) -> Result<BigDecimal> {
+    check_power(base.is_zero(), base.is_negative(), exponent.is_negative(), true)?;
+    if exponent.is_zero() || base.is_zero() {
+        return Ok(u8::from(exponent.is_zero()).into());
+    }
+    // The size of the result comes first, since multiplying out a power that no column holds could take long.
+    match decimal_ln(&base.abs())? / LN_10 * nearest_double(exponent) {
+        40.0.. => Err(numeric::overflow()),
+        ..-40.0 => Ok(BigDecimal::zero()),
+        _ => {
+            let power = base.powi(exponent.to_i64().ok_or_else(numeric::overflow)?);
+            Ok(numeric::round(&power, base.fractional_digit_count().max(16), RoundingMode::HalfUp))
+        }
+    }
+}
+
+fn approximate_power(base: &BigDecimal, exponent: &BigDecimal) -> Result<f64> {
+    check_power(base.is_zero(), base.is_negative(), exponent.is_negative(), exponent.is_integer())?;
+    if (exponent.is_integer() || base.is_zero())
+        && let Ok(exact) = whole_power(base, exponent)
+    {
+        return Ok(nearest_double(&exact));
+    }
+    let ((x, x_rest), (y, y_rest)) = (in_two_parts(base), in_two_parts(exponent));
+    with_all_digits(snapped(x.powf(y) * (y * x_rest / x + y_rest * x.abs().ln()).exp()))
 }

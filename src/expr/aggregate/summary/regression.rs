@@ -18,16 +18,20 @@ pub(super) struct Deviations {
     sum: f64,
     /// The sum of the squared distances from the mean.
     squares: f64,
-    /// Whether a value was infinite or NaN. Otherwise a number that is not finite has overflowed.
+    /// Whether a value was infinite or NaN before anything overflowed. Otherwise a number that is not finite has.
     is_undefined: bool,
 }
 
 impl Deviations {
     /// Adds a value but for its square. Returns its distance from the new mean, times the new count.
     fn count_in(&mut self, value: f64) -> f64 {
+        self.is_undefined |= !value.is_finite() && self.is_finite();
         (self.count, self.sum) = (self.count + 1.0, self.sum + value);
-        self.is_undefined |= !value.is_finite();
         value * self.count - self.sum
+    }
+
+    fn is_finite(&self) -> bool {
+        self.sum.is_finite() && self.squares.is_finite()
     }
 
     /// How far its mean is above that of `other`.
@@ -36,7 +40,7 @@ impl Deviations {
     }
 
     fn checked_squares(&self) -> Result<f64> {
-        match self.sum.is_finite() && self.squares.is_finite() {
+        match self.is_finite() {
             _ if self.is_undefined => Ok(f64::NAN),
             true => Ok(self.squares),
             false => Err(float::overflow()),
@@ -65,7 +69,8 @@ impl Summary for Deviations {
         }
         let (count, lead) = (self.count + later.count, self.lead(&later));
         let squares = self.squares + later.squares + self.count * later.count * lead * lead / count;
-        Self { count, sum: self.sum + later.sum, squares, is_undefined: self.is_undefined || later.is_undefined }
+        let is_undefined = self.is_undefined || later.is_undefined && self.is_finite();
+        Self { count, sum: self.sum + later.sum, squares, is_undefined }
     }
 
     fn results(summaries: &[Self], wanted: &Wanted) -> Result<ArrayRef> {

@@ -17,8 +17,8 @@ use uuid::Uuid;
 use super::types::{interval_parts, position_in, type_name};
 use crate::error::{Code, Error, Result};
 use crate::time::{self, DAY};
-use crate::types::arrow_cast;
 use crate::types::temporal::JULIAN_DAY_OF_1970;
+use crate::types::{arrow_cast, numeric, rows};
 
 /// Bytes of a fixed length are an INT96 timestamp, a Parquet interval or a UUID if `to` is the type for that.
 pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -37,6 +37,10 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let columns = columns.map(|(column, field)| convert(column, field.data_type())).try_collect()?;
             let (pairs, offsets) = (StructArray::try_new(pair.clone(), columns, None)?, maps.offsets().clone());
             Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, maps.nulls().cloned(), *is_sorted)?)
+        }
+        (&numeric::QUOTIENT, Float64) => {
+            let scale = numeric::scale_of(&numeric::QUOTIENT);
+            rows::map(values, to, |digits| Ok(numeric::to_double(digits, scale)))?
         }
         (_, Float32) => with_one_nan::<Float32Type>(exactly(values, to)?, f32::NAN, f32::is_nan),
         (_, Float64) => with_one_nan::<Float64Type>(exactly(values, to)?, f64::NAN, f64::is_nan),

@@ -1,8 +1,9 @@
 //! Reads a Parquet file by row group, so that callers can decode several at once and keep their order.
 
+use std::cell::Cell;
 use std::io::{self, Read};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Once};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
@@ -85,8 +86,21 @@ impl ParquetFile {
 
 /// Arrow and the `parquet` crate assert some facts about schemas and pages that a damaged file does not keep.
 fn guarded<T>(decode: impl FnOnce() -> T) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(decode))
-        .map_err(|_| Code::BadData.error("the file is damaged, and cannot be decoded"))
+    thread_local!(static IS_DECODING: Cell<bool> = const { Cell::new(false) });
+    static SILENCE: Once = Once::new();
+    // The user gets the error below, and no report of a panic beside it.
+    SILENCE.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_DECODING.get() {
+                report(panic)
+            }
+        }));
+    });
+    let was_decoding = IS_DECODING.replace(true);
+    let decoded = panic::catch_unwind(AssertUnwindSafe(decode));
+    IS_DECODING.set(was_decoding);
+    decoded.map_err(|_| Code::BadData.error("the file is damaged, and cannot be decoded"))
 }
 
 /// Reads by offset. The reader for `std::fs::File` seeks, and so cannot be shared between threads.

@@ -34,6 +34,7 @@ use super::hive;
 use super::types::{INTERVAL, interval_parts, replace_leaves, scanned_type, type_name, with_type};
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
+use crate::types::numeric::QUOTIENT;
 
 /// The one column that DataFusion partitions by. It has the whole path of each row's folder. No statement can spell it.
 const FOLDER: &str = "\0folder";
@@ -134,10 +135,12 @@ impl Layout {
     }
 }
 
-/// The type that Parquet stores in the place of one that it lacks.
+/// The type that Parquet stores in the place of one that it lacks, or that few tools read.
 fn parquet_type(leaf: &DataType) -> Option<DataType> {
     match leaf {
         DataType::Timestamp(TimeUnit::Second, zone) => Some(DataType::Timestamp(TimeUnit::Millisecond, zone.clone())),
+        // A quotient is sure of 15 digits, which a double keeps. Its own type has 256 bits.
+        &QUOTIENT => Some(DataType::Float64),
         other => (*other == INTERVAL).then(|| DataType::Struct(interval_parts())),
     }
 }
