@@ -12,7 +12,7 @@ use sqlparser::ast::BinaryOperator;
 
 use super::bind::Binder;
 use super::desugar::{ROOT, UNNAMED_ROOT};
-use super::syntax::{Piece, WHOLE_ROW};
+use super::syntax::{CARRIER, Piece, WHOLE_ROW};
 use crate::types::Zone;
 
 /// The table of a column that `USING` has merged. Its name then means the first column that has it.
@@ -64,7 +64,13 @@ fn name_of(expr: &Expr) -> String {
     // In the clauses of an aggregate, DataFusion would spell out the carrier of a piece and not ask it for its name.
     let named = expr.clone().transform_up(|expr| match Piece::peek(&expr) {
         Some(_) => Ok(Transformed::yes(Column::from_name(spelled(&expr)).into())),
-        None => Ok(Transformed::no(expr)),
+        None => Ok(match expr {
+            // `count(*)` has been given its name already.
+            Expr::Alias(alias) if alias.name.contains(CARRIER) => {
+                Transformed::yes(Column::from_name(spelled(&alias.expr).replacen("Int64(1)", "*", 1)).into())
+            }
+            other => Transformed::no(other),
+        }),
     });
     named.map(|named| spelled(&named.data)).unwrap_or_default()
 }

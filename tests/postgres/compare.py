@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 
 from expressions import CASTS, Generator, quote
-from samples import ZONES
+from samples import DOUBLE, ZONES
 from servers import ROWS, Column, Failure, Server, agree, load, signatures
 
 BATCH = 25
@@ -37,6 +37,13 @@ def named(sql, prefix=""):
 
 def listed(expressions, spell):
     return ", ".join(f"{spell(it.sql)} AS x{index}" for index, it in enumerate(expressions))
+
+
+def without_noise(signature, call, arguments, over=""):
+    """The variance of equal floats is 0 in a window, where PostgreSQL's rounding errors leave a trace such as 1e-30."""
+    if not signature.name.startswith(("var", "stddev")) or signature.parameters[0] not in ("real", DOUBLE):
+        return call + over
+    return f"{call}{over} * (min({arguments[0]}){over} <> max({arguments[0]}){over})::int"
 
 
 class Comparison:
@@ -130,7 +137,11 @@ class Comparison:
     def conditions(self, cases):
         """Tests each expression on the row before the one in hand, which the engines cannot leave to the kernels."""
         def holds(expression, answer, row):
-            sql, value = named(expression.sql, "A."), None if isinstance(answer, Failure) else answer.values[row]
+            sql = named(expression.sql, "A.")
+            if isinstance(answer, Failure):
+                # A test for NULL could be decided without the value.
+                return f"{sql}::text = ''"
+            value = answer.values[row]
             if expression.type == "json":
                 sql = f"{sql}::text"
             return f"{sql} IS NULL" if value is None else f"{sql} = {quote(value)}"
@@ -175,12 +186,15 @@ class Comparison:
             self.statement(plain, f"SELECT * FROM {rows} MATCH_RECOGNIZE (ORDER BY ts MEASURES {named(call, 'A.')} AS x PATTERN (A+))")
         self.reprise.must("RESET reprise.engine")
         windowed = f"SELECT {named(call)} AS x FROM TUMBLE({rows}, ts, INTERVAL '1' DAY) GROUP BY window_start, window_end"
-        self.statement(plain, windowed)
-        self.statement(plain, f"SUBSCRIBE ({windowed}) FROM START")
+        exact = f"SELECT {named(without_noise(signature, call, arguments))} FROM {rows} s"
+        self.statement(exact, windowed)
+        self.statement(exact, f"SUBSCRIBE ({windowed}) FROM START")
         if "WITHIN" not in call:
-            sliding = f"SELECT {named(call)} OVER (ORDER BY ts ROWS 2 PRECEDING) AS x FROM {rows} s"
-            self.statement(f"{sliding} ORDER BY ts")
-            self.statement(f"{sliding} ORDER BY ts", f"SUBSCRIBE ({sliding}) FROM START")
+            over = " OVER (ORDER BY ts ROWS 2 PRECEDING)"
+            sliding = f"SELECT {named(call)}{over} AS x FROM {rows} s"
+            exact = f"SELECT {named(without_noise(signature, call, arguments, over))} FROM {rows} s ORDER BY ts"
+            self.statement(exact, f"{sliding} ORDER BY ts")
+            self.statement(exact, f"SUBSCRIBE ({sliding}) FROM START")
         return is_compared
 
     def other(self, signature):
