@@ -451,3 +451,33 @@ async fn a_declared_timestamptz_is_read_in_the_zone_of_the_session() {
         "2026-07-01 22:00:00-04"
     );
 }
+
+#[tokio::test]
+async fn a_column_that_stays_text_is_not_sorted_by_its_letters() {
+    let reader = Reader::start().await;
+    reader.write("f.csv", "p,took\n98,9 days 01:00:00\n99.5,10 days 00:00:00\n#VALUE!,\n101,\n");
+    reader.client.run("CREATE TABLE kept AS SELECT * FROM 'f.csv'").await;
+    for query in [
+        "SELECT p FROM 'f.csv' ORDER BY p DESC LIMIT 1",
+        "SELECT rank() OVER (ORDER BY p) FROM 'f.csv'",
+        "SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY p) FROM 'f.csv'",
+        "SELECT max(p) FROM kept",
+    ] {
+        assert!(reader.client.error(query).await.hint().unwrap().contains("#VALUE!"), "{query}");
+    }
+    assert!(reader.client.error("SELECT max(took) FROM 'f.csv'").await.hint().unwrap().contains("::INTERVAL"));
+    assert_eq!(reader.rows("SELECT max(took::INTERVAL) FROM 'f.csv'").await, "10 days");
+}
+
+#[tokio::test]
+async fn exported_text_has_the_spelling_of_postgresql() {
+    let reader = Reader::start().await;
+    let values = r"SELECT INTERVAL '1 month 3 hours' AS i, '\x01'::BYTEA AS b, ARRAY[1, 2] AS a, 1.0 / 4 AS q";
+    reader.client.run(&format!("COPY ({values}) TO 'out.csv' STORED AS CSV")).await;
+    let written = std::fs::read_to_string(reader.server.files().join("out.csv")).unwrap();
+    assert_eq!(written, "i,b,a,q\n1 mon 03:00:00,\\x01,\"{1,2}\",0.25\n");
+    let error = reader.client.error("COPY (SELECT 'NaN'::FLOAT8 AS x) TO 'out.jsonl' STORED AS JSON").await;
+    assert!(error.message().contains("JSON cannot hold"), "{error}");
+    reader.client.run(&format!("COPY ({values}) TO 'out.parquet' STORED AS PARQUET")).await;
+    assert_eq!(reader.rows("SELECT q, pg_typeof(q) FROM 'out.parquet'").await, "0.25|double precision");
+}

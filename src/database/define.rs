@@ -17,9 +17,9 @@ use super::{columns, kafka};
 use crate::continuous::{self, Origin};
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
-use crate::plan::{Planner, note_parameter_type};
+use crate::plan::{Planner, note_parameter_type, table_column};
 use crate::sql::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
-use crate::store::{Batch, Catalog, Change, Columns, Relation, Store, Table, Target, View, bytes_of, stored_field};
+use crate::store::{Batch, Catalog, Change, Columns, Relation, Store, Table, Target, View, bytes_of};
 use crate::time;
 use crate::types::{CastKind, cast, with_type_of};
 
@@ -244,7 +244,7 @@ async fn table(
     let mut table = Table { id: 0, columns: columns::columns(planner, definitions)?, rows: Vec::new(), version: 0 };
     let Some(query) = rows else { return Ok(table) };
     let plan = planner.plan(query, parameters).await?.plan;
-    let (planned, mut batches) = (plan.schema().clone(), planner.execute_in_order(plan).await?);
+    let (planned, mut batches) = (plan.schema().clone(), planner.execute_in_order(plan.clone()).await?);
     // The plan has the SQL types, which a batch can lose on its way.
     let typed = |(planned, field): (&FieldRef, &FieldRef)| with_type_of(planned, Field::clone(field));
     let fields = planned.fields().iter().zip(batches.schema().fields()).map(typed).collect_vec();
@@ -252,7 +252,7 @@ async fn table(
         if let Some(name) = fields.iter().map(|field| field.name()).duplicates().next() {
             return Err(Code::DuplicateColumn.error(format!("column \"{name}\" specified more than once")));
         }
-        let fields = fields.iter().map(stored_field);
+        let fields = fields.iter().enumerate().map(|(column, field)| table_column(&plan, column, field));
         table.columns = Columns::new(fields.try_collect()?, BTreeMap::new());
     } else if definitions.len() != fields.len() {
         return Err(Code::Syntax.error(format!(

@@ -81,6 +81,12 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
         Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
             piece(if negated { "!~~*" } else { "~~*" }, vec![*expr, escaped(*pattern, escape_char, span)])
         }
+        Expr::Like { negated, any: true, expr, pattern, escape_char: None } => {
+            piece(syntax::ANY, vec![*expr, *pattern, text(if negated { "!~~" } else { "~~" })])
+        }
+        Expr::ILike { negated, any: true, expr, pattern, escape_char: None } => {
+            piece(syntax::ANY, vec![*expr, *pattern, text(if negated { "!~~*" } else { "~~*" })])
+        }
         Expr::SimilarTo { negated, expr, pattern, escape_char } => {
             let pattern =
                 piece("similar_to_escape", [*pattern].into_iter().chain(escape_char.map(Expr::Value)).collect())?;

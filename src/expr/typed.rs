@@ -72,7 +72,7 @@ impl Typed {
     }
 
     /// Fails for a file's column that is text although most of it is numbers or times, which text would misorder.
-    pub(super) fn check_order_is_meant(&self) -> Result<()> {
+    pub fn check_order_is_meant(&self) -> Result<()> {
         let Some(note) = self.type_note().filter(|_| self.sql_type.is_text()) else { return Ok(()) };
         let message = format!("column \"{}\" is text, so it would be compared letter by letter", self.field.name());
         Err(Code::TypeMismatch.error(message).with_hint(format!("{note} To compare it as text, cast it to TEXT.")))

@@ -29,6 +29,7 @@ mod state;
 mod stateless;
 mod subqueries;
 mod subquery_order;
+mod table_column;
 mod time_role;
 
 use std::collections::HashMap;
@@ -65,6 +66,7 @@ use spread::Placement;
 pub(crate) use spread::{Feed, Job, Labourer, Workers};
 use state::StatementState;
 use subquery_order::{Observer, without_unseen_sorts};
+pub(crate) use table_column::table_column;
 
 const CATALOG: &str = "reprise";
 
@@ -234,7 +236,7 @@ impl Planner {
             |plan: &_| matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_));
         let staged = has_node(&plan, may_have_stages)?.then(|| bind::with_stages(self.analyze(plan.clone())?));
         let plan = staged.transpose()?.filter(|staged| staged.transformed).map_or(plan, |staged| staged.data);
-        let plan = sort_keys::with_sort_keys(plan)?;
+        let plan = sort_keys::with_sort_keys(bind::keep_order_of_elements(plan)?)?;
         let is_serial = keeps_order || has_inner_order || has_node(&plan, needs_order)?;
         let plan = apply::with_applies(plan)?;
         let placement = self.workers.clone().map(|workers| Arc::new(Placement::new(workers, &self.state.base)));

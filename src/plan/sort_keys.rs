@@ -104,6 +104,9 @@ pub(super) fn with_sort_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn rewrite(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::yes(match plan {
         LogicalPlan::Sort(mut sort) => {
+            for key in &sort.expr {
+                Binder::new(sort.input.schema(), &Zone::default()).typed(key.expr.clone())?.check_order_is_meant()?;
+            }
             sort.expr.iter_mut().try_for_each(|key| make_sortable(&mut key.expr, sort.input.schema()))?;
             LogicalPlan::Sort(sort)
         }

@@ -23,6 +23,10 @@ pub(super) fn mend(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             {
                 last.token = if next.token == Token::Pipe { Token::QuestionPipe } else { Token::QuestionAnd };
             }
+            (Some(last), Token::LParen) if is_word(last, "MATERIALIZED") => {
+                drop_materialized(&mut mended);
+                mended.push(next);
+            }
             (Some(last), _) if is_word(last, "AS") || last.token == Token::Period => mended.push(next),
             (Some(_), Token::Placeholder(mark)) if mark == "?" => {
                 mended.push(TokenWithSpan::new(Token::Question, next.span))
@@ -41,6 +45,16 @@ pub(super) fn mend(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     }
     drop_qualifiers(&mut mended);
     mended
+}
+
+/// `WITH x AS [NOT] MATERIALIZED` only advises PostgreSQL's planner.
+fn drop_materialized(tokens: &mut Vec<TokenWithSpan>) {
+    let words = match &tokens[..] {
+        [.., before, _] if is_word(before, "AS") => 1,
+        [.., before, not, _] if is_word(before, "AS") && is_word(not, "NOT") => 2,
+        _ => 0,
+    };
+    tokens.truncate(tokens.len() - words);
 }
 
 /// sqlparser takes a quoted offset of a frame for an interval, and then stops at the `::INTERVAL` that says so.

@@ -25,7 +25,7 @@ pub(crate) use engine::{arrow_cast, in_engine_type};
 pub(crate) use format::{ColumnText, to_json_texts};
 pub(crate) use parse::{from_json, parse_column};
 pub(crate) use sql_type::{
-    TYPE_NOTE, Type, element_of, engine_type, is_bare_numeric, is_varchar, list_of, max_length, same_type, type_name,
-    with_type_of,
+    TYPE_NOTE, Type, bare_numeric_field, element_of, engine_type, is_bare_numeric, is_varchar, list_of, max_length,
+    same_type, type_name, with_type_of,
 };
 pub(crate) use temporal::Zone;

@@ -215,7 +215,7 @@ pub(super) fn character_field(variant: &str, length: Option<u64>) -> Field {
 }
 
 /// The field of a column that was declared `NUMERIC`, with no scale.
-pub(super) fn bare_numeric_field() -> Field {
+pub(crate) fn bare_numeric_field() -> Field {
     Field::new("", BARE_NUMERIC, true).with_metadata([(VARIANT.into(), "numeric".into())].into())
 }
 

@@ -171,6 +171,7 @@ pub(in crate::expr) fn bind_aggregate(
     let resolved = Resolved::new(binder, func, take(&mut params.args), params.distinct)?;
     for sort in &mut params.order_by {
         let key = frame::key(binder, take(&mut sort.expr))?;
+        key.check_order_is_meant()?;
         // Those of the table compare their keys by themselves.
         sort.expr = if Aggregate::of(&resolved.function).is_some() { key } else { binder.sort_key(key)? }.into_expr();
     }

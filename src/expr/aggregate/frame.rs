@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameU
 use crate::error::{Code, Error, Result};
 use crate::expr::bind::Binder;
 use crate::expr::typed::Typed;
+use crate::time::DAY;
 use crate::types::{CastKind, Type, order};
 
 /// What rows are sorted or partitioned by.
@@ -29,16 +30,11 @@ fn offset(bound: &mut WindowFrameBound) -> Option<&mut ScalarValue> {
 pub(super) fn bind(binder: &Binder<'_>, order_by: Vec<Sort>, frame: &mut WindowFrame) -> Result<Vec<Sort>> {
     check_bounds(frame)?;
     let (is_range, mut bound) = (frame.units == WindowFrameUnits::Range, Vec::new());
-    let is_one_sided = matches!(frame.start_bound, WindowFrameBound::Following(_))
-        || matches!(frame.end_bound, WindowFrameBound::Preceding(_));
     for sort in order_by {
         let (mut value, ends) = (key(binder, sort.expr)?, [&mut frame.start_bound, &mut frame.end_bound]);
+        value.check_order_is_meant()?;
         let offsets = Vec::from_iter(ends.into_iter().filter_map(offset).filter(|_| is_range));
         if !offsets.is_empty() {
-            // DataFusion takes a bound that overflows for the edge of the partition, which is wrong for the nearer one.
-            if is_one_sided && value.sql_type.is_integer() {
-                value = binder.coerce(value, Type::Numeric)?;
-            }
             value = measured(binder, value, offsets)?;
         }
         let value = binder.sort_key(value)?;
@@ -81,7 +77,9 @@ fn measured(binder: &Binder<'_>, key: Typed, offsets: Vec<&mut ScalarValue>) -> 
     let key_type = key.sql_type;
     let key = match key_type {
         Type::Date | Type::Timestamp | Type::TimestampTz => key,
-        Type::Numeric => {
+        // DataFusion takes a bound that overflows for the edge of the partition, so integers are widened.
+        Type::Numeric | Type::Int2 | Type::Int4 | Type::Int8 => {
+            let key = binder.coerce(key, Type::Numeric)?;
             let common = binder.common_field(&[&values[..], std::slice::from_ref(&key)].concat(), "RANGE")?;
             values =
                 values.into_iter().map(|it| binder.cast(it, &common, CastKind::Implicit)).collect::<Result<_>>()?;
@@ -111,6 +109,9 @@ fn in_time(binder: &Binder<'_>, interval: IntervalMonthDayNano, key_type: Type) 
     match key_type {
         _ if length < 0 => Err(negative_offset()),
         Type::Time | Type::Interval => Ok(ScalarValue::Decimal128(Some(length), 38, 0)),
+        _ if length > 200 * 366 * i128::from(DAY) => {
+            Err(Code::OutOfRange.error("the offset of a RANGE can be at most 200 years").with_hint("Write UNBOUNDED."))
+        }
         Type::TimestampTz if (interval.months, interval.days) != (0, 0) && !binder.zone.is_fixed() => {
             Err(Code::Unsupported
                 .error("a RANGE on a timestamp with time zone cannot be in days or months where the clocks change")

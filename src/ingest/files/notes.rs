@@ -153,7 +153,14 @@ impl Cures<'_> {
     /// For a column in which some values are neither numbers nor times.
     fn of_stray<'a>(&self, guess: &Guess, stray: &'a Example) -> Option<(&'a Example, &'static str, String)> {
         let (tally, name) = (&guess.tally, identifier(guess));
-        if tally.count(Kind::Text) == 0 && tally.count(Kind::Time) == 0 {
+        if tally.count(Kind::Duration) > 0 && tally.is_mostly(&[Kind::Duration, Kind::Time]) {
+            return Some((
+                stray,
+                ", which is no plain time of day",
+                format!("For lengths of time, write {name}::INTERVAL."),
+            ));
+        }
+        if tally.count(Kind::Text) + tally.count(Kind::Time) + tally.count(Kind::Duration) == 0 {
             let mut units = tally.strays.iter().filter_map(|stray| tally::unit_of_measure(&stray.text));
             let cure = match units.all_equal_value() {
                 Ok(unit) if tally.count(Kind::Number) == 0 => {

@@ -1,5 +1,9 @@
 //! Counts the kinds of values in a column, so that one which stays text can say why.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::amounts::Amount;
 use super::limits::MAX_VALUE_BYTES;
 use super::numbers;
@@ -40,6 +44,8 @@ pub(super) enum Kind {
     Time,
     /// A number with a unit that is no currency, as in `21.5 kg`.
     Measure,
+    /// A length of time or a time of day in a form that no rule reads, as in `9 days 01:00:00` or `1:02.5`.
+    Duration,
     #[default]
     Text,
 }
@@ -47,7 +53,7 @@ pub(super) enum Kind {
 /// How many values of each kind a column has.
 #[derive(Clone, Default)]
 pub(super) struct Tally {
-    counts: [u64; 4],
+    counts: [u64; 5],
     /// The first different values that are neither numbers nor times.
     pub strays: Vec<Example>,
     /// The kind of the latest stray, and how many strays have come in a row.
@@ -61,6 +67,9 @@ pub(super) fn unit_of_measure(text: &str) -> Option<&str> {
 }
 
 fn kind_of(text: &str, options: &FileOptions) -> Kind {
+    static DURATION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(-?\d+ days?,? \+?)?\d+(:\d\d){1,2}(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?$").expect("it is a constant")
+    });
     if text.len() > MAX_VALUE_BYTES || !text.bytes().any(|byte| byte.is_ascii_digit()) {
         return Kind::Text;
     }
@@ -71,6 +80,8 @@ fn kind_of(text: &str, options: &FileOptions) -> Kind {
         Kind::Number
     } else if rules.any(|rule| rule.read(text, &options.timestamp_formats).is_some()) {
         Kind::Time
+    } else if DURATION.is_match(text) {
+        Kind::Duration
     } else {
         unit_of_measure(text).map_or(Kind::Text, |_| Kind::Measure)
     }

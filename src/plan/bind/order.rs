@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Union, WindowFrame, WindowFrameBound,
@@ -198,6 +198,21 @@ impl Numbering {
         }
         Ok((LogicalPlan::Union(Union::try_new_with_loose_types(numbered)?), names))
     }
+}
+
+/// PostgreSQL sorts rows before it expands the sets in their select list, so the elements of a row keep their order.
+pub(in crate::plan) fn keep_order_of_elements(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let kept = plan.transform_up_with_subqueries(|plan| match plan {
+        LogicalPlan::Sort(mut sort) if matches!(lineage::source_of(&sort.input), LogicalPlan::Unnest(_)) => {
+            let (columns, name) = (sort.input.schema().columns(), Numbering::after([&*sort.input]).name());
+            sort.input =
+                Arc::new(LogicalPlanBuilder::new_from_arc(sort.input).window([row_number().alias(&name)])?.build()?);
+            sort.expr.push(Expr::Column(Column::from_name(name)).sort(true, false));
+            Ok(Transformed::yes(only(LogicalPlan::Sort(sort), columns.into_iter().map(Expr::Column))?))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(kept?.data)
 }
 
 /// For ordering derived rows by a time before the one at which they were known.

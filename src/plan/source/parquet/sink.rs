@@ -6,8 +6,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef, TimeUnit};
 use async_trait::async_trait;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -34,6 +35,7 @@ use super::hive;
 use super::types::{INTERVAL, interval_parts, replace_leaves, scanned_type, type_name, with_type};
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
+use crate::types::ColumnText;
 use crate::types::numeric::QUOTIENT;
 
 /// The one column that DataFusion partitions by. It has the whole path of each row's folder. No statement can spell it.
@@ -77,10 +79,12 @@ struct Layout {
     keys: Vec<usize>,
     /// Has the stored columns, and then [`FOLDER`] if there are keys.
     output: SchemaRef,
+    /// JSON has no NaN and no infinity, and Arrow would write NULL for them.
+    needs_finite_floats: bool,
 }
 
 impl Layout {
-    fn new(config: &FileSinkConfig, stored_type: fn(&DataType) -> Option<DataType>) -> Result<Self> {
+    fn new(config: &FileSinkConfig, stored_type: fn(&DataType) -> DataType) -> Result<Self> {
         let input = config.output_schema.clone();
         let keys: Vec<_> = config.table_partition_cols.iter().map(|(name, _)| input.index_of(name)).try_collect()?;
         for field in keys.iter().map(|&key| input.field(key)) {
@@ -97,10 +101,10 @@ impl Layout {
             return Err(Code::Invalid.error("PARTITIONED BY must leave a column for the files"));
         }
         let fields = stored.iter().map(|&column| input.field(column));
-        let fields = fields.map(|field| with_type(field, replace_leaves(field.data_type(), stored_type)));
+        let fields = fields.map(|field| with_type(field, stored_type(field.data_type())));
         let folder = (!keys.is_empty()).then(|| Arc::new(Field::new(FOLDER, DataType::Utf8, false)));
         let output = Arc::new(Schema::new_with_metadata(fields.chain(folder).collect_vec(), input.metadata().clone()));
-        Ok(Self { input, stored, keys, output })
+        Ok(Self { input, stored, keys, output, needs_finite_floats: false })
     }
 
     fn config(&self, original: &FileSinkConfig) -> FileSinkConfig {
@@ -114,9 +118,16 @@ impl Layout {
 
     fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let stored = self.stored.iter().map(|&column| batch.column(column)).zip(self.output.fields());
-        let stored = stored.map(|(values, field)| match values.data_type() == field.data_type() {
-            true => Ok(values.clone()),
-            false => convert(values, field.data_type()),
+        let stored = stored.map(|(values, field)| match field.data_type() {
+            _ if self.needs_finite_floats && !is_finite(values)? => Err(Code::OutOfRange
+                .error(format!("column \"{}\" has a NaN or an infinity, which JSON cannot hold", field.name()))
+                .with_hint("Cast it to TEXT.")),
+            same if same == values.data_type() => Ok(values.clone()),
+            DataType::Utf8 => {
+                let texts = ColumnText::new(values)?;
+                Ok(Arc::new((0..values.len()).map(|row| texts.get(row)).collect::<Result<StringArray>>()?) as _)
+            }
+            other => convert(values, other),
         });
         let mut columns: Vec<ArrayRef> = stored.try_collect()?;
         if !self.keys.is_empty() {
@@ -145,6 +156,22 @@ fn parquet_type(leaf: &DataType) -> Option<DataType> {
     }
 }
 
+/// Text, for the types that Arrow would spell in a way of its own.
+fn text_type(column: &DataType) -> DataType {
+    if column.is_binary() || *column == INTERVAL { DataType::Utf8 } else { column.clone() }
+}
+
+fn csv_type(column: &DataType) -> DataType {
+    if column.is_nested() || matches!(column, DataType::Decimal256(..)) { DataType::Utf8 } else { text_type(column) }
+}
+
+fn is_finite(values: &ArrayRef) -> Result<bool> {
+    if !values.data_type().is_floating() {
+        return Ok(true);
+    }
+    Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().iter().flatten().all(f64::is_finite))
+}
+
 /// One of DataFusion's file sinks, whose rows and file names pass through a [`Layout`].
 struct ExactSink {
     layout: Layout,
@@ -155,22 +182,25 @@ impl ExactSink {
     /// `None` if `sink` needs no help.
     fn in_place_of(sink: &dyn DataSink) -> Result<Option<Self>> {
         let (layout, inner): (_, Box<dyn FileSink>) = if let Some(sink) = sink.downcast_ref::<ParquetSink>() {
-            let (layout, mut options) = (Layout::new(sink.config(), parquet_type)?, sink.parquet_options().clone());
+            let (layout, mut options) = (
+                Layout::new(sink.config(), |column| replace_leaves(column, parquet_type))?,
+                sink.parquet_options().clone(),
+            );
             if !layout.keys.is_empty() {
                 let keys = layout.keys.iter().map(|&key| layout.input.field(key)).collect_vec();
                 options.key_value_metadata.insert(hive::TYPES_KEY.into(), Some(hive::record_types(&keys)?));
             }
             (layout.clone(), Box::new(ParquetSink::new(layout.config(sink.config()), options)))
         } else if let Some(sink) = sink.downcast_ref::<CsvSink>() {
-            let layout = Layout::new(sink.config(), |_| None)?;
+            let layout = Layout::new(sink.config(), csv_type)?;
             (layout.clone(), Box::new(CsvSink::new(layout.config(sink.config()), sink.writer_options().clone())))
         } else if let Some(sink) = sink.downcast_ref::<JsonSink>() {
-            let layout = Layout::new(sink.config(), |_| None)?;
+            let layout = Layout { needs_finite_floats: true, ..Layout::new(sink.config(), text_type)? };
             (layout.clone(), Box::new(JsonSink::new(layout.config(sink.config()), sink.writer_options().clone())))
         } else {
             return Ok(None);
         };
-        Ok((layout.input != layout.output).then_some(Self { layout, inner }))
+        Ok((layout.input != layout.output || layout.needs_finite_floats).then_some(Self { layout, inner }))
     }
 }
 
