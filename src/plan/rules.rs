@@ -11,7 +11,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::projection::{ProjectionExec, remove_unnecessary_projections};
 
 use super::distinct;
 use super::optimizer::Safeguards;
@@ -24,10 +24,45 @@ struct Rules;
 pub(super) fn build_with_rules(builder: SessionStateBuilder) -> Result<SessionState> {
     let mut logical: Vec<_> = Optimizer::new().rules.into_iter().map(distinct::guarded).collect();
     let mut physical = PhysicalOptimizer::new().rules;
+    for rule in physical.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
+        *rule = Arc::new(ColumnPushdown);
+    }
     logical.insert(0, Arc::new(Safeguards));
     physical.insert(0, Arc::new(KeepSorts));
     let builder = builder.with_optimizer_rules(logical).with_physical_optimizer_rules(physical);
     Ok(builder.with_physical_optimizer_rule(Arc::new(Rules)).build())
+}
+
+/// Moves a projection down only if it just picks columns. DataFusion's own rule also moves `a / b` below the filter or
+/// the join that leaves out the rows in which `b` is zero.
+#[derive(Debug)]
+struct ColumnPushdown;
+
+impl PhysicalOptimizerRule for ColumnPushdown {
+    fn name(&self) -> &str {
+        "column_pushdown"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let computes = |plan: &dyn ExecutionPlan| {
+            let columns = plan.downcast_ref::<ProjectionExec>().map_or(&[][..], ProjectionExec::expr);
+            columns.iter().any(|column| !column.expr.children().is_empty())
+        };
+        let moved = plan.transform_down(|plan| {
+            // Projections that follow one another would be merged, and then moved as one.
+            let mut chain = std::iter::successors(Some(&plan), |it| Some(it.downcast_ref::<ProjectionExec>()?.input()));
+            if chain.any(|it| computes(&**it)) {
+                Ok(Transformed::no(plan))
+            } else {
+                remove_unnecessary_projections(plan)
+            }
+        });
+        Ok(moved?.data)
+    }
 }
 
 impl PhysicalOptimizerRule for Rules {

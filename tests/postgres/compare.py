@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 
 from expressions import CASTS, Generator, quote
-from samples import DOUBLE, ZONES
+from samples import COLUMNS, DOUBLE, ZONES
 from servers import ROWS, Column, Failure, Server, agree, load, signatures
 
 BATCH = 25
@@ -39,6 +39,18 @@ def listed(expressions, spell):
     return ", ".join(f"{spell(it.sql)} AS x{index}" for index, it in enumerate(expressions))
 
 
+def is_beyond(sql, failure):
+    """Whether PostgreSQL fails for a reason of its own, where reprise may give the exact value."""
+    return (
+        # It has no operators between arrays of TEXT and of VARCHAR.
+        failure.code == "42883" and "character varying[]" in failure.message
+        # It computes the end of a period, which can be out of range.
+        or failure.code == "22008" and '"overlaps"' in sql
+        # Its average of floats also sums their squares.
+        or failure.code == "22003" and "avg(" in sql and failure.message.endswith("overflow")
+    )
+
+
 def without_noise(signature, call, arguments, over=""):
     """The variance of equal floats is 0 in a window, where PostgreSQL's rounding errors leave a trace such as 1e-30."""
     if not signature.name.startswith(("var", "stddev")) or signature.parameters[0] not in ("real", DOUBLE):
@@ -57,6 +69,7 @@ class Comparison:
     def next_rows(self):
         """Picks the zone and the rows for the next expressions."""
         self.zone, self.first = self.random.choice(ZONES), self.random.randrange(ROWS - SPAN)
+        self.generator.operands.clear()
         for server in (self.postgres, self.reprise):
             server.must(f"SET TIME ZONE '{self.zone}'")
         self.some = f"(SELECT * FROM t WHERE id >= {self.first} AND id < {self.first + SPAN})"
@@ -64,12 +77,36 @@ class Comparison:
     def as_constant(self, sql, row=0):
         return re.sub("«(\\w+)»", lambda match: self.rows[self.first + row][match[1]], sql)
 
-    def without_folding(self, expression, answer):
-        """PostgreSQL computes a constant even in a branch that no row takes. Asked row by row, it gives the exact values."""
-        if not isinstance(answer, Failure) or not answer.code.startswith("22"):
+    def exact_value(self, expression, row):
+        """The value of an expression in PostgreSQL, also if an operand fails that the value does not depend on.
+
+        The order of evaluation is undefined, so either server may skip such an operand, as in `1 / 0 > 0 AND false`.
+        """
+        def ask(sql):
+            answer = self.postgres.ask(f"SELECT {self.as_constant(sql, row)}")
+            return answer if isinstance(answer, Failure) else answer[0]
+
+        answer = ask(expression.sql)
+        if not isinstance(answer, Failure):
             return answer
-        rows = [self.postgres.ask(f"SELECT {self.as_constant(expression.sql, row)}") for row in range(SPAN)]
-        return answer if any(isinstance(it, Failure) for it in rows) else Column(rows[0][0].type, tuple(it[0].values[0] for it in rows))
+        parts = sorted({it for it in self.generator.operands if it.sql in expression.sql}, key=lambda it: (len(it.sql), it.sql))
+        failing = []
+        for part in parts:
+            if all(known.sql not in part.sql for known in failing) and isinstance(ask(part.sql), Failure):
+                failing.append(part)
+        answers = set()
+        for trial in range(4 * bool(failing)):
+            sql = expression.sql
+            for part in failing:
+                values = COLUMNS[part.type][1] if part.type in COLUMNS else ["{}"]
+                sql = sql.replace(part.sql, f"({quote([None, *values][trial % (len(values) + 1)])}::{part.type})")
+            answers.add(ask(sql))
+        return answers.pop() if len(answers) == 1 else answer
+
+    def exact_values(self, expression, rows):
+        answers = [self.exact_value(expression, row) for row in range(rows)]
+        failure = next((it for it in answers if isinstance(it, Failure)), None)
+        return failure or Column(answers[0].type, tuple(it.values[0] for it in answers))
 
     def report(self, sql, theirs, ours):
         self.counts["different"] += 1
@@ -77,7 +114,9 @@ class Comparison:
 
     def judge(self, sql, theirs, ours):
         """Returns whether both gave the same value."""
-        if isinstance(ours, Failure) and not isinstance(theirs, Failure) and ours.code.startswith(("22", "0A", "54")):
+        if isinstance(theirs, Failure) and not isinstance(ours, Failure) and is_beyond(sql, theirs):
+            self.counts["beyond PostgreSQL"] += 1
+        elif isinstance(ours, Failure) and not isinstance(theirs, Failure) and ours.code.startswith(("22", "0A", "54")):
             self.refusals[re.sub('".*"|\\d+', "_", ours.message)[:80]] += 1
         elif isinstance(theirs, Failure) and isinstance(ours, Failure) and ours.code != "XX000":
             self.counts["both fail"] += 1
@@ -96,12 +135,29 @@ class Comparison:
             return [answer]
         return [it for half in (expressions[: len(expressions) // 2], expressions[len(expressions) // 2:]) for it in self.each(server, half, query)]
 
-    def check(self, expressions, theirs, query):
+    def check(self, expressions, theirs, query, rows=SPAN):
         """Returns our answers, with None where they are not values that agree."""
         failing = [isinstance(answer, Failure) for answer in theirs]
         together = iter(self.each(self.reprise, [it for it, fails in zip(expressions, failing) if not fails], query))
         ours = [self.each(self.reprise, [it], query)[0] if fails else next(together) for it, fails in zip(expressions, failing)]
-        return [our if self.judge(query([it]), their, our) else None for it, their, our in zip(expressions, theirs, ours)]
+        agreed = []
+        for it, their, our in zip(expressions, theirs, ours):
+            if isinstance(their, Failure) and not isinstance(our, Failure):
+                their = self.exact_values(it, rows)
+            if isinstance(our, Failure) and not isinstance(their, Failure) and self.is_of_another_row(it, our):
+                self.report(query([it]), their, our)
+            agreed.append(our if self.judge(query([it]), their, our) else None)
+        return agreed
+
+    def is_of_another_row(self, expression, failure):
+        """Whether reprise has failed on a row that the query leaves out."""
+        names = sorted(set(re.findall("«(\\w+)»", expression.sql)))
+        rows = ", ".join(f"({', '.join(self.rows[self.first + row][name] for name in names)})" for row in range(SPAN))
+        alone = f"SELECT {named(expression.sql)} FROM (VALUES {rows}) v ({', '.join(names)})"
+        parts = (it for it in self.generator.operands if it.sql in expression.sql)
+        answers = (self.reprise.ask(f"SELECT {self.as_constant(it.sql, row)}") for it in parts for row in range(SPAN))
+        is_plain = failure.code == "22012" or "out of range" in failure.message and "numeric" not in failure.message
+        return is_plain and names and not isinstance(self.reprise.ask(alone), Failure) and not any(isinstance(it, Failure) for it in answers)
 
     def scalars(self, expressions):
         """Returns, for each expression, whether both servers gave a value for it."""
@@ -122,8 +178,8 @@ class Comparison:
             return f"SUBSCRIBE (SELECT {listed(some, named)} FROM {self.some} s) FROM START"
 
         self.counts["expressions"] += len(expressions)
-        constants = self.check(expressions, [self.each(self.postgres, [it], constant)[0] for it in expressions], constant)
-        theirs = [self.without_folding(it, self.each(self.postgres, [it], by_column)[0]) for it in expressions]
+        constants = self.check(expressions, [self.each(self.postgres, [it], constant)[0] for it in expressions], constant, 1)
+        theirs = [self.each(self.postgres, [it], by_column)[0] for it in expressions]
         ours = self.check(expressions, theirs, by_column)
         kept = [index for index, answer in enumerate(ours) if answer or isinstance(theirs[index], Failure)]
         for query in (in_measures, in_window, live):
@@ -162,7 +218,7 @@ class Comparison:
                     if not passes([case]):
                         self.report(query([case]), SPAN, self.reprise.ask(query([case])))
         for case in cases:
-            if isinstance(case[1], Failure):
+            if isinstance(case[1], Failure) and isinstance(self.exact_values(case[0], SPAN), Failure):
                 self.judge(query([case]), case[1], self.each(self.reprise, [case], query)[0])
 
     def statement(self, sql, ours=None):
@@ -173,6 +229,8 @@ class Comparison:
     def aggregate(self, signature):
         arguments = [it.sql for it in self.generator.arguments(signature, 0)[0]]
         if signature.name in ("percentile_cont", "percentile_disc", "mode"):
+            # Which of two equal intervals sorts first is undefined, so they are given one form.
+            arguments[-1] = f"justify_interval({arguments[-1]})" if signature.parameters[-1] == "interval" else arguments[-1]
             direct = [self.as_constant(it) for it in arguments[:-1]]
             call = f"{signature.name}({', '.join(direct)}) WITHIN GROUP (ORDER BY {arguments[-1]})"
         else:
@@ -243,7 +301,9 @@ class Comparison:
     def run(self, count):
         self.no_other_names(self.every_signature())
         others = [it for it in self.signatures if it not in self.generator.nestable]
-        for _ in range(0, count, BATCH):
+        for done in range(0, count, BATCH):
+            if done and done % 10_000 == 0:
+                print(dict(self.counts), flush=True)
             self.next_rows()
             self.scalars([self.generator.expression() for _ in range(BATCH)])
             self.other(self.random.choice(others))

@@ -72,6 +72,8 @@ class Generator:
     def __init__(self, random, signatures):
         self.random = random
         self.columns = columns()
+        # The operands that have been made since this was last cleared.
+        self.operands = []
         self.nestable = [signature for signature in signatures if signature.kind in ("scalar", "operator")]
         self.giving = {name: [it for it in self.nestable if it.result in (name, "anyelement", "anyarray")] for name in COLUMNS}
 
@@ -93,6 +95,7 @@ class Generator:
         while True:
             made = self.leaf(wanted) if depth <= 0 or wanted not in COLUMNS or self.random.random() < 0.4 else self.any(wanted, depth)
             if made.type == wanted and not made.is_inexact and (made.keeps_scale or not is_shown or "numeric" not in wanted):
+                self.operands.append(made)
                 return made
 
     def any(self, wanted, depth):

@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::i256;
 use bigdecimal::num_bigint::{BigInt, BigUint};
-use bigdecimal::{BigDecimal, ToPrimitive};
+use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
 use serde::{Deserialize, Serialize};
 
 use super::{Summary, Wanted, Wide, WideSum};
@@ -78,28 +78,26 @@ impl ExactMoments {
             let (squares, sum) = (u128::from(high) << 64 | u128::from(low), sum.to_i128()?.unsigned_abs());
             Some(squares.checked_mul(count.into())?.saturating_sub(sum.checked_mul(sum)?) as f64)
         };
-        quickly().unwrap_or_else(|| {
-            let squares = BigUint::from_bytes_le(self.squares.map(u64::to_le_bytes).as_flattened());
-            let sum = BigInt::from_signed_bytes_le(&sum.to_le_bytes());
-            (BigInt::from(squares * count) - &sum * &sum).to_f64().unwrap_or(f64::NAN).max(0.0)
-        })
+        quickly().unwrap_or_else(|| self.exact_scatter().to_f64().unwrap_or(f64::NAN).max(0.0))
+    }
+
+    fn exact_scatter(&self) -> BigInt {
+        let squares = BigUint::from_bytes_le(self.squares.map(u64::to_le_bytes).as_flattened());
+        let sum = BigInt::from_signed_bytes_le(&i256::from(self.total.sum).to_le_bytes());
+        BigInt::from(squares * self.total.count) - &sum * &sum
     }
 
     /// PostgreSQL gives a standard deviation only the places of its variance, which are few if that is large.
-    fn rounded_root(&self, root: f64, scatter: f64, wanted: &Wanted) -> f64 {
-        let count = self.total.count;
-        let places = || {
-            // The type of a bare `NUMERIC` says no places, so those of the sum stand for those of the values.
-            let own = numeric::value_of(self.total.sum.into(), &wanted.input).fractional_digit_count();
-            let pairs =
-                BigDecimal::from(count) * BigDecimal::from(count - u64::from(wanted.function.ends_with("_samp")));
-            let variance = numeric::divide(&numeric::from_float(scatter, 15).ok()?.with_scale(2 * own), &pairs).ok()?;
-            i32::try_from(variance.fractional_digit_count()).ok()
-        };
-        match (root > 1.0).then(places).flatten().map(|places| 10_f64.powi(places)) {
-            Some(factor) if root * factor < 1e16 => (root * factor).round() / factor,
-            _ => root,
-        }
+    fn rounded_root(&self, wanted: &Wanted) -> Option<f64> {
+        let (count, scale) = (self.total.count, i64::from(numeric::scale_of(&wanted.input)));
+        // The type of a bare `NUMERIC` says no places, so those of the sum stand for those of the values.
+        let own = numeric::value_of(self.total.sum.into(), &wanted.input).fractional_digit_count();
+        let scatter = BigDecimal::new(self.exact_scatter(), 2 * scale).normalized();
+        let scatter = scatter.with_scale(scatter.fractional_digit_count().max(2 * own));
+        let pairs = BigDecimal::from(count) * BigDecimal::from(count - u64::from(wanted.function.ends_with("_samp")));
+        let variance = numeric::divide(&scatter, &pairs).ok()?;
+        let root = numeric::round(&variance.sqrt()?, variance.fractional_digit_count(), RoundingMode::HalfUp);
+        Some(numeric::nearest_double(&root))
     }
 }
 
@@ -137,13 +135,13 @@ impl Summary for ExactMoments {
         let unit = BigUint::from(100_u8).pow(scale.into()).to_f64().unwrap_or(f64::NAN);
         let result = |moments: &Self| {
             let count = moments.total.count as f64;
-            let scatter = moments.scatter() / unit;
-            let spread = wanted.spread(count, scatter / count)?;
-            Some(if wanted.function.starts_with("stddev") {
-                moments.rounded_root(spread, scatter, wanted)
-            } else {
-                spread
-            })
+            match wanted.spread(count, moments.scatter() / (count * unit))? {
+                // A smaller one keeps 15 digits there.
+                root @ 1_000.0.. if wanted.function.starts_with("stddev") => {
+                    moments.rounded_root(wanted).or(Some(root))
+                }
+                spread => Some(spread),
+            }
         };
         f64::column(summaries.iter().map(result).collect(), &wanted.output)
     }
