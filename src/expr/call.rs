@@ -149,9 +149,10 @@ impl PartialEq for Call {
 
 impl Eq for Call {}
 
+/// DataFusion computes two calls as one if they have the same name, arguments and hash. So this has all that `eq` compares.
 impl Hash for Call {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.label, &self.zone).hash(state);
+        (&self.label, &self.arguments, &self.result, &self.zone).hash(state);
     }
 }
 

@@ -46,6 +46,11 @@ class Server:
         return list(zip(*(column.values for column in answer)))
 
 
+# Before version 16, rounding can put a float that is within the bounds into the bucket beyond them.
+WIDTH_BUCKET = """CREATE OR REPLACE FUNCTION public.width_bucket(x float8, a float8, b float8, n int) RETURNS int STRICT
+    RETURN least(pg_catalog.width_bucket(x, a, b, n), CASE WHEN a < b AND x < b OR a > b AND x > b THEN n END)"""
+
+
 def load(random, postgres, reprise):
     """Gives PostgreSQL a table and reprise a closed stream, both named t. Returns each row's values as literals."""
     def value(name):
@@ -53,6 +58,8 @@ def load(random, postgres, reprise):
 
     rows = [{column: f"{quote(value(name))}::{declared}" for column, name, declared in columns()} for _ in range(ROWS)]
     declared = ", ".join(f"{column} {sql_type}" for column, _, sql_type in columns())
+    postgres.must(WIDTH_BUCKET)
+    postgres.must("SET search_path = public, pg_catalog")
     postgres.must(f"CREATE TEMP TABLE t (id int, ts timestamp, {declared})")
     reprise.must(f"DROP STREAM IF EXISTS t; CREATE STREAM t (id int, ts timestamp, {declared}, WATERMARK FOR ts AS ts)")
     values = (f"({id}, '2026-01-01 00:00:{id:02}', {', '.join(it.rsplit('::')[0] for it in row.values())})" for id, row in enumerate(rows))
