@@ -83,7 +83,7 @@ fn first_answer(data: &Path, files: &Path, query: &str) -> Result<f64> {
     )?;
     let (block_trade, fall) = at.split_once(',').ok_or("the stream has no watermark")?;
     let started = Instant::now();
-    server.run(&format!("CREATE CONTINUOUS QUERY q AS {query}"))?;
+    server.run(&format!("CREATE CONTINUOUS QUERY q FROM NOW WITHOUT HISTORY AS {query}"))?;
     server.run(&format!("INSERT INTO ticks VALUES ('{block_trade}', 'S000', 2, 100001), ('{fall}', 'S000', 1, 1)"))?;
     let (answer, seconds) = (server.run("SUBSCRIBE q FROM START LIMIT 1")?, started.elapsed().as_secs_f64());
     let recent = format!("SELECT * FROM ticks WHERE ts >= TIMESTAMP '{fall}' - INTERVAL '1' MINUTE");

@@ -38,7 +38,9 @@ impl Contestant {
         let server = Server::start(data.path(), &tables(rows)?, &[])?;
         ticks::create(&server, "")?;
         let next = ticks::load(&server, HISTORY_ROWS)?;
-        server.run(&format!("CHECKPOINT; {settings}; CREATE CONTINUOUS QUERY q AS {query}; FLUSH"))?;
+        server.run(&format!(
+            "CHECKPOINT; {settings}; CREATE CONTINUOUS QUERY q FROM NOW WITHOUT HISTORY AS {query}; FLUSH"
+        ))?;
         Ok((Self { server, rates: Vec::new(), _data: data }, next))
     }
 

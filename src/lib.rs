@@ -51,6 +51,7 @@ mod continuous;
 
 mod cluster;
 
+mod cryptography;
 mod database;
 
 mod library;

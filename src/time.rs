@@ -88,3 +88,14 @@ pub(crate) fn now() -> Time {
 pub(crate) fn describe(time: Time) -> String {
     chrono::DateTime::from_timestamp_nanos(time).naive_utc().to_string()
 }
+
+/// A length of time in the words of a message, in the largest unit that it fills.
+pub(crate) fn describe_length(nanoseconds: i64) -> String {
+    let units = [("day", DAY), ("hour", 3_600 * SECOND), ("minute", 60 * SECOND), ("second", SECOND)];
+    let units = units.into_iter().chain([("millisecond", 1_000 * MICROSECOND), ("microsecond", MICROSECOND)]);
+    let (unit, size) = units.into_iter().find(|(_, size)| nanoseconds >= *size).unwrap_or(("nanosecond", 1));
+    match (nanoseconds as f64 / size as f64 * 100.0).round() / 100.0 {
+        1.0 => format!("1 {unit}"),
+        count => format!("{count} {unit}s"),
+    }
+}

@@ -263,6 +263,26 @@ async fn a_cancel_reaches_the_workers() {
 }
 
 #[tokio::test]
+async fn neither_rows_nor_the_secret_reach_a_worker_in_the_clear() {
+    const SECRET: [(&str, &str); 1] = [("REPRISE_WORKER_SECRET", "hush-2209")];
+    for environment in [&SECRET[..], &[]] {
+        let (worker, tap) = (Worker::start(&[], environment), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let server = Server::with_environment(&["--workers", &tap.local_addr().unwrap().to_string()], environment);
+        let ((sender, tapped), address) = (std::sync::mpsc::channel(), worker.address.clone());
+        std::thread::spawn(move || {
+            let connect = || std::net::TcpStream::connect(&address).unwrap();
+            tap.incoming().flatten().try_for_each(|socket| sender.send(crate::support::relay(socket, connect())))
+        });
+        let pattern = "CREATE STREAM s (day DATE, card TEXT, WATERMARK FOR day AS day); INSERT INTO s VALUES ('2026-01-01', 'card-4111');
+            SELECT * FROM s MATCH_RECOGNIZE (PARTITION BY card ORDER BY day MEASURES count(*) AS n PATTERN (A))";
+        assert_eq!(server.connect().await.run(pattern).await, ["card-4111 1"]);
+        let seen =
+            String::from_iter(tapped.try_iter().map(|bytes| String::from_utf8_lossy(&bytes.lock()).into_owned()));
+        assert_eq!((seen.contains("card-4111"), seen.contains("hush-2209")), (environment.is_empty(), false));
+    }
+}
+
+#[tokio::test]
 async fn a_worker_wants_its_secret() {
     let open =
         reprise().args(["worker", "--listen", "0.0.0.0:0"]).env_remove("REPRISE_WORKER_SECRET").output().unwrap();

@@ -151,7 +151,8 @@ async fn the_cache_is_shared_and_a_probe_computes_only_what_is_new() {
     assert_eq!(first.run("SELECT hits, misses FROM reprise.result_cache").await, ["5 4"]);
     first.run("SET reprise.result_cache = off").await;
     assert_eq!(figures(&first, pairs("n = 5000", "n < 0", 1_000)).await, [100, 0, 0]);
-    assert_eq!(first.run("DROP STREAM s CASCADE; SELECT entries, size_bytes FROM reprise.result_cache").await, ["0 0"]);
+    first.run("DROP STREAM s CASCADE").await;
+    assert_eq!(first.run("SELECT entries, size_bytes FROM reprise.result_cache").await, ["0 0"]);
 }
 
 #[tokio::test]
@@ -212,7 +213,7 @@ async fn a_probe_reads_only_the_row_groups_that_can_have_its_key_and_time() {
         let query = pairs(&format!("n = {n}"), "n % 1000 < 10", recency);
         client
             .run(&format!(
-                "SET reprise.correlation = live_first; CREATE CONTINUOUS QUERY q{n} AS {query}; {}; FLUSH",
+                "SET reprise.correlation = live_first; CREATE CONTINUOUS QUERY q{n} FROM NOW WITHOUT HISTORY AS {query}; {}; FLUSH",
                 rows(n, n + 10)
             ))
             .await;

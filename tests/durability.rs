@@ -222,6 +222,27 @@ fn folder_of_format(version: u32) -> TempDir {
     copy
 }
 
+#[test]
+fn the_tail_that_is_cut_from_the_log_is_kept_beside_it() {
+    let folder = TempDir::new().unwrap();
+    sql_on(
+        folder.path(),
+        &[],
+        "CREATE TABLE t (name TEXT); INSERT INTO t VALUES ('first'); INSERT INTO t VALUES ('last')",
+    )
+    .unwrap();
+    let log = files(folder.path(), "log/*").remove(0);
+    let mut bytes = std::fs::read(&log).unwrap();
+    let last = memchr::memmem::find(&bytes, b"last").unwrap();
+    bytes[last] = b'L';
+    std::fs::write(&log, &bytes).unwrap();
+    for _ in 0..2 {
+        assert_eq!(sql_on(folder.path(), &[], "SELECT * FROM t; CHECKPOINT").unwrap(), "name\nfirst\n");
+        let kept = std::fs::read(&files(folder.path(), "log/*.cut-*")[0]).unwrap();
+        assert!(memchr::memmem::find(&kept, b"Last").is_some() && memchr::memmem::find(&bytes, &kept).is_some());
+    }
+}
+
 /// Every later version must pass this, with the folders and the expected rows as they are.
 #[test]
 fn a_folder_of_each_format_opens_and_its_queries_resume() {
@@ -287,9 +308,8 @@ async fn a_backup_of_a_running_server_is_a_data_folder() {
         before = backing_up => before,
         () = write(writer, 0, &mut acknowledged) => unreachable!(),
     };
-    assert!(
-        client.error("BACKUP TO 'backup'").await.message().contains("a backup needs a folder that is new or empty")
-    );
+    std::fs::create_dir_all(server.files().join("full/inside")).unwrap();
+    assert!(client.error("BACKUP TO 'full'").await.message().contains("a backup needs a folder that is new or empty"));
     assert!(client.error("BACKUP TO '../backup'").await.message().contains("outside the server's --import-dir"));
 
     let restored = |sql: &str| {

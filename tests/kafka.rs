@@ -33,9 +33,12 @@ async fn a_stream_names_only_allowed_brokers_and_sound_options() {
 
 #[cfg(feature = "kafka")]
 mod with_a_broker {
+    use std::net::{TcpListener, TcpStream};
     use std::ops::Range;
+    use std::sync::Arc;
     use std::time::Duration;
 
+    use parking_lot::Mutex;
     use rdkafka::ClientConfig;
     use rdkafka::mocking::MockCluster;
     use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
@@ -173,7 +176,7 @@ mod with_a_broker {
             br#"{"ts": "2026-01-02", "k": null, "v": 3}"#,
             br#"{"ts": "2250-01-01", "v": 1}"#,
             b"\xff\xfe",
-            br#"{"ts": 12, "v": 1}"#,
+            br#"{"ts": 1767258000, "v": 1}"#,
         ];
         kafka.send(0, messages);
         server.connect().await.wait_for("SELECT count(*) FROM s_rejects", &["6"]).await;
@@ -193,9 +196,9 @@ mod with_a_broker {
             ("1 it is not a JSON object", "not json"),
             ("3 column v: invalid input for type integer", "1.5}"),
             ("4 column \"ts\" of \"s\" cannot be NULL", "1}"),
-            ("6 2250-01-01 00:00:00 is further ahead of the clock", "1}"),
+            ("6 2250-01-01 00:00:00 is", "1}"),
             ("7 it is not a JSON object", "fffe"),
-            ("8 column ts: 12 is no likely count since 1970", "1}"),
+            ("8 column ts: 1767258000 looks like seconds since 1970, and earlier numbers are milliseconds", "1}"),
         ];
         assert!(
             rejects.iter().zip(expected).all(|(row, (start, end))| row.starts_with(start) && row.ends_with(end)),
@@ -211,7 +214,7 @@ mod with_a_broker {
         for change in
             ["DROP STREAM s_rejects", "ALTER STREAM s_rejects CLOSE", "ALTER STREAM s_rejects ADD COLUMN x INT"]
         {
-            assert!(client.error(change).await.message().contains("belongs to stream \"s\""));
+            assert!(client.error(change).await.message().contains("belongs to \"s\""));
         }
         assert_eq!(client.run("DROP STREAM s; SELECT count(*) FROM reprise.streams").await, ["0"]);
     }
@@ -243,6 +246,71 @@ mod with_a_broker {
             )
             .await;
         assert_eq!(client.run("SELECT kafka_offset FROM s_rejects").await, ["10"]);
+    }
+
+    #[tokio::test]
+    async fn a_column_keeps_the_unit_of_its_numbers() {
+        let kafka = Kafka::start(1);
+        let mut server = kafka.server();
+        let given = stream(&kafka.brokers, ", epoch_unit = 'ms'").replace("STREAM s", "STREAM given");
+        let both = format!("{}; {given}", stream(&kafka.brokers, "")).replace("k TEXT", "born TIMESTAMP");
+        server.connect().await.run(&both).await;
+        kafka.send(0, [r#"{"ts": 1767225600000, "born": 946684800000}"#]);
+        server.connect().await.wait_for("SELECT count(*) FROM s", &["1"]).await;
+        server.restart();
+        kafka.send(0, [r#"{"ts": 1767225600001, "born": 86400000}"#, r#"{"ts": 1767225600002, "born": 1728000000}"#]);
+        let client = server.connect().await;
+        client.wait_for("SELECT born::DATE FROM given", &["2000-01-01", "1970-01-02", "1970-01-21"]).await;
+        client.wait_for("SELECT kafka_offset FROM s_rejects", &["2"]).await;
+        assert_eq!(client.run("SELECT born::DATE FROM s").await, ["2000-01-01", "1970-01-02"]);
+    }
+
+    /// One address for clusters that take each other's place, as a topic that is truncated or created anew does.
+    fn front(behind: Arc<Mutex<String>>) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                if let Ok(broker) = TcpStream::connect(&*behind.lock()) {
+                    crate::support::relay(client, broker);
+                }
+            }
+        });
+        address
+    }
+
+    #[tokio::test]
+    async fn a_partition_that_has_other_messages_than_those_that_were_read_stops_the_stream() {
+        const STATUS: &str = "SELECT row_count, split_part(error, ':', 1) FROM reprise.streams WHERE name = 's'";
+        let first = Kafka::start(1);
+        let behind = Arc::new(Mutex::new(first.brokers.clone()));
+        let brokers = front(behind.clone());
+        let mut server = Server::with(&["--kafka-allow", &brokers]);
+        let client = server.connect().await;
+        first.send_ticks(0, 0..10);
+        client.run(&stream(&brokers, "")).await;
+        client.wait_for(STATUS, &["10 NULL"]).await;
+
+        let shorter = Kafka::start(1);
+        shorter.send_ticks(0, 0..5);
+        *behind.lock() = shorter.brokers.clone();
+        drop(first);
+        client.wait_for(STATUS, &["10 the broker has deleted messages that were read"]).await;
+        shorter.send_ticks(0, 100..120);
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        assert_eq!(client.run(STATUS).await, ["10 the broker has deleted messages that were read"]);
+        client.run("ALTER STREAM s SKIP DELETED MESSAGES").await;
+        client.wait_for(STATUS, &["30 NULL"]).await;
+
+        server.kill();
+        let longer = Kafka::start(1);
+        longer.send_ticks(0, 200..240);
+        *behind.lock() = longer.brokers.clone();
+        server.restart();
+        let client = server.connect().await;
+        client.wait_for(STATUS, &["30 the topic has been created anew or truncated"]).await;
+        client.run("ALTER STREAM s SKIP DELETED MESSAGES").await;
+        client.wait_for(STATUS, &["70 NULL"]).await;
     }
 
     /// The test cluster has neither TLS nor SASL, so this shows only that the client tries them.

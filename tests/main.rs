@@ -1,6 +1,8 @@
 //! All tests drive the real binary or the public API, as a user would.
 
+mod backup;
 mod bucket;
+mod bucket_limits;
 mod clients;
 mod cluster;
 mod command_line;
@@ -15,6 +17,7 @@ mod fuzz;
 mod kafka;
 mod library;
 mod limits;
+mod live;
 mod operations;
 mod parquet_forms;
 mod plot;

@@ -84,3 +84,16 @@ fn progress_shows_only_on_a_terminal() {
     let shown = terminal.args(["-qc", &command, "/dev/null"]).env("TERM", "xterm").output().unwrap().stdout;
     assert!(String::from_utf8_lossy(&shown).contains("running, 1s so far"));
 }
+
+#[tokio::test]
+async fn the_socket_of_a_client_is_kept_alive() {
+    let server = Server::start();
+    let _client = server.connect().await;
+    // By the kernel's proc_net_tcp.rst: the local address, the state, and the timer that is pending.
+    let has_timer = |line: &str| {
+        let fields = Vec::from_iter(line.split_whitespace());
+        fields[1].ends_with(&format!(":{:04X}", server.port)) && fields[3] == "01" && fields[5].starts_with("02:")
+    };
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    assert!(std::fs::read_to_string("/proc/net/tcp").unwrap().lines().any(has_timer));
+}

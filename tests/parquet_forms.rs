@@ -512,3 +512,30 @@ fn other_programs_read_back_the_same_values() {
     let ran = python.arg(script).arg(server.port.to_string()).current_dir(server.files()).output().unwrap();
     assert!(ran.status.success(), "{}{}", String::from_utf8_lossy(&ran.stdout), String::from_utf8_lossy(&ran.stderr));
 }
+
+#[tokio::test]
+async fn a_table_of_delta_lake_or_iceberg_is_refused_once_it_has_replaced_files() {
+    let server = crate::support::Server::start();
+    let client = server.connect().await;
+    let snapshot = |operation| format!(r#"{{"snapshots": [{{"summary": {{"operation": "{operation}"}}}}]}}"#);
+    for (table, log, appended, replaced) in [
+        ("delta", "_delta_log/00000000000000000000.json", r#"{"add": {}}"#.into(), "{}\n{\"remove\": {}}".into()),
+        ("iceberg", "metadata/v1.metadata.json", snapshot("append"), snapshot("overwrite")),
+    ] {
+        client.run(&format!("COPY (SELECT 1 AS n) TO '{table}/data/a.parquet'")).await;
+        let log = server.files().join(table).join(log);
+        std::fs::create_dir(log.parent().unwrap()).and_then(|()| std::fs::write(&log, appended)).unwrap();
+        assert_eq!(client.run(&format!("SELECT * FROM '{table}/**/*.parquet'")).await, ["1"]);
+        std::fs::write(log, replaced).unwrap();
+        for path in ["/", "/**/*.parquet", "/data/*.parquet"] {
+            assert!(
+                client
+                    .error(&format!("SELECT * FROM '{table}{path}'"))
+                    .await
+                    .message()
+                    .contains("Delta Lake or Iceberg")
+            );
+        }
+        assert_eq!(client.run(&format!("SELECT * FROM '{table}/data/a.parquet'")).await, ["1"]);
+    }
+}

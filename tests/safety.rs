@@ -151,12 +151,50 @@ async fn no_address_is_reached_and_no_secret_shown() {
 }
 
 #[tokio::test]
-async fn a_data_folder_among_the_files_cannot_be_written_to() {
+async fn a_data_folder_among_the_files_can_be_neither_read_nor_written() {
     let folder = TempDir::new().unwrap();
     std::fs::create_dir_all(folder.path().join("files/db")).unwrap();
     symlink("files/db", folder.path().join("data")).unwrap();
     let server = Server::in_folder(folder, &[], None);
-    for sql in ["COPY (SELECT 1) TO 'db/lock' CSV", "COPY (SELECT 1) TO 'db/a.parquet'", "BACKUP TO 'db/b'"] {
-        assert!(server.connect().await.error(sql).await.message().contains("is in the server's data folder"), "{sql}");
+    let client = server.connect().await;
+    client
+        .run("CREATE STREAM s (day DATE, WATERMARK FOR day AS day); INSERT INTO s VALUES ('2026-01-01'); CHECKPOINT")
+        .await;
+    client.run("CREATE TABLE t (line TEXT); COPY (SELECT 1 AS n) TO 'own.parquet'").await;
+    assert_eq!(client.run("SELECT * FROM '**/*.parquet'").await, ["1"]);
+    for sql in [
+        "COPY (SELECT 1) TO 'db/lock' CSV",
+        "COPY (SELECT 1) TO 'db/a.parquet'",
+        "BACKUP TO 'db/b'",
+        "SELECT * FROM 'db/archive/*/*.parquet'",
+        "SELECT * FROM read_csv('db/manifest')",
+        "COPY t FROM 'db/manifest'",
+        "CREATE EXTERNAL TABLE e STORED AS CSV LOCATION 'db/log/'",
+    ] {
+        assert!(server.connect().await.error(sql).await.message().contains("is in a data folder or a backup"), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn the_data_folder_is_private_and_the_log_has_no_values() {
+    use std::os::unix::fs::PermissionsExt;
+    let server = Server::with_environment(&[], &[("TZ", "UTC")]);
+    let client = server.connect().await;
+    client
+        .run(
+            "CREATE STREAM s (day DATE, card TEXT, WATERMARK FOR day AS day); CREATE CONTINUOUS QUERY q AS SELECT card::INT AS n FROM s;
+             INSERT INTO s VALUES ('2026-01-01', 'card-4111'); FLUSH; BACKUP TO 'backup'",
+        )
+        .await;
+    for statement in
+        ["SELECT 'card-4111'::INT", "SELECT card-4111 FROM", "INSERT INTO s VALUES ('2020-01-01', 'card-4111')"]
+    {
+        client.error(statement).await;
+    }
+    assert!(server.log().contains("22P02") && !server.log().contains("4111"), "{}", server.log());
+    for entry in
+        [server.data(), server.files().join("backup")].into_iter().flat_map(walkdir::WalkDir::new).map(Result::unwrap)
+    {
+        assert_eq!(entry.metadata().unwrap().permissions().mode() & 0o077, 0, "{}", entry.path().display());
     }
 }

@@ -43,6 +43,7 @@ async fn a_copy_larger_than_memory_is_all_or_nothing() {
     let mut server = Server::with(&SMALL);
     let client = server.connect().await;
     client.run(&format!("{STREAM}; INSERT INTO s VALUES ('1970-01-01 00:01:40', 'first', 0); CREATE CONTINUOUS QUERY q AS SELECT n FROM s")).await;
+    client.run("SET reprise.on_late = 'warn'").await;
     assert!(copy(&client, 150_000, "bad\n").await.is_err());
     assert_eq!(client.run("SELECT count(*) FROM s").await, ["1"]);
     assert_eq!((count_files(&server, "spill"), count_files(&server, "archive")), (0, 0));

@@ -1,6 +1,6 @@
 -- The purchase with which a customer's total for the month passes the average total of that month's customers.
 -- Both are as of that purchase: an average of the whole month would see the future.
-CREATE STREAM purchases (ts TIMESTAMP, customer INT, amount INT, WATERMARK FOR ts AS ts);
+CREATE STREAM purchases (ts TIMESTAMP, customer INT, amount INT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND);
 
 INSERT INTO purchases VALUES
   ('2026-01-03', 1, 100), ('2026-01-08', 2, 40), ('2026-01-15', 2, 80), ('2026-01-20', 2, 10),

@@ -1,5 +1,5 @@
 -- A stolen card is tried with two or more small charges, and then used for a large one, all within ten minutes.
-CREATE STREAM charges (ts TIMESTAMP, card TEXT, amount DECIMAL(10, 2), WATERMARK FOR ts AS ts);
+CREATE STREAM charges (ts TIMESTAMP, card TEXT, amount DECIMAL(10, 2), WATERMARK FOR ts AS ts - INTERVAL '5' SECOND);
 
 INSERT INTO charges VALUES
   ('2026-01-05 12:00', 'stolen', 0.99), ('2026-01-05 12:01', 'slow', 1.50), ('2026-01-05 12:02', 'stolen', 1.00),

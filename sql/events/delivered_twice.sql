@@ -1,7 +1,7 @@
 -- Keeps the first delivery of each event, and drops any that follows another within an hour.
 -- An id is forgotten an hour after its last delivery, so memory stays bounded.
 -- The frame ends before the row's own time. Deliveries that have the same time are told apart by row_number.
-CREATE STREAM deliveries (ts TIMESTAMP, id INT, body TEXT, WATERMARK FOR ts AS ts);
+CREATE STREAM deliveries (ts TIMESTAMP, id INT, body TEXT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND);
 
 INSERT INTO deliveries VALUES
   ('2026-01-05 12:00', 1, 'first'), ('2026-01-05 12:00', 1, 'at once'), ('2026-01-05 12:01', 2, 'first'),

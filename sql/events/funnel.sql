@@ -1,6 +1,6 @@
 -- A purchase funnel: a view, then a cart, then a purchase, within half an hour and with anything in between.
 -- The gaps are reluctant, so a match ends at the first purchase.
-CREATE STREAM clicks (ts TIMESTAMP, visitor INT, action TEXT, WATERMARK FOR ts AS ts);
+CREATE STREAM clicks (ts TIMESTAMP, visitor INT, action TEXT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND);
 
 INSERT INTO clicks VALUES
   ('2026-01-05 12:00', 1, 'view'), ('2026-01-05 12:01', 2, 'view'), ('2026-01-05 12:02', 1, 'search'),

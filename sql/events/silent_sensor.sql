@@ -1,5 +1,6 @@
 -- A sensor that sends nothing for five minutes. There is one alert for each silence, however long it lasts.
-CREATE STREAM readings (ts TIMESTAMP, sensor TEXT, WATERMARK FOR ts AS ts);
+CREATE STREAM readings (ts TIMESTAMP, sensor TEXT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
+WITH (idle_timeout = '1 minute');
 
 INSERT INTO readings VALUES
   ('2026-01-05 12:00', 'attic'), ('2026-01-05 12:00', 'cellar'), ('2026-01-05 12:02', 'cellar'),

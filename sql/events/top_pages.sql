@@ -1,6 +1,6 @@
 -- The two most requested pages of each hour, from the raw lines of a web log.
 -- A regular expression takes the path, without its query string, from each GET that succeeded.
-CREATE STREAM log (ts TIMESTAMP, line TEXT, WATERMARK FOR ts AS ts);
+CREATE STREAM log (ts TIMESTAMP, line TEXT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND);
 
 INSERT INTO log VALUES
   ('2026-01-05 12:01', '"GET /docs HTTP/1.1" 200 512'), ('2026-01-05 12:02', '"GET /prices?plan=2 HTTP/1.1" 200 90'),

@@ -1,6 +1,7 @@
 -- An order that has no payment within ten minutes. The alert comes at the deadline, with no further row of that order.
 -- On a stream that can fall quiet, set idle_timeout, so that time moves on.
-CREATE STREAM orders (ts TIMESTAMP, id INT, kind TEXT, WATERMARK FOR ts AS ts);
+CREATE STREAM orders (ts TIMESTAMP, id INT, kind TEXT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
+WITH (idle_timeout = '1 minute');
 
 INSERT INTO orders VALUES
   ('2026-01-05 12:00', 1, 'order'), ('2026-01-05 12:01', 2, 'order'), ('2026-01-05 12:03', 2, 'reminder'),

@@ -1,7 +1,7 @@
 -- Trades become bars, bars become signals, and each signal is scored by its return over the next two minutes.
 -- The signal is two or more falling bars and then a rising one. It is timed by MATCH_DECIDED_AT(), the end of
 -- that last bar, so the score uses nothing that a trader could not have known.
-CREATE STREAM trades (ts TIMESTAMP, symbol TEXT, price INT, size INT, WATERMARK FOR ts AS ts);
+CREATE STREAM trades (ts TIMESTAMP, symbol TEXT, price INT, size INT, WATERMARK FOR ts AS ts - INTERVAL '1' SECOND);
 
 INSERT INTO trades VALUES
   ('2026-01-05 09:30:30', 'ABC', 104, 1), ('2026-01-05 09:31:30', 'ABC', 101, 1), ('2026-01-05 09:32:30', 'ABC', 98, 1),

@@ -1,6 +1,6 @@
 -- The volume-weighted average price of the last five minutes, at every trade.
 -- RANGE includes the trades that have the same time, so a row is given once the watermark has moved past it.
-CREATE STREAM trades (ts TIMESTAMP, symbol TEXT, price INT, size INT, WATERMARK FOR ts AS ts);
+CREATE STREAM trades (ts TIMESTAMP, symbol TEXT, price INT, size INT, WATERMARK FOR ts AS ts - INTERVAL '1' SECOND);
 
 INSERT INTO trades VALUES
   ('2026-01-05 09:30', 'ABC', 100, 10), ('2026-01-05 09:31', 'XYZ', 50, 10),

@@ -1,6 +1,7 @@
 -- The rule "after p, eventually q within t": a valve that opens closes in under five minutes.
 -- Each opening is an obligation of its own, so the search goes on from the next row.
-CREATE STREAM events (ts TIMESTAMP, valve TEXT, state TEXT, WATERMARK FOR ts AS ts);
+CREATE STREAM events (ts TIMESTAMP, valve TEXT, state TEXT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
+WITH (idle_timeout = '1 minute');
 
 INSERT INTO events VALUES
   ('2026-01-05 12:00', 'a', 'open'), ('2026-01-05 12:01', 'b', 'open'),

@@ -1,7 +1,8 @@
 -- From a power trace to runs of the appliance, and from runs that start under 15 minutes apart to one use of it.
 -- The second pattern is ordered by when each run was known. Its start would see the future, but DEFINE may read it.
 -- Live, a use is reported once the next one has begun. WITHIN and TIMEOUT would set a deadline for that.
-CREATE STREAM power (ts TIMESTAMP, watts INT, WATERMARK FOR ts AS ts);
+CREATE STREAM power (ts TIMESTAMP, watts INT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
+WITH (idle_timeout = '1 minute');
 
 INSERT INTO power VALUES
   ('2026-01-05 07:00', 700), ('2026-01-05 07:01', 710), ('2026-01-05 07:02', 0), ('2026-01-05 07:10', 690),

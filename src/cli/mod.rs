@@ -76,7 +76,7 @@ struct Resources {
     /// How many threads run queries [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// How much memory the database may use, such as 512MB [default: 4GB]
+    /// How much memory the database may use, such as 512MB [default: 4GB, or half of a container's limit]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<usize>,
     /// How much of that the result cache of correlations may use, up to half [default: a sixteenth]
@@ -119,7 +119,8 @@ fn parse_size_or_zero(text: &str) -> Result<usize, String> {
 pub fn run_command_line() -> ExitCode {
     let matches = Command::command().get_matches();
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let filter = EnvFilter::try_from_env("REPRISE_LOG").unwrap_or_else(|_| EnvFilter::new("warn"));
+    // What libraries log can quote rows and statements.
+    let filter = EnvFilter::try_from_env("REPRISE_LOG").unwrap_or_else(|_| EnvFilter::new("reprise=warn"));
     _ = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false).try_init();
     match run(command, matches) {
         Ok(()) => ExitCode::SUCCESS,

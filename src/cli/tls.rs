@@ -13,8 +13,8 @@ use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::cryptography::cryptography;
 use crate::error::{Code, Error, Result};
-use crate::server::cryptography;
 
 /// The server's certificate is checked if `PGSSLROOTCERT` says against what. Then `config` insists on TLS.
 pub(super) fn connector(config: &mut Config) -> Result<MakeRustlsConnect> {

@@ -5,10 +5,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{output, parse_size};
 use crate::cluster::Worker;
-use crate::database::{Compute, DEFAULT_MEMORY_LIMIT};
+use crate::database::{Compute, default_memory_limit};
 use crate::error::Result;
 
-const SECRET: &str = "With REPRISE_WORKER_SECRET set, the server and every other worker must have the same. \
+const SECRET: &str = "With REPRISE_WORKER_SECRET set, the server and every other worker must have the same, and all use TLS. \
                       Without it, the worker listens only on loopback.";
 
 #[derive(Args)]
@@ -20,7 +20,7 @@ pub(super) struct Options {
     /// How many threads run queries [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// How much memory the worker may use, such as 512MB [default: 4GB]
+    /// How much memory the worker may use, such as 512MB [default: 4GB, or half of a container's limit]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<usize>,
 }
@@ -31,7 +31,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let compute = Compute::start(options.threads.map(usize::from))?;
     let worker =
-        Worker::bind(&options.listen, compute.threads(), options.memory_limit.unwrap_or(DEFAULT_MEMORY_LIMIT))?;
+        Worker::bind(&options.listen, compute.threads(), options.memory_limit.unwrap_or_else(default_memory_limit))?;
     output::print(format!("listening on {}\n", worker.address()?)).await?;
     tokio::select! {
         ending = compute.run(worker.serve()) => ending,

@@ -1,4 +1,4 @@
-//! Connections to workers. Each request carries the secret, and each failure names its worker.
+//! Connections to workers. Each request says which build it is from, and each failure names its worker.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,25 +18,25 @@ use datafusion_distributed::{
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http::{HeaderMap, HeaderValue};
-use subtle::ConstantTimeEq;
+use hyper_util::rt::TokioIo;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Endpoint;
 use url::Url;
 
+use super::socket::{SECRET_VARIABLE, Socket, other_secret};
 use super::step::Codec;
+use super::tls::Tls;
 use crate::error::{Code, Error, Result, root_cause};
 use crate::operator::PACK_ROWS;
 use crate::secret::from_environment;
 
-pub(super) const SECRET_VARIABLE: &str = "REPRISE_WORKER_SECRET";
-const SECRET_HEADER: &str = "x-reprise-secret";
 const BUILD_HEADER: &str = "x-reprise-build";
 
 /// A peer that hangs, or whose machine is gone, is given up after the two together.
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(15);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// What may wait to be read from one peer.
 const BUFFER_BYTES: usize = 16 << 20;
 
@@ -52,8 +52,8 @@ fn build() -> String {
 
 #[derive(Clone)]
 pub(super) struct Links {
-    /// In hexadecimal, which a header can hold.
-    secret: Option<String>,
+    /// `None` without a shared secret.
+    pub tls: Option<Tls>,
 }
 
 impl fmt::Debug for Links {
@@ -64,12 +64,8 @@ impl fmt::Debug for Links {
 
 impl Links {
     pub fn from_environment() -> Result<Self> {
-        let in_hexadecimal = |secret: String| secret.bytes().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Self { secret: from_environment(SECRET_VARIABLE)?.map(in_hexadecimal) })
-    }
-
-    pub fn has_secret(&self) -> bool {
-        self.secret.is_some()
+        let tls = from_environment(SECRET_VARIABLE)?.map(|secret| Tls::of_secret(&secret));
+        Ok(Self { tls: tls.transpose().map_err(Error::internal)? })
     }
 
     /// For both ends of a link.
@@ -83,13 +79,10 @@ impl Links {
     }
 
     /// For a request that a worker gets.
-    pub fn admit(&self, headers: &MetadataMap) -> Result<(), Status> {
-        let header = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
-        match &self.secret {
-            Some(secret) if !bool::from(secret.as_bytes().ct_eq(header(SECRET_HEADER))) => {
-                Err(Status::unauthenticated(format!("its {SECRET_VARIABLE} is another")))
-            }
-            _ if header(BUILD_HEADER) != build().as_bytes() => {
+    pub fn admit(&self, headers: &MetadataMap, knows_secret: bool) -> Result<(), Status> {
+        match &self.tls {
+            Some(_) if !knows_secret => Err(Status::unauthenticated(other_secret())),
+            _ if headers.get(BUILD_HEADER).is_none_or(|theirs| theirs.as_bytes() != build().as_bytes()) => {
                 Err(Status::failed_precondition(format!("it is reprise {}, and all must be the same", build())))
             }
             _ => Ok(()),
@@ -106,14 +99,15 @@ impl ChannelResolver for Links {
         let endpoint =
             Endpoint::from_shared(url.to_string()).map_err(Error::internal)?.connect_timeout(CONNECT_TIMEOUT);
         let endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
-        let channel =
-            endpoint.connect().await.map_err(|error| worker.blame(DataFusionError::External(error.into())))?;
+        let (address, tls) = (worker.0.clone(), self.tls.clone());
+        let connect = tower::service_fn(move |_| {
+            let (address, tls) = (address.clone(), tls.clone());
+            async move { Socket::connect(&address, tls.as_ref()).await.map(TokioIo::new) }
+        });
+        let channel = endpoint.connect_with_connector(connect).await;
+        let channel = channel.map_err(|error| worker.blame(DataFusionError::External(error.into())))?;
         let mut headers = HeaderMap::new();
-        for (name, value) in [(BUILD_HEADER, Some(&build())), (SECRET_HEADER, self.secret.as_ref())] {
-            let mut value = HeaderValue::from_str(value.map_or("", String::as_str)).map_err(Error::internal)?;
-            value.set_sensitive(true);
-            headers.insert(name, value);
-        }
+        headers.insert(BUILD_HEADER, HeaderValue::from_str(&build()).map_err(Error::internal)?);
         Ok(Box::new(Link { client: create_worker_client(BoxCloneSyncChannel::new(channel)), worker, headers }))
     }
 }

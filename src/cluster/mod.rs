@@ -11,7 +11,9 @@
 //! A shuffle mixes what the tasks of its stage send. So each reader is a stage of its own.
 
 mod link;
+mod socket;
 mod step;
+mod tls;
 mod worker;
 
 use std::sync::Arc;

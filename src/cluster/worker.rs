@@ -10,15 +10,21 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion_distributed::{
     DistributedExt, NetworkShuffleExec, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
 };
+use futures::StreamExt;
+use tokio::time::timeout;
 use tonic::Request;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::link::{Links, PING_INTERVAL, PING_TIMEOUT, SECRET_VARIABLE, to_wire};
+use super::link::{CONNECT_TIMEOUT, Links, PING_INTERVAL, PING_TIMEOUT, to_wire};
+use super::socket::{KnowsSecret, SECRET_VARIABLE, Socket};
 use super::step::StepExec;
 use crate::error::{Code, Error, Result, root_cause};
 use crate::plan::Labourer;
+
+/// How many connections can be in their handshake at once.
+const MAX_STRANGERS: usize = 1_000;
 
 pub(crate) struct Worker {
     listener: TcpListener,
@@ -31,7 +37,7 @@ impl Worker {
         let (links, cannot) =
             (Links::from_environment()?, |error| Error::from(error).within(format!("cannot listen on {address}")));
         let addresses = Vec::from_iter(address.to_socket_addrs().map_err(cannot)?);
-        if !links.has_secret() && !addresses.iter().all(|address| address.ip().is_loopback()) {
+        if links.tls.is_none() && !addresses.iter().all(|address| address.ip().is_loopback()) {
             return Err(Code::Authorization
                 .error(format!("{address} can be reached from other machines, so a worker there needs a shared secret"))
                 .with_hint(format!("Set {SECRET_VARIABLE}, here and for the server.")));
@@ -63,8 +69,17 @@ impl Worker {
     pub async fn serve(self) -> Result<()> {
         let Self { listener, links, engine } = self;
         listener.set_nonblocking(true)?;
-        let connections = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
-        let admit = move |request: Request<()>| links.admit(request.metadata()).map(|()| request);
+        let (sockets, tls) = (TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?), links.tls.clone());
+        let greetings = sockets.map(move |socket| {
+            let tls = tls.clone();
+            async move { timeout(CONNECT_TIMEOUT, Socket::accept(socket.ok()?, tls)).await.ok()?.ok() }
+        });
+        let connections =
+            greetings.buffer_unordered(MAX_STRANGERS).filter_map(async |socket| socket.map(Ok::<_, Error>));
+        let admit = move |request: Request<()>| {
+            let knows_secret = matches!(request.extensions().get(), Some(KnowsSecret(true)));
+            links.admit(request.metadata(), knows_secret).map(|()| request)
+        };
         let mut server =
             Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT));
         let serving = server

@@ -155,8 +155,9 @@ impl Cohort {
         let has_rows = |step: &mut Stepping| step.runner.keyed_feed().is_some_and(|feed| feed.has_offer());
         if !steps.iter_mut().any(|step| has_rows(step)) {
             let runners = steps.iter_mut().map(|step| &mut step.runner).collect();
-            let offering =
-                catalog.stream(&self.source).and_then(|stream| wave::offer(store, stream, &self.column, runners));
+            let offering = catalog
+                .stream(&self.source)
+                .and_then(|stream| wave::offer(store, &catalog, stream, &self.column, runners));
             if offering.is_err() {
                 // Alone, only those that need the rows that could not be read will fail.
                 return steps.iter_mut().for_each(|step| step.parting = Some(Ok(Parting::ForGood)));

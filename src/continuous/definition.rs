@@ -7,15 +7,20 @@ use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
 use crate::error::{Code, Result};
-use crate::plan::{ContinuousPlan, Planner, PointInTime};
+use crate::plan::{ContinuousPlan, Planner, PointInTime, StreamRead};
 use crate::sql::{Query, parse_query};
-use crate::store::{Batch, Columns, Continuous, Input, POSITION, Stream, StreamOptions, TIME, stored_field};
+use crate::store::{
+    Batch, Columns, Continuous, Input, Key, POSITION, Progress, Start, Stream, StreamOptions, TIME, stored_field,
+};
 use crate::time::{self, DAWN};
 
 /// Which rows of its streams a query reads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Origin {
+    /// All that can matter to the results from now on.
     Now,
+    /// Those that are written from now on.
+    NowWithoutHistory,
     /// Those at or after this time.
     Time(PointInTime),
 }
@@ -24,23 +29,31 @@ impl Origin {
     pub const START: Self = Self::Time(PointInTime { local: DAWN, instant: DAWN });
 }
 
-/// The stream of a new query's results, with the plan that fills it.
+/// The stream of a new query's results, with the plan that fills it. The catalog has yet to settle its start.
 pub(crate) async fn define(
     planner: &Planner,
     query: &Query,
     parameters: &[Option<ScalarValue>],
     origin: Origin,
 ) -> Result<(Stream, ContinuousPlan)> {
+    let mut planner = planner.clone();
+    planner.is_continuous = true;
     let planned = planner.plan(query, parameters).await?;
     let plan = planner.continuous(planned.plan, None).await.map_err(|error| error.at(query.place))?;
-    let inputs = plan.reads.iter().map(|read| {
-        let known_through = read.stream.last_position;
-        let (first_position, first_time) = match origin {
-            _ if read.is_history => (1, DAWN),
-            Origin::Now => (known_through + 1, DAWN),
-            Origin::Time(time) => (1, time.in_stream(&read.stream)),
-        };
-        Input { stream: read.name.clone(), width: read.width, known_through, first_position, first_time }
+    let inputs = plan.reads.iter().map(|StreamRead { name, stream, width, route, .. }| Input {
+        stream: name.clone(),
+        width: *width,
+        known_through: stream.last_position,
+        first_position: 1,
+        first_time: if let (Origin::Time(time), false) = (origin, route.is_history) {
+            time.in_stream(stream)
+        } else {
+            DAWN
+        },
+        reach: route.reach,
+        is_history: route.is_history,
+        skipped_through: Key::MIN,
+        warm_up: Progress::default(),
     });
     let definition = Continuous {
         sql: query.text.to_string(),
@@ -53,6 +66,14 @@ pub(crate) async fn define(
         replaced_at: None,
         correlation: planner.correlation,
         zone: planner.zone.clone(),
+        start: match origin {
+            Origin::Now => Start::Now,
+            Origin::NowWithoutHistory => Start::NowWithoutHistory,
+            Origin::Time(_) => Start::Beginning,
+        },
+        tables_as_of: 0,
+        looks_ahead: plan.looks_ahead,
+        handover: None,
     };
 
     let fields = plan.schema.fields().iter().map(|field| stored_field(field));
@@ -77,7 +98,7 @@ fn check_names(fields: &[Field]) -> Result<()> {
 /// Plans a stored query as it was planned when it was created.
 pub(crate) async fn revive(mut planner: Planner, definition: &Continuous) -> Result<ContinuousPlan> {
     (planner.engine, planner.correlation) = (definition.engine, definition.correlation);
-    planner.zone = definition.zone.clone();
+    (planner.zone, planner.is_continuous) = (definition.zone.clone(), true);
     // An older view may read fewer columns of the same stream, and knows that itself.
     planner.widths =
         definition.inputs.iter().map(|input| (input.stream.clone(), input.width)).into_grouping_map().max();

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
-use crate::operator::{Arrival, Delta, Probed};
+use crate::operator::{Arrival, Probed};
 use crate::plan::StreamRead;
 use crate::store::{
     Chunk, History, Input, Key, KeyCondition, Lease, Progress, RowsByKey, Scan, Selection, Store, Stream, Target,
-    bytes_of, in_order,
+    TimeWaiter, bytes_of, in_order,
 };
 use crate::time::Time;
 
@@ -21,6 +21,7 @@ pub(super) struct Feed {
     pub probed: Option<Probed>,
     reading: Option<Reading>,
     lease: Lease,
+    pub time_waiter: TimeWaiter,
     step_bytes: usize,
 }
 
@@ -38,8 +39,29 @@ impl Feed {
         let StreamRead { name, stream, columns, condition, .. } = read;
         let (source, lease, step_bytes) =
             (Target { name, id: stream.id }, store.lease(stream.id, input.unread(done)), store.budget.unit);
-        let progress = Progress::default();
-        Self { source, input, columns, condition, progress, probed: None, reading: None, lease, step_bytes }
+        let (progress, time_waiter) = (Progress::default(), store.time_waiter(stream.id));
+        Self {
+            source,
+            input,
+            columns,
+            condition,
+            progress,
+            probed: None,
+            reading: None,
+            lease,
+            time_waiter,
+            step_bytes,
+        }
+    }
+
+    /// Up to here its rows give no results.
+    pub fn warm_up(&self) -> Progress {
+        self.input.warm_up
+    }
+
+    /// Whether it has started at the end of its stream, or near that.
+    pub fn is_from_now(&self) -> bool {
+        self.input.first_position > 1 || self.input.skipped_through > Key::MIN
     }
 
     /// With no columns.
@@ -77,7 +99,7 @@ impl Feed {
 
     pub fn arrival(&self, stream: &Arc<Stream>, new: Vec<Chunk>) -> Result<Arrival> {
         let history = History { stream: stream.clone(), late_through: self.input.known_through };
-        Ok(Arrival { new: Delta::new(new, self.progress)?, progress: self.progress, history })
+        Arrival::new(new, self.progress, history)
     }
 
     /// Moves on towards `goal` without reading, but not past the time `limit`.

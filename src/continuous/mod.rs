@@ -6,17 +6,21 @@
 
 mod cohort;
 mod definition;
+mod errors;
 mod feed;
+mod handover;
 mod pipeline;
 mod runner;
 mod status;
 mod subscription;
 mod supervisor;
+mod tables;
 mod task;
 mod upgrade;
 mod wave;
 
 pub(crate) use definition::{Origin, define};
+pub(crate) use errors::error_stream;
 pub(crate) use status::Report;
 pub(crate) use subscription::{Place, Ready, Subscription};
 pub(crate) use supervisor::Supervisor;

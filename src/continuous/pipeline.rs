@@ -8,10 +8,12 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use itertools::Itertools;
 
 use super::feed::Feed;
+use super::handover::Sieve;
+use super::tables::TableCursor;
 use crate::error::Result;
-use crate::operator::{Arrival, Dataflow, Load, Pieces, Save, Upgrade, batch_of, recast, upgraded_rows};
-use crate::plan::{ContinuousPlan, TableRead};
-use crate::store::{Batch, Catalog, Continuous, Key, Lookups, Progress, Snapshot, Store, Stream, Target, bytes_of};
+use crate::operator::{Arrival, Dataflow, Load, OnError, Pieces, RowError, RowErrors, Save, Upgrade, batch_of, recast};
+use crate::plan::ContinuousPlan;
+use crate::store::{Catalog, Continuous, Key, Progress, Snapshot, Store, Stream, Target, bytes_of};
 use crate::time::{DAWN, END, Time};
 
 /// Enough that a backfill runs at the speed of a backtest. The operators mostly ask for fewer.
@@ -19,16 +21,29 @@ pub(super) const STEP_ROWS: usize = 1 << 22;
 /// Until it is known how large the results of a row are.
 const FIRST_STEP_ROWS: usize = 1_024;
 
+/// About what an error takes beside its row.
+const ERROR_BYTES: usize = 256;
+
+/// What one step has decided.
+pub(super) struct Stepped {
+    /// In order of `_time`.
+    pub results: Option<RecordBatch>,
+    pub errors: Vec<RowError>,
+}
+
+/// A running query. Given the same input, it gives the same results however that is cut into steps, so a replay
+/// rebuilds its state. It stores nothing itself.
 pub(super) struct Pipeline {
     feeds: Vec<Feed>,
     dataflow: Dataflow,
-    tables: Vec<TableRead>,
-    /// What the joins have of those.
-    lookups: Option<Arc<Lookups>>,
+    pub tables: TableCursor,
+    errors: RowErrors,
     /// The query's columns, and then `_time`.
     schema: SchemaRef,
-    /// The results up to this time are those of an earlier query.
+    /// For a query that replaced another in format 5: the results up to this time are those of the earlier one.
     replaced_at: Option<Time>,
+    /// Present until it has passed a handover from the query that it replaced.
+    handover: Option<Sieve>,
     /// No later result is known before this.
     pub watermark: Time,
     pub rows_in: u64,
@@ -44,14 +59,15 @@ impl Pipeline {
         let done = |input| snapshot.map_or_else(Key::default, |snapshot| snapshot.done_with(input));
         let feeds = plan.reads.into_iter().zip(&definition.inputs);
         let feeds = feeds.enumerate().map(|(index, (read, input))| Feed::new(store, read, input.clone(), done(index)));
-        let (dataflow, replaced_at) = (plan.dataflow, definition.replaced_at);
+        let (dataflow, replaced_at, catalog) = (plan.dataflow, definition.replaced_at, store.catalog());
         let mut pipeline = Self {
             feeds: feeds.collect(),
             dataflow,
-            tables: plan.tables,
-            lookups: None,
+            tables: TableCursor::new(&catalog, plan.tables, catalog.table_reader(results)),
+            errors: plan.resources.errors,
             schema: results.columns.schema().clone(),
             replaced_at,
+            handover: definition.handover.filter(|_| snapshot.is_none()).map(|it| Sieve::new(it, results.id)),
             watermark: replaced_at.unwrap_or(DAWN),
             rows_in: 0,
             step_rows: FIRST_STEP_ROWS,
@@ -64,6 +80,10 @@ impl Pipeline {
         pipeline
     }
 
+    pub fn can_be_saved(&self) -> bool {
+        self.handover.is_none()
+    }
+
     pub fn save(&self, save: Save<'_>) -> Result<()> {
         self.dataflow.save(save)
     }
@@ -72,49 +92,24 @@ impl Pipeline {
         self.feeds.iter_mut().zip(&snapshot.progress).for_each(|(feed, progress)| feed.progress = *progress);
         (self.watermark, self.rows_in) = (snapshot.watermark, snapshot.rows_in);
         let mut pieces = Pieces::new(snapshot.state.clone(), snapshot.has_old_types().then_some(upgrade));
+        // Open attempts are run again, and what they meet has been recorded already.
+        self.errors.set_mode(OnError::Discard);
         self.dataflow.restore(&mut pieces).and_then(|()| pieces.finish()).map(|()| self.note_needs())
     }
 
     /// Tells the feeds which of their rows the operators want.
     fn note_needs(&mut self) {
-        self.load().probed.into_iter().for_each(|probed| self.feeds[probed.input].probed = Some(probed));
-        self.feeds.iter().for_each(Feed::release);
+        let load = self.load();
+        for (index, feed) in self.feeds.iter_mut().enumerate() {
+            feed.probed = load.probed.iter().find(|probed| probed.input == index).copied();
+            feed.time_waiter.set(load.waits_on_time());
+            feed.release();
+        }
     }
 
     /// The inputs whose earlier rows it may ask for, each with the earliest time of those.
     pub fn probed(&self) -> Vec<(usize, Time)> {
         self.feeds.iter().filter_map(|feed| feed.probed).map(|probed| (probed.input, probed.from)).collect()
-    }
-
-    /// Has the joins use these rows of their tables from now on.
-    pub fn adopt(&mut self, lookups: Arc<Lookups>) {
-        let mut is_current = true;
-        for (table, (_, Batch(rows))) in self.tables.iter().zip(&lookups.tables) {
-            // An earlier release may have given them other types. They then serve only until the tables are read again.
-            let fits = rows.columns().iter().map(|it| it.data_type()).eq(table
-                .schema()
-                .fields()
-                .iter()
-                .map(|it| it.data_type()));
-            let retyped = (!fits).then(|| upgraded_rows(rows, table.schema())).flatten();
-            is_current &= retyped.is_none();
-            *table.cell.lock() = Some(retyped.unwrap_or_else(|| rows.clone()));
-        }
-        self.lookups = is_current.then_some(lookups);
-    }
-
-    /// Adopts the tables of `catalog`, and returns them if they are new to it. This may block.
-    pub fn follow_tables(&mut self, catalog: &Catalog) -> Result<Option<Arc<Lookups>>> {
-        let versions: Vec<_> = self.tables.iter().map(|table| table.versions(catalog)).try_collect()?;
-        if self.lookups.iter().flat_map(|lookups| &lookups.tables).map(|(known, _)| known).eq(&versions) {
-            return Ok(None);
-        }
-        let tables =
-            self.tables.iter().zip(versions).map(|(table, versions)| Ok((versions, Batch(table.rows(catalog)?))));
-        let lookups = Arc::new(Lookups { from: self.progress(), tables: tables.collect::<Result<_>>()? });
-        self.adopt(lookups.clone());
-        self.lookups = Some(lookups);
-        Ok(self.lookups.clone())
     }
 
     pub fn rest(&mut self) {
@@ -135,9 +130,17 @@ impl Pipeline {
         self.feeds.iter().map(|feed| feed.progress).collect()
     }
 
-    /// By input: all that there is to read.
+    /// By input: how far it is to read next. That is all there is, unless the warm-up ends or a table changes before.
     pub fn goals(&self, catalog: &Catalog) -> Result<Vec<Progress>> {
-        self.sources().map(|source| Ok(catalog.stream(source)?.released())).collect()
+        if self.is_warming_up() {
+            return Ok(self.feeds.iter().map(Feed::warm_up).collect());
+        }
+        let all = || self.sources().map(|source| Ok(catalog.stream(source)?.released())).collect();
+        self.tables.limit(catalog, &self.progress()).map_or_else(all, Ok)
+    }
+
+    fn is_warming_up(&self) -> bool {
+        !self.feeds.iter().all(|feed| feed.progress.covers(feed.warm_up()))
     }
 
     pub fn has_reached(&self, goals: &[Progress]) -> bool {
@@ -154,22 +157,40 @@ impl Pipeline {
         load
     }
 
-    /// Reads on towards `goals`, and returns the results that this decides, in order of `_time`.
-    pub fn step(&mut self, catalog: &Catalog, goals: &[Progress], most_rows: usize) -> Result<Option<RecordBatch>> {
+    /// Reads on towards `goals`, which are not beyond [`Self::goals`], and returns what this decides. This may block.
+    pub fn step(
+        &mut self,
+        catalog: &Catalog,
+        goals: &[Progress],
+        most_rows: usize,
+        on_error: OnError,
+    ) -> Result<Stepped> {
+        // A bad row from before the query's start is not recorded. But it can be part of a later result, and so fail it.
+        let is_warming_up = self.is_warming_up();
+        self.errors.set_mode(if is_warming_up && on_error == OnError::Record { OnError::Discard } else { on_error });
+        let wants_results = !is_warming_up || self.handover.is_some();
+        self.tables.follow(catalog, &self.progress())?;
         let inputs = self.read(catalog, goals, most_rows.min(self.step_rows).min(self.dataflow.appetite()))?;
         let rows: usize = inputs.iter().map(|input| input.new.row_count()).sum();
         self.rows_in += rows as u64;
-        let mut output = self.dataflow.step(&inputs)?;
+        let mut output = if wants_results { self.dataflow.step(&inputs) } else { self.dataflow.warm_up(&inputs) }?;
         self.note_needs();
+        let errors = self.errors.take();
         if rows > 0 {
-            let fitting = self.step_bytes * rows / output.rows.iter().map(bytes_of).sum::<usize>().max(1);
+            let sizes = output.rows.iter().map(bytes_of).chain(errors.iter().map(|it| it.row.len() + ERROR_BYTES));
+            let fitting = self.step_bytes * rows / sizes.sum::<usize>().max(1);
             self.step_rows = fitting.clamp(1, self.step_rows.max(8 * rows));
         }
         if let Some(replaced_at) = self.replaced_at {
             output = output.known_after(replaced_at)?;
         }
         self.watermark = self.watermark.max(output.watermark);
-        (!output.rows.is_empty()).then(|| self.in_order_of_time(&output.rows)).transpose()
+        let mut results = (!output.rows.is_empty()).then(|| self.in_order_of_time(&output.rows)).transpose()?;
+        if let (Some(rows), Some(sieve)) = (&results, &mut self.handover) {
+            results = Some(sieve.new_among(rows, catalog)?).filter(|rows| rows.num_rows() > 0);
+        }
+        self.handover.take_if(|sieve| sieve.is_passed_at(self.watermark) && !is_warming_up);
+        Ok(Stepped { results, errors })
     }
 
     /// Only the inputs that are furthest back move, so that none piles up while it waits for another. None passes a

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use super::feed::Feed;
 use super::pipeline::{Pipeline, STEP_ROWS};
 use super::status::Vitals;
-use super::upgrade;
+use super::{errors, upgrade};
 use crate::error::{Code, Error, Result};
+use crate::operator::OnError;
 use crate::parallel::alongside;
 use crate::plan::ContinuousPlan;
 use crate::store::{
@@ -22,13 +23,15 @@ const MANY_RESULTS: usize = 65_536;
 /// A snapshot has to wait for the end of a step, when the state is not ahead of the stored results.
 const MOST_OVERLAPS: usize = 8;
 
+/// Steps a query's pipeline, and commits each step's results together with how much input they cover. After a restart
+/// it goes on from the snapshot, and stores nothing until it has come that far again.
 pub(crate) struct Runner {
     pub(super) query: Target,
     revision: u64,
     pipeline: Pipeline,
     /// What the stored results covered when the runner started. Reading that far only rebuilds state.
     covered: Vec<Progress>,
-    /// The tables that those results saw, as far as the replay has not come to them.
+    /// The tables that those results saw in format 5, as far as the replay has not come to them.
     past_lookups: VecDeque<Arc<Lookups>>,
     /// Results that are being stored, or that a pause or the disk kept from that.
     unstored: VecDeque<Change>,
@@ -82,13 +85,16 @@ impl Runner {
         plan: ContinuousPlan,
         vitals: Arc<Mutex<Vitals>>,
     ) -> Result<Self> {
-        let (reach, mut unsaved) = (plan.reach(), Stream::clone(store.catalog().stream(&query)?));
+        let (reaches, mut unsaved) = (
+            Vec::from_iter(plan.reads.iter().map(|read| read.route.reach)),
+            Stream::clone(store.catalog().stream(&query)?),
+        );
         unsaved.snapshot = None;
         let (mut pipeline, catalog) = (Pipeline::new(store, plan, definition, &unsaved), store.catalog());
         let results = results_of(&catalog, &query, definition)?;
-        upgrade::check_input(&catalog, &results, reach)?;
+        upgrade::check_input(&catalog, &results, &reaches)?;
         // The tables as they were at the snapshot are the oldest that are known.
-        results.lookups.iter().take(1).for_each(|lookups| pipeline.adopt(lookups.clone()));
+        results.lookups.iter().take(1).for_each(|lookups| pipeline.tables.adopt(lookups));
         Ok(Self::new(query, pipeline, &results, vitals))
     }
 
@@ -140,11 +146,23 @@ impl Runner {
         self.has_been_level
     }
 
+    /// By input, how far the next step may read. A replay stops at the end of what is stored.
+    fn goals(&self, catalog: &Catalog) -> Result<Vec<Progress>> {
+        let own = self.pipeline.goals(catalog)?;
+        let stored = self.past_lookups.front().map_or(&self.covered, |next| &next.from);
+        Ok(
+            match self.pipeline.has_reached(&self.covered)
+                || Progress::all_cover(stored, &own) && !self.pipeline.has_reached(&own)
+            {
+                true => own,
+                false => stored.clone(),
+            },
+        )
+    }
+
     /// As [`Feed::offer`].
-    pub(super) fn offer(&mut self, rows: &RowsByKey, mut goal: Progress) -> Result<()> {
-        if !self.pipeline.has_reached(&self.covered) && goal.covers(self.covered[0]) {
-            goal = self.covered[0];
-        }
+    pub(super) fn offer(&mut self, catalog: &Catalog, rows: &RowsByKey, goal: Progress) -> Result<()> {
+        let goal = self.goals(catalog)?.into_iter().fold(goal, Progress::min);
         self.pipeline
             .keyed_feed()
             .filter(|feed| !feed.progress.covers(goal))
@@ -200,20 +218,23 @@ impl Runner {
     }
 
     fn read_on(&mut self, catalog: &Catalog) -> Result<Option<Change>> {
-        let pipeline = &mut self.pipeline;
-        let is_replay = !pipeline.has_reached(&self.covered);
-        while let Some(lookups) = self.past_lookups.pop_front_if(|lookups| pipeline.has_reached(&lookups.from)) {
-            pipeline.adopt(lookups);
+        let is_replay = !self.pipeline.has_reached(&self.covered);
+        while let Some(lookups) = self.past_lookups.pop_front_if(|lookups| self.pipeline.has_reached(&lookups.from)) {
+            self.pipeline.tables.adopt(&lookups);
         }
-        let (goals, lookups) = match is_replay {
-            true => (self.past_lookups.front().map_or(&self.covered, |next| &next.from).clone(), None),
-            false => (pipeline.goals(catalog)?, pipeline.follow_tables(catalog)?),
+        let (goals, results, pipeline) = (self.goals(catalog)?, catalog.stream(&self.query)?, &mut self.pipeline);
+        let on_error = match () {
+            () if is_replay => OnError::Discard,
+            () if results.options.skips_errors => OnError::Record,
+            () => OnError::Fail,
         };
         let (rows_before, suspects) = (pipeline.rows_in, self.vitals.lock().suspect_rows.filter(|_| !is_replay));
         let has_offer = pipeline.keyed_feed().is_some_and(|feed| feed.has_offer());
-        let stepped = pipeline.step(catalog, &goals, suspects.map_or(STEP_ROWS, |rows| rows.div_ceil(32)));
-        let rows = match stepped {
-            Ok(rows) => rows.map(Batch).into_iter().collect(),
+        let stepped = pipeline.step(catalog, &goals, suspects.map_or(STEP_ROWS, |rows| rows.div_ceil(32)), on_error);
+        let (rows, errors) = match stepped {
+            Ok(step) => {
+                (step.results.map(Batch).into_iter().collect(), errors::write_of(catalog, results, &step.errors)?)
+            }
             Err(error) if error.code().is_in_the_data() => {
                 // An offer leaves out the rows of other keys, so the search for the bad row starts again without one.
                 let rows = if has_offer { 32 * STEP_ROWS } else { (pipeline.rows_in - rows_before) as usize };
@@ -225,7 +246,7 @@ impl Runner {
             Err(error) => return Err(error),
         };
         let (progress, watermark) = (pipeline.progress(), pipeline.watermark);
-        let is_level = !is_replay && Progress::all_cover(&progress, &goals);
+        let is_level = !is_replay && pipeline.has_reached(&pipeline.goals(catalog)?);
         self.has_been_level |= is_level;
         self.report(is_level);
         Ok((!is_replay).then(|| Change::Results {
@@ -234,7 +255,8 @@ impl Runner {
             rows,
             progress,
             watermark,
-            lookups,
+            lookups: None,
+            errors,
         }))
     }
 
@@ -253,6 +275,7 @@ impl Runner {
         let (revision, progress, watermark, rows_in) =
             (self.revision, pipeline.progress(), pipeline.watermark, pipeline.rows_in);
         if !self.unstored.is_empty()
+            || !pipeline.can_be_saved()
             || results.closed
             || results.snapshot.as_ref().is_some_and(|last| last.progress == progress && !last.has_old_types())
         {

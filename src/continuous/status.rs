@@ -1,12 +1,14 @@
 //! What a continuous query is doing, in figures and in words.
 
+use std::collections::HashSet;
+
 use datafusion::common::utils::quote_identifier;
 use itertools::Itertools;
 
 use crate::error::{Code, Error};
 use crate::operator::Load;
 use crate::render::counted;
-use crate::store::{Catalog, Input, Progress, Status, Stream};
+use crate::store::{Catalog, Failure, Input, Progress, Start, Status, Stream};
 use crate::time::{DAWN, Time, describe};
 
 /// What a query's task says about itself.
@@ -27,9 +29,10 @@ pub(crate) struct Vitals {
 pub(crate) struct Report {
     pub name: String,
     pub state: &'static str,
-    pub error: Option<String>,
+    pub failure: Option<Failure>,
     pub rows_in: u64,
-    pub rows_out: i64,
+    pub rows_out: u64,
+    pub rows_skipped: u64,
     pub watermark: Time,
     pub load: Load,
     pub waiting_for: Option<String>,
@@ -43,9 +46,16 @@ impl Report {
             Progress::all_cover(&results.progress, &inputs.iter().map(|(_, stream)| stream.released()).collect_vec());
         let resume = format!("ALTER CONTINUOUS QUERY {} RESUME", quote_identifier(&name));
         let (state, waiting_for) = match &results.status {
+            Status::Failed(Failure { code: Some(code), .. }) if code.is_in_the_data() => {
+                let skip = format!("ALTER CONTINUOUS QUERY {} SET (on_error = 'skip')", quote_identifier(&name));
+                ("failed", Some(format!("a replacement that can take the row, or {skip} and then {resume}")))
+            }
             Status::Failed(_) => ("failed", Some(format!("the cause of its error to be mended, and then {resume}"))),
             _ if results.closed => ("finished", None),
             Status::Paused => ("paused", Some(resume)),
+            _ if let Some(failed) = failed_source(catalog, results) => {
+                ("blocked", Some(format!("continuous query {}, which has failed", quote_identifier(failed))))
+            }
             _ if let Some(error) = vitals.obstacle.as_ref().filter(|error| error.code() == Code::Unavailable) => {
                 ("running", Some(format!("the archive: {error}")))
             }
@@ -54,13 +64,14 @@ impl Report {
             }
             _ if vitals.awaits_memory => ("running", Some("other queries to free memory".into())),
             _ if !vitals.has_caught_up && !is_level => ("backfilling", Some(backfill(results))),
-            _ => ("running", Some(input_needed(&inputs, &vitals.load))),
+            _ => ("running", Some(input_needed(results, &inputs, &vitals.load))),
         };
         Self {
             state,
-            error: if let Status::Failed(error) = &results.status { Some(error.clone()) } else { None },
+            failure: if let Status::Failed(failure) = &results.status { Some(failure.clone()) } else { None },
             rows_in: vitals.rows_in,
-            rows_out: results.last_position,
+            rows_out: results.rows_written(),
+            rows_skipped: results.rows_skipped,
             watermark: results.watermark,
             load: if matches!(state, "failed" | "finished") { Load::default() } else { vitals.load },
             waiting_for,
@@ -77,7 +88,7 @@ fn backfill(results: &Stream) -> String {
     }
 }
 
-fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> String {
+fn input_needed(results: &Stream, inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> String {
     let open = inputs.iter().filter(|(_, stream)| !stream.closed);
     let Some((input, stream)) = open.min_by_key(|(_, stream)| stream.watermark) else {
         return "its last rows to be read".into();
@@ -87,9 +98,9 @@ fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> St
         None => format!("write a later row, or run ALTER STREAM {name} ADVANCE WATERMARK TO TIMESTAMP '{to}'"),
         Some(_) => format!("see what {name} waits for"),
     };
+    let is_from_now = input.first_position > 1 || results.query.as_ref().is_some_and(|query| query.start == Start::Now);
     let needed = match (&stream.status, load.next_deadline) {
         (Status::Paused, _) => format!("continuous query {name}, which is paused"),
-        (Status::Failed(_), _) => format!("continuous query {name}, which has failed"),
         _ if stream.latest > stream.watermark => {
             let (watermark, latest) = (describe(stream.watermark), describe(stream.latest));
             format!("the watermark of {name} to move from {watermark} to its latest row: {}", advance(&latest))
@@ -118,17 +129,31 @@ fn input_needed(inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> St
         _ if load.rows_awaiting_more > 0 => {
             format!("further rows of {name}, to fill the frames of {}", counted(load.rows_awaiting_more, "row"))
         }
-        _ if stream.last_position < input.first_position && input.first_position > 1 => {
-            format!("new rows of {name}: the query is FROM NOW, so it does not read the earlier ones")
+        _ if is_from_now && stream.last_position == input.known_through && stream.last_position > 0 => {
+            format!("new rows of {name}: the query is FROM NOW, so it stores no results of the earlier ones")
         }
         _ => format!("new rows of {name}"),
     };
-    match stream.late_count {
+    match results.rows_skipped {
         0 => needed,
         late => format!(
-            "{needed}. {name} has {}, and a running query skips those: see late_rows('{}')",
+            "{needed}. It has skipped {}: see late_rows('{}')",
             counted(late as usize, "late row"),
             input.stream.replace('\'', "''")
         ),
     }
+}
+
+/// A query that has failed, and whose results this one reads at any remove.
+fn failed_source<'a>(catalog: &'a Catalog, results: &'a Stream) -> Option<&'a str> {
+    let (mut pending, mut seen) = (vec![results], HashSet::new());
+    while let Some(reader) = pending.pop() {
+        for (input, stream) in catalog.inputs_of(reader).filter(|(_, stream)| seen.insert(stream.id)) {
+            if let Status::Failed(_) = stream.status {
+                return Some(&input.stream);
+            }
+            pending.push(stream);
+        }
+    }
+    None
 }

@@ -11,9 +11,9 @@ use tokio::task::spawn_blocking;
 
 use super::pipeline::{Pipeline, STEP_ROWS};
 use crate::error::{Code, Error, Result};
-use crate::operator::{InterruptGuard, batch_of};
+use crate::operator::{InterruptGuard, OnError, batch_of};
 use crate::plan::ContinuousPlan;
-use crate::store::{Catalog, Lease, Selection, Status, Store, Stream, Target, bytes_of};
+use crate::store::{Catalog, Failure, Lease, Selection, Status, Store, Stream, Target, bytes_of};
 
 /// How many rows are read at once: few at first, and then as many as make about `WINDOW_BYTES`.
 const FIRST_WINDOW: i64 = 1_024;
@@ -64,11 +64,28 @@ impl Subscription {
 
     pub fn to_stream(store: &Store, target: Target, place: Place, limit: i64) -> Result<Self> {
         let (lease, name) = (store.lease(target.id, Selection::all(Vec::new())), &target.name);
-        let stream = store.catalog().stream(&target)?.clone();
+        let catalog = store.catalog();
+        let stream = catalog.stream(&target)?.clone();
+        let is_lost = |position| {
+            stream.lost_positions.iter().any(|lost| lost.contains(&position))
+                || catalog.is_backup && position > stream.last_position
+        };
         let (expired, last) = (stream.expired_position(), stream.last_position);
         let next = match place {
             Place::Start => stream.lowest_position(),
             Place::End => last + 1,
+            Place::After(position) if is_lost(position) => {
+                let kept = stream
+                    .lost_positions
+                    .iter()
+                    .rfind(|lost| lost.start <= position)
+                    .map_or(last, |lost| lost.start - 1);
+                let message =
+                    format!("position {position} of \"{name}\" was lost when the database was restored from a backup");
+                return Err(Code::InvalidParameter.error(message).with_hint(format!(
+                    "The backup ended at {kept}. AFTER {kept} gives all that has come since, which can repeat rows that you have seen."
+                )));
+            }
             Place::After(position) if position > last => {
                 return Err(Code::InvalidParameter
                     .error(format!("position {position} is beyond the end of \"{name}\", which is {last}")));
@@ -94,7 +111,9 @@ impl Subscription {
     }
 
     /// `results` and `plan` are what [`super::define`] gives.
-    pub fn to_query(store: &Store, results: &Stream, plan: ContinuousPlan, limit: i64) -> Result<Self> {
+    pub fn to_query(store: &Store, mut results: Stream, plan: ContinuousPlan, limit: i64) -> Result<Self> {
+        store.catalog().settle_start(&mut results, None)?;
+        let results = &results;
         let definition = results.query.as_ref().ok_or_else(|| Error::internal("results without a query"))?;
         let interrupt = Some(plan.resources.interrupt_on_drop());
         let source =
@@ -150,6 +169,10 @@ impl Source {
                 let columns: Vec<_> =
                     schema.fields().iter().map(|field| stored.index_of(field.name())).collect::<Result<_, _>>()?;
                 while *next <= stream.last_position {
+                    if let Some(lost) = stream.lost_positions.iter().find(|lost| lost.contains(next)) {
+                        *next = lost.end;
+                        continue;
+                    }
                     let mut positions = *next..(*next + *window).min(stream.last_position + 1);
                     let chunk = stream.arrivals(&columns, &mut positions, 2 * WINDOW_BYTES)?;
                     *next = positions.end;
@@ -163,10 +186,12 @@ impl Source {
                 at_end_of(target, stream)
             }
             Self::Query { pipeline, next } => {
-                let goals = pipeline.goals(catalog)?;
-                while !pipeline.has_reached(&goals) {
-                    pipeline.follow_tables(catalog)?;
-                    if let Some(rows) = pipeline.step(catalog, &goals, STEP_ROWS)? {
+                let progress = pipeline.progress();
+                pipeline.tables.advance(catalog, &progress)?;
+                while let goals = pipeline.goals(catalog)?
+                    && !pipeline.has_reached(&goals)
+                {
+                    if let Some(rows) = pipeline.step(catalog, &goals, STEP_ROWS, OnError::Fail)?.results {
                         // The client may take any time over these.
                         pipeline.rest();
                         let positions: ArrayRef =
@@ -190,9 +215,9 @@ impl Source {
 /// What there is to say of a source that has no more rows for now.
 fn at_end_of(target: &Target, stream: &Stream) -> Result<Ready> {
     match &stream.status {
-        Status::Failed(error) => {
-            Err(Code::WrongState.error(format!("continuous query \"{}\" has failed: {error}", target.name)))
-        }
+        Status::Failed(Failure { message, code }) => Err(code
+            .unwrap_or(Code::WrongState)
+            .error(format!("continuous query \"{}\" has failed: {message}", target.name))),
         _ if stream.closed => Ok(Ready::Ended),
         _ => Ok(Ready::Nothing),
     }

@@ -86,12 +86,15 @@ impl Supervisor {
 
     /// Waits until every query that can run has processed all that is committed now.
     pub async fn flush(&self) -> Result<()> {
-        let queries = self.site.store.catalog().queries().map(|(query, _)| query).collect();
-        self.wait_for(queries).await
+        self.wait_for(self.site.store.catalog().queries().map(|(query, _)| query).collect()).await
     }
 
-    /// Likewise for some of them.
-    pub async fn wait_for(&self, queries: Vec<Target>) -> Result<()> {
+    /// Gives a query that is about to be replaced a moment for the rows that are committed. Its successor reads the rest.
+    pub async fn let_finish(&self, query: Target) {
+        _ = tokio::time::timeout(Duration::from_secs(2), self.wait_for(vec![query])).await;
+    }
+
+    async fn wait_for(&self, queries: Vec<Target>) -> Result<()> {
         let mut catalogs = self.site.store.watch();
         for query in in_order_of_dependence(&self.site.store.catalog(), queries) {
             let Some((revision, goals)) = self.site.store.catalog().goals_of(&query) else { continue };

@@ -17,7 +17,7 @@ use super::upgrade::calls_for_rebuilding;
 use crate::error::{Code, Error, Result};
 use crate::operator::InterruptGuard;
 use crate::plan::{ContinuousPlan, Planner};
-use crate::store::{Catalog, Change, Continuous, Progress, Store, Target};
+use crate::store::{Catalog, Change, Continuous, Failure, Progress, Store, Target};
 
 /// How long to wait before trying a failing disk again.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
@@ -215,12 +215,15 @@ fn take_turn(store: &Store, query: &Target, shared: &Shared) -> Result<Turn> {
 }
 
 async fn record_failure(store: Arc<Store>, query: Target, revision: u64, vitals: &Mutex<Vitals>, error: Error) {
-    let message = error.in_one_line();
     vitals.lock().has_failed = true;
     while store.catalog().stream(&query).is_ok() {
-        let (store, failure) = (store.clone(), Change::Fail { query: query.clone(), revision, error: message.clone() });
+        let (store, failure) =
+            (store.clone(), Change::Fail { query: query.clone(), revision, error: Failure::from(&error) });
         match spawn_blocking(move || store.commit(failure)).await.map_err(Error::from).flatten() {
-            Ok(_) => return tracing::warn!("continuous query {:?} failed: {message:?}", query.name),
+            // The message can quote a row, so it is left to `reprise.queries`.
+            Ok(_) => {
+                return tracing::warn!(sqlstate = error.code().sqlstate(), "continuous query {:?} failed", query.name);
+            }
             Err(obstacle) => vitals.lock().obstacle = Some(obstacle),
         }
         tokio::time::sleep(RETRY).await;

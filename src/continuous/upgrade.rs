@@ -9,7 +9,8 @@ use itertools::Itertools;
 use super::definition::revive;
 use crate::error::{Code, Error, Result};
 use crate::plan::{ContinuousPlan, Planner};
-use crate::store::{Catalog, Continuous, Snapshot, Stream, stored_field};
+use crate::store::{Catalog, Continuous, Reach, Snapshot, Stream, stored_field};
+use crate::time::DAWN;
 use crate::types::engine_type;
 
 /// Whether a query that has failed to start with `error` should start again without its snapshot.
@@ -19,12 +20,15 @@ pub(super) fn calls_for_rebuilding(error: &Error, results: &Stream) -> bool {
 }
 
 /// Fails if retention has deleted rows that the state of the snapshot was made from.
-pub(super) fn check_input(catalog: &Catalog, results: &Stream, reach: Option<i64>) -> Result<()> {
-    let needed_from =
-        results.snapshot.as_ref().zip(reach).map(|(snapshot, reach)| snapshot.watermark.saturating_sub(reach));
-    for (input, stream) in catalog.inputs_of(results) {
-        let first_needed = needed_from.map_or(input.first_time, |time| time.max(input.first_time));
-        if stream.expired_position() >= input.first_position && stream.first_kept_time() >= first_needed {
+pub(super) fn check_input(catalog: &Catalog, results: &Stream, reaches: &[Reach]) -> Result<()> {
+    let watermark = results.snapshot.as_ref().map_or(DAWN, |snapshot| snapshot.watermark);
+    for ((input, stream), reach) in catalog.inputs_of(results).zip(reaches) {
+        let first_needed = input.first_time.max(match reach {
+            Reach::All => DAWN,
+            Reach::Within(reach) => watermark.saturating_sub(*reach),
+            Reach::None => watermark,
+        });
+        if stream.expired_position() >= input.first_position && stream.has_expired_rows_from(first_needed) {
             let message = format!(
                 "the state that an earlier release saved cannot be converted, and \"{}\" no longer has the rows to rebuild it from",
                 input.stream

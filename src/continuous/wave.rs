@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::runner::Runner;
 use crate::error::Result;
 use crate::parallel::grain;
-use crate::store::{Key, Progress, RowsByKey, Selection, Store, Stream, bytes_of};
+use crate::store::{Catalog, Key, Progress, RowsByKey, Selection, Store, Stream, bytes_of};
 
 /// Fewer members than this are served on the caller's thread.
 pub(super) const PARALLEL_MEMBERS: usize = 16;
@@ -22,14 +22,20 @@ struct Wave {
 }
 
 /// Offers rows to those of `runners` that are behind `stream`.
-pub(super) fn offer(store: &Store, stream: &Stream, column: &str, runners: Vec<&mut Runner>) -> Result<()> {
+pub(super) fn offer(
+    store: &Store,
+    catalog: &Catalog,
+    stream: &Stream,
+    column: &str,
+    runners: Vec<&mut Runner>,
+) -> Result<()> {
     let goal = stream.released();
     let behind = runners.into_iter().filter_map(|runner| {
         let wants_late_rows = stream.late_count > 0 && !runner.has_been_level();
         let feed = runner.keyed_feed().filter(|feed| !feed.progress.covers(goal))?;
-        let Selection { on_time, late, .. } = feed.unread();
+        let Selection { late, .. } = feed.unread();
         let late_end = if wants_late_rows && !late.is_empty() { late.end } else { 0 };
-        Some((feed.progress.through, Wave { is_in_front: false, is_from_now: on_time.start > 1, late_end }, runner))
+        Some((feed.progress.through, Wave { is_in_front: false, is_from_now: feed.is_from_now(), late_end }, runner))
     });
     let behind = behind.collect_vec();
     let front = behind.iter().map(|(through, ..)| *through).max();
@@ -52,7 +58,7 @@ pub(super) fn offer(store: &Store, stream: &Stream, column: &str, runners: Vec<&
             }
         }
         let (rows, grain) = (RowsByKey::new(chunks, column)?, grain(runners.len() >= PARALLEL_MEMBERS));
-        runners.par_iter_mut().with_min_len(grain).try_for_each(|runner| runner.offer(&rows, reached))?;
+        runners.par_iter_mut().with_min_len(grain).try_for_each(|runner| runner.offer(catalog, &rows, reached))?;
     }
     Ok(())
 }

@@ -25,6 +25,12 @@ pub(crate) struct Notice {
     pub hint: Option<String>,
 }
 
+impl Notice {
+    pub(super) fn new(message: String) -> Self {
+        Self { is_warning: false, message, hint: None }
+    }
+}
+
 /// The part of a session that other threads see.
 pub(super) struct Presence {
     pub id: i32,

@@ -1,20 +1,19 @@
-//! The columns and options in `CREATE STREAM`, `CREATE TABLE` and `ADD COLUMN`.
+//! The columns in `CREATE STREAM`, `CREATE TABLE` and `ADD COLUMN`.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::StringArray;
+use arrow::array::{Array, RecordBatch, StringArray};
 use arrow::datatypes::Field;
 use itertools::Itertools;
 use sqlparser::ast::{ColumnDef, ColumnOption, Expr, Value, visit_expressions_mut};
 
-use super::kafka;
 use crate::error::{Code, Error, Result};
-use crate::plan::{Planner, interval_nanoseconds};
+use crate::plan::Planner;
 use crate::render::type_name;
-use crate::sql::Name;
-use crate::store::{Columns, POSITION, Stream, StreamOptions, stored_field};
+use crate::sql::{Name, parse_expression};
+use crate::store::{Batch, Columns, POSITION, Stream, StreamOptions, stored_field};
 use crate::time;
 use crate::types::{ColumnText, Type, assign, declared_field};
 
@@ -106,11 +105,19 @@ fn check_not_hidden(definitions: &[ColumnDef]) -> Result<()> {
 
 pub(super) fn added_column(planner: &Planner, definition: &ColumnDef) -> Result<Columns> {
     check_not_hidden(std::slice::from_ref(definition))?;
-    let added = columns(planner, std::slice::from_ref(definition))?;
-    if !added.schema().field(0).is_nullable() {
-        return Err(Code::NotNull
-            .error("an added column cannot be NOT NULL, since older rows read NULL")
-            .at(definition.name.span));
+    let mut added = columns(planner, std::slice::from_ref(definition))?;
+    let (field, mut planner) = (added.schema().field(0).clone(), planner.clone());
+    // What a continuous query may compute is the same at any time.
+    planner.is_continuous = true;
+    let constant =
+        added.defaults.get(field.name()).and_then(|sql| planner.evaluate(&parse_expression(sql).ok()?, 1).ok());
+    match constant.map(|value| assign(&value, &field, &planner.zone)).transpose()?.filter(|value| value.is_valid(0)) {
+        Some(value) => added.older_values = Some(Batch(RecordBatch::try_from_iter([(field.name(), value)])?)),
+        None if field.is_nullable() => {}
+        None => {
+            let message = "an added column can be NOT NULL only with a constant default, which older rows then read";
+            return Err(Code::NotNull.error(message).at(definition.name.span));
+        }
     }
     Ok(added)
 }
@@ -120,7 +127,6 @@ pub(super) fn stream(
     definitions: &[ColumnDef],
     time: &Name,
     delay: Option<&Expr>,
-    given: &[(Name, String)],
 ) -> Result<Stream> {
     check_not_hidden(definitions)?;
     let declared = columns(planner, definitions)?;
@@ -143,57 +149,7 @@ pub(super) fn stream(
     let options = StreamOptions {
         delay: delay.map_or(Ok(0), |delay| planner.duration(delay, "the watermark's delay"))?,
         stamps_rows: declared.defaults.get(&time.value).is_some_and(is_now),
-        ..options(given, &fields)?
+        ..StreamOptions::default()
     };
     Ok(Stream::new(Columns::new(fields, declared.defaults), time_column, options, None))
-}
-
-/// Of a continuous query's results.
-pub(super) fn result_options(given: &[(Name, String)], results: &Stream) -> Result<StreamOptions> {
-    if let Some((name, _)) = given.iter().find(|(name, _)| !matches!(name.value.as_str(), "retention" | "cluster_by")) {
-        return Err(Code::InvalidParameter
-            .error(format!("a continuous query takes retention and cluster_by, but not {}", name.value))
-            .at(name.place));
-    }
-    options(given, &results.columns.schema().fields().iter().map(|field| Field::clone(field)).collect_vec())
-}
-
-fn options(given: &[(Name, String)], fields: &[Field]) -> Result<StreamOptions> {
-    let mut options = StreamOptions::default();
-    if let Some((name, _)) = given.iter().duplicates_by(|(name, _)| &name.value).next() {
-        return Err(Code::InvalidParameter.error(format!("the option {} is given twice", name.value)).at(name.place));
-    }
-    for (name, value) in given {
-        set_option(&mut options, &name.value, value, fields).map_err(|error| error.at(name.place))?;
-    }
-    Ok(options)
-}
-
-fn set_option(options: &mut StreamOptions, name: &str, value: &str, fields: &[Field]) -> Result<()> {
-    let duration = || interval_nanoseconds(&value.into(), name);
-    let column = |name: &str| fields.iter().position(|field| field.name() == name);
-    match (name, value.to_lowercase().as_str()) {
-        ("on_late", choice @ ("warn" | "error")) => options.refuses_late_rows = choice == "error",
-        ("on_late", _) => {
-            return Err(Code::InvalidParameter.error(format!("on_late is 'warn' or 'error', not '{value}'")));
-        }
-        ("max_future", _) => options.max_future = duration()?,
-        ("retention", _) => options.retention = Some(duration()?),
-        ("idle_timeout", "off") => options.idle_timeout = None,
-        ("idle_timeout", _) => options.idle_timeout = Some(duration()?),
-        ("cluster_by", folded) => {
-            let unknown = || {
-                Code::UndefinedColumn.error(format!("cluster_by takes one column, and there is no column \"{value}\""))
-            };
-            options.cluster_by = Some(column(value).or_else(|| column(folded)).ok_or_else(unknown)?);
-        }
-        _ if kafka::options::NAMES.contains(&name) => {}
-        _ => {
-            return Err(Code::InvalidParameter.error(format!("there is no option {name}")).with_hint(
-                "The options are cluster_by, retention, on_late, idle_timeout and max_future; and kafka_brokers, \
-                 kafka_topic and format.",
-            ));
-        }
-    }
-    Ok(())
 }

@@ -59,7 +59,7 @@ impl Session {
         options: &CopyOptions,
     ) -> Result<Outcome> {
         self.begin_write();
-        let destination = Destination::new(&self.planner(self.database.store.catalog()), relation, columns)?;
+        let destination = Destination::new(&self.defining_planner()?, relation, columns)?;
         let decoder = CopyDecoder::new(&relation.value, destination.listed_schema()?, options.clone(), self.zone())?;
         let mut copy = CopyIn {
             is_binary: options.format == CopyFormat::Binary,

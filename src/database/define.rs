@@ -1,4 +1,4 @@
-//! `CREATE`, `ALTER` and `DROP`. Each is planned into one change to the catalog.
+//! `CREATE`, `ALTER` and `DROP`. Each is planned into changes to the catalog, which wait for its transaction.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -10,11 +10,12 @@ use itertools::{Itertools, izip};
 use postgres_types::Type;
 use sqlparser::ast::{ColumnDef, Expr, Value, VisitorMut};
 
+use super::activity::Notice;
 use super::describe::Types;
 use super::kafka::Readers;
 use super::session::{Parameters, Session};
-use super::{columns, kafka};
-use crate::continuous::{self, Origin};
+use super::{columns, define_query, kafka, options};
+use crate::continuous::Origin;
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
 use crate::plan::{Planner, note_parameter_type, table_column};
@@ -27,58 +28,40 @@ use crate::types::{CastKind, cast, with_type_of};
 type SizeCheck<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
 
 /// What a definition comes to.
-#[derive(Default)]
 struct Planned {
-    change: Option<Change>,
-    notices: Vec<String>,
+    changes: Vec<Change>,
+    notices: Vec<Notice>,
 }
 
 impl Session {
     pub(super) async fn define(&mut self, definition: &Definition, parameters: &Parameters) -> Result<String> {
         let tag = tag(definition);
-        self.commit_early(&tag).await?;
-        // The new query will not read the rows so far, so the old one is first given the time to.
-        if let Definition::Create {
-            name,
-            if_exists: IfExists::Replace,
-            relation: NewRelation::Continuous { start: Start::Now, .. },
-        } = definition
+        if self.is_repeat() {
+            return Ok(tag);
+        }
+        if let Definition::Create { name, if_exists: IfExists::Replace, relation: NewRelation::Continuous { .. } } =
+            definition
             && let Ok(old) = self.database.store.catalog().target(&name.value)
         {
-            self.canceller.guard(self.database.queries.wait_for(vec![old])).await?;
+            self.database.queries.let_finish(old).await;
         }
-        let (store, readers) = (self.database.store.clone(), self.database.readers.clone());
-        let (planner, definition, parameters) =
-            (self.planner(self.database.store.catalog()), definition.clone(), parameters.to_vec());
-        let Planned { change, notices } =
-            self.compute(async move { plan(&store, &readers, planner, &definition, &parameters).await }).await?;
-        notices.into_iter().for_each(|notice| self.notify(notice));
-        if let Some(change) = change {
-            let skipped = skipped_by(&change, &self.database.store.catalog());
-            let receipt = self.database.commit(change).await?;
-            if let Some(stream) = skipped {
-                let message =
-                    format!("the old query had not read all rows of \"{stream}\", and one FROM NOW skips them");
-                self.warn(message, Some("To leave no gap, replace a query FROM START or FROM TIMESTAMP '…'.".into()));
+        let catalog = match definition {
+            Definition::Create { relation: NewRelation::Table { rows: Some(_), .. }, .. } => {
+                self.visible_catalog().await?
             }
+            _ => self.defined_catalog()?,
+        };
+        let (store, readers) = (self.database.store.clone(), self.database.readers.clone());
+        let (planner, definition, parameters) = (self.planner(catalog), definition.clone(), parameters.to_vec());
+        let Planned { changes, notices } =
+            self.compute(async move { plan(&store, &readers, planner, &definition, &parameters).await }).await?;
+        for change in changes {
+            let receipt = self.transaction.pending.define(change, self.database.store.catalog())?;
             receipt.dropped.into_iter().for_each(|name| self.notify(format!("drop cascades to \"{name}\"")));
         }
+        self.presence.notices.lock().extend(notices);
         Ok(tag)
     }
-}
-
-/// A stream with rows that neither a replaced query nor its successor will read.
-fn skipped_by(change: &Change, catalog: &Catalog) -> Option<String> {
-    let Change::Create { name, relation: Relation::Stream(new), .. } = change else { return None };
-    let Relation::Stream(old) = catalog.get(name)? else { return None };
-    let mut read = catalog.inputs_of(old).zip(&old.progress);
-    let ((input, _), _) = read.find(|((input, stream), progress)| {
-        catalog.inputs_of(new).any(|(next, _)| {
-            let is_unread = progress.through.position < next.known_through || progress.watermark() < stream.latest;
-            next.stream == input.stream && next.first_position > 1 && is_unread
-        })
-    })?;
-    Some(input.stream.clone())
 }
 
 pub(super) fn infer(definition: &Definition, types: &mut Types) {
@@ -91,6 +74,7 @@ fn tag(definition: &Definition) -> String {
     let (verb, kind) = match definition {
         Definition::Create { relation, .. } => ("CREATE", relation.kind()),
         Definition::Drop { kind, .. } => ("DROP", *kind),
+        Definition::SetOptions(kind, ..) => ("ALTER", *kind),
         Definition::Pause(..) => ("ALTER", RelationKind::Continuous),
         Definition::Advance(..) | Definition::Close(_) | Definition::SkipDeleted(_) | Definition::AddColumn(..) => {
             ("ALTER", RelationKind::Stream)
@@ -114,20 +98,24 @@ fn find(catalog: &Catalog, kind: RelationKind, name: &Name) -> Result<Target> {
 async fn plan(
     store: &Store,
     readers: &Readers,
-    mut planner: Planner,
+    planner: Planner,
     definition: &Definition,
     parameters: &Parameters,
 ) -> Result<Planned> {
     let (catalog, mut notices) = (planner.catalog.clone(), Vec::new());
     let stream = |name| find(&catalog, RelationKind::Stream, name);
-    let not_of_rejects = |name| stream(name).and_then(|target| catalog.check_not_rejects(&target).map(|()| target));
+    let query = |name| find(&catalog, RelationKind::Continuous, name);
+    let own_stream = |name: &'_ Name| match catalog.owner_of(&name.value) {
+        Some(owner) => Err(Code::WrongObjectType
+            .error(format!("\"{}\" belongs to \"{owner}\", which must be able to write to it", name.value))
+            .at(name.place)),
+        None => find(&catalog, RelationKind::Stream, name),
+    };
     let change = match definition {
         Definition::Create { name, if_exists, relation } => match catalog.get(&name.value) {
             Some(old) if *if_exists == IfExists::Skip => {
-                return Ok(Planned {
-                    change: None,
-                    notices: vec![format!("{} \"{}\" already exists, skipping", old.kind(), name.value)],
-                });
+                let notices = vec![Notice::new(format!("{} \"{}\" already exists, skipping", old.kind(), name.value))];
+                return Ok(Planned { changes: Vec::new(), notices });
             }
             Some(old) if *if_exists == IfExists::Fail || old.kind() != relation.kind().name() => {
                 return Err(Code::DuplicateTable
@@ -135,21 +123,14 @@ async fn plan(
                     .at(name.place));
             }
             Some(Relation::Stream(old)) if old.query.is_none() => {
-                let error = Code::Unsupported
-                    .error(format!("replacing \"{}\" would lose its {} rows", name.value, old.last_position));
+                let error = Code::Unsupported.error(format!(
+                    "replacing \"{}\" would lose its {} rows",
+                    name.value,
+                    old.row_count()
+                ));
                 return Err(error.with_hint("DROP it first, if that is meant.").at(name.place));
             }
-            old => {
-                let relation = create(&mut planner, name, relation, parameters, &|bytes| {
-                    store.check_table_size(&name.value, bytes)
-                })
-                .await?;
-                if let Relation::Stream(stream) = &relation {
-                    stream.topic.iter().try_for_each(|topic| readers.allowed.check(topic))?;
-                }
-                let reads = relation.reads().iter().map(|read| catalog.target(read)).try_collect()?;
-                Change::Create { name: name.value.clone(), relation, replaces: old.is_some(), reads }
-            }
+            _ => return create(store, readers, planner, name, relation, parameters).await,
         },
         Definition::Advance(name, to) => {
             let target = stream(name)?;
@@ -157,66 +138,75 @@ async fn plan(
             catalog.stream(&target)?.check_not_ahead(&target.name, to, time::now())?;
             Change::Advance(target, to)
         }
-        Definition::Close(name) => Change::Close(not_of_rejects(name)?),
+        Definition::Close(name) => Change::Close(own_stream(name)?),
         Definition::SkipDeleted(name) => {
             let target = stream(name)?;
             readers.skip_gaps(target.clone(), catalog.stream(&target)?)?
         }
         Definition::AddColumn(name, column) => {
-            Change::AddColumns(not_of_rejects(name)?, columns::added_column(&planner, column)?)
+            Change::AddColumns(own_stream(name)?, columns::added_column(&planner, column)?)
         }
-        Definition::Pause(name, true) => Change::Pause(find(&catalog, RelationKind::Continuous, name)?),
-        Definition::Pause(name, false) => Change::Resume(find(&catalog, RelationKind::Continuous, name)?),
+        Definition::SetOptions(RelationKind::Continuous, name, given) => {
+            let changes = define_query::set_options(store, &catalog, (name, query(name)?), given)?;
+            return Ok(Planned { changes, notices });
+        }
+        Definition::SetOptions(_, name, given) => {
+            let target = stream(name)?;
+            let stream = catalog.stream(&target)?;
+            Change::SetOptions { old: stream.options.clone(), new: options::altered(stream, given)?, target }
+        }
+        Definition::Pause(name, true) => Change::Pause(query(name)?),
+        Definition::Pause(name, false) => Change::Resume(query(name)?),
         Definition::Drop { kind, names, if_exists, cascade } => {
             let (names, missing): (Vec<_>, Vec<_>) =
                 names.iter().partition(|name| !if_exists || catalog.get(&name.value).is_some());
-            notices.extend(
-                missing.iter().map(|name| format!("{} \"{}\" does not exist, skipping", kind.name(), name.value)),
-            );
+            let skipping =
+                |name: &Name| Notice::new(format!("{} \"{}\" does not exist, skipping", kind.name(), name.value));
+            notices.extend(missing.into_iter().map(skipping));
             Change::Drop {
                 targets: names.into_iter().map(|name| find(&catalog, *kind, name)).try_collect()?,
                 cascade: *cascade,
             }
         }
     };
-    Ok(Planned { change: Some(change), notices })
+    Ok(Planned { changes: vec![change], notices })
 }
 
 async fn create(
-    planner: &mut Planner,
+    store: &Store,
+    readers: &Readers,
+    planner: Planner,
     name: &Name,
     relation: &NewRelation,
     parameters: &Parameters,
-    check_size: SizeCheck<'_>,
-) -> Result<Relation> {
-    Ok(match relation {
-        NewRelation::Stream { columns, time_column, delay, options } => {
-            let mut stream = columns::stream(planner, columns, time_column, delay.as_ref(), options)?;
-            stream.topic = kafka::options::topic_of(name, options, &stream.options)?.map(Arc::new);
+) -> Result<Planned> {
+    let relation = match relation {
+        NewRelation::Stream { columns, time_column, delay, options: given } => {
+            let mut stream = columns::stream(&planner, columns, time_column, delay.as_ref())?;
+            stream.options = options::of_new(&stream, given)?;
+            stream.topic = kafka::options::topic_of(name, given, &stream.options)?.map(Arc::new);
+            stream.topic.iter().try_for_each(|topic| readers.allowed.check(topic))?;
             Relation::Stream(Arc::new(stream))
         }
         NewRelation::Table { columns, rows } => {
-            Relation::Table(Arc::new(table(planner, columns, rows.as_ref(), parameters, check_size).await?))
+            let check_size = |bytes| store.check_table_size(&name.value, bytes);
+            Relation::Table(Arc::new(table(&planner, columns, rows.as_ref(), parameters, &check_size).await?))
         }
-        NewRelation::View { columns, query } => view(planner, query, columns, false).await?,
-        NewRelation::ExternalTable(query) => view(planner, query, &[], true).await?,
+        NewRelation::View { columns, query } => view(&planner, query, columns, false).await?,
+        NewRelation::ExternalTable(query) => view(&planner, query, &[], true).await?,
         NewRelation::Continuous { start, options, query } => {
             check_storable(query)?;
             let origin = match start {
                 Start::Beginning => Origin::START,
                 Start::Now => Origin::Now,
+                Start::NowWithoutHistory => Origin::NowWithoutHistory,
                 Start::Time(time) => Origin::Time(planner.time(time, parameters)?),
             };
-            // It must be possible to plan the query again when no session is there.
-            planner.system = None;
-            let (mut results, _) = continuous::define(planner, query, &[], origin).await?;
-            if let Some(Relation::Stream(old)) = planner.catalog.get(&name.value) {
-                continuous::keep_stored_columns(planner, old, &mut results).await;
-            }
-            results.options = columns::result_options(options, &results)?;
-            Relation::Stream(Arc::new(results))
+            let (changes, notices) = define_query::create(store, planner, name, origin, options, query).await?;
+            return Ok(Planned { changes, notices });
         }
-    })
+    };
+    Ok(Planned { changes: vec![store.creation(&planner.catalog, &name.value, relation)?], notices: Vec::new() })
 }
 
 async fn view(planner: &Planner, query: &Query, columns: &[Name], is_external_table: bool) -> Result<Relation> {

@@ -50,7 +50,11 @@ impl Session {
         declared.resize(declared.len().max(parsed.as_ref().map_or(0, |parsed| parsed.parameters)), None);
         let statement = parsed.map(|parsed| parsed.statement);
         statement.iter().try_for_each(|statement| self.check_usable(statement))?;
-        let planner = self.planner(self.database.store.catalog());
+        // A transaction whose definitions clash with another's must still be able to end.
+        let planner = match statement {
+            Some(Statement::Rollback | Statement::RollbackTo(_)) => self.planner(self.database.store.catalog()),
+            _ => self.defining_planner()?,
+        };
         let known_schema =
             statement.as_ref().map(|statement| self.schema_without_planning(statement)).transpose()?.flatten();
         let earlier_notices = self.presence.notices.lock().len();
@@ -98,7 +102,7 @@ impl Session {
         types: &[ast::DataType],
         parsed: &Parsed,
     ) -> Result<()> {
-        let planner = self.planner(self.database.store.catalog());
+        let planner = self.defining_planner()?;
         let declared =
             types.iter().map(|sql_type| Ok(Some(pg_type_of(&planner.column("", sql_type)?)))).collect::<Result<_>>()?;
         self.prepare(&name.value, "".into(), Some(parsed.clone()), declared).await
@@ -110,7 +114,7 @@ impl Session {
         arguments: &[Expr],
         parameters: &Parameters,
     ) -> Result<Outcome> {
-        let (prepared, planner) = (self.find_prepared(&name.value)?, self.planner(self.database.store.catalog()));
+        let (prepared, planner) = (self.find_prepared(&name.value)?, self.defining_planner()?);
         let (wanted, given) = (prepared.parameter_types.len(), arguments.len());
         if wanted != given {
             return Err(Code::Syntax

@@ -167,7 +167,7 @@ impl Writer {
     /// Whole rows that have been checked.
     pub fn add(&mut self, rows: RecordBatch) -> Result<()> {
         self.rows += rows.num_rows();
-        self.store.stage(&mut self.edit, rows)
+        self.store.stage(&mut self.edit, rows, self.destination.stream.is_none())
     }
 
     /// Values for the first of the listed columns. `source` has their SQL types, which a batch can lose on its way.
@@ -178,13 +178,20 @@ impl Writer {
 
 impl Session {
     pub(super) fn writer(&mut self, destination: Destination) -> Writer {
-        self.begin_write();
-        Writer { edit: self.take_edit(&destination.target), destination, store: self.database.store.clone(), rows: 0 }
+        let edit = self.transaction.pending.take_edit(
+            &destination.target,
+            destination.stream.is_some(),
+            self.presence.settings.on_late(),
+        );
+        Writer { edit, destination, store: self.database.store.clone(), rows: 0 }
     }
 
     /// Returns how many rows the statement has added.
     pub(super) fn finish_writing(&mut self, writer: Writer) -> usize {
-        self.add_edit(writer.edit);
+        if self.is_repeat() {
+            return 0;
+        }
+        self.transaction.pending.add_edit(writer.edit);
         writer.rows
     }
 }

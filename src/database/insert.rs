@@ -24,12 +24,14 @@ impl Session {
         insert: &ast::Insert,
         parameters: &Parameters,
     ) -> Result<String> {
-        self.begin_write();
+        if !self.begin_write() {
+            return Ok("INSERT 0 0".into());
+        }
         // Only a statement that reads needs to see the session's own writes, which takes time.
         let reads = literal_rows(insert).is_none_or(|rows| {
             rows.iter().flat_map(|row| &row.content).any(|value| matches!(cell(value), Cell::Computed))
         });
-        let catalog = if reads { self.visible_catalog().await? } else { self.database.store.catalog() };
+        let catalog = if reads { self.visible_catalog().await? } else { self.defined_catalog()? };
         let planner = self.planner(catalog);
         let destination = destination_of(&planner, insert)?;
         let mut writer = self.writer(destination);

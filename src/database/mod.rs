@@ -10,10 +10,14 @@ mod committer;
 mod compute;
 mod copy;
 mod define;
+mod define_query;
 mod describe;
 mod destination;
 mod insert;
 mod kafka;
+mod memory_limit;
+mod options;
+mod pending;
 mod query;
 mod rows;
 mod session;
@@ -36,7 +40,7 @@ use crate::error::{Code, Error, Result};
 use crate::operator::Function;
 pub(crate) use crate::plan::FileAccess;
 use crate::plan::{Planner, base_state};
-use crate::store::{Budget, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store, Tiered};
+use crate::store::{Budget, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store, Tiered, new_backup};
 use activity::Sessions;
 pub(crate) use activity::{Client, Notice};
 pub(crate) use cancel::Canceller;
@@ -46,11 +50,10 @@ pub(crate) use copy::{CopyIn, copy_out};
 pub(crate) use describe::Prepared;
 pub(crate) use kafka::AllowedBrokers;
 use kafka::Readers;
+pub(crate) use memory_limit::default_memory_limit;
 pub(crate) use rows::Rows;
 pub(crate) use session::{Outcome, Session};
 pub(crate) use transaction::TransactionState;
-
-pub(crate) const DEFAULT_MEMORY_LIMIT: usize = 4 << 30;
 
 #[derive(Default)]
 pub(crate) struct Config {
@@ -84,7 +87,7 @@ impl Database {
     pub fn open(config: Config, files: FileAccess) -> Result<Arc<Self>> {
         let compute = Compute::start(config.threads)?;
         let least_limit = config.cache_size.unwrap_or(0).saturating_mul(2);
-        let memory_limit = config.memory_limit.unwrap_or(least_limit.max(DEFAULT_MEMORY_LIMIT));
+        let memory_limit = config.memory_limit.unwrap_or_else(|| least_limit.max(default_memory_limit()));
         if memory_limit < least_limit {
             return Err(Code::InvalidParameter.error("--cache-size can be at most half of --memory-limit"));
         }
@@ -161,23 +164,18 @@ impl Database {
     async fn back_up(&self, folder: &str) -> Result<()> {
         let (store, queries, path) =
             (self.store.clone(), self.queries.clone(), self.planner.files.resolve_for_writing(folder)?);
-        let copying = spawn_blocking(move || {
-            if path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-                return Err(
-                    Code::InUse.error(format!("{}: a backup needs a folder that is new or empty", path.display()))
-                );
-            }
-            store.back_up(&Folder::lock(&path)?, &queries.snapshots()?)
-        });
-        copying.await?
+        spawn_blocking(move || store.back_up(&new_backup(&path)?, &queries.snapshots()?)).await?
     }
 
-    /// For any change but writes. It runs to its end even if the caller stops waiting.
+    /// It runs to its end even if the caller stops waiting.
     async fn commit(&self, change: Change) -> Result<Receipt> {
+        if change.has_only_writes() {
+            return self.writes.commit(change).await;
+        }
         let (store, queries, cache) = (self.store.clone(), self.queries.clone(), self.planner.result_cache());
         let (readers, planner) = (self.readers.clone(), self.planner.clone());
         let committing = spawn_blocking(move || {
-            let drops = matches!(change, Change::Drop { .. });
+            let drops = change.parts().iter().any(|part| matches!(part, Change::Drop { .. }));
             let receipt = store.commit(change)?;
             queries.sync();
             readers.sync(&store, &planner);

@@ -104,11 +104,16 @@ impl Session {
                 Subscribed::Query(query) => {
                     let origin = if subscribe.from_start { Origin::START } else { Origin::Now };
                     let (results, plan) = continuous::define(&planner, query, &parameters, origin).await?;
-                    spawn_blocking(move || Subscription::to_query(&store, &results, plan, limit)).await?
+                    spawn_blocking(move || Subscription::to_query(&store, results, plan, limit)).await?
                 }
             }
         });
-        subscribing.await
+        subscribing.await.map_err(|error| match error.code() {
+            Code::UndefinedTable if self.transaction.pending.has_definitions() => {
+                error.with_hint("SUBSCRIBE follows what is committed. COMMIT first.")
+            }
+            _ => error,
+        })
     }
 
     pub(super) async fn declare(

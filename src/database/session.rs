@@ -50,8 +50,6 @@ pub(crate) struct Session {
     pub(super) presence: Arc<Presence>,
     /// Whether a query with no `ORDER BY` gives its rows in the order of their source, at some cost in speed.
     pub keeps_order: bool,
-    /// The producer and number of the next write.
-    pub(super) write_id: Option<(String, u64)>,
     pub(super) transaction: Transaction,
     pub(super) prepared: HashMap<String, Arc<Prepared>>,
     pub(super) cursors: HashMap<String, Cursor>,
@@ -75,7 +73,6 @@ impl Session {
             canceller: presence.canceller.clone(),
             presence,
             keeps_order: false,
-            write_id: None,
             transaction: Transaction::default(),
             prepared: HashMap::new(),
             cursors: HashMap::new(),
@@ -132,17 +129,17 @@ impl Session {
             }
             Statement::Define(definition) => self.define(definition, parameters).await.map(Outcome::Done),
             Statement::Flush => {
-                self.commit_early("FLUSH").await?;
+                self.settle_for("FLUSH").await?;
                 self.canceller.guard(self.database.queries.flush()).await?;
                 done("FLUSH")
             }
             Statement::Checkpoint => {
-                self.commit_early("CHECKPOINT").await?;
+                self.settle_for("CHECKPOINT").await?;
                 self.canceller.guard(self.database.checkpoint()).await?;
                 done("CHECKPOINT")
             }
             Statement::Backup(folder) => {
-                self.commit_early("BACKUP").await?;
+                self.settle_for("BACKUP").await?;
                 self.canceller.guard(self.database.back_up(folder)).await?;
                 done("BACKUP")
             }
@@ -193,10 +190,12 @@ impl Session {
     pub fn append(&mut self, relation: &str, rows: &RecordBatch) -> Result<()> {
         self.check_usable(&Statement::Flush)?;
         self.check_writable()?;
-        self.begin_write();
+        if !self.begin_write() {
+            return Ok(());
+        }
         let name = |name: &str| Name::from(&ast::Ident::with_quote('"', name));
         let columns = Vec::from_iter(rows.schema_ref().fields().iter().map(|field| name(field.name())));
-        let destination = Destination::new(&self.planner(self.database.store.catalog()), &name(relation), &columns)?;
+        let destination = Destination::new(&self.defining_planner()?, &name(relation), &columns)?;
         let mut writer = self.writer(destination);
         writer.add_listed(rows, rows.schema_ref())?;
         self.finish_writing(writer);
@@ -214,11 +213,12 @@ impl Session {
             self.begin_statement(&shown);
             match self.execute(parsed.without_parameters()?, &[]).await? {
                 Outcome::Rows(rows) => last = Some(rows),
-                Outcome::Done(_) => self.settle().await?,
+                Outcome::Done(_) => {}
                 Outcome::CopyIn(_) | Outcome::CopyOut(..) => {
                     return Err(Code::Unsupported.error("COPY can use only a file here, not STDIN or STDOUT"));
                 }
             }
+            self.settle().await?;
         }
         Ok(last)
     }
@@ -249,6 +249,11 @@ impl Session {
         planner
     }
 
+    /// For a statement that needs the relations, but none of their rows.
+    pub(super) fn defining_planner(&mut self) -> Result<Planner> {
+        self.defined_catalog().map(|catalog| self.planner(catalog))
+    }
+
     /// Runs `work` on the database's threads, until it ends or is cancelled.
     pub(super) fn compute<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
@@ -258,8 +263,8 @@ impl Session {
         self.canceller.guard(self.database.compute.run(work))
     }
 
-    pub(super) fn notify(&mut self, message: String) {
-        self.presence.notices.lock().push(Notice { is_warning: false, message, hint: None });
+    pub fn notify(&mut self, message: String) {
+        self.presence.notices.lock().push(Notice::new(message));
     }
 
     pub(super) fn warn(&mut self, message: String, hint: Option<String>) {

@@ -10,12 +10,13 @@ use super::transaction::TransactionState;
 use crate::error::{Code, Result};
 use crate::render::Encoding;
 use crate::sql::{Assignment, Name};
+use crate::store::WriteId;
 use crate::types::Zone;
 
 /// It belongs to a write, and so is not among the other settings.
 const WRITE_ID: &str = "reprise.write_id";
 
-fn parse_write_id(text: &str) -> Result<(String, u64)> {
+fn parse_write_id(text: &str) -> Result<WriteId> {
     let parts = text.rsplit_once(':').filter(|(producer, _)| !producer.is_empty());
     parts.and_then(|(producer, number)| Some((producer.into(), number.parse().ok()?))).ok_or_else(|| {
         Code::InvalidParameter
@@ -55,18 +56,18 @@ impl Session {
 
     fn assign(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
         match (name, value) {
-            ("all", None) => {
-                self.reset_all();
-                Ok(())
-            }
-            (WRITE_ID, _) => self.name_write(value.filter(|id| !id.is_empty()).map(parse_write_id).transpose()?),
+            ("all", None) => self.reset_all(),
+            (WRITE_ID, _) => self.name_write(
+                value.filter(|id| !id.is_empty()).map(parse_write_id).transpose()?,
+                scope == Scope::Transaction,
+            ),
             _ => self.presence.settings.set(name, value, scope),
         }
     }
 
-    fn reset_all(&mut self) {
-        self.write_id = None;
-        self.presence.settings.clear(Scope::Session);
+    fn reset_all(&mut self) -> Result<()> {
+        self.presence.settings.reset_all();
+        if self.transaction.pending.write_id().is_none() { self.name_write(None, false) } else { Ok(()) }
     }
 
     /// Makes the session as good as new, for a pool to hand out again.
@@ -74,7 +75,7 @@ impl Session {
         if self.transaction_state() != TransactionState::Idle {
             return Err(Code::InTransaction.error("DISCARD ALL cannot run inside a transaction block"));
         }
-        self.reset_all();
+        self.reset_all()?;
         self.cursors.clear();
         self.prepared.retain(|name, _| name.is_empty());
         Ok(())
@@ -82,7 +83,8 @@ impl Session {
 
     pub(super) fn show(&self, name: &Name) -> Result<RecordBatch> {
         let column = |texts: Vec<String>| Arc::new(StringArray::from(texts)) as ArrayRef;
-        let write_id = self.write_id.iter().map(|(producer, number)| format!("{producer}:{number}")).collect();
+        let write_id = self.transaction.pending.next_write_id();
+        let write_id = write_id.map(|(producer, number)| format!("{producer}:{number}")).unwrap_or_default();
         let (name, value) = match name.value.as_str() {
             "all" => {
                 let all = self.presence.settings.all().into_iter().chain([(WRITE_ID, write_id)]);

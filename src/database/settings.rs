@@ -8,12 +8,14 @@ use parking_lot::Mutex;
 
 use crate::error::{Code, Result, abbreviate};
 use crate::pattern::Engine;
+use crate::store::OnLate;
 use crate::strategy::{CorrelationSettings, Strategy};
 use crate::types::Zone;
 
 const ENGINE: &str = "reprise.engine";
 const CORRELATION: &str = "reprise.correlation";
 const RESULT_CACHE: &str = "reprise.result_cache";
+const ON_LATE: &str = "reprise.on_late";
 const TIME_DIGITS: &str = "reprise.time_digits";
 const APPLICATION: &str = "application_name";
 const MIN_MESSAGES: &str = "client_min_messages";
@@ -71,6 +73,7 @@ const SETTINGS: &[Setting] = &[
     plain("max_identifier_length", "63", Nothing),
     plain(CORRELATION, "auto", OneOf(&["auto", "eager", "live_first", "archive_first"])),
     plain(ENGINE, "auto", OneOf(&["auto", "backtrack", "general"])),
+    plain(ON_LATE, "default", OneOf(&["default", "auto", "error", "warn"])),
     plain(RESULT_CACHE, "on", SWITCH),
     plain(TIME_DIGITS, "auto", OneOf(&["auto", "6", "9"])),
     plain("search_path", "public", Spelled(search_path, "a list that has public")),
@@ -147,11 +150,19 @@ pub(super) enum Scope {
 #[derive(Default)]
 pub(super) struct Settings(Mutex<Values>);
 
+/// The values at a savepoint.
+#[derive(Clone)]
+pub(super) struct SavedSettings([ByName; 3], Option<ByName>);
+
+type ByName = HashMap<&'static str, String>;
+
 #[derive(Default)]
 struct Values {
-    by_scope: [HashMap<&'static str, String>; 3],
+    by_scope: [ByName; 3],
+    /// Those of the session before the transaction, if that has changed any.
+    committed: Option<ByName>,
     /// What the client has been told, and whether that is sure to be current.
-    reported: HashMap<&'static str, String>,
+    reported: ByName,
     is_reported: bool,
 }
 
@@ -159,6 +170,15 @@ impl Values {
     fn find(&self, name: &str) -> Option<&str> {
         let own = self.by_scope.iter().find_map(|values| values.get(name).map(String::as_str));
         own.or_else(|| (name == READ_ONLY).then(|| self.find(DEFAULT_READ_ONLY)).flatten())
+    }
+
+    /// To change those of one scope.
+    fn scope_mut(&mut self, scope: Scope) -> &mut ByName {
+        if scope == Scope::Session {
+            self.committed.get_or_insert_with(|| self.by_scope[scope as usize].clone());
+        }
+        self.is_reported = false;
+        &mut self.by_scope[scope as usize]
     }
 
     fn of(&self, setting: &Setting) -> String {
@@ -195,14 +215,38 @@ impl Settings {
         };
         let scope = if name.starts_with("transaction_") { Scope::Transaction } else { scope };
         values.by_scope[Scope::Transaction as usize].remove(name);
-        values.by_scope[scope as usize].insert(name, value);
-        values.is_reported = false;
+        values.scope_mut(scope).insert(name, value);
         Ok(())
     }
 
-    pub fn clear(&self, scope: Scope) {
+    pub fn reset_all(&self) {
+        self.0.lock().scope_mut(Scope::Session).clear();
+    }
+
+    /// Ends the transaction, and keeps what it has set for the session.
+    pub fn commit(&self) {
         let values = &mut *self.0.lock();
-        values.is_reported &= values.by_scope[scope as usize].drain().len() == 0;
+        values.committed = None;
+        values.is_reported &= values.by_scope[Scope::Transaction as usize].drain().len() == 0;
+    }
+
+    pub fn roll_back(&self) {
+        let mut values = self.0.lock();
+        if let Some(committed) = values.committed.take() {
+            *values.scope_mut(Scope::Session) = committed;
+        }
+        drop(values);
+        self.commit();
+    }
+
+    pub fn save(&self) -> SavedSettings {
+        let values = self.0.lock();
+        SavedSettings(values.by_scope.clone(), values.committed.clone())
+    }
+
+    pub fn restore(&self, SavedSettings(by_scope, committed): SavedSettings) {
+        let values = &mut *self.0.lock();
+        (values.by_scope, values.committed, values.is_reported) = (by_scope, committed, false);
     }
 
     /// Those that the client has not been told of, until now.
@@ -230,6 +274,11 @@ impl Settings {
         let values = self.0.lock();
         let strategy = Strategy::ALL.into_iter().find(|strategy| Some(strategy.name()) == values.find(CORRELATION));
         CorrelationSettings { strategy, uses_cache: values.find(RESULT_CACHE) != Some("off") }
+    }
+
+    /// `None` leaves it to each stream.
+    pub fn on_late(&self) -> Option<OnLate> {
+        self.0.lock().find(ON_LATE).and_then(OnLate::named)
     }
 
     pub fn timeout(&self) -> Option<Duration> {

@@ -1,17 +1,18 @@
-//! A session's writes, from the statement that makes them until they are committed.
+//! `BEGIN`, `COMMIT`, `ROLLBACK` and savepoints.
 //!
-//! They wait in the session, and reach the store as one change. So there is nothing to undo.
+//! A transaction's changes wait in the session, and reach the store as one. So there is nothing to undo.
 
 use std::sync::Arc;
 
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
+use super::pending::Pending;
 use super::session::Session;
-use super::settings::Scope;
+use super::settings::SavedSettings;
 use crate::error::{Code, Result};
 use crate::sql::Name;
-use crate::store::{Catalog, Change, Edit, Receipt, Relation, Target, Write};
+use crate::store::{Catalog, Change, Receipt, Relation, WriteId};
 use crate::time;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,31 +24,22 @@ pub(crate) enum TransactionState {
     Failed,
 }
 
+/// Outside `BEGIN`, it has the statements that a client has sent together.
 #[derive(Default)]
 pub(super) struct Transaction {
     state: TransactionState,
-    /// Those that have ended, and will be committed together.
-    writes: Vec<Write>,
-    /// The write that is being made.
-    edits: Vec<Edit>,
-    /// Whether a statement has begun that write, if only to fail.
-    is_writing: bool,
-    /// Whether it has set the write id, which then goes if it is rolled back.
-    has_named_write: bool,
+    pub pending: Pending,
     table_lock: Option<OwnedMutexGuard<()>>,
     /// The oldest first.
     savepoints: Vec<Savepoint>,
 }
 
-/// A copy of the write that is being made. It shares the rows.
-#[derive(Clone, Default)]
+/// It shares its rows with the transaction.
+#[derive(Clone)]
 struct Savepoint {
     name: String,
-    writes: Vec<Write>,
-    edits: Vec<Edit>,
-    is_writing: bool,
-    has_named_write: bool,
-    write_id: Option<(String, u64)>,
+    pending: Pending,
+    settings: SavedSettings,
 }
 
 const MAX_SAVEPOINTS: usize = 10_000;
@@ -57,39 +49,49 @@ impl Session {
         self.transaction.state
     }
 
+    /// Whether [`Self::settle`] would store something.
+    pub fn has_unsettled_changes(&self) -> bool {
+        self.transaction.state == TransactionState::Idle && !self.transaction.pending.is_empty()
+    }
+
     /// Outside `BEGIN`, makes the next statement a new write.
     pub fn end_write(&mut self) {
         if self.transaction.state == TransactionState::Idle {
-            self.seal();
+            self.transaction.pending.end_write();
         }
     }
 
-    /// Outside `BEGIN`, commits the writes so far.
+    /// Outside `BEGIN`, commits the statements so far.
     pub async fn settle(&mut self) -> Result<()> {
-        match self.transaction.state {
-            TransactionState::Idle => {
-                self.presence.settings.clear(Scope::Transaction);
-                self.commit().await
-            }
-            _ => Ok(()),
-        }
+        self.settle_after(String::new()).await.map(drop)
     }
 
-    /// Drops the writes so far, after an error.
+    /// Likewise, before the last of them is acknowledged with `tag`. That counts no rows if it turns out to be a repeat.
+    pub async fn settle_after(&mut self, tag: String) -> Result<String> {
+        if self.transaction.state != TransactionState::Idle {
+            return Ok(tag);
+        }
+        let id = self.transaction.pending.write_id().cloned();
+        let is_repeat = self.commit().await?.iter().any(|repeat| Some(repeat) == id.as_ref());
+        Ok(match tag.rsplit_once(' ') {
+            Some((command @ ("INSERT 0" | "UPDATE" | "DELETE" | "COPY"), _)) if is_repeat => format!("{command} 0"),
+            _ => tag,
+        })
+    }
+
+    /// Drops the changes so far, after an error.
     pub fn abort(&mut self) {
-        let was_idle = self.transaction.state == TransactionState::Idle;
-        self.seal();
-        self.write_id.take_if(|_| self.transaction.has_named_write);
-        let savepoints = std::mem::take(&mut self.transaction.savepoints);
-        self.transaction = Transaction::default();
-        match was_idle {
-            true => self.presence.settings.clear(Scope::Transaction),
-            false => (self.transaction.state, self.transaction.savepoints) = (TransactionState::Failed, savepoints),
+        let Transaction { state, pending, table_lock, .. } = &mut self.transaction;
+        pending.discard();
+        *table_lock = None;
+        self.presence.settings.roll_back();
+        if *state == TransactionState::Open {
+            *state = TransactionState::Failed;
         }
     }
 
     pub(super) fn save(&mut self, name: &Name) -> Result<()> {
-        let Transaction { state, writes, edits, is_writing, has_named_write, savepoints, .. } = &mut self.transaction;
+        let Transaction { state, pending, savepoints, .. } = &mut self.transaction;
         if *state == TransactionState::Idle {
             return Err(Code::NoTransaction.error("SAVEPOINT can only be used in transaction blocks"));
         }
@@ -98,14 +100,8 @@ impl Session {
                 Code::LimitExceeded.error(format!("a transaction can hold at most {MAX_SAVEPOINTS} savepoints"));
             return Err(error.with_hint("RELEASE those that are no longer needed."));
         }
-        savepoints.push(Savepoint {
-            name: name.value.clone(),
-            writes: writes.clone(),
-            edits: edits.clone(),
-            is_writing: *is_writing,
-            has_named_write: *has_named_write,
-            write_id: self.write_id.clone(),
-        });
+        let settings = self.presence.settings.save();
+        savepoints.push(Savepoint { name: name.value.clone(), pending: pending.clone(), settings });
         Ok(())
     }
 
@@ -120,13 +116,11 @@ impl Session {
     }
 
     pub(super) fn roll_back_to(&mut self, name: &Name) -> Result<()> {
-        let (index, mut savepoints) = (self.find_savepoint(name)?, std::mem::take(&mut self.transaction.savepoints));
-        savepoints.truncate(index + 1);
-        let Savepoint { writes, edits, is_writing, has_named_write, write_id, .. } = savepoints[index].clone();
-        let state = TransactionState::Open;
-        self.transaction =
-            Transaction { state, writes, edits, is_writing, has_named_write, table_lock: None, savepoints };
-        self.write_id = write_id;
+        let (index, transaction) = (self.find_savepoint(name)?, &mut self.transaction);
+        transaction.savepoints.truncate(index + 1);
+        let Savepoint { pending, settings, .. } = transaction.savepoints[index].clone();
+        (transaction.state, transaction.pending) = (TransactionState::Open, pending);
+        self.presence.settings.restore(settings);
         Ok(())
     }
 
@@ -146,40 +140,37 @@ impl Session {
         }
         self.cursors.retain(|_, cursor| cursor.outlives_transaction);
         self.transaction.savepoints.clear();
-        self.presence.settings.clear(Scope::Transaction);
         if !commits || state == TransactionState::Failed {
             self.abort();
             return Ok("ROLLBACK");
         }
-        self.commit().await.map(|()| "COMMIT")
+        self.commit().await.map(|_| "COMMIT")
     }
 
-    /// For a statement that cannot be rolled back.
-    pub(super) async fn commit_early(&mut self, statement: &str) -> Result<()> {
-        if self.transaction.state == TransactionState::Open && self.has_pending_writes() {
-            self.notify(format!("{statement} commits the transaction's writes so far, and cannot be rolled back"));
+    /// For a statement that acts on all that is committed. Outside `BEGIN`, it commits the statements before it.
+    pub(super) async fn settle_for(&mut self, statement: &str) -> Result<()> {
+        if self.transaction.state == TransactionState::Open && !self.transaction.pending.is_empty() {
+            let message = format!("{statement} cannot run after the writes of a transaction block");
+            return Err(Code::InTransaction
+                .error(message)
+                .with_hint("COMMIT first, or turn the driver's autocommit on."));
         }
-        self.commit().await?;
-        for savepoint in &mut self.transaction.savepoints {
-            let (name, write_id) = (std::mem::take(&mut savepoint.name), self.write_id.clone());
-            *savepoint = Savepoint { name, write_id, ..Savepoint::default() };
-        }
-        Ok(())
+        self.settle().await
     }
 
-    pub(super) fn name_write(&mut self, id: Option<(String, u64)>) -> Result<()> {
-        self.end_write();
-        if self.transaction.is_writing && self.write_id.is_some() && self.write_id != id {
-            let error = Code::WrongState.error("a transaction is one write, and this one has its write_id already");
-            return Err(error.with_hint("COMMIT before setting the next."));
-        }
-        (self.write_id, self.transaction.has_named_write) = (id, true);
-        Ok(())
+    pub(super) fn name_write(&mut self, id: Option<WriteId>, is_local: bool) -> Result<()> {
+        self.transaction.pending.name(id, self.transaction.state == TransactionState::Open, is_local)
     }
 
-    /// From here on, an error uses up the write's id.
-    pub(super) fn begin_write(&mut self) {
-        self.transaction.is_writing = true;
+    /// For a statement that writes rows. Returns false if it need not run, since its transaction is a repeat.
+    pub(super) fn begin_write(&mut self) -> bool {
+        self.transaction.pending.begin_write();
+        !self.is_repeat()
+    }
+
+    /// Whether the transaction has a `write_id` that its producer has committed before.
+    pub(super) fn is_repeat(&self) -> bool {
+        self.transaction.pending.write_id().is_some_and(|id| self.database.store.catalog().has_committed(id))
     }
 
     /// Outside `BEGIN`, keeps other sessions from changing a table until this one has committed.
@@ -195,84 +186,55 @@ impl Session {
         Ok(())
     }
 
-    /// The write's edit of a stream, to add rows to and give back, or else a new edit.
-    pub(super) fn take_edit(&mut self, target: &Target) -> Edit {
-        let (edits, is_stream) = (&mut self.transaction.edits, self.database.store.catalog().stream(target).is_ok());
-        match edits.iter().position(|edit| is_stream && edit.target == *target) {
-            Some(index) => edits.remove(index),
-            None => Edit::new(target.clone()),
-        }
+    /// All that is committed, and the session's own definitions.
+    pub(super) fn defined_catalog(&mut self) -> Result<Arc<Catalog>> {
+        self.transaction.pending.definitions_on(self.database.store.catalog())
     }
 
-    pub(super) fn add_edit(&mut self, edit: Edit) {
-        self.transaction.edits.push(edit);
-    }
-
-    fn has_pending_writes(&self) -> bool {
-        !self.transaction.writes.is_empty() || !self.transaction.edits.is_empty()
-    }
-
-    /// All that is committed, and the session's own writes.
+    /// Likewise with the session's own rows, which takes time.
     pub(super) fn visible_catalog(&self) -> impl Future<Output = Result<Arc<Catalog>>> + use<> {
-        let (store, transaction) = (self.database.store.clone(), &self.transaction);
-        let writes = self.has_pending_writes().then(|| {
-            let open = Write { edits: transaction.edits.clone(), id: self.write_id.clone(), time: 0 };
-            stamped(transaction.writes.iter().cloned().chain([open]))
-        });
+        let (store, pending) = (self.database.store.clone(), &self.transaction.pending);
+        let change = (!pending.is_empty()).then(|| pending.clone().take()).flatten();
         self.canceller.guard(async move {
-            match writes {
-                Some(mut writes) => spawn_blocking(move || store.preview(&mut writes).map(Arc::new)).await?,
+            match change {
+                Some(change) => spawn_blocking(move || store.preview(&mut [change]).map(Arc::new)).await?,
                 None => Ok(store.catalog()),
             }
         })
     }
 
-    fn seal(&mut self) {
-        let (transaction, write_id) = (&mut self.transaction, &mut self.write_id);
-        if std::mem::take(&mut transaction.is_writing) {
-            transaction.writes.push(Write {
-                edits: std::mem::take(&mut transaction.edits),
-                id: write_id.take(),
-                time: 0,
-            });
-        }
+    /// Returns the ids that had been committed before.
+    async fn commit(&mut self) -> Result<Vec<WriteId>> {
+        let receipt = match self.transaction.pending.take() {
+            Some(change) => self.store(change).await?,
+            None => Receipt::default(),
+        };
+        self.presence.settings.commit();
+        self.report(&receipt);
+        Ok(receipt.repeats)
     }
 
-    async fn commit(&mut self) -> Result<()> {
-        self.seal();
-        self.transaction.has_named_write = false;
-        let writes = std::mem::take(&mut self.transaction.writes);
-        if writes.is_empty() {
-            return Ok(());
-        }
+    async fn store(&mut self, change: Change) -> Result<Receipt> {
         let catalog = self.database.store.catalog();
-        let is_to_table = |edit: &Edit| matches!(catalog.get(&edit.target.name), Some(Relation::Table(_)));
-        if writes.iter().flat_map(|write| &write.edits).any(is_to_table) {
+        if change.edits().any(|edit| matches!(catalog.get(&edit.target.name), Some(Relation::Table(_)))) {
             self.take_table_lock().await?;
         }
         let _table_lock = self.transaction.table_lock.take();
-        let receipt = self.database.writes.commit(Change::Writes(stamped(writes))).await?;
-        self.report(receipt);
-        Ok(())
+        self.database.commit(change).await
     }
 
-    fn report(&mut self, receipt: Receipt) {
-        for (producer, number) in receipt.repeats {
+    fn report(&mut self, receipt: &Receipt) {
+        for (producer, number) in &receipt.repeats {
             self.notify(format!(
                 "producer \"{producer}\" has already committed write {number} or a later one, so nothing was stored"
             ));
         }
-        for (stream, count, watermark) in receipt.late {
-            let rows = if count == 1 { "1 late row was".into() } else { format!("{count} late rows were") };
+        for (stream, count, watermark) in &receipt.late {
+            let rows = if *count == 1 { "1 late row was".into() } else { format!("{count} late rows were") };
             let message =
-                format!("{rows} stored in \"{stream}\", before its watermark of {}", time::describe(watermark));
+                format!("{rows} stored in \"{stream}\", before its watermark of {}", time::describe(*watermark));
             let hint = format!("Continuous queries that exist skip late rows. late_rows('{stream}') lists them.");
             self.warn(message, Some(hint));
         }
     }
-}
-
-fn stamped(writes: impl IntoIterator<Item = Write>) -> Vec<Write> {
-    let time = time::now();
-    writes.into_iter().map(|write| Write { time, ..write }).collect()
 }

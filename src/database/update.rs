@@ -1,10 +1,10 @@
-//! `UPDATE` and `DELETE`. Tables are small, so each makes a new copy of its table.
+//! `UPDATE` and `DELETE`. Each logs only the rows that it changes.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
-use arrow::compute::{concat_batches, filter_record_batch, interleave};
-use arrow::datatypes::{Schema, UInt64Type};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::compute::{concat_batches, sort_to_indices, take_arrays, take_record_batch};
+use arrow::datatypes::UInt64Type;
 use itertools::Itertools;
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, Ident, TableAlias, TableFactor, TableWithJoins};
 
@@ -35,12 +35,15 @@ struct Rewritten {
 
 impl Session {
     pub(super) async fn update(&mut self, query: &Query, parameters: &Parameters) -> Result<String> {
-        self.begin_write();
+        if !self.begin_write() {
+            let is_update = matches!(query.as_statement(), Some(ast::Statement::Update(_)));
+            return Ok(if is_update { "UPDATE 0" } else { "DELETE 0" }.into());
+        }
         self.lock_tables().await?;
         let catalog = self.visible_catalog().await?;
         let (planner, query, parameters) = (self.planner(catalog), query.clone(), parameters.to_vec());
         let (tag, edit) = self.compute(async move { Rewritten::new(&planner, &query)?.run(&parameters).await }).await?;
-        self.add_edit(edit);
+        edit.into_iter().for_each(|edit| self.transaction.pending.add_edit(edit));
         Ok(tag)
     }
 }
@@ -135,51 +138,30 @@ impl Rewritten {
         })
     }
 
-    /// Returns the completion tag, and the table's new rows.
-    async fn run(self, parameters: &Parameters) -> Result<(String, Edit)> {
+    /// Returns the completion tag, and the edit unless no row is changed.
+    async fn run(self, parameters: &Parameters) -> Result<(String, Option<Edit>)> {
         let plan = self.planner.plan(&self.select, parameters).await?.plan;
         let (sources, batches) = (plan.schema().inner().clone(), self.planner.collect(plan).await?);
-        // By row: which batch has its new values, counting from 1, and where.
-        let mut places = (0..self.rows.num_rows()).map(|row| (0, row)).collect_vec();
-        for (index, batch) in (1..).zip(&batches) {
-            let numbers = batch
-                .column(0)
-                .as_primitive_opt::<UInt64Type>()
-                .ok_or_else(|| Error::internal("rows have lost their numbers"))?;
-            numbers.values().iter().enumerate().for_each(|(at, &row)| places[row as usize] = (index, at));
-        }
-        let count = places.iter().filter(|(batch, _)| *batch > 0).count();
-        let (command, rows) = match &self.values {
-            None => (
-                "DELETE",
-                filter_record_batch(
-                    &self.rows,
-                    &places.iter().map(|(batch, _)| *batch == 0).collect::<BooleanArray>(),
-                )?,
-            ),
-            Some(values) => ("UPDATE", self.updated(values, &sources, &batches, &places)?),
+        let command = if self.values.is_some() { "UPDATE" } else { "DELETE" };
+        let Some(first) = batches.iter().find(|batch| batch.num_rows() > 0) else {
+            return Ok((format!("{command} 0"), None));
         };
-        let mut edit = Edit::new(self.destination.target);
-        (edit.rows, edit.replaces) = (vec![Batch(rows)], Some(self.version));
-        Ok((format!("{command} {count}"), edit))
-    }
-
-    fn updated(
-        &self,
-        values: &[Expr],
-        sources: &Schema,
-        batches: &[RecordBatch],
-        places: &[(usize, usize)],
-    ) -> Result<RecordBatch> {
-        let (destination, mut columns) = (&self.destination, self.rows.columns().to_vec());
-        for (selected, (&column, value)) in (1..).zip(destination.listed.iter().zip(values)) {
-            let new = batches.iter().map(|batch| match cell(value) {
-                Cell::Default => destination.default(column, batch.num_rows()),
-                _ => destination.checked(column, batch.column(selected), sources.field(selected)),
-            });
-            let parts: Vec<_> = [Ok(columns[column].clone())].into_iter().chain(new).try_collect()?;
-            columns[column] = interleave(&parts.iter().map(|part| part as &dyn Array).collect_vec(), places)?;
+        let selected = concat_batches(first.schema_ref(), &batches)?;
+        let selected = take_record_batch(&selected, &sort_to_indices(selected.column(0), None, None)?)?;
+        let numbers = selected.column(0).as_primitive_opt::<UInt64Type>();
+        let numbers = numbers.ok_or_else(|| Error::internal("rows have lost their numbers"))?;
+        let mut edit = Edit::new(self.destination.target.clone());
+        (edit.changed_rows, edit.replaces) = (Some(numbers.values().to_vec()), Some(self.version));
+        if let Some(values) = &self.values {
+            let (destination, mut columns) = (&self.destination, take_arrays(self.rows.columns(), numbers, None)?);
+            for (index, (&column, value)) in (1..).zip(destination.listed.iter().zip(values)) {
+                columns[column] = match cell(value) {
+                    Cell::Default => destination.default(column, numbers.len())?,
+                    _ => destination.checked(column, selected.column(index), sources.field(index))?,
+                };
+            }
+            edit.rows.push(Batch(batch_of(self.rows.schema_ref(), columns, numbers.len())?));
         }
-        batch_of(self.rows.schema_ref(), columns, self.rows.num_rows())
+        Ok((format!("{command} {}", numbers.len()), Some(edit)))
     }
 }

@@ -7,7 +7,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::continuous::Supervisor;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::store::{Catalog, Extent, IdleClock, Store};
 use crate::time::MICROSECOND;
 
@@ -16,7 +16,17 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn checkpoint(store: Arc<Store>, queries: Arc<Supervisor>, extent: Extent) -> Result<()> {
-    spawn_blocking(move || store.checkpoint_to(extent, &queries.snapshots()?)).await?
+    let saving = move || {
+        let snapshots = match queries.snapshots() {
+            Err(error) if error.code() == Code::DiskFull => {
+                store.free_space();
+                queries.snapshots()
+            }
+            outcome => outcome,
+        };
+        store.checkpoint_to(extent, &snapshots?)
+    };
+    spawn_blocking(saving).await?
 }
 
 pub(super) async fn checkpoint_when_due(store: Arc<Store>, queries: Arc<Supervisor>) {
@@ -50,7 +60,7 @@ pub(super) async fn move_idle_watermarks(store: Arc<Store>) {
     loop {
         sleep(Duration::from_millis(50)).await;
         let now = started.elapsed().as_micros() as i64 * MICROSECOND;
-        for change in clock.moves(&store.catalog(), now) {
+        for change in clock.moves(&store, now) {
             let store = store.clone();
             if let Err(error) = spawn_blocking(move || store.commit(change)).await.map_err(Error::from).flatten() {
                 tracing::warn!("the watermark of an idle stream could not be moved: {error}");

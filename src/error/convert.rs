@@ -124,7 +124,7 @@ fn from_io(error: &io::Error) -> Error {
     let code = match error.kind() {
         io::ErrorKind::NotFound => Code::UndefinedFile,
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => Code::DiskFull,
-        io::ErrorKind::BrokenPipe => Code::BrokenPipe,
+        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Code::BrokenPipe,
         _ => Code::Io,
     };
     code.error(error.to_string())

@@ -157,7 +157,7 @@ impl Code {
 
     /// Whether some value is at fault, as in a division by zero.
     pub fn is_in_the_data(self) -> bool {
-        self.sqlstate().starts_with("22")
+        self.sqlstate().starts_with("22") || self == Self::CardinalityViolation
     }
 
     pub fn error(self, message: impl Into<String>) -> Error {

@@ -1,21 +1,20 @@
 //! A bound call of a kernel, in the form in which DataFusion evaluates it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
-    Volatility, lit,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, lit,
 };
 use itertools::Itertools;
 
 use super::function::{Args, Body, Function};
 use super::functions::{CAST, FUNCTIONS, LOSSLESS_CAST};
-use super::syntax;
+use super::syntax::{self, any_arguments};
 use super::typed::constant_of;
 use crate::error::{Error, Result};
 use crate::store::Batch;
@@ -154,14 +153,6 @@ impl Hash for Call {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.label, &self.arguments, &self.result, &self.zone).hash(state);
     }
-}
-
-/// Takes any arguments as they are, so that DataFusion casts none.
-pub(super) fn any_arguments() -> &'static Signature {
-    static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| {
-        Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable)
-    });
-    &SIGNATURE
 }
 
 impl ScalarUDFImpl for Call {

@@ -6,13 +6,14 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DataFusionError, Result, ScalarValue, SchemaError};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
 use itertools::Itertools;
 use sqlparser::ast::BinaryOperator;
 
 use super::bind::Binder;
 use super::desugar::{ROOT, UNNAMED_ROOT};
 use super::syntax::{CARRIER, Piece, WHOLE_ROW};
+use crate::error::Code;
 use crate::types::Zone;
 
 /// The table of a column that `USING` has merged. Its name then means the first column that has it.
@@ -24,6 +25,8 @@ pub(crate) struct ExpressionPlanner {
     pub zone: Zone,
     /// One that is `None` stays a placeholder, and takes the type that its use gives it.
     pub parameters: Arc<[Option<ScalarValue>]>,
+    /// Every expression passes through here, also one that is only evaluated while planning, such as an offset.
+    pub is_continuous: bool,
 }
 
 impl ExprPlanner for ExpressionPlanner {
@@ -41,6 +44,10 @@ impl ExprPlanner for ExpressionPlanner {
             other => Ok(Transformed::no(other)),
         })?;
         let bound = Binder::new(schema, &self.zone).with_parameters(&self.parameters).bind(unbound.data);
+        let bound =
+            bound.and_then(
+                |bound| if self.is_continuous { check_repeatable(&bound.expr).map(|()| bound) } else { Ok(bound) },
+            );
         let bound = bound
             .map_err(|error| Piece::take(root.right).into_iter().fold(error, |error, mark| error.at(mark.place)))?;
         let bound = bound.into_expr();
@@ -52,6 +59,19 @@ impl ExprPlanner for ExpressionPlanner {
             _ => bound,
         }))
     }
+}
+
+/// A backtest and a live run must agree, and so must a run and its replay.
+fn check_repeatable(expr: &Expr) -> crate::error::Result<()> {
+    expr.apply(|expr| match expr {
+        Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
+            let error = Code::Unsupported.error(format!("a continuous query cannot call {}()", call.name()));
+            let hint = "Its answer must depend only on its input. Use the event time or MATCH_DECIDED_AT(), or store the value in the stream.";
+            Err(error.with_hint(hint).into())
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    })?;
+    Ok(())
 }
 
 /// An expression whose name cannot be written is malformed, which binding will report.

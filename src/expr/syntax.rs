@@ -7,12 +7,13 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
+};
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident, Value};
 use sqlparser::tokenizer::Span;
 
-use super::call::any_arguments;
 use crate::error::{Error, Place};
 use crate::sql::{BETWEEN_SYMMETRIC, call_with};
 use crate::types::temporal::interval_literal;
@@ -201,4 +202,12 @@ impl ScalarUDFImpl for Carrier {
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
         Err(Error::internal("an expression was not bound").into())
     }
+}
+
+/// Takes any arguments as they are, so that DataFusion casts none.
+pub(super) fn any_arguments() -> &'static Signature {
+    static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| {
+        Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable)
+    });
+    &SIGNATURE
 }

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::{DataType, Field, Fields};
 use serde_json::value::RawValue;
 
-use super::files::likely_time;
+use super::files::Epoch;
 use crate::error::{Code, Result, abbreviate};
 use crate::json::Json;
 use crate::render::type_name;
@@ -28,13 +28,17 @@ pub(crate) fn members<'a>(payload: Option<&'a [u8]>, columns: &Fields) -> Result
 }
 
 /// Values that can be assigned to `column`.
-pub(crate) fn values_for<'a>(values: impl Iterator<Item = &'a RawValue>, column: &Field) -> Result<ArrayRef> {
+pub(crate) fn values_for<'a>(
+    values: impl Iterator<Item = &'a RawValue>,
+    column: &Field,
+    epoch: Epoch,
+) -> Result<ArrayRef> {
     let (data_type, is_json) = (column.data_type(), Json::of(column).is_some());
     let is_nested = matches!(data_type, DataType::List(_) | DataType::Struct(_));
     let text = |value: &'a RawValue| match value.get() {
         "null" => Ok(None),
         whole if is_json || is_nested => Ok(Some(whole.into())),
-        scalar => plain_text(scalar, data_type).map(Some),
+        scalar => plain_text(scalar, data_type, epoch).map(Some),
     };
     let texts: StringArray = values.map(text).collect::<Result<_>>()?;
     if !is_nested {
@@ -44,7 +48,7 @@ pub(crate) fn values_for<'a>(values: impl Iterator<Item = &'a RawValue>, column:
         .ok_or_else(|| Code::InvalidText.error(format!("invalid input for type {}", type_name(data_type))))
 }
 
-fn plain_text<'a>(value: &'a str, data_type: &DataType) -> Result<Cow<'a, str>> {
+fn plain_text<'a>(value: &'a str, data_type: &DataType, epoch: Epoch) -> Result<Cow<'a, str>> {
     match value.as_bytes() {
         [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => Ok(value[1..value.len() - 1].into()),
         [b'"', ..] => match serde_json::from_str::<String>(value) {
@@ -54,8 +58,7 @@ fn plain_text<'a>(value: &'a str, data_type: &DataType) -> Result<Cow<'a, str>> 
             text => Ok(text.map_err(|error| Code::BadData.error(error.to_string()))?.into()),
         },
         [b'0'..=b'9' | b'-', ..] if time::tick(data_type).is_some() => {
-            let unlikely = || Code::BadData.error(format!("{} is no likely count since 1970", abbreviate(value)));
-            Ok(likely_time(value).ok_or_else(unlikely)?.format("%Y-%m-%dT%H:%M:%S%.fZ").to_string().into())
+            Ok(epoch.read(value)?.format("%Y-%m-%dT%H:%M:%S%.fZ").to_string().into())
         }
         _ if data_type.is_integer() => Ok(value.strip_suffix(".0").unwrap_or(value).into()),
         _ => Ok(value.into()),

@@ -112,7 +112,7 @@ impl<'a> Compiler<'a> {
         Ok(Expression(guarded(self.state.create_physical_expr(self.simplify(expr.clone())?, &self.schema)?)?))
     }
 
-    pub(super) fn compile_all<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Expression>> {
+    pub fn compile_all<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Expression>> {
         exprs.into_iter().map(|expr| self.compile(expr)).collect()
     }
 

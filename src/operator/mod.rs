@@ -17,12 +17,14 @@ mod ordering;
 mod pool;
 mod queue;
 mod reorder;
+mod row_errors;
 mod sliding;
 mod snapshot;
 mod spans;
 mod stage;
 mod stamps;
 mod steps;
+mod subquery;
 mod union;
 mod unnest;
 mod upgrade;
@@ -32,7 +34,7 @@ pub(crate) use correlator::{
     Choice, CorrelationPlan, CorrelationSpec, Correlator, Grouping, LEFT, Obstacles, PartitionKey, PatternIdentity,
     ProbeCounts, ProbePlan, Prober, RIGHT, ResultCache, Survey,
 };
-pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching, Probed, Side};
+pub(crate) use dataflow::{Arrival, Correlation, Dataflow, Delta, Load, Matching, PREV_AND_RETENTION, Probed, Side};
 pub(crate) use expression::{Compiler, batch_of};
 pub(crate) use functions::{Function, follows_row_order, refolding, register_functions};
 pub(crate) use guard::guarded;
@@ -40,15 +42,17 @@ pub(crate) use join::{AsOf, JoinSpec, Lookup, Nearest, TableCell, TimedJoin};
 pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, PACK_ROWS, Purpose, Slot, Source, Wanted, slices_of};
 pub(crate) use ordering::{Clock, Numbering, Ordering};
 pub(crate) use reorder::{OrderCheck, Reorder};
+pub(crate) use row_errors::{OnError, RowError, RowErrors};
 pub(crate) use sliding::{Bound, Frame, Sliding, SlidingCall, SlidingFunction, SlidingSpec};
 pub(crate) use snapshot::{Pieces, Save};
 pub(crate) use spans::KeySpans;
 pub(crate) use stage::{Stage, known_at, with_known};
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
 pub(crate) use steps::{Step, Steps};
+pub(crate) use subquery::{Evaluator, EvaluatorCell, Subquery};
 pub(crate) use union::Union;
 pub(crate) use unnest::Unnest;
-pub(crate) use upgrade::{Upgrade, recast, rows as upgraded_rows};
+pub(crate) use upgrade::{FrozenColumn, Upgrade, recast, rows as upgraded_rows};
 pub(crate) use window::{FixedWindows, Grid, GroupSpec, Groups, Sessions};
 
 use datafusion::execution::TaskContext;
@@ -62,11 +66,12 @@ use crate::pattern::{Interrupt, Limits};
 pub(crate) struct Resources {
     context: std::sync::Arc<TaskContext>,
     interrupt: Interrupt,
+    pub errors: RowErrors,
 }
 
 impl Resources {
     pub fn new(context: std::sync::Arc<TaskContext>) -> Self {
-        Self { context, interrupt: Interrupt::default() }
+        Self { context, interrupt: Interrupt::default(), errors: RowErrors::default() }
     }
 
     pub fn reserve(&self, name: &str) -> MemoryReservation {
@@ -91,7 +96,8 @@ impl Resources {
 
     fn limits(&self) -> Limits {
         // Each thread may be in the middle of a search, which the pool hears of only afterwards.
-        Limits { interrupt: self.interrupt.clone(), memory: self.memory_limit() / rayon::current_num_threads().max(2) }
+        let memory = self.memory_limit() / rayon::current_num_threads().max(2);
+        Limits { interrupt: self.interrupt.clone(), memory, faults: None }
     }
 
     /// Stops the operators' work in progress when the guard is dropped.

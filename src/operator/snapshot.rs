@@ -3,11 +3,14 @@
 //! It has rows and counters, and nothing of how they are searched or sharded. So it can be read by another
 //! version, engine or number of threads. It comes in pieces, so that there is never a second copy of it in memory.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::batch_of;
 use super::upgrade::{self, Layout, Upgrade};
 use crate::error::{Error, Result};
 use crate::expr::summary::Wanted;
@@ -91,7 +94,21 @@ impl Pieces {
     }
 
     pub(super) fn rows(&self, rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-        if self.is_upgraded() { upgrade::rows(&rows, schema).ok_or_else(misfit) } else { Ok(rows) }
+        if !self.is_upgraded() {
+            return Ok(rows);
+        }
+        let mut columns = rows.columns().to_vec();
+        for (index, field) in schema.fields().iter().enumerate() {
+            if let Some(values) = self.frozen_column(&rows, field.name()) {
+                columns.insert(index.min(columns.len()), values);
+            }
+        }
+        let fields = Vec::from_iter(columns.iter().map(|values| Field::new("", values.data_type().clone(), true)));
+        upgrade::rows(&batch_of(&Arc::new(Schema::new(fields)), columns, rows.num_rows())?, schema).ok_or_else(misfit)
+    }
+
+    pub(super) fn frozen_column(&self, rows: &RecordBatch, name: &str) -> Option<ArrayRef> {
+        self.upgrade.as_ref()?.frozen_columns.iter().find(|column| column.name == name)?.of(rows)
     }
 
     pub(super) fn keys(&self, keys: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

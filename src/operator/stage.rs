@@ -11,6 +11,9 @@ use super::{Delta, Load, Resources, batch_of};
 use crate::error::{Code, Error, Result};
 use crate::time::Time;
 
+/// The name of the last column of a [`Delta`].
+pub(super) const KNOWN: &str = "known";
+
 /// What it has given, once its inputs have come so far, must not depend on how they were cut into steps.
 pub(super) trait Operator: Send {
     /// There is a delta for each input.
@@ -78,7 +81,7 @@ pub(super) fn exactly<const N: usize>(inputs: Vec<Delta>) -> Result<[Delta; N]> 
 /// The schema of a [`Delta`] whose own columns are `fields`.
 pub(crate) fn with_known(fields: &Fields) -> SchemaRef {
     let own = fields.iter().map(|field| Field::clone(field).with_nullable(true));
-    Arc::new(Schema::new(Vec::from_iter(own.chain([Field::new("known", DataType::Int64, true)]))))
+    Arc::new(Schema::new(Vec::from_iter(own.chain([Field::new(KNOWN, DataType::Int64, true)]))))
 }
 
 /// When each row of a delta's batch was known.

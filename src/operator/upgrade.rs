@@ -14,7 +14,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::batch_of;
+use super::expression::{Expression, batch_of};
 use crate::error::Result;
 use crate::expr::summary::{ExactMoments, ExactSum, Extreme, FloatSum, Moments, Wanted, Wide, WideSum};
 use crate::keys::KeyCodec;
@@ -70,6 +70,23 @@ pub(super) fn column(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     is_successor(Type::of(&plain(values.data_type())), Type::of(&plain(to))).then(|| recast(values, to).ok())?
 }
 
+/// A pattern's subquery of tables is now a column of its input. The rows in a snapshot lack that, and get the value that
+/// the subquery had for them: that from the query's creation.
+#[derive(Clone)]
+pub(crate) struct FrozenColumn {
+    pub name: String,
+    pub operands: SchemaRef,
+    pub value: Expression,
+}
+
+impl FrozenColumn {
+    pub(super) fn of(&self, old: &RecordBatch) -> Option<ArrayRef> {
+        let operands =
+            self.operands.fields().iter().map(|field| column(old.column_by_name(field.name())?, field.data_type()));
+        self.value.evaluate(&batch_of(&self.operands, operands.collect::<Option<Vec<_>>>()?, old.num_rows()).ok()?).ok()
+    }
+}
+
 pub(crate) fn rows(old: &RecordBatch, schema: &SchemaRef) -> Option<RecordBatch> {
     let columns = old.columns().iter().zip(schema.fields()).map(|(values, field)| column(values, field.data_type()));
     let columns = columns.collect::<Option<Vec<_>>>().filter(|_| old.num_columns() == schema.fields().len())?;
@@ -117,6 +134,7 @@ pub(super) fn keys(old: &RecordBatch, schema: &SchemaRef) -> Option<RecordBatch>
 pub(crate) struct Upgrade {
     /// The types of the arguments that may have had another scale, or were floats where they are not, or the reverse.
     pub changed_types: Vec<DataType>,
+    pub frozen_columns: Vec<FrozenColumn>,
 }
 
 /// How an operator lays out its summaries.
@@ -235,7 +253,7 @@ mod tests {
     use super::*;
 
     fn upgraded<T: DeserializeOwned>(old: impl Serialize, function: &str, input: DataType) -> Option<Vec<T>> {
-        let upgrade = Upgrade { changed_types: vec![input.clone()] };
+        let upgrade = Upgrade { changed_types: vec![input.clone()], frozen_columns: Vec::new() };
         let wanted = Wanted { function: function.into(), output: input.clone(), input };
         let bytes = upgrade.summaries(&postcard::to_stdvec(&vec![old]).unwrap(), Layout::ByGroup, &wanted)?;
         Some(postcard::from_bytes(&bytes).unwrap())

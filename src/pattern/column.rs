@@ -121,7 +121,13 @@ impl Codec {
     }
 
     pub fn builder(&self) -> ColumnBuilder {
-        ColumnBuilder { codec: self.clone(), words: Vec::new(), heap: Vec::new(), nulls: NullBufferBuilder::new(0) }
+        ColumnBuilder {
+            codec: self.clone(),
+            words: Vec::new(),
+            heap: Vec::new(),
+            nulls: NullBufferBuilder::new(0),
+            failures: None,
+        }
     }
 }
 
@@ -132,6 +138,8 @@ pub(crate) struct ColumnBuilder {
     words: Vec<u64>,
     heap: Vec<u8>,
     nulls: NullBufferBuilder,
+    /// Present if a value that has failed is to be NULL. It gets each such row, with its error.
+    pub(super) failures: Option<Vec<(usize, Error)>>,
 }
 
 impl ColumnBuilder {
@@ -168,7 +176,12 @@ impl ColumnBuilder {
             Value::Wide(wide) => self.words.extend([*wide as u64, (*wide >> 64) as u64]),
             Value::Bytes(bytes) => self.push_bytes(bytes),
             Value::List(_) => return Err(Error::internal("an unfinished aggregate in a column")),
-            Value::Fault(error) => return Err(error.clone()),
+            Value::Fault(error) => {
+                let failures = self.failures.as_mut().filter(|_| error.code().is_in_the_data());
+                failures.ok_or_else(|| error.clone())?.push((self.nulls.len(), error.clone()));
+                self.push_null();
+                return Ok(());
+            }
         }
         self.nulls.append_non_null();
         Ok(())

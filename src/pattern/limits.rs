@@ -3,7 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
+
+use super::value::Value;
 use crate::error::{Code, Error, Result};
+use crate::time::Time;
 
 /// A request to stop, which long loops poll.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +29,18 @@ pub(crate) struct Limits {
     pub interrupt: Interrupt,
     /// What one search may hold, in bytes.
     pub memory: usize,
+    /// Present if a data error is to fail only a condition or a match, and not the search. It gets the conditions'.
+    pub faults: Option<Arc<Mutex<Vec<Fault>>>>,
+}
+
+/// A data error in a condition, with the row that was being tested.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub error: Error,
+    pub ordinal: u64,
+    pub time: Time,
+    /// By column of the tape.
+    pub values: Vec<Value>,
 }
 
 impl Limits {

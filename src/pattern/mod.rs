@@ -24,7 +24,7 @@ pub(crate) use aggregate::{Aggregate, Fold, Folder, Folding};
 pub(crate) use clause::{Clause, Condition, Recall, RowsPerMatch, Skip};
 pub(crate) use column::Codec;
 pub(crate) use engine::{Engine, Engines, Frontier, Scratch, Tally};
-pub(crate) use limits::{Interrupt, Limits};
+pub(crate) use limits::{Fault, Interrupt, Limits};
 pub(crate) use output::{Measure, Output, Stamp};
 pub(crate) use partition::{Bookmark, Partition};
 pub(crate) use program::Program;

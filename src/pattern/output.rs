@@ -9,7 +9,7 @@ use super::limits::Limits;
 use super::reading::{Edge, Field, Navigation, Reading, VariableSet};
 use super::tape::{Row, Tape};
 use super::value::Value;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::time::{END, FOREVER, Time};
 
 /// One value of each output row. The clause's expressions are evaluated on these, by column.
@@ -71,7 +71,14 @@ pub(crate) struct Output {
 impl Output {
     /// `codecs` are those of the clause's measures.
     pub fn new(codecs: &[Codec], limits: &Limits) -> Self {
-        Self { columns: codecs.iter().map(Codec::builder).collect(), stamps: Vec::new(), limits: limits.clone() }
+        let mut columns = Vec::from_iter(codecs.iter().map(Codec::builder));
+        columns.iter_mut().for_each(|column| column.failures = limits.faults.as_ref().map(|_| Vec::new()));
+        Self { columns, stamps: Vec::new(), limits: limits.clone() }
+    }
+
+    /// The rows in which an aggregate has failed, each with its error.
+    pub fn take_failures(&mut self) -> Vec<(usize, Error)> {
+        self.columns.iter_mut().filter_map(|column| column.failures.take()).flatten().collect()
     }
 
     pub fn rows(&self) -> usize {

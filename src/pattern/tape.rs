@@ -68,6 +68,10 @@ impl Layout {
         Self { cells, text_words, time_word, width }
     }
 
+    pub(super) fn cells(&self) -> &[Cell] {
+        &self.cells
+    }
+
     pub fn cell(&self, column: usize) -> Cell {
         self.cells[column]
     }

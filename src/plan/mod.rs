@@ -14,6 +14,7 @@ mod identity;
 mod join;
 mod key_filters;
 mod lineage;
+mod look_ahead;
 mod names;
 mod node;
 mod optimizer;
@@ -58,7 +59,7 @@ use crate::store::Catalog;
 use crate::strategy::CorrelationSettings;
 use crate::types::Zone;
 pub(crate) use constant::{PointInTime, interval_nanoseconds};
-pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead};
+pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead, Tables};
 pub(crate) use exec::{Batches, properties_of};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
 pub(crate) use source::{FileAccess, GIVEN_ROWS, System};
@@ -116,6 +117,8 @@ pub(crate) struct Planner {
     pub widths: HashMap<String, usize>,
     /// The relation [`GIVEN_ROWS`].
     pub given_rows: Option<RecordBatch>,
+    /// Whether the statement is a continuous query, whose answer must depend on nothing but its input.
+    pub is_continuous: bool,
     view_depth: usize,
 }
 
@@ -141,6 +144,7 @@ impl Planner {
             workers: None,
             widths: HashMap::new(),
             given_rows: None,
+            is_continuous: false,
             view_depth: 0,
         }
     }
@@ -202,7 +206,11 @@ impl Planner {
 
     /// Has `state` hand each expression that has been desugared to the binder.
     fn bind_expressions_in(&self, state: &mut SessionState, parameters: &[Option<ScalarValue>]) -> Result<()> {
-        let planner = ExpressionPlanner { zone: self.zone.clone(), parameters: parameters.into() };
+        let planner = ExpressionPlanner {
+            zone: self.zone.clone(),
+            parameters: parameters.into(),
+            is_continuous: self.is_continuous,
+        };
         Ok(state.register_expr_planner(Arc::new(planner))?)
     }
 
@@ -229,8 +237,8 @@ impl Planner {
     }
 
     async fn start(&self, plan: LogicalPlan, keeps_order: bool) -> Result<SendableRecordBatchStream> {
-        let constants = self.run_subqueries(&plan).await?;
-        let (plan, mut state) = (subqueries::inline(plan, &constants)?, SessionState::clone(&self.state));
+        let constants = self.run_subqueries(&plan, |_| true).await?;
+        let (plan, mut state) = (subqueries::inline(plan, &constants, |_| true)?, SessionState::clone(&self.state));
         let (plan, has_inner_order) = without_unseen_sorts(plan, Observer::Direct)?;
         let may_have_stages =
             |plan: &_| matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_));

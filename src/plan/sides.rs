@@ -14,7 +14,7 @@ use super::time_role::TimeRole;
 use crate::error::Result;
 use crate::operator::{
     CorrelationPlan, CorrelationSpec, LEFT, MatchPlan, Obstacles, PartitionKey, PatternIdentity, ProbePlan, Prober,
-    RIGHT, Resources, ResultCache, Source,
+    RIGHT, Resources, ResultCache, RowErrors, Source, Steps,
 };
 use crate::time::Time;
 
@@ -88,14 +88,20 @@ impl<'a> Side<'a> {
     }
 
     /// For a side that has a [`Self::stream`].
-    pub fn probe_plan(&self, state: &SessionState, pattern: Arc<MatchPlan>, horizon: Time) -> Result<Arc<ProbePlan>> {
+    pub fn probe_plan(
+        &self,
+        state: &SessionState,
+        pattern: Arc<MatchPlan>,
+        horizon: Time,
+        errors: &RowErrors,
+    ) -> Result<Arc<ProbePlan>> {
         let (spec, before) = (&self.recognition.spec, Stateless::of(self.input));
         let columns = Vec::from_iter(before.source.schema().fields().iter().map(|field| field.name().clone()));
         Ok(Arc::new(ProbePlan {
             key_columns: spec.partition_by.iter().filter_map(|&column| self.stored_name(column)).collect(),
-            before: before.compile(state, false)?,
+            before: Steps { steps: before.compile(state, false)?, errors: errors.clone() },
             pattern,
-            after: self.after.compile(state, false)?,
+            after: Steps { steps: self.after.compile(state, false)?, errors: errors.clone() },
             horizon,
             identity: self.identity(&before, &columns).map(Arc::new),
             columns,

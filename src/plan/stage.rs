@@ -11,7 +11,8 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::Field;
 use datafusion::common::{Column, DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Case, Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -122,6 +123,26 @@ impl StageNode {
             }
             Kind::AsOf(spec, _) | Kind::Join(spec, _) => spec.keys.iter().flatten().chain(&spec.residual).collect(),
         }
+    }
+
+    /// What it computes of each row of the input `side`.
+    pub fn operands(&self, side: usize) -> Vec<Expr> {
+        let of_call = |expr: &Expr| match expr.clone().unalias() {
+            Expr::AggregateFunction(AggregateFunction { params, .. }) => {
+                let values = params.args.into_iter().chain(params.order_by.into_iter().map(|key| key.expr));
+                let selected = |value| match &params.filter {
+                    Some(filter) => Expr::Case(Case::new(None, vec![(filter.clone(), Box::new(value))], None)),
+                    None => value,
+                };
+                values.map(selected).collect()
+            }
+            other => vec![other],
+        };
+        let all = match &*self.kind {
+            Kind::AsOf(spec, _) | Kind::Join(spec, _) => spec.keys.iter().map(|pair| pair[side].clone()).collect(),
+            _ => self.own_expressions().into_iter().flat_map(of_call).collect_vec(),
+        };
+        all.into_iter().filter(|expr| !matches!(expr, Expr::Column(_) | Expr::Literal(..))).collect()
     }
 
     /// The input that a column is passed on from, and its index there.

@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::error::Result;
-use crate::operator::{Compiler, Step, Steps, with_known};
+use crate::operator::{Compiler, Step, with_known};
 
 pub(super) struct Stateless<'a> {
     /// In the order in which they are applied.
@@ -30,7 +30,7 @@ impl<'a> Stateless<'a> {
     }
 
     /// With `carries_time`, they are for the batches of a dataflow, which end in the time at which a row was known.
-    pub fn compile(&self, state: &SessionState, carries_time: bool) -> Result<Steps> {
+    pub fn compile(&self, state: &SessionState, carries_time: bool) -> Result<Vec<Step>> {
         let steps = self.steps.iter().map(|step| {
             let compiler = Compiler::new(state, step.inputs()[0].schema());
             if let LogicalPlan::Filter(filter) = step {
@@ -40,6 +40,6 @@ impl<'a> Stateless<'a> {
             let (schema, width) = (with_known(step.schema().fields()), step.schema().fields().len());
             Ok(Step::Project(expressions, Arc::new(Schema::new(&schema.fields()[..width + usize::from(carries_time)]))))
         });
-        steps.collect::<Result<_>>().map(Steps)
+        steps.collect()
     }
 }

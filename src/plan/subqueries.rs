@@ -1,5 +1,5 @@
 //! Subqueries inside `DEFINE` and `MEASURES`. They read no row of the match, so each is run once,
-//! before the query, and its result takes its place.
+//! before the query, and its result takes its place. A continuous query does that only with those that read no table.
 
 use std::sync::Arc;
 
@@ -11,17 +11,21 @@ use datafusion::logical_expr::expr::{InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit};
 
 use super::Planner;
-use super::apply::members_of;
+use super::apply::{members_of, subquery_of};
 use super::node::{Operation, PatternNode, Recognition};
 use crate::error::{Code, Error, Result};
 
 impl Planner {
-    /// The result of each subquery, in the order in which [`inline`] takes them.
-    pub(super) async fn run_subqueries(&self, plan: &LogicalPlan) -> Result<Vec<RecordBatch>> {
+    /// The result of each subquery, in the order in which [`inline`] takes them. One that is not constant has no rows.
+    pub(super) async fn run_subqueries(
+        &self,
+        plan: &LogicalPlan,
+        is_constant: impl Fn(&LogicalPlan) -> bool,
+    ) -> Result<Vec<RecordBatch>> {
         let mut results = Vec::new();
         for subquery in find(plan)? {
             let schema = subquery.schema().inner().clone();
-            let batches = Box::pin(self.collect(subquery)).await?;
+            let batches = if is_constant(&subquery) { Box::pin(self.collect(subquery)).await? } else { Vec::new() };
             results.push(match batches.first() {
                 Some(first) => concat_batches(first.schema_ref(), &batches)?,
                 None => RecordBatch::new_empty(schema),
@@ -56,29 +60,39 @@ pub(super) fn find(plan: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
     Ok(found)
 }
 
-pub(super) fn inline(plan: LogicalPlan, results: &[RecordBatch]) -> Result<LogicalPlan> {
+pub(super) fn inline(
+    plan: LogicalPlan,
+    results: &[RecordBatch],
+    is_constant: impl Fn(&LogicalPlan) -> bool,
+) -> Result<LogicalPlan> {
     if results.is_empty() {
         return Ok(plan);
     }
     let mut results = results.iter();
     replace(plan, |expr| {
         let result = results.next().ok_or_else(|| Error::internal("a subquery has no result"))?;
-        let value = |row| ScalarValue::try_from_array(result.column(0), row).map(lit);
-        Ok(match (expr, result.num_rows()) {
-            (Expr::Exists(exists), rows) => lit((rows > 0) != exists.negated),
-            (Expr::InSubquery(member), 0) => lit(member.negated),
-            (Expr::InSubquery(member), rows) => {
-                member.expr.in_list((0..rows).map(value).collect::<Result<_, _>>()?, member.negated)
-            }
-            (Expr::SetComparison(comparison), _) => compare_with_all(comparison, result.column(0))?,
-            (_, 0) => lit(ScalarValue::try_from(result.column(0).data_type())?),
-            (_, 1) => value(0)?,
-            _ => {
-                return Err(
-                    Code::CardinalityViolation.error("a subquery that is used as a value gives more than one row")
-                );
-            }
-        })
+        if !subquery_of(&expr).is_some_and(|it| is_constant(&it.subquery)) {
+            return Ok(expr);
+        }
+        value_of(expr, result)
+    })
+}
+
+/// What stands for a subquery that has given `result`.
+pub(super) fn value_of(expr: Expr, result: &RecordBatch) -> Result<Expr> {
+    let value = |row| ScalarValue::try_from_array(result.column(0), row).map(lit);
+    Ok(match (expr, result.num_rows()) {
+        (Expr::Exists(exists), rows) => lit((rows > 0) != exists.negated),
+        (Expr::InSubquery(member), 0) => lit(member.negated),
+        (Expr::InSubquery(member), rows) => {
+            member.expr.in_list((0..rows).map(value).collect::<Result<_, _>>()?, member.negated)
+        }
+        (Expr::SetComparison(comparison), _) => compare_with_all(comparison, result.column(0))?,
+        (_, 0) => lit(ScalarValue::try_from(result.column(0).data_type())?),
+        (_, 1) => value(0)?,
+        _ => {
+            return Err(Code::CardinalityViolation.error("a subquery that is used as a value gives more than one row"));
+        }
     })
 }
 
@@ -115,8 +129,8 @@ fn replace(plan: LogicalPlan, mut replacement: impl FnMut(Expr) -> Result<Expr>)
     Ok(replaced?.data)
 }
 
-fn is_one(expr: &Expr) -> bool {
-    matches!(expr, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
+pub(super) fn is_one(expr: &Expr) -> bool {
+    subquery_of(expr).is_some()
 }
 
 /// Whether `expr` has a subquery, or reads the row of an outer one.

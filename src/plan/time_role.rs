@@ -4,6 +4,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Window};
 use serde::{Deserialize, Serialize};
 
+use super::apply::Apply;
 use super::join::{TimeBound, keeps_unpaired, same_time, time_bounds};
 use super::lineage::{ORDER_PREFIX, index_of, reads_stream};
 use super::node::{Operation, PatternNode};
@@ -125,6 +126,9 @@ fn role(plan: &LogicalPlan, column: Option<usize>, reader: Reader, above: &[Expr
             roles.reduce(TimeRole::in_union_with).unwrap_or(TimeRole::Other)
         }
         LogicalPlan::Join(join) => column.map_or(TimeRole::Other, |column| in_join(join, column, reader, above)),
+        _ if Apply::of(plan).is_some_and(Apply::adds_one_column) => {
+            role(plan.inputs()[0], column.filter(|&column| column + 1 < plan.schema().fields().len()), reader, above)
+        }
         _ if let Some(table) = StreamTable::of(plan) => {
             table.time_role(column.map(|column| plan.schema().field(column).name().as_str()))
         }

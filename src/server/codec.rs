@@ -17,6 +17,7 @@ const MAX_OTHER_BYTES: usize = 64 << 10;
 /// A tag and a length.
 const HEADER_BYTES: usize = 5;
 
+pub(super) const EXECUTE: u8 = b'E';
 pub(super) const QUERY: u8 = b'Q';
 pub(super) const SYNC: u8 = b'S';
 const PARSE: u8 = b'P';

@@ -16,15 +16,18 @@ use super::Shared;
 use super::codec::{Message, QUERY, SYNC};
 use super::extended::Portal;
 use super::startup::{Login, greet};
-use super::wire::{Formats, Wire};
+use super::wire::{Formats, Stake, Wire};
 use crate::database::{CopyIn, Outcome, Rows, Session, TransactionState};
 use crate::error::{Code, Result};
 use crate::operator::batch_of;
 use crate::render::{CopyEncoder, pg_type_of};
-use crate::sql::{self, Parsed};
+use crate::sql::{self, Parsed, Statement};
 
 /// How many rows are sent between two looks at whether the statement has been cancelled.
 const ROWS_AT_ONCE: usize = 1_024;
+
+const SILENT_SUBSCRIPTION: &str = "psql and most drivers show no row until a statement ends. To see rows as they come, \
+    run COPY (SUBSCRIBE …) TO STDOUT, or FETCH them from a cursor";
 
 pub(super) struct Connection {
     pub server: Arc<Shared>,
@@ -53,7 +56,7 @@ pub(super) async fn serve(socket: TcpStream, server: Arc<Shared>, stranger: Owne
         is_between_exchanges: true,
     };
     let Err(ending) = connection.run().await;
-    tracing::info!(reason = ending.message(), "disconnected");
+    tracing::info!(sqlstate = ending.code().sqlstate(), "disconnected");
     drop(seat);
     _ = match ending.code() {
         Code::BrokenPipe => connection.wire.flush().await,
@@ -69,6 +72,11 @@ pub(super) fn parse(text: &str) -> Result<Vec<Parsed>> {
     }
 }
 
+/// `EXECUTE` counts, since only the session knows what that runs.
+pub(super) fn may_write(statement: &Statement) -> bool {
+    statement.writes() || matches!(statement, Statement::Execute { .. })
+}
+
 impl Connection {
     async fn run(&mut self) -> Result<std::convert::Infallible> {
         self.send_notices().await?;
@@ -81,6 +89,7 @@ impl Connection {
             }
             let handled = async { self.handle(request?).await }.await;
             self.session.end_statement();
+            self.wire.stake = if self.session.has_unsettled_changes() { Stake::Commit } else { Stake::Nothing };
             self.send_notices().await?;
             self.is_skipping = handled.is_err() && !ends_exchange;
             match handled {
@@ -89,7 +98,9 @@ impl Connection {
                 Err(error) => {
                     self.server.counters.errors.add_one();
                     if matches!(error.code(), Code::Internal | Code::Corrupt) {
-                        tracing::error!(error = error.message(), "a statement failed");
+                        // The message can quote a value, so by default only the client sees it.
+                        tracing::error!(sqlstate = error.code().sqlstate(), "a statement failed");
+                        tracing::debug!(error = error.message());
                     }
                     self.session.abort();
                     self.wire.send_error(&error, &self.text).await?;
@@ -126,11 +137,18 @@ impl Connection {
         if statements.is_empty() {
             return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
         }
+        let last =
+            |test: fn(&Statement) -> bool| statements.iter().rposition(|it| test(&it.statement)).map_or(0, |at| at + 1);
+        let (last_write, last_commit) = (last(may_write), last(|statement| matches!(statement, Statement::Commit)));
         for (number, parsed) in (1..).zip(&statements) {
             let statement = parsed.without_parameters()?;
             self.server.counters.statements.add_one();
             self.session.begin_statement(&self.text);
-            let tag = match self.wire.attend(self.session.execute(statement, &[]), false).await? {
+            self.note_stake(statement, number <= last_write, number <= last_commit);
+            if matches!(statement, Statement::Subscribe(subscribe) if subscribe.limit.is_none()) {
+                self.session.notify(SILENT_SUBSCRIPTION.into());
+            }
+            let mut tag = match self.wire.attend(self.session.execute(statement, &[]), false).await? {
                 Outcome::Rows(mut rows) => {
                     self.wire.send_description(&rows.schema, &Formats::default()).await?;
                     let count = self.send_rows(&mut rows, None, &Formats::default(), usize::MAX).await?;
@@ -140,11 +158,22 @@ impl Connection {
             };
             self.session.end_write();
             if number == statements.len() {
-                self.session.settle().await?;
+                tag = self.session.settle_after(tag).await?;
             }
             self.send_complete(tag).await?;
         }
         Ok(())
+    }
+
+    /// `is_write_ahead` and `is_commit_ahead` are about `statement` and those that were sent in one string with it.
+    pub(super) fn note_stake(&mut self, statement: &Statement, is_write_ahead: bool, is_commit_ahead: bool) {
+        let is_implicit = self.session.transaction_state() == TransactionState::Idle;
+        self.wire.stake = match is_commit_ahead || is_implicit && is_write_ahead || self.session.has_unsettled_changes()
+        {
+            _ if statement.awaits_rows() => Stake::AwaitedRows,
+            true => Stake::Commit,
+            false => Stake::Nothing,
+        };
     }
 
     /// Does what is left of an outcome that has no rows, and returns its tag.

@@ -11,12 +11,12 @@ use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
 use pgwire::messages::startup::{Authentication, PasswordMessageFamily};
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
 use pgwire::tokio::TlsAcceptor;
-use pgwire::tokio::tokio_rustls::rustls::crypto::CryptoProvider;
+use pgwire::tokio::tokio_rustls::rustls::ServerConfig;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use pgwire::tokio::tokio_rustls::rustls::{self, ServerConfig};
 
 use super::wire::Socket;
+use crate::cryptography::cryptography;
 use crate::error::{Code, Error, Result};
 
 /// It is not `Debug`, so that it cannot reach a log.
@@ -78,14 +78,6 @@ async fn ask(socket: &mut Socket, question: Authentication) -> Result<Vec<u8>> {
 fn after_method(answer: &[u8]) -> Option<&[u8]> {
     let mut rest = &answer[memchr::memchr(0, answer)? + 1..];
     rest.try_get_i32().ok().map(|_| rest)
-}
-
-#[expect(
-    deprecated,
-    reason = "it lacks post-quantum key exchange, but the other provider needs more than Rust to build"
-)]
-pub(crate) fn cryptography() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn acceptor(certificate: &[u8], key: &[u8]) -> Result<TlsAcceptor> {

@@ -12,11 +12,12 @@ use pgwire::messages::extendedquery::{
 use pgwire::messages::response::EmptyQueryResponse;
 use postgres_types::Type;
 
-use super::connection::{Connection, parse};
+use super::connection::{Connection, may_write, parse};
 use super::wire::Formats;
 use crate::database::{Outcome, Prepared, Rows};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{binary_to_text, parse_parameter};
+use crate::sql::Statement;
 use crate::types::Zone;
 
 /// A statement with its parameters.
@@ -106,6 +107,9 @@ impl Connection {
         let Portal { prepared, formats, stage } = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
         self.text = prepared.text.clone();
         self.session.begin_statement(&self.text);
+        if let Some(statement) = &prepared.statement {
+            self.note_stake(statement, may_write(statement), matches!(statement, Statement::Commit));
+        }
         let outcome = match (&prepared.statement, stage) {
             (None, _) => return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await,
             (Some(statement), Stage::Bound(parameters)) => {
@@ -121,7 +125,12 @@ impl Connection {
                 let count = self.send_rows(&mut rows, prepared.schema.as_ref(), &formats, most).await?;
                 ((count < most).then(|| rows.tag(count)), Stage::Sending(rows))
             }
-            other => (Some(self.carry_out(other).await?), Stage::Done),
+            other => {
+                let tag = self.carry_out(other).await?;
+                // Only the commit tells whether the rows that the tag counts are stored.
+                let is_last = self.session.has_unsettled_changes() && self.wire.is_sync_next();
+                (Some(if is_last { self.session.settle_after(tag).await? } else { tag }), Stage::Done)
+            }
         };
         self.portals.insert(name, Portal { prepared, formats, stage });
         match tag {

@@ -16,6 +16,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
@@ -23,13 +24,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::database::Database;
 use crate::error::{Code, Error, Result};
-pub(crate) use credentials::{Credentials, cryptography};
+pub(crate) use credentials::Credentials;
 use metrics::Counters;
 
 /// How long connections get to say goodbye at a shutdown.
 const FAREWELL: Duration = Duration::from_secs(2);
 /// How many connections of one listener can be waiting to say who they are. More wait to be accepted.
 const MAX_STRANGERS: usize = 1_000;
+/// A client whose machine is gone gives up its seat within a few minutes, and a firewall keeps a quiet subscription open.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -107,7 +111,10 @@ async fn accept<F>(
     while let Some((Ok(permit), accepted)) = shared.shutdown.run_until_cancelled(next()).await {
         while connections.try_join_next().is_some() {}
         match accepted {
-            Ok((socket, _)) => _ = connections.spawn(serve(socket, shared.clone(), permit)),
+            Ok((socket, _)) => {
+                _ = SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE);
+                connections.spawn(serve(socket, shared.clone(), permit));
+            }
             Err(error) => {
                 // Most likely there are no file descriptors left, until some client leaves.
                 tracing::warn!("cannot accept a connection: {error}");

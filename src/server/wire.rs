@@ -14,7 +14,7 @@ use pgwire::tokio::server::MaybeTls;
 use tokio_util::codec::Framed;
 use tokio_util::sync::CancellationToken;
 
-use super::codec::{Codec, Message};
+use super::codec::{Codec, EXECUTE, Message, QUERY, SYNC};
 use crate::database::{Canceller, Notice};
 use crate::error::{Code, Error, Result};
 use crate::render::{ColumnEncoder, Encoding, pg_type_of};
@@ -36,11 +36,26 @@ impl Formats {
     }
 }
 
+/// What rests on a statement, which tells whether it is cancelled when its client leaves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stake {
+    /// It runs on only for the sake of further statements that the client has sent.
+    Nothing,
+    /// It runs on.
+    Commit,
+    /// It may never end, so it is cancelled whatever follows.
+    AwaitedRows,
+}
+
 pub(super) struct Wire {
     socket: Socket,
     ahead: VecDeque<Message>,
     /// Why no further message will come, once that is known.
     ending: Option<Error>,
+    /// Whether sending has failed. What the client sent before it left is still carried out.
+    is_deaf: bool,
+    /// Of the statement that runs.
+    pub stake: Stake,
     canceller: Canceller,
     shutdown: CancellationToken,
 }
@@ -48,7 +63,15 @@ pub(super) struct Wire {
 impl Wire {
     pub fn new(mut socket: Socket, canceller: Canceller, shutdown: CancellationToken) -> Self {
         socket.set_backpressure_boundary(64 << 10);
-        Self { socket, ahead: VecDeque::new(), ending: None, canceller, shutdown }
+        Self {
+            socket,
+            ahead: VecDeque::new(),
+            ending: None,
+            is_deaf: false,
+            stake: Stake::Nothing,
+            canceller,
+            shutdown,
+        }
     }
 
     /// The error is what to tell the client before closing.
@@ -65,47 +88,72 @@ impl Wire {
     async fn read_ahead(&mut self) {
         match self.shutdown.run_until_cancelled(self.socket.next()).await {
             Some(Some(Ok(Message { request: Ok(Request::Terminate(_)), .. })) | None) => {
-                self.ending = Some(Code::BrokenPipe.error("the client has left"))
+                self.ending = Some(departure())
             }
             Some(Some(Ok(message))) => self.ahead.push_back(message),
             Some(Some(Err(error))) => self.ending = Some(error),
-            None => {
-                self.ending = Some(Code::Shutdown.error("terminating connection because the server is shutting down"))
-            }
+            None => self.ending = Some(shutting_down()),
         }
     }
 
-    /// Waits for `work`, which is cancelled if the client leaves or the server shuts down.
+    /// Whether the client has sent `Sync` as its next message.
+    pub fn is_sync_next(&mut self) -> bool {
+        if self.ahead.is_empty() && self.ending.is_none() {
+            self.read_ahead().now_or_never();
+        }
+        self.ahead.front().is_some_and(|message| message.tag == SYNC)
+    }
+
+    /// Waits for `work`. That is cancelled if the server shuts down, or if the client leaves and no write rests on it.
     /// If `flushes`, the client gets all that is queued for it before any waiting.
     pub async fn attend<T>(&mut self, work: impl Future<Output = Result<T>>, flushes: bool) -> Result<T> {
         let mut work = pin!(work);
-        if flushes {
+        if flushes && !self.is_deaf {
             if let Some(result) = work.as_mut().now_or_never() {
                 return result;
             }
             self.flush().await?;
         }
         loop {
-            if let Some(ending) = self.ending.clone() {
+            if let Some(ending) = self.reason_to_cancel() {
+                self.ending = Some(ending.clone());
                 self.canceller.cancel();
                 return work.await.map_err(|error| if error.code() == Code::Cancelled { ending } else { error });
             }
             let bytes_ahead: usize = self.ahead.iter().map(|message| message.bytes).sum();
+            let has_room = self.ahead.len() < MESSAGES_AHEAD && bytes_ahead < BYTES_AHEAD;
+            let (can_read, shutdown) = (self.ending.is_none() && has_room, self.shutdown.clone());
             tokio::select! {
                 biased;
                 result = &mut work => return result,
-                () = self.read_ahead(), if self.ahead.len() < MESSAGES_AHEAD && bytes_ahead < BYTES_AHEAD => {}
+                () = self.read_ahead(), if can_read => {}
+                () = shutdown.cancelled(), if !can_read => self.ending = Some(shutting_down()),
             }
         }
     }
 
+    fn reason_to_cancel(&self) -> Option<Error> {
+        let awaits_rows = self.stake == Stake::AwaitedRows;
+        let ending = self.ending.clone().or_else(|| (self.is_deaf && awaits_rows).then(departure))?;
+        let may_write =
+            self.stake == Stake::Commit || self.ahead.iter().any(|message| [QUERY, EXECUTE].contains(&message.tag));
+        (ending.code() != Code::BrokenPipe || awaits_rows || !may_write).then_some(ending)
+    }
+
     /// Queues a message. It waits only if much is queued already.
     pub async fn send(&mut self, reply: Reply) -> Result<()> {
-        self.socket.feed(reply).await
+        let sent = if self.is_deaf { Ok(()) } else { self.socket.feed(reply).await };
+        self.bear(sent)
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        self.socket.flush().await
+        let sent = if self.is_deaf { Ok(()) } else { self.socket.flush().await };
+        self.bear(sent)
+    }
+
+    fn bear(&mut self, sent: Result<()>) -> Result<()> {
+        self.is_deaf |= sent.as_ref().is_err_and(|error| error.code() == Code::BrokenPipe);
+        if self.is_deaf { Ok(()) } else { sent }
     }
 
     pub async fn send_description(&mut self, schema: &Schema, formats: &Formats) -> Result<()> {
@@ -156,6 +204,14 @@ impl Wire {
     pub fn has_ended(&self, error: &Error) -> bool {
         self.ending.as_ref() == Some(error)
     }
+}
+
+fn departure() -> Error {
+    Code::BrokenPipe.error("the client has left")
+}
+
+fn shutting_down() -> Error {
+    Code::Shutdown.error("terminating connection because the server is shutting down")
 }
 
 pub(super) fn error_reply(severity: &str, error: &Error, text: &str) -> Reply {

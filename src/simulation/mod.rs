@@ -3,6 +3,7 @@
 //! Nothing runs in the background, so a seed always gives the same run. `SEEDS=0..10000` runs more of them.
 
 mod disk;
+mod full_disk;
 mod model;
 mod world;
 

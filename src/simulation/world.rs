@@ -19,8 +19,8 @@ use crate::pattern::Engine;
 use crate::plan::Planner;
 use crate::sql::parse_query;
 use crate::store::{
-    Budget, Change, Columns, Edit, IdleClock, Relation, Selection, Snapshots, Status, Store, Stream, StreamOptions,
-    Table, Write,
+    Budget, Change, Columns, Edit, IdleClock, IdleTimeout, OnLate, Relation, Selection, Snapshots, Status, Store,
+    Stream, StreamOptions, Table, Write,
 };
 use crate::time::{DAWN, Time};
 
@@ -88,17 +88,16 @@ pub fn write_of(store: &Store, id: Option<u64>, rows: &[Row]) -> Result<Change> 
         store.stage(
             &mut to_stream,
             RecordBatch::try_from_iter([("ts", times), ("k", column(|row| row.key)), ("v", column(|row| row.value))])?,
+            false,
         )?;
     }
     store.stage(
         &mut to_table,
         RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![rows.len() as i64])) as ArrayRef)])?,
+        true,
     )?;
-    Ok(Change::Writes(vec![Write {
-        edits: vec![to_stream, to_table],
-        id: id.map(|id| ("producer".into(), id)),
-        time: 0,
-    }]))
+    let changes = vec![Change::Writes(vec![Write::new(vec![to_stream, to_table], 0)])];
+    Ok(Change::Transaction { id: id.map(|id| ("producer".into(), id)), changes })
 }
 
 fn stream(store: &Store, name: &str) -> Result<Arc<Stream>> {
@@ -163,7 +162,8 @@ impl<'a> World<'a> {
             delay: [0, 3, 60][random.random_range(0..3)],
             cluster_by: random.random_bool(0.5).then_some(1),
             retention: random.random_bool(0.6).then(|| random.random_range(5..200)),
-            idle_timeout: random.random_bool(0.3).then_some(IDLE_TIMEOUT),
+            idle_timeout: if random.random_bool(0.3) { IdleTimeout::After(IDLE_TIMEOUT) } else { IdleTimeout::Off },
+            on_late: OnLate::Warn,
             ..StreamOptions::default()
         };
         let model = Model::new(options.delay);
@@ -235,7 +235,7 @@ impl<'a> World<'a> {
 
     fn let_time_pass(&mut self) -> Result<()> {
         self.clock += self.random.random_range(0..3 * IDLE_TIMEOUT);
-        for change in self.idle_clock.moves(&self.store.catalog(), self.clock) {
+        for change in self.idle_clock.moves(&self.store, self.clock) {
             let Change::Drift { by, .. } = change else { continue };
             self.commit(change, |model| model.watermark += by)?;
         }
@@ -248,7 +248,7 @@ impl<'a> World<'a> {
             [Kind::Falls, Kind::Silences, falls.map_or(Kind::Falls, Kind::Chained)][self.random.random_range(0..3)];
         let is_from_start = matches!(kind, Kind::Chained(_)) || self.random.random();
         let (planner, name) = (self.planner(), format!("q{}", self.model.queries.len()));
-        let origin = if is_from_start { Origin::START } else { Origin::Now };
+        let origin = if is_from_start { Origin::START } else { Origin::NowWithoutHistory };
         let results = block_on(define(&planner, &parse_query(&kind.sql())?, &[], origin))?.0;
         let change =
             Change::Create { name, relation: Relation::Stream(Arc::new(results)), replaces: false, reads: Vec::new() };

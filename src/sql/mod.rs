@@ -36,7 +36,7 @@ pub(crate) use dialect::BETWEEN_SYMMETRIC;
 pub(crate) use graft::{clause_number, join_constraint, merges_columns, recency_of};
 pub(crate) use limits::check_size;
 pub(crate) use normalize::{Normalize, ONE_COLUMN};
-pub(crate) use parser::{parse, parse_expression, parse_query, parse_type};
+pub(crate) use parser::{has_same_tokens, parse, parse_expression, parse_query, parse_type};
 pub(crate) use relations::{Lateral, WindowCall, WindowFunction, relation};
 pub(crate) use statement::*;
 pub(crate) use table_call::TableCall;

@@ -183,9 +183,28 @@ impl Statement {
     pub fn writes(&self) -> bool {
         use ast::Statement::{Delete, Insert, Update};
         match self {
-            Self::Query(query) => matches!(query.as_statement(), Some(Insert(_) | Update(_) | Delete(_))),
-            other => matches!(other, Self::CopyFrom { .. } | Self::Define(_)),
+            Self::Query(query) => {
+                writes_files(&query.tree) || matches!(query.as_statement(), Some(Insert(_) | Update(_) | Delete(_)))
+            }
+            Self::CopyTo { source, file, .. } => file.is_some() || source.writes(),
+            Self::Declare { source, .. } => source.writes(),
+            other => matches!(other, Self::CopyFrom { .. } | Self::Define(_) | Self::Backup(_)),
         }
+    }
+
+    /// Whether it can wait for ever, for rows that others have yet to write.
+    pub fn awaits_rows(&self) -> bool {
+        match self {
+            Self::CopyTo { source, .. } => source.awaits_rows(),
+            other => matches!(other, Self::Subscribe(_) | Self::Fetch { .. }),
+        }
+    }
+}
+
+fn writes_files(tree: &Tree) -> bool {
+    match tree {
+        Tree::Explain(explain) => writes_files(&explain.statement),
+        other => matches!(other, Tree::CopyTo(_)),
     }
 }
 
@@ -197,6 +216,7 @@ pub(crate) enum Definition {
     Close(Name),
     SkipDeleted(Name),
     AddColumn(Name, ColumnDef),
+    SetOptions(RelationKind, Name, Vec<(Name, String)>),
     Pause(Name, bool),
     Drop { kind: RelationKind, names: Vec<Name>, if_exists: bool, cascade: bool },
 }
@@ -268,6 +288,7 @@ impl NewRelation {
 pub(crate) enum Start {
     Beginning,
     Now,
+    NowWithoutHistory,
     Time(Box<Expr>),
 }
 

@@ -3,25 +3,33 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::compute::concat_batches;
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::change::{Change, Edit, Receipt, Target, Write};
-use super::chunk::{bytes_of, conform};
-use super::encoding::Batch;
+use super::change::{Change, Edit, Receipt, Target, Write, WriteId};
+use super::encoding::{Batch, since_6};
 use super::file::StoredFile;
-use super::relation::{Input, Progress, Relation, Status, Table};
+use super::late::LateRows;
+use super::query::{Input, Progress, Status};
+use super::relation::Relation;
 use super::stream::Stream;
+use super::table::Table;
+use super::table_log::TableLog;
 use super::topic::stream_of_rejects;
 use crate::error::{Code, Error, Result};
-use crate::time;
 
+/// Every relation by its name, with its rows or the files that have them. A copy is cheap, and shares all of those.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
     relations: BTreeMap<Arc<str>, Relation>,
     last_id: u64,
     /// The highest write number of each producer.
-    producers: Arc<BTreeMap<String, u64>>,
+    producers: OrdMap<String, u64>,
+    #[serde(deserialize_with = "since_6")]
+    pub table_log: TableLog,
+    /// Whether it has been copied by `BACKUP`, and not changed since.
+    #[serde(deserialize_with = "since_6")]
+    pub is_backup: bool,
     /// How much has been logged since the last checkpoint.
     #[serde(skip)]
     pub log_bytes: u64,
@@ -66,12 +74,22 @@ impl Catalog {
         self.relations.len()
     }
 
+    pub(super) fn last_id(&self) -> u64 {
+        self.last_id
+    }
+
+    pub(super) fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.relations.values().filter_map(|it| if let Relation::Table(table) = it { Some(table) } else { None })
+    }
+
+    /// With the edits that some query has yet to see.
     pub(super) fn table_bytes(&self) -> usize {
-        let tables = self
-            .relations
-            .values()
-            .filter_map(|relation| if let Relation::Table(table) = relation { Some(table) } else { None });
-        tables.flat_map(|table| &table.rows).map(|Batch(rows)| bytes_of(rows)).sum()
+        self.tables().map(|table| table.bytes()).sum::<usize>() + self.table_log.bytes()
+    }
+
+    /// Whether a transaction with this id would store nothing.
+    pub fn has_committed(&self, (producer, number): &WriteId) -> bool {
+        self.producers.get(producer).is_some_and(|committed| committed >= number)
     }
 
     /// Every file that it names.
@@ -98,10 +116,11 @@ impl Catalog {
         })
     }
 
-    /// A query's revision and, by input, all that there is for it to read.
+    /// A query's revision and, by input, all that it can read without waiting for another query.
     pub fn goals_of(&self, query: &Target) -> Option<(u64, Vec<Progress>)> {
         let results = self.stream(query).ok()?;
-        Some((results.revision(), self.inputs_of(results).map(|(_, stream)| stream.released()).collect()))
+        let all = || self.inputs_of(results).map(|(_, stream)| stream.released()).collect();
+        Some((results.revision(), self.open_barrier(results).map_or_else(all, |barrier| barrier.goals)))
     }
 
     /// All that `name` reads, at any remove.
@@ -145,11 +164,13 @@ impl Catalog {
 
     /// Applies a new change, and returns what the log needs for a replay to come to the same catalog.
     pub(super) fn record(&mut self, change: Change) -> Result<(Receipt, Vec<Change>)> {
-        if let (Change::Results { query, .. }, false) = (&change, change.must_be_logged()) {
+        if let (Change::Results { query, .. }, false) = (&change, change.must_be_logged())
+            && self.table_log.awaits(query.id).is_none()
+        {
             self.stream_mut(query)?.has_unlogged_progress = true;
             return Ok((self.apply(&change)?, Vec::new()));
         }
-        // Rows that a query has processed must not meet a later version of a table after a crash.
+        // The place of a table's change in the results of a query depends on how far that has come.
         let edits_table = change.edits().any(|edit| matches!(self.get(&edit.target.name), Some(Relation::Table(_))));
         let mut records =
             if change.can_rest_on_progress() || edits_table { self.take_unlogged_progress()? } else { Vec::new() };
@@ -165,19 +186,26 @@ impl Catalog {
             let results = self.stream_mut(&query)?;
             results.has_unlogged_progress = false;
             let (revision, progress, watermark) = (results.revision(), results.progress.clone(), results.watermark);
-            Ok(Change::Results { query, revision, rows: Vec::new(), progress, watermark, lookups: None })
+            Ok(Change::Results { query, revision, rows: Vec::new(), progress, watermark, lookups: None, errors: None })
         };
         ahead.into_iter().map(record).collect()
     }
 
     /// On an error the catalog may be changed in part, and must be thrown away.
     pub fn apply(&mut self, change: &Change) -> Result<Receipt> {
+        let mut receipt = Receipt::default();
+        self.apply_to(&mut receipt, change).map(|()| receipt)
+    }
+
+    fn apply_to(&mut self, receipt: &mut Receipt, change: &Change) -> Result<()> {
         match change {
-            Change::Writes(writes) => {
-                let mut receipt = Receipt::default();
-                return writes.iter().try_for_each(|write| self.write(write, &mut receipt)).map(|()| receipt);
+            Change::Writes(writes) => writes.iter().try_for_each(|write| self.write(write, receipt))?,
+            Change::Transaction { id, changes } => {
+                if self.admit(id.as_ref(), receipt) {
+                    changes.iter().try_for_each(|change| self.apply_to(receipt, change))?;
+                }
             }
-            Change::Drop { targets, cascade } => return self.remove(&self.with_rejects(targets)?, *cascade),
+            Change::Drop { targets, cascade } => receipt.dropped.extend(self.remove(targets, *cascade)?),
             Change::Create { name, relation, replaces, reads } => {
                 reads.iter().try_for_each(|target| self.relation_mut(target).map(drop))?;
                 self.create(name, relation.clone(), *replaces)?;
@@ -187,6 +215,8 @@ impl Catalog {
                     self.create(&topic.rejects, Relation::Stream(Arc::new(stream_of_rejects(stream))), false)?;
                 }
             }
+            Change::SetOptions { target, old, new } => self.stream_mut(target)?.set_options(old, new)?,
+            Change::Restore(position) => self.restore(*position),
             Change::Consumed(consumed) => self.consume(consumed)?,
             Change::Advance(target, to) => self.open_stream(target)?.advance(*to)?,
             Change::Close(target) => self.stream_mut(target)?.close()?,
@@ -206,13 +236,16 @@ impl Catalog {
                     stream.advance(stream.watermark.saturating_add(*by))?;
                 }
             }
-            Change::Results { query, revision, rows, progress, watermark, lookups } => {
+            Change::Results { query, revision, rows, progress, watermark, lookups, errors } => {
                 let results = self.open_stream(query)?;
                 if results.status != Status::Active || results.revision() != *revision {
                     return Err(Error::cancelled());
                 }
                 results.lookups.extend(lookups.clone());
-                results.add_results(rows, progress, *watermark)?;
+                let late = results.add_results(rows, progress, *watermark)?;
+                self.count_skipped(&query.name, late)?;
+                self.place_changes_in(query.id);
+                errors.iter().try_for_each(|errors| self.write(errors, receipt))?;
             }
             Change::Pause(query) => match self.stream_mut(query)? {
                 results if results.status == Status::Active => results.status = Status::Paused,
@@ -224,10 +257,28 @@ impl Catalog {
                 _ => {}
             },
         }
-        Ok(Receipt::default())
+        Ok(())
     }
 
+    /// Notes the id of a transaction, and returns false if that is a repeat.
+    fn admit(&mut self, id: Option<&WriteId>, receipt: &mut Receipt) -> bool {
+        match id {
+            Some(id) if self.has_committed(id) => {
+                receipt.repeats.push(id.clone());
+                return false;
+            }
+            Some((producer, number)) => _ = self.producers.insert(producer.clone(), *number),
+            None => {}
+        }
+        true
+    }
+
+    /// A relation that has no id yet gets the next.
     fn create(&mut self, name: &str, mut relation: Relation, replaces: bool) -> Result<()> {
+        if let Relation::Stream(results) = &mut relation {
+            let old = if let Some(Relation::Stream(old)) = self.get(name) { Some(&**old) } else { None };
+            self.settle_start(Arc::make_mut(results), old)?;
+        }
         match self.get(name) {
             None => {}
             Some(old) if !replaces || old.kind() != relation.kind() => {
@@ -242,23 +293,28 @@ impl Catalog {
                 let reader =
                     dependents.iter().find(|dependent| matches!(self.get(dependent), Some(Relation::Stream(_))));
                 let time_columns = |results: &Stream| results.query.as_ref().map(|query| query.time_columns.clone());
-                let keeps_meaning = matches!((old, &relation), (Relation::Stream(old), Relation::Stream(new)) if time_columns(old) == time_columns(new));
+                let looks_ahead = |results: &Stream| results.query.as_ref().is_some_and(|query| query.looks_ahead);
+                let keeps_meaning = matches!((old, &relation), (Relation::Stream(old), Relation::Stream(new)) if time_columns(old) == time_columns(new) && looks_ahead(old) >= looks_ahead(new));
                 if let (Some(query), false) = (reader, keeps_meaning) {
                     let message = format!("cannot replace \"{name}\", because continuous query \"{query}\" reads it");
                     return Err(Code::DependentObjects.error(message));
                 }
                 if let Relation::Stream(new) = &relation {
-                    return self.stream_mut(&self.target(name)?)?.replace_query(new);
+                    let query = self.target(name)?;
+                    self.check_not_behind(name, new, reader)?;
+                    self.stream_mut(&query)?.replace_query(new)?;
+                    self.place_changes_in(query.id);
+                    return Ok(());
                 }
             }
         }
-        self.last_id += 1;
-        match &mut relation {
-            Relation::Stream(stream) => Arc::make_mut(stream).id = self.last_id,
-            Relation::Table(table) => Arc::make_mut(table).id = self.last_id,
-            Relation::View(view) => Arc::make_mut(view).id = self.last_id,
+        if relation.id() == 0 {
+            relation.set_id(self.last_id + 1);
         }
-        self.relations.insert(name.into(), relation);
+        self.last_id = self.last_id.max(relation.id());
+        if let Some(Relation::Table(old)) = self.relations.insert(name.into(), relation) {
+            self.forget_changes_of(&old);
+        }
         Ok(())
     }
 
@@ -271,65 +327,77 @@ impl Catalog {
             .collect()
     }
 
-    fn remove(&mut self, targets: &[Target], cascade: bool) -> Result<Receipt> {
-        let mut dropped = Vec::new();
-        for target in targets {
-            let kind = self.relation_mut(target)?.kind();
-            for dependent in self.dependents(&target.name) {
-                if targets.iter().any(|target| target.name == dependent) || dropped.contains(&dependent) {
-                    continue;
-                }
+    /// Returns what `cascade` has dropped beside `targets`.
+    fn remove(&mut self, targets: &[Target], cascade: bool) -> Result<Vec<String>> {
+        targets.iter().try_for_each(|target| self.relation_mut(target).map(drop))?;
+        let mut doomed = Vec::from_iter(targets.iter().map(|target| target.name.clone()));
+        let (mut cascaded, mut next) = (Vec::new(), 0);
+        while let Some(name) = doomed.get(next).cloned() {
+            next += 1;
+            let relation = self.require(&name)?;
+            let companion = if let Relation::Stream(stream) = relation { stream.companion() } else { None };
+            doomed.extend(companion.filter(|it| !doomed.iter().any(|name| name == it)).map(String::from));
+            for dependent in self.dependents(&name).into_iter().filter(|it| !doomed.contains(it)).collect::<Vec<_>>() {
                 if !cascade {
                     let message =
-                        format!("cannot drop {kind} \"{}\", because \"{dependent}\" depends on it", target.name);
+                        format!("cannot drop {} \"{name}\", because \"{dependent}\" depends on it", relation.kind());
                     return Err(Code::DependentObjects.error(message).with_hint("Add CASCADE to drop that too."));
                 }
-                dropped.push(dependent);
+                doomed.push(dependent.clone());
+                cascaded.push(dependent);
             }
         }
-        for name in targets.iter().map(|target| &target.name).chain(&dropped) {
-            self.relations.remove(name.as_str());
+        for name in &doomed {
+            if let Some(owner) = self.owner_of(name).filter(|owner| !doomed.iter().any(|it| it == owner)) {
+                let message = format!("\"{name}\" belongs to \"{owner}\", and is dropped with that");
+                return Err(Code::DependentObjects.error(message));
+            }
         }
-        Ok(Receipt { dropped, ..Receipt::default() })
+        for name in doomed {
+            if let Some(Relation::Table(table)) = self.relations.remove(name.as_str()) {
+                self.forget_changes_of(&table);
+            }
+        }
+        Ok(cascaded)
+    }
+
+    /// The stream or the query whose rejects or errors the stream `name` keeps.
+    pub fn owner_of(&self, name: &str) -> Option<&str> {
+        self.streams().find(|(_, stream)| stream.companion() == Some(name)).map(|(owner, _)| owner)
     }
 
     pub(super) fn write(&mut self, write: &Write, receipt: &mut Receipt) -> Result<()> {
-        if let Some((producer, number)) = &write.id {
-            if self.producers.get(producer).is_some_and(|committed| committed >= number) {
-                receipt.repeats.push((producer.clone(), *number));
-                return Ok(());
-            }
-            Arc::make_mut(&mut self.producers).insert(producer.clone(), *number);
+        if !self.admit(write.id.as_ref(), receipt) {
+            return Ok(());
         }
-        let mut written = Vec::new();
+        // Tables come first, so that all rows of the write see its changes to them.
+        let mut to_streams = Vec::new();
         for edit in &write.edits {
-            if let Relation::Table(table) = self.relation_mut(&edit.target)? {
-                edit_table(Arc::make_mut(table), edit)?;
+            let Relation::Table(table) = self.relation_mut(&edit.target)? else {
+                to_streams.push(edit);
                 continue;
-            }
+            };
+            let before = table.clone();
+            Arc::make_mut(table).edit(edit)?;
+            self.log_table_edit(&before, edit);
+        }
+        let mut written: Vec<(&Edit, LateRows)> = Vec::new();
+        for edit in to_streams {
             let stream = self.open_stream(&edit.target)?;
-            if !written.iter().any(|(target, _)| *target == &edit.target) {
-                written.push((&edit.target, stream.late_count));
-            }
+            let mut late = LateRows::default();
             for Batch(rows) in &edit.rows {
-                stream.append(&stream.stamp(rows, write.time)?)?;
+                late += stream.store(rows, write.time)?;
             }
-            stream.attach(&edit.files)?;
+            late += stream.attach(&edit.files)?;
+            match written.iter_mut().find(|(first, _)| first.target == edit.target) {
+                Some((_, earlier)) => *earlier += late,
+                None => written.push((edit, late)),
+            }
         }
         // Watermarks move only now, so the rows of one write may come in any order.
-        for (target, late_before) in written {
+        for (Edit { target, on_late, .. }, late) in written {
+            self.accept_late(target, late, *on_late, receipt)?;
             let stream = self.stream_mut(target)?;
-            match stream.late_count - late_before {
-                0 => {}
-                late if stream.options.refuses_late_rows => {
-                    return Err(Code::BadData.error(format!(
-                        "stream \"{}\" refuses late rows, and {late} of these are before its watermark, {}",
-                        target.name,
-                        time::describe(stream.watermark)
-                    )));
-                }
-                late => receipt.late.push((target.name.clone(), late, stream.watermark)),
-            }
             stream.advance(stream.latest.saturating_sub(stream.options.delay))?;
         }
         Ok(())
@@ -338,25 +406,4 @@ impl Catalog {
 
 fn dropped(target: &Target) -> Error {
     Code::UndefinedTable.error(format!("\"{}\" has been dropped", target.name))
-}
-
-fn edit_table(table: &mut Table, edit: &Edit) -> Result<()> {
-    const SMALL: usize = 4_096;
-    match edit.replaces {
-        Some(version) if version != table.version => {
-            let message = format!("table \"{}\" was changed by another connection in the meantime", edit.target.name);
-            return Err(Code::Conflict.error(message).with_hint("Run the transaction again."));
-        }
-        Some(_) => table.rows.clear(),
-        None => {}
-    }
-    table.version += 1;
-    for Batch(rows) in &edit.rows {
-        let mut rows = conform(rows, table.columns.schema())?;
-        if let Some(Batch(last)) = table.rows.pop_if(|Batch(last)| last.num_rows() < SMALL) {
-            rows = concat_batches(rows.schema_ref(), [&last, &rows])?;
-        }
-        table.rows.push(Batch(rows));
-    }
-    Ok(())
 }

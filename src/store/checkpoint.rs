@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::archive::{Archive, ArchiveFile, Archiver};
 use super::catalog::Catalog;
@@ -9,11 +10,11 @@ use super::chunk::{Chunk, Key, bytes_of};
 use super::encoding::Batch;
 use super::file::StoredFile;
 use super::manifest::Manifest;
-use super::relation::{Progress, Snapshot};
+use super::query::{Progress, Snapshot};
 use super::scan::in_order;
 use super::stream::{Buffers, Stream};
 use super::{Store, log};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 
 /// The most that a stream's recent buffer keeps of its archived rows, unless it is probed.
 const KEPT_BYTES: usize = 8 << 20;
@@ -46,7 +47,13 @@ impl Store {
         let (_no_checkpoint, catalog) = (self.listed.lock(), self.catalog());
         let live = catalog.streams().filter_map(|(_, stream)| Some(stream.archive.live.as_ref()?.stored.path.as_str()));
         if let Err(error) = self.files.disk.tidy(&Vec::from_iter(live)) {
-            tracing::info!("old files are not deleted yet: {error}");
+            // It is tried every few seconds, so only the first failure of a run is a warning.
+            match self.deletion_is_failing.swap(true, Ordering::Relaxed) {
+                true => tracing::info!("files that are no longer needed are still not deleted: {error}"),
+                false => tracing::warn!("files that are no longer needed cannot be deleted for now: {error}"),
+            }
+        } else {
+            self.deletion_is_failing.store(false, Ordering::Relaxed);
         }
     }
 
@@ -71,7 +78,12 @@ impl Store {
     }
 
     fn attempt(&self, listed: &mut Vec<Arc<StoredFile>>, extent: Extent, snapshots: &Snapshots) -> Result<()> {
-        self.checkpoint_with(listed, extent, snapshots).map(drop).inspect_err(|error| {
+        let mut outcome = self.checkpoint_with(listed, extent, snapshots);
+        if outcome.as_ref().is_err_and(|error| error.code() == Code::DiskFull) && self.make_room(listed) == Ok(true) {
+            outcome = self.checkpoint_with(listed, extent, snapshots);
+        }
+        _ = self.keep_reserve();
+        outcome.map(drop).inspect_err(|error| {
             let last = &mut *self.last_failure.lock();
             *last = Some((last.as_ref().map_or(0, |(number, _)| number + 1), error.clone()));
         })
@@ -90,6 +102,7 @@ impl Store {
             listed.append(&mut log.files);
             (segment, self.catalog())
         };
+        self.files.disk.begin_changes();
         let (mut saved, share) = (Catalog::clone(&frozen), self.budget.unit / frozen.streams().count().max(1));
         let inline_bytes = if extent == Extent::All { 0 } else { self.budget.inline_bytes(&frozen) };
         for stream in saved.streams_mut() {
@@ -97,6 +110,7 @@ impl Store {
             stream.buffers = Buffers::default();
             stream.set_snapshot(newest_snapshot(stream, snapshots.get(&stream.id)));
         }
+        saved.trim_table_log(self.budget.unit)?;
 
         let mut readers = self.readers.lock();
         let has_expired = readers.expire(&mut saved, &self.catalog());
@@ -165,6 +179,7 @@ impl Store {
                 if is_probed { share } else { share.min(KEPT_BYTES) },
             )?;
         }
+        catalog.trim_table_log_as(saved);
         log.forget_earlier_segments();
         catalog.log_bytes = log.bytes();
         self.publish(catalog);
@@ -220,9 +235,16 @@ fn free_buffers(buffers: &mut Buffers, frozen: &Stream, archive: &Archive, kept_
         bytes += chunk.bytes();
         bytes > kept_bytes
     });
-    // What retention has deleted must go too.
-    let expired = archive.released.first().map_or(archive.released_through, |file| file.first().just_before());
-    buffers.recent_after = buffers.recent_after.max(expired).max(too_old.map_or(Key::MIN, |chunk| chunk.last_key()));
-    buffers.recent.retain(|chunk| chunk.last_key() > buffers.recent_after);
+    let through = too_old.map_or(Key::MIN, |chunk| chunk.last_key());
+    buffers.forget_archived(archive, through);
     Ok(())
+}
+
+impl Buffers {
+    /// Takes the rows up to `through` out of the recent buffer, and those that retention has deleted from `archive`.
+    pub(super) fn forget_archived(&mut self, archive: &Archive, through: Key) {
+        let expired = archive.released.first().map_or(archive.released_through, |file| file.first().just_before());
+        self.recent_after = self.recent_after.max(expired).max(through);
+        self.recent.retain(|chunk| chunk.last_key() > self.recent_after);
+    }
 }

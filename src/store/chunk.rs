@@ -10,6 +10,7 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::encoding::Batch;
 use super::encoding::damaged;
 use super::probes::Indexes;
 use crate::error::Result;
@@ -220,12 +221,18 @@ pub(super) fn push_compacting(chunks: &mut Vec<Arc<Chunk>>, mut chunk: Chunk) ->
     Ok(())
 }
 
-/// The columns of `schema`, by name. One that was added after the rows were written is NULL.
-pub(super) fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+/// The columns of `schema`, by name. One that was added after the rows were written is NULL, unless the one row of
+/// `older_values` has it.
+pub(super) fn conform(rows: &RecordBatch, schema: &SchemaRef, older_values: Option<&Batch>) -> Result<RecordBatch> {
     let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
-        Some(column) => column.clone(),
-        None => new_null_array(field.data_type(), rows.num_rows()),
+        Some(column) => Ok(column.clone()),
+        None => match older_values.and_then(|Batch(row)| row.column_by_name(field.name())) {
+            Some(value) => {
+                arrow::compute::take(value, &arrow::array::UInt32Array::from_value(0, rows.num_rows()), None)
+            }
+            None => Ok(new_null_array(field.data_type(), rows.num_rows())),
+        },
     });
     let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect(), &options)?)
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
 }

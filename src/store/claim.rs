@@ -1,9 +1,11 @@
 //! Which data folder may change the objects under a prefix.
 //!
 //! Two folders on one prefix would overwrite and delete each other's files. So the object `owner` there has a random
-//! token, which the folder knows. The token is replaced with each change, and that shuts out any copy of the folder.
+//! token, which the folder knows. The token is replaced before each round of changes, and that shuts out any copy of the
+//! folder.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -18,12 +20,16 @@ use crate::error::{Code, Result};
 const RECORD: &str = "bucket";
 const DRAFT: &str = "bucket.new";
 const OWNER: &str = "owner";
+/// R2 and Google Cloud Storage take one write a second to a key, by the pages of their limits.
+const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Claim {
     pub prefix: Object,
     /// The newest is last.
     tokens: Mutex<Vec<String>>,
+    /// When `owner` may be written again.
+    writable_from: Mutex<Instant>,
 }
 
 impl Claim {
@@ -40,7 +46,7 @@ impl Claim {
             let (owner, prefix) = (claim.prefix.join(OWNER)?, &claim.prefix);
             if owner.note()?.is_none() && prefix.join(ARCHIVE)?.list()?.is_empty() {
                 claim.draft(folder, std::slice::from_ref(&token))?;
-                owner.replace_note(None, &token)?;
+                claim.write_owner(None, &token)?;
             }
             if owner.note()?.is_none_or(|note| note.text != token) {
                 let refusal = Code::InUse.error("another database keeps its archive there");
@@ -57,7 +63,7 @@ impl Claim {
         self.find(&self.tokens.lock()).map(drop)
     }
 
-    /// Replaces the token. To be called before each change to the objects.
+    /// Replaces the token. To be called before each round of changes to the objects.
     pub fn hold(&self, folder: &Folder) -> Result<()> {
         let known = &mut *self.tokens.lock();
         let found = self.find(known)?;
@@ -65,12 +71,19 @@ impl Claim {
         let next = known.pop().filter(|last| *last != found.text).unwrap_or_else(new_token);
         *known = vec![found.text.clone(), next.clone()];
         self.draft(folder, known).and_then(|()| publish(folder))?;
-        self.prefix.join(OWNER)?.replace_note(Some(found), &next).map_err(|error| error.within(&self.prefix))?;
-        self.find(&[next]).map(drop)
+        self.judge(self.write_owner(Some(found), &next), &[next]).map(drop)
+    }
+
+    fn write_owner(&self, old: Option<Note>, token: &str) -> Result<Option<Note>> {
+        let mut writable_from = self.writable_from.lock();
+        std::thread::sleep(writable_from.saturating_duration_since(Instant::now()));
+        let note = self.prefix.join(OWNER)?.replace_note(old, token);
+        *writable_from = Instant::now() + WRITE_INTERVAL;
+        note
     }
 
     fn new(prefix: Object, tokens: Vec<String>) -> Self {
-        Self { prefix, tokens: tokens.into() }
+        Self { prefix, tokens: tokens.into(), writable_from: Instant::now().into() }
     }
 
     fn read(folder: &Folder, path: &str) -> Result<Option<Self>> {
@@ -94,7 +107,11 @@ impl Claim {
     }
 
     fn find(&self, known: &[String]) -> Result<Note> {
-        let error = match self.prefix.join(OWNER)?.note() {
+        self.judge(self.prefix.join(OWNER)?.note(), known)
+    }
+
+    fn judge(&self, owner: Result<Option<Note>>, known: &[String]) -> Result<Note> {
+        let error = match owner {
             Ok(Some(note)) if known.contains(&note.text) => return Ok(note),
             Ok(Some(_)) => Code::InUse
                 .error("another data folder, perhaps a copy of this one, has changed the archive there")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -30,6 +30,8 @@ pub(crate) trait Disk: Debug + Send + Sync {
     fn adopt(&self, path: &str) -> io::Result<Option<u64>> {
         self.open(path)?.size().map(Some)
     }
+    /// Says that a checkpoint or a large write is about to make files that no earlier copy of the folder knows.
+    fn begin_changes(&self) {}
     /// Does what was put off because it takes the network. `needed_at_start` are files that a restart reads.
     fn tidy(&self, _needed_at_start: &[&str]) -> io::Result<()> {
         Ok(())
@@ -46,9 +48,16 @@ pub(crate) trait File: Debug + Send + Sync {
     fn read_ranges(&self, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
         ranges.iter().map(|range| Ok(self.read(range.start, (range.end - range.start) as usize)?.into())).collect()
     }
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    fn truncate(&self, size: u64) -> io::Result<()>;
-    fn sync(&self) -> io::Result<()>;
+    /// An object in a bucket can only be read.
+    fn write(&self, _offset: u64, _bytes: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    fn truncate(&self, _size: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Names the file in an error.
@@ -75,8 +84,8 @@ impl Folder {
     pub fn lock(root: &Path) -> Result<Self> {
         let path = root.join("lock");
         let in_file = |error: io::Error| Error::from(error).within(path.display());
-        fs::create_dir_all(root).map_err(in_file)?;
-        let lock = fs::File::create(&path).map_err(in_file)?;
+        fs::create_dir_all(root).and_then(|()| make_private(root)).map_err(in_file)?;
+        let lock = create_private(&path).map_err(in_file)?;
         match lock.try_lock() {
             Ok(()) => {
                 Ok(Self { root: fs::canonicalize(root).map_err(in_file)?, _lock: lock, folders: Mutex::default() })
@@ -89,12 +98,25 @@ impl Folder {
     }
 }
 
+/// Keeps the other users of the machine out of a folder. A volume that belongs to another user is left as they set it.
+fn make_private(folder: &Path) -> io::Result<()> {
+    let mode = folder.metadata()?.permissions().mode();
+    match (mode & 0o077 != 0).then(|| fs::set_permissions(folder, fs::Permissions::from_mode(mode & !0o077))) {
+        Some(Err(error)) if error.kind() != io::ErrorKind::PermissionDenied => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn create_private(path: &Path) -> io::Result<fs::File> {
+    fs::File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
 impl Disk for Folder {
     fn create(&self, path: &str) -> io::Result<Arc<dyn File>> {
         let path = self.root.join(path);
         let _folders = self.folders.lock();
-        fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
-        Ok(Arc::new(fs::File::options().read(true).write(true).create(true).truncate(true).open(path)?))
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&self.root))?;
+        Ok(Arc::new(create_private(&path)?))
     }
 
     fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {

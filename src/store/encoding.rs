@@ -90,6 +90,13 @@ pub(super) fn since_4<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
     since(4, T::default(), deserializer)
 }
 
+/// Decodes a field that format 6 added.
+pub(super) fn since_6<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    since(6, T::default(), deserializer)
+}
+
 pub(super) fn damaged(what: impl std::fmt::Display) -> Error {
     Code::Corrupt.error(format!("the file is damaged: {what}")).with_hint("Restore the data folder from a backup.")
 }

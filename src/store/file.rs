@@ -17,7 +17,7 @@ pub(super) const SPILLS: &str = "spill";
 
 #[derive(Clone, Copy)]
 pub(super) struct Kind {
-    folder: &'static str,
+    pub folder: &'static str,
     suffix: &'static str,
 }
 
@@ -26,7 +26,7 @@ impl Kind {
     pub const LATE: Self = Self { folder: ARCHIVE, suffix: "-late.parquet" };
     pub const SNAPSHOT: Self = Self { folder: SNAPSHOTS, suffix: ".state" };
     pub const SPILL: Self = Self { folder: SPILLS, suffix: ".rows" };
-    const ALL: [Self; 4] = [Self::ON_TIME, Self::LATE, Self::SNAPSHOT, Self::SPILL];
+    pub const ALL: [Self; 4] = [Self::ON_TIME, Self::LATE, Self::SNAPSHOT, Self::SPILL];
 }
 
 #[derive(Debug, Serialize, Deserialize)]

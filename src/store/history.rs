@@ -3,6 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch};
+
 use super::chunk::Key;
 use super::probes::Probes;
 use super::scan::{Scan, Selection};
@@ -73,6 +76,20 @@ impl History {
 
     pub fn between(&self, columns: &[String], after: Key, through: Key) -> Result<Scan> {
         self.stream.scan(&Selection { after, through, ..self.selection(columns)? })
+    }
+
+    /// The rows that have these keys, which rise, with all their columns.
+    pub fn rows_at(&self, keys: &[Key]) -> Result<RecordBatch> {
+        let (schema, mut found) = (self.stream.stored_schema(), Vec::new());
+        let names = Vec::from_iter(schema.fields().iter().map(|field| field.name().clone()));
+        if let Some((first, last)) = keys.first().zip(keys.last()) {
+            for chunk in self.between(&names, first.just_before(), *last)? {
+                let chunk = chunk?;
+                let is_wanted = (0..chunk.len()).map(|row| Some(keys.binary_search(&chunk.key(row)).is_ok()));
+                found.push(filter_record_batch(&chunk.rows, &BooleanArray::from_iter(is_wanted))?);
+            }
+        }
+        Ok(concat_batches(&schema, &found)?)
     }
 
     /// The rows that `probes` want, and perhaps others.

@@ -178,7 +178,16 @@ fn replay_segment(
         return Err(damaged(format!("the record at byte {length} fails its checksum"))).in_file(disk, &path);
     }
     if !unpadded.is_empty() {
-        tracing::warn!("{path} ends in an unfinished record, so its last {} bytes are cut off", unpadded.len());
+        // Damage to the last record looks the same, and then these bytes are all that is left of a write.
+        let (copy, count) = (format!("{path}.cut-{length}-{:08x}", crc32fast::hash(unpadded)), unpadded.len());
+        let kept = disk.create(&copy).and_then(|file| file.write(0, unpadded).and_then(|()| file.sync()));
+        match kept.and_then(|()| disk.sync_name(&copy)) {
+            Ok(()) => tracing::warn!("{path} ends in an unfinished record. Its {count} bytes are moved to {copy}"),
+            Err(error) if error.kind() == std::io::ErrorKind::StorageFull => {
+                tracing::warn!("{path} ends in an unfinished record. There is no room to keep its {count} bytes")
+            }
+            Err(error) => return Err(error).in_file(disk, &copy),
+        }
     }
     // The last frame may have been written but never synced, and it is about to become visible.
     file.truncate(length as u64).and_then(|()| file.sync()).in_file(disk, &path)?;

@@ -13,10 +13,12 @@ use super::file::ARCHIVE;
 use super::log;
 use crate::error::{Code, Result};
 
-const PATH: &str = "manifest";
+pub(super) const PATH: &str = "manifest";
+/// A backup has this file from its first moment until it is whole.
+pub(crate) const UNFINISHED: &str = "unfinished-backup";
 const DRAFT_PATH: &str = "manifest.new";
 /// The manifest's first line is this and the version of the format of the whole folder.
-const MAGIC: &str = "reprise data format ";
+pub(super) const MAGIC: &str = "reprise data format ";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -29,6 +31,10 @@ pub(super) struct Manifest {
 impl Manifest {
     /// Reads the manifest, or gives a new folder its first. Also returns the version of its format and the log's.
     pub fn open(disk: &dyn Disk) -> Result<(Self, u32)> {
+        if disk.open(UNFINISHED).is_ok() {
+            let error = Code::Corrupt.error("this is a backup that was cut short, so it lacks some of the data");
+            return Err(error.with_hint("Delete the folder, and use another backup.")).in_file(disk, UNFINISHED);
+        }
         let file = match disk.open(PATH) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Ok((Self::initialize(disk)?, FORMAT_VERSION));

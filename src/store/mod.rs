@@ -22,21 +22,28 @@ mod fetched;
 mod file;
 mod history;
 mod idle;
+mod late;
 mod log;
 mod manifest;
+mod options;
 mod probes;
+mod query;
 mod recovery;
 mod relation;
 mod retention;
+mod room;
 mod scan;
 mod staging;
+mod start;
 mod state;
 mod stream;
+mod table;
+mod table_log;
 mod tiered;
 mod together;
 mod topic;
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
@@ -44,10 +51,11 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 pub(crate) use archive::stored_field;
+pub(crate) use backup::{is_data_folder, is_used_by_store, new_backup};
 pub(crate) use budget::Budget;
 pub(crate) use by_key::{KeyCondition, RowsByKey};
 pub(crate) use catalog::Catalog;
-pub(crate) use change::{Change, Edit, Receipt, Target, Write};
+pub(crate) use change::{Change, Edit, Receipt, Target, Write, WriteId};
 pub(crate) use checkpoint::{Extent, Snapshots};
 pub(crate) use chunk::{Chunk, Key, POSITION, TIME, bytes_of};
 use current::Current;
@@ -57,19 +65,24 @@ pub(crate) use excerpt::{Excerpt, Stretch};
 pub(crate) use fetched::Fetched;
 use file::{Files, StoredFile};
 pub(crate) use history::{Edition, History};
-pub(crate) use idle::IdleClock;
+pub(crate) use idle::{IdleClock, TimeWaiter};
 use log::Log;
+pub(crate) use manifest::UNFINISHED;
+pub(crate) use options::{IdleTimeout, OnLate, StreamOptions};
 pub(crate) use probes::{Probe, Probes, has_exact_statistics};
-pub(crate) use relation::{
-    Columns, Continuous, Input, Lookups, Progress, Relation, Snapshot, Status, Table, TimeColumn, View,
+pub(crate) use query::{
+    Continuous, Failure, Handover, Input, Lookups, Progress, Reach, Snapshot, Start, Status, TimeColumn,
 };
+pub(crate) use relation::{Columns, Relation, View};
 pub(crate) use retention::Lease;
 use retention::Readers;
 pub(crate) use scan::{Scan, Selection, in_order};
 pub(crate) use state::{NewState, State};
-pub(crate) use stream::{Stream, StreamOptions};
+pub(crate) use stream::Stream;
+pub(crate) use table::Table;
+pub(crate) use table_log::{Subscriber, TableReader};
 pub(crate) use tiered::Tiered;
-pub(crate) use topic::{Consumed, Cursor, Cursors, Reject, Topic};
+pub(crate) use topic::{Consumed, Cursor, Cursors, EpochUnits, Mark, Reject, Topic};
 
 struct Request {
     change: Change,
@@ -91,12 +104,18 @@ pub(crate) struct Store {
     log: Mutex<Log>,
     staged_bytes: Arc<AtomicUsize>,
     log_is_failing: AtomicBool,
+    deletion_is_failing: AtomicBool,
+    /// The last id that has been given to a relation, committed or not.
+    last_id: AtomicU64,
+    time_waiters: idle::TimeWaiters,
+    reserve: room::Reserve,
 }
 
 impl Store {
     pub fn open(disk: Arc<dyn Disk>, budget: Budget) -> Result<Self> {
         let recovery::Recovered { catalog, log, files, listed, version } = recovery::recover(disk)?;
         let store = Self {
+            last_id: catalog.last_id().into(),
             files,
             budget,
             current: Current::new(catalog),
@@ -107,12 +126,26 @@ impl Store {
             log: log.into(),
             staged_bytes: Arc::default(),
             log_is_failing: AtomicBool::new(false),
+            deletion_is_failing: AtomicBool::new(false),
+            time_waiters: Default::default(),
+            reserve: Default::default(),
         };
         // A log has the format of its manifest, so an older one must be left behind before anything is logged.
         if version < encoding::FORMAT_VERSION {
             store.checkpoint(&Snapshots::new())?;
         }
+        // A full disk must not keep the database from opening, or nothing could be dropped.
+        _ = store.keep_reserve();
         Ok(store)
+    }
+
+    /// The change that adds a relation which was planned against `catalog`, or replaces the one of that name.
+    pub fn creation(&self, catalog: &Catalog, name: &str, mut relation: Relation) -> Result<Change> {
+        // It has its id before its commit, so that its transaction can write to it. The next is for a topic's rejects.
+        self.last_id.fetch_max(self.catalog().last_id(), Ordering::Relaxed);
+        relation.set_id(self.last_id.fetch_add(2, Ordering::Relaxed) + 1);
+        let reads = relation.reads().iter().map(|read| catalog.target(read)).try_collect()?;
+        Ok(Change::Create { name: name.into(), relation, replaces: catalog.get(name).is_some(), reads })
     }
 
     /// Whether the log took the last change.
@@ -121,38 +154,53 @@ impl Store {
     }
 
     /// Blocks until `change` is on disk and visible. Changes that wait together share one sync.
-    pub fn commit(&self, mut change: Change) -> Result<Receipt> {
-        if matches!(change, Change::Writes(_) | Change::Results { .. } | Change::Consumed(_)) && change.must_be_logged()
-        {
-            self.keep_pace()?;
+    pub fn commit(&self, change: Change) -> Result<Receipt> {
+        let may_free_room =
+            change.parts().iter().all(|it| matches!(it, Change::Drop { .. } | Change::SetOptions { .. }));
+        if may_free_room {
+            return self.commit_even_if_full(change);
         }
+        if change.adds_rows() {
+            self.make_ready()?;
+        }
+        self.commit_ready(change)
+    }
+
+    /// Waits until the store can take more rows.
+    fn make_ready(&self) -> Result<()> {
+        self.leave_backup()?;
+        self.check_reserve()?;
+        self.keep_pace()
+    }
+
+    fn commit_ready(&self, mut change: Change) -> Result<Receipt> {
         let gates = self.gates_of(&change);
-        match (change.has_spilled(), &mut change) {
-            (true, Change::Writes(writes)) => {
-                let _held_alone = gates.iter().map(|gate| gate.write()).collect_vec();
-                // Only the files that this makes are wanted.
-                self.preview(writes)?;
-                self.enqueue(change)
+        let (mut _held_alone, mut _shared) = (Vec::new(), Vec::new());
+        if change.has_spilled() {
+            _held_alone = gates.iter().map(|gate| gate.write()).collect();
+            self.files.disk.begin_changes();
+            // Only the files that this makes are wanted.
+            self.preview(std::slice::from_mut(&mut change))?;
+        } else {
+            _shared = gates.iter().map(|gate| gate.read()).collect();
+        }
+        if !change.creates_query() {
+            return self.enqueue(change);
+        }
+        // Retention must either know of a new query, or be done with the files before that reads any.
+        loop {
+            let readers = self.readers.lock();
+            if !readers.is_in_doubt {
+                return self.enqueue(change);
             }
-            // Retention must either know of a new query, or be done with the files before that reads any.
-            (_, Change::Create { relation: Relation::Stream(results), .. }) if results.query.is_some() => loop {
-                let readers = self.readers.lock();
-                if !readers.is_in_doubt {
-                    return self.enqueue(change);
-                }
-                drop(readers);
-                self.checkpoint(&Snapshots::new())?;
-            },
-            _ => {
-                let _shared = gates.iter().map(|gate| gate.read()).collect_vec();
-                self.enqueue(change)
-            }
+            drop(readers);
+            self.checkpoint(&Snapshots::new())?;
         }
     }
 
     /// Commits the results of several queries with one sync. Each can fail by itself.
     pub fn commit_all(&self, changes: Vec<Change>) -> Vec<Result<Receipt>> {
-        match changes.iter().any(Change::must_be_logged).then(|| self.keep_pace()) {
+        match changes.iter().any(Change::must_be_logged).then(|| self.make_ready()) {
             Some(Err(error)) => vec![Err(error); changes.len()],
             _ => self.enqueue_all(changes),
         }
@@ -160,7 +208,7 @@ impl Store {
 
     /// Likewise for writes. It gives back those that are very large, or would have to wait for one that is.
     pub fn commit_promptly(&self, writes: Vec<Change>) -> Vec<Result<Result<Receipt>, Change>> {
-        if let Err(error) = self.keep_pace() {
+        if let Err(error) = self.make_ready() {
             return vec![Ok(Err(error)); writes.len()];
         }
         let gates = writes.iter().map(|write| self.gates_of(write)).collect_vec();

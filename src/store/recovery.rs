@@ -11,6 +11,7 @@ use super::encoding::Batch;
 use super::file::{ARCHIVE, Files, SNAPSHOTS, SPILLS, StoredFile};
 use super::log::{self, Log};
 use super::manifest::Manifest;
+use super::query::Lookups;
 use super::stream::Stream;
 use crate::error::Result;
 
@@ -43,6 +44,11 @@ pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
         Ok(())
     })?;
     catalog.log_bytes = log.bytes();
+    if version < 6 {
+        for results in catalog.streams_mut().filter(|results| !results.lookups.is_empty()) {
+            results.lookups.push(Arc::new(Lookups { from: results.progress.clone(), tables: Vec::new() }));
+        }
+    }
 
     // Only now that all has proved whole is anything deleted.
     let kept: HashSet<_> = listed.iter().map(|file| file.path.as_str()).collect();

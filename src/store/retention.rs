@@ -1,5 +1,6 @@
 //! Deletes archive files that are too old, unless someone still has to read them.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -10,6 +11,7 @@ use super::catalog::Catalog;
 use super::chunk::Key;
 use super::scan::Selection;
 use super::stream::Stream;
+use crate::time::{self, Time};
 
 /// Keeps rows of a stream from retention, for as long as it lasts. A query that is running needs none: it
 /// holds the files of the catalog that it started with.
@@ -58,23 +60,39 @@ impl Readers {
                 needs.push((stream.id, input.unread(snapshot.map_or(Key::MIN, |snapshot| snapshot.done_with(index)))));
             }
         }
-        saved.streams_mut().map(|stream| expire_files(stream, &needs)).fold(false, |any, expired| any | expired)
+        let by_id: HashMap<_, _> = current.streams().map(|(_, stream)| (stream.id, stream)).collect();
+        let expiring = saved.streams_mut().map(|stream| {
+            let cutoff = by_id.get(&stream.id).and_then(|current| current.expires_before(time::now()));
+            cutoff.is_some_and(|cutoff| {
+                let is_needed = |file: &ArchiveFile| {
+                    needs.iter().any(|(id, rows)| *id == stream.id && rows.blocks_of(file).next().is_some())
+                };
+                let archive = stream.archive.without(|file| file.last().time < cutoff && !is_needed(file));
+                std::mem::replace(&mut stream.archive, Arc::new(archive)).expired_rows < stream.archive.expired_rows
+            })
+        });
+        expiring.fold(false, |any, expired| any | expired)
     }
 }
 
-fn expire_files(stream: &mut Stream, needs: &[(u64, Selection)]) -> bool {
-    let Some(retention) = stream.options.retention else { return false };
-    let is_expired = |file: &ArchiveFile| {
-        let is_needed = needs.iter().any(|(id, rows)| *id == stream.id && rows.blocks_of(file).next().is_some());
-        file.last().time < stream.watermark.saturating_sub(retention) && !is_needed
-    };
-    let mut archive = Archive::clone(&stream.archive);
-    let front = archive.released.iter().take_while(|file| is_expired(file)).count();
-    let expired: Vec<_> =
-        archive.released.drain(..front).chain(archive.strays.extract_if(.., |file| is_expired(file))).collect();
-    archive.expired_rows += expired.iter().map(|file| file.rows()).sum::<u64>();
-    archive.expired_position =
-        expired.iter().map(|file| file.positions().end - 1).fold(archive.expired_position, i64::max);
-    stream.archive = Arc::new(archive);
-    !expired.is_empty()
+impl Stream {
+    /// Retention counts from the clock if the watermark is ahead of that, so that one row from a wrong clock deletes
+    /// nothing.
+    fn expires_before(&self, now: Time) -> Option<Time> {
+        Some(self.watermark.min(now).saturating_sub(self.options.retention?))
+    }
+}
+
+impl Archive {
+    /// Leaves out the files that have expired. Of the released ones, only those at the front can go.
+    pub(super) fn without(&self, is_expired: impl Fn(&ArchiveFile) -> bool) -> Self {
+        let mut archive = self.clone();
+        let front = archive.released.iter().take_while(|file| is_expired(file)).count();
+        let expired: Vec<_> =
+            archive.released.drain(..front).chain(archive.strays.extract_if(.., |file| is_expired(file))).collect();
+        archive.expired_rows += expired.iter().map(|file| file.rows()).sum::<u64>();
+        archive.expired_position =
+            expired.iter().map(|file| file.positions().end - 1).fold(archive.expired_position, i64::max);
+        archive
+    }
 }

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::archive::{ArchiveFile, Block, OpenFile};
 use super::chunk::{Chunk, Key, bytes_of};
+use super::encoding::Batch;
 use super::probes::Probes;
 use super::stream::Stream;
 use crate::error::Result;
@@ -97,6 +98,7 @@ struct Run {
 
 struct Reader {
     schema: SchemaRef,
+    older_values: Option<Batch>,
     time_column: String,
     selection: Selection,
 }
@@ -110,7 +112,7 @@ impl Reader {
             wanted.extend(probes.values(first.time, last.time)?);
             bounds = probes.bounds(first.time, last.time).unwrap_or(bounds);
         }
-        let chunk = open.read(block, &self.schema, &self.time_column, &wanted)?;
+        let chunk = open.read(block, (&self.schema, self.older_values.as_ref()), &self.time_column, &wanted)?;
         Ok(chunk.map(|chunk| chunk.between(bounds.0.max(*after), bounds.1.min(through))))
     }
 }
@@ -168,7 +170,8 @@ impl Stream {
     fn scan_runs(&self, runs: Vec<Run>, selection: &Selection) -> Result<Scan> {
         let (schema, time_column) =
             (Arc::new(self.stored_schema().project(&selection.columns)?), self.time_field().name().clone());
-        Ok(Scan::new(runs, Some(Reader { schema, time_column, selection: selection.clone() })))
+        let older_values = self.columns.older_values.clone();
+        Ok(Scan::new(runs, Some(Reader { schema, older_values, time_column, selection: selection.clone() })))
     }
 
     /// The rows that have these positions, in order of arrival. If they are over `most_bytes`, the range is cut short.

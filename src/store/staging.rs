@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::Store;
 use super::archive::{ArchiveFile, Archiver};
 use super::catalog::Catalog;
-use super::change::{Change, Edit, Write};
+use super::change::{Change, Edit, Receipt};
 use super::encoding::Batch;
 use super::file::{Kind, NewFile};
 use super::scan::in_order;
@@ -59,7 +59,7 @@ impl Change {
 
 impl Store {
     /// Adds rows to an edit. A write must have only one edit of each stream.
-    pub fn stage(&self, edit: &mut Edit, rows: RecordBatch) -> Result<()> {
+    pub fn stage(&self, edit: &mut Edit, rows: RecordBatch, is_to_table: bool) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
@@ -76,7 +76,7 @@ impl Store {
             let small = edit.rows.split_off(edit.rows.len() - std::mem::take(&mut staging.small_batches));
             edit.rows.push(Batch(concat_batches(&schema, small.iter().map(|Batch(rows)| rows))?));
         }
-        if self.catalog().stream(&edit.target).is_err() {
+        if is_to_table {
             return self.check_table_size(&edit.target.name, staging.bytes);
         }
         if self.budget.must_spill(staging.bytes, total) { self.spill(edit) } else { Ok(()) }
@@ -88,9 +88,11 @@ impl Store {
             return Ok(());
         }
         let message = format!("with \"{name}\", tables would take more than a quarter of --memory-limit");
-        Err(Code::OutOfMemory
-            .error(message)
-            .with_hint("Tables are for small reference data. Use a stream, or raise the limit."))
+        let hint = match self.catalog().table_log.bytes() > self.budget.table_bytes / 4 {
+            true => "Much of that is changes that a paused or failed query has yet to see. Resume it or drop it.",
+            false => "Tables are for small reference data. Use a stream, or raise the limit.",
+        };
+        Err(Code::OutOfMemory.error(message).with_hint(hint))
     }
 
     fn spill(&self, edit: &mut Edit) -> Result<()> {
@@ -108,24 +110,30 @@ impl Store {
         Ok(())
     }
 
-    /// The catalog as it would be with `writes`. For that, the rows of each edit that has spilled go to archive files.
-    pub fn preview(&self, writes: &mut [Write]) -> Result<Catalog> {
+    /// The catalog as it would be with `changes`. For that, the rows of each edit that has spilled go to archive files.
+    pub fn preview(&self, changes: &mut [Change]) -> Result<Catalog> {
         let mut catalog = Catalog::clone(&self.catalog());
         catalog.is_preview = true;
-        for write in writes {
-            for edit in &mut write.edits {
-                if let Staging { spill: Some(spill), frames, .. } = std::mem::take(&mut edit.staging) {
-                    let spilled = frames.into_iter().map(|mut offset| spill.lock().stored.read_frame(&mut offset));
-                    edit.files = self.file(
-                        catalog.stream(&edit.target)?,
-                        spilled.chain(edit.rows.drain(..).map(Ok)),
-                        write.time,
-                    )?;
-                }
-            }
-            catalog.apply(&Change::Writes(vec![write.clone()]))?;
-        }
+        changes.iter_mut().try_for_each(|change| self.try_out(&mut catalog, change))?;
         Ok(catalog)
+    }
+
+    fn try_out(&self, catalog: &mut Catalog, change: &mut Change) -> Result<()> {
+        match change {
+            Change::Transaction { id: Some(id), .. } if catalog.has_committed(id) => Ok(()),
+            Change::Transaction { changes, .. } => changes.iter_mut().try_for_each(|it| self.try_out(catalog, it)),
+            Change::Writes(writes) => writes.iter_mut().try_for_each(|write| {
+                for edit in &mut write.edits {
+                    if let Staging { spill: Some(spill), frames, .. } = std::mem::take(&mut edit.staging) {
+                        let spilled = frames.into_iter().map(|mut offset| spill.lock().stored.read_frame(&mut offset));
+                        let rows = spilled.chain(edit.rows.drain(..).map(Ok));
+                        edit.files = self.file(catalog.stream(&edit.target)?, rows, write.time)?;
+                    }
+                }
+                catalog.write(write, &mut Receipt::default())
+            }),
+            other => catalog.apply(other).map(drop),
+        }
     }
 
     fn file(
@@ -139,7 +147,7 @@ impl Store {
             (Stream { buffers: Buffers::default(), ..stream.clone() }, Vec::new(), 0);
         let mut batches = batches.peekable();
         while let Some(Batch(rows)) = batches.next().transpose()? {
-            draft.append(&draft.stamp(&rows, now)?)?;
+            draft.store(&rows, now)?;
             bytes += super::chunk::bytes_of(&rows);
             if bytes >= self.budget.unit || batches.peek().is_none() {
                 let Buffers { live, late, .. } = std::mem::take(&mut draft.buffers);

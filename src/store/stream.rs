@@ -6,51 +6,30 @@
 //! not fit that sequence, and neither do rows that went straight to a file for want of memory. They are
 //! kept apart, and merged in by whoever reads them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, Int64Array, RecordBatch, Scalar};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{cast, is_null};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::common::utils::quote_identifier;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, ArchiveFile};
 use super::chunk::{Chunk, Key, POSITION, conform, push_compacting};
-use super::encoding::{Batch, since_4};
-use super::relation::{Columns, Continuous, Lookups, Progress, Snapshot, Status};
+use super::encoding::{Batch, since_4, since_6};
+use super::late::LateRows;
+use super::options::StreamOptions;
+use super::query::{Continuous, Lookups, Progress, Snapshot, Start, Status};
+use super::relation::Columns;
 use super::topic::{Topic, since_5};
 use crate::error::{Code, Error, Result};
-use crate::time::{self, DAWN, DAY, Time};
+use crate::time::{self, DAWN, DAY, SECOND, Time};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct StreamOptions {
-    /// How far the watermark trails the latest row, in nanoseconds.
-    pub delay: i64,
-    pub refuses_late_rows: bool,
-    pub max_future: i64,
-    /// Whether the event time is `DEFAULT now()`.
-    pub stamps_rows: bool,
-    /// A column.
-    pub cluster_by: Option<usize>,
-    pub retention: Option<i64>,
-    pub idle_timeout: Option<i64>,
-}
-
-impl Default for StreamOptions {
-    fn default() -> Self {
-        Self {
-            delay: 0,
-            refuses_late_rows: false,
-            max_future: DAY,
-            stamps_rows: false,
-            cluster_by: None,
-            retention: None,
-            idle_timeout: None,
-        }
-    }
-}
-
+/// A stream, or the results of a continuous query. A commit changes a copy, so whoever holds one version sees each of
+/// its rows exactly once, wherever a checkpoint moves it meanwhile.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Stream {
     pub id: u64,
@@ -80,6 +59,15 @@ pub(crate) struct Stream {
     pub(super) archive: Arc<Archive>,
     #[serde(skip)]
     pub(super) buffers: Buffers,
+    /// How many late rows the query has not read.
+    #[serde(deserialize_with = "since_6")]
+    pub rows_skipped: u64,
+    /// Whether every row of the last write took its time from the clock.
+    #[serde(deserialize_with = "since_6")]
+    pub(super) was_stamped: bool,
+    /// The positions that each restore from a backup has passed over, in order.
+    #[serde(deserialize_with = "since_6")]
+    pub lost_positions: Vec<Range<i64>>,
     /// Shared by each commit to the stream, but held alone while a very large write is put in files.
     #[serde(skip)]
     pub(super) gate: Arc<RwLock<()>>,
@@ -118,6 +106,9 @@ impl Stream {
             has_unlogged_progress: false,
             archive: Arc::default(),
             buffers: Buffers::default(),
+            rows_skipped: 0,
+            was_stamped: false,
+            lost_positions: Vec::new(),
             gate: Arc::default(),
         }
     }
@@ -144,16 +135,21 @@ impl Stream {
 
     /// A time far ahead of the clock is most likely a mistake, and would make all later rows late.
     pub fn check_not_ahead(&self, name: &str, time: Time, now: Time) -> Result<()> {
-        if time <= now.saturating_add(self.options.max_future) {
+        let slack = if *self.time_field().data_type() == DataType::Date32 { DAY } else { 5 * SECOND };
+        let most = self.options.max_future.unwrap_or(self.options.delay.saturating_add(slack));
+        if time <= now.saturating_add(most) {
             return Ok(());
         }
+        let [ahead, most] = [time.saturating_sub(now), most].map(time::describe_length);
         let message = format!(
-            "{} is further ahead of the clock than max_future of stream \"{name}\" allows",
+            "{} is {ahead} ahead of the clock, and max_future of stream \"{name}\" allows {most}",
             time::describe(time)
         );
-        Err(Code::OutOfRange
-            .error(message)
-            .with_hint("If such times are meant, create the stream WITH (max_future = '…')."))
+        Err(Code::OutOfRange.error(message).with_hint(format!(
+            "Check the writer's clock and time zone: a TIMESTAMP counts as UTC. If such times are meant, run \
+             ALTER STREAM {} SET (max_future = '…').",
+            quote_identifier(name)
+        )))
     }
 
     /// How far a continuous query can read: all that the watermark has released.
@@ -177,9 +173,18 @@ impl Stream {
         Arc::ptr_eq(&self.archive, &other.archive)
     }
 
-    /// Without the rows that retention has deleted.
+    /// With the rows that retention has deleted.
+    pub fn rows_written(&self) -> u64 {
+        (self.last_position - self.lost_positions.iter().map(|lost| lost.end - lost.start).sum::<i64>()) as u64
+    }
+
     pub fn row_count(&self) -> u64 {
-        self.last_position as u64 - self.archive.expired_rows
+        self.rows_written() - self.archive.expired_rows
+    }
+
+    /// The stream that is created and dropped with this one, for the rows that it could not take.
+    pub(super) fn companion(&self) -> Option<&str> {
+        self.topic.as_ref().map(|topic| &topic.rejects).or(self.options.error_stream.as_ref()).map(String::as_str)
     }
 
     /// Every row after this position is still there.
@@ -190,6 +195,11 @@ impl Stream {
     /// Retention has deleted no row that came on time and is after this.
     pub fn first_kept_time(&self) -> Time {
         self.archive.released.first().map_or(self.archive.released_through, |file| file.first()).time
+    }
+
+    /// Whether retention may have deleted a row at or after `time`.
+    pub fn has_expired_rows_from(&self, time: Time) -> bool {
+        self.expired_position() > 0 && self.first_kept_time() >= time
     }
 
     /// No row that is still there is before this position.
@@ -211,8 +221,14 @@ impl Stream {
         self.query.as_ref().map_or(0, |query| query.revision)
     }
 
+    /// Like [`Self::append`], for the rows of a write that is committed at `now`.
+    pub(super) fn store(&mut self, rows: &RecordBatch, now: Time) -> Result<LateRows> {
+        self.was_stamped = rows.column(self.time_column).null_count() == rows.num_rows();
+        self.append(&self.stamp(rows, now)?)
+    }
+
     /// Gives the rows that have no event time the time of their commit, but none before the watermark.
-    pub(super) fn stamp(&self, rows: &RecordBatch, now: Time) -> Result<RecordBatch> {
+    fn stamp(&self, rows: &RecordBatch, now: Time) -> Result<RecordBatch> {
         let times = rows.column(self.time_column);
         let (Some(tick), true) = (time::tick(times.data_type()), times.null_count() > 0) else {
             return Ok(rows.clone());
@@ -225,40 +241,67 @@ impl Stream {
     }
 
     /// Takes in files whose rows have the next positions, without moving the watermark.
-    pub(super) fn attach(&mut self, files: &[Arc<ArchiveFile>]) -> Result<()> {
+    pub(super) fn attach(&mut self, files: &[Arc<ArchiveFile>]) -> Result<LateRows> {
         if files.iter().map(|file| file.positions().start).min().is_some_and(|first| first != self.last_position + 1) {
             return Err(Code::Conflict
                 .error("the stream changed while a large write was stored")
                 .with_hint("Run it again."));
         }
+        let mut late = LateRows::default();
         for file in files {
-            self.last_position += file.rows() as i64;
-            self.late_count += if file.is_late { file.rows() } else { 0 };
+            (self.last_position, self.was_stamped) = (self.last_position + file.rows() as i64, false);
+            if file.is_late {
+                late += LateRows::new(file.rows(), file.first().time, file.last().time);
+            }
             self.latest = self.latest.max(file.last().time);
             Arc::make_mut(&mut self.archive).strays.push(file.clone());
         }
-        Ok(())
+        self.late_count += late.count;
+        Ok(late)
     }
 
-    pub(super) fn add_results(&mut self, rows: &[Batch], progress: &[Progress], watermark: Time) -> Result<()> {
+    /// Results can be late only after a replacement, if the new query decides a row later than the old one could.
+    pub(super) fn add_results(&mut self, rows: &[Batch], progress: &[Progress], watermark: Time) -> Result<LateRows> {
+        let mut late = LateRows::default();
         for Batch(rows) in rows {
-            if self.append(rows)? > 0 {
-                return Err(Error::internal("a result is older than its query's watermark"));
-            }
+            late += self.append(rows)?;
+        }
+        if late.count > 0 && self.revision() == 0 {
+            return Err(Error::internal("a result is older than its query's watermark"));
         }
         self.progress = progress.to_vec();
         self.advance(watermark)?;
-        if progress.iter().all(|input| input.finished) { self.close() } else { Ok(()) }
+        if progress.iter().all(|input| input.finished) {
+            self.close()?;
+        }
+        Ok(late)
+    }
+
+    /// For the results of a query and those of its replacement.
+    pub fn check_same_columns(&self, new: &Self) -> Result<()> {
+        if new.columns.schema() == self.columns.schema() {
+            return Ok(());
+        }
+        let error = Code::Invalid.error("OR REPLACE needs the same columns, with the same names and types");
+        Err(error.with_hint("Cast and rename them to fit, or DROP the query first."))
+    }
+
+    pub(super) fn set_options(&mut self, old: &StreamOptions, options: &StreamOptions) -> Result<()> {
+        if self.options != *old {
+            let error = Code::Conflict.error("the options were changed by another connection in the meantime");
+            return Err(error.with_hint("Run the transaction again."));
+        }
+        let is_hastened = options.delay < self.options.delay && self.topic.is_none() && self.latest != DAWN;
+        self.options = options.clone();
+        if is_hastened { self.advance(self.latest.saturating_sub(options.delay)) } else { Ok(()) }
     }
 
     /// Keeps the results, and has the query of `new` add to them.
     pub(super) fn replace_query(&mut self, new: &Self) -> Result<()> {
-        let Some(query) = new.query.as_ref().filter(|_| new.columns.schema() == self.columns.schema()) else {
-            let error = Code::Invalid.error("OR REPLACE needs the same columns, with the same names and types");
-            return Err(error.with_hint("Cast and rename them to fit, or DROP the query first."));
-        };
-        let mut query =
-            Continuous { revision: self.revision() + 1, replaced_at: Some(self.watermark), ..Continuous::clone(query) };
+        self.check_same_columns(new)?;
+        let query = new.query.as_deref().ok_or_else(|| Error::internal("a replacement has no query"))?;
+        let replaced_at = (query.start == Start::Settled).then_some(self.watermark);
+        let mut query = Continuous { revision: self.revision() + 1, replaced_at, ..query.clone() };
         // A column tells the time of a result only if it does so for the old ones too.
         query.time_columns.retain(|column| self.query.as_ref().is_some_and(|old| old.time_columns.contains(column)));
         (self.query, self.progress, self.snapshot) = (Some(Arc::new(query)), new.progress.clone(), None);
@@ -274,22 +317,25 @@ impl Stream {
         self.snapshot = snapshot;
     }
 
-    /// Stores rows without moving the watermark, and returns how many are late.
-    pub(super) fn append(&mut self, rows: &RecordBatch) -> Result<u64> {
+    /// Stores rows without moving the watermark, and returns those that are late.
+    pub(super) fn append(&mut self, rows: &RecordBatch) -> Result<LateRows> {
         let positions = Int64Array::from_iter_values((self.last_position + 1..).take(rows.num_rows()));
-        let mut columns = conform(rows, self.columns.schema())?.columns().to_vec();
+        let mut columns = conform(rows, self.columns.schema(), self.columns.older_values.as_ref())?.columns().to_vec();
         let times = time::times(&columns[self.time_column])?;
         columns.push(Arc::new(positions.clone()));
         let rows = RecordBatch::try_new(self.stored_schema(), columns)?;
         let chunk = Chunk::new(rows, times, positions.values().clone())?;
         let (late, on_time) = chunk.split(Key::before(self.watermark));
-        let late_count = late.len() as u64;
+        let late_rows = match late.len() {
+            0 => LateRows::default(),
+            count => LateRows::new(count as u64, late.key(0).time, late.last_key().time),
+        };
         self.last_position += chunk.len() as i64;
         self.latest = self.latest.max(chunk.last_key().time);
-        self.late_count += late_count;
+        self.late_count += late_rows.count;
         push_compacting(&mut self.buffers.late, late)?;
         push_compacting(&mut self.buffers.live, on_time)?;
-        Ok(late_count)
+        Ok(late_rows)
     }
 
     /// Moves the watermark up to `to`, and releases the rows at or before it.
@@ -314,11 +360,11 @@ impl Stream {
     }
 
     pub(super) fn add_columns(&mut self, more: &Columns) -> Result<()> {
-        self.columns = Arc::new(self.columns.followed_by(more));
+        self.columns = Arc::new(self.columns.followed_by(more)?);
         let schema = self.stored_schema();
         let Buffers { live, recent, late, .. } = &mut self.buffers;
         live.iter_mut().chain(recent).chain(late).try_for_each(|chunk| {
-            Arc::make_mut(chunk).rows = conform(&chunk.rows, &schema)?;
+            Arc::make_mut(chunk).rows = conform(&chunk.rows, &schema, more.older_values.as_ref())?;
             Ok::<_, Error>(())
         })
     }

@@ -27,6 +27,8 @@ pub(crate) struct Tiered {
     ledger: Mutex<Ledger>,
     /// Held while objects are deleted, and by an upload before it begins, since a name can be used again after a crash.
     deleting: Mutex<()>,
+    /// Whether the token has been replaced for the files that are being made.
+    is_held: Mutex<bool>,
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +68,14 @@ impl Tiered {
             }
             found => Some(found?),
         };
-        Ok(Arc::new(Self { folder, claim, found, ledger: Mutex::default(), deleting: Mutex::default() }))
+        Ok(Arc::new(Self {
+            folder,
+            claim,
+            found,
+            ledger: Mutex::default(),
+            deleting: Mutex::default(),
+            is_held: false.into(),
+        }))
     }
 }
 
@@ -123,7 +132,10 @@ impl Disk for Tiered {
         self.folder.sync_name(path)?;
         if is_archived(path) {
             drop(self.deleting.lock());
-            self.claim.hold(&self.folder)?;
+            match &mut *self.is_held.lock() {
+                true => self.claim.check()?,
+                is_held => *is_held = self.claim.hold(&self.folder).map(|()| true)?,
+            }
             send(&self.folder, &self.claim.prefix, path)?;
             self.ledger.lock().doubled.insert(path.into());
         }
@@ -151,6 +163,10 @@ impl Disk for Tiered {
         }
         doubled.insert(path.into());
         Ok(found.flatten())
+    }
+
+    fn begin_changes(&self) {
+        *self.is_held.lock() = false;
     }
 
     fn tidy(&self, needed_at_start: &[&str]) -> io::Result<()> {
@@ -188,17 +204,5 @@ impl File for Object {
 
     fn read_ranges(&self, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
         Ok(Object::read(self, ranges.into())?)
-    }
-
-    fn write(&self, _: u64, _: &[u8]) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    fn truncate(&self, _: u64) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        Ok(())
     }
 }

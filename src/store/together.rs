@@ -40,6 +40,6 @@ pub(super) fn as_one<'a>(
         return None;
     }
     let rows = vec![Batch(concat_batches(schema, batches.iter().flatten().copied()).ok()?)];
-    let write = Write { edits: vec![Edit { rows, ..Edit::new(first.target.clone()) }], id: None, time: now };
+    let write = Write::new(vec![Edit { rows, ..Edit::new(first.target.clone()) }], now);
     Some((Change::Writes(vec![write]), batches.len()))
 }

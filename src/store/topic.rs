@@ -9,11 +9,13 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::catalog::Catalog;
 use super::change::{Edit, Receipt, Target, Write};
-use super::encoding::{Batch, since};
+use super::encoding::{Batch, since, since_6};
+use super::late::LateRows;
+use super::options::StreamOptions;
 use super::relation::Columns;
-use super::stream::{Stream, StreamOptions};
+use super::stream::Stream;
 use crate::error::{Code, Result};
-use crate::time::Time;
+use crate::time::{DAWN, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Topic {
@@ -22,6 +24,17 @@ pub(crate) struct Topic {
     /// The stream that keeps the messages which cannot be rows. It is created and dropped with this one.
     pub rejects: String,
     pub cursors: Cursors,
+    #[serde(deserialize_with = "since_6")]
+    pub epoch_units: EpochUnits,
+}
+
+/// What a number in a column of times counts, in nanoseconds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct EpochUnits {
+    /// The option `epoch_unit`.
+    pub given: Option<i64>,
+    /// Otherwise the first number of each column settles it.
+    pub by_column: BTreeMap<String, i64>,
 }
 
 /// By partition.
@@ -33,6 +46,21 @@ pub(crate) struct Cursor {
     pub next: i64,
     /// The latest event time of those that have.
     pub latest: Time,
+    #[serde(deserialize_with = "since_6")]
+    pub last: Option<Mark>,
+}
+
+impl Cursor {
+    pub fn at(next: i64) -> Self {
+        Self { next, latest: DAWN, last: None }
+    }
+}
+
+/// It tells a message from another that has taken its offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub offset: i64,
+    pub checksum: u32,
 }
 
 /// All that became of the messages between two sets of cursors.
@@ -46,6 +74,9 @@ pub(crate) struct Consumed {
     pub watermark: Time,
     /// What `DEFAULT now()` gives.
     pub time: Time,
+    /// The columns whose unit these messages have settled.
+    #[serde(deserialize_with = "since_6")]
+    pub epoch_units: BTreeMap<String, i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,7 +102,8 @@ pub(super) fn stream_of_rejects(stream: &Stream) -> Stream {
         Field::new("payload", DataType::Binary, true),
     ];
     let options = StreamOptions { stamps_rows: true, retention: stream.options.retention, ..StreamOptions::default() };
-    Stream::new(Columns::new(fields, BTreeMap::new()), 0, options, None)
+    let id = if stream.id == 0 { 0 } else { stream.id + 1 };
+    Stream { id, ..Stream::new(Columns::new(fields, BTreeMap::new()), 0, options, None) }
 }
 
 fn rows_of(rejects: &[Reject], stream: &Stream) -> Result<RecordBatch> {
@@ -98,39 +130,19 @@ impl Catalog {
             return Err(Code::Conflict.error("the stream has read on in the meantime"));
         };
         topic.cursors = to.clone();
+        topic.epoch_units.by_column.extend(consumed.epoch_units.clone());
         let kept_in = topic.rejects.clone();
-        rows.iter().try_for_each(|Batch(rows)| stream.append(&stream.stamp(rows, *time)?).map(drop))?;
+        let mut late = LateRows::default();
+        for Batch(rows) in rows {
+            late += stream.store(rows, *time)?;
+        }
         stream.advance(*watermark)?;
+        self.count_skipped(&consumed.stream.name, late)?;
         if rejects.is_empty() {
             return Ok(());
         }
         let target = self.target(&kept_in)?;
         let edit = Edit { rows: vec![Batch(rows_of(rejects, self.stream(&target)?)?)], ..Edit::new(target) };
-        self.write(&Write { edits: vec![edit], id: None, time: *time }, &mut Receipt::default())
-    }
-
-    /// A reader would stop at its next reject, if the stream for those were closed or had other columns.
-    pub(crate) fn check_not_rejects(&self, target: &Target) -> Result<()> {
-        let owner = self.streams().find(|(_, stream)| stream.topic.iter().any(|topic| topic.rejects == target.name));
-        owner.map_or(Ok(()), |(name, _)| {
-            Err(Code::DependentObjects.error(format!("\"{}\" belongs to stream \"{name}\"", target.name)))
-        })
-    }
-
-    /// `targets`, and the streams of their rejects.
-    pub(super) fn with_rejects(&self, targets: &[Target]) -> Result<Vec<Target>> {
-        let (mut all, is_among) = (targets.to_vec(), |name: &str| targets.iter().any(|target| target.name == name));
-        for (name, topic) in self.streams().filter_map(|(name, stream)| Some((name, stream.topic.as_ref()?))) {
-            match (is_among(name), is_among(&topic.rejects)) {
-                (true, false) => all.push(self.target(&topic.rejects)?),
-                (false, true) => {
-                    let message =
-                        format!("\"{}\" belongs to stream \"{name}\", and is dropped with that", topic.rejects);
-                    return Err(Code::DependentObjects.error(message));
-                }
-                _ => {}
-            }
-        }
-        Ok(all)
+        self.write(&Write::new(vec![edit], *time), &mut Receipt::default())
     }
 }

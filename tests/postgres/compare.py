@@ -44,6 +44,8 @@ def is_beyond(sql, failure):
     return (
         # It has no operators between arrays of TEXT and of VARCHAR.
         failure.code == "42883" and "character varying[]" in failure.message
+        # Of the integers, it casts only INTEGER to BOOLEAN.
+        or failure.code == "42846" and failure.message.endswith("int to boolean")
         # It computes the end of a period, which can be out of range.
         or failure.code == "22008" and '"overlaps"' in sql
         # Its average of floats also sums their squares.
@@ -101,6 +103,8 @@ class Comparison:
                 values = COLUMNS[part.type][1] if part.type in COLUMNS else ["{}"]
                 sql = sql.replace(part.sql, f"({quote([None, *values][trial % (len(values) + 1)])}::{part.type})")
             answers.add(ask(sql))
+        # In a branch that is not taken, what stands for the operand may fail further up.
+        answers = {it for it in answers if not isinstance(it, Failure)} if "CASE" in expression.sql else answers
         return answers.pop() if len(answers) == 1 else answer
 
     def exact_values(self, expression, rows):

@@ -17,7 +17,9 @@ fn definitions(random: &mut StdRng, number: usize) -> String {
     let case = Case { skip: Skip::PastLastRow, ..Case::new(random.random(), false) };
     let keys = (0..random.random_range(1..3)).map(|_| random.random_range(0..=KEYS)).join(", ");
     let origin =
-        ["FROM START", "FROM START", "FROM NOW", "FROM TIMESTAMP '1970-01-01 00:00:20'"].choose(random).unwrap();
+        ["FROM START", "FROM START", "FROM NOW", "FROM NOW WITHOUT HISTORY", "FROM TIMESTAMP '1970-01-01 00:00:20'"]
+            .choose(random)
+            .unwrap();
     let filters_matches = random.random_bool(0.3);
     let define = |(name, key)| {
         let query = match filters_matches {
@@ -34,7 +36,11 @@ async fn queries_that_share_a_scan_give_what_each_would_alone() {
     for seed in seeds(0..3) {
         let (random, mut server) = (&mut StdRng::seed_from_u64(seed), Server::start());
         let (mut client, mut created, mut time, mut ids) = (server.connect().await, 0, 0, 1..);
-        client.run(&format!("CREATE STREAM t ({COLUMNS}, WATERMARK FOR ts AS ts - INTERVAL '2' SECOND)")).await;
+        client
+            .run(&format!(
+                "CREATE STREAM t ({COLUMNS}, WATERMARK FOR ts AS ts - INTERVAL '2' SECOND) WITH (on_late = 'warn')"
+            ))
+            .await;
         for write in 0..60 {
             let rows = ids.by_ref().take(random.random_range(1..8)).map(|id| {
                 time += random.random_range(0..2);

@@ -107,11 +107,11 @@ async fn run(server: &mut Server, seed: u64) -> bool {
         let options = if retention { "retention = '8 seconds'" } else { "cluster_by = 'k'" };
         let columns = format!("{COLUMNS}, WATERMARK FOR ts AS ts - INTERVAL '{delay}' SECOND");
         client
-            .run(&format!("DROP STREAM IF EXISTS {name} CASCADE; CREATE STREAM {name} ({columns}) WITH ({options})"))
+            .run(&format!("DROP STREAM IF EXISTS {name} CASCADE; CREATE STREAM {name} ({columns}) WITH ({options}, on_late = 'warn')"))
             .await;
     }
     let (created_at, origin, mut ids) =
-        (random.random_range(0..6), *["START", "START", "NOW"].choose(random).unwrap(), 0);
+        (random.random_range(0..6), *["START", "START", "NOW WITHOUT HISTORY"].choose(random).unwrap(), 0);
     for turn in 0..14 {
         if turn == created_at {
             for (number, setting) in CORRELATION_SETTINGS.iter().enumerate() {

@@ -5,6 +5,7 @@
 mod case;
 mod cohort;
 mod correlation;
+mod lifecycle;
 mod nesting;
 mod oracle;
 mod plain_sql;

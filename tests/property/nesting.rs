@@ -51,11 +51,18 @@ struct Author<'a> {
     random: &'a mut StdRng,
     /// The definitions of the continuous queries `q0`, `q1` and so on. Each may read those before it.
     stored: Vec<String>,
+    /// Whether the query is the input of a pattern, which refuses one that looks ahead.
+    is_causal: bool,
 }
 
 impl Author<'_> {
     fn pick<'o>(&mut self, options: &[&'o str]) -> &'o str {
         options.choose(self.random).unwrap()
+    }
+
+    /// The options that are `ahead` look at later rows.
+    fn pick_causal<'o>(&mut self, causal: &[&'o str], ahead: &[&'o str]) -> &'o str {
+        self.pick(&[causal, if self.is_causal { &[] } else { ahead }].concat())
     }
 
     fn span(&mut self, most: i64) -> String {
@@ -75,8 +82,11 @@ impl Author<'_> {
     }
 
     fn query(&mut self, depth: u32) -> String {
+        let (kind, was_causal) = (self.random.random_range(0..12), self.is_causal);
+        self.is_causal |= matches!(kind, 5..=6);
         let input = self.relation(depth - 1);
-        match self.random.random_range(0..12) {
+        self.is_causal = was_causal;
+        match kind {
             0..=2 => self.window(&input),
             3..=4 => self.sliding(&input),
             5..=6 => self.pattern(&input),
@@ -88,6 +98,8 @@ impl Author<'_> {
                     self.pick(&["l.k = r.k", "l.k = r.k AND l.v < r.v", "l.v > 6"]),
                     if kind.is_empty() { self.pick(&["l", "r"]) } else { "l" },
                 );
+                let (time, before, after) =
+                    if self.is_causal { ("l", before.max(0), seconds(0)) } else { (time, before, after) };
                 format!(
                     "SELECT {time}.ts, l.k, l.v - r.v AS v, l.x + r.x AS x FROM {input} AS l {kind} JOIN {other} AS r
                      ON {on} AND r.ts BETWEEN l.ts - {} AND l.ts + {after}",
@@ -98,7 +110,7 @@ impl Author<'_> {
                 let (other, on) = (self.relation(depth - 1), self.pick(&["", "ON l.k = r.k"]));
                 let condition = format!(
                     "l.ts {} {} r.ts",
-                    self.pick(&["", "+ INTERVAL '2' SECOND", "- INTERVAL '1' SECOND"]),
+                    self.pick_causal(&["", "- INTERVAL '1' SECOND"], &["+ INTERVAL '2' SECOND"]),
                     self.pick(&[">=", ">"])
                 );
                 format!(
@@ -163,8 +175,10 @@ impl Author<'_> {
             format!("RANGE {span} PRECEDING"),
             format!("RANGE BETWEEN {span} PRECEDING AND INTERVAL '2' SECOND FOLLOWING"),
         ];
-        let frame = frames[..if order.ends_with("ts") { 7 } else { 5 }].choose(self.random).unwrap();
-        let values = match self.pick(&["", "", "", "lag(v)", "lead(v, 2, 0)", "row_number()", "rank()"]) {
+        let frames = frames[..if order.ends_with("ts") { 7 } else { 5 }].iter().map(String::as_str);
+        let (ahead, causal): (Vec<_>, Vec<_>) = frames.partition(|frame| frame.ends_with("FOLLOWING"));
+        let frame = self.pick_causal(&causal, &ahead);
+        let values = match self.pick_causal(&["", "", "", "lag(v)", "row_number()", "rank()"], &["lead(v, 2, 0)"]) {
             "" => self.aggregates(&format!("OVER ({order} {frame})")),
             call => format!("CAST({call} OVER ({order}) AS BIGINT) AS v, x"),
         };
@@ -188,7 +202,7 @@ impl Author<'_> {
 
 /// Each is the definition of `q0`, `q1` and so on. They read the streams `a` and `b`, and the table of [`TABLE`].
 pub fn random_queries(random: &mut StdRng) -> Vec<String> {
-    let (depth, mut author) = (random.random_range(1..=3), Author { random, stored: Vec::new() });
+    let (depth, mut author) = (random.random_range(1..=3), Author { random, stored: Vec::new(), is_causal: false });
     let last = author.query(depth);
     [author.stored, vec![last]].concat()
 }

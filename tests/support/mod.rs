@@ -1,13 +1,20 @@
 mod client;
 mod server;
 mod slt;
+mod store;
 mod worker;
 
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 pub use client::Client;
 pub use server::Server;
 pub use slt::Script;
+pub use store::ObjectStore;
 pub use worker::Worker;
 
 /// Each strategy, with the cache on and off where it can matter.
@@ -61,4 +68,21 @@ pub fn sql_on(folder: &Path, flags: &[&str], sql: &str) -> Result<String, String
         reprise().args(["sql", "--format", "csv", "-c", sql, "--data"]).arg(folder).args(flags).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+/// Passes bytes both ways between two sockets until one closes. Returns all that have passed so far.
+pub fn relay(one: TcpStream, other: TcpStream) -> Arc<Mutex<Vec<u8>>> {
+    let passed = Arc::<Mutex<Vec<u8>>>::default();
+    for (mut from, mut to) in [(one.try_clone().unwrap(), other.try_clone().unwrap()), (other, one)] {
+        let (passed, mut buffer) = (passed.clone(), [0; 8_192]);
+        std::thread::spawn(move || {
+            while let Ok(length @ 1..) = from.read(&mut buffer)
+                && to.write_all(&buffer[..length]).is_ok()
+            {
+                passed.lock().extend(&buffer[..length]);
+            }
+            _ = to.shutdown(Shutdown::Both);
+        });
+    }
+    passed
 }

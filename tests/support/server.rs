@@ -97,7 +97,9 @@ impl Server {
 
 fn spawn(folder: &TempDir, arguments: &[String], environment: &[(String, String)]) -> (Child, u16, Option<u16>) {
     let mut command = reprise();
-    command.args(["serve", "--listen", "127.0.0.1:0", "--data", "data", "--import-dir", "files"]).args(arguments);
+    command.args(["serve", "--listen", "127.0.0.1:0"]).args(arguments);
+    let folders = [["--data", "data"], ["--import-dir", "files"]];
+    command.args(folders.into_iter().filter(|[flag, _]| !arguments.iter().any(|given| given == flag)).flatten());
     command.current_dir(folder).env_remove("REPRISE_PASSWORD").stdout(Stdio::piped());
     if !environment.is_empty() {
         command.envs(environment.iter().cloned()).stderr(std::fs::File::create(folder.path().join("log")).unwrap());

@@ -9,9 +9,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 
-use super::message::Message;
+use super::message::{Message, Polled};
 use crate::error::{Code, Error, Result};
-use crate::store::Topic;
+use crate::store::{Mark, Topic};
 
 /// `REPRISE_KAFKA_SASL_USERNAME` sets the property `sasl.username`.
 const VARIABLE_PREFIX: &str = "REPRISE_KAFKA_";
@@ -19,13 +19,14 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const POLL_WAIT: Duration = Duration::from_millis(50);
 
 /// The environment can change these.
-const DEFAULTS: [(&str, &str); 7] = [
+const DEFAULTS: [(&str, &str); 8] = [
     // A consumer needs one to be given partitions, though it joins no group and commits nothing.
     ("group.id", "reprise"),
     ("client.id", "reprise"),
     // So the messages of an aborted transaction are never seen, and a partition ends before any open one.
     ("isolation.level", "read_committed"),
     ("check.crcs", "true"),
+    ("socket.keepalive.enable", "true"),
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.queue.backoff.ms", "10"),
     // A question about offsets waits behind a fetch.
@@ -33,7 +34,8 @@ const DEFAULTS: [(&str, &str); 7] = [
 ];
 const FIXED: [(&str, &str); 4] = [
     ("enable.auto.commit", "false"),
-    ("enable.partition.eof", "false"),
+    // Compaction can leave an empty batch at the end, which no position passes.
+    ("enable.partition.eof", "true"),
     ("allow.auto.create.topics", "false"),
     // Otherwise it would jump over deleted offsets.
     ("auto.offset.reset", "error"),
@@ -123,28 +125,38 @@ impl Client {
         self.checked(self.consumer.incremental_assign(&list))
     }
 
-    /// The messages that are at hand, up to about `most_bytes`, and the offset after them in each partition. That can be
-    /// further than they show, since the marks that end transactions have offsets too.
-    pub fn poll(&self, most_bytes: usize) -> (Vec<Message>, Result<BTreeMap<i32, i64>>) {
-        let (mut messages, mut bytes, mut wait) = (Vec::new(), 0, POLL_WAIT);
+    /// The messages that are at hand, up to about `most_bytes`.
+    pub fn poll(&self, most_bytes: usize) -> Polled {
+        let (mut polled, mut bytes, mut wait) = (Polled::default(), 0, POLL_WAIT);
         while bytes < most_bytes {
             match self.consumer.poll(std::mem::take(&mut wait)) {
                 None => break,
                 Some(Ok(message)) => {
                     bytes += message.payload_len() + size_of::<Message>();
-                    let (partition, offset, payload) = (message.partition(), message.offset(), message.payload());
-                    messages.push(Message { partition, offset, payload: payload.map(Vec::from) });
+                    let mut checksum = crc32fast::Hasher::new();
+                    checksum.update(&message.timestamp().to_millis().unwrap_or_default().to_le_bytes());
+                    checksum.update(message.payload().unwrap_or_default());
+                    let mark = Mark { offset: message.offset(), checksum: checksum.finalize() };
+                    polled.drained.remove(&message.partition());
+                    polled.messages.push(Message {
+                        partition: message.partition(),
+                        mark,
+                        payload: message.payload().map(Vec::from),
+                    });
                 }
-                Some(Err(error)) if is_of_a_connection(&error) => {}
+                Some(Err(KafkaError::PartitionEOF(partition))) => _ = polled.drained.insert(partition),
+                Some(Err(error)) if is_of_a_connection(&error) => polled.was_cut_off = true,
                 // It would go on after a batch that it cannot unpack, so nothing more may be taken from it.
-                Some(Err(error)) => return (messages, Err(self.failure(error))),
+                Some(Err(error)) => return Polled { error: Some(self.failure(error)), ..polled },
             }
         }
-        let positions = self.checked(self.consumer.position()).map(|positions| {
-            let known = positions.elements().into_iter().map(|at| Some((at.partition(), at.offset().to_raw()?)));
-            known.flatten().collect()
-        });
-        (messages, positions)
+        match self.checked(self.consumer.position()) {
+            Ok(positions) => {
+                let known = positions.elements().into_iter().map(|at| Some((at.partition(), at.offset().to_raw()?)));
+                Polled { positions: known.flatten().collect(), ..polled }
+            }
+            Err(error) => Polled { error: Some(error), ..polled },
+        }
     }
 
     fn list(&self, offsets: impl Iterator<Item = (i32, Offset)>) -> Result<TopicPartitionList> {
@@ -169,7 +181,7 @@ impl Client {
     }
 }
 
-/// The client mends these by itself, and loses nothing. While it cannot, questions about offsets fail.
+/// The client mends these by itself. While it cannot, questions about offsets fail.
 fn is_of_a_connection(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::*;
     matches!(

@@ -1,18 +1,36 @@
 //! Makes a row of each message, or else a reject.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::interleave;
 use serde_json::value::RawValue;
 
 use crate::database::destination::Destination;
 use crate::error::{Error, Result};
-use crate::ingest::{members, values_for};
-use crate::store::Reject;
+use crate::ingest::{Epoch, members, values_for};
+use crate::store::{EpochUnits, Mark, Reject};
+use crate::time;
 
 pub(super) struct Message {
     pub partition: i32,
-    pub offset: i64,
+    pub mark: Mark,
     pub payload: Option<Vec<u8>>,
+}
+
+/// What a client has at hand.
+#[derive(Default)]
+pub(super) struct Polled {
+    pub messages: Vec<Message>,
+    /// By partition, the offset after them. That can be further than they show, since the marks that end transactions
+    /// have offsets too.
+    pub positions: BTreeMap<i32, i64>,
+    /// The partitions that it has read to the end that they had then.
+    pub drained: BTreeSet<i32>,
+    /// Whether it has lost a connection. Anything can have happened to the topic meanwhile.
+    pub was_cut_off: bool,
+    /// If there is one, the client is of no further use.
+    pub error: Option<Error>,
 }
 
 #[derive(Default)]
@@ -20,19 +38,31 @@ pub(super) struct Decoded {
     /// Each with the partition of each of its rows.
     pub batches: Vec<(RecordBatch, Vec<i32>)>,
     pub rejects: Vec<Reject>,
+    /// The columns whose unit they have settled.
+    pub epoch_units: BTreeMap<String, i64>,
+    /// By column.
+    epochs: Vec<Epoch>,
 }
 
 /// A message, and by column the value that it has.
 type Object<'a> = (&'a Message, Vec<Option<&'a RawValue>>);
 
 impl Decoded {
-    pub fn of(messages: &[Message], destination: &Destination) -> Result<Self> {
+    pub fn of(messages: &[Message], destination: &Destination, units: &EpochUnits) -> Result<Self> {
         let (mut decoded, mut objects, schema) = (Self::default(), Vec::new(), destination.listed_schema()?);
         for message in messages {
             match members(message.payload.as_deref(), schema.fields()) {
                 Ok(values) => objects.push((message, values)),
                 Err(error) => decoded.reject(message, &error),
             }
+        }
+        for (index, field) in schema.fields().iter().enumerate() {
+            let mut settled = units.by_column.get(field.name()).copied();
+            if units.given.or(settled).is_none() && time::tick(field.data_type()).is_some() {
+                settled = objects.iter().find_map(|(_, values)| Epoch::likely_unit(values[index]?.get()));
+                decoded.epoch_units.extend(settled.map(|unit| (field.name().clone(), unit)));
+            }
+            decoded.epochs.push(units.given.map_or(Epoch::Guessed(settled), Epoch::Given));
         }
         decoded.add(&objects, destination);
         decoded.rejects.sort_by_key(|reject| (reject.partition, reject.offset));
@@ -44,7 +74,8 @@ impl Decoded {
         if objects.is_empty() {
             return;
         }
-        let columns = (0..destination.listed.len()).map(|index| column(objects, index, destination));
+        let columns =
+            (0..destination.listed.len()).map(|index| column(objects, index, self.epochs[index], destination));
         let rows =
             columns.collect::<Result<Vec<_>>>().and_then(|columns| destination.assemble(&columns, objects.len()));
         match (rows, objects) {
@@ -54,17 +85,17 @@ impl Decoded {
         }
     }
 
-    fn reject(&mut self, Message { partition, offset, payload }: &Message, error: &Error) {
-        let (partition, offset, reason) = (*partition, *offset, error.message().into());
+    fn reject(&mut self, Message { partition, mark, payload }: &Message, error: &Error) {
+        let (partition, offset, reason) = (*partition, mark.offset, error.message().into());
         self.rejects.push(Reject { partition, offset, reason, payload: payload.clone() });
     }
 }
 
 /// A message that lacks the key gets the default.
-fn column(objects: &[Object<'_>], index: usize, destination: &Destination) -> Result<ArrayRef> {
+fn column(objects: &[Object<'_>], index: usize, epoch: Epoch, destination: &Destination) -> Result<ArrayRef> {
     let (field, values) = (destination.field(index), || objects.iter().map(|(_, values)| values[index]));
-    let given =
-        values_for(values().flatten(), field).map_err(|error| error.within(format!("column {}", field.name())))?;
+    let given = values_for(values().flatten(), field, epoch)
+        .map_err(|error| error.within(format!("column {}", field.name())))?;
     let given = destination.checked_plain(index, &given)?;
     if given.len() == objects.len() {
         return Ok(given);

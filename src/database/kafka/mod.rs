@@ -8,6 +8,7 @@ mod client;
 mod message;
 pub(super) mod options;
 mod pace;
+mod partitions;
 mod reader;
 
 use std::collections::{BTreeMap, HashMap};
@@ -22,6 +23,7 @@ use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
 use crate::store::{Change, Consumed, Cursor, Reject, Store, Stream, Target, Topic};
 use crate::time::{self, DAWN};
+use partitions::Gap;
 use reader::Reader;
 
 /// The brokers that streams may name. `None` allows any.
@@ -48,8 +50,8 @@ pub(crate) struct Status {
     pub idle: Vec<i32>,
     /// Why it is not reading.
     pub error: Option<Error>,
-    /// The partitions whose next message is gone, each with the nearest offset that it still has.
-    gaps: BTreeMap<i32, i64>,
+    /// By partition. One stays until it is skipped, since a partition that grows again would hide it.
+    gaps: BTreeMap<i32, Gap>,
 }
 
 impl Status {
@@ -126,12 +128,12 @@ impl Readers {
         let (from, gaps) =
             (stream.topic.as_ref().map(|topic| topic.cursors.clone()).unwrap_or_default(), self.status(stream).gaps);
         let (mut to, mut rejects) = (from.clone(), Vec::new());
-        for (partition, nearest) in gaps {
-            let cursor = to.entry(partition).or_insert(Cursor { next: 0, latest: DAWN });
-            if cursor.next != nearest {
+        for (partition, Gap { next, nearest, .. }) in gaps {
+            let cursor = to.entry(partition).or_insert(Cursor::at(0));
+            if cursor.next == next {
                 let reason = format!("the broker no longer had this offset, and reading went on from {nearest}");
-                rejects.push(Reject { partition, offset: cursor.next, reason, payload: None });
-                cursor.next = nearest;
+                rejects.push(Reject { partition, offset: next, reason, payload: None });
+                (cursor.next, cursor.last) = (nearest, None);
             }
         }
         if rejects.is_empty() {
@@ -140,7 +142,16 @@ impl Readers {
             );
         }
         let (rows, watermark, time) = (Vec::new(), DAWN, time::now());
-        Ok(Change::Consumed(Consumed { stream: target, from, to, rows, rejects, watermark, time }))
+        Ok(Change::Consumed(Consumed {
+            stream: target,
+            from,
+            to,
+            rows,
+            rejects,
+            watermark,
+            time,
+            epoch_units: BTreeMap::new(),
+        }))
     }
 }
 

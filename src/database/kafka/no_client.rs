@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::message::Message;
+use super::message::Polled;
 use crate::error::{Code, Error, Result};
 use crate::store::Topic;
 
@@ -35,7 +35,7 @@ impl Client {
         match *self {}
     }
 
-    pub fn poll(&self, _: usize) -> (Vec<Message>, Result<BTreeMap<i32, i64>>) {
+    pub fn poll(&self, _: usize) -> Polled {
         match *self {}
     }
 }

@@ -1,10 +1,11 @@
 //! The options of `CREATE STREAM` that name a topic.
 
 use crate::error::{Code, Result};
+use crate::ingest::EpochUnit;
 use crate::sql::Name;
-use crate::store::{Cursors, StreamOptions, Topic};
+use crate::store::{Cursors, EpochUnits, OnLate, StreamOptions, Topic};
 
-pub(in crate::database) const NAMES: [&str; 3] = ["kafka_brokers", "kafka_topic", "format"];
+pub(in crate::database) const NAMES: [&str; 4] = ["kafka_brokers", "kafka_topic", "epoch_unit", "format"];
 
 pub(in crate::database) fn topic_of(
     stream: &Name,
@@ -12,12 +13,12 @@ pub(in crate::database) fn topic_of(
     options: &StreamOptions,
 ) -> Result<Option<Topic>> {
     let refuse = |message: &str, at: &Name| Err(Code::InvalidParameter.error(message).at(at.place));
-    let (brokers, topic) = match NAMES.map(|wanted| given.iter().find(|(name, _)| name.value == wanted)) {
-        [None, None, None] => return Ok(None),
+    let (brokers, topic, unit) = match NAMES.map(|wanted| given.iter().find(|(name, _)| name.value == wanted)) {
+        [None, None, None, None] => return Ok(None),
         [.., Some((at, format))] if !format.eq_ignore_ascii_case("json") => {
             return refuse("the only format of messages is 'json'", at);
         }
-        [Some(brokers), Some(topic), _] => (brokers, topic),
+        [Some(brokers), Some(topic), unit, _] => (brokers, topic, unit),
         _ => return refuse("a stream that reads a topic needs both kafka_brokers and kafka_topic", stream),
     };
     let is_word = |text: &str, marks: &str| {
@@ -32,12 +33,25 @@ pub(in crate::database) fn topic_of(
         () if !is_word(&topic.1, "._-") || topic.1.len() > 249 => {
             refuse("the name of a topic has up to 249 letters, digits, dots, dashes and underscores", &topic.0)
         }
-        () if options.refuses_late_rows => {
-            refuse("a topic cannot be refused its rows, as on_late = 'error' would", stream)
-        }
         () => {
+            check(options).map_err(|error| error.at(stream.place))?;
             let (name, rejects) = (topic.1.clone(), format!("{}_rejects", stream.value));
-            Ok(Some(Topic { brokers: addresses, name, rejects, cursors: Cursors::new() }))
+            let given = match unit.map(|(at, unit)| (at, EpochUnit::named(unit))) {
+                None => None,
+                Some((_, Some(EpochUnit::Nanoseconds(unit)))) => Some(unit),
+                Some((at, _)) => return refuse("epoch_unit is 's', 'ms', 'us' or 'ns'", at),
+            };
+            let epoch_units = EpochUnits { given, ..EpochUnits::default() };
+            Ok(Some(Topic { brokers: addresses, name, rejects, cursors: Cursors::new(), epoch_units }))
         }
+    }
+}
+
+pub(in crate::database) fn check(options: &StreamOptions) -> Result<()> {
+    match options.on_late {
+        OnLate::Error => {
+            Err(Code::InvalidParameter.error("a topic cannot be refused its rows, as on_late = 'error' would"))
+        }
+        OnLate::Auto | OnLate::Warn => Ok(()),
     }
 }

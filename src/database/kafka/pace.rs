@@ -14,6 +14,8 @@ const LONGEST_GAP: Duration = Duration::from_secs(2);
 pub(super) struct Pace {
     /// By partition: when it last had a message, or was first read.
     heard: BTreeMap<i32, Instant>,
+    /// The partitions that have had no message since the client came to their end: that end, and since when it is known.
+    drained: BTreeMap<i32, Option<(i64, Instant)>>,
     /// When the brokers last said where the partitions end.
     surveyed: Option<Instant>,
     /// While all partitions are idle: the nanoseconds of that which the watermark has not moved by.
@@ -25,29 +27,46 @@ impl Pace {
         let now = Instant::now();
         for partition in partitions {
             self.heard.insert(partition, now);
+            self.drained.remove(&partition);
             self.idle_time = None;
         }
     }
 
-    pub fn knows(&self, partition: i32) -> bool {
-        self.heard.contains_key(&partition)
+    /// For partitions that are read for the first time.
+    pub fn meet(&mut self, partitions: impl Iterator<Item = i32>) {
+        let new = Vec::from_iter(partitions.filter(|partition| !self.heard.contains_key(partition)));
+        self.hear(new.into_iter());
+    }
+
+    /// Takes the client's word that it has come to the end of some partitions.
+    pub fn drain(&mut self, partitions: impl IntoIterator<Item = i32>) {
+        self.drained.extend(partitions.into_iter().map(|partition| (partition, None)));
+    }
+
+    /// Whether nothing is left to read of a partition that ends at `end`, though its cursor is before that. The client's
+    /// word may be older than a new message, so it counts once the end has stood still for a while and none has come.
+    pub fn is_drained(&mut self, partition: i32, end: i64) -> bool {
+        self.drained.get_mut(&partition).is_some_and(|seen| {
+            seen.take_if(|(seen, _)| *seen != end);
+            seen.get_or_insert((end, Instant::now())).1.elapsed() > LONGEST_GAP
+        })
     }
 
     /// Those that have been silent for `idle_timeout`.
-    pub fn silent(&self, options: &StreamOptions) -> impl Iterator<Item = i32> {
-        let timeout = options.idle_timeout.map_or(Duration::MAX, |timeout| Duration::from_nanos(timeout as u64));
+    pub fn silent(&self, idle_timeout: Option<i64>) -> impl Iterator<Item = i32> {
+        let timeout = idle_timeout.map_or(Duration::MAX, |timeout| Duration::from_nanos(timeout as u64));
         self.heard.iter().filter(move |(_, heard)| heard.elapsed() >= timeout).map(|(&partition, _)| partition)
     }
 
     /// Takes the news of which partitions are read to their ends, and returns those that are idle.
-    pub fn survey(&mut self, is_read: impl Fn(&i32) -> bool, options: &StreamOptions) -> Vec<i32> {
+    pub fn survey(&mut self, is_read: impl Fn(&i32) -> bool, idle_timeout: Option<i64>) -> Vec<i32> {
         let now = Instant::now();
         let mut gap = self.surveyed.replace(now).map_or(Duration::ZERO, |last| now - last);
         if gap > LONGEST_GAP {
             self.heard.values_mut().for_each(|heard| *heard = now.min(*heard + gap));
             gap = Duration::ZERO;
         }
-        let idle = Vec::from_iter(self.silent(options).filter(is_read));
+        let idle = Vec::from_iter(self.silent(idle_timeout).filter(is_read));
         let longer = self.idle_time.map_or(0, |time| time + gap.as_nanos() as i64);
         self.idle_time = (idle.len() == self.heard.len()).then_some(longer);
         idle
@@ -66,4 +85,23 @@ pub(super) fn watermark(cursors: &Cursors, idle: &[i32], options: &StreamOptions
     let active = cursors.iter().filter(|(partition, _)| !idle.contains(partition)).map(|(_, cursor)| cursor.latest);
     let latest = active.min().or_else(|| cursors.values().map(|cursor| cursor.latest).max());
     time::shifted(latest.unwrap_or(DAWN), -options.delay)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{LONGEST_GAP, Pace};
+
+    /// librdkafka's test cluster cannot compact, so this stands for a partition that ends in an empty batch.
+    #[test]
+    fn a_partition_is_read_once_the_client_has_come_to_an_end_that_stands_still() {
+        let mut pace = Pace::default();
+        pace.drain([0, 1, 2]);
+        assert_eq!([0, 1, 2, 3].map(|partition| pace.is_drained(partition, 10)), [false; 4]);
+        std::thread::sleep(LONGEST_GAP);
+        pace.hear([1].into_iter());
+        assert_eq!(
+            [(0, 10), (1, 10), (2, 11), (3, 10)].map(|(it, end)| pace.is_drained(it, end)),
+            [true, false, false, false]
+        );
+    }
 }

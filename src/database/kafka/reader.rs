@@ -9,14 +9,15 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::client::Client;
-use super::message::{Decoded, Message};
+use super::message::{Decoded, Message, Polled};
 use super::pace::{Pace, watermark};
+use super::partitions::{Gap, Partitions};
 use super::{AllowedBrokers, Shared};
 use crate::database::destination::Destination;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 use crate::plan::Planner;
 use crate::store::{Batch, Change, Consumed, Cursor, Cursors, Store, Stream, Target, Topic};
-use crate::time::{self, DAWN, END};
+use crate::time::{self, END};
 
 const RETRY: Duration = Duration::from_millis(500);
 /// How often the brokers are asked where the partitions end, and whether there are new ones.
@@ -51,36 +52,61 @@ impl Reader {
         (!stream.closed && !self.shared.must_stop.load(Ordering::Relaxed)).then_some((stream, topic))
     }
 
-    /// With one client, from the stored offsets on.
+    /// From the stored offsets on, until the first error.
     fn read(&self, topic: &Topic) -> Result<()> {
         self.allowed.check(topic)?;
-        let (client, mut pace, mut stored) = (Client::new(topic)?, Pace::default(), topic.cursors.clone());
-        let (mut partitions_due, mut ends_due) = (Instant::now(), Instant::now());
+        // The start of a partition moves on, so a gap before it is looked for anew.
+        if self.shared.status.lock().gaps.values().any(|gap| gap.nearest < gap.next) {
+            self.stop_at_gaps(&topic.cursors, [])?;
+        }
+        let (mut client, mut pace, mut stored) = (Client::new(topic)?, Pace::default(), topic.cursors.clone());
+        let (mut partitions, [mut connected, mut partitions_due, mut ends_due]) =
+            (Partitions::default(), [Instant::now(); 3]);
         while let Some((stream, _)) = self.stream() {
             let mut cursors = stored.clone();
             if Instant::now() >= partitions_due {
-                self.join_partitions(&client, &mut cursors, &mut pace)?;
+                self.join_partitions(&client, &mut partitions, &mut cursors)?;
+                pace.meet(cursors.keys().copied());
                 partitions_due = Instant::now() + PARTITION_INTERVAL;
             }
-            let (messages, positions) = client.poll(MAX_COMMIT_BYTES.min(self.store.budget.unit / 2));
+            let Polled { mut messages, positions, drained, was_cut_off, error } =
+                client.poll(MAX_COMMIT_BYTES.min(self.store.budget.unit / 2));
+            // A broker that is down for good cuts off each new client at once, and must not keep it from the others.
+            if was_cut_off && connected.elapsed() > PARTITION_INTERVAL {
+                (client, partitions) = (Client::new(topic)?, Partitions::default());
+                (connected, partitions_due) = (Instant::now(), Instant::now());
+                continue;
+            }
+            partitions.confirm(&mut messages, &cursors).or_else(|gap| self.stop_at_gaps(&cursors, [gap]))?;
             pace.hear(messages.iter().map(|message| message.partition).dedup());
-            let after_messages = messages.iter().map(|message| (message.partition, message.offset + 1));
-            for (partition, next) in after_messages.chain(positions.clone().unwrap_or_default()) {
+            pace.drain(drained);
+            for Message { partition, mark, .. } in &messages {
+                cursors
+                    .entry(*partition)
+                    .and_modify(|cursor| (cursor.next, cursor.last) = (mark.offset + 1, Some(*mark)));
+            }
+            for (partition, next) in positions {
                 cursors.entry(partition).and_modify(|cursor| cursor.next = cursor.next.max(next));
             }
             // A burst may reach one partition before the others, so none counts as idle on old news.
-            let could_pass_any = !messages.is_empty() && pace.silent(&stream.options).next().is_some();
+            let idle_timeout = self.store.idle_timeout_of(&stream);
+            let could_pass_any = !messages.is_empty() && pace.silent(idle_timeout).next().is_some();
             let mut idle = Vec::new();
-            if positions.is_ok() && (could_pass_any || Instant::now() >= ends_due) {
-                let ends = client.ends(cursors.keys().copied())?;
+            if error.is_none() && (could_pass_any || Instant::now() >= ends_due) {
+                let mut ends = client.ends(cursors.keys().copied())?;
+                for (&partition, end) in ends.iter_mut() {
+                    if let Some(cursor) = cursors.get(&partition).filter(|_| pace.is_drained(partition, *end)) {
+                        *end = cursor.next.min(*end);
+                    }
+                }
                 let is_read = |partition: &i32| cursors.get(partition).map(|at| &at.next) >= ends.get(partition);
-                idle = pace.survey(is_read, &stream.options);
+                idle = pace.survey(is_read, idle_timeout);
                 let mut status = self.shared.status.lock();
                 (status.ends, status.idle, ends_due) = (ends, idle.clone(), Instant::now() + END_INTERVAL);
             }
             stored = self.commit(&stream, stored, cursors, &messages, &idle)?;
-            positions?;
-            if let Some(by) = pace.take_drift(&stream) {
+            error.map_or(Ok(()), Err)?;
+            if let Some(by) = pace.take_drift(&stream).filter(|_| idle_timeout.is_some()) {
                 let (target, last_position) = (self.target.clone(), stream.last_position);
                 self.store.commit(Change::Drift { target, last_position, by })?;
             }
@@ -90,40 +116,34 @@ impl Reader {
     }
 
     /// Has the client read the partitions that it does not yet.
-    fn join_partitions(&self, client: &Client, cursors: &mut Cursors, pace: &mut Pace) -> Result<()> {
+    fn join_partitions(&self, client: &Client, partitions: &mut Partitions, cursors: &mut Cursors) -> Result<()> {
         let (starts, is_first_visit) = (client.starts()?, cursors.is_empty());
-        let new = Vec::from_iter(starts.into_iter().filter(|(partition, _)| !pace.knows(*partition)));
+        let new = Vec::from_iter(starts.into_iter().filter(|(partition, _)| !partitions.has(*partition)));
         if new.is_empty() {
             return Ok(());
         }
-        let (ends, mut offsets, mut gaps) =
-            (client.ends(new.iter().map(|new| new.0))?, BTreeMap::new(), BTreeMap::new());
+        let (ends, mut offsets, mut gaps) = (client.ends(new.iter().map(|new| new.0))?, BTreeMap::new(), Vec::new());
         for (partition, start) in new {
             // All of a partition that is added later is wanted.
-            let first = Cursor { next: if is_first_visit { start } else { 0 }, latest: DAWN };
-            let next = cursors.entry(partition).or_insert(first).next;
-            offsets.insert(partition, next);
-            let nearest = next.min(ends.get(&partition).copied().unwrap_or(next)).max(start);
-            gaps.extend((nearest != next).then_some((partition, nearest)));
+            let cursor = cursors.entry(partition).or_insert(Cursor::at(if is_first_visit { start } else { 0 }));
+            match partitions.join(partition, cursor, start, ends.get(&partition).copied().unwrap_or(cursor.next)) {
+                Ok(offset) => _ = offsets.insert(partition, offset),
+                Err(gap) => gaps.push((partition, gap)),
+            }
         }
-        let mut status = self.shared.status.lock();
-        status.gaps = gaps;
-        status.ends.extend(&ends);
-        if let Some((partition, &nearest)) = status.gaps.first_key_value() {
-            let (name, next) = (&self.target.name, offsets[partition]);
-            let (which, edge) = if next < nearest { ("were not read", "starts") } else { ("were read", "ends") };
-            return Err(Code::WrongState
-                .error(format!(
-                    "the broker has deleted messages that {which}: partition {partition} was to go on at offset {next}, \
-                     and now {edge} at {nearest}"
-                ))
-                .with_hint(format!("ALTER STREAM {name} SKIP DELETED MESSAGES goes on without them.")));
-        }
-        pace.hear(offsets.keys().copied());
+        self.shared.status.lock().ends.extend(&ends);
+        self.stop_at_gaps(cursors, gaps)?;
         client.read_from(&offsets)
     }
 
-    /// Returns the cursors that are then stored.
+    /// Adds to the gaps that have not been skipped, and fails if there is any.
+    fn stop_at_gaps(&self, cursors: &Cursors, new: impl IntoIterator<Item = (i32, Gap)>) -> Result<()> {
+        let gaps = &mut self.shared.status.lock().gaps;
+        gaps.retain(|partition, gap| gap.next == cursors.get(partition).map_or(0, |cursor| cursor.next));
+        gaps.extend(new);
+        gaps.first_key_value().map_or(Ok(()), |(partition, gap)| Err(gap.error(&self.target.name, *partition)))
+    }
+
     fn commit(
         &self,
         stream: &Arc<Stream>,
@@ -134,7 +154,9 @@ impl Reader {
     ) -> Result<Cursors> {
         let destination =
             Destination::of_stream(self.planner.with_catalog(Arc::default()), self.target.clone(), stream);
-        let (Decoded { batches, rejects }, time) = (Decoded::of(messages, &destination)?, time::now());
+        let units = stream.topic.as_ref().map(|topic| topic.epoch_units.clone()).unwrap_or_default();
+        let (Decoded { batches, rejects, epoch_units, .. }, time) =
+            (Decoded::of(messages, &destination, &units)?, time::now());
         for (rows, partitions) in &batches {
             for (&at, &partition) in time::times(rows.column(stream.time_column))?.iter().zip(partitions) {
                 let at =
@@ -145,7 +167,8 @@ impl Reader {
         let (watermark, target) = (watermark(&to, idle, &stream.options), self.target.clone());
         if to != from || watermark > stream.watermark {
             let rows = batches.into_iter().map(|(rows, _)| Batch(rows)).collect();
-            let consumed = Consumed { stream: target, from, to: to.clone(), rows, rejects, watermark, time };
+            let consumed =
+                Consumed { stream: target, from, to: to.clone(), rows, rejects, watermark, time, epoch_units };
             self.store.commit(Change::Consumed(consumed))?;
         }
         Ok(to)

@@ -120,7 +120,7 @@ impl SessionSystem {
         vec![
             ("name", texts(&rows, |row| Some(&row.name))),
             ("state", texts(&rows, |row| Some(row.state))),
-            ("error", texts(&rows, |row| row.error.as_deref())),
+            ("error", texts(&rows, |row| Some(&row.failure.as_ref()?.message))),
             ("rows_in", counts(&rows, |row| row.rows_in)),
             ("rows_out", counts(&rows, |row| row.rows_out)),
             ("watermark", times(&rows, |row| row.watermark)),
@@ -130,6 +130,8 @@ impl SessionSystem {
             ("definition", texts(&rows, |row| Some(&row.sql))),
             ("strategy", of_choices(|choice| choice.strategy.name())),
             ("strategy_reason", of_choices(|choice| &choice.reason)),
+            ("rows_skipped", counts(&rows, |row| row.rows_skipped)),
+            ("sqlstate", texts(&rows, |row| Some(row.failure.as_ref()?.code?.sqlstate()))),
         ]
     }
 

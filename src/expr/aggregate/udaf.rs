@@ -18,7 +18,7 @@ use super::gathering::{Finish, Gathering, Groups, Keep, Recipe, state_type};
 use super::summary::Wanted;
 use super::summing::{SUMMARY_TYPE, SlidingSummings, Summings};
 use crate::error::{Error, Result};
-use crate::expr::call::any_arguments;
+use crate::expr::syntax::any_arguments;
 use crate::types::{Type, list_of, numeric, order, with_type_of};
 
 const RISING: SortOptions = SortOptions { descending: false, nulls_first: false };

@@ -11,7 +11,7 @@ use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldA
 use datafusion::logical_expr::{PartitionEvaluator, Signature, WindowUDF, WindowUDFImpl};
 
 use crate::error::{Code, Error, Result};
-use crate::expr::call::any_arguments;
+use crate::expr::syntax::any_arguments;
 use crate::types::rows::{self, Output};
 use crate::types::with_type_of;
 

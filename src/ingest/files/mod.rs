@@ -48,7 +48,7 @@ pub(crate) use delimited::NULL_PARTITION;
 use layout::Layout;
 use limits::CancelCheck;
 pub(crate) use options::{EpochUnit, FileOptions};
-pub(super) use rules::likely_time;
+pub(crate) use rules::Epoch;
 pub(crate) use unpack::inner_extension;
 
 /// Files that have the same columns, with what a survey has found out about them.

@@ -6,6 +6,7 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 use crate::portable;
+use crate::time::{MICROSECOND, SECOND};
 use crate::types::Zone;
 
 /// The options of `read_csv` or of an external table. One that is `None` or empty is worked out from the file.
@@ -66,5 +67,19 @@ impl FileOptions {
     /// Lets numbers have only a decimal point, and no mark between thousands.
     pub fn with_plain_numbers(self) -> Self {
         Self { decimal: Some('.'), thousands: Some('\0'), ..self }
+    }
+}
+
+impl EpochUnit {
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name.to_lowercase().as_str() {
+            "s" | "second" | "seconds" => Self::Nanoseconds(SECOND),
+            "ms" | "millisecond" | "milliseconds" => Self::Nanoseconds(1_000 * MICROSECOND),
+            "us" | "microsecond" | "microseconds" => Self::Nanoseconds(MICROSECOND),
+            "ns" | "nanosecond" | "nanoseconds" => Self::Nanoseconds(1),
+            "excel" => Self::SerialDays,
+            "none" => Self::None,
+            _ => return None,
+        })
     }
 }

@@ -8,6 +8,7 @@ use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, TimeDelta};
 use super::formats;
 use super::options::{EpochUnit, FileOptions};
 use super::times::{self, Moment, Order, Zone};
+use crate::error::{Code, Result, abbreviate};
 use crate::time::{self, MICROSECOND, SECOND};
 
 /// A number is a time only in these years, unless the column's type says that it is one.
@@ -104,10 +105,36 @@ fn scaled(text: &str, unit: i64) -> Option<i64> {
     (product / 10_i128.pow(fraction.len() as u32)).try_into().ok()
 }
 
-/// A count since 1970, in the one unit that makes it a time in the likely years.
-pub(in crate::ingest) fn likely_time(count: &str) -> Option<NaiveDateTime> {
-    let readings = UNITS.iter().filter_map(|&(unit, _)| Rule::Epoch(unit).read(count, &[]));
-    readings.map(|moment| moment.local).find(|time| LIKELY_YEARS.contains(&time.year()))
+/// The unit, in nanoseconds, of the numbers in a column of times whose values come one by one.
+#[derive(Clone, Copy)]
+pub(crate) enum Epoch {
+    Given(i64),
+    /// By the first of them that is a likely time, if there has been one.
+    Guessed(Option<i64>),
+}
+
+impl Epoch {
+    /// The one unit that makes a count since 1970 a time in the likely years.
+    pub fn likely_unit(count: &str) -> Option<i64> {
+        let is_likely =
+            |unit: &i64| Rule::Epoch(*unit).read(count, &[]).is_some_and(|it| LIKELY_YEARS.contains(&it.local.year()));
+        UNITS.into_iter().map(|(unit, _)| unit).find(is_likely)
+    }
+
+    pub fn read(self, count: &str) -> Result<NaiveDateTime> {
+        let name = |unit| UNITS.into_iter().find(|(own, _)| *own == unit).map_or("units", |(_, name)| name);
+        let problem = match (self, Self::likely_unit(count)) {
+            (Self::Guessed(Some(unit)), Some(other)) if other != unit => {
+                format!("looks like {} since 1970, and earlier numbers are {}", name(other), name(unit))
+            }
+            (Self::Given(unit) | Self::Guessed(Some(unit)), _) => match Rule::Epoch(unit).read(count, &[]) {
+                Some(moment) => return Ok(moment.local),
+                None => format!("is out of range as {} since 1970", name(unit)),
+            },
+            (Self::Guessed(None), _) => "is no likely count since 1970".into(),
+        };
+        Err(Code::BadData.error(format!("{} {problem}", abbreviate(count))))
+    }
 }
 
 /// Whether a column is named like a time, as in `ts`, `EventTime` and `created_at`.

@@ -67,6 +67,7 @@ pub(super) fn unit_of_measure(text: &str) -> Option<&str> {
 }
 
 fn kind_of(text: &str, options: &FileOptions) -> Kind {
+    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
     static DURATION: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^(-?\d+ days?,? \+?)?\d+(:\d\d){1,2}(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?$").expect("it is a constant")
     });

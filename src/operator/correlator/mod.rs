@@ -53,6 +53,7 @@ pub(crate) struct Correlator {
     /// What the last probe added to them.
     fetched_bytes: usize,
     limits: Limits,
+    errors: super::RowErrors,
     memory: MemoryReservation,
 }
 
@@ -66,6 +67,7 @@ impl Correlator {
             paired: 0,
             sweep_at: 0,
             fetched_bytes: 0,
+            errors: resources.errors.clone(),
             limits: resources.limits(),
             memory,
         })
@@ -202,10 +204,10 @@ impl Correlator {
             slices.push((slice, first_number));
         }
         let held = self.memory.new_empty();
-        let (plan, precedents, limits) = (&*self.plan, &self.precedents, &self.limits);
+        let (plan, precedents, limits, errors) = (&*self.plan, &self.precedents, &self.limits, &self.errors);
         let outputs = slices.par_iter().map(|(left, first_number)| {
             let mut outputs = Vec::new();
-            Pairing { plan, precedents, left, first_number: *first_number }.run(|block| {
+            Pairing { plan, precedents, left, first_number: *first_number, errors }.run(|block| {
                 held.try_grow(block.get_array_memory_size()).map_err(|_| out_of_memory())?;
                 outputs.extend((block.num_rows() > 0).then_some(block));
                 limits.interrupt.check()

@@ -12,6 +12,7 @@ use super::plan::{CorrelationPlan, Folds, LEFT, OnPairs};
 use super::precedents::Precedents;
 use crate::error::Result;
 use crate::operator::expression::{AggregateCall, batch_of};
+use crate::operator::row_errors::{RowErrors, pick};
 use crate::operator::stamps::{STAMP_NAMES, Stamps};
 use crate::pattern::NO_ROW;
 use crate::time::END;
@@ -61,6 +62,7 @@ pub(super) struct Pairing<'a> {
     pub left: &'a RecordBatch,
     /// The number of its first match.
     pub first_number: i64,
+    pub errors: &'a RowErrors,
 }
 
 impl Pairing<'_> {
@@ -86,13 +88,21 @@ impl Pairing<'_> {
     fn finish_block(&self, mut pairs: Pairs, rows: Range<u32>) -> Result<RecordBatch> {
         let plan = self.plan;
         if let Some(residual) = &plan.residual {
+            self.drop_failing(&mut pairs, residual, |rows| residual.what.test(rows).map(drop))?;
             pairs.retain(&residual.what.test(&self.gather(&pairs, residual)?)?);
         }
         if plan.is_left_join {
             pairs = pairs.with_unpaired(rows);
         }
         if let Some(filter) = &plan.filter {
+            self.drop_failing(&mut pairs, filter, |rows| filter.what.test(rows).map(drop))?;
             pairs.retain(&filter.what.test(&self.gather(&pairs, filter)?)?);
+        }
+        if let Some(Folds { aggregates, .. }) = &plan.folds {
+            let operands = aggregates.what.iter().flat_map(|call| call.inputs.iter().chain(&call.filter));
+            self.drop_failing(&mut pairs, aggregates, |rows| {
+                operands.clone().try_for_each(|it| it.evaluate(rows).map(drop))
+            })?;
         }
         let (mut columns, pairs) = match &plan.folds {
             Some(folds) => self.fold(&pairs, folds)?,
@@ -103,6 +113,23 @@ impl Pairing<'_> {
             columns.push(take(stamp, &rows, None)?);
         }
         batch_of(&plan.schema, columns, rows.len())
+    }
+
+    /// Leaves out the pairs on which `work` raises a data error, if those are not to end the query.
+    fn drop_failing<T>(
+        &self,
+        pairs: &mut Pairs,
+        need: &OnPairs<T>,
+        work: impl Fn(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        if !self.errors.is_tolerant() {
+            return Ok(());
+        }
+        let rows = self.gather(pairs, need)?;
+        let (failures, mut are_sound) = (self.errors.split(&rows, work)?.1, vec![true; rows.num_rows()]);
+        failures.iter().for_each(|(pair, _)| are_sound[*pair] = false);
+        pairs.retain(&are_sound.into());
+        self.errors.record(failures, |failed| pick(&rows, failed))
     }
 
     fn columns(&self, pairs: &Pairs, columns: impl Iterator<Item = usize>) -> Result<Vec<ArrayRef>> {

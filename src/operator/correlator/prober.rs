@@ -181,9 +181,12 @@ impl Prober {
         let probes = Arc::new(Probes::new(plan.key_columns.clone(), plan.pattern.keys.clone(), led.collect()));
         let starts = asked.iter().map(|probe| probe.times.start);
         let mut matcher = RangeMatcher::new(&plan.pattern, &probes, starts, history.first_time(), &self.resources);
+        let errors_before = self.resources.errors.count();
         let (matches, mut rows_by_probe) = self.match_rows(history, &probes, &mut matcher)?;
         self.counts.rows_matched += matcher.rows_in();
 
+        // Another query must not be given matches for which a row has been left out.
+        let shelf = shelf.filter(|_| self.resources.errors.count() == errors_before);
         let mut cache = self.cache.as_ref().zip(shelf).map(|(cache, shelf)| (cache.lock(), shelf));
         for (number, (Probe { key, times: Range { start, end } }, rows)) in
             asked.iter().zip(&mut rows_by_probe).enumerate()

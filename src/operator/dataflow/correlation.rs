@@ -25,6 +25,10 @@ use crate::store::{Key, Progress};
 use crate::strategy::Strategy;
 use crate::time::{DAWN, END, Time};
 
+/// Why the right side cannot be matched lazily.
+pub(crate) const PREV_AND_RETENTION: &str =
+    "PREV reads before the right match, where retention could have deleted the row";
+
 /// A pattern, with the filters and projections of its stamped matches.
 pub(crate) struct Side {
     pub matching: Matching,
@@ -49,6 +53,8 @@ pub(crate) struct Correlation {
     steering: Option<Steering>,
     /// Present if it is, or can become, `live_first`.
     probing: Option<Probing>,
+    /// In place of that, where only a snapshot from before the stream was given a retention can call for it.
+    spare_probing: Option<Probing>,
     /// With `archive_first`, the starts that the precedents want of the left side.
     wanted: KeySpans,
     /// No left match that is ready from now on ends before this, unless one of its attempts is open.
@@ -67,7 +73,7 @@ struct Probing {
 }
 
 impl Correlation {
-    /// `prober` comes with the input that it reads, unless the right side has an obstacle.
+    /// `prober` comes with the input that it reads, unless the right side has an obstacle other than retention.
     pub fn new(
         [left, right]: [Side; 2],
         correlator: Correlator,
@@ -76,12 +82,14 @@ impl Correlation {
         prober: Option<(usize, Prober)>,
         resources: &Resources,
     ) -> Self {
+        let probing = prober.map(|(input, prober)| Probing { input, prober, floor: DAWN, next_raise: DAWN });
+        let (probing, spare_probing) = if obstacles.allow(RIGHT) { (probing, None) } else { (None, probing) };
         let settled = obstacles.settle(asked);
         let steering = settled.is_none().then(|| Steering::new(obstacles));
         // Starting lazily costs nothing up front, however long the history is.
-        let strategy = if prober.is_some() { Strategy::LiveFirst } else { Strategy::Eager };
+        let strategy = if probing.is_some() { Strategy::LiveFirst } else { Strategy::Eager };
         let choice = settled.unwrap_or(Choice { strategy, reason: "it starts so, until the rates are known".into() });
-        let probing = prober.filter(|_| choice.strategy == Strategy::LiveFirst);
+        let probing = probing.filter(|_| choice.strategy == Strategy::LiveFirst);
         Self {
             left,
             right,
@@ -89,7 +97,8 @@ impl Correlation {
             choice: Arc::new(choice),
             is_plain: asked == Some(Strategy::Eager),
             steering,
-            probing: probing.map(|(input, prober)| Probing { input, prober, floor: DAWN, next_raise: DAWN }),
+            probing,
+            spare_probing,
             wanted: KeySpans::default(),
             reached: DAWN,
             lazy_appetite: usize::MAX,
@@ -118,7 +127,7 @@ impl Correlation {
             self.probe(inputs, &self.correlator.wanted_by(LEFT, &ready)?)?;
             self.lazy_appetite = self.correlator.next_round(left_rows.row_count()).unwrap_or(self.lazy_appetite);
         }
-        let rows = self.correlator.pair(&ready)?;
+        let rows = self.pair(&ready)?;
         let watermark = new.watermark.min(self.correlator.waiting_since());
         let output = Delta { rows, watermark, finished: new.finished && past.finished };
         if output.finished {
@@ -128,6 +137,7 @@ impl Correlation {
         let passed = self.reached..new.complete_before().min(past.complete_before()).max(self.reached);
         self.reached = passed.end;
         self.tidy(inputs, new.complete_before())?;
+        self.yield_to_retention(inputs)?;
         let ProbeCounts { rows_read, rows_matched, .. } = self.probe_counts();
         let (plan, floor) = (self.correlator.plan(), self.reached.saturating_sub(recency));
         let choice = match (&mut self.steering, strategy, &self.probing) {
@@ -155,6 +165,31 @@ impl Correlation {
         };
         choice.map(|choice| self.adopt(choice, inputs)).transpose()?;
         Ok(output)
+    }
+
+    /// A left match can be left out if the sum or the like of its pairs raises an error.
+    fn pair(&mut self, ready: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
+        let errors = &self.resources.errors;
+        if !errors.is_tolerant() {
+            return self.correlator.pair(ready);
+        }
+        let paired =
+            ready.iter().map(|batch| errors.sift(batch, |left| self.correlator.pair(std::slice::from_ref(left))));
+        Ok(paired.collect::<Result<Vec<_>>>()?.concat().concat())
+    }
+
+    /// Probes that read `PREV` keep every row of their stream, so they end once that has been given a retention.
+    fn yield_to_retention(&mut self, inputs: &Inputs) -> Result<()> {
+        let keeps_all = |Probing { input, prober, .. }: &Probing| {
+            prober.plan().pattern.context_rows() > 0 && inputs[*input].history.stream.options.retention.is_some()
+        };
+        if self.probing.as_ref().is_some_and(keeps_all) {
+            if self.choice.strategy == Strategy::LiveFirst {
+                self.adopt(Choice { strategy: Strategy::Eager, reason: PREV_AND_RETENTION.into() }, inputs)?;
+            }
+            (self.probing, self.steering) = (None, None);
+        }
+        Ok(())
     }
 
     fn probe_counts(&self) -> ProbeCounts {
@@ -263,7 +298,7 @@ impl Correlation {
             let (chunks, is_last) = scan.next_round(self.right.matching.appetite(), self.resources.round_bytes())?;
             let reached =
                 chunks.last().filter(|_| !is_last).map(|chunk| Progress { through: chunk.last_key(), finished: false });
-            inputs[input].new = Delta::new(chunks, reached.unwrap_or(*goal))?;
+            inputs[input] = Arrival::new(chunks, reached.unwrap_or(*goal), history.clone())?;
             let rows = self.right.matching.read(&inputs)?;
             for batch in self.right.find(&rows, None)?.rows {
                 self.correlator.push_right(&starting_from(&batch, floor)?)?;
@@ -303,6 +338,9 @@ impl Correlation {
             return Ok(());
         }
         let Piece::Laziness { strategy, reason, floor } = next.read()? else { return Err(misfit()) };
+        if strategy == Strategy::LiveFirst {
+            self.probing = self.probing.take().or(self.spare_probing.take());
+        }
         self.probing.iter_mut().for_each(|probing| probing.floor = floor);
         self.choice = Arc::new(Choice { strategy, reason });
         match strategy {

@@ -7,18 +7,20 @@ mod steering;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::gt;
 
 use super::correlator::Choice;
+use super::row_errors::RowErrors;
 use super::snapshot::{Restore, Save};
-use super::stage::Stage;
+use super::stage::{KNOWN, Stage, known};
 use super::stamps::STAMP_NAMES;
-use super::steps::Steps;
+use super::steps::{Step, Steps};
 use crate::error::Result;
-use crate::store::{Chunk, History, Progress};
+use crate::store::{Chunk, History, Key, Progress};
 use crate::time::{DAWN, END, Time};
-pub(crate) use correlation::{Correlation, Side};
+pub(crate) use correlation::{Correlation, PREV_AND_RETENTION, Side};
 pub(crate) use matching::Matching;
 
 /// What is new on one edge of the tree.
@@ -35,9 +37,26 @@ pub(crate) struct Delta {
 #[derive(Clone)]
 pub(crate) struct Arrival {
     pub new: Delta,
+    /// By batch of `new`, the positions of its rows.
+    positions: Vec<ScalarBuffer<i64>>,
     /// How far it has been read, with those.
     pub progress: Progress,
     pub history: History,
+}
+
+impl Arrival {
+    pub fn new(mut chunks: Vec<Chunk>, progress: Progress, history: History) -> Result<Self> {
+        chunks.retain(|chunk| !chunk.is_empty());
+        let positions = chunks.iter().map(|chunk| chunk.positions.clone()).collect();
+        Ok(Self { new: Delta::new(chunks, progress)?, positions, progress, history })
+    }
+
+    /// Some rows of one batch, also with the columns that the query does not read.
+    fn whole_rows(&self, batch: usize, rows: &[usize]) -> Result<RecordBatch> {
+        let (times, positions) = (known(&self.new.rows[batch]), &self.positions[batch]);
+        self.history
+            .rows_at(&Vec::from_iter(rows.iter().map(|&row| Key { time: times[row], position: positions[row] })))
+    }
 }
 
 type Inputs = [Arrival];
@@ -69,6 +88,11 @@ pub(crate) struct Load {
 }
 
 impl Load {
+    /// Whether a later watermark alone would decide something.
+    pub fn waits_on_time(&self) -> bool {
+        self.held_rows > 0 || self.next_deadline.is_some() || self.next_window_end.is_some()
+    }
+
     pub(super) fn await_end(&mut self, end: Option<Time>) {
         self.next_window_end = self.next_window_end.into_iter().chain(end.filter(|&end| end != END)).min();
     }
@@ -90,9 +114,30 @@ pub(crate) enum Dataflow {
 }
 
 impl Dataflow {
+    /// With further steps after it.
+    pub fn then(self, mut more: Vec<Step>, errors: &RowErrors) -> Self {
+        let (input, mut steps) = match self {
+            Self::Steps(input, steps) => (input, steps),
+            other => (Box::new(other), Steps { steps: Vec::new(), errors: errors.clone() }),
+        };
+        steps.steps.append(&mut more);
+        Self::Steps(input, steps)
+    }
+
+    /// Like [`Self::step`], for input whose results are not wanted. They are not computed to the end, and so cannot fail there.
+    pub fn warm_up(&mut self, inputs: &Inputs) -> Result<Delta> {
+        let output = if let Self::Steps(input, _) = self { input.step(inputs) } else { self.step(inputs) }?;
+        Ok(Delta { rows: Vec::new(), ..output })
+    }
+
     pub fn step(&mut self, inputs: &Inputs) -> Result<Delta> {
         match self {
             Self::Input(index) => Ok(inputs[*index].new.clone()),
+            Self::Steps(input, steps) if let Self::Input(index) = **input => {
+                let arrival = &inputs[index];
+                let rows = steps.apply_describing(&arrival.new.rows, |batch, rows| arrival.whole_rows(batch, rows))?;
+                Ok(Delta { rows, ..arrival.new })
+            }
             Self::Steps(input, steps) => {
                 let delta = input.step(inputs)?;
                 Ok(Delta { rows: steps.apply(delta.rows)?, ..delta })
@@ -161,16 +206,16 @@ impl Dataflow {
 }
 
 impl Delta {
-    pub fn new(chunks: Vec<Chunk>, progress: Progress) -> Result<Self> {
+    fn new(chunks: Vec<Chunk>, progress: Progress) -> Result<Self> {
         let batch = |chunk: Chunk| {
             let (schema, known): (_, ArrayRef) = (chunk.rows.schema(), Arc::new(Int64Array::new(chunk.times, None)));
             let columns =
                 schema.fields().iter().map(|field| field.name().as_str()).zip(chunk.rows.columns().iter().cloned());
             RecordBatch::try_from_iter_with_nullable(
-                columns.chain([("known", known)]).map(|(name, column)| (name, column, true)),
+                columns.chain([(KNOWN, known)]).map(|(name, column)| (name, column, true)),
             )
         };
-        let rows = chunks.into_iter().filter(|chunk| !chunk.is_empty()).map(batch).collect::<Result<_, _>>()?;
+        let rows = chunks.into_iter().map(batch).collect::<Result<_, _>>()?;
         Ok(Self { rows, watermark: progress.watermark(), finished: progress.finished })
     }
 

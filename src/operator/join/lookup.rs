@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::{BLOCK_PAIRS, FIRST_APPETITE, JoinKey, JoinSpec, Residual, appetite_after};
 use crate::error::{Error, Result};
 use crate::keys::KeyIndex;
+use crate::operator::row_errors::RowErrors;
 use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
 use crate::operator::{Compiler, Delta, Load, Resources, Stage};
 use crate::store::bytes_of;
@@ -24,6 +25,7 @@ pub(crate) struct Lookup {
     /// The stream's, then the table's.
     keys: [JoinKey; 2],
     residual: Option<Residual>,
+    errors: RowErrors,
     keeps_unpaired: bool,
     cell: TableCell,
     table: Option<(RecordBatch, KeyIndex)>,
@@ -43,7 +45,9 @@ impl Lookup {
         let lookup = Self {
             side,
             keys: [spec.key(side, &inputs[side])?, spec.key(1 - side, &inputs[1 - side])?],
-            residual: Residual::new(spec, inputs)?,
+            // A row of the stream is left out as a whole.
+            residual: Residual::new(spec, inputs, RowErrors::default())?,
+            errors: resources.errors.clone(),
             keeps_unpaired: spec.keeps_unpaired[side],
             cell,
             table: None,
@@ -54,9 +58,9 @@ impl Lookup {
         Ok(Stage::new(lookup, Purpose("a join with a table", "Make the table smaller"), resources))
     }
 
-    fn join(&self, batch: &RecordBatch, output: &mut Vec<RecordBatch>) -> Result<()> {
+    fn join(&self, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
         let (table, index) = self.table.as_ref().ok_or_else(|| Error::internal("a join was given no table"))?;
-        let (keys, mut pairs, mut first) = (self.keys[0].of(batch)?, Vec::new(), 0);
+        let (keys, mut pairs, mut first, mut output) = (self.keys[0].of(batch)?, Vec::new(), 0, Vec::new());
         for row in 0..batch.num_rows() as u32 {
             let partners = keys.get(row as usize).map_or(&[][..], |key| index.rows_of(key));
             pairs.extend(partners.iter().map(|&partner| (row, partner)));
@@ -74,7 +78,7 @@ impl Lookup {
                 first = row + 1;
             }
         }
-        Ok(())
+        Ok(output)
     }
 
     fn tested(&self, sources: [&RecordBatch; 2], pairs: Vec<(u32, u32)>) -> Result<Vec<(u32, u32)>> {
@@ -106,7 +110,9 @@ impl Operator for Lookup {
             (self.table_bytes, self.table) = (bytes_of(&table), Some((table, index)));
         }
         let ([input], mut rows) = (exactly(inputs)?, Vec::new());
-        input.rows.iter().try_for_each(|batch| self.join(batch, &mut rows))?;
+        for batch in &input.rows {
+            rows.extend(self.errors.sift(batch, |batch| self.join(batch))?.concat());
+        }
         let (count, output) = (input.row_count(), Delta { rows, ..input });
         self.appetite = appetite_after(self.appetite, count, output.row_count());
         Ok(output)

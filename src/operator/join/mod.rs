@@ -11,6 +11,7 @@ use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::Expr;
 
 use super::expression::Expression;
+use super::row_errors::{RowErrors, pick};
 use super::{Compiler, batch_of};
 use crate::error::Result;
 pub(crate) use asof::{AsOf, Nearest};
@@ -44,10 +45,11 @@ struct Residual {
     /// By side: those that it reads.
     columns: [Vec<usize>; 2],
     schema: SchemaRef,
+    errors: RowErrors,
 }
 
 impl Residual {
-    fn new(spec: &JoinSpec, [left, right]: &[Compiler<'_>; 2]) -> Result<Option<Self>> {
+    fn new(spec: &JoinSpec, [left, right]: &[Compiler<'_>; 2], errors: RowErrors) -> Result<Option<Self>> {
         let Some(condition) = &spec.residual else { return Ok(None) };
         let (both, width) =
             (left.over(&DFSchemaRef::new(left.schema().join(right.schema())?)), left.schema().fields().len());
@@ -58,13 +60,24 @@ impl Residual {
             condition: narrow.compile(condition)?,
             columns: [of_left.to_vec(), of_right.iter().map(|column| column - width).collect()],
             schema: narrow.schema().inner().clone(),
+            errors,
         }))
     }
 
     /// `gather` gives some columns of one side, for each of the `count` pairs.
     fn test(&self, count: usize, gather: impl Fn(usize, &[usize]) -> Result<Vec<ArrayRef>>) -> Result<BooleanArray> {
         let columns = [gather(0, &self.columns[0])?, gather(1, &self.columns[1])?];
-        self.condition.test(&batch_of(&self.schema, columns.concat(), count)?)
+        let pairs = batch_of(&self.schema, columns.concat(), count)?;
+        let (mut verdicts, failures) = self.errors.split(&pairs, |pairs| self.condition.test(pairs))?;
+        if let Some(all) = verdicts.pop_if(|_| failures.is_empty()) {
+            return Ok(all);
+        }
+        // A pair whose condition has failed is none.
+        let (mut verdicts, mut failed) = (verdicts.iter().flat_map(|run| run.values()), failures.iter().peekable());
+        let all =
+            (0..count).map(|pair| failed.next_if(|(it, _)| *it == pair).is_none() && verdicts.next() == Some(true));
+        let all = BooleanArray::from(Vec::from_iter(all));
+        self.errors.record(failures, |rows| pick(&pairs, rows)).map(|()| all)
     }
 }
 

@@ -129,7 +129,7 @@ impl TimedJoin {
         };
         let join = Self {
             sides: [side(0, reach.clone())?, side(1, -reach.end()..=-reach.start())?],
-            residual: Residual::new(spec, inputs)?,
+            residual: Residual::new(spec, inputs, resources.errors.clone())?,
             resources: resources.clone(),
             appetite: FIRST_APPETITE,
             schema: with_known(output.fields()),

@@ -1,15 +1,21 @@
 //! What is evaluated by column for many partitions at once: conditions before a search, and measures after it.
 
-use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
 use arrow::compute::take_arrays;
+use arrow::datatypes::Schema;
+use itertools::Itertools;
 
 use super::parcel::Toggles;
 use super::plan::{MatchPlan, OutputColumn};
 use crate::error::{Code, Error, Result};
 use crate::keys::Key;
 use crate::operator::expression::batch_of;
+use crate::operator::row_errors::{RowErrors, pick};
 use crate::operator::stamps::stamp_columns;
-use crate::pattern::{Frontier, Output, Partition, UNSURE};
+use crate::pattern::{Fault, Frontier, Limits, Output, Partition, Stamp, UNSURE};
 use crate::types::ColumnText;
 
 /// Partitions are searched in groups of about this many rows, so that their tapes stay in cache between
@@ -85,10 +91,45 @@ impl Verdicts<'_> {
     }
 }
 
-/// Evaluates the output columns. `keys` has each partition's key and its number of rows.
-pub(super) fn measure(plan: &MatchPlan, output: Output, keys: &[(Key, usize)]) -> Result<RecordBatch> {
-    let (columns, stamps) = output.finish()?;
-    let measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
+/// Evaluates the output columns. `keys` has each partition's key and its number of rows, from which it takes those that
+/// have failed and are left out.
+pub(super) fn measure(
+    plan: &MatchPlan,
+    mut output: Output,
+    keys: &mut [(Key, usize)],
+    errors: &RowErrors,
+) -> Result<RecordBatch> {
+    let mut failures = output.take_failures();
+    let (columns, mut stamps) = output.finish()?;
+    let mut measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
+    let whole = evaluate(plan, &measured, &stamps, keys);
+    if failures.is_empty() && (whole.is_ok() || !errors.is_tolerant()) {
+        return whole;
+    }
+    let matched = Vec::from_iter(stamps.iter().positions(|stamp| stamp.matched));
+    let of_measures = errors.split(&pick(&measured, &matched)?, |rows| {
+        plan.outputs.iter().try_for_each(|output| match output {
+            OutputColumn::Measure(expression) => expression.evaluate(rows).map(drop),
+            _ => Ok(()),
+        })
+    });
+    failures.extend(of_measures?.1.into_iter().map(|(nth, error)| (matched[nth], error)));
+    let failures = BTreeMap::from_iter(failures);
+    let owners =
+        Vec::from_iter(keys.iter().enumerate().flat_map(|(owner, (_, rows))| std::iter::repeat_n(owner, *rows)));
+    for (&row, error) in &failures {
+        let (key, count) = &mut keys[owners[row]];
+        *count -= 1;
+        errors.record_once((&*key, stamps[row].ordinal), error.clone(), || {
+            with_key(plan, key, &measured.slice(row, 1))
+        })?;
+    }
+    let kept = Vec::from_iter((0..stamps.len()).filter(|row| !failures.contains_key(row)));
+    (measured, stamps) = (pick(&measured, &kept)?, kept.iter().map(|&row| stamps[row]).collect());
+    evaluate(plan, &measured, &stamps, keys)
+}
+
+fn evaluate(plan: &MatchPlan, measured: &RecordBatch, stamps: &[Stamp], keys: &[(Key, usize)]) -> Result<RecordBatch> {
     let mut key_columns = Vec::new();
     if plan.outputs.iter().any(|output| matches!(output, OutputColumn::Key(_))) {
         let mut key_of_row = Vec::with_capacity(stamps.len());
@@ -103,11 +144,47 @@ pub(super) fn measure(plan: &MatchPlan, output: Output, keys: &[(Key, usize)]) -
     let columns = plan.outputs.iter().map(|output| match (output, &matched) {
         (OutputColumn::Key(index), _) => Ok(key_columns[*index].clone()),
         (OutputColumn::Input(index), _) => Ok(measured.column(*index).clone()),
-        (OutputColumn::Measure(expression), None) => expression.evaluate(&measured),
-        (OutputColumn::Measure(expression), Some(matched)) => expression.evaluate_where(&measured, matched),
+        (OutputColumn::Measure(expression), None) => expression.evaluate(measured),
+        (OutputColumn::Measure(expression), Some(matched)) => expression.evaluate_where(measured, matched),
     });
     let columns: Vec<_> = columns.collect::<Result<_>>()?;
-    batch_of(&plan.schema, columns.into_iter().chain(stamp_columns(&stamps)), stamps.len())
+    batch_of(&plan.schema, columns.into_iter().chain(stamp_columns(stamps)), stamps.len())
+}
+
+/// The limits for the searches of one thread. They collect data errors, if those are not to end the query.
+pub(super) fn limits_for(limits: &Limits, errors: &RowErrors) -> Limits {
+    Limits { faults: errors.is_tolerant().then(Default::default), ..limits.clone() }
+}
+
+/// Records the rows that have failed a condition by an error, in the search of the partition that has this key.
+#[inline]
+pub(super) fn record_faults(plan: &MatchPlan, key: &Key, limits: &Limits, errors: &RowErrors) -> Result<()> {
+    let Some(faults) = &limits.faults else { return Ok(()) };
+    for Fault { error, ordinal, time, values } in std::mem::take(&mut *faults.lock()) {
+        errors.record_once((key, ordinal, time), error, || {
+            let (mut fields, mut columns) = (Vec::new(), Vec::new());
+            if let Some(column) = plan.time_column.filter(|time| plan.stored.iter().all(|(it, _)| it != time)) {
+                fields.push(plan.spec.input.field(column).clone());
+                columns.push(Arc::new(TimestampNanosecondArray::from(vec![time])) as ArrayRef);
+            }
+            for ((column, codec), value) in plan.stored.iter().zip(&values) {
+                fields.push(plan.spec.input.field(*column).clone());
+                columns.push(codec.column([value])?);
+            }
+            with_key(plan, key, &batch_of(&Arc::new(Schema::new(fields)), columns, 1)?)
+        })?;
+    }
+    Ok(())
+}
+
+/// One row, after the columns of its partition's key that it lacks.
+fn with_key(plan: &MatchPlan, key: &Key, row: &RecordBatch) -> Result<RecordBatch> {
+    let fields = plan.spec.partition_by.iter().map(|&column| plan.spec.input.fields()[column].clone());
+    let key =
+        fields.zip(plan.keys.decode([key].into_iter())?).filter(|(it, _)| row.column_by_name(it.name()).is_none());
+    let own = row.schema_ref().fields().iter().cloned().zip(row.columns().iter().cloned());
+    let (fields, columns): (Vec<_>, Vec<_>) = key.chain(own).unzip();
+    batch_of(&Arc::new(Schema::new(fields)), columns, 1)
 }
 
 /// Names the key of a partition in its error.

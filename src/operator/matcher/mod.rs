@@ -29,6 +29,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::RowErrors;
 use super::{Load, Resources};
 use crate::counting::rising_order;
 use crate::error::Result;
@@ -70,6 +71,7 @@ pub(crate) struct Matcher {
     workspaces: Mutex<Vec<Workspace>>,
     tallies: bool,
     limits: Limits,
+    errors: RowErrors,
     memory: MemoryReservation,
     rows_in: u64,
     /// The time of the last row that has one.
@@ -88,6 +90,7 @@ impl Matcher {
             workspaces: Mutex::default(),
             tallies: false,
             limits: resources.limits(),
+            errors: resources.errors.clone(),
             memory: resources.reserve("MATCH_RECOGNIZE"),
             rows_in: 0,
             latest: DAWN,
@@ -195,7 +198,7 @@ impl Matcher {
             frontier.horizon = frontier.horizon.max(self.latest);
         }
         let (round, spare, tallies) = (
-            Round { plan, parcels: &parcels, frontier, limits: &self.limits, wakes_all },
+            Round { plan, parcels: &parcels, frontier, limits: &self.limits, errors: &self.errors, wakes_all },
             &self.workspaces,
             self.tallies,
         );

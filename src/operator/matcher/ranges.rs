@@ -9,12 +9,12 @@ use arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
-use super::columns::{blame, group_length, measure, test_neighbours};
+use super::columns::{blame, group_length, limits_for, measure, record_faults, test_neighbours};
 use super::parcel::tape_of;
 use super::plan::MatchPlan;
 use super::{PACK_ROWS, PARALLEL_ROWS, ROUND_ROWS, SHARDS_PER_THREAD, appetite_after, slices_of};
 use crate::error::Result;
-use crate::operator::Resources;
+use crate::operator::{Resources, RowErrors};
 use crate::parallel::grain;
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tape};
 use crate::store::Probes;
@@ -29,6 +29,7 @@ pub(in crate::operator) struct RangeMatcher<'a> {
     /// By probe.
     lanes: Vec<Lane>,
     limits: Limits,
+    errors: RowErrors,
     memory: MemoryReservation,
     appetite: usize,
 }
@@ -73,7 +74,15 @@ impl<'a> RangeMatcher<'a> {
             rows_in: 0,
         });
         let (limits, memory) = (resources.limits(), resources.reserve("MATCH_RECOGNIZE"));
-        Self { plan, probes, lanes: lanes.collect(), limits, memory, appetite: 2 * PACK_ROWS }
+        Self {
+            plan,
+            probes,
+            lanes: lanes.collect(),
+            limits,
+            errors: resources.errors.clone(),
+            memory,
+            appetite: 2 * PACK_ROWS,
+        }
     }
 
     /// How many rows the next push should have.
@@ -107,7 +116,7 @@ impl<'a> RangeMatcher<'a> {
             |(index, lanes)| {
                 let mut share = Share { plan, probes, first: index * share, lanes };
                 share.append(&parcels);
-                share.search(horizon, limits)
+                share.search(horizon, &limits_for(limits, &self.errors), &self.errors)
             },
         );
         let found: Vec<_> = searching.filter_map(Result::transpose).collect::<Result<_>>()?;
@@ -166,9 +175,9 @@ impl Share<'_> {
         }
     }
 
-    fn search(&mut self, horizon: Option<Time>, limits: &Limits) -> Result<Option<Found>> {
+    fn search(&mut self, horizon: Option<Time>, limits: &Limits, errors: &RowErrors) -> Result<Option<Found>> {
         let (plan, mut scratch) = (self.plan, Scratch::default());
-        let (mut output, mut keys, mut counts) = (Output::new(&plan.measured_codecs, limits), Vec::new(), Vec::new());
+        let (mut output, mut keys, mut numbers) = (Output::new(&plan.measured_codecs, limits), Vec::new(), Vec::new());
         let is_due = |partition: &Partition| match horizon {
             Some(_) => partition.undecided().is_some(),
             None => !partition.fresh_rows(&plan.engines, MORE_TO_COME).is_empty(),
@@ -188,12 +197,14 @@ impl Share<'_> {
                 partition
                     .search(&plan.engines, Frontier { horizon, ended: false }, limits, None, &mut scratch, &mut output)
                     .map_err(|error| blame(plan, &probe.key, error))?;
+                record_faults(plan, &probe.key, limits, errors)?;
                 if output.rows() > before {
                     keys.push((probe.key.clone(), output.rows() - before));
-                    counts.push((*number, output.rows() - before));
+                    numbers.push(*number);
                 }
             }
         }
-        (output.rows() > 0).then(|| Ok((measure(plan, output, &keys)?, counts))).transpose()
+        let matches = (output.rows() > 0).then(|| measure(plan, output, &mut keys, errors)).transpose()?;
+        Ok(matches.map(|matches| (matches, numbers.into_iter().zip(keys.iter().map(|(_, rows)| *rows)).collect())))
     }
 }

@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::alarms::Alarms;
-use super::columns::{GROUP_ROWS, blame, measure, test_neighbours};
+use super::columns::{GROUP_ROWS, blame, limits_for, measure, record_faults, test_neighbours};
 use super::grouping::share_of;
 use super::paged::Paged;
 use super::parcel::Parcel;
@@ -18,6 +18,7 @@ use super::plan::MatchPlan;
 use crate::counting::by_bucket;
 use crate::error::{Error, Result};
 use crate::keys::{Key, is_same};
+use crate::operator::RowErrors;
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tally};
 use crate::time::Time;
 
@@ -45,6 +46,7 @@ pub(super) struct Round<'a> {
     pub parcels: &'a [Parcel],
     pub frontier: Frontier,
     pub limits: &'a Limits,
+    pub errors: &'a RowErrors,
     /// Whether partitions are searched even if nothing has come for them.
     pub wakes_all: bool,
 }
@@ -167,10 +169,11 @@ impl Shard {
         index: usize,
         workspace: &mut Workspace,
     ) -> Result<Option<RecordBatch>> {
-        let (&Round { plan, frontier, limits, .. }, visits) = (round, self.visits(round, index));
+        let (&Round { plan, frontier, errors, .. }, visits) = (round, self.visits(round, index));
         if visits.is_empty() {
             return Ok(None);
         }
+        let limits = &limits_for(round.limits, errors);
         let (mut output, mut keys, mut group) = (Output::new(&plan.measured_codecs, limits), Vec::new(), Vec::new());
         for visits in visits.chunk_by(|a, b| a.id == b.id) {
             let tape = &self.partitions[visits[0].id as usize].tape;
@@ -191,6 +194,7 @@ impl Shard {
                 partition
                     .search(&plan.engines, frontier, limits, tally.as_ref(), scratch, &mut output)
                     .map_err(|error| blame(plan, &self.keys[id as usize], error))?;
+                record_faults(plan, &self.keys[id as usize], limits, errors)?;
                 partition.tape.give_back(room);
                 if output.rows() > before {
                     keys.push((Key::from_slice(&self.keys[id as usize]), output.rows() - before));
@@ -206,7 +210,7 @@ impl Shard {
             // That gives back the room of the partitions that have been forgotten.
             *self = self.split(plan, 1, 1).remove(0);
         }
-        (output.rows() > 0).then(|| measure(plan, output, &keys)).transpose()
+        (output.rows() > 0).then(|| measure(plan, output, &mut keys, errors)).transpose()
     }
 
     /// Gives a partition the rows of its visits, and returns how many those are.

@@ -88,7 +88,9 @@ impl Matcher {
         let [ordinals, times] = [0, 1].map(|column| rows.column(column).as_primitive::<Int64Type>().values());
         let input = |column| {
             let field = plan.spec.input.field(column);
-            source.column(rows.column_by_name(field.name()).ok_or_else(misfit)?, field.data_type())
+            let values =
+                rows.column_by_name(field.name()).cloned().or_else(|| source.frozen_column(rows, field.name()));
+            source.column(&values.ok_or_else(misfit)?, field.data_type())
         };
         let tape =
             tape_of(plan, count, input, &Vec::from_iter(0..count as u32), |row| (ordinals[row] as u64, times[row]))?;

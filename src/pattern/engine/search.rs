@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::Engines;
 use crate::error::Result;
 use crate::pattern::clause::Clause;
-use crate::pattern::limits::Limits;
+use crate::pattern::limits::{Fault, Limits};
 use crate::pattern::scalar::Scope;
 use crate::pattern::syntax::{Anchor, Variable};
 use crate::pattern::tape::{Row, Tape, UNSURE};
@@ -151,7 +151,14 @@ impl Search<'_> {
                 _ => return Ok(false),
             }
         }
-        verdict.inspect(|_| self.count(variable, row))
+        match (verdict, &self.limits.faults) {
+            (Err(error), Some(faults)) if error.code().is_in_the_data() => {
+                let values = self.clause.layout.cells().iter().map(|&cell| self.tape.value(row, cell)).collect();
+                faults.lock().push(Fault { error, ordinal: self.tape.ordinal(row), time: self.tape.time(row), values });
+                Ok(false)
+            }
+            (verdict, _) => verdict.inspect(|_| self.count(variable, row)),
+        }
     }
 
     /// Notes that a variable has accepted a row.

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::{cast, concat_batches, take, take_arrays};
+use arrow::compute::{cast, concat, concat_batches, take, take_arrays};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -16,14 +17,16 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Exe
 use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::HashMap;
 use itertools::Itertools;
+use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
 use super::members::Members;
 use super::node::{Apply, Kind};
 use super::results::Results;
 use crate::error::{Code, Error, Result};
-use crate::operator::{batch_of, guarded};
+use crate::operator::{Evaluator, batch_of, guarded};
 use crate::plan::exec::{Batches, next_round};
+use crate::plan::sort_keys::with_sort_keys;
 
 const BATCH_ROWS: usize = 8_192;
 
@@ -59,14 +62,7 @@ impl ApplyExec {
         input: Arc<dyn ExecutionPlan>,
         state: &SessionState,
     ) -> Result<Self> {
-        let (mut state, schema) = (state.clone(), apply.schema.inner().clone());
-        if !apply.outer.is_empty() {
-            // One partition keeps the order of each outer row's results, and is the quickest to plan.
-            state.config_mut().options_mut().execution.target_partitions = 1;
-        }
-        let arguments = arguments.into_iter().map(guarded).try_collect()?;
-        let runner = Runner { apply: apply.clone(), arguments, schema, state, constant: OnceCell::new() };
-        Ok(Self::over(input, Arc::new(runner)))
+        Ok(Self::over(input, Runner::new(apply.clone(), arguments, state)?))
     }
 
     fn over(input: Arc<dyn ExecutionPlan>, runner: Arc<Runner>) -> Self {
@@ -78,7 +74,33 @@ impl ApplyExec {
     }
 }
 
+impl Apply {
+    /// For a continuous query, which gives it rows from a thread that may block. `subquery` has one version of the tables.
+    pub fn evaluator(&self, subquery: LogicalPlan, state: &SessionState, runtime: Handle) -> Result<Evaluator> {
+        let input = self.input.schema();
+        let arguments = self.arguments.iter().map(|it| state.create_physical_expr(it.clone(), input)).try_collect()?;
+        let (width, apply) = (input.fields().len(), self.with_subquery(with_sort_keys(subquery)?));
+        let runner = Runner::new(apply, arguments, state)?;
+        Ok(Box::new(move |rows| {
+            let rows = rows.project(&Vec::from_iter(0..width))?;
+            let batches: Vec<_> =
+                runtime.block_on(async { runner.clone().round(vec![rows]).await?.try_collect().await })?;
+            Ok(concat(&Vec::from_iter(batches.iter().map(|batch| batch.column(width).as_ref())))?)
+        }))
+    }
+}
+
 impl Runner {
+    fn new(apply: Apply, arguments: Vec<Arc<dyn PhysicalExpr>>, state: &SessionState) -> Result<Arc<Self>> {
+        let (mut state, schema) = (state.clone(), apply.schema.inner().clone());
+        if !apply.outer.is_empty() {
+            // One partition keeps the order of each outer row's results, and is the quickest to plan.
+            state.config_mut().options_mut().execution.target_partitions = 1;
+        }
+        let arguments = arguments.into_iter().map(guarded).try_collect()?;
+        Ok(Arc::new(Self { apply, arguments, schema, state, constant: OnceCell::new() }))
+    }
+
     async fn answers(&self, outer: &[ArrayRef], count: usize) -> Result<Arc<Answers>> {
         let results = Results::of(&self.apply, outer, count, &self.state).await?;
         let members = if let Kind::Any(op) = self.apply.kind { Some(Members::new(op, &results)?) } else { None };

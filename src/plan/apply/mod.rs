@@ -27,20 +27,28 @@ use itertools::Itertools;
 use super::identity::opaque;
 use crate::error::{Code, Error};
 pub(super) use exec::ApplyExec;
-use node::{Apply, Kind};
+pub(super) use node::Apply;
+use node::Kind;
 use outer::{is_correlated, map_named, outer_columns};
 
 /// Rewrites a plan that reads no outer row.
 pub(super) fn with_applies(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Ok(Rewriter { added: 0 }.rewrite(plan)?.data)
+    Ok(Rewriter { added: 0, leaves_some: true }.rewrite(plan)?.data)
+}
+
+/// Likewise for a continuous query, whose rows DataFusion does not see.
+pub(super) fn with_only_applies(plan: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(Rewriter { added: 0, leaves_some: false }.rewrite(plan)?.data)
 }
 
 struct Rewriter {
     /// How many columns it has named.
     added: usize,
+    /// Whether DataFusion keeps the forms that suit it.
+    leaves_some: bool,
 }
 
-fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+pub(super) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
     match expr {
         Expr::ScalarSubquery(subquery)
         | Expr::Exists(Exists { subquery, .. })
@@ -121,7 +129,7 @@ impl Rewriter {
         let (terms, plain): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate).into_iter().partition(has_subquery);
         let (schema, mut rows) = (input.schema().clone(), filter(input, plain)?);
         for term in terms {
-            let term = match (suits_datafusion(&term)?, term) {
+            let term = match (self.leaves_some && suits_datafusion(&term)?, term) {
                 (true, Expr::InSubquery(member)) => {
                     Expr::InSubquery(InSubquery { subquery: self.uncorrelated(member.subquery)?, ..member })
                 }
@@ -200,7 +208,7 @@ impl Rewriter {
     fn extract(&mut self, expr: Expr, rows: &mut LogicalPlan) -> Result<Transformed<Expr>> {
         expr.transform_up(|expr| {
             let (kind, is_negated, subquery, operand) = match expr {
-                Expr::ScalarSubquery(scalar) if !is_correlated(&scalar.subquery)? => {
+                Expr::ScalarSubquery(scalar) if self.leaves_some && !is_correlated(&scalar.subquery)? => {
                     let scalar = self.uncorrelated(scalar)?;
                     return Ok(Transformed::yes(Expr::ScalarSubquery(Subquery {
                         subquery: nullable(scalar.subquery)?,

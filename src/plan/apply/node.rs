@@ -41,6 +41,26 @@ pub(in crate::plan) struct Apply {
 }
 
 impl Apply {
+    pub fn of(plan: &LogicalPlan) -> Option<&Self> {
+        match plan {
+            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn subquery(&self) -> &LogicalPlan {
+        &self.subquery
+    }
+
+    pub fn with_subquery(&self, subquery: LogicalPlan) -> Self {
+        Self { subquery: Arc::new(subquery), ..self.clone() }
+    }
+
+    /// Whether each row of the input gives exactly one.
+    pub fn adds_one_column(&self) -> bool {
+        !matches!(self.kind, Kind::Lateral { .. })
+    }
+
     pub(super) fn over(mut self, input: LogicalPlan) -> Result<Self> {
         let columns =
             input.schema().iter().chain(self.added.iter()).map(|(table, field)| (table.cloned(), field.clone()));

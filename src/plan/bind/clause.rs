@@ -18,6 +18,7 @@ use crate::operator::{MatchSpec, Slot, Source};
 use crate::pattern::{Anchor, Pattern, Program, RowsPerMatch, Skip};
 use crate::plan::Planner;
 use crate::plan::lineage;
+use crate::plan::look_ahead;
 use crate::plan::node::{Operation, PatternNode, Recognition};
 use crate::plan::sort_keys::key_of;
 use crate::plan::source::StreamTable;
@@ -90,6 +91,9 @@ pub(super) fn bind(
         && slots.slots.contains(&Slot::DecidedAt)
     {
         return Err(order::sees_the_future("MATCH_DECIDED_AT()").at(order_place));
+    }
+    if slots.slots.contains(&Slot::DecidedAt) {
+        look_ahead::check(&input, rising, "MATCH_DECIDED_AT()").map_err(|error| error.at(order_place))?;
     }
     let horizon = lineage::horizon(&input)?;
     let (input, tie_breakers) =

@@ -8,12 +8,14 @@ use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan};
 use sqlparser::ast::{Join, JoinOperator, Spanned};
 
-use super::order::extend_source;
+use super::order::{extend_source, sees_the_future};
 use crate::error::{Code, Error, Result};
 use crate::operator::{CorrelationSpec, Grouping, STAMP_NAMES};
 use crate::pattern::RowsPerMatch;
+use crate::plan::look_ahead;
 use crate::plan::names::match_column;
 use crate::plan::node::{Operation, PatternNode};
+use crate::plan::time_role::TimeRole;
 use crate::plan::{Planner, subqueries};
 use crate::sql::recency_of;
 
@@ -86,6 +88,16 @@ fn stamped(side: &LogicalPlan, name: &str) -> Result<LogicalPlan> {
             }
             spec if !spec.is_ordered_by_time => {
                 refuse("must be in order of time", "Start its ORDER BY with a timestamp or date, ascending.")
+            }
+            _ if name == "right"
+                && matches!(recognition.order_role, TimeRole::BeforeKnown | TimeRole::WindowStart { .. }) =>
+            {
+                Err(sees_the_future("the right side of RECENCY"))
+            }
+            spec if name == "right"
+                && let Err(error) = look_ahead::check(&node.inputs[0], Some(spec.order_by[0].0), "the precedents") =>
+            {
+                Err(error)
             }
             _ => Ok((node.with_stamps()?, STAMP_NAMES.map(String::from).into())),
         },

@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Join, LogicalPlan};
 
-use super::{StreamRead, TableRead};
+use super::reach::Span;
+use super::tables::Consumer;
+use super::{Route, StreamRead, TableRead};
 use crate::error::{Error, Result};
 use crate::operator::{
-    Clock, Compiler, Correlation, CorrelationSpec, Correlator, Dataflow, LEFT, Lookup, MatchPlan, Matching, Numbering,
-    Ordering, Purpose, RIGHT, Resources, Side, Union, Unnest,
+    Clock, Compiler, Correlation, CorrelationSpec, Correlator, Dataflow, EvaluatorCell, LEFT, Lookup, MatchPlan,
+    Matching, Numbering, Ordering, PREV_AND_RETENTION, Purpose, RIGHT, Resources, Side, Step, Steps, Subquery,
+    TableCell, Union, Unnest,
 };
+use crate::pattern::Anchor;
+use crate::plan::apply::Apply;
 use crate::plan::bind::{never_ends, not_by_time, sees_the_future, why_not_live};
 use crate::plan::lineage::reads_stream;
 use crate::plan::node::{Operation, PatternNode, Recognition};
@@ -19,6 +24,7 @@ use crate::plan::stage::{Kind, Order, StageNode};
 use crate::plan::stateless::Stateless;
 use crate::plan::time_role::{Reader, TimeRole, is_numbering, live_bound, time_role};
 use crate::plan::{Planner, join, refuse};
+use crate::store::Reach;
 use crate::time::FOREVER;
 
 const LATER: &str = "Leave that out, and do it in a SELECT from the query's results.";
@@ -28,8 +34,8 @@ pub(super) struct Builder<'a> {
     pub resources: Resources,
     pub reads: Vec<StreamRead>,
     pub tables: Vec<TableRead>,
-    /// Whether it is inside the right side of a correlation.
-    pub is_history: bool,
+    /// From the results down to the plan that is being built.
+    pub route: Route,
 }
 
 impl Builder<'_> {
@@ -37,7 +43,7 @@ impl Builder<'_> {
         let stateless = Stateless::of(plan);
         if !std::ptr::eq(stateless.source, plan) {
             let steps = stateless.compile(&self.planner.state, true)?;
-            return Ok(Dataflow::Steps(Box::new(self.build(stateless.source, reader)?), steps));
+            return Ok(self.build(stateless.source, reader)?.then(steps, &self.resources.errors));
         }
         if let Some(&PatternNode { ref operation, ref inputs, keeps_stamps, .. }) = PatternNode::of(plan) {
             return Ok(match operation {
@@ -61,7 +67,7 @@ impl Builder<'_> {
                     width: table.width,
                     columns,
                     condition: key_condition(scan, &self.planner.state)?,
-                    is_history: self.is_history,
+                    route: self.route,
                 });
                 return Ok(Dataflow::Input(self.reads.len() - 1));
             }
@@ -71,7 +77,24 @@ impl Builder<'_> {
             }
             _ if let Some(node) = StageNode::of(plan) => return self.stage(node, reader),
             LogicalPlan::Join(join) => return self.join(join, reader),
-            LogicalPlan::Union(union) => Union::stage(union.inputs.len(), output, resources)?,
+            LogicalPlan::Union(union) => {
+                let stage = Union::stage(union.inputs.len(), output, resources)?;
+                let inputs =
+                    union.inputs.iter().map(|input| self.below(Span::NONE, false, |own| own.build(input, reader)));
+                return Ok(Dataflow::Stage(inputs.collect::<Result<_>>()?, stage));
+            }
+            _ if let Some(apply) = Apply::of(plan).filter(|apply| apply.adds_one_column()) => {
+                let cell = EvaluatorCell::default();
+                let consumer = Consumer::Subquery(Box::new(apply.clone()), cell.clone());
+                self.tables.push(TableRead::new(self.planner, apply.subquery(), consumer)?);
+                Subquery::stage(cell, output, resources)
+            }
+            _ if Apply::of(plan).is_some() => {
+                return Err(refuse(
+                    "have a LATERAL subquery",
+                    "JOIN the table, or write a subquery that gives one value.",
+                ));
+            }
             LogicalPlan::Unnest(unnest) => Unnest::stage(unnest, resources),
             LogicalPlan::Window(window) if is_numbering(window) => Numbering::stage(output, resources),
             LogicalPlan::Window(window) => return Err(why_not_live(window)),
@@ -90,6 +113,20 @@ impl Builder<'_> {
         Ok(Dataflow::Stage(inputs.collect::<Result<_>>()?, stage))
     }
 
+    /// Builds an input of an operator.
+    fn below<T>(&mut self, span: Span, awaits_silence: bool, build: impl FnOnce(&mut Self) -> T) -> T {
+        let above = self.route;
+        self.route = Route {
+            reach: above.reach.and(span.reach),
+            lag: above.lag.zip(span.lag).and_then(|(above, own)| above.checked_add(own)),
+            awaits_silence: above.awaits_silence || awaits_silence,
+            ..above
+        };
+        let built = build(self);
+        self.route = above;
+        built
+    }
+
     fn stage(&mut self, node: &StageNode, reader: Reader) -> Result<Dataflow> {
         let (mut node, mut inputs, mut lead) = (node.clone(), Vec::new(), 0);
         match Arc::make_mut(&mut node.kind) {
@@ -101,9 +138,18 @@ impl Builder<'_> {
             }
             _ => {}
         }
-        for (input, order) in node.inputs.iter().zip(&node.orders) {
-            let flow = self.build(input, Reader::Operator)?;
-            let (clock, role) = clock_of(&node.kind, input, order)?;
+        let awaits_silence = match &*node.kind {
+            Kind::Join(spec, _) => spec.keeps_unpaired.contains(&true),
+            other => matches!(other, Kind::Sessions { .. }),
+        };
+        for (side, (input, order)) in node.inputs.iter().zip(&node.orders).enumerate() {
+            // An input that cannot be built has the better error.
+            let timing = clock_of(&node.kind, input, order);
+            let held_for = timing.iter().find_map(|(_, role)| role.offset_and_lag()).map_or(0, |(_, lag)| lag.max(0));
+            let span = Span::of_stage(&node, side, held_for);
+            let flow = self.below(span, awaits_silence, |own| own.build(input, Reader::Operator))?;
+            let (clock, role) = timing?;
+            let tried = Compiler::new(&self.planner.state, input.schema()).compile_all(&node.operands(side))?;
             let lag = match (role.offset_and_lag(), &*node.kind) {
                 // All rows of a window have come once the watermark is at its end.
                 (_, Kind::Groups(_)) if order.disorder.is_some() => TimeRole::AHEAD,
@@ -111,6 +157,9 @@ impl Builder<'_> {
                 (lag, _) => lag.map_or(0, |(_, lag)| lag.max(0)),
             };
             let is_in_order = order.disorder.is_some() || role == TimeRole::Event && order.asked == 1;
+            let takes_rows_at_once = is_in_order && matches!(*node.kind, Kind::Windows(_) | Kind::Groups(_));
+            let step = if takes_rows_at_once { Step::Try(tried) } else { Step::Check(tried) };
+            let flow = flow.then(vec![step], &self.resources.errors);
             let keys = (!is_in_order).then(|| order.indices(input.schema())).transpose()?;
             let ordering = Ordering::stage(input.schema().as_arrow(), (clock, lag), keys.as_deref(), &self.resources)?;
             inputs.push(Dataflow::Stage(vec![flow], ordering));
@@ -135,20 +184,25 @@ impl Builder<'_> {
             let hint = "A later row could pair with it. Put the stream first, and LEFT JOIN the table.";
             return Err(refuse("keep the rows of a table that have no partner", hint));
         }
-        let (input, read) = (self.build(sides[1 - table], reader)?, TableRead::new(self.planner, sides[table])?);
+        let (input, cell) = (self.build(sides[1 - table], reader)?, TableCell::default());
+        let read = TableRead::new(self.planner, sides[table], Consumer::Join(cell.clone()))?;
         let spec = join::spec(join::terms_of(join), sides.map(|side| &**side.schema()), keeps_unpaired);
         let inputs = sides.map(|side| Compiler::new(&self.planner.state, side.schema()));
-        let lookup =
-            Lookup::stage(&spec, (1 - table, read.cell.clone()), &inputs, join.schema.as_arrow(), &self.resources)?;
+        let lookup = Lookup::stage(&spec, (1 - table, cell), &inputs, join.schema.as_arrow(), &self.resources)?;
         self.tables.push(read);
         Ok(Dataflow::Stage(vec![input], lookup))
     }
 
     fn matching(&mut self, recognition: &Recognition, input: &LogicalPlan) -> Result<Matching> {
-        let (Recognition { spec, engine, order_place, .. }, mut flow) =
-            (recognition, self.build(input, Reader::Operator)?);
+        let Recognition { spec, engine, order_place, .. } = recognition;
+        let plan = MatchPlan::new(spec, &self.planner.state, *engine, Purpose::Snapshots)?;
         let column = spec.order_by.first().filter(|_| spec.is_ordered_by_time).map(|(column, _)| *column);
-        let is_ordered = match column.map(|column| (column, time_role(input, column))) {
+        let timing = column.map(|column| (column, time_role(input, column)));
+        let held_for = timing.and_then(|(_, role)| role.offset_and_lag()).map_or(0, |(_, lag)| lag.max(0));
+        let span = Span::of_pattern(&plan, held_for);
+        let mut flow =
+            self.below(span, spec.pattern.has_anchor(Anchor::Timeout), |own| own.build(input, Reader::Operator))?;
+        let is_ordered = match timing {
             Some((_, TimeRole::Event)) => recognition.asked_order == 1,
             Some((_, TimeRole::Decided { lag: ..=0 })) => false,
             Some((column, TimeRole::Decided { lag })) => {
@@ -164,7 +218,6 @@ impl Builder<'_> {
                 return Err(refuse("match rows in any order but that of time", hint).at(*order_place));
             }
         };
-        let plan = MatchPlan::new(spec, &self.planner.state, *engine, Purpose::Snapshots)?;
         Matching::new(flow, is_ordered, Arc::new(plan), &self.resources)
     }
 
@@ -173,35 +226,32 @@ impl Builder<'_> {
         let Sides { plan, sides: [Some(left), Some(right)], mut obstacles } =
             Sides::new(spec, [&inputs[LEFT], &inputs[RIGHT]], state)?
         else {
-            return Err(Error::internal("a side of a correlation is not a pattern"));
+            return Err(refuse("have a subquery between a pattern and its correlation", "Move it into DEFINE."));
         };
-        let was_history = self.is_history;
-        let mut build = |side: &sides::Side<'_>, is_history| -> Result<_> {
-            self.is_history = is_history;
-            Ok(Side {
-                matching: self.matching(side.recognition, side.input)?,
-                steps: side.after.compile(state, false)?,
-            })
+        let above = self.route;
+        let mut build = |side: &sides::Side<'_>, route| -> Result<_> {
+            self.route = route;
+            let steps = Steps { steps: side.after.compile(state, false)?, errors: self.resources.errors.clone() };
+            Ok(Side { matching: self.matching(side.recognition, side.input)?, steps })
         };
-        let built = [build(&left, was_history)?, build(&right, true)?];
-        self.is_history = was_history;
+        let built = [build(&left, above)?, build(&right, Route { is_history: true, reach: Reach::All, ..above })?];
+        self.route = above;
         let pattern = built[RIGHT].matching.plan().clone();
-        // The results of a query can be given a retention later.
-        let may_lose_rows =
-            |table: StreamTable| table.stream.options.retention.is_some() || table.stream.query.is_some();
-        match right.stream().map(may_lose_rows) {
-            None => obstacles.add(RIGHT, "the right pattern's key and time are not columns of a stream"),
-            Some(true) if pattern.context_rows() > 0 => {
-                obstacles.add(RIGHT, "PREV reads before the right match, where retention could have deleted the row")
-            }
-            Some(_) => {}
+        if right.stream().is_none() {
+            obstacles.add(RIGHT, "the right pattern's key and time are not columns of a stream");
+        }
+        let can_probe = obstacles.allow(RIGHT);
+        let may_lose_rows = |StreamTable { stream, .. }| {
+            stream.options.retention.is_some() || stream.expired_position() > 0 || stream.query.is_some()
+        };
+        if right.stream().is_some_and(may_lose_rows) && pattern.context_rows() > 0 {
+            obstacles.add(RIGHT, PREV_AND_RETENTION);
         }
         if !plan.shares_keys {
             obstacles.add(LEFT, "ON does not equate the two PARTITION BY lists, in order and with the same types");
         }
-        let prober = obstacles
-            .allow(RIGHT)
-            .then(|| sides::prober(right.probe_plan(state, pattern, FOREVER)?, spec, &self.resources));
+        let probe_plan = || right.probe_plan(state, pattern, FOREVER, &self.resources.errors);
+        let prober = can_probe.then(|| sides::prober(probe_plan()?, spec, &self.resources));
         let prober = prober.transpose()?.map(|prober| (self.reads.len() - 1, prober));
         let correlator = Correlator::new(plan, &self.resources)?;
         Ok(Correlation::new(built, correlator, spec.settings.strategy, obstacles, prober, &self.resources))

@@ -1,6 +1,8 @@
 //! Turns a logical plan into the dataflow of a continuous query, or says why it cannot be one.
 
 mod builder;
+mod pattern_subqueries;
+mod reach;
 mod tables;
 mod upgrade;
 
@@ -8,23 +10,22 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 
-use super::node::PatternNode;
 use super::source::StreamTable;
 use super::stage::StageNode;
 use super::subquery_order::{Observer, without_unseen_sorts};
 use super::time_role::{Reader, TimeRole, role_in_results};
-use super::{Planner, bind, has_node, key_filters, refuse, subqueries};
+use super::{Planner, apply, bind, has_node, key_filters, look_ahead, refuse, subqueries};
 use crate::error::Result;
-use crate::operator::{Dataflow, Resources, upgraded_rows};
-use crate::store::{KeyCondition, Stream, TimeColumn};
+use crate::operator::{Dataflow, FrozenColumn, Resources, upgraded_rows};
+use crate::store::{KeyCondition, Reach, Stream, TimeColumn};
 use builder::Builder;
-pub(crate) use tables::TableRead;
+use pattern_subqueries::LookupColumn;
+pub(crate) use tables::{TableRead, Tables};
 
 pub(crate) struct ContinuousPlan {
     pub dataflow: Dataflow,
@@ -32,12 +33,15 @@ pub(crate) struct ContinuousPlan {
     /// By the index of [`Dataflow::Input`].
     pub reads: Vec<StreamRead>,
     pub schema: SchemaRef,
-    /// One for each join with a table.
+    /// One for each join with a table, and for each subquery.
     pub tables: Vec<TableRead>,
     pub time_columns: Vec<TimeColumn>,
-    /// The results of the subqueries in its patterns.
+    /// Whether a result can depend on rows that are later than its `_time`.
+    pub looks_ahead: bool,
+    /// The results of the subqueries in its patterns that read no table.
     pub constants: Vec<RecordBatch>,
     pub logical: LogicalPlan,
+    frozen_columns: Vec<FrozenColumn>,
 }
 
 pub(crate) struct StreamRead {
@@ -47,14 +51,28 @@ pub(crate) struct StreamRead {
     pub columns: Vec<String>,
     /// The query filters out every row that does not meet this.
     pub condition: Option<Arc<KeyCondition>>,
+    pub route: Route,
+}
+
+/// What the operators between one input and the results make of that input.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
     /// It feeds the right side of a correlation, which sees all history.
     pub is_history: bool,
+    pub reach: Reach,
+    /// How far the watermark of the results can trail that of the input, if that has a bound.
+    lag: Option<i64>,
+    /// Some result says that no row came, so it needs time to pass while the stream is quiet.
+    pub awaits_silence: bool,
 }
 
 impl Planner {
     /// `constants` are those of an earlier planning of the same query, if there was one.
     pub async fn continuous(&self, plan: LogicalPlan, constants: Option<Vec<RecordBatch>>) -> Result<ContinuousPlan> {
-        check_repeatable(&plan)?;
+        check_subqueries(&plan)?;
+        let reads_table =
+            |plan: &_| matches!(plan, LogicalPlan::TableScan(scan) if tables::is_of_a_table(&self.catalog, scan));
+        let is_constant = |subquery: &LogicalPlan| !has_node(subquery, reads_table).unwrap_or(true);
         let constants = match constants {
             Some(constants) => {
                 // An earlier release may have given them other types.
@@ -63,23 +81,41 @@ impl Planner {
                 };
                 constants.into_iter().zip(subqueries::find(&plan)?).map(retyped).collect()
             }
-            None => self.run_subqueries(&plan).await?,
+            None => self.run_subqueries(&plan, is_constant).await?,
         };
         // Its results have no order, so only an `ORDER BY` of its own is left for the builder to refuse.
         let observer = if has_own_order(&plan) { Observer::Direct } else { Observer::Nobody };
         let (plan, _) = without_unseen_sorts(plan, observer)?;
-        let plan = bind::with_stages(self.analyze(subqueries::inline(plan, &constants)?)?)?.data;
+        let looks_ahead = look_ahead::is_in_results(&plan);
+        let of_tables = subqueries::find(&plan)?.into_iter().zip(&constants).filter(|(it, _)| !is_constant(it));
+        let of_tables = Vec::from_iter(of_tables.map(|(_, result)| result));
+        let (plan, lookups) = pattern_subqueries::into_columns(subqueries::inline(plan, &constants, is_constant)?)?;
+        let frozen = |column: &LookupColumn| upgrade::frozen(column, of_tables.get(column.subquery)?, &self.state).ok();
+        let frozen_columns = lookups.iter().filter_map(frozen).collect();
+        let plan = apply::with_only_applies(bind::with_stages(self.analyze(plan)?)?.data)?;
         // Filters move down as in a one-time query, or a projection could fail on a row that is never wanted.
         let optimize = |plan, rules| Optimizer::with_rules(rules).optimize(plan, &*self.state, |_, _| {});
         let plan = key_filters::add(optimize(plan, vec![Arc::new(PushDownFilter::new())])?, &self.state)?;
         let plan = optimize(plan, vec![Arc::new(PushDownFilter::new()), Arc::new(OptimizeProjections::new())])?;
         let resources = Resources::new(self.state.task_ctx());
-        let mut builder =
-            Builder { planner: self, resources, reads: Vec::new(), tables: Vec::new(), is_history: false };
+        let route = Route { is_history: false, reach: Reach::None, lag: Some(0), awaits_silence: false };
+        let mut builder = Builder { planner: self, resources, reads: Vec::new(), tables: Vec::new(), route };
         let dataflow = builder.build(&plan, Reader::Results)?;
+        reach::add_waiting(&mut builder.reads);
         let (Builder { resources, reads, tables, .. }, schema) = (builder, plan.schema().inner().clone());
         let time_columns = time_columns(&plan);
-        Ok(ContinuousPlan { dataflow, resources, reads, schema, tables, time_columns, constants, logical: plan })
+        Ok(ContinuousPlan {
+            dataflow,
+            resources,
+            reads,
+            schema,
+            tables,
+            time_columns,
+            looks_ahead,
+            constants,
+            frozen_columns,
+            logical: plan,
+        })
     }
 }
 
@@ -99,32 +135,16 @@ fn time_columns(plan: &LogicalPlan) -> Vec<TimeColumn> {
     columns.collect()
 }
 
-/// A backtest and a live run must agree, and so must a run and its replay.
-fn check_repeatable(plan: &LogicalPlan) -> Result<()> {
+fn check_subqueries(plan: &LogicalPlan) -> Result<()> {
     for subquery in subqueries::find(plan)? {
         if has_node(&subquery, |plan| StreamTable::of(plan).is_some())? {
-            return Err(refuse(
-                "have a subquery that reads a stream",
-                "Its result would keep changing. Store the value in a table first.",
-            ));
+            return Err(tables::subquery_of_a_stream());
         }
     }
-    plan.apply(|plan| {
-        let of_stage = StageNode::of(plan).into_iter().flat_map(StageNode::own_expressions).cloned();
-        let exprs = PatternNode::of(plan).map_or_else(|| plan.expressions(), PatternNode::own_expressions);
-        for expr in exprs.into_iter().chain(of_stage) {
-            expr.apply(|expr| match expr {
-                Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
-                    let hint = "Its answer must depend only on its input. Use the event time or MATCH_DECIDED_AT(), or store the value in the stream.";
-                    Err(refuse(&format!("call {}()", call.name()), hint).into())
-                }
-                Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) if PatternNode::of(plan).is_none() => {
-                    Err(refuse("have a subquery outside DEFINE and MEASURES", "JOIN the table instead, or move the subquery into a query of the results.").into())
-                }
-                _ => Ok(TreeNodeRecursion::Continue),
-            })?;
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(())
+    match has_node(plan, |plan| {
+        StageNode::of(plan).is_some_and(|it| it.own_expressions().into_iter().any(subqueries::is_in))
+    })? {
+        true => Err(refuse("have a subquery in the keys of a window or of an ASOF JOIN", "Compute it in their input.")),
+        false => Ok(()),
+    }
 }

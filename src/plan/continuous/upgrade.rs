@@ -1,14 +1,22 @@
 //! What the plan of a query tells about a snapshot that was saved before format 6, when expressions had other types.
 
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use itertools::Itertools;
 
 use super::ContinuousPlan;
+use super::pattern_subqueries::LookupColumn;
+use crate::error::Result;
 use crate::expr::Call;
-use crate::operator::Upgrade;
-use crate::plan::node::PatternNode;
+use crate::operator::{Compiler, FrozenColumn, Upgrade};
 use crate::plan::stage::{Kind, StageNode};
+use crate::plan::subqueries;
 
 impl ContinuousPlan {
     pub fn upgrade(&self) -> Upgrade {
@@ -18,24 +26,7 @@ impl ContinuousPlan {
             let changed = calls.filter_map(argument_of).filter(|argument| !is_unchanged(argument, input));
             changed_types.extend(changed.filter_map(|argument| argument.get_type(input.schema()).ok()));
         }
-        Upgrade { changed_types }
-    }
-
-    /// For how long before its watermark a row can still matter to a result, unless there is no bound.
-    pub fn reach(&self) -> Option<i64> {
-        self.nodes().into_iter().try_fold(0_i64, |reach, plan| {
-            reach.checked_add(match StageNode::of(plan).map(|node| &*node.kind) {
-                Some(Kind::Windows(grid)) => grid.size,
-                Some(Kind::Sliding(spec)) if spec.is_closed_by_time => 0,
-                Some(Kind::Sliding(spec)) if spec.rows_ahead() == 0 => {
-                    spec.memory()?.checked_add(spec.range_ahead().unwrap_or(0))?
-                }
-                Some(Kind::Join(_, times)) => times.start().checked_abs()?.max(times.end().checked_abs()?),
-                Some(Kind::Sliding(_) | Kind::Sessions { .. } | Kind::AsOf(..)) => return None,
-                None if PatternNode::of(plan).is_some() => return None,
-                Some(Kind::Groups(_)) | None => 0,
-            })
-        })
+        Upgrade { changed_types, frozen_columns: self.frozen_columns.clone() }
     }
 
     fn nodes(&self) -> Vec<&LogicalPlan> {
@@ -46,6 +37,17 @@ impl ContinuousPlan {
         });
         nodes
     }
+}
+
+/// `result` is what the subquery of `column` gave when the query was created.
+pub(super) fn frozen(column: &LookupColumn, result: &RecordBatch, state: &SessionState) -> Result<FrozenColumn> {
+    let value = column.value.clone();
+    let value = if subqueries::is_one(&value) { subqueries::value_of(value, result)? } else { value };
+    let operands = value.column_refs().into_iter().map(|name| column.input.qualified_field_from_column(name));
+    let operands = operands.map_ok(|(table, field)| (table.cloned(), field.clone())).try_collect()?;
+    let operands = Arc::new(DFSchema::new_with_metadata(operands, Default::default())?);
+    let value = Compiler::new(state, &operands).compile(&value)?;
+    Ok(FrozenColumn { name: column.name.clone(), operands: operands.inner().clone(), value })
 }
 
 /// The argument of an aggregate whose summary holds values of its type.

@@ -17,7 +17,7 @@ use super::{Batches, Driver, Inputs, OperatorExec, drive, in_rounds, read_in_ord
 use crate::error::{Code, Error, Place, Result};
 use crate::operator::{
     Choice, CorrelationPlan, CorrelationSpec, Correlator, KeySpans, LEFT, MatchPlan, ProbeCounts, ProbePlan, Prober,
-    Purpose, RIGHT, Resources, slices_of,
+    Purpose, RIGHT, Resources, RowErrors, slices_of,
 };
 use crate::plan::sides::{self, Sides};
 use crate::store::{History, bytes_of};
@@ -92,7 +92,7 @@ impl Correlate {
         let probing = probed.and_then(|side| {
             let (recognition, history) = (side.recognition, History::whole(side.stream()?.stream));
             let pattern = MatchPlan::new(&recognition.spec, state, recognition.engine, Purpose::Stamps).ok()?;
-            let plan = side.probe_plan(state, Arc::new(pattern), recognition.horizon).ok()?;
+            let plan = side.probe_plan(state, Arc::new(pattern), recognition.horizon, &RowErrors::default()).ok()?;
             Some(Probing { plan, history, place: recognition.place })
         });
         Ok(Self { spec: spec.clone(), plan: sides.plan, choice, probing, counts: is_analyzed.then(Mutex::default) })

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 
 use super::read_in_order;
 use crate::error::Result;
-use crate::operator::{MatchPlan, Matcher, Purpose, Reorder, Resources, Survey, slices_of};
+use crate::operator::{MatchPlan, Matcher, Purpose, Reorder, Resources, Steps, Survey, slices_of};
 use crate::pattern::Frontier;
 use crate::plan::sides::Sides;
 use crate::plan::stateless::Stateless;
@@ -34,7 +34,8 @@ pub(super) async fn survey(
             return Ok(None);
         };
         let pattern = Arc::new(MatchPlan::new(spec, state, side.recognition.engine, Purpose::Stamps)?);
-        let (before, after) = (before.compile(state, false)?, side.after.compile(state, false)?);
+        let steps = |steps| Steps { steps, ..Steps::default() };
+        let (before, after) = (steps(before.compile(state, false)?), steps(side.after.compile(state, false)?));
         let (plan, mut matcher) = (sides.plan.clone(), Matcher::new(pattern.clone(), &resources));
         let matching = tokio::task::spawn_blocking(move || -> Result<_> {
             let rows = before.apply(rows)?.iter().map(|rows| pattern.conform(rows)).collect::<Result<_>>()?;

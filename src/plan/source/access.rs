@@ -7,8 +7,10 @@ use datafusion::sql::parser::Statement as Tree;
 use glob::Pattern;
 use walkdir::WalkDir;
 
+use super::lakehouse;
 use super::selector::Selector;
 use crate::error::{Code, Error, Result};
+use crate::store::{UNFINISHED, is_data_folder, is_used_by_store};
 
 /// The files that statements may read and write. Every path in a statement is resolved here before it is used.
 #[derive(Clone, Debug)]
@@ -18,9 +20,9 @@ pub(crate) enum FileAccess {
     /// Below `root`. None of these paths has a link in it.
     Under {
         root: PathBuf,
-        /// The data folder, in case it is below `root`.
-        read_only: PathBuf,
-        /// Likewise, the server's certificate and key.
+        /// Whether `root` is outside the data folder, or in a part of it that the database does not use.
+        is_apart: bool,
+        /// The server's certificate and key, in case they are below `root`.
         tls_files: Vec<PathBuf>,
     },
     Nowhere,
@@ -28,10 +30,12 @@ pub(crate) enum FileAccess {
 
 impl FileAccess {
     /// They must all exist.
-    pub fn under(root: &Path, read_only: &Path, tls_files: &[PathBuf]) -> Result<Self> {
+    pub fn under(root: &Path, data: &Path, tls_files: &[PathBuf]) -> Result<Self> {
         let real = |path: &Path| path.canonicalize().map_err(|error| Error::from(error).within(path.display()));
         let tls_files = tls_files.iter().map(|path| real(path)).collect::<Result<_>>()?;
-        Ok(Self::Under { root: real(root)?, read_only: real(read_only)?, tls_files })
+        let (root, data) = (real(root)?, real(data)?);
+        let is_apart = root.strip_prefix(&data).ok().is_none_or(|inside| !is_used_by_store(inside));
+        Ok(Self::Under { root, is_apart, tls_files })
     }
 
     /// The absolute path for `name`, which need not exist.
@@ -52,11 +56,21 @@ impl FileAccess {
 
     pub fn resolve_for_writing(&self, name: &str) -> Result<PathBuf> {
         let path = self.resolve(name)?;
-        match (self, real_part(&path)) {
-            (Self::Under { read_only, .. }, Some(real)) if real.starts_with(read_only) => {
-                Err(Code::Forbidden.error(format!("'{name}' is in the server's data folder")))
-            }
-            _ => Ok(path),
+        // Beyond the part that exists, `..` can lead anywhere.
+        let real =
+            real_part(&path).ok_or_else(|| Code::UndefinedFile.error(format!("there is no folder for '{name}'")))?;
+        if path.ends_with(UNFINISHED) {
+            return Err(Code::Forbidden.error(format!("the name '{UNFINISHED}' marks a backup that was cut short")));
+        }
+        self.check_not_in_database(&real, name).map(|()| path)
+    }
+
+    fn check_not_in_database(&self, real: &Path, name: &str) -> Result<()> {
+        let is_above_root =
+            |folder: &Path| matches!(self, Self::Under { root, is_apart: true, .. } if root.starts_with(folder));
+        match real.ancestors().take_while(|folder| !is_above_root(folder)).any(is_data_folder) {
+            true => Err(Code::Forbidden.error(format!("'{name}' is in a data folder or a backup"))),
+            false => Ok(()),
         }
     }
 
@@ -66,7 +80,7 @@ impl FileAccess {
             Some(real) if tls_files.contains(&real) => {
                 Err(Code::Forbidden.error(format!("'{name}' has the server's certificate or key")))
             }
-            Some(real) if real.starts_with(root) => Ok(path),
+            Some(real) if real.starts_with(root) => self.check_not_in_database(&real, name).map(|()| path),
             _ => Err(Code::Forbidden.error(format!("'{name}' is outside the server's --import-dir"))),
         }
     }
@@ -97,6 +111,7 @@ impl FileAccess {
             return Ok(vec![path]);
         }
         let folder = path.ancestors().find(|part| part.is_dir()).unwrap_or(&path);
+        lakehouse::check_only_appended(folder)?;
         let rest = path.strip_prefix(folder).map_err(Error::internal)?.to_string_lossy();
         let selector = Selector::new(if rest.is_empty() { "**/*" } else { &rest });
         let files = self.walk(folder, &selector.map_err(|error| error.within(format!("'{name}'")))?, name)?;
@@ -113,8 +128,8 @@ impl FileAccess {
         let below = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
         let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
         let mut files = Vec::new();
-        for entry in entries.filter_entry(|entry| !entry.file_type().is_dir() || selector.enters(&below(entry.path())))
-        {
+        let enters = |path: &Path| selector.enters(&below(path)) && (path == folder || !is_data_folder(path));
+        for entry in entries.filter_entry(|entry| !entry.file_type().is_dir() || enters(entry.path())) {
             match &entry {
                 Ok(entry) if entry.file_type().is_file() && selector.selects(&below(entry.path())) => {
                     files.push(self.check(entry.path().into(), name)?);

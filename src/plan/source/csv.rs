@@ -17,7 +17,6 @@ use crate::error::{Code, Error, Result};
 use crate::ingest::{EpochUnit, FileOptions};
 use crate::plan::Planner;
 use crate::sql::{Name, parse_type};
-use crate::time::{MICROSECOND, SECOND};
 
 const OPTIONS: &str = "header, delimiter, names, types, timestamp_format, timezone, epoch_unit, encoding, skip, footer, comment, decimal, thousands and null_values";
 
@@ -105,15 +104,8 @@ fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarVa
             options.timezone = Some(zone.ok_or_else(|| wants("a zone, such as 'Europe/Paris' or '+01:00'"))?);
         }
         "epoch_unit" => {
-            options.epoch_unit = match text().unwrap_or_default().to_lowercase().as_str() {
-                "s" | "second" | "seconds" => EpochUnit::Nanoseconds(SECOND),
-                "ms" | "millisecond" | "milliseconds" => EpochUnit::Nanoseconds(1_000 * MICROSECOND),
-                "us" | "microsecond" | "microseconds" => EpochUnit::Nanoseconds(MICROSECOND),
-                "ns" | "nanosecond" | "nanoseconds" => EpochUnit::Nanoseconds(1),
-                "excel" => EpochUnit::SerialDays,
-                "none" => EpochUnit::None,
-                _ => return Err(wants("'s', 'ms', 'us', 'ns', 'excel' or 'none'")),
-            };
+            let unit = EpochUnit::named(text().unwrap_or_default());
+            options.epoch_unit = unit.ok_or_else(|| wants("'s', 'ms', 'us', 'ns', 'excel' or 'none'"))?;
         }
         "encoding" => {
             let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());

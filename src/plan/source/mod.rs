@@ -4,6 +4,7 @@ mod access;
 mod csv;
 mod external_csv;
 mod files;
+mod lakehouse;
 mod parquet;
 mod pruning;
 mod scan;

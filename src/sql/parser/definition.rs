@@ -136,6 +136,7 @@ fn kind(parser: &mut Parser<'_>) -> Result<RelationKind> {
 fn start(parser: &mut Parser<'_>) -> Result<Start> {
     Ok(match () {
         () if parser.eat("START") => Start::Beginning,
+        () if parser.eat("NOW WITHOUT HISTORY") => Start::NowWithoutHistory,
         () if parser.eat("NOW") => Start::Now,
         () if ["TIMESTAMP", "TIMESTAMPTZ", "DATE"].iter().any(|word| is_word(parser.peek_token_ref(), word)) => {
             Start::Time(Box::new(parser.parse_expr()?))
@@ -145,9 +146,10 @@ fn start(parser: &mut Parser<'_>) -> Result<Start> {
 }
 
 fn options(parser: &mut Parser<'_>) -> Result<Vec<(Name, String)>> {
-    if !parser.eat("WITH") {
-        return Ok(Vec::new());
-    }
+    if parser.eat("WITH") { option_list(parser) } else { Ok(Vec::new()) }
+}
+
+fn option_list(parser: &mut Parser<'_>) -> Result<Vec<(Name, String)>> {
     parser.parenthesized(|parser| {
         let name = parser.name()?;
         parser.expect_token(&Token::Eq)?;
@@ -200,6 +202,9 @@ fn watermark(parser: &mut Parser<'_>) -> Result<(Name, Option<Expr>)> {
 fn alter(parser: &mut Parser<'_>) -> Result<Definition> {
     let (kind, name) = (kind(parser)?, parser.relation()?);
     Ok(match kind {
+        RelationKind::Stream | RelationKind::Continuous if parser.eat("SET") => {
+            Definition::SetOptions(kind, name, option_list(parser)?)
+        }
         RelationKind::Stream if parser.eat("ADVANCE WATERMARK TO") => Definition::Advance(name, parser.parse_expr()?),
         RelationKind::Stream if parser.eat("CLOSE") => Definition::Close(name),
         RelationKind::Stream if parser.eat("SKIP DELETED MESSAGES") => Definition::SkipDeleted(name),
@@ -207,11 +212,11 @@ fn alter(parser: &mut Parser<'_>) -> Result<Definition> {
             Definition::AddColumn(name, column(parser)?)
         }
         RelationKind::Stream => {
-            return Err(parser.unexpected("ADVANCE WATERMARK TO, CLOSE, SKIP DELETED MESSAGES or ADD COLUMN"));
+            return Err(parser.unexpected("SET, ADVANCE WATERMARK TO, CLOSE, SKIP DELETED MESSAGES or ADD COLUMN"));
         }
         RelationKind::Continuous if parser.eat("PAUSE") => Definition::Pause(name, true),
         RelationKind::Continuous if parser.eat("RESUME") => Definition::Pause(name, false),
-        RelationKind::Continuous => return Err(parser.unexpected("PAUSE or RESUME")),
+        RelationKind::Continuous => return Err(parser.unexpected("PAUSE, RESUME or SET")),
         _ => return Err(Code::Unsupported.error("only streams and continuous queries can be altered").at(name.place)),
     })
 }

@@ -273,3 +273,17 @@ fn file_or(parser: &mut Parser<'_>, standard: &str) -> Result<Option<String>> {
         _ => Err(parser.unexpected(&format!("{standard} or a file name in quotes"))),
     }
 }
+
+/// Whether two texts differ at most in their spaces, their comments and the case of words that are not quoted.
+pub(crate) fn has_same_tokens(one: &str, other: &str) -> bool {
+    let folded = |token| match token {
+        Token::Whitespace(_) | Token::SemiColon => None,
+        Token::Word(word) if word.quote_style.is_none() => {
+            Some(Token::make_word(&word.value.to_ascii_lowercase(), None))
+        }
+        other => Some(other),
+    };
+    let tokens =
+        |text| Some(Vec::from_iter(Tokenizer::new(&Bounded, text).tokenize().ok()?.into_iter().filter_map(folded)));
+    one == other || tokens(one).is_some_and(|one| Some(one) == tokens(other))
+}

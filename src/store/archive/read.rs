@@ -17,7 +17,7 @@ use super::types::from_parquet;
 use crate::error::Result;
 use crate::store::chunk::{Chunk, POSITION, conform};
 use crate::store::disk::File;
-use crate::store::encoding::damaged;
+use crate::store::encoding::{Batch, damaged};
 use crate::store::fetched::Fetched;
 
 /// A file with its footer decoded.
@@ -45,7 +45,7 @@ impl OpenFile {
     pub fn read(
         &self,
         block: usize,
-        schema: &SchemaRef,
+        (schema, older_values): (&SchemaRef, Option<&Batch>),
         time_column: &str,
         wanted: &[(String, ArrayRef)],
     ) -> Result<Option<Chunk>> {
@@ -61,7 +61,7 @@ impl OpenFile {
             let rows =
                 self.decode(opened, groups, names.filter_map(|name| self.metadata.schema().index_of(name).ok()))?;
             let chunk = Chunk::of_stored(rows, time_column)?;
-            Ok(Some(Chunk { rows: conform(&from_parquet(&chunk.rows, schema)?, schema)?, ..chunk }))
+            Ok(Some(Chunk { rows: conform(&from_parquet(&chunk.rows, schema)?, schema, older_values)?, ..chunk }))
         })
     }
 

@@ -43,7 +43,7 @@ fn check_archivable(field: &Field) -> Result<()> {
         let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), None)?;
         writer.write(&rows)?;
         let mut reader = ParquetRecordBatchReader::try_new(Bytes::from(writer.into_inner()?), 1)?;
-        reader.try_for_each(|rows| conform(&from_parquet(&rows?, &schema)?, &schema).map(drop))
+        reader.try_for_each(|rows| conform(&from_parquet(&rows?, &schema)?, &schema, None).map(drop))
     };
     let unsupported = || {
         Code::Unsupported.error(format!(

@@ -27,7 +27,7 @@ pub(super) struct ParquetFile {
 impl ParquetFile {
     pub fn open(location: &Location) -> Result<Self> {
         let file = location.open()?;
-        let source = Source { size: file.size()?, file, is_remote: matches!(location, Location::Object(_)) };
+        let source = Source { size: file.size()?, file, is_remote: matches!(location, Location::Object { .. }) };
         let metadata = ParquetMetaDataReader::new().parse_and_finish(&source)?;
         let mut chunks = metadata.row_groups().iter().flat_map(|group| group.columns());
         let start_of = |chunk: &ColumnChunkMetaData| chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());

@@ -1,5 +1,8 @@
 //! S3-compatible storage, for callers that block.
 
+mod client;
+mod http;
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
@@ -8,14 +11,13 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion, WriteMultipart};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
-use url::Url;
 
 use crate::error::{Code, Error, Result};
+use client::{CONCURRENCY, Client};
 
 pub(crate) const SCHEME: &str = "s3://";
 
@@ -28,14 +30,14 @@ const NOTE_PATIENCE: Duration = Duration::from_secs(5);
 /// Its own threads, so that a caller may block any other.
 static RUNTIME: LazyLock<io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).thread_name("bucket").enable_all().build());
-/// By bucket. A client keeps its connections and its temporary keys.
-static CLIENTS: LazyLock<Mutex<HashMap<String, Arc<dyn ObjectStore>>>> = LazyLock::new(Mutex::default);
+/// By bucket.
+static CLIENTS: LazyLock<Mutex<HashMap<String, Arc<Client>>>> = LazyLock::new(Mutex::default);
 
 /// An object, or the prefix of some.
 #[derive(Clone, Debug)]
 pub(crate) struct Object {
-    pub client: Arc<dyn ObjectStore>,
-    pub bucket: String,
+    client: Arc<Client>,
+    bucket: String,
     key: Path,
 }
 
@@ -62,7 +64,7 @@ impl Object {
         }
         let (key, mut clients) = (Path::parse(key).map_err(|_| malformed())?, CLIENTS.lock());
         if !clients.contains_key(bucket) {
-            clients.insert(bucket.into(), client(bucket)?);
+            clients.insert(bucket.into(), Arc::new(Client::new(bucket)?));
         }
         Ok(Self { client: clients[bucket].clone(), bucket: bucket.into(), key })
     }
@@ -73,17 +75,26 @@ impl Object {
     }
 
     pub fn size(&self) -> Result<u64> {
-        self.request(|Self { client, key, .. }| async move { Ok(client.head(&key).await?.size) })
+        self.request(|Self { client, key, .. }| async move { Ok(client.store.head(&key).await?.size) })
     }
 
     /// Ranges that lie close together take one request.
     pub fn read(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
-        self.request(|Self { client, key, .. }| async move { client.get_ranges(&key, &ranges).await })
+        self.request(|Self { client, key, .. }| async move { client.store.get_ranges(&key, &ranges).await })
+    }
+
+    /// One range of each of some objects, in order. The requests go side by side.
+    pub fn read_each(parts: Vec<(Self, Range<u64>)>) -> Result<Vec<Bytes>> {
+        let Some((any, _)) = parts.first().cloned() else { return Ok(Vec::new()) };
+        let read = |(Self { client, key, .. }, range): (Self, Range<u64>)| async move {
+            if range.is_empty() { Ok(Bytes::new()) } else { client.store.get_range(&key, range).await }
+        };
+        any.request(|_| stream::iter(Vec::from_iter(parts.into_iter().map(read))).buffered(CONCURRENCY).try_collect())
     }
 
     /// The objects below it, each with the rest of its key and its size. The client follows the pages of a listing.
     pub fn list(&self) -> Result<Vec<(String, u64)>> {
-        let found: Vec<_> = self.request(|Self { client, key, .. }| client.list(Some(&key)).try_collect())?;
+        let found: Vec<_> = self.request(|Self { client, key, .. }| client.store.list(Some(&key)).try_collect())?;
         let below = found.iter().filter_map(|object| {
             let rest = Path::from_iter(object.location.prefix_match(&self.key)?);
             Some((rest.into(), object.size))
@@ -100,27 +111,19 @@ impl Object {
             bytes.map(Bytes::from).map_err(|error| object_store::Error::Generic { store: "disk", source: error.into() })
         };
         self.request(|Self { client, key, .. }| async move {
+            client.abort_unfinished().await;
             if size <= part_bytes {
                 let whole = part(0)?;
-                return client.put(&key, whole.into()).await.map(drop);
+                return client.store.put(&key, whole.into()).await.map(drop);
             }
-            let mut upload =
-                WriteMultipart::new_with_chunk_size(client.put_multipart(&key).await?, part_bytes as usize);
-            for offset in (0..size).step_by(part_bytes as usize) {
-                let room = upload.wait_for_capacity(2).await;
-                match room.and_then(|()| part(offset)) {
-                    Ok(bytes) => upload.put(bytes),
-                    Err(error) => return upload.abort().await.and(Err(error)),
-                }
-            }
-            upload.finish().await.map(drop)
+            client.put_in_parts(&key, (0..size).step_by(part_bytes as usize).map(part)).await
         })
     }
 
     /// `None` if there is no such object.
     pub fn note(&self) -> Result<Option<Note>> {
         let read = async |Self { client, key, .. }| {
-            let found = client.get(&key).await?;
+            let found = client.store.get(&key).await?;
             let version = UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
             Ok(Note { text: String::from_utf8_lossy(&found.bytes().await?).into(), version })
         };
@@ -132,28 +135,33 @@ impl Object {
     }
 
     /// Does nothing unless the object is still `old`, by "How to prevent object overwrites with conditional writes" in
-    /// the user guide. A request that is repeated can lose against itself, so only reading tells who has won.
-    pub fn replace_note(&self, old: Option<Note>, text: &str) -> Result<()> {
-        use object_store::Error::{AlreadyExists, NotImplemented, Precondition};
-        let (mode, text) = (old.map_or(PutMode::Create, |old| PutMode::Update(old.version)), text.to_owned());
+    /// the user guide. A request that is repeated can lose against itself, so only reading tells who has won. Returns
+    /// the note that is there afterwards.
+    pub fn replace_note(&self, old: Option<Note>, text: &str) -> Result<Option<Note>> {
+        use object_store::Error::{AlreadyExists, Generic, NotImplemented, Precondition};
+        let (before, text) = (old.as_ref().map(|old| old.text.clone()), text.to_owned());
+        let mode = old.map_or(PutMode::Create, |old| PutMode::Update(old.version));
+        let is_refusal = |error: String| ["501 Not Implemented", "400 Bad Request"].iter().any(|it| error.contains(it));
         self.request(|Self { client, key, .. }| async move {
-            match client.put_opts(&key, text.clone().into(), mode.into()).await {
+            match client.store.put_opts(&key, text.clone().into(), mode.into()).await {
                 Ok(_) | Err(AlreadyExists { .. } | Precondition { .. }) => Ok(()),
-                Err(NotImplemented { .. }) => client.put(&key, text.into()).await.map(drop),
+                Err(Generic { source, .. }) if is_refusal(source.to_string()) => Ok(()),
+                Err(NotImplemented { .. }) => client.store.put(&key, text.into()).await.map(drop),
                 Err(error) => Err(error),
             }
-        })
+        })?;
+        match self.note()? {
+            note if note.as_ref().map(|note| &note.text) == before.as_ref() => Err(Code::Unsupported
+                .error("the object store does not take conditional writes, which keep two databases off one archive")
+                .with_hint("If no other data folder will ever use this prefix, set AWS_CONDITIONAL_PUT=disabled.")),
+            note => Ok(note),
+        }
     }
 
     /// Deletes these objects below it. One that is not there is no error.
     pub fn remove(&self, paths: &[String]) -> Result<()> {
         let keys = paths.iter().map(|path| Ok(self.join(path)?.key)).collect::<Result<Vec<_>>>()?;
-        self.request(|Self { client, .. }| {
-            let failures = client.delete_stream(stream::iter(keys).map(Ok).boxed()).map_ok(drop);
-            let failures = failures
-                .filter(|result| std::future::ready(!matches!(result, Err(object_store::Error::NotFound { .. }))));
-            failures.try_collect()
-        })
+        self.request(|Self { client, .. }| async move { client.delete(keys).await })
     }
 
     fn request<T, F>(&self, request: impl FnOnce(Self) -> F) -> Result<T>
@@ -166,30 +174,4 @@ impl Object {
         runtime.spawn(async move { reply.send(request.await).is_ok() });
         replied.recv().map_err(Error::internal)?.map_err(|error| Error::from(&error))
     }
-}
-
-fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
-    use AmazonS3ConfigKey::{AccessKeyId, Client, Endpoint, Region, S3Endpoint, Token};
-    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
-    let refuse = |reason: &str| Code::InvalidParameter.error(format!("the AWS_ variables: {reason}"));
-    // The client would panic as it signs a request.
-    let headers = [AccessKeyId, Token, Region].into_iter().filter_map(|key| builder.get_config_value(&key));
-    if !headers.collect::<String>().chars().all(|next| next.is_ascii_graphic()) {
-        return Err(refuse("the key, the token or the region has a space, a line break or a letter that is not ASCII"));
-    }
-    let endpoint = [S3Endpoint, Endpoint].into_iter().find_map(|key| builder.get_config_value(&key));
-    let is_url = |text: &String| {
-        Url::parse(text).is_ok()
-            && text.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")))
-    };
-    if !endpoint.iter().all(is_url) {
-        return Err(refuse("the endpoint is written as in http://host:9000, or with https"));
-    }
-    if endpoint.is_some_and(|url| url.starts_with("http://")) {
-        builder = builder.with_config(Client(ClientConfigKey::AllowHttp), "true");
-    }
-    // By its own `RetryConfig`, the client repeats a request after a lost connection, a timeout or a 5xx, for three
-    // minutes. Callers here try again by themselves, and a client should hear of an outage sooner.
-    let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(15), ..RetryConfig::default() };
-    Ok(Arc::new(builder.with_retry(retry).build().map_err(|error| refuse(&error.to_string()))?))
 }

@@ -1,0 +1,143 @@
+//! TLS between a server and its workers, with no certificates to hand out.
+//!
+//! Both ends derive one Ed25519 key from the shared secret, show it as a raw public key (RFC 7250), and accept no other.
+//! So each proves that it knows the secret, and the secret itself is never sent.
+
+use std::io;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use pgwire::tokio::tokio_rustls::rustls::client::AlwaysResolvesClientRawPublicKeys;
+use pgwire::tokio::tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
+use pgwire::tokio::tokio_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use pgwire::tokio::tokio_rustls::rustls::server::AlwaysResolvesServerRawPublicKeys;
+use pgwire::tokio::tokio_rustls::rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use pgwire::tokio::tokio_rustls::rustls::sign::CertifiedKey;
+use pgwire::tokio::tokio_rustls::rustls::{
+    self, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
+};
+use pgwire::tokio::tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use ring::pbkdf2;
+use tokio::net::TcpStream;
+
+use crate::cryptography::cryptography;
+
+/// What comes before the 32 bytes of an Ed25519 key in PKCS #8, by section 7 of RFC 8410.
+const KEY_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+/// Whoever connects sees the public key, so each guess at the secret is made to cost something.
+const ITERATIONS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
+
+#[derive(Clone)]
+pub(super) struct Tls {
+    connector: TlsConnector,
+    acceptor: TlsAcceptor,
+}
+
+impl Tls {
+    pub fn of_secret(secret: &str) -> Result<Self, rustls::Error> {
+        let (provider, mut seed) = (cryptography(), [0; 32]);
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ITERATIONS, b"reprise worker", secret.as_bytes(), &mut seed);
+        let key =
+            provider.key_provider.load_private_key(PrivateKeyDer::Pkcs8([&KEY_PREFIX[..], &seed].concat().into()))?;
+        let public = key.public_key().ok_or(rustls::Error::NoCertificatesPresented)?.to_vec();
+        let own = Arc::new(CertifiedKey::new(vec![public.clone().into()], key));
+        let peer = Arc::new(SameKey { public, algorithms: provider.signature_verification_algorithms });
+        let client = ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(peer.clone())
+            .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(own.clone())));
+        let server = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(peer)
+            .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(own)));
+        Ok(Self { connector: Arc::new(client).into(), acceptor: Arc::new(server).into() })
+    }
+
+    pub async fn connect(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        self.connector.connect(socket.peer_addr()?.ip().into(), socket).await.map(TlsStream::from)
+    }
+
+    pub async fn accept(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        self.acceptor.accept(socket).await.map(TlsStream::from)
+    }
+}
+
+/// Accepts the peer that has this end's own key.
+#[derive(Debug)]
+struct SameKey {
+    public: Vec<u8>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl SameKey {
+    fn check(&self, shown: &[u8]) -> Result<(), rustls::Error> {
+        if shown == self.public { Ok(()) } else { Err(CertificateError::UnknownIssuer.into()) }
+    }
+}
+
+/// The two verifier traits have these methods in common.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer<'_>,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            _: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+            verify_tls13_signature_with_raw_key(message, &self.public[..].into(), signature, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            vec![SignatureScheme::ED25519]
+        }
+
+        fn requires_raw_public_keys(&self) -> bool {
+            true
+        }
+    };
+}
+
+impl ServerCertVerifier for SameKey {
+    signature_checks!();
+
+    fn verify_server_cert(
+        &self,
+        shown: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        self.check(shown).map(|()| ServerCertVerified::assertion())
+    }
+}
+
+impl ClientCertVerifier for SameKey {
+    signature_checks!();
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        shown: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        self.check(shown).map(|()| ClientCertVerified::assertion())
+    }
+}

@@ -1,0 +1,72 @@
+//! Which results a query adds after it has replaced one that read other streams.
+//!
+//! Input positions cannot tell that alone, since a query holds rows back until all its streams have come as far. So
+//! the old query's watermark does, and at the watermark itself, where some results may be stored and others not, their values.
+
+use std::collections::HashMap;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::row::{OwnedRow, RowConverter, SortField};
+
+use crate::error::{Error, Result};
+use crate::store::{Catalog, Handover, Key, Selection};
+use crate::time::{self, Time};
+
+/// It is not saved, so a query takes no snapshot until it has passed the handover.
+pub(super) struct Sieve {
+    handover: Handover,
+    /// The id of the results.
+    results: u64,
+    /// Those that are stored at the watermark, and that the new query has not given again. They are read at first need.
+    unmatched: Option<(RowConverter, HashMap<OwnedRow, usize>)>,
+}
+
+impl Sieve {
+    pub fn new(handover: Handover, results: u64) -> Self {
+        Self { handover, results, unmatched: None }
+    }
+
+    pub fn is_passed_at(&self, watermark: Time) -> bool {
+        watermark > self.handover.watermark
+    }
+
+    /// `rows` have the columns of the results, the last of which is `_time`.
+    pub fn new_among(&mut self, rows: &RecordBatch, catalog: &Catalog) -> Result<RecordBatch> {
+        let (times, watermark) = (time::times(rows.column(rows.num_columns() - 1))?, self.handover.watermark);
+        let (format, unmatched) = match self.unmatched.take() {
+            Some(known) => self.unmatched.insert(known),
+            None => self.unmatched.insert(self.stored(rows, catalog)?),
+        };
+        let encoded = format.convert_columns(rows.columns())?;
+        let is_new = times.iter().zip(&encoded).map(|(&time, row)| match unmatched.get_mut(&row.owned()) {
+            Some(count @ 1..) => {
+                *count -= 1;
+                false
+            }
+            _ => time >= watermark,
+        });
+        Ok(filter_record_batch(rows, &is_new.collect::<BooleanArray>())?)
+    }
+
+    fn stored(&self, like: &RecordBatch, catalog: &Catalog) -> Result<(RowConverter, HashMap<OwnedRow, usize>)> {
+        let (_, results) = catalog.streams().find(|(_, it)| it.id == self.results).ok_or_else(Error::cancelled)?;
+        let format =
+            RowConverter::new(like.columns().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
+        let (Handover { watermark, last_position }, mut counts) = (self.handover, HashMap::new());
+        let at_watermark = Selection {
+            after: Key::before(watermark),
+            through: Key::after(watermark),
+            on_time: 0..last_position + 1,
+            late: 0..last_position + 1,
+            ..Selection::all((0..like.num_columns()).collect())
+        };
+        for chunk in results.scan(&at_watermark)? {
+            format
+                .convert_columns(chunk?.rows.columns())?
+                .iter()
+                .for_each(|row| *counts.entry(row.owned()).or_default() += 1);
+        }
+        Ok((format, counts))
+    }
+}

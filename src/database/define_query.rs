@@ -1,0 +1,145 @@
+//! `CREATE CONTINUOUS QUERY`, and `SET` of its options.
+
+use std::sync::Arc;
+
+use datafusion::common::utils::quote_identifier;
+use itertools::Itertools;
+
+use super::activity::Notice;
+use super::options;
+use crate::continuous::{self, Origin, error_stream};
+use crate::error::{Code, Result};
+use crate::plan::{ContinuousPlan, Planner};
+use crate::sql::{self, Name, Query};
+use crate::store::{
+    Catalog, Change, Continuous, IdleTimeout, Key, Progress, Reach, Relation, Start, Status, Store, Stream,
+    StreamOptions, Target,
+};
+use crate::time;
+
+pub(super) async fn create(
+    store: &Store,
+    mut planner: Planner,
+    name: &Name,
+    origin: Origin,
+    given: &[(Name, String)],
+    query: &Query,
+) -> Result<(Vec<Change>, Vec<Notice>)> {
+    // It must be possible to plan the query again when no session is there.
+    planner.system = None;
+    let (mut results, plan) = continuous::define(&planner, query, &[], origin).await?;
+    let catalog = &planner.catalog;
+    let old = if let Some(Relation::Stream(old)) = catalog.get(&name.value) { Some(old) } else { None };
+    if let Some(old) = old {
+        continuous::keep_stored_columns(&planner, old, &mut results).await;
+        old.check_same_columns(&results)?;
+        let StreamOptions { skips_errors, error_stream, .. } = old.options.clone();
+        results.options = StreamOptions { skips_errors, error_stream, ..StreamOptions::default() };
+    }
+    results.options = options::of_new(&results, given)?;
+    let mut changes = Vec::from_iter(new_error_stream(store, catalog, name, &mut results.options)?);
+    let mut notices = silence_notices(catalog, &plan);
+    if let Some(old) = old.filter(|old| can_go_on(old, &results)) {
+        let target = catalog.target(&name.value)?;
+        changes.push(Change::SetOptions { target: target.clone(), old: old.options.clone(), new: results.options });
+        changes.push(Change::Resume(target));
+    } else {
+        notices.extend(lost_history_warning(catalog, results.clone(), old.map(|old| &**old))?);
+        changes.push(store.creation(catalog, &name.value, Relation::Stream(Arc::new(results)))?);
+    }
+    Ok((changes, notices))
+}
+
+pub(super) fn set_options(
+    store: &Store,
+    catalog: &Catalog,
+    (name, query): (&Name, Target),
+    given: &[(Name, String)],
+) -> Result<Vec<Change>> {
+    let mut options = options::altered(catalog.stream(&query)?, given)?;
+    let old = catalog.stream(&query)?.options.clone();
+    let creation = new_error_stream(store, catalog, name, &mut options)?;
+    Ok(creation.into_iter().chain([Change::SetOptions { target: query, old, new: options }]).collect())
+}
+
+/// Creates the stream for the rows that a query leaves out, if it needs one and has none.
+fn new_error_stream(
+    store: &Store,
+    catalog: &Catalog,
+    query: &Name,
+    options: &mut StreamOptions,
+) -> Result<Option<Change>> {
+    if !options.skips_errors || options.error_stream.is_some() {
+        return Ok(None);
+    }
+    let name = options.error_stream.insert(format!("{}_errors", query.value));
+    if let Some(other) = catalog.get(name) {
+        let message =
+            format!("on_error = 'skip' keeps its rows in \"{name}\", and that {} already exists", other.kind());
+        return Err(Code::DuplicateTable.error(message).at(query.place));
+    }
+    store.creation(catalog, name, Relation::Stream(Arc::new(error_stream(options.retention)))).map(Some)
+}
+
+/// Whether a replacement is the old query again. That then keeps its zone and its state, which may rest on rows that retention has
+/// deleted, or on a table as it was.
+fn can_go_on(old: &Stream, new: &Stream) -> bool {
+    // Building the state anew is the cure for a failure that no row has caused.
+    let is_broken =
+        matches!(&old.status, Status::Failed(failure) if !failure.code.is_some_and(|code| code.is_in_the_data()));
+    let (Some(old), Some(new), false) = (&old.query, &new.query, is_broken) else { return false };
+    let left_out = |query: &Continuous| {
+        let is_without_history =
+            query.start == Start::NowWithoutHistory || query.inputs.iter().any(|it| it.first_position > 1);
+        (is_without_history, query.inputs.iter().map(|input| input.first_time).collect_vec())
+    };
+    sql::has_same_tokens(&old.sql, &new.sql)
+        && (old.engine, old.correlation) == (new.engine, new.correlation)
+        && (new.start == Start::Now || left_out(old) == left_out(new))
+}
+
+/// For a query that is to warm up on rows that retention has deleted. A new one that has no bound on those is not
+/// warned, since it then has what a backtest has.
+fn lost_history_warning(catalog: &Catalog, mut results: Stream, old: Option<&Stream>) -> Result<Option<Notice>> {
+    catalog.settle_start(&mut results, old)?;
+    let mut inputs = catalog.inputs_of(&results).filter(|(input, _)| input.warm_up != Progress::default());
+    let lacking = inputs.find(|(input, stream)| {
+        let is_wanted = if input.reach == Reach::All { old.is_some() } else { input.reach != Reach::None };
+        is_wanted && stream.has_expired_rows_from(input.unread(Key::MIN).after.time)
+    });
+    Ok(lacking.map(|(input, stream)| Notice {
+        is_warning: true,
+        message: format!(
+            "retention has deleted the rows of \"{}\" before {}, so the query's first results can lack some",
+            input.stream,
+            time::describe(stream.first_kept_time())
+        ),
+        hint: Some("Give the stream a retention that covers the query's windows and patterns.".into()),
+    }))
+}
+
+/// One for each stream whose silence the query waits for, and whose watermark stands still while it is silent.
+fn silence_notices(catalog: &Catalog, plan: &ContinuousPlan) -> Vec<Notice> {
+    let awaited = plan.reads.iter().filter(|read| read.route.awaits_silence);
+    let sources = awaited.flat_map(|read| catalog.upstream(&read.name).into_iter().chain([read.name.as_str()]));
+    let stands_still = |name: &&str| match catalog.get(name) {
+        Some(Relation::Stream(stream)) if stream.query.is_none() && !stream.closed => match stream.options.idle_timeout
+        {
+            IdleTimeout::Off => true,
+            IdleTimeout::After(_) => false,
+            IdleTimeout::Auto => !stream.options.stamps_rows,
+        },
+        _ => false,
+    };
+    let notice = |name: &str| Notice {
+        is_warning: false,
+        message: format!(
+            "the query waits for silence, and stream \"{name}\" has no idle_timeout: its time moves only with later rows"
+        ),
+        hint: Some(format!(
+            "To be told while all is quiet, run ALTER STREAM {} SET (idle_timeout = '10 seconds').",
+            quote_identifier(name)
+        )),
+    };
+    sources.unique().filter(stands_still).map(notice).collect()
+}
