@@ -103,8 +103,9 @@ class Comparison:
                 values = COLUMNS[part.type][1] if part.type in COLUMNS else ["{}"]
                 sql = sql.replace(part.sql, f"({quote([None, *values][trial % (len(values) + 1)])}::{part.type})")
             answers.add(ask(sql))
-        # In a branch that is not taken, what stands for the operand may fail further up.
-        answers = {it for it in answers if not isinstance(it, Failure)} if "CASE" in expression.sql else answers
+        # What stands for the operand may fail further up, in a branch that is not taken or in a member of a row.
+        if "CASE" in expression.sql or ") = (" in expression.sql or ") <> (" in expression.sql:
+            answers = {it for it in answers if not isinstance(it, Failure)}
         return answers.pop() if len(answers) == 1 else answer
 
     def exact_values(self, expression, rows):

@@ -74,7 +74,8 @@ impl Author<'_> {
             return self.pick(&["a", "a", "b"]).into();
         }
         let query = self.query(depth);
-        if self.random.random_bool(0.8) {
+        // A stored row that has waited for so many later ones can be of any age, so nothing can take its `ts` for a clock.
+        if self.random.random_bool(0.8) || query.contains("lead(") || query.contains("BETWEEN 1 PRECEDING AND") {
             return format!("({query})");
         }
         self.stored.push(query);
