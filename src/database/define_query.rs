@@ -44,7 +44,10 @@ pub(super) async fn create(
         changes.push(Change::SetOptions { target: target.clone(), old: old.options.clone(), new: results.options });
         changes.push(Change::Resume(target));
     } else {
-        notices.extend(lost_history_warning(catalog, results.clone(), old.map(|old| &**old))?);
+        let (mut settled, old) = (results.clone(), old.map(|old| &**old));
+        catalog.settle_start(&mut settled, old)?;
+        notices.extend(lost_history_warning(catalog, &settled, old.is_some()));
+        notices.extend(lagging_input_warning(catalog, &settled));
         changes.push(store.creation(catalog, &name.value, Relation::Stream(Arc::new(results)))?);
     }
     Ok((changes, notices))
@@ -100,14 +103,13 @@ fn can_go_on(old: &Stream, new: &Stream) -> bool {
 
 /// For a query that is to warm up on rows that retention has deleted. A new one that has no bound on those is not
 /// warned, since it then has what a backtest has.
-fn lost_history_warning(catalog: &Catalog, mut results: Stream, old: Option<&Stream>) -> Result<Option<Notice>> {
-    catalog.settle_start(&mut results, old)?;
-    let mut inputs = catalog.inputs_of(&results).filter(|(input, _)| input.warm_up != Progress::default());
+fn lost_history_warning(catalog: &Catalog, results: &Stream, replaces: bool) -> Option<Notice> {
+    let mut inputs = catalog.inputs_of(results).filter(|(input, _)| input.warm_up != Progress::default());
     let lacking = inputs.find(|(input, stream)| {
-        let is_wanted = if input.reach == Reach::All { old.is_some() } else { input.reach != Reach::None };
+        let is_wanted = if input.reach == Reach::All { replaces } else { input.reach != Reach::None };
         is_wanted && stream.has_expired_rows_from(input.unread(Key::MIN).after.time)
     });
-    Ok(lacking.map(|(input, stream)| Notice {
+    lacking.map(|(input, stream)| Notice {
         is_warning: true,
         message: format!(
             "retention has deleted the rows of \"{}\" before {}, so the query's first results can lack some",
@@ -115,7 +117,18 @@ fn lost_history_warning(catalog: &Catalog, mut results: Stream, old: Option<&Str
             time::describe(stream.first_kept_time())
         ),
         hint: Some("Give the stream a retention that covers the query's windows and patterns.".into()),
-    }))
+    })
+}
+
+/// For a replacement that takes up a stream which has yet to come as far as the stored results.
+fn lagging_input_warning(catalog: &Catalog, results: &Stream) -> Option<Notice> {
+    let watermark = results.query.as_ref()?.handover?.watermark;
+    let (input, _) = catalog.inputs_of(results).find(|(_, stream)| !stream.closed && stream.watermark < watermark)?;
+    let (name, watermark) = (&input.stream, time::describe(watermark));
+    let message = format!(
+        "\"{name}\" is behind the stored results, and nothing that is decided before {watermark} will be added"
+    );
+    Some(Notice { is_warning: true, message, hint: Some("A new query would have those results too.".into()) })
 }
 
 /// One for each stream whose silence the query waits for, and whose watermark stands still while it is silent.
