@@ -7,27 +7,15 @@
 #![doc = include_str!("../docs/library.md")]
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
-mod async_method;
-
 mod error;
-
-mod time;
-
-mod json;
 
 mod types;
 
-mod secret;
+mod security;
 
 mod bucket;
 
-mod counting;
-
-mod keys;
-
-mod parallel;
-
-mod strategy;
+mod kernels;
 
 mod pattern;
 
@@ -36,8 +24,6 @@ mod sql;
 mod store;
 
 mod expr;
-
-mod portable;
 
 mod render;
 
@@ -51,7 +37,6 @@ mod continuous;
 
 mod cluster;
 
-mod cryptography;
 mod database;
 
 mod library;

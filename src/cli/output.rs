@@ -17,8 +17,8 @@ use crate::error::Result;
 use crate::operator::batch_of;
 use crate::render::{CopyEncoder, counted};
 use crate::sql::CopyOptions;
-use crate::time::SECOND;
 use crate::types::temporal::Moment;
+use crate::types::time::SECOND;
 use crate::types::{ColumnText, Zone};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]

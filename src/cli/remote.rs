@@ -17,10 +17,10 @@ use super::script::not_a_query;
 use super::tls;
 use crate::error::{Code, Error, Result};
 use crate::ingest::CopyDecoder;
-use crate::json::Json;
 use crate::render::{CopyEncoder, arrow_type};
 use crate::sql::{self, CopyOptions, Statement};
 use crate::types::Zone;
+use crate::types::json_type::Json;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

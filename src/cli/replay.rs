@@ -16,10 +16,10 @@ use super::remote::{Remote, quoted};
 use super::{Resources, output, script};
 use crate::database::{FileAccess, Session};
 use crate::error::{Code, Error, Result};
-use crate::json::Json;
 use crate::render::counted;
 use crate::sql::Name;
-use crate::time::{self, SECOND, Time};
+use crate::types::json_type::Json;
+use crate::types::time::{self, SECOND, Time};
 use crate::types::{CastKind, Zone, assign, cast};
 
 const WRITE_ROWS: usize = 65_536;

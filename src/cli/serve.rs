@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Resources, allocator, demo, output};
 use crate::database::{AllowedBrokers, Config, Database, FileAccess};
 use crate::error::{Error, Result};
-use crate::secret::from_environment;
+use crate::security::secret::from_environment;
 use crate::server::{Credentials, Limits, Server};
 
 const SIGXFSZ: i32 = 25;

@@ -13,12 +13,12 @@ use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::cryptography::cryptography;
 use crate::error::{Code, Error, Result};
+use crate::security::crypto::crypto_provider;
 
 /// The server's certificate is checked if `PGSSLROOTCERT` says against what. Then `config` insists on TLS.
 pub(super) fn connector(config: &mut Config) -> Result<MakeRustlsConnect> {
-    let provider = cryptography();
+    let provider = crypto_provider();
     let any = AnyCertificate(provider.signature_verification_algorithms);
     let builder = ClientConfig::builder_with_provider(provider);
     let builder = builder.with_safe_default_protocol_versions().map_err(Error::internal)?;

@@ -29,7 +29,7 @@ use super::step::Codec;
 use super::tls::Tls;
 use crate::error::{Code, Error, Result, root_cause};
 use crate::operator::PACK_ROWS;
-use crate::secret::from_environment;
+use crate::security::secret::from_environment;
 
 const BUILD_HEADER: &str = "x-reprise-build";
 

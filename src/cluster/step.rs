@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::link::{from_wire, to_wire};
 use crate::error::{Error, Result};
-use crate::plan::{Batches, Job, Labourer, properties_of};
+use crate::plan::{Batches, Job, TaskExecutor, properties_of};
 use crate::store::Batch;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -60,15 +60,15 @@ impl StepExec {
     }
 
     fn run(&self, context: &Arc<TaskContext>) -> Result<Batches> {
-        let labourer = context.session_config().get_extension::<Labourer>();
-        let labourer = || labourer.as_deref().cloned().ok_or_else(|| Error::internal("this is not a worker"));
+        let executor = context.session_config().get_extension::<TaskExecutor>();
+        let executor = || executor.as_deref().cloned().ok_or_else(|| Error::internal("this is not a worker"));
         Ok(match &self.step {
-            Step::Read { reading, .. } => stream::once(labourer()?.read(reading.clone())).try_flatten().boxed(),
+            Step::Read { reading, .. } => stream::once(executor()?.read(reading.clone())).try_flatten().boxed(),
             Step::Work { work, readers } => {
                 let mut children = self.children.iter().map(|child| start(child, 0, context));
                 let inputs = readers.iter().map(|&count| children.by_ref().take(count).try_collect()).try_collect()?;
                 let worker = DistributedTaskContext::from_ctx(context).task_index;
-                stream::once(labourer()?.work(work.clone(), worker, inputs)).try_flatten().boxed()
+                stream::once(executor()?.work(work.clone(), worker, inputs)).try_flatten().boxed()
             }
             Step::Gather { job, addresses } => {
                 let results = (0..addresses.len()).map(|worker| start(&self.children[0], worker, context));

@@ -23,7 +23,7 @@ use pgwire::tokio::tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use ring::pbkdf2;
 use tokio::net::TcpStream;
 
-use crate::cryptography::cryptography;
+use crate::security::crypto::crypto_provider;
 
 /// What comes before the 32 bytes of an Ed25519 key in PKCS #8, by section 7 of RFC 8410.
 const KEY_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
@@ -38,7 +38,7 @@ pub(super) struct Tls {
 
 impl Tls {
     pub fn of_secret(secret: &str) -> Result<Self, rustls::Error> {
-        let (provider, mut seed) = (cryptography(), [0; 32]);
+        let (provider, mut seed) = (crypto_provider(), [0; 32]);
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ITERATIONS, b"reprise worker", secret.as_bytes(), &mut seed);
         let key =
             provider.key_provider.load_private_key(PrivateKeyDer::Pkcs8([&KEY_PREFIX[..], &seed].concat().into()))?;

@@ -21,7 +21,7 @@ use super::link::{CONNECT_TIMEOUT, Links, PING_INTERVAL, PING_TIMEOUT, to_wire};
 use super::socket::{KnowsSecret, SECRET_VARIABLE, Socket};
 use super::step::StepExec;
 use crate::error::{Code, Error, Result, root_cause};
-use crate::plan::Labourer;
+use crate::plan::TaskExecutor;
 
 /// How many connections can be in their handshake at once.
 const MAX_STRANGERS: usize = 1_000;
@@ -47,10 +47,10 @@ impl Worker {
         let for_shuffles = memory_limit / 4;
         let runtime =
             RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(for_shuffles))).build_arc()?;
-        let (labourer, own_links) = (Arc::new(Labourer::new(threads, memory_limit - for_shuffles)?), links.clone());
+        let (executor, own_links) = (Arc::new(TaskExecutor::new(threads, memory_limit - for_shuffles)?), links.clone());
         let engine = datafusion_distributed::Worker::from_session_builder(move |mut query: WorkerQueryContext| {
             let config =
-                own_links.configure(query.builder.config().take().unwrap_or_default().with_extension(labourer.clone()));
+                own_links.configure(query.builder.config().take().unwrap_or_default().with_extension(executor.clone()));
             async move {
                 Ok(query.builder.with_config(config?.with_distributed_worker_plan_rewrite_handler(only_steps)).build())
             }

@@ -19,7 +19,7 @@ use tokio::task::spawn_blocking;
 use super::runner::{Runner, Shared};
 use super::wave;
 use crate::error::{Error, Result};
-use crate::parallel::grain;
+use crate::kernels::parallel::grain;
 use crate::store::{Catalog, Change, Progress, Store, Target, bytes_of};
 
 /// A member that holds up the others for this long goes on alone.

@@ -12,7 +12,7 @@ use crate::sql::{Query, parse_query};
 use crate::store::{
     Batch, Columns, Continuous, Input, Key, POSITION, Progress, Start, Stream, StreamOptions, TIME, stored_field,
 };
-use crate::time::{self, DAWN};
+use crate::types::time::{self, MIN_TIME};
 
 /// Which rows of its streams a query reads.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
-    pub const START: Self = Self::Time(PointInTime { local: DAWN, instant: DAWN });
+    pub const START: Self = Self::Time(PointInTime { local: MIN_TIME, instant: MIN_TIME });
 }
 
 /// The stream of a new query's results, with the plan that fills it. The catalog has yet to settle its start.
@@ -48,7 +48,7 @@ pub(crate) async fn define(
         first_time: if let (Origin::Time(time), false) = (origin, route.is_history) {
             time.in_stream(stream)
         } else {
-            DAWN
+            MIN_TIME
         },
         reach: route.reach,
         is_history: route.is_history,

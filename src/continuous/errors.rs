@@ -7,11 +7,11 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::{DataType, Field};
 
 use crate::error::{Error, Result};
-use crate::json::Json;
 use crate::operator::RowError;
 use crate::store::{Batch, Catalog, Columns, Edit, Stream, StreamOptions, Write};
-use crate::time;
 use crate::types::Type;
+use crate::types::json_type::Json;
+use crate::types::time;
 
 /// For a query whose results have this retention.
 pub(crate) fn error_stream(retention: Option<i64>) -> Stream {

@@ -9,7 +9,7 @@ use crate::store::{
     Chunk, History, Input, Key, KeyCondition, Lease, Progress, RowsByKey, Scan, Selection, Store, Stream, Target,
     TimeWaiter, bytes_of, in_order,
 };
-use crate::time::Time;
+use crate::types::time::Time;
 
 pub(super) struct Feed {
     pub source: Target,

@@ -11,7 +11,7 @@ use arrow::row::{OwnedRow, RowConverter, SortField};
 
 use crate::error::{Error, Result};
 use crate::store::{Catalog, Handover, Key, Selection};
-use crate::time::{self, Time};
+use crate::types::time::{self, Time};
 
 /// It is not saved, so a query takes no snapshot until it has passed the handover.
 pub(super) struct Sieve {

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::operator::{Arrival, Dataflow, Load, OnError, Pieces, RowError, RowErrors, Save, Upgrade, batch_of, recast};
 use crate::plan::ContinuousPlan;
 use crate::store::{Catalog, Continuous, Key, Progress, Snapshot, Store, Stream, Target, bytes_of};
-use crate::time::{DAWN, END, Time};
+use crate::types::time::{END, MIN_TIME, Time};
 
 /// Enough that a backfill runs at the speed of a backtest. The operators mostly ask for fewer.
 pub(super) const STEP_ROWS: usize = 1 << 22;
@@ -68,7 +68,7 @@ impl Pipeline {
             schema: results.columns.schema().clone(),
             replaced_at,
             handover: definition.handover.filter(|_| snapshot.is_none()).map(|it| Sieve::new(it, results.id)),
-            watermark: replaced_at.unwrap_or(DAWN),
+            watermark: replaced_at.unwrap_or(MIN_TIME),
             rows_in: 0,
             step_rows: FIRST_STEP_ROWS,
             step_bytes: store.budget.unit.div_ceil(4),

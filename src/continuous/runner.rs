@@ -10,14 +10,14 @@ use super::pipeline::{Pipeline, STEP_ROWS};
 use super::status::Vitals;
 use super::{errors, upgrade};
 use crate::error::{Code, Error, Result};
+use crate::kernels::parallel::alongside;
 use crate::operator::OnError;
-use crate::parallel::alongside;
 use crate::plan::ContinuousPlan;
 use crate::store::{
     Batch, Catalog, Change, Continuous, FORMAT_VERSION, Lookups, NewState, Progress, RowsByKey, Snapshot, Store,
     Stream, Target,
 };
-use crate::time;
+use crate::types::time;
 
 const MANY_RESULTS: usize = 65_536;
 /// A snapshot has to wait for the end of a step, when the state is not ahead of the stored results.
@@ -240,7 +240,7 @@ impl Runner {
                 let rows = if has_offer { 32 * STEP_ROWS } else { (pipeline.rows_in - rows_before) as usize };
                 let can_narrow = !is_replay && (2..suspects.unwrap_or(usize::MAX)).contains(&rows);
                 self.vitals.lock().suspect_rows = can_narrow.then_some(rows);
-                let time = pipeline.progress().iter().map(|input| input.watermark()).min().unwrap_or(time::DAWN);
+                let time = pipeline.progress().iter().map(|input| input.watermark()).min().unwrap_or(time::MIN_TIME);
                 return Err(error.within(format!("at {}", time::describe(time))));
             }
             Err(error) => return Err(error),

@@ -9,7 +9,7 @@ use crate::error::{Code, Error};
 use crate::operator::Load;
 use crate::render::counted;
 use crate::store::{Catalog, Failure, Input, Progress, Start, Status, Stream};
-use crate::time::{DAWN, Time, describe};
+use crate::types::time::{MIN_TIME, Time, describe};
 
 /// What a query's task says about itself.
 #[derive(Clone, Debug, Default)]
@@ -83,7 +83,7 @@ impl Report {
 
 fn backfill(results: &Stream) -> String {
     match results.progress.iter().map(|progress| progress.watermark()).min() {
-        None | Some(DAWN) => "its backfill to begin".into(),
+        None | Some(MIN_TIME) => "its backfill to begin".into(),
         Some(time) => format!("its backfill, which has reached {}", describe(time)),
     }
 }

@@ -10,8 +10,8 @@ use super::definition::revive;
 use crate::error::{Code, Error, Result};
 use crate::plan::{ContinuousPlan, Planner};
 use crate::store::{Catalog, Continuous, Reach, Snapshot, Stream, stored_field};
-use crate::time::DAWN;
 use crate::types::engine_type;
+use crate::types::time::MIN_TIME;
 
 /// Whether a query that has failed to start with `error` should start again without its snapshot.
 pub(super) fn calls_for_rebuilding(error: &Error, results: &Stream) -> bool {
@@ -21,10 +21,10 @@ pub(super) fn calls_for_rebuilding(error: &Error, results: &Stream) -> bool {
 
 /// Fails if retention has deleted rows that the state of the snapshot was made from.
 pub(super) fn check_input(catalog: &Catalog, results: &Stream, reaches: &[Reach]) -> Result<()> {
-    let watermark = results.snapshot.as_ref().map_or(DAWN, |snapshot| snapshot.watermark);
+    let watermark = results.snapshot.as_ref().map_or(MIN_TIME, |snapshot| snapshot.watermark);
     for ((input, stream), reach) in catalog.inputs_of(results).zip(reaches) {
         let first_needed = input.first_time.max(match reach {
-            Reach::All => DAWN,
+            Reach::All => MIN_TIME,
             Reach::Within(reach) => watermark.saturating_sub(*reach),
             Reach::None => watermark,
         });

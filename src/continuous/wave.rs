@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::runner::Runner;
 use crate::error::Result;
-use crate::parallel::grain;
+use crate::kernels::parallel::grain;
 use crate::store::{Catalog, Key, Progress, RowsByKey, Selection, Store, Stream, bytes_of};
 
 /// Fewer members than this are served on the caller's thread.

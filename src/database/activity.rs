@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::cancel::Canceller;
 use super::settings::Settings;
-use crate::time::Time;
+use crate::types::time::Time;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Client {

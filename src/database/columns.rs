@@ -14,7 +14,7 @@ use crate::plan::Planner;
 use crate::render::type_name;
 use crate::sql::{Name, parse_expression};
 use crate::store::{Batch, Columns, POSITION, Stream, StreamOptions, stored_field};
-use crate::time;
+use crate::types::time;
 use crate::types::{ColumnText, Type, assign, declared_field};
 
 /// PostgreSQL's limit.

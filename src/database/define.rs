@@ -21,7 +21,7 @@ use crate::operator::batch_of;
 use crate::plan::{Planner, note_parameter_type, table_column};
 use crate::sql::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
 use crate::store::{Batch, Catalog, Change, Columns, Relation, Store, Table, Target, View, bytes_of};
-use crate::time;
+use crate::types::time;
 use crate::types::{CastKind, cast, with_type_of};
 
 /// Fails if a table of so many bytes is too large.

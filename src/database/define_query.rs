@@ -15,7 +15,7 @@ use crate::store::{
     Catalog, Change, Continuous, IdleTimeout, Key, Progress, Reach, Relation, Start, Status, Store, Stream,
     StreamOptions, Target,
 };
-use crate::time;
+use crate::types::time;
 
 pub(super) async fn create(
     store: &Store,

@@ -12,7 +12,7 @@ use crate::operator::batch_of;
 use crate::plan::Planner;
 use crate::sql::{Name, parse_expression};
 use crate::store::{Columns, Edit, Relation, Store, Stream, Target};
-use crate::time;
+use crate::types::time;
 use crate::types::{CastKind, cast};
 
 /// The relation that a statement writes to, and the columns that it gives.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use crate::error::{Code, Result};
 use crate::store::{Catalog, Change, Edit, OnLate, Receipt, Relation, Target, Write, WriteId};
-use crate::time;
+use crate::types::time;
 
 /// A copy shares the rows.
 #[derive(Clone, Default)]

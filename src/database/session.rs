@@ -21,7 +21,7 @@ use crate::plan::Planner;
 use crate::render::CopyEncoder;
 use crate::sql::{self, Name, Statement};
 use crate::store::Catalog;
-use crate::time;
+use crate::types::time;
 
 /// The name of the one database, and of the role that owns all in it.
 pub(super) const OWNER: &str = "reprise";

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use crate::error::{Code, Result, abbreviate};
 use crate::pattern::Engine;
+use crate::pattern::strategy::{CorrelationSettings, Strategy};
 use crate::store::OnLate;
-use crate::strategy::{CorrelationSettings, Strategy};
 use crate::types::Zone;
 
 const ENGINE: &str = "reprise.engine";

@@ -13,7 +13,7 @@ use super::settings::SavedSettings;
 use crate::error::{Code, Result};
 use crate::sql::Name;
 use crate::store::{Catalog, Change, Receipt, Relation, WriteId};
-use crate::time;
+use crate::types::time;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum TransactionState {

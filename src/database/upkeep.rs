@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use crate::continuous::Supervisor;
 use crate::error::{Code, Error, Result};
 use crate::store::{Catalog, Extent, IdleClock, Store};
-use crate::time::MICROSECOND;
+use crate::types::time::MICROSECOND;
 
 /// However little is written, a restart has no more than this to do again.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);

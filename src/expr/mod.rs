@@ -16,6 +16,7 @@ mod desugar;
 mod function;
 mod functions;
 mod planner;
+pub(crate) mod portable;
 mod registry;
 mod resolve;
 mod rewrite;

@@ -10,10 +10,10 @@ use serde_json::value::RawValue;
 
 use super::files::Epoch;
 use crate::error::{Code, Result, abbreviate};
-use crate::json::Json;
 use crate::render::type_name;
-use crate::time;
 use crate::types::from_json;
+use crate::types::json_type::Json;
+use crate::types::time;
 
 /// By column, the value that a message has for it. A key that is no column is left out.
 pub(crate) fn members<'a>(payload: Option<&'a [u8]>, columns: &Fields) -> Result<Vec<Option<&'a RawValue>>> {

@@ -18,7 +18,7 @@ use super::{Compiler, batch_of};
 use crate::error::{Error, Result};
 use crate::expr::in_row_order;
 use crate::expr::summary::{Maker, Wanted};
-use crate::keys::KeyCodec;
+use crate::kernels::keys::KeyCodec;
 
 /// What a function reads of each row.
 pub(super) struct Operands {

@@ -11,7 +11,7 @@ use hashbrown::HashTable;
 use super::batch_of;
 use super::snapshot::{Restore, Save, restore_part, save_part};
 use crate::error::Result;
-use crate::keys::{Key, KeyCodec, Keys, is_same};
+use crate::kernels::keys::{Key, KeyCodec, Keys, is_same};
 
 /// Numbers are dense, and those of removed keys are used again.
 pub(super) type Id = u32;

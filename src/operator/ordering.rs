@@ -10,7 +10,7 @@ use super::snapshot::{Restore, Save, restore_part, save_part};
 use super::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
 use super::{Delta, Load, Reorder, Resources, Stage};
 use crate::error::Result;
-use crate::time::{self, Time};
+use crate::types::time::{self, Time};
 
 const PURPOSE: Purpose = Purpose("putting rows in order", "Advance the watermark of the stream that is furthest back");
 

@@ -11,7 +11,7 @@ use super::snapshot::{Restore, Save, restore_part, save_part};
 use super::stage::known;
 use crate::error::Result;
 use crate::store::bytes_of;
-use crate::time::Time;
+use crate::types::time::Time;
 
 #[derive(Default)]
 pub(super) struct Queue {

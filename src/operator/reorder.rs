@@ -11,7 +11,7 @@ use super::Load;
 use super::snapshot::{Piece, Restore, Save, misfit};
 use crate::error::Result;
 use crate::store::{Batch, bytes_of};
-use crate::time::{self, Time};
+use crate::types::time::{self, Time};
 
 struct SortKeys {
     columns: Vec<usize>,

@@ -15,9 +15,9 @@ use super::upgrade::{self, Layout, Upgrade};
 use crate::error::{Error, Result};
 use crate::expr::summary::Wanted;
 use crate::pattern::Bookmark;
+use crate::pattern::strategy::Strategy;
 use crate::store::{Batch, State};
-use crate::strategy::Strategy;
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// About how many rows a piece has.
 pub(super) const PIECE_ROWS: usize = 65_536;

@@ -5,8 +5,8 @@ use std::ops::Range;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::keys::Key;
-use crate::time::{DAWN, END, Time};
+use crate::kernels::keys::Key;
+use crate::types::time::{END, MIN_TIME, Time};
 
 /// The attempts that start from `from` up to, but not at, `to`, as far as they are decided before `until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl Spans {
             _ => parts.push(part),
         };
         for old in &self.0[touched.clone()] {
-            push(old.within(&(DAWN..new.from)));
+            push(old.within(&(MIN_TIME..new.from)));
             push(new.within(&(done..old.from)));
             push(Span { until: old.until.max(new.until), ..old.within(&new.starts()) });
             push(old.within(&(new.to..END)));
@@ -94,14 +94,14 @@ impl Spans {
     /// The parts of `wanted` that they lack. The `until` of each is how far any of it has been followed.
     pub fn gaps(&self, wanted: Span) -> SmallVec<[Span; 2]> {
         let (starts, mut gaps) = (wanted.starts(), SmallVec::new());
-        let mut gap = Span { until: DAWN, ..wanted };
+        let mut gap = Span { until: MIN_TIME, ..wanted };
         for span in self.near(&starts) {
             if span.until < wanted.until {
                 gap.until = gap.until.max(span.until);
                 continue;
             }
-            gaps.extend(Some(gap.within(&(DAWN..span.from))).filter(|gap| !gap.is_empty()));
-            gap = Span { from: span.to, until: DAWN, ..wanted };
+            gaps.extend(Some(gap.within(&(MIN_TIME..span.from))).filter(|gap| !gap.is_empty()));
+            gap = Span { from: span.to, until: MIN_TIME, ..wanted };
         }
         gaps.extend(Some(gap).filter(|gap| !gap.is_empty()));
         gaps

@@ -9,7 +9,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use super::snapshot::{Restore, Save};
 use super::{Delta, Load, Resources, batch_of};
 use crate::error::{Code, Error, Result};
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// The name of the last column of a [`Delta`].
 pub(super) const KNOWN: &str = "known";

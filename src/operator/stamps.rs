@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef};
 
 use crate::pattern::Stamp;
-use crate::time::Time;
+use crate::types::time::Time;
 
 pub(crate) const STAMP_NAMES: [&str; 4] =
     ["__reprise_ordinal", "__reprise_start", "__reprise_end", "__reprise_decided"];

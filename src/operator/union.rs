@@ -7,7 +7,7 @@ use super::snapshot::{Restore, Save};
 use super::stage::{Operator, Purpose, known, known_at, own_columns, with_known};
 use super::{Delta, Load, Reorder, Resources, Stage};
 use crate::error::Result;
-use crate::time::END;
+use crate::types::time::END;
 
 const PURPOSE: Purpose = Purpose("a UNION ALL", "Advance the watermark of the stream that is furthest back");
 

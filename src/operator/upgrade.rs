@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use super::expression::{Expression, batch_of};
 use crate::error::Result;
 use crate::expr::summary::{ExactMoments, ExactSum, Extreme, FloatSum, Moments, Wanted, Wide, WideSum};
-use crate::keys::KeyCodec;
+use crate::kernels::keys::KeyCodec;
 use crate::types::rows::{self, out_of_range};
 use crate::types::{self, CastKind, Type, Zone, numeric, order};
 

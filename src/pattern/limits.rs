@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::value::Value;
 use crate::error::{Code, Error, Result};
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// A request to stop, which long loops poll.
 #[derive(Clone, Debug, Default)]

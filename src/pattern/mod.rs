@@ -16,6 +16,7 @@ mod program;
 mod ranking;
 mod reading;
 mod scalar;
+pub(crate) mod strategy;
 mod syntax;
 mod tape;
 mod value;

@@ -10,7 +10,7 @@ use super::reading::{Edge, Field, Navigation, Reading, VariableSet};
 use super::tape::{Row, Tape};
 use super::value::Value;
 use crate::error::{Code, Error, Result};
-use crate::time::{END, FOREVER, Time};
+use crate::types::time::{END, MAX_TIME, Time};
 
 /// One value of each output row. The clause's expressions are evaluated on these, by column.
 #[derive(Debug)]
@@ -174,7 +174,7 @@ fn push_final(
         Measure::Recall { recall, .. } => column.push(&clause.recall(recall, tape, found.reading, found.number))?,
         Measure::MatchNumber => column.push(&Value::Int(found.number))?,
         Measure::DecidedAt { .. } if found.decided == END => column.push_null(),
-        Measure::DecidedAt { .. } if found.decided == FOREVER => {
+        Measure::DecidedAt { .. } if found.decided == MAX_TIME => {
             return Err(Code::OutOfRange
                 .error("MATCH_DECIDED_AT() would be after the year 2261")
                 .with_hint("Shorten the WITHIN."));

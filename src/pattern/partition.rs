@@ -9,7 +9,7 @@ use super::limits::Limits;
 use super::output::Output;
 use super::tape::{Row, Tape};
 use crate::error::Result;
-use crate::time::{END, Time};
+use crate::types::time::{END, Time};
 
 /// The general engine hands back when its oldest attempt is at most this many rows long.
 const SHORT_ATTEMPT: Row = 16;

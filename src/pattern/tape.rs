@@ -10,7 +10,7 @@ use arrow::array::{Array, BinaryViewArray};
 use arrow::datatypes::ToByteSlice;
 
 use super::value::{Kind, Value};
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// A row's number in its partition, from 0.
 pub(crate) type Row = u64;

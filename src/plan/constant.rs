@@ -13,7 +13,7 @@ use crate::error::{Code, Error, Result};
 use crate::expr::desugared;
 use crate::operator::{Compiler, batch_of};
 use crate::store::Stream;
-use crate::time::{self, DAY, Time};
+use crate::types::time::{self, DAY, Time};
 use crate::types::{Type, Zone, assign, declared_field};
 
 /// A time that a statement names, before it is known which kind of event time it is compared with.

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use crate::keys::with_one_zero;
+use crate::kernels::keys::with_one_zero;
 
 const OPAQUE: &str = "opaque";
 const FLOAT_KEY: &str = "float_key";

@@ -16,7 +16,7 @@ use super::stage::{Kind, Order, StageNode};
 use crate::error::Result;
 use crate::expr::{Call, IN_NANOSECONDS, SORT_KEY};
 use crate::operator::JoinSpec;
-use crate::time::{self, DAY};
+use crate::types::time::{self, DAY};
 
 /// In every pair, the right column minus the left one is within `reach`.
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::source::StreamTable;
 use crate::error::Result;
-use crate::time::{FOREVER, Time};
+use crate::types::time::{MAX_TIME, Time};
 
 /// Starts the name of each column that is added to keep rows in order.
 pub(super) const ORDER_PREFIX: &str = "__reprise_order_";
@@ -48,9 +48,9 @@ pub(super) fn reads_stream(plan: &LogicalPlan) -> bool {
 
 /// Up to where deadlines have passed on every stream that `plan` reads.
 pub(super) fn horizon(plan: &LogicalPlan) -> Result<Time> {
-    let mut horizon = FOREVER;
+    let mut horizon = MAX_TIME;
     plan.apply(|plan| {
-        horizon = horizon.min(StreamTable::of(plan).map_or(FOREVER, |table| table.stream.horizon()));
+        horizon = horizon.min(StreamTable::of(plan).map_or(MAX_TIME, |table| table.stream.horizon()));
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(horizon)

@@ -22,7 +22,7 @@ use super::time_role::{TimeRole, time_role};
 use crate::error::{Code, Result};
 use crate::operator::{Bound, SlidingCall, SlidingSpec};
 use crate::store::POSITION;
-use crate::time;
+use crate::types::time;
 
 /// Fails if the rows of `plan`, in the order of the column `time`, look ahead. `what` is that which must not.
 pub(super) fn check(plan: &LogicalPlan, time: Option<usize>, what: &str) -> Result<()> {

@@ -5,6 +5,7 @@
 //! From there a one-time query goes to [`exec`], and a continuous one to [`continuous`]. Both build the same operators.
 
 mod apply;
+mod async_method;
 mod bind;
 mod constant;
 mod continuous;
@@ -54,9 +55,9 @@ use crate::expr::{Desugar, ExpressionPlanner};
 use crate::ingest::Surveys;
 use crate::operator::{Function, ResultCache, follows_row_order, register_functions};
 use crate::pattern::Engine;
+use crate::pattern::strategy::CorrelationSettings;
 use crate::sql::{Normalize, Query};
 use crate::store::Catalog;
-use crate::strategy::CorrelationSettings;
 use crate::types::Zone;
 pub(crate) use constant::{PointInTime, interval_nanoseconds};
 pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead, Tables};
@@ -64,7 +65,7 @@ pub(crate) use exec::{Batches, properties_of};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
 pub(crate) use source::{FileAccess, GIVEN_ROWS, System};
 use spread::Placement;
-pub(crate) use spread::{Feed, Job, Labourer, Workers};
+pub(crate) use spread::{Feed, Job, TaskExecutor, Workers};
 use state::StatementState;
 use subquery_order::{Observer, without_unseen_sorts};
 pub(crate) use table_column::table_column;

@@ -14,7 +14,7 @@ use super::time_role::TimeRole;
 use crate::error::{Place, Result};
 use crate::operator::{CorrelationSpec, MatchSpec, stamp_fields};
 use crate::pattern::Engine;
-use crate::time::Time;
+use crate::types::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Recognition {

@@ -16,7 +16,7 @@ use crate::operator::{
     CorrelationPlan, CorrelationSpec, LEFT, MatchPlan, Obstacles, PartitionKey, PatternIdentity, ProbePlan, Prober,
     RIGHT, Resources, ResultCache, RowErrors, Source, Steps,
 };
-use crate::time::Time;
+use crate::types::time::Time;
 
 pub(super) struct Sides<'a> {
     pub plan: Arc<CorrelationPlan>,

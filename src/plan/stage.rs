@@ -17,11 +17,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Place, Result};
+use crate::expr::portable;
 use crate::operator::{
     AsOf, Clock, Compiler, FixedWindows, Grid, GroupSpec, Groups, JoinSpec, Nearest, Resources, Sessions, Sliding,
     SlidingCall, SlidingSpec, Stage, TimedJoin,
 };
-use crate::portable;
 
 pub(super) const RISING: SortOptions = SortOptions { descending: false, nulls_first: false };
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use chrono::DateTime;
 use datafusion::execution::SessionState;
 
-use crate::time::{self, Time};
+use crate::types::time::{self, Time};
 
 /// Its copy of the state is made on first use. That takes longer than a whole `INSERT` of literals, which needs none.
 #[derive(Clone, Debug)]

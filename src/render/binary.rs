@@ -10,7 +10,7 @@ use postgres_types::{Kind, Type};
 
 use super::types::pg_type_of;
 use crate::error::{Code, Error, Result};
-use crate::time::{self, DAY, MICROSECOND};
+use crate::types::time::{self, DAY, MICROSECOND};
 use crate::types::{ColumnText, Zone, arrow_cast};
 
 /// It comes before the text of a binary `jsonb`.

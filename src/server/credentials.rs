@@ -16,8 +16,8 @@ use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::wire::Socket;
-use crate::cryptography::cryptography;
 use crate::error::{Code, Error, Result};
+use crate::security::crypto::crypto_provider;
 
 /// It is not `Debug`, so that it cannot reach a log.
 pub(crate) struct Credentials {
@@ -86,7 +86,7 @@ fn acceptor(certificate: &[u8], key: &[u8]) -> Result<TlsAcceptor> {
     let chain =
         chain.filter(|chain| !chain.is_empty()).ok_or_else(|| unusable("--tls-cert has no certificate in PEM"))?;
     let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| unusable("--tls-key has no unencrypted key in PEM"))?;
-    let mut config = ServerConfig::builder_with_provider(cryptography())
+    let mut config = ServerConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| unusable(&format!("--tls-cert and --tls-key cannot be used together: {error}")))?;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::Shared;
 use crate::continuous::Report;
 use crate::store::Stream;
-use crate::time::{DAWN, SECOND, Time};
+use crate::types::time::{MIN_TIME, SECOND, Time};
 
 #[derive(Default)]
 pub(super) struct Counter(AtomicU64);
@@ -52,7 +52,7 @@ fn labels(pairs: &[(&str, &str)]) -> String {
 }
 
 fn seconds(time: Time) -> Option<f64> {
-    (time != DAWN).then(|| time as f64 / SECOND as f64)
+    (time != MIN_TIME).then(|| time as f64 / SECOND as f64)
 }
 
 pub(super) fn text(server: &Shared) -> String {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::time::{DAWN, Time};
+use crate::types::time::{MIN_TIME, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Row {
@@ -67,7 +67,7 @@ impl Kind {
 
 impl Model {
     pub fn new(delay: Time) -> Self {
-        Self { delay, rows: Vec::new(), watermark: DAWN, table: Vec::new(), last_write_id: 0, queries: Vec::new() }
+        Self { delay, rows: Vec::new(), watermark: MIN_TIME, table: Vec::new(), last_write_id: 0, queries: Vec::new() }
     }
 
     pub fn write(&mut self, id: Option<u64>, rows: &[Row]) {

@@ -22,7 +22,7 @@ use crate::store::{
     Budget, Change, Columns, Edit, IdleClock, IdleTimeout, OnLate, Relation, Selection, Snapshots, Status, Store,
     Stream, StreamOptions, Table, Write,
 };
-use crate::time::{DAWN, Time};
+use crate::types::time::{MIN_TIME, Time};
 
 const STEPS: usize = 70;
 const MAX_QUERIES: usize = 3;
@@ -128,7 +128,7 @@ pub fn compare(store: &Store, model: &Model) -> Result<()> {
     let expected = (model.watermark, model.rows.len() as i64, model.queries.len(), model.table.clone());
     ensure(found == expected, || format!("the store has {found:?}, not {expected:?}"))?;
 
-    let kept_from = stream.options.retention.map_or(DAWN, |retention| model.watermark.saturating_sub(retention));
+    let kept_from = stream.options.retention.map_or(MIN_TIME, |retention| model.watermark.saturating_sub(retention));
     let rows = rows_of(&stream, &Selection::all(Vec::new()))?;
     let expected = model
         .rows

@@ -12,7 +12,7 @@ use super::file::Kind;
 use super::log;
 use super::manifest::{self, MAGIC, UNFINISHED};
 use crate::error::{Code, Error, Result};
-use crate::time::{self, SECOND, Time};
+use crate::types::time::{self, SECOND, Time};
 
 /// After a restore, positions go on from the clock, at eight million for each second since 2026. No stream keeps up
 /// that rate, so the original and every earlier restore are below that. It stays under 2^53 until 2061.

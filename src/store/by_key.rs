@@ -11,8 +11,8 @@ use super::chunk::{self, Chunk, enclosing};
 use super::probes::Indexes;
 use super::scan::Selection;
 use crate::error::{Error, Result};
-use crate::keys::{Key, KeyCodec, KeyIndex};
-use crate::parallel::grain;
+use crate::kernels::keys::{Key, KeyCodec, KeyIndex};
+use crate::kernels::parallel::grain;
 
 /// That a column has one of some values.
 #[derive(Debug)]

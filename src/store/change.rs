@@ -13,7 +13,7 @@ use super::query::{Failure, Lookups, Progress};
 use super::relation::{Columns, Relation};
 use super::staging::Staging;
 use super::topic::Consumed;
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// A relation as it was when a statement was planned. The id tells it from a later one of that name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

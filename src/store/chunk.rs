@@ -14,7 +14,7 @@ use super::encoding::Batch;
 use super::encoding::damaged;
 use super::probes::Indexes;
 use crate::error::Result;
-use crate::time::{self, DAWN, END, Time};
+use crate::types::time::{self, END, MIN_TIME, Time};
 
 /// The hidden column that numbers a stream's rows.
 pub(crate) const POSITION: &str = "_position";
@@ -35,7 +35,7 @@ impl Default for Key {
 }
 
 impl Key {
-    pub const MIN: Self = Self::before(DAWN);
+    pub const MIN: Self = Self::before(MIN_TIME);
     pub const MAX: Self = Self::after(END);
 
     /// Before every row that has this time.

@@ -11,7 +11,7 @@ use super::probes::Probes;
 use super::scan::{Scan, Selection};
 use super::stream::{Buffers, Stream};
 use crate::error::Result;
-use crate::time::{END, Time};
+use crate::types::time::{END, Time};
 
 #[derive(Clone, Debug)]
 pub(crate) struct History {
@@ -22,7 +22,7 @@ pub(crate) struct History {
 
 /// Two histories that have the same edition have the same rows, up to where both are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Edition {
+pub(crate) struct DataVersion {
     pub stream: u64,
     expired_rows: u64,
     late_rows: LateRows,
@@ -39,13 +39,13 @@ impl History {
         Self { late_through: stream.last_position, stream }
     }
 
-    pub fn edition(&self) -> Edition {
+    pub fn edition(&self) -> DataVersion {
         let Stream { id, archive, buffers, late_count, .. } = &*self.stream;
         let filed = archive.strays.iter().filter(|file| file.is_late).map(|file| file.positions().end);
         let sees_all =
             filed.chain(buffers.late.iter().map(|chunk| chunk.span.end)).all(|end| end - 1 <= self.late_through);
         let late_rows = if sees_all { LateRows::First(*late_count) } else { LateRows::Through(self.late_through) };
-        Edition { stream: *id, expired_rows: archive.expired_rows, late_rows }
+        DataVersion { stream: *id, expired_rows: archive.expired_rows, late_rows }
     }
 
     /// Only a late row or retention can change the rows before this.

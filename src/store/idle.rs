@@ -10,7 +10,7 @@ use super::Store;
 use super::change::{Change, Target};
 use super::options::IdleTimeout;
 use super::stream::Stream;
-use crate::time::{self, DAWN, SECOND};
+use crate::types::time::{self, MIN_TIME, SECOND};
 
 /// Says whether one reader of a stream has results that only a later watermark can decide.
 pub(crate) struct TimeWaiter(Arc<AtomicBool>);
@@ -71,7 +71,7 @@ impl IdleClock {
     /// quiet is for its reader to say.
     pub fn moves(&mut self, store: &Store, now: i64) -> Vec<Change> {
         let (known, mut moves, mut awaited) = (std::mem::take(&mut self.streams), Vec::new(), None);
-        let can_move = |stream: &Stream| !stream.closed && stream.watermark != DAWN && stream.topic.is_none();
+        let can_move = |stream: &Stream| !stream.closed && stream.watermark != MIN_TIME && stream.topic.is_none();
         for (name, stream) in store.catalog().streams().filter(|(_, stream)| can_move(stream)) {
             let (Some(timeout), last_position) = (stream.idle_timeout(), stream.last_position) else { continue };
             let known = known.get(&stream.id).filter(|(position, _)| *position == last_position);

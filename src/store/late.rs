@@ -8,7 +8,7 @@ use super::catalog::Catalog;
 use super::change::{Receipt, Target};
 use super::options::OnLate;
 use crate::error::{Code, Result};
-use crate::time::{self, DAWN, END, Time};
+use crate::types::time::{self, END, MIN_TIME, Time};
 
 /// How many rows of one write are late in one stream, and the range of their times.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ impl LateRows {
 
 impl Default for LateRows {
     fn default() -> Self {
-        Self::new(0, END, DAWN)
+        Self::new(0, END, MIN_TIME)
     }
 }
 

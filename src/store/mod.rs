@@ -64,7 +64,7 @@ pub(crate) use encoding::{Batch, FORMAT_VERSION};
 pub(crate) use excerpt::{Excerpt, Stretch};
 pub(crate) use fetched::Fetched;
 use file::{Files, StoredFile};
-pub(crate) use history::{Edition, History};
+pub(crate) use history::{DataVersion, History};
 pub(crate) use idle::{IdleClock, TimeWaiter};
 use log::Log;
 pub(crate) use manifest::UNFINISHED;

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use super::chunk::{self, Chunk};
 use crate::error::Result;
-use crate::keys::{Key, KeyCodec, KeyIndex};
-use crate::time::{DAWN, END, Time};
+use crate::kernels::keys::{Key, KeyCodec, KeyIndex};
+use crate::types::time::{END, MIN_TIME, Time};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Probe {
@@ -81,7 +81,7 @@ impl Probes {
     }
 
     pub(super) fn outer_bounds(&self) -> (chunk::Key, chunk::Key) {
-        self.bounds(DAWN, END).unwrap_or_default()
+        self.bounds(MIN_TIME, END).unwrap_or_default()
     }
 
     /// For each column of the key, the values that are wanted from `first` to `last`, unless they are too many to

@@ -9,9 +9,9 @@ use super::scan::Selection;
 use super::state::State;
 use crate::error::{Code, Error};
 use crate::pattern::Engine;
-use crate::strategy::{CorrelationSettings, Strategy};
-use crate::time::Time;
+use crate::pattern::strategy::{CorrelationSettings, Strategy};
 use crate::types::Zone;
+use crate::types::time::Time;
 
 /// The definition of a continuous query: all that is needed to plan it again in the same way.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use super::catalog::Catalog;
 use super::chunk::Key;
 use super::scan::Selection;
 use super::stream::Stream;
-use crate::time::{self, Time};
+use crate::types::time::{self, Time};
 
 /// Keeps rows of a stream from retention, for as long as it lasts. A query that is running needs none: it
 /// holds the files of the catalog that it started with.

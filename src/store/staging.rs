@@ -20,7 +20,7 @@ use super::file::{Kind, NewFile};
 use super::scan::in_order;
 use super::stream::{Buffers, Stream};
 use crate::error::{Code, Result};
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// So many small batches are made into one.
 const MANY_BATCHES: usize = 256;

@@ -10,7 +10,7 @@ use super::chunk::Key;
 use super::query::{Handover, Input, Progress, Reach, Start};
 use super::stream::Stream;
 use crate::error::{Code, Result};
-use crate::time::{self, Time};
+use crate::types::time::{self, Time};
 
 impl Catalog {
     /// Fills in the inputs of the query of `results`, if it has one. `old` has the query that it replaces.

@@ -26,7 +26,7 @@ use super::query::{Continuous, Lookups, Progress, Snapshot, Start, Status};
 use super::relation::Columns;
 use super::topic::{Topic, since_5};
 use crate::error::{Code, Error, Result};
-use crate::time::{self, DAWN, DAY, SECOND, Time};
+use crate::types::time::{self, DAY, MIN_TIME, SECOND, Time};
 
 /// A stream, or the results of a continuous query. A commit changes a copy, so whoever holds one version sees each of
 /// its rows exactly once, wherever a checkpoint moves it meanwhile.
@@ -92,8 +92,8 @@ impl Stream {
             columns: Arc::new(columns),
             time_column,
             options,
-            watermark: DAWN,
-            latest: DAWN,
+            watermark: MIN_TIME,
+            latest: MIN_TIME,
             last_position: 0,
             late_count: 0,
             closed: false,
@@ -130,7 +130,7 @@ impl Stream {
 
     /// Up to where a one-time query takes deadlines to have passed.
     pub fn horizon(&self) -> Time {
-        if self.closed { time::FOREVER } else { self.watermark.max(self.latest) }
+        if self.closed { time::MAX_TIME } else { self.watermark.max(self.latest) }
     }
 
     /// A time far ahead of the clock is most likely a mistake, and would make all later rows late.
@@ -291,7 +291,7 @@ impl Stream {
             let error = Code::Conflict.error("the options were changed by another connection in the meantime");
             return Err(error.with_hint("Run the transaction again."));
         }
-        let is_hastened = options.delay < self.options.delay && self.topic.is_none() && self.latest != DAWN;
+        let is_hastened = options.delay < self.options.delay && self.topic.is_none() && self.latest != MIN_TIME;
         self.options = options.clone();
         if is_hastened { self.advance(self.latest.saturating_sub(options.delay)) } else { Ok(()) }
     }

@@ -7,7 +7,7 @@ use arrow::compute::concat_batches;
 use super::catalog::Catalog;
 use super::change::{Change, Edit, Write};
 use super::encoding::Batch;
-use crate::time::{self, END};
+use crate::types::time::{self, END};
 
 const FEW_ROWS: usize = 256;
 

@@ -15,7 +15,7 @@ use super::options::StreamOptions;
 use super::relation::Columns;
 use super::stream::Stream;
 use crate::error::{Code, Result};
-use crate::time::{DAWN, Time};
+use crate::types::time::{MIN_TIME, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Topic {
@@ -52,7 +52,7 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     pub fn at(next: i64) -> Self {
-        Self { next, latest: DAWN, last: None }
+        Self { next, latest: MIN_TIME, last: None }
     }
 }
 

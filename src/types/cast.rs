@@ -15,7 +15,7 @@ use super::sql_type::{Type, element_of, engine_type, has_declared_scale, max_len
 use super::temporal::{self, Zone};
 use super::{array, float, numeric, record};
 use crate::error::{Code, Error, Result};
-use crate::json::Json;
+use crate::types::json_type::Json;
 
 /// Who asks for a cast. Each kind allows all that the one before it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]

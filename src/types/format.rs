@@ -12,7 +12,7 @@ use super::rows::{Output, check_column_size};
 use super::temporal::{self, Zone};
 use super::{array, bytea, float, json_text, numeric, record};
 use crate::error::Result;
-use crate::json::Json;
+use crate::types::json_type::Json;
 
 /// Writes each value of a column as JSON, as `to_json` does. NULL stays NULL.
 pub(crate) fn to_json_texts(values: &ArrayRef, field: &Field, zone: &Zone) -> Result<ArrayRef> {

@@ -12,7 +12,7 @@ use super::engine::arrow_cast;
 use super::json_text::{self, MAX_DEPTH, too_deep};
 use super::rows::{check_column_size, check_value_size};
 use crate::error::{Code, Error, Result};
-use crate::json::Json;
+use crate::types::json_type::Json;
 
 /// PostgreSQL's limits on the digits of a number, before and after its point.
 const MAX_WHOLE_DIGITS: i64 = 131_072;

@@ -10,6 +10,7 @@ mod engine;
 pub(crate) mod float;
 mod format;
 pub(crate) mod json_text;
+pub(crate) mod json_type;
 pub(crate) mod jsonb;
 pub(crate) mod numeric;
 pub(crate) mod order;
@@ -18,6 +19,7 @@ pub(crate) mod record;
 pub(crate) mod rows;
 mod sql_type;
 pub(crate) mod temporal;
+pub(crate) mod time;
 
 pub(crate) use cast::{CastKind, assign, can_cast, cast, no_cast};
 pub(crate) use declaration::declared_field;

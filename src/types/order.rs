@@ -14,7 +14,7 @@ use super::rows::{self, Output};
 use super::sql_type::{Type, element_of};
 use super::{array, jsonb};
 use crate::error::{Code, Result};
-use crate::time::DAY;
+use crate::types::time::DAY;
 
 const INTERVAL_KEY: DataType = DataType::Decimal128(38, 0);
 

@@ -16,7 +16,7 @@ use super::sql_type::{Type, element_of, engine_type, has_declared_scale, list_of
 use super::temporal::{self, Zone};
 use super::{array, bytea, float, json_text, numeric};
 use crate::error::{Code, Error, Result, abbreviate};
-use crate::json::Json;
+use crate::types::json_type::Json;
 
 /// An error, with the first row that has it.
 type Failure = (usize, Error);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 
-use crate::json::Json;
+use crate::types::json_type::Json;
 
 /// The metadata that tells apart SQL types that have one Arrow type.
 const VARIANT: &str = "reprise.type";

@@ -5,7 +5,7 @@ use std::ops::Range;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Utc};
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 
-use crate::time::{DAY, SECOND};
+use crate::types::time::{DAY, SECOND};
 
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;

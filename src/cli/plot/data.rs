@@ -9,7 +9,7 @@ use itertools::{Itertools, MinMaxResult};
 
 use crate::error::{Code, Result};
 use crate::render::type_name;
-use crate::time::{self, END};
+use crate::types::time::{self, END};
 use crate::types::{ColumnText, Zone, assign};
 
 /// A time is in nanoseconds.

@@ -10,7 +10,7 @@ use crate::database::destination::Destination;
 use crate::error::{Error, Result};
 use crate::ingest::{Epoch, members, values_for};
 use crate::store::{EpochUnits, Mark, Reject};
-use crate::time;
+use crate::types::time;
 
 pub(super) struct Message {
     pub partition: i32,

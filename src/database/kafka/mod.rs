@@ -22,7 +22,7 @@ use super::compute::STACK_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
 use crate::store::{Change, Consumed, Cursor, Reject, Store, Stream, Target, Topic};
-use crate::time::{self, DAWN};
+use crate::types::time::{self, MIN_TIME};
 use partitions::Gap;
 use reader::Reader;
 
@@ -141,7 +141,7 @@ impl Readers {
                 Code::WrongState.error(format!("stream \"{}\" is not stopped at deleted messages", target.name))
             );
         }
-        let (rows, watermark, time) = (Vec::new(), DAWN, time::now());
+        let (rows, watermark, time) = (Vec::new(), MIN_TIME, time::now());
         Ok(Change::Consumed(Consumed {
             stream: target,
             from,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::store::{Cursors, Stream, StreamOptions};
-use crate::time::{self, DAWN, Time};
+use crate::types::time::{self, MIN_TIME, Time};
 
 /// Answers that are further apart than this were held up, and so may the producers have been.
 const LONGEST_GAP: Duration = Duration::from_secs(2);
@@ -74,7 +74,7 @@ impl Pace {
 
     /// How far the watermark is to move on with the clock.
     pub fn take_drift(&mut self, stream: &Stream) -> Option<i64> {
-        self.idle_time.take_if(|_| stream.watermark == DAWN);
+        self.idle_time.take_if(|_| stream.watermark == MIN_TIME);
         let idle_time = self.idle_time.as_mut()?;
         stream.drift_in(*idle_time).inspect(|by| *idle_time -= by)
     }
@@ -84,7 +84,7 @@ impl Pace {
 pub(super) fn watermark(cursors: &Cursors, idle: &[i32], options: &StreamOptions) -> Time {
     let active = cursors.iter().filter(|(partition, _)| !idle.contains(partition)).map(|(_, cursor)| cursor.latest);
     let latest = active.min().or_else(|| cursors.values().map(|cursor| cursor.latest).max());
-    time::shifted(latest.unwrap_or(DAWN), -options.delay)
+    time::shifted(latest.unwrap_or(MIN_TIME), -options.delay)
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use crate::database::destination::Destination;
 use crate::error::{Error, Result};
 use crate::plan::Planner;
 use crate::store::{Batch, Change, Consumed, Cursor, Cursors, Store, Stream, Target, Topic};
-use crate::time::{self, END};
+use crate::types::time::{self, END};
 
 const RETRY: Duration = Duration::from_millis(500);
 /// How often the brokers are asked where the partitions end, and whether there are new ones.

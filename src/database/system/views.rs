@@ -10,7 +10,7 @@ use crate::continuous::Report;
 use crate::database::kafka::Status;
 use crate::error::{Error, Result};
 use crate::operator::Choice;
-use crate::time::{DAWN, Time};
+use crate::types::time::{MIN_TIME, Time};
 
 pub(super) const NAMES: [&str; 7] =
     ["archive_files", "functions", "kafka_partitions", "queries", "result_cache", "statements", "streams"];
@@ -26,7 +26,9 @@ fn counts<T, N: TryInto<i64>>(rows: &[T], value: impl Fn(&T) -> N) -> ArrayRef {
 }
 
 fn times<T>(rows: &[T], value: impl Fn(&T) -> Time) -> ArrayRef {
-    Arc::new(rows.iter().map(|row| Some(value(row)).filter(|&time| time != DAWN)).collect::<TimestampNanosecondArray>())
+    Arc::new(
+        rows.iter().map(|row| Some(value(row)).filter(|&time| time != MIN_TIME)).collect::<TimestampNanosecondArray>(),
+    )
 }
 
 fn functions() -> NamedColumns {

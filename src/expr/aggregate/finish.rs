@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::gathering::{Groups, comparable};
 use crate::error::{Code, Error, Result};
-use crate::json::Json;
+use crate::types::json_type::Json;
 use crate::types::rows::{self, Output, check_value_size};
 use crate::types::temporal::interval;
 use crate::types::{Type, element_of};

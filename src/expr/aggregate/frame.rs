@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameU
 use crate::error::{Code, Error, Result};
 use crate::expr::bind::Binder;
 use crate::expr::typed::Typed;
-use crate::time::DAY;
+use crate::types::time::DAY;
 use crate::types::{CastKind, Type, order};
 
 /// What rows are sorted or partitioned by.

@@ -12,8 +12,8 @@ use arrow::row::{RowConverter, Rows, SortField};
 use itertools::Itertools;
 
 use super::fold::{Fold, Target};
-use crate::counting::by_bucket;
 use crate::error::Result;
+use crate::kernels::counting_sort::by_bucket;
 use crate::types::order;
 
 /// The arguments of some groups, with the rows of each group together and in order.

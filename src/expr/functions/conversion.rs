@@ -9,8 +9,8 @@ use itertools::Itertools;
 
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
-use crate::time;
 use crate::types::Type::{self, Any, AnyElement, Text};
+use crate::types::time;
 use crate::types::{self, CastKind, order};
 
 pub(in crate::expr) const CAST: &str = "\\cast";
@@ -80,7 +80,7 @@ fn extreme(args: &Args<'_>, is_greatest: bool) -> Result<ArrayRef> {
         .try_collect()?;
     let keys = columns
         .iter()
-        .map(|column| Ok::<_, Error>(crate::keys::with_one_zero(&order::sort_keys(column, args.result)?)));
+        .map(|column| Ok::<_, Error>(crate::kernels::keys::with_one_zero(&order::sort_keys(column, args.result)?)));
     let keys: Vec<_> = keys.try_collect()?;
     let all_keys = concat(&keys.iter().map(AsRef::as_ref).collect_vec())?;
     let compare = make_comparator(&all_keys, &all_keys, SortOptions { descending: is_greatest, nulls_first: false })?;

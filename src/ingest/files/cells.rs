@@ -16,8 +16,8 @@ use super::split::Cell;
 use super::times::{Moment, Zone};
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::render::type_name;
-use crate::time::{self, SECOND};
 use crate::types::parse_column;
+use crate::types::time::{self, SECOND};
 
 /// The usual spellings of a missing value, in any letter case.
 pub(super) const MARKERS: [&str; 13] =

@@ -13,7 +13,7 @@ use super::rules::{Rule, names_a_time};
 use super::tally::{Example, Kind};
 use super::times::{self, Order};
 use crate::error::{Code, Error, Result};
-use crate::time;
+use crate::types::time;
 
 /// What the whole file says about how any one column is to be read.
 pub(super) struct Conventions<'a> {

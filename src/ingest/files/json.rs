@@ -23,7 +23,7 @@ use super::shape::Shape;
 use super::split::{Cell, at_line};
 use super::tally::Origin;
 use crate::error::{Code, Result};
-use crate::json::Json;
+use crate::types::json_type::Json;
 
 const BATCH_ROWS: usize = 8_192;
 

@@ -5,9 +5,9 @@ use arrow::datatypes::Field;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
-use crate::portable;
-use crate::time::{MICROSECOND, SECOND};
+use crate::expr::portable;
 use crate::types::Zone;
+use crate::types::time::{MICROSECOND, SECOND};
 
 /// The options of `read_csv` or of an external table. One that is `None` or empty is worked out from the file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

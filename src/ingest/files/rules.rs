@@ -9,7 +9,7 @@ use super::formats;
 use super::options::{EpochUnit, FileOptions};
 use super::times::{self, Moment, Order, Zone};
 use crate::error::{Code, Result, abbreviate};
-use crate::time::{self, MICROSECOND, SECOND};
+use crate::types::time::{self, MICROSECOND, SECOND};
 
 /// A number is a time only in these years, unless the column's type says that it is one.
 pub(super) const LIKELY_YEARS: Range<i32> = 1980..2200;

@@ -4,7 +4,7 @@ use chrono::{Month, NaiveDate, NaiveDateTime, TimeDelta, Weekday};
 use itertools::Itertools;
 
 use super::limits::MAX_VALUE_BYTES;
-use crate::time::SECOND;
+use crate::types::time::SECOND;
 
 /// The order of a date's parts, where its spelling does not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

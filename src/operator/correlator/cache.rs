@@ -14,11 +14,11 @@ use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::packed::{Matches, Packing};
-use crate::keys::Key;
+use crate::kernels::keys::Key;
 use crate::operator::matcher::MatchSpec;
 use crate::operator::spans::{Span, Spans};
-use crate::store::Edition;
-use crate::time::{DAWN, END, Time};
+use crate::store::DataVersion;
+use crate::types::time::{END, MIN_TIME, Time};
 
 /// An entry takes no more matches than this, so that a busy key's old ones can be evicted without its new ones.
 const ENTRY_MATCHES: u64 = 256;
@@ -37,7 +37,7 @@ pub(crate) struct PatternIdentity {
 
 /// The matches of one pattern, in one edition of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Shelf(Edition, u64);
+pub(super) struct Shelf(DataVersion, u64);
 
 /// With the time at which the entry's spans end, and its number.
 type Address = (Shelf, Key, Time, u64);
@@ -106,7 +106,7 @@ impl ResultCache {
 }
 
 impl Contents {
-    pub fn shelf(&mut self, pattern: &Arc<PatternIdentity>, edition: Edition) -> Shelf {
+    pub fn shelf(&mut self, pattern: &Arc<PatternIdentity>, edition: DataVersion) -> Shelf {
         let is_same = |(known, _): &(_, _)| Arc::ptr_eq(known, pattern) || known == pattern;
         let known = self.patterns.iter().position(is_same).and_then(|place| self.patterns.remove(place));
         let number = known.map_or_else(|| self.next_number(), |(_, number)| number);
@@ -155,7 +155,7 @@ impl Contents {
     /// The key's latest entry, if it has room and starts no later than `from`.
     fn take_unfilled(&mut self, shelf: Shelf, key: &Key, from: Time) -> Option<Known> {
         let (.., number) =
-            self.index.range((shelf, key.clone(), DAWN, 0)..(shelf, key.clone(), END, u64::MAX)).next_back()?;
+            self.index.range((shelf, key.clone(), MIN_TIME, 0)..(shelf, key.clone(), END, u64::MAX)).next_back()?;
         let Known { spans, matches } = &self.entries.peek(number)?.known;
         let has_room = matches.len().max(spans.all().len() as u64) < ENTRY_MATCHES && spans.all().first()?.from <= from;
         if has_room { self.take(*number) } else { None }

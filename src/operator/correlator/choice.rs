@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::{CorrelationPlan, LEFT, RIGHT};
 use crate::error::Result;
-use crate::keys::Key;
+use crate::kernels::keys::Key;
 use crate::operator::matcher::MatchPlan;
+use crate::pattern::strategy::Strategy;
 use crate::render::counted;
-use crate::strategy::Strategy;
-use crate::time::{self, END, Time};
+use crate::types::time::{self, END, Time};
 
 /// Lazy matching must find its rows first, so it pays only if it leaves out most of them.
 const WORTHWHILE_SHARE: f64 = 0.35;

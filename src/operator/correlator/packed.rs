@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::operator::expression::batch_of;
 use crate::operator::stamps::{Stamps, stamp_columns, stamped};
 use crate::pattern::{Codec, Layout, Stamp, Tape};
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// How the matches of one pattern are packed.
 #[derive(Debug)]

@@ -15,7 +15,7 @@ use crate::operator::expression::{AggregateCall, batch_of};
 use crate::operator::row_errors::{RowErrors, pick};
 use crate::operator::stamps::{STAMP_NAMES, Stamps};
 use crate::pattern::NO_ROW;
-use crate::time::END;
+use crate::types::time::END;
 
 /// Pairs are worked on in blocks of about this many. A left match's pairs are never split.
 const BLOCK_PAIRS: usize = 16_384;

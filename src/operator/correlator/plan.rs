@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::choice::Choice;
 use crate::error::Result;
+use crate::expr::portable;
 use crate::operator::expression::{AggregateCall, Compiler, Expression};
 use crate::operator::join::JoinKey;
 use crate::operator::stamps::stamped;
-use crate::portable;
-use crate::strategy::CorrelationSettings;
+use crate::pattern::strategy::CorrelationSettings;
 
 /// The places of the sides, in what there is one of for each.
 pub(crate) const LEFT: usize = 0;

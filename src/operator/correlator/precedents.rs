@@ -9,9 +9,9 @@ use foldhash::HashMap;
 
 use super::packed::{Matches, Packing};
 use crate::error::Result;
-use crate::keys::Key;
+use crate::kernels::keys::Key;
 use crate::operator::join::JoinKeys;
-use crate::time::{END, Time};
+use crate::types::time::{END, Time};
 
 #[derive(Clone, Copy)]
 pub(super) struct Precedent {

@@ -11,12 +11,12 @@ use itertools::Itertools;
 use super::cache::{Known, PatternIdentity, ResultCache, Shelf};
 use super::packed::{Matches, Packing};
 use crate::error::Result;
-use crate::keys::Key;
+use crate::kernels::keys::Key;
 use crate::operator::matcher::{MatchPlan, RangeMatcher};
 use crate::operator::spans::{KeySpans, Span};
 use crate::operator::{Reorder, Resources, Steps, out_of_memory};
 use crate::store::{History, Probe, Probes};
-use crate::time::{END, Time};
+use crate::types::time::{END, Time};
 
 /// A side that only filters and projects the rows of a stream, matches them, and filters and projects the matches.
 #[derive(Debug)]

@@ -21,9 +21,9 @@ use crate::operator::snapshot::{Piece, Restore, Save, misfit};
 use crate::operator::spans::{KeySpans, Span};
 use crate::operator::stamps::{STAMP_NAMES, Stamps};
 use crate::operator::{Resources, Steps, Wanted};
+use crate::pattern::strategy::Strategy;
 use crate::store::{Key, Progress};
-use crate::strategy::Strategy;
-use crate::time::{DAWN, END, Time};
+use crate::types::time::{END, MIN_TIME, Time};
 
 /// Why the right side cannot be matched lazily.
 pub(crate) const PREV_AND_RETENTION: &str =
@@ -82,7 +82,7 @@ impl Correlation {
         prober: Option<(usize, Prober)>,
         resources: &Resources,
     ) -> Self {
-        let probing = prober.map(|(input, prober)| Probing { input, prober, floor: DAWN, next_raise: DAWN });
+        let probing = prober.map(|(input, prober)| Probing { input, prober, floor: MIN_TIME, next_raise: MIN_TIME });
         let (probing, spare_probing) = if obstacles.allow(RIGHT) { (probing, None) } else { (None, probing) };
         let settled = obstacles.settle(asked);
         let steering = settled.is_none().then(|| Steering::new(obstacles));
@@ -100,7 +100,7 @@ impl Correlation {
             probing,
             spare_probing,
             wanted: KeySpans::default(),
-            reached: DAWN,
+            reached: MIN_TIME,
             lazy_appetite: usize::MAX,
             resources: resources.clone(),
         }
@@ -326,7 +326,7 @@ impl Correlation {
         self.right.matching.save(save)?;
         self.correlator.save(self.irreplaceable_before(), save)?;
         let (Choice { strategy, reason }, floor) =
-            (Choice::clone(&self.choice), self.probing.as_ref().map_or(DAWN, |probing| probing.floor));
+            (Choice::clone(&self.choice), self.probing.as_ref().map_or(MIN_TIME, |probing| probing.floor));
         if self.is_plain { Ok(()) } else { save(Piece::Laziness { strategy, reason, floor }) }
     }
 
@@ -366,7 +366,7 @@ impl Correlation {
 
 /// The earliest row that the attempts from `floor` on can read. The row before one of them can be of any age.
 fn first_needed(prober: &Prober, floor: Time) -> Time {
-    if prober.plan().pattern.context_rows() > 0 { DAWN } else { floor }
+    if prober.plan().pattern.context_rows() > 0 { MIN_TIME } else { floor }
 }
 
 fn starting_from(stamped: &RecordBatch, time: Time) -> Result<RecordBatch> {

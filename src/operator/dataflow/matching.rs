@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::operator::snapshot::{Restore, Save};
 use crate::operator::{MatchPlan, Matcher, Reorder, Resources, Wanted, with_known};
 use crate::pattern::Frontier;
-use crate::time::FOREVER;
+use crate::types::time::MAX_TIME;
 
 pub(crate) struct Matching {
     input: Dataflow,
@@ -35,7 +35,8 @@ impl Matching {
 
     /// The stamped matches that `rows` decide.
     pub(super) fn find(&mut self, rows: &Delta, wanted: Option<&Wanted<'_>>) -> Result<Delta> {
-        let frontier = Frontier { horizon: if rows.finished { FOREVER } else { rows.watermark }, ended: rows.finished };
+        let frontier =
+            Frontier { horizon: if rows.finished { MAX_TIME } else { rows.watermark }, ended: rows.finished };
         Ok(Delta { rows: self.matcher.push_only(&rows.rows, frontier, wanted)?, ..*rows })
     }
 

@@ -19,7 +19,7 @@ use super::stamps::STAMP_NAMES;
 use super::steps::{Step, Steps};
 use crate::error::Result;
 use crate::store::{Chunk, History, Key, Progress};
-use crate::time::{DAWN, END, Time};
+use crate::types::time::{END, MIN_TIME, Time};
 pub(crate) use correlation::{Correlation, PREV_AND_RETENTION, Side};
 pub(crate) use matching::Matching;
 
@@ -242,7 +242,7 @@ impl Delta {
     /// How far all of `inputs` have come, with no rows.
     pub(super) fn after_all(inputs: &[Self]) -> Self {
         let open = inputs.iter().filter(|input| !input.finished).map(|input| input.watermark).min();
-        let last = inputs.iter().map(|input| input.watermark).fold(DAWN, Time::max);
+        let last = inputs.iter().map(|input| input.watermark).fold(MIN_TIME, Time::max);
         Self { rows: Vec::new(), watermark: open.unwrap_or(last), finished: open.is_none() }
     }
 

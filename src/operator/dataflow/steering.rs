@@ -5,7 +5,7 @@
 //! than about twice that.
 
 use crate::operator::correlator::{Choice, CorrelationPlan, Obstacles, Survey};
-use crate::strategy::Strategy;
+use crate::pattern::strategy::Strategy;
 
 /// How many rows a survey takes, at first and at most. It takes longer after each choice that did not last.
 const SURVEY_ROWS: std::ops::RangeInclusive<usize> = 8_192..=4_194_304;

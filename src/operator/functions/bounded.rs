@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 
 use crate::error::Code;
 use crate::ingest::MAX_ROW_BYTES;
-use crate::time::{self, DAY};
+use crate::types::time::{self, DAY};
 
 const MAX_BATCH_BYTES: usize = 1 << 30;
 const ELEMENT_BYTES: f64 = 8.0;

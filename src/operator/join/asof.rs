@@ -13,7 +13,7 @@ use crate::operator::queue::Queue;
 use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
 use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
 use crate::operator::{Compiler, Delta, Load, Resources, Stage};
-use crate::time::{self, END, Time};
+use crate::types::time::{self, END, Time};
 
 const PURPOSE: Purpose = Purpose("an ASOF JOIN", "Advance the watermark of the stream that is furthest back");
 

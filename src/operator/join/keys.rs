@@ -6,7 +6,7 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
 use crate::error::Result;
-use crate::keys::{KeyCodec, Keys};
+use crate::kernels::keys::{KeyCodec, Keys};
 use crate::operator::expression::Expression;
 
 /// Makes a key of each row.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{BLOCK_PAIRS, FIRST_APPETITE, JoinKey, JoinSpec, Residual, appetite_after};
 use crate::error::{Error, Result};
-use crate::keys::KeyIndex;
+use crate::kernels::keys::KeyIndex;
 use crate::operator::row_errors::RowErrors;
 use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
 use crate::operator::{Compiler, Delta, Load, Resources, Stage};

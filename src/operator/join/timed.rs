@@ -17,7 +17,7 @@ use crate::operator::queue::Queue;
 use crate::operator::snapshot::{PIECE_ROWS, Restore, Save, restore_part, save_part};
 use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, with_known};
 use crate::operator::{Compiler, Delta, Load, Resources, Stage};
-use crate::time::{self, END, Time};
+use crate::types::time::{self, END, Time};
 
 const PURPOSE: Purpose = Purpose("a join of two streams", "Narrow its time bound, or equate a key in ON");
 

@@ -2,7 +2,7 @@
 //!
 //! A heap would cost a push and a pop for nearly every visit to a partition. Here a change is a store or two.
 
-use crate::time::{END, Time};
+use crate::types::time::{END, Time};
 
 const BLOCK: usize = 64;
 

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::parcel::Toggles;
 use super::plan::{MatchPlan, OutputColumn};
 use crate::error::{Code, Error, Result};
-use crate::keys::Key;
+use crate::kernels::keys::Key;
 use crate::operator::expression::batch_of;
 use crate::operator::row_errors::{RowErrors, pick};
 use crate::operator::stamps::stamp_columns;

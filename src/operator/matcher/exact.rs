@@ -11,10 +11,10 @@ use super::lower::Lowering;
 use crate::error::Result;
 use crate::expr::{Call, SORT_KEY};
 use crate::pattern::{Arithmetic, Scalar, Value};
-use crate::time;
 use crate::types::numeric;
 use crate::types::rows::out_of_range;
 use crate::types::temporal::interval::without_months;
+use crate::types::time;
 
 /// The number `digits / divisor / 10^scale`.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use crate::error::Result;
-use crate::keys::with_one_zero;
+use crate::kernels::keys::with_one_zero;
 use crate::operator::expression::{AggregateCall, Compiler, Expression, batch_of};
 use crate::pattern::{Codec, Folder, Folding, Function, Value};
 

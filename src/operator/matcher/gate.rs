@@ -13,10 +13,10 @@ use rayon::prelude::*;
 use super::parcel::pack;
 use super::{Matcher, PARALLEL_ROWS, ROUND_ROWS, slices_of};
 use crate::error::Result;
-use crate::keys::KeyIndex;
+use crate::kernels::keys::KeyIndex;
 use crate::operator::spans::KeySpans;
 use crate::pattern::Frontier;
-use crate::time::{self, DAWN, END, Time};
+use crate::types::time::{self, END, MIN_TIME, Time};
 
 /// A partition sleeps or wakes at most once in so many rows.
 const SLICE_ROWS: usize = 4_096;
@@ -98,13 +98,13 @@ impl Matcher {
                 matches.extend(self.give(
                     &slices,
                     std::mem::take(&mut choice),
-                    Frontier { horizon: DAWN, ended: false },
+                    Frontier { horizon: MIN_TIME, ended: false },
                 )?);
             }
             let given_before = choice.given.len();
             for (key, rows) in index.groups() {
                 let wake_at = if choice.awake.contains(key) || self.stays_awake(key, wanted) {
-                    DAWN
+                    MIN_TIME
                 } else {
                     next_wanted(key, rows)
                 };
@@ -127,7 +127,7 @@ impl Matcher {
         choice.context.extend(passed.into_values().flatten());
         // A deadline passes by the time of any row, given or not.
         let latest = slices.iter().rev().find_map(|slice| slice.times.iter().rfind(|&&time| time != END));
-        self.latest = self.latest.max(latest.copied().unwrap_or(DAWN));
+        self.latest = self.latest.max(latest.copied().unwrap_or(MIN_TIME));
         matches.extend(self.give(&slices, choice, frontier)?);
         if matches.is_empty() {
             self.appetite = (8 * appetite).min(ROUND_ROWS);

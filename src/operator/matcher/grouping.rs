@@ -5,8 +5,8 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use crate::counting::by_bucket;
-use crate::keys::Keys;
+use crate::kernels::counting_sort::by_bucket;
+use crate::kernels::keys::Keys;
 
 /// With fewer rows than this for each key, finding them costs more than it saves.
 const LEAST_RUN: usize = 4;

@@ -31,13 +31,13 @@ use rayon::prelude::*;
 
 use super::RowErrors;
 use super::{Load, Resources};
-use crate::counting::rising_order;
 use crate::error::Result;
-use crate::keys::Key;
-use crate::parallel::grain;
+use crate::kernels::counting_sort::rising_order;
+use crate::kernels::keys::Key;
+use crate::kernels::parallel::grain;
 use crate::pattern::{Frontier, Limits, Tally};
 use crate::store::bytes_of;
-use crate::time::{DAWN, Time};
+use crate::types::time::{MIN_TIME, Time};
 pub(super) use gate::Unsettled;
 pub(crate) use gate::Wanted;
 use parcel::Parcel;
@@ -93,7 +93,7 @@ impl Matcher {
             errors: resources.errors.clone(),
             memory: resources.reserve("MATCH_RECOGNIZE"),
             rows_in: 0,
-            latest: DAWN,
+            latest: MIN_TIME,
             appetite: FIRST_ROUND_ROWS,
         }
     }

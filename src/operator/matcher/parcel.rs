@@ -10,7 +10,7 @@ use super::plan::MatchPlan;
 use crate::error::Result;
 use crate::operator::expression::batch_of;
 use crate::pattern::Tape;
-use crate::time::{self, DAWN, END, Time};
+use crate::types::time::{self, END, MIN_TIME, Time};
 
 pub(super) struct Parcel {
     pub tape: Tape,
@@ -31,7 +31,7 @@ pub(super) fn pack(
     let count = batch.num_rows();
     let (runs, order) = Runs::new(&plan.keys_of(&batch)?, count, hasher, shard_count);
     let times = plan.time_column.map(|column| time::times(batch.column(column))).transpose()?.unwrap_or_default();
-    let latest = times.iter().rfind(|&&time| time != END).copied().unwrap_or(DAWN);
+    let latest = times.iter().rfind(|&&time| time != END).copied().unwrap_or(MIN_TIME);
     let given = plan.spec.ordinals.map_or(&[][..], |column| batch.column(column).as_primitive::<Int64Type>().values());
     let ordinal_of = |row: usize| given.get(row).map_or(ordinal + row as u64, |&given| given as u64);
     let stamp = |row| (ordinal_of(row), times.get(row).copied().unwrap_or(0));

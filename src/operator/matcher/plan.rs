@@ -21,14 +21,14 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use super::lower::{Lowering, is_infallible};
 use super::spec::{MatchSpec, Slot, Source};
 use crate::error::{Error, Result};
-use crate::keys::{KeyCodec, KeyIndex, Keys};
+use crate::kernels::keys::{KeyCodec, KeyIndex, Keys};
 use crate::operator::expression::{Compiler, Expression, batch_of};
 use crate::operator::stamps::{STAMP_NAMES, stamped_with};
 use crate::pattern::{
     CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Field, Layout, Measure, Navigation, Program, Rankings,
     Value,
 };
-use crate::time;
+use crate::types::time;
 
 /// Terms that are evaluated on batches of the same slots.
 #[derive(Debug)]

@@ -14,14 +14,14 @@ use super::parcel::tape_of;
 use super::plan::MatchPlan;
 use super::{PACK_ROWS, PARALLEL_ROWS, ROUND_ROWS, SHARDS_PER_THREAD, appetite_after, slices_of};
 use crate::error::Result;
+use crate::kernels::parallel::grain;
 use crate::operator::{Resources, RowErrors};
-use crate::parallel::grain;
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tape};
 use crate::store::Probes;
-use crate::time::{self, DAWN, Time};
+use crate::types::time::{self, MIN_TIME, Time};
 
 /// No range is known to have no more rows.
-const MORE_TO_COME: Frontier = Frontier { horizon: DAWN, ended: false };
+const MORE_TO_COME: Frontier = Frontier { horizon: MIN_TIME, ended: false };
 
 pub(in crate::operator) struct RangeMatcher<'a> {
     plan: &'a MatchPlan,
@@ -70,7 +70,7 @@ impl<'a> RangeMatcher<'a> {
             from,
             context_rows: if probe.times.start > first_time { plan.context_rows() } else { 0 },
             lacks_context: false,
-            last_tie: (DAWN, 0),
+            last_tie: (MIN_TIME, 0),
             rows_in: 0,
         });
         let (limits, memory) = (resources.limits(), resources.reserve("MATCH_RECOGNIZE"));
@@ -192,7 +192,7 @@ impl Share<'_> {
             let mut verdicts = test_neighbours(plan, group.iter().map(|(_, partition)| &**partition), MORE_TO_COME)?;
             for (number, partition) in group {
                 let (probe, before) = (&self.probes.all()[*number], output.rows());
-                let horizon = horizon.map_or(DAWN, |horizon| horizon.min(probe.times.end - 1));
+                let horizon = horizon.map_or(MIN_TIME, |horizon| horizon.min(probe.times.end - 1));
                 verdicts.mark(partition);
                 partition
                     .search(&plan.engines, Frontier { horizon, ended: false }, limits, None, &mut scratch, &mut output)

@@ -15,12 +15,12 @@ use super::grouping::share_of;
 use super::paged::Paged;
 use super::parcel::Parcel;
 use super::plan::MatchPlan;
-use crate::counting::by_bucket;
 use crate::error::{Error, Result};
-use crate::keys::{Key, is_same};
+use crate::kernels::counting_sort::by_bucket;
+use crate::kernels::keys::{Key, is_same};
 use crate::operator::RowErrors;
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tally};
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// A partition takes about as much of the cache as so many rows.
 const PARTITION_ROWS: u64 = 8;

@@ -9,12 +9,12 @@ use super::Matcher;
 use super::parcel::tape_of;
 use super::shard::Shard;
 use crate::error::Result;
-use crate::keys::Key;
+use crate::kernels::keys::Key;
 use crate::operator::expression::batch_of;
 use crate::operator::snapshot::{PIECE_ROWS, Piece, Pieces, Restore, Save, misfit};
 use crate::pattern::{Bookmark, Frontier, Partition, Tape};
 use crate::store::Batch;
-use crate::time::DAWN;
+use crate::types::time::MIN_TIME;
 
 type Marked<'a> = (&'a Key, &'a Tape, Bookmark);
 
@@ -67,7 +67,7 @@ impl Matcher {
                 Piece::Matcher { rows_in, latest } => {
                     (self.rows_in, self.latest) = (rows_in, latest);
                     // This runs the open attempts again, up to where they were.
-                    let decided = self.run_round(&[], Frontier { horizon: DAWN, ended: false }, true)?;
+                    let decided = self.run_round(&[], Frontier { horizon: MIN_TIME, ended: false }, true)?;
                     // A condition with a corrected meaning can end one in the past, for which results are final.
                     return if decided.is_none() || next.is_upgraded() { Ok(()) } else { Err(misfit()) };
                 }

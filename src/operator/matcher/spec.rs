@@ -6,8 +6,8 @@ use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
+use crate::expr::portable;
 use crate::pattern::{Anchor, Navigation, Pattern, RowsPerMatch, Skip, VariableSet};
-use crate::portable;
 
 /// Something that an expression of the clause reads. Each is a column of [`MatchSpec::slot_schema`],
 /// which makes the rest of the expression ordinary SQL.

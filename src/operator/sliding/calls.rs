@@ -11,11 +11,11 @@ use super::frame::{Bound, Frame, Span};
 use super::kept::{Folder, Kept, Picker};
 use super::stacks::Sliders;
 use crate::error::Result;
+use crate::expr::portable;
 use crate::operator::aggregate::{self, Arguments, Method, Operands};
 use crate::operator::key_table::Id;
 use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
 use crate::operator::{Compiler, Resources};
-use crate::portable;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SlidingCall {

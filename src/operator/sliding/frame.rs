@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::operator::key_table::Id;
-use crate::time;
+use crate::types::time;
 
 /// One end of a frame. An offset is negative before the current row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

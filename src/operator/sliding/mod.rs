@@ -25,9 +25,9 @@ use super::snapshot::{Restore, Save, restore_part, save_part};
 use super::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
 use super::{Compiler, Delta, Load, Resources, Stage, slices_of};
 use crate::error::Result;
-use crate::keys::{Key, KeyCodec};
-use crate::portable;
-use crate::time::{self, DAWN, END, Time};
+use crate::expr::portable;
+use crate::kernels::keys::{Key, KeyCodec};
+use crate::types::time::{self, END, MIN_TIME, Time};
 pub(crate) use calls::{SlidingCall, SlidingFunction};
 pub(crate) use frame::{Bound, Frame};
 use frame::{Cursor, Span};
@@ -142,7 +142,7 @@ impl Sliding {
             frames,
             queue: Queue::default(),
             pool: Pool::new(&with_known(input.schema().fields()))?,
-            progress: Progress { position: DAWN, time: DAWN, swept: DAWN, ..Progress::default() },
+            progress: Progress { position: MIN_TIME, time: MIN_TIME, swept: MIN_TIME, ..Progress::default() },
             held_positions: 0,
             schema: with_known(output.fields()),
         };
@@ -294,7 +294,7 @@ impl Operator for Sliding {
         let ([input], mut rows) = (exactly(inputs)?, Vec::new());
         for block in slices_of(&input.rows, BLOCK_ROWS) {
             self.append(block)?;
-            self.release(&Delta { rows: Vec::new(), watermark: DAWN, finished: false }, &mut rows)?;
+            self.release(&Delta { rows: Vec::new(), watermark: MIN_TIME, finished: false }, &mut rows)?;
         }
         self.release(&input, &mut rows)?;
         self.end(&input, &mut rows)?;

@@ -9,7 +9,7 @@ use super::{bounds, out_of_range};
 use crate::error::Result;
 use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
 use crate::operator::{Delta, PACK_ROWS, Resources, Stage, slices_of};
-use crate::time::{DAWN, END, Time};
+use crate::types::time::{END, MIN_TIME, Time};
 
 /// Windows of `size` start at `offset` plus each multiple of `slide`. All are nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ impl Grid {
         let [time, slide, size, offset] = [time, self.slide, self.size, self.offset].map(i128::from);
         let start_at_or_before = |time: i128| time - (time - offset).rem_euclid(slide);
         let (first, last) = (start_at_or_before(time - size) + slide, start_at_or_before(time));
-        if first <= DAWN.into() || last + size.max(slide) >= END.into() {
+        if first <= MIN_TIME.into() || last + size.max(slide) >= END.into() {
             return Err(out_of_range());
         }
         let until = (last + slide).min(first + size);

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::folds::{Fold, Folds, fold_for};
 use crate::error::Result;
+use crate::expr::portable;
 use crate::operator::aggregate::{self, Method, Operands};
 use crate::operator::key_table::{Id, KeyTable};
 use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
 use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, with_known};
 use crate::operator::{Compiler, Delta, Load, PACK_ROWS, Resources, Stage, slices_of};
-use crate::portable;
-use crate::time::{self, Time};
+use crate::types::time::{self, Time};
 
 const PURPOSE: Purpose = Purpose("a window's GROUP BY", "Make the windows shorter or the keys fewer");
 

@@ -11,7 +11,7 @@ use arrow::array::{ArrayRef, TimestampNanosecondArray};
 use arrow::datatypes::SchemaRef;
 
 use crate::error::{Code, Error};
-use crate::time::{END, Time};
+use crate::types::time::{END, Time};
 pub(crate) use fixed::{FixedWindows, Grid};
 pub(crate) use groups::{GroupSpec, Groups};
 pub(crate) use sessions::Sessions;

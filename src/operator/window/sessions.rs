@@ -16,7 +16,7 @@ use crate::operator::pool::{Pool, Slot};
 use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
 use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
 use crate::operator::{Compiler, Delta, Load, PACK_ROWS, Resources, Stage};
-use crate::time::{END, FOREVER, Time};
+use crate::types::time::{END, MAX_TIME, Time};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Session {
@@ -67,7 +67,7 @@ impl Sessions {
     fn add(&mut self, batch: &RecordBatch, ended: &mut Vec<Session>) -> Result<()> {
         let keys = self.keys.encode(self.key.of_rows(batch)?.values.columns())?;
         for (row, (&time, slot)) in known(batch).iter().zip(self.pool.add(batch)?).enumerate() {
-            self.end_by(time.min(FOREVER), ended);
+            self.end_by(time.min(MAX_TIME), ended);
             let end = if time == END { END } else { time.checked_add(self.gap).ok_or_else(out_of_range)? };
             let (id, is_new) = self.keys.intern(0, keys.get(row));
             if is_new {

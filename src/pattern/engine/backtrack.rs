@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::pattern::program::{Instruction, Label, Pc};
 use crate::pattern::reading::{Reading, Run};
 use crate::pattern::tape::Row;
-use crate::time::Time;
+use crate::types::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {

@@ -9,7 +9,7 @@ use crate::pattern::clause::{RowsPerMatch, Skip};
 use crate::pattern::output::{Match, Output};
 use crate::pattern::reading::Reading;
 use crate::pattern::tape::Row;
-use crate::time::{DAWN, Time};
+use crate::types::time::{MIN_TIME, Time};
 
 /// An attempt that has started and is not over.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub(in crate::pattern) struct Progress {
 
 impl Default for Progress {
     fn default() -> Self {
-        Self { open: SmallVec::new(), next: 0, matches: 0, floor: DAWN, covered: 0 }
+        Self { open: SmallVec::new(), next: 0, matches: 0, floor: MIN_TIME, covered: 0 }
     }
 }
 

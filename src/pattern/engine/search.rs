@@ -10,7 +10,7 @@ use crate::pattern::scalar::Scope;
 use crate::pattern::syntax::{Anchor, Variable};
 use crate::pattern::tape::{Row, Tape, UNSURE};
 use crate::pattern::value::Value;
-use crate::time::{END, FOREVER, Time};
+use crate::types::time::{END, MAX_TIME, Time};
 
 /// What is known about the rows that have not come.
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +80,7 @@ impl Search<'_> {
     #[inline]
     pub fn deadline(&self, start: Row) -> Time {
         match self.clause.within.map(|within| (within, self.tape.time(start))) {
-            Some((within, time)) if time != END => time.saturating_add(within).min(FOREVER),
+            Some((within, time)) if time != END => time.saturating_add(within).min(MAX_TIME),
             _ => END,
         }
     }
@@ -106,7 +106,7 @@ impl Search<'_> {
     /// Whether `$` or `TIMEOUT` holds in front of `row`, and when that became certain, if it has.
     pub(super) fn anchor(&self, anchor: Anchor, row: Row, deadline: Time) -> Option<(bool, Time)> {
         match (anchor, self.next(row, deadline)) {
-            (Anchor::Start, _) => Some((row == 0, crate::time::DAWN)),
+            (Anchor::Start, _) => Some((row == 0, crate::types::time::MIN_TIME)),
             (Anchor::End, _) if row < self.tape.end() => Some((false, self.tape.time(row))),
             (Anchor::End, _) => self.frontier.ended.then_some((true, END)),
             (Anchor::Timeout, Next::Row) => Some((false, self.tape.time(row))),

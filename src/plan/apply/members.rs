@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::results::Results;
 use crate::error::Result;
-use crate::keys::{KeyCodec, KeyIndex, with_one_zero};
+use crate::kernels::keys::{KeyCodec, KeyIndex, with_one_zero};
 use crate::types::in_engine_type;
 
 /// The rows of a subquery, prepared for many comparisons.

@@ -25,7 +25,7 @@ use crate::plan::source::StreamTable;
 use crate::plan::time_role::{TimeRole, time_role};
 use crate::render::type_name;
 use crate::sql::{MatchClause, Name, SkipTo};
-use crate::time::{self, DAY};
+use crate::types::time::{self, DAY};
 use crate::types::with_type_of;
 
 pub(super) struct Parts<'a> {

@@ -20,7 +20,7 @@ use crate::plan::lineage::index_of;
 use crate::plan::stage::{Kind, RISING, StageNode};
 use crate::plan::time_role::{TimeRole, time_role};
 use crate::plan::{interval_nanoseconds, refuse, subqueries};
-use crate::time;
+use crate::types::time;
 
 /// `None` if DataFusion can run it as it is.
 pub(super) fn bind(window: &Window) -> Result<Option<LogicalPlan>> {

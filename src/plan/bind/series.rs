@@ -10,8 +10,8 @@ use sqlparser::ast::{FunctionArg, FunctionArgExpr};
 use super::order::only;
 use crate::error::{Code, Result};
 use crate::expr::Call;
-use crate::time::{self, DAY};
 use crate::types::element_of;
+use crate::types::time::{self, DAY};
 
 /// The elements of `array` as the column `name`, if it is a series of integers or times in constant steps.
 pub(super) fn scan(array: &Expr, name: &str, context: &dyn RelationPlannerContext) -> Result<Option<LogicalPlan>> {

@@ -19,7 +19,7 @@ use crate::plan::sort_keys::keyed;
 use crate::plan::stage::{Kind, RISING, StageNode};
 use crate::render::type_name;
 use crate::sql::{WindowCall, WindowFunction};
-use crate::time;
+use crate::types::time;
 
 const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 /// How many windows a row may be in.

@@ -25,7 +25,7 @@ use crate::plan::stateless::Stateless;
 use crate::plan::time_role::{Reader, TimeRole, is_numbering, live_bound, time_role};
 use crate::plan::{Planner, join, refuse};
 use crate::store::Reach;
-use crate::time::FOREVER;
+use crate::types::time::MAX_TIME;
 
 const LATER: &str = "Leave that out, and do it in a SELECT from the query's results.";
 
@@ -250,7 +250,7 @@ impl Builder<'_> {
         if !plan.shares_keys {
             obstacles.add(LEFT, "ON does not equate the two PARTITION BY lists, in order and with the same types");
         }
-        let probe_plan = || right.probe_plan(state, pattern, FOREVER, &self.resources.errors);
+        let probe_plan = || right.probe_plan(state, pattern, MAX_TIME, &self.resources.errors);
         let prober = can_probe.then(|| sides::prober(probe_plan()?, spec, &self.resources));
         let prober = prober.transpose()?.map(|prober| (self.reads.len() - 1, prober));
         let correlator = Correlator::new(plan, &self.resources)?;

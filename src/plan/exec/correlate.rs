@@ -19,10 +19,10 @@ use crate::operator::{
     Choice, CorrelationPlan, CorrelationSpec, Correlator, KeySpans, LEFT, MatchPlan, ProbeCounts, ProbePlan, Prober,
     Purpose, RIGHT, Resources, RowErrors, slices_of,
 };
+use crate::pattern::strategy::Strategy;
 use crate::plan::sides::{self, Sides};
 use crate::store::{History, bytes_of};
-use crate::strategy::Strategy;
-use crate::time::{DAWN, END};
+use crate::types::time::{END, MIN_TIME};
 
 /// Left matches for one round of pairing. Each may have many pairs.
 const ROUND_ROWS: usize = 8_192;
@@ -151,12 +151,12 @@ impl Correlate {
         let Some(Probing { history, place, .. }) = &self.probing else { return Ok(()) };
         let wanted = correlator.wanted_by(LEFT, left)?;
         if !prober.has_cache() {
-            correlator.forget(prober, DAWN, END)?;
+            correlator.forget(prober, MIN_TIME, END)?;
         } else if correlator.is_due_to_sweep(Some(prober)) {
-            correlator.forget(prober, DAWN, wanted.first())?;
+            correlator.forget(prober, MIN_TIME, wanted.first())?;
         }
         correlator
-            .probe(prober, history, &wanted, DAWN)
+            .probe(prober, history, &wanted, MIN_TIME)
             .map_err(|error| place.iter().copied().fold(error, Error::at))?;
         self.counts.iter().for_each(|counts| *counts.lock() = prober.counts);
         Ok(())

@@ -13,7 +13,7 @@ use crate::error::{Error, Place, Result};
 use crate::operator::{KeySpans, MatchPlan, Matcher, Purpose, Resources, Wanted};
 use crate::pattern::Frontier;
 use crate::plan::node::Recognition;
-use crate::time::{DAWN, Time};
+use crate::types::time::{MIN_TIME, Time};
 
 #[derive(Debug)]
 pub(super) struct Recognize {
@@ -92,7 +92,7 @@ impl Recognize {
             if wanted.is_none() && !matcher.gather(&std::mem::take(&mut round)).map_err(located)? && !ended {
                 return Ok(Vec::new());
             }
-            let frontier = Frontier { horizon: if ended { horizon } else { DAWN }, ended };
+            let frontier = Frontier { horizon: if ended { horizon } else { MIN_TIME }, ended };
             let matches = matcher.push_only(&round, frontier, wanted.as_deref().map(Wanted::only).as_ref());
             let matches = matches.map_err(located)?;
             if let Some(counts) = &counts {

@@ -15,7 +15,7 @@ use crate::pattern::Frontier;
 use crate::plan::sides::Sides;
 use crate::plan::stateless::Stateless;
 use crate::store::bytes_of;
-use crate::time::DAWN;
+use crate::types::time::MIN_TIME;
 
 const SAMPLE_ROWS: usize = 65_536;
 
@@ -42,7 +42,7 @@ pub(super) async fn survey(
             let rows = Reorder::new(&pattern.spec().input, &pattern.spec().order_by)?.push(rows, None)?;
             survey.note_rows(index, &pattern, &rows)?;
             for slice in slices_of(&rows, SAMPLE_ROWS / 4) {
-                let matches = matcher.push(&[slice], Frontier { horizon: DAWN, ended: false })?;
+                let matches = matcher.push(&[slice], Frontier { horizon: MIN_TIME, ended: false })?;
                 survey.note_matches(index, &plan, &after.apply(Vec::from_iter(matches))?)?;
             }
             Ok(survey)

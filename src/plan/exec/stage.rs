@@ -12,7 +12,7 @@ use super::{Batches, Inputs, sort};
 use crate::error::{Error, Result};
 use crate::operator::{Clock, Delta, PACK_ROWS, Resources, known_at, with_known};
 use crate::plan::stage::StageNode;
-use crate::time::{self, DAWN, Time};
+use crate::types::time::{self, MIN_TIME, Time};
 
 const ROUND_ROWS: usize = 4 * PACK_ROWS;
 
@@ -38,7 +38,7 @@ impl Staged {
                 clock: order.clock(plan.schema()),
                 disorder: order.disorder.unwrap_or(0),
                 schema: with_known(plan.schema().fields()),
-                watermark: DAWN,
+                watermark: MIN_TIME,
                 finished: false,
             })
         });
@@ -82,7 +82,8 @@ impl Feed {
             };
             let count = most.min(batch.num_rows());
             let (batch, rest) = (batch.slice(0, count), batch.slice(count, batch.num_rows() - count));
-            let times = self.clock.map_or_else(|| Ok(vec![DAWN; count].into()), |clock| clock.read(batch.columns()))?;
+            let times =
+                self.clock.map_or_else(|| Ok(vec![MIN_TIME; count].into()), |clock| clock.read(batch.columns()))?;
             self.watermark = self.watermark.max(time::shifted(times[count - 1], -self.disorder));
             rows.push(known_at(&self.schema, batch.columns().iter().cloned(), times)?);
             (self.rest, most) = (Some(rest), most - count);

@@ -31,8 +31,8 @@ use sqlparser::ast::{ObjectName, VisitorMut};
 
 pub(super) use self::parquet::{ExactCopy, ParquetTable};
 use super::{CATALOG, Planner};
-use crate::async_method::async_method;
 use crate::error::{Code, Error, Result};
+use crate::plan::async_method::async_method;
 use crate::sql::{Name, Query, parse_query};
 use crate::store::{Relation, Table, View};
 pub(crate) use access::FileAccess;

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::operator::Compiler;
 use crate::plan::join::same_time;
 use crate::store::{Key, KeyCondition, POSITION, Selection, Stream, has_exact_statistics};
-use crate::time;
+use crate::types::time;
 
 pub(super) fn narrow(selection: &mut Selection, stream: &Stream, filter: &Expr) {
     let Some((column, lowest, highest)) = bounds(filter, stream) else {

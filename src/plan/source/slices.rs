@@ -19,9 +19,9 @@ use super::parquet::{FileReader, TableFile, bounds};
 use super::text::TextTable;
 use super::{ParquetTable, StreamTable, provider_of};
 use crate::error::{Code, Error, Result};
+use crate::expr::portable;
 use crate::ingest::{FileOptions, Surveys};
 use crate::plan::time_role::TimeRole;
-use crate::portable;
 use crate::store::{Excerpt, Key, Stretch};
 
 /// Readers work at the same time only as far as their slices fit in the buffers between the workers.

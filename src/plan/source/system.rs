@@ -10,9 +10,9 @@ use datafusion::datasource::MemTable;
 use datafusion::logical_expr::ScalarUDF;
 use futures::future::BoxFuture;
 
-use crate::async_method::async_method;
 use crate::error::Result;
 use crate::plan::Planner;
+use crate::plan::async_method::async_method;
 use crate::sql::Query;
 
 pub(super) const SCHEMAS: [&str; 3] = ["reprise", "pg_catalog", "information_schema"];

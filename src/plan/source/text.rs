@@ -11,10 +11,10 @@ use futures::future::BoxFuture;
 use tokio::task::block_in_place;
 
 use super::scan::ordered_scan;
-use crate::async_method::async_method;
 use crate::error::Result;
 use crate::ingest::{FileOptions, Surveys, TextFiles};
 use crate::plan::Planner;
+use crate::plan::async_method::async_method;
 use crate::types::Type;
 
 /// Surveyed text files, which a scan reads in the order of their lines.

@@ -14,7 +14,7 @@ use crate::plan::source::is_portable;
 use crate::plan::stage::{Kind, StageNode};
 use crate::plan::stateless::Stateless;
 use crate::plan::time_role::TimeRole;
-use crate::time::FOREVER;
+use crate::types::time::MAX_TIME;
 
 pub(super) struct Cut {
     /// What the workers run, down to `inputs`.
@@ -89,7 +89,7 @@ fn input(plan: &LogicalPlan, order: Vec<(usize, SortOptions)>, keys: Vec<usize>)
 }
 
 fn of_pattern(recognition: &Recognition, plan: &LogicalPlan, reads_time: bool) -> Result<Input, Obstacle> {
-    if reads_time && recognition.horizon != FOREVER && recognition.order_role != TimeRole::Event {
+    if reads_time && recognition.horizon != MAX_TIME && recognition.order_role != TimeRole::Event {
         return Err("the rows of any key can pass its deadlines, as it is not in the order of its open stream");
     }
     input(plan, recognition.spec.order_by.clone(), recognition.spec.partition_by.clone())

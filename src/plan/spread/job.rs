@@ -19,12 +19,12 @@ use super::cut::{Cut, Input};
 use super::merge::merged;
 use super::outline::{Outline, Step, number_field};
 use crate::error::{Code, Error, Result};
+use crate::expr::portable::{self, Vocabulary};
 use crate::operator::{STAMP_NAMES, batch_of};
 use crate::plan::exec::{Batches, Counts, choose_strategy, counts_in, given, physical_plan};
 use crate::plan::lineage::{origin, source_of};
 use crate::plan::node::Operation;
 use crate::plan::source::{Share, Slicing, shares_of};
-use crate::portable::{self, Vocabulary};
 
 /// For one reader of one input.
 #[derive(Serialize, Deserialize)]
@@ -71,13 +71,13 @@ pub(crate) struct Feed {
     pub schema: SchemaRef,
     /// Rows that are equal in these columns must go to one worker.
     pub keys: Vec<usize>,
-    /// By reader, for [`super::Labourer::read`].
+    /// By reader, for [`super::TaskExecutor::read`].
     pub readings: Vec<Vec<u8>>,
 }
 
 pub(crate) struct Job {
     pub feeds: Vec<Feed>,
-    /// For [`super::Labourer::work`].
+    /// For [`super::TaskExecutor::work`].
     pub work: Vec<u8>,
     /// Of what that gives.
     pub results: SchemaRef,

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::error::{Error, Result};
 use crate::plan::exec::Batches;
-use crate::time::{self, Time};
+use crate::types::time::{self, Time};
 
 /// Runs that are shorter than this on average are copied together.
 const LONG_RUN: usize = 1_024;

@@ -11,9 +11,9 @@
 mod cut;
 mod exec;
 mod job;
-mod labourer;
 mod merge;
 mod outline;
+mod task_executor;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -29,12 +29,12 @@ use parking_lot::Mutex;
 
 use super::exec::{Batches, Ready};
 use crate::error::{Code, Result};
+use crate::expr::portable::Vocabulary;
 use crate::operator::Compiler;
-use crate::portable::Vocabulary;
 use cut::{Cut, Verdict};
 use exec::SpreadExec;
 pub(crate) use job::{Feed, Job};
-pub(crate) use labourer::Labourer;
+pub(crate) use task_executor::TaskExecutor;
 
 /// The column in which a row has its number.
 const NUMBER: &str = "__reprise_number";

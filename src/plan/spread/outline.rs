@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::NUMBER;
 use crate::error::{Code, Error, Result};
 use crate::expr::minimum;
+use crate::expr::portable;
 use crate::plan::exec::Ready;
 use crate::plan::node::{Operation, PatternNode};
 use crate::plan::stage::{Kind, Order, StageNode};
 use crate::plan::subqueries;
-use crate::portable;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Outline {

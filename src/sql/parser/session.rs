@@ -8,8 +8,8 @@ use sqlparser::tokenizer::Token;
 use super::{Words, is_word};
 use crate::error::{Code, Error, Result};
 use crate::sql::statement::{Assignment, Name, Statement};
-use crate::time::SECOND;
 use crate::types::temporal::{Zone, interval_literal};
+use crate::types::time::SECOND;
 
 pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
     let end_of_transaction = |parser: &mut Parser<'_>, statement| {

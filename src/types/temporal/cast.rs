@@ -8,9 +8,9 @@ use super::interval::{self, Interval};
 use super::moment::Moment;
 use super::zone::Zone;
 use crate::error::Result;
-use crate::time::{self, DAY};
 use crate::types::engine::arrow_cast;
 use crate::types::rows;
+use crate::types::time::{self, DAY};
 
 /// Casts between two temporal types, or units of one. The values may have any of Arrow's forms, such as a duration.
 pub(in crate::types) fn cast(values: &ArrayRef, to: &DataType, zone: &Zone) -> Result<ArrayRef> {

@@ -13,10 +13,10 @@ use arrow::datatypes::{
 use super::interval::Interval;
 use super::moment::Moment;
 use crate::error::{Code, Error, Result};
-use crate::time;
 use crate::types::engine::arrow_cast;
 use crate::types::rows::{Input, Output, Reader, primitive};
 use crate::types::sql_type::Type;
+use crate::types::time;
 
 /// A nameless field for `TIMESTAMP` or `TIMESTAMPTZ` values that are counted in `unit`.
 pub(crate) fn in_unit(sql_type: Type, unit: TimeUnit) -> Field {

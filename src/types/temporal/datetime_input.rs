@@ -5,7 +5,7 @@ use chrono::NaiveDate;
 use super::moment::{HOUR, JULIAN_DAY_OF_1970, MONTH_NAMES, Moment};
 use super::tokens::{self, Fault, Read, Token, whole};
 use super::zone::Zone;
-use crate::time::DAY;
+use crate::types::time::DAY;
 
 /// What a text says, before it is known which type needs which part of it.
 #[derive(Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use super::moment::Moment;
 use super::unit::Unit;
 use super::zone::Zone;
 use crate::error::{Code, Error, Result};
-use crate::time::{DAY, MICROSECOND, SECOND};
+use crate::types::time::{DAY, MICROSECOND, SECOND};
 
 pub(crate) type Interval = arrow::datatypes::IntervalMonthDayNano;
 

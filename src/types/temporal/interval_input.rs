@@ -3,7 +3,7 @@
 use super::interval::{self, DAYS_PER_MONTH, Interval};
 use super::tokens::{self, Fault, Read, Token, whole};
 use super::unit::Unit;
-use crate::time::{DAY, MICROSECOND, SECOND};
+use crate::types::time::{DAY, MICROSECOND, SECOND};
 
 /// The fields that a literal names after its text, as in `DAY TO SECOND`. A number with no unit counts the last.
 #[derive(Clone, Copy, PartialEq, Eq)]

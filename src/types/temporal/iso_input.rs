@@ -4,7 +4,7 @@ use chrono::NaiveDate;
 
 use super::datetime_input::{Written, WrittenZone};
 use super::moment::{HOUR, MINUTE};
-use crate::time::SECOND;
+use crate::types::time::SECOND;
 
 /// Reads `2026-01-04`, optionally with ` 10:30:15`, a fraction and an offset. `None` leaves the text, and its error,
 /// to the general reader.

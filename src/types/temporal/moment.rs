@@ -3,7 +3,7 @@
 use chrono::{Datelike, NaiveDate};
 
 use crate::error::{Code, Error, Result};
-use crate::time::{DAY, SECOND};
+use crate::types::time::{DAY, SECOND};
 
 pub(crate) const MINUTE: i64 = 60 * SECOND;
 pub(crate) const HOUR: i64 = 60 * MINUTE;

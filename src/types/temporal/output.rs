@@ -11,7 +11,7 @@ use super::interval::Interval;
 use super::moment::{Moment, year_in_era};
 use super::zone::Zone;
 use crate::error::{Error, Result};
-use crate::time::SECOND;
+use crate::types::time::SECOND;
 
 /// Appends a value that is not NULL, with at most so many `digits` of a second.
 pub(in crate::types) fn write(

@@ -15,8 +15,8 @@ use super::unit::Unit;
 use super::zone::Zone;
 use super::{iso_input, output};
 use crate::error::{Code, Error, Result, abbreviate};
-use crate::time::SECOND;
 use crate::types::sql_type::Type;
+use crate::types::time::SECOND;
 
 /// An error comes with the first row that has it.
 ///

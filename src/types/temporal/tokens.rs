@@ -1,7 +1,7 @@
 //! Cuts the text of a date, a time or an interval into the pieces that PostgreSQL sees in it.
 
 use super::moment::{HOUR, MINUTE};
-use crate::time::SECOND;
+use crate::types::time::SECOND;
 
 /// Why a text is no value. The caller, which knows the text and the type, words the error.
 #[derive(Debug, PartialEq, Eq)]

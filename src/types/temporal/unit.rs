@@ -1,7 +1,7 @@
 //! The names of the units of an interval and of the fields of a timestamp.
 
 use super::moment::{HOUR, MINUTE};
-use crate::time::{DAY, MICROSECOND, SECOND};
+use crate::types::time::{DAY, MICROSECOND, SECOND};
 
 /// What an interval counts, `date_trunc` cuts to, or `extract` returns. The units of length come first, by size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

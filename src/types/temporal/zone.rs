@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::abbreviations;
 use super::moment::Moment;
 use crate::error::{Code, Error, Result, abbreviate};
-use crate::time::{DAY, SECOND};
+use crate::types::time::{DAY, SECOND};
 
 /// POSIX allows an offset of less than a week.
 const MAX_OFFSET: i32 = 7 * 24 * 3_600 - 1;
@@ -103,7 +103,7 @@ impl Zone {
 
     /// The time in UTC at which the clocks show `local`.
     pub fn in_utc(&self, local: chrono::NaiveDateTime) -> Option<chrono::NaiveDateTime> {
-        let seconds = Moment(i128::from(local.and_utc().timestamp()) * i128::from(crate::time::SECOND));
+        let seconds = Moment(i128::from(local.and_utc().timestamp()) * i128::from(crate::types::time::SECOND));
         local.checked_sub_signed(chrono::TimeDelta::nanoseconds((seconds.0 - self.instant(seconds).0).try_into().ok()?))
     }
 

@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 
 use crate::error::{Error, Result};
 use crate::expr::function::Args;
-use crate::json::Json;
+use crate::types::json_type::Json;
 use crate::types::rows::{self, Reader};
 use crate::types::{Type, array, to_json_texts};
 

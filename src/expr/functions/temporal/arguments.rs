@@ -5,9 +5,9 @@ use datafusion::common::ScalarValue;
 
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::expr::function::{Args, Argument};
-use crate::time::MICROSECOND;
 use crate::types::order::interval_length;
 use crate::types::temporal::{Unit, in_unit};
+use crate::types::time::MICROSECOND;
 use crate::types::{Type, Zone};
 
 /// The zone in which the argument at `index` is taken apart. Only a `TIMESTAMPTZ` depends on the session's.

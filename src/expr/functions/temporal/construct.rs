@@ -7,9 +7,9 @@ use chrono::NaiveDate;
 use super::arguments::{LastParsed, timestamp, timestamptz};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
-use crate::time::{DAY, MICROSECOND, SECOND};
 use crate::types::rows::Reader;
 use crate::types::temporal::{HOUR, Interval, MINUTE, Moment, in_unit, interval, parse_offset};
+use crate::types::time::{DAY, MICROSECOND, SECOND};
 use crate::types::{Type, Zone};
 
 pub(super) fn register(table: &mut Table) {

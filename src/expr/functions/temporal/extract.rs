@@ -8,9 +8,9 @@ use chrono::Datelike;
 use super::arguments::{LastParsed, constant_text, may_have_nanoseconds, unit_named, unsupported_unit};
 use crate::error::Result;
 use crate::expr::function::{Args, Argument, Table};
-use crate::time::{DAY, MICROSECOND, SECOND};
 use crate::types::rows::Output;
 use crate::types::temporal::{HOUR, Interval, JULIAN_DAY_OF_1970, MINUTE, Moment, Unit, year_in_era};
+use crate::types::time::{DAY, MICROSECOND, SECOND};
 use crate::types::{Type, Zone, numeric};
 
 pub(super) fn register(table: &mut Table) {

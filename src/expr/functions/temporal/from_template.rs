@@ -9,8 +9,8 @@ use super::scanner::{Scanned, scan};
 use super::{strftime, template};
 use crate::error::{Code, Result, abbreviate};
 use crate::expr::function::{Args, Argument, Table};
-use crate::time::{MICROSECOND, SECOND};
 use crate::types::temporal::{HOUR, JULIAN_DAY_OF_1970, MINUTE, Moment, in_unit, parse_instant};
+use crate::types::time::{MICROSECOND, SECOND};
 use crate::types::{CastKind, Type, Zone, cast};
 
 pub(super) fn register(table: &mut Table) {

@@ -7,9 +7,9 @@ use arrow::array::{ArrayRef, IntervalMonthDayNanoArray};
 use super::arguments::{timestamp, timestamptz, zone_of};
 use crate::error::{Error, Result};
 use crate::expr::function::{Args, ResultRule, Table};
-use crate::time::{self, DAY};
 use crate::types::Type;
 use crate::types::temporal::{Interval, Moment, Ticks, interval};
+use crate::types::time::{self, DAY};
 
 pub(super) fn register(table: &mut Table) {
     use Type::{Date, Float8, Int4, Time, Timestamp, TimestampTz};

@@ -8,11 +8,11 @@ use chrono::Datelike;
 use super::arguments::zone_of;
 use crate::error::Result;
 use crate::expr::function::{Args, Table};
-use crate::time::DAY;
 use crate::types::order::interval_length;
 use crate::types::rows::Reader;
 use crate::types::temporal::interval::{self, DAYS_PER_MONTH};
 use crate::types::temporal::{Interval, Moment};
+use crate::types::time::DAY;
 use crate::types::{Type, Zone};
 
 pub(super) fn register(table: &mut Table) {

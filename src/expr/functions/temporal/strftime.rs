@@ -6,9 +6,9 @@ use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{FixedOffset, NaiveTime, TimeDelta};
 
 use crate::error::{Code, Error, Result, abbreviate};
-use crate::time::SECOND;
 use crate::types::Zone;
 use crate::types::temporal::Moment;
+use crate::types::time::SECOND;
 
 pub(super) struct Format<'a> {
     text: &'a str,

@@ -10,10 +10,10 @@ use super::strftime;
 use super::template::{self, Field, Item, Pattern, ROMAN_MONTHS};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
-use crate::time::{DAY, SECOND};
 use crate::types::temporal::{
     HOUR, Interval, JULIAN_DAY_OF_1970, MINUTE, MONTH_NAMES, Moment, WEEKDAY_NAMES, year_in_era,
 };
+use crate::types::time::{DAY, SECOND};
 use crate::types::{Type, Zone};
 
 pub(super) fn register(table: &mut Table) {

@@ -7,9 +7,9 @@ use chrono::{Datelike, NaiveDate};
 use super::arguments::{LastParsed, constant_text, finest_unit, unit_named, unsupported_unit, zone_of};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
-use crate::time;
 use crate::types::rows::Input;
 use crate::types::temporal::{Interval, Moment, Ticks, Unit, in_unit, interval};
+use crate::types::time;
 use crate::types::{Type, Zone};
 
 /// Weeks start on Mondays, and this is one.

@@ -25,7 +25,7 @@ use crate::pattern::clause::Skip;
 use crate::pattern::output::Output;
 use crate::pattern::reading::{Reading, Run};
 use crate::pattern::tape::Row;
-use crate::time::{END, Time};
+use crate::types::time::{END, Time};
 use history::{Census, Ending, Finding, LINK_BYTES, Members, Part, Trail};
 pub(super) use registers::Registers;
 use threads::Group;

@@ -10,7 +10,7 @@ use crate::pattern::engine::search::{Next, Search};
 use crate::pattern::program::{Instruction, Label, Pc};
 use crate::pattern::syntax::Anchor;
 use crate::pattern::tape::Row;
-use crate::time::Time;
+use crate::types::time::Time;
 
 /// A reading in progress. It rests at a `Take`, a `$` or a `TIMEOUT`.
 #[derive(Clone)]

@@ -24,7 +24,7 @@ use crate::pattern::program::Pc;
 use crate::pattern::reading::Run;
 use crate::pattern::syntax::Variable;
 use crate::pattern::tape::{RawTape, Row};
-use crate::time::Time;
+use crate::types::time::Time;
 use registers::{MAX_REGISTERS, Registers};
 
 /// In instructions and nodes of expressions. Compiling one takes about as long as interpreting so many rows.

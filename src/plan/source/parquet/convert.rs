@@ -16,8 +16,8 @@ use uuid::Uuid;
 
 use super::types::{interval_parts, position_in, type_name};
 use crate::error::{Code, Error, Result};
-use crate::time::{self, DAY};
 use crate::types::temporal::JULIAN_DAY_OF_1970;
+use crate::types::time::{self, DAY};
 use crate::types::{arrow_cast, numeric, rows};
 
 /// Bytes of a fixed length are an INT96 timestamp, a Parquet interval or a UUID if `to` is the type for that.

@@ -19,12 +19,12 @@ use super::rounds::Selection;
 use super::scan::ParquetScan;
 use super::statistics::Pruner;
 use super::survey::Survey;
-use crate::async_method::async_method;
 use crate::error::{Error, Result};
 use crate::operator::{PACK_ROWS, Resources};
+use crate::plan::async_method::async_method;
 use crate::plan::source::scan::ordered_scan;
 use crate::plan::source::{provider_of, rescan};
-use crate::time;
+use crate::types::time;
 
 /// Some files with the schema that they have in common, or a range of their row groups.
 #[derive(Clone, Debug)]

@@ -11,8 +11,8 @@ use arrow::row::{RowConverter, Rows, SortField};
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use crate::counting::by_bucket;
 use crate::error::Result;
+use crate::kernels::counting_sort::by_bucket;
 
 /// Short keys, which are most, need no allocation.
 pub(crate) type Key = SmallVec<[u8; VIEW_BYTES]>;

@@ -10,11 +10,11 @@ use crate::error::{Code, Error, Result};
 pub(crate) type Time = i64;
 
 /// Before every row.
-pub(crate) const DAWN: Time = Time::MIN;
+pub(crate) const MIN_TIME: Time = Time::MIN;
 /// The end of input. In SQL it is NULL, which sorts last and is past every deadline.
 pub(crate) const END: Time = Time::MAX;
 /// The horizon of closed input: every deadline is at or before it.
-pub(crate) const FOREVER: Time = END - 1;
+pub(crate) const MAX_TIME: Time = END - 1;
 
 pub(crate) const MICROSECOND: i64 = 1_000;
 pub(crate) const SECOND: i64 = 1_000_000_000;
@@ -73,10 +73,10 @@ pub(crate) fn positions(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
     }
 }
 
-/// [`DAWN`] and [`END`] stay as they are, and no other time becomes the latter.
+/// [`MIN_TIME`] and [`END`] stay as they are, and no other time becomes the latter.
 #[inline]
 pub(crate) fn shifted(time: Time, by: i64) -> Time {
-    if time == DAWN || time == END { time } else { time.saturating_add(by).min(FOREVER) }
+    if time == MIN_TIME || time == END { time } else { time.saturating_add(by).min(MAX_TIME) }
 }
 
 /// In whole microseconds, since many drivers can read no finer time.

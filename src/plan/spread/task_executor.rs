@@ -16,14 +16,14 @@ use super::merge::merged;
 use super::outline::Outline;
 use super::vocabulary;
 use crate::error::{Code, Error, Result};
+use crate::expr::portable::Vocabulary;
 use crate::ingest::Surveys;
 use crate::operator::{OrderCheck, batch_of};
 use crate::plan::base_state;
 use crate::plan::exec::{Batches, WorkerNumber, counts_in, given, physical_plan, read_in_order, sorted};
-use crate::portable::Vocabulary;
 
 #[derive(Clone)]
-pub(crate) struct Labourer {
+pub(crate) struct TaskExecutor {
     state: Arc<SessionState>,
     vocabulary: Vocabulary,
 }
@@ -37,7 +37,7 @@ struct Treatment {
     layout: Layout,
 }
 
-impl Labourer {
+impl TaskExecutor {
     pub fn new(threads: usize, memory_limit: usize) -> Result<Self> {
         let mut state = base_state(threads, memory_limit, 0, &[])?;
         state.config_mut().options_mut().execution.target_partitions = 1;

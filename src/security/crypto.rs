@@ -8,6 +8,6 @@ use pgwire::tokio::tokio_rustls::rustls::{self, crypto::CryptoProvider};
     deprecated,
     reason = "it lacks post-quantum key exchange, but the other provider needs more than Rust to build"
 )]
-pub(crate) fn cryptography() -> Arc<CryptoProvider> {
+pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
