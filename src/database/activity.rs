@@ -11,6 +11,9 @@ use super::cancel::Canceller;
 use super::settings::Settings;
 use crate::types::time::Time;
 
+/// The name of the one database, and of the role that owns everything in it.
+pub(super) const OWNER: &str = "reprise";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Client {
     pub user: String,

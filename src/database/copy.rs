@@ -4,51 +4,17 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use arrow::array::RecordBatch;
 use tempfile::TempPath;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
+use tokio::io::{AsyncWriteExt, BufWriter};
 
-use super::destination::{Destination, Writer};
+use super::destination::Destination;
+use super::outcome::{CopyIn, Outcome};
 use super::rows::Rows;
-use super::session::{Outcome, Session};
+use super::session::Session;
 use crate::error::{Code, Error, Result};
 use crate::ingest::{CopyDecoder, CopyReader};
 use crate::render::CopyEncoder;
 use crate::sql::{CopyFormat, CopyOptions, Name};
-
-/// A `COPY … FROM` that is under way.
-pub(crate) struct CopyIn {
-    pub is_binary: bool,
-    writer: Writer,
-    reader: CopyReader,
-}
-
-impl CopyIn {
-    pub fn width(&self) -> usize {
-        self.writer.destination.listed.len()
-    }
-
-    pub async fn push(&mut self, data: &[u8]) -> Result<()> {
-        let batches = self.reader.push(data).await?;
-        self.keep(&batches)
-    }
-
-    fn keep(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        let added = batches.iter().try_for_each(|batch| self.writer.add_listed(batch, batch.schema_ref()));
-        added.map_err(|error| error.within(format!("COPY {}", self.writer.destination.target.name)))
-    }
-
-    /// Takes all that `source` has.
-    pub async fn read_from(&mut self, mut source: impl AsyncReadExt + Unpin) -> Result<()> {
-        let mut buffer = vec![0; 256 << 10];
-        loop {
-            match source.read(&mut buffer).await? {
-                0 => return Ok(()),
-                length => self.push(&buffer[..length]).await?,
-            }
-        }
-    }
-}
 
 impl Session {
     pub(super) async fn copy_from(

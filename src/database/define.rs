@@ -11,9 +11,9 @@ use postgres_types::Type;
 use sqlparser::ast::{ColumnDef, Expr, Value, VisitorMut};
 
 use super::activity::Notice;
-use super::describe::Types;
 use super::kafka::Readers;
-use super::session::{Parameters, Session};
+use super::parameters::{Parameters, Types};
+use super::session::Session;
 use super::{columns, define_query, kafka, options};
 use crate::continuous::Origin;
 use crate::error::{Code, Error, Result};

@@ -2,34 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::ScalarValue;
+use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 use postgres_types::Type;
-use sqlparser::ast::{self, Expr};
+use sqlparser::ast;
 
+use super::parameters::{Types, infer, samples};
 use super::query::{plan_reading, subscription_schema};
-use super::session::{Outcome, Parameters, Session, no_cursor};
-use super::{insert, system, update};
-use crate::error::{Code, Error, Result};
-use crate::ingest::{parameter_type, parse_parameter};
-use crate::plan::{Planner, note_parameter_type, parameter_types};
-use crate::render::{arrow_type, pg_type_of};
-use crate::sql::{Name, Parsed, Query, Statement, Subscribed};
-use crate::types::assign;
-
-/// By parameter. `None` is not known yet.
-pub(super) type Types = [Option<Type>];
-
-pub(crate) struct Prepared {
-    /// What the places in its errors refer to.
-    pub text: Arc<str>,
-    /// `None` if the text has no statement.
-    pub statement: Option<Statement>,
-    pub parameter_types: Vec<Type>,
-    /// `None` if it returns no rows.
-    pub schema: Option<SchemaRef>,
-}
+use super::session::{Prepared, Session, no_cursor};
+use super::{define, insert, system, update};
+use crate::error::{Code, Result};
+use crate::plan::{Planner, note_parameter_type};
+use crate::render::pg_type_of;
+use crate::sql::{Name, Parsed, Statement, Subscribed};
 
 impl Session {
     /// `declared` are the types that the client gave. An empty name replaces the last statement that had none.
@@ -107,60 +92,6 @@ impl Session {
             types.iter().map(|sql_type| Ok(Some(pg_type_of(&planner.column("", sql_type)?)))).collect::<Result<_>>()?;
         self.prepare(&name.value, "".into(), Some(parsed.clone()), declared).await
     }
-
-    pub(super) async fn execute_by_name(
-        &mut self,
-        name: &Name,
-        arguments: &[Expr],
-        parameters: &Parameters,
-    ) -> Result<Outcome> {
-        let (prepared, planner) = (self.find_prepared(&name.value)?, self.defining_planner()?);
-        let (wanted, given) = (prepared.parameter_types.len(), arguments.len());
-        if wanted != given {
-            return Err(Code::Syntax
-                .error(format!("prepared statement \"{}\" takes {wanted} parameters, not {given}", name.value)));
-        }
-        let values = arguments.iter().zip(&prepared.parameter_types).map(|(argument, pg_type)| {
-            let value = planner.constant_or_parameter(argument, parameters)?;
-            match arrow_type(pg_type) {
-                Some(data_type) => {
-                    let value =
-                        assign(&value.to_array()?, &arrow::datatypes::Field::new("", data_type, true), &planner.zone)?;
-                    Ok(ScalarValue::try_from_array(&value, 0)?)
-                }
-                None => {
-                    parse_parameter(pg_type, (!value.is_null()).then(|| value.to_string()).as_deref(), &planner.zone)
-                }
-            }
-        });
-        let values: Vec<_> = values.map(|value| value.map(Some)).collect::<Result<_>>()?;
-        match &prepared.statement {
-            Some(Statement::Execute { .. }) | None => {
-                Err(Code::Unsupported.error("only a query or a write can be run by EXECUTE"))
-            }
-            Some(statement) => Box::pin(self.execute(statement, &values)).await.map_err(Error::without_place),
-        }
-    }
-}
-
-/// A value for each parameter whose type is known. It is not NULL, which a clause such as `LIMIT` would refuse.
-fn samples(types: &Types) -> Vec<Option<ScalarValue>> {
-    let sample = |data_type: &DataType| match data_type {
-        DataType::Utf8 => ScalarValue::Utf8(None),
-        _ => ScalarValue::new_one(data_type).or_else(|_| ScalarValue::try_from(data_type)).unwrap_or(ScalarValue::Null),
-    };
-    types.iter().map(|known| known.as_ref().map(|pg_type| sample(&parameter_type(pg_type, "1000.000")))).collect()
-}
-
-/// Fills gaps in `types` from how `query` uses its parameters.
-pub(super) async fn infer(planner: &Planner, query: &Query, types: &mut Types) -> Result<()> {
-    if types.iter().any(Option::is_none) {
-        // What cannot be planned without their types may still work with text. If not, that is reported then.
-        if let Ok(planned) = planner.plan(query, &samples(types)).await {
-            parameter_types(&planned.plan, types)?;
-        }
-    }
-    Ok(())
 }
 
 async fn describe(planner: &Planner, statement: &Statement, types: &mut Types) -> Result<Option<SchemaRef>> {
@@ -197,7 +128,7 @@ async fn describe(planner: &Planner, statement: &Statement, types: &mut Types) -
             Box::pin(describe(planner, source, types)).await.map(|_| None)
         }
         Statement::Define(definition) => {
-            super::define::infer(definition, types);
+            define::infer(definition, types);
             Ok(None)
         }
         _ => Ok(None),

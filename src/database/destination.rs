@@ -6,7 +6,6 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use itertools::{Itertools, izip};
 
-use super::session::Session;
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
 use crate::plan::Planner;
@@ -20,7 +19,7 @@ pub(super) struct Destination {
     pub planner: Planner,
     pub target: Target,
     columns: Columns,
-    stream: Option<Arc<Stream>>,
+    pub stream: Option<Arc<Stream>>,
     /// Of `columns`.
     pub listed: Vec<usize>,
 }
@@ -158,9 +157,9 @@ impl Destination {
 /// Adds one statement's rows to the session's write.
 pub(super) struct Writer {
     pub destination: Destination,
-    store: Arc<Store>,
-    edit: Edit,
-    rows: usize,
+    pub store: Arc<Store>,
+    pub edit: Edit,
+    pub rows: usize,
 }
 
 impl Writer {
@@ -173,25 +172,5 @@ impl Writer {
     /// Values for the first of the listed columns. `source` has their SQL types, which a batch can lose on its way.
     pub fn add_listed(&mut self, values: &RecordBatch, source: &Schema) -> Result<()> {
         self.add(self.destination.complete(values.columns(), source)?)
-    }
-}
-
-impl Session {
-    pub(super) fn writer(&mut self, destination: Destination) -> Writer {
-        let edit = self.transaction.pending.take_edit(
-            &destination.target,
-            destination.stream.is_some(),
-            self.presence.settings.on_late(),
-        );
-        Writer { edit, destination, store: self.database.store.clone(), rows: 0 }
-    }
-
-    /// Returns how many rows the statement has added.
-    pub(super) fn finish_writing(&mut self, writer: Writer) -> usize {
-        if self.is_repeat() {
-            return 0;
-        }
-        self.transaction.pending.add_edit(writer.edit);
-        writer.rows
     }
 }

@@ -6,9 +6,9 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use sqlparser::ast::{self, Expr, SelectItem, SetExpr, Spanned, TableObject, UnaryOperator, Value};
 
-use super::describe::{self, Types};
 use super::destination::{Destination, Writer};
-use super::session::{Parameters, Session};
+use super::parameters::{self, Parameters, Types};
+use super::session::Session;
 use crate::error::{Code, Error, Result};
 use crate::plan::{Planner, note_parameter_type, parameter_of};
 use crate::render::pg_type_of;
@@ -220,7 +220,7 @@ pub(super) async fn infer(planner: &Planner, query: &Query, insert: &ast::Insert
             rows.iter().for_each(|row| note_row(&mut row.content.iter()));
             for value in rows.iter().flat_map(|row| &row.content).filter(|value| matches!(cell(value), Cell::Computed))
             {
-                describe::infer(planner, &query.select(vec![value.clone()], Vec::new(), None)?, types).await?;
+                parameters::infer(planner, &query.select(vec![value.clone()], Vec::new(), None)?, types).await?;
             }
             return Ok(());
         }
@@ -230,5 +230,5 @@ pub(super) async fn infer(planner: &Planner, query: &Query, insert: &ast::Insert
         })),
         _ => {}
     }
-    describe::infer(planner, &query.part(*source.clone()), types).await
+    parameters::infer(planner, &query.part(*source.clone()), types).await
 }

@@ -13,10 +13,13 @@ mod define;
 mod define_query;
 mod describe;
 mod destination;
+mod dispatch;
 mod insert;
 mod kafka;
 mod memory_limit;
 mod options;
+mod outcome;
+mod parameters;
 mod pending;
 mod query;
 mod rows;
@@ -46,14 +49,13 @@ pub(crate) use activity::{Client, Notice};
 pub(crate) use cancel::Canceller;
 use committer::Committer;
 pub(crate) use compute::{Compute, STACK_BYTES};
-pub(crate) use copy::{CopyIn, copy_out};
-pub(crate) use describe::Prepared;
+pub(crate) use copy::copy_out;
 pub(crate) use kafka::AllowedBrokers;
 use kafka::Readers;
 pub(crate) use memory_limit::default_memory_limit;
+pub(crate) use outcome::{CopyIn, Outcome};
 pub(crate) use rows::Rows;
-pub(crate) use session::{Outcome, Session};
-pub(crate) use transaction::TransactionState;
+pub(crate) use session::{Prepared, Session, TransactionState};
 
 #[derive(Default)]
 pub(crate) struct Config {

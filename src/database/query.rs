@@ -12,9 +12,10 @@ use sqlparser::ast::{Expr, Spanned};
 use tokio::task::spawn_blocking;
 
 use super::copy::Draft;
+use super::outcome::Outcome;
+use super::parameters::Parameters;
 use super::rows::Rows;
-use super::session::{Cursor, Outcome, Parameters, Session, no_cursor};
-use super::transaction::TransactionState;
+use super::session::{Cursor, Session, TransactionState, no_cursor};
 use crate::continuous::{self, Origin, Place, Subscription};
 use crate::error::{Code, Error, Result};
 use crate::plan::{Planner, interval_nanoseconds};

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 
-use super::session::Session;
+use super::session::{Session, TransactionState};
 use super::settings::Scope;
-use super::transaction::TransactionState;
 use crate::error::{Code, Result};
 use crate::render::Encoding;
 use crate::sql::{Assignment, Name};

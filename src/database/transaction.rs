@@ -4,43 +4,15 @@
 
 use std::sync::Arc;
 
-use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
-use super::pending::Pending;
-use super::session::Session;
-use super::settings::SavedSettings;
+use super::destination::{Destination, Writer};
+use super::session::{Savepoint, Session, Transaction, TransactionState};
 use crate::error::{Code, Result};
+use crate::plan::Planner;
 use crate::sql::Name;
 use crate::store::{Catalog, Change, Receipt, Relation, WriteId};
 use crate::types::time;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum TransactionState {
-    #[default]
-    Idle,
-    /// After `BEGIN`.
-    Open,
-    Failed,
-}
-
-/// Outside `BEGIN`, it has the statements that a client has sent together.
-#[derive(Default)]
-pub(super) struct Transaction {
-    state: TransactionState,
-    pub pending: Pending,
-    table_lock: Option<OwnedMutexGuard<()>>,
-    /// The oldest first.
-    savepoints: Vec<Savepoint>,
-}
-
-/// It shares its rows with the transaction.
-#[derive(Clone)]
-struct Savepoint {
-    name: String,
-    pending: Pending,
-    settings: SavedSettings,
-}
 
 const MAX_SAVEPOINTS: usize = 10_000;
 
@@ -168,6 +140,24 @@ impl Session {
         !self.is_repeat()
     }
 
+    pub(super) fn writer(&mut self, destination: Destination) -> Writer {
+        let edit = self.transaction.pending.take_edit(
+            &destination.target,
+            destination.stream.is_some(),
+            self.presence.settings.on_late(),
+        );
+        Writer { edit, destination, store: self.database.store.clone(), rows: 0 }
+    }
+
+    /// Returns how many rows the statement has added.
+    pub(super) fn finish_writing(&mut self, writer: Writer) -> usize {
+        if self.is_repeat() {
+            return 0;
+        }
+        self.transaction.pending.add_edit(writer.edit);
+        writer.rows
+    }
+
     /// Whether the transaction has a `write_id` that its producer has committed before.
     pub(super) fn is_repeat(&self) -> bool {
         self.transaction.pending.write_id().is_some_and(|id| self.database.store.catalog().has_committed(id))
@@ -191,7 +181,12 @@ impl Session {
         self.transaction.pending.definitions_on(self.database.store.catalog())
     }
 
-    /// Likewise with the session's own rows, which takes time.
+    /// For a statement that needs the relations, but none of their rows.
+    pub(super) fn defining_planner(&mut self) -> Result<Planner> {
+        self.defined_catalog().map(|catalog| self.planner(catalog))
+    }
+
+    /// Like [`Self::defined_catalog`], with the session's own rows, which takes time.
     pub(super) fn visible_catalog(&self) -> impl Future<Output = Result<Arc<Catalog>>> + use<> {
         let (store, pending) = (self.database.store.clone(), &self.transaction.pending);
         let change = (!pending.is_empty()).then(|| pending.clone().take()).flatten();

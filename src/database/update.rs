@@ -8,10 +8,10 @@ use arrow::datatypes::UInt64Type;
 use itertools::Itertools;
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, Ident, TableAlias, TableFactor, TableWithJoins};
 
-use super::describe::{self, Types};
 use super::destination::Destination;
 use super::insert::{Cell, cell};
-use super::session::{Parameters, Session};
+use super::parameters::{self, Parameters, Types};
+use super::session::Session;
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
 use crate::plan::{GIVEN_ROWS, Planner, note_parameter_type};
@@ -53,7 +53,7 @@ pub(super) async fn infer(planner: &Planner, query: &Query, types: &mut Types) -
     for (listed, value) in values.iter().flatten().enumerate() {
         note_parameter_type(value, pg_type_of(destination.field(listed)), types);
     }
-    describe::infer(&planner, &select, types).await
+    parameters::infer(&planner, &select, types).await
 }
 
 /// The table, the assignments of an `UPDATE`, and the condition.

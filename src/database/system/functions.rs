@@ -15,7 +15,7 @@ use sqlparser::ast::Expr;
 
 use super::objects::{Object, SCHEMAS};
 use super::{SessionSystem, pg_catalog};
-use crate::database::session::OWNER;
+use crate::database::activity::OWNER;
 use crate::database::settings::{SERVER_VERSION, Scope};
 use crate::error::{Code, Result};
 use crate::render::standard_name;

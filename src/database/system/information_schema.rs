@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::SessionSystem;
 use super::objects::{Column, Object, SCHEMAS, table_of};
-use crate::database::session::OWNER;
+use crate::database::activity::OWNER;
 use crate::error::Result;
 use crate::plan::Planner;
 use crate::render::{declared_digits, pg_type_of, standard_name};

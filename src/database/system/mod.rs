@@ -15,10 +15,10 @@ use arrow::array::RecordBatch;
 use datafusion::logical_expr::ScalarUDF;
 use futures::future::BoxFuture;
 
+use super::Database;
 use super::activity::{Notice, Presence, Sessions};
 use super::cancel::Watch;
 use super::kafka::Readers;
-use super::session::Session;
 use crate::continuous::Supervisor;
 use crate::error::Result;
 use crate::operator::ResultCache;
@@ -42,17 +42,16 @@ pub(super) struct SessionSystem {
 }
 
 impl SessionSystem {
-    pub fn new(session: &Session, catalog: Arc<Catalog>) -> Self {
-        let database = &session.database;
+    pub fn new(database: &Database, presence: Arc<Presence>, cursors: Vec<String>, catalog: Arc<Catalog>) -> Self {
         Self {
             catalog,
             queries: database.queries.clone(),
             readers: database.readers.clone(),
             cache: database.planner.result_cache(),
             sessions: database.sessions.clone(),
-            presence: session.presence.clone(),
-            cursors: session.cursors.keys().cloned().collect(),
-            watch: session.canceller.watch(),
+            watch: presence.canceller.watch(),
+            presence,
+            cursors,
             is_describing: false,
         }
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::SessionSystem;
 use super::objects::{Column, Object, SCHEMAS, table_of};
-use crate::database::session::OWNER;
+use crate::database::activity::OWNER;
 use crate::error::{Error, Result};
 use crate::plan::Planner;
 use crate::render::{pg_type_of, type_modifier};

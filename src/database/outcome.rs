@@ -1,0 +1,54 @@
+//! What a statement leaves for its caller to do.
+
+use arrow::array::RecordBatch;
+use tokio::io::AsyncReadExt;
+
+use super::destination::Writer;
+use super::rows::Rows;
+use crate::error::Result;
+use crate::ingest::CopyReader;
+use crate::render::CopyEncoder;
+
+/// The result of [`super::Session::execute`]. Unless it is `Done`, the statement is still under way.
+pub(crate) enum Outcome {
+    /// The statement has ended, with this completion tag.
+    Done(String),
+    Rows(Rows),
+    /// The caller is to push the client's data, and then call [`super::Session::finish_copy`].
+    CopyIn(Box<CopyIn>),
+    CopyOut(Rows, Box<CopyEncoder>),
+}
+
+/// A `COPY … FROM` that is under way.
+pub(crate) struct CopyIn {
+    pub is_binary: bool,
+    pub(super) writer: Writer,
+    pub(super) reader: CopyReader,
+}
+
+impl CopyIn {
+    pub fn width(&self) -> usize {
+        self.writer.destination.listed.len()
+    }
+
+    pub async fn push(&mut self, data: &[u8]) -> Result<()> {
+        let batches = self.reader.push(data).await?;
+        self.keep(&batches)
+    }
+
+    pub(super) fn keep(&mut self, batches: &[RecordBatch]) -> Result<()> {
+        let added = batches.iter().try_for_each(|batch| self.writer.add_listed(batch, batch.schema_ref()));
+        added.map_err(|error| error.within(format!("COPY {}", self.writer.destination.target.name)))
+    }
+
+    /// Takes all that `source` has.
+    pub async fn read_from(&mut self, mut source: impl AsyncReadExt + Unpin) -> Result<()> {
+        let mut buffer = vec![0; 256 << 10];
+        loop {
+            match source.read(&mut buffer).await? {
+                0 => return Ok(()),
+                length => self.push(&buffer[..length]).await?,
+            }
+        }
+    }
+}
