@@ -175,3 +175,28 @@ fn programs_run() {
         );
     }
 }
+
+/// The page ends by closing its stream, so the client exits once it has every alert.
+#[tokio::test]
+#[ignore = "needs the drivers, as the tests in clients.rs do"]
+async fn the_alert_client_resumes() {
+    let path = project("docs/live-alerts.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let (server, folder) = (Server::start(), TempDir::new().unwrap());
+    run_page(&path, &page, &server, &[]).await;
+
+    let program = blocks(&page).into_iter().find(|block| block.language == "python").unwrap().code;
+    let program = program.replace(":5433", &format!(":{}", server.port));
+    let printed = || {
+        let output = Command::new("python3").args(["-c", &program]).current_dir(&folder).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let first = "Alert 1: failed logins on ada, from 192.0.2.8\n";
+    let second = "Alert 2: failed logins on eve, from 192.0.2.5\n";
+    assert_eq!(printed(), format!("{first}{second}"));
+    assert_eq!(printed(), "");
+
+    std::fs::write(folder.path().join("break_ins.position"), "1").unwrap();
+    assert_eq!(printed(), second);
+}
