@@ -33,6 +33,8 @@ mod operator;
 
 mod plan;
 
+mod format5;
+
 mod continuous;
 
 mod cluster;

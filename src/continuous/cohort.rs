@@ -20,7 +20,7 @@ use super::runner::{Runner, Shared};
 use super::wave;
 use crate::error::{Error, Result};
 use crate::kernels::parallel::grain;
-use crate::store::{Catalog, Change, Progress, Store, Target, bytes_of};
+use crate::store::{Catalog, Change, Progress, Store, Target};
 
 /// A member that holds up the others for this long goes on alone.
 const SLOW_STEP: Duration = Duration::from_secs(1);
@@ -171,14 +171,10 @@ impl Cohort {
             let stepping =
                 part.par_iter_mut().with_min_len(grain).filter_map(|step| Some((step.prepare(&catalog)?, step)));
             for (results, step) in stepping.collect::<Vec<_>>() {
-                bytes += if let Change::Results { rows, .. } = &results {
-                    rows.iter().map(|rows| bytes_of(&rows.0)).sum()
-                } else {
-                    0
-                };
+                bytes += if let Change::Results { rows, .. } = &results { rows.bytes_in_memory() } else { 0 };
                 prepared.push((results, step));
             }
-            if bytes >= store.budget.unit / 4 || parts.peek().is_none() {
+            if bytes >= store.limits.unit / 4 || parts.peek().is_none() {
                 let (results, steps): (Vec<_>, Vec<_>) = prepared.drain(..).unzip();
                 steps
                     .into_iter()

@@ -10,7 +10,7 @@ use crate::error::{Code, Result};
 use crate::plan::{ContinuousPlan, Planner, PointInTime, StreamRead};
 use crate::sql::{Query, parse_query};
 use crate::store::{
-    Batch, Columns, Continuous, Input, Key, POSITION, Progress, Start, Stream, StreamOptions, TIME, stored_field,
+    Batch, Columns, Input, Key, POSITION, Progress, QueryDefinition, Start, Stream, StreamOptions, TIME, stored_field,
 };
 use crate::types::time::{self, MIN_TIME};
 
@@ -55,7 +55,7 @@ pub(crate) async fn define(
         skipped_through: Key::MIN,
         warm_up: Progress::default(),
     });
-    let definition = Continuous {
+    let definition = QueryDefinition {
         sql: query.text.to_string(),
         reads: planned.reads,
         engine: planner.engine,
@@ -96,7 +96,7 @@ fn check_names(fields: &[Field]) -> Result<()> {
 }
 
 /// Plans a stored query as it was planned when it was created.
-pub(crate) async fn revive(mut planner: Planner, definition: &Continuous) -> Result<ContinuousPlan> {
+pub(crate) async fn revive(mut planner: Planner, definition: &QueryDefinition) -> Result<ContinuousPlan> {
     (planner.engine, planner.correlation) = (definition.engine, definition.correlation);
     (planner.zone, planner.is_continuous) = (definition.zone.clone(), true);
     // An older view may read fewer columns of the same stream, and knows that itself.

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field};
 
 use crate::error::{Error, Result};
 use crate::operator::RowError;
-use crate::store::{Batch, Catalog, Columns, Edit, Stream, StreamOptions, Write};
+use crate::store::{Catalog, Columns, Edit, Stream, StreamOptions, Write};
 use crate::types::Type;
 use crate::types::json_type::Json;
 use crate::types::time;
@@ -44,7 +44,5 @@ pub(super) fn write_of(catalog: &Catalog, results: &Stream, errors: &[RowError])
     let rows = RecordBatch::try_from_iter_with_nullable(
         fields.iter().zip(columns).map(|(field, it)| (field.name(), it, true)),
     )?;
-    let mut edit = Edit::new(target);
-    edit.rows.push(Batch(rows));
-    Ok(Some(Write::new(vec![edit], time::now())))
+    Ok(Some(Write::new(vec![Edit::new(target, rows.into())], time::now())))
 }

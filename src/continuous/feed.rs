@@ -38,7 +38,7 @@ impl Feed {
     pub fn new(store: &Store, read: StreamRead, input: Input, done: Key) -> Self {
         let StreamRead { name, stream, columns, condition, .. } = read;
         let (source, lease, step_bytes) =
-            (Target { name, id: stream.id }, store.lease(stream.id, input.unread(done)), store.budget.unit);
+            (Target { name, id: stream.id }, store.lease(stream.id, input.unread(done)), store.limits.unit);
         let (progress, time_waiter) = (Progress::default(), store.time_waiter(stream.id));
         Self {
             source,

@@ -50,7 +50,7 @@ impl Sieve {
     }
 
     fn stored(&self, like: &RecordBatch, catalog: &Catalog) -> Result<(RowConverter, HashMap<OwnedRow, usize>)> {
-        let (_, results) = catalog.streams().find(|(_, it)| it.id == self.results).ok_or_else(Error::cancelled)?;
+        let (_, results) = catalog.stream_by_id(self.results).ok_or_else(Error::cancelled)?;
         let format =
             RowConverter::new(like.columns().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
         let (Handover { watermark, last_position }, mut counts) = (self.handover, HashMap::new());

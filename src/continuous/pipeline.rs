@@ -13,7 +13,7 @@ use super::tables::TableCursor;
 use crate::error::Result;
 use crate::operator::{Arrival, Dataflow, Load, OnError, Pieces, RowError, RowErrors, Save, Upgrade, batch_of, recast};
 use crate::plan::ContinuousPlan;
-use crate::store::{Catalog, Continuous, Key, Progress, Snapshot, Store, Stream, Target, bytes_of};
+use crate::store::{Catalog, Key, Progress, QueryDefinition, Snapshot, Store, Stream, Target, bytes_of};
 use crate::types::time::{END, MIN_TIME, Time};
 
 /// Enough that a backfill runs at the speed of a backtest. The operators mostly ask for fewer.
@@ -54,8 +54,8 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     /// It has read nothing yet, and must be restored if `results` has a snapshot. This may block, while retention is at work.
-    pub fn new(store: &Store, plan: ContinuousPlan, definition: &Continuous, results: &Stream) -> Self {
-        let snapshot = results.snapshot.as_ref().filter(|snapshot| snapshot.revision == definition.revision);
+    pub fn new(store: &Store, plan: ContinuousPlan, definition: &QueryDefinition, results: &Stream) -> Self {
+        let snapshot = results.snapshot().filter(|snapshot| snapshot.revision == definition.revision);
         let done = |input| snapshot.map_or_else(Key::default, |snapshot| snapshot.done_with(input));
         let feeds = plan.reads.into_iter().zip(&definition.inputs);
         let feeds = feeds.enumerate().map(|(index, (read, input))| Feed::new(store, read, input.clone(), done(index)));
@@ -71,7 +71,7 @@ impl Pipeline {
             watermark: replaced_at.unwrap_or(MIN_TIME),
             rows_in: 0,
             step_rows: FIRST_STEP_ROWS,
-            step_bytes: store.budget.unit.div_ceil(4),
+            step_bytes: store.limits.unit.div_ceil(4),
         };
         // Otherwise that is for `restore`, as it would take back the rows before the snapshot.
         if snapshot.is_none() {

@@ -14,12 +14,12 @@ use crate::kernels::parallel::alongside;
 use crate::operator::OnError;
 use crate::plan::ContinuousPlan;
 use crate::store::{
-    Batch, Catalog, Change, Continuous, FORMAT_VERSION, Lookups, NewState, Progress, RowsByKey, Snapshot, Store,
-    Stream, Target,
+    Catalog, Change, FORMAT_VERSION, Lookups, NewState, Progress, QueryDefinition, RowsByKey, Snapshot, Store, Stream,
+    Target,
 };
 use crate::types::time;
 
-const MANY_RESULTS: usize = 65_536;
+const MANY_RESULT_BYTES: usize = 2 << 20;
 /// A snapshot has to wait for the end of a step, when the state is not ahead of the stored results.
 const MOST_OVERLAPS: usize = 8;
 
@@ -52,7 +52,7 @@ pub(super) struct Shared {
 pub(crate) type Unsynced = Box<dyn FnOnce() -> Result<Snapshot>>;
 
 /// Fails if the query has been replaced since `definition`.
-fn results_of(catalog: &Catalog, query: &Target, definition: &Continuous) -> Result<Arc<Stream>> {
+fn results_of(catalog: &Catalog, query: &Target, definition: &QueryDefinition) -> Result<Arc<Stream>> {
     Some(catalog.stream(query)?.clone())
         .filter(|results| results.revision() == definition.revision)
         .ok_or_else(Error::cancelled)
@@ -63,7 +63,7 @@ impl Runner {
     pub fn start(
         store: &Store,
         query: Target,
-        definition: &Continuous,
+        definition: &QueryDefinition,
         plan: ContinuousPlan,
         vitals: Arc<Mutex<Vitals>>,
     ) -> Result<Self> {
@@ -71,7 +71,7 @@ impl Runner {
         let mut pipeline = Pipeline::new(store, plan, definition, store.catalog().stream(&query)?);
         // Only now that the pipeline has its leases is it certain that the rows after the snapshot stay.
         let results = results_of(&store.catalog(), &query, definition)?;
-        if let Some(snapshot) = &results.snapshot {
+        if let Some(snapshot) = results.snapshot() {
             pipeline.restore(snapshot, upgrade)?;
         }
         Ok(Self::new(query, pipeline, &results, vitals))
@@ -81,7 +81,7 @@ impl Runner {
     pub(super) fn rebuild(
         store: &Store,
         query: Target,
-        definition: &Continuous,
+        definition: &QueryDefinition,
         plan: ContinuousPlan,
         vitals: Arc<Mutex<Vitals>>,
     ) -> Result<Self> {
@@ -89,12 +89,17 @@ impl Runner {
             Vec::from_iter(plan.reads.iter().map(|read| read.route.reach)),
             Stream::clone(store.catalog().stream(&query)?),
         );
-        unsaved.snapshot = None;
+        unsaved.query.iter_mut().for_each(|query| query.snapshot = None);
         let (mut pipeline, catalog) = (Pipeline::new(store, plan, definition, &unsaved), store.catalog());
         let results = results_of(&catalog, &query, definition)?;
         upgrade::check_input(&catalog, &results, &reaches)?;
         // The tables as they were at the snapshot are the oldest that are known.
-        results.lookups.iter().take(1).for_each(|lookups| pipeline.tables.adopt(lookups));
+        results
+            .query
+            .iter()
+            .flat_map(|query| &query.lookups)
+            .take(1)
+            .for_each(|lookups| pipeline.tables.adopt(lookups));
         Ok(Self::new(query, pipeline, &results, vitals))
     }
 
@@ -103,8 +108,8 @@ impl Runner {
             query,
             revision: results.revision(),
             pipeline,
-            covered: results.progress.clone(),
-            past_lookups: results.lookups.iter().cloned().collect(),
+            covered: results.progress().into(),
+            past_lookups: results.query.iter().flat_map(|query| &query.lookups).cloned().collect(),
             unstored: VecDeque::new(),
             has_been_level: false,
             vitals,
@@ -190,7 +195,7 @@ impl Runner {
 
     /// Storing many results takes as long as making them.
     fn should_read_ahead(&self, results: &Change, catalog: &Catalog) -> Result<bool> {
-        let is_large = matches!(results, Change::Results { rows, .. } if rows.iter().any(|rows| rows.0.num_rows() >= MANY_RESULTS));
+        let is_large = matches!(results, Change::Results { rows, .. } if rows.bytes_in_memory() >= MANY_RESULT_BYTES);
         let is_well = self.unstored.len() == 1 && self.vitals.lock().suspect_rows.is_none();
         Ok(is_large && is_well && !self.pipeline.has_reached(&self.pipeline.goals(catalog)?))
     }
@@ -233,7 +238,7 @@ impl Runner {
         let stepped = pipeline.step(catalog, &goals, suspects.map_or(STEP_ROWS, |rows| rows.div_ceil(32)), on_error);
         let (rows, errors) = match stepped {
             Ok(step) => {
-                (step.results.map(Batch).into_iter().collect(), errors::write_of(catalog, results, &step.errors)?)
+                (step.results.map(Into::into).unwrap_or_default(), errors::write_of(catalog, results, &step.errors)?)
             }
             Err(error) if error.code().is_in_the_data() => {
                 // An offer leaves out the rows of other keys, so the search for the bad row starts again without one.
@@ -255,7 +260,6 @@ impl Runner {
             rows,
             progress,
             watermark,
-            lookups: None,
             errors,
         }))
     }
@@ -277,12 +281,12 @@ impl Runner {
         if !self.unstored.is_empty()
             || !pipeline.can_be_saved()
             || results.closed
-            || results.snapshot.as_ref().is_some_and(|last| last.progress == progress && !last.has_old_types())
+            || results.snapshot().is_some_and(|last| last.progress == progress && !last.has_old_types())
         {
             return Ok(None);
         }
         let mut state = NewState::new(store, &self.query);
-        pipeline.save(&mut |piece| state.write_frame(store, &piece))?;
+        pipeline.save(&mut |piece| state.write_frame(store, &postcard::to_stdvec(&piece).map_err(Error::internal)?))?;
         let probed = pipeline.probed();
         Ok(Some(Box::new(move || {
             Ok(Snapshot {

@@ -43,9 +43,9 @@ impl Report {
     pub(super) fn new(catalog: &Catalog, name: String, results: &Stream, vitals: Vitals) -> Self {
         let inputs = catalog.inputs_of(results).collect_vec();
         let is_level =
-            Progress::all_cover(&results.progress, &inputs.iter().map(|(_, stream)| stream.released()).collect_vec());
+            Progress::all_cover(results.progress(), &inputs.iter().map(|(_, stream)| stream.released()).collect_vec());
         let resume = format!("ALTER CONTINUOUS QUERY {} RESUME", quote_identifier(&name));
-        let (state, waiting_for) = match &results.status {
+        let (state, waiting_for) = match results.status() {
             Status::Failed(Failure { code: Some(code), .. }) if code.is_in_the_data() => {
                 let skip = format!("ALTER CONTINUOUS QUERY {} SET (on_error = 'skip')", quote_identifier(&name));
                 ("failed", Some(format!("a replacement that can take the row, or {skip} and then {resume}")))
@@ -64,31 +64,36 @@ impl Report {
             }
             _ if vitals.awaits_memory => ("running", Some("other queries to free memory".into())),
             _ if !vitals.has_caught_up && !is_level => ("backfilling", Some(backfill(results))),
-            _ => ("running", Some(input_needed(results, &inputs, &vitals.load))),
+            _ => ("running", Some(input_needed(catalog, results, &inputs, &vitals.load))),
         };
         Self {
             state,
-            failure: if let Status::Failed(failure) = &results.status { Some(failure.clone()) } else { None },
+            failure: if let Status::Failed(failure) = results.status() { Some(failure.clone()) } else { None },
             rows_in: vitals.rows_in,
             rows_out: results.rows_written(),
-            rows_skipped: results.rows_skipped,
+            rows_skipped: catalog.rows_skipped(results),
             watermark: results.watermark,
             load: if matches!(state, "failed" | "finished") { Load::default() } else { vitals.load },
             waiting_for,
-            sql: results.query.as_ref().map(|query| query.sql.clone()).unwrap_or_default(),
+            sql: results.definition().map(|query| query.sql.clone()).unwrap_or_default(),
             name,
         }
     }
 }
 
 fn backfill(results: &Stream) -> String {
-    match results.progress.iter().map(|progress| progress.watermark()).min() {
+    match results.progress().iter().map(|progress| progress.watermark()).min() {
         None | Some(MIN_TIME) => "its backfill to begin".into(),
         Some(time) => format!("its backfill, which has reached {}", describe(time)),
     }
 }
 
-fn input_needed(results: &Stream, inputs: &[(&Input, &std::sync::Arc<Stream>)], load: &Load) -> String {
+fn input_needed(
+    catalog: &Catalog,
+    results: &Stream,
+    inputs: &[(&Input, &std::sync::Arc<Stream>)],
+    load: &Load,
+) -> String {
     let open = inputs.iter().filter(|(_, stream)| !stream.closed);
     let Some((input, stream)) = open.min_by_key(|(_, stream)| stream.watermark) else {
         return "its last rows to be read".into();
@@ -98,8 +103,8 @@ fn input_needed(results: &Stream, inputs: &[(&Input, &std::sync::Arc<Stream>)], 
         None => format!("write a later row, or run ALTER STREAM {name} ADVANCE WATERMARK TO TIMESTAMP '{to}'"),
         Some(_) => format!("see what {name} waits for"),
     };
-    let is_from_now = input.first_position > 1 || results.query.as_ref().is_some_and(|query| query.start == Start::Now);
-    let needed = match (&stream.status, load.next_deadline) {
+    let is_from_now = input.first_position > 1 || results.definition().is_some_and(|query| query.start == Start::Now);
+    let needed = match (stream.status(), load.next_deadline) {
         (Status::Paused, _) => format!("continuous query {name}, which is paused"),
         _ if stream.latest > stream.watermark => {
             let (watermark, latest) = (describe(stream.watermark), describe(stream.latest));
@@ -134,7 +139,7 @@ fn input_needed(results: &Stream, inputs: &[(&Input, &std::sync::Arc<Stream>)], 
         }
         _ => format!("new rows of {name}"),
     };
-    match results.rows_skipped {
+    match catalog.rows_skipped(results) {
         0 => needed,
         late => format!(
             "{needed}. It has skipped {}: see late_rows('{}')",
@@ -149,7 +154,7 @@ fn failed_source<'a>(catalog: &'a Catalog, results: &'a Stream) -> Option<&'a st
     let (mut pending, mut seen) = (vec![results], HashSet::new());
     while let Some(reader) = pending.pop() {
         for (input, stream) in catalog.inputs_of(reader).filter(|(_, stream)| seen.insert(stream.id)) {
-            if let Status::Failed(_) = stream.status {
+            if let Status::Failed(_) = stream.status() {
                 return Some(&input.stream);
             }
             pending.push(stream);

@@ -114,7 +114,7 @@ impl Subscription {
     pub fn to_query(store: &Store, mut results: Stream, plan: ContinuousPlan, limit: i64) -> Result<Self> {
         store.catalog().settle_start(&mut results, None)?;
         let results = &results;
-        let definition = results.query.as_ref().ok_or_else(|| Error::internal("results without a query"))?;
+        let definition = results.definition().ok_or_else(|| Error::internal("results without a query"))?;
         let interrupt = Some(plan.resources.interrupt_on_drop());
         let source =
             Some(Source::Query { pipeline: Box::new(Pipeline::new(store, plan, definition, results)), next: 1 });
@@ -214,7 +214,7 @@ impl Source {
 
 /// What there is to say of a source that has no more rows for now.
 fn at_end_of(target: &Target, stream: &Stream) -> Result<Ready> {
-    match &stream.status {
+    match stream.status() {
         Status::Failed(Failure { message, code }) => Err(code
             .unwrap_or(Code::WrongState)
             .error(format!("continuous query \"{}\" has failed: {message}", target.name))),

@@ -39,7 +39,7 @@ impl Supervisor {
             let is_current = |task: &Task| {
                 task.revision == results.revision() && !(results.is_due() && task.shared.vitals.lock().has_failed)
             };
-            let has_future = !results.closed && !matches!(results.status, Status::Failed(_));
+            let has_future = !results.closed && !matches!(results.status(), Status::Failed(_));
             let task = old.remove(&query.id).filter(is_current).or_else(|| {
                 has_future.then(|| Task::spawn(&self.runtime, self.site.clone(), query, results.revision()))
             });
@@ -99,7 +99,7 @@ impl Supervisor {
         for query in in_order_of_dependence(&self.site.store.catalog(), queries) {
             let Some((revision, goals)) = self.site.store.catalog().goals_of(&query) else { continue };
             let is_behind = |results: &Stream| {
-                results.is_due() && results.revision() == revision && !Progress::all_cover(&results.progress, &goals)
+                results.is_due() && results.revision() == revision && !Progress::all_cover(results.progress(), &goals)
             };
             while catalogs.borrow_and_update().stream(&query).is_ok_and(|results| is_behind(results)) {
                 if tokio::time::timeout(2 * RETRY, catalogs.changed()).await.is_err()

@@ -74,7 +74,7 @@ impl TableCursor {
     /// Has the joins use these rows from now on, or the table log if there are none.
     pub fn adopt(&mut self, lookups: &Lookups) {
         let joins = self.reads.iter().filter(|read| read.is_join());
-        joins.zip(&lookups.tables).for_each(|(join, (_, Batch(rows)))| join.adopt(rows));
+        joins.zip(&lookups.tables).for_each(|(join, Batch(rows))| join.adopt(rows));
         (self.has_logged_rows, self.given) = (!lookups.tables.is_empty(), None);
     }
 }

@@ -17,7 +17,7 @@ use super::upgrade::calls_for_rebuilding;
 use crate::error::{Code, Error, Result};
 use crate::operator::InterruptGuard;
 use crate::plan::{ContinuousPlan, Planner};
-use crate::store::{Catalog, Change, Continuous, Failure, Progress, Store, Target};
+use crate::store::{Catalog, Change, Failure, Progress, QueryDefinition, Store, Target};
 
 /// How long to wait before trying a failing disk again.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
@@ -102,7 +102,8 @@ async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -
     let Site { store, planner, cohorts, seats } = site;
     let (mut catalogs, planner) = (store.watch(), planner.with_catalog(store.catalog()));
     // A later revision has a task of its own.
-    let definition = planner.catalog.stream(query)?.query.clone().filter(|definition| definition.revision == revision);
+    let definition =
+        planner.catalog.stream(query)?.definition().cloned().filter(|definition| definition.revision == revision);
     let definition = definition.ok_or_else(Error::cancelled)?;
     let _interrupt = match start(store, &planner, query, &definition, shared, Runner::start).await {
         Err(error) if calls_for_rebuilding(&error, planner.catalog.stream(query)?) => {
@@ -135,14 +136,14 @@ async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -
     }
 }
 
-type Starter = fn(&Store, Target, &Continuous, ContinuousPlan, Arc<Mutex<Vitals>>) -> Result<Runner>;
+type Starter = fn(&Store, Target, &QueryDefinition, ContinuousPlan, Arc<Mutex<Vitals>>) -> Result<Runner>;
 
 /// Plans the query, and puts its runner in `shared`.
 async fn start(
     store: &Arc<Store>,
     planner: &Planner,
     query: &Target,
-    definition: &Arc<Continuous>,
+    definition: &Arc<QueryDefinition>,
     shared: &Arc<Shared>,
     starter: Starter,
 ) -> Result<InterruptGuard> {

@@ -9,19 +9,19 @@ use itertools::Itertools;
 use super::definition::revive;
 use crate::error::{Code, Error, Result};
 use crate::plan::{ContinuousPlan, Planner};
-use crate::store::{Catalog, Continuous, Reach, Snapshot, Stream, stored_field};
+use crate::store::{Catalog, Reach, Snapshot, Stream, stored_field};
 use crate::types::engine_type;
 use crate::types::time::MIN_TIME;
 
 /// Whether a query that has failed to start with `error` should start again without its snapshot.
 pub(super) fn calls_for_rebuilding(error: &Error, results: &Stream) -> bool {
-    results.snapshot.as_ref().is_some_and(Snapshot::has_old_types)
+    results.snapshot().is_some_and(Snapshot::has_old_types)
         && (error.code() == Code::Internal || error.code().is_in_the_data())
 }
 
 /// Fails if retention has deleted rows that the state of the snapshot was made from.
 pub(super) fn check_input(catalog: &Catalog, results: &Stream, reaches: &[Reach]) -> Result<()> {
-    let watermark = results.snapshot.as_ref().map_or(MIN_TIME, |snapshot| snapshot.watermark);
+    let watermark = results.snapshot().map_or(MIN_TIME, |snapshot| snapshot.watermark);
     for ((input, stream), reach) in catalog.inputs_of(results).zip(reaches) {
         let first_needed = input.first_time.max(match reach {
             Reach::All => MIN_TIME,
@@ -43,7 +43,7 @@ pub(super) fn check_input(catalog: &Catalog, results: &Stream, reaches: &[Reach]
 /// Gives the results of a replacement the stored columns of `old`, if they differ only as those of the old text now do.
 pub(crate) async fn keep_stored_columns(planner: &Planner, old: &Stream, new: &mut Stream) {
     let (stored, planned) = (old.columns.schema().fields(), new.columns.schema().fields());
-    let Some(definition): Option<&Continuous> = old.query.as_deref().filter(|_| stored != planned) else { return };
+    let Some(definition) = old.definition().filter(|_| stored != planned) else { return };
     let today = revive(planner.clone(), definition).await.ok().map(|ContinuousPlan { schema, .. }| schema);
     let fits = |(index, (stored, planned)): (usize, (&FieldRef, &FieldRef))| {
         let of_old_text = today.as_ref().and_then(|today| stored_field(today.fields().get(index)?).ok());

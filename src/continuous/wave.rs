@@ -43,7 +43,7 @@ pub(super) fn offer(
         .into_iter()
         .map(|(through, wave, runner)| (Wave { is_in_front: Some(through) == front, ..wave }, runner));
     let waves = waves.into_group_map();
-    let bytes = store.budget.unit / waves.len().max(1);
+    let bytes = store.limits.unit / waves.len().max(1);
     for (Wave { late_end, .. }, mut runners) in waves {
         let selection = Selection { late: 0..late_end, through: goal.through, ..union(stream, &mut runners)? };
         let (mut chunks, mut held, mut reached) = (Vec::new(), 0, goal);

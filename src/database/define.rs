@@ -136,7 +136,7 @@ async fn plan(
             let target = stream(name)?;
             let to = planner.time(to, parameters)?.in_stream(catalog.stream(&target)?);
             catalog.stream(&target)?.check_not_ahead(&target.name, to, time::now())?;
-            Change::Advance(target, to)
+            Change::Advance { target, to }
         }
         Definition::Close(name) => Change::Close(own_stream(name)?),
         Definition::SkipDeleted(name) => {
@@ -144,7 +144,7 @@ async fn plan(
             readers.skip_gaps(target.clone(), catalog.stream(&target)?)?
         }
         Definition::AddColumn(name, column) => {
-            Change::AddColumns(own_stream(name)?, columns::added_column(&planner, column)?)
+            Change::AddColumns { target: own_stream(name)?, columns: columns::added_column(&planner, column)? }
         }
         Definition::SetOptions(RelationKind::Continuous, name, given) => {
             let changes = define_query::set_options(store, &catalog, (name, query(name)?), given)?;
@@ -213,8 +213,8 @@ async fn view(planner: &Planner, query: &Query, columns: &[Name], is_external_ta
     check_storable(query)?;
     let reads = if is_external_table { Vec::new() } else { planner.plan(query, &[]).await?.reads };
     let column_names = columns.iter().map(|name| name.value.clone()).collect();
-    let streams = planner.catalog.streams().filter(|(name, _)| reads.iter().any(|read| read == name));
-    let widths = streams.map(|(name, stream)| (name.into(), stream.width())).collect();
+    let widths = reads.iter().filter_map(|read| Some((read.clone(), planner.catalog.stream_named(read)?.width())));
+    let widths = widths.collect();
     let zone = planner.zone.clone();
     let view = View { id: 0, sql: query.text.to_string(), is_external_table, column_names, reads, widths, zone };
     let schema = planner.open_view(&view).await.map_err(Error::without_place)?.schema();

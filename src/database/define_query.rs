@@ -12,7 +12,7 @@ use crate::error::{Code, Result};
 use crate::plan::{ContinuousPlan, Planner};
 use crate::sql::{self, Name, Query};
 use crate::store::{
-    Catalog, Change, Continuous, IdleTimeout, Key, Progress, Reach, Relation, Start, Status, Store, Stream,
+    Catalog, Change, IdleTimeout, Key, Progress, QueryDefinition, Reach, Relation, Start, Status, Store, Stream,
     StreamOptions, Target,
 };
 use crate::types::time;
@@ -29,7 +29,7 @@ pub(super) async fn create(
     planner.system = None;
     let (mut results, plan) = continuous::define(&planner, query, &[], origin).await?;
     let catalog = &planner.catalog;
-    let old = if let Some(Relation::Stream(old)) = catalog.get(&name.value) { Some(old) } else { None };
+    let old = catalog.stream_named(&name.value);
     if let Some(old) = old {
         continuous::keep_stored_columns(&planner, old, &mut results).await;
         old.check_same_columns(&results)?;
@@ -89,9 +89,9 @@ fn new_error_stream(
 fn can_go_on(old: &Stream, new: &Stream) -> bool {
     // Building the state anew is the cure for a failure that no row has caused.
     let is_broken =
-        matches!(&old.status, Status::Failed(failure) if !failure.code.is_some_and(|code| code.is_in_the_data()));
-    let (Some(old), Some(new), false) = (&old.query, &new.query, is_broken) else { return false };
-    let left_out = |query: &Continuous| {
+        matches!(old.status(), Status::Failed(failure) if !failure.code.is_some_and(|code| code.is_in_the_data()));
+    let (Some(old), Some(new), false) = (old.definition(), new.definition(), is_broken) else { return false };
+    let left_out = |query: &QueryDefinition| {
         let is_without_history =
             query.start == Start::NowWithoutHistory || query.inputs.iter().any(|it| it.first_position > 1);
         (is_without_history, query.inputs.iter().map(|input| input.first_time).collect_vec())
@@ -122,7 +122,7 @@ fn lost_history_warning(catalog: &Catalog, results: &Stream, replaces: bool) -> 
 
 /// For a replacement that takes up a stream which has yet to come as far as the stored results.
 fn lagging_input_warning(catalog: &Catalog, results: &Stream) -> Option<Notice> {
-    let watermark = results.query.as_ref()?.handover?.watermark;
+    let watermark = results.definition()?.handover?.watermark;
     let (input, _) = catalog.inputs_of(results).find(|(_, stream)| !stream.closed && stream.watermark < watermark)?;
     let (name, watermark) = (&input.stream, time::describe(watermark));
     let message = format!(

@@ -31,7 +31,6 @@ mod transaction;
 mod update;
 mod upkeep;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -43,7 +42,9 @@ use crate::error::{Code, Error, Result};
 use crate::operator::Function;
 pub(crate) use crate::plan::FileAccess;
 use crate::plan::{Planner, base_state};
-use crate::store::{Budget, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store, Tiered, new_backup};
+use crate::store::{
+    BufferLimits, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store, Tiered, new_backup,
+};
 use activity::Sessions;
 pub(crate) use activity::{Client, Notice};
 pub(crate) use cancel::Canceller;
@@ -93,21 +94,25 @@ impl Database {
         if memory_limit < least_limit {
             return Err(Code::InvalidParameter.error("--cache-size can be at most half of --memory-limit"));
         }
-        let (budget, cache_size) = (Budget::within(memory_limit), config.cache_size.unwrap_or(memory_limit / 16));
-        let for_queries = memory_limit.saturating_sub(budget.total());
+        let (limits, cache_size) = (BufferLimits::within(memory_limit), config.cache_size.unwrap_or(memory_limit / 16));
+        let for_queries = memory_limit.saturating_sub(limits.total());
         let mut planner =
             Planner::new(base_state(compute.threads(), for_queries, cache_size, &config.functions)?, files);
         if !config.workers.is_empty() {
             planner.workers = Some(Arc::new(Cluster::new(config.workers)?));
         }
         let disk: Arc<dyn Disk> = match &config.data {
-            Some(folder) => Tiered::if_any(Folder::lock(folder)?, config.archive.as_deref())?,
+            Some(path) => {
+                let folder = Folder::lock(path)?;
+                crate::format5::upgrade(&folder)?;
+                Tiered::if_any(folder, config.archive.as_deref())?
+            }
             None => Arc::new(MemoryDisk::default()),
         };
-        let store = Arc::new(Store::open(disk, budget)?);
+        let store = Arc::new(Store::open(disk, limits)?);
         let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle()));
         compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
-        compute.handle().spawn(upkeep::tidy(store.clone()));
+        compute.handle().spawn(upkeep::collect_garbage(store.clone()));
         Ok(Arc::new(Self {
             sessions: Arc::default(),
             writes: Committer::new(store.clone()),
@@ -182,8 +187,8 @@ impl Database {
             queries.sync();
             readers.sync(&store, &planner);
             if let (true, Some(cache)) = (drops, cache) {
-                let streams: HashSet<_> = store.catalog().streams().map(|(_, stream)| stream.id).collect();
-                cache.retain_streams(|id| streams.contains(&id));
+                let catalog = store.catalog();
+                cache.retain_streams(|id| catalog.stream_by_id(id).is_some());
             }
             Ok(receipt)
         });

@@ -1,12 +1,12 @@
 //! The changes that a session has made and not committed, and the `write_id` that they will have.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use crate::error::{Code, Result};
-use crate::store::{Catalog, Change, Edit, OnLate, Receipt, Relation, Target, Write, WriteId};
+use crate::store::{Catalog, Change, Edit, NewRows, OnLate, Receipt, Relation, Target, Write, WriteId};
 use crate::types::time;
 
-/// A copy shares the rows.
+/// The uncommitted changes of one session. A copy shares the rows, so a savepoint is cheap.
 #[derive(Clone, Default)]
 pub(super) struct Pending {
     /// Statements that are sent together can be several named transactions. These have ended.
@@ -24,8 +24,8 @@ pub(super) struct Pending {
     is_id_new: bool,
     /// Whether it was set by `SET LOCAL`, and so goes with its commit too.
     is_id_local: bool,
-    /// The definitions, applied to the committed catalog that was last asked for.
-    defined: Option<(Weak<Catalog>, Arc<Catalog>)>,
+    /// The committed catalog that was last asked for, and that catalog with the definitions applied.
+    defined: Option<(Arc<Catalog>, Arc<Catalog>)>,
 }
 
 impl Pending {
@@ -73,7 +73,7 @@ impl Pending {
         let earlier = self.edits.extract_if(.., |edit| is_stream && edit.target == *target).next();
         let strictness = |choice: &Option<OnLate>| (*choice == Some(OnLate::Error), *choice != Some(OnLate::Warn));
         let on_late = earlier.iter().map(|edit| edit.on_late).chain([on_late]).max_by_key(strictness).flatten();
-        let mut edit = earlier.unwrap_or_else(|| Edit::new(target.clone()));
+        let mut edit = earlier.unwrap_or_else(|| Edit::new(target.clone(), NewRows::default()));
         edit.on_late = on_late;
         edit
     }
@@ -89,8 +89,8 @@ impl Pending {
         }
         let write = Write::new(std::mem::take(&mut self.edits), 0);
         match self.changes.last_mut() {
-            Some(Change::Writes(writes)) => writes.push(write),
-            _ => self.changes.push(Change::Writes(vec![write])),
+            Some(Change::Writes { writes }) => writes.push(write),
+            _ => self.changes.push(Change::Writes { writes: vec![write] }),
         }
     }
 
@@ -104,18 +104,25 @@ impl Pending {
     /// `committed` with the definitions, but not the rows.
     pub fn definitions_on(&mut self, committed: Arc<Catalog>) -> Result<Arc<Catalog>> {
         let Some((base, defined)) = &mut self.defined else { return Ok(committed) };
-        if base.as_ptr() != Arc::as_ptr(&committed) {
-            let mut catalog = Catalog::clone(&committed);
-            let parts = self.named.iter().chain(&self.changes).flat_map(Change::parts);
-            parts.filter(|part| !part.has_only_writes()).try_for_each(|part| catalog.apply(part).map(drop))?;
-            (*base, *defined) = (Arc::downgrade(&committed), Arc::new(catalog));
+        if !Arc::ptr_eq(base, &committed) {
+            let apply_all = || {
+                let mut catalog = Catalog::clone(&committed);
+                let parts = self.named.iter().chain(&self.changes).flat_map(Change::parts);
+                parts
+                    .filter(|part| !part.has_only_writes())
+                    .try_for_each(|part| catalog.apply(part).map(drop))
+                    .map(|()| catalog)
+            };
+            // Applying them all at each statement would be quadratic, in a long transaction beside a busy writer.
+            *defined = Arc::new(defined.rebased(base, &committed).map_or_else(apply_all, Ok)?);
+            *base = committed;
         }
         Ok(defined.clone())
     }
 
     /// Tries a definition out, so that its own statement has its errors, and keeps it.
     pub fn define(&mut self, change: Change, committed: Arc<Catalog>) -> Result<Receipt> {
-        let (base, mut defined) = (Arc::downgrade(&committed), self.definitions_on(committed)?);
+        let (base, mut defined) = (committed.clone(), self.definitions_on(committed)?);
         self.defined = None;
         let receipt = Arc::make_mut(&mut defined).apply(&change)?;
         self.defined = Some((base, defined));

@@ -17,7 +17,7 @@ use crate::operator::batch_of;
 use crate::plan::{GIVEN_ROWS, Planner, note_parameter_type};
 use crate::render::pg_type_of;
 use crate::sql::{Name, Query};
-use crate::store::{Batch, Edit, Relation};
+use crate::store::{Batch, Edit, NewRows, Relation};
 
 const ROW_NUMBER: &str = "__reprise_row";
 
@@ -150,8 +150,8 @@ impl Rewritten {
         let selected = take_record_batch(&selected, &sort_to_indices(selected.column(0), None, None)?)?;
         let numbers = selected.column(0).as_primitive_opt::<UInt64Type>();
         let numbers = numbers.ok_or_else(|| Error::internal("rows have lost their numbers"))?;
-        let mut edit = Edit::new(self.destination.target.clone());
-        (edit.changed_rows, edit.replaces) = (Some(numbers.values().to_vec()), Some(self.version));
+        let mut edit = Edit::new(self.destination.target.clone(), NewRows::default());
+        (edit.changed_rows, edit.replaces) = (numbers.values().to_vec(), Some(self.version));
         if let Some(values) = &self.values {
             let (destination, mut columns) = (&self.destination, take_arrays(self.rows.columns(), numbers, None)?);
             for (index, (&column, value)) in (1..).zip(destination.listed.iter().zip(values)) {
@@ -160,7 +160,7 @@ impl Rewritten {
                     _ => destination.checked(column, selected.column(index), sources.field(index))?,
                 };
             }
-            edit.rows.push(Batch(batch_of(self.rows.schema_ref(), columns, numbers.len())?));
+            edit.rows = batch_of(self.rows.schema_ref(), columns, numbers.len())?.into();
         }
         Ok((format!("{command} {}", numbers.len()), Some(edit)))
     }

@@ -1,4 +1,4 @@
-//! What a database does by itself.
+//! What a database does in the background: checkpoints, deletions in a bucket, and the watermarks of idle streams.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::types::time::MICROSECOND;
 
 /// However little is written, a restart has no more than this to do again.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
-const TIDY_INTERVAL: Duration = Duration::from_secs(5);
+const GARBAGE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn checkpoint(store: Arc<Store>, queries: Arc<Supervisor>, extent: Extent) -> Result<()> {
     let saving = move || {
@@ -41,18 +41,18 @@ pub(super) async fn checkpoint_when_due(store: Arc<Store>, queries: Arc<Supervis
     }
 }
 
-pub(super) async fn tidy(store: Arc<Store>) {
+pub(super) async fn collect_garbage(store: Arc<Store>) {
     loop {
         let store = store.clone();
-        _ = spawn_blocking(move || store.tidy()).await;
-        sleep(TIDY_INTERVAL).await;
+        _ = spawn_blocking(move || store.collect_garbage()).await;
+        sleep(GARBAGE_INTERVAL).await;
     }
 }
 
 fn has_anything_to_save(catalog: &Catalog) -> bool {
     let mut running = catalog.queries().filter(|(_, results)| !results.closed);
     catalog.log_bytes > 0
-        || running.any(|(_, results)| results.snapshot.as_ref().is_none_or(|last| last.progress != results.progress))
+        || running.any(|(_, results)| results.snapshot().is_none_or(|last| last.progress != results.progress()))
 }
 
 pub(super) async fn move_idle_watermarks(store: Arc<Store>) {

@@ -79,7 +79,7 @@ impl Pieces {
     }
 
     pub(super) fn read(&mut self) -> Result<Piece> {
-        if self.offset < self.state.size() { self.state.read_frame(&mut self.offset) } else { Err(misfit()) }
+        if self.offset < self.state.size() { decode(&self.state.read_frame(&mut self.offset)?) } else { Err(misfit()) }
     }
 
     pub(super) fn is_upgraded(&self) -> bool {

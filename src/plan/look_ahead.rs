@@ -73,7 +73,7 @@ fn find(plan: &LogicalPlan, time: Option<usize>, above: &[Expr]) -> Option<Strin
         LogicalPlan::Unnest(unnest) => find(&unnest.input, time.map(|time| unnest.dependency_indices[time]), &[]),
         _ if let Some(table) = StreamTable::of(plan) => table
             .stream
-            .query
+            .definition()
             .iter()
             .any(|query| query.looks_ahead)
             .then(|| format!("continuous query \"{}\"", table.name)),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::model::Row;
 use super::world::{create_relations, write_of};
 use crate::error::{Code, Result};
-use crate::store::{Budget, Change, Disk, File, MemoryDisk, Snapshots, Store, StreamOptions};
+use crate::store::{BufferLimits, Change, Disk, File, MemoryDisk, Snapshots, Store, StreamOptions};
 
 #[derive(Clone, Debug)]
 struct SmallDisk {
@@ -89,7 +89,7 @@ fn drop_and_retention_make_room() -> Result<()> {
     };
     for way in ["drop", "shorter retention", "retention"] {
         let disk = SmallDisk { files: Arc::default(), free_bytes: Arc::new((1 << 30).into()) };
-        let open = || Store::open(Arc::new(disk.clone()), Budget::within(1 << 30));
+        let open = || Store::open(Arc::new(disk.clone()), BufferLimits::within(1 << 30));
         let (store, retention) = (open()?, (way == "retention").then_some(100));
         create_relations(&store, StreamOptions { retention, ..StreamOptions::default() })?;
         store.commit(write_of(&store, None, &rows(0))?)?;

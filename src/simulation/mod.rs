@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::plan::{FileAccess, Planner, base_state};
-use crate::store::{Budget, Disk, MemoryDisk, Store, StreamOptions};
+use crate::store::{BufferLimits, Disk, MemoryDisk, Store, StreamOptions};
 use disk::{RemovedSync, SimulatedDisk};
 use model::{Model, Row};
 use world::{World, compare, create_relations, write_of};
@@ -57,10 +57,10 @@ fn seeds_that_have_failed() -> Result<()> {
 /// A rotation that failed half-way leaves such a segment.
 #[test]
 fn a_replayed_record_is_synced_even_if_an_empty_segment_follows() -> Result<()> {
-    let (budget, rows) = (Budget::within(1 << 30), [Row { time: 1, position: 0, key: 0, value: 0 }]);
+    let (limits, rows) = (BufferLimits::within(1 << 30), [Row { time: 1, position: 0, key: 0, value: 0 }]);
     for seed in 0..10 {
         let (mut disk, mut model) = (SimulatedDisk::new(seed, None), Model::new(0));
-        let store = Store::open(Arc::new(disk.clone()), budget)?;
+        let store = Store::open(Arc::new(disk.clone()), limits)?;
         create_relations(&store, StreamOptions::default())?;
         let log = disk.open(LOG)?;
         let synced = log.size()?;
@@ -71,7 +71,7 @@ fn a_replayed_record_is_synced_even_if_an_empty_segment_follows() -> Result<()> 
         disk.create("log/000000000002.log")?;
         for loses_cache in [false, true] {
             disk = disk.reboot(loses_cache);
-            compare(&Store::open(Arc::new(disk.clone()), budget)?, &model)?;
+            compare(&Store::open(Arc::new(disk.clone()), limits)?, &model)?;
         }
     }
     Ok(())
@@ -93,8 +93,8 @@ fn a_removed_sync_is_caught() -> Result<()> {
 
 #[test]
 fn a_log_cut_at_any_byte_opens_to_whole_writes() -> Result<()> {
-    let (disk, budget, mut model) = (Arc::new(MemoryDisk::default()), Budget::within(1 << 30), Model::new(2));
-    let store = Store::open(disk.clone(), budget)?;
+    let (disk, limits, mut model) = (Arc::new(MemoryDisk::default()), BufferLimits::within(1 << 30), Model::new(2));
+    let store = Store::open(disk.clone(), limits)?;
     create_relations(&store, StreamOptions { delay: model.delay, ..StreamOptions::default() })?;
     // Each with the length of the log once it was acknowledged.
     let mut versions = vec![(disk.open(LOG)?.size()?, model.clone())];
@@ -109,7 +109,7 @@ fn a_log_cut_at_any_byte_opens_to_whole_writes() -> Result<()> {
     for cut in versions[0].0..=versions[3].0 {
         disk.create(LOG)?.write(0, &bytes[..cut as usize])?;
         let (length, model) = &versions[versions.partition_point(|(length, _)| *length <= cut) - 1];
-        compare(&Store::open(disk.clone(), budget)?, model).map_err(|error| error.within(format!("cut at {cut}")))?;
+        compare(&Store::open(disk.clone(), limits)?, model).map_err(|error| error.within(format!("cut at {cut}")))?;
         assert_eq!(disk.open(LOG)?.size()?, *length);
     }
     Ok(())
@@ -118,8 +118,8 @@ fn a_log_cut_at_any_byte_opens_to_whole_writes() -> Result<()> {
 /// Many small writes make the log grow by zeros, ahead of need.
 #[test]
 fn a_log_that_ends_in_zeros_tells_a_torn_record_from_damage() -> Result<()> {
-    let (disk, budget, mut model) = (Arc::new(MemoryDisk::default()), Budget::within(1 << 30), Model::new(0));
-    let store = Store::open(disk.clone(), budget)?;
+    let (disk, limits, mut model) = (Arc::new(MemoryDisk::default()), BufferLimits::within(1 << 30), Model::new(0));
+    let store = Store::open(disk.clone(), limits)?;
     create_relations(&store, StreamOptions::default())?;
     let mut before_last = (0, model.clone());
     for time in 0..200 {
@@ -134,7 +134,7 @@ fn a_log_that_ends_in_zeros_tells_a_torn_record_from_damage() -> Result<()> {
     let open_with_zeros = |hole: Range<usize>| {
         disk.create(LOG)?.write(0, &bytes)?;
         disk.open(LOG)?.write(hole.start as u64, &vec![0; hole.len()])?;
-        Store::open(disk.clone(), budget)
+        Store::open(disk.clone(), limits)
     };
     compare(&open_with_zeros(0..0)?, &model)?;
     for hole in [last..end, last..last + 20, last + 10..end, last + 100..end] {

@@ -19,8 +19,8 @@ use crate::pattern::Engine;
 use crate::plan::Planner;
 use crate::sql::parse_query;
 use crate::store::{
-    Budget, Change, Columns, Edit, IdleClock, IdleTimeout, OnLate, Relation, Selection, Snapshots, Status, Store,
-    Stream, StreamOptions, Table, Write,
+    BufferLimits, Change, Columns, Edit, IdleClock, IdleTimeout, NewRows, OnLate, Relation, Selection, Snapshots,
+    Status, Store, Stream, StreamOptions, Table, Write,
 };
 use crate::types::time::{MIN_TIME, Time};
 
@@ -79,8 +79,10 @@ pub fn create_relations(store: &Store, options: StreamOptions) -> Result<()> {
 
 /// What [`Model::write`] stands for.
 pub fn write_of(store: &Store, id: Option<u64>, rows: &[Row]) -> Result<Change> {
-    let (mut to_stream, mut to_table) =
-        (Edit::new(store.catalog().target("s")?), Edit::new(store.catalog().target("t")?));
+    let (mut to_stream, mut to_table) = (
+        Edit::new(store.catalog().target("s")?, NewRows::default()),
+        Edit::new(store.catalog().target("t")?, NewRows::default()),
+    );
     for rows in rows.chunks(8) {
         let times: ArrayRef = Arc::new(TimestampNanosecondArray::from_iter_values(rows.iter().map(|row| row.time)));
         let column =
@@ -96,7 +98,7 @@ pub fn write_of(store: &Store, id: Option<u64>, rows: &[Row]) -> Result<Change> 
         RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![rows.len() as i64])) as ArrayRef)])?,
         true,
     )?;
-    let changes = vec![Change::Writes(vec![Write::new(vec![to_stream, to_table], 0)])];
+    let changes = vec![Change::Writes { writes: vec![Write::new(vec![to_stream, to_table], 0)] }];
     Ok(Change::Transaction { id: id.map(|id| ("producer".into(), id)), changes })
 }
 
@@ -155,9 +157,9 @@ pub fn compare(store: &Store, model: &Model) -> Result<()> {
 impl<'a> World<'a> {
     pub fn run(seed: u64, planner: &'a Planner, removed_sync: Option<RemovedSync>) -> Result<()> {
         let (mut random, disk) = (StdRng::seed_from_u64(seed), SimulatedDisk::new(!seed, removed_sync));
-        // The small budgets make writes spill, writers wait, and files have several blocks.
-        let budget = Budget::within(*[16 << 10, 64 << 10, 1 << 30].choose(&mut random).unwrap_or(&0));
-        let store = Store::open(Arc::new(disk.clone()), budget)?;
+        // The small limits make writes spill, writers wait, and files have several blocks.
+        let limits = BufferLimits::within(*[16 << 10, 64 << 10, 1 << 30].choose(&mut random).unwrap_or(&0));
+        let store = Store::open(Arc::new(disk.clone()), limits)?;
         let options = StreamOptions {
             delay: [0, 3, 60][random.random_range(0..3)],
             cluster_by: random.random_bool(0.5).then_some(1),
@@ -181,7 +183,9 @@ impl<'a> World<'a> {
             0..36 => self.write()?,
             36..40 => {
                 let to = self.model.watermark.max(0) + self.random.random_range(0..12);
-                self.commit(Change::Advance(self.store.catalog().target("s")?, to), |model| model.watermark = to)?;
+                self.commit(Change::Advance { target: self.store.catalog().target("s")?, to }, |model| {
+                    model.watermark = to
+                })?;
             }
             40..46 => self.let_time_pass()?,
             46..52 if self.model.queries.len() < MAX_QUERIES => self.create_query()?,
@@ -236,7 +240,7 @@ impl<'a> World<'a> {
     fn let_time_pass(&mut self) -> Result<()> {
         self.clock += self.random.random_range(0..3 * IDLE_TIMEOUT);
         for change in self.idle_clock.moves(&self.store, self.clock) {
-            let Change::Drift { by, .. } = change else { continue };
+            let Change::AdvanceIdle { by, .. } = change else { continue };
             self.commit(change, |model| model.watermark += by)?;
         }
         Ok(())
@@ -277,12 +281,12 @@ impl<'a> World<'a> {
         for number in 0..self.model.queries.len() {
             let (query, results) =
                 (self.store.catalog().target(&format!("q{number}"))?, stream(&self.store, &format!("q{number}"))?);
-            if let (false, Some(definition)) = (self.runners.contains_key(&number), &results.query) {
+            if let (false, Some(definition)) = (self.runners.contains_key(&number), results.definition()) {
                 let plan = block_on(revive(self.planner(), definition))?;
                 self.runners.insert(number, Runner::start(&self.store, query, definition, plan, Arc::default())?);
             }
             for _ in 0..self.random.random_range(0..4) {
-                if let (Some(runner), Status::Active) = (self.runners.get_mut(&number), &results.status)
+                if let (Some(runner), Status::Active) = (self.runners.get_mut(&number), results.status())
                     && runner.has_work(&self.store.catalog())?
                 {
                     runner.step(&self.store)?;
@@ -315,7 +319,7 @@ impl<'a> World<'a> {
             if self.random.random_bool(0.2) {
                 self.disk.cut_power_after(self.random.random_range(1..6));
             }
-            if let Some(store) = tolerate(Store::open(Arc::new(self.disk.clone()), self.store.budget))? {
+            if let Some(store) = tolerate(Store::open(Arc::new(self.disk.clone()), self.store.limits))? {
                 break store;
             }
         };
@@ -357,7 +361,7 @@ impl<'a> World<'a> {
     fn finish(mut self) -> Result<()> {
         self.restart()?;
         self.disk = self.disk.reboot(true);
-        self.store = Store::open(Arc::new(self.disk.clone()), self.store.budget)?;
+        self.store = Store::open(Arc::new(self.disk.clone()), self.store.limits)?;
         for (query, _) in self.store.catalog().queries() {
             self.store.commit(Change::Resume(query))?;
         }

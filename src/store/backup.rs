@@ -3,14 +3,13 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::Store;
-use super::catalog::Catalog;
 use super::change::Change;
 use super::checkpoint::{Extent, Snapshots};
 use super::disk::{Disk, Folder, InFile, create_private};
 use super::file::Kind;
-use super::log;
 use super::manifest::{self, MAGIC, UNFINISHED};
+use super::segment;
+use super::shared::Store;
 use crate::error::{Code, Error, Result};
 use crate::types::time::{self, SECOND, Time};
 
@@ -28,7 +27,10 @@ pub(crate) fn is_data_folder(folder: &Path) -> bool {
 
 /// Whether a folder, given as its path in a data folder, has any of the database's files.
 pub(crate) fn is_used_by_store(folder: &Path) -> bool {
-    folder.iter().next().is_none_or(|first| Kind::ALL.iter().any(|kind| first == kind.folder) || first == log::FOLDER)
+    folder
+        .iter()
+        .next()
+        .is_none_or(|first| Kind::ALL.iter().any(|kind| first == kind.folder) || first == segment::FOLDER)
 }
 
 /// Takes a folder that is new or empty for a backup. From its first moment, it cannot be mistaken for a new database.
@@ -85,17 +87,5 @@ impl Store {
                 .with_hint("Set the clock."));
         }
         self.enqueue(Change::Restore(position)).map(drop)
-    }
-}
-
-impl Catalog {
-    /// Has each open stream number its next row after `position`.
-    pub(super) fn restore(&mut self, position: i64) {
-        if std::mem::take(&mut self.is_backup) {
-            for stream in self.streams_mut().filter(|stream| !stream.closed) {
-                stream.lost_positions.push(stream.last_position + 1..position + 1);
-                stream.last_position = position;
-            }
-        }
     }
 }

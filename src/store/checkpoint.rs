@@ -4,16 +4,18 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::archive::{Archive, ArchiveFile, Archiver};
+use super::archive::{Archive, ArchiveFile};
+use super::archiver::Archiver;
 use super::catalog::Catalog;
 use super::chunk::{Chunk, Key, bytes_of};
-use super::encoding::Batch;
 use super::file::StoredFile;
-use super::manifest::Manifest;
-use super::query::{Progress, Snapshot};
+use super::format::{Batch, Stored};
+use super::manifest::{self, Manifest};
+use super::query::Snapshot;
 use super::scan::in_order;
+use super::segment;
+use super::shared::Store;
 use super::stream::{Buffers, Stream};
-use super::{Store, log};
 use crate::error::{Code, Error, Result};
 
 /// The most that a stream's recent buffer keeps of its archived rows, unless it is probed.
@@ -38,15 +40,15 @@ impl Store {
 
     pub fn checkpoint_to(&self, extent: Extent, snapshots: &Snapshots) -> Result<()> {
         self.attempt(&mut self.listed.lock(), extent, snapshots)?;
-        self.tidy();
+        self.collect_garbage();
         Ok(())
     }
 
-    /// Has the disk do what it has put off. If it cannot, it will next time.
-    pub fn tidy(&self) {
+    /// Has the disk make the deletions that it has put off. If it cannot, it will next time.
+    pub fn collect_garbage(&self) {
         let (_no_checkpoint, catalog) = (self.listed.lock(), self.catalog());
         let live = catalog.streams().filter_map(|(_, stream)| Some(stream.archive.live.as_ref()?.stored.path.as_str()));
-        if let Err(error) = self.files.disk.tidy(&Vec::from_iter(live)) {
+        if let Err(error) = self.files.disk.collect_garbage(&live.collect()) {
             // It is tried every few seconds, so only the first failure of a run is a warning.
             match self.deletion_is_failing.swap(true, Ordering::Relaxed) {
                 true => tracing::info!("files that are no longer needed are still not deleted: {error}"),
@@ -58,8 +60,8 @@ impl Store {
     }
 
     /// Makes a writer that has outrun the checkpoints wait for one.
-    pub(super) fn keep_pace(&self) -> Result<()> {
-        let is_ahead = || self.catalog().log_bytes > self.budget.most_log_bytes();
+    pub(super) fn apply_backpressure(&self) -> Result<()> {
+        let is_ahead = || self.catalog().log_bytes > self.limits.most_log_bytes();
         let last_failure = || self.last_failure.lock().clone();
         if is_ahead()
             && let earlier = last_failure().map(|(number, _)| number)
@@ -70,7 +72,7 @@ impl Store {
             let shared = last_failure().filter(|(number, _)| Some(*number) != earlier);
             let outcome = shared
                 .map_or_else(|| self.attempt(listed, Extent::WorthAFile, &Snapshots::new()), |(_, error)| Err(error));
-            let bound = self.budget.most_log_bytes() as f64 / f64::from(1 << 20);
+            let bound = self.limits.most_log_bytes() as f64 / f64::from(1 << 20);
             let context = format!("the log has reached its bound of {bound:.0} MB, and cannot be archived");
             return outcome.map_err(|error| error.within(context));
         }
@@ -79,7 +81,9 @@ impl Store {
 
     fn attempt(&self, listed: &mut Vec<Arc<StoredFile>>, extent: Extent, snapshots: &Snapshots) -> Result<()> {
         let mut outcome = self.checkpoint_with(listed, extent, snapshots);
-        if outcome.as_ref().is_err_and(|error| error.code() == Code::DiskFull) && self.make_room(listed) == Ok(true) {
+        if outcome.as_ref().is_err_and(|error| error.code() == Code::DiskFull)
+            && self.delete_needless_files(listed) == Ok(true)
+        {
             outcome = self.checkpoint_with(listed, extent, snapshots);
         }
         _ = self.keep_reserve();
@@ -96,43 +100,48 @@ impl Store {
         extent: Extent,
         snapshots: &Snapshots,
     ) -> Result<Manifest> {
-        let (first_segment, frozen) = {
+        let (first_segment, last_record, frozen) = {
             let mut log = self.log.lock();
             let segment = log.rotate()?;
             listed.append(&mut log.files);
-            (segment, self.catalog())
+            (segment, log.last_record, self.catalog())
         };
         self.files.disk.begin_changes();
-        let (mut saved, share) = (Catalog::clone(&frozen), self.budget.unit / frozen.streams().count().max(1));
-        let inline_bytes = if extent == Extent::All { 0 } else { self.budget.inline_bytes(&frozen) };
-        for stream in saved.streams_mut() {
+        let (mut saved, share) = (Catalog::clone(&frozen), self.limits.unit / frozen.streams().count().max(1));
+        let inline_bytes = if extent == Extent::All { 0 } else { self.limits.inline_bytes(frozen.relation_count()) };
+        saved.update_streams(|stream| {
             stream.archive = Arc::new(self.extend_archive(stream, share, inline_bytes)?);
             stream.buffers = Buffers::default();
-            stream.set_snapshot(newest_snapshot(stream, snapshots.get(&stream.id)));
-        }
-        saved.trim_table_log(self.budget.unit)?;
+            match (&mut stream.query, snapshots.get(&stream.id)) {
+                (Some(query), _) if stream.closed => query.snapshot = None,
+                (Some(query), Some(snapshot)) => query.offer_snapshot(snapshot),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        saved.trim_table_log(self.limits.unit)?;
 
         let mut readers = self.readers.lock();
-        let has_expired = readers.expire(&mut saved, &self.catalog());
-        let manifest = Manifest { catalog: saved, first_segment, next_file: self.files.next_number() };
-        manifest.draft(&*self.files.disk)?;
+        let has_expired = readers.expire(&mut saved, &self.catalog())?;
+        let manifest = Manifest { catalog: saved, first_segment, next_file: self.files.next_number(), last_record };
+        manifest::draft(&*self.files.disk, &manifest.to_record()?)?;
         // Until the rename is known to have happened or not, both manifests' files must stay.
         listed.extend(manifest.catalog.files().inspect(|file| file.set_listed(true)).cloned());
         readers.is_in_doubt |= has_expired;
-        Manifest::publish(&*self.files.disk)?;
-        self.take_up(&frozen, &manifest.catalog, share)?;
+        manifest::publish(&*self.files.disk)?;
+        self.adopt_checkpoint(&frozen, &manifest.catalog, share)?;
         readers.is_in_doubt = false;
         drop(readers);
 
         let kept: HashSet<_> = manifest.catalog.files().map(Arc::as_ptr).collect();
         let superseded = std::mem::replace(listed, manifest.catalog.files().cloned().collect());
         superseded.iter().filter(|file| !kept.contains(&Arc::as_ptr(file))).for_each(|file| file.set_listed(false));
-        log::trim(&*self.files.disk, first_segment).map(|()| manifest)
+        segment::trim(&*self.files.disk, first_segment).map(|()| manifest)
     }
 
     /// A live store of more than `live_bytes` leaves memory for good.
     fn extend_archive(&self, stream: &Stream, live_bytes: usize, inline_bytes: usize) -> Result<Archive> {
-        let (archiver, buffers) = (Archiver { files: &self.files, stream, budget: self.budget }, &stream.buffers);
+        let (archiver, buffers) = (Archiver { files: &self.files, stream, limits: self.limits }, &stream.buffers);
         let write = |chunks: &[Arc<Chunk>], after: Key, is_late| {
             archiver.write(in_order(chunks.iter().map(|chunk| chunk.split(after).1)), is_late)
         };
@@ -145,40 +154,38 @@ impl Store {
             archive.released.push(file);
             archive.released = archiver.merge_newest(archive.released)?;
         }
-        archive.strays.extend(write(&buffers.late, Key::MIN, true)?);
+        archive.unordered.extend(write(&buffers.late, Key::MIN, true)?);
         if !archive.live.as_ref().is_some_and(|file| holds_just(file, &buffers.live, stream.last_position)) {
             archive.live = write(&buffers.live, Key::MIN, false)?;
         }
         if buffers.live.iter().map(|chunk| chunk.bytes()).sum::<usize>() > live_bytes {
-            archive.strays.extend(archive.live.take());
+            archive.unordered.extend(archive.live.take());
         }
-        archive.strays = archiver.tidy(archive.strays)?;
+        archive.unordered = archiver.merge_unordered(archive.unordered)?;
         Ok(archive)
     }
 
     /// Gives the current catalog the files of `saved`, and frees the memory that they make needless.
-    fn take_up(&self, frozen: &Catalog, saved: &Catalog, share: usize) -> Result<()> {
+    fn adopt_checkpoint(&self, frozen: &Catalog, saved: &Catalog, share: usize) -> Result<()> {
         let mut log = self.log.lock();
         let mut catalog = Catalog::clone(&self.catalog());
-        let versions: HashMap<_, _> = frozen
-            .streams()
-            .zip(saved.streams())
-            .map(|((_, frozen), (_, saved))| (saved.id, (frozen, saved)))
-            .collect();
-        for stream in catalog.streams_mut() {
-            let Some((frozen, saved)) = versions.get(&stream.id) else { continue };
+        catalog.update_streams(|stream| {
+            let (Some((_, frozen)), Some((_, saved))) = (frozen.stream_by_id(stream.id), saved.stream_by_id(stream.id))
+            else {
+                return Ok(());
+            };
             let mut archive = Archive { inline: None, ..Archive::clone(&saved.archive) };
-            archive.strays.extend_from_slice(&stream.archive.strays[frozen.archive.strays.len()..]);
+            archive.unordered.extend_from_slice(&stream.archive.unordered[frozen.archive.unordered.len()..]);
             stream.archive = Arc::new(archive);
-            stream.set_snapshot(saved.snapshot.clone().filter(|_| saved.revision() == stream.revision()));
+            match (&mut stream.query, saved.snapshot()) {
+                (Some(query), Some(snapshot)) => query.offer_snapshot(snapshot),
+                (Some(query), None) => query.snapshot = None,
+                (None, _) => {}
+            }
             let is_probed = stream.buffers.recent.iter().any(|chunk| chunk.indexes.are_built());
-            free_buffers(
-                &mut stream.buffers,
-                frozen,
-                &saved.archive,
-                if is_probed { share } else { share.min(KEPT_BYTES) },
-            )?;
-        }
+            let kept_bytes = if is_probed { share } else { share.min(KEPT_BYTES) };
+            free_buffers(&mut stream.buffers, frozen, &saved.archive, kept_bytes)
+        })?;
         catalog.trim_table_log_as(saved);
         log.forget_earlier_segments();
         catalog.log_bytes = log.bytes();
@@ -206,14 +213,6 @@ fn holds_just(file: &ArchiveFile, live: &[Arc<Chunk>], last_position: i64) -> bo
         && live.iter().all(|chunk| !chunk.positions.iter().any(|position| newer.contains(position)))
 }
 
-fn newest_snapshot(results: &Stream, offered: Option<&Snapshot>) -> Option<Snapshot> {
-    let is_newer = |offered: &&Snapshot| {
-        offered.revision == results.revision()
-            && results.snapshot.iter().all(|old| Progress::all_cover(&offered.progress, &old.progress))
-    };
-    offered.filter(is_newer).or(results.snapshot.as_ref()).filter(|_| !results.closed).cloned()
-}
-
 /// `archive` has the rows of `frozen`, which is an earlier version of the stream that has `buffers`.
 fn free_buffers(buffers: &mut Buffers, frozen: &Stream, archive: &Archive, kept_bytes: usize) -> Result<()> {
     let only_newer = |chunks: &mut Vec<Arc<Chunk>>, after: Key| {
@@ -238,13 +237,4 @@ fn free_buffers(buffers: &mut Buffers, frozen: &Stream, archive: &Archive, kept_
     let through = too_old.map_or(Key::MIN, |chunk| chunk.last_key());
     buffers.forget_archived(archive, through);
     Ok(())
-}
-
-impl Buffers {
-    /// Takes the rows up to `through` out of the recent buffer, and those that retention has deleted from `archive`.
-    pub(super) fn forget_archived(&mut self, archive: &Archive, through: Key) {
-        let expired = archive.released.first().map_or(archive.released_through, |file| file.first().just_before());
-        self.recent_after = self.recent_after.max(expired).max(through);
-        self.recent.retain(|chunk| chunk.last_key() > self.recent_after);
-    }
 }

@@ -8,12 +8,12 @@ use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::{concat_batches, filter_record_batch, take};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::encoding::Batch;
-use super::encoding::damaged;
-use super::probes::Indexes;
+use super::format::{Batch, damaged, record, stored_struct};
 use crate::error::Result;
+use crate::kernels::keys::KeyIndex;
 use crate::types::time::{self, END, MIN_TIME, Time};
 
 /// The hidden column that numbers a stream's rows.
@@ -21,12 +21,14 @@ pub(crate) const POSITION: &str = "_position";
 /// The hidden event time of a continuous query's results.
 pub(crate) const TIME: &str = "_time";
 
-/// A row's place in its stream's order.
+/// A row's place in its stream's order: by event time, and then by position. Serde sends it to workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key {
     pub time: Time,
     pub position: i64,
 }
+
+stored_struct!(Key { time, position });
 
 impl Default for Key {
     fn default() -> Self {
@@ -52,6 +54,9 @@ impl Key {
     }
 }
 
+/// Rows of a stream, sorted by [`Key`]. It is the unit in which they are buffered and scanned.
+///
+/// The times and positions are kept beside the rows, so a chunk can be cut and merged whichever columns it has.
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
     pub rows: RecordBatch,
@@ -193,6 +198,25 @@ impl Chunk {
     }
 }
 
+type IndexByColumns = (Arc<[String]>, Arc<KeyIndex>);
+
+/// The indexes of a chunk in memory. Each is built by the first probe that needs it, so that a write pays for none.
+#[derive(Debug, Default)]
+pub(super) struct Indexes(pub Mutex<Vec<IndexByColumns>>);
+
+impl Indexes {
+    pub fn are_built(&self) -> bool {
+        self.0.try_lock().is_none_or(|indexes| !indexes.is_empty())
+    }
+}
+
+impl Clone for Indexes {
+    /// A chunk is cloned in order to be changed, so the clone has no indexes.
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 pub(super) fn span_of<'a>(positions: impl IntoIterator<Item = &'a i64>) -> Range<i64> {
     let (lowest, highest) = positions.into_iter().copied().minmax().into_option().unwrap_or_default();
     lowest..highest + 1
@@ -235,4 +259,48 @@ pub(super) fn conform(rows: &RecordBatch, schema: &SchemaRef, older_values: Opti
     });
     let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array};
+
+    use super::*;
+
+    /// A row for each time, numbered from `first`. Its one column has its position.
+    fn chunk(times: &[Time], first: i64) -> Chunk {
+        let positions = Int64Array::from_iter_values((first..).take(times.len()));
+        let rows = RecordBatch::try_from_iter([(POSITION, Arc::new(positions.clone()) as ArrayRef)]).unwrap();
+        Chunk::new(rows, times.to_vec().into(), positions.values().clone()).unwrap()
+    }
+
+    fn rows_of(chunk: &Chunk) -> &[i64] {
+        let rows = chunk.rows.column(0).as_primitive::<Int64Type>().values();
+        assert_eq!(*rows, chunk.positions);
+        rows
+    }
+
+    #[test]
+    fn rows_are_ordered_by_time_and_then_by_position() {
+        let merged = Chunk::merged(&[chunk(&[20, 10], 4), chunk(&[30, 20, 10], 1)]).unwrap();
+        assert_eq!(rows_of(&merged), [3, 5, 2, 4, 1]);
+        assert_eq!(rows_of(&merged.with_positions(&(2..5)).unwrap()), [3, 2, 4]);
+    }
+
+    #[test]
+    fn a_chunk_can_be_cut_between_rows_of_one_time() {
+        let chunk = chunk(&[10, 20, 20, 30], 1);
+        let (front, rest) = chunk.split(Key { time: 20, position: 2 });
+        assert_eq!([rows_of(&front), rows_of(&rest)], [[1, 2], [3, 4]]);
+        assert_eq!(rows_of(&chunk.between(Key::before(20), Key::after(20))), [2, 3]);
+        assert!(chunk.between(Key::after(20), Key::before(20)).is_empty());
+    }
+
+    #[test]
+    fn many_small_writes_make_few_chunks() {
+        let mut chunks = Vec::new();
+        (1..=1_000).for_each(|row| push_compacting(&mut chunks, chunk(&[row], row)).unwrap());
+        assert!(chunks.len() <= 10, "{} chunks", chunks.len());
+        assert!(chunks.iter().flat_map(|chunk| rows_of(chunk)).copied().eq(1..=1_000));
+    }
 }

@@ -4,25 +4,24 @@
 //! token, which the folder knows. The token is replaced before each round of changes, and that shuts out any copy of the
 //! folder.
 
-use std::io;
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::disk::{Disk, Folder, InFile};
-use super::encoding::damaged;
+use super::disk::{Disk, InFile};
 use super::file::ARCHIVE;
+use super::format::{damaged, decode, frame, record};
 use crate::bucket::{Note, Object};
 use crate::error::{Code, Result};
 
-/// In the folder: the address, and then a line for each token that may be in `owner`.
-const RECORD: &str = "bucket";
-const DRAFT: &str = "bucket.new";
+/// The file in the folder that has the address, and each token that may be in `owner`.
+pub(crate) const PATH: &str = "bucket";
+pub(crate) const DRAFT_PATH: &str = "bucket.new";
 const OWNER: &str = "owner";
 /// R2 and Google Cloud Storage take one write a second to a key, by the pages of their limits.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A data folder's right to change the objects under a prefix.
 #[derive(Debug)]
 pub(super) struct Claim {
     pub prefix: Object,
@@ -33,16 +32,16 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    pub fn recorded_in(folder: &Folder) -> Result<Option<Self>> {
-        Self::read(folder, RECORD)
+    pub fn recorded_in(folder: &dyn Disk) -> Result<Option<Self>> {
+        Self::read(folder, PATH)
     }
 
     /// Takes a prefix that is not in use, and has `fill` send the files. After a crash it is done again.
-    pub fn stake(folder: &Folder, prefix: Object, fill: impl FnOnce(&Object) -> Result<()>) -> Result<Self> {
-        let earlier = Self::read(folder, DRAFT).ok().flatten().and_then(|draft| draft.tokens.into_inner().pop());
+    pub fn acquire(folder: &dyn Disk, prefix: Object, fill: impl FnOnce(&Object) -> Result<()>) -> Result<Self> {
+        let earlier = Self::read(folder, DRAFT_PATH).ok().flatten().and_then(|draft| draft.tokens.into_inner().pop());
         let token = earlier.unwrap_or_else(new_token);
         let claim = Self::new(prefix, vec![token.clone()]);
-        let stake = || {
+        let acquire = || {
             let (owner, prefix) = (claim.prefix.join(OWNER)?, &claim.prefix);
             if owner.note()?.is_none() && prefix.join(ARCHIVE)?.list()?.is_empty() {
                 claim.draft(folder, std::slice::from_ref(&token))?;
@@ -54,8 +53,8 @@ impl Claim {
             }
             fill(prefix)
         };
-        stake().map_err(|error| error.within(&claim.prefix))?;
-        publish(folder).map(|()| claim)
+        acquire().map_err(|error| error.within(&claim.prefix))?;
+        folder.replace(PATH, DRAFT_PATH).map(|()| claim)
     }
 
     /// Fails within seconds if the store does not answer, which larger requests do not.
@@ -64,14 +63,14 @@ impl Claim {
     }
 
     /// Replaces the token. To be called before each round of changes to the objects.
-    pub fn hold(&self, folder: &Folder) -> Result<()> {
+    pub fn renew(&self, folder: &dyn Disk) -> Result<()> {
         let known = &mut *self.tokens.lock();
         let found = self.find(known)?;
         // One that seemed not to have arrived may yet do so.
         let next = known.pop().filter(|last| *last != found.text).unwrap_or_else(new_token);
         *known = vec![found.text.clone(), next.clone()];
-        self.draft(folder, known).and_then(|()| publish(folder))?;
-        self.judge(self.write_owner(Some(found), &next), &[next]).map(drop)
+        self.draft(folder, known).and_then(|()| folder.replace(PATH, DRAFT_PATH))?;
+        self.check_owner(self.write_owner(Some(found), &next), &[next]).map(drop)
     }
 
     fn write_owner(&self, old: Option<Note>, token: &str) -> Result<Option<Note>> {
@@ -86,31 +85,27 @@ impl Claim {
         Self { prefix, tokens: tokens.into(), writable_from: Instant::now().into() }
     }
 
-    fn read(folder: &Folder, path: &str) -> Result<Option<Self>> {
-        let file = match folder.open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file.in_file(folder, path)?,
+    fn read(folder: &dyn Disk, path: &str) -> Result<Option<Self>> {
+        let Some(bytes) = folder.read_whole(path)? else { return Ok(None) };
+        let parse = || {
+            let payload = frame::payload(&bytes).ok_or_else(|| damaged("it fails its checksum"))?;
+            let record::Claim { address, tokens } = decode(bytes.slice_ref(payload))?;
+            Object::at(&address).map(|prefix| Some(Self::new(prefix, tokens)))
         };
-        let bytes = file.size().and_then(|size| file.read(0, size as usize)).in_file(folder, path)?;
-        match &String::from_utf8_lossy(&bytes).lines().map(String::from).collect_vec()[..] {
-            [address, known @ ..] if !known.is_empty() => {
-                Ok(Some(Self::new(Object::at(address).in_file(folder, path)?, known.into())))
-            }
-            _ => Err(damaged("it lacks a line")).in_file(folder, path),
-        }
+        parse().in_file(folder, path)
     }
 
-    fn draft(&self, folder: &Folder, known: &[String]) -> Result<()> {
-        let text = format!("{}\n{}\n", self.prefix, known.join("\n"));
-        let written = folder.create(DRAFT).and_then(|file| file.write(0, text.as_bytes()).and_then(|()| file.sync()));
-        written.and_then(|()| folder.sync_name(DRAFT)).in_file(folder, DRAFT)
+    fn draft(&self, folder: &dyn Disk, tokens: &[String]) -> Result<()> {
+        let claim = record::Claim { address: self.prefix.to_string(), tokens: tokens.into() };
+        folder.write_whole(DRAFT_PATH, &frame::encode(&claim)?)?;
+        folder.sync_name(DRAFT_PATH).in_file(folder, DRAFT_PATH)
     }
 
     fn find(&self, known: &[String]) -> Result<Note> {
-        self.judge(self.prefix.join(OWNER)?.note(), known)
+        self.check_owner(self.prefix.join(OWNER)?.note(), known)
     }
 
-    fn judge(&self, owner: Result<Option<Note>>, known: &[String]) -> Result<Note> {
+    fn check_owner(&self, owner: Result<Option<Note>>, known: &[String]) -> Result<Note> {
         let error = match owner {
             Ok(Some(note)) if known.contains(&note.text) => return Ok(note),
             Ok(Some(_)) => Code::InUse
@@ -127,8 +122,4 @@ impl Claim {
 
 fn new_token() -> String {
     format!("{:032x}", rand::random::<u128>())
-}
-
-fn publish(folder: &Folder) -> Result<()> {
-    folder.rename(DRAFT, RECORD).and_then(|()| folder.sync_name(RECORD)).in_file(folder, RECORD)
 }

@@ -1,6 +1,6 @@
 //! The files of a database: in a folder, or in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Debug;
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
@@ -13,6 +13,8 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::error::{Code, Error, Result};
 
+/// All that the store asks of a file system, so that a test can put a failing one in its place.
+///
 /// Paths are relative, with `/` between their parts.
 pub(crate) trait Disk: Debug + Send + Sync {
     /// Makes an empty file, and any folder that it needs.
@@ -32,8 +34,8 @@ pub(crate) trait Disk: Debug + Send + Sync {
     }
     /// Says that a checkpoint or a large write is about to make files that no earlier copy of the folder knows.
     fn begin_changes(&self) {}
-    /// Does what was put off because it takes the network. `needed_at_start` are files that a restart reads.
-    fn tidy(&self, _needed_at_start: &[&str]) -> io::Result<()> {
+    /// Makes the deletions that were put off because they take the network. A restart reads `needed_at_start`.
+    fn collect_garbage(&self, _needed_at_start: &HashSet<&str>) -> io::Result<()> {
         Ok(())
     }
     /// Where another process finds the archive.
@@ -42,6 +44,27 @@ pub(crate) trait Disk: Debug + Send + Sync {
     }
 }
 
+impl dyn Disk + '_ {
+    /// All that a file holds, or `None` if there is no such file.
+    pub fn read_whole(&self, path: &str) -> Result<Option<Bytes>> {
+        match self.open(path).and_then(|file| file.read(0, file.size()? as usize)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(|bytes| Some(bytes.into())).in_file(self, path),
+        }
+    }
+
+    /// Makes a file, and syncs its contents but not its name.
+    pub fn write_whole(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        self.create(path).and_then(|file| file.write(0, bytes).and_then(|()| file.sync())).in_file(self, path)
+    }
+
+    /// Puts the file `draft` in the place of `path`, for good. After an error, a restart may find either there.
+    pub fn replace(&self, path: &str, draft: &str) -> Result<()> {
+        self.rename(draft, path).and_then(|()| self.sync_name(path)).in_file(self, path)
+    }
+}
+
+/// An open file of a [`Disk`]. What is written survives a power cut only after a sync.
 pub(crate) trait File: Debug + Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
@@ -61,7 +84,7 @@ pub(crate) trait File: Debug + Send + Sync {
 }
 
 /// Names the file in an error.
-pub(super) trait InFile<T> {
+pub(crate) trait InFile<T> {
     fn in_file(self, disk: &dyn Disk, path: &str) -> Result<T>;
 }
 
@@ -71,6 +94,7 @@ impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
     }
 }
 
+/// A folder of the local file system, which no other process can use meanwhile.
 #[derive(Debug)]
 pub(crate) struct Folder {
     root: PathBuf,
@@ -195,6 +219,7 @@ impl File for fs::File {
     }
 }
 
+/// The files of a database that has no folder.
 #[derive(Debug, Default)]
 pub(crate) struct MemoryDisk {
     files: Mutex<BTreeMap<String, Arc<RwLock<Vec<u8>>>>>,

@@ -4,17 +4,18 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
 
 use super::disk::{Disk, File, InFile};
-use super::encoding::{FORMAT_VERSION, HEADER_BYTES, damaged, decode, encode_frame, frame_length, frame_payload};
+use super::format::frame::{self, HEADER_BYTES};
+use super::format::{damaged, record, stored_struct};
 use crate::error::{Error, Result};
 
 pub(super) const ARCHIVE: &str = "archive";
 pub(super) const SNAPSHOTS: &str = "state";
 pub(super) const SPILLS: &str = "spill";
 
+/// What a file holds, which decides its folder and the end of its name.
 #[derive(Clone, Copy)]
 pub(super) struct Kind {
     pub folder: &'static str,
@@ -29,18 +30,19 @@ impl Kind {
     pub const ALL: [Self; 4] = [Self::ON_TIME, Self::LATE, Self::SNAPSHOT, Self::SPILL];
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// An immutable file. Catalogs share it through an `Arc`, so it stays for as long as any query can read it.
+#[derive(Debug)]
 pub(crate) struct StoredFile {
     pub(super) number: u64,
     pub path: String,
     pub size: u64,
     /// Unset between being read from a manifest or the log, and being adopted.
-    #[serde(skip)]
     disk: OnceLock<Arc<dyn Disk>>,
     /// While neither a manifest nor the log names the file, it is deleted as soon as the last reader lets go.
-    #[serde(skip)]
     is_listed: AtomicBool,
 }
+
+stored_struct!(StoredFile { number, path, size; disk, is_listed });
 
 impl StoredFile {
     pub(super) fn set_listed(&self, is_listed: bool) {
@@ -63,14 +65,15 @@ impl StoredFile {
         disk.open(&self.path).map_err(Error::from).and_then(|file| read(&*file)).in_file(&**disk, &self.path)
     }
 
-    /// The value at `offset`, which is moved past it.
-    pub fn read_frame<T: DeserializeOwned>(&self, offset: &mut u64) -> Result<T> {
+    /// The checked payload of the frame at `offset`, which is moved past it.
+    pub fn read_frame(&self, offset: &mut u64) -> Result<Bytes> {
         self.read(|file| {
             let bad = || damaged(format!("the record at byte {offset} fails its checksum"));
-            let length = frame_length(&file.read(*offset, HEADER_BYTES)?).ok_or_else(bad)?;
-            let value = decode(frame_payload(&file.read(*offset, length)?).ok_or_else(bad)?, FORMAT_VERSION)?;
+            let length = frame::length(&file.read(*offset, HEADER_BYTES)?).ok_or_else(bad)?;
+            let bytes = Bytes::from(file.read(*offset, length)?);
+            let payload = bytes.slice_ref(frame::payload(&bytes).ok_or_else(bad)?);
             *offset += length as u64;
-            Ok(value)
+            Ok(payload)
         })
     }
 }
@@ -144,8 +147,11 @@ impl NewFile {
         result.in_file(&*self.disk, &self.stored.path)
     }
 
-    pub fn write_frame(&mut self, value: &impl Serialize) -> Result<()> {
-        self.write_bytes(&encode_frame(value)?)
+    /// Appends a frame, and returns where it starts.
+    pub fn write_frame(&mut self, payload: &[u8]) -> Result<u64> {
+        let offset = self.size;
+        self.write_bytes(&frame::header(payload))?;
+        self.write_bytes(payload).map(|()| offset)
     }
 
     pub(super) fn write_bytes(&mut self, bytes: &[u8]) -> Result<()> {

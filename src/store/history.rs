@@ -13,6 +13,7 @@ use super::stream::{Buffers, Stream};
 use crate::error::Result;
 use crate::types::time::{END, Time};
 
+/// One version of a stream without the late rows that a query skips. A correlation probes it for old rows.
 #[derive(Clone, Debug)]
 pub(crate) struct History {
     pub stream: Arc<Stream>,
@@ -20,7 +21,8 @@ pub(crate) struct History {
     pub late_through: i64,
 }
 
-/// Two histories that have the same edition have the same rows, up to where both are final.
+/// Identifies the late rows and the deletions that a history has seen. Two histories that have the same version have
+/// the same rows, up to where both are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DataVersion {
     pub stream: u64,
@@ -39,9 +41,9 @@ impl History {
         Self { late_through: stream.last_position, stream }
     }
 
-    pub fn edition(&self) -> DataVersion {
+    pub fn data_version(&self) -> DataVersion {
         let Stream { id, archive, buffers, late_count, .. } = &*self.stream;
-        let filed = archive.strays.iter().filter(|file| file.is_late).map(|file| file.positions().end);
+        let filed = archive.unordered.iter().filter(|file| file.is_late).map(|file| file.positions().end);
         let sees_all =
             filed.chain(buffers.late.iter().map(|chunk| chunk.span.end)).all(|end| end - 1 <= self.late_through);
         let late_rows = if sees_all { LateRows::First(*late_count) } else { LateRows::Through(self.late_through) };
@@ -63,7 +65,8 @@ impl History {
     /// An estimate, from the blocks' bounds. It leaves out late rows and the live store.
     pub fn rows_within(&self, times: Range<Time>) -> u64 {
         let (Stream { archive, buffers, .. }, after) = (&*self.stream, Key::before(times.start));
-        let files = archive.released.iter().chain(&archive.strays).filter(|file| !file.is_late && file.last() > after);
+        let files =
+            archive.released.iter().chain(&archive.unordered).filter(|file| !file.is_late && file.last() > after);
         let filed = files.flat_map(|file| &file.blocks).map(|block| {
             let [first, last, start, end] = [block.first.time, block.last.time, times.start, times.end].map(i128::from);
             let overlap = (end.min(last + 1) - start.max(first)).max(0);

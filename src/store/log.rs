@@ -1,19 +1,48 @@
-//! The log: every change since the last checkpoint, in commit order.
-//!
-//! Each sync covers exactly one frame. So only the last frame can be torn by a crash, and a bad frame
-//! anywhere else is damage. The segment in use may end in zeros: a sync is a third quicker if the file need not grow.
+//! The write-ahead log: every change since the last checkpoint, in commit order.
 
 use std::sync::Arc;
 
 use super::change::Change;
 use super::disk::{Disk, File, InFile};
-use super::encoding::{HEADER_BYTES, damaged, decode, encode_frame, frame_length, frame_payload};
 use super::file::StoredFile;
+use super::format::{Stored, damaged, decode, frame, record, stored_struct};
+use super::segment::{self, path_of};
 use crate::error::Result;
 
-pub(super) const FOLDER: &str = "log";
 const MOST_ZEROS: u64 = 1 << 20;
 
+/// Identifies a record of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LogPosition {
+    /// Counts the records from 1, without a gap, for as long as the database lives.
+    pub sequence: u64,
+    /// Tells the records of one writer from those of a writer that took over from it. It never goes back.
+    pub epoch: u64,
+}
+
+stored_struct!(LogPosition { sequence, epoch });
+
+impl LogPosition {
+    /// Before the first record.
+    pub const START: Self = Self { sequence: 0, epoch: 1 };
+
+    pub fn next(self) -> Self {
+        Self { sequence: self.sequence + 1, ..self }
+    }
+
+    fn check_follows(self, last: Self) -> Result<()> {
+        let Self { sequence, epoch } = self;
+        if sequence != last.next().sequence {
+            Err(damaged(format!("record {sequence} comes after record {}", last.sequence)))
+        } else if epoch < last.epoch {
+            Err(damaged(format!("record {sequence} is of epoch {epoch}, and comes after epoch {}", last.epoch)))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Appends records to the newest segment. A record survives any crash once [`Log::append`] has succeeded.
 pub(super) struct Log {
     disk: Arc<dyn Disk>,
     segment: u64,
@@ -22,69 +51,42 @@ pub(super) struct Log {
     length: u64,
     /// Zeros may have been written up to here.
     padded_length: u64,
-    /// Of the segments before it that were replayed.
+    /// Of the segments before it that a restart would replay.
     earlier_bytes: u64,
     /// Set while there may be bytes past `length` that must be cut off: of a failed append, or zeros at a rotation.
-    has_debris: bool,
+    needs_truncation: bool,
+    pub last_record: LogPosition,
     /// The files that its changes name, since they were last taken.
     pub files: Vec<Arc<StoredFile>>,
 }
 
-fn path_of(segment: u64) -> String {
-    format!("{FOLDER}/{segment:012}.log")
-}
-
-fn segments(disk: &dyn Disk) -> Result<Vec<u64>> {
-    let number = |path: &String| path.strip_prefix(FOLDER)?.strip_prefix('/')?.strip_suffix(".log")?.parse().ok();
-    Ok(disk.list(FOLDER).in_file(disk, FOLDER)?.iter().filter_map(number).collect())
-}
-
-pub(super) fn create_segment(disk: &dyn Disk, segment: u64) -> Result<Arc<dyn File>> {
-    let path = path_of(segment);
-    let file = disk.create(&path).in_file(disk, &path)?;
-    file.sync().and_then(|()| disk.sync_name(&path)).in_file(disk, &path)?;
-    Ok(file)
-}
-
-/// Whether any change has ever been logged.
-pub(super) fn has_history(disk: &dyn Disk) -> Result<bool> {
-    Ok(match segments(disk)?[..] {
-        [] => false,
-        [1] => disk.open(&path_of(1)).and_then(|file| file.size()).in_file(disk, FOLDER)? > 0,
-        _ => true,
-    })
-}
-
-/// Deletes the segments that a checkpoint has made needless.
-pub(super) fn trim(disk: &dyn Disk, first_segment: u64) -> Result<()> {
-    let old = segments(disk)?.into_iter().filter(|&segment| segment < first_segment).map(path_of);
-    old.into_iter().try_for_each(|path| disk.remove(&path).in_file(disk, &path))
-}
-
 impl Log {
-    /// Gives `replay` each group of changes, and cuts off a torn tail.
+    /// Gives `replay` each change from the segment `first` on. The first record there must follow `last_record`.
     pub fn recover(
         disk: &Arc<dyn Disk>,
         first: u64,
-        version: u32,
-        mut replay: impl FnMut(Vec<Change>) -> Result<()>,
+        mut last_record: LogPosition,
+        mut replay: impl FnMut(Change) -> Result<()>,
     ) -> Result<Self> {
-        let mut replay = |payload: &[u8]| replay(decode(payload, version)?);
-        let last = segments(&**disk)?.last().map_or(first, |&last| last.max(first));
-        let mut earlier_bytes = 0;
-        for segment in first..last {
-            earlier_bytes += replay_segment(&**disk, segment, false, &mut replay)?.1;
-        }
-        let (file, length) = replay_segment(&**disk, last, true, &mut replay)?;
-        disk.sync_name(&path_of(last)).in_file(&**disk, FOLDER)?;
+        let segment = segment::list(&**disk)?.into_iter().fold(first, u64::max);
+        let bytes = segment::replay(&**disk, first..=segment, |payload| {
+            let record::LogRecord { position, changes } = decode(payload)?;
+            let position = LogPosition::from_record(position)?;
+            position.check_follows(std::mem::replace(&mut last_record, position))?;
+            changes.into_iter().try_for_each(|change| replay(Change::from_record(change)?))
+        })?;
+        let path = path_of(segment);
+        let file = disk.sync_name(&path).and_then(|()| disk.open(&path)).in_file(&**disk, &path)?;
+        let length = file.size().in_file(&**disk, &path)?;
         Ok(Self {
             disk: disk.clone(),
-            segment: last,
+            segment,
             file,
             length,
             padded_length: 0,
-            earlier_bytes,
-            has_debris: false,
+            earlier_bytes: bytes - length,
+            needs_truncation: false,
+            last_record,
             files: Vec::new(),
         })
     }
@@ -94,23 +96,28 @@ impl Log {
         self.earlier_bytes + self.length
     }
 
+    /// Writes and syncs one record, unless there are no changes.
     pub fn append(&mut self, changes: &[Change]) -> Result<()> {
         if changes.is_empty() {
             return Ok(());
         }
-        let frame = encode_frame(changes)?;
-        self.clear_debris()?;
+        let position = self.last_record.next();
+        let frame = frame::encode(&record::LogRecord {
+            position: position.to_record()?,
+            changes: changes.iter().map(Change::to_record).collect::<Result<_>>()?,
+        })?;
+        self.truncate_if_needed()?;
         self.pad_after(frame.len() as u64);
         let written = self.file.write(self.length, &frame).and_then(|()| self.file.sync());
         match written {
-            Ok(()) => self.length += frame.len() as u64,
+            Ok(()) => (self.length, self.last_record) = (self.length + frame.len() as u64, position),
             // A refused write must not come back at the next start. If this fails too, the next append retries it.
             Err(_) => {
-                self.has_debris = true;
-                _ = self.clear_debris();
+                self.needs_truncation = true;
+                _ = self.truncate_if_needed();
             }
         }
-        if written.is_ok() || self.has_debris {
+        if written.is_ok() || self.needs_truncation {
             self.files.extend(changes.iter().flat_map(Change::files).inspect(|file| file.set_listed(true)).cloned());
         }
         written.in_file(&*self.disk, &path_of(self.segment))
@@ -128,10 +135,10 @@ impl Log {
 
     /// Goes on in a new segment, and returns its number.
     pub fn rotate(&mut self) -> Result<u64> {
-        self.has_debris |= self.padded_length > self.length;
-        self.clear_debris()?;
+        self.needs_truncation |= self.padded_length > self.length;
+        self.truncate_if_needed()?;
         if self.length > 0 {
-            self.file = create_segment(&*self.disk, self.segment + 1)?;
+            self.file = segment::create(&*self.disk, self.segment + 1)?;
             (self.segment, self.earlier_bytes, self.length) = (self.segment + 1, self.bytes(), 0);
             self.padded_length = 0;
         }
@@ -142,63 +149,67 @@ impl Log {
         self.earlier_bytes = 0;
     }
 
-    fn clear_debris(&mut self) -> Result<()> {
-        if self.has_debris {
-            self.file
-                .truncate(self.length)
-                .and_then(|()| self.file.sync())
-                .in_file(&*self.disk, &path_of(self.segment))?;
-            (self.has_debris, self.padded_length) = (false, 0);
+    fn truncate_if_needed(&mut self) -> Result<()> {
+        if self.needs_truncation {
+            let truncated = self.file.truncate(self.length).and_then(|()| self.file.sync());
+            truncated.in_file(&*self.disk, &path_of(self.segment))?;
+            (self.needs_truncation, self.padded_length) = (false, 0);
         }
         Ok(())
     }
 }
 
-/// Returns the file, and the length of its whole frames.
-fn replay_segment(
-    disk: &dyn Disk,
-    segment: u64,
-    is_last: bool,
-    replay: &mut impl FnMut(&[u8]) -> Result<()>,
-) -> Result<(Arc<dyn File>, u64)> {
-    let path = path_of(segment);
-    let file = disk.open(&path).in_file(disk, &path)?;
-    let bytes = file.size().and_then(|size| file.read(0, size as usize)).in_file(disk, &path)?;
-    let mut rest = &bytes[..];
-    while let Some(payload) = frame_payload(rest) {
-        replay(payload).in_file(disk, &path)?;
-        rest = &rest[HEADER_BYTES + payload.len()..];
-    }
-    let length = bytes.len() - rest.len();
-    // A rotation that failed half-way leaves an empty segment after the one that was still in use.
-    let is_tail = is_last || disk.open(&path_of(segment + 1)).and_then(|next| next.size()).is_ok_and(|size| size == 0);
-    let unpadded = &rest[..rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
-    let is_sound = rest.is_empty() || is_tail && is_torn(rest, unpadded.len());
-    if !is_sound {
-        return Err(damaged(format!("the record at byte {length} fails its checksum"))).in_file(disk, &path);
-    }
-    if !unpadded.is_empty() {
-        // Damage to the last record looks the same, and then these bytes are all that is left of a write.
-        let (copy, count) = (format!("{path}.cut-{length}-{:08x}", crc32fast::hash(unpadded)), unpadded.len());
-        let kept = disk.create(&copy).and_then(|file| file.write(0, unpadded).and_then(|()| file.sync()));
-        match kept.and_then(|()| disk.sync_name(&copy)) {
-            Ok(()) => tracing::warn!("{path} ends in an unfinished record. Its {count} bytes are moved to {copy}"),
-            Err(error) if error.kind() == std::io::ErrorKind::StorageFull => {
-                tracing::warn!("{path} ends in an unfinished record. There is no room to keep its {count} bytes")
-            }
-            Err(error) => return Err(error).in_file(disk, &copy),
-        }
-    }
-    // The last frame may have been written but never synced, and it is about to become visible.
-    file.truncate(length as u64).and_then(|()| file.sync()).in_file(disk, &path)?;
-    Ok((file, length as u64))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::disk::MemoryDisk;
 
-/// Whether `tail`, which starts with a bad frame and has only zeros from `end` on, can be the remains of one unfinished
-/// append.
-fn is_torn(tail: &[u8], end: usize) -> bool {
-    match frame_length(tail) {
-        Some(length) => length >= end,
-        None => (1..end).all(|offset| frame_payload(&tail[offset..]).is_none()),
+    /// The position of the last record and the numbers of the changes, after a recovery.
+    fn recover(disk: &Arc<dyn Disk>, first: u64, after: LogPosition) -> Result<(LogPosition, Vec<i64>)> {
+        let mut numbers = Vec::new();
+        let log = Log::recover(disk, first, after, |change| {
+            numbers.extend(if let Change::Restore(number) = change { Some(number) } else { None });
+            Ok(())
+        })?;
+        Ok((log.last_record, numbers))
+    }
+
+    /// A log with a segment for each of the epochs, and one record in each.
+    fn log_of(epochs: &[u64]) -> Result<Arc<dyn Disk>> {
+        let disk: Arc<dyn Disk> = Arc::new(MemoryDisk::default());
+        segment::create(&*disk, 1)?;
+        let mut log = Log::recover(&disk, 1, LogPosition::START, |_| Ok(()))?;
+        for (number, &epoch) in (1..).zip(epochs) {
+            log.rotate()?;
+            log.last_record.epoch = epoch;
+            log.append(&[Change::Restore(number), Change::Restore(-number)])?;
+        }
+        Ok(disk)
+    }
+
+    #[test]
+    fn recovery_goes_on_from_the_position_of_a_checkpoint() -> Result<()> {
+        let (disk, last) = (log_of(&[1, 1, 2])?, LogPosition { sequence: 3, epoch: 2 });
+        assert_eq!(recover(&disk, 1, LogPosition::START)?, (last, vec![1, -1, 2, -2, 3, -3]));
+        assert_eq!(recover(&disk, 3, LogPosition { sequence: 2, epoch: 1 })?, (last, vec![3, -3]));
+        Ok(())
+    }
+
+    #[test]
+    fn a_missing_or_repeated_record_is_damage() -> Result<()> {
+        let disk = log_of(&[1, 1, 1])?;
+        let error = recover(&disk, 1, LogPosition::START.next()).unwrap_err();
+        assert!(error.message().ends_with("record 1 comes after record 1"), "{error}");
+        segment::create(&*disk, 2)?;
+        let error = recover(&disk, 1, LogPosition::START).unwrap_err();
+        assert_eq!(error.message(), "log/000000000003.log: the file is damaged: record 3 comes after record 1");
+        Ok(())
+    }
+
+    #[test]
+    fn an_epoch_that_goes_back_is_damage() -> Result<()> {
+        let error = recover(&log_of(&[2, 1])?, 1, LogPosition::START).unwrap_err();
+        assert!(error.message().ends_with("record 2 is of epoch 1, and comes after epoch 2"), "{error}");
+        Ok(())
     }
 }

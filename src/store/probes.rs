@@ -7,22 +7,24 @@ use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use itertools::Itertools;
-use parking_lot::Mutex;
 
+pub(super) use super::chunk::Indexes;
 use super::chunk::{self, Chunk};
 use crate::error::Result;
 use crate::kernels::keys::{Key, KeyCodec, KeyIndex};
 use crate::types::time::{END, MIN_TIME, Time};
 
+/// A request for the rows of one key in a range of time.
 #[derive(Clone, Debug)]
 pub(crate) struct Probe {
     pub key: Key,
     pub times: Range<Time>,
 }
 
+/// Many probes that one scan answers. The scan uses them to pass over blocks, row groups and rows in memory.
 #[derive(Debug)]
 pub(crate) struct Probes {
-    /// Those of the key.
+    /// The columns of the key.
     columns: Arc<[String]>,
     codec: Arc<KeyCodec>,
     all: Vec<Probe>,
@@ -117,7 +119,8 @@ impl Probes {
     }
 
     fn index_of(&self, chunk: &Chunk) -> Result<Arc<KeyIndex>> {
-        let mut indexes = chunk.indexes.0.lock();
+        let Indexes(indexes) = &chunk.indexes;
+        let mut indexes = indexes.lock();
         if let Some((_, index)) = indexes.iter().find(|(columns, _)| *columns == self.columns) {
             return Ok(index.clone());
         }
@@ -131,23 +134,4 @@ impl Probes {
 /// Parquet's statistics do not order NaN and the two zeros as SQL does.
 pub(crate) fn has_exact_statistics(data_type: &DataType) -> bool {
     !data_type.is_floating() && !data_type.is_nested()
-}
-
-type IndexByColumns = (Arc<[String]>, Arc<KeyIndex>);
-
-/// Those of a chunk in memory. Each is built by the first probe that needs it, so that a write pays for none.
-#[derive(Debug, Default)]
-pub(super) struct Indexes(Mutex<Vec<IndexByColumns>>);
-
-impl Indexes {
-    pub fn are_built(&self) -> bool {
-        self.0.try_lock().is_none_or(|indexes| !indexes.is_empty())
-    }
-}
-
-impl Clone for Indexes {
-    /// A chunk is cloned in order to be changed.
-    fn clone(&self) -> Self {
-        Self::default()
-    }
 }

@@ -1,21 +1,63 @@
 //! What is stored of a continuous query: its definition, how far it has read, and the state that it saved.
 
-use serde::{Deserialize, Deserializer, Serialize};
+use std::sync::Arc;
 
 use super::chunk::Key;
-use super::encoding::{Batch, since, since_4, since_6};
-use super::relation::creators_zone;
+use super::format::{Batch, record, stored_enum, stored_struct};
 use super::scan::Selection;
 use super::state::State;
 use crate::error::{Code, Error};
 use crate::pattern::Engine;
-use crate::pattern::strategy::{CorrelationSettings, Strategy};
+use crate::pattern::strategy::CorrelationSettings;
 use crate::types::Zone;
 use crate::types::time::Time;
 
+/// All that the catalog keeps of a continuous query beside its results, whose `Stream` holds this.
+///
+/// `progress` is committed together with the results, so each result is stored exactly once. After a restart the query
+/// goes on from `snapshot`, and discards its output until it has come to `progress` again.
+#[derive(Clone, Debug)]
+pub(crate) struct ContinuousQuery {
+    pub definition: Arc<QueryDefinition>,
+    pub status: Status,
+    /// By input: how much of it the stored results cover.
+    pub progress: Vec<Progress>,
+    pub snapshot: Option<Snapshot>,
+    /// In order. The first is in force at the snapshot.
+    pub lookups: Vec<Arc<Lookups>>,
+    /// Added to the late rows of its inputs, this gives how many it has skipped. See `Catalog::rows_skipped`.
+    pub(super) skipped_offset: i64,
+}
+
+stored_struct!(ContinuousQuery { definition, status, progress, snapshot, lookups, skipped_offset });
+
+impl ContinuousQuery {
+    /// A query that has read nothing.
+    pub(super) fn new(definition: QueryDefinition) -> Self {
+        Self {
+            progress: vec![Progress::default(); definition.inputs.len()],
+            definition: Arc::new(definition),
+            status: Status::Active,
+            snapshot: None,
+            lookups: Vec::new(),
+            skipped_offset: 0,
+        }
+    }
+
+    /// Keeps `offered` if it is newer than the present snapshot, and forgets the lookups that no replay then needs.
+    pub(super) fn offer_snapshot(&mut self, offered: &Snapshot) {
+        let is_newer = self.snapshot.iter().all(|old| Progress::all_cover(&offered.progress, &old.progress));
+        if offered.revision == self.definition.revision && is_newer {
+            let passed = self.lookups.iter().take_while(|it| Progress::all_cover(&offered.progress, &it.from));
+            self.lookups.drain(..passed.count().saturating_sub(1));
+            self.snapshot = Some(offered.clone());
+        }
+    }
+}
+
 /// The definition of a continuous query: all that is needed to plan it again in the same way.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Continuous {
+#[derive(Clone, Debug)]
+pub(crate) struct QueryDefinition {
     pub sql: String,
     pub reads: Vec<String>,
     pub engine: Engine,
@@ -28,32 +70,45 @@ pub(crate) struct Continuous {
     pub revision: u64,
     /// In format 5, the watermark of the query that this one replaced. Only rows that are decided after it are added.
     pub replaced_at: Option<Time>,
-    #[serde(deserialize_with = "correlation_settings")]
     pub correlation: CorrelationSettings,
     /// The time zone of the session that created it.
-    #[serde(deserialize_with = "creators_zone")]
     pub zone: Zone,
-    #[serde(deserialize_with = "since_6")]
     pub start: Start,
     /// The number of the last change to a table before it was created.
-    #[serde(deserialize_with = "since_6")]
     pub tables_as_of: u64,
     /// Whether a result can depend on rows that are later than its `_time`.
-    #[serde(deserialize_with = "since_6")]
     pub looks_ahead: bool,
-    #[serde(deserialize_with = "since_6")]
     pub handover: Option<Handover>,
 }
 
+stored_struct!(QueryDefinition {
+    sql,
+    reads,
+    engine,
+    inputs,
+    constants,
+    time_columns,
+    revision,
+    replaced_at,
+    correlation,
+    zone,
+    start,
+    tables_as_of,
+    looks_ahead,
+    handover
+});
+
 /// Where the results ended when a query was replaced by one that reads some of its streams, but not just those.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Handover {
     pub watermark: Time,
     pub last_position: i64,
 }
 
+stored_struct!(Handover { watermark, last_position });
+
 /// The `FROM` of `CREATE CONTINUOUS QUERY`. What it means for each [`Input`] is settled when the query is committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Start {
     /// Format 5 settled that while planning.
     #[default]
@@ -64,8 +119,10 @@ pub(crate) enum Start {
     NowWithoutHistory,
 }
 
+stored_enum!(Start, StartKind { Settled, Beginning, Now, NowWithoutHistory });
+
 /// Which of the rows that a query has read already can matter to its later results.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Reach {
     #[default]
     All,
@@ -73,6 +130,8 @@ pub(crate) enum Reach {
     Within(i64),
     None,
 }
+
+stored_enum!(Reach, ReachKind { All, Within(time), None });
 
 impl Reach {
     /// Below a further step, which has the reach `own` unless that has no bound.
@@ -87,37 +146,33 @@ impl Reach {
 }
 
 /// A result column that the query's watermark applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TimeColumn {
     pub column: usize,
-    /// Unless it is, it equals `_time`.
+    /// Whether it can differ from `_time`.
     pub is_loose: bool,
     /// With `offset` added it is NULL, or at most `lag` before `_time`.
-    #[serde(deserialize_with = "since_4")]
     pub offset: i64,
-    #[serde(deserialize_with = "since_4")]
     pub lag: i64,
 }
 
+stored_struct!(TimeColumn { column, is_loose, offset, lag });
+
 /// The rows of the tables that a query of format 5 joined with, from some point of its input on. A replay must see the
 /// same ones. The last has no tables, and marks where the query went over to the table log.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Lookups {
     /// By input.
     pub from: Vec<Progress>,
-    /// By join: the versions of its tables, and the rows that they gave.
-    pub tables: Vec<(Vec<u64>, Batch)>,
+    /// By join: the rows that its tables gave.
+    pub tables: Vec<Batch>,
 }
 
-/// A query of format 1 has kept no rows from retention for probes, so it cannot turn lazy.
-fn correlation_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CorrelationSettings, D::Error> {
-    since(2, CorrelationSettings { strategy: Some(Strategy::Eager), uses_cache: false }, deserializer)
-}
+stored_struct!(Lookups { from, tables });
 
 /// The state of a continuous query's operators, once they had read so far.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
-    #[serde(deserialize_with = "State::of_any_format")]
     pub state: State,
     pub revision: u64,
     /// By input.
@@ -125,20 +180,12 @@ pub(crate) struct Snapshot {
     pub watermark: Time,
     pub rows_in: u64,
     /// The inputs whose rows it may probe, each with the earliest time of those.
-    #[serde(deserialize_with = "probed_inputs")]
     pub probed: Vec<(usize, Time)>,
-    /// The format that it was saved in, or 5 for any before 6. A checkpoint passes it on as it is.
-    #[serde(deserialize_with = "format_of_state")]
+    /// The format that its state was saved in. A checkpoint passes it on as it is.
     pub format: u32,
 }
 
-fn format_of_state<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
-    since(6, 5, deserializer)
-}
-
-fn probed_inputs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(usize, Time)>, D::Error> {
-    since(2, Vec::new(), deserializer)
-}
+stored_struct!(Snapshot { state, revision, progress, watermark, rows_in, probed, format });
 
 impl Snapshot {
     /// Whether its values have the types that expressions had before they took PostgreSQL's.
@@ -154,7 +201,7 @@ impl Snapshot {
 }
 
 /// Which rows of a stream a continuous query reads.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Input {
     pub stream: String,
     /// How many columns the stream had.
@@ -163,18 +210,26 @@ pub(crate) struct Input {
     pub known_through: i64,
     pub first_position: i64,
     pub first_time: Time,
-    #[serde(deserialize_with = "since_6")]
     pub reach: Reach,
     /// Whether it feeds the precedents of a correlation, which are read whatever the query's start.
-    #[serde(deserialize_with = "since_6")]
     pub is_history: bool,
     /// No row up to here can matter to a result that is stored.
-    #[serde(deserialize_with = "since_6")]
     pub skipped_through: Key,
     /// Up to here the query only warms up: it builds its state, and stores no result.
-    #[serde(deserialize_with = "since_6")]
     pub warm_up: Progress,
 }
+
+stored_struct!(Input {
+    stream,
+    width,
+    known_through,
+    first_position,
+    first_time,
+    reach,
+    is_history,
+    skipped_through,
+    warm_up
+});
 
 impl Input {
     /// The rows that come after `read`, with no columns.
@@ -189,11 +244,13 @@ impl Input {
 }
 
 /// How much of one input the stored results cover.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Progress {
     pub through: Key,
     pub finished: bool,
 }
+
+stored_struct!(Progress { through, finished });
 
 impl Progress {
     /// No unread row is before this. Otherwise a timeout could fire before the row that prevents it.
@@ -211,7 +268,8 @@ impl Progress {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether a query is meant to run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Status {
     #[default]
     Active,
@@ -219,14 +277,17 @@ pub(crate) enum Status {
     Failed(Failure),
 }
 
+stored_enum!(Status, StatusKind { Active, Paused, Failed(failure) });
+
 /// The error that stopped a query.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
     pub message: String,
     /// Format 5 did not keep it.
-    #[serde(deserialize_with = "since_6")]
     pub code: Option<Code>,
 }
+
+stored_struct!(Failure { message, code });
 
 impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {

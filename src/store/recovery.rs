@@ -4,63 +4,40 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::archive::Archive;
-use super::catalog::Catalog;
 use super::chunk::Chunk;
 use super::disk::{Disk, InFile};
-use super::encoding::Batch;
 use super::file::{ARCHIVE, Files, SNAPSHOTS, SPILLS, StoredFile};
-use super::log::{self, Log};
+use super::format::Batch;
+use super::limits::BufferLimits;
+use super::log::Log;
 use super::manifest::Manifest;
-use super::query::Lookups;
+use super::segment;
+use super::shared::Store;
 use super::stream::Stream;
 use crate::error::Result;
 
-pub(super) struct Recovered {
-    pub catalog: Catalog,
-    pub log: Log,
-    pub files: Files,
-    /// The files that the manifest and the log name.
-    pub listed: Vec<Arc<StoredFile>>,
-    /// Of the format that those two have.
-    pub version: u32,
-}
-
-pub(super) fn recover(disk: Arc<dyn Disk>) -> Result<Recovered> {
-    let (Manifest { mut catalog, first_segment, next_file }, version) = Manifest::open(&*disk)?;
-    let (files, mut listed) = (Files::new(disk.clone(), next_file), Vec::from_iter(catalog.files().cloned()));
-    listed.iter().try_for_each(|file| files.adopt(file))?;
-    catalog.streams_mut().try_for_each(fill_buffers)?;
-    catalog
-        .streams()
-        .flat_map(|(_, stream)| &stream.snapshot)
-        .filter_map(|snapshot| snapshot.state.file())
-        .try_for_each(|file| check_frames(file))?;
-    let log = Log::recover(&disk, first_segment, version, |changes| {
-        for change in &changes {
+impl Store {
+    pub fn open(disk: Arc<dyn Disk>, limits: BufferLimits) -> Result<Self> {
+        let Manifest { mut catalog, first_segment, next_file, last_record } = Manifest::open(&*disk)?;
+        let (files, mut listed) = (Files::new(disk.clone(), next_file), Vec::from_iter(catalog.files().cloned()));
+        listed.iter().try_for_each(|file| files.adopt(file))?;
+        catalog.update_streams(fill_buffers)?;
+        catalog.streams().filter_map(|(_, it)| it.snapshot()?.state.file()).try_for_each(|file| check_frames(file))?;
+        let log = Log::recover(&disk, first_segment, last_record, |change| {
             change.files().try_for_each(|file| files.adopt(file))?;
             listed.extend(change.files().cloned());
-            catalog.apply(change)?;
-        }
-        Ok(())
-    })?;
-    catalog.log_bytes = log.bytes();
-    if version < 6 {
-        for results in catalog.streams_mut().filter(|results| !results.lookups.is_empty()) {
-            results.lookups.push(Arc::new(Lookups { from: results.progress.clone(), tables: Vec::new() }));
-        }
-    }
+            catalog.apply(&change).map(drop)
+        })?;
+        catalog.log_bytes = log.bytes();
 
-    // Only now that all has proved whole is anything deleted.
-    let kept: HashSet<_> = listed.iter().map(|file| file.path.as_str()).collect();
-    for folder in [ARCHIVE, SNAPSHOTS, SPILLS] {
-        let strangers =
-            disk.list(folder).in_file(&*disk, folder)?.into_iter().filter(|path| !kept.contains(path.as_str()));
-        strangers
-            .filter(|path| Files::could_have_made(path))
-            .try_for_each(|path| disk.remove(&path).in_file(&*disk, &path))?;
+        // Only now that all has proved whole is anything deleted.
+        delete_unlisted(&*disk, &listed)?;
+        segment::trim(&*disk, first_segment)?;
+        let store = Self::new(files, limits, catalog, log, listed);
+        // A full disk must not keep the database from opening, or nothing could be dropped.
+        _ = store.keep_reserve();
+        Ok(store)
     }
-    log::trim(&*disk, first_segment)?;
-    Ok(Recovered { catalog, log, files, listed, version })
 }
 
 fn fill_buffers(stream: &mut Stream) -> Result<()> {
@@ -77,7 +54,20 @@ fn fill_buffers(stream: &mut Stream) -> Result<()> {
 fn check_frames(file: &StoredFile) -> Result<()> {
     let mut offset = 0;
     while offset < file.size {
-        file.read_frame::<()>(&mut offset)?;
+        file.read_frame(&mut offset)?;
+    }
+    Ok(())
+}
+
+/// Deletes the files of the store that neither the manifest nor the log names.
+fn delete_unlisted(disk: &dyn Disk, listed: &[Arc<StoredFile>]) -> Result<()> {
+    let listed: HashSet<_> = listed.iter().map(|file| file.path.as_str()).collect();
+    for folder in [ARCHIVE, SNAPSHOTS, SPILLS] {
+        for path in disk.list(folder).in_file(disk, folder)? {
+            if !listed.contains(path.as_str()) && Files::could_have_made(&path) {
+                disk.remove(&path).in_file(disk, &path)?;
+            }
+        }
     }
     Ok(())
 }

@@ -1,16 +1,16 @@
 //! Deletes archive files that are too old, unless someone still has to read them.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::Store;
 use super::archive::{Archive, ArchiveFile};
 use super::catalog::Catalog;
 use super::chunk::Key;
 use super::scan::Selection;
 use super::stream::Stream;
+use crate::error::Result;
 use crate::types::time::{self, Time};
 
 /// Keeps rows of a stream from retention, for as long as it lasts. A query that is running needs none: it
@@ -24,7 +24,7 @@ impl Lease {
     }
 }
 
-/// Locked from when retention looks at who reads, until the current catalog has lost the files.
+/// Who reads which rows. It is locked from when retention looks at who reads, until the current catalog has lost the files.
 #[derive(Default)]
 pub(super) struct Readers {
     /// Each with the id of its stream.
@@ -33,45 +33,44 @@ pub(super) struct Readers {
     pub is_in_doubt: bool,
 }
 
-impl Store {
-    /// A lease on those of `rows` that the stream has once this returns, or gets later.
-    pub fn lease(&self, stream: u64, rows: Selection) -> Lease {
-        let (lease, leases) = (Lease(Arc::new(rows.into())), &mut self.readers.lock().leases);
-        leases.retain(|(_, lease)| lease.strong_count() > 0);
-        leases.push((stream, Arc::downgrade(&lease.0)));
+impl Readers {
+    pub fn lease(&mut self, stream: u64, rows: Selection) -> Lease {
+        // Leases that have ended are swept out only when the list is full, so that a new one takes constant time.
+        if self.leases.len() == self.leases.capacity() {
+            self.leases.retain(|(_, lease)| lease.strong_count() > 0);
+            self.leases.reserve(self.leases.len());
+        }
+        let lease = Lease(Arc::new(rows.into()));
+        self.leases.push((stream, Arc::downgrade(&lease.0)));
         lease
     }
-}
 
-impl Readers {
     /// Takes old files out of `saved`, and returns whether there were any. `current` has the queries that have
     /// been created since.
-    pub fn expire(&self, saved: &mut Catalog, current: &Catalog) -> bool {
+    pub fn expire(&self, saved: &mut Catalog, current: &Catalog) -> Result<bool> {
         let leased = self.leases.iter().filter_map(|(stream, lease)| Some((*stream, lease.upgrade()?.lock().clone())));
-        let mut needs: Vec<_> = leased.collect();
+        let mut needs = leased.into_group_map();
         for (query, results) in current.queries().filter(|(_, results)| !results.closed) {
             // After a restart it reads on from its snapshot, which has its open attempts.
-            let snapshot = saved
-                .stream(&query)
-                .ok()
-                .and_then(|saved| saved.snapshot.as_ref())
-                .filter(|snapshot| snapshot.revision == results.revision());
+            let snapshot = saved.stream(&query).ok().and_then(|saved| saved.snapshot());
+            let snapshot = snapshot.filter(|snapshot| snapshot.revision == results.revision());
             for (index, (input, stream)) in current.inputs_of(results).enumerate() {
-                needs.push((stream.id, input.unread(snapshot.map_or(Key::MIN, |snapshot| snapshot.done_with(index)))));
+                let done = snapshot.map_or(Key::MIN, |snapshot| snapshot.done_with(index));
+                needs.entry(stream.id).or_default().push(input.unread(done));
             }
         }
-        let by_id: HashMap<_, _> = current.streams().map(|(_, stream)| (stream.id, stream)).collect();
-        let expiring = saved.streams_mut().map(|stream| {
-            let cutoff = by_id.get(&stream.id).and_then(|current| current.expires_before(time::now()));
-            cutoff.is_some_and(|cutoff| {
-                let is_needed = |file: &ArchiveFile| {
-                    needs.iter().any(|(id, rows)| *id == stream.id && rows.blocks_of(file).next().is_some())
-                };
+        let mut has_expired = false;
+        saved.update_streams(|stream| {
+            if let Some(cutoff) = current.stream_by_id(stream.id).and_then(|(_, it)| it.expires_before(time::now())) {
+                let needs = needs.remove(&stream.id).unwrap_or_default();
+                let is_needed = |file: &ArchiveFile| needs.iter().any(|rows| rows.blocks_of(file).next().is_some());
                 let archive = stream.archive.without(|file| file.last().time < cutoff && !is_needed(file));
-                std::mem::replace(&mut stream.archive, Arc::new(archive)).expired_rows < stream.archive.expired_rows
-            })
-        });
-        expiring.fold(false, |any, expired| any | expired)
+                has_expired |= archive.expired_rows > stream.archive.expired_rows;
+                stream.archive = Arc::new(archive);
+            }
+            Ok(())
+        })?;
+        Ok(has_expired)
     }
 }
 
@@ -89,7 +88,7 @@ impl Archive {
         let mut archive = self.clone();
         let front = archive.released.iter().take_while(|file| is_expired(file)).count();
         let expired: Vec<_> =
-            archive.released.drain(..front).chain(archive.strays.extract_if(.., |file| is_expired(file))).collect();
+            archive.released.drain(..front).chain(archive.unordered.extract_if(.., |file| is_expired(file))).collect();
         archive.expired_rows += expired.iter().map(|file| file.rows()).sum::<u64>();
         archive.expired_position =
             expired.iter().map(|file| file.positions().end - 1).fold(archive.expired_position, i64::max);

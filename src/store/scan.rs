@@ -1,4 +1,4 @@
-//! Reads a stream in order, from wherever its rows are.
+//! Merges sorted runs of rows, in memory and in files, into the stream's order.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -10,13 +10,12 @@ use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
 use super::archive::{ArchiveFile, Block, OpenFile};
-use super::chunk::{Chunk, Key, bytes_of};
-use super::encoding::Batch;
+use super::chunk::{Chunk, Key};
+use super::format::Batch;
 use super::probes::Probes;
-use super::stream::Stream;
 use crate::error::Result;
 
-const ALL_POSITIONS: Range<i64> = 0..i64::MAX;
+pub(super) const ALL_POSITIONS: Range<i64> = 0..i64::MAX;
 
 /// Which rows and columns to read.
 #[derive(Clone, Debug)]
@@ -69,7 +68,7 @@ impl Selection {
         })
     }
 
-    fn run_of<'a>(&self, files: impl IntoIterator<Item = &'a Arc<ArchiveFile>>) -> Run {
+    pub(super) fn run_of<'a>(&self, files: impl IntoIterator<Item = &'a Arc<ArchiveFile>>) -> Run {
         let (mut pieces, mut positions) = (Vec::new(), &self.on_time);
         for file in files {
             pieces.extend(self.blocks_of(file).map(|block| Piece::Block(file.clone(), block)));
@@ -80,13 +79,13 @@ impl Selection {
 }
 
 /// Part of an ordered run of rows.
-enum Piece {
+pub(super) enum Piece {
     Memory(Chunk),
     Block(Arc<ArchiveFile>, usize),
 }
 
 /// Rows in order, which other runs may interleave with.
-struct Run {
+pub(super) struct Run {
     pieces: VecDeque<Piece>,
     /// No row of the run is before this.
     first: Key,
@@ -96,14 +95,15 @@ struct Run {
     open: Option<OpenFile>,
 }
 
-struct Reader {
-    schema: SchemaRef,
-    older_values: Option<Batch>,
-    time_column: String,
-    selection: Selection,
+/// Decodes the selected rows and columns of blocks.
+pub(super) struct BlockReader {
+    pub schema: SchemaRef,
+    pub older_values: Option<Batch>,
+    pub time_column: String,
+    pub selection: Selection,
 }
 
-impl Reader {
+impl BlockReader {
     fn read(&self, open: &OpenFile, block: usize, through: Key) -> Result<Option<Chunk>> {
         let (Selection { after, wanted, probes, .. }, Block { first, last, .. }) =
             (&self.selection, &open.file.blocks[block]);
@@ -117,13 +117,15 @@ impl Reader {
     }
 }
 
-/// Merges runs. It decodes blocks on the current thread pool, and blocks while it does.
+/// Gives chunks in the stream's order, by merging runs. It holds its files, so no checkpoint can disturb it.
+///
+/// It decodes blocks on the current thread pool, and blocks while it does.
 pub(crate) struct Scan {
     /// Not yet begun, the earliest last.
     waiting: Vec<Run>,
     /// Each with the rest of its current chunk.
     begun: Vec<(Chunk, Run)>,
-    reader: Option<Reader>,
+    reader: Option<BlockReader>,
     /// Merged, but not yet given.
     rest: Option<Chunk>,
 }
@@ -133,67 +135,8 @@ pub(crate) fn in_order(chunks: impl IntoIterator<Item = Chunk>) -> Scan {
     Scan::new(chunks.into_iter().map(|chunk| Run::new([Piece::Memory(chunk)], Key::MAX, ALL_POSITIONS)).collect(), None)
 }
 
-impl Stream {
-    pub fn scan(&self, selection: &Selection) -> Result<Scan> {
-        let (Selection { columns, after, through, on_time, late, probes, .. }, buffers) = (selection, &self.buffers);
-        let in_memory = |chunk: &Arc<Chunk>, after: Key, positions: &Range<i64>| {
-            if positions.is_empty() || chunk.last_key() <= after || chunk.key(0) > *through {
-                return None;
-            }
-            let chunk = match probes {
-                Some(probes) => probes.select(chunk, columns),
-                None => Chunk::clone(chunk).project(columns),
-            };
-            Some(chunk.and_then(|chunk| chunk.between(after, *through).with_positions(positions)).map(Piece::Memory))
-        };
-        let archived = Selection { through: buffers.recent_after.min(*through), ..selection.clone() };
-        let recent =
-            buffers.recent.iter().filter_map(|chunk| in_memory(chunk, buffers.recent_after.max(*after), on_time));
-        let mut runs = vec![
-            archived.run_of(&self.archive.released),
-            Run::new(recent.collect::<Result<Vec<_>>>()?, *through, ALL_POSITIONS),
-        ];
-        runs.extend(self.archive.strays.iter().map(|file| selection.run_of([file])));
-        let live = buffers.live.iter().filter_map(|chunk| in_memory(chunk, *after, on_time));
-        for piece in live.chain(buffers.late.iter().filter_map(|chunk| in_memory(chunk, *after, late))) {
-            runs.push(Run::new([piece?], *through, ALL_POSITIONS));
-        }
-        self.scan_runs(runs, selection)
-    }
-
-    /// All rows and columns of some of its files.
-    pub(super) fn scan_files(&self, files: &[Arc<ArchiveFile>]) -> Result<Scan> {
-        let all = Selection::all((0..self.stored_schema().fields().len()).collect());
-        self.scan_runs(files.iter().map(|file| all.run_of([file])).collect(), &all)
-    }
-
-    fn scan_runs(&self, runs: Vec<Run>, selection: &Selection) -> Result<Scan> {
-        let (schema, time_column) =
-            (Arc::new(self.stored_schema().project(&selection.columns)?), self.time_field().name().clone());
-        let older_values = self.columns.older_values.clone();
-        Ok(Scan::new(runs, Some(Reader { schema, older_values, time_column, selection: selection.clone() })))
-    }
-
-    /// The rows that have these positions, in order of arrival. If they are over `most_bytes`, the range is cut short.
-    pub fn arrivals(&self, columns: &[usize], positions: &mut Range<i64>, most_bytes: usize) -> Result<Option<Chunk>> {
-        'narrower: loop {
-            let (mut chunks, mut bytes) = (Vec::new(), 0);
-            for chunk in self.scan(&Selection::positions(columns.to_vec(), positions.clone()))? {
-                let (chunk, count) = (chunk?, positions.end - positions.start);
-                bytes += bytes_of(&chunk.rows);
-                if bytes > most_bytes && count > 1 {
-                    positions.end = positions.start + (count / 4).max(1);
-                    continue 'narrower;
-                }
-                chunks.push(chunk);
-            }
-            return (!chunks.is_empty()).then(|| Chunk::sorted_by(&chunks, |key| key.position)).transpose();
-        }
-    }
-}
-
 impl Run {
-    fn new(pieces: impl IntoIterator<Item = Piece>, through: Key, positions: Range<i64>) -> Self {
+    pub fn new(pieces: impl IntoIterator<Item = Piece>, through: Key, positions: Range<i64>) -> Self {
         let has_rows = |piece: &Piece| !matches!(piece, Piece::Memory(chunk) if chunk.is_empty());
         let pieces: VecDeque<_> = pieces.into_iter().filter(has_rows).collect();
         let first = match pieces.front() {
@@ -204,7 +147,7 @@ impl Run {
         Self { pieces, first, through, positions, open: None }
     }
 
-    fn next(&mut self, reader: Option<&Reader>) -> Result<Option<Chunk>> {
+    fn next(&mut self, reader: Option<&BlockReader>) -> Result<Option<Chunk>> {
         while let (Some(Piece::Block(..)), Some(reader)) = (self.pieces.front(), reader) {
             self.decode_ahead(reader)?;
         }
@@ -212,7 +155,7 @@ impl Run {
     }
 
     /// Replaces the first blocks, one for each thread, by the rows that are wanted of them.
-    fn decode_ahead(&mut self, reader: &Reader) -> Result<()> {
+    fn decode_ahead(&mut self, reader: &BlockReader) -> Result<()> {
         const MAX_AHEAD: usize = 8;
         let mut jobs = Vec::new();
         for piece in self.pieces.iter().take(rayon::current_num_threads().min(MAX_AHEAD)) {
@@ -240,7 +183,7 @@ impl Run {
 }
 
 impl Scan {
-    fn new(mut waiting: Vec<Run>, reader: Option<Reader>) -> Self {
+    pub(super) fn new(mut waiting: Vec<Run>, reader: Option<BlockReader>) -> Self {
         waiting.retain(|run| !run.pieces.is_empty());
         waiting.sort_by_key(|run| Reverse(run.first));
         Self { waiting, begun: Vec::new(), reader, rest: None }

@@ -2,31 +2,22 @@
 
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
+use bytes::Bytes;
 
-use super::Store;
-use super::change::Target;
-use super::encoding::{FORMAT_VERSION, HEADER_BYTES, damaged, decode, encode_frame, frame_payload, version};
-use super::file::{Kind, NewFile, StoredFile};
+use super::file::StoredFile;
+use super::format::{damaged, frame, record, stored_enum};
 use crate::error::Result;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The frames that a `NewState` has written. The store checks them, and leaves their meaning to the operators.
+#[derive(Clone, Debug)]
 pub(crate) enum State {
     File(Arc<StoredFile>),
-    Inline(Arc<[u8]>),
+    Inline(Bytes),
 }
 
-impl State {
-    /// Before format 3 it was always a file.
-    pub(super) fn of_any_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if version() < 3 {
-            Deserialize::deserialize(deserializer).map(Self::File)
-        } else {
-            Self::deserialize(deserializer)
-        }
-    }
+stored_enum!(State, StateKind { File(file), Inline(frames) });
 
+impl State {
     pub(super) fn file(&self) -> Option<&Arc<StoredFile>> {
         if let Self::File(file) = self { Some(file) } else { None }
     }
@@ -39,44 +30,16 @@ impl State {
         }
     }
 
-    /// The value at `offset`, which is moved past it.
-    pub fn read_frame<T: DeserializeOwned>(&self, offset: &mut u64) -> Result<T> {
+    /// The checked payload of the frame at `offset`, which is moved past it.
+    pub fn read_frame(&self, offset: &mut u64) -> Result<Bytes> {
         match self {
             Self::File(file) => file.read_frame(offset),
             Self::Inline(frames) => {
-                let payload =
-                    frame_payload(&frames[*offset as usize..]).ok_or_else(|| damaged("a snapshot ends early"))?;
-                *offset += (HEADER_BYTES + payload.len()) as u64;
-                decode(payload, FORMAT_VERSION)
+                let payload = frames.get(*offset as usize..).and_then(frame::payload);
+                let payload = payload.ok_or_else(|| damaged("a snapshot ends early"))?;
+                *offset += (frame::HEADER_BYTES + payload.len()) as u64;
+                Ok(frames.slice_ref(payload))
             }
         }
-    }
-}
-
-/// A state that is being saved.
-pub(crate) struct NewState {
-    owner: u64,
-    /// The frames, for as long as they fit in `room`.
-    held: Vec<u8>,
-    room: usize,
-    file: Option<NewFile>,
-}
-
-impl NewState {
-    pub fn new(store: &Store, query: &Target) -> Self {
-        Self { owner: query.id, held: Vec::new(), room: store.budget.inline_bytes(&store.catalog()), file: None }
-    }
-
-    pub fn write_frame(&mut self, store: &Store, value: &impl Serialize) -> Result<()> {
-        self.held.append(&mut encode_frame(value)?);
-        if self.file.is_none() && self.held.len() > self.room {
-            self.file = Some(store.files.create(Kind::SNAPSHOT, self.owner)?);
-        }
-        self.file.as_mut().map_or(Ok(()), |file| file.write_bytes(&std::mem::take(&mut self.held)))
-    }
-
-    /// Makes it fit to be named in a manifest.
-    pub fn finish(self) -> Result<State> {
-        self.file.map_or_else(|| Ok(State::Inline(self.held.into())), |file| file.finish().map(State::File))
     }
 }

@@ -6,7 +6,7 @@
 //! not fit that sequence, and neither do rows that went straight to a file for want of memory. They are
 //! kept apart, and merged in by whoever reads them.
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 use std::sync::Arc;
 
 use arrow::array::{Array, Int64Array, RecordBatch, Scalar};
@@ -15,22 +15,24 @@ use arrow::compute::{cast, is_null};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::utils::quote_identifier;
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, ArchiveFile};
 use super::chunk::{Chunk, Key, POSITION, conform, push_compacting};
-use super::encoding::{Batch, since_4, since_6};
-use super::late::LateRows;
+use super::columns::Columns;
+use super::format::{Batch, record, stored_struct};
 use super::options::StreamOptions;
-use super::query::{Continuous, Lookups, Progress, Snapshot, Start, Status};
-use super::relation::Columns;
-use super::topic::{Topic, since_5};
+use super::query::{ContinuousQuery, Progress, QueryDefinition, Snapshot, Start, Status};
+use super::topic::Topic;
+use super::write::NewRows;
 use crate::error::{Code, Error, Result};
-use crate::types::time::{self, DAY, MIN_TIME, SECOND, Time};
+use crate::types::time::{self, DAY, END, MIN_TIME, SECOND, Time};
 
-/// A stream, or the results of a continuous query. A commit changes a copy, so whoever holds one version sees each of
-/// its rows exactly once, wherever a checkpoint moves it meanwhile.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An append-only sequence of rows with an event time. They come from clients, from a [`Topic`] or from a
+/// [`ContinuousQuery`].
+///
+/// A commit changes a copy, so whoever holds one version sees each of its rows exactly once, wherever a checkpoint moves
+/// it meanwhile. A copy is cheap, and shares the rows. `Stream::scan` reads them.
+#[derive(Clone, Debug)]
 pub(crate) struct Stream {
     pub id: u64,
     /// For the results of a query, the last is `_time`.
@@ -43,35 +45,23 @@ pub(crate) struct Stream {
     pub last_position: i64,
     pub late_count: u64,
     pub closed: bool,
-    /// The query whose results these are, with its state.
-    pub query: Option<Arc<Continuous>>,
-    pub status: Status,
-    pub progress: Vec<Progress>,
-    pub snapshot: Option<Snapshot>,
-    /// In order. The first is in force at the snapshot.
-    #[serde(deserialize_with = "since_4")]
-    pub lookups: Vec<Arc<Lookups>>,
-    #[serde(deserialize_with = "since_5")]
+    /// The query whose results these are.
+    pub query: Option<ContinuousQuery>,
     pub topic: Option<Arc<Topic>>,
-    /// Whether `progress` and `watermark` are ahead of the log.
-    #[serde(skip)]
-    pub(super) has_unlogged_progress: bool,
     pub(super) archive: Arc<Archive>,
-    #[serde(skip)]
     pub(super) buffers: Buffers,
-    /// How many late rows the query has not read.
-    #[serde(deserialize_with = "since_6")]
-    pub rows_skipped: u64,
     /// Whether every row of the last write took its time from the clock.
-    #[serde(deserialize_with = "since_6")]
     pub(super) was_stamped: bool,
     /// The positions that each restore from a backup has passed over, in order.
-    #[serde(deserialize_with = "since_6")]
     pub lost_positions: Vec<Range<i64>>,
     /// Shared by each commit to the stream, but held alone while a very large write is put in files.
-    #[serde(skip)]
-    pub(super) gate: Arc<RwLock<()>>,
+    pub(super) write_lock: Arc<RwLock<()>>,
 }
+
+stored_struct!(Stream {
+    id, columns, time_column, options, watermark, latest, last_position, late_count, closed, query, topic, archive,
+    was_stamped, lost_positions; buffers, write_lock
+});
 
 /// The rows that are in memory.
 #[derive(Clone, Debug, Default)]
@@ -85,8 +75,43 @@ pub(super) struct Buffers {
     pub late: Vec<Arc<Chunk>>,
 }
 
+impl Buffers {
+    /// Takes the rows up to `through` out of the recent buffer, and those that retention has deleted from `archive`.
+    pub fn forget_archived(&mut self, archive: &Archive, through: Key) {
+        let expired = archive.released.first().map_or(archive.released_through, |file| file.first().just_before());
+        self.recent_after = self.recent_after.max(expired).max(through);
+        self.recent.retain(|chunk| chunk.last_key() > self.recent_after);
+    }
+}
+
+/// How many rows of one write are late in one stream, and the range of their times.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LateRows {
+    pub count: u64,
+    pub earliest: Time,
+    pub latest: Time,
+}
+
+impl LateRows {
+    fn new(count: u64, earliest: Time, latest: Time) -> Self {
+        Self { count, earliest, latest }
+    }
+}
+
+impl Default for LateRows {
+    fn default() -> Self {
+        Self::new(0, END, MIN_TIME)
+    }
+}
+
+impl AddAssign for LateRows {
+    fn add_assign(&mut self, more: Self) {
+        *self = Self::new(self.count + more.count, self.earliest.min(more.earliest), self.latest.max(more.latest));
+    }
+}
+
 impl Stream {
-    pub fn new(columns: Columns, time_column: usize, options: StreamOptions, query: Option<Continuous>) -> Self {
+    pub fn new(columns: Columns, time_column: usize, options: StreamOptions, query: Option<QueryDefinition>) -> Self {
         Self {
             id: 0,
             columns: Arc::new(columns),
@@ -97,19 +122,13 @@ impl Stream {
             last_position: 0,
             late_count: 0,
             closed: false,
-            progress: vec![Progress::default(); query.as_ref().map_or(0, |query| query.inputs.len())],
-            query: query.map(Arc::new),
-            status: Status::Active,
-            snapshot: None,
-            lookups: Vec::new(),
+            query: query.map(ContinuousQuery::new),
             topic: None,
-            has_unlogged_progress: false,
             archive: Arc::default(),
             buffers: Buffers::default(),
-            rows_skipped: 0,
             was_stamped: false,
             lost_positions: Vec::new(),
-            gate: Arc::default(),
+            write_lock: Arc::default(),
         }
     }
 
@@ -212,17 +231,49 @@ impl Stream {
         }
     }
 
-    /// For the results of a query: whether that should be running.
+    pub fn definition(&self) -> Option<&Arc<QueryDefinition>> {
+        self.query.as_ref().map(|query| &query.definition)
+    }
+
+    /// That of its query. A stream that has none is active.
+    pub fn status(&self) -> &Status {
+        self.query.as_ref().map_or(&Status::Active, |query| &query.status)
+    }
+
+    /// By input of its query: how much of that its rows cover.
+    pub fn progress(&self) -> &[Progress] {
+        self.query.as_ref().map_or(&[], |query| &query.progress)
+    }
+
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.query.as_ref()?.snapshot.as_ref()
+    }
+
+    /// Whether its query should be running.
     pub fn is_due(&self) -> bool {
-        self.status == Status::Active && !self.closed
+        *self.status() == Status::Active && !self.closed
     }
 
+    /// How many times its query has been replaced.
     pub fn revision(&self) -> u64 {
-        self.query.as_ref().map_or(0, |query| query.revision)
+        self.definition().map_or(0, |definition| definition.revision)
     }
 
-    /// Like [`Self::append`], for the rows of a write that is committed at `now`.
-    pub(super) fn store(&mut self, rows: &RecordBatch, now: Time) -> Result<LateRows> {
+    pub(super) fn query_mut(&mut self) -> Result<&mut ContinuousQuery> {
+        self.query.as_mut().ok_or_else(|| Error::internal("a stream has no query"))
+    }
+
+    /// Stores rows that are committed at `now` without moving the watermark, and returns those that are late.
+    pub(super) fn add(&mut self, rows: &NewRows, now: Time) -> Result<LateRows> {
+        let mut late = self.attach(&rows.files)?;
+        for Batch(rows) in &rows.batches {
+            late += self.add_batch(rows, now)?;
+        }
+        Ok(late)
+    }
+
+    /// Like [`Self::add`], for one batch.
+    pub(super) fn add_batch(&mut self, rows: &RecordBatch, now: Time) -> Result<LateRows> {
         self.was_stamped = rows.column(self.time_column).null_count() == rows.num_rows();
         self.append(&self.stamp(rows, now)?)
     }
@@ -241,7 +292,7 @@ impl Stream {
     }
 
     /// Takes in files whose rows have the next positions, without moving the watermark.
-    pub(super) fn attach(&mut self, files: &[Arc<ArchiveFile>]) -> Result<LateRows> {
+    fn attach(&mut self, files: &[Arc<ArchiveFile>]) -> Result<LateRows> {
         if files.iter().map(|file| file.positions().start).min().is_some_and(|first| first != self.last_position + 1) {
             return Err(Code::Conflict
                 .error("the stream changed while a large write was stored")
@@ -254,22 +305,19 @@ impl Stream {
                 late += LateRows::new(file.rows(), file.first().time, file.last().time);
             }
             self.latest = self.latest.max(file.last().time);
-            Arc::make_mut(&mut self.archive).strays.push(file.clone());
+            Arc::make_mut(&mut self.archive).unordered.push(file.clone());
         }
         self.late_count += late.count;
         Ok(late)
     }
 
     /// Results can be late only after a replacement, if the new query decides a row later than the old one could.
-    pub(super) fn add_results(&mut self, rows: &[Batch], progress: &[Progress], watermark: Time) -> Result<LateRows> {
-        let mut late = LateRows::default();
-        for Batch(rows) in rows {
-            late += self.append(rows)?;
-        }
+    pub(super) fn add_results(&mut self, rows: &NewRows, progress: &[Progress], watermark: Time) -> Result<LateRows> {
+        let late = self.add(rows, watermark)?;
         if late.count > 0 && self.revision() == 0 {
             return Err(Error::internal("a result is older than its query's watermark"));
         }
-        self.progress = progress.to_vec();
+        self.query_mut()?.progress = progress.to_vec();
         self.advance(watermark)?;
         if progress.iter().all(|input| input.finished) {
             self.close()?;
@@ -291,34 +339,26 @@ impl Stream {
             let error = Code::Conflict.error("the options were changed by another connection in the meantime");
             return Err(error.with_hint("Run the transaction again."));
         }
-        let is_hastened = options.delay < self.options.delay && self.topic.is_none() && self.latest != MIN_TIME;
+        let is_shortened = options.delay < self.options.delay && self.topic.is_none() && self.latest != MIN_TIME;
         self.options = options.clone();
-        if is_hastened { self.advance(self.latest.saturating_sub(options.delay)) } else { Ok(()) }
+        if is_shortened { self.advance(self.latest.saturating_sub(options.delay)) } else { Ok(()) }
     }
 
-    /// Keeps the results, and has the query of `new` add to them.
-    pub(super) fn replace_query(&mut self, new: &Self) -> Result<()> {
+    /// These results, with the query of `new` to add to them.
+    pub(super) fn with_query_of(&self, new: &Self) -> Result<Self> {
         self.check_same_columns(new)?;
-        let query = new.query.as_deref().ok_or_else(|| Error::internal("a replacement has no query"))?;
-        let replaced_at = (query.start == Start::Settled).then_some(self.watermark);
-        let mut query = Continuous { revision: self.revision() + 1, replaced_at, ..query.clone() };
+        let (Some(old), Some(definition)) = (self.definition(), new.definition()) else {
+            return Err(Error::internal("a replacement has no query"));
+        };
+        let replaced_at = (definition.start == Start::Settled).then_some(self.watermark);
+        let mut definition = QueryDefinition { revision: old.revision + 1, replaced_at, ..(**definition).clone() };
         // A column tells the time of a result only if it does so for the old ones too.
-        query.time_columns.retain(|column| self.query.as_ref().is_some_and(|old| old.time_columns.contains(column)));
-        (self.query, self.progress, self.snapshot) = (Some(Arc::new(query)), new.progress.clone(), None);
-        (self.options, self.status, self.lookups) = (new.options.clone(), Status::Active, Vec::new());
-        Ok(())
-    }
-
-    /// Also forgets the lookups that no replay from there needs.
-    pub(super) fn set_snapshot(&mut self, snapshot: Option<Snapshot>) {
-        let is_before =
-            |it: &&Arc<Lookups>| snapshot.as_ref().is_some_and(|at| Progress::all_cover(&at.progress, &it.from));
-        self.lookups.drain(..self.lookups.iter().take_while(is_before).count().saturating_sub(1));
-        self.snapshot = snapshot;
+        definition.time_columns.retain(|column| old.time_columns.contains(column));
+        Ok(Self { query: Some(ContinuousQuery::new(definition)), options: new.options.clone(), ..self.clone() })
     }
 
     /// Stores rows without moving the watermark, and returns those that are late.
-    pub(super) fn append(&mut self, rows: &RecordBatch) -> Result<LateRows> {
+    fn append(&mut self, rows: &RecordBatch) -> Result<LateRows> {
         let positions = Int64Array::from_iter_values((self.last_position + 1..).take(rows.num_rows()));
         let mut columns = conform(rows, self.columns.schema(), self.columns.older_values.as_ref())?.columns().to_vec();
         let times = time::times(&columns[self.time_column])?;
@@ -360,6 +400,10 @@ impl Stream {
     }
 
     pub(super) fn add_columns(&mut self, more: &Columns) -> Result<()> {
+        let stored = self.stored_schema();
+        if let Some(field) = more.schema().fields().iter().find(|field| stored.index_of(field.name()).is_ok()) {
+            return Err(Code::DuplicateColumn.error(format!("column \"{}\" already exists", field.name())));
+        }
         self.columns = Arc::new(self.columns.followed_by(more)?);
         let schema = self.stored_schema();
         let Buffers { live, recent, late, .. } = &mut self.buffers;

@@ -2,16 +2,15 @@
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch, interleave_record_batch};
-use serde::{Deserialize, Serialize};
 
-use super::change::Edit;
 use super::chunk::{bytes_of, conform};
-use super::encoding::Batch;
-use super::relation::Columns;
+use super::columns::Columns;
+use super::format::{Batch, record, stored_struct};
+use super::write::Edit;
 use crate::error::{Code, Result};
 
 /// Reference data, which lives in memory and in the manifest. Its versions share the batches that they have in common.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Table {
     pub id: u64,
     pub columns: Columns,
@@ -19,6 +18,8 @@ pub(crate) struct Table {
     /// Counts its edits.
     pub version: u64,
 }
+
+stored_struct!(Table { id, columns, rows, version });
 
 impl Table {
     pub(super) fn bytes(&self) -> usize {
@@ -31,13 +32,13 @@ impl Table {
             return Err(Code::Conflict.error(message).with_hint("Run the transaction again."));
         }
         self.version += 1;
-        match &edit.changed_rows {
-            Some(numbers) => return self.change(numbers, edit.rows.first()),
-            // Format 5 logged an `UPDATE` or a `DELETE` as all the rows that were left.
-            None if edit.replaces.is_some() => self.rows.clear(),
-            None => {}
+        if !edit.changed_rows.is_empty() {
+            return self.change(&edit.changed_rows, edit.rows.batches.first());
         }
-        edit.rows.iter().try_for_each(|Batch(rows)| self.append(rows))
+        if edit.truncates {
+            self.rows.clear();
+        }
+        edit.rows.batches.iter().try_for_each(|Batch(rows)| self.append(rows))
     }
 
     fn append(&mut self, rows: &RecordBatch) -> Result<()> {

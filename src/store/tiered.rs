@@ -18,25 +18,26 @@ use super::file::{ARCHIVE, Files};
 use crate::bucket::Object;
 use crate::error::{Code, Result};
 
+/// A [`Disk`] that keeps the files of the archive in a bucket, and all others in a folder.
 #[derive(Debug)]
 pub(crate) struct Tiered {
     folder: Folder,
     claim: Claim,
     /// The sizes of the objects that were there at the start, if the bucket answered.
     found: Option<HashMap<String, u64>>,
-    ledger: Mutex<Ledger>,
+    inventory: Mutex<Inventory>,
     /// Held while objects are deleted, and by an upload before it begins, since a name can be used again after a crash.
     deleting: Mutex<()>,
     /// Whether the token has been replaced for the files that are being made.
-    is_held: Mutex<bool>,
+    is_renewed: Mutex<bool>,
 }
 
 #[derive(Debug, Default)]
-struct Ledger {
+struct Inventory {
     /// The files that this process uses or is writing.
     in_use: HashSet<String>,
     /// Those of them that are in the bucket, and perhaps still in the folder.
-    doubled: HashSet<String>,
+    uploaded: HashSet<String>,
     /// `None` until the bucket has been searched for what a crash has left.
     to_delete: Option<Vec<String>>,
 }
@@ -47,7 +48,7 @@ impl Tiered {
         let wanted = address.map(Object::at).transpose()?;
         let claim = match (Claim::recorded_in(&folder)?, wanted) {
             (None, None) => return Ok(Arc::new(folder)),
-            (None, Some(prefix)) => Claim::stake(&folder, prefix, |prefix| {
+            (None, Some(prefix)) => Claim::acquire(&folder, prefix, |prefix| {
                 let paths = folder.list(ARCHIVE)?;
                 paths
                     .iter()
@@ -72,9 +73,9 @@ impl Tiered {
             folder,
             claim,
             found,
-            ledger: Mutex::default(),
+            inventory: Mutex::default(),
             deleting: Mutex::default(),
-            is_held: false.into(),
+            is_renewed: false.into(),
         }))
     }
 }
@@ -97,7 +98,7 @@ fn is_archived(path: &str) -> bool {
 
 impl Disk for Tiered {
     fn create(&self, path: &str) -> io::Result<Arc<dyn File>> {
-        self.ledger.lock().in_use.extend(is_archived(path).then(|| path.into()));
+        self.inventory.lock().in_use.extend(is_archived(path).then(|| path.into()));
         self.folder.create(path)
     }
 
@@ -122,9 +123,9 @@ impl Disk for Tiered {
         if !is_archived(path) {
             return self.folder.remove(path);
         }
-        let mut ledger = self.ledger.lock();
-        _ = (ledger.in_use.remove(path), ledger.doubled.remove(path), self.folder.remove(path));
-        ledger.to_delete.iter_mut().for_each(|paths| paths.push(path.into()));
+        let mut inventory = self.inventory.lock();
+        _ = (inventory.in_use.remove(path), inventory.uploaded.remove(path), self.folder.remove(path));
+        inventory.to_delete.iter_mut().for_each(|paths| paths.push(path.into()));
         Ok(())
     }
 
@@ -132,12 +133,12 @@ impl Disk for Tiered {
         self.folder.sync_name(path)?;
         if is_archived(path) {
             drop(self.deleting.lock());
-            match &mut *self.is_held.lock() {
+            match &mut *self.is_renewed.lock() {
                 true => self.claim.check()?,
-                is_held => *is_held = self.claim.hold(&self.folder).map(|()| true)?,
+                is_renewed => *is_renewed = self.claim.renew(&self.folder).map(|()| true)?,
             }
             send(&self.folder, &self.claim.prefix, path)?;
-            self.ledger.lock().doubled.insert(path.into());
+            self.inventory.lock().uploaded.insert(path.into());
         }
         Ok(())
     }
@@ -153,7 +154,7 @@ impl Disk for Tiered {
         if !is_archived(path) {
             return self.folder.adopt(path);
         }
-        let Ledger { in_use, doubled, .. } = &mut *self.ledger.lock();
+        let Inventory { in_use, uploaded, .. } = &mut *self.inventory.lock();
         in_use.insert(path.into());
         let found = self.found.as_ref().map(|found| found.get(path).copied());
         if found == Some(None) {
@@ -161,31 +162,31 @@ impl Disk for Tiered {
             let size = self.folder.open(path).and_then(|file| file.size());
             return size.map(Some).map_err(|_| io::Error::new(io::ErrorKind::NotFound, "there is no such object"));
         }
-        doubled.insert(path.into());
+        uploaded.insert(path.into());
         Ok(found.flatten())
     }
 
     fn begin_changes(&self) {
-        *self.is_held.lock() = false;
+        *self.is_renewed.lock() = false;
     }
 
-    fn tidy(&self, needed_at_start: &[&str]) -> io::Result<()> {
-        let needless = |path: &String| !needed_at_start.contains(&path.as_str());
-        self.ledger.lock().doubled.extract_if(needless).for_each(|path| _ = self.folder.remove(&path));
+    fn collect_garbage(&self, needed_at_start: &HashSet<&str>) -> io::Result<()> {
+        let needless = |path: &String| !needed_at_start.contains(path.as_str());
+        self.inventory.lock().uploaded.extract_if(needless).for_each(|path| _ = self.folder.remove(&path));
 
         let _deleting = self.deleting.lock();
         // From here on, what is removed is noted. What was removed before shows in the listing.
-        let noted = self.ledger.lock().to_delete.replace(Vec::new());
+        let noted = self.inventory.lock().to_delete.replace(Vec::new());
         let paths = noted.map_or_else(|| list_own(&self.claim).map(|all| all.into_keys().collect()), Ok);
         let deleted = paths.and_then(|mut paths: Vec<String>| {
-            paths.retain(|path| !self.ledger.lock().in_use.contains(path));
+            paths.retain(|path| !self.inventory.lock().in_use.contains(path));
             if paths.is_empty() {
                 Ok(())
             } else {
-                self.claim.hold(&self.folder).and_then(|()| self.claim.prefix.remove(&paths))
+                self.claim.renew(&self.folder).and_then(|()| self.claim.prefix.remove(&paths))
             }
         });
-        Ok(deleted.inspect_err(|_| self.ledger.lock().to_delete = None)?)
+        Ok(deleted.inspect_err(|_| self.inventory.lock().to_delete = None)?)
     }
 
     fn address(&self) -> Option<String> {

@@ -73,10 +73,10 @@ impl Pace {
     }
 
     /// How far the watermark is to move on with the clock.
-    pub fn take_drift(&mut self, stream: &Stream) -> Option<i64> {
+    pub fn take_idle_advance(&mut self, stream: &Stream) -> Option<i64> {
         self.idle_time.take_if(|_| stream.watermark == MIN_TIME);
         let idle_time = self.idle_time.as_mut()?;
-        stream.drift_in(*idle_time).inspect(|by| *idle_time -= by)
+        stream.idle_advance(*idle_time).inspect(|by| *idle_time -= by)
     }
 }
 

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::allowed::AllowedBrokers;
 use super::client::Client;
 use super::message::{Decoded, Message, Polled};
 use super::pace::{Pace, watermark};
 use super::partitions::{Gap, Partitions};
-use super::{AllowedBrokers, Shared};
+use super::status::Shared;
 use crate::database::destination::Destination;
 use crate::error::{Error, Result};
 use crate::plan::Planner;
@@ -25,6 +26,7 @@ const END_INTERVAL: Duration = Duration::from_millis(250);
 const PARTITION_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_COMMIT_BYTES: usize = 4 << 20;
 
+/// Polls one topic on a thread of its own, and commits the rows together with their offsets.
 pub(super) struct Reader {
     pub store: Arc<Store>,
     pub planner: Planner,
@@ -70,7 +72,7 @@ impl Reader {
                 partitions_due = Instant::now() + PARTITION_INTERVAL;
             }
             let Polled { mut messages, positions, drained, was_cut_off, error } =
-                client.poll(MAX_COMMIT_BYTES.min(self.store.budget.unit / 2));
+                client.poll(MAX_COMMIT_BYTES.min(self.store.limits.unit / 2));
             // A broker that is down for good cuts off each new client at once, and must not keep it from the others.
             if was_cut_off && connected.elapsed() > PARTITION_INTERVAL {
                 (client, partitions) = (Client::new(topic)?, Partitions::default());
@@ -106,9 +108,9 @@ impl Reader {
             }
             stored = self.commit(&stream, stored, cursors, &messages, &idle)?;
             error.map_or(Ok(()), Err)?;
-            if let Some(by) = pace.take_drift(&stream).filter(|_| idle_timeout.is_some()) {
+            if let Some(by) = pace.take_idle_advance(&stream).filter(|_| idle_timeout.is_some()) {
                 let (target, last_position) = (self.target.clone(), stream.last_position);
-                self.store.commit(Change::Drift { target, last_position, by })?;
+                self.store.commit(Change::AdvanceIdle { target, last_position, by })?;
             }
             self.shared.status.lock().error = None;
         }

@@ -45,7 +45,7 @@ impl Call<'_> {
     /// The one that the first argument is the oid or the name of.
     fn object(&self) -> Option<Object<'_>> {
         if let Some(oid) = self.number(0) {
-            return self.system.objects().find(|it| it.oid == oid);
+            return self.system.object_with_oid(oid);
         }
         let (schema, name) = match &parse_expression(self.text(0)?).ok()? {
             Expr::Identifier(name) => ("public".into(), Name::from(name).value),
@@ -54,7 +54,7 @@ impl Call<'_> {
             }
             _ => return None,
         };
-        self.system.objects().find(|it| it.schema == schema && it.name == name)
+        self.system.object_named(&schema, &name)
     }
 
     fn schema(&self) -> Option<(&'static str, i64)> {

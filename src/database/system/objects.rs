@@ -18,6 +18,7 @@ const PUBLIC: (&str, i64) = ("public", 2_200);
 const SYSTEM: (&str, i64) = ("reprise", 14_000);
 const FIRST_USER_OID: i64 = 16_384;
 
+/// A relation or a system view, as a row of `pg_class`.
 pub(super) struct Object<'a> {
     pub oid: i64,
     pub schema: &'static str,
@@ -27,6 +28,7 @@ pub(super) struct Object<'a> {
     pub relation: Option<&'a Relation>,
 }
 
+/// A column, as a row of `pg_attribute`.
 pub(super) struct Column {
     /// From 1.
     pub number: usize,
@@ -34,7 +36,23 @@ pub(super) struct Column {
     pub default: Option<String>,
 }
 
-impl Object<'_> {
+fn system_views<'a>() -> impl Iterator<Item = Object<'a>> {
+    let (schema, schema_oid) = SYSTEM;
+    (schema_oid + 1..).zip(views::NAMES).map(move |(oid, name)| Object {
+        oid,
+        schema,
+        schema_oid,
+        name,
+        relation: None,
+    })
+}
+
+impl<'a> Object<'a> {
+    fn of_relation((name, relation): (&'a str, &'a Relation)) -> Self {
+        let (schema, schema_oid) = PUBLIC;
+        Self { oid: FIRST_USER_OID + relation.id() as i64, schema, schema_oid, name, relation: Some(relation) }
+    }
+
     /// A stream passes for a table, and a continuous query for a materialized view.
     pub fn kind(&self) -> &'static str {
         match self.relation {
@@ -47,7 +65,7 @@ impl Object<'_> {
 
     pub fn definition(&self) -> Option<&str> {
         match self.relation? {
-            Relation::Stream(stream) => stream.query.as_ref().map(|query| query.sql.as_str()),
+            Relation::Stream(stream) => stream.definition().map(|query| query.sql.as_str()),
             Relation::View(view) if !view.is_external_table => Some(&view.sql),
             _ => None,
         }
@@ -66,12 +84,21 @@ impl Object<'_> {
 
 impl SessionSystem {
     pub(super) fn objects(&self) -> impl Iterator<Item = Object<'_>> {
-        let object = |oid, (schema, schema_oid), name, relation| Object { oid, schema, schema_oid, name, relation };
-        let own = self
-            .catalog
-            .relations()
-            .map(move |(name, it)| object(FIRST_USER_OID + it.id() as i64, PUBLIC, name, Some(it)));
-        own.chain((SYSTEM.1 + 1..).zip(views::NAMES).map(move |(oid, name)| object(oid, SYSTEM, name, None)))
+        self.catalog.relations().map(Object::of_relation).chain(system_views())
+    }
+
+    pub(super) fn object_with_oid(&self, oid: i64) -> Option<Object<'_>> {
+        match u64::try_from(oid.checked_sub(FIRST_USER_OID)?) {
+            Ok(id) => self.catalog.relation_by_id(id).map(Object::of_relation),
+            Err(_) => system_views().find(|view| view.oid == oid),
+        }
+    }
+
+    pub(super) fn object_named(&self, schema: &str, name: &str) -> Option<Object<'_>> {
+        match schema == PUBLIC.0 {
+            true => self.catalog.relation_by_id(self.catalog.get(name)?.id()).map(Object::of_relation),
+            false => system_views().find(|view| (view.schema, view.name) == (schema, name)),
+        }
     }
 
     /// A row for each column of each relation.

@@ -91,7 +91,7 @@ impl Prober {
             (!span.is_empty()).then_some((key, span))
         };
         let shared = self.cache.as_ref().zip(self.plan.identity.as_ref());
-        let shelf = shared.map(|(cache, identity)| cache.lock().shelf(identity, history.edition()));
+        let shelf = shared.map(|(cache, identity)| cache.lock().shelf(identity, history.data_version()));
         self.answer(history, &spans().filter_map(|span| until(span, final_before)).collect_vec(), shelf, &mut found)?;
         // Rows can still come among those that the watermark has not reached, so what is found there is not shared.
         let unsettled = spans().filter(|(_, span)| span.to > final_before).filter_map(|span| until(span, END));

@@ -22,7 +22,7 @@ use crate::error::{Code, Error, Result};
 use crate::expr::portable;
 use crate::ingest::{FileOptions, Surveys};
 use crate::plan::time_role::TimeRole;
-use crate::store::{Excerpt, Key, Stretch};
+use crate::store::{Key, KeyRange, PortableStream};
 
 /// Readers work at the same time only as far as their slices fit in the buffers between the workers.
 const SLICE_ROWS: u64 = 400_000;
@@ -61,9 +61,9 @@ enum Source {
         slices: Vec<RowGroups>,
     },
     Stream {
-        excerpt: Box<Excerpt>,
+        portable: Box<PortableStream>,
         columns: Vec<usize>,
-        slices: Vec<Stretch>,
+        slices: Vec<KeyRange>,
     },
     Text {
         #[serde(with = "portable")]
@@ -131,13 +131,17 @@ fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Ve
     let mut ends = ends_of(&rows, |_| !matches!(slicing, Slicing::Otherwise), workers);
     ends.pop();
     let cuts = [Key::MIN].into_iter().chain(ends.into_iter().map(|end| cut_after(end - 1))).chain([Key::MAX]).dedup();
-    let mut slices = cuts.tuple_windows().map(|(after, through)| (Stretch { after, through }, 0)).collect_vec();
+    let mut slices = cuts.tuple_windows().map(|(after, through)| (KeyRange { after, through }, 0)).collect_vec();
     for (first, last, rows) in extents {
         let start = slices.partition_point(|(stretch, _)| stretch.through < first);
         slices[start..].iter_mut().take_while(|(stretch, _)| stretch.after < last).for_each(|(_, most)| *most += rows);
     }
     deal(slices, workers, |slices| {
-        Ok(Source::Stream { excerpt: table.stream.excerpt(&slices)?.into(), columns: table.columns.clone(), slices })
+        Ok(Source::Stream {
+            portable: table.stream.to_portable(&slices)?.into(),
+            columns: table.columns.clone(),
+            slices,
+        })
     })
 }
 
@@ -212,8 +216,8 @@ impl Share {
                     tables.push(Arc::new(ParquetTable { schema, files, groups, keeps_order: true, wanted }));
                 }
             }
-            Source::Stream { excerpt, columns, slices } => {
-                let stream = Arc::new(excerpt.open()?);
+            Source::Stream { portable, columns, slices } => {
+                let stream = Arc::new(portable.open()?);
                 for stretch in slices {
                     tables.push(Arc::new(StreamTable::of_columns(stream.clone(), columns.clone(), stretch)?));
                 }

@@ -15,7 +15,7 @@ use crate::operator::{PACK_ROWS, slices_of};
 use crate::plan::Planner;
 use crate::plan::async_method::async_method;
 use crate::plan::time_role::TimeRole;
-use crate::store::{Selection, Stream, Stretch, TimeColumn};
+use crate::store::{KeyRange, Selection, Stream, TimeColumn};
 
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct StreamTable {
@@ -24,7 +24,7 @@ pub(in crate::plan) struct StreamTable {
     /// How many columns are not hidden. They come first.
     pub width: usize,
     pub has_only_late_rows: bool,
-    pub(super) stretch: Stretch,
+    pub(super) stretch: KeyRange,
     /// Of the stored schema.
     pub(super) columns: Vec<usize>,
     schema: SchemaRef,
@@ -34,10 +34,10 @@ impl StreamTable {
     pub fn new(planner: &Planner, name: &str, stream: &Arc<Stream>, shows_hidden: bool) -> Result<Self> {
         let width = planner.widths.get(name).copied().unwrap_or(stream.width());
         let columns = shown_columns(stream, width, shows_hidden);
-        Ok(Self { name: name.into(), width, ..Self::of_columns(stream.clone(), columns, Stretch::ALL)? })
+        Ok(Self { name: name.into(), width, ..Self::of_columns(stream.clone(), columns, KeyRange::ALL)? })
     }
 
-    pub(super) fn of_columns(stream: Arc<Stream>, columns: Vec<usize>, stretch: Stretch) -> Result<Self> {
+    pub(super) fn of_columns(stream: Arc<Stream>, columns: Vec<usize>, stretch: KeyRange) -> Result<Self> {
         let (width, schema) = (columns.len(), Arc::new(stream.stored_schema().project(&columns)?));
         Ok(Self { name: String::new(), stream, width, has_only_late_rows: false, stretch, columns, schema })
     }
@@ -59,7 +59,7 @@ impl StreamTable {
     /// `None` is a column that is computed from others.
     pub fn time_role(&self, name: Option<&str>) -> TimeRole {
         let column = name.and_then(|name| self.stream.columns.schema().index_of(name).ok());
-        match &self.stream.query {
+        match self.stream.definition() {
             _ if column == Some(self.stream.time_column) => TimeRole::Event,
             None => TimeRole::Other,
             Some(query) => match query.time_columns.iter().find(|time| Some(time.column) == column) {

@@ -12,13 +12,13 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::bloom_filter::Sbbf;
 
-use super::ArchiveFile;
+use super::metadata::ArchiveFile;
 use super::types::from_parquet;
 use crate::error::Result;
 use crate::store::chunk::{Chunk, POSITION, conform};
 use crate::store::disk::File;
-use crate::store::encoding::{Batch, damaged};
 use crate::store::fetched::Fetched;
+use crate::store::format::{Batch, damaged};
 
 /// A file with its footer decoded.
 #[derive(Clone)]

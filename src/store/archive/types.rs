@@ -75,7 +75,7 @@ fn convert_values(column: &ArrayRef, convert: fn(&ArrayRef) -> Option<ArrayRef>)
 }
 
 /// Parquet's own interval has only milliseconds, so an interval is kept as a struct of its three parts.
-pub(super) fn to_parquet(rows: &RecordBatch) -> Result<RecordBatch> {
+pub(in crate::store) fn to_parquet(rows: &RecordBatch) -> Result<RecordBatch> {
     map_columns(rows, |_, column| convert_values(column, in_parts))
 }
 

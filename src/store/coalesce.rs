@@ -5,25 +5,26 @@
 use arrow::compute::concat_batches;
 
 use super::catalog::Catalog;
-use super::change::{Change, Edit, Write};
-use super::encoding::Batch;
+use super::change::Change;
+use super::format::Batch;
+use super::write::{Edit, NewRows, Write};
 use crate::types::time::{self, END};
 
 const FEW_ROWS: usize = 256;
 
 /// One change that does what the first of `changes` do, and how many those are. None of their rows is late.
-pub(super) fn as_one<'a>(
+pub(super) fn coalesce_writes<'a>(
     catalog: &Catalog,
     changes: impl Iterator<Item = &'a Change> + Clone,
 ) -> Option<(Change, usize)> {
-    let changes = changes.map_while(|change| if let Change::Writes(writes) = change { Some(writes) } else { None });
+    let changes = changes.map_while(|change| if let Change::Writes { writes } = change { Some(writes) } else { None });
     let first = changes.clone().next()?.first()?.edits.first()?;
     let now = changes.clone().filter_map(|writes| Some(writes.last()?.time)).max()?;
-    let (stream, schema) = (catalog.stream(&first.target).ok()?, first.rows.first()?.0.schema_ref());
+    let (stream, schema) = (catalog.stream(&first.target).ok()?, first.rows.batches.first()?.0.schema_ref());
     let mut watermark = stream.watermark;
     let mut plain_rows = |write: &'a Write| {
-        let ([Edit { target, rows, files, .. }], None) = (&write.edits[..], &write.id) else { return None };
-        let [Batch(rows)] = &rows[..] else { return None };
+        let [Edit { target, rows: NewRows { batches, files, .. }, .. }] = &write.edits[..] else { return None };
+        let [Batch(rows)] = &batches[..] else { return None };
         if *target != first.target || !files.is_empty() || rows.num_rows() > FEW_ROWS || rows.schema_ref() != schema {
             return None;
         }
@@ -39,7 +40,7 @@ pub(super) fn as_one<'a>(
     if batches.iter().map(Vec::len).sum::<usize>() < 2 {
         return None;
     }
-    let rows = vec![Batch(concat_batches(schema, batches.iter().flatten().copied()).ok()?)];
-    let write = Write::new(vec![Edit { rows, ..Edit::new(first.target.clone()) }], now);
-    Some((Change::Writes(vec![write]), batches.len()))
+    let rows = concat_batches(schema, batches.iter().flatten().copied()).ok()?;
+    let write = Write::new(vec![Edit::new(first.target.clone(), rows.into())], now);
+    Some((Change::Writes { writes: vec![write] }, batches.len()))
 }

@@ -5,17 +5,18 @@
 
 use std::sync::Arc;
 
-use super::catalog::Catalog;
-use super::chunk::Key;
-use super::query::{Handover, Input, Progress, Reach, Start};
-use super::stream::Stream;
+use super::version::Catalog;
 use crate::error::{Code, Result};
+use crate::store::chunk::Key;
+use crate::store::query::{Handover, Input, Progress, Reach, Start};
+use crate::store::stream::Stream;
 use crate::types::time::{self, Time};
 
 impl Catalog {
     /// Fills in the inputs of the query of `results`, if it has one. `old` has the query that it replaces.
     pub fn settle_start(&self, results: &mut Stream, old: Option<&Stream>) -> Result<()> {
-        let Some(query) = results.query.as_mut().filter(|query| query.start != Start::Settled) else { return Ok(()) };
+        let definition = results.query.as_mut().map(|query| &mut query.definition);
+        let Some(query) = definition.filter(|query| query.start != Start::Settled) else { return Ok(()) };
         let (query, mut seen) = (Arc::make_mut(query), Vec::new());
         let read_by_old = Vec::from_iter(old.into_iter().flat_map(|old| self.processed_by(old)));
         let shares_input = query.inputs.iter().any(|input| read_by_old.iter().any(|(it, _)| it.stream == input.stream));
@@ -24,9 +25,9 @@ impl Catalog {
             let has_same_inputs =
                 query.inputs.iter().map(|it| &it.stream).eq(read_by_old.iter().map(|(it, _)| &it.stream));
             // The watermark of a query that has yet to warm up says nothing.
-            let has_begun = read_by_old.iter().zip(&old.progress).all(|((_, processed), own)| own.covers(*processed));
+            let has_begun = read_by_old.iter().zip(old.progress()).all(|((_, processed), own)| own.covers(*processed));
             // Results from before an earlier handover may still be waiting in the operators.
-            let earlier = old.query.as_ref().and_then(|old| old.handover).map(|handover| handover.watermark);
+            let earlier = old.definition().and_then(|old| old.handover).map(|handover| handover.watermark);
             let earlier = earlier.filter(|&earlier| !has_begun || earlier >= old.watermark);
             query.handover = (!has_same_inputs && has_begun || earlier.is_some()).then(|| Handover {
                 watermark: earlier.into_iter().fold(old.watermark.max(old.latest), Time::max),
@@ -73,11 +74,12 @@ impl Catalog {
     }
 
     /// Fails if the query `name` would go over to streams that are all behind its results, which `reader` would then skip.
-    pub(super) fn check_not_behind(&self, name: &str, new: &Stream, reader: Option<&String>) -> Result<()> {
-        let old = self.stream(&self.target(name)?)?;
+    pub(super) fn check_not_behind(&self, name: &str, old: &Stream, new: &Stream, reader: &str) -> Result<()> {
+        // Format 5 had no such rule, and its log must be replayed as it was committed.
+        let is_exempt = new.definition().is_some_and(|definition| definition.start == Start::Settled);
         let is_shared = |(input, _): (&Input, _)| self.inputs_of(old).any(|(own, _)| own.stream == input.stream);
         let behind = self.inputs_of(new).find(|(_, stream)| !stream.closed && stream.watermark < old.watermark);
-        let (Some(reader), Some((input, _)), false) = (reader, behind, self.inputs_of(new).any(is_shared)) else {
+        let (Some((input, _)), false) = (behind, is_exempt || self.inputs_of(new).any(is_shared)) else {
             return Ok(());
         };
         let message = format!(
@@ -90,7 +92,7 @@ impl Catalog {
 
     /// Each input of a query, with how much of it will give the query no further result.
     fn processed_by<'a>(&'a self, results: &'a Stream) -> impl Iterator<Item = (&'a Input, Progress)> {
-        self.inputs_of(results).zip(&results.progress).map(|((input, stream), progress)| {
+        self.inputs_of(results).zip(results.progress()).map(|((input, stream), progress)| {
             let unwanted = Progress { through: input.unread(Key::MIN).after, finished: false };
             (input, input.warm_up.max(*progress).max(unwanted.min(stream.released())))
         })

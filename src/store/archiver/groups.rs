@@ -12,8 +12,8 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::types::to_parquet;
 use crate::error::Result;
+use crate::store::archive::to_parquet;
 use crate::store::file::NewFile;
 
 /// Fewer rows are not worth starting a thread for.

@@ -1,14 +1,15 @@
-//! Stretches of a stream, for another process to read. It finds the archive by itself, and is sent the other rows.
+//! Parts of a stream, for a worker to read. The worker finds the archive by itself, and is sent the other rows.
 
 use std::io;
 use std::sync::Arc;
 
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::archive::Archive;
 use super::chunk::{Chunk, Key};
 use super::disk::{Disk, File};
-use super::encoding::Batch;
+use super::format::{Batch, Stored, decode};
 use super::scan::Selection;
 use super::stream::{Buffers, Stream};
 use crate::bucket::{Object, SCHEME};
@@ -16,12 +17,12 @@ use crate::error::Result;
 
 /// The rows after one key, through another.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Stretch {
+pub(crate) struct KeyRange {
     pub after: Key,
     pub through: Key,
 }
 
-impl Stretch {
+impl KeyRange {
     pub const ALL: Self = Self { after: Key::MIN, through: Key::MAX };
 
     fn meets(&self, first: Key, last: Key) -> bool {
@@ -29,12 +30,14 @@ impl Stretch {
     }
 }
 
+/// What another process needs in order to scan some ranges of a stream.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Excerpt {
-    stream: Stream,
-    /// That of the files.
+pub(crate) struct PortableStream {
+    /// The record of the stream, with only the files that those ranges need.
+    stream: Vec<u8>,
+    /// Where the files are.
     address: Option<String>,
-    /// Each is in order.
+    /// The rows that are in no file. Each batch is in order.
     rows: Vec<Batch>,
 }
 
@@ -48,19 +51,19 @@ impl Stream {
 
     /// Each block and chunk: its first key, its last, and how many rows it has.
     pub fn extents(&self) -> Vec<(Key, Key, u64)> {
-        let blocks = self.archive.released.iter().chain(&self.archive.strays).flat_map(|file| &file.blocks);
+        let blocks = self.archive.released.iter().chain(&self.archive.unordered).flat_map(|file| &file.blocks);
         let chunks = self.unarchived().map(|chunk| (chunk.key(0), chunk.last_key(), chunk.len() as u64));
         blocks.map(|block| (block.first, block.last, block.rows)).chain(chunks).collect()
     }
 
     /// The files stay for only as long as this version of the stream is held.
-    pub fn excerpt(&self, stretches: &[Stretch]) -> Result<Excerpt> {
+    pub fn to_portable(&self, ranges: &[KeyRange]) -> Result<PortableStream> {
         let (mut archive, mut rows) = (Archive { live: None, ..Archive::clone(&self.archive) }, Vec::new());
         let address = archive.files().next().and_then(|file| file.stored.address());
-        for files in [&mut archive.released, &mut archive.strays] {
-            files.retain(|file| address.is_some() && stretches.iter().any(|it| it.meets(file.first(), file.last())));
+        for files in [&mut archive.released, &mut archive.unordered] {
+            files.retain(|file| address.is_some() && ranges.iter().any(|it| it.meets(file.first(), file.last())));
         }
-        for &Stretch { after, through } in stretches {
+        for &KeyRange { after, through } in ranges {
             // Files that have no address are in this process's memory.
             let all =
                 Selection { after, through, ..Selection::all((0..self.stored_schema().fields().len()).collect()) };
@@ -70,16 +73,18 @@ impl Stream {
             };
             rows.extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()).map(|chunk| Batch(chunk.rows)));
         }
-        let stream = Self { archive: Arc::new(archive), snapshot: None, lookups: Vec::new(), ..self.clone() };
-        Ok(Excerpt { stream, address, rows })
+        let mut stream = Self { archive: Arc::new(archive), ..self.clone() };
+        stream.query.iter_mut().for_each(|query| (query.snapshot, query.lookups) = (None, Vec::new()));
+        Ok(PortableStream { stream: stream.to_record()?.encode_to_vec(), address, rows })
     }
 }
 
-impl Excerpt {
-    /// Only its stretches can be scanned.
+impl PortableStream {
+    /// Only its ranges can be scanned.
     pub fn open(self) -> Result<Stream> {
-        let Self { mut stream, address, rows } = self;
-        let disk: Arc<dyn Disk> = Arc::new(Lent(address.unwrap_or_default()));
+        let Self { stream, address, rows } = self;
+        let mut stream = Stream::from_record(decode(stream.into())?)?;
+        let disk: Arc<dyn Disk> = Arc::new(RemoteArchive(address.unwrap_or_default()));
         stream.files().for_each(|file| file.stored.find_on(&disk));
         let chunks =
             rows.into_iter().map(|Batch(rows)| Chunk::of_stored(rows, stream.time_field().name()).map(Arc::new));
@@ -91,13 +96,13 @@ impl Excerpt {
 
 /// The archive of another process, by its address. It can only be read.
 #[derive(Debug)]
-struct Lent(String);
+struct RemoteArchive(String);
 
 fn refused<T>() -> io::Result<T> {
     Err(io::ErrorKind::ReadOnlyFilesystem.into())
 }
 
-impl Disk for Lent {
+impl Disk for RemoteArchive {
     fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {
         Ok(match self.0.starts_with(SCHEME) {
             true => Arc::new(Object::at(&self.0)?.join(path)?),

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{ArchiveFile, Archiver};
+use super::write::Archiver;
 use crate::error::{Code, Result};
+use crate::store::archive::ArchiveFile;
 
 const FEWEST_TO_MERGE: usize = 4;
 /// A scan holds a block or two of each file that covers the time that it has reached.
@@ -24,7 +25,7 @@ impl Archiver<'_> {
             let is_comparable = rows == 0 || file.rows() <= 2 * rows;
             (rows, first, last) = (rows + file.rows(), first.min(file.first().time), last.max(file.last().time));
             is_comparable
-                && file.stored.size < self.budget.small_file_bytes()
+                && file.stored.size < self.limits.small_file_bytes()
                 && last.saturating_sub(first) <= longest_span
         });
         // If a damaged file is in the way, those after it are still merged.
@@ -37,9 +38,9 @@ impl Archiver<'_> {
         Ok(files)
     }
 
-    /// Merges small files among `strays`, and those that overlap too deeply.
-    pub fn tidy(&self, strays: Files) -> Result<Files> {
-        let (late, on_time) = strays.into_iter().partition(|file| file.is_late);
+    /// Merges the small ones among files that are outside the released sequence, and those that overlap too deeply.
+    pub fn merge_unordered(&self, files: Files) -> Result<Files> {
+        let (late, on_time) = files.into_iter().partition(|file| file.is_late);
         Ok([self.limit_overlap(self.merge_newest(on_time)?)?, self.limit_overlap(self.merge_newest(late)?)?].concat())
     }
 

@@ -14,13 +14,12 @@ use parquet::file::properties::{BloomFilterPosition, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
 use super::groups::GroupWriter;
-use super::types::to_parquet;
-use super::{ArchiveFile, Block};
 use crate::error::{Code, Error, Result};
-use crate::store::Budget;
+use crate::store::archive::{ArchiveFile, Block, to_parquet};
 use crate::store::chunk::{Chunk, POSITION, span_of};
 use crate::store::disk::File;
 use crate::store::file::{Files, Kind, NewFile};
+use crate::store::limits::BufferLimits;
 use crate::store::stream::Stream;
 
 const BLOCK_ROWS: usize = 131_072;
@@ -31,7 +30,7 @@ const CLUSTERED_GROUP_ROWS: usize = 16_384;
 pub(in crate::store) struct Archiver<'a> {
     pub files: &'a Files,
     pub stream: &'a Stream,
-    pub budget: Budget,
+    pub limits: BufferLimits,
 }
 
 impl Archiver<'_> {
@@ -71,11 +70,11 @@ impl Archiver<'_> {
             let mut rest = chunk?;
             let row_bytes = rest.bytes() / rest.len().max(1) + 1;
             while !rest.is_empty() {
-                let room = (BLOCK_ROWS - rows).min((self.budget.block_bytes() - bytes).div_ceil(row_bytes));
-                let taken = room.min(rest.len());
+                let capacity = (BLOCK_ROWS - rows).min((self.limits.block_bytes() - bytes).div_ceil(row_bytes));
+                let taken = capacity.min(rest.len());
                 parts.push(rest.slice(0..taken));
                 (rest, rows, bytes) = (rest.slice(taken..rest.len()), rows + taken, bytes + taken * row_bytes);
-                if taken == room {
+                if taken == capacity {
                     blocks.push(self.write_block(&mut writer, &std::mem::take(&mut parts))?);
                     (rows, bytes) = (0, 0);
                 }

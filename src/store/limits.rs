@@ -1,10 +1,8 @@
 //! How the store's part of `--memory-limit` is divided.
 
-use super::catalog::Catalog;
-
-/// Each of the store's buffers is a multiple of one unit.
+/// The most that each of the store's buffers may hold. Most limits are multiples of one unit.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
+pub(crate) struct BufferLimits {
     /// What is logged between automatic checkpoints. Also what all recent buffers keep of archived rows, what
     /// all live stores hold after a checkpoint, and what all uncommitted writes hold.
     pub unit: usize,
@@ -12,7 +10,7 @@ pub(crate) struct Budget {
     pub(super) table_bytes: usize,
 }
 
-impl Budget {
+impl BufferLimits {
     pub fn within(memory_limit: usize) -> Self {
         Self { unit: (memory_limit / 16).clamp(1, 64 << 20), table_bytes: memory_limit / 4 }
     }
@@ -38,10 +36,11 @@ impl Budget {
     }
 
     /// How much of its results, and of its state, a query may keep in the manifest. Two files for each of many
-    /// queries would make a checkpoint take seconds.
-    pub(super) fn inline_bytes(self, catalog: &Catalog) -> usize {
+    /// queries would make a checkpoint take seconds. The floor keeps a small state out of a file however many relations there are.
+    pub(super) fn inline_bytes(self, relations: usize) -> usize {
         const MANY: usize = 32;
-        if catalog.relation_count() < MANY { 0 } else { self.unit / 2 / catalog.relation_count().max(4 * MANY) }
+        const FLOOR: usize = 8 << 10;
+        if relations < MANY { 0 } else { (self.unit / 2 / relations.max(4 * MANY)).max(FLOOR) }
     }
 
     /// Whether a write that holds `own` bytes goes to disk, when all writes hold `total`.

@@ -1,0 +1,68 @@
+//! Upgrades a data folder from format 5, which the first release wrote.
+//!
+//! This module only converts. It turns the old manifest and the old log into records of the present format, and the
+//! store then opens the folder as it does any other. Archive files are the same in both formats, so a bucket is not
+//! touched. The state in a snapshot stays as it is, and is converted when its query starts, since that needs the plan.
+
+mod convert;
+mod record;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use crate::bucket::SCHEME;
+use crate::error::Result;
+use crate::store::format::{self, Stored, damaged, frame};
+use crate::store::{Disk, InFile, LogPosition, claim, manifest, segment};
+
+/// The version that the old manifest has in its first line.
+const VERSION: u32 = 5;
+/// The converted log is in a segment so far beyond the first old one that it cannot be mistaken for an old one.
+const SEGMENT_GAP: u64 = 1_000_000_000;
+
+/// Converts a folder if it has format 5, and otherwise leaves it as it is.
+///
+/// The rename of the manifest is the one step that takes effect. After a crash before it, all is done again. After it,
+/// the store deletes the old log when it opens the folder.
+pub(crate) fn upgrade(disk: &dyn Disk) -> Result<()> {
+    if let Some((VERSION, payload)) = manifest::read(disk)? {
+        let old: record::Manifest = decode(&payload).in_file(disk, manifest::PATH)?;
+        let segment = old.first_segment + SEGMENT_GAP;
+        let drafted = convert_log(disk, old.first_segment, segment)
+            .and_then(|()| manifest::draft(disk, &convert::manifest(old, segment, LogPosition::START.to_record()?)));
+        // Without the new segment, the release that wrote the folder can still open it.
+        drafted.inspect_err(|_| _ = disk.remove(&segment::path_of(segment)))?;
+        manifest::publish(disk)?;
+        tracing::info!("the data folder has been upgraded from format {VERSION}");
+    }
+    [claim::PATH, claim::DRAFT_PATH].into_iter().try_for_each(|path| convert_claim(disk, path))
+}
+
+/// Writes all records of the old log, which starts at the segment `first`, to the segment `new`.
+fn convert_log(disk: &dyn Disk, first: u64, new: u64) -> Result<()> {
+    let last = segment::list(disk)?.into_iter().filter(|&segment| segment < new).fold(first, u64::max);
+    let (file, path) = (segment::create(disk, new)?, segment::path_of(new));
+    let (mut position, mut length) = (LogPosition::START, 0);
+    let mut append = |changes| {
+        position = position.next();
+        let frame = frame::encode(&format::record::LogRecord { position: position.to_record()?, changes })?;
+        file.write(length, &frame).map(|()| length += frame.len() as u64).in_file(disk, &path)
+    };
+    segment::replay(disk, first..=last, |payload| append(convert::changes(decode(&payload)?)))?;
+    append(vec![format::record::ChangeKind::EndLookups(()).into()])?;
+    file.sync().in_file(disk, &path)
+}
+
+/// The old claim to a bucket is text: the address, and then a line for each token.
+fn convert_claim(disk: &dyn Disk, path: &str) -> Result<()> {
+    const DRAFT_PATH: &str = "bucket.upgraded";
+    let Some(old) = disk.read_whole(path)?.filter(|bytes| bytes.starts_with(SCHEME.as_bytes())) else { return Ok(()) };
+    let mut tokens = Vec::from_iter(String::from_utf8_lossy(&old).lines().map(String::from));
+    let address = tokens.remove(0);
+    disk.write_whole(DRAFT_PATH, &frame::encode(&format::record::Claim { address, tokens })?)?;
+    disk.replace(path, DRAFT_PATH)
+}
+
+fn decode<T: DeserializeOwned>(payload: &Bytes) -> Result<T> {
+    postcard::from_bytes(payload).map_err(|error| damaged(format!("a record cannot be read ({error})")))
+}

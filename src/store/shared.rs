@@ -1,0 +1,136 @@
+//! The state that all users of a store share, and the ways to read it and to wait for its next version.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::{Notify, watch};
+
+use super::catalog::Catalog;
+use super::change::{Change, Receipt};
+use super::file::{Files, StoredFile};
+use super::limits::BufferLimits;
+use super::log::Log;
+use super::retention::{Lease, Readers};
+use super::scan::Selection;
+use super::time_waiters::{TimeWaiter, TimeWaiters};
+use crate::error::{Error, Result};
+
+/// All the data of one database.
+///
+/// [`Store::catalog`] gives the current version to read, and [`Store::commit`] makes the next. A version becomes current
+/// only once its changes are on disk. Any thread may call any method. The store has no thread of its own, so its owner
+/// calls [`Store::checkpoint`] from time to time.
+///
+/// Locks are taken in this order: a stream's `write_lock`, `listed`, `readers`, `log`.
+pub(crate) struct Store {
+    pub limits: BufferLimits,
+    pub(super) files: Files,
+    catalogs: watch::Sender<Arc<Catalog>>,
+    /// Wakes the threads that block until the catalog is replaced.
+    replaced: (Mutex<()>, Condvar),
+    log_is_long: Notify,
+    /// The changes that the next sync of the log is to commit.
+    pub(super) queue: Mutex<Vec<Request>>,
+    /// Whoever holds this may replace the current catalog.
+    pub(super) log: Mutex<Log>,
+    /// The files that a restart may need. It is held for the whole of a checkpoint.
+    pub(super) listed: Mutex<Vec<Arc<StoredFile>>>,
+    /// The last error of a checkpoint, with its number among the failures.
+    pub(super) last_failure: Mutex<Option<(u64, Error)>>,
+    pub(super) readers: Mutex<Readers>,
+    /// What all uncommitted rows take in memory.
+    pub(super) staged_bytes: Arc<AtomicUsize>,
+    pub(super) log_is_failing: AtomicBool,
+    pub(super) deletion_is_failing: AtomicBool,
+    /// The last id that has been given to a relation, committed or not.
+    pub(super) last_id: AtomicU64,
+    pub(super) time_waiters: TimeWaiters,
+    /// Whether the reserve of disk space is known to be there, at its full size.
+    pub(super) has_reserve: Mutex<bool>,
+}
+
+/// A change that waits to be committed, and the place for its outcome.
+pub(super) struct Request {
+    pub change: Change,
+    pub reply: Arc<OnceLock<Result<Receipt>>>,
+}
+
+impl Store {
+    pub(super) fn new(
+        files: Files,
+        limits: BufferLimits,
+        catalog: Catalog,
+        log: Log,
+        listed: Vec<Arc<StoredFile>>,
+    ) -> Self {
+        Self {
+            limits,
+            files,
+            last_id: catalog.last_id.into(),
+            catalogs: watch::Sender::new(Arc::new(catalog)),
+            replaced: Default::default(),
+            log_is_long: Notify::new(),
+            queue: Mutex::default(),
+            log: log.into(),
+            listed: listed.into(),
+            last_failure: Mutex::default(),
+            readers: Mutex::default(),
+            staged_bytes: Arc::default(),
+            log_is_failing: false.into(),
+            deletion_is_failing: false.into(),
+            time_waiters: TimeWaiters::default(),
+            has_reserve: false.into(),
+        }
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalogs.borrow().clone()
+    }
+
+    /// Sees each new catalog.
+    pub fn watch(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.catalogs.subscribe()
+    }
+
+    /// Blocks until `is_wanted` holds for the current catalog, and returns false if `deadline` came first.
+    pub fn wait_for(&self, deadline: Instant, is_wanted: impl Fn(&Catalog) -> bool) -> bool {
+        let (lock, replaced) = &self.replaced;
+        !replaced.wait_while_until(&mut lock.lock(), |()| !is_wanted(&self.catalog()), deadline).timed_out()
+    }
+
+    /// Waits until a unit has been logged since the last checkpoint. A watcher would be woken by every commit.
+    pub async fn checkpoint_due(&self) {
+        while self.catalog().log_bytes < self.limits.unit as u64 {
+            self.log_is_long.notified().await;
+        }
+    }
+
+    /// Whether the log took the last change.
+    pub fn can_write(&self) -> bool {
+        !self.log_is_failing.load(Ordering::Relaxed)
+    }
+
+    /// A lease on those of `rows` that the stream has once this returns, or gets later.
+    pub fn lease(&self, stream: u64, rows: Selection) -> Lease {
+        self.readers.lock().lease(stream, rows)
+    }
+
+    /// Registers a reader of a stream, for as long as the result lasts.
+    pub fn time_waiter(&self, stream: u64) -> TimeWaiter {
+        self.time_waiters.register(stream)
+    }
+
+    /// Makes `catalog` the current one. The caller holds the log.
+    pub(super) fn publish(&self, catalog: Catalog) {
+        let ((lock, replaced), logged) = (&self.replaced, catalog.log_bytes);
+        let _old = self.catalogs.send_replace(Arc::new(catalog));
+        // A thread that has seen the old one is waiting by the time that it lets go of the lock.
+        drop(lock.lock());
+        replaced.notify_all();
+        if logged >= self.limits.unit as u64 {
+            self.log_is_long.notify_one();
+        }
+    }
+}
