@@ -97,7 +97,7 @@ impl Resources {
     fn limits(&self) -> Limits {
         // Each thread may be in the middle of a search, which the pool hears of only afterwards.
         let memory = self.memory_limit() / rayon::current_num_threads().max(2);
-        Limits { interrupt: self.interrupt.clone(), memory, faults: None }
+        Limits { interrupt: self.interrupt.clone(), memory, condition_errors: None }
     }
 
     /// Stops the operators' work in progress when the guard is dropped.

@@ -14,7 +14,6 @@ use super::batch_of;
 use super::upgrade::{self, Layout, Upgrade};
 use crate::error::{Error, Result};
 use crate::expr::summary::Wanted;
-use crate::pattern::Bookmark;
 use crate::pattern::strategy::Strategy;
 use crate::store::{Batch, State};
 use crate::types::time::Time;
@@ -22,13 +21,16 @@ use crate::types::time::Time;
 /// About how many rows a piece has.
 pub(super) const PIECE_ROWS: usize = 65_536;
 
+/// The fields of a [`Bookmark`](crate::pattern::Bookmark), in order.
+pub(super) type StoredBookmark = (std::ops::Range<u64>, u64, Vec<(u64, u64)>, u64, i64, Time, u64);
+
 /// Each operator gives its pieces after those of its inputs. Its last one has its counters.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Piece {
     /// `keys` has a row for each bookmark. `rows` has the rows of each in turn: ordinal, time and input columns.
     Partitions {
         keys: Batch,
-        bookmarks: Vec<Bookmark>,
+        bookmarks: Vec<StoredBookmark>,
         rows: Batch,
     },
     Matcher {

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::reading::{Reading, VariableSet};
+use super::mapping::{Mapping, VariableSet};
 use super::scalar::{Arithmetic, Scalar, Scope};
 use super::tape::Tape;
 use super::value::{Kind, Value};
@@ -11,18 +11,20 @@ use crate::error::Result;
 use crate::types::float::{self, with_one_nan};
 
 /// Any aggregate function that [`Fold`] has no case for.
-pub(crate) trait Folder: Debug + Send + Sync {
-    fn start(&self) -> Result<Box<dyn Folding>>;
+pub(crate) trait ExternalAggregate: Debug + Send + Sync {
+    fn start(&self) -> Result<Box<dyn ExternalAccumulator>>;
     /// The state after one more row. That of no rows is empty.
     fn step(&self, state: &[Value], arguments: &[Value]) -> Result<Vec<Value>>;
     fn result(&self, state: &[Value]) -> Result<Value>;
 }
 
-pub(crate) trait Folding {
+/// One evaluation of an [`ExternalAggregate`], which takes rows as they come.
+pub(crate) trait ExternalAccumulator {
     /// Adds rows, given as their arguments one after another, and returns the result so far.
     fn extend(&mut self, arguments: &[Value]) -> Result<Value>;
 }
 
+/// How an aggregate combines its rows.
 #[derive(Debug)]
 pub(crate) enum Fold {
     Count,
@@ -31,18 +33,19 @@ pub(crate) enum Fold {
     Average,
     Min,
     Max,
-    /// It gathers the arguments of all its rows.
-    Other(Arc<dyn Folder>),
-    /// The next two are for conditions, where readings that have gathered the same are one. This gathers each
-    /// argument once, and in order of value if the order of rows does not matter.
+    /// An external aggregate. The arguments of all its rows are gathered, and passed to it at the end.
+    Other(Arc<dyn ExternalAggregate>),
+    /// An external `DISTINCT` aggregate in a condition. Each argument is gathered once, and in order of value if the
+    /// order of rows does not matter, so that more threads of the Pike VM are equal.
     Distinct {
-        folder: Arc<dyn Folder>,
+        function: Arc<dyn ExternalAggregate>,
         sorts: bool,
     },
-    /// It gathers the function's own state.
-    Stepwise(Arc<dyn Folder>),
+    /// Any other external aggregate in a condition. Only the function's own state is kept, for the same reason.
+    Stepwise(Arc<dyn ExternalAggregate>),
 }
 
+/// An aggregate call over some of the rows of a mapping.
 #[derive(Debug)]
 pub(crate) struct Aggregate {
     pub rows: VariableSet,
@@ -61,15 +64,15 @@ impl Aggregate {
         matches!(self.fold, Fold::Count) && self.arguments.is_empty() && self.filter.is_none()
     }
 
-    /// Adds the row in hand.
+    /// Adds the current row.
     #[inline]
     pub(super) fn add(&self, [gathered, count]: &mut Partial, scope: &Scope<'_>) {
-        if matches!(gathered, Value::Fault(_)) {
+        if matches!(gathered, Value::Error(_)) {
             return;
         }
         match self.filter.as_ref().map(|filter| filter.evaluate(scope)) {
             None | Some(Value::Int(1)) => {}
-            Some(fault @ Value::Fault(_)) => return *gathered = fault,
+            Some(error @ Value::Error(_)) => return *gathered = error,
             Some(_) => return,
         }
         if let Fold::Other(_) | Fold::Distinct { .. } | Fold::Stepwise(_) = self.fold {
@@ -78,7 +81,7 @@ impl Aggregate {
         let value = self.arguments.first().map_or(Value::Int(0), |argument| argument.evaluate(scope));
         match (&self.fold, value) {
             (_, Value::Null) => {}
-            (_, fault @ Value::Fault(_)) => *gathered = fault,
+            (_, error @ Value::Error(_)) => *gathered = error,
             (Fold::Count, _) => add(count, Value::Int(1)),
             (Fold::Average, value) => {
                 add(gathered, value);
@@ -91,11 +94,12 @@ impl Aggregate {
         }
     }
 
-    /// The quick way, for the most common aggregates of a column of numbers. It leaves overflow to [`Self::add`].
+    /// A fast path for the most common aggregates of a column of numbers. On overflow it returns `None`, and leaves the
+    /// sum to [`Self::add`].
     #[inline]
-    pub(super) fn of_plain_column(&self, tape: &Tape, reading: Reading<'_>) -> Option<Value> {
+    pub(super) fn of_plain_column(&self, tape: &Tape, mapping: Mapping<'_>) -> Option<Value> {
         let (&[Scalar::Cell { cell, offset: 0 }], None) = (&self.arguments[..], &self.filter) else { return None };
-        let spans = reading.spans().filter(|(label, _)| self.rows.contains(label.variable));
+        let spans = mapping.spans().filter(|(label, _)| self.rows.contains(label.variable));
         let rows = spans.flat_map(|(_, span)| tape.few_rows(span)).filter(|row| !cell.is_null(row));
         let words = rows.map(|row| row[cell.word]);
         let result = match (&self.fold, cell.kind) {
@@ -119,9 +123,9 @@ impl Aggregate {
         let arguments: Vec<_> = self.arguments.iter().map(|argument| argument.evaluate(scope)).collect();
         let mut list = if let Value::List(list) = std::mem::take(gathered) { list } else { Arc::default() };
         match &self.fold {
-            Fold::Stepwise(folder) => {
+            Fold::Stepwise(function) => {
                 return *gathered =
-                    folder.step(&list, &arguments).map_or_else(Value::Fault, |state| Value::List(state.into()));
+                    function.step(&list, &arguments).map_or_else(Value::Error, |state| Value::List(state.into()));
             }
             Fold::Distinct { .. } if list.chunks(arguments.len()).any(|known| known == arguments) => {}
             Fold::Distinct { sorts: true, .. } => {
@@ -137,19 +141,21 @@ impl Aggregate {
     #[inline]
     pub(super) fn result(&self, [gathered, count]: &Partial) -> Value {
         match (&self.fold, gathered, count) {
-            (_, Value::Fault(_), _) => gathered.clone(),
+            (_, Value::Error(_), _) => gathered.clone(),
             (Fold::Count, _, Value::Null) => Value::Int(0),
             (Fold::Count, ..) => count.clone(),
             (Fold::Average, Value::Float(sum), Value::Int(count)) => Value::Float(with_one_nan(sum / *count as f64)),
-            (Fold::Stepwise(folder), ..) => folder.result(listed(gathered)).unwrap_or_else(Value::Fault),
-            (Fold::Other(folder) | Fold::Distinct { folder, .. }, ..) => {
-                folder.start().and_then(|mut folding| folding.extend(listed(gathered))).unwrap_or_else(Value::Fault)
-            }
+            (Fold::Stepwise(function), ..) => function.result(listed(gathered)).unwrap_or_else(Value::Error),
+            (Fold::Other(function) | Fold::Distinct { function, .. }, ..) => function
+                .start()
+                .and_then(|mut accumulator| accumulator.extend(listed(gathered)))
+                .unwrap_or_else(Value::Error),
             _ => gathered.clone(),
         }
     }
 }
 
+/// The values of a [`Value::List`], and none for anything else.
 pub(super) fn listed(value: &Value) -> &[Value] {
     match value {
         Value::List(list) => list,

@@ -5,12 +5,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::{Aggregate, Partial};
-use super::output::Measure;
+use super::mapping::{Edge, Field, Mapping, Navigation, VariableSet};
+use super::neighbours::NeighbourComparisons;
 use super::program::Program;
-use super::ranking::Rankings;
-use super::reading::{Edge, Field, Navigation, Reading, VariableSet};
-use super::scalar::{Scalar, Scope, recall_nothing};
-use super::syntax::{Anchor, Variable};
+use super::scalar::{Scalar, Scope, access_nothing};
+use super::syntax::Variable;
 use super::tape::{Layout, Row, Tape};
 use super::value::Value;
 
@@ -22,6 +21,7 @@ pub(crate) enum Skip {
     ToVariable { edge: Edge, rows: VariableSet, name: String },
 }
 
+/// `ONE ROW PER MATCH`, or one of the forms of `ALL ROWS PER MATCH`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum RowsPerMatch {
     One,
@@ -35,19 +35,52 @@ pub(crate) enum RowsPerMatch {
 pub(crate) struct Condition {
     /// The flag that a row has if it passed the terms evaluated by column, or 0 if there are none.
     pub flag: u64,
-    /// Those of them that can fail, for rows that are [`super::UNSURE`].
+    /// Those of these terms that can fail. The engines evaluate them for rows that are
+    /// [`UNEVALUATED`](super::UNEVALUATED).
     pub by_column: Vec<Scalar>,
     /// The terms that read the match so far.
     pub by_row: Vec<Scalar>,
 }
 
-/// Something that an expression reads from the match.
+/// A value that an expression reads from a mapping, such as `FIRST(A.price)` or `sum(B.size)`.
 #[derive(Debug)]
-pub(crate) enum Recall {
+pub(crate) enum Accessor {
     Row(Navigation),
     Aggregate(Aggregate),
 }
 
+/// One value of each output row. The clause's expressions are evaluated on these, by column.
+#[derive(Debug)]
+pub(crate) enum Measure {
+    /// A column of the output row itself, with `ALL ROWS PER MATCH`.
+    Column(usize),
+    MatchNumber,
+    /// In units of `tick` nanoseconds.
+    DecidedAt {
+        tick: i64,
+    },
+    Accessor {
+        accessor: Accessor,
+        running: bool,
+    },
+}
+
+impl Measure {
+    pub(super) fn reads_labels(&self) -> bool {
+        match self {
+            Self::Accessor { accessor: Accessor::Row(navigation), .. } => {
+                navigation.rows != VariableSet::All || navigation.field == Field::Classifier
+            }
+            Self::Accessor { accessor: Accessor::Aggregate(aggregate), .. } => {
+                aggregate.rows != VariableSet::All || !aggregate.counts_rows()
+            }
+            _ => false,
+        }
+    }
+}
+
+/// A `MATCH_RECOGNIZE` clause in the form that the engines run: a program, a condition for each variable, and the
+/// measures. Its columns are those of its `layout`. It never changes, and any number of partitions share it.
 #[derive(Debug)]
 pub(crate) struct Clause {
     pub program: Program,
@@ -57,14 +90,14 @@ pub(crate) struct Clause {
     /// By variable.
     pub conditions: Vec<Condition>,
     /// The terms that are evaluated on the tape, before a search.
-    pub rankings: Rankings,
+    pub comparisons: NeighbourComparisons,
     /// What the conditions read.
-    pub recalls: Vec<Recall>,
+    pub accessors: Vec<Accessor>,
     pub measures: Vec<Measure>,
     pub rows_per_match: RowsPerMatch,
     pub skip: Skip,
     pub incremental: bool,
-    /// In nanoseconds.
+    /// The length of `WITHIN`, in nanoseconds.
     pub within: Option<i64>,
     /// The largest offsets of `PREV` and `NEXT`.
     pub look_behind: u64,
@@ -76,38 +109,17 @@ pub(crate) struct Clause {
 }
 
 impl Clause {
-    pub(super) fn numbers_matches(&self) -> bool {
-        self.measures_read_match_number || self.conditions_read_match_number
-    }
-
-    /// Whether an attempt's match is decided without waiting for earlier attempts.
-    pub(super) fn has_independent_attempts(&self) -> bool {
-        self.skip == Skip::ToNextRow && !self.numbers_matches() && self.rows_per_match != RowsPerMatch::AllWithUnmatched
-    }
-
-    /// Whether a partition with no open attempt and no match still differs from a new one.
-    pub(super) fn remembers_partitions(&self) -> bool {
-        self.reads_before_match || self.program.asserts(Anchor::Start)
-    }
-
-    /// Whether the output depends on more than where a match starts and ends.
-    pub(super) fn reads_labels(&self) -> bool {
-        self.rows_per_match != RowsPerMatch::One
-            || matches!(self.skip, Skip::ToVariable { .. })
-            || self.measures.iter().any(Measure::reads_labels)
-    }
-
-    /// The recalls that a variable's condition reads.
-    pub(super) fn recalls_of(&self, variable: Variable) -> BTreeSet<usize> {
-        let mut recalls = BTreeSet::new();
+    /// The accessors that a variable's condition reads.
+    pub(super) fn accessors_of(&self, variable: Variable) -> BTreeSet<usize> {
+        let mut accessors = BTreeSet::new();
         for term in &self.conditions[usize::from(variable)].by_row {
             term.walk(&mut |node| {
-                if let Scalar::Recall(index) = node {
-                    recalls.insert(*index);
+                if let Scalar::Accessor(index) = node {
+                    accessors.insert(*index);
                 }
             });
         }
-        recalls
+        accessors
     }
 
     /// Whether testing a row by the terms that read the match can give an error.
@@ -116,8 +128,8 @@ impl Clause {
         for term in &self.conditions[usize::from(variable)].by_row {
             term.walk(&mut |node| {
                 can_fail |= match node {
-                    Scalar::Recall(index) => {
-                        matches!(&self.recalls[*index], Recall::Aggregate(all) if !all.counts_rows())
+                    Scalar::Accessor(index) => {
+                        matches!(&self.accessors[*index], Accessor::Aggregate(all) if !all.counts_rows())
                     }
                     _ => {
                         matches!(
@@ -138,36 +150,36 @@ impl Clause {
     /// What the arguments of an aggregate see at one row of a match.
     #[inline]
     pub(super) fn scope<'a>(&'a self, tape: &'a Tape, row: Row, variable: Variable, match_number: i64) -> Scope<'a> {
-        Scope { tape, row, classifier: &self.names[usize::from(variable)], match_number, recall: &recall_nothing }
+        Scope { tape, row, classifier: &self.names[usize::from(variable)], match_number, access: &access_nothing }
     }
 
     /// A field of the row at which a navigation arrived, if it arrived.
     #[inline]
-    pub(super) fn read(&self, tape: &Tape, reading: Reading<'_>, row: Option<Row>, field: Field) -> Value {
+    pub(super) fn read(&self, tape: &Tape, mapping: Mapping<'_>, row: Option<Row>, field: Field) -> Value {
         match (row, field) {
             (None, _) => Value::Null,
             (Some(row), Field::Column(column)) => tape.value(row, self.layout.cell(column)),
             (Some(row), Field::Classifier) => {
-                reading.label(row).map_or(Value::Null, |label| self.names[usize::from(label.variable)].clone())
+                mapping.label(row).map_or(Value::Null, |label| self.names[usize::from(label.variable)].clone())
             }
         }
     }
 
-    /// Works out a recall from the whole of a reading.
+    /// Works out an accessor from the whole of a mapping.
     #[inline]
-    pub(super) fn recall(&self, recall: &Recall, tape: &Tape, reading: Reading<'_>, match_number: i64) -> Value {
-        match recall {
-            Recall::Row(navigation) => {
-                let row = reading.find(&navigation.rows, navigation.from, navigation.skip);
-                self.read(tape, reading, row.and_then(|row| tape.neighbour(row, navigation.offset)), navigation.field)
+    pub(super) fn access(&self, accessor: &Accessor, tape: &Tape, mapping: Mapping<'_>, match_number: i64) -> Value {
+        match accessor {
+            Accessor::Row(navigation) => {
+                let row = mapping.find(&navigation.rows, navigation.from, navigation.skip);
+                self.read(tape, mapping, row.and_then(|row| tape.neighbour(row, navigation.offset)), navigation.field)
             }
-            Recall::Aggregate(aggregate) if aggregate.counts_rows() => {
-                Value::Int(reading.count(&aggregate.rows) as i64)
+            Accessor::Aggregate(aggregate) if aggregate.counts_rows() => {
+                Value::Int(mapping.count(&aggregate.rows) as i64)
             }
-            Recall::Aggregate(aggregate) if let Some(value) = aggregate.of_plain_column(tape, reading) => value,
-            Recall::Aggregate(aggregate) => {
+            Accessor::Aggregate(aggregate) if let Some(value) = aggregate.of_plain_column(tape, mapping) => value,
+            Accessor::Aggregate(aggregate) => {
                 let mut partial = Partial::default();
-                for (label, span) in reading.spans().filter(|(label, _)| aggregate.rows.contains(label.variable)) {
+                for (label, span) in mapping.spans().filter(|(label, _)| aggregate.rows.contains(label.variable)) {
                     span.for_each(|row| {
                         aggregate.add(&mut partial, &self.scope(tape, row, label.variable, match_number))
                     });

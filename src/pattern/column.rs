@@ -12,12 +12,16 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, SortField};
 
-use super::tape::{Cell, NO_ROW, Row, Tape};
+use super::tape::{Cell, Layout, NO_ROW, Row, Tape};
 use super::value::{Kind, Value};
 use crate::error::{Error, Result};
 use crate::types::rows::out_of_range;
 
-/// How one Arrow type maps to a [`Kind`].
+/// About how much memory a failed value takes, with the message of its error.
+const FAILURE_BYTES: usize = 128;
+
+/// Converts between the columns of one Arrow type and the [`Kind`] in which tapes and values hold it. Every type has a
+/// codec, and a value comes back from it unchanged.
 #[derive(Clone, Debug)]
 pub(crate) struct Codec {
     data_type: DataType,
@@ -107,7 +111,7 @@ impl Codec {
 
     /// The first value of `column`.
     pub fn value(&self, column: &ArrayRef) -> Result<Value> {
-        let layout = super::Layout::new(&[self.kind], false);
+        let layout = Layout::new(&[self.kind], false);
         let mut tape = Tape::blank(&layout, std::iter::once((0, 0, 0)));
         let column = if self.data_type == DataType::Null { column.clone() } else { cast(column, &self.data_type)? };
         self.fill(&mut tape, layout.cell(0), &column, 0..1)?;
@@ -144,7 +148,8 @@ pub(crate) struct ColumnBuilder {
 
 impl ColumnBuilder {
     pub(super) fn bytes(&self) -> usize {
-        self.words.len() * size_of::<u64>() + self.heap.len()
+        let failures = self.failures.as_ref().map_or(0, Vec::len);
+        size_of_val(&self.words[..]) + self.heap.len() + failures * FAILURE_BYTES
     }
 
     pub(super) fn push_null(&mut self) {
@@ -176,7 +181,7 @@ impl ColumnBuilder {
             Value::Wide(wide) => self.words.extend([*wide as u64, (*wide >> 64) as u64]),
             Value::Bytes(bytes) => self.push_bytes(bytes),
             Value::List(_) => return Err(Error::internal("an unfinished aggregate in a column")),
-            Value::Fault(error) => {
+            Value::Error(error) => {
                 let failures = self.failures.as_mut().filter(|_| error.code().is_in_the_data());
                 failures.ok_or_else(|| error.clone())?.push((self.nulls.len(), error.clone()));
                 self.push_null();
@@ -205,7 +210,7 @@ impl ColumnBuilder {
         }
     }
 
-    /// The quick way, for one-word values of which none is NULL. Otherwise it appends nothing, and says so.
+    /// A fast path for one-word values of which none is NULL. For any others it appends nothing, and returns false.
     #[inline]
     fn push_numbers<'a>(&mut self, rows: impl Iterator<Item = &'a [u64]>, cell: Cell) -> bool {
         if !matches!(cell.kind, Kind::Int | Kind::Float) {

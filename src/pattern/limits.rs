@@ -1,10 +1,12 @@
-//! What stops a search that takes too long or grows too large.
+//! What stops a search that is cancelled or grows too large.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
+use super::tape::Row;
 use super::value::Value;
 use crate::error::{Code, Error, Result};
 use crate::types::time::Time;
@@ -24,18 +26,33 @@ impl Interrupt {
     }
 }
 
+/// The hard limits of a search. Running out of a budget only suspends a search, but reaching one of these fails it.
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {
     pub interrupt: Interrupt,
     /// What one search may hold, in bytes.
     pub memory: usize,
-    /// Present if a data error is to fail only a condition or a match, and not the search. It gets the conditions'.
-    pub faults: Option<Arc<Mutex<Vec<Fault>>>>,
+    /// Present if a data error is to fail only a condition or a match, and not the search. It collects the errors of
+    /// conditions, and the caller empties it after each search.
+    pub condition_errors: Option<Arc<Mutex<ConditionErrors>>>,
+}
+
+impl Limits {
+    #[inline]
+    pub(super) fn check_memory(&self, bytes: usize) -> Result<()> {
+        if bytes > self.memory { Err(Self::exceeded()) } else { Ok(()) }
+    }
+
+    pub fn exceeded() -> Error {
+        Code::OutOfMemory
+            .error("the search for a match needs more memory than --memory-limit allows")
+            .with_hint("Bound the pattern with WITHIN INTERVAL '…', make its conditions stricter, or raise the limit.")
+    }
 }
 
 /// A data error in a condition, with the row that was being tested.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct ConditionError {
     pub error: Error,
     pub ordinal: u64,
     pub time: Time,
@@ -43,15 +60,27 @@ pub(crate) struct Fault {
     pub values: Vec<Value>,
 }
 
-impl Limits {
-    #[inline]
-    pub(super) fn check(&self, bytes: usize) -> Result<()> {
-        if bytes > self.memory { Err(Self::exceeded()) } else { self.interrupt.check() }
+/// The errors of one search. A row may be tested any number of times, so only its first error is kept.
+#[derive(Debug, Default)]
+pub(crate) struct ConditionErrors {
+    by_row: BTreeMap<Row, ConditionError>,
+    bytes: usize,
+}
+
+impl ConditionErrors {
+    /// Returns how much memory all the errors then take.
+    pub(super) fn add(&mut self, row: Row, describe: impl FnOnce() -> ConditionError) -> usize {
+        self.by_row.entry(row).or_insert_with(|| {
+            let error = describe();
+            // The nodes of the map are about half full, and the error has a message.
+            self.bytes += 4 * size_of::<ConditionError>() + Value::bytes_of(&error.values);
+            error
+        });
+        self.bytes
     }
 
-    pub fn exceeded() -> Error {
-        Code::OutOfMemory
-            .error("the search for a match needs more memory than --memory-limit allows")
-            .with_hint("Bound the pattern with WITHIN INTERVAL '…', make its conditions stricter, or raise the limit.")
+    /// Removes the errors, and returns them in the order of their rows.
+    pub fn take(&mut self) -> impl Iterator<Item = ConditionError> + use<> {
+        std::mem::take(self).by_row.into_values()
     }
 }

@@ -2,47 +2,17 @@
 
 use arrow::array::ArrayRef;
 
-use super::aggregate::{Aggregate, Fold, Folding, Partial, listed};
-use super::clause::{Clause, Recall, RowsPerMatch};
+use super::aggregate::{Aggregate, ExternalAccumulator, Fold, Partial, listed};
+use super::clause::{Accessor, Clause, Measure, RowsPerMatch};
 use super::column::{Codec, ColumnBuilder};
 use super::limits::Limits;
-use super::reading::{Edge, Field, Navigation, Reading, VariableSet};
+use super::mapping::{Edge, Field, Mapping, Navigation};
 use super::tape::{Row, Tape};
 use super::value::Value;
 use crate::error::{Code, Error, Result};
 use crate::types::time::{END, MAX_TIME, Time};
 
-/// One value of each output row. The clause's expressions are evaluated on these, by column.
-#[derive(Debug)]
-pub(crate) enum Measure {
-    /// A column of the output row itself, with `ALL ROWS PER MATCH`.
-    Column(usize),
-    MatchNumber,
-    /// In units of `tick` nanoseconds.
-    DecidedAt {
-        tick: i64,
-    },
-    Recall {
-        recall: Recall,
-        running: bool,
-    },
-}
-
-impl Measure {
-    pub(super) fn reads_labels(&self) -> bool {
-        match self {
-            Self::Recall { recall: Recall::Row(navigation), .. } => {
-                navigation.rows != VariableSet::All || navigation.field == Field::Classifier
-            }
-            Self::Recall { recall: Recall::Aggregate(aggregate), .. } => {
-                aggregate.rows != VariableSet::All || !aggregate.counts_rows()
-            }
-            _ => false,
-        }
-    }
-}
-
-/// Where an output row came from, and when.
+/// Where an output row came from, and when it was decided. Later operators order and pair matches by it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
     /// The ordinal of the match's first row.
@@ -55,16 +25,21 @@ pub(crate) struct Stamp {
     pub matched: bool,
 }
 
+/// A match that is ready to be reported.
 #[derive(Clone, Copy)]
 pub(super) struct Match<'a> {
-    pub reading: Reading<'a>,
+    pub mapping: Mapping<'a>,
     pub number: i64,
     pub decided: Time,
 }
 
+/// Collects the matches of any number of partitions: a column for each [`Measure`], and a [`Stamp`] for each row.
+///
+/// It fails, while it grows, once it is larger than the memory limit.
 pub(crate) struct Output {
     columns: Vec<ColumnBuilder>,
     stamps: Vec<Stamp>,
+    bytes: usize,
     limits: Limits,
 }
 
@@ -72,8 +47,8 @@ impl Output {
     /// `codecs` are those of the clause's measures.
     pub fn new(codecs: &[Codec], limits: &Limits) -> Self {
         let mut columns = Vec::from_iter(codecs.iter().map(Codec::builder));
-        columns.iter_mut().for_each(|column| column.failures = limits.faults.as_ref().map(|_| Vec::new()));
-        Self { columns, stamps: Vec::new(), limits: limits.clone() }
+        columns.iter_mut().for_each(|column| column.failures = limits.condition_errors.as_ref().map(|_| Vec::new()));
+        Self { columns, stamps: Vec::new(), bytes: 0, limits: limits.clone() }
     }
 
     /// The rows in which an aggregate has failed, each with its error.
@@ -85,12 +60,18 @@ impl Output {
         self.stamps.len()
     }
 
+    /// The size of the rows so far.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn finish(self) -> Result<(Vec<ArrayRef>, Vec<Stamp>)> {
         Ok((self.columns.into_iter().map(ColumnBuilder::finish).collect::<Result<_>>()?, self.stamps))
     }
 
     pub(super) fn add_match(&mut self, clause: &Clause, tape: &Tape, found: Match<'_>) -> Result<()> {
-        let Reading { start, end, .. } = found.reading;
+        let Mapping { start, end, .. } = found.mapping;
         let (first, last) = if start < end { (tape.time(start), tape.time(end - 1)) } else { (END, END) };
         let stamp =
             Stamp { ordinal: tape.ordinal(start), start: first, end: last, decided: found.decided, matched: true };
@@ -104,10 +85,10 @@ impl Output {
             }
             _ => self.add_all_rows(clause, tape, found, stamp)?,
         }
-        self.check_limits()
+        self.count_bytes()
     }
 
-    pub(super) fn add_unmatched(&mut self, clause: &Clause, tape: &Tape, row: Row, decided: Time) {
+    pub(super) fn add_unmatched(&mut self, clause: &Clause, tape: &Tape, row: Row, decided: Time) -> Result<()> {
         for (measure, column) in clause.measures.iter().zip(&mut self.columns) {
             match measure {
                 Measure::Column(index) => column.push_cell(tape, Some(row), clause.layout.cell(*index)),
@@ -115,37 +96,46 @@ impl Output {
             }
         }
         self.stamps.push(Stamp { ordinal: tape.ordinal(row), start: END, end: END, decided, matched: false });
+        self.count_bytes()
     }
 
     fn add_all_rows(&mut self, clause: &Clause, tape: &Tape, found: Match<'_>, stamp: Stamp) -> Result<()> {
-        let shown = || found.reading.spans().filter(|(label, _)| !label.excluded).flat_map(|(_, span)| span);
+        let shown = || found.mapping.spans().filter(|(label, _)| !label.excluded).flat_map(|(_, span)| span);
+        let rows: usize = found.mapping.spans().filter(|(label, _)| !label.excluded).map(|(_, it)| it.count()).sum();
+        let mut total = self.bytes + rows * size_of::<Stamp>();
         for (measure, column) in clause.measures.iter().zip(&mut self.columns) {
+            // One match can be larger than the limit, so the size is checked after each value.
+            let others = total - column.bytes();
+            let check = |column: &ColumnBuilder| check_size(&self.limits, others + column.bytes());
             match measure {
-                Measure::Recall { recall: Recall::Row(navigation), running: true } => {
-                    push_running_rows(clause, tape, found.reading, navigation, column)?;
+                Measure::Accessor { accessor: Accessor::Row(navigation), running: true } => {
+                    push_running_rows(clause, tape, found.mapping, navigation, column, check)?;
                 }
-                Measure::Recall { recall: Recall::Aggregate(aggregate), running: true } => {
-                    push_running_aggregate(clause, tape, found, aggregate, column, &self.limits)?;
+                Measure::Accessor { accessor: Accessor::Aggregate(aggregate), running: true } => {
+                    push_running_aggregate(clause, tape, found, aggregate, column, check)?;
                 }
-                Measure::Recall { recall, running: false } => {
-                    let value = clause.recall(recall, tape, found.reading, found.number);
-                    shown().try_for_each(|_| {
-                        column.push(&value).and_then(|()| check_size(&self.limits, column.bytes()))
-                    })?;
+                Measure::Accessor { accessor, running: false } => {
+                    let value = clause.access(accessor, tape, found.mapping, found.number);
+                    shown().try_for_each(|_| column.push(&value).and_then(|()| check(column)))?;
                 }
-                _ => shown().try_for_each(|row| push_final(clause, tape, found, measure, row, column))?,
+                _ => shown().try_for_each(|row| {
+                    push_final(clause, tape, found, measure, row, column).and_then(|()| check(column))
+                })?,
             }
+            total = others + column.bytes();
         }
-        self.stamps.extend(shown().map(|_| stamp));
+        self.stamps.extend(std::iter::repeat_n(stamp, rows));
         Ok(())
     }
 
-    fn check_limits(&self) -> Result<()> {
-        let bytes: usize = self.columns.iter().map(ColumnBuilder::bytes).sum();
-        check_size(&self.limits, bytes + self.stamps.len() * size_of::<Stamp>())
+    #[inline]
+    fn count_bytes(&mut self) -> Result<()> {
+        self.bytes = self.columns.iter().map(ColumnBuilder::bytes).sum::<usize>() + size_of_val(&self.stamps[..]);
+        check_size(&self.limits, self.bytes)
     }
 }
 
+#[inline]
 fn check_size(limits: &Limits, bytes: usize) -> Result<()> {
     if bytes > limits.memory {
         return Err(Code::OutOfMemory
@@ -167,11 +157,13 @@ fn push_final(
 ) -> Result<()> {
     match measure {
         Measure::Column(index) => column.push_cell(tape, Some(row), clause.layout.cell(*index)),
-        Measure::Recall { recall: Recall::Row(to @ Navigation { field: Field::Column(index), .. }), .. } => {
-            let row = found.reading.find(&to.rows, to.from, to.skip).and_then(|row| tape.neighbour(row, to.offset));
+        Measure::Accessor { accessor: Accessor::Row(to @ Navigation { field: Field::Column(index), .. }), .. } => {
+            let row = found.mapping.find(&to.rows, to.from, to.skip).and_then(|row| tape.neighbour(row, to.offset));
             column.push_cell(tape, row, clause.layout.cell(*index));
         }
-        Measure::Recall { recall, .. } => column.push(&clause.recall(recall, tape, found.reading, found.number))?,
+        Measure::Accessor { accessor, .. } => {
+            column.push(&clause.access(accessor, tape, found.mapping, found.number))?
+        }
         Measure::MatchNumber => column.push(&Value::Int(found.number))?,
         Measure::DecidedAt { .. } if found.decided == END => column.push_null(),
         Measure::DecidedAt { .. } if found.decided == MAX_TIME => {
@@ -187,19 +179,21 @@ fn push_final(
 fn push_running_rows(
     clause: &Clause,
     tape: &Tape,
-    reading: Reading<'_>,
+    mapping: Mapping<'_>,
     navigation: &Navigation,
     column: &mut ColumnBuilder,
+    check: impl Fn(&ColumnBuilder) -> Result<()>,
 ) -> Result<()> {
     let (mut seen, skip) = (Vec::new(), navigation.skip as usize);
-    for (label, row) in reading.spans().flat_map(|(label, span)| span.map(move |row| (label, row))) {
+    for (label, row) in mapping.spans().flat_map(|(label, span)| span.map(move |row| (label, row))) {
         if navigation.rows.contains(label.variable) {
             seen.push(row);
         }
         if !label.excluded {
             let from = if navigation.from == Edge::First { seen.get(skip) } else { seen.iter().nth_back(skip) };
             let target = from.and_then(|&row| tape.neighbour(row, navigation.offset));
-            column.push(&clause.read(tape, reading, target, navigation.field))?;
+            column.push(&clause.read(tape, mapping, target, navigation.field))?;
+            check(column)?;
         }
     }
     Ok(())
@@ -211,27 +205,27 @@ fn push_running_aggregate(
     found: Match<'_>,
     aggregate: &Aggregate,
     column: &mut ColumnBuilder,
-    limits: &Limits,
+    check: impl Fn(&ColumnBuilder) -> Result<()>,
 ) -> Result<()> {
     let mut partial = Partial::default();
-    // Kept going from row to row, since folding each prefix afresh is quadratic.
-    let mut folding: Option<Box<dyn Folding>> = match &aggregate.fold {
-        Fold::Other(folder) => Some(folder.start()?),
+    // The accumulator is kept from row to row, since folding each prefix afresh is quadratic.
+    let mut accumulator: Option<Box<dyn ExternalAccumulator>> = match &aggregate.fold {
+        Fold::Other(function) => Some(function.start()?),
         _ => None,
     };
-    for (label, row) in found.reading.spans().flat_map(|(label, span)| span.map(move |row| (label, row))) {
+    for (label, row) in found.mapping.spans().flat_map(|(label, span)| span.map(move |row| (label, row))) {
         if aggregate.rows.contains(label.variable) {
             aggregate.add(&mut partial, &clause.scope(tape, row, label.variable, found.number));
         }
         if !label.excluded {
-            let value = match &mut folding {
-                Some(folding) if !matches!(partial[0], Value::Fault(_)) => {
-                    folding.extend(listed(&std::mem::take(&mut partial[0])))?
+            let value = match &mut accumulator {
+                Some(accumulator) if !matches!(partial[0], Value::Error(_)) => {
+                    accumulator.extend(listed(&std::mem::take(&mut partial[0])))?
                 }
                 _ => aggregate.result(&partial),
             };
             column.push(&value)?;
-            check_size(limits, column.bytes())?;
+            check(column)?;
         }
     }
     Ok(())

@@ -19,6 +19,7 @@ pub(crate) struct Label {
 /// The place of an instruction in its program.
 pub(crate) type Pc = u32;
 
+/// One state of the automaton. Unless it says otherwise, the next instruction follows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Instruction {
     /// Takes the next row, if it meets the variable's condition.
@@ -30,6 +31,10 @@ pub(crate) enum Instruction {
     Accept,
 }
 
+/// A pattern compiled to a Thompson automaton, which starts at instruction 0 and ends with its only `Accept`.
+///
+/// The branches of a `Split` are in order of preference, so the first path that accepts is the match of the standard.
+/// Only the `Split` at the end of a loop leads backwards.
 #[derive(Debug)]
 pub(crate) struct Program {
     pub(super) instructions: Vec<Instruction>,
@@ -47,6 +52,10 @@ impl Program {
     #[inline]
     pub(super) fn at(&self, pc: Pc) -> Instruction {
         self.instructions[pc as usize]
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.instructions.capacity() * size_of::<Instruction>()
     }
 
     pub(super) fn asserts(&self, anchor: Anchor) -> bool {
@@ -143,7 +152,7 @@ impl Compiler {
             Pattern::Anchor(anchor) => _ = self.push(Instruction::Assert(*anchor)),
             Pattern::Sequence(terms) => terms.iter().try_for_each(|term| self.emit(term, excluded))?,
             Pattern::Alternatives(terms) => self.alternatives(terms.iter().map(|term| vec![term]), excluded)?,
-            // Sharing the orders' prefixes would be shorter, but would change which reading is preferred.
+            // Sharing the orders' prefixes would be shorter, but would change which mapping is preferred.
             Pattern::Permute(terms) => self.alternatives(terms.iter().permutations(terms.len()), excluded)?,
             Pattern::Exclude(body) => self.emit(body, true)?,
             Pattern::Repeat(body, quantifier) => self.repeat(body, *quantifier, excluded)?,
@@ -187,5 +196,35 @@ impl Compiler {
             self.instructions[split as usize] = choose(split + 1, self.here());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pattern::fixtures::pattern;
+
+    fn listing(pattern: &Pattern) -> String {
+        Program::compile(pattern).unwrap().describe(&["A", "B", "C"].map(String::from))
+    }
+
+    #[test]
+    fn the_preferred_branch_comes_first() {
+        assert_eq!(listing(&pattern("A+")), "0: take A; 1: try 0 else 2; 2: accept");
+        assert_eq!(listing(&pattern("A*?")), "0: try 3 else 1; 1: take A; 2: try 3 else 1; 3: accept");
+        assert_eq!(listing(&pattern("A | B")), "0: try 1 else 3; 1: take A; 2: go to 4; 3: take B; 4: accept");
+    }
+
+    #[test]
+    fn bounds_and_permutations_are_written_out() {
+        let bounded = Pattern::Repeat(Box::new(pattern("A")), Quantifier { min: 2, max: Some(3), greedy: true });
+        assert_eq!(listing(&bounded), "0: take A; 1: take A; 2: try 3 else 4; 3: take A; 4: accept");
+        assert_eq!(listing(&Pattern::Permute(vec![pattern("A"), pattern("B")])), listing(&pattern("A B | B A")));
+    }
+
+    #[test]
+    fn depths_are_those_of_the_shortest_paths() {
+        let program = Program::compile(&pattern("A+ B* (A A | C)")).unwrap();
+        assert_eq!((program.least_depths(3), program.least_rows()), (vec![0, 1, 1], 2));
     }
 }

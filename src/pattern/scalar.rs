@@ -11,7 +11,7 @@ use crate::error::{Code, Error, Result};
 use crate::types::float;
 
 /// Any SQL expression that [`Scalar`] has no node for.
-pub(crate) trait Function: Debug + Send + Sync {
+pub(crate) trait ExternalFunction: Debug + Send + Sync {
     fn call(&self, arguments: &[Value]) -> Result<Value>;
 }
 
@@ -36,24 +36,25 @@ pub(crate) enum Arithmetic {
 /// PostgreSQL gives a quotient 16 digits, so its error is less than its value shifted right by so many bits.
 pub(super) const QUOTIENT_BITS: u32 = 46;
 
-/// An expression that the engines evaluate for one row.
+/// An expression tree that the engines evaluate for one row. It defines what a condition means: machine code must agree
+/// with it, or bail out. A failure gives a [`Value::Error`], so evaluation itself never fails.
 #[derive(Clone, Debug)]
 pub(crate) enum Scalar {
     Constant(Value),
-    /// A column of the row in hand, or of the row `offset` away from it.
+    /// A column of the current row, or of the row `offset` away from it.
     Cell {
         cell: Cell,
         offset: i64,
     },
-    /// The name of the variable of the row in hand.
+    /// The name of the variable of the current row.
     Classifier,
     MatchNumber,
-    /// One of the clause's [`super::Recall`]s.
-    Recall(usize),
+    /// One of the clause's [`super::Accessor`]s.
+    Accessor(usize),
     Compare(Comparison, Box<[Scalar; 2]>),
-    /// On two doubles.
+    /// Arithmetic on two doubles.
     Floating(Arithmetic, Box<[Scalar; 2]>),
-    /// On integers, or the digits of decimals. A quotient is cut off.
+    /// Arithmetic on integers, or on the digits of decimals. A quotient is truncated.
     Exact(Arithmetic, Box<[Scalar; 2]>),
     /// Fails if the digits are out of range.
     Within {
@@ -76,13 +77,13 @@ pub(crate) enum Scalar {
     Or(Box<[Scalar; 2]>),
     Not(Box<Scalar>),
     IsNull(Box<Scalar>),
-    /// Of an integer, or of the digits of a decimal.
+    /// Converts an integer, or the digits of a decimal.
     ToFloat(Box<Scalar>),
     Case {
         branches: Vec<[Scalar; 2]>,
         otherwise: Box<Scalar>,
     },
-    Call(Arc<dyn Function>, Vec<Scalar>),
+    Call(Arc<dyn ExternalFunction>, Vec<Scalar>),
 }
 
 /// What an expression can see.
@@ -92,11 +93,11 @@ pub(super) struct Scope<'a> {
     pub row: Row,
     pub classifier: &'a Value,
     pub match_number: i64,
-    pub recall: &'a dyn Fn(usize) -> Value,
+    pub access: &'a dyn Fn(usize) -> Value,
 }
 
-/// For expressions that read one row, such as the arguments of an aggregate.
-pub(super) fn recall_nothing(_: usize) -> Value {
+/// The `access` of a [`Scope`] for expressions that read one row, such as the arguments of an aggregate.
+pub(super) fn access_nothing(_: usize) -> Value {
     Value::Null
 }
 
@@ -108,14 +109,14 @@ impl Scalar {
             Self::Cell { cell, offset } => {
                 scope.tape.neighbour(scope.row, *offset).map_or(Value::Null, |row| scope.tape.value(row, *cell))
             }
-            Self::Recall(index) => (scope.recall)(*index),
+            Self::Accessor(index) => (scope.access)(*index),
             _ => self.compute(scope),
         }
     }
 
     fn compute(&self, scope: &Scope<'_>) -> Value {
         match self {
-            Self::Cell { .. } | Self::Recall(_) => self.evaluate(scope),
+            Self::Cell { .. } | Self::Accessor(_) => self.evaluate(scope),
             Self::Constant(value) => value.clone(),
             Self::Classifier => scope.classifier.clone(),
             Self::MatchNumber => Value::Int(scope.match_number),
@@ -127,14 +128,14 @@ impl Scalar {
                 }
             }
             Self::Within { value, range, error } => match value.evaluate(scope) {
-                value if value.digits().is_some_and(|digits| !range.contains(&digits)) => Value::Fault(error.clone()),
+                value if value.digits().is_some_and(|digits| !range.contains(&digits)) => Value::Error(error.clone()),
                 value => value,
             },
             Self::Sign { operands, is_tie_exact } => {
                 sign(operands.each_ref().map(|operand| operand.evaluate(scope)), *is_tie_exact)
             }
             Self::Fallback { fast, general } => match fast.evaluate(scope) {
-                Value::Fault(_) => general.evaluate(scope),
+                Value::Error(_) => general.evaluate(scope),
                 value => value,
             },
             Self::Floating(operation, operands) => {
@@ -150,7 +151,7 @@ impl Scalar {
                 unknown => unknown,
             },
             Self::IsNull(operand) => match operand.evaluate(scope) {
-                fault @ Value::Fault(_) => fault,
+                error @ Value::Error(_) => error,
                 value => Value::from_bool(value.is_null()),
             },
             Self::ToFloat(operand) => match operand.evaluate(scope) {
@@ -162,7 +163,7 @@ impl Scalar {
                 for [when, then] in branches {
                     match when.evaluate(scope) {
                         Value::Int(1) => return then.evaluate(scope),
-                        fault @ Value::Fault(_) => return fault,
+                        error @ Value::Error(_) => return error,
                         _ => {}
                     }
                 }
@@ -170,9 +171,16 @@ impl Scalar {
             }
             Self::Call(function, arguments) => {
                 let arguments: Vec<_> = arguments.iter().map(|argument| argument.evaluate(scope)).collect();
-                function.call(&arguments).unwrap_or_else(Value::Fault)
+                function.call(&arguments).unwrap_or_else(Value::Error)
             }
         }
+    }
+
+    /// How many nodes `scalars` have together.
+    pub(super) fn size_of_all(scalars: &[Self]) -> usize {
+        let mut nodes = 0;
+        scalars.iter().for_each(|scalar| scalar.walk(&mut |_| nodes += 1));
+        nodes
     }
 
     /// Calls `visit` on this node and every one below it. A fallback reads what its fast form does, so it is left out.
@@ -196,7 +204,7 @@ impl Scalar {
                 branches.iter().flatten().chain([&**otherwise]).for_each(|part| part.walk(visit));
             }
             Self::Call(_, arguments) => arguments.iter().for_each(|argument| argument.walk(visit)),
-            Self::Constant(_) | Self::Cell { .. } | Self::Classifier | Self::MatchNumber | Self::Recall(_) => {}
+            Self::Constant(_) | Self::Cell { .. } | Self::Classifier | Self::MatchNumber | Self::Accessor(_) => {}
         }
     }
 }
@@ -229,12 +237,12 @@ impl Comparison {
 }
 
 fn out_of_range() -> Value {
-    Value::Fault(Code::OutOfRange.error("numeric value out of range"))
+    Value::Error(Code::OutOfRange.error("numeric value out of range"))
 }
 
 fn sign([difference, divisor, share]: [Value; 3], is_tie_exact: bool) -> Value {
     match (difference.digits(), divisor.digits(), share.digits()) {
-        (Some(_), Some(0), _) => Value::Fault(Error::division_by_zero()),
+        (Some(_), Some(0), _) => Value::Error(Error::division_by_zero()),
         (Some(difference), Some(divisor), Some(share)) => {
             let is_sure = share.unsigned_abs() >> QUOTIENT_BITS < difference.unsigned_abs().max(is_tie_exact.into());
             if is_sure { Value::exact(difference.signum() * divisor.signum()) } else { out_of_range() }
@@ -253,7 +261,7 @@ impl Arithmetic {
             Self::Multiply => float::multiply(x, y),
             Self::Divide => float::divide(x, y),
         };
-        result.map_or_else(Value::Fault, Value::Float)
+        result.map_or_else(Value::Error, Value::Float)
     }
 
     #[inline]
@@ -263,7 +271,7 @@ impl Arithmetic {
             Self::Add => x.checked_add(y),
             Self::Subtract => x.checked_sub(y),
             Self::Multiply => x.checked_mul(y),
-            Self::Divide if y == 0 => return Value::Fault(Error::division_by_zero()),
+            Self::Divide if y == 0 => return Value::Error(Error::division_by_zero()),
             Self::Divide => x.checked_div(y),
         };
         result.map_or_else(out_of_range, Value::exact)

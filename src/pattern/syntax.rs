@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// A pattern variable, numbered in order of first appearance.
 pub(crate) type Variable = u16;
 
+/// A regular expression over pattern variables, as it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Pattern {
     Variable(Variable),
@@ -17,6 +18,7 @@ pub(crate) enum Pattern {
     Repeat(Box<Pattern>, Quantifier),
 }
 
+/// A term that takes no row, and holds only at some places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Anchor {
     /// `^`
@@ -26,6 +28,7 @@ pub(crate) enum Anchor {
     Timeout,
 }
 
+/// `{min,max}`, for which `*`, `+` and `?` are short. It prefers more rows if it is greedy, and otherwise fewer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Quantifier {
     pub min: u32,

@@ -21,7 +21,7 @@ pub(crate) const NO_ROW: Row = Row::MAX;
 /// How many of a row's flags can stand for conditions. Those above them say which of the first columns are NULL.
 pub(crate) const CONDITION_BITS: usize = 47;
 /// Set on a row whose conditions could not be evaluated by column, so that each test must do it.
-pub(crate) const UNSURE: u64 = 1 << 63;
+pub(crate) const UNEVALUATED: u64 = 1 << 63;
 const NULL_FLAGS: usize = 63 - CONDITION_BITS;
 
 pub(super) const FLAGS: usize = 0;
@@ -108,6 +108,14 @@ impl Cell {
     }
 }
 
+/// A buffer of rows in row-major form: they are appended at the back, read by number, and dropped from the front.
+///
+/// A row keeps its number when earlier rows are dropped. Its [`Layout`] gives it a fixed width, with its columns, its
+/// ordinal, its time, and *flags*: a bit for each variable whose condition, as far as it was evaluated by column, the
+/// row meets. Only texts of over 12 bytes lie apart, in a heap.
+///
+/// Each partition has a tape of the rows that it still needs, and a batch is packed into one before its rows are copied
+/// to their partitions.
 #[derive(Debug)]
 pub(crate) struct Tape {
     words: Vec<u64>,
@@ -117,7 +125,7 @@ pub(crate) struct Tape {
     end: Row,
     width: u32,
     time_word: u16,
-    /// Whether `words` has been lent to it.
+    /// Whether `words` is a buffer that [`Self::reserve`] has borrowed.
     is_borrowing: bool,
 }
 
@@ -130,7 +138,7 @@ pub(super) struct RawTape {
     pub held: u64,
 }
 
-/// The long texts.
+/// The bytes of the texts that are too long to lie in their rows.
 #[derive(Debug, Default)]
 struct Heap {
     bytes: Vec<u8>,
@@ -197,6 +205,12 @@ impl Tape {
         self.words.capacity() * size_of::<u64>() + self.heap.as_ref().map_or(0, |heap| heap.bytes.capacity())
     }
 
+    /// How many bytes of long texts a row has, on average.
+    #[inline]
+    pub(super) fn text_bytes_per_row(&self) -> u64 {
+        self.heap.as_ref().map_or(0, |heap| heap.bytes.len() as u64 / (self.end - self.first).max(1))
+    }
+
     /// Makes room for so many more rows. If they are most of its rows, it may borrow `room` until [`Self::give_back`].
     #[inline]
     pub fn reserve(&mut self, rows: Row, room: Option<&mut Vec<u64>>) {
@@ -207,7 +221,8 @@ impl Tape {
         self.words.reserve(rows as usize * self.width());
     }
 
-    /// Its own memory is used again if that is about the right size.
+    /// Returns the buffer that [`Self::reserve`] borrowed, if it did. The tape's own is reused if it is about the right
+    /// size.
     #[inline]
     pub fn give_back(&mut self, room: &mut Vec<u64>) {
         if std::mem::take(&mut self.is_borrowing) {
@@ -219,7 +234,7 @@ impl Tape {
         }
     }
 
-    /// Leaves its former memory in `room`.
+    /// Copies the rows into `room`, and swaps that with the buffer that they were in.
     #[inline]
     fn move_to(&mut self, room: &mut Vec<u64>) {
         self.words.clone_into(room);
@@ -284,14 +299,15 @@ impl Tape {
         row[self.time_word as usize] as Time
     }
 
-    /// As [`Self::rows`], for a few. It is quicker to start, since it does not divide.
+    /// As [`Self::rows`], but quicker to start, since it does not divide. That matters for a few rows.
     #[inline]
     pub(super) fn few_rows(&self, rows: Range<Row>) -> impl Iterator<Item = &[u64]> {
         let (mut rest, width) = (&self.words[self.offset(rows.start)..self.offset(rows.end)], self.width());
         std::iter::from_fn(move || rest.split_off(..width))
     }
 
-    /// Reads a word of each cache line of `rows`. Such reads overlap, where those that use the rows would each wait.
+    /// Prefetches `rows`, by reading a word of each cache line. These reads overlap, where those of a search would each
+    /// wait.
     #[inline]
     pub fn warm(&self, rows: Range<Row>) {
         let words = self.words[self.offset(rows.start)..self.offset(rows.end)].iter().step_by(8);
@@ -314,7 +330,7 @@ impl Tape {
         self.rows_mut(rows).map(|words| &mut words[FLAGS])
     }
 
-    /// That of the cell at `word` of a row.
+    /// The text in the cell that starts at `word` of a row.
     #[inline]
     pub(super) fn text<'a>(&'a self, words: &'a [u64], word: usize) -> &'a [u8] {
         let length = text_length(words, word);
@@ -360,7 +376,7 @@ impl Tape {
         self.end += 1;
     }
 
-    /// Likewise for several rows.
+    /// Appends rows of another tape with the same layout.
     #[inline]
     pub fn extend(&mut self, layout: &Layout, source: &Tape, rows: Range<Row>) {
         if source.heap.is_some() {
@@ -393,6 +409,64 @@ impl Tape {
             let first_kept = rows.find_map(|words| layout.long_texts(words).next().map(|word| words[word + 1]));
             let from = |dropped| Heap { bytes: heap.bytes[(dropped - heap.dropped) as usize..].to_vec(), dropped };
             self.heap = first_kept.map(|start| Box::new(from(start)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXTS: [&str; 4] = ["short", "the first text that is long", "", "another that does not fit in a row"];
+
+    fn tape_of_texts(layout: &Layout) -> Tape {
+        let mut tape = Tape::blank(layout, (0..4_u32).map(|row| (100 + u64::from(row), 10 * Time::from(row), 0)));
+        tape.fill_texts(layout.cell(0), &BinaryViewArray::from_iter_values(TEXTS), 0..4);
+        tape
+    }
+
+    fn assert_holds(tape: &Tape, layout: &Layout, rows: Range<Row>) {
+        assert_eq!(tape.first()..tape.end(), rows);
+        for row in rows {
+            assert_eq!((tape.ordinal(row), tape.time(row)), (100 + row, 10 * row as Time));
+            assert_eq!(tape.value(row, layout.cell(0)), Value::Bytes(TEXTS[row as usize].as_bytes().into()));
+        }
+    }
+
+    #[test]
+    fn rows_keep_their_numbers_and_texts_when_earlier_ones_are_dropped() {
+        let layout = Layout::new(&[Kind::Bytes], true);
+        let mut tape = Tape::new(&layout);
+        tape.extend(&layout, &tape_of_texts(&layout), 0..4);
+        // One row in four is not worth moving the others for.
+        tape.forget_before(&layout, 1);
+        assert_holds(&tape, &layout, 0..4);
+        tape.forget_before(&layout, 2);
+        assert_holds(&tape, &layout, 2..4);
+        tape.forget_before(&layout, 4);
+        assert_eq!(tape.bytes(), 0);
+    }
+
+    #[test]
+    fn a_borrowed_buffer_is_given_back_without_the_rows_that_are_still_needed() {
+        let layout = Layout::new(&[Kind::Bytes], true);
+        let (mut tape, mut room) = (Tape::new(&layout), Vec::with_capacity(1_000));
+        tape.reserve(4, Some(&mut room));
+        tape.extend(&layout, &tape_of_texts(&layout), 0..4);
+        tape.forget_before(&layout, 1);
+        tape.give_back(&mut room);
+        assert_holds(&tape, &layout, 1..4);
+        assert_eq!((room.capacity(), tape.words.capacity()), (1_000, 3 * layout.width()));
+    }
+
+    #[test]
+    fn every_column_has_a_null_bit_of_its_own() {
+        let layout = Layout::new(&[Kind::Int; 100], false);
+        let bits = std::collections::BTreeSet::from_iter(layout.cells().iter().map(|it| (it.null_word, it.null_bit)));
+        assert_eq!(bits.len(), 100);
+        for (word, bit) in bits {
+            assert!(word != ORDINAL && word < layout.cell(0).word);
+            assert!(word != FLAGS || (1 << CONDITION_BITS..UNEVALUATED).contains(&bit));
         }
     }
 }

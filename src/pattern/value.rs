@@ -18,6 +18,7 @@ pub(crate) enum Kind {
     Bytes,
 }
 
+/// One SQL value, without its SQL type. Booleans are the integers 0 and 1, and a decimal is its digits.
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Value {
     #[default]
@@ -29,7 +30,7 @@ pub(crate) enum Value {
     /// What an aggregate has collected.
     List(Arc<Vec<Value>>),
     /// A failed computation. It spreads like NULL, and stops the query only if an answer depends on it.
-    Fault(Error),
+    Error(Error),
 }
 
 impl Value {
@@ -55,7 +56,7 @@ impl Value {
         matches!(self, Self::Null)
     }
 
-    /// The order of two values of one type, or `None` if either is NULL or a fault.
+    /// The order of two values of one type, or `None` if either is NULL or an error.
     pub fn compare(&self, other: &Self) -> Option<Ordering> {
         match (self, other) {
             (Self::Int(a), Self::Int(b)) => Some(a.cmp(b)),
@@ -65,20 +66,22 @@ impl Value {
         }
     }
 
-    /// What an operation gives when it cannot use its operands: their fault, or else NULL.
+    /// What an operation gives when it cannot use its operands: their error, or else NULL.
     pub(super) fn unknown(a: Self, b: Self) -> Self {
         match (a, b) {
-            (fault @ Self::Fault(_), _) | (_, fault @ Self::Fault(_)) => fault,
+            (error @ Self::Error(_), _) | (_, error @ Self::Error(_)) => error,
             _ => Self::Null,
         }
     }
 
-    pub(super) fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Bytes(bytes) => bytes.len(),
-            Self::List(values) => values.len() * size_of::<Self>(),
+    /// The memory of `values`, with all that they point to. What they share is counted each time.
+    pub(super) fn bytes_of(values: &[Self]) -> usize {
+        let heap_bytes = |value: &Self| match value {
+            Self::Bytes(bytes) => 2 * size_of::<usize>() + bytes.len(),
+            Self::List(list) => (1 + list.capacity() - list.len()) * size_of::<Self>() + Self::bytes_of(list),
             _ => 0,
-        }
+        };
+        size_of_val(values) + values.iter().map(heap_bytes).sum::<usize>()
     }
 }
 
@@ -97,7 +100,7 @@ impl PartialEq for Value {
             (Self::Null, Self::Null) => true,
             (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
             (Self::List(a), Self::List(b)) => a == b,
-            (Self::Fault(a), Self::Fault(b)) => a == b,
+            (Self::Error(a), Self::Error(b)) => a == b,
             _ => self.compare(other) == Some(Ordering::Equal),
         }
     }
@@ -108,7 +111,7 @@ impl Eq for Value {}
 impl Hash for Value {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Null | Self::Fault(_) => state.write_u8(0),
+            Self::Null | Self::Error(_) => state.write_u8(0),
             Self::Int(value) => value.hash(state),
             Self::Float(value) => value.to_bits().hash(state),
             // It may equal an `Int`.

@@ -15,7 +15,7 @@ use crate::kernels::keys::Key;
 use crate::operator::expression::batch_of;
 use crate::operator::row_errors::{RowErrors, pick};
 use crate::operator::stamps::stamp_columns;
-use crate::pattern::{Fault, Frontier, Limits, Output, Partition, Stamp, UNSURE};
+use crate::pattern::{ConditionError, Frontier, Limits, Output, Partition, Stamp, UNEVALUATED};
 use crate::types::ColumnText;
 
 /// Partitions are searched in groups of about this many rows, so that their tapes stay in cache between
@@ -42,7 +42,7 @@ pub(super) fn test_neighbours<'a, 'p>(
     plan: &'a MatchPlan,
     partitions: impl Iterator<Item = &'p Partition> + Clone,
     frontier: Frontier,
-) -> Result<Verdicts<'a>> {
+) -> Result<NeighbourFlags<'a>> {
     let (terms, engines, mut toggles) = (&plan.by_neighbours, &plan.engines, Toggles::new(0));
     if !terms.terms.is_empty() {
         let rows = partitions.clone().map(|partition| partition.fresh_rows(engines, frontier).count()).sum();
@@ -63,36 +63,38 @@ pub(super) fn test_neighbours<'a, 'p>(
             }
         }
     }
-    Ok(Verdicts {
+    Ok(NeighbourFlags {
         plan,
         frontier,
-        unsure: if toggles.is_unsure { UNSURE } else { 0 },
+        unevaluated: if toggles.is_unsure { UNEVALUATED } else { 0 },
         rejected: toggles.rejected.into_iter(),
     })
 }
 
-/// What [`test_neighbours`] found.
-pub(super) struct Verdicts<'a> {
+/// The flags that [`test_neighbours`] found for the fresh rows of a group. They must be applied to each of its
+/// partitions, in the same order.
+pub(super) struct NeighbourFlags<'a> {
     plan: &'a MatchPlan,
     frontier: Frontier,
-    unsure: u64,
+    /// [`UNEVALUATED`] if a term failed for the group, and otherwise 0.
+    unevaluated: u64,
     rejected: std::vec::IntoIter<u64>,
 }
 
-impl Verdicts<'_> {
+impl NeighbourFlags<'_> {
     /// Sets the flags of the group's next partition.
     #[inline]
-    pub fn mark(&mut self, partition: &mut Partition) {
+    pub fn apply_to(&mut self, partition: &mut Partition) {
         if self.rejected.len() == 0 {
             return;
         }
         let flags = partition.tape.flags_mut(partition.fresh_rows(&self.plan.engines, self.frontier));
-        flags.zip(&mut self.rejected).for_each(|(flags, rejected)| *flags = *flags & !rejected | self.unsure);
+        flags.zip(&mut self.rejected).for_each(|(flags, rejected)| *flags = *flags & !rejected | self.unevaluated);
     }
 }
 
-/// Evaluates the output columns. `keys` has each partition's key and its number of rows, from which it takes those that
-/// have failed and are left out.
+/// Evaluates the output columns. `keys` has the key of each partition and how many rows of `output` it has. A row whose
+/// measure fails is recorded in `errors` and left out, and its count in `keys` is lowered.
 pub(super) fn measure(
     plan: &MatchPlan,
     mut output: Output,
@@ -153,14 +155,14 @@ fn evaluate(plan: &MatchPlan, measured: &RecordBatch, stamps: &[Stamp], keys: &[
 
 /// The limits for the searches of one thread. They collect data errors, if those are not to end the query.
 pub(super) fn limits_for(limits: &Limits, errors: &RowErrors) -> Limits {
-    Limits { faults: errors.is_tolerant().then(Default::default), ..limits.clone() }
+    Limits { condition_errors: errors.is_tolerant().then(Default::default), ..limits.clone() }
 }
 
 /// Records the rows that have failed a condition by an error, in the search of the partition that has this key.
 #[inline]
-pub(super) fn record_faults(plan: &MatchPlan, key: &Key, limits: &Limits, errors: &RowErrors) -> Result<()> {
-    let Some(faults) = &limits.faults else { return Ok(()) };
-    for Fault { error, ordinal, time, values } in std::mem::take(&mut *faults.lock()) {
+pub(super) fn record_condition_errors(plan: &MatchPlan, key: &Key, limits: &Limits, errors: &RowErrors) -> Result<()> {
+    let Some(condition_errors) = &limits.condition_errors else { return Ok(()) };
+    for ConditionError { error, ordinal, time, values } in condition_errors.lock().take() {
         errors.record_once((key, ordinal, time), error, || {
             let (mut fields, mut columns) = (Vec::new(), Vec::new());
             if let Some(column) = plan.time_column.filter(|time| plan.stored.iter().all(|(it, _)| it != time)) {
@@ -188,7 +190,7 @@ fn with_key(plan: &MatchPlan, key: &Key, row: &RecordBatch) -> Result<RecordBatc
 }
 
 /// Names the key of a partition in its error.
-pub(super) fn blame(plan: &MatchPlan, key: &Key, error: Error) -> Error {
+pub(super) fn name_partition(plan: &MatchPlan, key: &Key, error: Error) -> Error {
     let describe = || {
         let names = plan.spec.partition_by.iter().map(|&column| plan.spec.input.field(column).name());
         let pairs = names.zip(plan.keys.decode([key].into_iter())?).map(|(name, column)| {

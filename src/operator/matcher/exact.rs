@@ -7,7 +7,6 @@ use arrow::datatypes::{DataType, i256};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
-use super::lower::Lowering;
 use crate::error::Result;
 use crate::expr::{Call, SORT_KEY};
 use crate::pattern::{Arithmetic, Scalar, Value};
@@ -18,7 +17,7 @@ use crate::types::time;
 
 /// The number `digits / divisor / 10^scale`.
 #[derive(Clone)]
-struct Fraction {
+pub(super) struct Fraction {
     digits: Scalar,
     scale: i32,
     quotient: Option<Quotient>,
@@ -146,14 +145,20 @@ fn within(digits: Scalar, data_type: &DataType) -> Scalar {
     Scalar::Within { value: Box::new(digits), range: lowest..=highest, error: out_of_range(data_type) }
 }
 
-impl Lowering<'_> {
+/// The lowering of exact arithmetic. The implementer lowers the operands that are not themselves exact arithmetic.
+pub(super) trait ExactLowering {
+    fn type_of(&self, expr: &Expr) -> Result<DataType>;
+
+    /// Lowers any expression. It has been simplified, so operands have their common type.
+    fn scalar(&mut self, expr: &Expr) -> Result<Scalar>;
+
     /// The operands of a comparison of two numbers or lengths of time, if the engines can compute them.
-    pub(super) fn exact_operands(&mut self, left: &Expr, right: &Expr) -> Result<Option<[Scalar; 2]>> {
+    fn exact_operands(&mut self, left: &Expr, right: &Expr) -> Result<Option<[Scalar; 2]>> {
         Ok(self.fraction(left)?.zip(self.fraction(right)?).and_then(|(left, right)| left.compared_with(right)))
     }
 
     /// A call that gives an integer, a decimal of up to 38 digits, a time or a double, from exact operands.
-    pub(super) fn exact_call(&mut self, call: &Call, operands: &[Expr]) -> Result<Option<Scalar>> {
+    fn exact_call(&mut self, call: &Call, operands: &[Expr]) -> Result<Option<Scalar>> {
         let to = call.result().data_type();
         let digits = match (to, operands) {
             (DataType::Float64, [value]) if call.is_cast() => return self.as_double(value),
@@ -169,7 +174,7 @@ impl Lowering<'_> {
     }
 
     /// The digits of an exact number at the scale of `to`, which holds every value that it can have.
-    pub(super) fn digits_in(&mut self, value: &Expr, to: &DataType) -> Result<Option<Scalar>> {
+    fn digits_in(&mut self, value: &Expr, to: &DataType) -> Result<Option<Scalar>> {
         let value = self.fraction(value)?.filter(|value| value.quotient.is_none());
         Ok(value.zip(scale_of(to)).and_then(|(value, scale)| value.at_scale(scale)).map(|value| value.digits))
     }

@@ -12,7 +12,7 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use crate::error::Result;
 use crate::kernels::keys::with_one_zero;
 use crate::operator::expression::{AggregateCall, Compiler, Expression, batch_of};
-use crate::pattern::{Codec, Folder, Folding, Function, Value};
+use crate::pattern::{Codec, ExternalAccumulator, ExternalAggregate, ExternalFunction, Value};
 
 /// The types of what a call reads, and of what it gives.
 #[derive(Debug)]
@@ -38,24 +38,26 @@ impl Signature {
     }
 }
 
+/// A scalar expression that DataFusion evaluates.
 #[derive(Debug)]
 pub(super) struct ForeignFunction {
     pub signature: Signature,
     pub expression: Expression,
 }
 
-impl Function for ForeignFunction {
+impl ExternalFunction for ForeignFunction {
     fn call(&self, arguments: &[Value]) -> Result<Value> {
         self.signature.result.value(&self.expression.evaluate(&self.signature.batch(arguments, 1)?)?)
     }
 }
 
+/// An aggregate that one of DataFusion's accumulators computes.
 #[derive(Clone, Debug)]
 pub(super) struct ForeignAggregate {
     signature: Arc<Signature>,
     function: Arc<AggregateFunctionExpr>,
     inputs: Arc<[Expression]>,
-    /// Of the function's state, if the matcher can hold that.
+    /// The codecs of the function's state, if the matcher can hold that.
     state: Option<Arc<[Codec]>>,
 }
 
@@ -98,8 +100,8 @@ impl ForeignAggregate {
     }
 }
 
-impl Folder for ForeignAggregate {
-    fn start(&self) -> Result<Box<dyn Folding>> {
+impl ExternalAggregate for ForeignAggregate {
+    fn start(&self) -> Result<Box<dyn ExternalAccumulator>> {
         Ok(Box::new((self.clone(), self.resume(&[])?)))
     }
 
@@ -115,7 +117,7 @@ impl Folder for ForeignAggregate {
     }
 }
 
-impl Folding for (ForeignAggregate, Box<dyn Accumulator>) {
+impl ExternalAccumulator for (ForeignAggregate, Box<dyn Accumulator>) {
     fn extend(&mut self, arguments: &[Value]) -> Result<Value> {
         let (aggregate, accumulator) = self;
         aggregate.update(&mut **accumulator, arguments)?;

@@ -7,42 +7,35 @@ use datafusion::common::Column;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator};
 
-use super::exact::operation_of;
+use super::exact::{ExactLowering, operation_of};
 use super::foreign::{ForeignAggregate, ForeignFunction, Signature};
 use super::spec::{MatchSpec, Slot};
 use crate::error::{Error, Result};
 use crate::expr::{Call, IN_NANOSECONDS, SORT_KEY};
 use crate::operator::expression::Compiler;
 use crate::pattern::{
-    Aggregate, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Recall, Scalar, Value, VariableSet,
+    Accessor, Aggregate, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Scalar, Value, VariableSet,
 };
 use crate::types::order;
 
+/// Lowers the expressions of one clause, and collects the accessors that they need. Whatever has no [`Scalar`] node of
+/// its own becomes a call to DataFusion.
 pub(super) struct Lowering<'a> {
     pub spec: &'a MatchSpec,
     pub compiler: &'a Compiler<'a>,
     /// The input columns that tapes have, and where.
     pub stored: &'a [usize],
     pub layout: &'a Layout,
-    /// The slots that conditions recall, in the order of their indices.
-    pub recalled: Vec<usize>,
+    /// The slots that conditions read from the match, in the order of their accessors.
+    pub accessed: Vec<usize>,
 }
 
-impl Lowering<'_> {
-    pub fn stored_index(&self, column: usize) -> Result<usize> {
-        self.stored.binary_search(&column).map_err(|_| Error::internal("a pattern reads a column that it did not keep"))
-    }
-
-    pub fn type_of(&self, expr: &Expr) -> Result<DataType> {
+impl ExactLowering for Lowering<'_> {
+    fn type_of(&self, expr: &Expr) -> Result<DataType> {
         Ok(expr.get_type(self.compiler.schema())?)
     }
 
-    fn boxed(&mut self, expr: &Expr) -> Result<Box<Scalar>> {
-        self.scalar(expr).map(Box::new)
-    }
-
-    /// `expr` has been simplified, so operands have their common type.
-    pub fn scalar(&mut self, expr: &Expr) -> Result<Scalar> {
+    fn scalar(&mut self, expr: &Expr) -> Result<Scalar> {
         Ok(match expr {
             Expr::Column(column) => self.slot(self.compiler.schema().index_of_column(column)?)?,
             Expr::Alias(alias) => self.scalar(&alias.expr)?,
@@ -78,6 +71,16 @@ impl Lowering<'_> {
             },
             _ => self.call(expr)?,
         })
+    }
+}
+
+impl Lowering<'_> {
+    pub fn stored_index(&self, column: usize) -> Result<usize> {
+        self.stored.binary_search(&column).map_err(|_| Error::internal("a pattern reads a column that it did not keep"))
+    }
+
+    fn boxed(&mut self, expr: &Expr) -> Result<Box<Scalar>> {
+        self.scalar(expr).map(Box::new)
     }
 
     fn binary(&mut self, BinaryExpr { left, op, right }: &BinaryExpr, whole: &Expr) -> Result<Option<Scalar>> {
@@ -120,7 +123,7 @@ impl Lowering<'_> {
     /// Has the kernels compute `expr` where its `fast` form fails, since they have more room.
     fn or_general(&mut self, fast: Scalar, expr: &Expr) -> Result<Scalar> {
         let is_plain =
-            |operand: &Scalar| matches!(operand, Scalar::Cell { .. } | Scalar::Recall(_) | Scalar::Constant(_));
+            |operand: &Scalar| matches!(operand, Scalar::Cell { .. } | Scalar::Accessor(_) | Scalar::Constant(_));
         Ok(match &fast {
             Scalar::Compare(_, operands)
                 if operands.iter().all(|it| is_plain(it) || matches!(it, Scalar::Within { .. })) =>
@@ -141,10 +144,10 @@ impl Lowering<'_> {
             Slot::MatchNumber => Scalar::MatchNumber,
             Slot::DecidedAt => return Err(Error::internal("MATCH_DECIDED_AT() in a condition")),
             Slot::Navigate { .. } | Slot::Aggregate { .. } => {
-                if !self.recalled.contains(&slot) {
-                    self.recalled.push(slot);
+                if !self.accessed.contains(&slot) {
+                    self.accessed.push(slot);
                 }
-                Scalar::Recall(self.recalled.iter().take_while(|&&known| known != slot).count())
+                Scalar::Accessor(self.accessed.iter().take_while(|&&known| known != slot).count())
             }
         })
     }
@@ -163,17 +166,17 @@ impl Lowering<'_> {
         ))
     }
 
-    pub fn recall(&mut self, slot: usize, is_for_condition: bool) -> Result<Recall> {
+    pub fn access(&mut self, slot: usize, is_for_condition: bool) -> Result<Accessor> {
         match &self.spec.slots[slot] {
             Slot::Navigate { to: to @ Navigation { field: Field::Column(column), .. }, .. } => {
-                Ok(Recall::Row(Navigation { field: Field::Column(self.stored_index(*column)?), ..to.clone() }))
+                Ok(Accessor::Row(Navigation { field: Field::Column(self.stored_index(*column)?), ..to.clone() }))
             }
-            Slot::Navigate { to, .. } => Ok(Recall::Row(to.clone())),
+            Slot::Navigate { to, .. } => Ok(Accessor::Row(to.clone())),
             Slot::Aggregate { call: Expr::AggregateFunction(call), rows, .. } => {
                 let result = self.compiler.schema().field(slot).data_type();
-                self.aggregate(call, rows.clone(), result, is_for_condition).map(Recall::Aggregate)
+                self.aggregate(call, rows.clone(), result, is_for_condition).map(Accessor::Aggregate)
             }
-            _ => Err(Error::internal("a recall that reads no match")),
+            _ => Err(Error::internal("an accessor that reads no match")),
         }
     }
 
@@ -216,11 +219,16 @@ impl Lowering<'_> {
             let sorts = matches!(call.func.name(), "count" | "min" | "max")
                 || call.func.name() == "sum" && !data_type.is_floating();
             let compiler = self.compiler.for_one_column("value", data_type)?;
-            let folder = ForeignAggregate::new(
+            let function = ForeignAggregate::new(
                 Signature::new(&compiler, Codec::new(result)?)?,
                 compiler.aggregate(&Expr::AggregateFunction(call))?,
             );
-            return Ok(Aggregate { rows, fold: Fold::Distinct { folder: Arc::new(folder), sorts }, arguments, filter });
+            return Ok(Aggregate {
+                rows,
+                fold: Fold::Distinct { function: Arc::new(function), sorts },
+                arguments,
+                filter,
+            });
         }
         let call = Expr::AggregateFunction(call);
         let slots = self.compiler.columns_of([&call])?;
@@ -228,9 +236,10 @@ impl Lowering<'_> {
             true => (self.compiler.narrowed(&[0])?, vec![Scalar::Constant(Value::Null)]),
             false => (self.compiler.narrowed(&slots)?, self.slots(&slots)?),
         };
-        let folder = ForeignAggregate::new(Signature::new(&compiler, Codec::new(result)?)?, compiler.aggregate(&call)?);
-        let fold = if is_for_condition && folder.can_step() { Fold::Stepwise } else { Fold::Other };
-        Ok(Aggregate { rows, fold: fold(Arc::new(folder)), arguments, filter })
+        let function =
+            ForeignAggregate::new(Signature::new(&compiler, Codec::new(result)?)?, compiler.aggregate(&call)?);
+        let fold = if is_for_condition && function.can_step() { Fold::Stepwise } else { Fold::Other };
+        Ok(Aggregate { rows, fold: fold(Arc::new(function)), arguments, filter })
     }
 }
 

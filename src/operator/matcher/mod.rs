@@ -35,7 +35,7 @@ use crate::error::Result;
 use crate::kernels::counting_sort::rising_order;
 use crate::kernels::keys::Key;
 use crate::kernels::parallel::grain;
-use crate::pattern::{Frontier, Limits, Tally};
+use crate::pattern::{AcceptedRows, Frontier, Limits};
 use crate::store::bytes_of;
 use crate::types::time::{MIN_TIME, Time};
 pub(super) use gate::Unsettled;
@@ -106,7 +106,7 @@ impl Matcher {
     /// By variable.
     pub fn accepted_rows(&self) -> Vec<usize> {
         let workspaces = self.workspaces.lock();
-        let count = |variable| Tally::count(workspaces.iter().filter_map(|used| used.tally.as_ref()), variable);
+        let count = |variable| AcceptedRows::count(workspaces.iter().filter_map(|used| used.tally.as_ref()), variable);
         (0..self.plan.spec.variables.len()).map(count).collect()
     }
 
@@ -230,7 +230,9 @@ impl Matcher {
     }
 
     fn account_for_memory(&mut self) -> Result<()> {
-        self.memory.try_resize(self.shards.iter().map(Shard::bytes).sum()).map_err(|_| {
+        let counted = self.workspaces.get_mut().iter().filter_map(|used| used.tally.as_ref());
+        let shared = self.plan.bytes() + counted.map(AcceptedRows::bytes).sum::<usize>();
+        self.memory.try_resize(shared + self.shards.iter().map(Shard::bytes).sum::<usize>()).map_err(|_| {
             let suspects = self.shards.iter().filter_map(|shard| shard.blame_largest(&self.plan, Limits::exceeded()));
             suspects.max_by_key(|(bytes, _)| *bytes).map_or_else(Limits::exceeded, |(_, error)| error)
         })

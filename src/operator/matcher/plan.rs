@@ -4,7 +4,7 @@
 //!
 //! - *On arrival*, by column, if it reads only its own row and cannot fail. What only such terms read
 //!   is never copied to a tape.
-//! - *On the tape*, if it only compares a column with one of a neighbouring row. See [`Rankings`].
+//! - *On the tape*, if it only compares a column with one of a neighbouring row. See [`NeighbourComparisons`].
 //! - *By neighbours*, by column, if it otherwise reads `PREV` or `NEXT`. Its columns are gathered from the
 //!   tapes. If it fails for some row, the engines evaluate it instead, for the rows that they test.
 //! - *By row*, in the engine, if it reads the match so far.
@@ -18,6 +18,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 
+use super::exact::ExactLowering;
 use super::lower::{Lowering, is_infallible};
 use super::spec::{MatchSpec, Slot, Source};
 use crate::error::{Error, Result};
@@ -25,8 +26,8 @@ use crate::kernels::keys::{KeyCodec, KeyIndex, Keys};
 use crate::operator::expression::{Compiler, Expression, batch_of};
 use crate::operator::stamps::{STAMP_NAMES, stamped_with};
 use crate::pattern::{
-    CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Field, Layout, Measure, Navigation, Program, Rankings,
-    Value,
+    CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Field, Layout, Measure, Navigation,
+    NeighbourComparisons, Program, Value,
 };
 use crate::types::time;
 
@@ -41,6 +42,7 @@ pub(super) struct ColumnTerms {
     pub terms: Vec<(u64, Expression)>,
 }
 
+/// How an output column is computed.
 #[derive(Debug)]
 pub(super) enum OutputColumn {
     Key(usize),
@@ -49,6 +51,8 @@ pub(super) enum OutputColumn {
     Measure(Expression),
 }
 
+/// A [`MatchSpec`] compiled for running: the engines, and the expressions that are evaluated by column around them. It
+/// never changes, so all threads of a query share it.
 #[derive(Debug)]
 pub(crate) struct MatchPlan {
     pub(super) spec: MatchSpec,
@@ -115,11 +119,11 @@ impl MatchPlan {
         let has_times = spec.is_ordered_by_time && (purpose >= Purpose::Stamps || spec.reads_time());
         let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>(), has_times);
         let mut lowering =
-            Lowering { spec, compiler: &compiler, stored: &stored, layout: &layout, recalled: Vec::new() };
+            Lowering { spec, compiler: &compiler, stored: &stored, layout: &layout, accessed: Vec::new() };
 
-        let (conditions, rankings) = terms.lower(&mut lowering)?;
-        let recalls =
-            lowering.recalled.clone().into_iter().map(|slot| lowering.recall(slot, true)).collect::<Result<_>>()?;
+        let (conditions, comparisons) = terms.lower(&mut lowering)?;
+        let accessors =
+            lowering.accessed.clone().into_iter().map(|slot| lowering.access(slot, true)).collect::<Result<_>>()?;
         let measures = measured.iter().map(|&slot| measure(&mut lowering, slot)).collect::<Result<_>>()?;
         let on_arrival = ColumnTerms::new(&lowering, &terms.on_arrival, &terms.flags, Ok)?;
         let by_neighbours =
@@ -132,8 +136,8 @@ impl MatchPlan {
             layout,
             names: spec.variables.iter().map(|name| Value::Bytes(name.as_bytes().into())).collect(),
             conditions,
-            rankings,
-            recalls,
+            comparisons,
+            accessors,
             measures,
             rows_per_match: spec.rows_per_match,
             skip: spec.skip.clone(),
@@ -174,6 +178,11 @@ impl MatchPlan {
         self.engines.chosen
     }
 
+    /// The memory of the compiled pattern. It grows once, when machine code is made.
+    pub fn bytes(&self) -> usize {
+        self.engines.bytes()
+    }
+
     pub fn automaton(&self) -> String {
         self.engines.clause.program.describe(&self.spec.variables)
     }
@@ -189,7 +198,7 @@ impl MatchPlan {
         batch_of(&self.spec.input, batch.columns().iter().cloned(), batch.num_rows())
     }
 
-    /// Of a batch that conforms.
+    /// The partition keys of a batch that has been through [`Self::conform`].
     pub(in crate::operator) fn keys_of(&self, batch: &RecordBatch) -> Result<Keys> {
         self.keys.encode(self.spec.partition_by.iter().map(|&column| batch.column(column)))
     }
@@ -226,14 +235,14 @@ impl Terms {
         Ok(terms)
     }
 
-    /// Takes the terms that can be ranked out of `by_neighbours`.
-    fn lower(&mut self, lowering: &mut Lowering<'_>) -> Result<(Vec<Condition>, Rankings)> {
+    /// Lowers the terms that the engines evaluate, and moves plain comparisons out of `by_neighbours`.
+    fn lower(&mut self, lowering: &mut Lowering<'_>) -> Result<(Vec<Condition>, NeighbourComparisons)> {
         let mut conditions: Vec<_> =
             self.flags.iter().map(|&flag| Condition { flag, ..Condition::default() }).collect();
-        let mut rankings = Rankings::default();
+        let mut comparisons = NeighbourComparisons::default();
         for (variable, term) in std::mem::take(&mut self.by_neighbours) {
             let scalar = lowering.scalar(&term)?;
-            if !rankings.adopt(&scalar, self.flags[variable]) {
+            if !comparisons.adopt(&scalar, self.flags[variable]) {
                 conditions[variable].by_column.push(scalar);
                 self.by_neighbours.push((variable, term));
             }
@@ -241,7 +250,7 @@ impl Terms {
         for (variable, term) in &self.by_row {
             conditions[*variable].by_row.push(lowering.scalar(term)?);
         }
-        Ok((conditions, rankings))
+        Ok((conditions, comparisons))
     }
 }
 
@@ -293,6 +302,7 @@ fn reach(slot: &Slot) -> (Option<usize>, i64) {
     }
 }
 
+/// Whether some `PREV` can reach a row before the first of the match.
 fn reads_before_match(spec: &MatchSpec, compiler: &Compiler<'_>, program: &Program) -> Result<bool> {
     let depths = program.least_depths(spec.variables.len());
     let reaches = |offset: i64, depth: u64| offset < 0 && offset.unsigned_abs() > depth;
@@ -321,7 +331,7 @@ fn measure(lowering: &mut Lowering<'_>, slot: usize) -> Result<Measure> {
             Measure::DecidedAt { tick: time::tick(lowering.spec.slot_schema.field(slot).data_type()).unwrap_or(1) }
         }
         Slot::Navigate { running, .. } | Slot::Aggregate { running, .. } => {
-            Measure::Recall { recall: lowering.recall(slot, false)?, running }
+            Measure::Accessor { accessor: lowering.access(slot, false)?, running }
         }
         Slot::Classifier => return Err(Error::internal("a measure that reads the row under test")),
     })

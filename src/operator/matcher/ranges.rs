@@ -9,11 +9,12 @@ use arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
-use super::columns::{blame, group_length, limits_for, measure, record_faults, test_neighbours};
+use super::columns::{group_length, limits_for, measure, name_partition, record_condition_errors, test_neighbours};
 use super::parcel::tape_of;
 use super::plan::MatchPlan;
 use super::{PACK_ROWS, PARALLEL_ROWS, ROUND_ROWS, SHARDS_PER_THREAD, appetite_after, slices_of};
 use crate::error::Result;
+use crate::kernels::budget::Budget;
 use crate::kernels::parallel::grain;
 use crate::operator::{Resources, RowErrors};
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tape};
@@ -193,11 +194,19 @@ impl Share<'_> {
             for (number, partition) in group {
                 let (probe, before) = (&self.probes.all()[*number], output.rows());
                 let horizon = horizon.map_or(MIN_TIME, |horizon| horizon.min(probe.times.end - 1));
-                verdicts.mark(partition);
-                partition
-                    .search(&plan.engines, Frontier { horizon, ended: false }, limits, None, &mut scratch, &mut output)
-                    .map_err(|error| blame(plan, &probe.key, error))?;
-                record_faults(plan, &probe.key, limits, errors)?;
+                verdicts.apply_to(partition);
+                _ = partition
+                    .search(
+                        &plan.engines,
+                        Frontier { horizon, ended: false },
+                        limits,
+                        Budget::UNLIMITED,
+                        None,
+                        &mut scratch,
+                        &mut output,
+                    )
+                    .map_err(|error| name_partition(plan, &probe.key, error))?;
+                record_condition_errors(plan, &probe.key, limits, errors)?;
                 if output.rows() > before {
                     keys.push((probe.key.clone(), output.rows() - before));
                     numbers.push(*number);

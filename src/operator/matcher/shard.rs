@@ -10,16 +10,17 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::alarms::Alarms;
-use super::columns::{GROUP_ROWS, blame, limits_for, measure, record_faults, test_neighbours};
+use super::columns::{GROUP_ROWS, limits_for, measure, name_partition, record_condition_errors, test_neighbours};
 use super::grouping::share_of;
 use super::paged::Paged;
 use super::parcel::Parcel;
 use super::plan::MatchPlan;
 use crate::error::{Error, Result};
+use crate::kernels::budget::Budget;
 use crate::kernels::counting_sort::by_bucket;
 use crate::kernels::keys::{Key, is_same};
 use crate::operator::RowErrors;
-use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tally};
+use crate::pattern::{AcceptedRows, Frontier, Limits, Output, Partition, Scratch};
 use crate::types::time::Time;
 
 /// A partition takes about as much of the cache as so many rows.
@@ -56,7 +57,7 @@ pub(super) struct Workspace {
     scratch: Scratch,
     /// Lent to one tape after another, so that new rows go to memory that is in cache.
     room: Vec<u64>,
-    pub tally: Option<Tally>,
+    pub tally: Option<AcceptedRows>,
 }
 
 /// A reason to search a partition: rows of a parcel, or none.
@@ -70,7 +71,7 @@ struct Visit {
 
 impl Workspace {
     pub fn new(tallies: bool) -> Self {
-        Self { scratch: Scratch::default(), room: Vec::new(), tally: tallies.then(Tally::default) }
+        Self { scratch: Scratch::default(), room: Vec::new(), tally: tallies.then(AcceptedRows::default) }
     }
 }
 
@@ -190,11 +191,11 @@ impl Shard {
             let mut verdicts = test_neighbours(plan, group.iter().map(|&id| &self.partitions[id as usize]), frontier)?;
             for id in group.drain(..) {
                 let (partition, before) = (&mut self.partitions[id as usize], output.rows());
-                verdicts.mark(partition);
-                partition
-                    .search(&plan.engines, frontier, limits, tally.as_ref(), scratch, &mut output)
-                    .map_err(|error| blame(plan, &self.keys[id as usize], error))?;
-                record_faults(plan, &self.keys[id as usize], limits, errors)?;
+                verdicts.apply_to(partition);
+                _ = partition
+                    .search(&plan.engines, frontier, limits, Budget::UNLIMITED, tally.as_ref(), scratch, &mut output)
+                    .map_err(|error| name_partition(plan, &self.keys[id as usize], error))?;
+                record_condition_errors(plan, &self.keys[id as usize], limits, errors)?;
                 partition.tape.give_back(room);
                 if output.rows() > before {
                     keys.push((Key::from_slice(&self.keys[id as usize]), output.rows() - before));
@@ -289,6 +290,6 @@ impl Shard {
     /// The size of the largest partition, and `error` as its fault.
     pub fn blame_largest(&self, plan: &MatchPlan, error: Error) -> Option<(usize, Error)> {
         let sizes = self.partitions().map(|(key, partition)| (partition.bytes(), key));
-        sizes.max().filter(|(bytes, _)| *bytes > 0).map(|(bytes, key)| (bytes, blame(plan, key, error)))
+        sizes.max().filter(|(bytes, _)| *bytes > 0).map(|(bytes, key)| (bytes, name_partition(plan, key, error)))
     }
 }

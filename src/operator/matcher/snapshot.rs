@@ -11,7 +11,7 @@ use super::shard::Shard;
 use crate::error::Result;
 use crate::kernels::keys::Key;
 use crate::operator::expression::batch_of;
-use crate::operator::snapshot::{PIECE_ROWS, Piece, Pieces, Restore, Save, misfit};
+use crate::operator::snapshot::{PIECE_ROWS, Piece, Pieces, Restore, Save, StoredBookmark, misfit};
 use crate::pattern::{Bookmark, Frontier, Partition, Tape};
 use crate::store::Batch;
 use crate::types::time::MIN_TIME;
@@ -54,7 +54,8 @@ impl Matcher {
             .map(|&column| name(column))
             .zip(plan.keys.decode(partitions.iter().map(|(key, ..)| *key))?);
         let (keys, rows) = (named(keys.collect(), partitions.len())?, named(columns, count)?);
-        Ok(Piece::Partitions { keys, rows, bookmarks: partitions.into_iter().map(|(.., bookmark)| bookmark).collect() })
+        let stored = |it: Bookmark| (it.rows, it.untested, it.open, it.next, it.matches, it.floor, it.covered);
+        Ok(Piece::Partitions { keys, rows, bookmarks: partitions.into_iter().map(|(.., it)| stored(it)).collect() })
     }
 
     pub(in crate::operator) fn restore(&mut self, next: Restore<'_>) -> Result<()> {
@@ -79,7 +80,7 @@ impl Matcher {
     fn restore_partitions(
         &mut self,
         keys: &RecordBatch,
-        bookmarks: Vec<Bookmark>,
+        bookmarks: Vec<StoredBookmark>,
         rows: &RecordBatch,
         source: &Pieces,
     ) -> Result<()> {
@@ -95,7 +96,8 @@ impl Matcher {
         let tape =
             tape_of(plan, count, input, &Vec::from_iter(0..count as u32), |row| (ordinals[row] as u64, times[row]))?;
         let (keys, mut first) = (plan.keys.encode(keys.columns())?, 0);
-        for (index, bookmark) in bookmarks.into_iter().enumerate() {
+        for (index, (rows, untested, open, next, matches, floor, covered)) in bookmarks.into_iter().enumerate() {
+            let bookmark = Bookmark { rows, untested, open, next, matches, floor, covered };
             let (end, shard) = (first + bookmark.rows.end - bookmark.rows.start, self.shard_of(keys.get(index)));
             let mut partition = Partition::resume(&plan.engines, bookmark);
             partition.tape.extend(layout, &tape, std::mem::replace(&mut first, end)..end);

@@ -13,12 +13,12 @@ use crate::pattern::{Anchor, Navigation, Pattern, RowsPerMatch, Skip, VariableSe
 /// which makes the rest of the expression ordinary SQL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Slot {
-    /// An input column of the row in hand, or of the row `offset` away from it.
+    /// An input column of the current row, or of the row `offset` away from it.
     Row {
         column: usize,
         offset: i64,
     },
-    /// The variable of the row in hand.
+    /// The variable of the current row.
     Classifier,
     MatchNumber,
     DecidedAt,
@@ -45,6 +45,8 @@ pub(crate) enum Source {
     Measure(#[serde(with = "portable")] Expr),
 }
 
+/// A `MATCH_RECOGNIZE` clause as the binder leaves it: columns and variables are numbers, and conditions and measures
+/// are ordinary expressions over [`Slot`]s. It can be serialized, to be sent to a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MatchSpec {
     #[serde(with = "portable")]

@@ -1,41 +1,54 @@
-//! The engines that search a tape.
+//! The engines that search a tape. All give the same answers.
 //!
-//! The general engine accepts every clause and reads each row once. The table and the backtracker
-//! are several times faster, but try one attempt at a time, so they can go quadratic or worse. They
-//! therefore run on credit: when a partition has used up its steps, the general engine takes over
-//! from the same [`Progress`], and hands back once the hard stretch is behind it.
+//! | Engine | `reprise.engine` | Accepts | Tries |
+//! |---|---|---|---|
+//! | [`dfa`] | `table` | Conditions that are all evaluated by column | One attempt at a time |
+//! | [`backtrack`], compiled by [`jit`] | `backtrack` | Patterns with no loop that can match nothing | One at a time |
+//! | [`pikevm`] | `general` | Every clause | Many attempts at once |
+//!
+//! The first two are several times faster, but read rows again for each attempt, and so can take quadratic time or
+//! worse. They therefore run on *fuel*, which each new row earns. When a partition has used up its fuel, the Pike VM
+//! takes over from the same [`Progress`], and hands back once the hard stretch is behind it.
+//!
+//! Fuel chooses the engine. The [`Meter`] is a separate matter: it tells whichever engine runs when to suspend.
 
+mod analysis;
 mod backtrack;
-mod general;
-mod native;
+mod dfa;
+mod jit;
+mod meter;
+mod pikevm;
+mod prefilter;
 mod progress;
-mod quick;
 mod search;
-mod sieve;
-mod table;
+mod sequential;
 
 use std::fmt;
 
-pub(super) use general::General;
-pub(super) use progress::Progress;
-pub(super) use quick::{Verdict, run as run_quick};
+pub(super) use meter::Meter;
+pub(crate) use meter::Searched;
+pub(super) use pikevm::PikeVm;
+pub(super) use progress::{Open, Progress};
 pub(super) use search::Search;
-pub(crate) use search::{Frontier, Tally};
+pub(crate) use search::{AcceptedRows, Frontier};
+pub(super) use sequential::{Sequential, Stop};
 
 use super::aggregate::{Aggregate, Fold};
-use super::clause::{Clause, Recall};
-use super::program::Instruction;
-use super::syntax::Variable;
-use general::Registers;
-use native::Native;
-use sieve::Sieve;
-use table::Table;
+use super::clause::{Accessor, Clause};
+use crate::kernels::budget::Budget;
+use analysis::Analysis;
+use dfa::Dfa;
+use jit::Jit;
+use pikevm::Liveness;
+use prefilter::Prefilter;
 
-/// From slowest to fastest.
+/// A choice of engine, from slowest to fastest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Engine {
+    /// The Pike VM.
     General,
     Backtrack,
+    /// The DFA.
     #[default]
     Table,
 }
@@ -50,69 +63,76 @@ impl fmt::Display for Engine {
     }
 }
 
-/// A clause, with all that its engines work out ahead of the first row.
+/// A clause, with all that its engines work out ahead of the first row. All partitions and threads of a query share it.
 #[derive(Debug)]
 pub(crate) struct Engines {
     pub clause: Clause,
     /// The fastest engine that is allowed and accepts the clause.
     pub chosen: Engine,
-    table: Option<Table>,
-    sieve: Option<Sieve>,
-    native: Native,
-    registers: Registers,
-    /// By variable: whether testing it reads every row of the match so far.
-    reads_whole_match: Vec<bool>,
-    reads_labels: bool,
-    pub(super) independent: bool,
-    pub(super) remembers_partitions: bool,
-    pub(super) numbers_matches: bool,
-    /// The steps that each row earns for the quick engines: about what the general one would spend.
-    pub(super) credit_per_row: i64,
+    pub(super) analysis: Analysis,
+    pub(super) sequential: sequential::Compiled,
+    pub(super) liveness: Liveness,
 }
 
 impl Engines {
     pub fn new(clause: Clause, fastest: Engine) -> Self {
         // A step of such an aggregate is too slow to do again for each test, as the backtracker would.
         let is_stepwise =
-            |recall: &Recall| matches!(recall, Recall::Aggregate(Aggregate { fold: Fold::Stepwise(_), .. }));
+            |accessor: &Accessor| matches!(accessor, Accessor::Aggregate(Aggregate { fold: Fold::Stepwise(_), .. }));
         let backtracks =
-            fastest >= Engine::Backtrack && !clause.program.has_empty_loop && !clause.recalls.iter().any(is_stepwise);
-        let table = (backtracks && fastest == Engine::Table).then(|| Table::build(&clause)).flatten();
-        let chosen = match (&table, backtracks) {
+            fastest >= Engine::Backtrack && !clause.program.has_empty_loop && !clause.accessors.iter().any(is_stepwise);
+        let dfa = (backtracks && fastest == Engine::Table).then(|| Dfa::build(&clause)).flatten();
+        let chosen = match (&dfa, backtracks) {
             (Some(_), _) => Engine::Table,
             (None, true) => Engine::Backtrack,
             (None, false) => Engine::General,
         };
-        let folds = |recall: usize| matches!(&clause.recalls[recall], Recall::Aggregate(all) if !all.counts_rows());
-        let variables = 0..clause.conditions.len() as Variable;
-        let takes = clause.program.instructions.iter().filter(|step| matches!(step, Instruction::Take(_))).count();
+        // One who asks for the backtracker by name gets its machine code from the first row.
+        let jit = Jit::new(&clause, fastest == Engine::Backtrack);
         Self {
             chosen,
-            table,
-            sieve: Sieve::build(&clause),
-            // One who asks for the backtracker by name gets its machine code from the first row.
-            native: Native::new(&clause, fastest == Engine::Backtrack),
-            registers: Registers::plan(&clause),
-            reads_whole_match: variables.map(|variable| clause.recalls_of(variable).into_iter().any(folds)).collect(),
-            reads_labels: clause.reads_labels(),
-            independent: clause.has_independent_attempts(),
-            remembers_partitions: clause.remembers_partitions(),
-            numbers_matches: clause.numbers_matches(),
-            credit_per_row: 48 + 4 * takes as i64,
+            analysis: Analysis::new(&clause),
+            sequential: sequential::Compiled { dfa, jit, prefilter: Prefilter::build(&clause) },
+            liveness: Liveness::new(&clause),
             clause,
         }
     }
 
-    #[inline]
-    pub(super) fn note_rows(&self, rows: u64) {
-        self.native.note_rows(rows as usize);
+    /// The memory of the program, and of the tables and the machine code that have been made from it so far.
+    pub fn bytes(&self) -> usize {
+        self.clause.program.bytes() + self.sequential.bytes() + self.liveness.bytes()
     }
 }
 
-/// Buffers that the partitions of one thread use in turn.
+/// Buffers that the partitions of one clause use in turn, on one thread.
+///
+/// It keeps nothing that a suspended search needs, so a search can go on with any other. Between calls it holds at
+/// most a few megabytes.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    backtrack: backtrack::Scratch,
-    labels: table::LabelCache,
-    general: general::Scratch,
+    pub(super) sequential: sequential::Scratch,
+    pub(super) pikevm: pikevm::Scratch,
+    /// The steps taken since the clock was last read.
+    pub(super) steps: u64,
+}
+
+impl Scratch {
+    /// A buffer that one hard search has made larger than this is freed, since nothing counts it afterwards.
+    const MAX_KEPT_BYTES: usize = 1 << 20;
+
+    /// For the caller to ask between partitions. It reads the clock only if enough work has been done since last time.
+    pub fn is_out_of_time(&mut self, budget: Budget) -> bool {
+        let is_due = self.steps >= meter::STEPS_PER_CHECK;
+        self.steps = if is_due { 0 } else { self.steps };
+        is_due && budget.is_out_of_time()
+    }
+
+    #[inline]
+    pub(super) fn end_call(&mut self, meter: &Meter<'_>) {
+        self.steps = meter.steps();
+        if meter.has_worked_long() {
+            self.sequential.trim(Self::MAX_KEPT_BYTES);
+            self.pikevm.trim(Self::MAX_KEPT_BYTES);
+        }
+    }
 }

@@ -1,36 +1,36 @@
-//! What a thread of the general engine remembers of its rows: only what conditions will read.
+//! What a thread of the Pike VM remembers of its rows: only what conditions will read.
 //!
-//! Registers hold values, not row numbers, so readings that differ in their rows but agree on those
+//! Registers hold values, not row numbers, so mappings that differ in their rows but agree on those
 //! values are one thread.
 
 use std::sync::Arc;
 
 use crate::pattern::aggregate::{Partial, listed};
-use crate::pattern::clause::{Clause, Recall};
+use crate::pattern::clause::{Accessor, Clause};
 use crate::pattern::engine::search::Search;
+use crate::pattern::mapping::{Edge, Field, Navigation};
 use crate::pattern::program::{Instruction, Pc};
-use crate::pattern::reading::{Edge, Field, Navigation};
 use crate::pattern::syntax::Variable;
 use crate::pattern::tape::Row;
 use crate::pattern::value::Value;
 
-/// One register for each recall of the clause.
-pub(super) type Memory = Arc<[Partial]>;
+/// The registers of a thread: one for each accessor of the clause. Threads whose registers are equal share them.
+pub(super) type Registers = Arc<[Partial]>;
 
+/// Liveness analysis of the registers: which of them a later condition can still read, at each instruction.
 #[derive(Debug)]
-pub(in crate::pattern::engine) struct Registers {
-    /// By instruction, a bit for each of the first 64 registers: set if a later condition can read it.
+pub(in crate::pattern) struct Liveness {
+    /// By instruction, a bit for each of the first 64 registers. The others always count as live.
     live: Vec<u64>,
-    pub(super) blank: Memory,
 }
 
-impl Registers {
-    pub fn plan(clause: &Clause) -> Self {
+impl Liveness {
+    pub fn new(clause: &Clause) -> Self {
         let program = &clause.program;
-        let bits = |variable| clause.recalls_of(variable).into_iter().filter(|&at| at < 64).map(|at| 1 << at).sum();
+        let bits = |variable| clause.accessors_of(variable).into_iter().filter(|&at| at < 64).map(|at| 1 << at).sum();
         let read: Vec<u64> = (0..clause.conditions.len() as Variable).map(bits).collect();
         let mut live = vec![0; program.instructions.len()];
-        let mut changed = !clause.recalls.is_empty();
+        let mut changed = !clause.accessors.is_empty();
         while std::mem::take(&mut changed) {
             for pc in (0..live.len() as Pc).rev() {
                 let own = match program.at(pc) {
@@ -41,12 +41,16 @@ impl Registers {
                 changed |= std::mem::replace(&mut live[pc as usize], needed) != needed;
             }
         }
-        Self { live, blank: vec![Partial::default(); clause.recalls.len()].into() }
+        Self { live }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.live[..])
     }
 
     /// Blanks the registers that nothing reads from `pc` on, so that they keep no threads apart.
-    pub(super) fn forget_dead(&self, pc: Pc, memory: &mut [Partial]) {
-        for (index, register) in memory.iter_mut().enumerate().take(64) {
+    pub(super) fn clear_dead(&self, pc: Pc, registers: &mut [Partial]) {
+        for (index, register) in registers.iter_mut().enumerate().take(64) {
             if self.live[pc as usize] & 1 << index == 0 {
                 *register = Partial::default();
             }
@@ -55,20 +59,21 @@ impl Registers {
 }
 
 /// Adds `row`, labelled `variable`, to every register that it concerns.
-pub(super) fn record(search: &Search<'_>, memory: &mut [Partial], row: Row, variable: Variable, match_number: i64) {
+pub(super) fn record(search: &Search<'_>, registers: &mut [Partial], row: Row, variable: Variable, match_number: i64) {
     let clause = search.clause;
-    for (recall, register) in clause.recalls.iter().zip(memory) {
-        match recall {
-            Recall::Aggregate(aggregate) if aggregate.rows.contains(variable) => {
+    search.meter.spend(search.analysis.record_cost);
+    for (accessor, register) in clause.accessors.iter().zip(registers) {
+        match accessor {
+            Accessor::Aggregate(aggregate) if aggregate.rows.contains(variable) => {
                 aggregate.add(register, &clause.scope(search.tape, row, variable, match_number));
             }
-            Recall::Row(navigation) if reads_earlier_label(navigation) => {
+            Accessor::Row(navigation) if reads_earlier_label(navigation) => {
                 capture_earlier_label(navigation, register, variable, &clause.names);
             }
-            Recall::Row(navigation) if needs_all_labels(navigation) => {
+            Accessor::Row(navigation) if needs_all_labels(navigation) => {
                 append(&mut register[0], Value::Int(variable.into()))
             }
-            Recall::Row(navigation) if navigation.rows.contains(variable) => {
+            Accessor::Row(navigation) if navigation.rows.contains(variable) => {
                 let value = || match (navigation.field, search.tape.neighbour(row, navigation.offset)) {
                     (_, None) => Value::Null,
                     (Field::Column(column), Some(row)) => search.tape.value(row, clause.layout.cell(column)),
@@ -81,7 +86,8 @@ pub(super) fn record(search: &Search<'_>, memory: &mut [Partial], row: Row, vari
     }
 }
 
-/// For `FIRST`: the value, and the rows seen until it came. For `LAST`: the value, and those after it.
+/// Updates the register of a navigation. For `FIRST` it holds the value, and how many rows were seen until that came.
+/// For `LAST` it holds the value, and the values after it.
 fn capture(navigation: &Navigation, [captured, rest]: &mut Partial, value: impl FnOnce() -> Value) {
     match (navigation.from, navigation.skip) {
         (Edge::First, skip) => {
@@ -132,16 +138,17 @@ fn capture_earlier_label(navigation: &Navigation, [recent, kept]: &mut Partial, 
     }
 }
 
-/// The label of a row after some earlier one can be any label of the match.
+/// Whether this is a `NEXT` of a label, which can arrive at any row of the match, so that all labels must be kept.
 fn needs_all_labels(navigation: &Navigation) -> bool {
     navigation.field == Field::Classifier && navigation.offset > 0
 }
 
-pub(super) fn read(clause: &Clause, memory: &[Partial], index: usize) -> Value {
-    match &clause.recalls[index] {
-        Recall::Aggregate(aggregate) => aggregate.result(&memory[index]),
-        Recall::Row(navigation) if needs_all_labels(navigation) => {
-            let labels = listed(&memory[index][0]);
+/// The value of the accessor that has this index.
+pub(super) fn read(clause: &Clause, registers: &[Partial], index: usize) -> Value {
+    match &clause.accessors[index] {
+        Accessor::Aggregate(aggregate) => aggregate.result(&registers[index]),
+        Accessor::Row(navigation) if needs_all_labels(navigation) => {
+            let labels = listed(&registers[index][0]);
             let variable_at =
                 |at: usize| if let Some(Value::Int(label)) = labels.get(at) { Some(*label as Variable) } else { None };
             let mut members =
@@ -151,13 +158,9 @@ pub(super) fn read(clause: &Clause, memory: &[Partial], index: usize) -> Value {
             let target = from.and_then(|at| variable_at(at.checked_add_signed(navigation.offset as isize)?));
             target.map_or(Value::Null, |variable| clause.names[usize::from(variable)].clone())
         }
-        Recall::Row(navigation) if reads_earlier_label(navigation) => {
-            listed(&memory[index][1]).first().cloned().unwrap_or_default()
+        Accessor::Row(navigation) if reads_earlier_label(navigation) => {
+            listed(&registers[index][1]).first().cloned().unwrap_or_default()
         }
-        Recall::Row(_) => memory[index][0].clone(),
+        Accessor::Row(_) => registers[index][0].clone(),
     }
-}
-
-pub(super) fn bytes(memory: &[Partial]) -> usize {
-    size_of_val(memory) + memory.iter().flatten().map(Value::heap_bytes).sum::<usize>()
 }

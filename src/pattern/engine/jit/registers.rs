@@ -1,6 +1,6 @@
-//! Which recalls the code keeps up to date from row to row, and in which of its registers. All start at 0.
+//! Which accessors the code keeps up to date from row to row, and in which of its registers. All start at 0.
 //!
-//! | Recall | Registers |
+//! | Accessor | Registers |
 //! |---|---|
 //! | `LAST(…, n)` | the last n + 1 rows, newest first, each as its number plus one |
 //! | `FIRST(…, n)` | the row, likewise, and how many there have been |
@@ -9,15 +9,16 @@
 use std::ops::Range;
 
 use crate::pattern::aggregate::{Aggregate, Fold};
-use crate::pattern::clause::{Clause, Recall};
-use crate::pattern::reading::{Edge, Field, Navigation};
+use crate::pattern::clause::{Accessor, Clause};
+use crate::pattern::mapping::{Edge, Field, Navigation};
 use crate::pattern::scalar::Scalar;
 use crate::pattern::value::{Kind, Value};
 
 pub(super) const MAX_REGISTERS: usize = 24;
 
+/// The allocation of registers to accessors. A term that reads an accessor with none is left to the interpreter.
 pub(super) struct Registers {
-    /// By recall.
+    /// By accessor.
     pub kept: Vec<Option<Range<usize>>>,
     pub count: usize,
 }
@@ -25,20 +26,20 @@ pub(super) struct Registers {
 impl Registers {
     pub fn plan(clause: &Clause) -> Self {
         let mut registers = Self { kept: Vec::new(), count: 0 };
-        for recall in &clause.recalls {
-            let needed = registers.needed_for(clause, recall);
+        for accessor in &clause.accessors {
+            let needed = registers.needed_for(clause, accessor);
             let end = needed.map(|needed| needed.saturating_add(registers.count)).filter(|&end| end <= MAX_REGISTERS);
             registers.kept.push(end.map(|end| std::mem::replace(&mut registers.count, end)..end));
         }
         registers
     }
 
-    fn needed_for(&self, clause: &Clause, recall: &Recall) -> Option<usize> {
-        match recall {
-            Recall::Row(Navigation { field: Field::Classifier, .. }) => None,
-            Recall::Row(Navigation { from: Edge::Last, skip, .. }) => usize::try_from(*skip).ok()?.checked_add(1),
-            Recall::Row(_) => Some(2),
-            Recall::Aggregate(Aggregate { fold, arguments, filter, .. }) => match fold {
+    fn needed_for(&self, clause: &Clause, accessor: &Accessor) -> Option<usize> {
+        match accessor {
+            Accessor::Row(Navigation { field: Field::Classifier, .. }) => None,
+            Accessor::Row(Navigation { from: Edge::Last, skip, .. }) => usize::try_from(*skip).ok()?.checked_add(1),
+            Accessor::Row(_) => Some(2),
+            Accessor::Aggregate(Aggregate { fold, arguments, filter, .. }) => match fold {
                 _ if !arguments.iter().chain(filter).all(|scalar| self.can_compute(scalar)) => None,
                 Fold::Count => Some(1),
                 Fold::Sum | Fold::Average => Some(2),
@@ -48,13 +49,14 @@ impl Registers {
         }
     }
 
+    /// Whether the code can evaluate `scalar` by itself.
     pub fn can_compute(&self, scalar: &Scalar) -> bool {
         let mut can_compute = true;
         scalar.walk(&mut |node| {
             can_compute &= match node {
-                Scalar::Call(..) | Scalar::Classifier | Scalar::Constant(Value::List(_) | Value::Fault(_)) => false,
+                Scalar::Call(..) | Scalar::Classifier | Scalar::Constant(Value::List(_) | Value::Error(_)) => false,
                 Scalar::Constant(Value::Wide(digits)) => i64::try_from(*digits).is_ok(),
-                Scalar::Recall(index) => matches!(self.kept.get(*index), Some(Some(_))),
+                Scalar::Accessor(index) => matches!(self.kept.get(*index), Some(Some(_))),
                 _ => true,
             }
         });
@@ -62,17 +64,17 @@ impl Registers {
     }
 }
 
-/// The code holds a decimal as an integer, and so it does a NULL of no type.
+/// How the code holds the value of `scalar`. A decimal is held as an integer, and so is a NULL of no type.
 pub(super) fn kind_of(clause: &Clause, scalar: &Scalar) -> Kind {
     let kind = match scalar {
         Scalar::Constant(Value::Float(_)) | Scalar::ToFloat(_) | Scalar::Floating(..) => Kind::Float,
         Scalar::Constant(Value::Bytes(_)) => Kind::Bytes,
         Scalar::Cell { cell, .. } => cell.kind,
-        Scalar::Recall(index) => match &clause.recalls[*index] {
-            Recall::Row(Navigation { field: Field::Column(column), .. }) => clause.layout.cell(*column).kind,
-            Recall::Row(_) => Kind::Bytes,
-            Recall::Aggregate(Aggregate { fold: Fold::Count, .. }) => Kind::Int,
-            Recall::Aggregate(aggregate) => common_kind(clause, &aggregate.arguments),
+        Scalar::Accessor(index) => match &clause.accessors[*index] {
+            Accessor::Row(Navigation { field: Field::Column(column), .. }) => clause.layout.cell(*column).kind,
+            Accessor::Row(_) => Kind::Bytes,
+            Accessor::Aggregate(Aggregate { fold: Fold::Count, .. }) => Kind::Int,
+            Accessor::Aggregate(aggregate) => common_kind(clause, &aggregate.arguments),
         },
         Scalar::Fallback { fast, .. } => kind_of(clause, fast),
         Scalar::Case { branches, otherwise } => {

@@ -1,4 +1,4 @@
-//! A reading is one way to label rows with the pattern's variables. This is how to find a row in one.
+//! A mapping is one way to label rows with the pattern's variables. Navigations find a row in one.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use super::program::Label;
 use super::syntax::Variable;
 use super::tape::Row;
 
-/// Rows with the same label, from `start` until the next run or the end of the reading.
+/// Rows with the same label, from `start` until the next run or the end of the mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub(super) struct Run {
@@ -36,12 +36,14 @@ impl VariableSet {
     }
 }
 
+/// The end of a mapping from which `FIRST` or `LAST` counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Edge {
     First,
     Last,
 }
 
+/// What a navigation reads from the row at which it arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Field {
     Column(usize),
@@ -59,15 +61,16 @@ pub(crate) struct Navigation {
     pub field: Field,
 }
 
+/// The rows from `start` to `end`, each with its label. Equal labels in a row are held as one [`Run`].
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Reading<'a> {
+pub(super) struct Mapping<'a> {
     pub start: Row,
     pub end: Row,
     /// Empty if nothing in the clause reads labels.
     pub runs: &'a [Run],
 }
 
-impl<'a> Reading<'a> {
+impl<'a> Mapping<'a> {
     #[inline]
     pub fn spans(self) -> impl Iterator<Item = (Label, Range<Row>)> + 'a {
         (0..self.runs.len()).map(move |index| {

@@ -1,16 +1,16 @@
-//! Code for the test of one row: it brings the recalls up to date, and computes the terms.
+//! Code for the test of one row: it brings the accessors up to date, and computes the terms.
 
 use std::ops::RangeInclusive;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Value as Word};
 
+use super::abi::compare_texts;
 use super::assembler::{Assembler, WORD};
-use super::compare_texts;
 use super::registers::{Registers, common_kind};
 use crate::pattern::aggregate::{Aggregate, Fold};
-use crate::pattern::clause::{Clause, Recall};
-use crate::pattern::reading::{Edge, Field, Navigation};
+use crate::pattern::clause::{Accessor, Clause};
+use crate::pattern::mapping::{Edge, Field, Navigation};
 use crate::pattern::scalar::{Arithmetic, Comparison, QUOTIENT_BITS, Scalar};
 use crate::pattern::syntax::Variable;
 use crate::pattern::tape::{Cell, SHORT_TEXT};
@@ -18,7 +18,7 @@ use crate::pattern::value::{Kind, Value};
 
 /// What stays the same during a call. Those of the tape are as in [`RawTape`](crate::pattern::tape::RawTape).
 #[derive(Clone, Copy)]
-pub(super) struct Given {
+pub(super) struct Invariants {
     pub origin: Word,
     pub heap_origin: Word,
     pub first: Word,
@@ -34,39 +34,40 @@ pub(super) struct Datum {
     length: Word,
 }
 
-pub(super) struct Test<'a, 'f> {
+/// Writes the code that tests one row. It works on a copy of the registers, which is kept only if the row passes.
+pub(super) struct RowTest<'a, 'f> {
     pub code: &'a mut Assembler<'f>,
     pub clause: &'a Clause,
     pub plan: &'a Registers,
-    pub given: Given,
+    pub invariants: Invariants,
     /// Where to go if a result would be wrong.
-    pub in_doubt: Block,
+    pub bail_out: Block,
     pub row: Word,
     pub registers: Vec<Word>,
 }
 
-impl<'f> Test<'_, 'f> {
+impl<'f> RowTest<'_, 'f> {
     pub fn address(&mut self, row: Word) -> Word {
         let offset = self.code.multiply(row, (self.clause.layout.width() * WORD) as i64);
-        self.code.add(self.given.origin, offset)
+        self.code.add(self.invariants.origin, offset)
     }
 
-    /// Has the recalls take in the row as one of `variable`.
-    pub fn take_in(&mut self, variable: Variable) {
+    /// Brings the registers up to date with the row, labelled `variable`.
+    pub fn record_row(&mut self, variable: Variable) {
         let (clause, plan, number) = (self.clause, self.plan, self.code.add(self.row, 1));
-        for (recall, kept) in clause.recalls.iter().zip(&plan.kept) {
-            match (recall, kept.clone()) {
-                (Recall::Row(Navigation { rows, from: Edge::Last, .. }), Some(kept)) if rows.contains(variable) => {
+        for (accessor, kept) in clause.accessors.iter().zip(&plan.kept) {
+            match (accessor, kept.clone()) {
+                (Accessor::Row(Navigation { rows, from: Edge::Last, .. }), Some(kept)) if rows.contains(variable) => {
                     self.registers[kept.clone()].rotate_right(1);
                     self.registers[kept.start] = number;
                 }
-                (Recall::Row(Navigation { rows, skip, .. }), Some(kept)) if rows.contains(variable) => {
+                (Accessor::Row(Navigation { rows, skip, .. }), Some(kept)) if rows.contains(variable) => {
                     let (row, count) = (self.registers[kept.start], self.registers[kept.start + 1]);
                     let is_wanted = self.code.is(count, IntCC::Equal, *skip as i64);
                     let updated = [self.code.select(is_wanted, number, row), self.code.add(count, 1)];
                     self.registers[kept].copy_from_slice(&updated);
                 }
-                (Recall::Aggregate(aggregate), Some(kept)) if aggregate.rows.contains(variable) => {
+                (Accessor::Aggregate(aggregate), Some(kept)) if aggregate.rows.contains(variable) => {
                     self.fold(aggregate, kept.start)
                 }
                 _ => {}
@@ -122,10 +123,10 @@ impl<'f> Test<'_, 'f> {
             Scalar::Constant(_) | Scalar::Classifier | Scalar::Call(..) => {
                 Datum { is_null: self.code.word(1), ..known(zero) }
             }
-            Scalar::MatchNumber => known(self.given.match_number),
+            Scalar::MatchNumber => known(self.invariants.match_number),
             Scalar::Cell { cell, offset: 0 } => self.cell(*cell, self.row, zero),
             Scalar::Cell { cell, offset } => self.neighbour(*cell, self.row, *offset, zero),
-            Scalar::Recall(index) => self.recall(*index).unwrap_or(known(zero)),
+            Scalar::Accessor(index) => self.access(*index).unwrap_or(known(zero)),
             Scalar::Compare(comparison, operands) => self.binary(operands, |test, kind, [a, b], _| {
                 let (a, b) = match kind {
                     Kind::Bytes => (test.code.call(compare_texts as _, &[a.word, a.length, b.word, b.length]), zero),
@@ -194,11 +195,11 @@ impl<'f> Test<'_, 'f> {
 
     fn exactly(&mut self, operation: Arithmetic, a: Word, b: Word, is_null: Word) -> Word {
         let (result, is_wrong) = self.code.checked(operation, a, b);
-        self.doubt(is_wrong, is_null);
+        self.bail_out_if(is_wrong, is_null);
         result
     }
 
-    /// The expression trees know whether an infinity, a NaN or a zero is an error.
+    /// Bails out on an infinity, a NaN or an underflow to zero, since only the expression trees know which are errors.
     fn floating(&mut self, operation: Arithmetic, a: Word, b: Word, is_null: Word) -> Word {
         let result = self.code.floating(operation, a, b);
         let [a, b, size] = [a, b, result].map(|bits| self.code.and(bits, i64::MAX));
@@ -209,7 +210,7 @@ impl<'f> Test<'_, 'f> {
             let has_underflowed = self.code.select(b, is_zero, 0);
             is_odd = self.code.or(is_odd, has_underflowed);
         }
-        self.doubt(is_odd, is_null);
+        self.bail_out_if(is_odd, is_null);
         result
     }
 
@@ -221,7 +222,7 @@ impl<'f> Test<'_, 'f> {
         {
             let above_lowest = self.code.subtract(datum.word, lowest);
             let is_outside = self.code.is(above_lowest, IntCC::UnsignedGreaterThan, highest.wrapping_sub(lowest));
-            self.doubt(is_outside, datum.is_null);
+            self.bail_out_if(is_outside, datum.is_null);
         }
         datum
     }
@@ -239,13 +240,14 @@ impl<'f> Test<'_, 'f> {
         // A negative divisor is rare, so the trees get it along with a zero.
         let is_odd = self.code.is(divisor.word, IntCC::SignedLessThanOrEqual, 0);
         let is_wrong = self.code.or(is_unsure, is_odd);
-        self.doubt(is_wrong, is_null);
+        self.bail_out_if(is_wrong, is_null);
         Datum { is_null, ..difference }
     }
 
-    fn doubt(&mut self, is_wrong: Word, is_null: Word) {
+    /// Leaves the attempt to the interpreter if a result is wrong, unless that result is NULL anyway.
+    fn bail_out_if(&mut self, is_wrong: Word, is_null: Word) {
         let matters = self.code.select(is_null, 0, is_wrong);
-        self.code.leave_if(matters, self.in_doubt);
+        self.code.leave_if(matters, self.bail_out);
     }
 
     /// As [`float_rank`](crate::pattern::value::float_rank), for a double.
@@ -273,30 +275,30 @@ impl<'f> Test<'_, 'f> {
             let length = self.code.and(word, i64::from(u32::MAX));
             let is_short = self.code.is(length, IntCC::UnsignedLessThanOrEqual, SHORT_TEXT as i64);
             let in_row = self.code.add(address, (cell.word * WORD + size_of::<u32>()) as i64);
-            let in_heap = self.code.add(self.given.heap_origin, second);
+            let in_heap = self.code.add(self.invariants.heap_origin, second);
             return Datum { word: self.code.select(is_short, in_row, in_heap), length, ..datum };
         }
         let sign = self.code.shift_right(word, 63);
         let is_too_long = self.code.is(second, IntCC::NotEqual, sign);
-        self.doubt(is_too_long, datum.is_null);
+        self.bail_out_if(is_too_long, datum.is_null);
         datum
     }
 
     fn neighbour(&mut self, cell: Cell, row: Word, offset: i64, is_missing: Word) -> Datum {
         let row = self.code.add(row, offset);
-        let index = self.code.subtract(row, self.given.first);
-        let is_outside = self.code.is(index, IntCC::UnsignedGreaterThanOrEqual, self.given.held);
+        let index = self.code.subtract(row, self.invariants.first);
+        let is_outside = self.code.is(index, IntCC::UnsignedGreaterThanOrEqual, self.invariants.held);
         let (row, is_missing) = (self.code.select(is_outside, self.row, row), self.code.or(is_outside, is_missing));
         self.cell(cell, row, is_missing)
     }
 
-    fn recall(&mut self, index: usize) -> Option<Datum> {
+    fn access(&mut self, index: usize) -> Option<Datum> {
         let (clause, registers) = (self.clause, self.registers[self.plan.kept[index].clone()?].to_vec());
         let (first, last, zero) = (*registers.first()?, *registers.last()?, self.code.word(0));
-        let fold = match &clause.recalls[index] {
-            Recall::Aggregate(aggregate) => &aggregate.fold,
-            Recall::Row(Navigation { field: Field::Classifier, .. }) => return None,
-            Recall::Row(Navigation { from, offset, field: Field::Column(column), .. }) => {
+        let fold = match &clause.accessors[index] {
+            Accessor::Aggregate(aggregate) => &aggregate.fold,
+            Accessor::Row(Navigation { field: Field::Classifier, .. }) => return None,
+            Accessor::Row(Navigation { from, offset, field: Field::Column(column), .. }) => {
                 let number = if *from == Edge::First { first } else { last };
                 let (row, is_missing) = (self.code.add(number, -1), self.code.not(number));
                 return Some(self.neighbour(clause.layout.cell(*column), row, *offset, is_missing));

@@ -11,6 +11,7 @@ use crate::pattern::scalar::Arithmetic;
 
 pub(super) const WORD: usize = size_of::<u64>();
 
+/// A wrapper of Cranelift's builder whose methods accept any [`Operand`].
 pub(super) struct Assembler<'a> {
     pub builder: FunctionBuilder<'a>,
 }
@@ -86,7 +87,7 @@ impl Assembler<'_> {
         (result, self.builder.ins().uextend(I64, overflows))
     }
 
-    /// On the bits of doubles.
+    /// Arithmetic on two doubles, which are passed and returned as their bits.
     pub fn floating(&mut self, operation: Arithmetic, a: Word, b: Word) -> Word {
         let [a, b] = [a, b].map(|bits| self.builder.ins().bitcast(F64, MemFlagsData::new(), bits));
         let result = match operation {
@@ -111,7 +112,7 @@ impl Assembler<'_> {
         self.builder.ins().load(I64, MemFlagsData::trusted(), address, offset as i32)
     }
 
-    /// Of memory that stays as it is, so that two such loads can be made one.
+    /// A load from memory that does not change during a call, so that two such loads can be made one.
     pub fn read(&mut self, address: Word, offset: usize) -> Word {
         self.builder.ins().load(I64, MemFlagsData::trusted().with_readonly(), address, offset as i32)
     }

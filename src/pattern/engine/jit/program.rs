@@ -1,58 +1,55 @@
 //! Code for a program: a block for each instruction, and a stack of the choices not yet tried.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, InstBuilder, Value as Word};
 use cranelift_frontend::{FunctionBuilder, Variable};
 
+use super::abi::{BACKTRACK, BAIL_OUT, EXHAUSTED, Frame, STACK_FULL, State, count_accepted};
 use super::assembler::{Assembler, WORD};
-use super::expression::{Given, Test};
+use super::expression::{Invariants, RowTest};
 use super::registers::Registers;
-use super::{BACK, EXHAUSTED, FULL, Frame, IN_DOUBT, State, count};
-use crate::pattern::clause::{Clause, Recall};
+use crate::pattern::clause::{Accessor, Clause};
+use crate::pattern::mapping::Run;
 use crate::pattern::program::{Instruction, Label, Pc};
-use crate::pattern::reading::Run;
 use crate::pattern::scalar::Scalar;
-use crate::pattern::tape::{FLAGS, UNSURE};
+use crate::pattern::tape::{FLAGS, UNEVALUATED};
 
+/// Writes the code of one program. The counters and the registers of the attempt are Cranelift's variables.
 struct Emitter<'a, 'f> {
     code: Assembler<'f>,
     clause: &'a Clause,
     plan: &'a Registers,
-    tallies: bool,
+    counts_accepted: bool,
     frame: Word,
     state: Word,
-    given: Given,
+    invariants: Invariants,
     row: Variable,
     tested: Variable,
-    credit: Variable,
+    fuel: Variable,
     run_count: Variable,
     choices_used: Variable,
     registers: Vec<Variable>,
-    /// By instruction, or [`BACK`]. Those in `unwritten` have no code yet.
+    /// By instruction, or [`BACKTRACK`]. Those in `unwritten` have no code yet.
     blocks: BTreeMap<Pc, Block>,
     unwritten: Vec<Pc>,
     /// By what the function returns.
     stops: BTreeMap<Pc, Block>,
-    /// Where a call can start, besides [`BACK`], and where a choice can lead.
-    entries: Vec<Pc>,
+    /// Where a call can start, and where a choice can lead.
+    entries: BTreeSet<Pc>,
     choices: Vec<Pc>,
 }
 
 /// About how much code a clause needs.
 pub(super) fn size(clause: &Clause) -> usize {
-    let nodes = |scalars: &[Scalar]| {
-        let mut nodes = 0;
-        scalars.iter().for_each(|scalar| scalar.walk(&mut |_| nodes += 1));
-        nodes
+    let nodes = Scalar::size_of_all;
+    let of_accessor = |accessor: &Accessor| match accessor {
+        Accessor::Row(_) => 1,
+        Accessor::Aggregate(aggregate) => 2 + nodes(&aggregate.arguments) + nodes(aggregate.filter.as_slice()),
     };
-    let of_recall = |recall: &Recall| match recall {
-        Recall::Row(_) => 1,
-        Recall::Aggregate(aggregate) => 2 + nodes(&aggregate.arguments) + nodes(aggregate.filter.as_slice()),
-    };
-    let each = 16 + clause.recalls.iter().map(of_recall).sum::<usize>();
+    let each = 16 + clause.accessors.iter().map(of_accessor).sum::<usize>();
     let terms = Vec::from_iter(clause.conditions.iter().map(|condition| nodes(&condition.by_row)));
     let of_instruction = |instruction: &Instruction| match instruction {
         Instruction::Take(label) => each + terms[usize::from(label.variable)],
@@ -61,12 +58,12 @@ pub(super) fn size(clause: &Clause) -> usize {
     clause.program.instructions.iter().map(of_instruction).sum()
 }
 
-/// Writes the function of a [`Machine`](super::Machine).
+/// Writes the function of a [`Code`](super::Code).
 pub(super) fn emit<'f>(
     builder: FunctionBuilder<'f>,
     clause: &Clause,
     plan: &Registers,
-    tallies: bool,
+    counts_accepted: bool,
 ) -> FunctionBuilder<'f> {
     let mut code = Assembler { builder };
     let (start, dispatch) = (code.block(), code.block());
@@ -74,34 +71,34 @@ pub(super) fn emit<'f>(
     code.enter(start);
     let (frame, pc) = (code.builder.block_params(start)[0], code.builder.block_params(start)[1]);
     let state = code.read(frame, offset_of!(Frame, state));
-    let given = Given {
+    let invariants = Invariants {
         origin: code.read(frame, offset_of!(Frame, tape.origin)),
         heap_origin: code.read(frame, offset_of!(Frame, tape.heap_origin)),
         first: code.read(frame, offset_of!(Frame, tape.first)),
         held: code.read(frame, offset_of!(Frame, tape.held)),
         match_number: code.read(state, offset_of!(State, match_number)),
     };
-    let [row, tested, credit, run_count, choices_used] = [(); 5].map(|()| code.variable());
+    let [row, tested, fuel, run_count, choices_used] = [(); 5].map(|()| code.variable());
     let registers = (0..plan.count).map(|_| code.variable()).collect();
     let (blocks, unwritten, stops, choices) = Default::default();
     let mut emitter = Emitter {
         code,
         clause,
         plan,
-        tallies,
+        counts_accepted,
         frame,
         state,
-        given,
+        invariants,
         row,
         tested,
-        credit,
+        fuel,
         run_count,
         choices_used,
         registers,
         blocks,
         unwritten,
         stops,
-        entries: vec![0],
+        entries: [0, BACKTRACK].into(),
         choices,
     };
     for (variable, address, offset) in emitter.homes() {
@@ -110,9 +107,9 @@ pub(super) fn emit<'f>(
     }
     emitter.code.jump(dispatch);
     emitter.instructions();
-    emitter.go_back();
+    emitter.backtrack();
     emitter.code.enter(dispatch);
-    emitter.switch(pc, &[&emitter.entries[..], &[BACK]].concat());
+    emitter.switch(pc, &Vec::from_iter(emitter.entries.iter().copied()));
     emitter.stop();
     emitter.code.builder.seal_all_blocks();
     emitter.code.builder
@@ -126,7 +123,7 @@ impl Emitter<'_, '_> {
         let counters = [
             (self.row, self.state, offset_of!(State, row)),
             (self.tested, self.state, offset_of!(State, tested)),
-            (self.credit, self.state, offset_of!(State, credit)),
+            (self.fuel, self.state, offset_of!(State, fuel)),
             (self.choices_used, self.state, offset_of!(State, choices_used)),
             (self.run_count, self.frame, offset_of!(Frame, run_count)),
         ];
@@ -135,7 +132,7 @@ impl Emitter<'_, '_> {
 
     fn block(&mut self, pc: Pc) -> Block {
         *self.blocks.entry(pc).or_insert_with(|| {
-            self.unwritten.extend((pc != BACK).then_some(pc));
+            self.unwritten.extend((pc != BACKTRACK).then_some(pc));
             self.code.block()
         })
     }
@@ -154,26 +151,36 @@ impl Emitter<'_, '_> {
         *self.stops.entry(result).or_insert_with(|| self.code.cold_block())
     }
 
-    /// Leaves the rest of an instruction to the backtracker, which calls again if that holds.
+    /// Leaves the rest of an instruction to the interpreter, which calls again if that holds.
     fn hand_over(&mut self, pc: Pc) {
         let stop = self.stop_with(pc);
         self.code.jump(stop);
-        if self.clause.program.at(pc) != Instruction::Accept && !self.entries.contains(&(pc + 1)) {
-            self.entries.push(pc + 1);
+        if self.clause.program.at(pc) != Instruction::Accept {
+            self.entries.insert(pc + 1);
             self.block(pc + 1);
         }
+    }
+
+    /// Every loop in the code has this check, so that the code cannot run for long. The next call goes on from `pc`.
+    fn stop_if_out_of_fuel(&mut self, pc: Pc) {
+        let (stop, is_spent) = (self.stop_with(pc), self.code.is(self.fuel, IntCC::SignedLessThan, 0));
+        self.code.leave_if(is_spent, stop);
     }
 
     fn instructions(&mut self) {
         self.block(0);
         while let Some(pc) = self.unwritten.pop() {
             self.code.enter(self.blocks[&pc]);
+            if self.clause.program.successors(pc).any(|next| next <= pc) {
+                self.stop_if_out_of_fuel(pc);
+                self.entries.insert(pc);
+            }
             match self.clause.program.at(pc) {
                 Instruction::Take(label) => self.take(pc, label, None),
                 Instruction::Split(first, second) => match self.clause.program.at(first) {
                     Instruction::Take(label) => self.take(first, label, Some((pc, second))),
                     _ => {
-                        self.remember(second);
+                        self.push_choice(second);
                         self.jump(first);
                     }
                 },
@@ -187,14 +194,14 @@ impl Emitter<'_, '_> {
     fn take(&mut self, pc: Pc, label: Label, split: Option<(Pc, Pc)>) {
         let (clause, plan, other) = (self.clause, self.plan, split.map(|(_, other)| other));
         let condition = &clause.conditions[usize::from(label.variable)];
-        let (rejected, in_doubt, no_row) =
-            (self.block(other.unwrap_or(BACK)), self.stop_with(IN_DOUBT), self.code.cold_block());
-        let (code, given) = (&mut self.code, self.given);
+        let (rejected, bail_out, no_row) =
+            (self.block(other.unwrap_or(BACKTRACK)), self.stop_with(BAIL_OUT), self.code.cold_block());
+        let (code, invariants) = (&mut self.code, self.invariants);
         let (row, ready) = (code.word(self.row), code.read(self.frame, offset_of!(Frame, ready)));
         let is_ready = code.is(row, IntCC::UnsignedLessThan, ready);
         code.leave_unless(is_ready, no_row);
         let registers = self.registers.iter().map(|&register| code.word(register)).collect();
-        let mut test = Test { code, clause, plan, given, in_doubt, row, registers };
+        let mut test = RowTest { code, clause, plan, invariants, bail_out, row, registers };
         let address = test.address(row);
         if clause.within.is_some() {
             let time = test.code.read(address, clause.layout.time_word() * WORD);
@@ -205,7 +212,7 @@ impl Emitter<'_, '_> {
         let next = test.code.add(row, 1);
         let tested = test.code.larger(self.tested, next);
         test.code.set(self.tested, tested);
-        test.code.increase(self.credit, -1);
+        test.code.increase(self.fuel, -1);
 
         let flags = test.code.read(address, FLAGS * WORD);
         if condition.flag != 0 {
@@ -213,19 +220,19 @@ impl Emitter<'_, '_> {
             test.code.leave_unless(flag, rejected);
         }
         if !condition.by_column.is_empty() {
-            let unsure = test.code.and(flags, UNSURE as i64);
-            test.code.leave_if(unsure, in_doubt);
+            let unevaluated = test.code.and(flags, UNEVALUATED as i64);
+            test.code.leave_if(unevaluated, bail_out);
         }
-        test.take_in(label.variable);
+        test.record_row(label.variable);
         for term in condition.by_row.iter().filter(|term| plan.can_compute(term)) {
-            let verdict = test.scalar(term);
-            test.code.leave_unless(verdict.word, rejected);
-            test.code.leave_if(verdict.is_null, rejected);
+            let truth = test.scalar(term);
+            test.code.leave_unless(truth.word, rejected);
+            test.code.leave_if(truth.is_null, rejected);
         }
 
         let updated = test.registers;
         if let Some(other) = other {
-            self.remember(other);
+            self.push_choice(other);
         }
         self.registers.iter().zip(updated).for_each(|(&register, value)| self.code.set(register, value));
         if condition.by_row.iter().all(|term| plan.can_compute(term)) {
@@ -237,7 +244,7 @@ impl Emitter<'_, '_> {
         }
         self.code.enter(no_row);
         if let Some(other) = other {
-            self.remember(other);
+            self.push_choice(other);
         }
         let stop = self.stop_with(pc);
         self.code.jump(stop);
@@ -245,10 +252,10 @@ impl Emitter<'_, '_> {
 
     fn accept_row(&mut self, label: Label, continues_run: bool) {
         let code = &mut self.code;
-        if self.tallies {
+        if self.counts_accepted {
             let (search, variable) = (code.read(self.frame, offset_of!(Frame, search)), i64::from(label.variable));
             let arguments = [search, code.word(variable), code.word(self.row)];
-            code.call(count as _, &arguments);
+            code.call(count_accepted as _, &arguments);
         }
         if !continues_run {
             // A run is written in any case, and counted if its label differs from the last one's.
@@ -269,7 +276,7 @@ impl Emitter<'_, '_> {
         code.increase(self.row, 1);
     }
 
-    /// A choice is the instruction to go on at, and then these.
+    /// What a choice saves after the instruction to go on at, each with its offset.
     fn saved(&self) -> Vec<(usize, Variable)> {
         (WORD..).step_by(WORD).zip([self.row, self.run_count].into_iter().chain(self.registers.clone())).collect()
     }
@@ -283,12 +290,13 @@ impl Emitter<'_, '_> {
         self.code.add(choices, self.choices_used)
     }
 
-    fn remember(&mut self, pc: Pc) {
+    /// Pushes a choice that goes on at `pc`.
+    fn push_choice(&mut self, pc: Pc) {
         if !self.choices.contains(&pc) {
             self.choices.push(pc);
             self.block(pc);
         }
-        let (full, room) = (self.stop_with(FULL), self.code.read(self.frame, offset_of!(Frame, choices_room)));
+        let (full, room) = (self.stop_with(STACK_FULL), self.code.read(self.frame, offset_of!(Frame, choices_room)));
         let used = self.code.add(self.choices_used, self.choice_bytes());
         let (overflows, top) = (self.code.is(used, IntCC::UnsignedGreaterThan, room), self.top_of_choices());
         self.code.leave_if(overflows, full);
@@ -297,17 +305,17 @@ impl Emitter<'_, '_> {
         self.code.set(self.choices_used, used);
     }
 
-    /// With no credit left it stops as if no choice were, which the backtracker tells apart.
-    fn go_back(&mut self) {
-        let (back, exhausted) = (self.block(BACK), self.stop_with(EXHAUSTED));
+    /// Writes the block that pops a choice and goes on from it.
+    fn backtrack(&mut self) {
+        let (back, exhausted) = (self.block(BACKTRACK), self.stop_with(EXHAUSTED));
         self.code.enter(back);
         if self.choices.is_empty() {
             return self.code.jump(exhausted);
         }
-        let (used, is_spent) = (self.code.word(self.choices_used), self.code.is(self.credit, IntCC::SignedLessThan, 0));
+        let used = self.code.word(self.choices_used);
         self.code.leave_unless(used, exhausted);
-        self.code.leave_if(is_spent, exhausted);
-        self.code.increase(self.credit, -1);
+        self.stop_if_out_of_fuel(BACKTRACK);
+        self.code.increase(self.fuel, -1);
         self.code.increase(self.choices_used, -self.choice_bytes());
         let top = self.top_of_choices();
         for (offset, variable) in self.saved() {
@@ -318,6 +326,7 @@ impl Emitter<'_, '_> {
         self.switch(pc, &self.choices.clone());
     }
 
+    /// Writes the blocks that store the variables and return.
     fn stop(&mut self) {
         let (exit, result) = (self.code.block(), self.code.variable());
         for (&pc, &block) in &self.stops {

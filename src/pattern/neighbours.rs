@@ -1,7 +1,7 @@
 //! Comparisons of a row with its neighbours, such as `price < PREV(price)`, evaluated on the tape itself.
 //!
-//! Most patterns compare the same two values in several ways. They are ranked once, and the rank says which
-//! conditions the row fails.
+//! Most patterns compare the same two values in several ways. Each such pair is compared once, and the result says
+//! which conditions the row fails.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -13,19 +13,21 @@ use super::value::{Kind, float_rank};
 /// A column, and how many rows away it is read.
 type Operand = (Cell, i64);
 
+/// Two operands, and what each result of comparing them means for the flags of a row.
 #[derive(Debug)]
-struct Ranking {
+struct OperandPair {
     operands: [Operand; 2],
     /// The flags that a row loses if the first operand is less than, equal to, or greater than the second.
     rejected: [u64; 3],
-    /// Likewise if either is NULL.
+    /// The flags that a row loses if either operand is NULL.
     unknown: u64,
 }
 
+/// All the terms of a clause that only compare two cells of nearby rows. A search applies them to its fresh rows.
 #[derive(Debug, Default)]
-pub(crate) struct Rankings(Vec<Ranking>);
+pub(crate) struct NeighbourComparisons(Vec<OperandPair>);
 
-impl Rankings {
+impl NeighbourComparisons {
     /// Takes on a term of the condition that has `flag`, if it is such a comparison.
     pub fn adopt(&mut self, term: &Scalar, flag: u64) -> bool {
         let Scalar::Compare(comparison, pair) = term else { return false };
@@ -38,8 +40,8 @@ impl Rankings {
             operands.reverse();
             orders.reverse();
         }
-        let known = self.0.iter().position(|ranking| ranking.operands == operands).unwrap_or_else(|| {
-            self.0.push(Ranking { operands, rejected: [0; 3], unknown: 0 });
+        let known = self.0.iter().position(|pair| pair.operands == operands).unwrap_or_else(|| {
+            self.0.push(OperandPair { operands, rejected: [0; 3], unknown: 0 });
             self.0.len() - 1
         });
         for (rejected, order) in self.0[known].rejected.iter_mut().zip(orders) {
@@ -52,23 +54,23 @@ impl Rankings {
     /// Clears the flags of the conditions that `rows` fail.
     #[inline]
     pub(super) fn mark(&self, tape: &mut Tape, rows: Range<Row>) {
-        for ranking in &self.0 {
-            let [(a, _), (b, _)] = ranking.operands;
+        for pair in &self.0 {
+            let [(a, _), (b, _)] = pair.operands;
             match a.kind {
-                Kind::Int => ranking.mark(tape, rows.clone(), |_, x, y| (x[a.word] as i64).cmp(&(y[b.word] as i64))),
+                Kind::Int => pair.mark(tape, rows.clone(), |_, x, y| (x[a.word] as i64).cmp(&(y[b.word] as i64))),
                 Kind::Float => {
-                    ranking.mark(tape, rows.clone(), |_, x, y| float_rank(x[a.word]).cmp(&float_rank(y[b.word])))
+                    pair.mark(tape, rows.clone(), |_, x, y| float_rank(x[a.word]).cmp(&float_rank(y[b.word])))
                 }
-                Kind::Wide => ranking.mark(tape, rows.clone(), |_, x, y| a.wide(x).cmp(&b.wide(y))),
+                Kind::Wide => pair.mark(tape, rows.clone(), |_, x, y| a.wide(x).cmp(&b.wide(y))),
                 Kind::Bytes => {
-                    ranking.mark(tape, rows.clone(), |tape, x, y| tape.text(x, a.word).cmp(tape.text(y, b.word)))
+                    pair.mark(tape, rows.clone(), |tape, x, y| tape.text(x, a.word).cmp(tape.text(y, b.word)))
                 }
             }
         }
     }
 }
 
-impl Ranking {
+impl OperandPair {
     #[inline]
     fn mark(&self, tape: &mut Tape, rows: Range<Row>, compare: impl Fn(&Tape, &[u64], &[u64]) -> Ordering) {
         const BLOCK: usize = 256;
@@ -78,16 +80,18 @@ impl Ranking {
         for edge in [rows.start..first, end..rows.end] {
             tape.flags_mut(edge).for_each(|flags| *flags &= !self.unknown);
         }
-        // Ranks are found a block ahead of their use, so that no row waits for the flags of the one before it.
-        let (mut ranks, [less, equal, greater]) = ([0_u8; BLOCK], self.rejected);
+        // Results are computed a block ahead of their use, so that no row waits for the flags of the one before it.
+        let (mut results, [less, equal, greater]) = ([0_u8; BLOCK], self.rejected);
         let kept = [!less, !equal, !greater, !self.unknown];
         for start in (first..end).step_by(BLOCK) {
             let end = end.min(start + BLOCK as Row);
             let shifted = |offset| tape.rows(start.wrapping_add_signed(offset)..end.wrapping_add_signed(offset));
-            for (rank, (x, y)) in ranks.iter_mut().zip(shifted(a_offset).zip(shifted(b_offset))) {
-                *rank = (compare(tape, x, y) as i8 + 1) as u8 | (3 * u8::from(a.is_null(x) | b.is_null(y)));
+            for (result, (x, y)) in results.iter_mut().zip(shifted(a_offset).zip(shifted(b_offset))) {
+                *result = (compare(tape, x, y) as i8 + 1) as u8 | (3 * u8::from(a.is_null(x) | b.is_null(y)));
             }
-            tape.flags_mut(start..end).zip(&ranks).for_each(|(flags, rank)| *flags &= kept[usize::from(rank & 3)]);
+            tape.flags_mut(start..end)
+                .zip(&results)
+                .for_each(|(flags, result)| *flags &= kept[usize::from(result & 3)]);
         }
     }
 }
