@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use tempfile::TempDir;
 
-use crate::support::{ObjectStore, Server, reprise};
+use crate::support::{ObjectStore, Server, copy_folder, project, reprise};
 
 const ARCHIVE: [&str; 2] = ["--archive", "s3://market/db"];
 
@@ -153,4 +153,32 @@ fn a_pattern_over_small_files_takes_one_request_for_each_and_makes_them_side_by_
         state.requests.len(),
         state.busy.1
     );
+}
+
+#[tokio::test]
+async fn a_folder_of_format_5_is_upgraded_while_its_bucket_is_down() {
+    let (store, folder) = (ObjectStore::start(), TempDir::new().unwrap());
+    let (case, data) = (project("tests/formats/5-archive"), folder.path().join("data"));
+    copy_folder(&case.join("data"), &data);
+    std::fs::write(data.join("bucket"), "s3://market/db\nolder\nnewer\n").unwrap();
+    store.state.lock().objects.insert("db/owner".into(), b"newer".into());
+    for file in glob::glob(&format!("{}/archive/*/*", data.display())).unwrap().map(Result::unwrap) {
+        let key = format!("db/{}", file.strip_prefix(&data).unwrap().display());
+        store.state.lock().objects.insert(key, std::fs::read(file).unwrap());
+    }
+    let run = |sql: &str| {
+        let mut command = reprise();
+        let output = command.args(["sql", "--format", "csv", "-c", sql, "--data"]).arg(&data).envs(store.environment());
+        let output = output.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    store.refuse(|_| Some((503, "SlowDown")));
+    assert_eq!(run("SELECT count(*) AS names FROM names"), "names\n2\n");
+
+    store.refuse(|_| None);
+    std::fs::remove_dir_all(data.join("archive")).unwrap();
+    let read = |name| std::fs::read_to_string(case.join(name)).unwrap();
+    assert_eq!(run(&format!("{}; CHECKPOINT", read("resume.sql"))), read("expected.csv"));
+    assert_ne!(store.state.lock().objects["db/owner"], b"newer");
 }

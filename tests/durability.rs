@@ -216,9 +216,9 @@ fn files(folder: &Path, pattern: &str) -> Vec<PathBuf> {
     glob::glob(&format!("{}/{pattern}", folder.display())).unwrap().map(Result::unwrap).collect()
 }
 
-fn folder_of_format(version: u32) -> TempDir {
+fn old_folder(case: &str) -> TempDir {
     let copy = TempDir::new().unwrap();
-    copy_folder(&project(&format!("tests/formats/{version}/data")), copy.path());
+    copy_folder(&project(&format!("tests/formats/{case}/data")), copy.path());
     copy
 }
 
@@ -246,9 +246,10 @@ fn the_tail_that_is_cut_from_the_log_is_kept_beside_it() {
 /// Every later version must pass this, with the folders and the expected rows as they are.
 #[test]
 fn a_folder_of_each_format_opens_and_its_queries_resume() {
-    for (version, was_opened) in [1, 2, 3, 4, 5, 6].into_iter().cartesian_product([false, true]) {
-        let (folder, read) = (folder_of_format(version), |name| {
-            std::fs::read_to_string(project(&format!("tests/formats/{version}/{name}"))).unwrap()
+    let cases = ["5", "5-archive", "5-backup", "5-changes", "5-correlation", "5-windows", "6"];
+    for (case, was_opened) in cases.into_iter().cartesian_product([false, true]) {
+        let (folder, read) = (old_folder(case), |name| {
+            std::fs::read_to_string(project(&format!("tests/formats/{case}/{name}"))).unwrap()
         });
         if was_opened {
             sql_on(
@@ -258,18 +259,28 @@ fn a_folder_of_each_format_opens_and_its_queries_resume() {
             )
             .unwrap();
         }
-        assert_eq!(sql_on(folder.path(), &["--threads", "3"], &read("resume.sql")).unwrap(), read("expected.csv"));
+        assert_eq!(
+            sql_on(folder.path(), &["--threads", "3"], &read("resume.sql")).unwrap(),
+            read("expected.csv"),
+            "{case}"
+        );
     }
 }
 
 #[test]
 fn damage_is_refused_by_name_and_left_as_it_is() {
-    let intact = folder_of_format(1);
+    let (of_format_5, upgraded) = (old_folder("5-archive"), old_folder("5-archive"));
+    sql_on(upgraded.path(), &[], "SELECT 1").unwrap();
+    [of_format_5, upgraded].iter().for_each(assert_damage_is_refused);
+}
+
+fn assert_damage_is_refused(intact: &TempDir) {
     let all =
         ["manifest", "log/*", "archive/*/*", "state/*/*"].iter().flat_map(|pattern| files(intact.path(), pattern));
     let reading = "SELECT *, _position FROM trades; SELECT *, _position FROM falls; SELECT max(day), sum(n) FROM bulk";
     for (file, is_flipped) in all.cartesian_product([true, false]) {
-        let (folder, name) = (folder_of_format(1), file.strip_prefix(intact.path()).unwrap());
+        let (folder, name) = (TempDir::new().unwrap(), file.strip_prefix(intact.path()).unwrap());
+        copy_folder(intact.path(), folder.path());
         let (path, mut bytes) = (folder.path().join(name), std::fs::read(&file).unwrap());
         bytes[30] ^= 1;
         if is_flipped {
@@ -284,11 +295,13 @@ fn damage_is_refused_by_name_and_left_as_it_is() {
 }
 
 #[test]
-fn a_newer_format_is_refused() {
-    let folder = folder_of_format(1);
-    std::fs::write(folder.path().join("manifest"), "reprise data format 99\n").unwrap();
-    let error = sql_on(folder.path(), &[], "SELECT 1").unwrap_err();
-    assert!(error.contains("manifest: the data has format version 99"), "{error}");
+fn a_format_that_is_newer_or_was_never_released_is_refused() {
+    for version in [1, 4, 99] {
+        let folder = old_folder("5");
+        std::fs::write(folder.path().join("manifest"), format!("reprise data format {version}\n")).unwrap();
+        let error = sql_on(folder.path(), &[], "SELECT 1").unwrap_err();
+        assert!(error.contains(&format!("manifest: the data has format version {version}, and")), "{error}");
+    }
 }
 
 #[tokio::test]

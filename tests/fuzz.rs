@@ -150,7 +150,7 @@ async fn messages() {
 fn the_log() {
     for seed in seeds(0..60) {
         let (random, folder) = (&mut StdRng::seed_from_u64(seed), tempfile::tempdir().unwrap());
-        copy_folder(&project("tests/formats/4/data"), folder.path());
+        copy_folder(&project("tests/formats/5-windows/data"), folder.path());
         let segment = folder.path().join("log").read_dir().unwrap().map(|entry| entry.unwrap().path()).max().unwrap();
         std::fs::write(&segment, mutated(random, &std::fs::read(&segment).unwrap(), SPARE_BYTES)).unwrap();
         let opened = reprise::Database::builder().folder(folder.path()).open();

@@ -59,7 +59,7 @@ fn convert_claim(disk: &dyn Disk, path: &str) -> Result<()> {
     let Some(old) = disk.read_whole(path)?.filter(|bytes| bytes.starts_with(SCHEME.as_bytes())) else { return Ok(()) };
     let mut tokens = Vec::from_iter(String::from_utf8_lossy(&old).lines().map(String::from));
     let address = tokens.remove(0);
-    disk.write_whole(DRAFT_PATH, &frame::encode(&format::record::Claim { address, tokens })?)?;
+    disk.write_whole(DRAFT_PATH, &[&frame::encode(&format::record::Claim { address, tokens })?])?;
     disk.replace(path, DRAFT_PATH)
 }
 

@@ -5,6 +5,7 @@
 mod disk;
 mod full_disk;
 mod model;
+mod upgrade;
 mod world;
 
 use std::ops::Range;

@@ -97,7 +97,7 @@ impl Claim {
 
     fn draft(&self, folder: &dyn Disk, tokens: &[String]) -> Result<()> {
         let claim = record::Claim { address: self.prefix.to_string(), tokens: tokens.into() };
-        folder.write_whole(DRAFT_PATH, &frame::encode(&claim)?)?;
+        folder.write_whole(DRAFT_PATH, &[&frame::encode(&claim)?])?;
         folder.sync_name(DRAFT_PATH).in_file(folder, DRAFT_PATH)
     }
 

@@ -53,9 +53,13 @@ impl dyn Disk + '_ {
         }
     }
 
-    /// Makes a file, and syncs its contents but not its name.
-    pub fn write_whole(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        self.create(path).and_then(|file| file.write(0, bytes).and_then(|()| file.sync())).in_file(self, path)
+    /// Makes a file of some parts, and syncs its contents but not its name.
+    pub fn write_whole(&self, path: &str, parts: &[&[u8]]) -> Result<()> {
+        let write = |file: Arc<dyn File>| {
+            parts.iter().try_fold(0, |offset, part| file.write(offset, part).map(|()| offset + part.len() as u64))?;
+            file.sync()
+        };
+        self.create(path).and_then(write).in_file(self, path)
     }
 
     /// Puts the file `draft` in the place of `path`, for good. After an error, a restart may find either there.

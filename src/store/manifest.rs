@@ -88,10 +88,8 @@ fn parse(bytes: &Bytes) -> Result<(u32, Bytes)> {
 
 /// Writes a manifest under another name, where it has no effect yet.
 pub(crate) fn draft(disk: &dyn Disk, manifest: &record::Manifest) -> Result<()> {
-    disk.write_whole(
-        DRAFT_PATH,
-        &[format!("{MAGIC}{FORMAT_VERSION}\n").into_bytes(), frame::encode(manifest)?].concat(),
-    )
+    let (line, frame) = (format!("{MAGIC}{FORMAT_VERSION}\n"), frame::encode(manifest)?);
+    disk.write_whole(DRAFT_PATH, &[line.as_bytes(), &frame])
 }
 
 /// Makes the draft the manifest. After an error, a restart may find either.

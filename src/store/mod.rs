@@ -28,6 +28,8 @@ mod commit;
 mod disk;
 mod fetched;
 mod file;
+#[cfg(test)]
+mod fixtures;
 pub(crate) mod format;
 mod group_commit;
 mod history;

@@ -103,3 +103,46 @@ impl Store {
         archiver.merge_unordered(files).map(NewRows::in_files)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::disk::{Disk, MemoryDisk};
+    use crate::store::fixtures::{create_query, create_stream, results, rows, write};
+    use crate::store::limits::BufferLimits;
+    use crate::store::scan::Selection;
+
+    #[test]
+    fn results_that_outgrow_memory_are_committed_whole_and_in_order() -> Result<()> {
+        const ROWS: i64 = 50_000;
+        let (disk, limits) = (Arc::new(MemoryDisk::default()), BufferLimits::within(1 << 20));
+        let store = Store::open(disk.clone(), limits)?;
+        store.commit(create_stream("s"))?;
+        store.commit(create_query("q", "s", 0, &[]))?;
+        store.commit(write(&store.catalog(), "s", &[ROWS]))?;
+        let (query, mut staged) = (store.catalog().target("q")?, NewRows::default());
+        for first in (0..ROWS).step_by(500) {
+            store.stage_rows(&query, &mut staged, rows((first..first + 500).map(|row| row / 7)))?;
+            assert!(staged.bytes_in_memory() <= limits.unit / 2);
+        }
+        let change = results(&store.catalog(), "q", staged);
+
+        // A commit that fails leaves nothing, and can be tried again.
+        store.commit(Change::Pause(query.clone()))?;
+        assert_eq!(store.commit(change.clone()).unwrap_err().code(), Code::Cancelled);
+        assert!(disk.list("archive")?.is_empty());
+        store.commit(Change::Resume(query.clone()))?;
+        store.commit_all(vec![change]).remove(0)?;
+        assert!(disk.list("spill")?.is_empty() && store.catalog().log_bytes < limits.unit as u64);
+
+        drop(store);
+        let (catalog, mut keys) = (Store::open(disk, limits)?.catalog(), Vec::new());
+        for chunk in catalog.stream(&query)?.scan(&Selection::all(Vec::new()))? {
+            let chunk = chunk?;
+            keys.extend(chunk.times.iter().copied().zip(chunk.positions.iter().copied()));
+        }
+        assert!(keys.into_iter().eq((0..ROWS).map(|row| (row / 7, row + 1))));
+        assert_eq!(catalog.stream(&query)?.progress(), [catalog.stream_named("s").unwrap().released()]);
+        Ok(())
+    }
+}

@@ -6,9 +6,9 @@
 mod allowed;
 #[cfg_attr(not(feature = "kafka"), path = "no_client.rs")]
 mod client;
+mod idleness;
 mod message;
 pub(super) mod options;
-mod pace;
 mod partitions;
 mod reader;
 mod readers;

@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use super::allowed::AllowedBrokers;
 use super::client::Client;
+use super::idleness::{Idleness, watermark};
 use super::message::{Decoded, Message, Polled};
-use super::pace::{Pace, watermark};
 use super::partitions::{Gap, Partitions};
 use super::status::Shared;
 use crate::database::destination::Destination;
@@ -61,14 +61,14 @@ impl Reader {
         if self.shared.status.lock().gaps.values().any(|gap| gap.nearest < gap.next) {
             self.stop_at_gaps(&topic.cursors, [])?;
         }
-        let (mut client, mut pace, mut stored) = (Client::new(topic)?, Pace::default(), topic.cursors.clone());
+        let (mut client, mut idleness, mut stored) = (Client::new(topic)?, Idleness::default(), topic.cursors.clone());
         let (mut partitions, [mut connected, mut partitions_due, mut ends_due]) =
             (Partitions::default(), [Instant::now(); 3]);
         while let Some((stream, _)) = self.stream() {
             let mut cursors = stored.clone();
             if Instant::now() >= partitions_due {
                 self.join_partitions(&client, &mut partitions, &mut cursors)?;
-                pace.meet(cursors.keys().copied());
+                idleness.note_partitions(cursors.keys().copied());
                 partitions_due = Instant::now() + PARTITION_INTERVAL;
             }
             let Polled { mut messages, positions, drained, was_cut_off, error } =
@@ -80,8 +80,8 @@ impl Reader {
                 continue;
             }
             partitions.confirm(&mut messages, &cursors).or_else(|gap| self.stop_at_gaps(&cursors, [gap]))?;
-            pace.hear(messages.iter().map(|message| message.partition).dedup());
-            pace.drain(drained);
+            idleness.note_messages(messages.iter().map(|message| message.partition).dedup());
+            idleness.note_drained(drained);
             for Message { partition, mark, .. } in &messages {
                 cursors
                     .entry(*partition)
@@ -92,23 +92,23 @@ impl Reader {
             }
             // A burst may reach one partition before the others, so none counts as idle on old news.
             let idle_timeout = self.store.idle_timeout_of(&stream);
-            let could_pass_any = !messages.is_empty() && pace.silent(idle_timeout).next().is_some();
+            let could_pass_any = !messages.is_empty() && idleness.silent(idle_timeout).next().is_some();
             let mut idle = Vec::new();
             if error.is_none() && (could_pass_any || Instant::now() >= ends_due) {
                 let mut ends = client.ends(cursors.keys().copied())?;
                 for (&partition, end) in ends.iter_mut() {
-                    if let Some(cursor) = cursors.get(&partition).filter(|_| pace.is_drained(partition, *end)) {
+                    if let Some(cursor) = cursors.get(&partition).filter(|_| idleness.is_drained(partition, *end)) {
                         *end = cursor.next.min(*end);
                     }
                 }
                 let is_read = |partition: &i32| cursors.get(partition).map(|at| &at.next) >= ends.get(partition);
-                idle = pace.survey(is_read, idle_timeout);
+                idle = idleness.find_idle(is_read, idle_timeout);
                 let mut status = self.shared.status.lock();
                 (status.ends, status.idle, ends_due) = (ends, idle.clone(), Instant::now() + END_INTERVAL);
             }
             stored = self.commit(&stream, stored, cursors, &messages, &idle)?;
             error.map_or(Ok(()), Err)?;
-            if let Some(by) = pace.take_idle_advance(&stream).filter(|_| idle_timeout.is_some()) {
+            if let Some(by) = idleness.take_idle_advance(&stream).filter(|_| idle_timeout.is_some()) {
                 let (target, last_position) = (self.target.clone(), stream.last_position);
                 self.store.commit(Change::AdvanceIdle { target, last_position, by })?;
             }

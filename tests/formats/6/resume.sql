@@ -1,4 +1,12 @@
+SET reprise.write_id = 'feed:1';
+INSERT INTO trades VALUES ('2026-01-05 09:00', 'b', 1, 5);
 SELECT * FROM hours;
+ALTER CONTINUOUS QUERY charged RESUME;
 ALTER STREAM trades CLOSE;
 FLUSH;
 SELECT symbol, total::NUMERIC(8, 2) AS total, began FROM falls;
+SELECT * FROM charged;
+SELECT symbol, total::NUMERIC(8, 2) AS total FROM days ORDER BY symbol;
+SELECT sum(size) AS size FROM trades;
+SELECT name, state, sqlstate, rows_skipped FROM reprise.queries WHERE name IN ('broken', 'days') ORDER BY name;
+SELECT sqlstate FROM tolerant_errors;
