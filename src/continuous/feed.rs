@@ -1,56 +1,73 @@
 //! One input of a pipeline: how far it has read its stream, and the rows that come next.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
-use crate::operator::{Arrival, Probed};
-use crate::plan::StreamRead;
-use crate::store::{
-    Chunk, History, Input, Key, KeyCondition, Lease, Progress, RowsByKey, Scan, Selection, Store, Stream, Target,
-    TimeWaiter, bytes_of, in_order,
-};
-use crate::types::time::Time;
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field};
 
+use super::shared_scan::{Demand, Offer};
+use crate::error::{Error, Result};
+use crate::operator::{Delta, Handoff, Probed, SourceView, Watermark, known_at, with_known};
+use crate::plan::{RowCondition, StreamRead};
+use crate::store::{
+    Chunk, History, Input, Key, Lease, POSITION, Progress, Scan, Selection, Store, Stream, Target, TimeWaiter,
+};
+use crate::types::time::{END, Time};
+
+/// How much of its input a step may take.
+#[derive(Clone, Copy)]
+pub(super) struct StepSize {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+/// Reads one stream in order of time, from the archive or from memory, for one leaf of a dataflow.
 pub(super) struct Feed {
     pub source: Target,
     input: Input,
-    pub columns: Vec<String>,
-    pub condition: Option<Arc<KeyCondition>>,
+    columns: Vec<String>,
+    condition: Option<Arc<RowCondition>>,
+    /// How far its rows have been given to the dataflow.
     pub progress: Progress,
+    /// The watermark that was given with those.
+    given: Watermark,
     /// Present if a correlation may ask for rows that have gone by.
     pub probed: Option<Probed>,
+    /// Whether its rows could only pile up in an operator that waits for another input. They stay in the stream then.
+    pub is_stalled: bool,
     reading: Option<Reading>,
+    view: Handoff<SourceView>,
     lease: Lease,
     pub time_waiter: TimeWaiter,
-    step_bytes: usize,
 }
 
-/// A scan that takes several steps.
+/// The rows up to `goal`, which can take several steps.
 struct Reading {
-    scan: Scan,
+    /// Those that have been read and not given.
+    chunks: VecDeque<Chunk>,
+    /// Present until it has ended, with the version of the stream that it reads.
+    scan: Option<(Scan, Arc<Stream>)>,
     goal: Progress,
-    /// What it reads, unless it was offered its rows.
-    stream: Option<Arc<Stream>>,
 }
 
 impl Feed {
     /// It will need no row up to `done`.
     pub fn new(store: &Store, read: StreamRead, input: Input, done: Key) -> Self {
-        let StreamRead { name, stream, columns, condition, .. } = read;
-        let (source, lease, step_bytes) =
-            (Target { name, id: stream.id }, store.lease(stream.id, input.unread(done)), store.limits.unit);
-        let (progress, time_waiter) = (Progress::default(), store.time_waiter(stream.id));
+        let StreamRead { name, stream, columns, condition, view, .. } = read;
         Self {
-            source,
+            source: Target { name, id: stream.id },
+            lease: store.lease(stream.id, input.unread(done)),
+            time_waiter: store.time_waiter(stream.id),
             input,
             columns,
             condition,
-            progress,
+            progress: Progress::default(),
+            given: Watermark::default(),
             probed: None,
+            is_stalled: false,
             reading: None,
-            lease,
-            time_waiter,
-            step_bytes,
+            view,
         }
     }
 
@@ -59,26 +76,19 @@ impl Feed {
         self.input.warm_up
     }
 
-    /// Whether it has started at the end of its stream, or near that.
-    pub fn is_from_now(&self) -> bool {
-        self.input.first_position > 1 || self.input.skipped_through > Key::MIN
+    /// Present if an index can find the rows that it wants.
+    pub fn demand(&self) -> Option<Demand> {
+        let (source, input, columns) = (self.source.clone(), self.input.clone(), self.columns.clone());
+        Some(Demand { source, input, columns, condition: self.condition.clone()? })
     }
 
-    /// With no columns.
-    pub fn unread(&self) -> Selection {
-        self.input.unread(self.progress.through)
-    }
-
-    /// Takes its share of `rows`, which are all that it has not read up to `goal`. It reads those next.
-    pub fn offer(&mut self, rows: &RowsByKey, goal: Progress) -> Result<()> {
-        let condition = self.condition.as_ref().ok_or_else(|| Error::internal("a feed has no share"))?;
-        let own = rows.select(condition, &Selection { through: goal.through, ..self.unread() }, &self.columns)?;
-        self.reading = Some(Reading { scan: in_order(own), goal, stream: None });
+    /// Takes its rows up to `goal` from an offer, to give those next.
+    pub fn accept(&mut self, offer: &Offer, goal: Progress) -> Result<()> {
+        let condition = self.condition.as_ref().ok_or_else(|| Error::internal("a feed has no condition"))?;
+        let selection = Selection { through: goal.through, ..self.input.unread(self.progress.through) };
+        let own = offer.rows().map(|rows| rows.select(&condition.test, &selection, &self.columns)).transpose()?;
+        self.reading = Some(Reading { chunks: own.into_iter().flatten().collect(), scan: None, goal });
         Ok(())
-    }
-
-    pub fn has_offer(&self) -> bool {
-        self.reading.as_ref().is_some_and(|reading| reading.stream.is_none())
     }
 
     /// Lets retention have the rows that are behind it.
@@ -92,56 +102,85 @@ impl Feed {
         self.probed.is_some_and(|probed| probed.is_lazy)
     }
 
-    /// Lets go of the rows that it has in hand. It will find them again, in the archive if need be.
+    /// Lets go of the rows that it has read ahead. It will find them again, in the archive if need be.
     pub fn rest(&mut self) {
         self.reading = None;
     }
 
-    pub fn arrival(&self, stream: &Arc<Stream>, new: Vec<Chunk>) -> Result<Arrival> {
-        let history = History { stream: stream.clone(), late_through: self.input.known_through };
-        Arrival::new(new, self.progress, history)
+    /// Shows the operators this version of the stream, or with `None` lets go of it.
+    pub fn show(&self, stream: Option<&Arc<Stream>>) {
+        let history = stream.map(|stream| History { stream: stream.clone(), late_through: self.input.known_through });
+        *self.view.lock() = history.map(|history| SourceView { history, through: self.progress.through });
     }
 
-    /// Moves on towards `goal` without reading, but not past the time `limit`.
-    pub fn skip(&mut self, goal: Progress, limit: Time) {
-        let reached =
-            if limit < goal.watermark() { Progress { through: Key::after(limit), finished: false } } else { goal };
-        if reached.covers(self.progress) {
-            (self.progress, self.reading) = (reached, None);
-        }
-    }
-
-    /// Reads at most `most` of the rows up to `goal`, and none after the time `limit`.
-    pub fn read(&mut self, stream: &Arc<Stream>, goal: Progress, limit: Time, most: usize) -> Result<Vec<Chunk>> {
+    /// Reads ahead towards `goal`. Returns the time of the last row that it then has, or [`END`] if it has all.
+    pub fn read_ahead(&mut self, stream: &Arc<Stream>, goal: Progress, size: StepSize) -> Result<Time> {
         // After a checkpoint, an old scan would keep rows in memory that are now in a file.
-        let mut reading =
-            match self.reading.take().filter(|reading| reading.stream.iter().all(|read| read.has_archive_of(stream))) {
-                Some(reading) => reading,
-                None => Reading { scan: self.scan(stream, goal)?, goal, stream: Some(stream.clone()) },
-            };
-        let (mut chunks, mut count, mut bytes) = (Vec::new(), 0, 0);
-        let through = loop {
-            let Some(chunk) = reading.scan.next_rows(most - count, Key::after(limit))? else {
-                self.progress = reading.goal;
-                return Ok(chunks);
-            };
-            if chunk.is_empty() {
-                break Key::after(limit);
-            }
-            let last = chunk.last_key();
-            (count, bytes) = (count + chunk.len(), bytes + bytes_of(&chunk.rows));
-            chunks.push(chunk);
-            if count >= most || bytes >= self.step_bytes {
-                break last;
-            }
+        let is_current = |it: &Reading| it.scan.iter().all(|(_, read)| read.has_archive_of(stream));
+        let reading = match self.reading.take().filter(is_current) {
+            Some(reading) => reading,
+            None => Reading { chunks: VecDeque::new(), scan: Some((self.scan(stream, goal)?, stream.clone())), goal },
         };
-        (self.progress, self.reading) = (Progress { through, finished: false }, Some(reading));
-        Ok(chunks)
+        let Reading { chunks, scan, .. } = self.reading.insert(reading);
+        if let Some((rest, _)) = scan {
+            let (rows, bytes) = chunks.iter().fold((0, 0), |(rows, bytes), it| (rows + it.len(), bytes + it.bytes()));
+            let (more, is_last) = rest.next_round(size.rows.saturating_sub(rows), size.bytes.saturating_sub(bytes))?;
+            chunks.extend(more.into_iter().filter(|chunk| !chunk.is_empty()));
+            scan.take_if(|_| is_last);
+        }
+        Ok(chunks.back().filter(|_| scan.is_some()).map_or(END, |last| last.last_key().time))
     }
 
     fn scan(&self, stream: &Stream, goal: Progress) -> Result<Scan> {
         let schema = stream.stored_schema();
         let columns = self.columns.iter().map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
-        stream.scan(&Selection { columns, through: goal.through, ..self.unread() })
+        stream.scan(&Selection { columns, through: goal.through, ..self.input.unread(self.progress.through) })
+    }
+
+    /// Moves past the rows that it has read ahead, up to the time `horizon`, and returns them.
+    pub fn take(&mut self, horizon: Time) -> Vec<Chunk> {
+        let (Some(Reading { chunks, scan, goal }), bound) = (&mut self.reading, Key::after(horizon)) else {
+            return Vec::new();
+        };
+        let mut taken = Vec::from_iter(std::iter::from_fn(|| chunks.pop_front_if(|chunk| chunk.last_key() <= bound)));
+        let through = match chunks.front_mut() {
+            Some(next) => {
+                let count = next.rank(bound);
+                taken.extend((count > 0).then(|| next.slice(0..count)));
+                *next = next.slice(count..next.len());
+                bound
+            }
+            None if scan.is_some() => taken.last().map_or(Key::MIN, Chunk::last_key),
+            None => {
+                (self.progress, self.reading) = (*goal, None);
+                return taken;
+            }
+        };
+        self.progress.through = self.progress.through.max(through);
+        taken
+    }
+
+    /// Moves on towards `goal` without reading, but not past the time `horizon`.
+    pub fn skip(&mut self, goal: Progress, horizon: Time) {
+        let reached =
+            if horizon < goal.watermark() { Progress { through: Key::after(horizon), finished: false } } else { goal };
+        if reached.covers(self.progress) {
+            (self.progress, self.reading) = (reached, None);
+        }
+    }
+
+    /// The input of its leaf, whose batches start with the rows' positions. `None` if there is nothing new.
+    pub fn delta(&mut self, chunks: Vec<Chunk>) -> Result<Option<Delta>> {
+        let watermark = Watermark { time: self.progress.watermark(), finished: self.progress.finished };
+        if std::mem::replace(&mut self.given, watermark) == watermark && chunks.is_empty() {
+            return Ok(None);
+        }
+        let batch = |Chunk { rows, times, positions, .. }: Chunk| -> Result<RecordBatch> {
+            let positions: ArrayRef = Arc::new(Int64Array::new(positions, None));
+            let position = Field::new(POSITION, DataType::Int64, true);
+            let fields = [position.into()].into_iter().chain(rows.schema_ref().fields().iter().cloned()).collect();
+            known_at(&with_known(&fields), [positions].into_iter().chain(rows.columns().iter().cloned()), times)
+        };
+        Ok(Some(Delta { rows: chunks.into_iter().map(batch).collect::<Result<_>>()?, watermark, has_more: false }))
     }
 }

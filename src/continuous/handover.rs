@@ -13,8 +13,8 @@ use crate::error::{Error, Result};
 use crate::store::{Catalog, Handover, Key, Selection};
 use crate::types::time::{self, Time};
 
-/// It is not saved, so a query takes no snapshot until it has passed the handover.
-pub(super) struct Sieve {
+/// Lets through only the results that the old query has not stored. It is not saved, so a query takes no snapshot until it has passed the handover.
+pub(super) struct HandoverFilter {
     handover: Handover,
     /// The id of the results.
     results: u64,
@@ -22,7 +22,7 @@ pub(super) struct Sieve {
     unmatched: Option<(RowConverter, HashMap<OwnedRow, usize>)>,
 }
 
-impl Sieve {
+impl HandoverFilter {
     pub fn new(handover: Handover, results: u64) -> Self {
         Self { handover, results, unmatched: None }
     }

@@ -3,21 +3,27 @@
 //! A query's results are a stream, which also records how much of each input they cover. A
 //! [`pipeline::Pipeline`] reads its inputs from there on, in order, wherever their rows are. So a
 //! backfill is only a query that is far behind, and there is no hand-over to get wrong.
+//!
+//! A [`runner::Runner`] makes a change to the results of each step of a pipeline. A [`task::Task`] drives that in time
+//! slices on the [`scheduler`], and the [`Supervisor`] keeps a task for each query.
 
-mod cohort;
+mod committer;
 mod definition;
 mod errors;
 mod feed;
 mod handover;
+mod listeners;
 mod pipeline;
+mod row_index;
 mod runner;
+mod scheduler;
+mod shared_scan;
 mod status;
 mod subscription;
 mod supervisor;
 mod tables;
 mod task;
 mod upgrade;
-mod wave;
 
 pub(crate) use definition::{Origin, define};
 pub(crate) use errors::error_stream;

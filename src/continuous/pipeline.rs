@@ -1,124 +1,119 @@
 //! A query's feeds and operators, which turn newly released rows into results one step at a time.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
-use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
+use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
+use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 
-use super::feed::Feed;
-use super::handover::Sieve;
+use super::feed::{Feed, StepSize};
+use super::handover::HandoverFilter;
 use super::tables::TableCursor;
 use crate::error::Result;
-use crate::operator::{Arrival, Dataflow, Load, OnError, Pieces, RowError, RowErrors, Save, Upgrade, batch_of, recast};
+use crate::kernels::budget::Budget;
+use crate::kernels::counting_sort::rising_order;
+use crate::operator::retype::recast;
+use crate::operator::{Delta, Node, OnError, Resources, Stats, batch_of, known};
 use crate::plan::ContinuousPlan;
-use crate::store::{Catalog, Key, Progress, QueryDefinition, Snapshot, Store, Stream, Target, bytes_of};
+use crate::store::{Catalog, Chunk, Key, Progress, QueryDefinition, Snapshot, Store, Stream, Target};
 use crate::types::time::{END, MIN_TIME, Time};
 
-/// Enough that a backfill runs at the speed of a backtest. The operators mostly ask for fewer.
-pub(super) const STEP_ROWS: usize = 1 << 22;
-/// Until it is known how large the results of a row are.
-const FIRST_STEP_ROWS: usize = 1_024;
+/// Rows that are later than a quiet input's watermark may only be held. They are read in steps of so many, until an
+/// operator holds [`STALL_BYTES`] of them.
+const EARLY_ROWS: usize = 1_024;
+const STALL_BYTES: usize = 1 << 20;
 
-/// About what an error takes beside its row.
-const ERROR_BYTES: usize = 256;
-
-/// What one step has decided.
-pub(super) struct Stepped {
-    /// In order of `_time`.
-    pub results: Option<RecordBatch>,
-    pub errors: Vec<RowError>,
+/// How far a pipeline is to read.
+pub(super) struct Goal {
+    /// By input.
+    pub inputs: Vec<Progress>,
+    /// Unless it is, a stalled input counts as having reached it, since its further rows could give no result yet.
+    pub is_exact: bool,
 }
 
 /// A running query. Given the same input, it gives the same results however that is cut into steps, so a replay
 /// rebuilds its state. It stores nothing itself.
+///
+/// A *step* takes some rows from the feeds, and is then polled until it has given all that those decide. Between two
+/// steps, the results so far are exactly those of the input so far, and the state can be saved.
 pub(super) struct Pipeline {
-    feeds: Vec<Feed>,
-    dataflow: Dataflow,
+    pub feeds: Vec<Feed>,
+    pub dataflow: Node,
     pub tables: TableCursor,
-    errors: RowErrors,
+    pub resources: Resources,
+    /// As of the end of the last step.
+    pub stats: Stats,
     /// The query's columns, and then `_time`.
     schema: SchemaRef,
+    is_muted: Arc<AtomicBool>,
+    /// Whether the step is before the query's start.
+    is_warm_up: bool,
+    is_replacement: bool,
     /// For a query that replaced another in format 5: the results up to this time are those of the earlier one.
     replaced_at: Option<Time>,
     /// Present until it has passed a handover from the query that it replaced.
-    handover: Option<Sieve>,
+    handover: Option<HandoverFilter>,
     /// No later result is known before this.
     pub watermark: Time,
     pub rows_in: u64,
-    /// How many rows are expected to give `step_bytes` of results.
-    step_rows: usize,
-    step_bytes: usize,
 }
 
 impl Pipeline {
-    /// It has read nothing yet, and must be restored if `results` has a snapshot. This may block, while retention is at work.
-    pub fn new(store: &Store, plan: ContinuousPlan, definition: &QueryDefinition, results: &Stream) -> Self {
-        let snapshot = results.snapshot().filter(|snapshot| snapshot.revision == definition.revision);
-        let done = |input| snapshot.map_or_else(Key::default, |snapshot| snapshot.done_with(input));
-        let feeds = plan.reads.into_iter().zip(&definition.inputs);
-        let feeds = feeds.enumerate().map(|(index, (read, input))| Feed::new(store, read, input.clone(), done(index)));
-        let (dataflow, replaced_at, catalog) = (plan.dataflow, definition.replaced_at, store.catalog());
+    /// Its feeds stand where `snapshot` says, but its dataflow has yet to be restored from that. This may block, while
+    /// retention is at work.
+    pub fn new(
+        store: &Store,
+        plan: ContinuousPlan,
+        definition: &QueryDefinition,
+        results: &Stream,
+        snapshot: Option<&Snapshot>,
+    ) -> Self {
+        let feeds = plan.reads.into_iter().zip(&definition.inputs).enumerate().map(|(index, (read, input))| {
+            let mut feed =
+                Feed::new(store, read, input.clone(), snapshot.map_or_else(Key::default, |it| it.done_with(index)));
+            feed.progress = snapshot.map_or(feed.progress, |snapshot| snapshot.progress[index]);
+            feed
+        });
+        let (feeds, catalog, replaced_at) = (feeds.collect(), store.catalog(), definition.replaced_at);
         let mut pipeline = Self {
-            feeds: feeds.collect(),
-            dataflow,
+            feeds,
+            dataflow: plan.dataflow,
             tables: TableCursor::new(&catalog, plan.tables, catalog.table_reader(results)),
-            errors: plan.resources.errors,
+            resources: plan.resources,
+            stats: Stats::default(),
             schema: results.columns.schema().clone(),
+            is_muted: plan.is_muted,
+            is_warm_up: false,
+            is_replacement: definition.revision > 0,
             replaced_at,
-            handover: definition.handover.filter(|_| snapshot.is_none()).map(|it| Sieve::new(it, results.id)),
-            watermark: replaced_at.unwrap_or(MIN_TIME),
-            rows_in: 0,
-            step_rows: FIRST_STEP_ROWS,
-            step_bytes: store.limits.unit.div_ceil(4),
+            handover: definition.handover.filter(|_| snapshot.is_none()).map(|it| HandoverFilter::new(it, results.id)),
+            watermark: snapshot.map(|snapshot| snapshot.watermark).or(replaced_at).unwrap_or(MIN_TIME),
+            rows_in: snapshot.map_or(0, |snapshot| snapshot.rows_in),
         };
-        // Otherwise that is for `restore`, as it would take back the rows before the snapshot.
+        // With a snapshot, only the restored operators can say which of the earlier rows they need.
         if snapshot.is_none() {
-            pipeline.note_needs();
+            pipeline.end_step();
         }
         pipeline
     }
 
+    pub fn is_in_step(&self) -> bool {
+        self.dataflow.has_work()
+    }
+
+    /// Whether it is in a step, or has rows to take one with.
+    pub fn has_work(&self, catalog: &Catalog) -> Result<bool> {
+        Ok(self.is_in_step() || !self.has_reached(&self.goal(catalog)?))
+    }
+
     pub fn can_be_saved(&self) -> bool {
-        self.handover.is_none()
-    }
-
-    pub fn save(&self, save: Save<'_>) -> Result<()> {
-        self.dataflow.save(save)
-    }
-
-    pub fn restore(&mut self, snapshot: &Snapshot, upgrade: Upgrade) -> Result<()> {
-        self.feeds.iter_mut().zip(&snapshot.progress).for_each(|(feed, progress)| feed.progress = *progress);
-        (self.watermark, self.rows_in) = (snapshot.watermark, snapshot.rows_in);
-        let mut pieces = Pieces::new(snapshot.state.clone(), snapshot.has_old_types().then_some(upgrade));
-        // Open attempts are run again, and what they meet has been recorded already.
-        self.errors.set_mode(OnError::Discard);
-        self.dataflow.restore(&mut pieces).and_then(|()| pieces.finish()).map(|()| self.note_needs())
-    }
-
-    /// Tells the feeds which of their rows the operators want.
-    fn note_needs(&mut self) {
-        let load = self.load();
-        for (index, feed) in self.feeds.iter_mut().enumerate() {
-            feed.probed = load.probed.iter().find(|probed| probed.input == index).copied();
-            feed.time_waiter.set(load.waits_on_time());
-            feed.release();
-        }
-    }
-
-    /// The inputs whose earlier rows it may ask for, each with the earliest time of those.
-    pub fn probed(&self) -> Vec<(usize, Time)> {
-        self.feeds.iter().filter_map(|feed| feed.probed).map(|probed| (probed.input, probed.from)).collect()
+        !self.is_in_step() && self.handover.is_none()
     }
 
     pub fn rest(&mut self) {
         self.feeds.iter_mut().for_each(Feed::rest);
-    }
-
-    /// Its only feed, if that wants only some keys and nothing but their new rows.
-    pub fn keyed_feed(&mut self) -> Option<&mut Feed> {
-        self.feeds.iter_mut().exactly_one().ok().filter(|feed| feed.condition.is_some() && self.tables.is_empty())
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Target> {
@@ -130,108 +125,114 @@ impl Pipeline {
         self.feeds.iter().map(|feed| feed.progress).collect()
     }
 
-    /// By input: how far it is to read next. That is all there is, unless the warm-up ends or a table changes before.
-    pub fn goals(&self, catalog: &Catalog) -> Result<Vec<Progress>> {
-        if self.is_warming_up() {
-            return Ok(self.feeds.iter().map(Feed::warm_up).collect());
+    /// That is all there is to read, unless the warm-up ends or a table changes before.
+    pub fn goal(&self, catalog: &Catalog) -> Result<Goal> {
+        if let Some(warm_up) = self.warm_up() {
+            return Ok(warm_up);
         }
-        let all = || self.sources().map(|source| Ok(catalog.stream(source)?.released())).collect();
-        self.tables.limit(catalog, &self.progress()).map_or_else(all, Ok)
+        if let Some(inputs) = self.tables.limit(catalog, &self.progress()) {
+            return Ok(Goal { inputs, is_exact: true });
+        }
+        let all = self.sources().map(|source| catalog.stream(source).map(|stream| stream.released()));
+        Ok(Goal { inputs: all.try_collect()?, is_exact: false })
     }
 
-    fn is_warming_up(&self) -> bool {
-        !self.feeds.iter().all(|feed| feed.progress.covers(feed.warm_up()))
+    /// Present until the warm-up is over. A replacement must come exactly as far as the old query had.
+    fn warm_up(&self) -> Option<Goal> {
+        let goal = Goal { inputs: self.feeds.iter().map(Feed::warm_up).collect(), is_exact: self.is_replacement };
+        let has_left = !goal.is_exact && self.feeds.iter().any(|feed| !feed.warm_up().covers(feed.progress));
+        Some(goal).filter(|goal| !has_left && !self.has_reached(goal))
     }
 
-    pub fn has_reached(&self, goals: &[Progress]) -> bool {
-        Progress::all_cover(&self.progress(), goals)
+    pub fn has_reached(&self, goal: &Goal) -> bool {
+        self.behind(goal).is_empty()
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.feeds.iter().all(|feed| feed.progress.finished)
+    /// The inputs that have more to read.
+    fn behind(&self, goal: &Goal) -> Vec<usize> {
+        let is_behind =
+            |(feed, end): (&Feed, &Progress)| !feed.progress.covers(*end) && (goal.is_exact || !feed.is_stalled);
+        self.feeds.iter().zip(&goal.inputs).positions(is_behind).collect()
     }
 
-    pub fn load(&self) -> Load {
-        let mut load = Load::default();
-        self.dataflow.add_to(&mut load);
-        load
-    }
-
-    /// Reads on towards `goals`, which are not beyond [`Self::goals`], and returns what this decides. This may block.
-    pub fn step(
-        &mut self,
-        catalog: &Catalog,
-        goals: &[Progress],
-        most_rows: usize,
-        on_error: OnError,
-    ) -> Result<Stepped> {
-        // A bad row from before the query's start is not recorded. But it can be part of a later result, and so fail it.
-        let is_warming_up = self.is_warming_up();
-        self.errors.set_mode(if is_warming_up && on_error == OnError::Record { OnError::Discard } else { on_error });
-        let wants_results = !is_warming_up || self.handover.is_some();
+    /// Gives the operators the next rows towards `goal`, which is not beyond [`Self::goal`]. This may block.
+    ///
+    /// All inputs are read up to the same time, so that none piles up while it waits for another.
+    pub fn begin_step(&mut self, catalog: &Catalog, goal: &Goal, mut size: StepSize) -> Result<()> {
+        self.is_warm_up = self.warm_up().is_some();
+        self.is_muted.store(self.is_warm_up && self.handover.is_none(), Ordering::Relaxed);
         self.tables.follow(catalog, &self.progress())?;
-        let inputs = self.read(catalog, goals, most_rows.min(self.step_rows).min(self.dataflow.appetite()))?;
-        let rows: usize = inputs.iter().map(|input| input.new.row_count()).sum();
-        self.rows_in += rows as u64;
-        let mut output = if wants_results { self.dataflow.step(&inputs) } else { self.dataflow.warm_up(&inputs) }?;
-        self.note_needs();
-        let errors = self.errors.take();
-        if rows > 0 {
-            let sizes = output.rows.iter().map(bytes_of).chain(errors.iter().map(|it| it.row.len() + ERROR_BYTES));
-            let fitting = self.step_bytes * rows / sizes.sum::<usize>().max(1);
-            self.step_rows = fitting.clamp(1, self.step_rows.max(8 * rows));
+        let (lazy, read): (Vec<_>, Vec<_>) = self.behind(goal).into_iter().partition(|&it| self.feeds[it].is_lazy());
+        let mut horizon =
+            goal.inputs.iter().filter(|end| !end.finished).map(|end| end.watermark()).fold(END, Time::min);
+        let has_no_lead = read.iter().all(|&index| goal.inputs[index].watermark() <= horizon);
+        if has_no_lead {
+            horizon = END;
+        } else if read.iter().all(|&index| self.feeds[index].progress.watermark() >= horizon) {
+            (horizon, size.rows) = (END, size.rows.min(EARLY_ROWS));
         }
+        size.bytes = size.bytes.div_ceil(read.len().max(1));
+        for &index in &read {
+            let feed = &mut self.feeds[index];
+            horizon = horizon.min(feed.read_ahead(catalog.stream(&feed.source)?, goal.inputs[index], size)?);
+        }
+        let mut chunks = vec![Vec::new(); self.feeds.len()];
+        read.into_iter().for_each(|index| chunks[index] = self.feeds[index].take(horizon));
+        lazy.into_iter().for_each(|index| self.feeds[index].skip(goal.inputs[index], horizon));
+        self.rows_in += chunks.iter().flatten().map(Chunk::len).sum::<usize>() as u64;
+        let deltas: Vec<_> = self.feeds.iter_mut().zip(chunks).map(|(feed, new)| feed.delta(new)).try_collect()?;
+        self.dataflow.push_to_leaves(&mut deltas.into_iter())
+    }
+
+    /// Goes on with the step, and returns its next results, in order of `_time`. This may block.
+    pub fn poll(&mut self, catalog: &Catalog, budget: Budget, on_error: OnError) -> Result<Option<RecordBatch>> {
+        // A bad row from before the query's start is not recorded. But it can be part of a later result, and so fail it.
+        let is_quiet = self.is_warm_up && on_error == OnError::Record;
+        self.resources.errors.set_mode(if is_quiet { OnError::Discard } else { on_error });
+        self.feeds.iter().for_each(|feed| feed.show(catalog.stream(&feed.source).ok()));
+        let output = self.is_in_step().then(|| self.dataflow.poll(budget)).transpose();
+        self.feeds.iter().for_each(|feed| feed.show(None));
+        let Delta { rows, watermark, .. } = output?.unwrap_or_default();
+        self.watermark = self.watermark.max(watermark.time);
+        let mut results = (!rows.is_empty()).then(|| self.as_results(&rows)).transpose()?;
+        if let (Some(rows), Some(filter)) = (&results, &mut self.handover) {
+            results = Some(filter.new_among(rows, catalog)?);
+        }
+        if !self.is_in_step() {
+            self.handover.take_if(|filter| filter.is_passed_at(self.watermark) && !self.is_warm_up);
+            self.end_step();
+        }
+        Ok(results.filter(|rows| rows.num_rows() > 0))
+    }
+
+    /// Tells the feeds which of their rows the operators want.
+    fn end_step(&mut self) {
+        self.stats = self.dataflow.stats();
+        let stalled = self.dataflow.stalled_leaves(STALL_BYTES.min(self.resources.piece_bytes()));
+        for (index, (feed, is_stalled)) in self.feeds.iter_mut().zip(stalled).enumerate() {
+            (feed.probed, feed.is_stalled) =
+                (self.stats.probed.iter().find(|it| it.source == index).copied(), is_stalled);
+            feed.time_waiter.set(self.stats.waits_on_time());
+            feed.release();
+        }
+    }
+
+    fn as_results(&self, batches: &[RecordBatch]) -> Result<RecordBatch> {
+        let mut all = concat_batches(batches[0].schema_ref(), batches)?;
         if let Some(replaced_at) = self.replaced_at {
-            output = output.known_after(replaced_at)?;
+            all = filter_record_batch(
+                &all,
+                &known(&all).iter().map(|&time| time > replaced_at).collect::<BooleanArray>(),
+            )?;
         }
-        self.watermark = self.watermark.max(output.watermark);
-        let mut results = (!output.rows.is_empty()).then(|| self.in_order_of_time(&output.rows)).transpose()?;
-        if let (Some(rows), Some(sieve)) = (&results, &mut self.handover) {
-            results = Some(sieve.new_among(rows, catalog)?).filter(|rows| rows.num_rows() > 0);
-        }
-        self.handover.take_if(|sieve| sieve.is_passed_at(self.watermark) && !is_warming_up);
-        Ok(Stepped { results, errors })
-    }
-
-    /// Only the inputs that are furthest back move, so that none piles up while it waits for another. None passes a
-    /// later one that has more to read, since a correlation's left side needs its right side to be as far.
-    fn read(&mut self, catalog: &Catalog, goals: &[Progress], most_rows: usize) -> Result<Vec<Arrival>> {
-        let behind = |feed: &Feed, goal: &Progress| {
-            if feed.is_lazy() || feed.progress.covers(*goal) { END } else { feed.progress.watermark() }
-        };
-        let furthest_back =
-            |feeds: &[Feed]| feeds.iter().zip(goals).map(|(feed, goal)| behind(feed, goal)).fold(END, Time::min);
-        let (earliest, mut limit, mut new) = (furthest_back(&self.feeds), END, vec![Vec::new(); self.feeds.len()]);
-        for ((feed, goal), new) in self.feeds.iter_mut().zip(goals).zip(&mut new).rev() {
-            if behind(feed, goal) == earliest && earliest != END {
-                *new = feed.read(catalog.stream(&feed.source)?, *goal, limit, most_rows)?;
-            }
-            limit = limit.min(behind(feed, goal));
-        }
-        let limit = furthest_back(&self.feeds);
-        self.feeds
-            .iter_mut()
-            .zip(goals)
-            .filter(|(feed, _)| feed.is_lazy())
-            .for_each(|(feed, goal)| feed.skip(*goal, limit));
-        self.feeds.iter().zip(new).map(|(feed, new)| feed.arrival(catalog.stream(&feed.source)?, new)).collect()
-    }
-
-    fn in_order_of_time(&self, batches: &[RecordBatch]) -> Result<RecordBatch> {
-        let all = concat_batches(batches[0].schema_ref(), batches)?;
-        let width = all.num_columns() - 1;
-        let known = all.column(width).as_primitive::<Int64Type>().values();
-        let times: Vec<Time> = known.iter().map(|&time| if time == END { self.watermark } else { time }).collect();
-        let order = (!times.is_sorted()).then(|| (0..times.len() as u32).sorted_by_key(|&row| times[row as usize]));
+        let times = known(&all).iter().map(|&time| if time == END { self.watermark } else { time }).collect_vec();
+        let (order, width) = ((!times.is_sorted()).then(|| rising_order(&times)), all.num_columns() - 1);
         let time_type = self.schema.field(width).data_type().clone();
         let times: ArrayRef = Arc::new(TimestampNanosecondArray::from(times).with_data_type(time_type));
         // A stored column keeps the type that it was created with.
         let columns =
-            all.columns()[..width].iter().zip(self.schema.fields()).map(|(values, to)| recast(values, to.data_type()));
+            all.columns()[..width].iter().zip(self.schema.fields()).map(|(it, to)| recast(it, to.data_type()));
         let rows = batch_of(&self.schema, columns.chain([Ok(times)]).collect::<Result<Vec<_>>>()?, all.num_rows())?;
-        match order {
-            Some(order) => Ok(take_record_batch(&rows, &UInt32Array::from_iter_values(order))?),
-            None => Ok(rows),
-        }
+        Ok(order.map_or(Ok(rows.clone()), |order| take_record_batch(&rows, &UInt32Array::from(order)))?)
     }
 }

@@ -1,275 +1,242 @@
-//! Keeps the stored results of one query up to date.
+//! Turns the steps of one query into changes to its stored results.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
-use super::feed::Feed;
-use super::pipeline::{Pipeline, STEP_ROWS};
-use super::status::Vitals;
-use super::{errors, upgrade};
+use super::errors;
+use super::feed::StepSize;
+use super::pipeline::{Goal, Pipeline};
+use super::shared_scan::Offer;
+use super::status::Metrics;
+use super::upgrade;
 use crate::error::{Code, Error, Result};
-use crate::kernels::parallel::alongside;
-use crate::operator::OnError;
+use crate::format5;
+use crate::kernels::budget::Budget;
+use crate::operator::{OnError, RowError};
 use crate::plan::ContinuousPlan;
+use crate::store::format::{self, FORMAT_VERSION};
 use crate::store::{
-    Catalog, Change, FORMAT_VERSION, Lookups, NewState, Progress, QueryDefinition, RowsByKey, Snapshot, Store, Stream,
-    Target,
+    Catalog, Change, Lookups, NewRows, NewState, Progress, QueryDefinition, Snapshot, Store, Stream, Target,
 };
 use crate::types::time;
 
-const MANY_RESULT_BYTES: usize = 2 << 20;
-/// A snapshot has to wait for the end of a step, when the state is not ahead of the stored results.
-const MOST_OVERLAPS: usize = 8;
+/// Enough that a backfill runs at the speed of a backtest.
+const STEP_ROWS: usize = 1 << 20;
+const LEAST_STEP_BYTES: usize = 64 << 10;
+/// About what an error takes beside its row.
+const ERROR_BYTES: usize = 256;
+/// After a bad row, the step is done again in so many parts.
+const NARROWING: usize = 32;
 
-/// Steps a query's pipeline, and commits each step's results together with how much input they cover. After a restart
-/// it goes on from the snapshot, and stores nothing until it has come that far again.
+/// Steps a query's pipeline, and makes a change of each step's results and of how much input they cover. After a
+/// restart it goes on from the snapshot, and makes no change until it has come that far again.
+///
+/// It has no thread and reads no clock. Its driver decides when it runs, and commits its changes in order. After an
+/// error it must be dropped, and a new one started from what is stored.
 pub(crate) struct Runner {
-    pub(super) query: Target,
+    query: Target,
     revision: u64,
-    pipeline: Pipeline,
+    pub(super) pipeline: Pipeline,
     /// What the stored results covered when the runner started. Reading that far only rebuilds state.
-    covered: Vec<Progress>,
+    covered: Goal,
     /// The tables that those results saw in format 5, as far as the replay has not come to them.
     past_lookups: VecDeque<Arc<Lookups>>,
-    /// Results that are being stored, or that a pause or the disk kept from that.
+    step: Option<Step>,
+    /// The changes that have not been committed.
     unstored: VecDeque<Change>,
-    /// Whether it has once read all that there was, and so is past every late row that it wants.
-    has_been_level: bool,
-    vitals: Arc<Mutex<Vitals>>,
+    metrics: Arc<Mutex<Metrics>>,
 }
 
-/// What the task of a query lets others see.
+/// What the current step has produced so far.
 #[derive(Default)]
-pub(super) struct Shared {
-    pub vitals: Arc<Mutex<Vitals>>,
-    /// `None` while it starts, and once it has ended. It is locked for the whole of a step.
-    pub runner: Mutex<Option<Runner>>,
+struct Step {
+    /// Whether its results are stored already.
+    is_replay: bool,
+    /// How many rows of the stream it has come past.
+    input_rows: usize,
+    rows: NewRows,
+    /// Present if `rows` has to spill, and could not.
+    unspilled: Option<RecordBatch>,
+    errors: Vec<RowError>,
+    error_bytes: usize,
 }
 
 /// A snapshot that is written, but not yet synced.
-pub(crate) type Unsynced = Box<dyn FnOnce() -> Result<Snapshot>>;
-
-/// Fails if the query has been replaced since `definition`.
-fn results_of(catalog: &Catalog, query: &Target, definition: &QueryDefinition) -> Result<Arc<Stream>> {
-    Some(catalog.stream(query)?.clone())
-        .filter(|results| results.revision() == definition.revision)
-        .ok_or_else(Error::cancelled)
-}
+pub(crate) type Unsynced = Box<dyn FnOnce() -> Result<Snapshot> + Send>;
 
 impl Runner {
-    /// Goes on from the query's snapshot, or from the start of its input if it has none.
+    /// Goes on from the query's snapshot. If there is none, or `rebuilds` is set, it reads its input from the start.
     pub fn start(
         store: &Store,
         query: Target,
         definition: &QueryDefinition,
-        plan: ContinuousPlan,
-        vitals: Arc<Mutex<Vitals>>,
+        mut plan: ContinuousPlan,
+        rebuilds: bool,
+        metrics: Arc<Mutex<Metrics>>,
     ) -> Result<Self> {
-        let upgrade = plan.upgrade();
-        let mut pipeline = Pipeline::new(store, plan, definition, store.catalog().stream(&query)?);
-        // Only now that the pipeline has its leases is it certain that the rows after the snapshot stay.
-        let results = results_of(&store.catalog(), &query, definition)?;
-        if let Some(snapshot) = results.snapshot() {
-            pipeline.restore(snapshot, upgrade)?;
-        }
-        Ok(Self::new(query, pipeline, &results, vitals))
-    }
-
-    /// Like [`Self::start`], but it reads its input again in place of a snapshot that cannot be converted.
-    pub(super) fn rebuild(
-        store: &Store,
-        query: Target,
-        definition: &QueryDefinition,
-        plan: ContinuousPlan,
-        vitals: Arc<Mutex<Vitals>>,
-    ) -> Result<Self> {
-        let (reaches, mut unsaved) = (
-            Vec::from_iter(plan.reads.iter().map(|read| read.route.reach)),
-            Stream::clone(store.catalog().stream(&query)?),
-        );
-        unsaved.query.iter_mut().for_each(|query| query.snapshot = None);
-        let (mut pipeline, catalog) = (Pipeline::new(store, plan, definition, &unsaved), store.catalog());
-        let results = results_of(&catalog, &query, definition)?;
-        upgrade::check_input(&catalog, &results, &reaches)?;
-        // The tables as they were at the snapshot are the oldest that are known.
-        results
-            .query
-            .iter()
-            .flat_map(|query| &query.lookups)
-            .take(1)
-            .for_each(|lookups| pipeline.tables.adopt(lookups));
-        Ok(Self::new(query, pipeline, &results, vitals))
-    }
-
-    fn new(query: Target, pipeline: Pipeline, results: &Stream, vitals: Arc<Mutex<Vitals>>) -> Self {
-        let runner = Self {
-            query,
-            revision: results.revision(),
-            pipeline,
-            covered: results.progress().into(),
-            past_lookups: results.query.iter().flat_map(|query| &query.lookups).cloned().collect(),
-            unstored: VecDeque::new(),
-            has_been_level: false,
-            vitals,
+        let results_in = |catalog: &Catalog| {
+            let results = catalog.stream(&query)?.clone();
+            if results.revision() == definition.revision { Ok(results) } else { Err(Error::cancelled()) }
         };
-        runner.report(false);
-        runner
-    }
-
-    /// Lets go of what it can read again.
-    pub(super) fn rest(&mut self) {
-        self.pipeline.rest();
-    }
-
-    /// Whether the catalog still wants its results.
-    pub(super) fn is_due(&self, catalog: &Catalog) -> bool {
-        catalog.stream(&self.query).is_ok_and(|results| results.is_due() && results.revision() == self.revision)
-    }
-
-    pub fn has_work(&self, catalog: &Catalog) -> Result<bool> {
-        let is_level =
-            self.pipeline.has_reached(&self.covered) && self.pipeline.has_reached(&self.pipeline.goals(catalog)?);
-        Ok(!self.unstored.is_empty() || !is_level)
-    }
-
-    /// One that has no work has caught up, even if it has never taken a step.
-    pub(super) fn is_idle(&self, catalog: &Catalog) -> Result<bool> {
-        let is_idle = !self.has_work(catalog)?;
-        self.vitals.lock().has_caught_up |= is_idle;
-        Ok(is_idle)
-    }
-
-    /// Its feed, if a cohort can fill that. One that has trouble takes its steps alone.
-    pub(super) fn keyed_feed(&mut self) -> Option<&mut Feed> {
-        let is_well = self.unstored.is_empty() && self.vitals.lock().suspect_rows.is_none();
-        self.pipeline.keyed_feed().filter(|_| is_well)
-    }
-
-    pub(super) fn has_been_level(&self) -> bool {
-        self.has_been_level
-    }
-
-    /// By input, how far the next step may read. A replay stops at the end of what is stored.
-    fn goals(&self, catalog: &Catalog) -> Result<Vec<Progress>> {
-        let own = self.pipeline.goals(catalog)?;
-        let stored = self.past_lookups.front().map_or(&self.covered, |next| &next.from);
-        Ok(
-            match self.pipeline.has_reached(&self.covered)
-                || Progress::all_cover(stored, &own) && !self.pipeline.has_reached(&own)
-            {
-                true => own,
-                false => stored.clone(),
-            },
-        )
-    }
-
-    /// As [`Feed::offer`].
-    pub(super) fn offer(&mut self, catalog: &Catalog, rows: &RowsByKey, goal: Progress) -> Result<()> {
-        let goal = self.goals(catalog)?.into_iter().fold(goal, Progress::min);
-        self.pipeline
-            .keyed_feed()
-            .filter(|feed| !feed.progress.covers(goal))
-            .map_or(Ok(()), |feed| feed.offer(rows, goal))
-    }
-
-    /// Returns false if the disk would not take the results for now. An error is the end of the runner.
-    pub fn step(&mut self, store: &Store) -> Result<bool> {
-        let mut overlaps = 0;
-        loop {
-            let catalog = store.catalog();
-            let Some(results) = self.prepare(&catalog)? else { return Ok(true) };
-            if overlaps == MOST_OVERLAPS || !self.should_read_ahead(&results, &catalog)? {
-                return self.conclude(store.commit(results).err());
+        let snapshot_of =
+            |it: &Stream| it.snapshot().filter(|it| it.revision == definition.revision && !rebuilds).cloned();
+        let (mut results, reaches) =
+            (results_in(&store.catalog())?, Vec::from_iter(plan.reads.iter().map(|it| it.route.reach)));
+        let snapshot = snapshot_of(&results);
+        let converter =
+            snapshot.as_ref().filter(|it| it.format < FORMAT_VERSION).map(|_| format5::Converter::new(&mut plan));
+        let mut pipeline = Pipeline::new(store, plan, definition, &results, snapshot.as_ref());
+        // Only a runner makes snapshots, so the rows after this one have stayed, and now the pipeline has leases on them.
+        let catalog = store.catalog();
+        results = results_in(&catalog)?;
+        let past_lookups = VecDeque::from_iter(results.query.iter().flat_map(|query| &query.lookups).cloned());
+        match (&snapshot, converter) {
+            (Some(snapshot), Some(converter)) => converter.restore(&snapshot.state, &mut pipeline.dataflow)?,
+            (Some(Snapshot { state, .. }), None) => {
+                pipeline.dataflow.restore(state.frames().map(|it| format::decode(it?)))?
             }
-            let (obstacle, next) = alongside(|| store.commit(results).err(), || self.read_on(&catalog))?;
-            self.unstored.extend(next?);
-            if obstacle.is_some() {
-                return self.conclude(obstacle);
+            (None, _) if rebuilds => {
+                upgrade::check_input(&catalog, &results, &reaches)?;
+                // The tables as they were at the snapshot are the oldest that are known.
+                past_lookups.iter().take(1).for_each(|lookups| pipeline.tables.adopt(lookups));
             }
-            self.conclude(None)?;
-            overlaps += 1;
+            (None, _) => {}
         }
+        // Open attempts are run again in a first step, and what they meet has been recorded already.
+        let step = snapshot.map(|_| Step { is_replay: true, ..Step::default() });
+        let covered = Goal { inputs: results.progress().into(), is_exact: true };
+        let revision = definition.revision;
+        let runner =
+            Self { query, revision, pipeline, covered, past_lookups, step, unstored: VecDeque::new(), metrics };
+        runner.report();
+        Ok(runner)
     }
 
-    /// Storing many results takes as long as making them.
-    fn should_read_ahead(&self, results: &Change, catalog: &Catalog) -> Result<bool> {
-        let is_large = matches!(results, Change::Results { rows, .. } if rows.bytes_in_memory() >= MANY_RESULT_BYTES);
-        let is_well = self.unstored.len() == 1 && self.vitals.lock().suspect_rows.is_none();
-        Ok(is_large && is_well && !self.pipeline.has_reached(&self.pipeline.goals(catalog)?))
+    pub fn is_in_step(&self) -> bool {
+        self.step.is_some()
     }
 
-    /// The first half of a step: what there is to commit.
-    pub(super) fn prepare(&mut self, catalog: &Catalog) -> Result<Option<Change>> {
-        if self.unstored.is_empty() {
-            self.unstored = self.read_on(catalog)?.into_iter().collect();
-        }
-        Ok(self.unstored.front().cloned())
+    /// Whether it has taken a step for all that it can read.
+    pub fn is_level(&self, catalog: &Catalog) -> Result<bool> {
+        Ok(!self.is_in_step() && self.pipeline.has_reached(&self.covered) && !self.pipeline.has_work(catalog)?)
     }
 
-    /// The second half, with what kept that from being committed, if anything did.
-    pub(super) fn conclude(&mut self, obstacle: Option<Error>) -> Result<bool> {
-        match &obstacle {
-            None => _ = self.unstored.pop_front(),
-            // The query has been paused or replaced.
-            Some(error) if error.code() == Code::Cancelled => return Ok(true),
-            Some(error) if matches!(error.code(), Code::DiskFull | Code::Io | Code::Unavailable) => {}
-            Some(error) => return Err(error.clone()),
-        }
-        let is_stored = obstacle.is_none();
-        self.vitals.lock().obstacle = obstacle;
-        Ok(is_stored)
-    }
-
-    fn read_on(&mut self, catalog: &Catalog) -> Result<Option<Change>> {
+    /// How far the next step may read. A replay stops at the end of what is stored.
+    fn goal(&self, catalog: &Catalog) -> Result<Goal> {
+        let own = self.pipeline.goal(catalog)?;
+        let stored = self.past_lookups.front().map_or(&self.covered.inputs, |next| &next.from);
+        let comes_first = Progress::all_cover(stored, &own.inputs) && !self.pipeline.has_reached(&own);
         let is_replay = !self.pipeline.has_reached(&self.covered);
-        while let Some(lookups) = self.past_lookups.pop_front_if(|lookups| self.pipeline.has_reached(&lookups.from)) {
+        Ok(if !is_replay || comes_first { own } else { Goal { inputs: stored.clone(), is_exact: true } })
+    }
+
+    /// Reads the input of the next step, from the streams or from an offer. This may block.
+    pub(crate) fn begin_step(&mut self, store: &Store, catalog: &Catalog, offer: Option<&Offer>) -> Result<()> {
+        let is_replay = !self.pipeline.has_reached(&self.covered);
+        while let Some(lookups) =
+            self.past_lookups.pop_front_if(|it| Progress::all_cover(&self.pipeline.progress(), &it.from))
+        {
             self.pipeline.tables.adopt(&lookups);
         }
-        let (goals, results, pipeline) = (self.goals(catalog)?, catalog.stream(&self.query)?, &mut self.pipeline);
-        let on_error = match () {
-            () if is_replay => OnError::Discard,
-            () if results.options.skips_errors => OnError::Record,
-            () => OnError::Fail,
+        let (goal, unit, pipeline) = (self.goal(catalog)?, store.limits.unit, &mut self.pipeline);
+        offer.map(|offer| pipeline.feeds[0].accept(offer, goal.inputs[0].min(offer.through))).transpose()?;
+        let rows = match self.metrics.lock().suspect_rows {
+            _ if is_replay => STEP_ROWS,
+            Some(rows) => rows.div_ceil(NARROWING),
+            None if catalog.stream(&self.query)?.options.skips_errors => unit.div_ceil(2 * ERROR_BYTES),
+            None => STEP_ROWS,
         };
-        let (rows_before, suspects) = (pipeline.rows_in, self.vitals.lock().suspect_rows.filter(|_| !is_replay));
-        let has_offer = pipeline.keyed_feed().is_some_and(|feed| feed.has_offer());
-        let stepped = pipeline.step(catalog, &goals, suspects.map_or(STEP_ROWS, |rows| rows.div_ceil(32)), on_error);
-        let (rows, errors) = match stepped {
-            Ok(step) => {
-                (step.results.map(Into::into).unwrap_or_default(), errors::write_of(catalog, results, &step.errors)?)
-            }
-            Err(error) if error.code().is_in_the_data() => {
-                // An offer leaves out the rows of other keys, so the search for the bad row starts again without one.
-                let rows = if has_offer { 32 * STEP_ROWS } else { (pipeline.rows_in - rows_before) as usize };
-                let can_narrow = !is_replay && (2..suspects.unwrap_or(usize::MAX)).contains(&rows);
-                self.vitals.lock().suspect_rows = can_narrow.then_some(rows);
-                let time = pipeline.progress().iter().map(|input| input.watermark()).min().unwrap_or(time::MIN_TIME);
-                return Err(error.within(format!("at {}", time::describe(time))));
-            }
-            Err(error) => return Err(error),
-        };
-        let (progress, watermark) = (pipeline.progress(), pipeline.watermark);
-        let is_level = !is_replay && pipeline.has_reached(&pipeline.goals(catalog)?);
-        self.has_been_level |= is_level;
-        self.report(is_level);
-        Ok((!is_replay).then(|| Change::Results {
-            query: self.query.clone(),
-            revision: self.revision,
-            rows,
-            progress,
-            watermark,
-            errors,
-        }))
+        // Queries that are in long steps hold their input, so each takes only a part of what is free.
+        let (bytes, rows_before) =
+            ((pipeline.resources.free_memory() / 8).max(LEAST_STEP_BYTES).min(unit), pipeline.rows_in);
+        pipeline.begin_step(catalog, &goal, StepSize { rows, bytes })?;
+        // An offer leaves out other queries' rows, so the search for a bad row would have to start again without one.
+        let input_rows =
+            if offer.is_some() { NARROWING * STEP_ROWS } else { (pipeline.rows_in - rows_before) as usize };
+        self.step = Some(Step { is_replay, input_rows, ..Step::default() });
+        Ok(())
     }
 
-    fn report(&self, has_caught_up: bool) {
-        let mut vitals = self.vitals.lock();
-        (vitals.load, vitals.rows_in) = (self.pipeline.load(), self.pipeline.rows_in);
-        if has_caught_up {
-            (vitals.has_caught_up, vitals.suspect_rows) = (true, None);
+    /// Goes on with the step for one budget. Returns false if the disk would not take its results for now.
+    pub fn poll(&mut self, store: &Store, catalog: &Catalog, budget: Budget) -> Result<bool> {
+        let (Some(mut step), results) = (self.step.take(), catalog.stream(&self.query)?) else { return Ok(true) };
+        let on_error = match results.options.skips_errors {
+            _ if step.is_replay => OnError::Discard,
+            true => OnError::Record,
+            false => OnError::Fail,
+        };
+        let rows = match step.unspilled.take() {
+            Some(none) => Some(none),
+            None => self.pipeline.poll(catalog, budget, on_error).map_err(|error| self.locate(&step, error))?,
+        };
+        step.add_errors(self.pipeline.resources.errors.take(), store.limits.unit)?;
+        if let Some(rows) = rows.filter(|_| !step.is_replay)
+            && let Err(error) = store.stage_rows(&self.query, &mut step.rows, rows.clone())
+        {
+            self.step = Some(Step { unspilled: Some(rows.slice(0, 0)), ..step });
+            return self.note_obstacle(error);
         }
+        if self.pipeline.is_in_step() {
+            self.step = Some(step);
+            return Ok(true);
+        }
+        if !step.is_replay {
+            self.unstored.push_back(Change::Results {
+                query: self.query.clone(),
+                revision: self.revision,
+                rows: step.rows,
+                progress: self.pipeline.progress(),
+                watermark: self.pipeline.watermark,
+                errors: errors::write_of(catalog, results, &step.errors)?,
+            });
+        }
+        self.report();
+        Ok(true)
+    }
+
+    /// All that was decided before a bad row must be stored. So a step that fails on one is noted, to be done again in
+    /// smaller ones.
+    fn locate(&self, step: &Step, error: Error) -> Error {
+        if !error.code().is_in_the_data() {
+            return error;
+        }
+        let suspects = &mut self.metrics.lock().suspect_rows;
+        *suspects =
+            Some(step.input_rows).filter(|rows| !step.is_replay && (2..suspects.unwrap_or(usize::MAX)).contains(rows));
+        let time = self.pipeline.feeds.iter().map(|feed| feed.progress.watermark()).min().unwrap_or(time::MIN_TIME);
+        error.within(format!("at {}", time::describe(time)))
+    }
+
+    /// The change that is to be committed next, and how many there are.
+    pub fn unstored(&self) -> (Option<&Change>, usize) {
+        (self.unstored.front(), self.unstored.len())
+    }
+
+    /// Takes the outcome of committing that change. Returns false if it has to be tried again later.
+    pub fn committed(&mut self, outcome: Result<()>) -> Result<bool> {
+        match outcome {
+            Ok(()) => (_, self.metrics.lock().obstacle) = (self.unstored.pop_front(), None),
+            // The query has been paused or replaced.
+            Err(error) if error.code() == Code::Cancelled => {}
+            Err(error) => return self.note_obstacle(error),
+        }
+        Ok(true)
+    }
+
+    fn note_obstacle(&self, error: Error) -> Result<bool> {
+        if !matches!(error.code(), Code::DiskFull | Code::Io | Code::Unavailable) {
+            return Err(error);
+        }
+        self.metrics.lock().obstacle = Some(error);
+        Ok(false)
+    }
+
+    fn report(&self) {
+        let mut metrics = self.metrics.lock();
+        (metrics.stats, metrics.rows_in) = (self.pipeline.stats.clone(), self.pipeline.rows_in);
     }
 
     /// `None` if the last snapshot is as good, or if the state is ahead of the stored results.
@@ -278,16 +245,14 @@ impl Runner {
         let Ok(results) = catalog.stream(&self.query) else { return Ok(None) };
         let (revision, progress, watermark, rows_in) =
             (self.revision, pipeline.progress(), pipeline.watermark, pipeline.rows_in);
-        if !self.unstored.is_empty()
-            || !pipeline.can_be_saved()
-            || results.closed
-            || results.snapshot().is_some_and(|last| last.progress == progress && !last.has_old_types())
-        {
+        let is_saved =
+            results.snapshot().is_some_and(|last| last.progress == progress && last.format == FORMAT_VERSION);
+        if self.is_in_step() || !self.unstored.is_empty() || !pipeline.can_be_saved() || results.closed || is_saved {
             return Ok(None);
         }
         let mut state = NewState::new(store, &self.query);
-        pipeline.save(&mut |piece| state.write_frame(store, &postcard::to_stdvec(&piece).map_err(Error::internal)?))?;
-        let probed = pipeline.probed();
+        pipeline.dataflow.save(&mut |section| state.write_frame(store, &prost::Message::encode_to_vec(&section)))?;
+        let probed = pipeline.stats.probed.iter().map(|probed| (probed.source, probed.from)).collect();
         Ok(Some(Box::new(move || {
             Ok(Snapshot {
                 state: state.finish()?,
@@ -299,5 +264,19 @@ impl Runner {
                 format: FORMAT_VERSION,
             })
         })))
+    }
+}
+
+impl Step {
+    /// A step's input is sized for an error on every row, so only rows that multiply can have too many.
+    fn add_errors(&mut self, errors: Vec<RowError>, unit: usize) -> Result<()> {
+        self.error_bytes += errors.iter().map(|error| error.row.len() + ERROR_BYTES).sum::<usize>();
+        self.errors.extend(errors);
+        if self.error_bytes <= 4 * unit {
+            return Ok(());
+        }
+        let error =
+            Code::OutOfMemory.error("the rows that one step has left out need more memory than --memory-limit allows");
+        Err(error.with_hint("Filter the bad rows out, or raise the limit."))
     }
 }

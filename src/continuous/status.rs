@@ -6,23 +6,32 @@ use datafusion::common::utils::quote_identifier;
 use itertools::Itertools;
 
 use crate::error::{Code, Error};
-use crate::operator::Load;
+use crate::operator::Stats;
 use crate::render::counted;
 use crate::store::{Catalog, Failure, Input, Progress, Start, Status, Stream};
 use crate::types::time::{MIN_TIME, Time, describe};
 
 /// What a query's task says about itself.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Vitals {
+pub(crate) struct Metrics {
     pub rows_in: u64,
-    pub load: Load,
+    pub stats: Stats,
+    /// Whether it has once read all that there was, and so is past every late row that it wants.
     pub has_caught_up: bool,
-    pub has_failed: bool,
+    /// The revision and the goals of the query when it last had nothing left to do or to store.
+    pub level_at: Option<(u64, Vec<Progress>)>,
     pub awaits_memory: bool,
     /// One of this many rows after the stored results makes the query fail. It takes smaller steps, to find which.
     pub suspect_rows: Option<usize>,
     /// Why its results cannot be stored, or its input read, for now.
     pub obstacle: Option<Error>,
+}
+
+impl Metrics {
+    /// `goals` are absent while its results are being stored.
+    pub(super) fn note_level(&mut self, goals: Option<(u64, Vec<Progress>)>) {
+        (self.has_caught_up, self.suspect_rows, self.level_at) = (true, None, goals);
+    }
 }
 
 /// A row of `reprise.queries`.
@@ -34,13 +43,13 @@ pub(crate) struct Report {
     pub rows_out: u64,
     pub rows_skipped: u64,
     pub watermark: Time,
-    pub load: Load,
+    pub stats: Stats,
     pub waiting_for: Option<String>,
     pub sql: String,
 }
 
 impl Report {
-    pub(super) fn new(catalog: &Catalog, name: String, results: &Stream, vitals: Vitals) -> Self {
+    pub(super) fn new(catalog: &Catalog, name: String, results: &Stream, metrics: Metrics) -> Self {
         let inputs = catalog.inputs_of(results).collect_vec();
         let is_level =
             Progress::all_cover(results.progress(), &inputs.iter().map(|(_, stream)| stream.released()).collect_vec());
@@ -50,30 +59,30 @@ impl Report {
                 let skip = format!("ALTER CONTINUOUS QUERY {} SET (on_error = 'skip')", quote_identifier(&name));
                 ("failed", Some(format!("a replacement that can take the row, or {skip} and then {resume}")))
             }
-            Status::Failed(_) => ("failed", Some(format!("the cause of its error to be mended, and then {resume}"))),
+            Status::Failed(_) => ("failed", Some(format!("the cause of its error to be fixed, and then {resume}"))),
             _ if results.closed => ("finished", None),
             Status::Paused => ("paused", Some(resume)),
             _ if let Some(failed) = failed_source(catalog, results) => {
                 ("blocked", Some(format!("continuous query {}, which has failed", quote_identifier(failed))))
             }
-            _ if let Some(error) = vitals.obstacle.as_ref().filter(|error| error.code() == Code::Unavailable) => {
+            _ if let Some(error) = metrics.obstacle.as_ref().filter(|error| error.code() == Code::Unavailable) => {
                 ("running", Some(format!("the archive: {error}")))
             }
-            _ if let Some(error) = &vitals.obstacle => {
+            _ if let Some(error) = &metrics.obstacle => {
                 ("running", Some(format!("the disk to take its results: {error}")))
             }
-            _ if vitals.awaits_memory => ("running", Some("other queries to free memory".into())),
-            _ if !vitals.has_caught_up && !is_level => ("backfilling", Some(backfill(results))),
-            _ => ("running", Some(input_needed(catalog, results, &inputs, &vitals.load))),
+            _ if metrics.awaits_memory => ("running", Some("other queries to free memory".into())),
+            _ if !metrics.has_caught_up && !is_level => ("backfilling", Some(backfill(results))),
+            _ => ("running", Some(input_needed(catalog, results, &inputs, &metrics.stats))),
         };
         Self {
             state,
             failure: if let Status::Failed(failure) = results.status() { Some(failure.clone()) } else { None },
-            rows_in: vitals.rows_in,
+            rows_in: metrics.rows_in,
             rows_out: results.rows_written(),
             rows_skipped: catalog.rows_skipped(results),
             watermark: results.watermark,
-            load: if matches!(state, "failed" | "finished") { Load::default() } else { vitals.load },
+            stats: if matches!(state, "failed" | "finished") { Stats::default() } else { metrics.stats },
             waiting_for,
             sql: results.definition().map(|query| query.sql.clone()).unwrap_or_default(),
             name,
@@ -92,7 +101,7 @@ fn input_needed(
     catalog: &Catalog,
     results: &Stream,
     inputs: &[(&Input, &std::sync::Arc<Stream>)],
-    load: &Load,
+    stats: &Stats,
 ) -> String {
     let open = inputs.iter().filter(|(_, stream)| !stream.closed);
     let Some((input, stream)) = open.min_by_key(|(_, stream)| stream.watermark) else {
@@ -104,35 +113,35 @@ fn input_needed(
         Some(_) => format!("see what {name} waits for"),
     };
     let is_from_now = input.first_position > 1 || results.definition().is_some_and(|query| query.start == Start::Now);
-    let needed = match (stream.status(), load.next_deadline) {
+    let needed = match (stream.status(), stats.next_deadline) {
         (Status::Paused, _) => format!("continuous query {name}, which is paused"),
         _ if stream.latest > stream.watermark => {
             let (watermark, latest) = (describe(stream.watermark), describe(stream.latest));
             format!("the watermark of {name} to move from {watermark} to its latest row: {}", advance(&latest))
         }
-        _ if let Some(end) = load.next_window_end.filter(|&end| end > stream.watermark).map(describe) => {
+        _ if let Some(end) = stats.next_window_end.filter(|&end| end > stream.watermark).map(describe) => {
             format!("the watermark of {name} to reach the end of the next window, {end}: {}", advance(&end))
         }
-        _ if load.held_rows > 0 || load.next_window_end.is_some() => {
+        _ if stats.held_rows > 0 || stats.next_window_end.is_some() => {
             format!(
                 "the watermark of {name} to move past {}, for the sake of {}: {}",
                 describe(stream.watermark),
-                counted(load.held_rows.max(1), "row"),
+                counted(stats.held_rows.max(1), "row"),
                 advance("…")
             )
         }
-        (_, Some(deadline)) if load.open_attempts > 0 => {
+        (_, Some(deadline)) if stats.open_attempts > 0 => {
             let deadline = describe(deadline);
             format!(
                 "further rows of {name}, or its watermark to reach the next deadline, {deadline}: {}",
                 advance(&deadline)
             )
         }
-        _ if load.open_attempts > 0 => {
-            format!("further rows of {name}, to decide {}", counted(load.open_attempts, "open attempt"))
+        _ if stats.open_attempts > 0 => {
+            format!("further rows of {name}, to decide {}", counted(stats.open_attempts, "open attempt"))
         }
-        _ if load.rows_awaiting_more > 0 => {
-            format!("further rows of {name}, to fill the frames of {}", counted(load.rows_awaiting_more, "row"))
+        _ if stats.rows_awaiting_more > 0 => {
+            format!("further rows of {name}, to fill the frames of {}", counted(stats.rows_awaiting_more, "row"))
         }
         _ if is_from_now && stream.last_position == input.known_through && stream.last_position > 0 => {
             format!("new rows of {name}: the query is FROM NOW, so it stores no results of the earlier ones")

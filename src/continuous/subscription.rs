@@ -9,8 +9,10 @@ use arrow::datatypes::{Schema, SchemaRef};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use super::pipeline::{Pipeline, STEP_ROWS};
+use super::feed::StepSize;
+use super::pipeline::Pipeline;
 use crate::error::{Code, Error, Result};
+use crate::kernels::budget::Budget;
 use crate::operator::{InterruptGuard, OnError, batch_of};
 use crate::plan::ContinuousPlan;
 use crate::store::{Catalog, Failure, Lease, Selection, Status, Store, Stream, Target, bytes_of};
@@ -117,7 +119,7 @@ impl Subscription {
         let definition = results.definition().ok_or_else(|| Error::internal("results without a query"))?;
         let interrupt = Some(plan.resources.interrupt_on_drop());
         let source =
-            Some(Source::Query { pipeline: Box::new(Pipeline::new(store, plan, definition, results)), next: 1 });
+            Some(Source::Query { pipeline: Box::new(Pipeline::new(store, plan, definition, results, None)), next: 1 });
         Ok(Self {
             schema: Self::schema_of(results),
             source,
@@ -158,7 +160,7 @@ impl Source {
             Self::Stream { target, next, .. } => catalog
                 .stream(target)
                 .is_ok_and(|stream| stream.last_position - *next >= FEW_ROWS || stream.has_archived(*next)),
-            Self::Query { pipeline, .. } => pipeline.goals(catalog).is_ok_and(|goals| !pipeline.has_reached(&goals)),
+            Self::Query { pipeline, .. } => pipeline.has_work(catalog).unwrap_or(false),
         }
     }
 
@@ -185,31 +187,32 @@ impl Source {
                 }
                 at_end_of(target, stream)
             }
-            Self::Query { pipeline, next } => {
-                let progress = pipeline.progress();
-                pipeline.tables.advance(catalog, &progress)?;
-                while let goals = pipeline.goals(catalog)?
-                    && !pipeline.has_reached(&goals)
-                {
-                    if let Some(rows) = pipeline.step(catalog, &goals, STEP_ROWS, OnError::Fail)?.results {
-                        // The client may take any time over these.
-                        pipeline.rest();
-                        let positions: ArrayRef =
-                            Arc::new(Int64Array::from_iter_values((*next..).take(rows.num_rows())));
-                        *next += rows.num_rows() as i64;
-                        return batch_of(
-                            schema,
-                            [positions].into_iter().chain(rows.columns().iter().cloned()),
-                            rows.num_rows(),
-                        )
-                        .map(Ready::Rows);
-                    }
-                }
-                pipeline.sources().try_for_each(|source| at_end_of(source, catalog.stream(source)?).map(drop))?;
-                Ok(if pipeline.is_finished() { Ready::Ended } else { Ready::Nothing })
-            }
+            Self::Query { pipeline, next } => read_query(pipeline, next, catalog, schema),
         }
     }
+}
+
+/// `next` is the position of the next result.
+///
+/// The client may take any time over the results. So that many slow ones fit in memory, a step takes a small share of
+/// what is free, keeps nothing that it has read ahead, and gives its results in small pieces.
+fn read_query(pipeline: &mut Pipeline, next: &mut i64, catalog: &Catalog, schema: &SchemaRef) -> Result<Ready> {
+    while pipeline.has_work(catalog)? {
+        let bytes = (pipeline.resources.free_memory() / 256).clamp(64 << 10, 16 << 20);
+        if !pipeline.is_in_step() {
+            pipeline.begin_step(catalog, &pipeline.goal(catalog)?, StepSize { rows: usize::MAX, bytes })?;
+        }
+        if let Some(rows) = pipeline.poll(catalog, Budget::UNLIMITED.with_bytes(bytes / 4), OnError::Fail)? {
+            pipeline.rest();
+            let positions: ArrayRef = Arc::new(Int64Array::from_iter_values((*next..).take(rows.num_rows())));
+            *next += rows.num_rows() as i64;
+            return batch_of(schema, [positions].into_iter().chain(rows.columns().iter().cloned()), rows.num_rows())
+                .map(Ready::Rows);
+        }
+    }
+    pipeline.rest();
+    pipeline.sources().try_for_each(|source| at_end_of(source, catalog.stream(source)?).map(drop))?;
+    Ok(if pipeline.progress().iter().all(|input| input.finished) { Ready::Ended } else { Ready::Nothing })
 }
 
 /// What there is to say of a source that has no more rows for now.

@@ -1,111 +1,168 @@
-//! Gives each continuous query a task, for as long as it has work ahead of it.
+//! Gives each continuous query a task on the scheduler, and wakes the tasks that a change to the catalog concerns.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-use super::runner::Shared;
-use super::status::{Report, Vitals};
-use super::task::{RETRY, Site, Task};
+use super::committer::Committer;
+use super::listeners::Listeners;
+use super::scheduler::{JobHandle, Next, Priority, Scheduler};
+use super::shared_scan::SharedScans;
+use super::status::{Metrics, Report};
+use super::task::{Context, RETRY, Task};
 use crate::error::Result;
 use crate::plan::Planner;
-use crate::store::{Catalog, Progress, Snapshots, Status, Store, Stream, Target};
+use crate::store::{Catalog, Progress, Snapshots, Store, Stream, Target};
 
+/// How long a checkpoint or a replacement waits for a query that is in a long step.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Runs all continuous queries of a database, for as long as it lasts.
 pub(crate) struct Supervisor {
-    site: Site,
-    runtime: Handle,
-    /// By the id of the query.
-    tasks: Mutex<HashMap<u64, Task>>,
+    /// It comes first, so that it has stopped before the tasks are dropped.
+    _scheduler: Scheduler,
+    _dispatcher: JobHandle,
+    tasks: Arc<Tasks>,
+    /// A task holds one request for a snapshot, so those who want them take turns.
+    saving: Mutex<()>,
 }
 
-impl Supervisor {
-    pub fn start(store: Arc<Store>, planner: Planner, runtime: Handle) -> Self {
-        let seats = Arc::new(Semaphore::new(runtime.metrics().num_workers()));
-        let site = Site { store, planner, cohorts: Arc::default(), seats };
-        let supervisor = Self { site, runtime, tasks: Mutex::default() };
-        supervisor.sync();
-        supervisor
-    }
+struct Tasks {
+    context: Arc<Context>,
+    /// By the id of the query.
+    by_query: Mutex<HashMap<u64, (Arc<Task>, JobHandle)>>,
+    /// The last catalog that has been dispatched.
+    seen: Mutex<Arc<Catalog>>,
+}
 
-    /// Starts and stops tasks after a change to the catalog.
-    pub fn sync(&self) {
-        let mut tasks = self.tasks.lock();
-        let (catalog, mut old) = (self.site.store.catalog(), std::mem::take(&mut *tasks));
-        for (query, results) in catalog.queries() {
-            let is_current = |task: &Task| {
-                task.revision == results.revision() && !(results.is_due() && task.shared.vitals.lock().has_failed)
-            };
-            let has_future = !results.closed && !matches!(results.status(), Status::Failed(_));
-            let task = old.remove(&query.id).filter(is_current).or_else(|| {
-                has_future.then(|| Task::spawn(&self.runtime, self.site.clone(), query, results.revision()))
+impl Tasks {
+    /// Starts, stops and wakes tasks for what has changed. Its cost follows the changes, not the number of queries.
+    fn dispatch(&self) {
+        let (mut seen, Context { store, listeners, spawner, .. }) = (self.seen.lock(), &*self.context);
+        let older = std::mem::replace(&mut *seen, store.catalog());
+        for relation in seen.changed_since(&older) {
+            listeners.wake(relation.id);
+            let revision =
+                seen.stream(&relation).ok().filter(|it| it.query.is_some()).map(|results| results.revision());
+            let mut tasks = self.by_query.lock();
+            let ended = (tasks.get(&relation.id).map(|(task, _)| task.revision) != revision).then(|| match revision {
+                Some(revision) => {
+                    let task = Arc::new(Task::new(self.context.clone(), relation.clone(), revision));
+                    tasks.insert(relation.id, (task.clone(), spawner.add(task, Priority::Fair)))
+                }
+                None => tasks.remove(&relation.id),
             });
-            tasks.extend(task.map(|task| (results.id, task)));
+            tasks.get(&relation.id).inspect(|(_, job)| job.waker().wake());
+            // Freeing a query's state can take a while.
+            drop((tasks, ended));
         }
     }
 
-    fn vitals(&self, id: u64) -> Vitals {
-        self.tasks.lock().get(&id).map(|task| task.shared.vitals.lock().clone()).unwrap_or_default()
+    fn metrics(&self, query: u64) -> Metrics {
+        self.by_query.lock().get(&query).map(|(task, _)| task.metrics.lock().clone()).unwrap_or_default()
+    }
+}
+
+impl Supervisor {
+    /// It has a thread for each of the runtime's, and one more, since one mostly waits for the disk.
+    pub fn start(store: Arc<Store>, planner: Planner, runtime: Handle, stack_bytes: usize) -> Result<Self> {
+        let scheduler = Scheduler::start(runtime.metrics().num_workers() + 1, stack_bytes)?;
+        let (spawner, listeners) = (scheduler.spawner(), Arc::<Listeners>::default());
+        let context = Arc::new(Context {
+            scans: SharedScans::new(store.clone(), listeners.clone(), spawner.clone()),
+            committer: Committer::new(store.clone(), spawner.clone()),
+            store: store.clone(),
+            planner,
+            runtime,
+            spawner: spawner.clone(),
+            listeners,
+            is_closing: false.into(),
+        });
+        let tasks = Arc::new(Tasks { context, by_query: Mutex::default(), seen: Mutex::default() });
+        let own = tasks.clone();
+        let dispatch = move || {
+            own.dispatch();
+            Next::WhenWoken
+        };
+        let dispatcher = spawner.add(Arc::new(dispatch), Priority::Urgent);
+        let waker = dispatcher.waker();
+        store.on_publish(move || waker.wake());
+        tasks.dispatch();
+        Ok(Self { _scheduler: scheduler, _dispatcher: dispatcher, tasks, saving: Mutex::default() })
     }
 
     /// Saves the state of each query that has moved on, for a checkpoint. This blocks.
     pub fn snapshots(&self) -> Result<Snapshots> {
+        let _alone = self.saving.lock();
+        let (deadline, (request, replies)) = (Instant::now() + PATIENCE, mpsc::channel());
+        let tasks = Vec::from_iter(self.tasks.by_query.lock().values().map(|(task, job)| {
+            *task.snapshot_request.lock() = Some(request.clone());
+            job.waker().wake();
+            Arc::downgrade(task)
+        }));
+        drop(request);
+        let mut saved = Vec::from_iter(std::iter::from_fn(|| {
+            replies.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+        }));
         // A query that is in a long step keeps its last snapshot, rather than hold up the checkpoint.
-        let deadline = Instant::now() + Duration::from_secs(2);
-        let mut snapshots = Snapshots::new();
-        let mut save = |shared: &Shared| {
-            let runner = shared.runner.try_lock_until(deadline).or_else(|| shared.runner.try_lock());
-            let saved = runner
-                .and_then(|runner| runner.as_ref().map(|runner| (runner.query.id, runner.snapshot(&self.site.store))));
-            if let Some((id, unsynced)) = saved
-                && let Some(sync) = unsynced?
-            {
-                snapshots.insert(id, sync()?);
-            }
-            Ok(())
-        };
-        let mut others: HashMap<_, _> =
-            self.tasks.lock().values().map(|task| (Arc::as_ptr(&task.shared), task.shared.clone())).collect();
-        self.site.cohorts.between_turns(deadline, |shared| {
-            others.remove(&std::ptr::from_ref(shared));
-            save(shared)
-        })?;
-        others.values().try_for_each(|shared| save(shared))?;
-        Ok(snapshots)
+        tasks.iter().filter_map(Weak::upgrade).for_each(|task| *task.snapshot_request.lock() = None);
+        saved.extend(replies);
+        saved.into_iter().map(|reply| reply.and_then(|(query, sync)| Ok((query, sync()?)))).collect()
     }
 
     pub fn reports(&self, catalog: &Catalog) -> Vec<Report> {
-        catalog
-            .queries()
-            .map(|(query, results)| Report::new(catalog, query.name, results, self.vitals(query.id)))
-            .collect()
+        let report = |(query, results): (Target, &Arc<Stream>)| {
+            Report::new(catalog, query.name, results, self.tasks.metrics(query.id))
+        };
+        catalog.queries().map(report).collect()
     }
 
     /// Waits until every query that can run has processed all that is committed now.
     pub async fn flush(&self) -> Result<()> {
-        self.wait_for(self.site.store.catalog().queries().map(|(query, _)| query).collect()).await
+        self.wait_for(self.tasks.context.store.catalog().queries().map(|(query, _)| query).collect()).await
     }
 
     /// Gives a query that is about to be replaced a moment for the rows that are committed. Its successor reads the rest.
     pub async fn let_finish(&self, query: Target) {
-        _ = tokio::time::timeout(Duration::from_secs(2), self.wait_for(vec![query])).await;
+        _ = timeout(PATIENCE, self.wait_for(vec![query])).await;
     }
 
-    async fn wait_for(&self, queries: Vec<Target>) -> Result<()> {
-        let mut catalogs = self.site.store.watch();
-        for query in in_order_of_dependence(&self.site.store.catalog(), queries) {
-            let Some((revision, goals)) = self.site.store.catalog().goals_of(&query) else { continue };
-            let is_behind = |results: &Stream| {
+    async fn wait_for(&self, mut queries: Vec<Target>) -> Result<()> {
+        let Context { store, scans, .. } = &*self.tasks.context;
+        let (_hurry, mut catalogs) = (Hurry::new(&scans.waiters), store.watch());
+        // A query comes after those whose results it reads, since it has more above it than any of them.
+        let catalog = store.catalog();
+        queries.sort_by_cached_key(|query| catalog.upstream(&query.name).len());
+        drop(catalog);
+        for query in &queries {
+            self.tasks.by_query.lock().get(&query.id).inspect(|(_, job)| job.waker().wake());
+        }
+        for query in queries {
+            let (Some((revision, goals)), started) = (store.catalog().goals_of(&query), Instant::now()) else {
+                continue;
+            };
+            let is_behind = |results: &Arc<Stream>| {
                 results.is_due() && results.revision() == revision && !Progress::all_cover(results.progress(), &goals)
             };
-            while catalogs.borrow_and_update().stream(&query).is_ok_and(|results| is_behind(results)) {
-                if tokio::time::timeout(2 * RETRY, catalogs.changed()).await.is_err()
-                    && let Some(error) = self.vitals(query.id).obstacle
-                {
-                    return Err(error.within(format!("continuous query \"{}\" cannot store its results", query.name)));
+            while catalogs.borrow_and_update().stream(&query).is_ok_and(is_behind) {
+                // An input that is stalled stays behind. Its task then says so, with no change to the catalog.
+                match self.tasks.metrics(query.id) {
+                    Metrics { level_at: Some((of, seen)), .. }
+                        if of == revision && Progress::all_cover(&seen, &goals) =>
+                    {
+                        break;
+                    }
+                    Metrics { obstacle: Some(error), .. } if started.elapsed() > 2 * RETRY => {
+                        return Err(
+                            error.within(format!("continuous query \"{}\" cannot store its results", query.name))
+                        );
+                    }
+                    _ => _ = timeout(RETRY / 10, catalogs.changed()).await,
                 }
             }
         }
@@ -113,8 +170,24 @@ impl Supervisor {
     }
 }
 
-/// A query comes after those whose results it reads, since it has more above it than any of them.
-fn in_order_of_dependence(catalog: &Catalog, mut queries: Vec<Target>) -> Vec<Target> {
-    queries.sort_by_cached_key(|query| catalog.upstream(&query.name).len());
-    queries
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.tasks.context.is_closing.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Counts one who waits for queries to catch up, for as long as it lasts.
+struct Hurry<'a>(&'a AtomicUsize);
+
+impl<'a> Hurry<'a> {
+    fn new(waiters: &'a AtomicUsize) -> Self {
+        waiters.fetch_add(1, Ordering::SeqCst);
+        Self(waiters)
+    }
+}
+
+impl Drop for Hurry<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::SeqCst);
+    }
 }

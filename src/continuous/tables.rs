@@ -7,6 +7,7 @@ use crate::error::{Code, Result};
 use crate::plan::{TableRead, Tables};
 use crate::store::{Batch, Catalog, Lookups, Progress, Relation, Subscriber, TableReader};
 
+/// A pipeline's place among the changes to its tables.
 pub(super) struct TableCursor {
     reads: Vec<TableRead>,
     reader: TableReader,

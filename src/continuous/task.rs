@@ -1,232 +1,305 @@
-//! Drives one query's runner whenever it has work, until it finishes, fails or is dropped.
+//! The life of one continuous query on the scheduler: it starts, takes steps, waits, fails and starts again.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::cohort::{Cohorts, Parting};
+use super::committer::{Commit, Committer};
 use super::definition::revive;
-use super::runner::{Runner, Shared};
-use super::status::Vitals;
-use super::upgrade::calls_for_rebuilding;
+use super::listeners::{Listener, Listeners};
+use super::runner::{Runner, Unsynced};
+use super::scheduler::{Job, Next, Spawner, Waker};
+use super::shared_scan::{Membership, Offer, SharedScans, Supply, Waiting};
+use super::status::Metrics;
 use crate::error::{Code, Error, Result};
-use crate::operator::InterruptGuard;
-use crate::plan::{ContinuousPlan, Planner};
-use crate::store::{Catalog, Change, Failure, Progress, QueryDefinition, Store, Target};
+use crate::pattern::Interrupt;
+use crate::plan::Planner;
+use crate::store::{Catalog, Change, Failure, Status, Store, Stream, Target};
 
 /// How long to wait before trying a failing disk again.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
-
-/// For so long a query may keep its thread and wait there for rows, which saves each step a change of threads.
-const STINT: Duration = Duration::from_millis(20);
+/// How long to wait for other queries to free memory.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(15);
 
 /// What all tasks work with.
-#[derive(Clone)]
-pub(super) struct Site {
+pub(super) struct Context {
     pub store: Arc<Store>,
     pub planner: Planner,
-    pub cohorts: Arc<Cohorts>,
-    /// For those that keep a thread.
-    pub seats: Arc<Semaphore>,
+    pub runtime: Handle,
+    pub spawner: Spawner,
+    pub listeners: Arc<Listeners>,
+    pub scans: SharedScans,
+    pub committer: Committer,
+    pub is_closing: AtomicBool,
 }
 
+/// Where a task sends its snapshot, with the id of its query.
+pub(super) type SnapshotReply = Sender<Result<(u64, Unsynced)>>;
+
+/// The job that keeps the results of one revision of a query up to date.
 pub(super) struct Task {
-    handle: JoinHandle<()>,
+    context: Arc<Context>,
+    query: Target,
     pub revision: u64,
-    pub shared: Arc<Shared>,
+    pub metrics: Arc<Mutex<Metrics>>,
+    /// A checkpoint leaves this here, and the task answers it between two steps.
+    pub snapshot_request: Mutex<Option<SnapshotReply>>,
+    /// What another thread can use while a slice overruns.
+    controls: Mutex<Controls>,
+    /// It is locked for the whole of a slice.
+    state: Mutex<State>,
 }
 
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.handle.abort();
-    }
+#[derive(Default)]
+struct Controls {
+    interrupt: Interrupt,
+    /// Present if a shared scan can supply its rows.
+    membership: Option<Arc<Membership>>,
+}
+
+#[derive(Default)]
+struct State {
+    runner: Option<Runner>,
+    listeners: Vec<Listener>,
+    /// It can outlive the runner. No other starts before it has its outcome.
+    commit: Option<Commit>,
+    /// Present if the last runner ended in an error that has not been dealt with.
+    setback: Option<Setback>,
+    has_started: bool,
+    /// Nothing is tried before this.
+    retry_at: Option<Instant>,
+}
+
+enum Setback {
+    /// The error stops the query, unless the share of the memory that is in use falls to this, in time.
+    Memory(Error, f64, Instant),
+    Fatal(Error),
 }
 
 impl Task {
-    pub fn spawn(runtime: &Handle, site: Site, query: Target, revision: u64) -> Self {
-        let shared = Arc::<Shared>::default();
-        let own = shared.clone();
-        let handle = runtime.spawn(async move {
-            let ending = std::panic::AssertUnwindSafe(persevere(&site, &query, revision, &own)).catch_unwind().await;
-            let own_runner = own.clone();
-            _ = spawn_blocking(move || own_runner.runner.lock().take()).await;
-            if let Err(error) = ending.unwrap_or_else(|_| Err(Error::internal("a query's task panicked"))) {
-                record_failure(site.store, query, revision, &own.vitals, error).await;
+    pub fn new(context: Arc<Context>, query: Target, revision: u64) -> Self {
+        let (metrics, snapshot_request, controls, state) = Default::default();
+        Self { context, query, revision, metrics, snapshot_request, controls, state }
+    }
+
+    /// Its results, unless they have been closed, dropped or taken over by another revision.
+    fn results<'a>(&self, catalog: &'a Catalog) -> Option<&'a Arc<Stream>> {
+        catalog.stream(&self.query).ok().filter(|results| results.revision() == self.revision && !results.closed)
+    }
+
+    fn advance(&self, state: &mut State, waker: &Waker) -> Result<Next> {
+        if let Some(outcome) = state.commit.as_ref().and_then(Commit::outcome) {
+            state.commit = None;
+            if !state.runner.as_mut().map_or(Ok(true), |runner| runner.committed(outcome))? {
+                state.retry_at = Some(Instant::now() + RETRY);
             }
-        });
-        Self { handle, revision, shared }
-    }
-}
-
-/// Starts the query again after each error that need not be its end.
-async fn persevere(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -> Result<()> {
-    loop {
-        match run(site, query, revision, shared).await {
-            // All that was decided before a bad row must be stored, so a step that fails is done again in smaller ones.
-            Err(error) if error.code().is_in_the_data() && shared.vitals.lock().suspect_rows.is_some() => {}
-            Err(error) if error.code() == Code::OutOfMemory && others_free_memory(&site.planner, shared).await => {}
-            Err(error) if error.code() == Code::Unavailable => {
-                shared.vitals.lock().obstacle = Some(error);
-                tokio::time::sleep(10 * RETRY).await;
-                shared.vitals.lock().obstacle = None;
+        }
+        let catalog = self.context.store.catalog();
+        let Some(results) = self.results(&catalog).filter(|it| !matches!(it.status(), Status::Failed(_))) else {
+            self.stop(state);
+            return Ok(Next::WhenWoken);
+        };
+        let delay = state.retry_at.and_then(|time| time.checked_duration_since(Instant::now()));
+        let is_held = delay.is_some() || !results.is_due();
+        self.answer_checkpoint(state, is_held);
+        let next = match &mut state.runner {
+            Some(runner) if is_held => {
+                runner.pipeline.rest();
+                self.membership().inspect(|membership| membership.step_aside());
+                Next::WhenWoken
             }
-            ending => return ending,
-        }
+            Some(_) => self.take_steps(state, &catalog, waker)?,
+            None if delay.is_some() || state.commit.is_some() => Next::WhenWoken,
+            None if let Some(setback) = state.setback.take() => self.recover(state, setback),
+            // A paused query starts once, to show its state and to hold on to its input.
+            None if is_held && state.has_started => Next::WhenWoken,
+            None => self.start(state, &catalog, results, waker)?,
+        };
+        Ok(delay.map_or(next, Next::After))
     }
-}
 
-/// If other queries hold much of the memory, waits a while for them to let go of half of that.
-async fn others_free_memory(planner: &Planner, shared: &Shared) -> bool {
-    const PATIENCE: Duration = Duration::from_secs(15);
-    let held = planner.share_of_memory_in_use();
-    if held < 0.25 {
-        return false;
-    }
-    shared.vitals.lock().awaits_memory = true;
-    let freeing = async {
-        while planner.share_of_memory_in_use() > held / 2.0 {
-            tokio::time::sleep(RETRY).await;
-        }
-    };
-    let is_freed = tokio::time::timeout(PATIENCE, freeing).await.is_ok();
-    shared.vitals.lock().awaits_memory = false;
-    is_freed
-}
-
-async fn run(site: &Site, query: &Target, revision: u64, shared: &Arc<Shared>) -> Result<()> {
-    let Site { store, planner, cohorts, seats } = site;
-    let (mut catalogs, planner) = (store.watch(), planner.with_catalog(store.catalog()));
-    // A later revision has a task of its own.
-    let definition =
-        planner.catalog.stream(query)?.definition().cloned().filter(|definition| definition.revision == revision);
-    let definition = definition.ok_or_else(Error::cancelled)?;
-    let _interrupt = match start(store, &planner, query, &definition, shared, Runner::start).await {
-        Err(error) if calls_for_rebuilding(&error, planner.catalog.stream(query)?) => {
-            tracing::info!("continuous query {:?} rebuilds the state that an earlier release saved", query.name);
-            start(store, &planner, query, &definition, shared, Runner::rebuild).await?
-        }
-        started => started?,
-    };
-    // Its catalog would keep that version of every stream in memory.
-    drop(planner);
-    let mut may_join = true;
-    loop {
-        if may_join {
-            may_join = cohorts.take_part(store, shared).await? == Parting::ForNow;
-        }
-        let (store, own_query, own) = (store.clone(), query.clone(), shared.clone());
-        let seat = seats.clone().try_acquire_owned().ok();
-        let (turn, seen) = spawn_blocking(move || take_turns(&store, &own_query, &own, seat)).await??;
-        match turn {
-            Turn::Moved => {}
-            Turn::Idle => {
-                _ = catalogs.wait_for(|catalog| concerning(catalog, query) != seen).await.map_err(Error::internal)?
+    fn start(&self, state: &mut State, catalog: &Arc<Catalog>, results: &Stream, waker: &Waker) -> Result<Next> {
+        let (Context { store, planner, runtime, listeners, scans, .. }, query) = (&*self.context, &self.query);
+        let definition = results.definition().ok_or_else(|| Error::internal("results without a query"))?;
+        let start = |rebuilds| {
+            let plan = runtime.block_on(revive(planner.with_catalog(catalog.clone()), definition))?;
+            self.controls.lock().interrupt = plan.resources.interrupt.clone();
+            Runner::start(store, query.clone(), definition, plan, rebuilds, self.metrics.clone())
+        };
+        (state.has_started, self.metrics.lock().obstacle) = (true, None);
+        let runner = match start(false) {
+            Err(error)
+                if results.snapshot().is_some()
+                    && (error.code() == Code::Internal || error.code().is_in_the_data()) =>
+            {
+                tracing::info!("continuous query {:?} rebuilds its state, which another release saved", query.name);
+                start(true)?
             }
-            Turn::Paused => {
-                _ = catalogs.wait_for(|catalog| concerning(catalog, query).0).await.map_err(Error::internal)?
+            started => started?,
+        };
+        match &runner.pipeline.feeds[..] {
+            [only] if let Some(demand) = only.demand().filter(|_| runner.pipeline.tables.is_empty()) => {
+                self.controls.lock().membership =
+                    Some(Arc::new(scans.join(query.id, self.revision, demand, waker.clone())));
             }
-            Turn::Blocked => tokio::time::sleep(RETRY).await,
-            Turn::Finished => return Ok(()),
+            feeds => state.listeners = feeds.iter().map(|feed| listeners.add(feed.source.id, waker.clone())).collect(),
+        }
+        state.runner = Some(runner);
+        Ok(Next::Soon)
+    }
+
+    fn stop(&self, state: &mut State) {
+        (state.runner, state.listeners) = (None, Vec::new());
+        let _unneeded = (std::mem::take(&mut *self.controls.lock()), self.snapshot_request.lock().take());
+    }
+
+    fn membership(&self) -> Option<Arc<Membership>> {
+        self.controls.lock().membership.clone()
+    }
+
+    /// Saves the state if that is asked for and possible, or declines if it will not be soon.
+    fn answer_checkpoint(&self, state: &State, is_held: bool) {
+        let is_busy = state.runner.as_ref().is_some_and(|runner| runner.is_in_step() || runner.unstored().1 > 0);
+        let request = self.snapshot_request.lock().take_if(|_| !is_busy || is_held);
+        if let Some((reply, runner)) = request.zip(state.runner.as_ref())
+            && let Some(saved) = runner.snapshot(&self.context.store).transpose()
+        {
+            _ = reply.send(saved.map(|unsynced| (self.query.id, unsynced)));
         }
     }
-}
 
-type Starter = fn(&Store, Target, &QueryDefinition, ContinuousPlan, Arc<Mutex<Vitals>>) -> Result<Runner>;
-
-/// Plans the query, and puts its runner in `shared`.
-async fn start(
-    store: &Arc<Store>,
-    planner: &Planner,
-    query: &Target,
-    definition: &Arc<QueryDefinition>,
-    shared: &Arc<Shared>,
-    starter: Starter,
-) -> Result<InterruptGuard> {
-    let plan = revive(planner.clone(), definition).await?;
-    let interrupt = plan.resources.interrupt_on_drop();
-    let (store, query, definition, shared) = (store.clone(), query.clone(), definition.clone(), shared.clone());
-    let starting = spawn_blocking(move || {
-        starter(&store, query, &definition, plan, shared.vitals.clone())
-            .map(|runner| *shared.runner.lock() = Some(runner))
-    });
-    starting.await?.map(|()| interrupt)
-}
-
-/// All of a catalog that can give a query work, so that other changes do not wake it.
-type Concern = (bool, Option<Vec<Progress>>);
-
-fn concerning(catalog: &Catalog, query: &Target) -> Concern {
-    (catalog.stream(query).is_ok_and(|results| results.is_due()), catalog.goals_of(query).map(|(_, goals)| goals))
-}
-
-enum Turn {
-    Moved,
-    /// Nothing is left to do, of what there was when the turn began.
-    Idle,
-    Paused,
-    Blocked,
-    Finished,
-}
-
-/// One turn, or with a `seat` those of a stint. Returns the last, and what there was when it began.
-fn take_turns(
-    store: &Store,
-    query: &Target,
-    shared: &Shared,
-    seat: Option<OwnedSemaphorePermit>,
-) -> Result<(Turn, Concern)> {
-    let end = Instant::now() + STINT;
-    loop {
-        let seen = concerning(&store.catalog(), query);
-        let turn = take_turn(store, query, shared)?;
-        let may_stay = seat.is_some() && Instant::now() < end;
-        match turn {
-            Turn::Moved if may_stay => {}
-            Turn::Idle if may_stay && store.wait_for(end, |catalog| concerning(catalog, query) != seen) => {}
-            turn => return Ok((turn, seen)),
-        }
-    }
-}
-
-fn take_turn(store: &Store, query: &Target, shared: &Shared) -> Result<Turn> {
-    // It is taken out meanwhile, so that one which fails in mid-step can never be saved.
-    let mut place = shared.runner.lock();
-    let mut runner = place.take().ok_or_else(Error::cancelled)?;
-    let catalog = store.catalog();
-    let is_blocked = catalog.stream(query)?.is_due() && runner.has_work(&catalog)? && !runner.step(store)?;
-    let catalog = store.catalog();
-    let turn = match catalog.stream(query)? {
-        results if results.closed => return Ok(Turn::Finished),
-        results if !results.is_due() => Turn::Paused,
-        _ if is_blocked => Turn::Blocked,
-        _ if runner.is_idle(&catalog)? => Turn::Idle,
-        _ => Turn::Moved,
-    };
-    if !matches!(turn, Turn::Moved) {
-        runner.rest();
-    }
-    *place = Some(runner);
-    MutexGuard::unlock_fair(place);
-    Ok(turn)
-}
-
-async fn record_failure(store: Arc<Store>, query: Target, revision: u64, vitals: &Mutex<Vitals>, error: Error) {
-    vitals.lock().has_failed = true;
-    while store.catalog().stream(&query).is_ok() {
-        let (store, failure) =
-            (store.clone(), Change::Fail { query: query.clone(), revision, error: Failure::from(&error) });
-        match spawn_blocking(move || store.commit(failure)).await.map_err(Error::from).flatten() {
-            // The message can quote a row, so it is left to `reprise.queries`.
-            Ok(_) => {
-                return tracing::warn!(sqlstate = error.code().sqlstate(), "continuous query {:?} failed", query.name);
+    /// Runs for one time slice, or until it has to wait for rows or for a commit.
+    fn take_steps(&self, state: &mut State, catalog: &Catalog, waker: &Waker) -> Result<Next> {
+        let (State { runner: Some(runner), commit, retry_at, .. }, context) = (state, &*self.context) else {
+            return Ok(Next::WhenWoken);
+        };
+        let (budget, membership) = (runner.pipeline.resources.budget(), self.membership());
+        let mut offer = None;
+        let next = loop {
+            if let (None, (Some(change), _)) = (&commit, runner.unstored()) {
+                *commit = Some(context.committer.submit(change.clone(), waker));
             }
-            Err(obstacle) => vitals.lock().obstacle = Some(obstacle),
+            let is_awaited = self.snapshot_request.lock().is_some();
+            if !runner.is_in_step() {
+                let is_searching = self.metrics.lock().suspect_rows.is_some();
+                // Storing many results takes as long as making them, so the next step runs meanwhile.
+                let may_overlap =
+                    commit.as_ref().is_some_and(Commit::is_large) && runner.unstored().1 == 1 && !is_searching;
+                if runner.is_level(catalog)? {
+                    self.metrics.lock().note_level(catalog.goals_of(&self.query).filter(|_| commit.is_none()));
+                    runner.pipeline.rest();
+                    break if is_awaited && commit.is_none() { Next::Soon } else { Next::WhenWoken };
+                } else if commit.is_some() && (is_awaited || !may_overlap) {
+                    break Next::WhenWoken;
+                } else if is_awaited || budget.is_out_of_time() {
+                    break Next::Soon;
+                }
+                offer.take_if(|offer: &mut Offer| runner.pipeline.feeds[0].progress.covers(offer.through));
+                match membership.as_ref().filter(|_| offer.is_none() && !is_searching).map(|it| it.supply()) {
+                    Some(Supply::Nothing) => break Next::WhenWoken,
+                    Some(Supply::Offer(new)) => {
+                        offer = Some(new);
+                        continue;
+                    }
+                    Some(Supply::Alone) | None => runner.begin_step(&context.store, catalog, offer.as_ref())?,
+                }
+                offer.take_if(|offer| runner.pipeline.feeds[0].progress.covers(offer.through));
+                if context.spawner.is_crowded() {
+                    // What each scan has decoded ahead is not counted, so only a few queries may keep theirs.
+                    runner.pipeline.rest();
+                }
+            }
+            if !runner.poll(&context.store, catalog, budget)? {
+                *retry_at = Some(Instant::now() + RETRY);
+                break Next::Soon;
+            } else if runner.is_in_step() && budget.is_out_of_time() {
+                break Next::Soon;
+            }
+        };
+        membership.inspect(|membership| self.tell_scan(membership, runner));
+        Ok(next)
+    }
+
+    /// Tells the shared scan how it stands at the end of a slice.
+    fn tell_scan(&self, membership: &Membership, runner: &Runner) {
+        let (feed, Metrics { has_caught_up, suspect_rows, .. }) = (&runner.pipeline.feeds[0], &*self.metrics.lock());
+        let is_backfilling = !has_caught_up;
+        if runner.is_in_step() || suspect_rows.is_some() {
+            membership.step_aside();
+        } else {
+            let is_eager = is_backfilling
+                || runner.pipeline.stats.waits_on_time()
+                || self.context.listeners.has_any(self.query.id);
+            membership.wait(Waiting { progress: feed.progress, is_backfilling, is_eager });
         }
-        tokio::time::sleep(RETRY).await;
+    }
+
+    /// Decides what follows an error, which has ended the runner.
+    fn note_error(&self, state: &mut State, error: Error) {
+        self.stop(state);
+        let memory_in_use = self.context.planner.share_of_memory_in_use();
+        match error.code() {
+            // A pause has interrupted it.
+            Code::Cancelled => {}
+            code if code.is_in_the_data() && self.metrics.lock().suspect_rows.is_some() => {}
+            Code::Unavailable => {
+                (state.retry_at, self.metrics.lock().obstacle) = (Some(Instant::now() + 10 * RETRY), Some(error))
+            }
+            // If other queries hold much of the memory, it waits a while for them to let go of half of that.
+            Code::OutOfMemory if memory_in_use >= 0.25 => {
+                state.setback = Some(Setback::Memory(error, memory_in_use / 2.0, Instant::now() + MEMORY_PATIENCE));
+            }
+            _ => state.setback = Some(Setback::Fatal(error)),
+        }
+    }
+
+    fn recover(&self, state: &mut State, setback: Setback) -> Next {
+        state.setback = match setback {
+            Setback::Memory(_, enough, _) if self.context.planner.share_of_memory_in_use() <= enough => None,
+            Setback::Memory(error, _, deadline) if Instant::now() >= deadline => self.record_failure(error),
+            Setback::Fatal(error) => self.record_failure(error),
+            waiting => Some(waiting),
+        };
+        self.metrics.lock().awaits_memory = matches!(state.setback, Some(Setback::Memory(..)));
+        if state.setback.is_some() { Next::After(RETRY) } else { Next::Soon }
+    }
+
+    /// Returns the setback again if the failure cannot be stored for now.
+    fn record_failure(&self, error: Error) -> Option<Setback> {
+        let failure = Change::Fail { query: self.query.clone(), revision: self.revision, error: Failure::from(&error) };
+        if let Err(obstacle) = self.context.store.commit(failure) {
+            self.metrics.lock().obstacle = Some(obstacle);
+            return Some(Setback::Fatal(error));
+        }
+        // The message can quote a row, so it is left to `reprise.queries`.
+        tracing::warn!(sqlstate = error.code().sqlstate(), "continuous query {:?} failed", self.query.name);
+        let mut metrics = self.metrics.lock();
+        *metrics = Metrics { rows_in: metrics.rows_in, ..Metrics::default() };
+        None
+    }
+}
+
+impl Job for Task {
+    fn run(&self, waker: &Waker) -> Next {
+        let (mut state, _runtime) = (self.state.lock(), self.context.runtime.enter());
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.advance(&mut state, waker)));
+        outcome.unwrap_or_else(|_| Err(Error::internal("a query's task panicked"))).unwrap_or_else(|error| {
+            self.note_error(&mut state, error);
+            Next::Soon
+        })
+    }
+
+    /// Work that cannot be cut at a budget is abandoned if it is no longer wanted. The query does it again on resuming.
+    fn on_overrun(&self) {
+        let is_wanted = self.results(&self.context.store.catalog()).is_some_and(|results| results.is_due());
+        if !is_wanted || self.context.is_closing.load(Ordering::Relaxed) {
+            self.controls.lock().interrupt.raise();
+        }
+        self.membership().inspect(|membership| membership.step_aside());
     }
 }

@@ -7,17 +7,11 @@ use arrow::datatypes::FieldRef;
 use itertools::Itertools;
 
 use super::definition::revive;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::plan::{ContinuousPlan, Planner};
-use crate::store::{Catalog, Reach, Snapshot, Stream, stored_field};
+use crate::store::{Catalog, Reach, Stream, stored_field};
 use crate::types::engine_type;
 use crate::types::time::MIN_TIME;
-
-/// Whether a query that has failed to start with `error` should start again without its snapshot.
-pub(super) fn calls_for_rebuilding(error: &Error, results: &Stream) -> bool {
-    results.snapshot().is_some_and(Snapshot::has_old_types)
-        && (error.code() == Code::Internal || error.code().is_in_the_data())
-}
 
 /// Fails if retention has deleted rows that the state of the snapshot was made from.
 pub(super) fn check_input(catalog: &Catalog, results: &Stream, reaches: &[Reach]) -> Result<()> {

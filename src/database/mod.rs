@@ -110,7 +110,7 @@ impl Database {
             None => Arc::new(MemoryDisk::default()),
         };
         let store = Arc::new(Store::open(disk, limits)?);
-        let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle()));
+        let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle(), STACK_BYTES)?);
         compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
         compute.handle().spawn(upkeep::collect_garbage(store.clone()));
         Ok(Arc::new(Self {
@@ -179,12 +179,11 @@ impl Database {
         if change.has_only_writes() {
             return self.writes.commit(change).await;
         }
-        let (store, queries, cache) = (self.store.clone(), self.queries.clone(), self.planner.result_cache());
+        let (store, cache) = (self.store.clone(), self.planner.result_cache());
         let (readers, planner) = (self.readers.clone(), self.planner.clone());
         let committing = spawn_blocking(move || {
             let drops = change.parts().iter().any(|part| matches!(part, Change::Drop { .. }));
             let receipt = store.commit(change)?;
-            queries.sync();
             readers.sync(&store, &planner);
             if let (true, Some(cache)) = (drops, cache) {
                 let catalog = store.catalog();

@@ -6,6 +6,7 @@
 
 mod convert;
 mod record;
+mod snapshot;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -14,6 +15,7 @@ use crate::bucket::SCHEME;
 use crate::error::Result;
 use crate::store::format::{self, Stored, damaged, frame};
 use crate::store::{Disk, InFile, LogPosition, claim, manifest, segment};
+pub(crate) use snapshot::Converter;
 
 /// The version that the old manifest has in its first line.
 const VERSION: u32 = 5;

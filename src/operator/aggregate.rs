@@ -13,15 +13,15 @@ use datafusion::logical_expr::{Accumulator, Expr};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use itertools::Itertools;
 
-use super::expression::Expression;
-use super::{Compiler, batch_of};
+use super::expression::{Compiler, Expression, batch_of};
 use crate::error::{Error, Result};
 use crate::expr::in_row_order;
-use crate::expr::summary::{Maker, Wanted};
+use crate::expr::summary::Wanted;
 use crate::kernels::keys::KeyCodec;
+use crate::store::format::snapshot;
 
 /// What a function reads of each row.
-pub(super) struct Operands {
+pub(crate) struct Operands {
     expressions: Vec<Expression>,
     filter: Option<Expression>,
     /// Whether a row does not count if its first operand is NULL.
@@ -30,7 +30,7 @@ pub(super) struct Operands {
 }
 
 /// The operands of a batch.
-pub(super) struct Arguments {
+pub(crate) struct Arguments {
     pub values: RecordBatch,
     /// Which rows count, unless all do.
     counted: Option<NullBuffer>,
@@ -72,6 +72,11 @@ impl Operands {
 }
 
 impl Arguments {
+    /// Rows that all count.
+    pub fn all(values: RecordBatch) -> Self {
+        Self { values, counted: None }
+    }
+
     #[inline]
     pub fn counts(&self, row: usize) -> bool {
         self.counted.as_ref().is_none_or(|counted| counted.is_valid(row))
@@ -84,15 +89,26 @@ impl Arguments {
     }
 }
 
-pub(super) enum Method<T> {
-    Summed(T),
+/// How the result of an aggregate is found.
+pub(crate) enum Method {
+    Summed(Wanted),
     First,
     Last,
     Foreign(Foreign),
 }
 
-/// Compiles an aggregate call. `M` makes what keeps its summaries, if it has any.
-pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<(Operands, Method<M::Made>)> {
+impl Method {
+    /// The name in a snapshot of what the call with this index keeps.
+    pub fn table(&self, index: usize) -> String {
+        snapshot::call(
+            index,
+            &if let Self::Summed(wanted) = self { wanted.state_name() } else { snapshot::ROWS.into() },
+        )
+    }
+}
+
+/// Compiles an aggregate call.
+pub(crate) fn compile(compiler: &Compiler<'_>, call: &Expr) -> Result<(Operands, Method)> {
     let Expr::AggregateFunction(mut plain) = call.clone().unalias_nested().data else {
         return Err(Error::internal("an aggregate is not one"));
     };
@@ -103,15 +119,13 @@ pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<
     let (function, mut operands) =
         (compiled.function, Operands::of(compiler, compiled.inputs, compiled.filter, false)?);
     let (name, output) = (function.fun().name().to_owned(), function.field().data_type().clone());
-    let only_input = operands.types().exactly_one().ok();
-    let method = match (name.as_str(), only_input) {
-        ("first_value", Some(_)) => Method::First,
-        ("last_value", Some(_)) => Method::Last,
-        (_, Some(input))
-            if !is_distinct
-                && let Some(made) = (Wanted { function: name.clone(), input: input.clone(), output }).make::<M>() =>
-        {
-            Method::Summed(made)
+    let width = operands.types().count();
+    let wanted = operands.types().next().map(|input| Wanted { function: name.clone(), input, output });
+    let method = match (name.as_str(), width) {
+        ("first_value", 1) => Method::First,
+        ("last_value", 1) => Method::Last,
+        _ if let Some(wanted) = wanted.filter(|wanted| !is_distinct && wanted.has_summary(width)) => {
+            Method::Summed(wanted)
         }
         _ => {
             let has_floats = operands.types().any(|data_type| data_type.is_floating());
@@ -133,7 +147,7 @@ pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<
         }
     };
     operands.skips_nulls = match method {
-        Method::Summed(_) => true,
+        Method::Summed(_) => width == 1,
         Method::First | Method::Last => ignores_nulls,
         Method::Foreign(_) => false,
     };
@@ -141,7 +155,7 @@ pub(super) fn compile<M: Maker>(compiler: &Compiler<'_>, call: &Expr) -> Result<
 }
 
 /// An aggregate that has to be given its rows.
-pub(super) struct Foreign {
+pub(crate) struct Foreign {
     /// One of DataFusion's is without its `DISTINCT`, which would fold the values in no certain order.
     function: Arc<AggregateFunctionExpr>,
     /// The call as it is written, if it can take rows back with no trace.
@@ -154,6 +168,11 @@ impl Foreign {
     /// How many of the operands are arguments, if only the first row with the same ones counts.
     pub fn distinct_width(&self) -> Option<usize> {
         self.distinct.as_ref().map(|_| self.function.expressions().len())
+    }
+
+    pub fn has_fixed_size(&self) -> bool {
+        let result = self.function.field();
+        result.data_type().is_primitive() || *result.data_type() == DataType::Boolean
     }
 
     /// The result for these operands, in this order.

@@ -35,12 +35,18 @@ pub(crate) fn batch_of(
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
 }
 
+/// A compiled scalar expression, which is evaluated on whole batches.
 #[derive(Clone, Debug)]
 pub(crate) struct Expression(Arc<dyn PhysicalExpr>);
 
 impl Expression {
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         Ok(self.0.evaluate(batch)?.into_array(batch.num_rows())?)
+    }
+
+    /// Whether it only picks a column.
+    pub fn is_column(&self) -> bool {
+        self.0.is::<datafusion::physical_expr::expressions::Column>()
     }
 
     /// NULL where `selected` is false, without evaluating those rows.
@@ -80,12 +86,16 @@ impl<'a> Compiler<'a> {
         Self { state, schema: schema.clone() }
     }
 
+    pub(super) fn state(&self) -> &'a SessionState {
+        self.state
+    }
+
     /// A compiler for other columns.
     pub(super) fn over(&self, schema: &DFSchemaRef) -> Self {
         Self::new(self.state, schema)
     }
 
-    pub(super) fn schema(&self) -> &DFSchemaRef {
+    pub fn schema(&self) -> &DFSchemaRef {
         &self.schema
     }
 

@@ -1,12 +1,23 @@
 //! Filters and projections, which keep no state.
 
-use arrow::array::RecordBatch;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Int64Type, SchemaRef};
+use itertools::Itertools;
 
 use super::expression::{Expression, batch_of};
-use super::row_errors::{RowErrors, pick};
+use super::runtime::{
+    Handoff, Inbox, Operator, Output, RowErrors, SourceView, Streaming, Transform, known, pick, too_large,
+};
 use crate::error::Result;
+use crate::store::Key;
+
+/// So many rows are evaluated at once, or fewer if a step makes arrays, whose size nothing tells beforehand.
+const SLICE_ROWS: usize = 65_536;
+const ARRAY_SLICE_ROWS: usize = 1_024;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
@@ -30,28 +41,24 @@ pub(crate) struct Steps {
 
 impl Steps {
     /// Leaves out batches that come to have no rows.
-    pub fn apply(&self, batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
-        self.apply_describing(&batches, |index, rows| pick(&batches[index], rows))
+    pub fn apply(&self, batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
+        batches.iter().map(|batch| self.apply_describing(batch, |rows| pick(batch, rows))).flatten_ok().collect()
     }
 
-    /// `describe` returns what is to be recorded of some rows of the batch that has this index.
-    pub(super) fn apply_describing(
+    /// `describe` returns what is to be recorded of some rows that have failed.
+    fn apply_describing(
         &self,
-        batches: &[RecordBatch],
-        describe: impl Fn(usize, &[usize]) -> Result<RecordBatch>,
+        batch: &RecordBatch,
+        describe: impl Fn(&[usize]) -> Result<RecordBatch>,
     ) -> Result<Vec<RecordBatch>> {
-        let mut output = Vec::new();
-        for (index, batch) in batches.iter().enumerate() {
-            let (results, failures) = self.errors.split(batch, |rows| {
-                self.steps.iter().try_fold(rows.clone(), |rows, step| match rows.num_rows() {
-                    0 => Ok(rows),
-                    _ => self.take_step(step, rows),
-                })
-            })?;
-            self.errors.record(failures, |rows| describe(index, rows))?;
-            output.extend(results.into_iter().filter(|rows| rows.num_rows() > 0));
-        }
-        Ok(output)
+        let (mut results, failures) = self.errors.split(batch, |rows| {
+            self.steps.iter().try_fold(rows.clone(), |rows, step| match rows.num_rows() {
+                0 => Ok(rows),
+                _ => self.take_step(step, rows),
+            })
+        })?;
+        results.retain(|rows| rows.num_rows() > 0);
+        self.errors.record(failures, describe).map(|()| results)
     }
 
     fn take_step(&self, step: &Step, batch: RecordBatch) -> Result<RecordBatch> {
@@ -65,5 +72,59 @@ impl Steps {
             Step::Try(_) if !self.errors.is_tolerant() => Ok(batch),
             Step::Try(expressions) | Step::Check(expressions) => evaluate(expressions).map(|_| batch.clone()),
         }
+    }
+
+    fn slice_rows(&self) -> usize {
+        let mut outputs = self.steps.iter().flat_map(|step| match step {
+            Step::Project(expressions, schema) => expressions.iter().zip(schema.fields()).collect(),
+            _ => Vec::new(),
+        });
+        let makes_arrays = outputs.any(|(expression, field)| field.data_type().is_nested() && !expression.is_column());
+        if makes_arrays { ARRAY_SLICE_ROWS } else { SLICE_ROWS }
+    }
+}
+
+/// [`Steps`] as an operator of a dataflow.
+pub(crate) struct Calc {
+    steps: Steps,
+    /// Present in a leaf, whose input starts with a column of positions. By those it finds the whole of a row that has
+    /// failed, with the columns that the query does not read.
+    source: Option<Handoff<SourceView>>,
+    /// While this is set, it drops its input without evaluating it.
+    is_muted: Arc<AtomicBool>,
+    /// It is lowered for the rest of a piece, if the values of a slice are too large together.
+    slice_rows: usize,
+}
+
+impl Calc {
+    pub fn boxed(steps: Steps, source: Option<Handoff<SourceView>>, is_muted: Arc<AtomicBool>) -> Box<dyn Operator> {
+        Streaming::boxed(Self { slice_rows: steps.slice_rows(), steps, source, is_muted })
+    }
+
+    fn apply(&self, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
+        let Some(source) = &self.source else { return self.steps.apply(std::slice::from_ref(batch)) };
+        let (positions, times) = (batch.column(0).as_primitive::<Int64Type>().values(), known(batch));
+        self.steps.apply_describing(&batch.project(&(1..batch.num_columns()).collect_vec())?, |rows| {
+            let keys = rows.iter().map(|&row| Key { time: times[row], position: positions[row] }).collect_vec();
+            SourceView::in_slot(source)?.history.rows_at(&keys)
+        })
+    }
+}
+
+impl Transform for Calc {
+    const PURPOSE: (&str, &str) = ("reading its input", "Run fewer queries at once");
+
+    fn step(&mut self, inbox: &mut Inbox, output: &mut Output) -> Result<()> {
+        let Some(batch) = inbox.peek() else { return Ok(()) };
+        let rows = batch.slice(0, self.slice_rows.min(batch.num_rows()));
+        match if self.is_muted.load(Ordering::Relaxed) { Ok(Vec::new()) } else { self.apply(&rows) } {
+            Err(error) if too_large(&error) && rows.num_rows() > 1 => self.slice_rows = rows.num_rows() / 2,
+            results => {
+                results?.into_iter().for_each(|batch| output.push(batch));
+                inbox.take(rows.num_rows());
+                self.slice_rows = if inbox.is_empty() { self.steps.slice_rows() } else { self.slice_rows };
+            }
+        }
+        Ok(())
     }
 }

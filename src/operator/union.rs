@@ -1,56 +1,76 @@
 //! `UNION ALL` of live inputs.
 
-use arrow::compute::SortOptions;
-use arrow::datatypes::{Schema, SchemaRef};
+use std::sync::Arc;
 
-use super::snapshot::{Restore, Save};
-use super::stage::{Operator, Purpose, known, known_at, own_columns, with_known};
-use super::{Delta, Load, Reorder, Resources, Stage};
-use crate::error::Result;
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::datatypes::{Schema, SchemaRef};
+use itertools::Itertools;
+
+use super::buffers::Reorder;
+use super::runtime::{
+    Delta, Operator, Save, Section, Stats, Watermark, known, known_at, out_of_memory, own_columns, with_sequence,
+};
+use super::spec::RISING;
+use crate::error::{Error, Result};
+use crate::kernels::budget::Budget;
+use crate::store::format::snapshot;
 use crate::types::time::END;
 
-const PURPOSE: Purpose = Purpose("a UNION ALL", "Advance the watermark of the stream that is furthest back");
-
-/// Gives rows in the order in which they were known, and those that tie by branch.
+/// Emits rows in the order in which they were known, and those that tie by branch.
 pub(crate) struct Union {
-    branches: Vec<Reorder>,
-    /// It holds nothing between steps.
-    merge: Reorder,
+    /// Its rows have their branch in the place of a sequence number.
+    held: Reorder,
     schema: SchemaRef,
+    /// By branch.
+    watermarks: Vec<Watermark>,
+    /// That of all branches together.
+    watermark: Watermark,
 }
 
 impl Union {
-    pub fn stage(branches: usize, output: &Schema, resources: &Resources) -> Result<Stage> {
-        let schema = with_known(output.fields());
-        let by_time = || Reorder::new(&schema, &[(output.fields().len(), SortOptions::default())]);
-        let (branches, merge) = ((0..branches).map(|_| by_time()).collect::<Result<_>>()?, by_time()?);
-        Ok(Stage::new(Self { branches, merge, schema }, PURPOSE, resources))
+    pub fn new(branches: usize, output: &Schema) -> Result<Self> {
+        let (schema, width) = (with_sequence(output.fields()), output.fields().len());
+        let held = Reorder::new(&schema, &[(width + 1, RISING), (width, RISING)])?;
+        Ok(Self { held, schema, watermarks: vec![Watermark::default(); branches], watermark: Watermark::default() })
     }
 }
 
 impl Operator for Union {
-    fn push(&mut self, inputs: Vec<Delta>) -> Result<Delta> {
-        let (output, mut due) = (Delta::after_all(&inputs), Vec::new());
-        for (branch, input) in self.branches.iter_mut().zip(inputs) {
+    fn push(&mut self, branch: usize, Delta { rows, watermark, .. }: Delta) -> Result<()> {
+        self.watermarks[branch] = watermark;
+        self.watermark = Watermark::of_all(&self.watermarks);
+        rows.iter().try_for_each(|batch| {
             // What the end of one input decides does not wait for the end of the others.
-            let rows = input.rows.iter().map(|batch| {
-                let times = known(batch).iter().map(|&time| if time == END { input.watermark } else { time });
-                known_at(&self.schema, own_columns(batch), Vec::from_iter(times))
-            });
-            due.extend(branch.push(rows.collect::<Result<_>>()?, (!output.finished).then_some(output.watermark))?);
-        }
-        Ok(Delta { rows: self.merge.push(due, None)?, ..output })
+            let times = known(batch).iter().map(|&time| if time == END { watermark.time } else { time }).collect_vec();
+            let branches: ArrayRef = Arc::new(Int64Array::from_value(branch as i64, times.len()));
+            self.held.add(known_at(&self.schema, own_columns(batch).chain([branches]), times)?)
+        })
     }
 
-    fn add_to(&self, load: &mut Load) {
-        self.branches.iter().for_each(|branch| branch.add_to(load));
+    fn poll(&mut self, budget: Budget) -> Result<Delta> {
+        let (watermark, width) = (self.watermark, self.schema.fields().len() - 2);
+        let rows = self.held.release((!watermark.finished).then_some(watermark.time), budget.bytes)?;
+        let pending = self.held.first_time().filter(|&time| watermark.is_past(time));
+        Delta::new(Vec::from_iter(rows), watermark, pending).project(&(0..width).chain([width + 1]).collect_vec())
+    }
+
+    fn is_ahead(&self, branch: usize) -> bool {
+        self.watermarks[branch].time > self.watermark.time
+    }
+
+    fn add_to(&self, stats: &mut Stats) {
+        self.held.add_to(stats);
+    }
+
+    fn out_of_memory(&self) -> Error {
+        out_of_memory("a UNION ALL", "Advance the watermark of the stream that is furthest back")
     }
 
     fn save(&self, save: Save<'_>) -> Result<()> {
-        self.branches.iter().try_for_each(|branch| branch.save(save))
+        self.held.batches().try_for_each(|rows| save(Section::new(snapshot::ROWS).with_rows(rows.clone())))
     }
 
-    fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        self.branches.iter_mut().try_for_each(|branch| branch.restore(next, &self.schema))
+    fn restore(&mut self, section: Section) -> Result<()> {
+        self.held.add(section.rows(&self.schema)?)
     }
 }

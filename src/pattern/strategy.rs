@@ -45,3 +45,10 @@ impl Default for CorrelationSettings {
         Self { strategy: None, uses_cache: true }
     }
 }
+
+/// The strategy that a correlation follows, with the reason that `EXPLAIN` gives for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Choice {
+    pub strategy: Strategy,
+    pub reason: String,
+}

@@ -12,10 +12,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, JoinType, 
 
 use super::constant::signed_nanoseconds;
 use super::lineage::reads_stream;
-use super::stage::{Kind, Order, StageNode};
+use super::node::OperatorNode;
 use crate::error::Result;
 use crate::expr::{Call, IN_NANOSECONDS, SORT_KEY};
-use crate::operator::JoinSpec;
+use crate::operator::{JoinSpec, Kind, Order, TimeJoinSpec};
 use crate::types::time::{self, DAY};
 
 /// In every pair, the right column minus the left one is within `reach`.
@@ -63,11 +63,10 @@ pub(super) fn spec(terms: Vec<Expr>, sides: [&DFSchema; 2], keeps_unpaired: [boo
 /// The node for a join within a bound.
 pub(super) fn timed(join: &Join, bound: TimeBound, keeps_unpaired: [bool; 2]) -> Result<LogicalPlan> {
     let spec = spec(terms_of(join), [join.left.schema(), join.right.schema()], keeps_unpaired);
-    let inputs = [&join.left, &join.right]
-        .into_iter()
-        .zip(bound.columns)
-        .map(|(side, column)| (LogicalPlan::clone(side), Order::by_time(side.schema().qualified_field(column).into())));
-    StageNode::plan(Kind::Join(spec, bound.reach), inputs.collect(), Arc::new(DFSchema::empty()))
+    let sides = [&*join.left, &*join.right];
+    let orders = [0, 1].map(|side| Order::by_time(sides[side].schema().qualified_field(bound.columns[side]).into()));
+    let kind = Kind::TimeJoin(TimeJoinSpec { join: spec, reach: bound.reach });
+    OperatorNode::plan(kind, sides.map(Clone::clone).into(), orders.into(), Arc::new(DFSchema::empty()))
 }
 
 /// For an optimized one-time query. DataFusion would test every two rows that have the same key.

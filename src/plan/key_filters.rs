@@ -10,10 +10,10 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 
-use super::node::{Operation, PatternNode};
+use super::node::OperatorNode;
 use super::source::equalities;
 use crate::error::Result;
-use crate::operator::{Compiler, MatchSpec, Slot, Source};
+use crate::operator::{Compiler, Kind, MatchSpec, Slot, Source};
 use crate::pattern::RowsPerMatch;
 
 /// For a plan whose filters have moved down as far as its patterns.
@@ -23,12 +23,10 @@ pub(super) fn add(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan
 
 fn add_below(plan: LogicalPlan, above: Option<&Expr>, state: &SessionState) -> Result<LogicalPlan> {
     let own = if let LogicalPlan::Filter(filter) = &plan { Some(filter.predicate.clone()) } else { None };
-    let predicate = match PatternNode::of(&plan) {
-        Some(PatternNode { operation: Operation::Correlate(_), .. }) => return Ok(plan),
-        Some(PatternNode { operation: Operation::Match(recognition), inputs, .. }) => {
-            conjunction(terms_for_keys(&plan, &recognition.spec, above, &inputs[0], state)?)
-        }
-        None => None,
+    let predicate = match OperatorNode::of(&plan).map(|node| (&*node.kind, &node.inputs)) {
+        Some((Kind::Correlate(_), _)) => return Ok(plan),
+        Some((Kind::Match(it), inputs)) => conjunction(terms_for_keys(&plan, &it.spec, above, &inputs[0], state)?),
+        _ => None,
     };
     let rewritten = plan.map_children(|input| {
         let input = add_below(input, own.as_ref(), state)?;

@@ -15,12 +15,11 @@ use datafusion::logical_expr::{
 
 use super::join::{Difference, difference, same_time, terms_of};
 use super::lineage::{index_of, reads_stream};
-use super::node::{Operation, PatternNode};
+use super::node::OperatorNode;
 use super::source::StreamTable;
-use super::stage::{Kind, Order, StageNode};
-use super::time_role::{TimeRole, time_role};
+use super::time_role::time_role;
 use crate::error::{Code, Result};
-use crate::operator::{Bound, SlidingCall, SlidingSpec};
+use crate::operator::{Bound, Kind, Order, SlidingCall, SlidingSpec, TimeRole};
 use crate::store::POSITION;
 use crate::types::time;
 
@@ -36,8 +35,9 @@ pub(super) fn check(plan: &LogicalPlan, time: Option<usize>, what: &str) -> Resu
 
 /// Whether the time at which a result of `plan` counts as known can be before some row that it depends on.
 pub(super) fn is_in_results(plan: &LogicalPlan) -> bool {
-    let takes_own_time = PatternNode::of(plan).is_some()
-        || StageNode::of(plan).is_some_and(|node| matches!(*node.kind, Kind::Windows(_) | Kind::Sessions { .. }));
+    let takes_own_time = OperatorNode::of(plan).is_some_and(|it| {
+        matches!(*it.kind, Kind::Match(_) | Kind::Correlate(_) | Kind::Windows(_) | Kind::Sessions(_))
+    });
     match takes_own_time || StreamTable::of(plan).is_some() {
         true => find(plan, None, &[]).is_some(),
         false => plan.inputs().into_iter().any(is_in_results),
@@ -77,10 +77,12 @@ fn find(plan: &LogicalPlan, time: Option<usize>, above: &[Expr]) -> Option<Strin
             .iter()
             .any(|query| query.looks_ahead)
             .then(|| format!("continuous query \"{}\"", table.name)),
-        _ if let Some(node) = StageNode::of(plan) => match &*node.kind {
-            Kind::AsOf(_, nearest) if nearest.is_forward || nearest.offset > 0 => Some("an ASOF JOIN".into()),
+        _ if let Some(node) = OperatorNode::of(plan) => match &*node.kind {
+            Kind::Match(it) => find(&node.inputs[0], it.spec.order_by.first().map(|(column, _)| *column), &[]),
+            Kind::Correlate(_) => find(&node.inputs[0], None, &[]),
+            Kind::AsOf(it) if it.nearest.is_forward || it.nearest.offset > 0 => Some("an ASOF JOIN".into()),
             // A window is known only at its end, and a match after its start.
-            Kind::AsOf(..) if is_ordered_before_known(&node.inputs[1], &node.orders[1]) => Some("an ASOF JOIN".into()),
+            Kind::AsOf(_) if is_ordered_before_known(&node.inputs[1], &node.orders[1]) => Some("an ASOF JOIN".into()),
             Kind::Sliding(spec) => {
                 let input = &node.inputs[0];
                 let time = time.filter(|&time| time < input.schema().fields().len());
@@ -92,10 +94,6 @@ fn find(plan: &LogicalPlan, time: Option<usize>, above: &[Expr]) -> Option<Strin
                 .iter()
                 .zip(&node.orders)
                 .find_map(|(input, order)| find(input, order.clock(input.schema()).map(|clock| clock.column), &[])),
-        },
-        _ if let Some(PatternNode { operation, inputs, .. }) = PatternNode::of(plan) => match operation {
-            Operation::Match(it) => find(&inputs[0], it.spec.order_by.first().map(|(column, _)| *column), &[]),
-            Operation::Correlate(_) => find(&inputs[0], None, &[]),
         },
         _ => plan.inputs().into_iter().find_map(|input| find(input, time, &[])),
     }

@@ -1,8 +1,8 @@
 //! From a syntax tree to something that runs: a DataFusion plan, or a continuous query's dataflow.
 //!
 //! DataFusion plans all ordinary SQL. It hands each `MATCH_RECOGNIZE` and each `JOIN … RECENCY` to
-//! [`bind`], which makes a [`node::PatternNode`] of it. Windows and joins by time become a [`stage::StageNode`].
-//! From there a one-time query goes to [`exec`], and a continuous one to [`continuous`]. Both build the same operators.
+//! [`bind`], which makes an [`OperatorNode`] of it, as it does of windows and joins by time. From there a one-time
+//! query goes to [`exec`], and a continuous one to [`continuous`]. Both build the same operators.
 
 mod apply;
 mod async_method;
@@ -26,7 +26,6 @@ mod sides;
 mod sort_keys;
 mod source;
 mod spread;
-mod stage;
 mod state;
 mod stateless;
 mod subqueries;
@@ -50,7 +49,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::expr::{Desugar, ExpressionPlanner};
 use crate::ingest::Surveys;
 use crate::operator::{Function, ResultCache, follows_row_order, register_functions};
@@ -60,10 +59,11 @@ use crate::sql::{Normalize, Query};
 use crate::store::Catalog;
 use crate::types::Zone;
 pub(crate) use constant::{PointInTime, interval_nanoseconds};
-pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead, Tables};
+pub(crate) use continuous::{ContinuousPlan, LookupColumn, Part, StreamRead, TableRead, Tables};
 pub(crate) use exec::{Batches, properties_of};
+pub(crate) use node::OperatorNode;
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
-pub(crate) use source::{FileAccess, GIVEN_ROWS, System};
+pub(crate) use source::{FileAccess, GIVEN_ROWS, RowCondition, System, Test, sort_format};
 use spread::Placement;
 pub(crate) use spread::{Feed, Job, TaskExecutor, Workers};
 use state::StatementState;
@@ -98,7 +98,7 @@ pub(crate) fn base_state(
     *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
     let builder = builder.with_physical_optimizer_rule(Arc::new(source::ExactCopy));
-    let mut state = rules::build_with_rules(builder.with_query_planner(Arc::new(exec::PatternPlanner)))?;
+    let mut state = rules::build_with_rules(builder.with_query_planner(Arc::new(exec::OperatorPlanner)))?;
     register_functions(&mut state, functions).map(|()| state)
 }
 
@@ -293,11 +293,6 @@ fn needs_order(plan: &LogicalPlan) -> bool {
         LogicalPlan::Window(window) => time_role::is_numbering(window),
         other => matches!(other, LogicalPlan::Extension(_)),
     }
-}
-
-/// Says why a query cannot be continuous, and what to write instead.
-fn refuse(what: &str, hint: &str) -> Error {
-    Code::Unsupported.error(format!("a continuous query cannot {what}")).with_hint(hint)
 }
 
 /// Such a query gives its rows in the stream's order.

@@ -1,65 +1,58 @@
-//! The logical plan's node for a pattern or a correlation.
+//! The logical plan's node for an operator: a pattern, a correlation, a window or a join by time.
 
 use std::cmp::Ordering;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, DFSchemaRef};
+use arrow::datatypes::Field;
+use datafusion::common::{Column, DFSchema, DFSchemaRef};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr::{AggregateFunction, Case};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
-use super::time_role::TimeRole;
-use crate::error::{Place, Result};
-use crate::operator::{CorrelationSpec, MatchSpec, stamp_fields};
-use crate::pattern::Engine;
-use crate::types::time::Time;
+use crate::error::{Error, Result};
+use crate::operator::{Blueprint, Kind, Layout, Mode, Order, Origin, Recognition, stamp_fields};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Recognition {
-    pub spec: MatchSpec,
-    pub engine: Engine,
-    /// For a one-time query.
-    pub horizon: Time,
-    /// What the first `ORDER BY` column is to its rows, and where it stands.
-    pub order_role: TimeRole,
-    pub order_place: Place,
-    /// How many `ORDER BY` columns the clause has. The rest of the spec's keep ties in their source order.
-    pub asked_order: usize,
-    /// For errors while it runs. `None` if it is in a view, whose text the client did not send.
-    pub place: Option<Place>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Operation {
-    Match(Arc<Recognition>),
-    /// Both inputs keep their stamps.
-    Correlate(Arc<CorrelationSpec>),
-}
-
-/// The optimizer sees no expressions here, since they read slots and pairs, not the inputs' columns.
-/// It keeps every input column, in its place.
+/// One operator in a logical plan. What it does, and what the optimizer may do around it, is for its [`Kind`] to say.
+///
+/// Its columns are those of its inputs, if its [`Layout`] passes them on, and then its own. The optimizer sees none of
+/// its expressions, and so rewrites none.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct PatternNode {
-    pub operation: Operation,
+pub(crate) struct OperatorNode {
+    pub kind: Arc<Kind>,
     pub inputs: Vec<LogicalPlan>,
-    pub keeps_stamps: bool,
+    /// By input. An opaque operator has none, since its spec names columns by position.
+    pub orders: Vec<Order>,
+    pub own: DFSchemaRef,
     schema: DFSchemaRef,
 }
 
-impl PatternNode {
-    pub fn plan(operation: Operation, inputs: Vec<LogicalPlan>, keeps_stamps: bool) -> Result<LogicalPlan> {
-        let mut schema = match &operation {
-            Operation::Match(recognition) => Arc::new(DFSchema::try_from(recognition.spec.output.clone())?),
-            Operation::Correlate(spec) => spec.output().clone(),
+impl OperatorNode {
+    pub fn plan(kind: Kind, inputs: Vec<LogicalPlan>, orders: Vec<Order>, own: DFSchemaRef) -> Result<LogicalPlan> {
+        Ok(LogicalPlan::Extension(Extension { node: Arc::new(Self::new(Arc::new(kind), inputs, orders, own)?) }))
+    }
+
+    /// For a pattern or a correlation, whose spec has its columns.
+    pub fn pattern(kind: Kind, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+        let own = output_of(&kind)?;
+        Self::plan(kind, inputs, Vec::new(), own)
+    }
+
+    fn new(kind: Arc<Kind>, inputs: Vec<LogicalPlan>, orders: Vec<Order>, own: DFSchemaRef) -> Result<Self> {
+        let Layout::Extends { nullable } = kind.layout() else {
+            return Ok(Self { schema: own.clone(), kind, inputs, orders, own });
         };
-        if keeps_stamps {
-            schema = Arc::new(
-                schema.join(&DFSchema::from_unqualified_fields(stamp_fields().collect(), Default::default())?)?,
-            );
-        }
-        Ok(LogicalPlan::Extension(Extension { node: Arc::new(Self { operation, inputs, keeps_stamps, schema }) }))
+        let passed = inputs.iter().zip(nullable).flat_map(|(input, may_be_missing)| {
+            input.schema().iter().map(move |(table, field)| {
+                (table.cloned(), Arc::new(Field::clone(field).with_nullable(may_be_missing || field.is_nullable())))
+            })
+        });
+        let fields = passed.chain(own.iter().map(|(table, field)| (table.cloned(), field.clone()))).collect();
+        let schema = Arc::new(DFSchema::new_with_metadata(fields, inputs[0].schema().metadata().clone())?);
+        Ok(Self { kind, inputs, orders, own, schema })
     }
 
     pub fn of(plan: &LogicalPlan) -> Option<&Self> {
@@ -69,40 +62,110 @@ impl PatternNode {
         }
     }
 
-    pub fn with_stamps(&self) -> Result<LogicalPlan> {
-        Self::plan(self.operation.clone(), self.inputs.clone(), true)
+    /// The node and the clause, if `plan` is a `MATCH_RECOGNIZE`.
+    pub fn of_match(plan: &LogicalPlan) -> Option<(&Self, &Recognition)> {
+        let node = Self::of(plan)?;
+        if let Kind::Match(recognition) = &*node.kind { Some((node, recognition)) } else { None }
     }
 
-    pub fn own_expressions(&self) -> Vec<Expr> {
-        match &self.operation {
-            Operation::Match(recognition) => {
-                recognition.spec.clone().expressions_mut().map(|expr| expr.clone()).collect()
+    /// The node, if `plan` is a pattern or a correlation. Those can give the stamps of their matches.
+    pub fn of_pattern(plan: &LogicalPlan) -> Option<&Self> {
+        Self::of(plan).filter(|node| node.kind.layout() == Layout::Opaque)
+    }
+
+    /// The same pattern or correlation, with the stamps after its columns.
+    pub fn with_stamps(&self) -> Result<LogicalPlan> {
+        let stamps = DFSchema::from_unqualified_fields(stamp_fields().collect(), Default::default())?;
+        Self::plan(
+            Kind::clone(&self.kind),
+            self.inputs.clone(),
+            Vec::new(),
+            Arc::new(output_of(&self.kind)?.join(&stamps)?),
+        )
+    }
+
+    pub fn blueprint(&self, state: &Arc<SessionState>, mode: Mode) -> Blueprint {
+        let inputs = self.inputs.iter().map(|input| input.schema().clone()).collect();
+        Blueprint { kind: self.kind.clone(), inputs, output: self.schema.clone(), state: state.clone(), mode }
+    }
+
+    /// What it computes of each row of one input, and could fail on.
+    pub fn operands(&self, input: usize) -> Vec<Expr> {
+        let of_call = |expr: &Expr| match expr.clone().unalias() {
+            Expr::AggregateFunction(AggregateFunction { params, .. }) => {
+                let values = params.args.into_iter().chain(params.order_by.into_iter().map(|key| key.expr));
+                let selected = |value| match &params.filter {
+                    Some(filter) => Expr::Case(Case::new(None, vec![(filter.clone(), Box::new(value))], None)),
+                    None => value,
+                };
+                values.map(selected).collect()
             }
-            Operation::Correlate(spec) => spec.expressions().cloned().collect(),
+            other => vec![other],
+        };
+        let all = match self.inputs.len() {
+            1 => self.kind.expressions().into_iter().flat_map(of_call).collect(),
+            _ => self.kind.key(input).unwrap_or_default(),
+        };
+        all.into_iter().filter(|expr| !matches!(expr, Expr::Column(_) | Expr::Literal(..))).collect()
+    }
+
+    pub fn origin(&self, column: usize) -> Origin {
+        let (left_width, passed) = (self.inputs[0].schema().fields().len(), self.passed_columns());
+        match column {
+            _ if column >= passed => Origin::Own(column - passed),
+            _ if column < left_width => Origin::Input(0, column),
+            _ => Origin::Input(1, column - left_width),
         }
+    }
+
+    fn passed_columns(&self) -> usize {
+        self.schema.fields().len() - self.own.fields().len()
+    }
+
+    /// The column that its output is in order of.
+    pub fn rising_column(&self) -> Option<usize> {
+        let order = self.orders.first()?;
+        let clock = order.clock(self.inputs[0].schema()).map(|clock| (&order.keys[0].0, clock.column));
+        match self.kind.rising_column(clock)? {
+            Origin::Own(column) => Some(self.passed_columns() + column),
+            Origin::Input(0, column) => Some(column),
+            _ => None,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        self.kind.describe().unwrap_or_else(|| {
+            let order = self.orders.iter().flat_map(|order| &order.keys[..order.asked]).map(|(column, _)| column);
+            format!("order=[{}], exprs=[{}]", order.format(", "), self.kind.expressions().iter().format(", "))
+        })
     }
 }
 
-impl Eq for PatternNode {}
+fn output_of(pattern: &Kind) -> Result<DFSchemaRef> {
+    match pattern {
+        Kind::Match(recognition) => Ok(Arc::new(DFSchema::try_from(recognition.spec.output.clone())?)),
+        Kind::Correlate(spec) => Ok(spec.output().clone()),
+        _ => Err(Error::internal("only patterns have stamps")),
+    }
+}
 
-impl Hash for PatternNode {
+impl Eq for OperatorNode {}
+
+impl Hash for OperatorNode {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.inputs.hash(state);
     }
 }
 
-impl PartialOrd for PatternNode {
+impl PartialOrd for OperatorNode {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         self.inputs.partial_cmp(&other.inputs).filter(|order| order.is_ne() || self == other)
     }
 }
 
-impl UserDefinedLogicalNodeCore for PatternNode {
+impl UserDefinedLogicalNodeCore for OperatorNode {
     fn name(&self) -> &str {
-        match self.operation {
-            Operation::Match(_) => "MatchRecognize",
-            Operation::Correlate(_) => "Correlation",
-        }
+        self.kind.name()
     }
 
     fn inputs(&self) -> Vec<&LogicalPlan> {
@@ -118,27 +181,31 @@ impl UserDefinedLogicalNodeCore for PatternNode {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.operation {
-            Operation::Match(recognition) => {
-                let conditions = recognition.spec.variables.iter().zip(&recognition.spec.conditions);
-                let defined =
-                    conditions.filter_map(|(name, condition)| Some(format!("{name} AS {}", condition.as_ref()?)));
-                write!(f, "MatchRecognize: define=[{}]", defined.format(", "))
-            }
-            Operation::Correlate(spec) => write!(f, "Correlation: on={}", spec.on),
-        }
+        write!(f, "{}: {}", self.name(), self.describe())
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, inputs: Vec<LogicalPlan>) -> datafusion::common::Result<Self> {
-        Ok(Self {
-            operation: self.operation.clone(),
-            inputs,
-            keeps_stamps: self.keeps_stamps,
-            schema: self.schema.clone(),
-        })
+        Ok(Self::new(self.kind.clone(), inputs, self.orders.clone(), self.own.clone())?)
     }
 
-    fn necessary_children_exprs(&self, _: &[usize]) -> Option<Vec<Vec<usize>>> {
-        Some(self.inputs.iter().map(|input| (0..input.schema().fields().len()).collect()).collect())
+    fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
+        let stays = |(index, column): &(usize, Column)| !self.kind.lets_filter_pass(column, self.origin(*index));
+        self.schema.columns().into_iter().enumerate().filter(stays).map(|(_, column)| column.name).collect()
+    }
+
+    fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
+        let read = self.kind.expressions().into_iter().flat_map(Expr::column_refs).collect_vec();
+        let needs = self.inputs.iter().map(LogicalPlan::schema).enumerate().map(|(index, input)| {
+            let Some(order) = self.orders.get(index) else { return (0..input.fields().len()).collect() };
+            let named = read.iter().copied().chain(order.keys.iter().map(|(column, _)| column));
+            let passed = wanted.iter().filter_map(|&column| match self.origin(column) {
+                Origin::Input(from, column) if from == index => Some(column),
+                _ => None,
+            });
+            BTreeSet::from_iter(named.filter_map(|it| input.maybe_index_of_column(it)).chain(passed))
+                .into_iter()
+                .collect()
+        });
+        Some(needs.collect())
     }
 }

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use postgres_types::Type;
 use sqlparser::ast;
 
-use super::node::PatternNode;
+use super::node::OperatorNode;
 use crate::error::Result;
 use crate::render::pg_type_of;
 
@@ -37,7 +37,8 @@ pub(crate) fn note_parameter_type(expr: &ast::Expr, pg_type: Type, types: &mut [
 /// Fills the gaps in `types` with those that binding has given the placeholders of `plan`.
 pub(crate) fn parameter_types(plan: &LogicalPlan, types: &mut [Option<Type>]) -> Result<()> {
     plan.apply_with_subqueries(|plan| {
-        let own = PatternNode::of(plan).map_or_else(|| plan.expressions(), PatternNode::own_expressions);
+        let own = OperatorNode::of(plan)
+            .map_or_else(|| plan.expressions(), |it| it.kind.expressions().into_iter().cloned().collect());
         let count_of_rows = matches!(plan, LogicalPlan::Limit(_)).then_some(Type::INT8);
         for expr in own {
             expr.apply(|expr| {

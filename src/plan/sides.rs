@@ -7,17 +7,18 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 
 use super::lineage::origin;
-use super::node::{Operation, PatternNode, Recognition};
+use super::node::OperatorNode;
 use super::source::StreamTable;
 use super::stateless::Stateless;
-use super::time_role::TimeRole;
 use crate::error::Result;
 use crate::operator::{
     CorrelationPlan, CorrelationSpec, LEFT, MatchPlan, Obstacles, PartitionKey, PatternIdentity, ProbePlan, Prober,
-    RIGHT, Resources, ResultCache, RowErrors, Source, Steps,
+    RIGHT, Recognition, Resources, ResultCache, RowErrors, Source, Steps, TimeRole,
 };
+use crate::pattern::strategy::CorrelationSettings;
 use crate::types::time::Time;
 
+/// A correlation's compiled plan, and what its two sides consist of.
 pub(super) struct Sides<'a> {
     pub plan: Arc<CorrelationPlan>,
     /// `None` if the optimizer has left more of a side than a pattern, filters and projections, or less.
@@ -25,6 +26,7 @@ pub(super) struct Sides<'a> {
     pub obstacles: Obstacles,
 }
 
+/// A pattern, with its input and with the filters and projections of its matches.
 pub(super) struct Side<'a> {
     whole: &'a LogicalPlan,
     pub after: Stateless<'a>,
@@ -56,10 +58,7 @@ impl<'a> Sides<'a> {
 impl<'a> Side<'a> {
     fn of(whole: &'a LogicalPlan) -> Option<Self> {
         let after = Stateless::of(whole);
-        let PatternNode { operation: Operation::Match(recognition), inputs, .. } = PatternNode::of(after.source)?
-        else {
-            return None;
-        };
+        let (OperatorNode { inputs, .. }, recognition) = OperatorNode::of_match(after.source)?;
         Some(Self { whole, after, recognition, input: &inputs[0] })
     }
 
@@ -131,7 +130,7 @@ impl<'a> Side<'a> {
     }
 }
 
-/// With the database's cache, if `spec` may use it.
-pub(super) fn prober(plan: Arc<ProbePlan>, spec: &CorrelationSpec, resources: &Resources) -> Result<Prober> {
-    Prober::new(plan, resources.extension::<ResultCache>().filter(|_| spec.settings.uses_cache), resources)
+/// With the database's cache, if the settings allow that.
+pub(super) fn prober(plan: Arc<ProbePlan>, settings: CorrelationSettings, resources: &Resources) -> Result<Prober> {
+    Prober::new(plan, resources.extension::<ResultCache>().filter(|_| settings.uses_cache), resources)
 }

@@ -12,8 +12,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, 
 
 use super::Planner;
 use super::apply::{members_of, subquery_of};
-use super::node::{Operation, PatternNode, Recognition};
+use super::node::OperatorNode;
 use crate::error::{Code, Error, Result};
+use crate::operator::{Kind, Recognition};
 
 impl Planner {
     /// The result of each subquery, in the order in which [`inline`] takes them. One that is not constant has no rows.
@@ -113,7 +114,7 @@ fn compare_with_all(SetComparison { expr, op, quantifier, .. }: SetComparison, v
 
 fn replace(plan: LogicalPlan, mut replacement: impl FnMut(Expr) -> Result<Expr>) -> Result<LogicalPlan> {
     let replaced = plan.transform_up_with_subqueries(|plan| {
-        let Some(node @ PatternNode { operation: Operation::Match(recognition), .. }) = PatternNode::of(&plan) else {
+        let Some((node, recognition)) = OperatorNode::of_match(&plan) else {
             return Ok(Transformed::no(plan));
         };
         let (mut recognition, place) = (Recognition::clone(recognition), recognition.place);
@@ -123,8 +124,8 @@ fn replace(plan: LogicalPlan, mut replacement: impl FnMut(Expr) -> Result<Expr>)
             });
             *expr = replaced.map_err(|error| place.into_iter().fold(error.into(), Error::at))?.data;
         }
-        let operation = Operation::Match(Arc::new(recognition));
-        Ok(Transformed::yes(PatternNode::plan(operation, node.inputs.clone(), node.keeps_stamps)?))
+        let kind = Kind::Match(recognition);
+        Ok(Transformed::yes(OperatorNode::plan(kind, node.inputs.clone(), Vec::new(), node.own.clone())?))
     });
     Ok(replaced?.data)
 }

@@ -1,86 +1,14 @@
-//! What a column says about the time at which its rows were known, and so how a watermark applies to it.
+//! Finds the [`TimeRole`] of a column of a plan, from the streams up.
 
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Window};
-use serde::{Deserialize, Serialize};
 
 use super::apply::Apply;
 use super::join::{TimeBound, keeps_unpaired, same_time, time_bounds};
 use super::lineage::{ORDER_PREFIX, index_of, reads_stream};
-use super::node::{Operation, PatternNode};
+use super::node::OperatorNode;
 use super::source::StreamTable;
-use super::stage::{Kind, StageNode};
-use crate::operator::Clock;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum TimeRole {
-    /// It is a stream's event time, and the rows come in its order.
-    Event,
-    /// No later row has a time before the watermark minus `lag`. With no lag it is the time at which the row was known,
-    /// or NULL. With [`TimeRole::AHEAD`] it is after that, as the end of a row's window is.
-    Decided {
-        lag: i64,
-    },
-    /// With `size` added, it is [`TimeRole::Decided`].
-    WindowStart {
-        size: i64,
-        lag: i64,
-    },
-    /// It is another column of a derived row, such as the start of a match.
-    BeforeKnown,
-    Other,
-}
-
-impl TimeRole {
-    pub const AHEAD: i64 = -1;
-    const KNOWN: Self = Self::Decided { lag: 0 };
-
-    /// What must be added to the column for a watermark to apply to it, and the lag of that.
-    pub fn offset_and_lag(self) -> Option<(i64, i64)> {
-        match self {
-            Self::Event => Some((0, 0)),
-            Self::Decided { lag } => Some((0, lag)),
-            Self::WindowStart { size, lag } => Some((size, lag)),
-            Self::BeforeKnown | Self::Other => None,
-        }
-    }
-
-    fn with_lag(self, change: impl Fn(i64) -> i64) -> Self {
-        match self {
-            Self::Event => Self::Decided { lag: change(0) },
-            Self::Decided { lag } => Self::Decided { lag: change(lag) },
-            Self::WindowStart { size, lag } => Self::WindowStart { size, lag: change(lag) },
-            Self::BeforeKnown | Self::Other => self,
-        }
-    }
-
-    /// After a step that can hold a row back by so much, and changes the order of rows.
-    pub fn delayed(self, by: i64) -> Self {
-        self.with_lag(|lag| lag.abs().saturating_add(by))
-    }
-
-    /// After a step that can hold a row back for any time.
-    fn forgotten(self) -> Self {
-        if self == Self::Other { self } else { Self::BeforeKnown }
-    }
-
-    fn in_union_with(self, other: Self) -> Self {
-        match (self.offset_and_lag(), other.offset_and_lag()) {
-            (Some((offset, own)), Some((same, lag))) if offset == same => self.with_lag(|_| own.max(lag)),
-            _ if self == Self::Other || other == Self::Other => Self::Other,
-            _ => Self::BeforeKnown,
-        }
-    }
-}
-
-/// Who takes a plan's rows. That matters where a row waits for later ones, as for `lead`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reader {
-    /// The query's results, which take each row as soon as it is decided.
-    Results,
-    /// An operator that needs rows in order of time. The watermark is held back for it.
-    Operator,
-}
+use crate::operator::{Clock, ColumnTime, Order, Origin, Reader, TimeRole};
 
 /// For an operator that reads `plan`.
 pub(super) fn time_role(plan: &LogicalPlan, column: usize) -> TimeRole {
@@ -132,23 +60,9 @@ fn role(plan: &LogicalPlan, column: Option<usize>, reader: Reader, above: &[Expr
         _ if let Some(table) = StreamTable::of(plan) => {
             table.time_role(column.map(|column| plan.schema().field(column).name().as_str()))
         }
-        _ if let Some(node) = StageNode::of(plan) => in_stage(node, plan, column, reader),
-        _ if let Some(node) = PatternNode::of(plan) => in_pattern(node, column),
+        _ if let Some(node) = OperatorNode::of(plan) => in_operator(node, column, reader),
         _ => TimeRole::Other,
     }
-}
-
-fn in_pattern(node: &PatternNode, column: Option<usize>) -> TimeRole {
-    let is_decided = column.is_some_and(|column| match &node.operation {
-        Operation::Match(recognition) => recognition.spec.is_decision_time(column),
-        Operation::Correlate(spec) => {
-            let grouping = spec.grouping.as_ref();
-            let of_pairs = grouping.map_or(Some(column), |grouping| index_of(grouping.keys.get(column)?, &spec.pairs));
-            of_pairs
-                .is_some_and(|column| column < spec.left_width && time_role(&node.inputs[0], column) == TimeRole::KNOWN)
-        }
-    });
-    if is_decided { TimeRole::KNOWN } else { TimeRole::BeforeKnown }
 }
 
 /// The bound by which two streams can be joined live.
@@ -187,40 +101,32 @@ fn once_ordered([clock, own]: [TimeRole; 2], is_clock: bool) -> TimeRole {
     }
 }
 
-fn in_stage(node: &StageNode, plan: &LogicalPlan, column: Option<usize>, reader: Reader) -> TimeRole {
-    let (input, order, width) = (&node.inputs[0], &node.orders[0], plan.schema().fields().len());
-    let passed = |column: usize| match order.clock(input.schema()) {
-        Some(Clock { column: clock, .. }) => {
-            let role = once_ordered([clock, column].map(|column| time_role(input, column)), column == clock);
-            if order.asked == 1 { role } else { role.delayed(0) }
-        }
-        None => time_role(input, column).delayed(0),
+fn in_operator(node: &OperatorNode, column: Option<usize>, reader: Reader) -> TimeRole {
+    let (origin, first) = (column.map_or(Origin::Above, |column| node.origin(column)), &node.inputs[0]);
+    let passed = || match origin {
+        Origin::Input(side, column) => in_order(&node.inputs[side], &node.orders[side], column),
+        _ => TimeRole::Other,
     };
-    match (&*node.kind, column.and_then(|column| node.source_of(column))) {
-        (Kind::Groups(spec), _) => match column.and_then(|column| spec.keys.get(column)) {
-            // It is the clock, or follows from it.
-            Some(key) if let Some(source) = index_of(key, input.schema()).filter(|_| !spec.own_keys.contains(key)) => {
-                time_role(input, source).with_lag(|_| 0)
-            }
-            _ => TimeRole::BeforeKnown,
-        },
-        (Kind::Windows(_), None) if column == Some(width - 1) => TimeRole::Decided { lag: TimeRole::AHEAD },
-        (Kind::Windows(grid), None) if column.is_some() => {
-            TimeRole::WindowStart { size: grid.size, lag: TimeRole::AHEAD }
+    match node.kind.column_time(origin, reader) {
+        ColumnTime::Passed => passed(),
+        ColumnTime::Delayed(wait) => passed().delayed(wait),
+        ColumnTime::Unbounded => passed().forgotten(),
+        ColumnTime::Computed => role(first, None, reader, &[]),
+        ColumnTime::Closing(column) => {
+            let index = first.schema().maybe_index_of_column(&column);
+            index.map_or(TimeRole::BeforeKnown, |index| time_role(first, index).with_lag(|_| 0))
         }
-        (Kind::Sessions { .. }, None) if column == Some(width - 1) => TimeRole::KNOWN,
-        (Kind::Sessions { .. }, _) => TimeRole::BeforeKnown,
-        (_, None) => role(input, None, reader, &[]),
-        (Kind::Windows(_), Some((_, column))) => passed(column),
-        (Kind::Sliding(spec), Some((_, column))) => match (spec.rows_ahead(), spec.range_ahead().unwrap_or(0)) {
-            (0, 0) => passed(column),
-            (1.., _) if reader == Reader::Results && !spec.is_closed_by_time => passed(column).forgotten(),
-            (_, wait) => passed(column).delayed(wait),
-        },
-        (Kind::AsOf(_, nearest), Some((0, column))) => match nearest.offset {
-            ..=0 => passed(column),
-            wait => passed(column).delayed(wait),
-        },
-        (Kind::AsOf(..) | Kind::Join(..), Some((side, column))) => time_role(&node.inputs[side], column).forgotten(),
+        ColumnTime::KnownWith(column) if time_role(first, column) == TimeRole::KNOWN => TimeRole::KNOWN,
+        ColumnTime::KnownWith(_) => TimeRole::BeforeKnown,
+        ColumnTime::Fixed(role) => role,
     }
+}
+
+/// The role of a column of `input`, once its rows have been put in `order`.
+fn in_order(input: &LogicalPlan, order: &Order, column: usize) -> TimeRole {
+    let Some(Clock { column: clock, .. }) = order.clock(input.schema()) else {
+        return time_role(input, column).delayed(0);
+    };
+    let role = once_ordered([clock, column].map(|column| time_role(input, column)), column == clock);
+    if order.asked == 1 { role } else { role.delayed(0) }
 }

@@ -88,8 +88,8 @@ pub(super) fn text(server: &Shared) -> String {
     of_queries("query_rows_in_total", "Rows that a continuous query has read.", |it| Some(it.rows_in as f64));
     of_queries("query_rows_out_total", "Rows that it has given.", |it| Some(it.rows_out as f64));
     of_queries("query_watermark_seconds", "Its watermark, since 1970.", |it| seconds(it.watermark));
-    of_queries("query_open_attempts", "Its searches that await more rows.", |it| Some(it.load.open_attempts as f64));
-    of_queries("query_state_bytes", "The memory that it holds.", |it| Some(it.load.bytes as f64));
+    of_queries("query_open_attempts", "Its searches that await more rows.", |it| Some(it.stats.open_attempts as f64));
+    of_queries("query_state_bytes", "The memory that it holds.", |it| Some(it.stats.bytes as f64));
     let states = reports.iter().map(|it| (labels(&[("query", &it.name), ("state", it.state)]), 1.0));
     page.family("query_state", "1 for the state that it is in.", states);
     page.0

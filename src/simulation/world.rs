@@ -15,6 +15,7 @@ use super::disk::{RemovedSync, SimulatedDisk};
 use super::model::{Kind, Model, Query, Row};
 use crate::continuous::{Origin, Runner, define, revive};
 use crate::error::{Code, Error, Result};
+use crate::kernels::budget::Budget;
 use crate::pattern::Engine;
 use crate::plan::Planner;
 use crate::sql::parse_query;
@@ -54,6 +55,17 @@ fn tolerate<T>(result: Result<T>) -> Result<Option<T>> {
         Err(error) if matches!(error.code(), Code::DiskFull | Code::Io) => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// Does what a task would do next, on this thread.
+fn advance(runner: &mut Runner, store: &Store, budget: Budget) -> Result<()> {
+    let catalog = store.catalog();
+    if let (Some(change), _) = runner.unstored() {
+        return runner.committed(store.commit(change.clone()).map(drop)).map(drop);
+    } else if !runner.is_in_step() && !runner.is_level(&catalog)? {
+        runner.begin_step(store, &catalog, None)?;
+    }
+    runner.poll(store, &catalog, budget).map(drop)
 }
 
 fn integers(rows: &RecordBatch, column: usize) -> &[i64] {
@@ -283,13 +295,13 @@ impl<'a> World<'a> {
                 (self.store.catalog().target(&format!("q{number}"))?, stream(&self.store, &format!("q{number}"))?);
             if let (false, Some(definition)) = (self.runners.contains_key(&number), results.definition()) {
                 let plan = block_on(revive(self.planner(), definition))?;
-                self.runners.insert(number, Runner::start(&self.store, query, definition, plan, Arc::default())?);
+                self.runners
+                    .insert(number, Runner::start(&self.store, query, definition, plan, false, Arc::default())?);
             }
-            for _ in 0..self.random.random_range(0..4) {
-                if let (Some(runner), Status::Active) = (self.runners.get_mut(&number), results.status())
-                    && runner.has_work(&self.store.catalog())?
-                {
-                    runner.step(&self.store)?;
+            for _ in 0..self.random.random_range(0..12) {
+                if let (Some(runner), Status::Active) = (self.runners.get_mut(&number), results.status()) {
+                    let budget = Budget::UNLIMITED.with_bytes(1 << self.random.random_range(0..24));
+                    advance(runner, &self.store, budget)?;
                 }
             }
         }
@@ -365,8 +377,10 @@ impl<'a> World<'a> {
         for (query, _) in self.store.catalog().queries() {
             self.store.commit(Change::Resume(query))?;
         }
-        let has_work =
-            |world: &Self| world.runners.values().any(|runner| runner.has_work(&world.store.catalog()).unwrap_or(true));
+        let is_done = |runner: &Runner, store: &Store| {
+            runner.unstored().1 == 0 && runner.is_level(&store.catalog()).unwrap_or(false)
+        };
+        let has_work = |world: &Self| !world.runners.values().all(|runner| is_done(runner, &world.store));
         while self.runners.len() < self.model.queries.len() || has_work(&self) {
             self.run_queries()?;
         }

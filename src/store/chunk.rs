@@ -69,7 +69,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     /// Puts the rows in order.
-    pub(super) fn new(rows: RecordBatch, times: ScalarBuffer<Time>, positions: ScalarBuffer<i64>) -> Result<Self> {
+    pub fn new(rows: RecordBatch, times: ScalarBuffer<Time>, positions: ScalarBuffer<i64>) -> Result<Self> {
         Self::merged(&[Self { rows, times, span: span_of(&positions), positions, indexes: Indexes::default() }])
     }
 
@@ -97,18 +97,18 @@ impl Chunk {
         self.len().checked_sub(1).map_or(Key::MIN, |row| self.key(row))
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         bytes_of(&self.rows) + self.times.inner().len()
     }
 
     /// How many rows are at or before `key`.
-    pub(super) fn rank(&self, key: Key) -> usize {
+    pub fn rank(&self, key: Key) -> usize {
         let ties =
             self.times.partition_point(|&time| time < key.time)..self.times.partition_point(|&time| time <= key.time);
         ties.start + self.positions[ties].partition_point(|&position| position <= key.position)
     }
 
-    pub(super) fn slice(&self, rows: Range<usize>) -> Self {
+    pub fn slice(&self, rows: Range<usize>) -> Self {
         let (start, length) = (rows.start, rows.len());
         Self {
             rows: self.rows.slice(start, length),

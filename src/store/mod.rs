@@ -16,7 +16,6 @@
 mod archive;
 mod archiver;
 mod backup;
-mod by_key;
 mod catalog;
 mod change;
 mod checkpoint;
@@ -62,7 +61,6 @@ mod write;
 
 pub(crate) use archive::stored_field;
 pub(crate) use backup::{is_data_folder, is_used_by_store, new_backup};
-pub(crate) use by_key::{KeyCondition, RowsByKey};
 pub(crate) use catalog::{Catalog, Subscriber, TableReader};
 pub(crate) use change::{Change, Receipt};
 pub(crate) use checkpoint::{Extent, Snapshots};
@@ -70,7 +68,7 @@ pub(crate) use chunk::{Chunk, Key, POSITION, TIME, bytes_of};
 pub(crate) use columns::Columns;
 pub(crate) use disk::{Disk, File, Folder, InFile, MemoryDisk};
 pub(crate) use fetched::Fetched;
-pub(crate) use format::{Batch, FORMAT_VERSION};
+pub(crate) use format::Batch;
 #[allow(unused_imports)]
 pub(crate) use format::{decode_batch, encode_batch};
 pub(crate) use history::{DataVersion, History};
@@ -87,7 +85,7 @@ pub(crate) use query::{
 };
 pub(crate) use relation::{Relation, View};
 pub(crate) use retention::Lease;
-pub(crate) use scan::{Scan, Selection, in_order};
+pub(crate) use scan::{Scan, Selection};
 pub(crate) use shared::Store;
 pub(crate) use state::State;
 pub(crate) use stream::Stream;

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-pub(super) use super::chunk::Indexes;
+use super::chunk::Indexes;
 use super::chunk::{self, Chunk};
 use crate::error::Result;
 use crate::kernels::keys::{Key, KeyCodec, KeyIndex};

@@ -188,11 +188,6 @@ pub(crate) struct Snapshot {
 stored_struct!(Snapshot { state, revision, progress, watermark, rows_in, probed, format });
 
 impl Snapshot {
-    /// Whether its values have the types that expressions had before they took PostgreSQL's.
-    pub fn has_old_types(&self) -> bool {
-        self.format < 6
-    }
-
     /// A query that goes on from here needs no row of `input` at or before this.
     pub fn done_with(&self, input: usize) -> Key {
         let probed = self.probed.iter().filter(|(index, _)| *index == input);

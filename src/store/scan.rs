@@ -131,7 +131,7 @@ pub(crate) struct Scan {
 }
 
 /// Merges chunks, each of which is in order.
-pub(crate) fn in_order(chunks: impl IntoIterator<Item = Chunk>) -> Scan {
+pub(super) fn in_order(chunks: impl IntoIterator<Item = Chunk>) -> Scan {
     Scan::new(chunks.into_iter().map(|chunk| Run::new([Piece::Memory(chunk)], Key::MAX, ALL_POSITIONS)).collect(), None)
 }
 

@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::catalog::Catalog;
@@ -28,8 +27,7 @@ pub(crate) struct Store {
     pub limits: BufferLimits,
     pub(super) files: Files,
     catalogs: watch::Sender<Arc<Catalog>>,
-    /// Wakes the threads that block until the catalog is replaced.
-    replaced: (Mutex<()>, Condvar),
+    on_publish: OnceLock<Box<dyn Fn() + Send + Sync>>,
     log_is_long: Notify,
     /// The changes that the next sync of the log is to commit.
     pub(super) queue: Mutex<Vec<Request>>,
@@ -70,7 +68,7 @@ impl Store {
             files,
             last_id: catalog.last_id.into(),
             catalogs: watch::Sender::new(Arc::new(catalog)),
-            replaced: Default::default(),
+            on_publish: OnceLock::new(),
             log_is_long: Notify::new(),
             queue: Mutex::default(),
             log: log.into(),
@@ -94,10 +92,9 @@ impl Store {
         self.catalogs.subscribe()
     }
 
-    /// Blocks until `is_wanted` holds for the current catalog, and returns false if `deadline` came first.
-    pub fn wait_for(&self, deadline: Instant, is_wanted: impl Fn(&Catalog) -> bool) -> bool {
-        let (lock, replaced) = &self.replaced;
-        !replaced.wait_while_until(&mut lock.lock(), |()| !is_wanted(&self.catalog()), deadline).timed_out()
+    /// Has `notify` called after each new catalog, on the thread that commits. It must be quick. Only one can be set.
+    pub fn on_publish(&self, notify: impl Fn() + Send + Sync + 'static) {
+        _ = self.on_publish.set(Box::new(notify));
     }
 
     /// Waits until a unit has been logged since the last checkpoint. A watcher would be woken by every commit.
@@ -124,11 +121,9 @@ impl Store {
 
     /// Makes `catalog` the current one. The caller holds the log.
     pub(super) fn publish(&self, catalog: Catalog) {
-        let ((lock, replaced), logged) = (&self.replaced, catalog.log_bytes);
+        let logged = catalog.log_bytes;
         let _old = self.catalogs.send_replace(Arc::new(catalog));
-        // A thread that has seen the old one is waiting by the time that it lets go of the lock.
-        drop(lock.lock());
-        replaced.notify_all();
+        self.on_publish.get().inspect(|notify| notify());
         if logged >= self.limits.unit as u64 {
             self.log_is_long.notify_one();
         }

@@ -30,6 +30,12 @@ impl State {
         }
     }
 
+    /// The checked payloads of all its frames.
+    pub fn frames(&self) -> impl Iterator<Item = Result<Bytes>> {
+        let mut offset = 0;
+        std::iter::from_fn(move || (offset < self.size()).then(|| self.read_frame(&mut offset)))
+    }
+
     /// The checked payload of the frame at `offset`, which is moved past it.
     pub fn read_frame(&self, offset: &mut u64) -> Result<Bytes> {
         match self {

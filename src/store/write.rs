@@ -119,7 +119,7 @@ impl NewRows {
         self.bytes
     }
 
-    pub(super) fn has_spilled(&self) -> bool {
+    pub fn has_spilled(&self) -> bool {
         self.spill.is_some()
     }
 

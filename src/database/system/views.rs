@@ -9,7 +9,7 @@ use super::SessionSystem;
 use crate::continuous::Report;
 use crate::database::kafka::Status;
 use crate::error::{Error, Result};
-use crate::operator::Choice;
+use crate::pattern::strategy::Choice;
 use crate::types::time::{MIN_TIME, Time};
 
 pub(super) const NAMES: [&str; 7] =
@@ -116,7 +116,7 @@ impl SessionSystem {
     fn queries(&self) -> NamedColumns {
         let rows: Vec<Report> = self.queries.reports(&self.catalog);
         let of_choices = |text: fn(&Choice) -> &str| -> ArrayRef {
-            let joined = |row: &Report| row.load.choices.iter().map(|choice| text(choice)).join(", ");
+            let joined = |row: &Report| row.stats.choices.iter().map(|choice| text(choice)).join(", ");
             Arc::new(rows.iter().map(|row| Some(joined(row)).filter(|text| !text.is_empty())).collect::<StringArray>())
         };
         vec![
@@ -126,8 +126,8 @@ impl SessionSystem {
             ("rows_in", counts(&rows, |row| row.rows_in)),
             ("rows_out", counts(&rows, |row| row.rows_out)),
             ("watermark", times(&rows, |row| row.watermark)),
-            ("open_attempts", counts(&rows, |row| row.load.open_attempts)),
-            ("state_bytes", counts(&rows, |row| row.load.bytes)),
+            ("open_attempts", counts(&rows, |row| row.stats.open_attempts)),
+            ("state_bytes", counts(&rows, |row| row.stats.bytes)),
             ("waiting_for", texts(&rows, |row| row.waiting_for.as_deref())),
             ("definition", texts(&rows, |row| Some(&row.sql))),
             ("strategy", of_choices(|choice| choice.strategy.name())),

@@ -1,21 +1,27 @@
 //! `ASOF JOIN`: each left row with the nearest right row of its key.
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::common::Column;
+use datafusion::logical_expr::Expr;
 use smallvec::SmallVec;
 
-use super::keys::JoinKeys;
-use super::{BLOCK_PAIRS, JoinKey, JoinSpec};
-use crate::error::Result;
-use crate::operator::key_table::KeyTable;
-use crate::operator::pool::{NO_SLOT, Pool, Slot};
-use crate::operator::queue::Queue;
-use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
-use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
-use crate::operator::{Compiler, Delta, Load, Resources, Stage};
+use super::condition::JoinSpec;
+use super::keys::{JoinKey, JoinKeys};
+use crate::error::{Error, Result};
+use crate::kernels::budget::Budget;
+use crate::kernels::counting_sort::rising_order;
+use crate::operator::buffers::{Id, KeyTable, NO_SLOT, Queue, RowStore, Slot};
+use crate::operator::expression::Compiler;
+use crate::operator::runtime::{
+    BLOCK_ROWS, Delta, Operator, Output, Save, Section, Stats, Watermark, known, mismatch, out_of_memory, payload,
+    ranked, sequence, with_sequence,
+};
+use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin, Timing, refuse};
+use crate::operator::time_role::Reader;
+use crate::store::format::snapshot::{INDEXED, QUEUED};
 use crate::types::time::{self, END, Time};
-
-const PURPOSE: Purpose = Purpose("an ASOF JOIN", "Advance the watermark of the stream that is furthest back");
 
 /// Which right row is the nearest. The *mark* of a left row is its time plus `offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,21 +33,99 @@ pub(crate) struct Nearest {
     pub is_strict: bool,
 }
 
-/// One side is *stored* by key, and each row of the other *asks* for what is stored up to its time. Backwards, the
-/// right side is stored and only its last row kept. Forwards, the left side is, and the row that asks takes them all.
-pub(crate) struct AsOf {
+/// An `ASOF JOIN`. Its condition has only keys, and it keeps the left rows that have no partner.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct AsOfSpec {
+    pub join: JoinSpec,
+    pub nearest: Nearest,
+}
+
+impl OperatorSpec for AsOfSpec {
+    fn name(&self) -> &'static str {
+        "AsOfJoin"
+    }
+
+    fn build(&self, BuildContext { inputs, output, .. }: &BuildContext<'_>) -> Result<Box<dyn Operator>> {
+        let (probe, build) = if self.nearest.is_forward { (1, 0) } else { (0, 1) };
+        let keys = [self.join.key(probe, &inputs[probe])?, self.join.key(build, &inputs[build])?];
+        Ok(Box::new(AsOf {
+            nearest: self.nearest,
+            ids: KeyTable::new(keys[BUILD].types())?,
+            keys,
+            queues: Default::default(),
+            watermarks: Default::default(),
+            stored: Vec::new(),
+            unpaired: Vec::new(),
+            store: RowStore::new(&with_sequence(inputs[build].schema().fields()))?,
+            probe_schema: with_sequence(inputs[probe].schema().fields()),
+            schema: with_sequence(output.fields()),
+        }))
+    }
+
+    fn expressions(&self) -> Vec<&Expr> {
+        self.join.expressions()
+    }
+
+    fn key(&self, input: usize) -> Option<Vec<Expr>> {
+        Some(self.join.operands(input))
+    }
+
+    fn layout(&self) -> Layout {
+        Layout::Extends { nullable: [false, true] }
+    }
+
+    fn lets_filter_pass(&self, _: &Column, _: Origin) -> bool {
+        false
+    }
+
+    fn column_time(&self, origin: Origin, _: Reader) -> ColumnTime {
+        match (origin, self.nearest.offset) {
+            (Origin::Input(0, _), ..=0) => ColumnTime::Passed,
+            (Origin::Input(0, _), wait) => ColumnTime::Delayed(wait),
+            (Origin::Input(..), _) => ColumnTime::Unbounded,
+            _ => ColumnTime::Computed,
+        }
+    }
+
+    fn rising_column(&self, clock: Option<(&Column, usize)>) -> Option<Origin> {
+        clock.filter(|_| !self.nearest.is_forward).map(|(_, column)| Origin::Input(0, column))
+    }
+
+    fn timing(&self, input: usize, _: &Compiler<'_>) -> Result<Timing> {
+        let offset = self.nearest.offset;
+        Ok(Timing { reach: (input == 0).then_some(offset.max(0)), lag: offset.checked_abs(), awaits_silence: false })
+    }
+
+    fn go_live(&mut self, _: Reader) -> Result<()> {
+        let hint = "The next row may never come. Look ahead by a fixed time: MATCH_CONDITION (a.ts + INTERVAL '5' MINUTE >= b.ts).";
+        if self.nearest.is_forward { Err(refuse("have an ASOF JOIN that looks for a later row", hint)) } else { Ok(()) }
+    }
+}
+
+const PROBE: usize = 0;
+const BUILD: usize = 1;
+
+/// Stores the rows of its *build* side by key, and gives each row of its *probe* side what is stored up to its time.
+///
+/// Backwards, the right side is the build side, and only the last row of a key is kept. Forwards, the left side is, and
+/// a probing row takes all rows of its key. Both inputs are in order of time.
+struct AsOf {
     nearest: Nearest,
-    /// These have the asking side first.
+    /// These three are indexed by [`PROBE`] and [`BUILD`].
     keys: [JoinKey; 2],
     queues: [Queue; 2],
+    watermarks: [Watermark; 2],
     ids: KeyTable,
     stored: Vec<SmallVec<[Slot; 2]>>,
-    pool: Pool,
-    asking_schema: SchemaRef,
+    /// At the end of a forward join: the left rows that have no partner and are still to be emitted, last first.
+    unpaired: Vec<Slot>,
+    store: RowStore,
+    probe_schema: SchemaRef,
     schema: SchemaRef,
 }
 
-/// Rows of the stored side, in order, that are still to be stored.
+/// Rows of the build side, in order, that are still to be stored.
+#[derive(Default)]
 struct Incoming {
     batches: Vec<(JoinKeys, RecordBatch, Vec<Slot>)>,
     next: (usize, usize),
@@ -50,29 +134,6 @@ struct Incoming {
 }
 
 impl AsOf {
-    /// Both inputs are in order of time.
-    pub fn stage(
-        spec: &JoinSpec,
-        nearest: Nearest,
-        inputs: &[Compiler<'_>; 2],
-        output: &Schema,
-        resources: &Resources,
-    ) -> Result<Stage> {
-        let (asking, stored) = if nearest.is_forward { (1, 0) } else { (0, 1) };
-        let keys = [spec.key(asking, &inputs[asking])?, spec.key(stored, &inputs[stored])?];
-        let join = Self {
-            nearest,
-            ids: KeyTable::new(keys[1].types())?,
-            keys,
-            queues: Default::default(),
-            stored: Vec::new(),
-            pool: Pool::new(&with_known(inputs[stored].schema().fields()))?,
-            asking_schema: with_known(inputs[asking].schema().fields()),
-            schema: with_known(output.fields()),
-        };
-        Ok(Stage::new(join, PURPOSE, resources))
-    }
-
     /// The latest time of a stored row that a row at `time` can be given.
     fn limit(&self, time: Time) -> Time {
         let Nearest { offset, is_forward, is_strict } = self.nearest;
@@ -100,89 +161,155 @@ impl AsOf {
         }
     }
 
+    /// Stores `build`, and meanwhile gives the rows of `probe` their partners.
+    fn join(&mut self, probe: &[RecordBatch], build: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
+        let mut incoming = Incoming::default();
+        for batch in build {
+            incoming.batches.push((self.keys[BUILD].of(&batch)?, batch.clone(), self.store.add(&batch)?));
+        }
+        let rows = probe.iter().map(|batch| self.answer(batch, &mut incoming)).collect();
+        self.store_through(END, &mut incoming);
+        incoming.dropped.into_iter().for_each(|slot| self.store.release(slot));
+        self.store.compact().and(rows)
+    }
+
     fn answer(&mut self, batch: &RecordBatch, incoming: &mut Incoming) -> Result<RecordBatch> {
-        let (keys, mut askers, mut slots) = (self.keys[0].of(batch)?, Vec::new(), Vec::new());
+        let (keys, mut probing, mut slots) = (self.keys[PROBE].of(batch)?, Vec::new(), Vec::new());
         for (row, &time) in known(batch).iter().enumerate() {
             self.store_through(self.limit(time), incoming);
             let id = keys.get(row).filter(|_| time != END).and_then(|key| self.ids.find(0, key));
             match id {
                 Some(id) if self.nearest.is_forward => {
                     slots.extend(self.stored[id as usize].drain(..));
-                    askers.resize(slots.len(), row as u32);
+                    probing.resize(slots.len(), row as u32);
                 }
                 _ if self.nearest.is_forward => {}
                 id => slots.push(id.map_or(NO_SLOT, |id| self.stored[id as usize][0])),
             }
         }
         if self.nearest.is_forward {
-            let partners = arrow::compute::take_record_batch(batch, &arrow::array::UInt32Array::from(askers))?;
-            let left = self.pool.take(&slots)?;
-            return self.rows(&left, &partners);
+            let (left, right) = (self.store.take(&slots)?, take_record_batch(batch, &UInt32Array::from(probing))?);
+            return ranked(
+                &self.schema,
+                payload(&left).chain(payload(&right)),
+                sequence(&right).into(),
+                known(&right).into(),
+            );
         }
-        self.rows(batch, &self.pool.rows(&slots)?)
+        let times = known(batch).iter().map(|&time| self.known_at(time)).collect();
+        ranked(&self.schema, payload(batch).chain(payload(&self.store.rows(&slots)?)), sequence(batch).into(), times)
     }
 
-    fn rows(&self, left: &RecordBatch, right: &RecordBatch) -> Result<RecordBatch> {
-        let times = known(left).iter().map(|&time| time::shifted(time, self.nearest.offset.max(0)));
-        known_at(&self.schema, own_columns(left).chain(own_columns(right)), Vec::from_iter(times))
+    /// When the output of a probing row at `time` is known.
+    fn known_at(&self, time: Time) -> Time {
+        if self.nearest.is_forward { time } else { time::shifted(time, self.nearest.offset.max(0)) }
     }
 
-    /// The left rows that a forward join has found no partner for.
-    fn unpaired(&mut self) -> Result<Vec<RecordBatch>> {
-        let (slots, nulls) = (Vec::from_iter(self.stored.drain(..).flatten()), Pool::new(&self.asking_schema)?);
-        let rows = |slots: &[Slot]| self.rows(&self.pool.rows(slots)?, &nulls.rows(&vec![NO_SLOT; slots.len()])?);
-        slots.chunks(BLOCK_PAIRS).map(rows).collect()
+    /// How many of the queued rows of each side can be worked on. The probe side's are at most `most`.
+    fn due(&self, most: usize) -> [usize; 2] {
+        let ([probe, build], reach) = (&self.queues, self.limit(0));
+        let probing = probe.count_while(|time| self.watermarks[BUILD].is_past(time::shifted(time, reach))).min(most);
+        // A row of the build side must not be stored before the probing rows that it is too late for.
+        let horizon = self.limit(probe.time_at(probing).unwrap_or(self.watermarks[PROBE].complete_before()));
+        [probing, build.count_while(|time| time <= horizon)]
+    }
+
+    /// Moves the left rows of a forward join that are still stored to `unpaired`.
+    fn give_up(&mut self) -> Result<()> {
+        let slots = Vec::from_iter(self.stored.drain(..).flatten());
+        let numbers = self.store.columns(&slots, [self.store.schema().fields().len() - 2])?;
+        let order = rising_order(numbers[0].as_primitive::<Int64Type>().values());
+        self.unpaired.extend(order.into_iter().rev().map(|row| slots[row as usize]));
+        Ok(())
+    }
+
+    fn emit_unpaired(&mut self, most: usize) -> Result<RecordBatch> {
+        let slots = Vec::from_iter(self.unpaired.drain(self.unpaired.len().saturating_sub(most)..).rev());
+        let (left, nulls) =
+            (self.store.take(&slots)?, RowStore::new(&self.probe_schema)?.rows(&vec![NO_SLOT; slots.len()])?);
+        ranked(&self.schema, payload(&left).chain(payload(&nulls)), sequence(&left).into(), vec![END; slots.len()])
+    }
+
+    /// The watermarks of the left side and of the right.
+    fn sides(&self) -> [Watermark; 2] {
+        let is_forward = usize::from(self.nearest.is_forward);
+        [self.watermarks[is_forward], self.watermarks[1 - is_forward]]
+    }
+
+    /// By side: the left time before which it has given all that it can.
+    fn reached(&self) -> [Time; 2] {
+        let [left, right] = self.sides();
+        [left.complete_before(), time::shifted(right.complete_before(), -self.nearest.offset)]
     }
 }
 
 impl Operator for AsOf {
-    fn push(&mut self, inputs: Vec<Delta>) -> Result<Delta> {
-        let (mut output, mut sides) = (Delta::after_all(&inputs), exactly::<2>(inputs)?);
-        let offset = self.nearest.offset;
-        output.watermark = match sides[0].complete_before().min(time::shifted(sides[1].complete_before(), -offset)) {
-            END => time::shifted(output.watermark, offset.abs()),
-            unanswered => time::shifted(unanswered, offset.max(0)),
-        };
-        sides.rotate_left(self.nearest.is_forward.into());
-        let [mut asking, mut stored] = sides;
-        self.queues[0].extend(std::mem::take(&mut asking.rows))?;
-        self.queues[1].extend(std::mem::take(&mut stored.rows))?;
-
-        let reach = self.limit(0);
-        let questions = self.queues[0].take_while(|time| stored.is_past(time::shifted(time, reach)));
-        let horizon = self.limit(self.queues[0].first_time().unwrap_or(asking.complete_before()));
-        let mut incoming = Incoming { batches: Vec::new(), next: (0, 0), dropped: Vec::new() };
-        for batch in self.queues[1].take_while(|time| time <= horizon) {
-            incoming.batches.push((self.keys[1].of(&batch)?, batch.clone(), self.pool.add(&batch)?));
-        }
-        output.rows = questions.iter().map(|batch| self.answer(batch, &mut incoming)).collect::<Result<_>>()?;
-        self.store_through(END, &mut incoming);
-        if output.finished && self.nearest.is_forward {
-            output.rows.extend(self.unpaired()?);
-        }
-        incoming.dropped.into_iter().for_each(|slot| self.pool.release(slot));
-        self.pool.tidy()?;
-        Ok(output)
+    fn push(&mut self, input: usize, delta: Delta) -> Result<()> {
+        let side = input ^ usize::from(self.nearest.is_forward);
+        self.watermarks[side] = delta.watermark;
+        self.queues[side].extend(delta.rows)
     }
 
-    fn add_to(&self, load: &mut Load) {
-        self.queues.iter().for_each(|queue| queue.add_to(load));
-        load.bytes += self.pool.bytes() + self.ids.bytes() + size_of_val(&self.stored[..]);
+    fn poll(&mut self, budget: Budget) -> Result<Delta> {
+        let (mut output, all, offset) = (Output::new(budget), Watermark::of_all(&self.watermarks), self.nearest.offset);
+        let pending = loop {
+            let most = output.rows_that_fit(self.queues[PROBE].row_bytes() + self.store.row_bytes(), BLOCK_ROWS);
+            let due = self.due(most);
+            if due == [0, 0] && all.finished && self.nearest.is_forward && !self.stored.is_empty() {
+                self.give_up()?;
+            }
+            if due == [0, 0] && self.unpaired.is_empty() {
+                break None;
+            } else if !output.has_room() {
+                break Some(self.queues[PROBE].first_time().map_or(END, |time| self.known_at(time)));
+            } else if due == [0, 0] {
+                output.push(self.emit_unpaired(most)?);
+            } else {
+                let [probe, build] = [PROBE, BUILD].map(|side| self.queues[side].take(due[side]));
+                self.join(&probe, build)?.into_iter().for_each(|rows| output.push(rows));
+            }
+        };
+        let time = match self.reached().into_iter().fold(END, Time::min) {
+            END => time::shifted(all.time, offset.abs()),
+            unanswered => time::shifted(unanswered, offset.max(0)),
+        };
+        Ok(Delta::new(output.rows, Watermark { time, ..all }, pending))
+    }
+
+    fn is_ahead(&self, input: usize) -> bool {
+        let reached = self.reached();
+        // The margin is for a strict comparison, which needs the right side a moment less far.
+        reached[input] > time::shifted(reached[1 - input], 1)
+    }
+
+    fn add_to(&self, stats: &mut Stats) {
+        self.queues.iter().for_each(|queue| queue.add_to(stats));
+        stats.bytes += self.store.bytes() + self.ids.bytes() + size_of_val(&self.stored[..]);
+    }
+
+    fn out_of_memory(&self) -> Error {
+        out_of_memory("an ASOF JOIN", "Advance the watermark of the stream that is furthest back")
     }
 
     fn save(&self, save: Save<'_>) -> Result<()> {
-        self.queues.iter().try_for_each(|queue| queue.save(save))?;
-        self.ids.save(save)?;
-        self.pool.save(save)?;
-        save_part(save, &self.stored, [])
+        let rows = (0..).zip(&self.stored).flat_map(|(id, slots): (Id, _)| slots.iter().map(move |&slot| (id, slot)));
+        self.store.save(rows, &|ids| self.ids.section(INDEXED[BUILD], ids), save)?;
+        [PROBE, BUILD].into_iter().try_for_each(|side| {
+            self.queues[side].batches().try_for_each(|rows| save(self.keys[side].section(QUEUED[side], rows.clone())?))
+        })
     }
 
-    fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        let schemas = [&self.asking_schema, self.pool.schema()];
-        self.queues.iter_mut().zip(schemas).try_for_each(|(queue, schema)| queue.restore(next, schema))?;
-        self.ids.restore(next)?;
-        self.pool.restore(next)?;
-        (self.stored, []) = restore_part(next)?;
-        Ok(())
+    fn restore(&mut self, section: Section) -> Result<()> {
+        match QUEUED.iter().position(|name| *name == section.name) {
+            Some(side) => self.queues[side].extend([section.rows([&self.probe_schema, self.store.schema()][side])?]),
+            None if section.name == INDEXED[BUILD] => {
+                self.join(&[], vec![section.rows(self.store.schema())?]).map(drop)
+            }
+            None => Err(mismatch()),
+        }
+    }
+
+    fn finish_restore(&mut self) -> Result<()> {
+        self.queues.iter_mut().try_for_each(Queue::sort_by_sequence)
     }
 }

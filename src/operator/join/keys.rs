@@ -1,6 +1,6 @@
 //! What the equalities of `ON` tell about one side, given a row of the other.
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -8,6 +8,7 @@ use arrow::datatypes::DataType;
 use crate::error::Result;
 use crate::kernels::keys::{KeyCodec, Keys};
 use crate::operator::expression::Expression;
+use crate::operator::runtime::Section;
 
 /// Makes a key of each row.
 #[derive(Debug)]
@@ -17,6 +18,7 @@ pub(in crate::operator) struct JoinKey {
     codec: KeyCodec,
 }
 
+/// The key of each row of a batch.
 pub(in crate::operator) struct JoinKeys {
     keys: Keys,
     nulls: Option<NullBuffer>,
@@ -31,9 +33,17 @@ impl JoinKey {
         self.parts.iter().map(|(_, data_type)| data_type.clone())
     }
 
+    fn columns(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.parts.iter().map(|(part, data_type)| Ok(cast(&part.evaluate(rows)?, data_type)?)).collect()
+    }
+
+    /// A section that has these rows, with their keys.
+    pub fn section(&self, name: &str, rows: RecordBatch) -> Result<Section> {
+        Ok(Section::new(name).with_keys(self.columns(&rows)?, vec![0; rows.num_rows()])?.with_rows(rows))
+    }
+
     pub fn of(&self, rows: &RecordBatch) -> Result<JoinKeys> {
-        let columns = self.parts.iter().map(|(part, data_type)| Ok(cast(&part.evaluate(rows)?, data_type)?));
-        let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        let columns = self.columns(rows)?;
         let nulls = columns
             .iter()
             .fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref()));

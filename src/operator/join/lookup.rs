@@ -1,24 +1,27 @@
 //! The join of a stream with a table.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{take, take_arrays, take_record_batch};
 use arrow::datatypes::{Schema, SchemaRef};
-use parking_lot::Mutex;
 
-use super::{BLOCK_PAIRS, FIRST_APPETITE, JoinKey, JoinSpec, Residual, appetite_after};
+use super::condition::{JoinSpec, Residual};
+use super::keys::JoinKey;
 use crate::error::{Error, Result};
 use crate::kernels::keys::KeyIndex;
-use crate::operator::row_errors::RowErrors;
-use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
-use crate::operator::{Compiler, Delta, Load, Resources, Stage};
+use crate::operator::expression::Compiler;
+use crate::operator::runtime::{
+    BLOCK_ROWS, Handoff, Inbox, Operator, Output, Resources, RowErrors, Streaming, Transform, known, known_at,
+    own_columns, row_bytes, with_known,
+};
 use crate::store::bytes_of;
+use crate::types::time::{END, Time};
 
-/// Where a join is handed its table: before its first step, and whenever the table has changed.
-pub(crate) type TableCell = Arc<Mutex<Option<RecordBatch>>>;
+/// A row of the stream, and its partner in the table if it has one.
+type Pair = (u32, Option<u32>);
 
-/// Gives pairs in the order of the stream, and then of the table.
+/// Looks each row of a stream up in a table, and emits the pairs in the order of the stream and then of the table.
 pub(crate) struct Lookup {
     /// Which side the stream is.
     side: usize,
@@ -27,74 +30,78 @@ pub(crate) struct Lookup {
     residual: Option<Residual>,
     errors: RowErrors,
     keeps_unpaired: bool,
-    cell: TableCell,
-    table: Option<(RecordBatch, KeyIndex)>,
-    table_bytes: usize,
-    appetite: usize,
+    /// The driver leaves the table here before the first push, and again whenever it has changed.
+    next_table: Handoff<RecordBatch>,
+    table: Option<Table>,
+    /// The rows that have been looked up, with the pairs of theirs that are still to be emitted.
+    found: Option<(RecordBatch, VecDeque<Pair>)>,
+    /// How many rows to evaluate the key of at once. More would be wasted where a few fill a block of pairs.
+    probe_rows: usize,
     schema: SchemaRef,
 }
 
+struct Table {
+    rows: RecordBatch,
+    index: KeyIndex,
+    bytes: usize,
+}
+
 impl Lookup {
-    pub fn stage(
+    pub fn boxed(
         spec: &JoinSpec,
-        (side, cell): (usize, TableCell),
-        inputs: &[Compiler<'_>; 2],
+        (side, next_table): (usize, Handoff<RecordBatch>),
+        inputs: &[Compiler<'_>],
         output: &Schema,
         resources: &Resources,
-    ) -> Result<Stage> {
-        let lookup = Self {
+    ) -> Result<Box<dyn Operator>> {
+        Ok(Streaming::boxed(Self {
             side,
             keys: [spec.key(side, &inputs[side])?, spec.key(1 - side, &inputs[1 - side])?],
             // A row of the stream is left out as a whole.
             residual: Residual::new(spec, inputs, RowErrors::default())?,
             errors: resources.errors.clone(),
             keeps_unpaired: spec.keeps_unpaired[side],
-            cell,
+            next_table,
             table: None,
-            table_bytes: 0,
-            appetite: FIRST_APPETITE,
+            found: None,
+            probe_rows: BLOCK_ROWS,
             schema: with_known(output.fields()),
-        };
-        Ok(Stage::new(lookup, Purpose("a join with a table", "Make the table smaller"), resources))
+        }))
     }
 
-    fn join(&self, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
-        let (table, index) = self.table.as_ref().ok_or_else(|| Error::internal("a join was given no table"))?;
-        let (keys, mut pairs, mut first, mut output) = (self.keys[0].of(batch)?, Vec::new(), 0, Vec::new());
-        for row in 0..batch.num_rows() as u32 {
-            let partners = keys.get(row as usize).map_or(&[][..], |key| index.rows_of(key));
-            pairs.extend(partners.iter().map(|&partner| (row, partner)));
-            if pairs.len() >= BLOCK_PAIRS || row as usize + 1 == batch.num_rows() {
-                let mut kept = self.tested([batch, table], std::mem::take(&mut pairs))?.into_iter().peekable();
-                let mut all = Vec::new();
-                for row in first..=row {
-                    let before = all.len();
-                    all.extend(
-                        std::iter::from_fn(|| kept.next_if(|pair| pair.0 == row)).map(|pair| (row, Some(pair.1))),
-                    );
-                    all.extend((self.keeps_unpaired && all.len() == before).then_some((row, None)));
-                }
-                output.push(self.rows([batch, table], &all)?);
-                first = row + 1;
-            }
+    /// The pairs of the first rows of `batch`, and how many rows those are. It takes rows for as long as they have
+    /// fewer than `most` candidates.
+    fn pairs(&self, batch: &RecordBatch, table: &Table, most: usize) -> Result<(VecDeque<Pair>, usize)> {
+        let (keys, mut candidates, mut rows) = (self.keys[0].of(batch)?, Vec::new(), 0);
+        while rows < batch.num_rows() as u32 && candidates.len() < most {
+            let partners = keys.get(rows as usize).map_or(&[][..], |key| table.index.rows_of(key));
+            candidates.extend(partners.iter().map(|&partner| (rows, partner)));
+            rows += 1;
         }
-        Ok(output)
+        let mut kept = Vec::new();
+        for block in candidates.chunks(most) {
+            kept.extend(self.tested([batch, &table.rows], block)?);
+        }
+        let (mut kept, mut pairs) = (kept.into_iter().peekable(), VecDeque::new());
+        for row in 0..rows {
+            let before = pairs.len();
+            pairs.extend(std::iter::from_fn(|| kept.next_if(|pair| pair.0 == row)).map(|pair| (row, Some(pair.1))));
+            pairs.extend((self.keeps_unpaired && pairs.len() == before).then_some((row, None)));
+        }
+        Ok((pairs, rows as usize))
     }
 
-    fn tested(&self, sources: [&RecordBatch; 2], pairs: Vec<(u32, u32)>) -> Result<Vec<(u32, u32)>> {
-        let Some(residual) = self.residual.as_ref().filter(|_| !pairs.is_empty()) else { return Ok(pairs) };
+    fn tested(&self, sources: [&RecordBatch; 2], pairs: &[(u32, u32)]) -> Result<Vec<(u32, u32)>> {
+        let Some(residual) = &self.residual else { return Ok(pairs.into()) };
         let holds = residual.test(pairs.len(), |side, columns| {
             let is_table = side != self.side;
             let rows = UInt32Array::from_iter_values(pairs.iter().map(|pair| if is_table { pair.1 } else { pair.0 }));
-            columns
-                .iter()
-                .map(|&column| Ok(take(sources[usize::from(is_table)].column(column), &rows, None)?))
-                .collect()
+            columns.iter().map(|&it| Ok(take(sources[usize::from(is_table)].column(it), &rows, None)?)).collect()
         })?;
         Ok(holds.values().set_indices().map(|pair| pairs[pair]).collect())
     }
 
-    fn rows(&self, [batch, table]: [&RecordBatch; 2], pairs: &[(u32, Option<u32>)]) -> Result<RecordBatch> {
+    fn rows(&self, [batch, table]: [&RecordBatch; 2], pairs: &[Pair]) -> Result<RecordBatch> {
         let own = take_record_batch(batch, &UInt32Array::from_iter_values(pairs.iter().map(|pair| pair.0)))?;
         let partners = take_arrays(table.columns(), &UInt32Array::from_iter(pairs.iter().map(|pair| pair.1)), None)?;
         let mut sides: [Vec<ArrayRef>; 2] = [own_columns(&own).collect(), partners];
@@ -103,26 +110,37 @@ impl Lookup {
     }
 }
 
-impl Operator for Lookup {
-    fn push(&mut self, inputs: Vec<Delta>) -> Result<Delta> {
-        if let Some(table) = self.cell.lock().take() {
-            let index = KeyIndex::new(self.keys[1].of(&table)?.with_nulls(), table.num_rows());
-            (self.table_bytes, self.table) = (bytes_of(&table), Some((table, index)));
+impl Transform for Lookup {
+    const PURPOSE: (&str, &str) = ("a join with a table", "Make the table smaller");
+
+    fn step(&mut self, inbox: &mut Inbox, output: &mut Output) -> Result<()> {
+        if let Some(rows) = self.next_table.lock().take() {
+            let index = KeyIndex::new(self.keys[1].of(&rows)?.with_nulls(), rows.num_rows());
+            self.table = Some(Table { bytes: bytes_of(&rows), rows, index });
         }
-        let ([input], mut rows) = (exactly(inputs)?, Vec::new());
-        for batch in &input.rows {
-            rows.extend(self.errors.sift(batch, |batch| self.join(batch))?.concat());
+        let table = self.table.as_ref().ok_or_else(|| Error::internal("a join was given no table"))?;
+        let fitting = |batch: &RecordBatch| {
+            output.rows_that_fit(row_bytes(batch) + table.bytes / table.rows.num_rows().max(1), BLOCK_ROWS)
+        };
+        if let Some((batch, mut pairs)) = self.found.take() {
+            let block = Vec::from_iter(pairs.drain(..pairs.len().min(fitting(&batch))));
+            output.push(self.rows([&batch, &table.rows], &block)?);
+            self.found = (!pairs.is_empty()).then_some((batch, pairs));
+        } else if let Some(batch) = inbox.peek() {
+            let (batch, most) = (batch.slice(0, self.probe_rows.min(batch.num_rows())), fitting(batch));
+            let (pairs, count) = self.errors.on_first_rows(batch, |rows| self.pairs(rows, table, most))?;
+            self.found = inbox.take(count).zip(pairs.filter(|pairs| !pairs.is_empty()));
+            self.probe_rows = if inbox.is_empty() { BLOCK_ROWS } else { (4 * count).min(BLOCK_ROWS) };
         }
-        let (count, output) = (input.row_count(), Delta { rows, ..input });
-        self.appetite = appetite_after(self.appetite, count, output.row_count());
-        Ok(output)
+        Ok(())
     }
 
-    fn add_to(&self, load: &mut Load) {
-        load.bytes += self.table_bytes;
+    fn pending(&self) -> Option<Time> {
+        let (batch, pairs) = self.found.as_ref()?;
+        Some(known(batch)[pairs.front()?.0 as usize..].iter().copied().fold(END, Time::min))
     }
 
-    fn appetite(&self) -> usize {
-        self.appetite
+    fn bytes(&self) -> usize {
+        self.table.as_ref().map_or(0, |table| table.bytes)
     }
 }

@@ -8,12 +8,12 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 
-use super::parcel::Toggles;
+use super::packing::Toggles;
 use super::plan::{MatchPlan, OutputColumn};
 use crate::error::{Code, Error, Result};
 use crate::kernels::keys::Key;
 use crate::operator::expression::batch_of;
-use crate::operator::row_errors::{RowErrors, pick};
+use crate::operator::runtime::{RowErrors, pick};
 use crate::operator::stamps::stamp_columns;
 use crate::pattern::{ConditionError, Frontier, Limits, Output, Partition, Stamp, UNEVALUATED};
 use crate::types::ColumnText;

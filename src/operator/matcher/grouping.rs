@@ -7,10 +7,12 @@ use std::ops::Range;
 
 use crate::kernels::counting_sort::by_bucket;
 use crate::kernels::keys::Keys;
+use crate::operator::runtime::shard_of;
 
 /// With fewer rows than this for each key, finding them costs more than it saves.
 const LEAST_RUN: usize = 4;
 
+/// The runs of rows that a batch has for each shard. All rows of a run have one key.
 pub(super) struct Runs {
     /// By run.
     keys: Keys,
@@ -18,12 +20,6 @@ pub(super) struct Runs {
     ends: Vec<u32>,
     /// By shard, where its runs end.
     shard_ends: Vec<u32>,
-}
-
-/// Which of a power of two of shards has a key. It is the middle of the hash, since a table uses both ends.
-#[inline]
-pub(super) fn share_of(hash: u64, shares: usize) -> usize {
-    ((hash >> 24) as u32 as usize * shares) >> u32::BITS
 }
 
 impl Runs {
@@ -62,7 +58,7 @@ fn group<K: AsRef<[u8]> + Copy + Eq>(
     shards: usize,
 ) -> (Runs, Vec<u32>) {
     let by_shard = |shard_of: Vec<u16>| by_bucket(shards, shard_of.iter().map(|&shard| shard.into()).zip(0_u32..));
-    let shard_of = |key: &K| share_of(hasher.hash_one(key.as_ref()), shards) as u16;
+    let shard_of = |key: &K| shard_of(key.as_ref(), shards) as u16;
     let Some((distinct, id_of_row)) = number(keys, hasher) else {
         let (order, shard_ends) = by_shard(keys.iter().map(shard_of).collect());
         return (Runs { keys: encoded.take(&order), ends: Vec::new(), shard_ends }, order);

@@ -10,13 +10,12 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
 use super::columns::{group_length, limits_for, measure, name_partition, record_condition_errors, test_neighbours};
-use super::parcel::tape_of;
+use super::packing::{PACK_ROWS, PARALLEL_ROWS, SHARDS_PER_THREAD, tape_of};
 use super::plan::MatchPlan;
-use super::{PACK_ROWS, PARALLEL_ROWS, ROUND_ROWS, SHARDS_PER_THREAD, appetite_after, slices_of};
 use crate::error::Result;
 use crate::kernels::budget::Budget;
 use crate::kernels::parallel::grain;
-use crate::operator::{Resources, RowErrors};
+use crate::operator::runtime::{Resources, RowErrors, slices_of};
 use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tape};
 use crate::store::Probes;
 use crate::types::time::{self, MIN_TIME, Time};
@@ -24,6 +23,7 @@ use crate::types::time::{self, MIN_TIME, Time};
 /// No range is known to have no more rows.
 const MORE_TO_COME: Frontier = Frontier { horizon: MIN_TIME, ended: false };
 
+/// Matches the rows that some probes have found, with a partition for each probe.
 pub(in crate::operator) struct RangeMatcher<'a> {
     plan: &'a MatchPlan,
     probes: &'a Probes,
@@ -32,7 +32,6 @@ pub(in crate::operator) struct RangeMatcher<'a> {
     limits: Limits,
     errors: RowErrors,
     memory: MemoryReservation,
-    appetite: usize,
 }
 
 /// The search in the rows of one probe.
@@ -48,7 +47,7 @@ struct Lane {
 }
 
 /// The rows that a slice has for each lane.
-struct Parcel {
+struct PackedSlice {
     tape: Tape,
     /// In order of lane, each with how many of its rows are context.
     runs: Vec<(usize, Range<u64>, u64)>,
@@ -75,20 +74,7 @@ impl<'a> RangeMatcher<'a> {
             rows_in: 0,
         });
         let (limits, memory) = (resources.limits(), resources.reserve("MATCH_RECOGNIZE"));
-        Self {
-            plan,
-            probes,
-            lanes: lanes.collect(),
-            limits,
-            errors: resources.errors.clone(),
-            memory,
-            appetite: 2 * PACK_ROWS,
-        }
-    }
-
-    /// How many rows the next push should have.
-    pub fn appetite(&self) -> usize {
-        self.appetite
+        Self { plan, probes, lanes: lanes.collect(), limits, errors: resources.errors.clone(), memory }
     }
 
     pub fn rows_in(&self) -> u64 {
@@ -107,7 +93,7 @@ impl<'a> RangeMatcher<'a> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let is_large = rows >= PARALLEL_ROWS;
         let slices: Vec<_> = slices_of(batches, PACK_ROWS).collect();
-        let parcels: Vec<_> =
+        let slices: Vec<_> =
             slices.par_iter().with_min_len(grain(is_large)).map(|slice| self.pack(slice)).collect::<Result<_>>()?;
 
         let shares = if is_large { SHARDS_PER_THREAD * rayon::current_num_threads() } else { 1 };
@@ -116,19 +102,17 @@ impl<'a> RangeMatcher<'a> {
         let searching = self.lanes.par_chunks_mut(share).enumerate().with_min_len(grain(is_large)).with_max_len(1).map(
             |(index, lanes)| {
                 let mut share = Share { plan, probes, first: index * share, lanes };
-                share.append(&parcels);
+                share.append(&slices);
                 share.search(horizon, &limits_for(limits, &self.errors), &self.errors)
             },
         );
         let found: Vec<_> = searching.filter_map(Result::transpose).collect::<Result<_>>()?;
         let held = self.lanes.iter().map(|lane| size_of::<Lane>() + lane.partition.bytes()).sum();
         self.memory.try_resize(held).map_err(|_| Limits::exceeded())?;
-        self.appetite = appetite_after(rows, found.iter().map(|(matches, _)| matches), &self.limits, ROUND_ROWS)
-            .unwrap_or(self.appetite);
         Ok(found)
     }
 
-    fn pack(&self, slice: &RecordBatch) -> Result<Parcel> {
+    fn pack(&self, slice: &RecordBatch) -> Result<PackedSlice> {
         let (plan, rows) = (self.plan, self.plan.conform(slice)?);
         let (index, times) = (plan.index(&rows)?, time::times(rows.column(plan.spec.order_by[0].0))?);
         let mut wanted = self.probes.rows_in(&index, &times);
@@ -141,7 +125,7 @@ impl<'a> RangeMatcher<'a> {
             runs.push((lane, start..order.len() as u64, context));
         }
         let input = |column| Ok(rows.column(column).clone());
-        Ok(Parcel { tape: tape_of(plan, rows.num_rows(), input, &order, |row| (0, times[row]))?, runs })
+        Ok(PackedSlice { tape: tape_of(plan, rows.num_rows(), input, &order, |row| (0, times[row]))?, runs })
     }
 }
 
@@ -154,9 +138,9 @@ struct Share<'a> {
 }
 
 impl Share<'_> {
-    fn append(&mut self, parcels: &[Parcel]) {
+    fn append(&mut self, slices: &[PackedSlice]) {
         let (engines, own) = (&self.plan.engines, self.first..self.first + self.lanes.len());
-        for Parcel { tape, runs } in parcels {
+        for PackedSlice { tape, runs } in slices {
             let runs = runs[runs.partition_point(|(lane, ..)| *lane < own.start)..].iter();
             for (lane, rows, context) in runs.take_while(|(lane, ..)| own.contains(lane)) {
                 let (lane, first) = (&mut self.lanes[lane - own.start], rows.start + context);
@@ -190,21 +174,15 @@ impl Share<'_> {
             let group;
             (group, rest) =
                 rest.split_at_mut(group_length(plan, rest.iter().map(|(_, partition)| &**partition), MORE_TO_COME));
-            let mut verdicts = test_neighbours(plan, group.iter().map(|(_, partition)| &**partition), MORE_TO_COME)?;
+            let mut flags = test_neighbours(plan, group.iter().map(|(_, partition)| &**partition), MORE_TO_COME)?;
             for (number, partition) in group {
                 let (probe, before) = (&self.probes.all()[*number], output.rows());
                 let horizon = horizon.map_or(MIN_TIME, |horizon| horizon.min(probe.times.end - 1));
-                verdicts.apply_to(partition);
+                flags.apply_to(partition);
+                let frontier = Frontier { horizon, ended: false };
+                // Only the interrupt stops this search, so it is never suspended.
                 _ = partition
-                    .search(
-                        &plan.engines,
-                        Frontier { horizon, ended: false },
-                        limits,
-                        Budget::UNLIMITED,
-                        None,
-                        &mut scratch,
-                        &mut output,
-                    )
+                    .search(&plan.engines, frontier, limits, Budget::UNLIMITED, None, &mut scratch, &mut output)
                     .map_err(|error| name_partition(plan, &probe.key, error))?;
                 record_condition_errors(plan, &probe.key, limits, errors)?;
                 if output.rows() > before {

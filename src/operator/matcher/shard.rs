@@ -1,33 +1,36 @@
-//! The partitions whose keys hash to one share of the work.
+//! The partitions of some key groups, and the search in them.
 //!
 //! A partition keeps only the rows that it still needs. Its new rows are appended just before it is searched, and
 //! partitions are visited in the order in which they lie in memory.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::alarms::Alarms;
 use super::columns::{GROUP_ROWS, limits_for, measure, name_partition, record_condition_errors, test_neighbours};
-use super::grouping::share_of;
+use super::packing::PackedBatch;
 use super::paged::Paged;
-use super::parcel::Parcel;
 use super::plan::MatchPlan;
+use super::timers::Timers;
 use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::kernels::counting_sort::by_bucket;
 use crate::kernels::keys::{Key, is_same};
-use crate::operator::RowErrors;
-use crate::pattern::{AcceptedRows, Frontier, Limits, Output, Partition, Scratch};
-use crate::types::time::Time;
+use crate::operator::runtime::{Rank, RowErrors, shard_of};
+use crate::pattern::{AcceptedRows, Frontier, Limits, Output, Partition, Scratch, Searched, Tape};
+use crate::types::time::{MIN_TIME, Time};
 
 /// A partition takes about as much of the cache as so many rows.
 const PARTITION_ROWS: u64 = 8;
-/// In words. More is not kept, since it is not counted.
-const MOST_ROOM: usize = 1 << 18;
+/// A larger spare buffer is not kept, since it is not counted.
+const MOST_SPARE_WORDS: usize = 1 << 18;
 
+/// The partitions that one thread searches at a time.
 pub(super) struct Shard {
     hasher: RandomState,
     ids: HashTable<u32>,
@@ -35,43 +38,63 @@ pub(super) struct Shard {
     keys: Vec<Key>,
     partitions: Paged<Partition>,
     free: Vec<u32>,
-    alarms: Alarms,
+    timers: Timers,
     /// Of the partitions that are at rest.
     partition_bytes: usize,
     open_attempts: usize,
+    /// Present while it has work left in the current round.
+    search: Option<Search>,
+}
+
+/// How far a shard has come in a round.
+#[derive(Default)]
+struct Search {
+    /// The visits that are still to be made, once they have been listed.
+    visits: Option<std::vec::IntoIter<Visit>>,
+    /// The partitions that have run out of budget, by the lowest rank that each can still emit.
+    suspended: BinaryHeap<Reverse<(Rank, u32)>>,
+}
+
+/// The matches of one call, with the keys that they are of and how many rows each of those has.
+struct Found {
+    output: Output,
+    keys: Vec<(Key, usize)>,
+    limits: Limits,
 }
 
 /// What the shards of a matcher are given at once.
 pub(super) struct Round<'a> {
     pub plan: &'a MatchPlan,
-    pub parcels: &'a [Parcel],
+    pub batches: &'a [PackedBatch],
     pub frontier: Frontier,
     pub limits: &'a Limits,
     pub errors: &'a RowErrors,
     /// Whether partitions are searched even if nothing has come for them.
     pub wakes_all: bool,
+    /// Whether matches are ranked by when they were decided, and not only by their first rows.
+    pub is_by_time: bool,
 }
 
 /// What one thread uses for one shard after another.
 pub(super) struct Workspace {
     scratch: Scratch,
     /// Lent to one tape after another, so that new rows go to memory that is in cache.
-    room: Vec<u64>,
-    pub tally: Option<AcceptedRows>,
+    spare: Vec<u64>,
+    pub accepted: Option<AcceptedRows>,
 }
 
-/// A reason to search a partition: rows of a parcel, or none.
+/// A reason to search a partition: rows of a batch, or none.
 #[derive(Clone, Copy, Default)]
 struct Visit {
     id: u32,
-    parcel: u32,
+    batch: u32,
     first: u32,
     end: u32,
 }
 
 impl Workspace {
-    pub fn new(tallies: bool) -> Self {
-        Self { scratch: Scratch::default(), room: Vec::new(), tally: tallies.then(AcceptedRows::default) }
+    pub fn new(counts_rows: bool) -> Self {
+        Self { scratch: Scratch::default(), spare: Vec::new(), accepted: counts_rows.then(AcceptedRows::default) }
     }
 }
 
@@ -83,21 +106,22 @@ impl Shard {
             keys: Vec::new(),
             partitions: Paged::new(),
             free: Vec::new(),
-            alarms: Alarms::new(),
+            timers: Timers::new(),
             partition_bytes: 0,
             open_attempts: 0,
+            search: None,
         }
     }
 
     /// Ends a partition's open attempts, with no match. Then it takes `rows`, which are only for `PREV` to read.
-    pub fn pass_over(&mut self, plan: &MatchPlan, key: &[u8], rows: Option<(&Parcel, std::ops::Range<u32>)>) {
+    pub fn pass_over(&mut self, plan: &MatchPlan, key: &[u8], rows: Option<(&PackedBatch, Range<u32>)>) {
         let id = self.find_or_add(plan, key);
-        let partition = self.wake(plan, id);
-        if let Some((parcel, rows)) = rows {
-            partition.tape.extend(&plan.engines.clause.layout, &parcel.tape, rows.start.into()..rows.end.into());
+        let partition = self.check_out(plan, id);
+        if let Some((batch, rows)) = rows {
+            partition.tape.extend(&plan.engines.clause.layout, &batch.tape, rows.start.into()..rows.end.into());
         }
         partition.pass_over(&plan.engines);
-        self.put_to_rest(plan, id, true);
+        self.check_in(plan, id, true);
     }
 
     pub fn partition(&self, key: &[u8]) -> Option<&Partition> {
@@ -117,7 +141,14 @@ impl Shard {
     /// Takes a partition from a snapshot, or from another shard.
     pub fn adopt(&mut self, plan: &MatchPlan, key: Key, partition: Partition) {
         let id = self.add(key, partition);
-        self.put_to_rest(plan, id, false);
+        self.check_in(plan, id, false);
+    }
+
+    /// Gives a partition that has been restored the next of its rows.
+    pub fn extend(&mut self, plan: &MatchPlan, key: &[u8], tape: &Tape, rows: Range<u64>) {
+        let id = self.find_or_add(plan, key);
+        self.check_out(plan, id).tape.extend(&plan.engines.clause.layout, tape, rows);
+        self.check_in(plan, id, false);
     }
 
     fn add(&mut self, key: Key, partition: Partition) -> u32 {
@@ -135,111 +166,173 @@ impl Shard {
 
     /// The reasons to search, as the shard `index`. Those of one partition are together, in order.
     fn visits(&mut self, round: &Round<'_>, index: usize) -> Vec<Visit> {
-        let mut visits = Vec::with_capacity(round.parcels.iter().map(|parcel| parcel.runs.of(index).len()).sum());
+        let mut visits = Vec::with_capacity(round.batches.iter().map(|batch| batch.runs.of(index).len()).sum());
         if self.keys.len() < visits.capacity() {
             // Reading the keys in order brings them into cache sooner than the look-ups would.
             std::hint::black_box(self.keys.iter().step_by(2).fold(0, |all, key| all | key.len()));
         }
-        for (number, parcel) in (0..).zip(round.parcels) {
+        for (number, batch) in (0..).zip(round.batches) {
             // Single rows will be read out of order.
-            if let Some(rows) = parcel.runs.single_rows(index) {
-                parcel.tape.warm(rows.start.into()..rows.end.into());
+            if let Some(rows) = batch.runs.single_rows(index) {
+                batch.tape.warm(rows.start.into()..rows.end.into());
             }
-            visits.extend(parcel.runs.of(index).map(|(key, rows)| Visit {
+            visits.extend(batch.runs.of(index).map(|(key, rows)| Visit {
                 id: self.find_or_add(round.plan, key),
-                parcel: number,
+                batch: number,
                 first: rows.start,
                 end: rows.end,
             }));
         }
-        self.alarms.ring(round.frontier.horizon, |id| visits.push(Visit { id, ..Visit::default() }));
+        self.timers.fire(round.frontier.horizon, |id| visits.push(Visit { id, ..Visit::default() }));
         if round.wakes_all {
             visits.extend(self.ids.iter().map(|&id| Visit { id, ..Visit::default() }));
         }
         if self.partitions.len() > 8 * visits.len() {
             visits.sort_by_key(|visit| visit.id);
-            return visits;
+        } else {
+            (visits, _) = by_bucket(self.partitions.len(), visits.iter().map(|&visit| (visit.id as usize, visit)));
         }
-        by_bucket(self.partitions.len(), visits.iter().map(|&visit| (visit.id as usize, visit))).0
+        for own in visits.chunk_by(|a, b| a.id == b.id) {
+            let tape = &self.partitions[own[0].id as usize].tape;
+            tape.warm(tape.first()..tape.end().min(tape.first() + PARTITION_ROWS));
+        }
+        visits
     }
 
-    /// Returns the matches that the round decides, as the shard `index`.
+    pub fn begin_round(&mut self) {
+        self.search = Some(Search::default());
+    }
+
+    /// The lowest rank that it can still emit in this round, unless it is done with that.
+    pub fn bound(&self) -> Option<Rank> {
+        match self.search.as_ref()? {
+            Search { visits: Some(visits), suspended } if visits.len() == 0 => suspended.peek().map(|first| first.0.0),
+            _ => Some((MIN_TIME, i64::MIN)),
+        }
+    }
+
+    /// Goes on with the round as the shard `index`, and returns the matches that it finds within the budget.
+    ///
+    /// Each partition is first searched once. Those that were suspended then go on a little at a time, the one that is
+    /// furthest behind first, so that their matches can be merged without holding them all.
     pub fn search(
         &mut self,
         round: &Round<'_>,
         index: usize,
         workspace: &mut Workspace,
+        budget: Budget,
     ) -> Result<Option<RecordBatch>> {
-        let (&Round { plan, frontier, errors, .. }, visits) = (round, self.visits(round, index));
-        if visits.is_empty() {
+        let Some(Search { visits, mut suspended }) = self.search.take() else { return Ok(None) };
+        let (plan, mut visits) = (round.plan, visits.unwrap_or_else(|| self.visits(round, index).into_iter()));
+        if visits.len() == 0 && suspended.is_empty() {
             return Ok(None);
         }
-        let limits = &limits_for(round.limits, errors);
-        let (mut output, mut keys, mut group) = (Output::new(&plan.measured_codecs, limits), Vec::new(), Vec::new());
-        for visits in visits.chunk_by(|a, b| a.id == b.id) {
-            let tape = &self.partitions[visits[0].id as usize].tape;
-            tape.warm(tape.first()..tape.end().min(tape.first() + PARTITION_ROWS));
-        }
-        let mut by_partition = visits.chunk_by(|a, b| a.id == b.id).peekable();
-        let (Workspace { scratch, room, tally }, is_alone) = (workspace, plan.by_neighbours.terms.is_empty());
-        while by_partition.peek().is_some() {
-            let mut rows = 0;
-            while let Some(visits) = by_partition.next_if(|_| rows < if is_alone { 1 } else { GROUP_ROWS }) {
-                rows += self.append(round, visits, Some(&mut *room).filter(|_| is_alone)) + PARTITION_ROWS;
-                group.push(visits[0].id);
-            }
-            let mut verdicts = test_neighbours(plan, group.iter().map(|&id| &self.partitions[id as usize]), frontier)?;
-            for id in group.drain(..) {
-                let (partition, before) = (&mut self.partitions[id as usize], output.rows());
-                verdicts.apply_to(partition);
-                _ = partition
-                    .search(&plan.engines, frontier, limits, Budget::UNLIMITED, tally.as_ref(), scratch, &mut output)
-                    .map_err(|error| name_partition(plan, &self.keys[id as usize], error))?;
-                record_condition_errors(plan, &self.keys[id as usize], limits, errors)?;
-                partition.tape.give_back(room);
-                if output.rows() > before {
-                    keys.push((Key::from_slice(&self.keys[id as usize]), output.rows() - before));
+        let limits = limits_for(round.limits, round.errors);
+        let mut found = Found { output: Output::new(&plan.measured_codecs, &limits), keys: Vec::new(), limits };
+        let mut group = Vec::new();
+        while visits.len() > 0 || !suspended.is_empty() {
+            let is_resumed = visits.len() == 0;
+            if !is_resumed {
+                self.append_group(round, &mut visits, &mut workspace.spare, &mut group);
+                let mut flags =
+                    test_neighbours(plan, group.iter().map(|&id| &self.partitions[id as usize]), round.frontier)?;
+                for id in group.drain(..) {
+                    flags.apply_to(&mut self.partitions[id as usize]);
+                    suspended.extend(self.search_partition(round, id, workspace, budget, &mut found)?);
                 }
-                // A tally also counts rows that no attempt tests, and their `PREV` may reach further back.
-                self.put_to_rest(plan, id, tally.is_none());
+            } else if let Some(Reverse((_, id))) = suspended.pop() {
+                let turn = budget.with_bytes(found.output.bytes() + budget.bytes / (suspended.len() + 1));
+                self.check_out(plan, id);
+                suspended.extend(self.search_partition(round, id, workspace, turn, &mut found)?);
+            }
+            if is_resumed && found.output.bytes() >= budget.bytes || workspace.scratch.is_out_of_time(budget) {
+                break;
             }
         }
-        if room.capacity() > MOST_ROOM {
-            *room = Vec::new();
+        if workspace.spare.capacity() > MOST_SPARE_WORDS {
+            workspace.spare = Vec::new();
         }
-        if self.free.len() > 3 * self.ids.len() + 1_024 {
+        if visits.len() > 0 || !suspended.is_empty() {
+            self.search = Some(Search { visits: Some(visits), suspended });
+        } else if self.free.len() > 3 * self.ids.len() + 1_024 {
             // That gives back the room of the partitions that have been forgotten.
             *self = self.split(plan, 1, 1).remove(0);
         }
-        (output.rows() > 0).then(|| measure(plan, output, &mut keys, errors)).transpose()
+        (found.output.rows() > 0).then(|| measure(plan, found.output, &mut found.keys, round.errors)).transpose()
+    }
+
+    /// Makes the next visits, for as many partitions as have their conditions evaluated together. Adds their ids.
+    #[inline]
+    fn append_group(
+        &mut self,
+        round: &Round<'_>,
+        visits: &mut std::vec::IntoIter<Visit>,
+        spare: &mut Vec<u64>,
+        group: &mut Vec<u32>,
+    ) {
+        let (is_alone, mut rows) = (round.plan.by_neighbours.terms.is_empty(), 0);
+        while rows < if is_alone { 1 } else { GROUP_ROWS }
+            && let Some(own) = visits.as_slice().chunk_by(|a, b| a.id == b.id).next()
+        {
+            rows += self.append(round, own, Some(&mut *spare).filter(|_| is_alone)) + PARTITION_ROWS;
+            group.push(own[0].id);
+            visits.nth(own.len() - 1);
+        }
+    }
+
+    /// Searches a partition that is checked out, and checks it in. Returns its entry in the heap if it is suspended.
+    #[inline]
+    fn search_partition(
+        &mut self,
+        &Round { plan, frontier, errors, is_by_time, .. }: &Round<'_>,
+        id: u32,
+        Workspace { scratch, spare, accepted }: &mut Workspace,
+        budget: Budget,
+        Found { output, keys, limits }: &mut Found,
+    ) -> Result<Option<Reverse<(Rank, u32)>>> {
+        let (partition, key, before) = (&mut self.partitions[id as usize], &self.keys[id as usize], output.rows());
+        let searched = partition.search(&plan.engines, frontier, limits, budget, accepted.as_ref(), scratch, output);
+        let is_suspended = searched.map_err(|error| name_partition(plan, key, error))? == Searched::Suspended;
+        record_condition_errors(plan, key, limits, errors)?;
+        partition.tape.give_back(spare);
+        if output.rows() > before {
+            keys.push((Key::from_slice(key), output.rows() - before));
+        }
+        let bound = is_suspended.then(|| match partition.next_output_bound() {
+            (time, _) if is_by_time => (time, i64::MAX),
+            (_, ordinal) => (0, ordinal.try_into().unwrap_or(i64::MAX)),
+        });
+        // The count of accepted rows includes rows that no attempt tests, and their `PREV` may reach further back.
+        self.check_in(plan, id, accepted.is_none());
+        Ok(bound.map(|bound| Reverse((bound, id))))
     }
 
     /// Gives a partition the rows of its visits, and returns how many those are.
     #[inline]
-    fn append(&mut self, round: &Round<'_>, visits: &[Visit], room: Option<&mut Vec<u64>>) -> u64 {
+    fn append(&mut self, round: &Round<'_>, visits: &[Visit], spare: Option<&mut Vec<u64>>) -> u64 {
         let rows: u64 = visits.iter().map(|visit| u64::from(visit.end - visit.first)).sum();
-        let (tape, layout) = (&mut self.wake(round.plan, visits[0].id).tape, &round.plan.engines.clause.layout);
-        tape.reserve(rows, room);
+        let (tape, layout) = (&mut self.check_out(round.plan, visits[0].id).tape, &round.plan.engines.clause.layout);
+        tape.reserve(rows, spare);
         for visit in visits.iter().filter(|visit| visit.first < visit.end) {
-            tape.extend(layout, &round.parcels[visit.parcel as usize].tape, visit.first.into()..visit.end.into());
+            tape.extend(layout, &round.batches[visit.batch as usize].tape, visit.first.into()..visit.end.into());
         }
         rows
     }
 
     /// Takes a partition out of the totals, since it is about to change.
     #[inline]
-    fn wake(&mut self, plan: &MatchPlan, id: u32) -> &mut Partition {
+    fn check_out(&mut self, plan: &MatchPlan, id: u32) -> &mut Partition {
         let partition = &mut self.partitions[id as usize];
         self.partition_bytes -= partition.bytes();
         self.open_attempts -= partition.open_attempts(&plan.engines);
         partition
     }
 
-    /// Counts the partition and sets its alarm, or forgets it if nothing depends on it.
+    /// Counts the partition and sets its timer, or forgets it if nothing depends on it.
     #[inline]
-    fn put_to_rest(&mut self, plan: &MatchPlan, id: u32, may_forget: bool) {
+    fn check_in(&mut self, plan: &MatchPlan, id: u32, may_forget: bool) {
         let partition = &mut self.partitions[id as usize];
-        self.alarms.set(id, partition.alarm());
+        self.timers.set(id, partition.alarm());
         if may_forget && partition.is_spent(&plan.engines) {
             let hash = self.hasher.hash_one(&std::mem::take(&mut self.keys[id as usize])[..]);
             _ = self.ids.find_entry(hash, |&known| known == id).map(|found| found.remove());
@@ -253,12 +346,12 @@ impl Shard {
     /// Moves its partitions to `parts` new shards, which are its own share of `total`.
     pub fn split(&mut self, plan: &MatchPlan, parts: usize, total: usize) -> Vec<Self> {
         let mut shards = Vec::from_iter((0..parts).map(|_| Self::new(&self.hasher)));
-        let Self { keys, partitions, mut free, hasher, .. } = std::mem::replace(self, Self::new(&shards[0].hasher));
+        let Self { keys, partitions, mut free, .. } = std::mem::replace(self, Self::new(&shards[0].hasher));
         free.sort_unstable();
         for (_, (key, partition)) in
             (0..).zip(keys.into_iter().zip(partitions.into_items())).filter(|(id, _)| free.binary_search(id).is_err())
         {
-            shards[share_of(hasher.hash_one(&key[..]), total) % parts].adopt(plan, key, partition);
+            shards[shard_of(&key, total) % parts].adopt(plan, key, partition);
         }
         shards
     }
@@ -271,7 +364,7 @@ impl Shard {
         self.partition_bytes
             + self.partitions.capacity() * size_of::<Partition>()
             + self.keys.capacity() * size_of::<Key>()
-            + self.alarms.bytes()
+            + self.timers.bytes()
     }
 
     pub fn open_attempts(&self) -> usize {
@@ -279,16 +372,16 @@ impl Shard {
     }
 
     /// No deadline is before this.
-    pub fn next_alarm(&self) -> Option<Time> {
-        self.alarms.earliest()
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.earliest()
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = (&Key, &Partition)> {
         self.ids.iter().map(|&id| (&self.keys[id as usize], &self.partitions[id as usize]))
     }
 
-    /// The size of the largest partition, and `error` as its fault.
-    pub fn blame_largest(&self, plan: &MatchPlan, error: Error) -> Option<(usize, Error)> {
+    /// The size of the largest partition, and `error` with its key.
+    pub fn largest_partition(&self, plan: &MatchPlan, error: Error) -> Option<(usize, Error)> {
         let sizes = self.partitions().map(|(key, partition)| (partition.bytes(), key));
         sizes.max().filter(|(bytes, _)| *bytes > 0).map(|(bytes, key)| (bytes, name_partition(plan, key, error)))
     }

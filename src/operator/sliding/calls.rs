@@ -6,23 +6,26 @@ use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
-use super::Slider;
+use super::buffered::{Buffered, Folder, Picker};
 use super::frame::{Bound, Frame, Span};
-use super::kept::{Folder, Kept, Picker};
-use super::stacks::Sliders;
+use super::function::WindowFunction;
+use super::stacks::Stackings;
 use crate::error::Result;
 use crate::expr::portable;
 use crate::operator::aggregate::{self, Arguments, Method, Operands};
-use crate::operator::key_table::Id;
-use crate::operator::snapshot::{Restore, Save, restore_part, save_part};
-use crate::operator::{Compiler, Resources};
+use crate::operator::buffers::{Id, Keyed};
+use crate::operator::expression::Compiler;
+use crate::operator::runtime::{Resources, Save, Section, mismatch};
+use crate::store::format::snapshot;
 
+/// One call of a window function.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SlidingCall {
     pub function: SlidingFunction,
     pub frame: Frame,
 }
 
+/// The three forms that every window function is reduced to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum SlidingFunction {
     Aggregate(#[serde(with = "portable")] Expr),
@@ -64,41 +67,65 @@ impl SlidingCall {
         }
     }
 
-    pub(super) fn compile(&self, input: &Compiler<'_>, resources: &Resources) -> Result<(Operands, Box<dyn Slider>)> {
-        let (operands, picker) = match &self.function {
+    /// `index` is its place among the calls of its operator.
+    pub(super) fn compile(&self, index: usize, input: &Compiler<'_>, resources: &Resources) -> Result<Call> {
+        let edge = |operands: &Operands, from_end| {
+            Buffered::boxed(&operands.schema, Picker { nth: 1, from_end, default: None })
+        };
+        let mut is_wide = false;
+        let (function, operands, table) = match &self.function {
             SlidingFunction::Rank { is_dense } => {
-                let ranking = Ranking { is_dense: *is_dense, last: Vec::new() };
-                return Ok((Operands::new(input, &[], None, false)?, Box::new(ranking)));
+                let ranking: Box<dyn WindowFunction> = Box::new(Ranking { is_dense: *is_dense, last: Vec::new() });
+                (ranking, Operands::new(input, &[], None, false)?, snapshot::call(index, snapshot::RANKS))
             }
             SlidingFunction::Pick { value, nth, from_end, skips_nulls, default } => {
                 let default = default.as_ref().map(|default| input.compile(default)).transpose()?;
                 let operands = Operands::new(input, std::slice::from_ref(value), None, *skips_nulls)?;
-                (operands, Picker { nth: *nth, from_end: *from_end, default })
+                let picker = Picker { nth: *nth, from_end: *from_end, default };
+                (Buffered::boxed(&operands.schema, picker)?, operands, snapshot::call(index, snapshot::ROWS))
             }
-            SlidingFunction::Aggregate(call) => match aggregate::compile::<Sliders>(input, call)? {
-                (operands, Method::Summed(slider)) => return Ok((operands, slider)),
-                (operands, Method::First) => (operands, Picker { nth: 1, from_end: false, default: None }),
-                (operands, Method::Last) => (operands, Picker { nth: 1, from_end: true, default: None }),
-                (operands, Method::Foreign(function)) => {
-                    let slider = Kept::slider(&operands.schema, Folder::new(function, resources.interrupt.clone()))?;
-                    return Ok((operands, slider));
-                }
-            },
+            SlidingFunction::Aggregate(call) => {
+                let (operands, method) = aggregate::compile(input, call)?;
+                let table = method.table(index);
+                let function = match method {
+                    Method::Summed(wanted) => wanted.make::<Stackings>().ok_or_else(mismatch)?,
+                    Method::First => edge(&operands, false)?,
+                    Method::Last => edge(&operands, true)?,
+                    Method::Foreign(function) => {
+                        is_wide = !function.has_fixed_size();
+                        Buffered::boxed(&operands.schema, Folder::new(function, resources))?
+                    }
+                };
+                (function, operands, table)
+            }
         };
-        let slider = Kept::slider(&operands.schema, picker)?;
-        Ok((operands, slider))
+        Ok(Call { operands, function, table, is_wide })
     }
 }
 
+/// A call that has been compiled, with its state.
+pub(super) struct Call {
+    pub operands: Operands,
+    pub function: Box<dyn WindowFunction>,
+    /// The name of its state in a snapshot.
+    pub table: String,
+    /// Whether one result can be as large as its whole frame, as that of `array_agg` is.
+    pub is_wide: bool,
+}
+
+/// `row_number`, `rank` and `dense_rank`.
 struct Ranking {
     is_dense: bool,
     /// By partition, for a dense rank: the last plain one, and the last dense one.
     last: Vec<(u64, u64)>,
 }
 
-impl Slider for Ranking {
-    fn append(&mut self, _: &Arguments, _: &[Id], capacity: usize) -> Result<()> {
+impl WindowFunction for Ranking {
+    fn grow(&mut self, capacity: usize) {
         self.last.resize(if self.is_dense { capacity } else { 0 }, (0, 0));
+    }
+
+    fn append(&mut self, _: &Arguments, _: &[(Id, u64)]) -> Result<()> {
         Ok(())
     }
 
@@ -120,12 +147,16 @@ impl Slider for Ranking {
         size_of_val(&self.last[..])
     }
 
-    fn save(&self, save: Save<'_>) -> Result<()> {
-        save_part(save, &self.last, [])
+    fn save(&self, partitions: &[Id], keyed: Keyed<'_, Id>, save: Save<'_>) -> Result<()> {
+        let ranks =
+            partitions.iter().map(|&id| self.last[id as usize]).map(|(plain, dense)| snapshot::Rank { plain, dense });
+        if self.is_dense { save(keyed(partitions)?.with_records(ranks)) } else { Ok(()) }
     }
 
-    fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        (self.last, []) = restore_part(next)?;
+    fn restore(&mut self, section: &Section, partitions: &[Id]) -> Result<()> {
+        for (&id, snapshot::Rank { plain, dense }) in partitions.iter().zip(section.records()?) {
+            *self.last.get_mut(id as usize).ok_or_else(mismatch)? = (plain, dense);
+        }
         Ok(())
     }
 }

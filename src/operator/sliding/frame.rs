@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::operator::key_table::Id;
+use crate::operator::buffers::Id;
+use crate::store::format::snapshot::WindowPartition;
 use crate::types::time;
 
 /// One end of a frame. An offset is negative before the current row.
@@ -17,6 +18,7 @@ pub(crate) enum Bound {
     Range(i64),
 }
 
+/// The rows that a window function sees, from `start` through `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Frame {
     pub start: Bound,
@@ -52,7 +54,7 @@ pub(super) struct Span {
 }
 
 /// How far one partition has come.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct Cursor {
     /// How many rows it has had, and how many of them have been given their frames.
     pub rows: u64,
@@ -65,6 +67,15 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
+    pub fn to_record(&self) -> WindowPartition {
+        let (&Self { rows, done, last_position, .. }, positions) = (self, self.positions.iter().copied().collect());
+        WindowPartition { rows, done, positions, last_position, frame_ends: self.ends.concat() }
+    }
+
+    pub fn from_record(WindowPartition { rows, done, positions, last_position, frame_ends }: WindowPartition) -> Self {
+        Self { rows, done, positions: positions.into(), last_position, ends: frame_ends.as_chunks().0.into() }
+    }
+
     /// Adds to each list the span of that frame, for the next row.
     #[inline]
     pub fn advance(&mut self, partition: Id, frames: &[Frame], spans: &mut [Vec<Span>]) {

@@ -6,19 +6,18 @@
 use std::collections::VecDeque;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use serde::{Deserialize, Serialize};
 
-use super::Slider;
 use super::frame::Span;
+use super::function::WindowFunction;
 use crate::error::Result;
-use crate::expr::summary::{Maker, Summary, Value, Wanted};
+use crate::expr::summary::{Durable, DurableMaker, Summary, Value, Wanted};
 use crate::operator::aggregate::Arguments;
-use crate::operator::key_table::Id;
-use crate::operator::snapshot::{Restore, Save, save_part};
-use crate::operator::upgrade::Layout;
+use crate::operator::buffers::{Id, Keyed};
+use crate::operator::runtime::{Save, Section, mismatch};
+use crate::store::format::snapshot;
 
 /// Of one partition. Rows are counted from its first.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Stacks<S> {
     /// From `first` on. Those from `split` on are each of their own row alone.
     summaries: VecDeque<S>,
@@ -74,16 +73,17 @@ impl<S: Summary> Stacks<S> {
     }
 }
 
-pub(super) struct Sliders;
+pub(super) struct Stackings;
 
-impl Maker for Sliders {
-    type Made = Box<dyn Slider>;
+impl DurableMaker for Stackings {
+    type Made = Box<dyn WindowFunction>;
 
-    fn make<S: Summary>(wanted: Wanted) -> Box<dyn Slider> {
+    fn make<S: Durable>(wanted: Wanted) -> Box<dyn WindowFunction> {
         Box::new(Stacking::<S> { partitions: Vec::new(), held: 0, wanted })
     }
 }
 
+/// A sliding aggregate that has a summary.
 struct Stacking<S> {
     partitions: Vec<Stacks<S>>,
     /// How many summaries they have.
@@ -91,13 +91,16 @@ struct Stacking<S> {
     wanted: Wanted,
 }
 
-impl<S: Summary> Slider for Stacking<S> {
-    fn append(&mut self, rows: &Arguments, partitions: &[Id], capacity: usize) -> Result<()> {
+impl<S: Durable> WindowFunction for Stacking<S> {
+    fn grow(&mut self, capacity: usize) {
         self.partitions.resize_with(capacity, Stacks::default);
-        self.held += partitions.len();
+    }
+
+    fn append(&mut self, rows: &Arguments, places: &[(Id, u64)]) -> Result<()> {
+        self.held += places.len();
         S::Value::each(rows.values.columns(), |row, value| {
             let summary = if rows.counts(row) { S::of(value) } else { S::default() };
-            self.partitions[partitions[row] as usize].summaries.push_back(summary);
+            self.partitions[places[row].0 as usize].summaries.push_back(summary);
         })
     }
 
@@ -120,13 +123,37 @@ impl<S: Summary> Slider for Stacking<S> {
         self.held * size_of::<S>() + size_of_val(&self.partitions[..])
     }
 
-    fn save(&self, save: Save<'_>) -> Result<()> {
-        save_part(save, &self.partitions, [])
+    fn save(&self, partitions: &[Id], keyed: Keyed<'_, Id>, save: Save<'_>) -> Result<()> {
+        save(keyed(partitions)?.with_records(partitions.iter().map(|&id| {
+            let Stacks { ref summaries, first, split, back, end } = self.partitions[id as usize];
+            let summaries = summaries.iter().map(|summary| summary.to_record()).collect();
+            snapshot::Stacks { summaries, first, split, back: back.to_record(), end }
+        })))
     }
 
-    fn restore(&mut self, next: Restore<'_>) -> Result<()> {
-        self.partitions = next.summaries(Layout::Stacks, &self.wanted)?;
-        self.held = self.partitions.iter().map(|stacks| stacks.summaries.len()).sum();
+    fn restore(&mut self, section: &Section, partitions: &[Id]) -> Result<()> {
+        let read = |record: &_| S::from_record(record).ok_or_else(mismatch);
+        for (&id, snapshot::Stacks { summaries, first, split, back, end }) in partitions.iter().zip(section.records()?)
+        {
+            self.held += summaries.len();
+            let summaries = summaries.iter().map(read).collect::<Result<_>>()?;
+            self.partitions[id as usize] = Stacks { summaries, first, split, back: read(&back)?, end };
+        }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::expr::summary::FloatSum;
+
+    #[test]
+    fn a_huge_value_leaves_no_trace_once_it_has_left_the_frame() {
+        let summaries = [1e300, 1.0, 2.0, 4.0].map(FloatSum::<false>::of).into();
+        let mut stacks = Stacks { summaries, ..Stacks::default() };
+        let sums =
+            [(0, 2), (1, 3), (1, 4), (3, 4)].map(|(start, end)| stacks.slide(Span { partition: 0, start, end }).sum);
+        assert_eq!(sums, [1e300, 3.0, 7.0, 4.0]);
     }
 }

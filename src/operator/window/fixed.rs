@@ -2,13 +2,19 @@
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::Column;
+use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
 use super::{bounds, out_of_range};
 use crate::error::Result;
-use crate::operator::stage::{Operator, Purpose, exactly, known, known_at, own_columns, with_known};
-use crate::operator::{Delta, PACK_ROWS, Resources, Stage, slices_of};
+use crate::operator::expression::Compiler;
+use crate::operator::runtime::{
+    BLOCK_ROWS, Inbox, Operator, Output, Streaming, Transform, known, known_at, own_columns, row_bytes, with_known,
+};
+use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Timing};
+use crate::operator::time_role::{Reader, TimeRole};
 use crate::types::time::{END, MIN_TIME, Time};
 
 /// Windows of `size` start at `offset` plus each multiple of `slide`. All are nanoseconds.
@@ -46,18 +52,55 @@ impl Grid {
     }
 }
 
-/// Gives a row once for each window that it is in. Its input is in order of time.
-pub(crate) struct FixedWindows {
+impl OperatorSpec for Grid {
+    fn name(&self) -> &'static str {
+        if self.slide == self.size { "Tumble" } else { "Hop" }
+    }
+
+    fn build(&self, context: &BuildContext<'_>) -> Result<Box<dyn Operator>> {
+        let (schema, width) = (with_known(context.output.fields()), context.output.fields().len());
+        Ok(Streaming::boxed(FixedWindows { grid: *self, schema, width }))
+    }
+
+    fn expressions(&self) -> Vec<&Expr> {
+        Vec::new()
+    }
+
+    fn lets_filter_pass(&self, _: &Column, origin: Origin) -> bool {
+        matches!(origin, Origin::Input(..))
+    }
+
+    fn column_time(&self, origin: Origin, _: Reader) -> ColumnTime {
+        match origin {
+            Origin::Own(0) => ColumnTime::Fixed(TimeRole::WindowStart { size: self.size, lag: TimeRole::AHEAD }),
+            Origin::Own(_) => ColumnTime::Fixed(TimeRole::Decided { lag: TimeRole::AHEAD }),
+            Origin::Input(..) => ColumnTime::Passed,
+            Origin::Above => ColumnTime::Computed,
+        }
+    }
+
+    fn rising_column(&self, clock: Option<(&Column, usize)>) -> Option<Origin> {
+        Some(Origin::Input(0, clock?.1))
+    }
+
+    fn timing(&self, _: usize, _: &Compiler<'_>) -> Result<Timing> {
+        Ok(Timing::prompt(Some(self.size)))
+    }
+
+    fn takes_rows_at_once(&self) -> bool {
+        true
+    }
+}
+
+/// Emits a row once for each window that it is in. Its input is in order of time.
+struct FixedWindows {
     grid: Grid,
     schema: SchemaRef,
+    /// Its last two columns are the bounds.
+    width: usize,
 }
 
 impl FixedWindows {
-    pub fn stage(grid: Grid, output: &Schema, resources: &Resources) -> Stage {
-        let windows = Self { grid, schema: with_known(output.fields()) };
-        Stage::new(windows, Purpose("a window", "Make it slide in larger steps"), resources)
-    }
-
     fn assign(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let (times, Grid { slide, size, .. }) = (known(batch), self.grid);
         let (mut rows, mut starts, mut row) = (Vec::new(), Vec::with_capacity(times.len()), 0);
@@ -77,18 +120,17 @@ impl FixedWindows {
         }
         let copies = if slide == size { batch.clone() } else { take_record_batch(batch, &UInt32Array::from(rows))? };
         let ends = starts.iter().map(|start| start.saturating_add(size)).collect();
-        known_at(&self.schema, own_columns(&copies).chain(bounds(&self.schema, starts, ends)), known(&copies).to_vec())
+        let bounds = bounds(self.schema.field(self.width - 1).data_type(), starts, ends);
+        known_at(&self.schema, own_columns(&copies).chain(bounds), known(&copies).to_vec())
     }
 }
 
-impl Operator for FixedWindows {
-    fn push(&mut self, inputs: Vec<Delta>) -> Result<Delta> {
-        let [input] = exactly(inputs)?;
-        let rows = slices_of(&input.rows, PACK_ROWS.div_ceil(self.grid.overlap())).map(|batch| self.assign(&batch));
-        Ok(Delta { rows: rows.collect::<Result<_>>()?, ..input })
-    }
+impl Transform for FixedWindows {
+    const PURPOSE: (&str, &str) = ("a window", "Make it slide in larger steps");
 
-    fn appetite(&self) -> usize {
-        (8 * PACK_ROWS).div_ceil(self.grid.overlap())
+    fn step(&mut self, inbox: &mut Inbox, output: &mut Output) -> Result<()> {
+        let copies = output.rows_that_fit(inbox.peek().map_or(0, row_bytes), 2 * BLOCK_ROWS);
+        let Some(batch) = inbox.take(copies.div_ceil(self.grid.overlap())) else { return Ok(()) };
+        self.assign(&batch).map(|rows| output.push(rows))
     }
 }

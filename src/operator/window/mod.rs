@@ -1,24 +1,23 @@
-//! Time windows. One operator gives each row its `window_start` and `window_end`, and [`Groups`] aggregates by them.
+//! Time windows. One operator gives each row its `window_start` and `window_end`, and another aggregates by them.
 
+mod accumulators;
 mod fixed;
-mod folds;
 mod groups;
 mod sessions;
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, TimestampNanosecondArray};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::DataType;
 
 use crate::error::{Code, Error};
 use crate::types::time::{END, Time};
-pub(crate) use fixed::{FixedWindows, Grid};
-pub(crate) use groups::{GroupSpec, Groups};
-pub(crate) use sessions::Sessions;
+pub(crate) use fixed::Grid;
+pub(crate) use groups::GroupSpec;
+pub(crate) use sessions::SessionSpec;
 
-/// The two columns that come last in `schema`, before the time at which a row is known. A row with no time has NULLs.
-fn bounds(schema: &SchemaRef, starts: Vec<Time>, ends: Vec<Time>) -> [ArrayRef; 2] {
-    let data_type = schema.field(schema.fields().len() - 2).data_type();
+/// The columns `window_start` and `window_end`. A row with no time has NULLs.
+fn bounds(data_type: &DataType, starts: Vec<Time>, ends: Vec<Time>) -> [ArrayRef; 2] {
     // Such rows come last.
     let nulls = (ends.last() == Some(&END)).then(|| ends.iter().map(|&end| end != END).collect());
     [starts, ends].map(|times| {

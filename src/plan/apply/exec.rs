@@ -25,10 +25,12 @@ use super::node::{Apply, Kind};
 use super::results::Results;
 use crate::error::{Code, Error, Result};
 use crate::operator::{Evaluator, batch_of, guarded};
-use crate::plan::exec::{Batches, next_round};
+use crate::plan::exec::Batches;
 use crate::plan::sort_keys::with_sort_keys;
+use crate::store::bytes_of;
 
 const BATCH_ROWS: usize = 8_192;
+const ROUND_BYTES: usize = 64 << 20;
 
 #[derive(Debug)]
 pub(in crate::plan) struct ApplyExec {
@@ -249,4 +251,15 @@ impl ExecutionPlan for ApplyExec {
         let batches = rounds.and_then(move |round| runner.clone().round(round)).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(Error::into))))
     }
+}
+
+/// About `most_rows` rows, and whether they are the last.
+async fn next_round(input: &mut Batches, most_rows: usize) -> Result<(Vec<RecordBatch>, bool)> {
+    let (mut round, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    while rows < most_rows && bytes < ROUND_BYTES {
+        let Some(batch) = input.try_next().await? else { return Ok((round, true)) };
+        (rows, bytes) = (rows + batch.num_rows(), bytes + bytes_of(&batch));
+        round.push(batch);
+    }
+    Ok((round, false))
 }

@@ -11,10 +11,10 @@ use sqlparser::ast::{self, JoinConstraint, Spanned};
 use super::order::{Numbering, only};
 use super::plan_expression;
 use crate::error::{Code, Error, Result};
-use crate::operator::{Compiler, Nearest};
+use crate::operator::{AsOfSpec, Compiler, Kind, Nearest, RISING};
 use crate::plan::Planner;
 use crate::plan::join::{self, Difference};
-use crate::plan::stage::{Kind, RISING, StageNode};
+use crate::plan::node::OperatorNode;
 
 pub(super) fn bind(
     planner: &Planner,
@@ -54,7 +54,9 @@ pub(super) fn bind(
         order.place = Some(place.into());
         Ok((side, order))
     });
-    let plan = StageNode::plan(Kind::AsOf(spec, nearest), inputs.collect::<Result<_>>()?, Arc::new(DFSchema::empty()))?;
+    let (inputs, orders) = inputs.collect::<Result<_>>()?;
+    let plan =
+        OperatorNode::plan(Kind::AsOf(AsOfSpec { join: spec, nearest }), inputs, orders, Arc::new(DFSchema::empty()))?;
     only(plan, both.columns().into_iter().map(Expr::Column))
 }
 

@@ -14,15 +14,15 @@ use super::slots::{Slots, find_column};
 use super::variables::Variables;
 use super::{invalid, order};
 use crate::error::{Code, Place, Result};
-use crate::operator::{MatchSpec, Slot, Source};
+use crate::operator::{Kind, MatchSpec, Recognition, Slot, Source, TimeRole};
 use crate::pattern::{Anchor, Pattern, Program, RowsPerMatch, Skip};
 use crate::plan::Planner;
 use crate::plan::lineage;
 use crate::plan::look_ahead;
-use crate::plan::node::{Operation, PatternNode, Recognition};
+use crate::plan::node::OperatorNode;
 use crate::plan::sort_keys::key_of;
 use crate::plan::source::StreamTable;
-use crate::plan::time_role::{TimeRole, time_role};
+use crate::plan::time_role::time_role;
 use crate::render::type_name;
 use crate::sql::{MatchClause, Name, SkipTo};
 use crate::types::time::{self, DAY};
@@ -143,7 +143,7 @@ pub(super) fn bind(
         asked_order: order.len(),
         place: (planner.view_depth == 0).then_some(clause.place),
     };
-    PatternNode::plan(Operation::Match(Arc::new(recognition)), vec![input], false)
+    OperatorNode::pattern(Kind::Match(recognition), vec![input])
 }
 
 /// Adds to `columns` what stands in for those that Arrow would compare wrongly, and points the clauses there.

@@ -10,12 +10,11 @@ use sqlparser::ast::{Join, JoinOperator, Spanned};
 
 use super::order::{extend_source, sees_the_future};
 use crate::error::{Code, Error, Result};
-use crate::operator::{CorrelationSpec, Grouping, STAMP_NAMES};
+use crate::operator::{CorrelationSpec, Grouping, Kind, OperatorSpec, STAMP_NAMES, TimeRole};
 use crate::pattern::RowsPerMatch;
 use crate::plan::look_ahead;
 use crate::plan::names::match_column;
-use crate::plan::node::{Operation, PatternNode};
-use crate::plan::time_role::TimeRole;
+use crate::plan::node::OperatorNode;
 use crate::plan::{Planner, subqueries};
 use crate::sql::recency_of;
 
@@ -75,14 +74,14 @@ pub(super) fn bind(
         settings: planner.correlation,
         choice: None,
     };
-    Ok(PatternNode::plan(Operation::Correlate(Arc::new(spec)), inputs, false)?)
+    Ok(OperatorNode::pattern(Kind::Correlate(spec), inputs)?)
 }
 
 fn stamped(side: &LogicalPlan, name: &str) -> Result<LogicalPlan> {
     let refuse =
         |what: &str, hint: &str| Err(Code::Invalid.error(format!("the {name} side of RECENCY {what}")).with_hint(hint));
-    let extended = extend_source(side, &mut |source| match PatternNode::of(source) {
-        Some(node @ PatternNode { operation: Operation::Match(recognition), .. }) => match &recognition.spec {
+    let extended = extend_source(side, &mut |source| match OperatorNode::of_match(source) {
+        Some((node, recognition)) => match &recognition.spec {
             spec if spec.rows_per_match != RowsPerMatch::One => {
                 refuse("must have ONE ROW PER MATCH", "Use array_agg for a match's rows.")
             }
@@ -112,8 +111,8 @@ pub(super) fn fuse(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
         LogicalPlan::Filter(filter) => (Some(filter.predicate.clone()), &*filter.input),
         input => (None, input),
     };
-    let node = PatternNode::of(input)?;
-    let Operation::Correlate(spec) = &node.operation else { return None };
+    let node = OperatorNode::of(input)?;
+    let Kind::Correlate(spec) = &*node.kind else { return None };
     let index_of = |column| spec.pairs.index_of_column(column).ok();
     let keys = &aggregate.group_expr;
     let by_match = keys.iter().any(|key| key.try_as_col().and_then(index_of) == Some(spec.left_width));
@@ -128,6 +127,7 @@ pub(super) fn fuse(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
         schema: aggregate.schema.clone(),
     };
     let fused = CorrelationSpec { grouping: Some(grouping), ..CorrelationSpec::clone(spec) };
-    let can_fuse = spec.grouping.is_none() && by_match && by_left_only && !fused.expressions().any(subqueries::is_in);
-    can_fuse.then(|| PatternNode::plan(Operation::Correlate(Arc::new(fused)), node.inputs.clone(), false))
+    let can_fuse =
+        spec.grouping.is_none() && by_match && by_left_only && !fused.expressions().into_iter().any(subqueries::is_in);
+    can_fuse.then(|| OperatorNode::pattern(Kind::Correlate(fused), node.inputs.clone()))
 }

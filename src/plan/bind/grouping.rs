@@ -4,10 +4,10 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
 use super::order::Numbering;
 use crate::error::Result;
-use crate::operator::GroupSpec;
+use crate::operator::{GroupSpec, Kind, Order, RISING};
 use crate::plan::lineage::{index_of, origin};
+use crate::plan::node::OperatorNode;
 use crate::plan::sort_keys::keyed;
-use crate::plan::stage::{Kind, Order, RISING, StageNode};
 use crate::plan::subqueries;
 use crate::plan::time_role::time_role;
 
@@ -31,10 +31,10 @@ pub(super) fn bind(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
         let (from, index) = origin(input, column);
         std::ptr::eq(from, source) && index.is_some_and(|index| index + 2 >= source.schema().fields().len())
     };
-    let windows = StageNode::of(source).filter(|_| is_bound(column)).map(|node| &*node.kind);
+    let windows = OperatorNode::of(source).filter(|_| is_bound(column)).map(|node| &*node.kind);
     let disorder = match windows {
         Some(Kind::Windows(grid)) => Some(if grid.overlap() > 1 { grid.size } else { 0 }),
-        Some(Kind::Sessions { .. }) => Some(0),
+        Some(Kind::Sessions(_)) => Some(0),
         _ => None,
     };
     let size = |key: usize| time_role(input, key).offset_and_lag().map(|(offset, _)| offset);
@@ -54,9 +54,9 @@ pub(super) fn bind(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
         None => Numbering::after([&**input]).sorted(LogicalPlan::clone(input), &[(column, RISING)])?,
     };
     let order = Order { offset: Some(offset), disorder, ..order };
-    StageNode::plan(Kind::Groups(spec), vec![(input, order)], schema.clone()).map(Some)
+    OperatorNode::plan(Kind::Groups(spec), vec![input], vec![order], schema.clone()).map(Some)
 }
 
 fn is_grouped(plan: &LogicalPlan) -> bool {
-    StageNode::of(plan).is_some_and(|node| matches!(*node.kind, Kind::Groups(_)))
+    OperatorNode::of(plan).is_some_and(|node| matches!(*node.kind, Kind::Groups(_)))
 }

@@ -43,7 +43,7 @@ use crate::sql::{
     Lateral, MatchClause, Name, ONE_COLUMN, TableCall, WindowCall, clause_number, merges_columns, recency_of,
 };
 pub(super) use order::{keep_order_of_elements, sees_the_future};
-pub(super) use over::{never_ends, not_by_time, why_not_live};
+pub(super) use over::{not_by_time, why_not_live};
 
 #[derive(Debug)]
 pub(super) struct Binder {

@@ -16,12 +16,11 @@ use datafusion::logical_expr::{
 };
 
 use crate::error::{Code, Error, Result};
-use crate::operator::STAMP_NAMES;
+use crate::operator::{Kind, Order, RISING, STAMP_NAMES, TimeRole};
 use crate::plan::lineage::{self, ORDER_PREFIX};
-use crate::plan::node::PatternNode;
+use crate::plan::node::OperatorNode;
 use crate::plan::source::{ParquetTable, StreamTable};
-use crate::plan::stage::{Kind, Order, RISING, StageNode};
-use crate::plan::time_role::{TimeRole, time_role};
+use crate::plan::time_role::time_role;
 use crate::store::POSITION;
 
 /// A plan, and the names of the columns that were added to it.
@@ -81,11 +80,11 @@ impl Numbering {
     ) -> Result<(LogicalPlan, Vec<Column>)> {
         let scanned = rising.and_then(|column| lineage::origin(plan, column).1);
         let is_in_stream_order = !is_ordered || rising.is_some_and(|column| time_role(plan, column) == TimeRole::Event);
-        let has_that_order = |node: &StageNode| node.orders[0].asked == 1 && node.rising_column() == scanned;
+        let has_that_order = |node: &OperatorNode| node.rising_column() == scanned && node.orders[0].asked == 1;
         let (plan, names) = extend_source(plan, &mut |source| match ParquetTable::in_place_of(source, scanned)? {
             Some(scan) => Ok((scan, Vec::new())),
             None if is_in_stream_order && StreamTable::of(source).is_some() => Ok((source.clone(), Vec::new())),
-            None if scanned.is_some() && StageNode::of(source).is_some_and(has_that_order) => {
+            None if scanned.is_some() && OperatorNode::of(source).is_some_and(has_that_order) => {
                 Ok((source.clone(), Vec::new()))
             }
             None => self.where_needed(source),
@@ -93,7 +92,7 @@ impl Numbering {
         Ok((plan, names.into_iter().map(Column::from_name).collect()))
     }
 
-    /// The input of a stage that needs it in the order of `keys`.
+    /// The input of an operator that needs it in the order of `keys`.
     pub fn sorted(&mut self, plan: LogicalPlan, keys: &[(usize, SortOptions)]) -> Result<(LogicalPlan, Order)> {
         let rising = keys.first().filter(|(_, options)| !options.descending).map(|(column, _)| *column);
         let (extended, ties) = self.keep_source_order(&plan, rising, !keys.is_empty())?;
@@ -119,7 +118,7 @@ impl Numbering {
         if let Some(table) = StreamTable::of(plan) {
             return self.add(plan, table.scan_with_hidden_columns(plan)?, POSITION);
         }
-        if let Some(node) = PatternNode::of(plan) {
+        if let Some(node) = OperatorNode::of_pattern(plan) {
             return self.add(plan, node.with_stamps()?, STAMP_NAMES[0]);
         }
         let reorders = match plan {
@@ -135,7 +134,7 @@ impl Numbering {
             LogicalPlan::Join(join) => {
                 matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full)
             }
-            _ if let Some(node) = StageNode::of(plan) => matches!(*node.kind, Kind::Sliding(_) | Kind::AsOf(..)),
+            _ if let Some(node) = OperatorNode::of(plan) => matches!(*node.kind, Kind::Sliding(_) | Kind::AsOf(_)),
             other => matches!(other, LogicalPlan::Window(_)),
         };
         if !reorders {
@@ -159,7 +158,7 @@ impl Numbering {
                 (plan, names)
                     if names.is_empty()
                         || matches!(source, LogicalPlan::Unnest(_))
-                        || PatternNode::of(source).is_some() =>
+                        || OperatorNode::of_pattern(source).is_some() =>
                 {
                     let name = self.name();
                     // The frame changes nothing. It keeps the optimizer from taking two such calls for one.

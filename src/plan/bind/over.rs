@@ -15,11 +15,13 @@ use super::grouping::closing_column;
 use super::leftover;
 use super::order::{Numbering, only};
 use crate::error::{Error, Result};
-use crate::operator::{Bound, Frame, SlidingCall, SlidingFunction, SlidingSpec};
+use crate::operator::{
+    Bound, Frame, Kind, RISING, SlidingCall, SlidingFunction, SlidingSpec, TimeRole, never_ends, refuse,
+};
 use crate::plan::lineage::index_of;
-use crate::plan::stage::{Kind, RISING, StageNode};
-use crate::plan::time_role::{TimeRole, time_role};
-use crate::plan::{interval_nanoseconds, refuse, subqueries};
+use crate::plan::node::OperatorNode;
+use crate::plan::time_role::time_role;
+use crate::plan::{interval_nanoseconds, subqueries};
 use crate::types::time;
 
 /// `None` if DataFusion can run it as it is.
@@ -125,14 +127,7 @@ fn over(
     let offset = clock.map(|column| time_role(&input, column).offset_and_lag().map_or(0, |(offset, _)| offset));
     let (input, mut order) = Numbering::after([&input]).sorted(input, &keys)?;
     order.offset = offset;
-    only(StageNode::plan(Kind::Sliding(spec), vec![(input, order)], Arc::new(own))?, shown)
-}
-
-pub(in crate::plan) fn never_ends() -> Error {
-    refuse(
-        "have a window function whose frame ends only with the stream",
-        "Write OVER (… ORDER BY the event time), with a frame that ends at CURRENT ROW or n FOLLOWING, or PARTITION BY window_end.",
-    )
+    only(OperatorNode::plan(Kind::Sliding(spec), vec![input], vec![order], Arc::new(own))?, shown)
 }
 
 pub(in crate::plan) fn not_by_time() -> Error {

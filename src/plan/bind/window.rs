@@ -12,11 +12,11 @@ use super::clause::key_column;
 use super::order::{Numbering, only};
 use super::plan_expression;
 use crate::error::{Code, Result};
-use crate::operator::Grid;
+use crate::operator::{Grid, Kind, RISING, SessionSpec};
 use crate::plan::Planner;
 use crate::plan::constant::signed_nanoseconds;
+use crate::plan::node::OperatorNode;
 use crate::plan::sort_keys::keyed;
-use crate::plan::stage::{Kind, RISING, StageNode};
 use crate::render::type_name;
 use crate::sql::{WindowCall, WindowFunction};
 use crate::types::time;
@@ -57,7 +57,7 @@ pub(super) fn bind(
     let (input, mut order) = Numbering::after([&input]).sorted(input, &[(time_column, RISING)])?;
     (order.offset, order.place) = (Some(0), Some(call.time.span().into()));
     let shown = schema.columns().into_iter().filter(|column| !is_bound(column)).chain(own.columns());
-    only(StageNode::plan(kind, vec![(input, order)], own.clone())?, shown.map(Expr::Column))
+    only(OperatorNode::plan(kind, vec![input], vec![order], own.clone())?, shown.map(Expr::Column))
 }
 
 fn kind(
@@ -78,7 +78,7 @@ fn kind(
         (WindowFunction::Hop, [slide, size, offset @ ..]) if offset.len() <= 1 => (slide, size, offset.first()),
         (WindowFunction::Session, [gap, keys @ ..]) => {
             let keys = keys.iter().map(|key| keyed(plan_expression(key.clone(), input, context)?, input));
-            return Ok(Kind::Sessions { gap: length(gap, "gap")?, keys: keys.collect::<Result<_>>()? });
+            return Ok(Kind::Sessions(SessionSpec { gap: length(gap, "gap")?, keys: keys.collect::<Result<_>>()? }));
         }
         _ => return Err(call.function.misused()),
     };

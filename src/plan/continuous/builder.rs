@@ -1,174 +1,203 @@
 //! Wires up the operators of an optimized plan.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use datafusion::logical_expr::{Join, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use itertools::Itertools;
 
-use super::reach::Span;
-use super::tables::Consumer;
-use super::{Route, StreamRead, TableRead};
+use super::refusals::{clock_of, clock_of_pattern, why_not};
+use super::route::{Route, StreamRead};
+use super::tables::{Consumer, TableRead};
 use crate::error::{Error, Result};
 use crate::operator::{
-    Clock, Compiler, Correlation, CorrelationSpec, Correlator, Dataflow, EvaluatorCell, LEFT, Lookup, MatchPlan,
-    Matching, Numbering, Ordering, PREV_AND_RETENTION, Purpose, RIGHT, Resources, Side, Step, Steps, Subquery,
-    TableCell, Union, Unnest,
+    Blueprint, Calc, Compiler, CorrelationSpec, Correlator, Handoff, Kind, LEFT, Live, Lookup, MatchPlan, Mode, Node,
+    Numbering, Operator, OperatorSpec, Ordering, PREV_AND_RETENTION, Purpose, RIGHT, Reader, Recognition, Resources,
+    Side, SourceView, Step, Steps, Subquery, TimeRole, Timing, Union, Unnest, refuse,
 };
-use crate::pattern::Anchor;
 use crate::plan::apply::Apply;
-use crate::plan::bind::{never_ends, not_by_time, sees_the_future, why_not_live};
 use crate::plan::lineage::reads_stream;
-use crate::plan::node::{Operation, PatternNode, Recognition};
+use crate::plan::node::OperatorNode;
 use crate::plan::sides::{self, Sides};
-use crate::plan::source::{StreamTable, key_condition};
-use crate::plan::stage::{Kind, Order, StageNode};
+use crate::plan::source::{RowCondition, StreamTable};
 use crate::plan::stateless::Stateless;
-use crate::plan::time_role::{Reader, TimeRole, is_numbering, live_bound, time_role};
-use crate::plan::{Planner, join, refuse};
-use crate::store::Reach;
+use crate::plan::time_role::{is_numbering, live_bound};
+use crate::plan::{Planner, join};
 use crate::types::time::MAX_TIME;
 
-const LATER: &str = "Leave that out, and do it in a SELECT from the query's results.";
+/// A part of a dataflow that keeps state.
+pub(crate) enum Part {
+    /// It sorts the input of an operator.
+    Sort,
+    Numbering,
+    Union {
+        branches: usize,
+    },
+    Operator(Blueprint),
+    /// One side of a correlation. It has the id of that, and comes before it.
+    Side(usize),
+}
 
+/// Builds a dataflow from the results down, and collects what it reads.
 pub(super) struct Builder<'a> {
-    pub planner: &'a Planner,
+    planner: &'a Planner,
     pub resources: Resources,
     pub reads: Vec<StreamRead>,
     pub tables: Vec<TableRead>,
-    /// From the results down to the plan that is being built.
-    pub route: Route,
+    pub parts: Vec<(String, Part)>,
+    /// How many operators have each name so far.
+    names: HashMap<String, usize>,
 }
 
-impl Builder<'_> {
-    pub fn build(&mut self, plan: &LogicalPlan, reader: Reader) -> Result<Dataflow> {
+/// A dataflow that has been built, and the steps that are to follow it. Those become one node, when another reads them.
+struct Flow {
+    start: Start,
+    steps: Vec<Step>,
+}
+
+enum Start {
+    Source(Handoff<SourceView>),
+    Node(Node),
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(planner: &'a Planner) -> Self {
+        let (reads, tables, parts, names) = Default::default();
+        Self { planner, resources: Resources::new(planner.state.task_ctx()), reads, tables, parts, names }
+    }
+
+    pub fn build_root(&mut self, plan: &LogicalPlan, is_muted: &Arc<AtomicBool>) -> Result<Node> {
+        self.build(plan, Reader::Results, Route::DIRECT).map(|flow| self.seal(flow, Some(is_muted)))
+    }
+
+    /// `route` leads from the results down to `plan`.
+    fn build(&mut self, plan: &LogicalPlan, reader: Reader, route: Route) -> Result<Flow> {
         let stateless = Stateless::of(plan);
-        if !std::ptr::eq(stateless.source, plan) {
-            let steps = stateless.compile(&self.planner.state, true)?;
-            return Ok(self.build(stateless.source, reader)?.then(steps, &self.resources.errors));
-        }
-        if let Some(&PatternNode { ref operation, ref inputs, keeps_stamps, .. }) = PatternNode::of(plan) {
-            return Ok(match operation {
-                Operation::Match(recognition) => {
-                    Dataflow::Match { matching: Box::new(self.matching(recognition, &inputs[0])?), keeps_stamps }
-                }
-                Operation::Correlate(spec) => {
-                    Dataflow::Correlate { correlation: Box::new(self.correlation(spec, inputs)?), keeps_stamps }
-                }
-            });
-        }
-        let (output, resources) = (plan.schema().as_arrow(), &self.resources);
-        let stage = match plan {
+        let steps = stateless.compile(&self.planner.state, true)?;
+        let mut flow = self.build_source(stateless.source, reader, route)?;
+        flow.steps.extend(steps);
+        Ok(flow)
+    }
+
+    fn build_source(&mut self, plan: &LogicalPlan, reader: Reader, mut route: Route) -> Result<Flow> {
+        let output = plan.schema().as_arrow();
+        let (operator, part) = match plan {
+            _ if let Some(node) = OperatorNode::of_pattern(plan) => return self.pattern(node, route),
             LogicalPlan::TableScan(scan)
-                if let Some(table) = StreamTable::of(plan).filter(|table| !table.has_only_late_rows) =>
+                if let Some(table) = StreamTable::of(plan).filter(|it| !it.has_only_late_rows) =>
             {
+                let (StreamTable { name, stream, width, .. }, view) = (table, Handoff::default());
                 let columns = scan.projected_schema.fields().iter().map(|field| field.name().clone()).collect();
-                self.reads.push(StreamRead {
-                    name: table.name,
-                    stream: table.stream,
-                    width: table.width,
-                    columns,
-                    condition: key_condition(scan, &self.planner.state)?,
-                    route: self.route,
-                });
-                return Ok(Dataflow::Input(self.reads.len() - 1));
+                let condition = RowCondition::of(scan, &self.planner.state)?;
+                self.reads.push(StreamRead { name, stream, width, columns, condition, route, view: view.clone() });
+                return Ok(Flow { start: Start::Source(view), steps: Vec::new() });
             }
             _ if !reads_stream(plan) || matches!(plan, LogicalPlan::TableScan(_)) => {
                 let hint = "Load the rows into a stream first, JOIN a stream with a table, or run the query once.";
                 return Err(refuse("read anything but streams", hint));
             }
-            _ if let Some(node) = StageNode::of(plan) => return self.stage(node, reader),
-            LogicalPlan::Join(join) => return self.join(join, reader),
+            _ if let Some(node) = OperatorNode::of(plan) => return self.operator(node, reader, route),
+            LogicalPlan::Join(join) => return self.join(join, reader, route),
             LogicalPlan::Union(union) => {
-                let stage = Union::stage(union.inputs.len(), output, resources)?;
-                let inputs =
-                    union.inputs.iter().map(|input| self.below(Span::NONE, false, |own| own.build(input, reader)));
-                return Ok(Dataflow::Stage(inputs.collect::<Result<_>>()?, stage));
+                let branches = union.inputs.len();
+                route = route.through(Timing::prompt(Some(0)), 0);
+                (Box::new(Union::new(branches, output)?) as _, Some((self.id("Union", []), Part::Union { branches })))
             }
             _ if let Some(apply) = Apply::of(plan).filter(|apply| apply.adds_one_column()) => {
-                let cell = EvaluatorCell::default();
-                let consumer = Consumer::Subquery(Box::new(apply.clone()), cell.clone());
+                let evaluator = Handoff::default();
+                let consumer = Consumer::Subquery(Box::new(apply.clone()), evaluator.clone());
                 self.tables.push(TableRead::new(self.planner, apply.subquery(), consumer)?);
-                Subquery::stage(cell, output, resources)
+                (Subquery::boxed(evaluator, output, &self.resources), None)
             }
-            _ if Apply::of(plan).is_some() => {
-                return Err(refuse(
-                    "have a LATERAL subquery",
-                    "JOIN the table, or write a subquery that gives one value.",
-                ));
+            LogicalPlan::Unnest(unnest) => (Unnest::boxed(unnest, &self.resources), None),
+            LogicalPlan::Window(window) if is_numbering(window) => {
+                (Numbering::boxed(output), Some((self.id("Numbering", []), Part::Numbering)))
             }
-            LogicalPlan::Unnest(unnest) => Unnest::stage(unnest, resources),
-            LogicalPlan::Window(window) if is_numbering(window) => Numbering::stage(output, resources),
-            LogicalPlan::Window(window) => return Err(why_not_live(window)),
-            LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) => {
-                let hint = "Later rows would change a row that it had given. GROUP BY window_start, window_end of TUMBLE, HOP or SESSION (both, and with no ROLLUP), keep a running value with OVER (… ORDER BY the event time), or SELECT from the results.";
-                return Err(refuse("aggregate or deduplicate a stream, except by a window", hint));
-            }
-            LogicalPlan::Sort(_) => return Err(refuse("have an ORDER BY of its own", LATER)),
-            LogicalPlan::Limit(_) => {
-                let hint = "Use SUBSCRIBE … LIMIT, or for each window's top rows, row_number() OVER (PARTITION BY window_end …).";
-                return Err(refuse("have a LIMIT", hint));
-            }
-            other => return Err(refuse(&format!("have this step: {}", other.display()), LATER)),
+            _ => return Err(why_not(plan)),
         };
-        let inputs = plan.inputs().into_iter().map(|input| self.build(input, reader));
-        Ok(Dataflow::Stage(inputs.collect::<Result<_>>()?, stage))
+        let inputs = plan.inputs().into_iter().map(|input| self.build(input, reader, route)).try_collect()?;
+        Ok(self.add(operator, part, inputs))
     }
 
-    /// Builds an input of an operator.
-    fn below<T>(&mut self, span: Span, awaits_silence: bool, build: impl FnOnce(&mut Self) -> T) -> T {
-        let above = self.route;
-        self.route = Route {
-            reach: above.reach.and(span.reach),
-            lag: above.lag.zip(span.lag).and_then(|(above, own)| above.checked_add(own)),
-            awaits_silence: above.awaits_silence || awaits_silence,
-            ..above
-        };
-        let built = build(self);
-        self.route = above;
-        built
+    /// Puts an operator on top of its inputs. `part` is present if it keeps state.
+    fn add(&mut self, operator: Box<dyn Operator>, part: Option<(String, Part)>, inputs: Vec<Flow>) -> Flow {
+        let inputs = inputs.into_iter().map(|flow| self.seal(flow, None)).collect();
+        let node = Node::new(part.as_ref().map(|(id, _)| id.clone()), operator, inputs, &self.resources);
+        self.parts.extend(part);
+        Flow { start: Start::Node(node), steps: Vec::new() }
     }
 
-    fn stage(&mut self, node: &StageNode, reader: Reader) -> Result<Dataflow> {
+    fn seal(&self, Flow { start, steps }: Flow, is_muted: Option<&Arc<AtomicBool>>) -> Node {
+        let (view, inputs) = match start {
+            Start::Node(node) if steps.is_empty() && is_muted.is_none() => return node,
+            Start::Node(node) => (None, vec![node]),
+            Start::Source(view) => (Some(view), Vec::new()),
+        };
+        let calc = Calc::boxed(self.steps(steps), view, is_muted.cloned().unwrap_or_default());
+        Node::new(None, calc, inputs, &self.resources)
+    }
+
+    fn steps(&self, steps: Vec<Step>) -> Steps {
+        Steps { steps, errors: self.resources.errors.clone() }
+    }
+
+    /// The id of the next operator, such as `Session(user)#1`. It has only what the query's text says: the kind of
+    /// clause, the columns that it names, and how many such clauses stand outside or before it.
+    fn id<'e>(&mut self, kind: &str, expressions: impl IntoIterator<Item = &'e Expr>) -> String {
+        let columns = expressions.into_iter().flat_map(Expr::column_refs).map(|column| column.name());
+        let is_written =
+            |name: &&str| !name.starts_with("__") && name.chars().all(|it| it.is_alphanumeric() || it == '_');
+        let name = format!("{kind}({})", columns.filter(is_written).sorted().dedup().format(", "));
+        let count = self.names.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+        format!("{name}#{count}")
+    }
+
+    /// Adds `ordering` to one input of the operator `id`.
+    fn ordered(&mut self, input: Flow, ordering: Ordering, id: &str, index: usize) -> Flow {
+        let part = ordering.sorts().then(|| (format!("{id} input {index}"), Part::Sort));
+        self.add(Box::new(ordering), part, vec![input])
+    }
+
+    /// Nothing that a live operator computes depends on when the statement began, so it shares the state of all.
+    fn blueprint(&self, node: &OperatorNode, lead: i64) -> Blueprint {
+        node.blueprint(&self.planner.state.base, Mode { is_live: true, lead, ..Mode::default() })
+    }
+
+    fn operator(&mut self, node: &OperatorNode, reader: Reader, route: Route) -> Result<Flow> {
         let (mut node, mut inputs, mut lead) = (node.clone(), Vec::new(), 0);
-        match Arc::make_mut(&mut node.kind) {
-            Kind::Sliding(spec) if spec.rows_ahead() == u64::MAX && !spec.is_closed_by_time => return Err(never_ends()),
-            Kind::Sliding(spec) => spec.holds_watermark = reader == Reader::Operator && !spec.is_closed_by_time,
-            Kind::AsOf(_, nearest) if nearest.is_forward => {
-                let hint = "The next row may never come. Look ahead by a fixed time: MATCH_CONDITION (a.ts + INTERVAL '5' MINUTE >= b.ts).";
-                return Err(refuse("have an ASOF JOIN that looks for a later row", hint));
-            }
-            _ => {}
-        }
-        let awaits_silence = match &*node.kind {
-            Kind::Join(spec, _) => spec.keeps_unpaired.contains(&true),
-            other => matches!(other, Kind::Sessions { .. }),
-        };
-        for (side, (input, order)) in node.inputs.iter().zip(&node.orders).enumerate() {
+        Arc::make_mut(&mut node.kind).go_live(reader)?;
+        let id = self.id(node.kind.name(), node.kind.expressions());
+        for (index, (input, order)) in node.inputs.iter().zip(&node.orders).enumerate() {
+            let (compiler, clock) =
+                (Compiler::new(&self.planner.state, input.schema()), clock_of(&node.kind, input, order));
+            let own_lag = clock.iter().find_map(|(_, role)| role.offset_and_lag()).map_or(0, |(_, lag)| lag);
             // An input that cannot be built has the better error.
-            let timing = clock_of(&node.kind, input, order);
-            let held_for = timing.iter().find_map(|(_, role)| role.offset_and_lag()).map_or(0, |(_, lag)| lag.max(0));
-            let span = Span::of_stage(&node, side, held_for);
-            let flow = self.below(span, awaits_silence, |own| own.build(input, Reader::Operator))?;
-            let (clock, role) = timing?;
-            let tried = Compiler::new(&self.planner.state, input.schema()).compile_all(&node.operands(side))?;
-            let lag = match (role.offset_and_lag(), &*node.kind) {
+            let route = route.through(node.kind.timing(index, &compiler)?, own_lag.max(0));
+            let (mut flow, (clock, role)) = (self.build(input, Reader::Operator, route)?, clock?);
+            let lag = match *node.kind {
                 // All rows of a window have come once the watermark is at its end.
-                (_, Kind::Groups(_)) if order.disorder.is_some() => TimeRole::AHEAD,
-                (Some((_, lag)), Kind::Groups(_)) => lag,
-                (lag, _) => lag.map_or(0, |(_, lag)| lag.max(0)),
+                Kind::Groups(_) if order.disorder.is_some() => TimeRole::AHEAD,
+                Kind::Groups(_) => own_lag,
+                _ => own_lag.max(0),
             };
             let is_in_order = order.disorder.is_some() || role == TimeRole::Event && order.asked == 1;
-            let takes_rows_at_once = is_in_order && matches!(*node.kind, Kind::Windows(_) | Kind::Groups(_));
-            let step = if takes_rows_at_once { Step::Try(tried) } else { Step::Check(tried) };
-            let flow = flow.then(vec![step], &self.resources.errors);
+            let step = if is_in_order && node.kind.takes_rows_at_once() { Step::Try } else { Step::Check };
+            flow.steps.push(step(compiler.compile_all(&node.operands(index))?));
             let keys = (!is_in_order).then(|| order.indices(input.schema())).transpose()?;
-            let ordering = Ordering::stage(input.schema().as_arrow(), (clock, lag), keys.as_deref(), &self.resources)?;
-            inputs.push(Dataflow::Stage(vec![flow], ordering));
+            inputs.push(self.ordered(
+                flow,
+                Ordering::new(input.schema().as_arrow(), clock, lag, keys.as_deref())?,
+                &id,
+                index,
+            ));
             lead = -lag.min(0);
         }
-        Ok(Dataflow::Stage(inputs, node.stage(lead, &self.planner.state, &self.resources)?))
+        let blueprint = self.blueprint(&node, lead);
+        Ok(self.add(blueprint.build(&self.resources)?, Some((id, Part::Operator(blueprint))), inputs))
     }
 
-    fn join(&mut self, join: &Join, reader: Reader) -> Result<Dataflow> {
+    fn join(&mut self, join: &Join, reader: Reader, route: Route) -> Result<Flow> {
         let sides = [&*join.left, &*join.right];
         let keeps_unpaired = join::keeps_unpaired(join).ok_or_else(|| {
             refuse("have this kind of join", "Write JOIN, or LEFT JOIN and then WHERE the partner IS NULL.")
@@ -178,65 +207,72 @@ impl Builder<'_> {
                 let hint = "It would keep every row. Add b.ts BETWEEN a.ts AND a.ts + INTERVAL '10' MINUTE to ON, on the times at which rows are known, such as window_end, or use ASOF JOIN.";
                 refuse("join two streams without a bound on the difference of their event times", hint)
             })?;
-            return self.build(&join::timed(join, bound, keeps_unpaired)?, reader);
+            return self.build(&join::timed(join, bound, keeps_unpaired)?, reader, route);
         };
         if keeps_unpaired[table] {
             let hint = "A later row could pair with it. Put the stream first, and LEFT JOIN the table.";
             return Err(refuse("keep the rows of a table that have no partner", hint));
         }
-        let (input, cell) = (self.build(sides[1 - table], reader)?, TableCell::default());
-        let read = TableRead::new(self.planner, sides[table], Consumer::Join(cell.clone()))?;
+        let (input, next_table) = (self.build(sides[1 - table], reader, route)?, Handoff::default());
+        self.tables.push(TableRead::new(self.planner, sides[table], Consumer::Join(next_table.clone()))?);
         let spec = join::spec(join::terms_of(join), sides.map(|side| &**side.schema()), keeps_unpaired);
         let inputs = sides.map(|side| Compiler::new(&self.planner.state, side.schema()));
-        let lookup = Lookup::stage(&spec, (1 - table, cell), &inputs, join.schema.as_arrow(), &self.resources)?;
-        self.tables.push(read);
-        Ok(Dataflow::Stage(vec![input], lookup))
+        let lookup = Lookup::boxed(&spec, (1 - table, next_table), &inputs, join.schema.as_arrow(), &self.resources)?;
+        Ok(self.add(lookup, None, vec![input]))
     }
 
-    fn matching(&mut self, recognition: &Recognition, input: &LogicalPlan) -> Result<Matching> {
-        let Recognition { spec, engine, order_place, .. } = recognition;
-        let plan = MatchPlan::new(spec, &self.planner.state, *engine, Purpose::Snapshots)?;
-        let column = spec.order_by.first().filter(|_| spec.is_ordered_by_time).map(|(column, _)| *column);
-        let timing = column.map(|column| (column, time_role(input, column)));
-        let held_for = timing.and_then(|(_, role)| role.offset_and_lag()).map_or(0, |(_, lag)| lag.max(0));
-        let span = Span::of_pattern(&plan, held_for);
-        let mut flow =
-            self.below(span, spec.pattern.has_anchor(Anchor::Timeout), |own| own.build(input, Reader::Operator))?;
-        let is_ordered = match timing {
-            Some((_, TimeRole::Event)) => recognition.asked_order == 1,
-            Some((_, TimeRole::Decided { lag: ..=0 })) => false,
-            Some((column, TimeRole::Decided { lag })) => {
-                let clock = (Clock { column, offset: 0 }, lag);
-                flow = Dataflow::Stage(vec![flow], Ordering::stage(&spec.input, clock, None, &self.resources)?);
-                false
+    fn pattern(&mut self, node: &OperatorNode, route: Route) -> Result<Flow> {
+        let (id, blueprint) = (self.id(node.kind.name(), []), self.blueprint(node, 0));
+        let (operator, inputs) = match &*node.kind {
+            Kind::Correlate(spec) => self.correlation(spec, node, &id, route)?,
+            Kind::Match(recognition) => {
+                let (input, ordering) = self.pattern_input(recognition, &node.inputs[0], route)?;
+                let input = if ordering.sorts() { self.ordered(input, ordering, &id, 0) } else { input };
+                (blueprint.build(&self.resources)?, vec![input])
             }
-            Some((_, TimeRole::BeforeKnown | TimeRole::WindowStart { .. })) => {
-                return Err(sees_the_future("a continuous query").at(*order_place));
-            }
-            Some((_, TimeRole::Other)) | None => {
-                let hint = "Start ORDER BY with the stream's event time, ascending.";
-                return Err(refuse("match rows in any order but that of time", hint).at(*order_place));
-            }
+            _ => return Err(Error::internal("an operator is not a pattern")),
         };
-        Matching::new(flow, is_ordered, Arc::new(plan), &self.resources)
+        Ok(self.add(operator, Some((id, Part::Operator(blueprint))), inputs))
     }
 
-    fn correlation(&mut self, spec: &CorrelationSpec, inputs: &[LogicalPlan]) -> Result<Correlation> {
+    /// The input of a pattern, and what puts it in the pattern's order.
+    fn pattern_input(
+        &mut self,
+        recognition: &Recognition,
+        input: &LogicalPlan,
+        route: Route,
+    ) -> Result<(Flow, Ordering)> {
+        let (spec, clock) = (&recognition.spec, clock_of_pattern(recognition, input));
+        let lag = clock.iter().find_map(|(_, role)| role.offset_and_lag()).map_or(0, |(_, lag)| lag.max(0));
+        let timing = recognition.timing(0, &Compiler::new(&self.planner.state, input.schema()))?;
+        let (flow, (clock, role)) = (self.build(input, Reader::Operator, route.through(timing, lag))?, clock?);
+        let is_in_order = role == TimeRole::Event && recognition.asked_order == 1;
+        Ok((flow, Ordering::new(&spec.input, clock, lag, Some(&spec.order_by[..]).filter(|_| !is_in_order))?))
+    }
+
+    fn correlation(
+        &mut self,
+        spec: &CorrelationSpec,
+        node: &OperatorNode,
+        id: &str,
+        route: Route,
+    ) -> Result<(Box<dyn Operator>, Vec<Flow>)> {
         let state = &*self.planner.state;
         let Sides { plan, sides: [Some(left), Some(right)], mut obstacles } =
-            Sides::new(spec, [&inputs[LEFT], &inputs[RIGHT]], state)?
+            Sides::new(spec, [&node.inputs[LEFT], &node.inputs[RIGHT]], state)?
         else {
             return Err(refuse("have a subquery between a pattern and its correlation", "Move it into DEFINE."));
         };
-        let above = self.route;
-        let mut build = |side: &sides::Side<'_>, route| -> Result<_> {
-            self.route = route;
-            let steps = Steps { steps: side.after.compile(state, false)?, errors: self.resources.errors.clone() };
-            Ok(Side { matching: self.matching(side.recognition, side.input)?, steps })
+        let mut build = |index: usize, side: &sides::Side<'_>, route| -> Result<_> {
+            let pattern =
+                Arc::new(MatchPlan::new(&side.recognition.spec, state, side.recognition.engine, Purpose::Snapshots)?);
+            let (input, ordering) = self.pattern_input(side.recognition, side.input, route)?;
+            self.parts.push((id.into(), Part::Side(index)));
+            let steps = self.steps(side.after.compile(state, false)?);
+            Ok((input, Side::new(index, ordering, pattern.clone(), steps, &self.resources), pattern))
         };
-        let built = [build(&left, above)?, build(&right, Route { is_history: true, reach: Reach::All, ..above })?];
-        self.route = above;
-        let pattern = built[RIGHT].matching.plan().clone();
+        let (left_input, left_side, _) = build(LEFT, &left, route)?;
+        let (right_input, right_side, pattern) = build(RIGHT, &right, route.to_precedents())?;
         if right.stream().is_none() {
             obstacles.add(RIGHT, "the right pattern's key and time are not columns of a stream");
         }
@@ -250,27 +286,14 @@ impl Builder<'_> {
         if !plan.shares_keys {
             obstacles.add(LEFT, "ON does not equate the two PARTITION BY lists, in order and with the same types");
         }
-        let probe_plan = || right.probe_plan(state, pattern, MAX_TIME, &self.resources.errors);
-        let prober = can_probe.then(|| sides::prober(probe_plan()?, spec, &self.resources));
-        let prober = prober.transpose()?.map(|prober| (self.reads.len() - 1, prober));
-        let correlator = Correlator::new(plan, &self.resources)?;
-        Ok(Correlation::new(built, correlator, spec.settings.strategy, obstacles, prober, &self.resources))
-    }
-}
-
-/// The clock of a stage's input, if a watermark applies to it.
-fn clock_of(kind: &Kind, input: &LogicalPlan, order: &Order) -> Result<(Clock, TimeRole)> {
-    let clock = order.clock(input.schema()).map(|clock| (clock, time_role(input, clock.column)));
-    let error = match clock {
-        Some((clock, role)) if role.offset_and_lag().is_some_and(|(offset, _)| offset == clock.offset) => {
-            return Ok((clock, role));
+        let (mut correlator, source) = (Correlator::new(plan, &self.resources)?, self.reads.len() - 1);
+        if can_probe {
+            let plan = right.probe_plan(state, pattern, MAX_TIME, &self.resources.errors)?;
+            let prober = sides::prober(plan, spec.settings, &self.resources)?;
+            correlator = correlator.with_prober(prober, self.reads[source].view.clone());
         }
-        _ if matches!(kind, Kind::Sliding(_)) && clock.is_none_or(|(_, role)| role == TimeRole::Other) => not_by_time(),
-        Some((_, TimeRole::Other)) | None => refuse(
-            "have a window or an ASOF JOIN on any time but the event time",
-            "Use the column of the stream's WATERMARK, or the time at which a derived row was known.",
-        ),
-        Some(_) => sees_the_future("a continuous query"),
-    };
-    Err(order.place.into_iter().fold(error, Error::at))
+        let (strategy, width) = ((spec.settings.strategy, obstacles), node.own.fields().len());
+        let live = Live::new([left_side, right_side], (correlator, source), strategy, width, &self.resources);
+        Ok((Box::new(live), vec![left_input, right_input]))
+    }
 }

@@ -2,11 +2,12 @@
 
 mod builder;
 mod pattern_subqueries;
-mod reach;
+mod refusals;
+mod route;
 mod tables;
-mod upgrade;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -16,54 +17,41 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 
 use super::source::StreamTable;
-use super::stage::StageNode;
 use super::subquery_order::{Observer, without_unseen_sorts};
-use super::time_role::{Reader, TimeRole, role_in_results};
-use super::{Planner, apply, bind, has_node, key_filters, look_ahead, refuse, subqueries};
+use super::time_role::role_in_results;
+use super::{Planner, apply, bind, has_node, key_filters, look_ahead, subqueries};
 use crate::error::Result;
-use crate::operator::{Dataflow, FrozenColumn, Resources, upgraded_rows};
-use crate::store::{KeyCondition, Reach, Stream, TimeColumn};
+use crate::operator::{Node, Resources, TimeRole, refuse, retype};
+use crate::plan::node::OperatorNode;
+use crate::store::TimeColumn;
 use builder::Builder;
-use pattern_subqueries::LookupColumn;
+pub(crate) use builder::Part;
+pub(crate) use pattern_subqueries::LookupColumn;
+pub(crate) use route::StreamRead;
 pub(crate) use tables::{TableRead, Tables};
 
+/// A continuous query that is ready to run: its operators, with no state, and what they read.
 pub(crate) struct ContinuousPlan {
-    pub dataflow: Dataflow,
+    pub dataflow: Node,
+    /// While this is set, the results are not wanted. They are then not computed to the end, and so cannot fail there.
+    pub is_muted: Arc<AtomicBool>,
     pub resources: Resources,
-    /// By the index of [`Dataflow::Input`].
+    /// One for each leaf of the dataflow.
     pub reads: Vec<StreamRead>,
     pub schema: SchemaRef,
     /// One for each join with a table, and for each subquery.
     pub tables: Vec<TableRead>,
+    /// All that keeps state, each after its inputs and with its id.
+    pub parts: Vec<(String, Part)>,
     pub time_columns: Vec<TimeColumn>,
     /// Whether a result can depend on rows that are later than its `_time`.
     pub looks_ahead: bool,
-    /// The results of the subqueries in its patterns that read no table.
+    /// The results of the subqueries in its patterns, as of the query's creation. Those that read a table have no rows,
+    /// unless the query is of format 5.
     pub constants: Vec<RecordBatch>,
+    /// The columns that stand for the subqueries of tables in its patterns, each as computed from those results.
+    pub lookups: Vec<LookupColumn>,
     pub logical: LogicalPlan,
-    frozen_columns: Vec<FrozenColumn>,
-}
-
-pub(crate) struct StreamRead {
-    pub name: String,
-    pub stream: Arc<Stream>,
-    pub width: usize,
-    pub columns: Vec<String>,
-    /// The query filters out every row that does not meet this.
-    pub condition: Option<Arc<KeyCondition>>,
-    pub route: Route,
-}
-
-/// What the operators between one input and the results make of that input.
-#[derive(Clone, Copy)]
-pub(crate) struct Route {
-    /// It feeds the right side of a correlation, which sees all history.
-    pub is_history: bool,
-    pub reach: Reach,
-    /// How far the watermark of the results can trail that of the input, if that has a bound.
-    lag: Option<i64>,
-    /// Some result says that no row came, so it needs time to pass while the stream is quiet.
-    pub awaits_silence: bool,
 }
 
 impl Planner {
@@ -77,7 +65,7 @@ impl Planner {
             Some(constants) => {
                 // An earlier release may have given them other types.
                 let retyped = |(rows, subquery): (RecordBatch, LogicalPlan)| {
-                    upgraded_rows(&rows, subquery.schema().inner()).unwrap_or(rows)
+                    retype::rows(&rows, subquery.schema().inner()).unwrap_or(rows)
                 };
                 constants.into_iter().zip(subqueries::find(&plan)?).map(retyped).collect()
             }
@@ -90,30 +78,35 @@ impl Planner {
         let of_tables = subqueries::find(&plan)?.into_iter().zip(&constants).filter(|(it, _)| !is_constant(it));
         let of_tables = Vec::from_iter(of_tables.map(|(_, result)| result));
         let (plan, lookups) = pattern_subqueries::into_columns(subqueries::inline(plan, &constants, is_constant)?)?;
-        let frozen = |column: &LookupColumn| upgrade::frozen(column, of_tables.get(column.subquery)?, &self.state).ok();
-        let frozen_columns = lookups.iter().filter_map(frozen).collect();
+        let as_of_creation = |column: LookupColumn| match subqueries::is_one(&column.value) {
+            true => Some(LookupColumn {
+                value: subqueries::value_of(column.value, of_tables.get(column.subquery)?).ok()?,
+                ..column
+            }),
+            false => Some(column),
+        };
+        let lookups = lookups.into_iter().filter_map(as_of_creation).collect();
         let plan = apply::with_only_applies(bind::with_stages(self.analyze(plan)?)?.data)?;
         // Filters move down as in a one-time query, or a projection could fail on a row that is never wanted.
         let optimize = |plan, rules| Optimizer::with_rules(rules).optimize(plan, &*self.state, |_, _| {});
         let plan = key_filters::add(optimize(plan, vec![Arc::new(PushDownFilter::new())])?, &self.state)?;
         let plan = optimize(plan, vec![Arc::new(PushDownFilter::new()), Arc::new(OptimizeProjections::new())])?;
-        let resources = Resources::new(self.state.task_ctx());
-        let route = Route { is_history: false, reach: Reach::None, lag: Some(0), awaits_silence: false };
-        let mut builder = Builder { planner: self, resources, reads: Vec::new(), tables: Vec::new(), route };
-        let dataflow = builder.build(&plan, Reader::Results)?;
-        reach::add_waiting(&mut builder.reads);
-        let (Builder { resources, reads, tables, .. }, schema) = (builder, plan.schema().inner().clone());
-        let time_columns = time_columns(&plan);
+        let (mut builder, is_muted) = (Builder::new(self), Arc::<AtomicBool>::default());
+        let dataflow = builder.build_root(&plan, &is_muted)?;
+        let (Builder { resources, mut reads, tables, parts, .. }, schema) = (builder, plan.schema().inner().clone());
+        route::add_waiting(&mut reads);
         Ok(ContinuousPlan {
             dataflow,
+            is_muted,
             resources,
             reads,
             schema,
             tables,
-            time_columns,
+            parts,
+            time_columns: time_columns(&plan),
             looks_ahead,
             constants,
-            frozen_columns,
+            lookups,
             logical: plan,
         })
     }
@@ -141,9 +134,9 @@ fn check_subqueries(plan: &LogicalPlan) -> Result<()> {
             return Err(tables::subquery_of_a_stream());
         }
     }
-    match has_node(plan, |plan| {
-        StageNode::of(plan).is_some_and(|it| it.own_expressions().into_iter().any(subqueries::is_in))
-    })? {
+    let has_subquery =
+        |node: &OperatorNode| !node.orders.is_empty() && node.kind.expressions().into_iter().any(subqueries::is_in);
+    match has_node(plan, |plan| OperatorNode::of(plan).is_some_and(has_subquery))? {
         true => Err(refuse("have a subquery in the keys of a window or of an ASOF JOIN", "Compute it in their input.")),
         false => Ok(()),
     }

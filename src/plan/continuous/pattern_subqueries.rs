@@ -12,13 +12,13 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, lit
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
-use crate::operator::{MatchSpec, Slot, Source};
+use crate::operator::{Kind, MatchSpec, Recognition, Slot, Source, refuse};
 use crate::pattern::{Edge, Field, Navigation, VariableSet};
-use crate::plan::node::{Operation, PatternNode, Recognition};
-use crate::plan::{refuse, subqueries};
+use crate::plan::node::OperatorNode;
+use crate::plan::subqueries;
 
 /// A column that has the value of a subquery, or helps to read one.
-pub(super) struct LookupColumn {
+pub(crate) struct LookupColumn {
     pub name: String,
     pub value: Expr,
     /// That of the pattern's input.
@@ -29,10 +29,8 @@ pub(super) struct LookupColumn {
 
 pub(super) fn into_columns(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<LookupColumn>)> {
     let mut added = Vec::new();
-    let rewritten = plan.transform_up_with_subqueries(|plan| match PatternNode::of(&plan) {
-        Some(node @ PatternNode { operation: Operation::Match(recognition), .. })
-            if node.own_expressions().iter().any(subqueries::is_in) =>
-        {
+    let rewritten = plan.transform_up_with_subqueries(|plan| match OperatorNode::of_match(&plan) {
+        Some((node, recognition)) if node.kind.expressions().into_iter().any(subqueries::is_in) => {
             let place = recognition.place;
             Ok(Transformed::yes(
                 rewrite(node, recognition, &mut added).map_err(|error| place.into_iter().fold(error, Error::at))?,
@@ -43,7 +41,7 @@ pub(super) fn into_columns(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Lookup
     Ok((rewritten?.data, added))
 }
 
-fn rewrite(node: &PatternNode, recognition: &Recognition, added: &mut Vec<LookupColumn>) -> Result<LogicalPlan> {
+fn rewrite(node: &OperatorNode, recognition: &Recognition, added: &mut Vec<LookupColumn>) -> Result<LogicalPlan> {
     let (input, mut recognition) = (&node.inputs[0], recognition.clone());
     let columns = input.schema().columns().into_iter().map(Expr::Column).collect();
     let mut lifted = Lifted { input: input.schema(), columns, spec: recognition.spec.clone(), added };
@@ -61,7 +59,7 @@ fn rewrite(node: &PatternNode, recognition: &Recognition, added: &mut Vec<Lookup
     spec.slots.extend(lifted.spec.slots.drain(spec.slots.len()..));
     (spec.input, spec.slot_schema) = (lifted.spec.input, lifted.spec.slot_schema);
     let input = LogicalPlan::Projection(Projection::try_new(lifted.columns, Arc::new(input.clone()))?);
-    PatternNode::plan(Operation::Match(Arc::new(recognition)), vec![input], node.keeps_stamps)
+    OperatorNode::plan(Kind::Match(recognition), vec![input], Vec::new(), node.own.clone())
 }
 
 /// The input columns and the slots of a pattern, as they grow.

@@ -13,10 +13,10 @@ use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
 use crate::error::{Error, Result};
-use crate::operator::{EvaluatorCell, TableCell, upgraded_rows};
+use crate::operator::{Evaluator, Handoff, refuse, retype};
+use crate::plan::Planner;
 use crate::plan::apply::Apply;
 use crate::plan::source::{StreamTable, table_provider};
-use crate::plan::{Planner, refuse};
 use crate::store::{Catalog, Relation, Table};
 
 /// One version of some tables, by name.
@@ -32,8 +32,8 @@ pub(crate) struct TableRead {
 }
 
 pub(super) enum Consumer {
-    Join(TableCell),
-    Subquery(Box<Apply>, EvaluatorCell),
+    Join(Handoff<RecordBatch>),
+    Subquery(Box<Apply>, Handoff<Evaluator>),
 }
 
 impl TableRead {
@@ -83,7 +83,7 @@ impl TableRead {
     /// Has a join use the rows that format 5 logged for it, which may have had other types.
     pub fn adopt(&self, rows: &RecordBatch) {
         if let Consumer::Join(cell) = &self.consumer {
-            *cell.lock() = Some(upgraded_rows(rows, self.plan.schema().inner()).unwrap_or_else(|| rows.clone()));
+            *cell.lock() = Some(retype::rows(rows, self.plan.schema().inner()).unwrap_or_else(|| rows.clone()));
         }
     }
 }

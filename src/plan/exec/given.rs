@@ -17,7 +17,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::Batches;
+use super::batches::Batches;
 use super::sort::sort_keys;
 use crate::error::{Error, Result};
 

@@ -8,10 +8,9 @@ use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_planner::PhysicalPlanner;
 use futures::TryStreamExt;
 
-use super::read_in_order;
+use super::batches::read_in_order;
 use crate::error::Result;
-use crate::operator::{MatchPlan, Matcher, Purpose, Reorder, Resources, Steps, Survey, slices_of};
-use crate::pattern::Frontier;
+use crate::operator::{MatchPlan, Matcher, Mode, Purpose, Reorder, Resources, Steps, Survey, slices_of};
 use crate::plan::sides::Sides;
 use crate::plan::stateless::Stateless;
 use crate::store::bytes_of;
@@ -36,14 +35,15 @@ pub(super) async fn survey(
         let pattern = Arc::new(MatchPlan::new(spec, state, side.recognition.engine, Purpose::Stamps)?);
         let steps = |steps| Steps { steps, ..Steps::default() };
         let (before, after) = (steps(before.compile(state, false)?), steps(side.after.compile(state, false)?));
-        let (plan, mut matcher) = (sides.plan.clone(), Matcher::new(pattern.clone(), &resources));
+        let (plan, mut matcher) =
+            (sides.plan.clone(), Matcher::new(pattern.clone(), MIN_TIME, &Mode::default(), &resources));
         let matching = tokio::task::spawn_blocking(move || -> Result<_> {
-            let rows = before.apply(rows)?.iter().map(|rows| pattern.conform(rows)).collect::<Result<_>>()?;
-            let rows = Reorder::new(&pattern.spec().input, &pattern.spec().order_by)?.push(rows, None)?;
+            let mut reorder = Reorder::new(&pattern.spec().input, &pattern.spec().order_by)?;
+            before.apply(&rows)?.iter().try_for_each(|rows| reorder.add(pattern.conform(rows)?))?;
+            let rows = Vec::from_iter(reorder.release(None, usize::MAX)?);
             survey.note_rows(index, &pattern, &rows)?;
             for slice in slices_of(&rows, SAMPLE_ROWS / 4) {
-                let matches = matcher.push(&[slice], Frontier { horizon: MIN_TIME, ended: false })?;
-                survey.note_matches(index, &plan, &after.apply(Vec::from_iter(matches))?)?;
+                survey.note_matches(index, &plan, &after.apply(&matcher.sample(slice)?)?)?;
             }
             Ok(survey)
         });

@@ -1,6 +1,7 @@
 //! What the names in `FROM` stand for: streams, tables, views and files.
 
 mod access;
+mod condition;
 mod csv;
 mod external_csv;
 mod files;
@@ -36,8 +37,9 @@ use crate::plan::async_method::async_method;
 use crate::sql::{Name, Query, parse_query};
 use crate::store::{Relation, Table, View};
 pub(crate) use access::FileAccess;
+pub(crate) use condition::{RowCondition, Test, sort_format};
 pub(super) use csv::read_csv;
-pub(super) use pruning::{equalities, key_condition};
+pub(super) use pruning::equalities;
 pub(super) use slices::{Share, Slicing, is_portable, shares_of};
 pub(super) use stream::StreamTable;
 pub(crate) use system::System;

@@ -1,17 +1,12 @@
 //! Narrows the scan of a stream by the filters above it. They are still applied to what it gives.
 
-use std::sync::Arc;
-
 use arrow::datatypes::Schema;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableScan};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
-use crate::error::Result;
-use crate::operator::Compiler;
 use crate::plan::join::same_time;
-use crate::store::{Key, KeyCondition, POSITION, Selection, Stream, has_exact_statistics};
+use crate::store::{Key, POSITION, Selection, Stream, has_exact_statistics};
 use crate::types::time;
 
 pub(super) fn narrow(selection: &mut Selection, stream: &Stream, filter: &Expr) {
@@ -29,20 +24,6 @@ pub(super) fn narrow(selection: &mut Selection, stream: &Stream, filter: &Expr) 
             *positions = positions.start.max(lowest)..positions.end.min(highest.saturating_add(1));
         }
     }
-}
-
-/// The narrowest list of values that a filter of `scan` allows for some column.
-pub(in crate::plan) fn key_condition(scan: &TableScan, state: &SessionState) -> Result<Option<Arc<KeyCondition>>> {
-    let compiler = Compiler::new(state, &scan.projected_schema);
-    let lists = scan.filters.iter().filter_map(|filter| {
-        let (column, values) = equalities(&compiler.simplify(filter.clone()).ok()?)?;
-        let (field, values) = (
-            scan.projected_schema.field_with_unqualified_name(&column).ok()?,
-            ScalarValue::iter_to_array(values).ok()?,
-        );
-        (values.data_type() == field.data_type()).then_some((column, values))
-    });
-    lists.min_by_key(|(_, values)| values.len()).map(|(column, values)| KeyCondition::new(column, &values)).transpose()
 }
 
 /// A time or position that `filter` compares with a constant, and the range that it must lie in, ends included.

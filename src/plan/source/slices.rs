@@ -21,7 +21,7 @@ use super::{ParquetTable, StreamTable, provider_of};
 use crate::error::{Code, Error, Result};
 use crate::expr::portable;
 use crate::ingest::{FileOptions, Surveys};
-use crate::plan::time_role::TimeRole;
+use crate::operator::TimeRole;
 use crate::store::{Key, KeyRange, PortableStream};
 
 /// Readers work at the same time only as far as their slices fit in the buffers between the workers.

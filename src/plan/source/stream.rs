@@ -11,10 +11,9 @@ use futures::future::BoxFuture;
 use super::scan::ordered_scan;
 use super::{provider_of, pruning, rescan};
 use crate::error::Result;
-use crate::operator::{PACK_ROWS, slices_of};
+use crate::operator::{PACK_ROWS, TimeRole, slices_of};
 use crate::plan::Planner;
 use crate::plan::async_method::async_method;
-use crate::plan::time_role::TimeRole;
 use crate::store::{KeyRange, Selection, Stream, TimeColumn};
 
 #[derive(Clone, Debug)]

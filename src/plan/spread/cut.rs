@@ -6,14 +6,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::error::Result;
-use crate::operator::GroupSpec;
+use crate::operator::{GroupSpec, Kind, Origin, Recognition, SessionSpec, TimeRole};
 use crate::plan::lineage::{index_of, origin, source_of};
-use crate::plan::node::{Operation, PatternNode, Recognition};
+use crate::plan::node::OperatorNode;
 use crate::plan::sides::Sides;
 use crate::plan::source::is_portable;
-use crate::plan::stage::{Kind, StageNode};
 use crate::plan::stateless::Stateless;
-use crate::plan::time_role::TimeRole;
 use crate::types::time::MAX_TIME;
 
 pub(super) struct Cut {
@@ -55,22 +53,21 @@ impl Verdict {
 
 impl Cut {
     pub fn of(plan: &LogicalPlan, state: &SessionState) -> Result<Verdict> {
-        let (mut closing_column, mut is_sealed) = (None, false);
-        let inputs = match (PatternNode::of(plan), StageNode::of(plan)) {
-            (Some(PatternNode { operation: Operation::Match(recognition), inputs, .. }), _) => {
-                of_pattern(recognition, &inputs[0], recognition.spec.reads_time()).map(|input| vec![input])
-            }
-            (Some(PatternNode { operation: Operation::Correlate(spec), inputs, .. }), _) => {
-                // With a side that runs elsewhere it could not be lazy.
-                is_sealed = true;
-                of_correlation(&Sides::new(spec, [&inputs[0], &inputs[1]], state)?)
-            }
-            (_, Some(node)) => {
-                closing_column = node.rising_column().filter(|_| matches!(*node.kind, Kind::Groups(_)));
-                of_stage(node).map(|input| vec![input])
-            }
-            _ => return Ok(Verdict::NoOperator),
+        let Some(node) = OperatorNode::of(plan) else { return Ok(Verdict::NoOperator) };
+        let (first, one) = (&node.inputs[0], |input| vec![input]);
+        let inputs = match &*node.kind {
+            Kind::Match(recognition) => of_pattern(recognition, first, recognition.spec.reads_time()).map(one),
+            Kind::Correlate(spec) => of_correlation(&Sides::new(spec, [first, &node.inputs[1]], state)?),
+            Kind::Groups(spec) if node.rising_column().is_some() => of_groups(node, spec).map(one),
+            Kind::Groups(_) => Err("the time that closes its groups is not among its results"),
+            Kind::Windows(_) | Kind::Sessions(_) => Err("windows are spread only together with their GROUP BY"),
+            Kind::Sliding(spec) => operator_input(node, columns_among(&spec.partition_by, first).collect()).map(one),
+            _ if node.inputs.len() > 1 => Err("joins are not spread"),
+            _ => Err("it cannot be sent to a worker"),
         };
+        let closing_column = node.rising_column().filter(|_| matches!(*node.kind, Kind::Groups(_)));
+        // With a side that runs elsewhere, a correlation could not be lazy.
+        let is_sealed = matches!(*node.kind, Kind::Correlate(_));
         Ok(match inputs {
             Ok(inputs) => Verdict::Split(Box::new(Self { root: plan.clone(), inputs, closing_column })),
             Err(reason) => Verdict::Whole { reason, is_sealed },
@@ -104,35 +101,26 @@ fn of_correlation(sides: &Sides<'_>) -> Result<Vec<Input>, Obstacle> {
     sides.sides.iter().flatten().map(|side| of_pattern(side.recognition, side.input, true)).collect()
 }
 
-fn of_stage(node: &StageNode) -> Result<Input, Obstacle> {
-    match &*node.kind {
-        Kind::Sliding(spec) => stage_input(node, columns_among(&spec.partition_by, &node.inputs[0]).collect()),
-        Kind::Groups(spec) if node.rising_column().is_some() => of_groups(node, spec),
-        Kind::Groups(_) => Err("the time that closes its groups is not among its results"),
-        Kind::Windows(_) | Kind::Sessions { .. } => Err("windows are spread only together with their GROUP BY"),
-        Kind::AsOf(..) | Kind::Join(..) => Err("joins are not spread"),
-    }
-}
-
 fn columns_among<'a>(keys: &'a [Expr], input: &'a LogicalPlan) -> impl Iterator<Item = usize> + 'a {
     keys.iter().filter_map(|key| index_of(key, input.schema()))
 }
 
-fn stage_input(node: &StageNode, keys: Vec<usize>) -> Result<Input, Obstacle> {
+fn operator_input(node: &OperatorNode, keys: Vec<usize>) -> Result<Input, Obstacle> {
     let order = node.orders[0].indices(node.inputs[0].schema()).map_err(|_| "its order is not known")?;
     input(&node.inputs[0], order, keys)
 }
 
-fn of_groups(node: &StageNode, spec: &GroupSpec) -> Result<Input, Obstacle> {
+fn of_groups(node: &OperatorNode, spec: &GroupSpec) -> Result<Input, Obstacle> {
     let (rows, between) = (&node.inputs[0], Stateless::of(&node.inputs[0]));
-    let Some(windows) = StageNode::of(between.source).filter(|_| node.orders[0].disorder.is_some()) else {
-        return stage_input(node, columns_among(&spec.own_keys, rows).collect());
+    let Some(windows) = OperatorNode::of(between.source).filter(|_| node.orders[0].disorder.is_some()) else {
+        return operator_input(node, columns_among(&spec.own_keys, rows).collect());
     };
-    // For each key that is a column: that of the windows' input, or else none, if it is a bound of the window.
-    let sources =
-        spec.own_keys.iter().map(|key| Some(windows.source_of(origin(rows, index_of(key, rows.schema())?).1?)));
-    let keys = Vec::from_iter(sources.clone().flatten().flatten().map(|(_, column)| column));
-    if let Kind::Sessions { keys: session_keys, .. } = &*windows.kind {
+    // For each key that is a column: whether that is one of the windows' input, or a bound of the window.
+    let sources = spec.own_keys.iter().map(|key| Some(windows.origin(origin(rows, index_of(key, rows.schema())?).1?)));
+    let keys = Vec::from_iter(
+        sources.clone().filter_map(|it| if let Origin::Input(_, column) = it? { Some(column) } else { None }),
+    );
+    if let Kind::Sessions(SessionSpec { keys: session_keys, .. }) = &*windows.kind {
         // Sessions that end together are in the order of their first rows, which only a whole session tells.
         let session_keys = Vec::from_iter(columns_among(session_keys, &windows.inputs[0]));
         let is_filtered = between.steps.iter().any(|step| matches!(step, LogicalPlan::Filter(_)));
@@ -143,5 +131,5 @@ fn of_groups(node: &StageNode, spec: &GroupSpec) -> Result<Input, Obstacle> {
             return Err("its groups are parts of sessions");
         }
     }
-    stage_input(windows, keys)
+    operator_input(windows, keys)
 }

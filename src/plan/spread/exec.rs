@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::{Job, Workers};
 use crate::error::Error;
 use crate::plan::exec::properties_of;
-use crate::plan::stage::StageNode;
+use crate::plan::node::OperatorNode;
 
 pub(super) struct SpreadExec {
     job: Arc<Job>,
@@ -24,7 +24,8 @@ pub(super) struct SpreadExec {
 
 impl SpreadExec {
     pub fn new(job: Job, workers: Arc<dyn Workers>) -> Self {
-        let properties = properties_of(job.schema(), StageNode::of(&job.cut.root).and_then(StageNode::rising_column));
+        let properties =
+            properties_of(job.schema(), OperatorNode::of(&job.cut.root).and_then(OperatorNode::rising_column));
         Self { job: Arc::new(job), workers, properties }
     }
 }

@@ -20,10 +20,10 @@ use super::merge::merged;
 use super::outline::{Outline, Step, number_field};
 use crate::error::{Code, Error, Result};
 use crate::expr::portable::{self, Vocabulary};
-use crate::operator::{STAMP_NAMES, batch_of};
-use crate::plan::exec::{Batches, Counts, choose_strategy, counts_in, given, physical_plan};
+use crate::operator::{Counts, Kind, STAMP_NAMES, batch_of};
+use crate::plan::exec::{Batches, choose_strategy, counts_in, given, physical_plan};
 use crate::plan::lineage::{origin, source_of};
-use crate::plan::node::Operation;
+use crate::plan::node::OperatorNode;
 use crate::plan::source::{Share, Slicing, shares_of};
 
 /// For one reader of one input.
@@ -107,10 +107,12 @@ impl Job {
         is_analyzed: bool,
     ) -> Result<Self> {
         let mut operators = Outline::of_operators(&cut.root)?;
-        if let Step::Pattern { operation, keeps_stamps } = &mut operators.step {
-            *keeps_stamps = true;
-            if let (Operation::Correlate(spec), [left, right]) = (operation, &cut.root.inputs()[..]) {
-                Arc::make_mut(spec).choice = Some(choose_strategy(spec, [left, right], state).await?);
+        if let (Step::Operator(kind, _, own), Some(pattern)) =
+            (&mut operators.step, OperatorNode::of_pattern(&cut.root))
+        {
+            *own = pattern.with_stamps()?.schema().clone();
+            if let (Kind::Correlate(spec), [left, right]) = (&mut **kind, &pattern.inputs[..]) {
+                spec.choice = Some(choose_strategy(spec, [left, right], state).await?);
             }
         }
         operators.carry_numbers()?;

@@ -12,9 +12,9 @@ use super::NUMBER;
 use crate::error::{Code, Error, Result};
 use crate::expr::minimum;
 use crate::expr::portable;
+use crate::operator::{Kind, Order, Recognition};
 use crate::plan::exec::Ready;
-use crate::plan::node::{Operation, PatternNode};
-use crate::plan::stage::{Kind, Order, StageNode};
+use crate::plan::node::OperatorNode;
 use crate::plan::subqueries;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,12 +29,8 @@ pub(super) enum Step {
     Leaf(#[serde(with = "portable")] DFSchemaRef),
     Filter(#[serde(with = "portable")] Expr),
     Projection(#[serde(with = "portable")] Vec<Expr>, #[serde(with = "portable")] DFSchemaRef),
-    Pattern {
-        operation: Operation,
-        keeps_stamps: bool,
-    },
     /// With the columns that it makes.
-    Stage(Kind, Vec<Order>, #[serde(with = "portable")] DFSchemaRef),
+    Operator(Box<Kind>, Vec<Order>, #[serde(with = "portable")] DFSchemaRef),
 }
 
 pub(super) fn number_field() -> Field {
@@ -70,11 +66,8 @@ impl Outline {
                 alias.input.schema().columns().into_iter().map(Expr::Column).collect(),
                 alias.schema.clone(),
             ),
-            _ if let Some(PatternNode { operation, keeps_stamps, .. }) = PatternNode::of(plan) => {
-                Step::Pattern { operation: operation.clone(), keeps_stamps: *keeps_stamps }
-            }
-            _ if let Some(node) = StageNode::of(plan) => {
-                Step::Stage(Kind::clone(&node.kind), node.orders.clone(), node.own.clone())
+            _ if let Some(node) = OperatorNode::of(plan) => {
+                Step::Operator(Kind::clone(&node.kind).into(), node.orders.clone(), node.own.clone())
             }
             _ => return Err(Error::internal("a step cannot be outlined")),
         };
@@ -95,17 +88,19 @@ impl Outline {
                 exprs.push(ident(NUMBER));
                 *schema = with_number(schema)?;
             }
-            Step::Stage(Kind::Groups(spec), _, own) => {
-                spec.aggregates.push(minimum(ident(NUMBER)));
-                *own = with_number(own)?;
-            }
-            Step::Pattern { operation: Operation::Match(recognition), .. } => {
-                let spec = &mut Arc::make_mut(recognition).spec;
-                spec.ordinals = Some(spec.input.fields().len());
-                spec.input = Arc::new(Schema::new([&spec.input.fields()[..], &[number_field().into()]].concat()));
-                return Ok(false);
-            }
-            Step::Filter(_) | Step::Stage(..) | Step::Pattern { .. } => {}
+            Step::Operator(kind, _, own) => match &mut **kind {
+                Kind::Groups(spec) => {
+                    spec.aggregates.push(minimum(ident(NUMBER)));
+                    *own = with_number(own)?;
+                }
+                Kind::Match(Recognition { spec, .. }) => {
+                    spec.ordinals = Some(spec.input.fields().len());
+                    spec.input = Arc::new(Schema::new([&spec.input.fields()[..], &[number_field().into()]].concat()));
+                    return Ok(false);
+                }
+                _ => {}
+            },
+            Step::Filter(_) => {}
         }
         Ok(true)
     }
@@ -122,8 +117,7 @@ impl Outline {
                 let named = exprs.into_iter().zip(schema.fields()).map(|(expr, field)| expr.alias(field.name()));
                 LogicalPlan::Projection(Projection::try_new_with_schema(named.collect(), only_input()?, schema)?)
             }
-            Step::Pattern { operation, keeps_stamps } => PatternNode::plan(operation, inputs, keeps_stamps)?,
-            Step::Stage(kind, orders, own) => StageNode::plan(kind, inputs.into_iter().zip(orders).collect(), own)?,
+            Step::Operator(kind, orders, own) => OperatorNode::plan(*kind, inputs, orders, own)?,
         })
     }
 }

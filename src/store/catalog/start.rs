@@ -92,9 +92,13 @@ impl Catalog {
 
     /// Each input of a query, with how much of it will give the query no further result.
     fn processed_by<'a>(&'a self, results: &'a Stream) -> impl Iterator<Item = (&'a Input, Progress)> {
-        self.inputs_of(results).zip(results.progress()).map(|((input, stream), progress)| {
+        // An input that waits for a quiet one can be behind its warm-up after the others have gone on from theirs.
+        let mut inputs = self.inputs_of(results).zip(results.progress());
+        let is_warm = results.revision() == 0 && inputs.any(|((input, _), progress)| !input.warm_up.covers(*progress));
+        self.inputs_of(results).zip(results.progress()).map(move |((input, stream), &progress)| {
             let unwanted = Progress { through: input.unread(Key::MIN).after, finished: false };
-            (input, input.warm_up.max(*progress).max(unwanted.min(stream.released())))
+            let processed = if is_warm { progress } else { input.warm_up.max(progress) };
+            (input, processed.max(unwanted.min(stream.released())))
         })
     }
 }

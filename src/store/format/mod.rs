@@ -16,6 +16,8 @@ mod convert;
 pub(crate) mod frame;
 #[rustfmt::skip]
 pub(crate) mod record;
+#[rustfmt::skip]
+pub(crate) mod snapshot;
 
 pub(crate) use batch::{Batch, decode_batch, encode_batch};
 pub(crate) use convert::{Stored, decode, stored_enum, stored_struct, unknown};

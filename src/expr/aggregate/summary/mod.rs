@@ -1,11 +1,12 @@
 //! The aggregates whose rows can be summed up in a few numbers.
 //!
-//! Plain queries, patterns and windows all keep these summaries. Snapshots of windows hold them, so their fields are a
-//! stored format.
+//! Plain queries, patterns and windows all keep these summaries. Those that windows keep can also be saved in a
+//! snapshot.
 
 mod extremes;
 mod moments;
 mod regression;
+mod stored;
 mod sums;
 mod values;
 
@@ -15,10 +16,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Result;
+use crate::types::{numeric, time};
 use extremes::Bits;
 pub(crate) use extremes::Extreme;
 pub(crate) use moments::{ExactMoments, Moments};
 use regression::{Deviations, Regression};
+pub(crate) use stored::Durable;
 use sums::{Count, IntervalSum};
 pub(crate) use sums::{ExactSum, FloatSum, WideSum};
 pub(crate) use values::{Value, Wide};
@@ -56,13 +59,50 @@ pub(crate) trait Maker {
     fn make<S: Summary>(wanted: Wanted) -> Self::Made;
 }
 
+/// Like [`Maker`], for the summaries that windows keep.
+pub(crate) trait DurableMaker {
+    type Made;
+
+    fn make<S: Durable>(wanted: Wanted) -> Self::Made;
+}
+
+impl<M: Maker> DurableMaker for M {
+    type Made = M::Made;
+
+    fn make<S: Durable>(wanted: Wanted) -> M::Made {
+        M::make::<S>(wanted)
+    }
+}
+
+impl Maker for () {
+    type Made = ();
+
+    fn make<S: Summary>(_: Wanted) {}
+}
+
 impl Wanted {
+    /// Whether a window can keep a summary for a call that has so many operands, with those of its `ORDER BY`.
+    pub fn has_summary(&self, operands: usize) -> bool {
+        operands == 1 && self.clone().make::<()>().is_some()
+    }
+
+    /// Tells its summaries from those of another function, kind of number or scale, in a snapshot.
+    pub fn state_name(&self) -> String {
+        let scale = numeric::shape(&self.input).map_or(0, |(_, scale)| scale);
+        let unit = time::tick(&self.input).unwrap_or(1);
+        format!(
+            "{} of {} at {scale}, {unit}",
+            self.function,
+            if self.input.is_floating() { "floats" } else { "digits" }
+        )
+    }
+
     pub fn is_variance(&self) -> bool {
         matches!(self.function.as_str(), "var_samp" | "var_pop" | "stddev_samp" | "stddev_pop")
     }
 
     /// For the summaries that windows keep. `None` if none of those gives the result.
-    pub fn make<M: Maker>(self) -> Option<M::Made> {
+    pub fn make<M: DurableMaker>(self) -> Option<M::Made> {
         use DataType::{Date32, Decimal128, Decimal256, Float32, Timestamp};
         let (is_float, is_wide) = (self.input.is_floating(), matches!(self.input, Decimal256(..)));
         let is_exact = self.input.is_integer() || matches!(self.input, Decimal128(..) | Timestamp(..) | Date32);

@@ -57,9 +57,9 @@ const WORDS: usize = 9;
 /// The summary of integers or `NUMERIC`s. It is exact, so large values with a small spread lose nothing.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct ExactMoments {
-    total: WideSum,
+    pub(super) total: WideSum,
     /// The sum of the squares of the digits, with its lowest word first.
-    squares: [u64; WORDS],
+    pub(super) squares: [u64; WORDS],
 }
 
 impl ExactMoments {

@@ -16,7 +16,7 @@ use crate::types::{float, numeric};
 const OVERFLOWED: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Count(i64);
+pub(super) struct Count(pub i64);
 
 impl Summary for Count {
     type Value = ();
@@ -82,6 +82,12 @@ pub(crate) struct ExactSum {
     pub wraps: i64,
 }
 
+impl ExactSum {
+    pub(super) fn total(&self) -> i256 {
+        i256::from_parts(0, self.wraps.into()).wrapping_add(i256::from_i128(self.sum))
+    }
+}
+
 impl Summary for ExactSum {
     type Value = i128;
 
@@ -97,8 +103,7 @@ impl Summary for ExactSum {
     }
 
     fn results(summaries: &[Self], wanted: &Wanted) -> Result<ArrayRef> {
-        let total = |it: &Self| (i256::from_parts(0, it.wraps.into()).wrapping_add(i256::from_i128(it.sum)), it.count);
-        exact_results(summaries.iter().map(total), wanted)
+        exact_results(summaries.iter().map(|it| (it.total(), it.count)), wanted)
     }
 }
 

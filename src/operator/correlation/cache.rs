@@ -1,0 +1,213 @@
+//! The result cache: the matches that probes have found, for all queries and connections.
+//!
+//! An entry is a fact that never changes: in one version of a stream, these are all the matches of a pattern that
+//! a key has in these spans. A late row or a deletion makes a new version, so nothing has to be invalidated:
+//! what is stale is no longer asked for, and ages out.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::Expr;
+use lru::LruCache;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::packed::{Matches, Packing};
+use crate::kernels::keys::Key;
+use crate::operator::matcher::MatchSpec;
+use crate::operator::spans::{Span, Spans};
+use crate::store::DataVersion;
+use crate::types::time::{END, MIN_TIME, Time};
+
+/// An entry takes no more matches than this, so that a busy key's old ones can be evicted without its new ones.
+const ENTRY_MATCHES: u64 = 256;
+/// Beside its matches and its spans, in the list and in the index.
+const ENTRY_BYTES: usize = size_of::<Entry>() + 2 * size_of::<Address>();
+const MAX_PATTERNS: usize = 256;
+
+/// All that a pattern's matches depend on, but for the rows of its stream.
+#[derive(Debug, PartialEq)]
+pub(crate) struct PatternIdentity {
+    pub columns: Vec<String>,
+    /// The filters and projections of those, each with whether it is a filter.
+    pub steps: Vec<(bool, Vec<Expr>)>,
+    pub spec: MatchSpec,
+}
+
+/// The matches of one pattern, in one version of a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Namespace(DataVersion, u64);
+
+/// With the time at which the entry's spans end, and its number.
+type Address = (Namespace, Key, Time, u64);
+
+struct Entry {
+    address: Address,
+    known: Known,
+}
+
+/// Every match that a key has in some spans.
+pub(super) struct Known {
+    pub spans: Spans,
+    pub matches: Matches,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CacheFigures {
+    pub capacity: usize,
+    pub bytes: usize,
+    pub entries: usize,
+    pub hits: u64,
+    pub misses: u64,
+    pub evictions: u64,
+}
+
+/// A least-recently-used cache of matches, by pattern, version of the stream, key and time.
+pub(crate) struct ResultCache(Mutex<Contents>);
+
+pub(super) struct Contents {
+    /// Each with its number, the last used first.
+    patterns: VecDeque<(Arc<PatternIdentity>, u64)>,
+    entries: LruCache<u64, Entry, foldhash::fast::RandomState>,
+    index: BTreeSet<Address>,
+    last_number: u64,
+    memory: MemoryReservation,
+    pub figures: CacheFigures,
+}
+
+impl ResultCache {
+    /// It draws on the memory that queries have, so it takes none from them until it is used.
+    pub fn new(capacity: usize, memory: MemoryReservation) -> Self {
+        Self(Mutex::new(Contents {
+            patterns: VecDeque::new(),
+            entries: LruCache::unbounded_with_hasher(Default::default()),
+            index: BTreeSet::new(),
+            last_number: 0,
+            memory,
+            figures: CacheFigures { capacity, ..CacheFigures::default() },
+        }))
+    }
+
+    pub fn figures(&self) -> CacheFigures {
+        let contents = self.lock();
+        CacheFigures { bytes: contents.memory.size(), entries: contents.entries.len(), ..contents.figures }
+    }
+
+    /// Frees the room of streams that have been dropped.
+    pub fn retain_streams(&self, exists: impl Fn(u64) -> bool) {
+        let mut contents = self.lock();
+        let addresses = contents.index.iter().filter(|(Namespace(version, _), ..)| !exists(version.stream));
+        Vec::from_iter(addresses.map(|(.., number)| *number)).into_iter().for_each(|number| _ = contents.take(number));
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.0.lock()
+    }
+}
+
+impl Contents {
+    pub fn namespace(&mut self, pattern: &Arc<PatternIdentity>, version: DataVersion) -> Namespace {
+        let is_same = |(known, _): &(_, _)| Arc::ptr_eq(known, pattern) || known == pattern;
+        let known = self.patterns.iter().position(is_same).and_then(|place| self.patterns.remove(place));
+        let number = known.map_or_else(|| self.next_number(), |(_, number)| number);
+        self.patterns.push_front((pattern.clone(), number));
+        self.patterns.truncate(MAX_PATTERNS);
+        Namespace(version, number)
+    }
+
+    /// Shows `reader` each entry of a key that may know of `starts`. It says whether it had a use for it.
+    pub fn read(
+        &mut self,
+        namespace: Namespace,
+        key: &Key,
+        starts: &Range<Time>,
+        mut reader: impl FnMut(&Known) -> bool,
+    ) {
+        let after = |time| Bound::Excluded((namespace, key.clone(), time, u64::MAX));
+        for (.., number) in self.index.range((after(starts.start), after(END))) {
+            if self.entries.peek(number).is_some_and(|entry| reader(&entry.known)) {
+                self.entries.promote(number);
+            }
+        }
+    }
+
+    /// `rows` are all the matches that the key has in `spans`, in the order of their starts.
+    pub fn add(
+        &mut self,
+        namespace: Namespace,
+        key: &Key,
+        spans: &[Span],
+        packing: &Packing,
+        matches: &Matches,
+        mut rows: &[u64],
+    ) {
+        let mut from = spans.first().map_or(END, |span| span.from);
+        while from < END {
+            let mut known = self.take_unfilled(namespace, key, from).unwrap_or_else(|| Known::new(packing));
+            let fitting = rows.get((ENTRY_MATCHES - known.matches.len()) as usize);
+            // Matches that start together stay together.
+            let to = fitting.map_or(END, |&row| matches.start(row).max(from + 1));
+            let own;
+            (own, rows) = rows.split_at(rows.partition_point(|&row| matches.start(row) < to));
+            for &row in own.iter().filter(|&&row| !known.spans.has(matches.start(row), matches.decided(row))) {
+                packing.copy(matches, row, &mut known.matches);
+            }
+            spans.iter().for_each(|span| known.spans.add(span.within(&(from..to))));
+            self.put(namespace, key, known);
+            from = to;
+        }
+    }
+
+    /// The key's latest entry, if it has room and starts no later than `from`.
+    fn take_unfilled(&mut self, namespace: Namespace, key: &Key, from: Time) -> Option<Known> {
+        let (.., number) = self
+            .index
+            .range((namespace, key.clone(), MIN_TIME, 0)..(namespace, key.clone(), END, u64::MAX))
+            .next_back()?;
+        let Known { spans, matches } = &self.entries.peek(number)?.known;
+        let has_room = matches.len().max(spans.all().len() as u64) < ENTRY_MATCHES && spans.all().first()?.from <= from;
+        if has_room { self.take(*number) } else { None }
+    }
+
+    fn take(&mut self, number: u64) -> Option<Known> {
+        let entry = self.entries.pop(&number)?;
+        self.index.remove(&entry.address);
+        self.memory.shrink(entry.bytes());
+        Some(entry.known)
+    }
+
+    fn put(&mut self, namespace: Namespace, key: &Key, mut known: Known) {
+        let (Some(&Span { to, .. }), number) = (known.spans.all().last(), self.next_number()) else { return };
+        if known.matches.len() >= ENTRY_MATCHES {
+            known.matches.shrink_to_fit();
+        }
+        let entry = Entry { address: (namespace, key.clone(), to, number), known };
+        let Some(room) = self.figures.capacity.checked_sub(entry.bytes()) else { return };
+        while self.memory.size() > room || self.memory.try_grow(entry.bytes()).is_err() {
+            let Some((&oldest, _)) = self.entries.peek_lru() else { return };
+            self.take(oldest);
+            self.figures.evictions += 1;
+        }
+        self.index.insert(entry.address.clone());
+        self.entries.put(number, entry);
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+}
+
+impl Known {
+    fn new(packing: &Packing) -> Self {
+        Self { spans: Spans::default(), matches: packing.none() }
+    }
+}
+
+impl Entry {
+    fn bytes(&self) -> usize {
+        let (key, Known { spans, matches }) = (&self.address.1, &self.known);
+        ENTRY_BYTES + if key.spilled() { 2 * key.len() } else { 0 } + spans.bytes() + matches.bytes()
+    }
+}

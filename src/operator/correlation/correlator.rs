@@ -1,0 +1,323 @@
+//! Holds the precedents and the left matches that wait for them, and pairs those within budgets.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::{filter_record_batch, not};
+use arrow::datatypes::{Fields, Schema};
+use rayon::prelude::*;
+
+use super::pairing::Pairing;
+use super::plan::{CorrelationPlan, LEFT, RIGHT};
+use super::precedents::Precedents;
+use super::prober::Prober;
+use crate::error::{Error, Result};
+use crate::kernels::budget::Budget;
+use crate::kernels::parallel::grain;
+use crate::operator::expression::batch_of;
+use crate::operator::runtime::{
+    Delta, Handoff, Inbox, Output, Resources, RowErrors, SECTION_ROWS, Save, Section, SourceView, Stats, known,
+    mismatch, slices_of, too_large,
+};
+use crate::operator::spans::{KeySpans, Span};
+use crate::operator::stamps::{Stamps, stamped};
+use crate::store::bytes_of;
+use crate::store::format::snapshot::{PRECEDENTS, WAITING};
+use crate::types::time::{END, MIN_TIME, Time};
+
+/// Left matches are paired in slices of this many, which is also the unit of parallel work.
+const SLICE_ROWS: usize = 1_024;
+/// How many left matches a probe is for, at first and at most. They are many, since the next probe decodes some of the
+/// same blocks again.
+const PROBE_ROWS: std::ops::RangeInclusive<usize> = 8_192..=262_144;
+
+/// The part of a correlation that is the same under every strategy, once and live. All its batches are stamped matches.
+pub(crate) struct Correlator {
+    pub(super) plan: Arc<CorrelationPlan>,
+    precedents: Precedents,
+    /// Left matches that wait for the right side's watermark.
+    waiting: Vec<RecordBatch>,
+    /// Left matches that it has passed.
+    ready: Inbox,
+    /// Those whose precedents are at hand.
+    slices: VecDeque<Slice>,
+    /// How many left matches have been numbered.
+    pub(super) paired: i64,
+    /// Present if precedents are fetched, or may come to be.
+    pub(super) probing: Option<Probing>,
+    /// How many left matches the next probe is for.
+    pub(super) probe_rows: usize,
+    /// How many precedents to allow before looking for some to drop.
+    sweep_at: u64,
+    /// About how much one probe should fetch.
+    probe_bytes: usize,
+    errors: RowErrors,
+}
+
+/// How precedents are fetched.
+pub(super) struct Probing {
+    pub prober: Prober,
+    pub source: Handoff<SourceView>,
+    /// The precedents that start before this are never dropped to be fetched again.
+    pub floor: Time,
+}
+
+/// Some left matches that are being paired.
+struct Slice {
+    /// Those that are left, and the number of the first.
+    left: RecordBatch,
+    first_number: i64,
+    /// It waits for that of the earlier slices.
+    output: Vec<RecordBatch>,
+}
+
+impl Correlator {
+    pub fn new(plan: Arc<CorrelationPlan>, resources: &Resources) -> Result<Self> {
+        Ok(Self {
+            precedents: Precedents::new(&plan.right_fields)?,
+            plan,
+            waiting: Vec::new(),
+            ready: Inbox::default(),
+            slices: VecDeque::new(),
+            paired: 0,
+            probing: None,
+            probe_rows: *PROBE_ROWS.start(),
+            sweep_at: 0,
+            probe_bytes: resources.limits().memory / 8,
+            errors: resources.errors.clone(),
+        })
+    }
+
+    /// Keeps the numbers of its left matches apart from those of the other workers.
+    pub fn on_worker(self, worker: usize) -> Self {
+        Self { paired: (worker as i64) << 48, ..self }
+    }
+
+    /// Lets it fetch precedents from the stream that `source` shows.
+    pub fn with_prober(self, prober: Prober, source: Handoff<SourceView>) -> Self {
+        Self { probing: Some(Probing { prober, source, floor: MIN_TIME }), ..self }
+    }
+
+    pub(super) fn add_to(&self, stats: &mut Stats) {
+        let held = self.waiting.iter().chain(self.slices.iter().flat_map(|slice| &slice.output));
+        stats.bytes += self.precedents.bytes() + held.map(bytes_of).sum::<usize>();
+        stats.bytes += self.probing.as_ref().map_or(0, |probing| probing.prober.bytes());
+        stats.held_rows += self.waiting.iter().map(RecordBatch::num_rows).sum::<usize>();
+    }
+
+    /// Leaves out the precedents that start at or after `until`.
+    pub(super) fn save(&self, until: Time, save: Save<'_>) -> Result<()> {
+        self.precedents
+            .batches(until, SECTION_ROWS)
+            .try_for_each(|rows| save(Section::new(PRECEDENTS).with_rows(rows?)))?;
+        self.waiting.iter().try_for_each(|rows| save(Section::new(WAITING).with_rows(rows.clone())))
+    }
+
+    pub(super) fn restore(&mut self, section: &Section) -> Result<()> {
+        let rows = |fields: &Fields| section.rows(&stamped(&Schema::new(fields.clone())));
+        match section.name.as_str() {
+            PRECEDENTS => self.push_right(&rows(&self.plan.right_fields)?),
+            WAITING => rows(&self.plan.left_fields).map(|rows| self.waiting.push(rows)),
+            _ => Err(mismatch()),
+        }
+    }
+
+    pub(super) fn push_right(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.precedents.add(batch, &self.plan.keys[RIGHT].of(batch)?)
+    }
+
+    /// Of these left matches and those that wait, makes ready all that end at or before `right_watermark`.
+    pub(super) fn push_left(&mut self, batches: Vec<RecordBatch>, right_watermark: Time) -> Result<()> {
+        let (mut rows, schema) = (Vec::new(), stamped(&Schema::new(self.plan.left_fields.clone())));
+        for batch in std::mem::take(&mut self.waiting).into_iter().chain(batches) {
+            let batch = batch_of(&schema, batch.columns().iter().cloned(), batch.num_rows())?;
+            let ends = Stamps::of(&batch, self.plan.left_width).end;
+            let is_ready: BooleanArray = ends.iter().map(|&end| end <= right_watermark || end == END).collect();
+            let waiting = filter_record_batch(&batch, &not(&is_ready)?)?;
+            self.waiting.extend((waiting.num_rows() > 0).then_some(waiting));
+            rows.push(filter_record_batch(&batch, &is_ready)?);
+        }
+        self.ready.push(Delta { rows, ..Delta::default() });
+        Ok(())
+    }
+
+    /// When the earliest of the left matches that are ready was decided, unless all of those have been paired.
+    pub(super) fn pending(&self) -> Option<Time> {
+        let in_slices = self.slices.iter().flat_map(|slice| slice.output.iter().chain([&slice.left]));
+        in_slices.flat_map(known).copied().chain(self.ready.earliest()).min()
+    }
+
+    /// Returns the next output of the left matches that are ready. If it `probes`, it fetches their precedents first.
+    pub(super) fn pair(&mut self, budget: Budget, probes: bool) -> Result<Vec<RecordBatch>> {
+        let (mut output, width) = (Output::new(budget), 4 * rayon::current_num_threads());
+        while !(self.slices.is_empty() && self.ready.is_empty()) && output.has_room() {
+            if self.slices.is_empty() {
+                let left = if probes { self.fetch_for_next()? } else { Vec::from_iter(self.ready.take(usize::MAX)) };
+                for left in slices_of(&left, SLICE_ROWS) {
+                    let first_number = self.paired;
+                    self.paired += left.num_rows() as i64;
+                    self.slices.push_back(Slice { left, first_number, output: Vec::new() });
+                }
+            }
+            let (plan, precedents, errors) = (&*self.plan, &self.precedents, &self.errors);
+            let share = budget.with_bytes(budget.bytes / width);
+            self.slices.par_iter_mut().take(width).try_for_each(|slice| slice.pair(plan, precedents, errors, share))?;
+            while let Some(first) = self.slices.front_mut() {
+                first.output.drain(..).for_each(|rows| output.push(rows));
+                if self.slices.pop_front_if(|first| first.left.num_rows() == 0).is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(output.rows)
+    }
+
+    /// Fetches the precedents of the next left matches, and returns those matches. If the precedents do not fit in
+    /// memory, it tries again with fewer.
+    fn fetch_for_next(&mut self) -> Result<Vec<RecordBatch>> {
+        loop {
+            let left = self.ready.first_rows(self.probe_rows);
+            let (wanted, count) = (self.wanted_by(LEFT, &left)?, left.iter().map(RecordBatch::num_rows).sum::<usize>());
+            if !self.has_cache() {
+                self.forget(END);
+            } else if self.is_due_to_sweep(true) {
+                self.forget(wanted.first());
+            }
+            let before = self.precedents.bytes();
+            match self.probe(&wanted) {
+                Err(error) if too_large(&error) && count > 1 => {
+                    self.probe_rows = count.div_ceil(8);
+                    self.forget(END);
+                }
+                outcome => {
+                    let fitting = self.probe_bytes.saturating_mul(count) / (self.precedents.bytes() - before + 1);
+                    self.probe_rows = fitting.clamp(count.min(SLICE_ROWS), *PROBE_ROWS.end());
+                    left.iter().for_each(|rows| _ = self.ready.take(rows.num_rows()));
+                    return outcome.map(|()| left);
+                }
+            }
+        }
+    }
+
+    pub(super) fn has_cache(&self) -> bool {
+        self.probing.as_ref().is_some_and(|probing| probing.prober.has_cache())
+    }
+
+    /// Fetches the precedents that start in `wanted`, at or after the floor.
+    pub(super) fn probe(&mut self, wanted: &KeySpans) -> Result<()> {
+        let Some(Probing { prober, source, floor }) = self.probing.as_mut().filter(|_| !wanted.is_empty()) else {
+            return Ok(());
+        };
+        prober
+            .probe(&SourceView::in_slot(source)?.history, wanted, *floor)?
+            .iter()
+            .try_for_each(|it| self.push_right(it))
+    }
+
+    /// Drops the precedents that start from the floor up to `until`, which can be fetched again.
+    pub(super) fn forget(&mut self, until: Time) {
+        if let Some(Probing { prober, floor, .. }) = &mut self.probing {
+            prober.forget_before(until);
+            self.precedents.retain(|past| !(*floor..until).contains(&past.start));
+            self.sweep_at = 2 * (self.precedents.len() + prober.keys());
+        }
+    }
+
+    /// Whether so much has been added since precedents were last dropped that it is worth looking for more.
+    pub(super) fn is_due_to_sweep(&self, probes: bool) -> bool {
+        const FEW: u64 = 4_096;
+        let probed_keys = self.probing.as_ref().filter(|_| probes).map_or(0, |probing| probing.prober.keys());
+        self.precedents.len() + probed_keys >= self.sweep_at.max(FEW)
+    }
+
+    /// The starts, by the other side's key, of the matches that could pair with these of `side`.
+    pub(super) fn wanted_by(&self, side: usize, batches: &[RecordBatch]) -> Result<KeySpans> {
+        let (plan, recency) = (&self.plan, self.plan.recency);
+        let keys = plan.other_keys[side].as_ref().ok_or_else(|| Error::internal("a lazy side has no key"))?;
+        let width = [plan.left_width, plan.right_fields.len()][side];
+        let wanted_by = |batch: &RecordBatch| {
+            let (stamps, keys, mut wanted) = (Stamps::of(batch, width), keys.of(batch)?, KeySpans::default());
+            for (row, key) in (0..batch.num_rows()).filter_map(|row| Some((row, keys.get(row)?))) {
+                let (start, end) = (stamps.start[row], stamps.end[row]);
+                let starts = match side {
+                    LEFT if end != END && end.saturating_sub(recency) < start => end.saturating_sub(recency)..end,
+                    RIGHT if stamps.decided[row] != END && start != END => {
+                        start + 1..start.saturating_add(recency).saturating_add(1)
+                    }
+                    _ => continue,
+                };
+                wanted.add(key, Span::whole(starts));
+            }
+            Ok(wanted)
+        };
+        let slices: Vec<_> = slices_of(batches, 16 * SLICE_ROWS).collect();
+        let is_large = slices.iter().map(RecordBatch::num_rows).sum::<usize>() > 16 * SLICE_ROWS;
+        let parts = slices.par_iter().with_min_len(grain(is_large)).map(wanted_by);
+        parts.try_reduce(KeySpans::default, |mut all, part| {
+            all.merge(part);
+            Ok(all)
+        })
+    }
+
+    /// The starts of the left matches that could pair with a precedent.
+    pub(super) fn wanted_by_precedents(&self) -> Result<KeySpans> {
+        self.precedents.batches(END, SECTION_ROWS).try_fold(KeySpans::default(), |mut all, batch| {
+            all.merge(self.wanted_by(RIGHT, &[batch?])?);
+            Ok(all)
+        })
+    }
+
+    /// When the earliest of the waiting left matches was decided.
+    pub(super) fn waiting_since(&self) -> Time {
+        self.waiting
+            .iter()
+            .flat_map(|batch| Stamps::of(batch, self.plan.left_width).decided)
+            .copied()
+            .min()
+            .unwrap_or(END)
+    }
+
+    /// Of the precedents that start before `until`, drops those that no left match can pair with any more. A left
+    /// match that is still to come ends at or after `left_watermark`, or within one of the spans of `undecided`.
+    pub(super) fn sweep(&mut self, until: Time, left_watermark: Time, undecided: impl Iterator<Item = (Time, Time)>) {
+        let waiting = self.waiting.iter().flat_map(|batch| Stamps::of(batch, self.plan.left_width).end);
+        let mut ends = Vec::from_iter(undecided.chain(waiting.map(|&end| (end, end))).chain([(left_watermark, END)]));
+        ends.sort_unstable();
+        for index in 1..ends.len() {
+            ends[index].1 = ends[index].1.max(ends[index - 1].1);
+        }
+        self.precedents.retain(|past| {
+            let in_reach =
+                ends.partition_point(|(earliest, _)| *earliest <= past.start.saturating_add(self.plan.recency));
+            past.start >= until || in_reach > 0 && past.decided < ends[in_reach - 1].1
+        });
+        self.sweep_at = 2 * self.precedents.len() + ends.len() as u64;
+    }
+}
+
+impl Slice {
+    /// Pairs left matches until its output fills the budget.
+    fn pair(
+        &mut self,
+        plan: &CorrelationPlan,
+        precedents: &Precedents,
+        errors: &RowErrors,
+        budget: Budget,
+    ) -> Result<()> {
+        while self.left.num_rows() > 0
+            && (self.output.is_empty() || self.output.iter().map(bytes_of).sum::<usize>() < budget.bytes)
+        {
+            let first_number = self.first_number;
+            let block = |left: &RecordBatch| Pairing { plan, precedents, left, first_number, errors }.first_block();
+            let (rows, count) = errors.on_first_rows(self.left.clone(), block)?;
+            self.output.extend(rows.filter(|rows| rows.num_rows() > 0));
+            (self.left, self.first_number) =
+                (self.left.slice(count, self.left.num_rows() - count), first_number + count as i64);
+            if budget.is_out_of_time() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! Key groups: a fixed number of hash ranges, which are the units in which keyed state is divided.
+//!
+//! A shard owns a run of whole groups. Halving each run doubles the number of shards, and moves no key between the
+//! descendants of different shards.
+
+use std::hash::BuildHasher;
+
+pub(in crate::operator) const KEY_GROUPS: usize = 512;
+
+/// The group of an encoded key. A snapshot holds keys and not their groups, so this hash is no stored format.
+#[inline]
+fn group_of(key: &[u8]) -> usize {
+    (foldhash::fast::FixedState::default().hash_one(key) >> 24) as usize % KEY_GROUPS
+}
+
+/// Which of `shards` shards owns a key.
+#[inline]
+pub(in crate::operator) fn shard_of(key: &[u8], shards: usize) -> usize {
+    group_of(key) * shards / KEY_GROUPS
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn doubling_the_shards_splits_each_of_them_evenly() {
+        let keys = Vec::from_iter((0..16_000_u64).map(u64::to_ne_bytes));
+        assert!(keys.iter().all(|key| shard_of(key, 16) / 2 == shard_of(key, 8)));
+        let sizes = keys.iter().counts_by(|key| shard_of(key, 16));
+        assert!(sizes.len() == 16 && sizes.values().all(|size| (700..1_300).contains(size)), "{sizes:?}");
+    }
+}

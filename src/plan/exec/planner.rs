@@ -1,0 +1,114 @@
+//! Extends DataFusion's physical planner with the nodes that are this database's own.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::execution::SessionState;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use futures::future::BoxFuture;
+
+use super::correlate::Correlate;
+use super::given::Ready;
+use super::operator::OperatorExec;
+use crate::error::{Error, Result};
+use crate::operator::Kind;
+use crate::plan::apply::ApplyExec;
+use crate::plan::async_method::async_method;
+use crate::plan::join::with_timed_joins;
+use crate::plan::node::OperatorNode;
+use crate::plan::spread::Placement;
+
+type Inputs = [Arc<dyn ExecutionPlan>];
+
+/// Makes the physical plan of an optimized query, after its last rewrites.
+#[derive(Debug)]
+pub(in crate::plan) struct OperatorPlanner;
+
+impl QueryPlanner for OperatorPlanner {
+    async_method! {
+        fn create_physical_plan<'a, 'b>(
+            plan: &'a LogicalPlan,
+            session: &'b dyn Session,
+        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> => plan_query
+    }
+}
+
+impl OperatorPlanner {
+    fn plan_query<'a>(
+        &'a self,
+        plan: &'a LogicalPlan,
+        session: &'a dyn Session,
+    ) -> BoxFuture<'a, datafusion::common::Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            let (is_analyzed, mut plan) = (matches!(plan, LogicalPlan::Analyze(_)), with_timed_joins(plan.clone())?);
+            let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+                return Err(Error::internal("a session has no state").into());
+            };
+            if let Some(placement) = state.config().get_extension::<Placement>() {
+                plan = placement.spread(plan, state, is_analyzed).await?;
+            }
+            Ok(physical_plan(&plan, state, is_analyzed).await?)
+        })
+    }
+}
+
+/// For a plan that has been optimized. If it `is_analyzed`, its patterns count their rows.
+pub(in crate::plan) async fn physical_plan(
+    plan: &LogicalPlan,
+    state: &SessionState,
+    is_analyzed: bool,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(NodePlanner { is_analyzed })]);
+    Ok(planner.create_physical_plan(plan, state).await?)
+}
+
+struct NodePlanner {
+    is_analyzed: bool,
+}
+
+impl ExtensionPlanner for NodePlanner {
+    async_method! {
+        fn plan_extension<'a, 'b, 'c, 'd, 'e, 'f, 'g>(
+            planner: &'a dyn PhysicalPlanner,
+            node: &'b dyn UserDefinedLogicalNode,
+            sides: &'c [&'d LogicalPlan],
+            inputs: &'e Inputs,
+            session: &'f dyn Session,
+            context: &'g PhysicalPlanningContext,
+        ) -> datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>> => plan_node
+    }
+}
+
+impl NodePlanner {
+    fn plan_node<'a>(
+        &'a self,
+        planner: &'a dyn PhysicalPlanner,
+        node: &'a dyn UserDefinedLogicalNode,
+        sides: &'a [&'a LogicalPlan],
+        inputs: &'a Inputs,
+        session: &'a dyn Session,
+        context: &'a PhysicalPlanningContext,
+    ) -> BoxFuture<'a, datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>>> {
+        Box::pin(async move {
+            if let Some(Ready { exec, .. }) = node.as_any().downcast_ref() {
+                return Ok(Some(exec.clone()));
+            }
+            let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
+            if let Some(apply) = node.as_any().downcast_ref() {
+                let compile = |expr: &_| planner.create_physical_expr(expr, sides[0].schema(), session, context);
+                let arguments = node.expressions().iter().map(compile).collect::<Result<_, _>>()?;
+                return Ok(Some(Arc::new(ApplyExec::new(apply, arguments, inputs[0].clone(), state)?) as _));
+            }
+            let Some(node) = node.as_any().downcast_ref::<OperatorNode>() else { return Ok(None) };
+            let correlate = match &*node.kind {
+                Kind::Correlate(spec) => Some(Correlate::new(spec, [sides[0], sides[1]], planner, state).await?),
+                _ => None,
+            };
+            Ok(Some(Arc::new(OperatorExec::new(node, correlate, inputs, state, self.is_analyzed)?)))
+        })
+    }
+}
