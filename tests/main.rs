@@ -3,6 +3,7 @@
 mod backup;
 mod bucket;
 mod bucket_limits;
+mod budgets;
 mod clients;
 mod cluster;
 mod command_line;

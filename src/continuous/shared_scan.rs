@@ -16,10 +16,10 @@ use super::listeners::{Listener, Listeners};
 use super::row_index::RowIndex;
 use super::scheduler::{Job, JobHandle, Next, Priority, Spawner, Waker};
 use crate::error::Result;
-use crate::plan::RowCondition;
+use crate::plan::{RowCondition, Test};
 use crate::store::{Input, Key, Progress, Selection, Store, Stream, Target};
 
-/// Fewer queries do better to filter the rows by themselves.
+/// An index of ranges takes a sort. Fewer queries than this do better to filter the rows by themselves.
 const FEWEST_MEMBERS: usize = 8;
 /// A member that has had no rows records its progress after this long for each member, which bounds the total cost.
 const IDLE_TIME_PER_MEMBER: Duration = Duration::from_millis(1);
@@ -166,17 +166,23 @@ impl SharedScans {
     }
 }
 
+/// Whether an index is worth building for these members.
+fn is_shared(members: &HashMap<QueryId, Member>) -> bool {
+    members.len() >= FEWEST_MEMBERS || members.values().any(|it| matches!(it.demand.condition.test, Test::OneOf(_)))
+}
+
 impl Membership {
-    fn with<T>(&self, change: impl FnOnce(&mut Member, usize) -> T) -> Option<T> {
+    /// `change` is told whether the scan is shared.
+    fn with<T>(&self, change: impl FnOnce(&mut Member, bool) -> T) -> Option<T> {
         let mut members = self.running.scan.members.lock();
-        let count = members.len();
-        members.get_mut(&self.query).map(|member| change(member, count))
+        let is_shared = is_shared(&members);
+        members.get_mut(&self.query).map(|member| change(member, is_shared))
     }
 
     pub fn supply(&self) -> Supply {
-        let supply = self.with(|member, count| match member.offer.take() {
+        let supply = self.with(|member, is_shared| match member.offer.take() {
             Some(offer) => Supply::Offer(offer),
-            None if member.is_alone || count < FEWEST_MEMBERS => Supply::Alone,
+            None if member.is_alone || !is_shared => Supply::Alone,
             None => Supply::Nothing,
         });
         supply.unwrap_or(Supply::Alone)
@@ -184,11 +190,11 @@ impl Membership {
 
     /// Asks for the rows after `waiting.progress`.
     pub fn wait(&self, mut waiting: Waiting) {
-        let is_shared = self.with(|member, count| {
+        let is_shared = self.with(|member, is_shared| {
             waiting.progress =
                 member.offer.as_ref().map_or(waiting.progress, |offer| offer.through.max(waiting.progress));
             member.waiting = Some(waiting);
-            count >= FEWEST_MEMBERS && !member.is_alone
+            is_shared && !member.is_alone
         });
         let Scan { store, source, .. } = &*self.running.scan;
         if is_shared == Some(true)
@@ -219,7 +225,7 @@ impl Job for Scan {
         }
         self.waves.lock().clear();
         let (catalog, mut woken) = (self.store.catalog(), Vec::new());
-        let is_shared = self.members.lock().len() >= FEWEST_MEMBERS;
+        let is_shared = is_shared(&self.members.lock());
         let reading =
             catalog.stream(&self.source).ok().filter(|_| is_shared).map(|it| self.read_waves(it, waker, &mut woken));
         let (mut members, mut last_roll_call) = (self.members.lock(), self.last_roll_call.lock());

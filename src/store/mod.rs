@@ -69,7 +69,6 @@ pub(crate) use columns::Columns;
 pub(crate) use disk::{Disk, File, Folder, InFile, MemoryDisk};
 pub(crate) use fetched::Fetched;
 pub(crate) use format::Batch;
-#[allow(unused_imports)]
 pub(crate) use format::{decode_batch, encode_batch};
 pub(crate) use history::{DataVersion, History};
 pub(crate) use idle::IdleClock;

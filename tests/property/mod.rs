@@ -3,12 +3,12 @@
 //! `SEEDS=5000..9000` runs other cases, or more of them.
 
 mod case;
-mod cohort;
 mod correlation;
 mod lifecycle;
 mod nesting;
 mod oracle;
 mod plain_sql;
+mod shared_scan;
 mod spread;
 mod types;
 

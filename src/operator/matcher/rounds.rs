@@ -25,7 +25,6 @@ use crate::types::time::{MIN_TIME, Time};
 /// While more input follows, a round waits for so many rows, and for enough to give each partition several.
 const ROUND_ROWS: usize = 262_144;
 const ROWS_PER_PARTITION: usize = 16;
-const ROUND_BYTES: usize = 48 << 20;
 
 /// Finds the matches of one pattern in rows that come in its order, and emits them with their stamps.
 ///
@@ -50,6 +49,8 @@ pub(crate) struct Matcher {
     workspaces: Mutex<Vec<Workspace>>,
     mode: Mode,
     limits: Limits,
+    /// A round begins once so much input waits, however few rows that is.
+    round_bytes: usize,
     errors: RowErrors,
 }
 
@@ -76,6 +77,7 @@ impl Matcher {
             workspaces: Mutex::default(),
             mode: mode.clone(),
             limits: resources.limits(),
+            round_bytes: resources.round_bytes(),
             errors: resources.errors.clone(),
         }
     }
@@ -124,7 +126,7 @@ impl Matcher {
     /// Moves the input on towards the shards, and begins a round unless it is better to wait for more.
     fn admit(&mut self, wanted: Option<&Wanted<'_>>) -> Result<()> {
         let most_rows = ROUND_ROWS.max(ROWS_PER_PARTITION * self.shards.partition_count());
-        let most_bytes = ROUND_BYTES.min(self.limits.memory / 8);
+        let most_bytes = self.round_bytes;
         let watermark = match wanted {
             Some(wanted) => {
                 let is_enough =

@@ -67,14 +67,14 @@ impl Resources {
         self.memory_limit().saturating_sub(self.context.memory_pool().reserved())
     }
 
-    /// About how much of its input an operator may gather, to work on it at once.
+    /// About how much of its input an operator may gather, to work on it at once. It can hold a few copies of that.
     pub fn round_bytes(&self) -> usize {
-        (self.memory_limit() / 8).clamp(1, 64 << 20)
+        (self.memory_limit() / 64).clamp(1, 48 << 20)
     }
 
     /// About how large a piece is that passes between operators.
     pub fn piece_bytes(&self) -> usize {
-        self.round_bytes().div_ceil(8)
+        self.round_bytes().min(8 << 20)
     }
 
     /// The budget for one time slice that starts now.

@@ -73,7 +73,7 @@ impl Driver {
             else {
                 return Ok((Vec::new(), None));
             };
-            piece = Some((index, input.read(self.resources.round_bytes().div_ceil(2)).await?));
+            piece = Some((index, input.read(self.resources.round_bytes()).await?));
         }
         let (mut node, resources) = (self.node, self.resources.clone());
         let polling = tokio::task::spawn_blocking(move || {

@@ -171,7 +171,6 @@ impl Catalog {
     /// this catalog. If a name has passed to another relation, both are given.
     ///
     /// The time that this takes grows with their number, and hardly with that of the others.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn changed_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = Target> {
         let versions = older.relations.diff(&self.relations).flat_map(|difference| match difference {
             DiffItem::Add(name, relation) | DiffItem::Remove(name, relation) => [(name, relation); 2],

@@ -29,8 +29,6 @@ macro_rules! oneof {
         }
     };
 }
-#[allow(unused_imports, reason = "for the records of other files")]
-pub(crate) use oneof;
 
 // The payloads of frames.
 

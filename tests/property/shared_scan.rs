@@ -1,4 +1,4 @@
-//! Many queries that each want a few keys, against twins whose conditions no index can take.
+//! Many queries that each want a few keys, against twins that share no scan, since each filters by another expression.
 
 use itertools::Itertools;
 use rand::rngs::StdRng;
@@ -16,19 +16,22 @@ const KEYS: i64 = 5;
 fn definitions(random: &mut StdRng, number: usize) -> String {
     let case = Case { skip: Skip::PastLastRow, ..Case::new(random.random(), false) };
     let keys = (0..random.random_range(1..3)).map(|_| random.random_range(0..=KEYS)).join(", ");
+    let (low, high) = (random.random_range(0..KEYS), random.random_range(1..=KEYS));
+    let tests = [format!("IN ({keys})"), format!("BETWEEN {low} AND {high}"), format!("> {low}"), format!("<= {low}")];
+    let test = &tests[random.random_range(0..2) * random.random_range(1..4)];
     let origin =
         ["FROM START", "FROM START", "FROM NOW", "FROM NOW WITHOUT HISTORY", "FROM TIMESTAMP '1970-01-01 00:00:20'"]
             .choose(random)
             .unwrap();
     let filters_matches = random.random_bool(0.3);
-    let define = |(name, key)| {
+    let define = |(name, key): (_, String)| {
         let query = match filters_matches {
-            true => format!("{} WHERE {key} IN ({keys})", case.query("t")),
-            false => case.query(&format!("(SELECT * FROM t WHERE {key} IN ({keys}) AND id % 17 <> 0)")),
+            true => format!("{} WHERE {key} {test}", case.query("t")),
+            false => case.query(&format!("(SELECT * FROM t WHERE {key} {test} AND id % 17 <> 0)")),
         };
         format!("CREATE CONTINUOUS QUERY {name}{number} {origin} AS {query};")
     };
-    [("q", "k"), ("twin", "abs(k)")].map(define).concat()
+    [("q", "k".into()), ("twin", format!("abs(k + {number}) - {number}"))].map(define).concat()
 }
 
 #[tokio::test]
