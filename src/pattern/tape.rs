@@ -306,8 +306,7 @@ impl Tape {
         std::iter::from_fn(move || rest.split_off(..width))
     }
 
-    /// Prefetches `rows`, by reading a word of each cache line. These reads overlap, where those of a search would each
-    /// wait.
+    /// Prefetches `rows`, by reading a word of each cache line. Unlike the reads of a search, these overlap.
     #[inline]
     pub fn warm(&self, rows: Range<Row>) {
         let words = self.words[self.offset(rows.start)..self.offset(rows.end)].iter().step_by(8);

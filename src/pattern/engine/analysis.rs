@@ -29,7 +29,7 @@ pub(in crate::pattern) struct Analysis {
     pub fuel_per_row: i64,
     /// By variable: the cost of evaluating its condition once.
     pub test_cost: Vec<u64>,
-    /// By variable: the cost, for each row of a mapping, of the aggregates that its condition reads. 0 if it reads none.
+    /// By variable: what the aggregates that its condition reads cost for each row of a mapping, or 0 if it reads none.
     pub fold_cost: Vec<u64>,
     /// The cost of adding one row to all the aggregates that conditions read.
     pub record_cost: u64,

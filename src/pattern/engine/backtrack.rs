@@ -1,8 +1,8 @@
 //! The backtracker: the standard's own search, which tries the mappings of one attempt in order of preference.
 //!
 //! It is used for clauses that the DFA cannot run, above all those whose conditions read the match so far, and to label
-//! the rows of matches that the DFA has found. It is fast because it follows one mapping at a time and allocates
-//! nothing, but it can take exponential time, so it gives up when its fuel runs out.
+//! the rows of matches that the DFA has found. It is fast because it follows one mapping at a time and reuses its
+//! stacks, but it can take exponential time, so it gives up when its fuel runs out.
 //!
 //! The loop here interprets the program. Once [`Jit`] has compiled the clause, the same loop runs the machine code,
 //! and interprets only the instructions at which that stops.

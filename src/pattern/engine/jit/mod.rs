@@ -113,9 +113,10 @@ impl Code {
     /// [`BACKTRACK`], only when `state` has no fuel left.
     ///
     /// # Safety
-    /// `search` has the clause that the code was made for. At first `pc` is 0, `state` is new and `runs` is empty. After
-    /// that `pc` is [`BACKTRACK`], or the `Split` that the code stopped at, or the instruction after any other that it
-    /// stopped at. Only that instruction has changed `runs` and `state`, fuel aside. `choices` is as the code left it.
+    /// `search` has the clause that the code was made for. At first `pc` is 0, `state` is new and `runs` is empty.
+    /// After that `pc` is [`BACKTRACK`], or the `Split` that the code stopped at, or the instruction after any other
+    /// that it stopped at. Only that instruction has changed `runs` and `state`, fuel aside. `choices` is as the code
+    /// left it.
     #[inline]
     pub unsafe fn run(
         &self,

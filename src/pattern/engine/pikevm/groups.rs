@@ -61,8 +61,8 @@ impl GroupQueue {
         Some(group)
     }
 
-    /// Adds `group` at the back, or merges it into one that has the same future. `index` has the place of each group that
-    /// has been added in this way, by the hash of its future.
+    /// Adds `group` at the back, or merges it into one that has the same future. `index` has the place of each group
+    /// that has been added in this way, by the hash of its future.
     pub fn push_or_merge(
         &mut self,
         group: Group,

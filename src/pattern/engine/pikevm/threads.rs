@@ -159,7 +159,8 @@ impl Group {
     }
 
     /// Offers the row to the first `unstepped` threads, and puts their successors at the back. It stops early when the
-    /// meter is due, and leaves in `unstepped` how many remain. `ending` gets the preferred ending that the row leads to.
+    /// meter is due, and leaves in `unstepped` how many remain. `ending` gets the preferred ending that the row leads
+    /// to.
     pub fn step(&mut self, step: Step<'_>, unstepped: &mut usize, ending: &mut Option<Ending>, tables: &mut Tables) {
         let Step { search, row, .. } = step;
         self.clock = self.clock.max(search.tape.time(row));
