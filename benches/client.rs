@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::AbortHandle;
 use tokio_postgres::{AsyncMessage, NoTls, SimpleQueryMessage};
 
 use crate::support::Result;
@@ -19,10 +20,18 @@ pub struct Client {
 /// With a message for each `NOTIFY` that it hears.
 type Connection = (tokio_postgres::Client, UnboundedReceiver<()>);
 
+fn address(port: u16) -> String {
+    format!("host=127.0.0.1 port={port} user=bench dbname=postgres")
+}
+
+/// The server's message, if the error has one.
+pub fn in_words(error: tokio_postgres::Error) -> String {
+    error.as_db_error().map_or_else(|| error.to_string(), |error| error.message().into())
+}
+
 fn connect(runtime: &Runtime, port: u16) -> Result<Connection> {
-    let address = format!("host=127.0.0.1 port={port} user=bench dbname=postgres");
     let ((client, mut connection), (notify, notified)) =
-        (runtime.block_on(tokio_postgres::connect(&address, NoTls))?, unbounded_channel());
+        (runtime.block_on(tokio_postgres::connect(&address(port), NoTls))?, unbounded_channel());
     runtime.spawn(async move {
         let mut messages = stream::poll_fn(|context| connection.poll_message(context));
         while let Some(Ok(message)) = messages.next().await {
@@ -44,6 +53,12 @@ impl Client {
         connect(&self.runtime, self.port)
     }
 
+    /// With the handle that closes its socket, as when a client crashes.
+    pub fn another_to_abandon(&self) -> Result<(tokio_postgres::Client, AbortHandle)> {
+        let (client, connection) = self.runtime.block_on(tokio_postgres::connect(&address(self.port), NoTls))?;
+        Ok((client, self.runtime.spawn(connection).abort_handle()))
+    }
+
     /// Fails unless the last row is `answer`.
     pub fn expect(&self, sql: &str, answer: &str) -> Result<()> {
         let found = self.run(sql)?;
@@ -52,8 +67,10 @@ impl Client {
 
     /// The last row, with commas between its values.
     pub fn run(&self, sql: &str) -> Result<String> {
-        let messages =
-            self.runtime.block_on(self.first.simple_query(sql)).map_err(|error| format!("{sql}: {error:?}"))?;
+        let messages = self
+            .runtime
+            .block_on(self.first.simple_query(sql))
+            .map_err(|error| format!("{sql}\n{}", in_words(error)))?;
         let mut rows = messages.into_iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => {
                 Some((0..row.len()).map(|column| row.get(column).unwrap_or_default()).collect::<Vec<_>>().join(","))

@@ -2,6 +2,7 @@
 
 mod backtests;
 mod blowups;
+mod bounds;
 mod client;
 mod cluster;
 mod correlations;
@@ -14,6 +15,7 @@ mod server;
 mod support;
 mod targets;
 mod ticks;
+mod trial;
 mod windows;
 mod workloads;
 mod writes;
@@ -46,6 +48,8 @@ enum Part {
     Peers,
     /// Patterns that take other engines quadratic or exponential time
     Blowups,
+    /// Memory, cancelling, fairness and scaling under work that strains them
+    Bounds,
     /// Memory, restart time and a query for one key, as a stream grows to ten times `--rows`
     LongRun,
     /// The correlations on a stream, by each strategy
@@ -90,6 +94,7 @@ fn run(options: &Options) -> Result<()> {
             Part::Queries => crowds::queries(options.rows)?,
             Part::Peers => peers::run(options.rows)?,
             Part::Blowups => blowups::run()?,
+            Part::Bounds => bounds::run()?,
             Part::Strategies => correlations::strategies(options.rows)?,
             Part::Recency => recency::run(options.rows)?,
             Part::FirstAnswer => correlations::first_answers(options.rows)?,

@@ -3,10 +3,10 @@
 use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use crate::client::Client;
-use crate::support::Result;
+use crate::support::{Result, reprise};
 
 /// Dropping it is a `kill -9`.
 pub struct Server {
@@ -16,7 +16,7 @@ pub struct Server {
 
 impl Server {
     pub fn start(data: &Path, files: &Path, flags: &[&str]) -> Result<Self> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_reprise"));
+        let mut command = reprise();
         command
             .args(["serve", "--threads", "2", "--listen", "127.0.0.1:0", "--data"])
             .arg(data)
@@ -34,19 +34,23 @@ impl Server {
 
     /// The most memory that it has had resident.
     pub fn peak_megabytes(&self) -> Result<f64> {
-        Ok(self.memory("VmHWM:")? / f64::from(1 << 20))
+        Ok(status_figure(self.process.id(), "VmHWM:")? / 1024.0)
     }
 
     pub fn resident_bytes(&self) -> Result<f64> {
-        self.memory("VmRSS:")
+        Ok(status_figure(self.process.id(), "VmRSS:")? * 1024.0)
     }
 
-    /// Only Linux tells.
-    fn memory(&self, label: &str) -> Result<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix(label)?.trim().strip_suffix(" kB"));
-        Ok(kilobytes.ok_or("the memory in use is not known")?.parse::<f64>()? * 1024.0)
+    pub fn threads(&self) -> Result<f64> {
+        status_figure(self.process.id(), "Threads:")
     }
+}
+
+/// The number on one line of a process's status, which only Linux has. Memory is in kilobytes.
+pub fn status_figure(process: u32, label: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let figure = status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+    Ok(figure.ok_or("the process has ended")?.parse()?)
 }
 
 impl Deref for Server {

@@ -47,13 +47,18 @@ pub fn python_with(modules: &str, packages: &[&str]) -> Result<Command> {
     Ok(Command::new(own))
 }
 
+/// The binary that is measured: the one that `REPRISE_BINARY` names, or else this project's.
+pub fn reprise() -> Command {
+    Command::new(std::env::var_os("REPRISE_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_reprise").into()))
+}
+
 /// `reprise sql`, with two threads.
 pub fn sql(statements: &str) -> Command {
     sql_with_threads(2, statements)
 }
 
 pub fn sql_with_threads(threads: usize, statements: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_reprise"));
+    let mut command = reprise();
     command.args(["sql", "--threads", &threads.to_string(), "--format", "csv", "-c", statements]);
     command
 }

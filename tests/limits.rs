@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::pin::pin;
 
 use bytes::Bytes;
-use futures::SinkExt;
+use futures::{SinkExt, TryStreamExt};
 use itertools::Itertools;
 use tokio_postgres::NoTls;
 use tokio_postgres::error::SqlState;
@@ -238,4 +238,196 @@ async fn statement_timeout() {
     client.run("BEGIN; SET statement_timeout = '5s'; INSERT INTO s VALUES ('2020-01-01'); SET statement_timeout = '1s'; SHOW jit").await;
     tokio::time::sleep(std::time::Duration::from_millis(1_100)).await;
     assert_eq!(client.run("RESET statement_timeout; COMMIT; SELECT count(*) FROM s").await, ["1"]);
+}
+
+/// A server with one thread and little memory.
+async fn small_server() -> (Server, Client) {
+    let server = Server::with(&["--threads", "1", "--memory-limit", "64MB"]);
+    let client = server.connect().await;
+    (server, client)
+}
+
+async fn runs_out_of_memory(client: &Client, sql: &str) {
+    let error = client.error(sql).await;
+    assert!(error.message().contains("--memory-limit") && *error.code() == SqlState::OUT_OF_MEMORY, "{error:?}");
+}
+
+/// The most that the server has had resident, without the code of the program, which is large in a debug build.
+fn peak_megabytes(server: &Server) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process_id())).unwrap();
+    let kilobytes = |label| status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+    let [peak, code] = ["VmHWM:", "RssFile:"].map(|label| kilobytes(label).unwrap().parse::<usize>().unwrap());
+    (peak - code) / 1_024
+}
+
+/// Waits until the server uses no processor time. The work in these tests would take hours.
+async fn wait_until_idle(server: &Server) {
+    let ticks = || -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/stat", server.process_id())).unwrap();
+        status.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    };
+    for _ in 0..200 {
+        let before = ticks();
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        if ticks() <= before + 1 {
+            return;
+        }
+    }
+    panic!("the server is still working");
+}
+
+const ENDLESS: [&str; 8] = [
+    "SELECT max(a.value # b.value) FROM range(1000000) a, range(10000000) b",
+    "SELECT count(*) FROM range(1000000) a JOIN range(10000000) b ON a.value + b.value < 0",
+    "SELECT count(*) FROM range(200000) a JOIN range(10000000) b ON a.value / 1000000 = b.value / 100000000",
+    "SELECT count(*) FROM range(200000) a JOIN range(10000000) b
+     ON a.value / 1000000 = b.value / 100000000 AND a.value + b.value < 0",
+    "SELECT count(*) FROM range(200000) a WHERE a.value / 1000000 IN (SELECT value / 100000000 FROM range(10000000))",
+    "SELECT count(*) FROM range(1000000) a
+     WHERE EXISTS (SELECT 1 FROM range(10000000) b WHERE a.value + b.value < 0)",
+    "WITH RECURSIVE r(n) AS (SELECT 1::BIGINT UNION ALL SELECT n + 1 FROM r) SELECT count(*) FROM r",
+    "SELECT count(*) FROM range(1000000000) a, generate_series(1, 100 + a.value % 2) AS u(x)",
+];
+
+#[tokio::test]
+async fn a_cancel_stops_every_operator_and_others_are_served_meanwhile() {
+    let (server, client) = small_server().await;
+    let other = server.connect().await;
+    for endless in ENDLESS {
+        let cancelling = async {
+            other.wait_for("SELECT count(*) FROM reprise.statements", &["2"]).await;
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            assert_eq!(other.run("SELECT sum(value) FROM range(100000)").await, ["4999950000"]);
+            client.cancel_token().cancel_query(NoTls).await.unwrap();
+        };
+        let (error, ()) = tokio::join!(client.error(endless), cancelling);
+        assert_eq!(*error.code(), SqlState::QUERY_CANCELED, "{endless}: {error:?}");
+        wait_until_idle(&server).await;
+    }
+}
+
+#[tokio::test]
+async fn a_query_stops_when_its_client_leaves() {
+    let (server, _) = small_server().await;
+    for endless in [ENDLESS[1], "SELECT * FROM range(1000000000000)"] {
+        let address = format!("host=127.0.0.1 port={} user=u", server.port);
+        let (client, connection) = tokio_postgres::connect(&address, NoTls).await.unwrap();
+        let running = async { tokio::join!(client.batch_execute(endless), connection) };
+        assert!(tokio::time::timeout(std::time::Duration::from_secs(1), running).await.is_err());
+        wait_until_idle(&server).await;
+    }
+}
+
+#[tokio::test]
+async fn planning_stops_at_a_timeout() {
+    let server = Server::with(&["--threads", "1"]);
+    let client = server.connect().await;
+    let doubling = |width: usize| {
+        let columns = (0..width).map(|at| format!("CASE WHEN value % 7 = {at} THEN value + {at} END AS c{at}"));
+        let steps = (1..=9).map(|at| format!(", w{at} AS (SELECT * FROM w{0} UNION ALL SELECT * FROM w{0})", at - 1));
+        format!("WITH w0 AS (SELECT {} FROM range(9)){} SELECT * FROM w9", columns.format(", "), steps.format(""))
+    };
+    let wide = (0..1_600).map(|at| format!("value AS c{at}")).join(", ");
+    let large = format!("SELECT {wide} FROM range(1) WHERE value IN ({})", (0..13_000).join(","));
+    refuses(&client, &format!("WITH w AS ({large}) SELECT * FROM w"), "can be at most 20000000").await;
+    refuses(&client, &format!("SELECT 1 FROM (SELECT 1{})", ", 1".repeat(1_664)), "at most 1664 columns").await;
+    let error = client.error(&format!("SET statement_timeout = '200ms'; {}", doubling(20))).await;
+    assert_eq!(error.message(), "canceling statement due to statement timeout");
+    assert_eq!(client.run("SELECT 1").await, ["1"]);
+    wait_until_idle(&server).await;
+}
+
+#[tokio::test]
+async fn what_joins_and_windows_hold_is_counted() {
+    let (server, client) = small_server().await;
+    client.run("CREATE TABLE wide AS SELECT value AS k, repeat(value::TEXT, 100000) AS t FROM range(2)").await;
+    let lengths = |join: &str| format!("SELECT sum(octet_length(t) + value) FROM wide {join}");
+    assert_eq!(client.run(&lengths("CROSS JOIN range(8192)")).await, ["1705500672"]);
+    assert_eq!(client.run(&lengths("JOIN range(8192) ON k = value")).await, ["200001"]);
+    runs_out_of_memory(&client, &lengths("JOIN range(8192) ON k = value % 2")).await;
+    runs_out_of_memory(&client, &lengths("JOIN range(8192) ON k < value")).await;
+    runs_out_of_memory(&client, "SELECT max(n) FROM (SELECT sum(value) OVER () AS n FROM range(100000000))").await;
+    assert_eq!(
+        client.run("SELECT max(n) FROM (SELECT sum(value) OVER () AS n FROM range(100000))").await,
+        ["4999950000"]
+    );
+    assert!(peak_megabytes(&server) < 64 + 200);
+}
+
+#[tokio::test]
+async fn statements_are_counted_while_they_run_and_while_they_are_prepared() {
+    let (server, client) = small_server().await;
+    let in_list = |count: usize| format!("SELECT count(*) FROM range(3) WHERE value IN ({})", (0..count).join(","));
+    runs_out_of_memory(&client, &in_list(1_000_000)).await;
+    runs_out_of_memory(&client, &format!("SELECT '{}'", "x".repeat(60 << 20))).await;
+    let doubled = (1..=9).map(|at| format!(", w{at} AS (SELECT * FROM w{0} UNION ALL SELECT * FROM w{0})", at - 1));
+    runs_out_of_memory(&client, &format!("WITH w0 AS ({}){} SELECT * FROM w9", in_list(5_000), doubled.format("")))
+        .await;
+
+    let mut prepared = 0;
+    while client.try_run(&format!("PREPARE p{prepared} AS {}", in_list(2_000))).await.is_ok() {
+        prepared += 1;
+    }
+    assert!(prepared > 10);
+    runs_out_of_memory(&client, &format!("PREPARE another AS {}", in_list(2_000))).await;
+    assert_eq!(client.run("SELECT 1").await, ["1"]);
+    client.run("DEALLOCATE ALL").await;
+    assert_eq!(client.run(&in_list(5_000)).await, ["3"]);
+    assert!(peak_megabytes(&server) < 64 + 200);
+}
+
+/// The stream `s` has 20 MB in its archive. `v` counts its rows from 1.
+async fn with_archive() -> (Server, Client) {
+    let (server, client) = small_server().await;
+    client
+        .run(
+            "CREATE STREAM s (ts TIMESTAMP, v BIGINT, note TEXT, WATERMARK FOR ts AS ts);
+             INSERT INTO s SELECT '2020-01-01', value, repeat('x', 1000) FROM range(1, 20001); CHECKPOINT",
+        )
+        .await;
+    (server, client)
+}
+
+#[tokio::test]
+async fn many_cursors_go_on_where_they_paused() {
+    const CURSORS: usize = 100;
+    let (server, client) = with_archive().await;
+    let fetch = async |cursor: usize, count: usize| {
+        let (rows, _) = client.try_run(&format!("FETCH {count} FROM c{cursor}")).await.unwrap();
+        rows.iter().map(|row| row[0].parse::<usize>().unwrap()).collect_vec()
+    };
+    for cursor in 0..CURSORS {
+        client.run(&format!("DECLARE c{cursor} CURSOR WITH HOLD FOR SELECT v, note FROM s")).await;
+        assert_eq!(fetch(cursor, 1).await, [1]);
+    }
+    client.run("INSERT INTO s VALUES ('2020-01-02', 0, 'too new for the cursors'); CHECKPOINT").await;
+    for cursor in [0, CURSORS / 2, CURSORS - 1] {
+        let mut values = Vec::new();
+        for _ in 0..11 {
+            values.extend(fetch(cursor, 2_000).await);
+        }
+        assert_eq!(values, (2..=20_000).collect_vec());
+    }
+    assert!(peak_megabytes(&server) < 64 + 200);
+
+    client.run("CLOSE ALL; DECLARE huge CURSOR WITH HOLD FOR SELECT * FROM range(1000000000000)").await;
+    runs_out_of_memory(&client, "FETCH ALL FROM huge").await;
+}
+
+#[tokio::test]
+async fn subscribers_that_do_not_read_take_little_and_miss_nothing() {
+    let (server, _) = with_archive().await;
+    let mut subscribers = Vec::new();
+    for _ in 0..100 {
+        let client = server.connect().await;
+        let lines = client.copy_out("COPY (SUBSCRIBE s FROM START LIMIT 20000) TO STDOUT").await.unwrap();
+        subscribers.push((client, lines));
+    }
+    wait_until_idle(&server).await;
+    assert!(peak_megabytes(&server) < 64 + 200);
+    for (_client, lines) in subscribers.drain(..2) {
+        let position =
+            |line: Bytes| str::from_utf8(&line).unwrap().split('\t').next().unwrap().parse::<usize>().unwrap();
+        assert_eq!(lines.map_ok(position).try_collect::<Vec<_>>().await.unwrap(), (1..=20_000).collect_vec());
+    }
 }

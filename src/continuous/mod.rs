@@ -12,6 +12,7 @@ mod handover;
 mod pipeline;
 mod runner;
 mod status;
+mod stream_reader;
 mod subscription;
 mod supervisor;
 mod tables;
@@ -22,7 +23,8 @@ mod wave;
 pub(crate) use definition::{Origin, define};
 pub(crate) use errors::error_stream;
 pub(crate) use status::Report;
-pub(crate) use subscription::{Place, Ready, Subscription};
+pub(crate) use stream_reader::Place;
+pub(crate) use subscription::{Ready, Subscription};
 pub(crate) use supervisor::Supervisor;
 pub(crate) use upgrade::keep_stored_columns;
 #[cfg(test)]

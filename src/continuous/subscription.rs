@@ -10,17 +10,11 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use super::pipeline::{Pipeline, STEP_ROWS};
+use super::stream_reader::{Place, StreamReader};
 use crate::error::{Code, Error, Result};
 use crate::operator::{InterruptGuard, OnError, batch_of};
-use crate::plan::ContinuousPlan;
-use crate::store::{Catalog, Failure, Lease, Selection, Status, Store, Stream, Target, bytes_of};
-
-/// How many rows are read at once: few at first, and then as many as make about `WINDOW_BYTES`.
-const FIRST_WINDOW: i64 = 1_024;
-const MAX_WINDOW: usize = 131_072;
-const WINDOW_BYTES: usize = 4 << 20;
-/// These are read on the spot, if they are in memory.
-const FEW_ROWS: i64 = 64;
+use crate::plan::{ContinuousPlan, ReadAhead};
+use crate::store::{Catalog, Failure, Status, Store, Stream, Target};
 
 pub(crate) enum Ready {
     Rows(RecordBatch),
@@ -40,18 +34,9 @@ pub(crate) struct Subscription {
     _interrupt: Option<InterruptGuard>,
 }
 
-/// Each has the position of its next row.
 enum Source {
-    Stream { target: Target, lease: Lease, next: i64, window: i64 },
+    Stream(StreamReader),
     Query { pipeline: Box<Pipeline>, next: i64 },
-}
-
-/// Where a subscription to a stream starts.
-#[derive(Clone, Copy)]
-pub(crate) enum Place {
-    Start,
-    After(i64),
-    End,
 }
 
 /// Those that make one may block, while retention is at work.
@@ -62,52 +47,17 @@ impl Subscription {
         Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
     }
 
-    pub fn to_stream(store: &Store, target: Target, place: Place, limit: i64) -> Result<Self> {
-        let (lease, name) = (store.lease(target.id, Selection::all(Vec::new())), &target.name);
-        let catalog = store.catalog();
-        let stream = catalog.stream(&target)?.clone();
-        let is_lost = |position| {
-            stream.lost_positions.iter().any(|lost| lost.contains(&position))
-                || catalog.is_backup && position > stream.last_position
-        };
-        let (expired, last) = (stream.expired_position(), stream.last_position);
-        let next = match place {
-            Place::Start => stream.lowest_position(),
-            Place::End => last + 1,
-            Place::After(position) if is_lost(position) => {
-                let kept = stream
-                    .lost_positions
-                    .iter()
-                    .rfind(|lost| lost.start <= position)
-                    .map_or(last, |lost| lost.start - 1);
-                let message =
-                    format!("position {position} of \"{name}\" was lost when the database was restored from a backup");
-                return Err(Code::InvalidParameter.error(message).with_hint(format!(
-                    "The backup ended at {kept}. AFTER {kept} gives all that has come since, which can repeat rows that you have seen."
-                )));
-            }
-            Place::After(position) if position > last => {
-                return Err(Code::InvalidParameter
-                    .error(format!("position {position} is beyond the end of \"{name}\", which is {last}")));
-            }
-            Place::After(position) if position < expired => {
-                let error = Code::InvalidParameter
-                    .error(format!("retention has deleted rows of \"{name}\" after position {position}"));
-                return Err(error.with_hint(format!(
-                    "All rows after {expired} are there. FROM START gives every row that is left."
-                )));
-            }
-            Place::After(position) => position + 1,
-        };
-        lease.narrow(Selection::positions(Vec::new(), next..i64::MAX));
-        let source = Some(Source::Stream { target, lease, next, window: FIRST_WINDOW });
-        Ok(Self {
-            schema: Self::schema_of(&stream),
-            source,
-            catalogs: store.watch(),
-            rows_left: limit,
-            _interrupt: None,
-        })
+    pub fn to_stream(
+        store: &Store,
+        read_ahead: Arc<ReadAhead>,
+        target: Target,
+        place: Place,
+        limit: i64,
+    ) -> Result<Self> {
+        let reader = StreamReader::new(store, read_ahead, target, place)?;
+        let schema = Self::schema_of(store.catalog().stream(&reader.target)?);
+        let source = Some(Source::Stream(reader));
+        Ok(Self { schema, source, catalogs: store.watch(), rows_left: limit, _interrupt: None })
     }
 
     /// `results` and `plan` are what [`super::define`] gives.
@@ -133,10 +83,14 @@ impl Subscription {
             return Ok(Ready::Ended);
         }
         let (catalog, schema) = (self.catalogs.borrow_and_update().clone(), self.schema.clone());
-        let mut source = self.source.take().ok_or_else(Error::cancelled)?;
-        let (ready, source) = match source.takes_time(&catalog) {
-            true => spawn_blocking(move || (source.read(&catalog, &schema), source)).await?,
-            false => (source.read(&catalog, &schema), source),
+        let (ready, source) = match self.source.take().ok_or_else(Error::cancelled)? {
+            Source::Stream(mut reader) => (read_stream(&mut reader, &catalog, &schema).await, Source::Stream(reader)),
+            Source::Query { mut pipeline, mut next } => {
+                let takes_time = pipeline.goals(&catalog).is_ok_and(|goals| !pipeline.has_reached(&goals));
+                let read =
+                    move || (read_query(&mut pipeline, &mut next, &catalog, &schema), Source::Query { pipeline, next });
+                if takes_time { spawn_blocking(read).await? } else { read() }
+            }
         };
         self.source = Some(source);
         let Ok(Ready::Rows(rows)) = ready else { return ready };
@@ -151,65 +105,32 @@ impl Subscription {
     }
 }
 
-impl Source {
-    /// Whether reading is worth a thread of its own.
-    fn takes_time(&self, catalog: &Catalog) -> bool {
-        match self {
-            Self::Stream { target, next, .. } => catalog
-                .stream(target)
-                .is_ok_and(|stream| stream.last_position - *next >= FEW_ROWS || stream.has_archived(*next)),
-            Self::Query { pipeline, .. } => pipeline.goals(catalog).is_ok_and(|goals| !pipeline.has_reached(&goals)),
-        }
+async fn read_stream(reader: &mut StreamReader, catalog: &Catalog, schema: &Schema) -> Result<Ready> {
+    let stream = catalog.stream(&reader.target)?;
+    match reader.read(stream, schema).await? {
+        Some(rows) => Ok(Ready::Rows(rows)),
+        None => at_end_of(&reader.target, stream),
     }
+}
 
-    fn read(&mut self, catalog: &Catalog, schema: &SchemaRef) -> Result<Ready> {
-        match self {
-            Self::Stream { target, lease, next, window } => {
-                let (stream, stored) = catalog.stream(target).map(|stream| (stream, stream.stored_schema()))?;
-                let columns: Vec<_> =
-                    schema.fields().iter().map(|field| stored.index_of(field.name())).collect::<Result<_, _>>()?;
-                while *next <= stream.last_position {
-                    if let Some(lost) = stream.lost_positions.iter().find(|lost| lost.contains(next)) {
-                        *next = lost.end;
-                        continue;
-                    }
-                    let mut positions = *next..(*next + *window).min(stream.last_position + 1);
-                    let chunk = stream.arrivals(&columns, &mut positions, 2 * WINDOW_BYTES)?;
-                    *next = positions.end;
-                    lease.narrow(Selection::positions(Vec::new(), *next..i64::MAX));
-                    if let Some(chunk) = chunk {
-                        *window =
-                            (WINDOW_BYTES * chunk.len() / bytes_of(&chunk.rows).max(1)).clamp(1, MAX_WINDOW) as i64;
-                        return Ok(Ready::Rows(chunk.rows));
-                    }
-                }
-                at_end_of(target, stream)
-            }
-            Self::Query { pipeline, next } => {
-                let progress = pipeline.progress();
-                pipeline.tables.advance(catalog, &progress)?;
-                while let goals = pipeline.goals(catalog)?
-                    && !pipeline.has_reached(&goals)
-                {
-                    if let Some(rows) = pipeline.step(catalog, &goals, STEP_ROWS, OnError::Fail)?.results {
-                        // The client may take any time over these.
-                        pipeline.rest();
-                        let positions: ArrayRef =
-                            Arc::new(Int64Array::from_iter_values((*next..).take(rows.num_rows())));
-                        *next += rows.num_rows() as i64;
-                        return batch_of(
-                            schema,
-                            [positions].into_iter().chain(rows.columns().iter().cloned()),
-                            rows.num_rows(),
-                        )
-                        .map(Ready::Rows);
-                    }
-                }
-                pipeline.sources().try_for_each(|source| at_end_of(source, catalog.stream(source)?).map(drop))?;
-                Ok(if pipeline.is_finished() { Ready::Ended } else { Ready::Nothing })
-            }
+/// `next` is the position of the next result.
+fn read_query(pipeline: &mut Pipeline, next: &mut i64, catalog: &Catalog, schema: &SchemaRef) -> Result<Ready> {
+    let progress = pipeline.progress();
+    pipeline.tables.advance(catalog, &progress)?;
+    while let goals = pipeline.goals(catalog)?
+        && !pipeline.has_reached(&goals)
+    {
+        if let Some(rows) = pipeline.step(catalog, &goals, STEP_ROWS, OnError::Fail)?.results {
+            // The client may take any time over these.
+            pipeline.rest();
+            let positions: ArrayRef = Arc::new(Int64Array::from_iter_values((*next..).take(rows.num_rows())));
+            *next += rows.num_rows() as i64;
+            return batch_of(schema, [positions].into_iter().chain(rows.columns().iter().cloned()), rows.num_rows())
+                .map(Ready::Rows);
         }
     }
+    pipeline.sources().try_for_each(|source| at_end_of(source, catalog.stream(source)?).map(drop))?;
+    Ok(if pipeline.is_finished() { Ready::Ended } else { Ready::Nothing })
 }
 
 /// What there is to say of a source that has no more rows for now.

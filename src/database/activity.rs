@@ -14,13 +14,15 @@ use crate::types::time::Time;
 /// The name of the one database, and of the role that owns everything in it.
 pub(super) const OWNER: &str = "reprise";
 
+/// Who has opened a session.
 #[derive(Clone, Debug)]
 pub(crate) struct Client {
     pub user: String,
-    /// `None` in this process.
+    /// `None` for a session of the command line or of the library.
     pub address: Option<SocketAddr>,
 }
 
+/// A `NOTICE` or a `WARNING` for the client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Notice {
     pub is_warning: bool,
@@ -37,13 +39,13 @@ impl Notice {
 /// The part of a session that other threads see.
 pub(super) struct Presence {
     pub id: i32,
-    /// With it, a client that has not logged in can cancel.
+    /// A cancel request must have it, since such a request comes on a connection that has not logged in.
     pub secret: i32,
     pub client: Client,
     pub canceller: Canceller,
     pub settings: Settings,
     pub notices: Mutex<Vec<Notice>>,
-    /// Its text, and when it began.
+    /// The text of the running statement, and when it began.
     pub statement: Mutex<Option<(Arc<str>, Time)>>,
 }
 
@@ -56,6 +58,7 @@ pub(crate) struct Running {
     pub text: String,
 }
 
+/// All open sessions by their id, so that their statements can be listed and cancelled.
 #[derive(Default)]
 pub(crate) struct Sessions(Mutex<HashMap<i32, Arc<Presence>>>);
 
@@ -84,7 +87,7 @@ impl Sessions {
         found.inspect(|session| session.canceller.cancel()).is_some()
     }
 
-    /// The oldest first.
+    /// The running statements, the oldest first.
     pub fn running(&self) -> Vec<Running> {
         let sessions = self.0.lock().values().cloned().collect_vec();
         let running = sessions.iter().filter_map(|session| {
@@ -96,13 +99,13 @@ impl Sessions {
     }
 }
 
-/// The start of a statement. If that may have a secret in it, it ends at its first string or comment.
+/// The start of a statement, for logs and listings. If it may hold a secret, it is cut at its first string or comment.
 pub(super) fn fit_to_show(statement: &str) -> String {
     const SHOWN: usize = 1_000;
-    const TELLTALES: [&str; 7] = ["password", "secret", "token", "credential", "_key", "key_", "://"];
+    const SECRET_WORDS: [&str; 7] = ["password", "secret", "token", "credential", "_key", "key_", "://"];
     let (mut start, mut rest) = (String::from_iter(statement.chars().take(SHOWN)), "");
     let folded = start.to_lowercase();
-    if TELLTALES.iter().any(|word| folded.contains(word)) {
+    if SECRET_WORDS.iter().any(|word| folded.contains(word)) {
         let ends = ["'", "\"", "$", "/*", "--"].iter().filter_map(|mark| start.find(mark));
         start.truncate(ends.min().unwrap_or(start.len()));
     }

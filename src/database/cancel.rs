@@ -9,11 +9,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{Code, Error, Result};
 
-/// Stops what one session is doing at the moment.
+/// Cancels the statement that one session is running. Any thread can use a clone.
+///
+/// Whatever a statement waits for goes through [`Self::guard`].
 #[derive(Clone, Default)]
 pub(crate) struct Canceller(Arc<Mutex<Watch>>);
 
-/// What stops one statement.
+/// The cancel request and the deadline of one statement, for code that polls them.
 #[derive(Clone, Default)]
 pub(super) struct Watch {
     token: CancellationToken,
@@ -47,7 +49,7 @@ impl Canceller {
         }
     }
 
-    /// From now.
+    /// Sets the deadline of the current statement, counted from now.
     pub(super) fn set_timeout(&self, timeout: Option<Duration>) {
         self.0.lock().deadline = timeout.map(|timeout| Instant::now() + timeout);
     }
@@ -56,6 +58,7 @@ impl Canceller {
         self.0.lock().clone()
     }
 
+    /// Awaits `work`, or drops it and fails when the statement is cancelled or times out.
     pub fn guard<T, F: Future<Output = Result<T>>>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F> {
         let watch = self.watch();
         async move {

@@ -2,18 +2,21 @@
 
 use std::num::NonZeroUsize;
 
-use arrow::array::RecordBatch;
-use datafusion::execution::SendableRecordBatchStream;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::kernels::cancellation;
 
 /// Planning recurses as deeply as a statement nests. Only the part of a stack that is used takes memory.
 pub(crate) const STACK_BYTES: usize = 256 << 20;
 
+/// Each statement waits for threads of this kind while it has one itself, so they must never run out. The number of
+/// connections bounds how many there are.
+const MAX_BLOCKING_THREADS: usize = 1 << 20;
+
+/// The runtime of a database. Its workers run the partitions of plans, which take turns on them. Planning, and all
+/// else that cannot take turns, gets a thread of its own through [`Self::run`].
 pub(crate) struct Compute {
     /// `None` only while it is dropped.
     runtime: Option<Runtime>,
@@ -29,6 +32,7 @@ impl Compute {
         let mut builder = Builder::new_multi_thread();
         let runtime = builder
             .worker_threads(threads)
+            .max_blocking_threads(MAX_BLOCKING_THREADS)
             .thread_name("compute")
             .thread_stack_size(STACK_BYTES)
             .enable_all()
@@ -36,7 +40,7 @@ impl Compute {
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
-    /// Waits for the work that is under way, which a drop does not.
+    /// Shuts the runtime down. Unlike a drop, it waits for the work that is under way.
     pub(super) fn stop(mut self) {
         self.runtime = None;
     }
@@ -49,28 +53,19 @@ impl Compute {
         self.handle.clone()
     }
 
-    /// Dropping the future stops the work.
+    /// Runs `work` on a thread where it can block without holding up anything else. Dropping the future cancels it.
     pub fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let mut task = JoinSet::new();
-        task.spawn_on(work, &self.handle);
-        async move { task.join_next().await.ok_or_else(Error::cancelled)?? }
-    }
-
-    /// Keeps a few batches ahead of the reader. Dropping the stream stops the work.
-    pub(super) fn stream(&self, mut batches: SendableRecordBatchStream) -> BoxStream<'static, Result<RecordBatch>> {
-        let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
-        let pumping = self.run(async move {
-            while let Some(batch) = batches.try_next().await? {
-                sender.send(batch).await.map_err(|_| Error::cancelled())?;
-            }
-            Ok(None)
-        });
-        let ending = stream::once(pumping).filter_map(|ending| async { ending.transpose() });
-        stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed()
+        let (token, runtime) = (CancellationToken::new(), self.handle());
+        let guard = token.clone().drop_guard();
+        let running = self.handle.spawn_blocking(move || runtime.block_on(cancellation::scope(token, work)));
+        async move {
+            // What the work has started, such as the plan of a cursor, lives on.
+            running.await?.inspect(|_| _ = guard.disarm())
+        }
     }
 }
 

@@ -31,6 +31,8 @@ impl Session {
             is_binary: options.format == CopyFormat::Binary,
             writer: self.writer(destination),
             reader: CopyReader::new(decoder),
+            undecoded: 0,
+            memory: self.database.buffers.reservation("COPY"),
         };
         let Some(file) = file else { return Ok(Outcome::CopyIn(Box::new(copy))) };
         check_plain(file, "INSERT INTO … SELECT * FROM 'file'")?;
@@ -63,16 +65,16 @@ impl Session {
         check_plain(file, "COPY (…) TO 'file' STORED AS …")?;
         let path = self.database.planner.files.resolve_for_writing(file)?;
         let writing = self.compute(async move {
-            let draft = Draft::of(&path)?;
+            let target = AtomicFile::of(&path)?;
             let count =
-                copy_out(rows, encoder, tokio::fs::File::create(&draft.path).await.map_err(in_file(&path))?).await?;
-            draft.publish().map(|()| count)
+                copy_out(rows, encoder, tokio::fs::File::create(&target.path).await.map_err(in_file(&path))?).await?;
+            target.commit().map(|()| count)
         });
         Ok(Outcome::Done(format!("COPY {}", writing.await?)))
     }
 }
 
-/// These forms of `COPY` have only PostgreSQL's formats. `instead` is the statement for others.
+/// Refuses a file that is not in one of PostgreSQL's `COPY` formats. `instead` is the statement that can use it.
 fn check_plain(name: &str, instead: &str) -> Result<()> {
     match name.to_lowercase().rsplit('.').next() {
         Some(kind @ ("parquet" | "gz" | "zst" | "bz2" | "xz" | "zip")) => Err(Code::Unsupported
@@ -82,13 +84,13 @@ fn check_plain(name: &str, instead: &str) -> Result<()> {
     }
 }
 
-/// Where a file is written until it is whole, so that a failure leaves the old one as it was.
-pub(super) struct Draft {
+/// A temporary file that replaces its target once it is whole, so that a failure leaves the old file as it was.
+pub(super) struct AtomicFile {
     pub path: TempPath,
     target: PathBuf,
 }
 
-impl Draft {
+impl AtomicFile {
     pub fn of(target: &Path) -> Result<Self> {
         let (folder, name) = (target.parent().unwrap_or(target), target.file_name().unwrap_or_default());
         let mut builder = tempfile::Builder::new();
@@ -100,7 +102,7 @@ impl Draft {
         Ok(Self { path: file.into_temp_path(), target: target.into() })
     }
 
-    pub fn publish(self) -> Result<()> {
+    pub fn commit(self) -> Result<()> {
         self.path.persist(&self.target).map_err(|failure| in_file(&self.target)(failure.error))
     }
 }

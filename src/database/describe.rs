@@ -12,12 +12,15 @@ use super::query::{plan_reading, subscription_schema};
 use super::session::{Prepared, Session, no_cursor};
 use super::{define, insert, system, update};
 use crate::error::{Code, Result};
-use crate::plan::{Planner, note_parameter_type};
+use crate::plan::{Planner, note_parameter_type, statement_bytes};
 use crate::render::pg_type_of;
 use crate::sql::{Name, Parsed, Statement, Subscribed};
 
+/// What even the shortest prepared statement takes.
+const PREPARED_BYTES: usize = 8 << 10;
+
 impl Session {
-    /// `declared` are the types that the client gave. An empty name replaces the last statement that had none.
+    /// Describes a statement and keeps it. `declared` are the types that the client gave. An empty name replaces the last statement that had none.
     pub async fn prepare(
         &mut self,
         name: &str,
@@ -42,6 +45,18 @@ impl Session {
         };
         let known_schema =
             statement.as_ref().map(|statement| self.schema_without_planning(statement)).transpose()?.flatten();
+        let running_bytes = match &statement {
+            // The text of a `PREPARE` may have come with many other statements.
+            Some(Statement::Query(query)) if text.is_empty() => statement_bytes(&query.text)?,
+            _ => self.statement_memory.as_ref().map_or(0, |memory| memory.size()),
+        };
+        // A session has only one statement without a name, and must be able to run `DEALLOCATE` through it.
+        let memory = match name {
+            "" => self.database.buffers.reservation("the statement"),
+            _ => self.database.buffers.reserve("another prepared statement", PREPARED_BYTES)?,
+        };
+        // Of its tokens and the copies of its syntax tree, one copy is kept.
+        memory.grow(running_bytes / 2)?;
         let earlier_notices = self.presence.notices.lock().len();
         let describing = self.compute(async move {
             let schema = match &statement {
@@ -49,7 +64,7 @@ impl Session {
                 None => None,
             };
             let parameter_types = declared.into_iter().map(|known| known.unwrap_or(Type::TEXT)).collect();
-            Ok(Prepared { text, statement, parameter_types, schema })
+            Ok(Prepared { text, statement, parameter_types, schema, running_bytes, _memory: memory })
         });
         let prepared = describing.await;
         // What planning has to say is said when the statement runs.

@@ -145,6 +145,7 @@ impl Session {
 
     async fn execute_by_name(&mut self, name: &Name, arguments: &[Expr], parameters: &Parameters) -> Result<Outcome> {
         let (prepared, planner) = (self.find_prepared(&name.value)?, self.defining_planner()?);
+        self.reserve_for_statement(prepared.running_bytes)?;
         let (wanted, given) = (prepared.parameter_types.len(), arguments.len());
         if wanted != given {
             return Err(Code::Syntax

@@ -4,7 +4,7 @@ use std::path::Path;
 
 const MOST: usize = 4 << 30;
 
-/// At most half of what the process's control group allows, since tables and buffers come on top of the limit.
+/// 4 GB, but at most half of what the process's control group allows, since tables and buffers come on top of the limit.
 pub(crate) fn default_memory_limit() -> usize {
     let memberships = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     allowance(Path::new("/sys/fs/cgroup"), &memberships).map_or(MOST, |allowed| MOST.min(allowed / 2))

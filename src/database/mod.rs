@@ -2,6 +2,9 @@
 //!
 //! Plans run on the database's own threads, apart from the sockets, so that a heavy query keeps no
 //! client from cancelling it.
+//!
+//! The files are layered. `session` has a session's state, the files above it each run one kind of statement, and
+//! `dispatch`, on top, picks among those.
 
 mod activity;
 mod cancel;
@@ -41,7 +44,7 @@ use crate::continuous::{Report, Supervisor};
 use crate::error::{Code, Error, Result};
 use crate::operator::Function;
 pub(crate) use crate::plan::FileAccess;
-use crate::plan::{Planner, base_state};
+use crate::plan::{BufferPool, Planner, Workers, base_state};
 use crate::store::{
     BufferLimits, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store, Tiered, new_backup,
 };
@@ -56,24 +59,28 @@ use kafka::Readers;
 pub(crate) use memory_limit::default_memory_limit;
 pub(crate) use outcome::{CopyIn, Outcome};
 pub(crate) use rows::Rows;
-pub(crate) use session::{Prepared, Session, TransactionState};
+pub(crate) use session::{LONG_TEXT_BYTES, Prepared, Session, TransactionState};
 
+/// The options of [`Database::open`]. What is `None` has its default.
 #[derive(Default)]
 pub(crate) struct Config {
     /// `None` keeps everything in memory.
     pub data: Option<PathBuf>,
     pub threads: Option<usize>,
     pub memory_limit: Option<usize>,
-    /// The result cache's part of that.
+    /// The part of `memory_limit` that the result cache may use.
     pub cache_size: Option<usize>,
     pub functions: Vec<Function>,
     /// Where the data folder is to keep its archive, in object storage.
     pub archive: Option<String>,
-    /// Their addresses.
+    /// The addresses of the workers that one-time queries are spread over.
     pub workers: Vec<String>,
     pub brokers: AllowedBrokers,
 }
 
+/// An open database: the store, the continuous queries, and the threads and the memory that all sessions share.
+///
+/// It has no state of any one client. Statements run through a [`Session`].
 pub(crate) struct Database {
     pub sessions: Arc<Sessions>,
     store: Arc<Store>,
@@ -81,6 +88,7 @@ pub(crate) struct Database {
     queries: Arc<Supervisor>,
     pub readers: Arc<Readers>,
     planner: Planner,
+    pub buffers: Arc<BufferPool>,
     compute: Compute,
     /// Held from a statement's reading of a table until its change to it is committed.
     tables: Arc<tokio::sync::Mutex<()>>,
@@ -96,11 +104,12 @@ impl Database {
         }
         let (limits, cache_size) = (BufferLimits::within(memory_limit), config.cache_size.unwrap_or(memory_limit / 16));
         let for_queries = memory_limit.saturating_sub(limits.total());
-        let mut planner =
-            Planner::new(base_state(compute.threads(), for_queries, cache_size, &config.functions)?, files);
+        let mut state = base_state(compute.threads(), for_queries, cache_size, &config.functions)?;
         if !config.workers.is_empty() {
-            planner.workers = Some(Arc::new(Cluster::new(config.workers)?));
+            let workers: Arc<dyn Workers> = Arc::new(Cluster::new(config.workers)?);
+            state.config_mut().set_extension(Arc::new(workers));
         }
+        let planner = Planner::new(state, files);
         let disk: Arc<dyn Disk> = match &config.data {
             Some(path) => {
                 let folder = Folder::lock(path)?;
@@ -119,6 +128,7 @@ impl Database {
             store,
             queries,
             readers: Arc::new(Readers::new(config.brokers)),
+            buffers: planner.read_ahead()?.pool.clone(),
             planner,
             compute,
             tables: Arc::default(),
@@ -143,7 +153,7 @@ impl Database {
         })
     }
 
-    /// From now on, topics are read, and time counts for `idle_timeout`.
+    /// Starts to read Kafka topics, and to move the watermarks of idle streams.
     pub fn begin_serving(&self) {
         self.readers.start(&self.store, &self.planner);
         self.compute.handle().spawn(upkeep::move_idle_watermarks(self.store.clone()));
@@ -174,7 +184,7 @@ impl Database {
         spawn_blocking(move || store.back_up(&new_backup(&path)?, &queries.snapshots()?)).await?
     }
 
-    /// It runs to its end even if the caller stops waiting.
+    /// Commits a change. The commit runs to its end even if the caller stops waiting.
     async fn commit(&self, change: Change) -> Result<Receipt> {
         if change.has_only_writes() {
             return self.writes.commit(change).await;

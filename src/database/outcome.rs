@@ -7,6 +7,7 @@ use super::destination::Writer;
 use super::rows::Rows;
 use crate::error::Result;
 use crate::ingest::CopyReader;
+use crate::plan::Reservation;
 use crate::render::CopyEncoder;
 
 /// The result of [`super::Session::execute`]. Unless it is `Done`, the statement is still under way.
@@ -24,6 +25,9 @@ pub(crate) struct CopyIn {
     pub is_binary: bool,
     pub(super) writer: Writer,
     pub(super) reader: CopyReader,
+    /// How many bytes have been pushed since the reader last returned rows.
+    pub(super) undecoded: usize,
+    pub(super) memory: Reservation,
 }
 
 impl CopyIn {
@@ -32,7 +36,11 @@ impl CopyIn {
     }
 
     pub async fn push(&mut self, data: &[u8]) -> Result<()> {
+        self.undecoded += data.len();
+        // The reader holds them as they came and as columns. It goes on holding as much as before its first rows.
+        self.memory.grow_to(3 * self.undecoded)?;
         let batches = self.reader.push(data).await?;
+        self.undecoded = if batches.is_empty() { self.undecoded } else { 0 };
         self.keep(&batches)
     }
 

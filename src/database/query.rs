@@ -11,7 +11,7 @@ use datafusion::logical_expr::dml::CopyTo;
 use sqlparser::ast::{Expr, Spanned};
 use tokio::task::spawn_blocking;
 
-use super::copy::Draft;
+use super::copy::AtomicFile;
 use super::outcome::Outcome;
 use super::parameters::Parameters;
 use super::rows::Rows;
@@ -22,7 +22,7 @@ use crate::plan::{Planner, interval_nanoseconds};
 use crate::sql::{Name, Query, Statement, Subscribe, Subscribed};
 use crate::store::{Relation, Stream, Target};
 
-/// DataFusion plans more statements than it could run here, where it does not own the catalog.
+/// Plans a statement that changes no relation. DataFusion also plans its own DDL, which is refused here.
 pub(super) async fn plan_reading(planner: &Planner, query: &Query, parameters: &Parameters) -> Result<LogicalPlan> {
     let plan = planner.plan(query, parameters).await?.plan;
     let explained = match &plan {
@@ -47,26 +47,27 @@ impl Session {
     pub(super) async fn query(&mut self, query: &Query, parameters: &Parameters) -> Result<Outcome> {
         let catalog = self.visible_catalog().await?;
         let (planner, query, parameters) = (self.planner(catalog), query.clone(), parameters.to_vec());
-        let keeps_order = self.keeps_order;
+        let (keeps_order, memory) = (self.keeps_order, self.database.buffers.reservation("the result"));
         let starting = self.compute(async move {
             let mut plan = plan_reading(&planner, &query, &parameters).await?;
-            let (writes_files, mut draft) = (matches!(plan, LogicalPlan::Copy(_)), None);
+            let (writes_files, mut output) = (matches!(plan, LogicalPlan::Copy(_)), None);
             if let LogicalPlan::Copy(copy) = &mut plan
                 && is_one_file(copy)
             {
                 std::fs::create_dir_all(Path::new(&copy.output_url).parent().unwrap_or(Path::new("/")))?;
-                copy.output_url = draft.insert(Draft::of(Path::new(&copy.output_url))?).path.to_string_lossy().into();
+                copy.output_url =
+                    output.insert(AtomicFile::of(Path::new(&copy.output_url))?).path.to_string_lossy().into();
             }
             let batches = if keeps_order { planner.execute_in_order(plan).await } else { planner.execute(plan).await };
-            Ok((writes_files, draft, batches.map_err(|error| error.at(query.place))?))
+            let rows = Rows::of_query(batches.map_err(|error| error.at(query.place))?, memory);
+            Ok((writes_files, output, planner.memory.into_iter().fold(rows, Rows::holding)))
         });
-        let (writes_files, draft, batches) = starting.await?;
-        let mut rows = Rows::of_query(batches.schema(), self.database.compute.stream(batches));
+        let (writes_files, output, rows) = starting.await?;
         if !writes_files {
             return Ok(Outcome::Rows(rows));
         }
-        let counts = self.canceller.guard(rows.fetch(usize::MAX, Duration::MAX)).await?;
-        draft.map(Draft::publish).transpose()?;
+        let counts = self.canceller.guard(rows.all()).await?;
+        output.map(AtomicFile::commit).transpose()?;
         let counts =
             counts.iter().filter_map(|counts| counts.column(0).as_primitive_opt::<UInt64Type>()).flatten().flatten();
         Ok(Outcome::Done(format!("COPY {}", counts.sum::<u64>())))
@@ -75,14 +76,17 @@ impl Session {
     /// The rows of a query or a `SUBSCRIBE`.
     pub(super) async fn rows_of(&mut self, source: &Statement, parameters: &Parameters) -> Result<Rows> {
         match source {
-            Statement::Subscribe(subscribe) => self.subscribe(subscribe, parameters).await.map(Rows::of_subscription),
+            Statement::Subscribe(subscribe) => {
+                let subscription = self.subscribe(subscribe, parameters).await?;
+                Ok(Rows::of_subscription(subscription, self.database.buffers.reservation("the subscription")))
+            }
             Statement::Query(query) if let Outcome::Rows(rows) = self.query(query, parameters).await? => Ok(rows),
             _ => Err(Error::internal("a source that gives no rows")),
         }
     }
 
     async fn subscribe(&mut self, subscribe: &Subscribe, parameters: &Parameters) -> Result<Subscription> {
-        // It may wait for ever, perhaps for these very writes.
+        // The subscription may wait for the writes that were sent with it, so those are committed first.
         self.settle().await?;
         let (store, subscribe, parameters) = (self.database.store.clone(), subscribe.clone(), parameters.to_vec());
         let planner = self.planner(store.catalog());
@@ -97,7 +101,7 @@ impl Session {
                     let target = Target { name: name.value.clone(), id: subscribed_stream(&planner, name)?.id };
                     let place =
                         after.map_or(if subscribe.from_start { Place::Start } else { Place::End }, Place::After);
-                    spawn_blocking(move || Subscription::to_stream(&store, target, place, limit)).await?
+                    Subscription::to_stream(&store, planner.read_ahead()?, target, place, limit)
                 }
                 Subscribed::Query(_) if after.is_some() => Err(Code::Unsupported
                     .error("AFTER needs stored results, and a subscription to a SELECT stores none")
@@ -133,7 +137,8 @@ impl Session {
                 .error(format!("cursor \"{}\" already exists", name.value))
                 .at(name.place));
         }
-        let rows = self.rows_of(source, parameters).await?;
+        let memory = self.reserve_for_cursor()?;
+        let rows = self.rows_of(source, parameters).await?.holding(memory);
         self.cursors.insert(name.value.clone(), Cursor { rows, outlives_transaction });
         Ok(())
     }
@@ -143,8 +148,9 @@ impl Session {
         let timeout = timeout.map_or(Duration::MAX, |nanoseconds| Duration::from_nanos(nanoseconds.unsigned_abs()));
         // A fetch that fails may have taken rows, so the cursor cannot go on.
         let mut cursor = self.cursors.remove(&name.value).ok_or_else(|| no_cursor(name))?;
-        let batches = self.canceller.guard(cursor.rows.fetch(most, timeout)).await?;
-        let rows = Rows::of_batches("FETCH", cursor.rows.schema.clone(), batches);
+        let memory = self.database.buffers.reservation("FETCH");
+        let batches = self.canceller.guard(cursor.rows.fetch(most, timeout, &memory)).await?;
+        let rows = Rows::of_batches("FETCH", cursor.rows.schema.clone(), batches).holding(memory);
         self.cursors.insert(name.value.clone(), cursor);
         Ok(rows)
     }

@@ -1,17 +1,30 @@
 //! The rows that a statement returns, as the client takes them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use tokio::sync::mpsc;
+use tokio_util::sync::DropGuard;
 
 use crate::continuous::{Ready, Subscription};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::kernels::cancellation;
 use crate::operator::batch_of;
+use crate::plan::Reservation;
+use crate::store::bytes_of;
 use crate::types::Zone;
 
+/// Beside the batch that is being sent, a query has the next one, and a batch of one huge row is also held encoded.
+const COPIES_OF_A_BATCH: usize = 2;
+
+/// The result of a query, a `FETCH` or a subscription, which its reader pulls batch by batch.
+///
+/// A reader can pause for any time, and then holds two batches, which are counted. Dropping this stops the query.
 pub(crate) struct Rows {
     pub schema: SchemaRef,
     /// What the statement is called in its completion tag.
@@ -21,36 +34,50 @@ pub(crate) struct Rows {
     source: Source,
     /// What is left of the last batch.
     rest: Option<RecordBatch>,
+    /// What is counted for as long as the rows are open.
+    memory: Vec<Arc<Reservation>>,
 }
 
 enum Source {
-    Query(BoxStream<'static, Result<RecordBatch>>),
-    Subscription(Box<Subscription>),
+    Batches(std::vec::IntoIter<RecordBatch>),
+    Query { batches: mpsc::Receiver<RecordBatch>, producer: Option<SpawnedTask<Result<()>>>, _cancel: DropGuard },
+    Subscription(Box<Subscription>, Reservation),
 }
 
 impl Rows {
-    pub(super) fn of_query(schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
-        Self {
-            schema,
-            command: "SELECT",
-            zone: Zone::default(),
-            source: Source::Query(batches.fuse().boxed()),
-            rest: None,
-        }
+    fn new(command: &'static str, schema: SchemaRef, source: Source) -> Self {
+        Self { schema, command, zone: Zone::default(), source, rest: None, memory: Vec::new() }
+    }
+
+    /// Runs the plan on the current runtime, one batch ahead of the reader. A drop cancels the current scope.
+    pub(super) fn of_query(mut plan: SendableRecordBatchStream, memory: Reservation) -> Self {
+        let (schema, (sender, batches), memory) = (plan.schema(), mpsc::channel(1), Arc::new(memory));
+        let counted = memory.clone();
+        let producer = SpawnedTask::spawn(async move {
+            while let Ok(room) = sender.reserve().await
+                && let Some(batch) = plan.try_next().await?
+            {
+                counted.grow_to(COPIES_OF_A_BATCH * bytes_of(&batch))?;
+                room.send(batch);
+            }
+            Ok::<_, Error>(())
+        });
+        let source = Source::Query { batches, producer: Some(producer), _cancel: cancellation::current().drop_guard() };
+        Self::new("SELECT", schema, source).holding(memory)
     }
 
     pub(super) fn of_batches(command: &'static str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
-        Self { command, ..Self::of_query(schema, stream::iter(batches).map(Ok).boxed()) }
+        Self::new(command, schema, Source::Batches(batches.into_iter()))
     }
 
-    pub(super) fn of_subscription(subscription: Subscription) -> Self {
-        Self {
-            schema: subscription.schema.clone(),
-            command: "SELECT",
-            zone: Zone::default(),
-            source: Source::Subscription(Box::new(subscription)),
-            rest: None,
-        }
+    pub(super) fn of_subscription(subscription: Subscription, memory: Reservation) -> Self {
+        Self::new("SELECT", subscription.schema.clone(), Source::Subscription(Box::new(subscription), memory))
+    }
+
+    /// Keeps `memory` reserved until the rows are dropped.
+    pub(super) fn holding(mut self, memory: impl Into<Arc<Reservation>>) -> Self {
+        self.memory.push(memory.into());
+        self
     }
 
     /// The completion tag, after `count` rows.
@@ -59,7 +86,7 @@ impl Rows {
     }
 
     pub fn is_subscription(&self) -> bool {
-        matches!(self.source, Source::Subscription(_))
+        matches!(self.source, Source::Subscription(..))
     }
 
     /// Waits for at least one row, and returns at most `most`.
@@ -80,12 +107,12 @@ impl Rows {
 
     /// Like [`Self::next`], but it waits no longer than `timeout` for rows to be written.
     pub async fn next_within(&mut self, timeout: Duration) -> Result<Ready> {
-        let mut patience = std::pin::pin!(tokio::time::sleep(timeout));
+        let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
         loop {
             match self.ready(usize::MAX).await? {
                 Ready::Nothing => tokio::select! {
                     changed = self.changed() => changed?,
-                    () = &mut patience => return Ok(Ready::Nothing),
+                    () = &mut deadline => return Ok(Ready::Nothing),
                 },
                 other => return Ok(other),
             }
@@ -100,18 +127,29 @@ impl Rows {
         Ok(batches)
     }
 
-    /// Up to `most` rows. A subscription waits for its first row only, and no longer than `timeout`.
-    pub(super) async fn fetch(&mut self, mut most: usize, timeout: Duration) -> Result<Vec<RecordBatch>> {
-        let (mut batches, mut patience) = (Vec::new(), std::pin::pin!(tokio::time::sleep(timeout)));
+    /// Gathers up to `most` rows, and counts them in `memory`. A subscription waits for its first row only, and no
+    /// longer than `timeout`. It also stops early if memory is short, since the rest can be fetched later.
+    pub(super) async fn fetch(
+        &mut self,
+        mut most: usize,
+        timeout: Duration,
+        memory: &Reservation,
+    ) -> Result<Vec<RecordBatch>> {
+        let (mut batches, mut deadline) = (Vec::new(), std::pin::pin!(tokio::time::sleep(timeout)));
         while most > 0 {
             match self.ready(most).await? {
                 Ready::Rows(rows) => {
                     most -= rows.num_rows();
+                    let counted = memory.grow(bytes_of(&rows));
                     batches.push(rows);
+                    match counted {
+                        Err(_) if self.is_subscription() => break,
+                        counted => counted?,
+                    }
                 }
                 Ready::Nothing if batches.is_empty() => tokio::select! {
                     changed = self.changed() => changed?,
-                    () = &mut patience => break,
+                    () = &mut deadline => break,
                 },
                 Ready::Nothing | Ready::Ended => break,
             }
@@ -126,10 +164,7 @@ impl Rows {
                 self.rest = Some(rest.slice(count, rest.num_rows() - count));
                 return Ok(Ready::Rows(rest.slice(0, count)));
             }
-            let ready = match &mut self.source {
-                Source::Query(batches) => batches.try_next().await?.map_or(Ready::Ended, Ready::Rows),
-                Source::Subscription(subscription) => subscription.ready().await?,
-            };
+            let ready = self.source.ready().await?;
             let Ready::Rows(rows) = ready else { return Ok(ready) };
             self.rest = Some(rows);
         }
@@ -137,8 +172,30 @@ impl Rows {
 
     async fn changed(&mut self) -> Result<()> {
         match &mut self.source {
-            Source::Query(_) => Ok(()),
-            Source::Subscription(subscription) => subscription.changed().await,
+            Source::Subscription(subscription, _) => subscription.changed().await,
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Source {
+    async fn ready(&mut self) -> Result<Ready> {
+        match self {
+            Self::Batches(batches) => Ok(batches.next().map_or(Ready::Ended, Ready::Rows)),
+            Self::Query { batches, producer, .. } => match (batches.recv().await, producer.as_mut()) {
+                (Some(batch), _) => Ok(Ready::Rows(batch)),
+                (None, Some(ending)) => {
+                    let ending = ending.await;
+                    *producer = None;
+                    ending?.map(|()| Ready::Ended)
+                }
+                (None, None) => Ok(Ready::Ended),
+            },
+            Self::Subscription(subscription, memory) => {
+                let ready = subscription.ready().await?;
+                memory.resize(if let Ready::Rows(rows) = &ready { COPIES_OF_A_BATCH * bytes_of(rows) } else { 0 })?;
+                Ok(ready)
+            }
         }
     }
 }

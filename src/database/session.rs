@@ -15,11 +15,15 @@ use super::rows::Rows;
 use super::settings::SavedSettings;
 use super::system::SessionSystem;
 use crate::error::{Code, Error, Result};
-use crate::plan::Planner;
-use crate::sql::{Name, Statement};
+use crate::plan::{Planner, Reservation, statement_bytes};
+use crate::sql::{self, Name, Parsed, Statement};
 use crate::store::Catalog;
 use crate::types::time;
 
+/// A text up to this length is parsed and copied too quickly to hold up the other connections of a thread.
+pub(crate) const LONG_TEXT_BYTES: usize = 64 << 10;
+
+/// As `ReadyForQuery` reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum TransactionState {
     #[default]
@@ -54,6 +58,10 @@ pub(crate) struct Prepared {
     /// `None` if the text has no statement.
     pub statement: Option<Statement>,
     pub parameter_types: Vec<Type>,
+    /// What it takes while it runs, beside its plan.
+    pub running_bytes: usize,
+    /// For its syntax tree.
+    pub(super) _memory: Reservation,
     /// `None` if it returns no rows.
     pub schema: Option<SchemaRef>,
 }
@@ -64,7 +72,10 @@ pub(super) struct Cursor {
     pub outlives_transaction: bool,
 }
 
-/// Writes outside `BEGIN` wait in the session until the caller calls [`Session::settle`].
+/// One client's settings, transaction, prepared statements and cursors. It runs one statement at a time.
+///
+/// A caller brackets each statement with [`Self::begin_statement`] and [`Self::end_statement`], and runs it with
+/// [`Self::execute`]. Outside `BEGIN`, writes wait in the session until the caller commits them with [`Self::settle`].
 pub(crate) struct Session {
     pub(super) database: Arc<Database>,
     pub canceller: Canceller,
@@ -74,6 +85,8 @@ pub(crate) struct Session {
     pub(super) transaction: Transaction,
     pub(super) prepared: HashMap<String, Arc<Prepared>>,
     pub(super) cursors: HashMap<String, Cursor>,
+    /// For the text and the syntax trees of the current statement.
+    pub(super) statement_memory: Option<Arc<Reservation>>,
 }
 
 impl Drop for Session {
@@ -97,10 +110,11 @@ impl Session {
             transaction: Transaction::default(),
             prepared: HashMap::new(),
             cursors: HashMap::new(),
+            statement_memory: None,
         }
     }
 
-    /// Its id, and the secret that cancels it.
+    /// The session's id, and the secret with which a client cancels its statement.
     pub fn key(&self) -> (i32, i32) {
         (self.presence.id, self.presence.secret)
     }
@@ -115,6 +129,29 @@ impl Session {
     pub fn end_statement(&mut self) {
         self.canceller.set_timeout(None);
         *self.presence.statement.lock() = None;
+        self.statement_memory = None;
+    }
+
+    /// Parses a text that a client has sent, and counts its memory until [`Self::end_statement`].
+    pub async fn parse(&mut self, text: &Arc<str>) -> Result<Vec<Parsed>> {
+        self.reserve_for_statement(statement_bytes(text)?)?;
+        if text.len() <= LONG_TEXT_BYTES {
+            return sql::parse(text);
+        }
+        let text = text.clone();
+        self.compute(async move { sql::parse(&text) }).await
+    }
+
+    /// Counts so many bytes until [`Self::end_statement`].
+    pub fn reserve_for_statement(&mut self, bytes: usize) -> Result<()> {
+        let buffers = &self.database.buffers;
+        self.statement_memory.get_or_insert_with(|| buffers.reservation("the statement").into()).grow_to(bytes)
+    }
+
+    /// Reserves what a cursor or a portal takes beside its rows and its plan.
+    pub fn reserve_for_cursor(&self) -> Result<Reservation> {
+        const CURSOR_BYTES: usize = 64 << 10;
+        self.database.buffers.reserve("another cursor", CURSOR_BYTES)
     }
 
     pub(super) fn check_usable(&self, statement: &Statement) -> Result<()> {
@@ -129,6 +166,7 @@ impl Session {
     pub(super) fn planner(&self, catalog: Arc<Catalog>) -> Planner {
         let mut planner = self.database.planner.with_catalog(catalog.clone());
         (planner.engine, planner.correlation) = (self.presence.settings.engine(), self.presence.settings.correlation());
+        planner.memory = Some(self.database.buffers.reservation("the plan").into());
         planner.zone = self.presence.settings.zone();
         // Rows that may be rolled back must leave no trace in the cache.
         planner.correlation.uses_cache &= !catalog.is_preview;
@@ -143,7 +181,12 @@ impl Session {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.canceller.guard(self.database.compute.run(work))
+        // Cancelled work can take a moment to let go of its statement.
+        let memory = self.statement_memory.clone();
+        self.canceller.guard(self.database.compute.run(async move {
+            let _held = memory;
+            work.await
+        }))
     }
 
     pub fn notify(&mut self, message: String) {
@@ -154,7 +197,7 @@ impl Session {
         self.presence.notices.lock().push(Notice { is_warning: true, message, hint });
     }
 
-    /// For the caller to pass on.
+    /// The notices since the last call, for the caller to pass on to the client.
     pub fn take_notices(&mut self) -> Vec<Notice> {
         let mut notices = std::mem::take(&mut *self.presence.notices.lock());
         notices.retain(|notice| self.presence.settings.wants_notice(notice.is_warning));

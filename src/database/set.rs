@@ -12,7 +12,7 @@ use crate::sql::{Assignment, Name};
 use crate::store::WriteId;
 use crate::types::Zone;
 
-/// It belongs to a write, and so is not among the other settings.
+/// This setting belongs to a write, so the transaction keeps it, apart from the others.
 const WRITE_ID: &str = "reprise.write_id";
 
 fn parse_write_id(text: &str) -> Result<WriteId> {
@@ -24,7 +24,7 @@ fn parse_write_id(text: &str) -> Result<WriteId> {
 }
 
 impl Session {
-    /// Takes the settings that a client gives on connecting. Drivers send some unasked, so none keeps it out.
+    /// Takes the settings that a client gives on connecting. Drivers send some unasked, so a bad one is only a warning.
     pub fn start_with(&mut self, settings: Vec<(String, String)>) {
         for (name, value) in settings {
             if let Err(error) = self.presence.settings.set(&name, Some(&value), Scope::Connection) {
@@ -41,7 +41,7 @@ impl Session {
         self.presence.settings.zone()
     }
 
-    /// For values that the client wants as text.
+    /// How values are encoded if the client wants them as text.
     pub fn text_encoding(&self) -> Encoding {
         if self.presence.settings.shows_nanoseconds() { Encoding::Text } else { Encoding::TextToMicroseconds }
     }

@@ -8,7 +8,8 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use sqlparser::ast::{self, Spanned};
 
-use super::{Planner, parameter_of};
+use super::parameters::parameter_of;
+use super::planner::Planner;
 use crate::error::{Code, Error, Result};
 use crate::expr::desugared;
 use crate::operator::{Compiler, batch_of};

@@ -11,10 +11,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
+/// DataFusion's rule, applied only to the aggregates for which it is right.
 #[derive(Debug)]
 struct Guarded(SingleDistinctToGroupBy);
 
-/// Returns any other rule as it is.
+/// Wraps DataFusion's rule for `DISTINCT`, and returns any other rule as it is.
 pub(super) fn guarded(rule: Arc<dyn OptimizerRule + Send + Sync>) -> Arc<dyn OptimizerRule + Send + Sync> {
     let own = Guarded(SingleDistinctToGroupBy::new());
     if rule.name() == own.name() { Arc::new(own) } else { rule }

@@ -7,10 +7,14 @@
 mod apply;
 mod async_method;
 mod bind;
+mod buffer_pool;
+mod cancellable;
 mod constant;
 mod continuous;
+mod cooperative;
 mod distinct;
 mod exec;
+mod footprint;
 mod identity;
 mod join;
 mod key_filters;
@@ -20,6 +24,8 @@ mod names;
 mod node;
 mod optimizer;
 mod parameters;
+mod planner;
+mod read_ahead;
 mod reshape;
 mod rules;
 mod sides;
@@ -34,45 +40,42 @@ mod subquery_order;
 mod table_column;
 mod time_role;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 
-use crate::error::{Code, Error, Result};
-use crate::expr::{Desugar, ExpressionPlanner};
+use crate::error::Result;
+use crate::expr::Desugar;
 use crate::ingest::Surveys;
+use crate::kernels::cancellation;
 use crate::operator::{Function, ResultCache, follows_row_order, register_functions};
-use crate::pattern::Engine;
-use crate::pattern::strategy::CorrelationSettings;
 use crate::sql::{Normalize, Query};
-use crate::store::Catalog;
-use crate::types::Zone;
+pub(crate) use buffer_pool::{BufferPool, Reservation};
 pub(crate) use constant::{PointInTime, interval_nanoseconds};
 pub(crate) use continuous::{ContinuousPlan, StreamRead, TableRead, Tables};
 pub(crate) use exec::{Batches, properties_of};
+pub(crate) use footprint::{check_columns, statement_bytes};
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
+pub(crate) use planner::Planner;
+use planner::{CATALOG, refuse};
+pub(crate) use read_ahead::{ReadAhead, Slot, copy_of_first, rows_within};
 pub(crate) use source::{FileAccess, GIVEN_ROWS, System};
 use spread::Placement;
 pub(crate) use spread::{Feed, Job, TaskExecutor, Workers};
-use state::StatementState;
 use subquery_order::{Observer, without_unseen_sorts};
 pub(crate) use table_column::table_column;
 
-const CATALOG: &str = "reprise";
-
-/// What every statement's planning starts from.
+/// DataFusion's configuration, rules, functions and memory pool, which all statements share.
 pub(crate) fn base_state(
     threads: usize,
     memory_limit: usize,
@@ -81,7 +84,10 @@ pub(crate) fn base_state(
 ) -> Result<SessionState> {
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
     let cache = ResultCache::new(cache_size, MemoryConsumer::new("result cache").register(&runtime.memory_pool));
+    let pool = runtime.memory_pool.clone();
     let mut config = SessionConfig::new()
+        .with_extension(ReadAhead::new(BufferPool::new(&pool), threads))
+        .with_extension(Arc::new(source::OpenVersions::default()))
         .with_extension(Arc::new(cache))
         .with_extension(Arc::new(Surveys::default()))
         .with_target_partitions(threads)
@@ -97,32 +103,11 @@ pub(crate) fn base_state(
     let sort_reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
     *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    let builder = builder.with_physical_optimizer_rule(Arc::new(source::ExactCopy));
-    let mut state = rules::build_with_rules(builder.with_query_planner(Arc::new(exec::PatternPlanner)))?;
+    let mut state = rules::build_with_rules(builder.with_query_planner(Arc::new(exec::PatternPlanner)), pool);
     register_functions(&mut state, functions).map(|()| state)
 }
 
-/// Plans statements against one version of the catalog.
-#[derive(Clone, Debug)]
-pub(crate) struct Planner {
-    state: StatementState,
-    pub catalog: Arc<Catalog>,
-    pub files: FileAccess,
-    pub engine: Engine,
-    pub correlation: CorrelationSettings,
-    /// That of the session, or of the one that created the view or the continuous query that is being planned.
-    pub zone: Zone,
-    pub system: Option<Arc<dyn System>>,
-    pub workers: Option<Arc<dyn Workers>>,
-    /// Streams that are to have only their first columns, as they had when a query or a view was created.
-    pub widths: HashMap<String, usize>,
-    /// The relation [`GIVEN_ROWS`].
-    pub given_rows: Option<RecordBatch>,
-    /// Whether the statement is a continuous query, whose answer must depend on nothing but its input.
-    pub is_continuous: bool,
-    view_depth: usize,
-}
-
+/// A query whose names and types have been resolved. It has not been optimized.
 pub(crate) struct Planned {
     pub plan: LogicalPlan,
     /// The relations of the catalog that the statement names.
@@ -130,57 +115,31 @@ pub(crate) struct Planned {
 }
 
 impl Planner {
-    /// It knows no relation until it is given a catalog.
-    pub fn new(state: SessionState, files: FileAccess) -> Self {
-        let (state, catalog, engine) =
-            (StatementState::starting_now(Arc::new(state)), Arc::default(), Engine::default());
-        Self {
-            state,
-            catalog,
-            files,
-            engine,
-            correlation: CorrelationSettings::default(),
-            zone: Zone::default(),
-            system: None,
-            workers: None,
-            widths: HashMap::new(),
-            given_rows: None,
-            is_continuous: false,
-            view_depth: 0,
-        }
-    }
-
-    /// A planner for a statement that starts now.
-    pub fn with_catalog(&self, catalog: Arc<Catalog>) -> Self {
-        Self { state: StatementState::starting_now(self.state.base.clone()), catalog, ..self.clone() }
-    }
-
-    pub fn result_cache(&self) -> Option<Arc<ResultCache>> {
-        self.state.base.config().get_extension()
-    }
-
-    /// From 0 to 1, of what all queries draw on.
-    pub fn share_of_memory_in_use(&self) -> f64 {
-        let pool = &self.state.runtime_env().memory_pool;
-        if let MemoryLimit::Finite(limit) = pool.memory_limit() { pool.reserved() as f64 / limit as f64 } else { 0.0 }
-    }
-
-    /// A parameter that is `None` stays a placeholder.
+    /// Makes the logical plan of a query. A parameter that is `None` stays a placeholder.
     pub async fn plan(&self, query: &Query, parameters: &[Option<ScalarValue>]) -> Result<Planned> {
-        // A few names mean more here than in PostgreSQL, but only once they have been found to mean nothing there.
+        // A few names have a meaning here that PostgreSQL lacks. They get it only after PostgreSQL's has failed.
         let mut missing = Vec::new();
         loop {
-            match self.bind(query, parameters, &missing).await {
-                Err(error) if let Some(name) = names::missing_column(&error).filter(|name| !missing.contains(name)) => {
-                    missing.push(name)
-                }
-                planned => return planned.map_err(|error| error.at(query.place)),
+            let error = match self.bind(query, parameters, &missing).await {
+                Ok(planned) => return Ok(planned),
+                Err(error) => error,
+            };
+            match names::missing_column(query, &error) {
+                Some(name) if !missing.contains(&name) => missing.push(name),
+                _ => return Err(error.at(query.place)),
             }
         }
     }
 
     async fn bind(&self, query: &Query, parameters: &[Option<ScalarValue>], missing: &[String]) -> Result<Planned> {
+        if let (Some(memory), 1..) = (&self.memory, self.view_depth) {
+            memory.grow(statement_bytes(&query.text)?)?;
+        }
+        cancellation::check()?;
         let (mut query, mut state) = (query.clone(), SessionState::clone(&self.state));
+        let mut cost = footprint::BindingCost::default();
+        query.visit(&mut cost)?;
+        self.memory.iter().try_for_each(|memory| memory.grow_to(cost.bytes))?;
         let shows_hidden = names::mentions_hidden_column(&query.text);
         self.system.iter().try_for_each(|system| system.rewrite(&mut query))?;
         query.visit(&mut Normalize)?;
@@ -189,30 +148,23 @@ impl Planner {
         let relations = source::register(self, shows_hidden, &mut state)?;
         self.bind_expressions_in(&mut state, parameters)?;
         query.visit(&mut reshape::Reshape::new(&state, missing))?;
+        cancellation::check()?;
         query.visit(&mut Desugar::new(&state))?;
+        state.register_relation_planner(Arc::new(footprint::CheckEachRelation::default()))?;
         state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone(), missing)))?;
         loop {
+            cancellation::check()?;
             match state.statement_to_plan(query.tree.clone()).await {
                 Ok(plan) => {
-                    return Ok(Planned {
-                        plan: bind::fuse_groupings(sort_keys::with_window_keys(bind::bounded(plan)?)?)?,
-                        reads: relations.reads(),
-                    });
+                    let plan = bind::bounded(plan)?;
+                    self.memory.iter().try_for_each(|memory| footprint::reserve_for_plan(&plan, memory))?;
+                    let plan = bind::fuse_groupings(sort_keys::with_window_keys(plan)?)?;
+                    return Ok(Planned { plan, reads: relations.reads() });
                 }
                 Err(error) if names::adopt_spelling(&mut query, &error)? => {}
                 Err(error) => return Err(relations.locate(bind::explain_misplaced_function(error.into()), &mut query)),
             }
         }
-    }
-
-    /// Has `state` hand each expression that has been desugared to the binder.
-    fn bind_expressions_in(&self, state: &mut SessionState, parameters: &[Option<ScalarValue>]) -> Result<()> {
-        let planner = ExpressionPlanner {
-            zone: self.zone.clone(),
-            parameters: parameters.into(),
-            is_continuous: self.is_continuous,
-        };
-        Ok(state.register_expr_planner(Arc::new(planner))?)
     }
 
     /// The columns that [`Self::execute`] will give, once operands have their common types.
@@ -223,7 +175,7 @@ impl Planner {
     /// Without the analyzer's last check, which refuses the subqueries that only [`apply`] can run.
     fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let (mut rules, options) = (self.state.analyzer().rules.iter(), self.state.config_options());
-        Ok(rules.try_fold(plan, |plan, rule| rule.analyze(plan, options))?)
+        rules.try_fold(plan, |plan, rule| cancellation::check().and_then(|()| Ok(rule.analyze(plan, options)?)))
     }
 
     /// Starts a one-time query.
@@ -237,7 +189,20 @@ impl Planner {
         self.start(plan, true).await
     }
 
+    /// Dropping the stream cancels the plan, also those of its partitions that are in the middle of a long poll.
     async fn start(&self, plan: LogicalPlan, keeps_order: bool) -> Result<SendableRecordBatchStream> {
+        let token = cancellation::current().child_token();
+        let guard = token.clone().drop_guard();
+        let rows = cancellation::scope(token, self.plan_and_run(plan, keeps_order)).await?;
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            rows.schema(),
+            rows.inspect_ok(move |_| {
+                let _held = &guard;
+            }),
+        )))
+    }
+
+    async fn plan_and_run(&self, plan: LogicalPlan, keeps_order: bool) -> Result<SendableRecordBatchStream> {
         let constants = self.run_subqueries(&plan, |_| true).await?;
         let (plan, mut state) = (subqueries::inline(plan, &constants, |_| true)?, SessionState::clone(&self.state));
         let (plan, has_inner_order) = without_unseen_sorts(plan, Observer::Direct)?;
@@ -248,11 +213,13 @@ impl Planner {
         let plan = sort_keys::with_sort_keys(bind::keep_order_of_elements(plan)?)?;
         let is_serial = keeps_order || has_inner_order || has_node(&plan, needs_order)?;
         let plan = apply::with_applies(plan)?;
-        let placement = self.workers.clone().map(|workers| Arc::new(Placement::new(workers, &self.state.base)));
+        cancellation::check()?;
+        let workers = state.config().get_extension::<Arc<dyn Workers>>().map(Arc::unwrap_or_clone);
+        let placement = workers.map(|workers| Arc::new(Placement::new(workers, &self.state.base)));
         placement.iter().for_each(|placement| state.config_mut().set_extension(placement.clone()));
         // Splitting the plan would lose the order of tied rows. The operators' sources use every core by themselves.
         let rows = if !is_serial {
-            execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?
+            footprint::execute_counted(state.create_physical_plan(&plan).await?, state.task_ctx())?
         } else {
             state.config_mut().options_mut().execution.target_partitions = 1;
             let plan = state.create_physical_plan(&plan).await?;
@@ -267,14 +234,6 @@ impl Planner {
 
     pub async fn collect(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
         Ok(self.execute(plan).await?.try_collect().await?)
-    }
-
-    fn for_view(&self, name: &str) -> Result<Self> {
-        const MAX_DEPTH: usize = 50;
-        if self.view_depth >= MAX_DEPTH {
-            return Err(Code::LimitExceeded.error(format!("view \"{name}\" is nested in more than {MAX_DEPTH} others")));
-        }
-        Ok(Self { view_depth: self.view_depth + 1, ..self.clone() })
     }
 }
 
@@ -295,12 +254,7 @@ fn needs_order(plan: &LogicalPlan) -> bool {
     }
 }
 
-/// Says why a query cannot be continuous, and what to write instead.
-fn refuse(what: &str, hint: &str) -> Error {
-    Code::Unsupported.error(format!("a continuous query cannot {what}")).with_hint(hint)
-}
-
-/// Such a query gives its rows in the stream's order.
+/// Whether a query only filters and projects one stream. It then returns its rows in the stream's order.
 fn only_lists_a_stream(plan: &LogicalPlan) -> bool {
     match lineage::source_of(plan) {
         LogicalPlan::Limit(limit) => only_lists_a_stream(&limit.input),

@@ -17,7 +17,7 @@ use crate::error::{Code, Error, Place, Result};
 use crate::sql::{Name, Query, join_constraint, recency_of};
 use crate::store::{Catalog, POSITION, Relation, TIME};
 
-/// Streams show their hidden columns only to a statement that may want them.
+/// Whether a statement may name `_position` or `_time`. Streams show those hidden columns only to such a statement.
 pub(super) fn mentions_hidden_column(text: &str) -> bool {
     let mut words = text.split(|next: char| !next.is_alphanumeric() && next != '_');
     words.any(|word| word.eq_ignore_ascii_case(POSITION) || word.eq_ignore_ascii_case(TIME))
@@ -36,7 +36,7 @@ pub(super) struct Wildcards<'a> {
     common_tables: Vec<(Vec<String>, usize)>,
 }
 
-/// What a `FROM` has.
+/// The relations of one `FROM`.
 #[derive(Default)]
 struct Scope {
     /// Each relation's name, if it has one, and its hidden columns.
@@ -87,7 +87,7 @@ impl<'a> Wildcards<'a> {
     }
 }
 
-/// Unlike a NUL, this control character can be sent in an error or a plan.
+/// Ends the shown part of a hidden name. Unlike a NUL, this control character can be sent in an error or a plan.
 const SEPARATOR: char = '\u{1f}';
 
 /// A name for a column that no other has. [`with_shown_names`] gives it back its own.
@@ -99,7 +99,7 @@ pub(super) fn shown_name(name: &str) -> &str {
     name.split_once(SEPARATOR).map_or(name, |(shown, _)| shown)
 }
 
-/// Two columns can have one name in DataFusion only if they are of different tables.
+/// Undoes [`hidden_name`]. Columns that then share a name get different tables, without which DataFusion refuses them.
 pub(super) fn with_shown_names(plan: LogicalPlan) -> Result<LogicalPlan> {
     let columns = plan.schema().columns();
     if columns.iter().all(|column| shown_name(&column.name) == column.name) {
@@ -317,7 +317,7 @@ pub(super) fn adopt_spelling(query: &mut Query, error: &DataFusionError) -> Resu
     Ok(respelling.changed)
 }
 
-/// MetaTrader writes its names as `<DATE>`.
+/// A name without the differences that [`adopt_spelling`] overlooks. MetaTrader writes its names as `<DATE>`.
 pub(super) fn loosely(name: &str) -> String {
     name.trim_matches(['<', '>']).to_lowercase().replace([' ', '-'], "_")
 }
@@ -325,15 +325,42 @@ pub(super) fn loosely(name: &str) -> String {
 /// What PostgreSQL calls a computed column. It is "missing" when DataFusion has given two of them one name.
 pub(super) const UNNAMED: &str = "?column?";
 
-/// The name that a statement lacks, to judge by its error: a column's without its table, or [`UNNAMED`].
-pub(super) fn missing_column(error: &Error) -> Option<String> {
-    if ["Projections require unique", "Schema contains"].iter().any(|start| error.message().starts_with(start)) {
-        return Some(UNNAMED.into());
+/// The name that may need its second meaning for `query` to be planned: that of the column which `error` points at, or
+/// [`UNNAMED`] if the error is of a kind that DataFusion gives for two columns of one name.
+pub(super) fn missing_column(query: &Query, error: &Error) -> Option<String> {
+    match error.code() {
+        Code::Invalid | Code::DuplicateColumn | Code::AmbiguousColumn => Some(UNNAMED.into()),
+        Code::UndefinedColumn => {
+            let mut search = ColumnAt { place: error.place()?, name: None };
+            query.clone().visit(&mut search).ok().and(search.name)
+        }
+        _ => None,
     }
-    let name = error.message().strip_prefix("column \"")?.strip_suffix("\" does not exist")?;
-    name.rsplit('.').next().map(Into::into)
 }
 
+/// Finds the name, without its table, of the column that is written at a place.
+struct ColumnAt {
+    place: Place,
+    name: Option<String>,
+}
+
+impl VisitorMut for ColumnAt {
+    type Break = Error;
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let path = match expr {
+            Expr::Identifier(name) => std::slice::from_ref(name),
+            Expr::CompoundIdentifier(path) => path,
+            _ => &[],
+        };
+        if path.iter().any(|part| Place::from(part.span) == self.place) {
+            self.name = path.last().map(|name| Name::from(name).value);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Gives a name in a query the spelling that its column has.
 struct Respelling<'a> {
     spelling: &'a str,
     /// Where the name is, if that is known.

@@ -10,7 +10,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::identity::opaque;
 
-/// The first rule of each of the optimizer's passes.
+/// The first rule of each of the optimizer's passes. It hides from the later rules what they would get wrong.
 #[derive(Debug)]
 pub(super) struct Safeguards;
 

@@ -10,7 +10,7 @@ use super::node::PatternNode;
 use crate::error::Result;
 use crate::render::pg_type_of;
 
-/// Counts from 0.
+/// The index of a parameter such as `$1`, counted from 0.
 fn parameter_index(name: &str) -> Option<usize> {
     name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
 }

@@ -51,6 +51,7 @@ impl Marker {
     }
 }
 
+/// The visitor that wraps such queries in their markers, and hides the names that DataFusion would confuse.
 pub(super) struct Reshape<'a> {
     state: &'a SessionState,
     /// The columns that an earlier planning did not find.

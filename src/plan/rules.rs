@@ -1,10 +1,11 @@
-//! Puts the operators' rules for expressions into DataFusion's planning, so that ordinary SQL has them too.
+//! The rules of DataFusion's optimizers, with this database's changes to them.
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::Optimizer;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -13,15 +14,17 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, remove_unnecessary_projections};
 
+use super::cancellable::Cancellable;
+use super::cooperative::Cooperative;
 use super::distinct;
 use super::optimizer::Safeguards;
+use super::source::ExactCopy;
 use super::subquery_order::KeepSorts;
 use crate::operator::guarded;
 
-#[derive(Debug)]
-struct Rules;
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-pub(super) fn build_with_rules(builder: SessionStateBuilder) -> Result<SessionState> {
+pub(super) fn build_with_rules(builder: SessionStateBuilder, pool: Arc<dyn MemoryPool>) -> SessionState {
     let mut logical: Vec<_> = Optimizer::new().rules.into_iter().map(distinct::guarded).collect();
     let mut physical = PhysicalOptimizer::new().rules;
     for rule in physical.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
@@ -29,8 +32,11 @@ pub(super) fn build_with_rules(builder: SessionStateBuilder) -> Result<SessionSt
     }
     logical.insert(0, Arc::new(Safeguards));
     physical.insert(0, Arc::new(KeepSorts));
-    let builder = builder.with_optimizer_rules(logical).with_physical_optimizer_rules(physical);
-    Ok(builder.with_physical_optimizer_rule(Arc::new(Rules)).build())
+    physical.extend([Arc::new(ExactCopy) as PhysicalRule, Arc::new(GuardExpressions), Arc::new(Cooperative(pool))]);
+    builder
+        .with_optimizer_rules(logical.into_iter().map(|rule| Arc::new(Cancellable(rule)) as _).collect())
+        .with_physical_optimizer_rules(physical.into_iter().map(|rule| Arc::new(Cancellable(rule)) as _).collect())
+        .build()
 }
 
 /// Moves a projection down only if it just picks columns. DataFusion's own rule also moves `a / b` below the filter or
@@ -65,7 +71,11 @@ impl PhysicalOptimizerRule for ColumnPushdown {
     }
 }
 
-impl PhysicalOptimizerRule for Rules {
+/// Gives filters and projections the operators' rule that a term of `AND` or `OR` fails only rows which it decides.
+#[derive(Debug)]
+struct GuardExpressions;
+
+impl PhysicalOptimizerRule for GuardExpressions {
     fn name(&self) -> &str {
         "guarded"
     }

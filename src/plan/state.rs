@@ -8,7 +8,9 @@ use datafusion::execution::SessionState;
 
 use crate::types::time::{self, Time};
 
-/// Its copy of the state is made on first use. That takes longer than a whole `INSERT` of literals, which needs none.
+/// A copy of the shared state whose `now()` is the start of one statement.
+///
+/// The copy is made on first use, because that takes longer than a whole `INSERT` of literals, which needs none.
 #[derive(Clone, Debug)]
 pub(super) struct StatementState {
     pub base: Arc<SessionState>,

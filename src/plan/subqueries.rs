@@ -10,9 +10,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit};
 
-use super::Planner;
 use super::apply::{members_of, subquery_of};
 use super::node::{Operation, PatternNode, Recognition};
+use super::planner::Planner;
 use crate::error::{Code, Error, Result};
 
 impl Planner {
@@ -35,7 +35,7 @@ impl Planner {
     }
 }
 
-/// Each is cut to the rows that can matter.
+/// The subqueries in the patterns of `plan`, each limited to the rows that can matter.
 pub(super) fn find(plan: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
     let mut found = Vec::new();
     replace(plan.clone(), |expr| {
@@ -60,6 +60,7 @@ pub(super) fn find(plan: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
     Ok(found)
 }
 
+/// Replaces the constant subqueries in the patterns of `plan` by their `results`.
 pub(super) fn inline(
     plan: LogicalPlan,
     results: &[RecordBatch],
@@ -78,7 +79,7 @@ pub(super) fn inline(
     })
 }
 
-/// What stands for a subquery that has given `result`.
+/// The constant expression that replaces a subquery whose rows are `result`.
 pub(super) fn value_of(expr: Expr, result: &RecordBatch) -> Result<Expr> {
     let value = |row| ScalarValue::try_from_array(result.column(0), row).map(lit);
     Ok(match (expr, result.num_rows()) {

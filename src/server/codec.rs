@@ -3,6 +3,8 @@
 //! `pgwire` parses each, but only once its size and shape have been checked here. Left to itself, it buffers up to a
 //! gigabyte, reads past the end of a message that is too short, and replaces bytes that are not UTF-8.
 
+use std::sync::Arc;
+
 use bytes::{Buf, BytesMut};
 use pgwire::error::PgWireError;
 use pgwire::messages::copy::CopyData;
@@ -11,6 +13,7 @@ use tokio_util::codec::{Decoder, Encoder};
 
 use crate::error::{Code, Error, Result};
 use crate::ingest::MAX_ROW_BYTES;
+use crate::plan::{BufferPool, Reservation};
 
 const MAX_STATEMENT_BYTES: usize = 64 << 20;
 const MAX_OTHER_BYTES: usize = 64 << 10;
@@ -24,31 +27,81 @@ const PARSE: u8 = b'P';
 const BIND: u8 = b'B';
 const COPY_DATA: u8 = b'd';
 
+/// One message from a client.
 pub(super) struct Message {
     pub tag: u8,
     pub bytes: usize,
+    /// For a large message, and what is decoded from it.
+    pub memory: Option<Reservation>,
     /// After an error here, the connection can go on.
     pub request: Result<Request>,
 }
 
-#[derive(Default)]
+/// The framing of one connection. It buffers a large message only while the memory for it can be reserved.
 pub(super) struct Codec {
-    /// The tag of a message that is not buffered, and how much of it is still to come. The data of `COPY` is passed on
-    /// in pieces, and a message that is too long is dropped.
-    passing: Option<(u8, usize)>,
+    buffers: Arc<BufferPool>,
+    /// For the large message that is arriving.
+    memory: Option<Reservation>,
+    unbuffered: Option<Unbuffered>,
+}
+
+/// A message that is not gathered in memory.
+struct Unbuffered {
+    tag: u8,
+    bytes_left: usize,
+    /// Why it is dropped. Otherwise it is data of `COPY`, which is passed on in pieces.
+    refusal: Option<Error>,
 }
 
 pub(super) fn protocol_error(error: PgWireError) -> Error {
     Code::ProtocolViolation.error(error.to_string())
 }
 
-/// What a message has, and how large it can be.
-fn limit_of(tag: u8) -> (&'static str, usize) {
-    match tag {
+/// Fails if a message of this kind cannot be so long.
+fn check_length(tag: u8, bytes: usize) -> Result<()> {
+    let (what, limit) = match tag {
         QUERY | PARSE => ("a statement", MAX_STATEMENT_BYTES),
         BIND => ("the parameters of a statement", MAX_ROW_BYTES),
         _ => ("a message of this kind", MAX_OTHER_BYTES),
+    };
+    match limit >> 20 {
+        _ if bytes <= limit => Ok(()),
+        0 => Err(Code::LimitExceeded.error(format!("{what} can have at most {} kB", limit >> 10))),
+        megabytes => Err(Code::LimitExceeded
+            .error(format!("{what} can have at most {megabytes} MB"))
+            .with_hint("COPY takes any number of rows.")),
     }
+}
+
+impl Codec {
+    pub fn new(buffers: Arc<BufferPool>) -> Self {
+        Self { buffers, memory: None, unbuffered: None }
+    }
+
+    /// Counts what has arrived of a large message, and the two copies that decoding it will make.
+    fn reserve(&mut self, arrived: usize) -> Result<()> {
+        self.memory.get_or_insert_with(|| self.buffers.reservation("the message")).grow_to(3 * arrived)
+    }
+
+    fn pass(&mut self, mut message: Unbuffered, input: &mut BytesMut) -> Option<Message> {
+        let piece = input.split_to(message.bytes_left.min(input.len()));
+        let (tag, bytes) = (message.tag, piece.len());
+        message.bytes_left -= bytes;
+        let request = match &message.refusal {
+            None => (bytes > 0).then(|| Ok(Request::CopyData(CopyData::new(piece.freeze())))),
+            Some(refusal) => (message.bytes_left == 0).then(|| Err(refusal.clone())),
+        };
+        if bytes > MAX_OTHER_BYTES && message.refusal.is_some() {
+            release_spare_capacity(input);
+        }
+        self.unbuffered = Some(message).filter(|message| message.bytes_left > 0);
+        request.map(|request| Message { tag, bytes, memory: None, request })
+    }
+}
+
+/// A buffer never shrinks by itself, so one large message would stay with its connection.
+pub(super) fn release_spare_capacity(buffer: &mut BytesMut) {
+    *buffer = BytesMut::from(&buffer[..]);
 }
 
 impl Decoder for Codec {
@@ -56,22 +109,8 @@ impl Decoder for Codec {
     type Error = Error;
 
     fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Message>> {
-        if let Some((tag, left)) = self.passing {
-            let piece = input.split_to(left.min(input.len()));
-            self.passing = Some((tag, left - piece.len())).filter(|&(_, left)| left > 0);
-            let (bytes, (what, limit)) = (piece.len(), limit_of(tag));
-            let request = match tag {
-                COPY_DATA if bytes > 0 => Ok(Request::CopyData(CopyData::new(piece.freeze()))),
-                _ if self.passing.is_some() => return Ok(None),
-                COPY_DATA => return self.decode(input),
-                _ if limit >> 20 == 0 => {
-                    Err(Code::LimitExceeded.error(format!("{what} can have at most {} kB", limit >> 10)))
-                }
-                _ => Err(Code::LimitExceeded
-                    .error(format!("{what} can have at most {} MB", limit >> 20))
-                    .with_hint("COPY takes any number of rows.")),
-            };
-            return Ok(Some(Message { tag, bytes, request }));
+        if let Some(message) = self.unbuffered.take() {
+            return Ok(self.pass(message, input));
         }
         let Some(mut header) = input.get(..HEADER_BYTES) else { return Ok(None) };
         let (tag, length) = (header.get_u8(), header.get_i32());
@@ -79,21 +118,29 @@ impl Decoder for Codec {
         let (Some(bytes), Some(shape)) = (bytes, shape_of(tag)) else {
             return Err(Code::ProtocolViolation.error("a message has an unknown kind or an impossible length"));
         };
-        if bytes > limit_of(tag).1 || tag == COPY_DATA && bytes > MAX_OTHER_BYTES {
-            input.advance(HEADER_BYTES);
-            self.passing = Some((tag, bytes));
-            return self.decode(input);
+        let is_large = bytes > MAX_OTHER_BYTES;
+        if is_large {
+            let admitted = || check_length(tag, bytes).and_then(|()| self.reserve(input.len().min(bytes)));
+            let refusal = (tag != COPY_DATA).then(admitted).and_then(Result::err);
+            if tag == COPY_DATA || refusal.is_some() {
+                input.advance(HEADER_BYTES);
+                self.memory = None;
+                return Ok(self.pass(Unbuffered { tag, bytes_left: bytes, refusal }, input));
+            }
         }
         if input.len() < HEADER_BYTES + bytes {
             return Ok(None);
         }
         let mut frame = input.split_to(HEADER_BYTES + bytes);
+        if is_large {
+            release_spare_capacity(input);
+        }
         let request = check(shape, &frame[HEADER_BYTES..]).and_then(|()| {
             let mut context = DecodeContext::default();
             (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (false, false);
             Request::decode(&mut frame, &context).map_err(protocol_error)?.ok_or_else(malformed)
         });
-        Ok(Some(Message { tag, bytes, request }))
+        Ok(Some(Message { tag, bytes, memory: self.memory.take(), request }))
     }
 }
 

@@ -1,183 +1,83 @@
-//! The life of a connection, the simple protocol, and the sending of any statement's outcome.
+//! The state of a connection, and the sending of a statement's outcome, which both protocols share.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
+use datafusion::common::ScalarValue;
 use pgwire::messages::copy::{CopyData, CopyDone, CopyInResponse, CopyOutResponse};
-use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::response::{CommandComplete, ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
-use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::task::block_in_place;
 
-use super::Shared;
-use super::codec::{Message, QUERY, SYNC};
-use super::extended::Portal;
-use super::startup::{Login, greet};
-use super::wire::{Formats, Stake, Wire};
-use crate::database::{CopyIn, Outcome, Rows, Session, TransactionState};
+use super::shared::Shared;
+use super::wire::{Formats, OnDisconnect, Wire};
+use crate::database::{CopyIn, Outcome, Prepared, Rows, Session, TransactionState};
 use crate::error::{Code, Result};
 use crate::operator::batch_of;
+use crate::plan::{Reservation, rows_within};
 use crate::render::{CopyEncoder, pg_type_of};
-use crate::sql::{self, Parsed, Statement};
+use crate::sql::{Parsed, Statement};
 
 /// How many rows are sent between two looks at whether the statement has been cancelled.
 const ROWS_AT_ONCE: usize = 1_024;
+/// About how much of those `COPY` encodes before it waits for the client to take it.
+const ENCODED_BYTES: usize = 64 << 10;
 
-const SILENT_SUBSCRIPTION: &str = "psql and most drivers show no row until a statement ends. To see rows as they come, \
-    run COPY (SUBSCRIBE …) TO STDOUT, or FETCH them from a cursor";
+/// A prepared statement with the values of its parameters. Once it runs, it holds the rows that are yet to be sent.
+pub(super) struct Portal {
+    pub prepared: Arc<Prepared>,
+    pub formats: Formats,
+    pub stage: Stage,
+    pub memory: Reservation,
+}
 
+pub(super) enum Stage {
+    Bound(Vec<Option<ScalarValue>>),
+    Sending(Rows),
+    Done,
+}
+
+/// A client that has logged in: its socket, its session, and the state of the protocol between the two.
 pub(super) struct Connection {
     pub server: Arc<Shared>,
     pub wire: Wire,
     pub session: Session,
     pub portals: HashMap<String, Portal>,
-    /// What the place in an error refers to.
+    /// The text of the current statement, which the place in an error refers to.
     pub text: Arc<str>,
     /// After an error in the extended protocol, messages are skipped up to the next `Sync`.
-    is_skipping: bool,
-    /// A cancel that comes now is too late for its statement.
-    is_between_exchanges: bool,
+    pub is_skipping: bool,
+    /// Whether the client has been told that the server is ready. A cancel that comes then is too late, and is ignored.
+    pub is_between_exchanges: bool,
 }
 
-pub(super) async fn serve(socket: TcpStream, server: Arc<Shared>, stranger: OwnedSemaphorePermit) {
-    let Some(Login { socket, session, seat }) = greet(socket, &server).await else { return };
-    drop(stranger);
-    let wire = Wire::new(socket, session.canceller.clone(), server.shutdown.clone());
-    let mut connection = Connection {
-        server,
-        wire,
-        session,
-        portals: HashMap::new(),
-        text: "".into(),
-        is_skipping: false,
-        is_between_exchanges: true,
-    };
-    let Err(ending) = connection.run().await;
-    tracing::info!(sqlstate = ending.code().sqlstate(), "disconnected");
-    drop(seat);
-    _ = match ending.code() {
-        Code::BrokenPipe => connection.wire.flush().await,
-        _ => connection.wire.send_error(&ending, "").await,
-    };
-}
-
-/// A long statement must not hold up the other connections on this thread.
-pub(super) fn parse(text: &str) -> Result<Vec<Parsed>> {
-    match text.len() > 64 << 10 {
-        true => block_in_place(|| sql::check_size(text).and_then(|()| sql::parse(text))),
-        false => sql::parse(text),
-    }
-}
-
-/// `EXECUTE` counts, since only the session knows what that runs.
+/// Whether a statement may write. `EXECUTE` counts, since only the session knows what that runs.
 pub(super) fn may_write(statement: &Statement) -> bool {
     statement.writes() || matches!(statement, Statement::Execute { .. })
 }
 
 impl Connection {
-    async fn run(&mut self) -> Result<std::convert::Infallible> {
-        self.send_notices().await?;
-        self.send_ready().await?;
-        loop {
-            let Message { tag, request, .. } = self.wire.receive().await?;
-            let ends_exchange = tag == SYNC || tag == QUERY && !self.is_skipping;
-            if self.is_skipping && !ends_exchange {
-                continue;
-            }
-            let handled = async { self.handle(request?).await }.await;
-            self.session.end_statement();
-            self.wire.stake = if self.session.has_unsettled_changes() { Stake::Commit } else { Stake::Nothing };
-            self.send_notices().await?;
-            self.is_skipping = handled.is_err() && !ends_exchange;
-            match handled {
-                Ok(()) => {}
-                Err(error) if self.wire.has_ended(&error) => return Err(error),
-                Err(error) => {
-                    self.server.counters.errors.add_one();
-                    if matches!(error.code(), Code::Internal | Code::Corrupt) {
-                        // The message can quote a value, so by default only the client sees it.
-                        tracing::error!(sqlstate = error.code().sqlstate(), "a statement failed");
-                        tracing::debug!(error = error.message());
-                    }
-                    self.session.abort();
-                    self.wire.send_error(&error, &self.text).await?;
-                }
-            }
-            if ends_exchange {
-                self.send_ready().await?;
-            }
-        }
+    /// Parses `self.text`. That counts as a statement for `statement_timeout` and for a cancel.
+    pub(super) async fn parse_text(&mut self) -> Result<Vec<Parsed>> {
+        self.session.begin_statement(&self.text);
+        self.session.parse(&self.text).await
     }
 
-    async fn handle(&mut self, request: Request) -> Result<()> {
-        if std::mem::take(&mut self.is_between_exchanges) {
-            self.session.canceller.reset();
-        }
-        match request {
-            Request::Query(query) => self.simple_query(query.query.into()).await,
-            Request::Parse(parse) => self.parse(parse).await,
-            Request::Bind(bind) => self.bind(bind).await,
-            Request::Describe(describe) => self.describe(describe).await,
-            Request::Execute(execute) => self.execute(execute).await,
-            Request::Close(close) => self.close(close).await,
-            Request::Sync(_) => self.session.settle().await,
-            Request::Flush(_) => self.wire.flush().await,
-            // The rest of a COPY that has failed.
-            Request::CopyData(_) | Request::CopyDone(_) | Request::CopyFail(_) => Ok(()),
-            _ => Err(Code::ProtocolViolation.error("a message of an unexpected kind")),
-        }
-    }
-
-    async fn simple_query(&mut self, text: Arc<str>) -> Result<()> {
-        self.text = text;
-        let statements = parse(&self.text)?;
-        if statements.is_empty() {
-            return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
-        }
-        let last =
-            |test: fn(&Statement) -> bool| statements.iter().rposition(|it| test(&it.statement)).map_or(0, |at| at + 1);
-        let (last_write, last_commit) = (last(may_write), last(|statement| matches!(statement, Statement::Commit)));
-        for (number, parsed) in (1..).zip(&statements) {
-            let statement = parsed.without_parameters()?;
-            self.server.counters.statements.add_one();
-            self.session.begin_statement(&self.text);
-            self.note_stake(statement, number <= last_write, number <= last_commit);
-            if matches!(statement, Statement::Subscribe(subscribe) if subscribe.limit.is_none()) {
-                self.session.notify(SILENT_SUBSCRIPTION.into());
-            }
-            let mut tag = match self.wire.attend(self.session.execute(statement, &[]), false).await? {
-                Outcome::Rows(mut rows) => {
-                    self.wire.send_description(&rows.schema, &Formats::default()).await?;
-                    let count = self.send_rows(&mut rows, None, &Formats::default(), usize::MAX).await?;
-                    rows.tag(count)
-                }
-                other => self.carry_out(other).await?,
-            };
-            self.session.end_write();
-            if number == statements.len() {
-                tag = self.session.settle_after(tag).await?;
-            }
-            self.send_complete(tag).await?;
-        }
-        Ok(())
-    }
-
-    /// `is_write_ahead` and `is_commit_ahead` are about `statement` and those that were sent in one string with it.
-    pub(super) fn note_stake(&mut self, statement: &Statement, is_write_ahead: bool, is_commit_ahead: bool) {
+    /// Decides what a disconnect does to `statement`. The flags say whether it, or one that follows it in the same
+    /// message, writes or commits.
+    pub(super) fn set_on_disconnect(&mut self, statement: &Statement, is_write_ahead: bool, is_commit_ahead: bool) {
         let is_implicit = self.session.transaction_state() == TransactionState::Idle;
-        self.wire.stake = match is_commit_ahead || is_implicit && is_write_ahead || self.session.has_unsettled_changes()
-        {
-            _ if statement.awaits_rows() => Stake::AwaitedRows,
-            true => Stake::Commit,
-            false => Stake::Nothing,
-        };
+        self.wire.on_disconnect =
+            match is_commit_ahead || is_implicit && is_write_ahead || self.session.has_unsettled_changes() {
+                _ if statement.awaits_rows() => OnDisconnect::Cancel,
+                true => OnDisconnect::Finish,
+                false => OnDisconnect::CancelIfLast,
+            };
     }
 
     /// Does what is left of an outcome that has no rows, and returns its tag.
-    pub(super) async fn carry_out(&mut self, outcome: Outcome) -> Result<String> {
+    pub(super) async fn complete(&mut self, outcome: Outcome) -> Result<String> {
         match outcome {
             Outcome::Done(tag) => Ok(tag),
             Outcome::Rows(rows) => Ok(rows.tag(0)),
@@ -186,7 +86,7 @@ impl Connection {
         }
     }
 
-    /// Sends up to `most` rows, and returns how many there were. `promised` is what the client was told of them.
+    /// Sends up to `most` rows, and returns how many there were. `promised` has the columns that the client expects.
     pub(super) async fn send_rows(
         &mut self,
         rows: &mut Rows,
@@ -195,7 +95,7 @@ impl Connection {
         most: usize,
     ) -> Result<usize> {
         let pg_types = |schema: &SchemaRef| schema.fields().iter().map(|field| pg_type_of(field)).collect::<Vec<_>>();
-        if promised.is_some_and(|promised| !can_keep(promised, &rows.schema)) {
+        if promised.is_some_and(|promised| !is_compatible(promised, &rows.schema)) {
             return Err(Code::Unsupported.error("cached plan must not change result type"));
         }
         let promised = promised.filter(|promised| pg_types(promised) != pg_types(&rows.schema));
@@ -203,7 +103,7 @@ impl Connection {
         let (mut count, is_live, as_text) = (0, rows.is_subscription(), self.session.text_encoding());
         while count < most {
             let next = self.session.canceller.guard(rows.next(ROWS_AT_ONCE.min(most - count)));
-            let Some(mut batch) = self.wire.attend(next, is_live).await? else { break };
+            let Some(mut batch) = self.wire.wait_for(next, is_live).await? else { break };
             if let Some(promised) = promised {
                 batch = batch_of(promised, batch.columns().iter().cloned(), batch.num_rows())?;
             }
@@ -238,8 +138,11 @@ impl Connection {
             .send(Reply::CopyOutResponse(CopyOutResponse::new(format, width as i16, vec![format.into(); width])))
             .await?;
         self.send_copy_data(encoder.header()).await?;
-        while let Some(batch) = self.wire.attend(self.session.canceller.guard(rows.next(ROWS_AT_ONCE)), true).await? {
-            self.send_copy_data(encoder.rows(&batch)?).await?;
+        while let Some(batch) = self.wire.wait_for(self.session.canceller.guard(rows.next(ROWS_AT_ONCE)), true).await? {
+            let step = rows_within(&batch, ENCODED_BYTES).max(1);
+            for start in (0..batch.num_rows()).step_by(step) {
+                self.send_copy_data(encoder.rows(&batch.slice(start, step.min(batch.num_rows() - start)))?).await?;
+            }
             count += batch.num_rows();
         }
         self.send_copy_data(encoder.trailer()).await?;
@@ -259,14 +162,14 @@ impl Connection {
         self.wire.send(Reply::CommandComplete(CommandComplete::new(tag))).await
     }
 
-    async fn send_notices(&mut self) -> Result<()> {
+    pub(super) async fn send_notices(&mut self) -> Result<()> {
         for notice in self.session.take_notices() {
             self.wire.send_notice(notice).await?;
         }
         Ok(())
     }
 
-    async fn send_ready(&mut self) -> Result<()> {
+    pub(super) async fn send_ready(&mut self) -> Result<()> {
         let status = match self.session.transaction_state() {
             TransactionState::Idle => TransactionStatus::Idle,
             TransactionState::Open => TransactionStatus::Transaction,
@@ -278,14 +181,15 @@ impl Connection {
         if status != TransactionStatus::Transaction {
             self.portals.clear();
         }
-        self.is_between_exchanges = true;
+        (self.is_between_exchanges, self.text) = (true, Arc::default());
         self.wire.send(Reply::ReadyForQuery(ReadyForQuery::new(status))).await?;
         self.wire.flush().await
     }
 }
 
-/// A parameter's value can change a column's type a little. A table that was made anew can change anything.
-fn can_keep(promised: &SchemaRef, actual: &SchemaRef) -> bool {
+/// Whether rows can be cast to the columns that were described to the client. A parameter's value can change a type
+/// a little, which is harmless, but a table that was created anew can change anything.
+fn is_compatible(promised: &SchemaRef, actual: &SchemaRef) -> bool {
     let fits = |(promised_field, field): (&FieldRef, &FieldRef)| {
         let (to, from) = (promised_field.data_type(), field.data_type());
         let has_moved = promised_field.name() != field.name() && promised.fields().find(field.name()).is_some();

@@ -1,7 +1,5 @@
 //! The extended protocol: `Parse`, `Bind`, `Describe`, `Execute` and `Close`.
 
-use std::sync::Arc;
-
 use datafusion::common::ScalarValue;
 use pgwire::messages::PgWireBackendMessage as Reply;
 use pgwire::messages::data::{NoData, ParameterDescription};
@@ -12,26 +10,16 @@ use pgwire::messages::extendedquery::{
 use pgwire::messages::response::EmptyQueryResponse;
 use postgres_types::Type;
 
-use super::connection::{Connection, may_write, parse};
+use super::connection::{Connection, Portal, Stage, may_write};
 use super::wire::Formats;
-use crate::database::{Outcome, Prepared, Rows};
+use crate::database::Outcome;
 use crate::error::{Code, Error, Result};
 use crate::ingest::{binary_to_text, parse_parameter};
 use crate::sql::Statement;
 use crate::types::Zone;
 
-/// A statement with its parameters.
-pub(super) struct Portal {
-    prepared: Arc<Prepared>,
-    formats: Formats,
-    stage: Stage,
-}
-
-enum Stage {
-    Bound(Vec<Option<ScalarValue>>),
-    Sending(Rows),
-    Done,
-}
+/// A parameter is held by its portal, by the running statement and by the plan.
+const PARAMETER_COPIES: usize = 3;
 
 fn no_portal(name: &str) -> Error {
     Code::UndefinedPortal.error(format!("portal \"{name}\" does not exist"))
@@ -48,8 +36,7 @@ fn parameter(pg_type: &Type, bytes: Option<&[u8]>, is_binary: bool, zone: &Zone)
 impl Connection {
     pub(super) async fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
         self.text = query.into();
-        self.session.begin_statement(&self.text);
-        let mut statements = parse(&self.text)?;
+        let mut statements = self.parse_text().await?;
         if statements.len() > 1 {
             return Err(Code::Syntax.error("cannot insert multiple commands into a prepared statement"));
         }
@@ -61,17 +48,23 @@ impl Connection {
             statements.pop(),
             declared.collect(),
         );
-        self.wire.attend(preparing, false).await?;
+        self.wire.wait_for(preparing, false).await?;
         self.wire.send(Reply::ParseComplete(ParseComplete::new())).await
     }
 
-    pub(super) async fn bind(&mut self, bind: Bind) -> Result<()> {
+    pub(super) async fn bind(&mut self, bind: Bind, bytes: usize) -> Result<()> {
         let prepared = self.session.find_prepared(bind.statement_name.as_deref().unwrap_or_default())?;
         let (wanted, given) = (prepared.parameter_types.len(), bind.parameters.len());
         if wanted != given {
             return Err(Code::ProtocolViolation
                 .error(format!("the statement takes {wanted} parameters, and {given} were bound")));
         }
+        // There is only one portal without a name, and a client must be able to free memory through it.
+        let memory = match &bind.portal_name {
+            Some(name) if !name.is_empty() => self.session.reserve_for_cursor()?,
+            _ => self.server.database.buffers.reservation("the statement"),
+        };
+        memory.grow(PARAMETER_COPIES * bytes)?;
         let (formats, zone) = (Formats(bind.parameter_format_codes), self.session.zone());
         let values =
             prepared.parameter_types.iter().zip(&bind.parameters).enumerate().map(|(index, (pg_type, bytes))| {
@@ -79,7 +72,7 @@ impl Connection {
                 value.map(Some).map_err(|error| error.within(format!("parameter ${}", index + 1)))
             });
         let stage = Stage::Bound(values.collect::<Result<_>>()?);
-        let portal = Portal { prepared, formats: Formats(bind.result_column_format_codes), stage };
+        let portal = Portal { prepared, formats: Formats(bind.result_column_format_codes), stage, memory };
         self.portals.insert(bind.portal_name.unwrap_or_default(), portal);
         self.wire.send(Reply::BindComplete(BindComplete::new())).await
     }
@@ -104,17 +97,18 @@ impl Connection {
 
     pub(super) async fn execute(&mut self, execute: Execute) -> Result<()> {
         let name = execute.name.unwrap_or_default();
-        let Portal { prepared, formats, stage } = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
+        let Portal { prepared, formats, stage, memory } = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
         self.text = prepared.text.clone();
         self.session.begin_statement(&self.text);
         if let Some(statement) = &prepared.statement {
-            self.note_stake(statement, may_write(statement), matches!(statement, Statement::Commit));
+            self.set_on_disconnect(statement, may_write(statement), matches!(statement, Statement::Commit));
         }
         let outcome = match (&prepared.statement, stage) {
             (None, _) => return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await,
             (Some(statement), Stage::Bound(parameters)) => {
                 self.server.counters.statements.add_one();
-                self.wire.attend(self.session.execute(statement, &parameters), false).await?
+                self.session.reserve_for_statement(prepared.running_bytes)?;
+                self.wire.wait_for(self.session.execute(statement, &parameters), false).await?
             }
             (_, Stage::Sending(rows)) => Outcome::Rows(rows),
             (_, Stage::Done) => return Err(Code::WrongState.error(format!("portal \"{name}\" cannot be run again"))),
@@ -126,13 +120,13 @@ impl Connection {
                 ((count < most).then(|| rows.tag(count)), Stage::Sending(rows))
             }
             other => {
-                let tag = self.carry_out(other).await?;
+                let tag = self.complete(other).await?;
                 // Only the commit tells whether the rows that the tag counts are stored.
                 let is_last = self.session.has_unsettled_changes() && self.wire.is_sync_next();
                 (Some(if is_last { self.session.settle_after(tag).await? } else { tag }), Stage::Done)
             }
         };
-        self.portals.insert(name, Portal { prepared, formats, stage });
+        self.portals.insert(name, Portal { prepared, formats, stage, memory });
         match tag {
             Some(tag) => self.send_complete(tag).await,
             None => self.wire.send(Reply::PortalSuspended(PortalSuspended::new())).await,

@@ -9,6 +9,9 @@ mod credentials;
 mod extended;
 mod http;
 mod metrics;
+mod serve;
+mod shared;
+mod simple;
 mod startup;
 mod wire;
 
@@ -26,36 +29,23 @@ use crate::database::Database;
 use crate::error::{Code, Error, Result};
 pub(crate) use credentials::Credentials;
 use metrics::Counters;
+pub(crate) use shared::Limits;
+use shared::Shared;
 
-/// How long connections get to say goodbye at a shutdown.
-const FAREWELL: Duration = Duration::from_secs(2);
-/// How many connections of one listener can be waiting to say who they are. More wait to be accepted.
-const MAX_STRANGERS: usize = 1_000;
-/// A client whose machine is gone gives up its seat within a few minutes, and a firewall keeps a quiet subscription open.
+/// How long connections get at a shutdown to tell their clients.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// How many connections of one listener can be open without having logged in. More wait to be accepted.
+const MAX_PENDING_LOGINS: usize = 1_000;
+/// A client whose machine is gone gives up its connection within a few minutes, and a firewall keeps a quiet subscription open.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
 
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub max_connections: usize,
-    pub login_timeout: Duration,
-}
-
+/// The listening sockets. They are bound before the database opens, so that a port in use is reported at once.
 pub(crate) struct Server {
     listener: TcpListener,
     metrics: Option<TcpListener>,
     credentials: Credentials,
     limits: Limits,
-}
-
-/// What all connections use.
-struct Shared {
-    database: Arc<Database>,
-    credentials: Credentials,
-    limits: Limits,
-    seats: Arc<Semaphore>,
-    counters: Counters,
-    shutdown: CancellationToken,
 }
 
 impl Server {
@@ -81,7 +71,7 @@ impl Server {
         Ok(Self { listener, metrics, credentials, limits })
     }
 
-    /// That for clients, and that for metrics.
+    /// The address for clients, and the one for metrics.
     pub fn addresses(&self) -> Result<(SocketAddr, Option<SocketAddr>)> {
         Ok((self.listener.local_addr()?, self.metrics.as_ref().map(TcpListener::local_addr).transpose()?))
     }
@@ -94,11 +84,11 @@ impl Server {
         if let Some(metrics) = metrics {
             tokio::spawn(accept(metrics, shared.clone(), http::serve));
         }
-        accept(listener, shared, connection::serve).await;
+        accept(listener, shared, serve::serve).await;
     }
 }
 
-/// `serve` holds its permit for as long as its client is a stranger.
+/// Spawns `serve` for each connection. It is to hold its permit until its client has logged in.
 async fn accept<F>(
     listener: TcpListener,
     shared: Arc<Shared>,
@@ -106,13 +96,16 @@ async fn accept<F>(
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
-    let (strangers, mut connections) = (Arc::new(Semaphore::new(MAX_STRANGERS)), JoinSet::new());
-    let next = || async { (strangers.clone().acquire_owned().await, listener.accept().await) };
+    let (pending_logins, mut connections) = (Arc::new(Semaphore::new(MAX_PENDING_LOGINS)), JoinSet::new());
+    let next = || async { (pending_logins.clone().acquire_owned().await, listener.accept().await) };
     while let Some((Ok(permit), accepted)) = shared.shutdown.run_until_cancelled(next()).await {
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok((socket, _)) => {
                 _ = SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE);
+                // The kernel would otherwise queue megabytes for each client that does not read.
+                #[cfg(target_os = "linux")]
+                let _ = SockRef::from(&socket).set_tcp_notsent_lowat(256 << 10);
                 connections.spawn(serve(socket, shared.clone(), permit));
             }
             Err(error) => {
@@ -122,5 +115,5 @@ async fn accept<F>(
             }
         }
     }
-    _ = tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await;
+    _ = tokio::time::timeout(SHUTDOWN_GRACE, async { while connections.join_next().await.is_some() {} }).await;
 }

@@ -11,8 +11,8 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
-use super::Shared;
 use super::codec::Codec;
+use super::shared::Shared;
 use super::wire::{Socket, error_reply};
 use crate::database::{Client, Session};
 use crate::error::{Code, Result};
@@ -28,12 +28,16 @@ pub(super) struct Login {
 }
 
 /// Returns `None` if the client wanted no session, or was refused one.
-pub(super) async fn greet(socket: TcpStream, server: &Shared) -> Option<Login> {
+pub(super) async fn handshake(socket: TcpStream, server: &Shared) -> Option<Login> {
     let (address, deadline) = (socket.peer_addr().ok()?, Instant::now() + server.limits.login_timeout);
     let opening = async {
         let mut socket =
             pgwire::tokio::server::negotiate_tls::<()>(socket, server.credentials.tls.clone()).await.ok()??;
-        Some((socket.next().await?, socket.is_secure(), socket.map_codec(|_| Codec::default())))
+        Some((
+            socket.next().await?,
+            socket.is_secure(),
+            socket.map_codec(|_| Codec::new(server.database.buffers.clone())),
+        ))
     };
     let (first, is_secure, mut socket) = timeout_at(deadline, opening).await.ok()??;
     let admitted =

@@ -14,9 +14,10 @@ use pgwire::tokio::server::MaybeTls;
 use tokio_util::codec::Framed;
 use tokio_util::sync::CancellationToken;
 
-use super::codec::{Codec, EXECUTE, Message, QUERY, SYNC};
+use super::codec::{Codec, EXECUTE, Message, QUERY, SYNC, release_spare_capacity};
 use crate::database::{Canceller, Notice};
 use crate::error::{Code, Error, Result};
+use crate::plan::check_columns;
 use crate::render::{ColumnEncoder, Encoding, pg_type_of};
 use crate::types::Zone;
 
@@ -25,6 +26,8 @@ pub(super) type Socket = Framed<MaybeTls, Codec>;
 /// How much is read ahead while a statement runs, in order to see the client leave.
 const MESSAGES_AHEAD: usize = 16;
 const BYTES_AHEAD: usize = 1 << 20;
+/// How much is queued for a client before sending waits for it.
+const QUEUED_BYTES: usize = 64 << 10;
 
 /// Which values are in binary, as `Bind` gives it: no code, one for all, or one for each.
 #[derive(Clone, Default)]
@@ -36,39 +39,42 @@ impl Formats {
     }
 }
 
-/// What rests on a statement, which tells whether it is cancelled when its client leaves.
+/// What becomes of the running statement if its client disconnects.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stake {
-    /// It runs on only for the sake of further statements that the client has sent.
-    Nothing,
-    /// It runs on.
-    Commit,
+pub(super) enum OnDisconnect {
+    /// It is cancelled, unless the client has sent further statements, which may write.
+    CancelIfLast,
+    /// It runs on, because a commit depends on it.
+    Finish,
     /// It may never end, so it is cancelled whatever follows.
-    AwaitedRows,
+    Cancel,
 }
 
+/// A client's socket. It reads a few messages ahead while a statement runs, and so notices when the client leaves.
 pub(super) struct Wire {
     socket: Socket,
     ahead: VecDeque<Message>,
     /// Why no further message will come, once that is known.
     ending: Option<Error>,
     /// Whether sending has failed. What the client sent before it left is still carried out.
-    is_deaf: bool,
-    /// Of the statement that runs.
-    pub stake: Stake,
+    is_broken: bool,
+    /// Whether the write buffer has outgrown its usual size since the last flush.
+    has_sent_large_row: bool,
+    pub on_disconnect: OnDisconnect,
     canceller: Canceller,
     shutdown: CancellationToken,
 }
 
 impl Wire {
     pub fn new(mut socket: Socket, canceller: Canceller, shutdown: CancellationToken) -> Self {
-        socket.set_backpressure_boundary(64 << 10);
+        socket.set_backpressure_boundary(QUEUED_BYTES);
         Self {
             socket,
             ahead: VecDeque::new(),
             ending: None,
-            is_deaf: false,
-            stake: Stake::Nothing,
+            is_broken: false,
+            has_sent_large_row: false,
+            on_disconnect: OnDisconnect::CancelIfLast,
             canceller,
             shutdown,
         }
@@ -88,7 +94,7 @@ impl Wire {
     async fn read_ahead(&mut self) {
         match self.shutdown.run_until_cancelled(self.socket.next()).await {
             Some(Some(Ok(Message { request: Ok(Request::Terminate(_)), .. })) | None) => {
-                self.ending = Some(departure())
+                self.ending = Some(client_left())
             }
             Some(Some(Ok(message))) => self.ahead.push_back(message),
             Some(Some(Err(error))) => self.ending = Some(error),
@@ -106,9 +112,9 @@ impl Wire {
 
     /// Waits for `work`. That is cancelled if the server shuts down, or if the client leaves and no write rests on it.
     /// If `flushes`, the client gets all that is queued for it before any waiting.
-    pub async fn attend<T>(&mut self, work: impl Future<Output = Result<T>>, flushes: bool) -> Result<T> {
+    pub async fn wait_for<T>(&mut self, work: impl Future<Output = Result<T>>, flushes: bool) -> Result<T> {
         let mut work = pin!(work);
-        if flushes && !self.is_deaf {
+        if flushes && !self.is_broken {
             if let Some(result) = work.as_mut().now_or_never() {
                 return result;
             }
@@ -123,6 +129,10 @@ impl Wire {
             let bytes_ahead: usize = self.ahead.iter().map(|message| message.bytes).sum();
             let has_room = self.ahead.len() < MESSAGES_AHEAD && bytes_ahead < BYTES_AHEAD;
             let (can_read, shutdown) = (self.ending.is_none() && has_room, self.shutdown.clone());
+            // Work that is always ready would hide the end of the input.
+            if self.is_broken && can_read && self.read_ahead().now_or_never().is_some() {
+                continue;
+            }
             tokio::select! {
                 biased;
                 result = &mut work => return result,
@@ -133,34 +143,40 @@ impl Wire {
     }
 
     fn reason_to_cancel(&self) -> Option<Error> {
-        let awaits_rows = self.stake == Stake::AwaitedRows;
-        let ending = self.ending.clone().or_else(|| (self.is_deaf && awaits_rows).then(departure))?;
-        let may_write =
-            self.stake == Stake::Commit || self.ahead.iter().any(|message| [QUERY, EXECUTE].contains(&message.tag));
+        let awaits_rows = self.on_disconnect == OnDisconnect::Cancel;
+        let ending = self.ending.clone().or_else(|| (self.is_broken && awaits_rows).then(client_left))?;
+        let may_write = self.on_disconnect == OnDisconnect::Finish
+            || self.ahead.iter().any(|message| [QUERY, EXECUTE].contains(&message.tag));
         (ending.code() != Code::BrokenPipe || awaits_rows || !may_write).then_some(ending)
     }
 
     /// Queues a message. It waits only if much is queued already.
     pub async fn send(&mut self, reply: Reply) -> Result<()> {
-        let sent = if self.is_deaf { Ok(()) } else { self.socket.feed(reply).await };
-        self.bear(sent)
+        let sent = if self.is_broken { Ok(()) } else { self.socket.feed(reply).await };
+        let queued = self.socket.write_buffer().len();
+        self.has_sent_large_row |= queued > 2 * QUEUED_BYTES;
+        if queued >= QUEUED_BYTES && !self.is_broken {
+            // A client that reads quickly would otherwise keep this thread from its other connections.
+            tokio::task::yield_now().await;
+        }
+        self.ignore_broken_pipe(sent)
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        let sent = if self.is_deaf { Ok(()) } else { self.socket.flush().await };
-        self.bear(sent)
+        let sent = if self.is_broken { Ok(()) } else { self.socket.flush().await };
+        if std::mem::take(&mut self.has_sent_large_row) {
+            release_spare_capacity(self.socket.write_buffer_mut());
+        }
+        self.ignore_broken_pipe(sent)
     }
 
-    fn bear(&mut self, sent: Result<()>) -> Result<()> {
-        self.is_deaf |= sent.as_ref().is_err_and(|error| error.code() == Code::BrokenPipe);
-        if self.is_deaf { Ok(()) } else { sent }
+    fn ignore_broken_pipe(&mut self, sent: Result<()>) -> Result<()> {
+        self.is_broken |= sent.as_ref().is_err_and(|error| error.code() == Code::BrokenPipe);
+        if self.is_broken { Ok(()) } else { sent }
     }
 
     pub async fn send_description(&mut self, schema: &Schema, formats: &Formats) -> Result<()> {
-        const MAX_COLUMNS: usize = 1_664;
-        if schema.fields().len() > MAX_COLUMNS {
-            return Err(Code::LimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns")));
-        }
+        check_columns(schema.fields().len())?;
         let fields = schema.fields().iter().enumerate().map(|(index, field)| {
             let (name, oid) = (field.name().replace('\0', ""), pg_type_of(field).oid());
             FieldDescription::new(name, 0, 0, oid, -1, -1, formats.is_binary(index).into())
@@ -206,7 +222,7 @@ impl Wire {
     }
 }
 
-fn departure() -> Error {
+fn client_left() -> Error {
     Code::BrokenPipe.error("the client has left")
 }
 

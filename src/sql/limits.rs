@@ -17,14 +17,23 @@ const MAX_OPERATORS: usize = 5_000;
 /// Of those that cannot be balanced.
 const MAX_OTHER_OPERATORS: usize = 1_000;
 
+/// How many tokens a text has, counted without making them.
+pub(crate) struct Size {
+    /// Words, values and symbols.
+    pub tokens: usize,
+    /// Bytes of blanks and comments.
+    pub blanks: usize,
+}
+
 /// For a text that a client has sent.
-pub(crate) fn check_size(text: &str) -> Result<()> {
-    let (mut cursor, mut tokens) = (Cursor::new(text), 0);
+pub(crate) fn check_size(text: &str) -> Result<Size> {
+    let (mut cursor, mut tokens, mut size) = (Cursor::new(text), 0, Size { tokens: 0, blanks: 0 });
     while cursor.peek().is_some() && tokens <= MAX_TOKENS {
         let start = cursor.offset;
         cursor.skip_blanks();
         // sqlparser makes a token of each blank. One between two words is free.
         tokens += (cursor.offset - start).max(1);
+        (size.tokens, size.blanks) = (size.tokens + 1, size.blanks + cursor.offset - start);
         let word = cursor.take_while(is_word_char);
         cursor.skip_after(word);
     }
@@ -32,7 +41,7 @@ pub(crate) fn check_size(text: &str) -> Result<()> {
         true => Err(Code::LimitExceeded
             .error(format!("a statement can have at most {MAX_TOKENS} words, values and symbols"))
             .with_hint("COPY takes any number of rows.")),
-        false => Ok(()),
+        false => Ok(size),
     }
 }
 

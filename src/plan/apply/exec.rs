@@ -30,6 +30,7 @@ use crate::plan::sort_keys::with_sort_keys;
 
 const BATCH_ROWS: usize = 8_192;
 
+/// Runs a subquery for the rows of its input, a round of them at a time, and keeps their order.
 #[derive(Debug)]
 pub(in crate::plan) struct ApplyExec {
     input: Arc<dyn ExecutionPlan>,
@@ -37,7 +38,7 @@ pub(in crate::plan) struct ApplyExec {
     properties: Arc<PlanProperties>,
 }
 
-/// What all partitions share.
+/// Evaluates the subquery. All partitions of an [`ApplyExec`] share one.
 #[derive(Debug)]
 struct Runner {
     apply: Apply,
@@ -48,6 +49,7 @@ struct Runner {
     constant: OnceCell<Arc<Answers>>,
 }
 
+/// The results of the subquery for one round, with their index if the node is a comparison.
 #[derive(Debug)]
 struct Answers {
     results: Results,

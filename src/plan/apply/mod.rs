@@ -31,16 +31,17 @@ pub(super) use node::Apply;
 use node::Kind;
 use outer::{is_correlated, map_named, outer_columns};
 
-/// Rewrites a plan that reads no outer row.
+/// Replaces the subqueries that DataFusion cannot run rightly. `plan` itself must read no outer row.
 pub(super) fn with_applies(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(Rewriter { added: 0, leaves_some: true }.rewrite(plan)?.data)
 }
 
-/// Likewise for a continuous query, whose rows DataFusion does not see.
+/// Replaces every subquery. This is for a continuous query, whose rows DataFusion does not see.
 pub(super) fn with_only_applies(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(Rewriter { added: 0, leaves_some: false }.rewrite(plan)?.data)
 }
 
+/// Replaces the subqueries of a plan by [`Apply`] nodes, from the leaves up.
 struct Rewriter {
     /// How many columns it has named.
     added: usize,
@@ -62,7 +63,7 @@ fn has_subquery(expr: &Expr) -> bool {
     expr.exists(|expr| Ok(subquery_of(expr).is_some())).unwrap_or(true)
 }
 
-/// The binder puts the members of a row into a struct. Any other struct has become its sort key.
+/// The members of a row such as `(a, b)`, which the binder has put into a struct. Any other struct is a sort key by now.
 pub(super) fn members_of(row: &Expr) -> Option<&[Expr]> {
     match row {
         Expr::Alias(alias) => members_of(&alias.expr),

@@ -53,27 +53,28 @@ impl Results {
         let fields = subquery.schema().fields().iter().map(|field| Field::new("", field.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.chain([Field::new(ID, DataType::UInt32, true)]).collect_vec()));
         let memory = Resources::new(state.task_ctx()).reserve("subquery");
-        let mut kept = Kept { schema, batches: Vec::new(), seen: vec![0; count], memory };
+        let mut collector = Collector { schema, batches: Vec::new(), seen: vec![0; count], memory };
         match if count > 1 { for_all(apply, &subquery, outer)? } else { None } {
             Some((plan, wanted)) => {
                 let wanted = wanted.start..wanted.end.min(wanted.start.saturating_add(most));
-                kept.add(run(plan, state).await?, None, wanted).await?;
+                collector.add(run(plan, state).await?, None, wanted).await?;
             }
             None => {
                 let first_rows = LogicalPlanBuilder::new(subquery.clone());
                 let subquery = if most == usize::MAX { subquery } else { first_rows.limit(0, Some(most))?.build()? };
                 for id in 0..count {
-                    kept.add(run(for_one(apply, &subquery, outer, id)?, state).await?, Some(id as u32), 0..most)
+                    collector
+                        .add(run(for_one(apply, &subquery, outer, id)?, state).await?, Some(id as u32), 0..most)
                         .await?;
-                    // Planning never waits, and a query must be able to end between two runs.
+                    // A run may never wait, so the thread is given up between two of them.
                     tokio::task::yield_now().await;
                 }
             }
         }
-        let mut columns = concat_batches(&kept.schema, &kept.batches)?.columns().to_vec();
+        let mut columns = concat_batches(&collector.schema, &collector.batches)?.columns().to_vec();
         let ids = columns.remove(columns.len() - 1).as_primitive::<UInt32Type>().clone();
         let grouped = by_bucket(count, ids.values().iter().map(|&id| id as usize).zip(0..));
-        Ok(Self { columns, ids, grouped, memory: kept.memory })
+        Ok(Self { columns, ids, grouped, memory: collector.memory })
     }
 
     /// In the order in which the subquery gave them.
@@ -142,8 +143,8 @@ fn without_limit(plan: &LogicalPlan) -> Result<(&LogicalPlan, Range<usize>)> {
     }
 }
 
-/// The wanted rows so far.
-struct Kept {
+/// Gathers the wanted rows of a subquery, and counts their memory.
+struct Collector {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     /// By id, how many rows have come.
@@ -151,8 +152,8 @@ struct Kept {
     memory: MemoryReservation,
 }
 
-impl Kept {
-    /// The rows belong to `id`, or else each ends in its own.
+impl Collector {
+    /// All the rows belong to `id`. If that is `None`, the last column of each row has its id.
     async fn add(&mut self, mut rows: Batches, id: Option<u32>, wanted: Range<usize>) -> Result<()> {
         while let Some(batch) = rows.try_next().await? {
             let ids = id.map(|id| Arc::new(UInt32Array::from_value(id, batch.num_rows())) as ArrayRef);

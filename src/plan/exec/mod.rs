@@ -1,8 +1,8 @@
 //! Drives the operators from DataFusion's physical plan, for one-time queries.
 
+mod capped_pool;
 mod correlate;
 mod given;
-mod rationed;
 mod recognize;
 mod sample;
 mod sort;

@@ -13,8 +13,8 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::capped_pool::CappedPool;
 use super::given::given;
-use super::rationed::Rationed;
 use super::{Batches, read_in_order};
 use crate::error::{Error, Result};
 use crate::operator::{OrderCheck, Resources, batch_of};
@@ -110,7 +110,7 @@ fn sort(
         LexOrdering::new(sort_keys(&numbered, &order)).ok_or_else(|| Error::internal("a sort has no keys"))?;
     let scan = given(numbered, pieces.try_flatten().boxed(), &[])?;
     let runtime = RuntimeEnvBuilder::from_runtime_env(&context.runtime_env())
-        .with_memory_pool(Arc::new(Rationed { pool: context.memory_pool().clone(), ration: limit / 3 }));
+        .with_memory_pool(Arc::new(CappedPool { pool: context.memory_pool().clone(), cap: limit / 3 }));
     let context = TaskContext::default()
         .with_session_config(context.session_config().clone().with_batch_size(rows_for(row_bytes)))
         .with_runtime(runtime.build_arc()?);

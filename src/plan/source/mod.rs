@@ -1,17 +1,18 @@
 //! What the names in `FROM` stand for: streams, tables, views and files.
 
-mod access;
+pub(super) mod access;
 mod csv;
 mod external_csv;
 mod files;
 mod lakehouse;
+mod old_versions;
 mod parquet;
 mod pruning;
 mod scan;
 mod selector;
 mod slices;
 mod stream;
-mod system;
+pub(super) mod system;
 mod text;
 
 use std::collections::BTreeSet;
@@ -37,6 +38,7 @@ use crate::sql::{Name, Query, parse_query};
 use crate::store::{Relation, Table, View};
 pub(crate) use access::FileAccess;
 pub(super) use csv::read_csv;
+pub(super) use old_versions::OpenVersions;
 pub(super) use pruning::{equalities, key_condition};
 pub(super) use slices::{Share, Slicing, is_portable, shares_of};
 pub(super) use stream::StreamTable;

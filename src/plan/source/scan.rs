@@ -1,10 +1,11 @@
-//! A source that reads in order, and blocks while it decodes on every core.
+//! Makes a node of a DataFusion plan from a reader that blocks, and counts the rows that it has decoded.
 
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -14,6 +15,9 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{TryStreamExt, stream};
 
 use crate::error::{Error, Result};
+use crate::plan::buffer_pool::Reservation;
+use crate::plan::read_ahead::ReadAhead;
+use crate::store::bytes_of;
 
 /// Each item is what one round of decoding gave.
 pub(super) type Batches = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
@@ -23,7 +27,7 @@ struct BlockingSource {
     start: Box<dyn Fn() -> Result<Batches> + Send + Sync>,
 }
 
-/// `rising` is a column that never falls and is never NULL.
+/// A scan that returns the batches of `start()` in their order. `rising` is a column that never falls and is never NULL.
 pub(super) fn ordered_scan(
     schema: SchemaRef,
     rising: Option<usize>,
@@ -48,19 +52,42 @@ impl PartitionStream for BlockingSource {
         &self.schema
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let started = ReadAhead::of(context.session_config()).and_then(|read_ahead| {
+            let memory = read_ahead.pool.reservation("the scan");
+            Ok(Rounds { batches: (self.start)()?, read_ahead, memory, last_bytes: 0 })
+        });
         // Each round is decoded while the one before it is in use, so that no core waits between the two.
-        let decode = |mut batches: Batches| tokio::task::spawn_blocking(|| (batches.next(), batches));
-        let started = stream::once(std::future::ready((self.start)())).map_ok(move |batches| {
-            stream::try_unfold(decode(batches), move |decoding| async move {
-                let (next, batches) = decoding.await?;
-                Ok::<_, Error>(
-                    next.transpose()?
-                        .map(|round| (stream::iter(round.into_iter().map(Ok::<_, Error>)), decode(batches))),
-                )
+        let rounds = stream::once(std::future::ready(started)).map_ok(|rounds| {
+            stream::try_unfold(SpawnedTask::spawn(rounds.next()), |decoding| async {
+                let (round, rounds) = decoding.await??;
+                let batches = round.map(|round| stream::iter(round.into_iter().map(Ok::<_, Error>)));
+                Ok::<_, Error>(batches.map(|batches| (batches, SpawnedTask::spawn(rounds.next()))))
             })
         });
-        let rounds = started.try_flatten();
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rounds.try_flatten().map_err(Error::into)))
+        let batches = rounds.try_flatten().try_flatten().map_err(Error::into);
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
+}
+
+/// A scan that is under way.
+struct Rounds {
+    batches: Batches,
+    read_ahead: Arc<ReadAhead>,
+    /// For the last two rounds.
+    memory: Reservation,
+    last_bytes: usize,
+}
+
+impl Rounds {
+    async fn next(mut self) -> Result<(Option<Vec<RecordBatch>>, Self)> {
+        let read_ahead = self.read_ahead.clone();
+        let decoding = read_ahead.decode(move || {
+            let round = self.batches.next().transpose()?;
+            let bytes = round.iter().flatten().map(bytes_of).sum();
+            self.memory.resize(std::mem::replace(&mut self.last_bytes, bytes) + bytes)?;
+            Ok((round, self))
+        });
+        decoding.await
     }
 }

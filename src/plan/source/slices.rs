@@ -1,4 +1,4 @@
-//! Cuts a source into *slices*, and deals those out to the workers that read them.
+//! Cuts a source into *slices*, and assigns those to the workers that read them.
 //!
 //! All rows of a slice sort before those of the next. So each can be put in order by itself, and a row's number in its
 //! slice tells its place among all. A source whose order is not known beforehand is one slice.
@@ -24,24 +24,22 @@ use crate::ingest::{FileOptions, Surveys};
 use crate::plan::time_role::TimeRole;
 use crate::store::{Key, KeyRange, PortableStream};
 
-/// Readers work at the same time only as far as their slices fit in the buffers between the workers.
+/// The usual size of a slice. Readers overlap only as far as their slices fit in the buffers between the workers.
 const SLICE_ROWS: u64 = 400_000;
 const SLICES_PER_READER: u64 = 4;
 
 /// The order that a source is wanted in.
 #[derive(Clone, Copy)]
 pub(in crate::plan) enum Slicing {
-    /// Its own.
+    /// Any order will do.
     Unordered,
     /// By a column of the scan, rising. If it `has_more_keys`, rows that tie in it must share a slice.
-    By {
-        column: usize,
-        has_more_keys: bool,
-    },
+    By { column: usize, has_more_keys: bool },
+    /// An order that the source is not known to have, so it is one slice.
     Otherwise,
 }
 
-/// The slices of one reader.
+/// The slices that one worker reads, in a form that can be sent to it.
 #[derive(Serialize, Deserialize)]
 pub(in crate::plan) struct Share {
     /// By slice: a number above those of all rows before it.
@@ -73,13 +71,13 @@ enum Source {
     },
 }
 
-/// Whether `scan` reads what a worker can.
+/// Whether a worker can read the source of `scan`.
 pub(in crate::plan) fn is_portable(scan: &LogicalPlan) -> bool {
     StreamTable::of(scan).is_some_and(|table| !table.has_only_late_rows)
         || provider_of(scan).is_some_and(|table| table.is::<ParquetTable>() || table.is::<TextTable>())
 }
 
-/// At least one, and at most one for each worker. This blocks.
+/// Divides a scan into at least one share, and at most one for each worker. This blocks.
 pub(in crate::plan) fn shares_of(scan: &LogicalPlan, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
     let table = provider_of(scan).ok_or_else(|| Error::internal("a source is not scanned"))?;
     if let Some(table) = table.downcast_ref::<StreamTable>() {
@@ -111,14 +109,19 @@ fn ends_of(rows: &[u64], can_end: impl Fn(usize) -> bool, workers: usize) -> Vec
     ends.chain([rows.len()]).collect()
 }
 
-/// In turn. Each slice comes with a bound on its rows.
-fn deal<T>(slices: Vec<(T, u64)>, workers: usize, source: impl Fn(Vec<T>) -> Result<Source>) -> Result<Vec<Share>> {
-    let (mut hands, mut number) = (Vec::from_iter((0..workers.min(slices.len())).map(|_| (Vec::new(), Vec::new()))), 0);
+/// Assigns the slices to the workers in turn. Each slice comes with an upper bound on its rows.
+fn round_robin<T>(
+    slices: Vec<(T, u64)>,
+    workers: usize,
+    source: impl Fn(Vec<T>) -> Result<Source>,
+) -> Result<Vec<Share>> {
+    let (mut assigned, mut number) =
+        (Vec::from_iter((0..workers.min(slices.len())).map(|_| (Vec::new(), Vec::new()))), 0);
     for (index, (slice, rows)) in slices.into_iter().enumerate() {
-        hands[index % workers].extend([(number, slice)]);
+        assigned[index % workers].extend([(number, slice)]);
         number += rows as i64;
     }
-    hands.into_iter().map(|(first_numbers, slices)| Ok(Share { first_numbers, source: source(slices)? })).collect()
+    assigned.into_iter().map(|(first_numbers, slices)| Ok(Share { first_numbers, source: source(slices)? })).collect()
 }
 
 fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
@@ -136,7 +139,7 @@ fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Ve
         let start = slices.partition_point(|(stretch, _)| stretch.through < first);
         slices[start..].iter_mut().take_while(|(stretch, _)| stretch.after < last).for_each(|(_, most)| *most += rows);
     }
-    deal(slices, workers, |slices| {
+    round_robin(slices, workers, |slices| {
         Ok(Source::Stream {
             portable: table.stream.to_portable(&slices)?.into(),
             columns: table.columns.clone(),
@@ -185,7 +188,7 @@ fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<
         };
         ((files[first..=last].to_vec(), group..group + end - start), rows[start..end].iter().sum())
     });
-    deal(slices.collect(), workers, |slices| {
+    round_robin(slices.collect(), workers, |slices| {
         Ok(Source::Parquet { schema: table.schema.clone(), wanted: table.wanted, slices })
     })
 }
@@ -198,18 +201,18 @@ fn check_same(is_same: bool, file: impl std::fmt::Display) -> Result<()> {
 }
 
 impl Share {
-    /// Each slice, with the number of its first row. This blocks, for as long as `patience` allows.
+    /// Opens each slice as a table, and returns it with the number of its first row. This blocks.
     pub fn open(
         self,
         surveys: &Surveys,
-        patience: &dyn Fn() -> Result<()>,
+        check_cancelled: &dyn Fn() -> Result<()>,
     ) -> Result<Vec<(i64, Arc<dyn TableProvider>)>> {
         let mut tables = Vec::<Arc<dyn TableProvider>>::new();
         match self.source {
             Source::Parquet { schema, wanted, slices } => {
                 for TableFile { location: file, size, .. } in slices.iter().flat_map(|(files, _)| files).dedup() {
                     let found = file.open().and_then(|file| Ok(file.size()?)).map_err(|error| error.within(file))?;
-                    check_same(found == *size, file).and_then(|()| patience())?;
+                    check_same(found == *size, file).and_then(|()| check_cancelled())?;
                 }
                 for (files, groups) in slices {
                     let (schema, files) = (schema.clone(), files.into());
@@ -228,8 +231,11 @@ impl Share {
                     check_same(found.len() == *size, path.display())?;
                 }
                 if let Some((first, _)) = files.first() {
-                    let text =
-                        surveys.open(files.iter().map(|(path, _)| path.clone()).collect(), *options, patience)?;
+                    let text = surveys.open(
+                        files.iter().map(|(path, _)| path.clone()).collect(),
+                        *options,
+                        check_cancelled,
+                    )?;
                     check_same(text.schema == schema, first.display())?;
                     tables.push(Arc::new(TextTable(text)));
                 }

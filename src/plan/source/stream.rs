@@ -2,21 +2,25 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 
+use super::old_versions::{OpenVersion, OpenVersions};
 use super::scan::ordered_scan;
 use super::{provider_of, pruning, rescan};
 use crate::error::Result;
 use crate::operator::{PACK_ROWS, slices_of};
 use crate::plan::Planner;
 use crate::plan::async_method::async_method;
+use crate::plan::read_ahead::{ReadAhead, Slot, copy_of_first};
 use crate::plan::time_role::TimeRole;
-use crate::store::{KeyRange, Selection, Stream, TimeColumn};
+use crate::store::{Chunk, KeyRange, Scan, Selection, Stream, TimeColumn, bytes_of};
 
+/// A stream as DataFusion sees it. Every scan returns the same rows, in the stream's order.
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct StreamTable {
     pub name: String,
@@ -25,21 +29,40 @@ pub(in crate::plan) struct StreamTable {
     pub width: usize,
     pub has_only_late_rows: bool,
     pub(super) stretch: KeyRange,
-    /// Of the stored schema.
+    /// The indexes of its columns in the stored schema.
     pub(super) columns: Vec<usize>,
     schema: SchemaRef,
+    _version: Option<Arc<OpenVersion>>,
 }
 
 impl StreamTable {
     pub fn new(planner: &Planner, name: &str, stream: &Arc<Stream>, shows_hidden: bool) -> Result<Self> {
         let width = planner.widths.get(name).copied().unwrap_or(stream.width());
         let columns = shown_columns(stream, width, shows_hidden);
-        Ok(Self { name: name.into(), width, ..Self::of_columns(stream.clone(), columns, KeyRange::ALL)? })
+        let version = match (&planner.memory, planner.state.base.config().get_extension::<OpenVersions>()) {
+            (Some(_), Some(versions)) => Some(versions.open(&planner.catalog, name, &planner.read_ahead()?.pool)?),
+            _ => None,
+        };
+        Ok(Self {
+            name: name.into(),
+            width,
+            _version: version,
+            ..Self::of_columns(stream.clone(), columns, KeyRange::ALL)?
+        })
     }
 
     pub(super) fn of_columns(stream: Arc<Stream>, columns: Vec<usize>, stretch: KeyRange) -> Result<Self> {
         let (width, schema) = (columns.len(), Arc::new(stream.stored_schema().project(&columns)?));
-        Ok(Self { name: String::new(), stream, width, has_only_late_rows: false, stretch, columns, schema })
+        Ok(Self {
+            name: String::new(),
+            stream,
+            width,
+            has_only_late_rows: false,
+            stretch,
+            columns,
+            schema,
+            _version: None,
+        })
     }
 
     pub fn late_rows(self) -> Self {
@@ -56,7 +79,7 @@ impl StreamTable {
         rescan(scan, Self { columns, schema, ..self })
     }
 
-    /// `None` is a column that is computed from others.
+    /// How the column `name` relates to the watermark. `None` stands for a column that is computed from others.
     pub fn time_role(&self, name: Option<&str>) -> TimeRole {
         let column = name.and_then(|name| self.stream.columns.schema().index_of(name).ok());
         match self.stream.definition() {
@@ -105,7 +128,7 @@ impl TableProvider for StreamTable {
 impl StreamTable {
     fn plan_scan<'a>(
         &'a self,
-        _: &'a dyn Session,
+        session: &'a dyn Session,
         projection: Option<&'a Vec<usize>>,
         filters: &'a [Expr],
         _: Option<usize>,
@@ -121,10 +144,54 @@ impl StreamTable {
                 selection.on_time = 0..0;
             }
             filters.iter().for_each(|filter| pruning::narrow(&mut selection, &self.stream, filter));
-            let stream = self.stream.clone();
+            let (table, read_ahead) = (self.clone(), ReadAhead::of(session.config())?);
             ordered_scan(Arc::new(self.schema.project(&projection)?), rising, move || {
-                Ok(Box::new(stream.scan(&selection)?.map(|chunk| Ok(slices_of(&[chunk?.rows], PACK_ROWS).collect()))))
+                let (table, unread, read_ahead) = (table.clone(), selection.clone(), read_ahead.clone());
+                let mut scan = ResumableScan { table, unread, decoded: read_ahead.slot(), read_ahead };
+                Ok(Box::new(std::iter::from_fn(move || scan.next_round().transpose())))
             })
         })
+    }
+}
+
+/// A scan that keeps its decoded blocks in the read-ahead cache, and starts again after its last row if it loses them.
+struct ResumableScan {
+    table: StreamTable,
+    unread: Selection,
+    read_ahead: Arc<ReadAhead>,
+    decoded: Slot<Decoded>,
+}
+
+struct Decoded {
+    scan: Scan,
+    /// A chunk of which only so many rows have been returned.
+    begun: Option<(Chunk, usize)>,
+}
+
+impl ResumableScan {
+    fn next_round(&mut self) -> Result<Option<Vec<RecordBatch>>> {
+        /// While memory is short, a round is a copy of this size, so that a reader who pauses keeps no block alive.
+        const SMALL_ROUND_BYTES: usize = 64 << 10;
+        /// A scan decodes a block on each thread, up to so many.
+        const MAX_BLOCKS_AHEAD: usize = 8;
+        let Decoded { mut scan, begun } = match self.decoded.take() {
+            Some(decoded) => decoded,
+            None => Decoded { scan: self.table.stream.scan(&self.unread)?, begun: None },
+        };
+        let (chunk, start) = match begun {
+            Some(begun) => begun,
+            None if let Some(chunk) = scan.next() => (chunk?, 0),
+            None => return Ok(None),
+        };
+        let mut rows = chunk.rows.slice(start, chunk.len() - start);
+        if self.read_ahead.pool.is_under_pressure() {
+            rows = copy_of_first(&rows, SMALL_ROUND_BYTES)?;
+        }
+        let end = start + rows.num_rows();
+        self.unread.after = chunk.key(end - 1);
+        let block_bytes = bytes_of(&chunk.rows) + chunk.len() * size_of_val(&self.unread.after);
+        let bytes = block_bytes * rayon::current_num_threads().min(MAX_BLOCKS_AHEAD);
+        self.decoded.put(Decoded { scan, begun: (end < chunk.len()).then_some((chunk, end)) }, bytes);
+        Ok(Some(slices_of(&[rows], PACK_ROWS).collect()))
     }
 }

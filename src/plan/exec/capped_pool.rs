@@ -8,14 +8,14 @@ use std::sync::Arc;
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 
-/// Lets no reservation in `pool` grow past `ration` bytes.
+/// Lets no reservation in `pool` grow past `cap` bytes.
 #[derive(Debug)]
-pub(super) struct Rationed {
+pub(super) struct CappedPool {
     pub pool: Arc<dyn MemoryPool>,
-    pub ration: usize,
+    pub cap: usize,
 }
 
-impl MemoryPool for Rationed {
+impl MemoryPool for CappedPool {
     fn name(&self) -> &str {
         self.pool.name()
     }
@@ -37,7 +37,7 @@ impl MemoryPool for Rationed {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        if reservation.size() + additional > self.ration {
+        if reservation.size() + additional > self.cap {
             return resources_err!("the rows are too large to be sorted within --memory-limit");
         }
         self.pool.try_grow(reservation, additional)
@@ -52,7 +52,7 @@ impl MemoryPool for Rationed {
     }
 }
 
-impl fmt::Display for Rationed {
+impl fmt::Display for CappedPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.pool.fmt(f)
     }

@@ -1,0 +1,163 @@
+//! Estimates the memory that a statement and its plan take, and refuses what would make one step of planning long.
+//!
+//! Syntax trees and plans are made by other libraries, which count nothing. The factors here come from the resident
+//! memory of long `IN` lists, arrays, `VALUES` lists and texts.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::StreamExt;
+use sqlparser::ast::{self, TableFactor, VisitorMut};
+
+use super::buffer_pool::Reservation;
+use super::read_ahead::ReadAhead;
+use crate::error::{Code, Error, Result};
+use crate::kernels::cancellation;
+use crate::sql;
+use crate::store::bytes_of;
+
+/// For a word, a value or a symbol, in the list of tokens and in two copies of the syntax tree.
+const TOKEN_BYTES: usize = 500;
+/// The tokenizer makes a token of each blank, which is dropped before parsing.
+const BLANK_BYTES: usize = 150;
+/// For a node of an expression, in each form that a plan goes through.
+const EXPRESSION_BYTES: usize = 700;
+/// For an expression that is not part of another. Binding wraps it in several nodes.
+const ROOT_BYTES: usize = 4_000;
+/// How many copies there are of a long text or another large value.
+const COPIES: usize = 6;
+
+/// As in PostgreSQL. Planning a select list takes time in the square of its length.
+const MAX_COLUMNS: usize = 1_664;
+
+/// The most that `text` takes from when it is parsed until it is planned. Fails if no statement can be so long.
+pub(crate) fn statement_bytes(text: &str) -> Result<usize> {
+    let size = sql::check_size(text)?;
+    Ok(size.tokens * TOKEN_BYTES + size.blanks * BLANK_BYTES + text.len() * COPIES)
+}
+
+pub(crate) fn check_columns(count: usize) -> Result<()> {
+    match count <= MAX_COLUMNS {
+        true => Ok(()),
+        false => Err(Code::LimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns"))),
+    }
+}
+
+/// Finds what binding the expressions of a syntax tree will take, and checks the length of its select lists.
+#[derive(Default)]
+pub(super) struct BindingCost {
+    pub bytes: usize,
+    depth: usize,
+    /// The depths of the expressions around the current query.
+    outer_depths: Vec<usize>,
+}
+
+impl VisitorMut for BindingCost {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
+        self.outer_depths.push(std::mem::take(&mut self.depth));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
+        self.depth = self.outer_depths.pop().unwrap_or_default();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        check_columns(select.projection.len()).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+
+    fn pre_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
+        self.bytes += if self.depth == 0 { ROOT_BYTES } else { EXPRESSION_BYTES };
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+/// Visits each expression of `plan`, and those of a view or a `WITH` query once for each use.
+fn for_each_expression(plan: &LogicalPlan, mut visit: impl FnMut(&Expr) -> Result<()>) -> Result<()> {
+    plan.apply_with_subqueries(|node| {
+        cancellation::check()?;
+        node.apply_expressions(|root| root.apply(|expr| Ok(visit(expr).map(|()| TreeNodeRecursion::Continue)?)))
+    })?;
+    Ok(())
+}
+
+/// Grows `memory` to what `plan` takes once each use of a view or a `WITH` query has become a copy of it.
+pub(super) fn reserve_for_plan(plan: &LogicalPlan, memory: &Reservation) -> Result<()> {
+    let mut bytes = 0;
+    for_each_expression(plan, |expr| {
+        bytes += EXPRESSION_BYTES + if let Expr::Literal(value, _) = expr { value.size() * COPIES } else { 0 };
+        memory.grow_to(bytes)
+    })
+}
+
+/// Runs all partitions of `plan` at once, and counts the batches that wait in them while the reader is slow.
+pub(super) fn execute_counted(
+    plan: Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+) -> Result<SendableRecordBatchStream> {
+    /// A batch with fewer rows is taken to be the last of its partition.
+    const FULL_BATCH_ROWS: usize = 1_024;
+    let is_split = plan.exists(|node| Ok(node.properties().partitioning.partition_count() > 1))?;
+    // Each partition holds one, and has one in the queue that merges them.
+    let waiting = if is_split { 2 * context.session_config().target_partitions() } else { 0 };
+    let memory = ReadAhead::of(context.session_config())?.pool.reservation("the result");
+    let rows = execute_stream(plan, context)?;
+    let schema = rows.schema();
+    let counted = rows.map(move |batch| -> datafusion::common::Result<_> {
+        let batch = batch?;
+        if batch.num_rows() >= FULL_BATCH_ROWS {
+            memory.grow_to(waiting * bytes_of(&batch))?;
+        }
+        Ok(batch)
+    });
+    Ok(Box::pin(RecordBatchStreamAdapter::new(schema, counted)))
+}
+
+/// Refuses a view or a `WITH` query that is both wide and large. For each column that is selected from one, DataFusion
+/// walks through its whole plan, and that cannot be interrupted.
+#[derive(Debug, Default)]
+pub(super) struct CheckEachRelation {
+    /// Whether the next relation is the one that this planner has handed back to DataFusion.
+    is_delegating: AtomicBool,
+}
+
+impl RelationPlanner for CheckEachRelation {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> datafusion::common::Result<RelationPlanning> {
+        const MAX_VISITS: usize = 20_000_000;
+        cancellation::check()?;
+        if !matches!(relation, TableFactor::Table { args: None, .. }) || self.is_delegating.fetch_not(Relaxed) {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
+        let (plan, mut visits) = (context.plan(relation)?, 0);
+        for_each_expression(&plan, |_| {
+            visits += plan.schema().fields().len();
+            match visits <= MAX_VISITS {
+                true => Ok(()),
+                false => Err(Code::LimitExceeded.error(format!(
+                    "the columns of a view or a WITH query, times the terms of its expressions, can be at most {MAX_VISITS}"
+                ))),
+            }
+        })?;
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
+    }
+}
