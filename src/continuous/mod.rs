@@ -19,6 +19,7 @@ mod runner;
 mod scheduler;
 mod shared_scan;
 mod status;
+mod stream_reader;
 mod subscription;
 mod supervisor;
 mod tables;
@@ -28,7 +29,8 @@ mod upgrade;
 pub(crate) use definition::{Origin, define};
 pub(crate) use errors::error_stream;
 pub(crate) use status::Report;
-pub(crate) use subscription::{Place, Ready, Subscription};
+pub(crate) use stream_reader::Place;
+pub(crate) use subscription::{Ready, Subscription};
 pub(crate) use supervisor::Supervisor;
 pub(crate) use upgrade::keep_stored_columns;
 #[cfg(test)]

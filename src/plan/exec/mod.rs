@@ -1,12 +1,12 @@
 //! Runs the operators from DataFusion's physical plan, for one-time queries.
 
 mod batches;
+mod capped_pool;
 mod correlate;
 mod driver;
 mod given;
 mod operator;
 mod planner;
-mod rationed;
 mod sample;
 mod sort;
 
