@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -97,11 +97,15 @@ fn for_each_expression(plan: &LogicalPlan, mut visit: impl FnMut(&Expr) -> Resul
     Ok(())
 }
 
+fn literal_bytes(expr: &Expr) -> usize {
+    if let Expr::Literal(value, _) = expr { value.size() } else { 0 }
+}
+
 /// Grows `memory` to what `plan` takes once each use of a view or a `WITH` query has become a copy of it.
 pub(super) fn reserve_for_plan(plan: &LogicalPlan, memory: &Reservation) -> Result<()> {
     let mut bytes = 0;
     for_each_expression(plan, |expr| {
-        bytes += EXPRESSION_BYTES + if let Expr::Literal(value, _) = expr { value.size() * COPIES } else { 0 };
+        bytes += EXPRESSION_BYTES + literal_bytes(expr) * COPIES;
         memory.grow_to(bytes)
     })
 }
@@ -131,10 +135,20 @@ pub(super) fn execute_counted(
 
 /// Refuses a view or a `WITH` query that is both wide and large. For each column that is selected from one, DataFusion
 /// walks through its whole plan, and that cannot be interrupted.
-#[derive(Debug, Default)]
+///
+/// It also counts each use of one, since binding the query around it can copy its plan.
+#[derive(Debug)]
 pub(super) struct CheckEachRelation {
+    memory: Option<Arc<Reservation>>,
+    copied_bytes: AtomicUsize,
     /// Whether the next relation is the one that this planner has handed back to DataFusion.
     is_delegating: AtomicBool,
+}
+
+impl CheckEachRelation {
+    pub fn new(memory: Option<Arc<Reservation>>) -> Self {
+        Self { memory, copied_bytes: AtomicUsize::new(0), is_delegating: AtomicBool::new(false) }
+    }
 }
 
 impl RelationPlanner for CheckEachRelation {
@@ -149,7 +163,10 @@ impl RelationPlanner for CheckEachRelation {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
         let (plan, mut visits) = (context.plan(relation)?, 0);
-        for_each_expression(&plan, |_| {
+        for_each_expression(&plan, |expr| {
+            let bytes = 2 * (size_of::<Expr>() + literal_bytes(expr));
+            let copied = self.copied_bytes.fetch_add(bytes, Relaxed) + bytes;
+            self.memory.iter().try_for_each(|memory| memory.grow_to(copied))?;
             visits += plan.schema().fields().len();
             match visits <= MAX_VISITS {
                 true => Ok(()),

@@ -150,7 +150,7 @@ impl Planner {
         query.visit(&mut reshape::Reshape::new(&state, missing))?;
         cancellation::check()?;
         query.visit(&mut Desugar::new(&state))?;
-        state.register_relation_planner(Arc::new(footprint::CheckEachRelation::default()))?;
+        state.register_relation_planner(Arc::new(footprint::CheckEachRelation::new(self.memory.clone())))?;
         state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone(), missing)))?;
         loop {
             cancellation::check()?;
