@@ -9,9 +9,9 @@ use arrow::datatypes::{DataType, Field};
 use super::shared_scan::{Demand, Offer};
 use crate::error::{Error, Result};
 use crate::operator::{Delta, Handoff, Probed, SourceView, Watermark, known_at, with_known};
-use crate::plan::{RowCondition, StreamRead};
+use crate::plan::{RowCondition, StreamRead, copy_of_first};
 use crate::store::{
-    Chunk, History, Input, Key, Lease, POSITION, Progress, Scan, Selection, Store, Stream, Target, TimeWaiter,
+    Chunk, History, Input, Key, Lease, POSITION, Progress, Scan, Selection, Store, Stream, Target, TimeWaiter, bytes_of,
 };
 use crate::types::time::{END, Time};
 
@@ -179,7 +179,10 @@ impl Feed {
             let positions: ArrayRef = Arc::new(Int64Array::new(positions, None));
             let position = Field::new(POSITION, DataType::Int64, true);
             let fields = [position.into()].into_iter().chain(rows.schema_ref().fields().iter().cloned()).collect();
-            known_at(&with_known(&fields), [positions].into_iter().chain(rows.columns().iter().cloned()), times)
+            let rows = known_at(&with_known(&fields), [positions].into_iter().chain(rows.columns().iter().cloned()), times)?;
+            // A step can be long, and a small slice would keep its whole block in memory meanwhile, uncounted.
+            let pins_more = rows.get_array_memory_size() > 4 * bytes_of(&rows) + (64 << 10);
+            if pins_more { copy_of_first(&rows, bytes_of(&rows).max(1)) } else { Ok(rows) }
         };
         Ok(Some(Delta { rows: chunks.into_iter().map(batch).collect::<Result<_>>()?, watermark, has_more: false }))
     }

@@ -123,7 +123,7 @@ fn read_query(pipeline: &mut Pipeline, next: &mut i64, catalog: &Catalog, schema
     while pipeline.has_work(catalog)? {
         let bytes = (pipeline.resources.free_memory() / 256).clamp(64 << 10, 16 << 20);
         if !pipeline.is_in_step() {
-            pipeline.begin_step(catalog, &pipeline.goal(catalog)?, StepSize { rows: usize::MAX, bytes })?;
+            pipeline.begin_step(catalog, &pipeline.goal(catalog)?, StepSize { rows: bytes / 64, bytes })?;
         }
         if let Some(rows) = pipeline.poll(catalog, Budget::UNLIMITED.with_bytes(bytes / 4), OnError::Fail)? {
             pipeline.rest();

@@ -96,6 +96,11 @@ impl Supervisor {
         Ok(Self { _scheduler: scheduler, _dispatcher: dispatcher, tasks, saving: Mutex::default() })
     }
 
+    /// Moves on to the current catalog at once. The one that it has seen last keeps that one's files from being deleted.
+    pub fn release_old_catalog(&self) {
+        self.tasks.dispatch();
+    }
+
     /// Saves the state of each query that has moved on, for a checkpoint. This blocks.
     pub fn snapshots(&self) -> Result<Snapshots> {
         let _alone = self.saving.lock();

@@ -24,7 +24,7 @@ pub(super) async fn checkpoint(store: Arc<Store>, queries: Arc<Supervisor>, exte
             }
             outcome => outcome,
         };
-        store.checkpoint_to(extent, &snapshots?)
+        store.checkpoint_to(extent, &snapshots?).map(|()| queries.release_old_catalog())
     };
     spawn_blocking(saving).await?
 }

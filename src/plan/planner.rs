@@ -14,7 +14,7 @@ use super::read_ahead::ReadAhead;
 use super::source::access::FileAccess;
 use super::source::system::System;
 use super::state::StatementState;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::expr::ExpressionPlanner;
 use crate::operator::ResultCache;
 use crate::pattern::Engine;
@@ -113,7 +113,3 @@ impl Planner {
     }
 }
 
-/// Says why a query cannot be continuous, and what to write instead.
-pub(super) fn refuse(what: &str, hint: &str) -> Error {
-    Code::Unsupported.error(format!("a continuous query cannot {what}")).with_hint(hint)
-}

@@ -205,7 +205,8 @@ impl Matcher {
 
     pub fn add_to(&self, stats: &mut Stats) {
         let (shards, workspaces) = (&self.shards.all, self.workspaces.lock());
-        stats.bytes += self.plan().bytes() + self.merge.bytes + shards.iter().map(Shard::bytes).sum::<usize>();
+        stats.program_bytes += self.plan().bytes();
+        stats.bytes += self.merge.bytes + shards.iter().map(Shard::bytes).sum::<usize>();
         stats.bytes +=
             workspaces.iter().filter_map(|used| used.accepted.as_ref()).map(AcceptedRows::bytes).sum::<usize>();
         stats.bytes += bytes_in(&self.shards.packed) + self.round.as_ref().map_or(0, |round| bytes_in(&round.batches));

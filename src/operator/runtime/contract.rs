@@ -57,6 +57,8 @@ pub(crate) trait Operator: Send {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stats {
     pub bytes: usize,
+    /// What compiled patterns take. It counts towards the memory limit, but is no state.
+    pub program_bytes: usize,
     pub open_attempts: usize,
     /// Rows that wait for a watermark to move past them.
     pub held_rows: usize,

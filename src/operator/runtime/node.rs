@@ -90,7 +90,7 @@ impl Node {
         }
         let (mut output, mut stats) = (self.operator.poll(budget)?, Stats::default());
         self.operator.add_to(&mut stats);
-        self.memory.try_resize(stats.bytes).map_err(|_| self.operator.out_of_memory())?;
+        self.memory.try_resize(stats.bytes + stats.program_bytes).map_err(|_| self.operator.out_of_memory())?;
         self.is_busy = output.has_more;
         self.has_work = self.is_busy || self.has_busy_input();
         self.watermark = Watermark { time: output.watermark.time.max(self.watermark.time), ..output.watermark };
