@@ -372,6 +372,7 @@ async fn legacy_encodings_are_detected() {
     for (encoding, text) in [
         (encoding_rs::WINDOWS_1251, "Оплата товаров и услуг"),
         (encoding_rs::WINDOWS_1250, "Příliš žluťoučký kůň"),
+        (encoding_rs::WINDOWS_1254, "İstanbul şubesi ödeme açıklaması Muğla"),
         (encoding_rs::WINDOWS_1252, "Überweisung für Müller"),
         (encoding_rs::SHIFT_JIS, "東京証券取引所のデータ"),
         (encoding_rs::GBK, "上海证券交易所的数据"),

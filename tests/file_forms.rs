@@ -274,6 +274,8 @@ async fn nothing_is_taken_for_what_it_is_not() {
             "timestamp_format => ['%d/%m/%Y', '%d/%m/%Y %I:%M %p']",
             Ok("2026-02-01|2026-03-01 13:00:00"),
         ),
+        ("d,created\n01/02/2026,20260131\n", "timestamp_format => '%d/%m/%Y'", Ok("2026-02-01|20260131")),
+        ("d\n20260131\n", "timestamp_format => '%d%m%Y', types => ['DATE']", Err("20260131")),
         ("a;b\n192.168.100.200;+4915112345678\n", "header => true", Ok("192.168.100.200|+4915112345678")),
         ("update_count,runtime_ms\n1234567890,400000000\n", "", Ok("1234567890|400000000")),
         ("ts,volume\n1767225600,500000000\n", "epoch_unit => 's'", Ok("2026-01-01 00:00:00|500000000")),

@@ -431,3 +431,38 @@ async fn subscribers_that_do_not_read_take_little_and_miss_nothing() {
         assert_eq!(lines.map_ok(position).try_collect::<Vec<_>>().await.unwrap(), (1..=20_000).collect_vec());
     }
 }
+
+#[tokio::test]
+async fn computed_values_are_limited_by_the_memory_limit() {
+    let server = Server::with(&["--memory-limit", "256MB"]);
+    let client = server.connect().await;
+    for (start, doubled) in [
+        ("repeat('x', n)", "v || v"),
+        ("repeat('x', n)", "concat(v, v)"),
+        ("repeat('x', n)", "replace(v, left(v, 100000), left(v, 100000) || left(v, 100000))"),
+        ("repeat('x', n)", "ARRAY[v, v]::TEXT"),
+        ("repeat('x', n)", "json_build_array(v, v)::TEXT"),
+        ("ARRAY[repeat('x', n)]", "array_cat(v, v)"),
+        ("ARRAY[repeat('x', n)]", "array_concat(v, v)"),
+    ] {
+        let first = format!("SELECT {start} AS v FROM (SELECT 10000000 + value AS n FROM range(1)) AS t");
+        let doubling = (0..8).fold(first, |inner, _| format!("SELECT {doubled} AS v FROM ({inner} LIMIT 1) AS t"));
+        refuses(&client, &doubling, "at most 32 MB under this --memory-limit").await;
+    }
+    for many in [
+        "repeat('x', 1000000 + value)",
+        "repeat('x', 1000000)",
+        "CASE WHEN value > 0 THEN repeat('x', 1000000) END",
+        "substr(repeat('x', 1000000), value)",
+        "greatest(value::TEXT, repeat('x', 1000000))",
+        "value::CHAR(1000000)",
+        "string_agg(repeat('x', 1000000), '')",
+        "array_agg(repeat('x', 1000000))",
+    ] {
+        refuses(&client, &format!("SELECT {many} FROM range(10000)"), "at most 32 MB under this --memory-limit").await;
+    }
+    let few = "SELECT length(string_agg(repeat('x', 1000000), '')) FROM range(10)";
+    assert_eq!(client.run(few).await, ["10000000"]);
+    let export = "COPY (SELECT repeat('x', 20000 + value)::BYTEA AS b FROM range(1000)) TO 'bytes.csv'";
+    refuses(&client, export, "at most 32 MB under this --memory-limit").await;
+}

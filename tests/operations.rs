@@ -97,3 +97,17 @@ async fn the_socket_of_a_client_is_kept_alive() {
     tokio::time::sleep(std::time::Duration::from_millis(500)).await;
     assert!(std::fs::read_to_string("/proc/net/tcp").unwrap().lines().any(has_timer));
 }
+
+#[test]
+fn a_slow_or_oversized_request_is_cut_off() {
+    let server = Server::with(&["--metrics-listen", "127.0.0.1:0", "--login-timeout", "1"]);
+    for (sent, status) in [(String::new(), ""), ("x".repeat(20_000), "HTTP/1.1 431")] {
+        let mut socket = std::net::TcpStream::connect(("127.0.0.1", server.metrics_port.unwrap())).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        socket.write_all(format!("GET /health HTTP/1.1\r\nCookie: {sent}").as_bytes()).unwrap();
+        let mut response = [0; 12];
+        let length = socket.read(&mut response).unwrap();
+        assert_eq!(&response[..length], status.as_bytes());
+    }
+    assert!(request(&server, "HEAD /health").ends_with("\r\n\r\n"));
+}

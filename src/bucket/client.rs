@@ -20,7 +20,7 @@ use crate::error::{Code, Result};
 /// How many small requests are under way at once.
 pub(super) const CONCURRENCY: usize = 16;
 
-/// It keeps its connections and its temporary keys.
+/// The client of one bucket. It is shared, so that its connections and its temporary keys are reused.
 #[derive(Debug)]
 pub(super) struct Client {
     pub store: AmazonS3,
@@ -35,7 +35,7 @@ impl Client {
         use ClientConfigKey::{AllowHttp, AllowInvalidCertificates, ConnectTimeout, ProxyUrl, Timeout};
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_http_connector(Connector);
         let refuse = |reason: &str| Code::InvalidParameter.error(format!("the AWS_ variables: {reason}"));
-        // The client would panic as it signs a request.
+        // These values go into headers. The library would panic on any other character when it signs a request.
         let headers = [AccessKeyId, Token, Region].into_iter().filter_map(|key| builder.get_config_value(&key));
         if !headers.collect::<String>().chars().all(|next| next.is_ascii_graphic()) {
             return Err(refuse(
@@ -56,9 +56,9 @@ impl Client {
         let given = [AllowHttp, AllowInvalidCertificates, ConnectTimeout, ProxyUrl, Timeout].into_iter();
         let given = given.filter_map(|key| Some((key, builder.get_config_value(&Client(key))?)));
         let options = given.fold(ClientOptions::new(), |options, (key, value)| options.with_config(key, value));
-        // By its own `RetryConfig`, the client repeats a request after a lost connection, a timeout or a 5xx, for three
-        // minutes. Callers here try again by themselves, and a client should hear of an outage sooner. The pauses add up
-        // to the second after which a store that limits the writes to a key takes the next.
+        // By default the library retries for three minutes after a lost connection, a timeout or a 5xx. Callers here
+        // retry by themselves, and a client should hear of an outage sooner. The pauses add up to more than a second,
+        // after which a store that limits the writes to a key accepts the next.
         let backoff = BackoffConfig { init_backoff: Duration::from_millis(250), ..BackoffConfig::default() };
         let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(15), backoff };
         let store = builder.with_retry(retry).build().map_err(|error| refuse(&error.to_string()))?;
@@ -86,7 +86,8 @@ impl Client {
         outcome
     }
 
-    /// An upload mostly fails because the store is down, so its abort may have to wait for a later call.
+    /// Aborts the uploads that have failed. An upload mostly fails because the store is down, so its abort may fail
+    /// too, and is then tried again by a later call.
     pub async fn abort_unfinished(&self) {
         let unfinished = std::mem::take(&mut *self.unfinished.lock());
         for (key, id) in unfinished {
@@ -99,7 +100,7 @@ impl Client {
         }
     }
 
-    /// An object that is not there is no error.
+    /// Deletes objects. A missing object is no error.
     pub async fn delete(&self, keys: Vec<Path>) -> object_store::Result<()> {
         let in_bulk = self.store.delete_stream(stream::iter(keys.clone()).map(Ok).boxed()).map_ok(drop);
         if in_bulk.try_collect::<()>().await.is_ok() {

@@ -16,9 +16,10 @@ use object_store::{ClientConfigKey, ClientOptions};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-/// An upload makes progress each time that the socket takes this much.
+/// An upload is sent in pieces of this size, and each piece that the socket accepts counts as progress.
 const PIECE_BYTES: usize = 64 << 10;
 
+/// Makes the HTTP clients that `object_store` sends its requests through.
 #[derive(Debug)]
 pub(super) struct Connector;
 
@@ -36,23 +37,25 @@ impl HttpConnector for Connector {
             if let Some(proxy) = value(ClientConfigKey::ProxyUrl) {
                 builder = builder.proxy(reqwest::Proxy::all(proxy)?);
             }
-            Ok(HttpClient::new(Service { client: builder.build()?, patience: length(ClientConfigKey::Timeout)? }))
+            Ok(HttpClient::new(Service { client: builder.build()?, stall_timeout: length(ClientConfigKey::Timeout)? }))
         };
         connect().map_err(|source| object_store::Error::Generic { store: "HTTP", source })
     }
 }
 
+/// An HTTP client whose timeout starts again whenever bytes move.
 #[derive(Debug)]
 struct Service {
     client: reqwest::Client,
-    /// How long no byte may move.
-    patience: Duration,
+    /// How long a transfer may go without moving a byte.
+    stall_timeout: Duration,
 }
 
 #[async_trait]
 impl HttpService for Service {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let ((head, body), progress, patience) = (request.into_parts(), Arc::new(Notify::new()), self.patience);
+        let ((head, body), progress, stall_timeout) =
+            (request.into_parts(), Arc::new(Notify::new()), self.stall_timeout);
         let mut request = self.client.request(head.method, head.uri.to_string()).headers(head.headers);
         if let Some(short) = body.as_bytes() {
             request = request.body(short.clone());
@@ -61,15 +64,15 @@ impl HttpService for Service {
             let pieces = body.into_data_stream().map_ok(pieces_of).try_flatten().inspect(move |_| moved.notify_one());
             request = request.body(reqwest::Body::wrap_stream(pieces));
         }
-        let stall = async { while timeout(patience, progress.notified()).await.is_ok() {} };
+        let stall = async { while timeout(stall_timeout, progress.notified()).await.is_ok() {} };
         let response = tokio::select! {
-            // Every request here is safe to repeat, which is what this kind says.
+            // `object_store` retries an error of the kind `Request`. Every request here is safe to repeat.
             response = request.send() => response.map_err(|error| HttpError::new(HttpErrorKind::Request, error.without_url()))?,
-            () = stall => return Err(stalled(patience)),
+            () = stall => return Err(stalled(stall_timeout)),
         };
         let (head, body) = http::Response::<reqwest::Body>::from(response).into_parts();
         let frames = stream::try_unfold(body, move |mut body| async move {
-            let frame = timeout(patience, body.frame()).await.map_err(|_| stalled(patience))?.transpose();
+            let frame = timeout(stall_timeout, body.frame()).await.map_err(|_| stalled(stall_timeout))?.transpose();
             let frame = frame.map_err(|error| HttpError::new(HttpErrorKind::Interrupted, error.without_url()))?;
             Ok(frame.map(|frame| (frame, body)))
         });
@@ -83,7 +86,7 @@ fn pieces_of(mut bytes: Bytes) -> impl futures::Stream<Item = Result<Bytes, Http
     }))
 }
 
-fn stalled(patience: Duration) -> HttpError {
-    let message = format!("no byte has moved for {}", humantime::format_duration(patience));
+fn stalled(stall_timeout: Duration) -> HttpError {
+    let message = format!("no byte has moved for {}", humantime::format_duration(stall_timeout));
     HttpError::new(HttpErrorKind::Timeout, io::Error::new(io::ErrorKind::TimedOut, message))
 }

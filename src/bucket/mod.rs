@@ -1,4 +1,4 @@
-//! S3-compatible storage, for callers that block.
+//! A blocking interface to S3-compatible object storage.
 
 mod client;
 mod http;
@@ -25,15 +25,16 @@ pub(crate) const SCHEME: &str = "s3://";
 /// multipart upload limits" in its user guide.
 const PART_BYTES: u64 = 32 << 20;
 const MAX_PARTS: u64 = 10_000;
-const NOTE_PATIENCE: Duration = Duration::from_secs(5);
+const NOTE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Its own threads, so that a caller may block any other.
+/// The runtime for all requests. It has threads of its own, so a caller can block a thread of any other runtime.
 static RUNTIME: LazyLock<io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).thread_name("bucket").enable_all().build());
-/// By bucket.
+/// The client of each bucket, by its name.
 static CLIENTS: LazyLock<Mutex<HashMap<String, Arc<Client>>>> = LazyLock::new(Mutex::default);
 
-/// An object, or the prefix of some.
+/// The address of an object, or of a prefix, with the client of its bucket. Its methods block until the store has
+/// answered.
 #[derive(Clone, Debug)]
 pub(crate) struct Object {
     client: Arc<Client>,
@@ -41,7 +42,8 @@ pub(crate) struct Object {
     key: Path,
 }
 
-/// A short text, as one version of an object has it.
+/// The text of a small object, with the version that was read. [`Object::replace_note`] replaces it only if it is still
+/// that version.
 pub(crate) struct Note {
     pub text: String,
     version: UpdateVersion,
@@ -54,7 +56,7 @@ impl fmt::Display for Object {
 }
 
 impl Object {
-    /// Nothing is asked of the store yet.
+    /// Parses an address such as `s3://bucket/prefix`. This sends no request.
     pub fn at(address: &str) -> Result<Self> {
         let malformed = || Code::InvalidParameter.error("an address in object storage is written s3://bucket/prefix");
         let rest = address.strip_prefix(SCHEME).ok_or_else(malformed)?;
@@ -78,12 +80,12 @@ impl Object {
         self.request(|Self { client, key, .. }| async move { Ok(client.store.head(&key).await?.size) })
     }
 
-    /// Ranges that lie close together take one request.
+    /// Reads ranges of the object. Ranges that lie close together share a request.
     pub fn read(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         self.request(|Self { client, key, .. }| async move { client.store.get_ranges(&key, &ranges).await })
     }
 
-    /// One range of each of some objects, in order. The requests go side by side.
+    /// Reads one range of each of some objects. The requests run concurrently, and the results are in order.
     pub fn read_each(parts: Vec<(Self, Range<u64>)>) -> Result<Vec<Bytes>> {
         let Some((any, _)) = parts.first().cloned() else { return Ok(Vec::new()) };
         let read = |(Self { client, key, .. }, range): (Self, Range<u64>)| async move {
@@ -92,7 +94,7 @@ impl Object {
         any.request(|_| stream::iter(Vec::from_iter(parts.into_iter().map(read))).buffered(CONCURRENCY).try_collect())
     }
 
-    /// The objects below it, each with the rest of its key and its size. The client follows the pages of a listing.
+    /// Lists the objects below this prefix, each with the rest of its key and its size.
     pub fn list(&self) -> Result<Vec<(String, u64)>> {
         let found: Vec<_> = self.request(|Self { client, key, .. }| client.store.list(Some(&key)).try_collect())?;
         let below = found.iter().filter_map(|object| {
@@ -102,8 +104,10 @@ impl Object {
         Ok(below.collect())
     }
 
-    /// The object appears whole or not at all, and every later request sees it, by "Amazon S3 data consistency
-    /// model" in the user guide. After an error it may be there nonetheless.
+    /// Uploads `size` bytes, which `read` supplies by offset and length.
+    ///
+    /// The object appears whole or not at all, and every later request sees it, by "Amazon S3 data consistency model"
+    /// in the user guide. After an error, the object may exist nonetheless.
     pub fn write(&self, size: u64, read: impl Fn(u64, usize) -> io::Result<Vec<u8>> + Send + 'static) -> Result<()> {
         let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
         let part = move |offset: u64| {
@@ -120,23 +124,24 @@ impl Object {
         })
     }
 
-    /// `None` if there is no such object.
+    /// Reads a small object with its version. Returns `None` if there is no such object.
     pub fn note(&self) -> Result<Option<Note>> {
         let read = async |Self { client, key, .. }| {
             let found = client.store.get(&key).await?;
             let version = UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
             Ok(Note { text: String::from_utf8_lossy(&found.bytes().await?).into(), version })
         };
-        match self.request(|own| async move { tokio::time::timeout(NOTE_PATIENCE, read(own)).await.ok().transpose() }) {
+        match self.request(|own| async move { tokio::time::timeout(NOTE_TIMEOUT, read(own)).await.ok().transpose() }) {
             Ok(None) => Err(Code::Unavailable.error("the object store does not answer")),
             Err(error) if error.code() == Code::UndefinedFile => Ok(None),
             note => note,
         }
     }
 
-    /// Does nothing unless the object is still `old`, by "How to prevent object overwrites with conditional writes" in
-    /// the user guide. A request that is repeated can lose against itself, so only reading tells who has won. Returns
-    /// the note that is there afterwards.
+    /// Replaces the object by `text`, only if it is still `old`, and returns what is there afterwards.
+    ///
+    /// This is a conditional write, by "How to prevent object overwrites with conditional writes" in the user guide. A
+    /// retried request can fail because its first attempt succeeded, so only reading the object tells who has won.
     pub fn replace_note(&self, old: Option<Note>, text: &str) -> Result<Option<Note>> {
         use object_store::Error::{AlreadyExists, Generic, NotImplemented, Precondition};
         let (before, text) = (old.as_ref().map(|old| old.text.clone()), text.to_owned());
@@ -158,7 +163,7 @@ impl Object {
         }
     }
 
-    /// Deletes these objects below it. One that is not there is no error.
+    /// Deletes the objects at `paths` below this prefix. A missing object is no error.
     pub fn remove(&self, paths: &[String]) -> Result<()> {
         let keys = paths.iter().map(|path| Ok(self.join(path)?.key)).collect::<Result<Vec<_>>>()?;
         self.request(|Self { client, .. }| async move { client.delete(keys).await })

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
 
-/// The bindings have no name for it.
+/// mimalloc's option `purge_delay`, which the bindings have no name for.
 const PURGE_DELAY_OPTION: mi_option_t = 15;
 const PURGE_DELAY: Duration = Duration::from_millis(100);
 const IDLE_PURGE_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(super) fn keep_lean() {
+pub(super) fn return_memory_promptly() {
     // SAFETY: it takes no pointer, and changes only the size of the pages that the kernel gives from now on.
     #[cfg(target_os = "linux")]
     unsafe {

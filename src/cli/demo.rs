@@ -62,7 +62,7 @@ async fn load(session: &mut Session, years: &[(i32, RecordBatch)]) -> Result<()>
     session.settle().await
 }
 
-/// For `reprise serve --demo`.
+/// Loads the rates for `reprise serve --demo`, unless their stream exists.
 pub(super) async fn preload(database: Arc<Database>) -> Result<()> {
     let session = &mut Session::new(database);
     match session.run_script(STREAM).await {
@@ -105,7 +105,7 @@ pub(super) async fn show(database: Arc<Database>) -> Result<()> {
     print("Next: run `reprise serve --demo`, and connect with `psql -h 127.0.0.1 -p 5433`.\n").await
 }
 
-/// How many alerts there are, and the largest.
+/// Describes a batch of alerts by their number and the largest of them.
 fn summary(alerts: &RecordBatch) -> Result<String> {
     let column =
         |name| alerts.column_by_name(name).ok_or_else(|| Error::internal(format!("the alerts have no {name}")));

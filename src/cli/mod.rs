@@ -7,21 +7,23 @@ mod plot;
 mod progress;
 mod remote;
 mod replay;
+mod resources;
 mod script;
 mod serve;
+mod signals;
 mod tls;
 mod worker;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 use tracing_subscriber::EnvFilter;
 
-use crate::database::{Config, Database, FileAccess, STACK_BYTES};
+use crate::database::{FileAccess, STACK_BYTES};
 use crate::error::Result;
 use output::Format;
+use resources::Resources;
 use script::Input;
 
 const EXAMPLES: &str = "\
@@ -31,8 +33,6 @@ Examples:
   reprise serve --demo       and then: psql -h 127.0.0.1 -p 5433
 
 REPRISE_LOG=info, or debug, logs more to standard error.";
-const SIZE_HINT: &str = "write a size such as 512MB or 2GB";
-
 /// Finds patterns in event streams: one MATCH_RECOGNIZE query for history and for live events.
 #[derive(Parser)]
 #[command(name = "reprise", version, after_help = EXAMPLES)]
@@ -71,55 +71,11 @@ struct Sql {
     resources: Resources,
 }
 
-#[derive(Args, Default)]
-struct Resources {
-    /// How many threads run queries [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
-    /// How much memory the database may use, such as 512MB [default: 4GB, or half of a container's limit]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    memory_limit: Option<usize>,
-    /// How much of that the result cache of correlations may use, up to half [default: a sixteenth]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size_or_zero)]
-    cache_size: Option<usize>,
-    /// The workers to spread one-time queries over
-    #[arg(long, value_name = "ADDR,…", value_delimiter = ',')]
-    workers: Vec<String>,
-}
-
-impl Resources {
-    fn config(&self, data: Option<PathBuf>) -> Config {
-        let Self { threads, memory_limit, cache_size, .. } = *self;
-        let (threads, workers) = (threads.map(usize::from), self.workers.clone());
-        Config { data, threads, memory_limit, cache_size, workers, ..Config::default() }
-    }
-
-    fn open(&self, data: Option<PathBuf>, files: FileAccess) -> Result<Arc<Database>> {
-        Database::open(self.config(data), files)
-    }
-}
-
-fn parse_size(text: &str) -> Result<usize, String> {
-    Some(parse_size_or_zero(text)?).filter(|&size| size > 0).ok_or_else(|| SIZE_HINT.into())
-}
-
-/// As in PostgreSQL, a kilobyte is 1,024 bytes.
-fn parse_size_or_zero(text: &str) -> Result<usize, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_uppercase();
-    let power =
-        ["", "K", "M", "G", "T"].iter().position(|prefix| *prefix == unit.trim_end_matches('B').trim_end_matches('I'));
-    match (number.trim().parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number >= 0.0 => Ok((number * 1024_f64.powi(power as i32)) as usize),
-        _ => Err(SIZE_HINT.into()),
-    }
-}
-
 /// Runs the `reprise` program with the arguments of this process.
 pub fn run_command_line() -> ExitCode {
     let matches = Command::command().get_matches();
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    // What libraries log can quote rows and statements.
+    // By default only reprise's own warnings are logged, because what libraries log can quote rows and statements.
     let filter = EnvFilter::try_from_env("REPRISE_LOG").unwrap_or_else(|_| EnvFilter::new("reprise=warn"));
     _ = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false).try_init();
     match run(command, matches) {
@@ -133,7 +89,8 @@ pub fn run_command_line() -> ExitCode {
 
 fn run(command: Command, matches: ArgMatches) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
-    // On a thread of the runtime, since the main thread's stack is too small to parse the deepest statements.
+    // The command runs on a thread of the runtime, since the main thread's stack is too small to parse the deepest
+    // statements.
     let running = runtime.spawn(async move {
         match command {
             Command::Demo => demo::show(Resources::default().open(None, FileAccess::Nowhere)?).await,

@@ -35,7 +35,7 @@ pub(super) enum Format {
 /// A table is printed in parts of this many rows, each with column widths of its own.
 const TABLE_ROWS: usize = 100_000;
 
-/// Unlike `print!`, it does not panic when standard output is closed.
+/// Writes to standard output. Unlike `print!`, it does not panic when that is closed.
 pub(super) async fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = tokio::io::stdout();
     stdout.write_all(text.as_ref()).await?;
@@ -66,10 +66,11 @@ async fn print_json(mut rows: Rows) -> Result<()> {
     print([writer.into_inner(), b"\n".into()].concat()).await
 }
 
-/// Has the JSON writer show a `NUMERIC` as SQL does. Arrow would pad an average to 38 places.
+/// Makes Arrow's JSON writer show a `NUMERIC` as SQL does. Arrow would pad an average to 38 places.
 #[derive(Debug)]
 struct Decimals;
 
+/// Writes the values of one `NUMERIC` column for [`Decimals`].
 struct DecimalEncoder(ColumnText);
 
 impl EncoderFactory for Decimals {
@@ -91,7 +92,7 @@ impl Encoder for DecimalEncoder {
     }
 }
 
-/// Arrow's JSON writer shows a `TIMESTAMPTZ` in the zone that its column is labelled with.
+/// Labels the `TIMESTAMPTZ` columns with `zone`, because Arrow's JSON writer shows each in the zone of its type.
 fn labelled(rows: &RecordBatch, zone: &Zone) -> Result<RecordBatch> {
     fn relabelled(data_type: &DataType, label: &str) -> DataType {
         match data_type {

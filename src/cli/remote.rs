@@ -18,12 +18,13 @@ use super::tls;
 use crate::error::{Code, Error, Result};
 use crate::ingest::CopyDecoder;
 use crate::render::{CopyEncoder, arrow_type};
-use crate::sql::{self, CopyOptions, Statement};
+use crate::sql::{self, CopyOptions, Statement, quoted};
 use crate::types::Zone;
 use crate::types::json_type::Json;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A connection to a reprise server, over the PostgreSQL protocol.
 pub(super) struct Remote(Client);
 
 impl Remote {
@@ -34,7 +35,7 @@ impl Remote {
             config.password(password);
         }
         let tls = tls::connector(&mut config)?;
-        let connected = tokio::time::timeout(PATIENCE, config.connect(tls)).await;
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, config.connect(tls)).await;
         let connected = connected.map_err(|_| Code::Io.error("the server does not answer"))?;
         let (client, mut connection) = connected.map_err(failure)?;
         tokio::spawn(async move {
@@ -48,7 +49,7 @@ impl Remote {
         Ok(Self(client))
     }
 
-    /// The columns of a query's rows. A decimal is a double here.
+    /// Returns the columns of a query's result. A `NUMERIC` is described as a double.
     pub async fn describe(&self, query: &str) -> Result<SchemaRef> {
         let statement = self.0.prepare(query).await.map_err(failure)?;
         let fields = statement.columns().iter().map(|column| {
@@ -78,13 +79,13 @@ impl Remote {
         Ok((schema, batches))
     }
 
-    /// `None` if there is no such stream.
+    /// Returns the event time column of a stream, or `None` if there is no such stream.
     pub async fn time_column_of(&self, stream: &str) -> Result<Option<String>> {
         let found = self.0.query_opt("SELECT time_column FROM reprise.streams WHERE name = $1", &[&stream]).await;
         found.and_then(|row| row.map(|row| row.try_get(0)).transpose()).map_err(failure)
     }
 
-    /// One write, of values for these columns.
+    /// Writes `rows` to the `columns` of a stream, in one `COPY`.
     pub async fn write(&self, stream: &str, columns: &[String], rows: &RecordBatch) -> Result<()> {
         let mut encoder = CopyEncoder::new(rows.schema(), CopyOptions::csv_with_header(), Zone::default())?;
         let data = Vec::from_iter(encoder.header().into_iter().chain(encoder.rows(rows)?)).concat();
@@ -94,10 +95,6 @@ impl Remote {
         sink.send(Bytes::from(data)).await.map_err(failure)?;
         sink.finish().await.map(drop).map_err(failure)
     }
-}
-
-pub(super) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 fn failure(error: tokio_postgres::Error) -> Error {

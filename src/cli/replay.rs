@@ -1,4 +1,4 @@
-//! `reprise replay`.
+//! `reprise replay`: sends a query's rows to a server, at the pace of their event times.
 
 use std::time::Duration;
 
@@ -11,13 +11,14 @@ use itertools::Itertools;
 use sqlparser::ast::Ident;
 use tokio::time::Instant;
 
-use super::progress::while_waiting;
-use super::remote::{Remote, quoted};
-use super::{Resources, output, script};
+use super::progress::with_spinner;
+use super::remote::Remote;
+use super::resources::Resources;
+use super::{output, script};
 use crate::database::{FileAccess, Session};
 use crate::error::{Code, Error, Result};
 use crate::render::counted;
-use crate::sql::Name;
+use crate::sql::{Name, quoted};
 use crate::types::json_type::Json;
 use crate::types::time::{self, SECOND, Time};
 use crate::types::{CastKind, Zone, assign, cast};
@@ -61,7 +62,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     let time_column = columns.iter().position(|name| *name == time_name).ok_or_else(|| {
         Code::UndefinedColumn.error(format!("the query has no column for the stream's event time, {time_name}"))
     })?;
-    let batches = while_waiting("reading", rows.all()).await?;
+    let batches = with_spinner("reading", rows.all()).await?;
     let batches: Vec<_> = batches.iter().map(|rows| with_json(rows, &columns, &target)).try_collect()?;
     let schedule = in_time_order(&batches, time_column, target.field_with_name(&time_name)?)?;
 
@@ -87,13 +88,14 @@ pub(super) async fn run(options: Options) -> Result<()> {
     output::print(format!("replayed {} into {stream}\n", counted(schedule.len(), "row"))).await
 }
 
-/// As SQL would read it.
+/// Reads the name of a stream as SQL would: in lower case, unless it is quoted.
 fn stream_name(written: &str) -> String {
     let in_quotes = written.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     in_quotes.map_or_else(|| Name::from(&Ident::new(written)).value, |name| name.replace("\"\"", "\""))
 }
 
-/// The stream's column for each of the query's: by name if all have one of its names, and otherwise in order.
+/// Returns the stream's column for each column of the query. They are matched by name if all names exist in the stream,
+/// and otherwise by position.
 fn columns_for(given: &Schema, target: &Schema) -> Result<Vec<String>> {
     let names = || target.fields().iter().map(|field| field.name().clone());
     let namesake = |field: &Field| {
@@ -115,7 +117,7 @@ fn columns_for(given: &Schema, target: &Schema) -> Result<Vec<String>> {
     Err(error.with_hint("Select only the stream's columns, and name them with AS."))
 }
 
-/// The values for JSON columns become JSON here, since the text of an array is none.
+/// Converts the values for JSON columns to JSON. The server could not, since the text of an array is not JSON.
 fn with_json(rows: &RecordBatch, names: &[String], target: &Schema) -> Result<RecordBatch> {
     let columns = itertools::izip!(rows.columns(), rows.schema_ref().fields(), names).map(|(values, source, name)| {
         let field = target.field_with_name(name)?;
@@ -129,7 +131,7 @@ fn with_json(rows: &RecordBatch, names: &[String], target: &Schema) -> Result<Re
     Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
 }
 
-/// Each row's time, its batch and its place there. Ties keep their order.
+/// Returns each row's time, batch and index in the batch, sorted by time. Ties keep their order.
 fn in_time_order(batches: &[RecordBatch], column: usize, field: &Field) -> Result<Vec<(Time, (usize, usize))>> {
     let mut rows = Vec::new();
     for (index, batch) in batches.iter().enumerate() {

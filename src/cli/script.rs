@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::output::{self, Format};
-use super::progress::while_waiting;
+use super::progress::with_spinner;
 use crate::database::{Database, Outcome, Rows, Session, TransactionState, copy_out};
 use crate::error::{Code, Error, Result};
 use crate::sql::{self, Statement};
 
+/// One `-c` or `-f` argument.
 pub(super) enum Input {
     Text(String),
     File(PathBuf),
@@ -45,7 +46,7 @@ async fn run_text(session: &mut Session, text: &str, format: Format) -> Result<(
         session.begin_statement(&shown);
         let result = run_statement(session, parsed.without_parameters()?, format).await;
         print_notices(session);
-        // Whoever reads the rows, such as `head`, may have seen enough. The later statements still count.
+        // A reader such as `head` may close the pipe early. That is no error, and the later statements still run.
         result.or_else(|error| if error.code() == Code::BrokenPipe { Ok(()) } else { Err(error) })?;
     }
     Ok(())
@@ -67,7 +68,7 @@ async fn run_statement(session: &mut Session, statement: &Statement, format: For
         }
         Ok::<_, Error>(outcome)
     };
-    let outcome = while_waiting("running", starting).await?;
+    let outcome = with_spinner("running", starting).await?;
     print_notices(session);
     let tag = match outcome {
         Outcome::Rows(rows) => return canceller.guard(output::print_rows(rows, format)).await,
@@ -80,14 +81,14 @@ async fn run_statement(session: &mut Session, statement: &Statement, format: For
         }
         Outcome::Done(tag) => tag,
     };
-    while_waiting("committing", session.settle()).await?;
-    // The other formats are for programs to read.
+    with_spinner("committing", session.settle()).await?;
+    // Command tags are printed only with tables, since the other formats are for programs to read.
     if format == Format::Table { output::print(tag + "\n").await } else { Ok(()) }
 }
 
 /// The rows of the query that `text` ends with.
 pub(super) async fn rows_of(session: &mut Session, text: &str) -> Result<Rows> {
-    let last = while_waiting("running", session.run_script(text)).await;
+    let last = with_spinner("running", session.run_script(text)).await;
     print_notices(session);
     match last.map_err(|error| error.quoting(text))? {
         Some(rows) if !rows.is_subscription() => Ok(rows),

@@ -7,13 +7,13 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{Resources, allocator, demo, output};
+use super::resources::Resources;
+use super::{allocator, demo, output, signals};
 use crate::database::{AllowedBrokers, Config, Database, FileAccess};
 use crate::error::{Error, Result};
 use crate::security::secret::from_environment;
 use crate::server::{Credentials, Limits, Server};
 
-const SIGXFSZ: i32 = 25;
 const PASSWORD: &str = "With REPRISE_PASSWORD set, every client must give that password. \
                         Without it, the server listens only on loopback.";
 
@@ -58,10 +58,11 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(options: Options) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // At a limit on the size of files, a write is to fail as on a full disk, and not end the process.
-    let _file_too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
-    allocator::keep_lean();
+    let stop_requested = signals::stop_requested()?;
+    // Handling this signal makes a write beyond the limit on file size fail as on a full disk. By default it would end
+    // the process.
+    let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+    allocator::return_memory_promptly();
     // The usual soft limit of 1,024 would be reached before --max-connections.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let credentials = Credentials::new(
@@ -90,10 +91,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     let shutdown = CancellationToken::new();
     let stop = shutdown.clone().drop_guard();
     tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        stop_requested.await;
         drop(stop);
     });
     let (address, metrics) = server.addresses()?;
@@ -101,7 +99,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     output::print(format!("listening on {address}\n{metrics}")).await?;
     database.begin_serving();
     server.run(database.clone(), shutdown).await;
-    // This only makes the next start quicker: all that was acknowledged is in the log.
+    // This checkpoint only makes the next start quicker. Every acknowledged write is already in the log.
     if let Err(error) = database.checkpoint().await {
         tracing::warn!("the last checkpoint failed: {error}");
     }

@@ -16,7 +16,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::error::{Code, Error, Result};
 use crate::security::crypto::crypto_provider;
 
-/// The server's certificate is checked if `PGSSLROOTCERT` says against what. Then `config` insists on TLS.
+/// Makes the TLS connector. The server's certificate is verified only if `PGSSLROOTCERT` names the roots, and `config`
+/// is then changed to require TLS.
 pub(super) fn connector(config: &mut Config) -> Result<MakeRustlsConnect> {
     let provider = crypto_provider();
     let any = AnyCertificate(provider.signature_verification_algorithms);
@@ -35,7 +36,7 @@ pub(super) fn connector(config: &mut Config) -> Result<MakeRustlsConnect> {
     Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
 }
 
-/// It only checks that the server has the key of the certificate that it shows.
+/// A verifier that accepts any certificate. It checks only that the server has that certificate's key.
 #[derive(Debug)]
 struct AnyCertificate(WebPkiSupportedAlgorithms);
 

@@ -1,9 +1,9 @@
 //! `reprise worker`.
 
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
 
-use super::{output, parse_size};
+use super::resources::parse_size;
+use super::{output, signals};
 use crate::cluster::Worker;
 use crate::database::{Compute, default_memory_limit};
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(options: Options) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop_requested = signals::stop_requested()?;
     // Each query takes a connection to every other worker.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let compute = Compute::start(options.threads.map(usize::from))?;
@@ -35,7 +35,6 @@ pub(super) async fn run(options: Options) -> Result<()> {
     output::print(format!("listening on {}\n", worker.address()?)).await?;
     tokio::select! {
         ending = compute.run(worker.serve()) => ending,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop_requested => Ok(()),
     }
 }

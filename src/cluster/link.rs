@@ -25,7 +25,8 @@ use tonic::transport::Endpoint;
 use url::Url;
 
 use super::socket::{SECRET_VARIABLE, Socket, other_secret};
-use super::step::Codec;
+pub(super) use super::step::to_wire;
+use super::step::{Codec, from_wire};
 use super::tls::Tls;
 use crate::error::{Code, Error, Result, root_cause};
 use crate::operator::PACK_ROWS;
@@ -33,26 +34,25 @@ use crate::security::secret::from_environment;
 
 const BUILD_HEADER: &str = "x-reprise-build";
 
-/// A peer that hangs, or whose machine is gone, is given up after the two together.
+/// How often a peer is pinged. One that hangs, or whose machine is gone, is given up after this interval plus
+/// [`PING_TIMEOUT`].
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// What may wait to be read from one peer.
+/// The most bytes that may wait to be read from one peer.
 const BUFFER_BYTES: usize = 16 << 20;
-
-/// Starts an error of ours inside one of DataFusion's. The engine sends only those whole.
-const ERROR_MARK: &str = "\u{1}reprise:";
 
 type Reply<T> = datafusion::common::Result<T>;
 
-/// Plans, and the hashes of keys, are the same only within one.
+/// Identifies this build. Plans and the hashes of keys agree only between processes of the same build.
 fn build() -> String {
     format!("{} on {}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH)
 }
 
+/// Opens the connections to workers, and checks the requests that a worker receives.
 #[derive(Clone)]
 pub(super) struct Links {
-    /// `None` without a shared secret.
+    /// The TLS configuration, which is `None` if there is no shared secret.
     pub tls: Option<Tls>,
 }
 
@@ -68,7 +68,7 @@ impl Links {
         Ok(Self { tls: tls.transpose().map_err(Error::internal)? })
     }
 
-    /// For both ends of a link.
+    /// Adds the settings for distributed plans to `config`. Both ends of a connection need them.
     pub fn configure(&self, config: SessionConfig) -> Result<SessionConfig> {
         let config = config.with_batch_size(PACK_ROWS).with_distributed_user_codec(Codec);
         let config =
@@ -78,7 +78,7 @@ impl Links {
             .with_distributed_worker_connection_buffer_budget_bytes(BUFFER_BYTES)?)
     }
 
-    /// For a request that a worker gets.
+    /// Checks that a request to a worker comes from a peer with the same secret and the same build.
     pub fn admit(&self, headers: &MetadataMap, knows_secret: bool) -> Result<(), Status> {
         match &self.tls {
             Some(_) if !knows_secret => Err(Status::unauthenticated(other_secret())),
@@ -92,7 +92,8 @@ impl Links {
 
 #[async_trait]
 impl ChannelResolver for Links {
-    /// A connection for each request. Results that wait to be read would hold up any others on theirs.
+    /// Opens a new connection for each request. On a shared connection, results that wait to be read would hold up the
+    /// others.
     async fn get_worker_client_for_url(&self, url: &Url) -> Reply<Box<dyn WorkerChannel>> {
         let worker =
             Peer(format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0)).into());
@@ -105,20 +106,21 @@ impl ChannelResolver for Links {
             async move { Socket::connect(&address, tls.as_ref()).await.map(TokioIo::new) }
         });
         let channel = endpoint.connect_with_connector(connect).await;
-        let channel = channel.map_err(|error| worker.blame(DataFusionError::External(error.into())))?;
+        let channel = channel.map_err(|error| worker.name_in_error(DataFusionError::External(error.into())))?;
         let mut headers = HeaderMap::new();
         headers.insert(BUILD_HEADER, HeaderValue::from_str(&build()).map_err(Error::internal)?);
         Ok(Box::new(Link { client: create_worker_client(BoxCloneSyncChannel::new(channel)), worker, headers }))
     }
 }
 
-/// By its address.
+/// A worker, identified by its address.
 #[derive(Clone)]
 struct Peer(Arc<str>);
 
 impl Peer {
-    /// An error in the query itself stays as one machine would give it.
-    fn blame(&self, error: DataFusionError) -> DataFusionError {
+    /// Adds the worker's address to an error that is about the worker. An error in the query itself stays as one
+    /// machine would report it.
+    fn name_in_error(&self, error: DataFusionError) -> DataFusionError {
         let named = |error: Error| error.within(format!("worker {}", self.0));
         Error::into(match from_wire(&error) {
             Some(error) if error.message().starts_with("worker ") => error,
@@ -135,20 +137,13 @@ impl Peer {
         })
     }
 
-    fn blame_within<T: 'static>(&self, stream: BoxStream<'static, Reply<T>>) -> BoxStream<'static, Reply<T>> {
+    fn name_in_errors<T: 'static>(&self, stream: BoxStream<'static, Reply<T>>) -> BoxStream<'static, Reply<T>> {
         let own = self.clone();
-        stream.map_err(move |error| own.blame(error)).boxed()
+        stream.map_err(move |error| own.name_in_error(error)).boxed()
     }
 }
 
-pub(super) fn to_wire(error: Error) -> DataFusionError {
-    DataFusionError::Execution(format!("{ERROR_MARK}{}", serde_json::to_string(&error).unwrap_or_default()))
-}
-
-pub(super) fn from_wire(error: &DataFusionError) -> Option<Error> {
-    serde_json::Deserializer::from_str(error.to_string().split_once(ERROR_MARK)?.1).into_iter().next()?.ok()
-}
-
+/// A connection to one worker. It adds the build to each request, and the worker's address to each failure.
 struct Link {
     client: Box<dyn WorkerChannel>,
     worker: Peer,
@@ -167,7 +162,7 @@ impl WorkerChannel for Link {
     ) -> Reply<BoxStream<'static, Reply<WorkerToCoordinatorMsg>>> {
         headers.extend(self.headers.clone());
         let replies = self.client.coordinator_channel(headers, request, messages, metrics, context).await;
-        Ok(self.worker.blame_within(replies.map_err(|error| self.worker.blame(error))?))
+        Ok(self.worker.name_in_errors(replies.map_err(|error| self.worker.name_in_error(error))?))
     }
 
     async fn execute_task(
@@ -179,8 +174,8 @@ impl WorkerChannel for Link {
     ) -> Reply<Vec<BoxStream<'static, Reply<RecordBatch>>>> {
         headers.extend(self.headers.clone());
         let partitions = self.client.execute_task(headers, request, metrics, context).await;
-        let partitions = partitions.map_err(|error| self.worker.blame(error))?;
-        Ok(partitions.into_iter().map(|rows| self.worker.blame_within(rows)).collect())
+        let partitions = partitions.map_err(|error| self.worker.name_in_error(error))?;
+        Ok(partitions.into_iter().map(|rows| self.worker.name_in_errors(rows)).collect())
     }
 
     async fn get_worker_info(&mut self, request: GetWorkerInfoRequest) -> Reply<GetWorkerInfoResponse> {

@@ -18,6 +18,7 @@ trait Duplex: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
+/// A connection between a server and a worker, or between two workers, with or without TLS.
 pub(super) struct Socket {
     stream: Pin<Box<dyn Duplex>>,
     knows_secret: KnowsSecret,
@@ -47,7 +48,8 @@ impl Socket {
         }
     }
 
-    /// A peer that has no secret is let in, only to be told so.
+    /// Accepts a connection. A peer without TLS is let in, so that its first request can be answered with an error that
+    /// explains the missing secret.
     pub async fn accept(mut socket: TcpStream, tls: Option<Tls>) -> io::Result<Self> {
         let mut first = [0];
         socket.set_nodelay(true)?;

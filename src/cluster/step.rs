@@ -1,4 +1,4 @@
-//! The nodes of a distributed plan that are not the engine's own, and how they are sent.
+//! The plan nodes that reprise adds to a distributed plan, and their serialisation.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
@@ -17,25 +18,26 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::link::{from_wire, to_wire};
 use crate::error::{Error, Result};
 use crate::plan::{Batches, Job, TaskExecutor, properties_of};
 use crate::store::Batch;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
+/// What a [`StepExec`] does: read a share of the input, run the operator on a share of the keys, or merge the results.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Step {
     Read {
         reading: Arc<[u8]>,
         worker: usize,
     },
-    /// Its children are the readers of each input in turn, and `readers` says how many each has.
+    /// Runs the operator. The node's children are the readers of each input in turn, and `readers` says how many each
+    /// input has.
     Work {
         work: Arc<[u8]>,
         readers: Vec<usize>,
     },
-    /// It stays where the query was planned.
+    /// Merges the workers' results. It runs where the query was planned, so it is never serialised.
     #[serde(skip)]
     Gather {
         job: Arc<Job>,
@@ -43,6 +45,7 @@ pub(super) enum Step {
     },
 }
 
+/// The DataFusion plan node for a [`Step`].
 pub(super) struct StepExec {
     step: Step,
     children: Vec<Plan>,
@@ -54,7 +57,7 @@ impl StepExec {
         Arc::new(Self { step, children, properties: properties_of(schema, None) })
     }
 
-    /// The worker that it is for, if it reads.
+    /// Returns the worker that this node runs on, if it is a reading step.
     pub fn reader(&self) -> Option<usize> {
         if let Step::Read { worker, .. } = self.step { Some(worker) } else { None }
     }
@@ -78,8 +81,8 @@ impl StepExec {
     }
 }
 
-/// At once, though it may be read much later. A worker forgets a task that nobody has asked for in ten minutes, by
-/// `TASK_CACHE_TTI` in the engine's `worker_service.rs`.
+/// Starts a child at once, although its rows may be read much later. A worker forgets a task that nobody has asked for
+/// in ten minutes, by `TASK_CACHE_TTI` in `worker_service.rs` of `datafusion-distributed`.
 fn start(child: &Plan, partition: usize, context: &Arc<TaskContext>) -> Result<Batches> {
     let (mut rows, mut builder) =
         (child.execute(partition, context.clone())?, RecordBatchReceiverStreamBuilder::new(child.schema(), 1));
@@ -130,7 +133,7 @@ impl ExecutionPlan for StepExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> datafusion::common::Result<SendableRecordBatchStream> {
-        // The engine's `spawn_select_all` would take a panic for the end of the rows.
+        // A panic is turned into an error, because `datafusion-distributed` would take it for the end of the rows.
         let rows = AssertUnwindSafe(self.run(&context).map_err(to_wire)?).catch_unwind();
         let rows = rows.map(|batch| batch.unwrap_or_else(|_| Err(Error::internal("a task panicked"))));
         let send = if let Step::Gather { .. } = self.step { Error::into } else { to_wire };
@@ -138,6 +141,21 @@ impl ExecutionPlan for StepExec {
     }
 }
 
+/// Marks a serialised [`Error`] inside the message of a DataFusion error. `datafusion-distributed` sends only
+/// DataFusion's own errors, so ours travel inside one.
+const ERROR_MARK: &str = "\u{1}reprise:";
+
+/// Wraps an error so that it reaches the other machine with its code and hint.
+pub(super) fn to_wire(error: Error) -> DataFusionError {
+    DataFusionError::Execution(format!("{ERROR_MARK}{}", serde_json::to_string(&error).unwrap_or_default()))
+}
+
+/// Returns the error that [`to_wire`] has wrapped, if there is one.
+pub(super) fn from_wire(error: &DataFusionError) -> Option<Error> {
+    serde_json::Deserializer::from_str(error.to_string().split_once(ERROR_MARK)?.1).into_iter().next()?.ok()
+}
+
+/// Serialises a [`StepExec`] for a worker.
 #[derive(Debug)]
 pub(super) struct Codec;
 

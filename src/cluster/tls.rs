@@ -27,9 +27,10 @@ use crate::security::crypto::crypto_provider;
 
 /// What comes before the 32 bytes of an Ed25519 key in PKCS #8, by section 7 of RFC 8410.
 const KEY_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
-/// Whoever connects sees the public key, so each guess at the secret is made to cost something.
+/// The rounds of PBKDF2. Anyone who connects sees the public key, so each guess at the secret is made expensive.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
 
+/// The client and server sides of TLS, with the key that is derived from the shared secret.
 #[derive(Clone)]
 pub(super) struct Tls {
     connector: TlsConnector,
@@ -66,7 +67,7 @@ impl Tls {
     }
 }
 
-/// Accepts the peer that has this end's own key.
+/// A verifier that accepts only a peer with this end's own key.
 #[derive(Debug)]
 struct SameKey {
     public: Vec<u8>,

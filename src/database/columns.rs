@@ -12,7 +12,7 @@ use sqlparser::ast::{ColumnDef, ColumnOption, Expr, Value, visit_expressions_mut
 use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
 use crate::render::type_name;
-use crate::sql::{Name, parse_expression};
+use crate::sql::{Name, parse_expression, print_expression};
 use crate::store::{Batch, Columns, POSITION, Stream, StreamOptions, stored_field};
 use crate::types::time;
 use crate::types::{ColumnText, Type, assign, declared_field};
@@ -50,7 +50,7 @@ fn column(planner: &Planner, definition: &ColumnDef, name: &str) -> Result<(Fiel
             ColumnOption::Default(value) => {
                 assign(&planner.evaluate(value, 1)?, &field, &planner.zone)
                     .map_err(|error| error.within(format!("the default of {name}")))?;
-                default = Some(with_fixed_instants(planner, value, &field)?.to_string());
+                default = Some(print_expression(with_fixed_instants(planner, value, &field)?));
             }
             other => {
                 return Err(Code::Unsupported.error(format!("a column takes NOT NULL and DEFAULT, but not {other}")));

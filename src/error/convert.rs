@@ -63,7 +63,8 @@ impl From<Error> for io::Error {
 
 impl From<&object_store::Error> for Error {
     fn from(error: &object_store::Error) -> Self {
-        // The rest of an answer from S3 can repeat the request, with its token.
+        // Only the code and the message of an S3 response are shown, because the rest can repeat the request with its
+        // token.
         let text = error.to_string();
         let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
         match (error, element("Code")) {
@@ -78,7 +79,7 @@ impl From<&object_store::Error> for Error {
     }
 }
 
-/// Network libraries wrap the one message that says what happened in several that do not.
+/// Returns the message of the innermost cause. Network libraries wrap the one useful message in several vague ones.
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
@@ -137,6 +138,9 @@ fn from_arrow(error: &ArrowError) -> Error {
         ArrowError::DivideByZero => Code::DivisionByZero.error("division by zero"),
         ArrowError::ArithmeticOverflow(message) => Code::OutOfRange.error(message),
         ArrowError::CastError(message) | ArrowError::ParseError(message) => Code::InvalidText.error(message),
+        ArrowError::OffsetOverflowError(_) => {
+            Code::LimitExceeded.error("a column of a batch of rows can have at most 2 GB")
+        }
         ArrowError::NotYetImplemented(message) => Code::Unsupported.error(message),
         _ => Code::BadData.error(error.to_string()),
     }
@@ -175,6 +179,8 @@ fn from_schema(error: &SchemaError) -> Error {
     }
 }
 
+/// Gives a code to an error of DataFusion's planner. Such an error is only a string, so its wording is all that there
+/// is to go by.
 fn from_planner(message: &str) -> Error {
     if let Some(name) = message.strip_prefix("table '").and_then(|rest| rest.strip_suffix("' not found")) {
         let name = name.trim_start_matches("reprise.public.");

@@ -12,7 +12,7 @@ pub(crate) use convert::root_cause;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The kinds of failure, named after their SQLSTATE.
+/// The kinds of error. Each stands for one SQLSTATE, which goes all the way to the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Code {
     BrokenPipe,
@@ -59,7 +59,7 @@ pub(crate) enum Code {
     InUse,
     Cancelled,
     Shutdown,
-    /// Another machine does not answer, or refuses. It may do better later.
+    /// Another machine does not answer, or refuses a request. A later attempt may succeed.
     Unavailable,
     Io,
     UndefinedFile,
@@ -155,7 +155,8 @@ impl Code {
         }
     }
 
-    /// Whether some value is at fault, as in a division by zero.
+    /// Whether the error is caused by a value in the data, as a division by zero is, and not by the statement or the
+    /// system.
     pub fn is_in_the_data(self) -> bool {
         self.sqlstate().starts_with("22") || self == Self::CardinalityViolation
     }
@@ -173,14 +174,17 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    /// The number of the character in `text`, from 1, as PostgreSQL reports it.
+    /// Returns the position in `text`, counted in characters from 1, as PostgreSQL reports it.
     pub fn position_in(self, text: &str) -> usize {
         let lines_before = text.split_inclusive('\n').take(self.line.saturating_sub(1) as usize);
         lines_before.map(|line| line.chars().count()).sum::<usize>() + self.column as usize
     }
 }
 
-/// One pointer wide, so that a `Result` costs nothing in the matcher's loops.
+/// An error, with a SQLSTATE, a message, and perhaps a hint and a position in the statement.
+///
+/// Make one with [`Code::error`], and add to it with [`Self::with_hint`], [`Self::at`] and [`Self::within`]. It is one
+/// pointer wide, so a `Result` costs nothing in the matcher's loops.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Error(Arc<Details>);
 
@@ -201,7 +205,7 @@ impl Error {
         Code::DivisionByZero.error("division by zero")
     }
 
-    /// A broken invariant: a fault in this program, not in its input.
+    /// An error for a broken invariant, which is a fault in this program and not in its input.
     pub fn internal(what: impl fmt::Display) -> Self {
         Code::Internal.error(format!("internal error: {what}"))
     }
@@ -218,7 +222,7 @@ impl Error {
         self.0.hint.as_deref()
     }
 
-    /// With its hint.
+    /// Returns the message followed by the hint.
     pub fn in_one_line(&self) -> String {
         self.hint().map_or_else(|| self.message().into(), |hint| format!("{}. {hint}", self.message()))
     }
@@ -227,7 +231,7 @@ impl Error {
         self.0.place
     }
 
-    /// Says what to do instead.
+    /// Adds a hint, which tells the user what to do instead.
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).hint = Some(hint.into());
         self
@@ -243,7 +247,7 @@ impl Error {
         self
     }
 
-    /// Says where it happened, in front of the message.
+    /// Puts `context`, such as a file name, in front of the message.
     pub fn within(mut self, context: impl fmt::Display) -> Self {
         let details = Arc::make_mut(&mut self.0);
         details.message = format!("{context}: {}", details.message);
@@ -264,7 +268,7 @@ impl Error {
         self
     }
 
-    /// For an error in stored text, such as a view's, which the client did not send.
+    /// Removes the position. This is for an error in stored text, such as a view's, which the client did not send.
     pub fn without_place(mut self) -> Self {
         Arc::make_mut(&mut self.0).place = None;
         self
@@ -280,7 +284,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// A user's value, short enough for a message.
+/// Shortens a user's value for use in a message.
 pub(crate) fn abbreviate(text: &str) -> String {
     const SHOWN: usize = 100;
     text.char_indices().nth(SHOWN).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))

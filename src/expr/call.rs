@@ -20,20 +20,24 @@ use crate::error::{Error, Result};
 use crate::store::Batch;
 use crate::types::{Zone, in_engine_type, type_name};
 
-/// One signature of the table, with all that was settled when it was bound. It needs nothing of the session.
+/// A bound call of one signature in the function table, as a DataFusion scalar function.
+///
+/// It holds everything that binding has resolved: the types of the arguments and of the result, and the time zone. So
+/// it evaluates the same in any session, and on a worker.
 #[derive(Debug)]
 pub(crate) struct Call {
     function: &'static Function,
-    /// The arguments as the binder knew them. A plan can lose the metadata of a field on the way.
+    /// The fields of the arguments when they were bound. They are kept here, because a plan can lose a field's
+    /// metadata.
     arguments: Vec<FieldRef>,
     result: FieldRef,
     zone: Zone,
-    /// What `EXPLAIN` shows.
+    /// The name that `EXPLAIN` shows.
     label: String,
-    /// How many calls there are on the longest way down from this one.
+    /// The depth of the tree of calls that this one is the root of.
     depth: usize,
-    /// Stands for the arguments in the name of the call. DataFusion spells out the name of each call whenever it looks
-    /// for a type above it, which for a long sum would take cubic time.
+    /// A hash that replaces the arguments in the name of a deeply nested call. DataFusion writes out the name of each
+    /// call whenever it looks for a type above it, which would take cubic time for a long sum.
     digest: Option<u64>,
 }
 
@@ -46,6 +50,7 @@ impl Call {
         Self { function, arguments, result, zone, label, depth: 0, digest: None }
     }
 
+    /// Returns the expression that applies this call to `arguments`.
     pub(super) fn on(mut self, arguments: Vec<Expr>) -> Expr {
         const SPELLED_DEPTH: usize = 4;
         let depth = |argument: &Expr| {
@@ -88,7 +93,7 @@ impl Call {
         &self.zone
     }
 
-    /// The result, if all `arguments` are constants and it is no error.
+    /// Evaluates the call now. Returns `None` if an argument is not a constant, or if the call fails.
     pub fn fold(&self, arguments: &[Expr]) -> Option<ScalarValue> {
         let columns: Vec<_> =
             arguments.iter().map(|argument| argument.as_literal()?.to_array().ok()).collect::<Option<_>>()?;
@@ -148,7 +153,8 @@ impl PartialEq for Call {
 
 impl Eq for Call {}
 
-/// DataFusion computes two calls as one if they have the same name, arguments and hash. So this has all that `eq` compares.
+/// DataFusion computes two calls only once if they have the same name, arguments and hash. So the hash covers
+/// everything that `eq` compares.
 impl Hash for Call {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.label, &self.arguments, &self.result, &self.zone).hash(state);
@@ -180,7 +186,7 @@ impl ScalarUDFImpl for Call {
     }
 
     fn invoke_with_args(&self, input: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
-        // A constant that fails must not do so for a branch that no row takes.
+        // A call on constants must not fail in a branch that no row takes.
         if input.number_rows == 0 {
             return Ok(ColumnarValue::Array(new_empty_array(self.result.data_type())));
         }

@@ -1,4 +1,4 @@
-//! Rewrites the expressions of a syntax tree into [`Piece`]s, and marks each root for the binder.
+//! Rewrites the expressions of a syntax tree into [`Unbound`] nodes, and marks the root of each for the binder.
 
 use std::mem::{replace, take};
 use std::ops::ControlFlow;
@@ -11,39 +11,42 @@ use sqlparser::tokenizer::Span;
 
 use super::registry::Registry;
 use super::rewrite::{literal, rewrite, start_of, text};
-use super::syntax::{self, Piece};
+use super::syntax::{self, Unbound};
 use super::whole_row::{Relation, Unmatched, relations};
 use crate::error::{Error, Result};
-use crate::sql::{Name, recency_of};
+use crate::sql::{Lateral, Name, TableCall, function_name, recency_of};
 
-/// The operators that mark a root. DataFusion calls the planner for each operator, and for no other kind of node.
+/// The operator that marks the root of an expression. An operator is used because DataFusion calls an extension's
+/// planner for each operator, and for no other kind of node.
 pub(super) const ROOT: &str = "\0root";
-/// The root is a column of a result that has no `AS`.
+/// Like [`ROOT`], for a result column that has no `AS`.
 pub(super) const UNNAMED_ROOT: &str = "\0unnamed";
 
-/// Rewrites all expressions of a statement, but for those that the planner of a relation takes apart first, such as a
-/// pattern's. That planner calls [`desugared`] on the parts.
+/// A visitor that rewrites all expressions of a statement. It skips those that the planner of a relation takes apart
+/// first, such as a pattern's. That planner calls [`desugared`] on the parts.
 pub(crate) struct Desugar<'a> {
     functions: &'a dyn Registry,
-    /// One for each query and each relation around this point.
+    /// A scope for each query and each relation around the node that is being visited.
     scopes: Vec<Scope>,
     /// The names in every `WITH` so far.
     common_tables: Vec<String>,
 }
 
+/// The state of the visitor inside one query or relation.
 #[derive(Default)]
 struct Scope {
-    /// Whether its own expressions stay as they are.
+    /// Whether the expressions directly in this scope are left as they are.
     is_skipped: bool,
-    /// One for each expression around this point.
+    /// An entry for each expression around the node that is being visited.
     nodes: Vec<Node>,
     /// The numbers in `ORDER BY` and `GROUP BY` that stand for columns.
     ordinals: Vec<Span>,
-    /// For each root that is yet to come in a select list, last first: whether it has no `AS`.
+    /// Whether each remaining item of the select list lacks an `AS`, with the last item first.
     unnamed: Vec<bool>,
     relations: Vec<Relation>,
 }
 
+/// The state of the visitor inside one expression.
 #[derive(Default)]
 struct Node {
     /// Whether its operands are roots, as those of `ROLLUP` are.
@@ -83,7 +86,7 @@ impl<'a> Desugar<'a> {
         &mut self.scopes[innermost]
     }
 
-    /// The piece for a name that is a relation's.
+    /// If `expr` is the name of a relation, returns the node for that relation's whole row.
     fn whole_row(&self, expr: &Expr) -> Option<Expr> {
         let Expr::Identifier(ident) = expr else { return None };
         let name = Name::from(ident).value;
@@ -91,7 +94,11 @@ impl<'a> Desugar<'a> {
         let is_stored = table.as_ref().is_some_and(|table| !self.common_tables.contains(table));
         let flags = [is_stored, *unmatched != Unmatched::Never, *unmatched != Unmatched::Unknown];
         let flags = flags.map(|flag| Expr::value(Value::Boolean(flag)));
-        Some(Piece::write(syntax::WHOLE_ROW, ident.span, [expr.clone(), text(name)].into_iter().chain(flags).collect()))
+        Some(Unbound::write(
+            syntax::WHOLE_ROW,
+            ident.span,
+            [expr.clone(), text(name)].into_iter().chain(flags).collect(),
+        ))
     }
 }
 
@@ -136,15 +143,15 @@ impl VisitorMut for Desugar<'_> {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         let is_skipped = match factor {
             TableFactor::MatchRecognize { .. } | TableFactor::Unpivot { .. } => true,
-            TableFactor::Table { name, .. } => name.to_string().eq_ignore_ascii_case("read_csv"),
+            TableFactor::Table { name, .. } => function_name(name).as_deref() == Some("read_csv"),
             TableFactor::NestedJoin { table_with_joins, .. } => table_with_joins.joins.iter().any(|join| {
                 recency_of(join).is_some()
                     || matches!(join.join_operator, JoinOperator::AsOf { .. })
-                    || crate::sql::Lateral::of(join).is_some()
+                    || Lateral::of(join).is_some()
             }),
             _ => false,
         };
-        let is_call = crate::sql::TableCall::of(factor).is_some();
+        let is_call = TableCall::of(factor).is_some();
         self.scopes.push(Scope { is_skipped: is_skipped || is_call, ..Scope::default() });
         ControlFlow::Continue(())
     }
@@ -199,7 +206,7 @@ impl VisitorMut for Desugar<'_> {
         *expr = match rewrite(replace(expr, null()), self.functions) {
             Ok(rewritten) if is_root => {
                 let op = BinaryOperator::Custom(if is_unnamed { UNNAMED_ROOT } else { ROOT }.into());
-                Expr::BinaryOp { left: Box::new(rewritten), op, right: Box::new(Piece::write("", span, Vec::new())) }
+                Expr::BinaryOp { left: Box::new(rewritten), op, right: Box::new(Unbound::write("", span, Vec::new())) }
             }
             Ok(rewritten) => rewritten,
             Err(error) => return ControlFlow::Break(error),

@@ -1,18 +1,20 @@
 //! One signature of a function or an operator, with the kernel that computes it.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
 use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::ScalarValue;
 use hashbrown::HashMap;
 
 use crate::error::Result;
 use crate::types::rows::{self, Input, Output, Reader};
+use crate::types::size::{ColumnSize, byte_size, check_column_size};
 use crate::types::{Type, Zone};
 
 /// Computes a column of the type [`Args::result`], with [`Args::rows`] values.
 pub(crate) type Kernel = fn(&Args<'_>) -> Result<ArrayRef>;
 
-/// Finds the scale, unit or element of a result, where its [`Type`] does not say it all.
+/// Computes the field of a result whose [`Type`] leaves its scale, unit or element type open.
 pub(crate) type ResultRule = fn(&[Argument]) -> Result<Field>;
 
 /// What is known of an argument when a statement is planned. It has been cast to the type of its parameter.
@@ -21,17 +23,18 @@ pub(crate) struct Argument {
     pub constant: Option<ScalarValue>,
 }
 
+/// What computes a function.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Body {
     Kernel(Kernel),
     /// The name of a function of DataFusion's that agrees with PostgreSQL on these types.
     DataFusion(&'static str),
-    /// It is computed in [`super::aggregate`], by its name and the types of its arguments.
+    /// An aggregate, which [`super::aggregate`] computes by its name and the types of its arguments.
     Aggregate,
     Window,
 }
 
-/// One row of the table of functions. An operator has its symbol for a name.
+/// One signature of a function or an operator. The name of an operator is its symbol.
 #[derive(Debug)]
 pub(crate) struct Function {
     pub name: &'static str,
@@ -58,13 +61,14 @@ impl Function {
         self
     }
 
-    /// The result is the type of the kernel's arrays, not that of their elements.
+    /// Marks a function that returns a set. Its `result` is the type of the arrays that its kernel returns.
     pub fn set_returning(&mut self) -> &mut Self {
         self.returns_set = true;
         self
     }
 
-    /// Without a rule, a `NUMERIC` is wide and exact, and a timestamp has nanoseconds.
+    /// Sets the rule for the result's field. Without one, a `NUMERIC` is wide and exact, and a timestamp has
+    /// nanoseconds.
     pub fn returning(&mut self, rule: ResultRule) -> &mut Self {
         self.result_rule = Some(rule);
         self
@@ -80,7 +84,8 @@ impl Function {
     }
 }
 
-/// Signatures by name. A name that begins with a backslash is for the binder, and no statement can call it.
+/// The signatures of functions, by name. A name that begins with a backslash is for the binder's own use, and no
+/// statement can call it.
 #[derive(Default)]
 pub(crate) struct Table(HashMap<&'static str, Vec<Function>>);
 
@@ -128,7 +133,7 @@ impl Table {
 ///
 /// The `map` methods apply a rule to each row, and return NULL where an argument is NULL.
 pub(crate) struct Args<'a> {
-    /// Each has its engine type. A constant has one value, and any other column one for each row.
+    /// The arguments, each in its engine type. A constant has one value, and any other column has one for each row.
     pub columns: &'a [ArrayRef],
     pub fields: &'a [FieldRef],
     pub rows: usize,
@@ -151,22 +156,16 @@ impl<'a> Args<'a> {
     pub fn full_column(&self, index: usize) -> Result<ArrayRef> {
         match &self.columns[index] {
             column if column.len() == self.rows => Ok(column.clone()),
-            constant => Ok(arrow::compute::take(constant, &arrow::array::UInt32Array::from_value(0, self.rows), None)?),
+            constant => {
+                check_column_size(byte_size(constant, 0..1) * self.rows)?;
+                Ok(take(constant, &UInt32Array::from_value(0, self.rows), None)?)
+            }
         }
     }
 
     /// Makes the result from a rule for each row, which decides itself what to do about NULLs.
-    pub fn each_row<R: Output>(&self, mut rule: impl FnMut(usize) -> Result<Option<R>>) -> Result<ArrayRef> {
-        let (mut values, mut bytes) = (Vec::with_capacity(self.rows), 0);
-        for row in 0..self.rows {
-            let value = rule(row)?;
-            if let Some(size @ 1..) = value.as_ref().map(R::heap_bytes) {
-                bytes += size;
-                rows::check_value_size(size).and(rows::check_column_size(bytes))?;
-            }
-            values.push(value);
-        }
-        R::column(values, self.result.data_type())
+    pub fn each_row<R: Output>(&self, rule: impl FnMut(usize) -> Result<Option<R>>) -> Result<ArrayRef> {
+        rows::collect((0..self.rows).map(rule), ColumnSize::new(self.columns), self.result.data_type())
     }
 
     pub fn map1<A: Input<'a> + 'a, R: Output>(&self, mut rule: impl FnMut(A) -> Result<R>) -> Result<ArrayRef> {

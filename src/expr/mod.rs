@@ -3,7 +3,7 @@
 //! DataFusion plans the relations of a statement, but its rules for scalars are not PostgreSQL's. So an expression
 //! takes this way through it:
 //!
-//! 1. [`desugar`] turns operators, casts and literals into calls that DataFusion passes on unchecked, and marks the root.
+//! 1. [`desugar`] marks its root, and turns operators, casts and literals into calls that DataFusion does not check.
 //! 2. DataFusion resolves the names of columns, plans subqueries, and hands the marked tree to [`planner`].
 //! 3. [`bind`] types the tree from its leaves up. [`resolve`] picks each signature from the table in [`functions`].
 //! 4. The result has only [`Call`]s of that table, and DataFusion's own nodes on operands of one type, where its
@@ -15,6 +15,7 @@ mod call;
 mod desugar;
 mod function;
 mod functions;
+mod large_constants;
 mod planner;
 pub(crate) mod portable;
 mod registry;

@@ -1,4 +1,4 @@
-//! Where DataFusion's planner hands an expression to the binder.
+//! The hook through which DataFusion's planner hands each expression to the binder.
 
 use std::sync::Arc;
 
@@ -12,20 +12,22 @@ use sqlparser::ast::BinaryOperator;
 
 use super::bind::Binder;
 use super::desugar::{ROOT, UNNAMED_ROOT};
-use super::syntax::{CARRIER, Piece, WHOLE_ROW};
+use super::syntax::{CARRIER, Unbound, WHOLE_ROW};
 use crate::error::Code;
 use crate::types::Zone;
 
-/// The table of a column that `USING` has merged. Its name then means the first column that has it.
+/// The table name of a column that `USING` has merged. The bare name of such a column means the first column of that
+/// name.
 pub(crate) const MERGED: &str = "#using";
 
-/// Binds each marked root of one statement.
+/// The planner extension that binds each marked root of one statement.
 #[derive(Debug)]
 pub(crate) struct ExpressionPlanner {
     pub zone: Zone,
-    /// One that is `None` stays a placeholder, and takes the type that its use gives it.
+    /// The values of the parameters. One that is `None` stays a placeholder, and takes the type that its use gives it.
     pub parameters: Arc<[Option<ScalarValue>]>,
-    /// Every expression passes through here, also one that is only evaluated while planning, such as an offset.
+    /// Whether the statement is a continuous query, whose expressions must be repeatable. That is checked here because
+    /// every expression passes through, even one that is evaluated only while planning.
     pub is_continuous: bool,
 }
 
@@ -38,7 +40,7 @@ impl ExprPlanner for ExpressionPlanner {
         };
         let unbound = root.left.transform_down(|expr| match column_if_any(expr, schema) {
             Expr::Column(column) => input_column(column, schema).map(|column| Transformed::yes(column.into())),
-            row if Piece::peek(&row).is_some_and(|(name, _)| name == WHOLE_ROW) => {
+            row if Unbound::peek(&row).is_some_and(|(name, _)| name == WHOLE_ROW) => {
                 Ok(Transformed::new(row, false, TreeNodeRecursion::Jump))
             }
             other => Ok(Transformed::no(other)),
@@ -49,7 +51,7 @@ impl ExprPlanner for ExpressionPlanner {
                 |bound| if self.is_continuous { check_repeatable(&bound.expr).map(|()| bound) } else { Ok(bound) },
             );
         let bound = bound
-            .map_err(|error| Piece::take(root.right).into_iter().fold(error, |error, mark| error.at(mark.place)))?;
+            .map_err(|error| Unbound::take(root.right).into_iter().fold(error, |error, mark| error.at(mark.place)))?;
         let bound = bound.into_expr();
         // The members of a struct become columns with their own names.
         let is_expanded =
@@ -61,7 +63,8 @@ impl ExprPlanner for ExpressionPlanner {
     }
 }
 
-/// A backtest and a live run must agree, and so must a run and its replay.
+/// Fails if `expr` calls a function whose result can change, such as `now()`. A backtest, a live run and a replay must
+/// all agree.
 fn check_repeatable(expr: &Expr) -> crate::error::Result<()> {
     expr.apply(|expr| match expr {
         Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
@@ -74,15 +77,16 @@ fn check_repeatable(expr: &Expr) -> crate::error::Result<()> {
     Ok(())
 }
 
-/// An expression whose name cannot be written is malformed, which binding will report.
+/// Returns the name of a result column that has no `AS`. If the name cannot be written, the expression is malformed,
+/// and binding reports that.
 fn name_of(expr: &Expr) -> String {
     let spelled = |expr: &Expr| {
         let mut name = String::new();
         _ = std::fmt::write(&mut name, format_args!("{}", expr.schema_name()));
         name
     };
-    // In the clauses of an aggregate, DataFusion would spell out the carrier of a piece and not ask it for its name.
-    let named = expr.clone().transform_up(|expr| match Piece::peek(&expr) {
+    // In the clauses of an aggregate, DataFusion would print the carrier function and not ask it for the node's name.
+    let named = expr.clone().transform_up(|expr| match Unbound::peek(&expr) {
         Some(_) => Ok(Transformed::yes(Column::from_name(spelled(&expr)).into())),
         None => Ok(match expr {
             // `count(*)` has been given its name already.
@@ -95,17 +99,18 @@ fn name_of(expr: &Expr) -> String {
     named.map(|named| spelled(&named.data)).unwrap_or_default()
 }
 
-/// A name that is both a column's and a relation's means the column.
+/// Replaces a reference to a whole row by the column of that name, if there is one. A column takes precedence over a
+/// relation.
 fn column_if_any(expr: Expr, schema: &DFSchema) -> Expr {
-    match Piece::peek(&expr) {
+    match Unbound::peek(&expr) {
         Some((WHOLE_ROW, [Expr::Column(column), ..])) if !schema.has_column_with_unqualified_name(&column.name) => expr,
         Some((WHOLE_ROW, [column, ..])) => column.clone(),
         _ => expr,
     }
 }
 
-/// Inside an expression, a name means the column of the input and not the result's column of that name, although
-/// DataFusion offers both in `GROUP BY`, `HAVING` and `ORDER BY`.
+/// Qualifies a column with its input table. In `GROUP BY`, `HAVING` and `ORDER BY`, DataFusion also offers the result's
+/// columns, but a name inside an expression means the input's.
 fn input_column(mut column: Column, schema: &DFSchema) -> Result<Column> {
     if column.relation.is_none() {
         let named = schema.qualified_fields_with_unqualified_name(&column.name);
@@ -116,7 +121,7 @@ fn input_column(mut column: Column, schema: &DFSchema) -> Result<Column> {
     }
     match schema.qualified_field_from_column(&column) {
         Ok(_) => Ok(column),
-        // This one keeps the place of the name.
+        // The error is made again with the original column, which has the position of the name.
         Err(DataFusionError::SchemaError(error, trace)) if matches!(*error, SchemaError::FieldNotFound { .. }) => {
             let missing = SchemaError::FieldNotFound { field: Box::new(column), valid_fields: schema.columns() };
             Err(DataFusionError::SchemaError(Box::new(missing), trace))

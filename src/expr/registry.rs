@@ -5,18 +5,23 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::config::ConfigOptions;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateDefaults};
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::logical_expr::planner::ContextProvider;
+use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 
 use super::aggregate;
 use super::function::Function;
 use super::functions::FUNCTIONS;
+use super::large_constants::{LargeConstants, size_check};
 use super::syntax::{self, special_forms};
 use crate::error::{Error, Result};
+use crate::types::size::limit_columns;
 
-/// PostgreSQL has none of these names. A test checks that against its catalog.
+/// The functions of DataFusion's that statements can call. PostgreSQL has none of these names, which a test checks
+/// against its catalog.
 const EXTENSIONS: &str = "
     array_add array_any_value array_avg array_compact array_concat array_contains array_distance array_distinct
     array_element array_empty array_except array_extract array_has array_has_all array_has_any array_indexof
@@ -40,7 +45,7 @@ pub(super) fn datafusion_function(name: &str) -> Result<Arc<ScalarUDF>> {
     static ALL: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         let mut config = ConfigOptions::default();
         config.execution.time_zone = Some("+00:00".into());
-        // A session has its own `version`.
+        // `version` is left out, because the session provides its own.
         let functions =
             SessionStateDefaults::default_scalar_functions().into_iter().filter(|it| it.name() != "version");
         let functions =
@@ -52,7 +57,7 @@ pub(super) fn datafusion_function(name: &str) -> Result<Arc<ScalarUDF>> {
     ALL.get(name).cloned().ok_or_else(|| Error::internal(format!("DataFusion has no function {name}")))
 }
 
-/// The functions that DataFusion's planner would find by name.
+/// Tells which functions DataFusion's planner would find by name.
 pub(crate) trait Registry {
     fn has_scalar(&self, name: &str) -> bool;
     fn has_aggregate(&self, name: &str) -> bool;
@@ -78,15 +83,24 @@ impl Registry for &dyn ContextProvider {
     }
 }
 
-/// Whether a statement's call of `name` goes to the function that `registry` has for it: one that is listed, the
-/// session's or an embedding program's. DataFusion's others stay registered, because workers find them by name.
+/// Whether a call of `name` goes to the function that `registry` has for it. That holds for [`EXTENSIONS`], and for the
+/// functions of the session and of an embedding program. DataFusion's other functions stay registered only because
+/// workers look them up by name.
 pub(super) fn is_callable(name: &str, registry: &dyn Registry) -> bool {
     let is_listed = || EXTENSIONS.split_whitespace().contains(&name) && FUNCTIONS.get(name).is_empty();
     registry.has_scalar(name) && (datafusion_function(name).is_err() || is_listed())
 }
 
-/// Prepares `state` for statements that have been desugared.
+/// Prepares `state` for statements that have been desugared, and limits computed columns by its memory pool.
 pub(crate) fn register(state: &mut SessionState) -> Result<()> {
+    if let MemoryLimit::Finite(memory) = state.runtime_env().memory_pool.memory_limit() {
+        limit_columns(memory);
+    }
+    // Only a context can add a rule to a state that has been built.
+    let context = SessionContext::new_with_state(state.clone());
+    context.add_optimizer_rule(Arc::new(LargeConstants));
+    *state = context.state_ref().read().clone();
+    state.register_udf(size_check())?;
     state.register_udf(syntax::carrier())?;
     aggregate::register(state)
 }
@@ -96,7 +110,7 @@ pub(crate) fn register(state: &mut SessionState) -> Result<()> {
 pub(crate) struct Listing {
     pub name: String,
     pub kind: &'static str,
-    /// DataFusion does not list the types that its functions take.
+    /// The types of the arguments. It is `None` for DataFusion's functions, which do not list them.
     pub arguments: Option<String>,
     pub result: Option<String>,
     /// Whether PostgreSQL lacks it.
@@ -115,7 +129,7 @@ impl Listing {
     }
 }
 
-/// All that a statement can call, but for the functions of the session and of an embedding program.
+/// Lists everything that a statement can call, except the functions of the session and of an embedding program.
 pub(crate) fn signatures() -> Vec<Listing> {
     let kind = |function: &Function| match () {
         () if function.returns_set => "set",

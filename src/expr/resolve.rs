@@ -1,4 +1,5 @@
-//! Picks a signature for the types of some arguments, by the rules in the chapter "Type Conversion" of PostgreSQL's manual.
+//! Picks a signature for the types of some arguments, by the rules in the chapter "Type Conversion" of PostgreSQL's
+//! manual.
 
 use itertools::Itertools;
 
@@ -29,7 +30,7 @@ fn category(sql_type: Type) -> Category {
     }
 }
 
-/// Each category has one type that is chosen when nothing else decides.
+/// Whether a type is the preferred one of its category, which is chosen when nothing else decides.
 fn is_preferred(sql_type: Type) -> bool {
     matches!(sql_type, Type::Float8 | Type::Text | Type::TimestampTz | Type::Interval | Type::Bool)
 }
@@ -56,7 +57,7 @@ fn accepts(function: &Function, arguments: &[Type], may_narrow: bool) -> bool {
     let fits = |(index, &argument): (usize, &Type)| match (function.parameter(index), argument) {
         (Type::Any, _) | (_, Type::Unknown) => true,
         (Type::AnyElement, element) | (Type::AnyArray, Type::Array(&element)) => {
-            // An array is the element of an array of arrays, whose type does not say more.
+            // An array can be an element only of an array of arrays, whose element type is `Other`.
             elements.push(if matches!(element, Type::Array(_)) && function.parameters.contains(&Type::AnyArray) {
                 Type::Other
             } else {
@@ -70,8 +71,8 @@ fn accepts(function: &Function, arguments: &[Type], may_narrow: bool) -> bool {
     function.takes(arguments.len()) && arguments.iter().enumerate().all(fits) && common_type(elements).is_ok()
 }
 
-/// PostgreSQL's own signatures come first, then extensions. Last, a `BIGINT` may stand for an `INTEGER`, because every
-/// whole number in a file is one.
+/// Picks the signature for a call. PostgreSQL's own signatures are tried first, and then the extensions. As a last
+/// resort a `BIGINT` may stand for an `INTEGER`, because every whole number in a file is a `BIGINT`.
 pub(super) fn resolve<'f>(name: &str, known: &'f [Function], arguments: &[Type]) -> Result<&'f Function> {
     let rounds =
         [(false, false), (true, false), (false, true), (true, true)].into_iter().map(|(is_extension, may_narrow)| {
@@ -119,12 +120,13 @@ fn best<'f>(mut candidates: Vec<&'f Function>, arguments: &[Type], is_operator: 
             candidates.iter().copied().filter(|function| accepts(function, &vec![only; arguments.len()], false));
         candidates = Some(assumed.collect_vec()).filter(|assumed| !assumed.is_empty()).unwrap_or(candidates);
     }
-    // `Any` also stands for PostgreSQL's type of all that is no array, so a more exact signature goes before it.
+    // `Any` also stands for PostgreSQL's `anynonarray`, so a signature with fewer of them is the more specific.
     let vague = |function: &&Function| function.parameters.iter().filter(|&&parameter| parameter == Type::Any).count();
     candidates.into_iter().min_set_by_key(vague).into_iter().exactly_one().ok()
 }
 
-/// A quoted argument is a text if any candidate takes one there, and otherwise of the one category that all take.
+/// Narrows the candidates by the untyped arguments. Such an argument is taken for text if any candidate accepts text
+/// there, and otherwise for the one category that all accept.
 fn by_unknown_arguments<'f>(candidates: &[&'f Function], arguments: &[Type]) -> Option<Vec<&'f Function>> {
     let mut kept = candidates.to_vec();
     for index in arguments.iter().positions(|&argument| argument == Type::Unknown) {

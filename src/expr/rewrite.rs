@@ -1,4 +1,4 @@
-//! Rewrites one node of a syntax tree into the [`Piece`] that stands for it.
+//! Rewrites one node of a syntax tree into the [`Unbound`] node that stands for it.
 
 use sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg,
@@ -6,22 +6,19 @@ use sqlparser::ast::{
 };
 use sqlparser::tokenizer::Span;
 
-use super::aggregate::respell;
+use super::aggregate::normalize_call;
 use super::functions::FUNCTIONS;
 use super::registry::{Registry, is_callable};
-use super::syntax::{self, CARRIER, Piece, is_special_form};
+use super::syntax::{self, CARRIER, Unbound, is_special_form};
 use crate::error::{Code, Result};
-use crate::sql::Name;
+use crate::sql::compose::number;
+use crate::sql::{Name, function_name, print_type};
 
 pub(super) fn text(text: impl ToString) -> Expr {
     Expr::value(Value::SingleQuotedString(text.to_string()))
 }
 
-fn integer(value: i32) -> Expr {
-    Expr::value(Value::Number(value.to_string(), false))
-}
-
-/// Where an error in `expr` should point. Asking sqlparser for the span of each node would take quadratic time.
+/// Returns the position for an error in `expr`. Asking sqlparser for the span of each node would take quadratic time.
 pub(super) fn start_of(expr: &Expr) -> Span {
     match expr {
         Expr::BinaryOp { left: first, .. }
@@ -34,17 +31,17 @@ pub(super) fn start_of(expr: &Expr) -> Span {
     }
 }
 
-/// `expr` has operands that have been rewritten.
+/// Rewrites `expr`, whose operands have already been rewritten.
 pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
     let span = start_of(&expr);
-    let piece = |name: &str, operands: Vec<Expr>| Ok(Piece::write(name, span, operands));
+    let unbound = |name: &str, operands: Vec<Expr>| Ok(Unbound::write(name, span, operands));
     let unsupported = |what: &str| Err(Code::Unsupported.error(format!("{what} is not supported")).at(span));
     match expr {
         Expr::Value(literal) => match literal.value {
-            Value::Number(digits, _) if digits.parse::<i64>().is_err() => piece(syntax::NUMBER, vec![text(digits)]),
-            Value::Placeholder(name) => piece(syntax::PARAMETER, vec![text(name)]),
+            Value::Number(digits, _) if digits.parse::<i64>().is_err() => unbound(syntax::NUMBER, vec![text(digits)]),
+            Value::Placeholder(name) => unbound(syntax::PARAMETER, vec![text(name)]),
             Value::UnicodeStringLiteral(value) => Ok(text(value)),
-            Value::NationalStringLiteral(value) => piece(syntax::CAST, vec![text(value), text("bpchar")]),
+            Value::NationalStringLiteral(value) => unbound(syntax::CAST, vec![text(value), text("bpchar")]),
             Value::HexStringLiteral(_) | Value::SingleQuotedByteStringLiteral(_) => {
                 unsupported("a bit string").map_err(|error| error.with_hint("Write bytes as '\\x1f'::BYTEA."))
             }
@@ -53,59 +50,59 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
         Expr::TypedString(typed) => {
             // Unlike a cast to `CHAR`, such a literal is not cut to one character.
             let is_any_length = matches!(typed.data_type, ast::DataType::Char(None) | ast::DataType::Character(None));
-            let to = if is_any_length { text("bpchar") } else { text(typed.data_type) };
-            piece(syntax::CAST, vec![rewrite(Expr::Value(typed.value), functions)?, to])
+            let to = if is_any_length { text("bpchar") } else { text(print_type(typed.data_type)) };
+            unbound(syntax::CAST, vec![rewrite(Expr::Value(typed.value), functions)?, to])
         }
         Expr::Cast { kind, expr, data_type, array: false, format: None } => {
             let may_fail = matches!(kind, CastKind::Cast | CastKind::DoubleColon);
-            piece(if may_fail { syntax::CAST } else { syntax::TRY_CAST }, vec![*expr, text(data_type)])
+            unbound(if may_fail { syntax::CAST } else { syntax::TRY_CAST }, vec![*expr, text(print_type(data_type))])
         }
-        Expr::UnaryOp { op: UnaryOperator::Not, expr } => piece(syntax::NOT, vec![*expr]),
-        Expr::UnaryOp { op, expr } => piece(&op.to_string(), vec![*expr]),
+        Expr::UnaryOp { op: UnaryOperator::Not, expr } => unbound(syntax::NOT, vec![*expr]),
+        Expr::UnaryOp { op, expr } => unbound(&op.to_string(), vec![*expr]),
         Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => Ok(expr),
         Expr::BinaryOp { left, op: BinaryOperator::Spaceship, right } => Ok(Expr::IsNotDistinctFrom(left, right)),
         Expr::BinaryOp { left, op: BinaryOperator::Overlaps, right } => match (members(*left), members(*right)) {
-            (Some(first), Some(second)) => piece("overlaps", [first, second].concat()),
+            (Some(first), Some(second)) => unbound("overlaps", [first, second].concat()),
             _ => unsupported("OVERLAPS on anything but two pairs"),
         },
-        Expr::BinaryOp { left, op, right } => piece(&symbol(&op), vec![*left, *right]),
+        Expr::BinaryOp { left, op, right } => unbound(&symbol(&op), vec![*left, *right]),
         Expr::AnyOp { left, compare_op, right, .. } if !matches!(*right, Expr::Subquery(_)) => {
-            piece(syntax::ANY, vec![*left, *right, text(compare_op)])
+            unbound(syntax::ANY, vec![*left, *right, text(compare_op)])
         }
         Expr::AllOp { left, compare_op, right } if !matches!(*right, Expr::Subquery(_)) => {
-            piece(syntax::ALL, vec![*left, *right, text(compare_op)])
+            unbound(syntax::ALL, vec![*left, *right, text(compare_op)])
         }
         Expr::Like { negated, any: false, expr, pattern, escape_char } => {
-            piece(if negated { "!~~" } else { "~~" }, vec![*expr, escaped(*pattern, escape_char, span)])
+            unbound(if negated { "!~~" } else { "~~" }, vec![*expr, escaped(*pattern, escape_char, span)])
         }
         Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
-            piece(if negated { "!~~*" } else { "~~*" }, vec![*expr, escaped(*pattern, escape_char, span)])
+            unbound(if negated { "!~~*" } else { "~~*" }, vec![*expr, escaped(*pattern, escape_char, span)])
         }
         Expr::Like { negated, any: true, expr, pattern, escape_char: None } => {
-            piece(syntax::ANY, vec![*expr, *pattern, text(if negated { "!~~" } else { "~~" })])
+            unbound(syntax::ANY, vec![*expr, *pattern, text(if negated { "!~~" } else { "~~" })])
         }
         Expr::ILike { negated, any: true, expr, pattern, escape_char: None } => {
-            piece(syntax::ANY, vec![*expr, *pattern, text(if negated { "!~~*" } else { "~~*" })])
+            unbound(syntax::ANY, vec![*expr, *pattern, text(if negated { "!~~*" } else { "~~*" })])
         }
         Expr::SimilarTo { negated, expr, pattern, escape_char } => {
             let pattern =
-                piece("similar_to_escape", [*pattern].into_iter().chain(escape_char.map(Expr::Value)).collect())?;
-            piece(if negated { "!~" } else { "~" }, vec![*expr, pattern])
+                unbound("similar_to_escape", [*pattern].into_iter().chain(escape_char.map(Expr::Value)).collect())?;
+            unbound(if negated { "!~" } else { "~" }, vec![*expr, pattern])
         }
-        Expr::AtTimeZone { timestamp, time_zone } => piece("timezone", vec![*time_zone, *timestamp]),
+        Expr::AtTimeZone { timestamp, time_zone } => unbound("timezone", vec![*time_zone, *timestamp]),
         Expr::Extract { field, expr, .. } => {
-            piece("extract", vec![text(field.to_string().trim_matches('\'').to_lowercase()), *expr])
+            unbound("extract", vec![text(field.to_string().trim_matches('\'').to_lowercase()), *expr])
         }
         Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-            piece("ceil", vec![*expr])
+            unbound("ceil", vec![*expr])
         }
         Expr::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-            piece("floor", vec![*expr])
+            unbound("floor", vec![*expr])
         }
-        Expr::Position { expr, r#in } => piece("position", vec![*r#in, *expr]),
+        Expr::Position { expr, r#in } => unbound("position", vec![*r#in, *expr]),
         Expr::Substring { expr, substring_from, substring_for, shorthand, .. } => {
-            let from = substring_from.map_or_else(|| integer(1), |from| *from);
-            piece(
+            let from = substring_from.map_or_else(|| number(1), |from| *from);
+            unbound(
                 if shorthand { "substr" } else { "substring" },
                 [*expr, from].into_iter().chain(substring_for.map(|it| *it)).collect(),
             )
@@ -116,7 +113,7 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
                 Some(TrimWhereField::Trailing) => "rtrim",
                 Some(TrimWhereField::Both) | None => "btrim",
             };
-            piece(
+            unbound(
                 name,
                 [*expr]
                     .into_iter()
@@ -125,18 +122,19 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
                     .collect(),
             )
         }
-        Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
-            piece("overlay", [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(|it| *it).collect())
-        }
-        Expr::Array(array) => piece(if array.named { syntax::ARRAY } else { syntax::LIST }, array.elem),
-        Expr::Tuple(members) => piece(syntax::ROW, members),
+        Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => unbound(
+            "overlay",
+            [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(|it| *it).collect(),
+        ),
+        Expr::Array(array) => unbound(if array.named { syntax::ARRAY } else { syntax::LIST }, array.elem),
+        Expr::Tuple(members) => unbound(syntax::ROW, members),
         Expr::CompoundFieldAccess { root, access_chain } => accesses(*root, access_chain, span),
         Expr::Function(call) => function(call, functions),
         other => Ok(other),
     }
 }
 
-/// An aggregate, or a function that the table does not have, is left to DataFusion.
+/// Rewrites a call. An aggregate, or a function that the table does not have, is left to DataFusion.
 fn function(mut call: Function, functions: &dyn Registry) -> Result<Expr> {
     let [ast::ObjectNamePart::Identifier(ident)] = &call.name.0[..] else { return Ok(Expr::Function(call)) };
     let Name { value: name, place } = Name::from(ident);
@@ -159,13 +157,14 @@ fn function(mut call: Function, functions: &dyn Registry) -> Result<Expr> {
                 format!("{name} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER, WITHIN GROUP or OVER");
             return Err(Code::WrongObjectType.error(message).at(place));
         }
-        _ => return respell(&name, &mut call).map(|()| Expr::Function(call)).map_err(|error| error.at(place)),
+        _ => return normalize_call(&name, &mut call).map(|()| Expr::Function(call)).map_err(|error| error.at(place)),
     };
     let name = if name == "row" { syntax::ROW } else { &name };
-    Ok(Piece::write(name, span, positional(name, arguments).map_err(|error| error.at(place))?))
+    Ok(Unbound::write(name, span, positional(name, arguments).map_err(|error| error.at(place))?))
 }
 
-/// Only `make_interval` has parameters with names. Those that are left out are zero.
+/// Puts the arguments of a call in order. Only `make_interval` has named parameters, and those that are left out are
+/// zero.
 fn positional(function: &str, arguments: Vec<FunctionArg>) -> Result<Vec<Expr>> {
     let names: &[&str] =
         if function == "make_interval" { &["years", "months", "weeks", "days", "hours", "mins", "secs"] } else { &[] };
@@ -188,7 +187,7 @@ fn positional(function: &str, arguments: Vec<FunctionArg>) -> Result<Vec<Expr>> 
             }
         }
     }
-    Ok(values.into_iter().map(|value| value.unwrap_or_else(|| integer(0))).collect())
+    Ok(values.into_iter().map(|value| value.unwrap_or_else(|| number(0))).collect())
 }
 
 fn symbol(operator: &BinaryOperator) -> String {
@@ -198,18 +197,19 @@ fn symbol(operator: &BinaryOperator) -> String {
 /// The members of a row that has been rewritten.
 fn members(row: Expr) -> Option<Vec<Expr>> {
     let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = row else { return None };
-    let mut operands = positional("", list.args).ok().filter(|_| name.to_string() == CARRIER)?;
+    let mut operands = positional("", list.args).ok().filter(|_| function_name(&name).as_deref() == Some(CARRIER))?;
     (operands.first() == Some(&text(syntax::ROW))).then(|| operands.split_off(2))
 }
 
 fn escaped(pattern: Expr, escape: Option<ast::ValueWithSpan>, span: Span) -> Expr {
     match escape {
-        Some(escape) => Piece::write("like_escape", span, vec![pattern, Expr::Value(escape)]),
+        Some(escape) => Unbound::write("like_escape", span, vec![pattern, Expr::Value(escape)]),
         None => pattern,
     }
 }
 
-/// `t.a[1].b`. The names before the first subscript are left to DataFusion, which knows which of them is a table's.
+/// Rewrites a chain such as `t.a[1].b`. The names before the first subscript are left to DataFusion, which knows which
+/// of them is a table.
 fn accesses(root: Expr, chain: Vec<AccessExpr>, span: Span) -> Result<Expr> {
     let is_position = |access: &AccessExpr| match access {
         AccessExpr::Subscript(Subscript::Index { index: Expr::Value(key) }) => key.clone().into_string().is_none(),
@@ -226,7 +226,7 @@ fn accesses(root: Expr, chain: Vec<AccessExpr>, span: Span) -> Result<Expr> {
     })
 }
 
-/// Subscripts that follow one another are for the dimensions of one array. If one is a slice, `[n]` means `[1:n]`.
+/// Rewrites consecutive subscripts, which index the dimensions of one array. If any is a slice, `[n]` means `[1:n]`.
 fn subscripts(value: Expr, run: &[AccessExpr], span: Span) -> Result<Expr> {
     let is_slice = run.iter().any(|access| matches!(access, AccessExpr::Subscript(Subscript::Slice { .. })));
     let mut operands = vec![value];
@@ -234,22 +234,22 @@ fn subscripts(value: Expr, run: &[AccessExpr], span: Span) -> Result<Expr> {
         match access {
             AccessExpr::Dot(Expr::Identifier(member)) => operands.push(text(Name::from(&member).value)),
             AccessExpr::Dot(index) | AccessExpr::Subscript(Subscript::Index { index }) => {
-                operands.extend(is_slice.then(|| integer(1)).into_iter().chain([index]));
+                operands.extend(is_slice.then(|| number(1)).into_iter().chain([index]));
             }
             AccessExpr::Subscript(Subscript::Slice { stride: Some(_), .. }) if run.len() > 1 => {
                 return Err(Code::Unsupported.error("a slice with a step can have only one dimension").at(span));
             }
             AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride }) => {
-                operands.push(lower_bound.unwrap_or_else(|| integer(i32::MIN)));
-                operands.push(upper_bound.unwrap_or_else(|| integer(i32::MAX)));
+                operands.push(lower_bound.unwrap_or_else(|| number(i32::MIN)));
+                operands.push(upper_bound.unwrap_or_else(|| number(i32::MAX)));
                 operands.extend(stride);
             }
         }
     }
-    Ok(Piece::write(if is_slice { syntax::SLICE } else { syntax::SUBSCRIPT }, span, operands))
+    Ok(Unbound::write(if is_slice { syntax::SLICE } else { syntax::SUBSCRIPT }, span, operands))
 }
 
-/// Rewrites what must be seen whole, before its parts are.
+/// Rewrites a negative number or an interval literal. These must be seen whole, before their parts are rewritten.
 pub(super) fn literal(expr: &Expr) -> Result<Option<Expr>> {
     Ok(match expr {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr }
@@ -269,7 +269,7 @@ pub(super) fn literal(expr: &Expr) -> Result<Option<Expr>> {
                 error.with_hint("To compute one, multiply: n * INTERVAL '1' DAY.").at(expr.span())
             };
             let fields = text(syntax::fields_of(interval));
-            Some(Piece::write(syntax::INTERVAL, expr.span(), vec![text(value.ok_or_else(not_constant)?), fields]))
+            Some(Unbound::write(syntax::INTERVAL, expr.span(), vec![text(value.ok_or_else(not_constant)?), fields]))
         }
         _ => None,
     })

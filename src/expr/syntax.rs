@@ -1,7 +1,11 @@
 //! The form in which unbound syntax travels through DataFusion's planner.
 //!
-//! Each piece is a call of one function, the *carrier*. Its first argument says what the piece is, and its second
-//! where it stands in the statement. The carrier is never evaluated.
+//! Each [`Unbound`] node is a call of one placeholder function, the *carrier*, which DataFusion passes on without
+//! checking or casting its arguments. The first argument names the node, and the second is its position in the
+//! statement. The carrier is never evaluated.
+//!
+//! The constants below are the names of special nodes, each with its operands. Any other name is that of a function or
+//! an operator.
 
 use std::sync::{Arc, LazyLock};
 
@@ -18,11 +22,10 @@ use crate::error::{Error, Place};
 use crate::sql::{BETWEEN_SYMMETRIC, call_with};
 use crate::types::temporal::interval_literal;
 
-/// No statement can hold a NUL, so no user's function has this name.
+/// The name of the carrier. No statement can hold a NUL, so no user's function has this name.
 pub(super) const CARRIER: &str = "\0syntax";
 
-// A piece that is not one of these is the function or the operator of its name.
-/// The digits of a number that is no integer.
+/// The digits of a number that does not fit a `BIGINT`.
 pub(super) const NUMBER: &str = "\\number";
 /// The text of an interval, and its fields.
 pub(super) const INTERVAL: &str = "\\interval";
@@ -33,8 +36,8 @@ pub(super) const CAST: &str = "\\cast";
 pub(super) const TRY_CAST: &str = "\\try_cast";
 pub(super) const NOT: &str = "\\not";
 pub(super) const ROW: &str = "\\row";
-/// A name that is a relation's, and its text. Then whether the relation can have hidden columns, whether an outer join
-/// can make its row NULL, and whether its columns tell that. A column of that name goes first.
+/// The name of a relation, as a column and as a text. Three flags follow: whether the relation can have hidden columns,
+/// whether an outer join can make its row NULL, and whether its columns show when that has happened.
 pub(super) const WHOLE_ROW: &str = "\\whole_row";
 pub(super) const ARRAY: &str = "\\array";
 /// `[…]` without the word `ARRAY`.
@@ -47,10 +50,10 @@ pub(super) const SLICE: &str = "\\slice";
 pub(super) const ANY: &str = "\\any";
 pub(super) const ALL: &str = "\\all";
 
-/// As in `float8(x)`.
+/// The types whose names can be called as casts, as in `float8(x)`.
 pub(super) const CASTS: [&str; 10] =
     ["bool", "int2", "int4", "int8", "float4", "float8", "text", "date", "json", "jsonb"];
-/// These look like functions, and the binder has a rule for each.
+/// The names that look like functions, and that the binder handles by a rule of its own.
 const FORMS: [&str; 19] = [
     "coalesce",
     "ifnull",
@@ -81,22 +84,22 @@ pub(super) fn is_special_form(name: &str) -> bool {
     special_forms().any(|form| form == name) || name == BETWEEN_SYMMETRIC
 }
 
-/// One piece of syntax, as DataFusion has planned it.
-pub(super) struct Piece {
+/// A node of an expression that DataFusion has planned, and whose types are not resolved yet.
+pub(super) struct Unbound {
     pub name: String,
     pub place: Place,
     pub operands: Vec<Expr>,
 }
 
-impl Piece {
-    /// The syntax tree that DataFusion will plan into such a piece.
+impl Unbound {
+    /// Returns the syntax tree that DataFusion will plan into such a node.
     pub fn write(name: &str, span: Span, operands: Vec<ast::Expr>) -> ast::Expr {
         let place = Value::Number((span.start.line << 32 | span.start.column).to_string(), false);
         let head = [ast::Expr::value(Value::SingleQuotedString(name.into())), ast::Expr::value(place)];
         call_with(Ident::with_span(span, CARRIER), head.into_iter().chain(operands).collect())
     }
 
-    /// The name and the operands of the piece that `expr` is.
+    /// Returns the name and the operands of `expr`, if it is an unbound node.
     pub fn peek(expr: &Expr) -> Option<(&str, &[Expr])> {
         match expr {
             Expr::ScalarFunction(call) if call.name() == CARRIER => {
@@ -106,7 +109,7 @@ impl Piece {
         }
     }
 
-    /// Returns `expr` itself if it is no piece.
+    /// Takes `expr` apart if it is an unbound node, and otherwise returns it as the error.
     pub fn take(expr: Expr) -> std::result::Result<Self, Box<Expr>> {
         match (Self::peek(&expr).map(|(name, _)| name.to_owned()), expr) {
             (Some(name), Expr::ScalarFunction(mut call)) => {
@@ -143,6 +146,7 @@ pub(super) fn carrier() -> Arc<ScalarUDF> {
     FUNCTION.clone()
 }
 
+/// The placeholder function whose calls are [`Unbound`] nodes.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Carrier;
 
@@ -151,7 +155,8 @@ impl ScalarUDFImpl for Carrier {
         CARRIER
     }
 
-    /// A column with no `AS` is named as DataFusion names the same syntax, which is what programs read it by.
+    /// Names a result column that has no `AS`. The name is the one that DataFusion gives the same syntax, because
+    /// programs read columns by it.
     fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
         let (name, operands) =
             (arguments.first().and_then(text_of).unwrap_or_default(), arguments.get(2..).unwrap_or_default());
@@ -204,7 +209,7 @@ impl ScalarUDFImpl for Carrier {
     }
 }
 
-/// Takes any arguments as they are, so that DataFusion casts none.
+/// Returns a signature that accepts any arguments, so that DataFusion casts none of them.
 pub(super) fn any_arguments() -> &'static Signature {
     static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| {
         Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable)

@@ -12,7 +12,8 @@ use super::function::Argument;
 use crate::error::{Code, Result};
 use crate::types::{TYPE_NOTE, Type, engine_type, with_type_of};
 
-/// The first value of a column. DataFusion's own conversion would forget that the elements of an array are JSON.
+/// Returns the first value of a column. DataFusion's own conversion would forget that the elements of an array are
+/// JSON.
 pub(super) fn constant_of(column: &ArrayRef) -> Result<ScalarValue> {
     match column.as_list_opt::<i32>() {
         Some(lists) => Ok(ScalarValue::List(Arc::new(lists.slice(0, 1)))),
@@ -20,8 +21,8 @@ pub(super) fn constant_of(column: &ArrayRef) -> Result<ScalarValue> {
     }
 }
 
-/// A bound expression. It carries its type, since DataFusion would walk the whole tree to find that, and cannot tell
-/// a quoted literal from a text.
+/// A bound expression with its type. The type is kept here because DataFusion would walk the whole tree to find it, and
+/// cannot tell an untyped literal from a text.
 #[derive(Clone, Debug)]
 pub(crate) struct Typed {
     pub expr: Expr,
@@ -37,7 +38,7 @@ impl Typed {
         Self { sql_type: Type::of(&field), expr, field, stands_for_numeric: false }
     }
 
-    /// A constant. A text has no type until its use gives it one.
+    /// Makes a constant. A text is untyped until its use gives it a type.
     pub fn literal(value: ScalarValue) -> Self {
         let field = Field::new("", value.data_type(), true);
         let sql_type = if field.data_type().is_string() { Type::Unknown } else { Type::of(&field) };
@@ -52,7 +53,7 @@ impl Typed {
         self.expr.as_literal()
     }
 
-    /// The expression, for a plan. A constant takes along what its Arrow type does not say.
+    /// Returns the expression for use in a plan. A constant keeps the metadata that is part of its SQL type.
     pub fn into_expr(self) -> Expr {
         match self.expr {
             Expr::Literal(value, _) if !self.field.metadata().is_empty() => {
@@ -71,7 +72,8 @@ impl Typed {
         Argument { field: self.engine_field(), constant: self.constant().cloned() }
     }
 
-    /// Fails for a file's column that is text although most of it is numbers or times, which text would misorder.
+    /// Fails for a file's column that is text although most of its values are numbers or times. Comparing it as text
+    /// would give a misleading order.
     pub fn check_order_is_meant(&self) -> Result<()> {
         let Some(note) = self.type_note().filter(|_| self.sql_type.is_text()) else { return Ok(()) };
         let message = format!("column \"{}\" is text, so it would be compared letter by letter", self.field.name());

@@ -2,19 +2,21 @@
 
 use sqlparser::ast::{BinaryOperator, Expr, JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
 
-use crate::sql::Name;
+use crate::sql::{Name, function_name};
 
 const RETURN_RECORDS: [&str; 5] = ["read_csv", "json_each", "json_each_text", "jsonb_each", "jsonb_each_text"];
 
-/// The row of a relation is NULL where an outer join found no match for it. Its columns alone do not tell that.
+/// How to tell that an outer join found no match for a relation. Its whole row is then NULL, which differs from a row
+/// of NULLs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unmatched {
     Never,
-    /// The join compares one of its columns, so a row that matched has a value.
+    /// There was no match if all columns are NULL. The join compares one of them, so a row that matched has a value.
     IfAllNull,
     Unknown,
 }
 
+/// A relation in a `FROM`, by the name that expressions can use for its whole row.
 pub(super) struct Relation {
     pub name: String,
     pub unmatched: Unmatched,
@@ -48,7 +50,7 @@ fn relation(factor: &TableFactor) -> Option<Relation> {
     let (alias, table) = match factor {
         // The name of a function that returns one column stands for that column.
         TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. }
-            if !RETURN_RECORDS.contains(&name.to_string().to_lowercase().as_str()) =>
+            if !function_name(name).is_some_and(|name| RETURN_RECORDS.contains(&&*name)) =>
         {
             return None;
         }

@@ -1,4 +1,4 @@
-//! Reads PostgreSQL's binary values. They become text, so that both formats are checked by the same code.
+//! Reads PostgreSQL's binary values. Each is converted to text, so that one parser checks both formats.
 
 use std::error::Error as StdError;
 
@@ -6,12 +6,15 @@ use bytes::Buf;
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use itertools::Itertools;
 use postgres_types::{FromSql, Kind, Type};
+use uuid::Uuid;
 
 use crate::error::{Code, Result};
 use crate::render::JSONB_VERSION;
+use crate::types::array;
 
 type Decoded<T> = Result<T, Box<dyn StdError + Send + Sync>>;
 
+/// Returns the text form of a value that a client has sent in the binary format.
 pub(crate) fn binary_to_text(pg_type: &Type, bytes: &[u8]) -> Result<String> {
     match AsText::from_sql(pg_type, bytes) {
         Ok(AsText(text)) => Ok(text),
@@ -21,6 +24,7 @@ pub(crate) fn binary_to_text(pg_type: &Type, bytes: &[u8]) -> Result<String> {
     }
 }
 
+/// The text form of a binary value of any supported type, decoded by `postgres-types`.
 struct AsText(String);
 
 impl<'a> FromSql<'a> for AsText {
@@ -34,10 +38,7 @@ impl<'a> FromSql<'a> for AsText {
             Type::INT4 => show::<i32>(pg_type, bytes)?,
             Type::INT8 => show::<i64>(pg_type, bytes)?,
             Type::OID => show::<u32>(pg_type, bytes)?,
-            Type::UUID => {
-                let hex = format!("{:032x}", bytes.try_get_u128()?);
-                [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
-            }
+            Type::UUID => Uuid::from_slice(bytes)?.to_string(),
             Type::FLOAT4 => show::<f32>(pg_type, bytes)?,
             Type::FLOAT8 => show::<f64>(pg_type, bytes)?,
             Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::UNKNOWN => show::<&str>(pg_type, bytes)?,
@@ -54,14 +55,15 @@ impl<'a> FromSql<'a> for AsText {
                 format!("{months} months {days} days {microseconds} microseconds")
             }
             _ if matches!(pg_type.kind(), Kind::Array(_)) => {
-                // Each element takes four bytes at least. The count is checked, since room is reserved for it.
+                // The library reserves room for as many elements as the header claims, so that count is checked first.
+                // An element takes at least four bytes.
                 let count = bytes.get(12..16).map_or(0, |mut count| count.get_u32());
                 if count as usize > bytes.len() / 4 {
                     return Err("the array is shorter than it says".into());
                 }
-                let quoted = |AsText(text)| format!("\"{}\"", str::replace(&text, '\\', "\\\\").replace('"', "\\\""));
-                let elements = Vec::<Option<Self>>::from_sql(pg_type, bytes)?.into_iter();
-                format!("{{{}}}", elements.map(|element| element.map_or("NULL".into(), quoted)).join(","))
+                let (elements, mut text) = (Vec::<Option<Self>>::from_sql(pg_type, bytes)?, String::new());
+                array::write(elements.into_iter().map(|element| Some(element?.0)).collect(), false, &mut text);
+                text
             }
             _ => return Err("this type can be sent only as text".into()),
         }))
@@ -72,7 +74,8 @@ impl<'a> FromSql<'a> for AsText {
     }
 }
 
-/// Digits in base 10,000. `rust_decimal` would round past 28 of the 38 places that a column can have.
+/// Converts a binary `numeric`, whose digits are in base 10,000, to text. `rust_decimal` is not used, because it keeps
+/// only 28 of the 38 digits that a column can have.
 fn numeric(mut bytes: &[u8]) -> Decoded<String> {
     let (count, weight) = (bytes.try_get_u16()?, i32::from(bytes.try_get_i16()?));
     let (sign, scale) = (bytes.try_get_u16()?, usize::from(bytes.try_get_u16()?));

@@ -1,4 +1,4 @@
-//! Decodes a long `COPY` on several threads, a block of whole lines on each.
+//! Decodes a long `COPY` in parallel, by giving each thread a block of whole lines.
 
 use std::collections::VecDeque;
 
@@ -13,8 +13,12 @@ use crate::sql::CopyFormat;
 const BLOCK_BYTES: usize = 1 << 20;
 const BOM_BYTES: usize = 3;
 
+/// Turns the data of a `COPY … FROM` into batches, in the order of the input.
+///
+/// Call [`Self::push`] with each message of the client, and then [`Self::finish`]. Data that cannot be cut into blocks
+/// of lines, such as the binary format, is decoded on the caller's thread.
 pub(crate) struct CopyReader {
-    /// It is at the start of `pending`, and has the last block, and all that cannot be cut into blocks.
+    /// The decoder for the data from the start of `pending` on. It decodes whatever is not handed to another thread.
     decoder: CopyDecoder,
     pending: Vec<u8>,
     can_cut: bool,
@@ -31,7 +35,7 @@ impl CopyReader {
         }
     }
 
-    /// Returns the batches that are done, in order.
+    /// Takes more data, and returns the batches that are complete so far.
     pub async fn push(&mut self, data: &[u8]) -> Result<Vec<RecordBatch>> {
         let mut batches = Vec::new();
         for piece in data.chunks(BLOCK_BYTES) {
@@ -47,13 +51,14 @@ impl CopyReader {
         Ok(batches)
     }
 
+    /// Returns the remaining batches. It fails if the data ends in the middle of a row.
     pub async fn finish(&mut self) -> Result<Vec<RecordBatch>> {
         let mut batches = Vec::new();
         self.collect(0, &mut batches).await?;
         Ok([batches, self.decoder.push(&self.pending)?, self.decoder.finish()?].concat())
     }
 
-    /// Waits until only so many blocks are left.
+    /// Waits for the oldest blocks until at most `left` are still being decoded, and appends their batches.
     async fn collect(&mut self, left: usize, batches: &mut Vec<RecordBatch>) -> Result<()> {
         while self.blocks.len() > left
             && let Some(block) = self.blocks.pop_front()
@@ -63,7 +68,8 @@ impl CopyReader {
         Ok(())
     }
 
-    /// Returns false if a line is longer than a block, or may be the mark that ends the data.
+    /// Hands the whole lines in `pending` to another thread. Returns false, and hands over nothing, if a line is longer
+    /// than a block or may be the end-of-copy marker `\.`.
     fn cut_block(&mut self) -> Result<bool> {
         let has_mark =
             memchr::memmem::find_iter(&self.pending, b"\\.").any(|at| at <= BOM_BYTES || self.pending[at - 1] == b'\n');

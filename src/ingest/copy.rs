@@ -1,4 +1,4 @@
-//! Decodes the data of `COPY … FROM`, in the pieces in which it arrives.
+//! Decodes the data of `COPY … FROM` by PostgreSQL's rules, in the text, CSV and binary formats.
 
 use arrow::array::{Array, BinaryBuilder, RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
@@ -16,6 +16,10 @@ const BATCH_ROWS: usize = 65_536;
 const BATCH_BYTES: usize = 16 << 20;
 pub(crate) const MAX_ROW_BYTES: usize = 256 << 20;
 
+/// An incremental decoder of `COPY` data, which may be cut into messages at any byte.
+///
+/// It collects the fields of some rows as text, and then parses them a column at a time. An error always names the
+/// first bad line, even if a later line was the first to be found bad.
 pub(crate) struct CopyDecoder {
     pub(super) options: CopyOptions,
     /// Data that does not make a whole row yet.
@@ -23,16 +27,16 @@ pub(crate) struct CopyDecoder {
     lines: LineFinder,
     expects_header: bool,
     has_ended: bool,
-    rows: Rows,
+    rows: PendingRows,
 }
 
-/// Rows that are split into fields, but not yet typed.
-struct Rows {
+/// Rows that have been split into fields, and whose fields have not been parsed yet.
+struct PendingRows {
     relation: String,
     schema: SchemaRef,
     zone: Zone,
     columns: Vec<Column>,
-    /// The line on which each of them starts.
+    /// The line on which each row starts.
     line_numbers: Vec<u64>,
     bytes: usize,
     line: u64,
@@ -40,6 +44,7 @@ struct Rows {
     batches: Vec<RecordBatch>,
 }
 
+/// The fields of one column of [`PendingRows`], and the options that apply to it.
 struct Column {
     texts: BinaryBuilder,
     pg_type: Type,
@@ -48,7 +53,7 @@ struct Column {
 }
 
 impl CopyDecoder {
-    /// `schema` has the columns that are copied.
+    /// Makes a decoder for rows of `schema`, which has only the columns that are copied.
     pub fn new(relation: &str, schema: SchemaRef, options: CopyOptions, zone: Zone) -> Result<Self> {
         options.check_columns(|name| schema.index_of(name).is_ok())?;
         let columns = schema.fields().iter().map(|field| Column {
@@ -58,7 +63,7 @@ impl CopyDecoder {
             forces_not_null: options.forces_not_null(field.name()),
         });
         let (relation, columns) = (relation.into(), columns.collect());
-        let rows = Rows {
+        let rows = PendingRows {
             relation,
             schema,
             zone,
@@ -73,16 +78,17 @@ impl CopyDecoder {
         Ok(Self { options, pending: Vec::new(), lines: LineFinder::default(), expects_header, has_ended: false, rows })
     }
 
-    /// Moves past some whole lines, and returns a decoder for them. It must have been pushed nothing.
+    /// Moves this decoder past some whole lines, and returns another decoder that will decode them. This decoder must
+    /// not have been given any data yet.
     pub(super) fn skip(&mut self, lines: &[u8]) -> Result<Self> {
-        let Rows { relation, schema, zone, .. } = &self.rows;
+        let PendingRows { relation, schema, zone, .. } = &self.rows;
         let mut after = Self::new(relation, schema.clone(), self.options.clone(), zone.clone())?;
         (after.expects_header, after.rows.line) =
             (false, self.rows.line + memchr::memchr_iter(b'\n', lines).count() as u64);
         Ok(std::mem::replace(self, after))
     }
 
-    /// Returns the batches that `data` completes.
+    /// Takes more data, and returns the batches that it completes.
     pub fn push(&mut self, data: &[u8]) -> Result<Vec<RecordBatch>> {
         let mut pending = std::mem::take(&mut self.pending);
         pending.extend_from_slice(data);
@@ -125,7 +131,7 @@ impl CopyDecoder {
         Ok(batches)
     }
 
-    /// Returns the length of the row at the start of `data`, if all of it is there.
+    /// Decodes the row at the start of `data`, and returns its length. Returns `None` if the row is not complete yet.
     fn take_row(&mut self, data: &[u8]) -> Result<Option<usize>> {
         if self.options.format == CopyFormat::Binary {
             return if self.expects_header { self.take_binary_header(data) } else { self.take_binary_row(data) };
@@ -184,7 +190,7 @@ impl CopyDecoder {
     }
 }
 
-impl Rows {
+impl PendingRows {
     fn add_line(&mut self, line: &[u8], options: &CopyOptions) -> Result<()> {
         let (width, mut columns) = (self.columns.len(), self.columns.iter_mut());
         fields::split(line, options, &mut self.scratch, |field| {
@@ -233,7 +239,8 @@ impl Rows {
         }
     }
 
-    /// `error` is in the current line, unless an earlier one turns out to be bad too.
+    /// Returns the error to report when the current line fails with `error`. The pending rows are parsed first, since
+    /// an earlier line may be bad too.
     fn first_error(&mut self, error: Error) -> Error {
         self.finish_batch().err().unwrap_or_else(|| error.within(format!("COPY {}, line {}", self.relation, self.line)))
     }

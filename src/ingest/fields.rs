@@ -1,10 +1,12 @@
 //! Splits the lines of `COPY` into fields, by PostgreSQL's rules.
 //!
-//! The `csv` crate cannot do this: it does not tell an empty string in quotes from a NULL.
+//! The `csv` crate cannot do this. It does not tell a quoted empty string from a NULL, and it does not let a quote open
+//! in the middle of a field.
 
 use crate::sql::{CopyFormat, CopyOptions};
 
-/// Finds where a line ends, in data that comes piece by piece.
+/// Finds the end of a line in data that arrives in pieces. It remembers how far it has searched, so a long line is
+/// scanned only once.
 #[derive(Default)]
 pub(super) struct LineFinder {
     /// How much of the current line has been searched.
@@ -13,7 +15,7 @@ pub(super) struct LineFinder {
 }
 
 impl LineFinder {
-    /// The length of the whole lines at the start of `data`.
+    /// Returns the length of the whole lines at the start of `data`.
     pub fn whole_lines(data: &[u8], options: &CopyOptions) -> usize {
         let (quote, escape) = specials(options);
         let plain = &data[..memchr::memchr2(quote, escape, data).unwrap_or(data.len())];
@@ -24,8 +26,8 @@ impl LineFinder {
         length
     }
 
-    /// The offset of the line feed that ends the line at the start of `data`, and whether the line is known to have
-    /// no quote or escape.
+    /// Returns the offset of the line feed that ends the line at the start of `data`, and whether the line is known to
+    /// have no quote or escape. After `None`, call it again with the same data extended.
     #[inline]
     pub fn find_end(&mut self, data: &[u8], options: &CopyOptions) -> Option<(usize, bool)> {
         let (is_csv, (quote, escape)) = (options.format == CopyFormat::Csv, specials(options));
@@ -59,7 +61,7 @@ pub(super) fn has_bare_return(line: &[u8], options: &CopyOptions) -> bool {
     LineFinder::default().find_end(&with_feeds, options).is_some()
 }
 
-/// The quote and the escape.
+/// Returns the quote character and the escape character of the format.
 fn specials(options: &CopyOptions) -> (u8, u8) {
     if options.format == CopyFormat::Csv { (options.quote(), options.escape()) } else { (b'\\', b'\\') }
 }
@@ -68,7 +70,7 @@ fn specials(options: &CopyOptions) -> (u8, u8) {
 pub(super) struct Field<'a> {
     pub value: &'a [u8],
     pub was_quoted: bool,
-    /// Whether it is spelled like NULL, leaving its quotes aside.
+    /// Whether the field is the text that stands for NULL, with or without quotes.
     pub spells_null: bool,
 }
 
@@ -119,7 +121,7 @@ fn unquote(text: &[u8], options: &CopyOptions, value: &mut Vec<u8>) -> usize {
     at
 }
 
-/// Likewise for the text format and its backslashes.
+/// Like [`unquote`], for a field of the text format, which has backslash escapes.
 fn unescape(text: &[u8], delimiter: u8, value: &mut Vec<u8>) -> usize {
     let mut at = 0;
     let number = |at: &mut usize, radix: u32, most: usize| {
@@ -146,4 +148,20 @@ fn unescape(text: &[u8], delimiter: u8, value: &mut Vec<u8>) -> usize {
         });
     }
     at
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_end_is_found_wherever_the_data_is_cut() {
+        let cases: [(_, &[u8]); 2] =
+            [(CopyOptions::csv_with_header(), b"a,b\"\n\"\"c\"\n"), (CopyOptions::default(), b"a\\\nb\\\\\n")];
+        for (options, line) in cases {
+            let mut finder = LineFinder::default();
+            assert!((0..line.len()).all(|cut| finder.find_end(&line[..cut], &options).is_none()));
+            assert_eq!(finder.find_end(line, &options), Some((line.len() - 1, false)));
+        }
+    }
 }

@@ -15,7 +15,7 @@ use crate::types::from_json;
 use crate::types::json_type::Json;
 use crate::types::time;
 
-/// By column, the value that a message has for it. A key that is no column is left out.
+/// Returns the value that a message has for each of `columns`. Keys that match no column are ignored.
 pub(crate) fn members<'a>(payload: Option<&'a [u8]>, columns: &Fields) -> Result<Vec<Option<&'a RawValue>>> {
     let payload = payload.ok_or_else(|| Code::BadData.error("the message has no value"))?;
     let object: HashMap<String, &RawValue> = serde_json::from_slice(payload)
@@ -27,7 +27,7 @@ pub(crate) fn members<'a>(payload: Option<&'a [u8]>, columns: &Fields) -> Result
     Ok(columns.iter().map(|column| object.get(column.name()).or_else(|| in_any_case(column.name())).copied()).collect())
 }
 
-/// Values that can be assigned to `column`.
+/// Converts JSON values to an array that can be assigned to `column`.
 pub(crate) fn values_for<'a>(
     values: impl Iterator<Item = &'a RawValue>,
     column: &Field,

@@ -1,4 +1,4 @@
-//! Turns what clients send, as `COPY` data or as parameters, text files and messages into Arrow columns.
+//! Turns input into Arrow columns: `COPY` data, the values of parameters, text files and JSON messages.
 
 mod binary;
 mod blocks;

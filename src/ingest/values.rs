@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::render::arrow_type;
 use crate::types::{self, Zone, array, numeric, temporal};
 
-/// The type in which a parameter is computed with. A `numeric` has the precision of its `text`.
+/// Returns the Arrow type for a parameter of `pg_type`. A `numeric` gets the precision and scale of its `text`.
 pub(crate) fn parameter_type(pg_type: &Type, text: &str) -> DataType {
     match arrow_type(pg_type) {
         // Drivers send each integer in the smallest type that holds it, in which arithmetic would soon overflow.
@@ -30,6 +30,7 @@ pub(crate) fn parameter_type(pg_type: &Type, text: &str) -> DataType {
     }
 }
 
+/// Parses the text of a parameter, which is `None` for NULL.
 pub(crate) fn parse_parameter(pg_type: &Type, text: Option<&str>, zone: &Zone) -> Result<ScalarValue> {
     let field = Field::new("", parameter_type(pg_type, text.unwrap_or("0")), true);
     let texts = StringArray::from(vec![text.map(|text| as_local(pg_type, text)).as_deref()]);
@@ -42,8 +43,8 @@ pub(crate) fn parse_parameter(pg_type: &Type, text: Option<&str>, zone: &Zone) -
     Ok(ScalarValue::try_from_array(&value?, 0)?)
 }
 
-/// A `TIMESTAMP` ignores an offset, as in PostgreSQL. JDBC and node send the local time with its offset, and read
-/// what comes back as local.
+/// Drops the offset from the text of a `TIMESTAMP`, as PostgreSQL does. JDBC and node-postgres send the local time with
+/// its offset, and expect the same local time back.
 fn as_local<'a>(pg_type: &Type, text: &'a str) -> Cow<'a, str> {
     match *pg_type {
         Type::TIMESTAMP if let Some(local) = temporal::without_offset(text) => local.into(),
@@ -57,7 +58,7 @@ fn as_local<'a>(pg_type: &Type, text: &'a str) -> Cow<'a, str> {
     }
 }
 
-/// The narrowest decimal that holds a number, if there is one.
+/// Returns the narrowest decimal type that holds a number, or a double if none does.
 fn numeric_type(text: &str) -> DataType {
     numeric::parse(text.trim()).as_ref().and_then(numeric::type_of).unwrap_or(DataType::Float64)
 }

@@ -1,4 +1,4 @@
-//! Fields as the protocol and binary `COPY` have them: a length, then the value.
+//! Encodes fields for the wire protocol and for binary `COPY`. Each field is a length, followed by the value.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
@@ -13,11 +13,12 @@ use crate::error::{Code, Error, Result};
 use crate::types::time::{self, DAY, MICROSECOND};
 use crate::types::{ColumnText, Zone, arrow_cast};
 
-/// It comes before the text of a binary `jsonb`.
+/// The byte that precedes the text of a binary `jsonb`.
 pub(crate) const JSONB_VERSION: u8 = 1;
 /// PostgreSQL counts time from 2000.
 const DAYS_BEFORE_2000: i64 = 10_957;
 
+/// The format in which a client wants the values of a column.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Encoding {
     Text,
@@ -25,18 +26,21 @@ pub(crate) enum Encoding {
     Binary,
 }
 
+/// Encodes the values of one column of a batch, a row at a time. Conversions that apply to the whole column are done
+/// once, when it is made.
 pub(crate) struct ColumnEncoder {
     text: ColumnText,
     form: Form,
     scratch: String,
 }
 
+/// A column, converted so that its values are quick to encode.
 enum Form {
     Text,
     Jsonb,
     Numeric,
     Bytes(ArrayRef),
-    /// The low bytes of each of these.
+    /// Values of a fixed width. Each is sent as this many of its low bytes, in big-endian order.
     Bits(ScalarBuffer<i64>, usize),
     Interval(ArrayRef),
     Array {
@@ -50,7 +54,7 @@ impl Form {
     fn binary(column: &ArrayRef, pg_type: &Type) -> Result<Self> {
         let integers =
             |column| Ok::<_, Error>(arrow_cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone());
-        // Rounded down to `unit`, as its text is.
+        // Counts from PostgreSQL's epoch in `unit`, rounding down as the text format does.
         let since_2000 = |unit: i64| {
             let tick = i128::from(time::tick(column.data_type()).unwrap_or(1));
             let convert = |&ticks: &i64| (i128::from(ticks) * tick).div_euclid(unit.into()) as i64;
@@ -96,7 +100,7 @@ impl Form {
 }
 
 impl ColumnEncoder {
-    /// `described` is what the client has been told of the column.
+    /// Prepares to encode `column`. `described` is the field that the client was told to expect.
     pub fn new(column: &ArrayRef, described: &Field, encoding: Encoding, zone: &Zone) -> Result<Self> {
         let form = match encoding {
             Encoding::Binary => {
@@ -154,7 +158,7 @@ impl ColumnEncoder {
     }
 }
 
-/// Digits in base 10,000, with the power of the first.
+/// Writes the text of a number as a binary `numeric`: a header, and then digits in base 10,000.
 fn put_numeric(text: &str, out: &mut BytesMut) {
     let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
     let (before, after) = (whole.len().next_multiple_of(4), fraction.len().next_multiple_of(4));

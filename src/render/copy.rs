@@ -1,4 +1,4 @@
-//! The data of `COPY … TO`.
+//! Encodes the data of `COPY … TO`.
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -11,11 +11,14 @@ use crate::types::{ColumnText, Zone};
 
 pub(crate) const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 
+/// Encodes batches in one of the formats of `COPY`. Send its [`Self::header`], then the [`Self::rows`] of each batch,
+/// and then its [`Self::trailer`].
 pub(crate) struct CopyEncoder {
     schema: SchemaRef,
     options: CopyOptions,
     zone: Zone,
-    /// The binary header goes out in one message with what follows it, as clients expect.
+    /// Output that has not been returned yet. The binary header waits here, because clients expect it in one message
+    /// with what follows.
     buffer: BytesMut,
 }
 
@@ -50,7 +53,7 @@ impl CopyEncoder {
         })
     }
 
-    /// One piece for each row.
+    /// Encodes a batch, as one message for each row.
     pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<Bytes>> {
         if self.is_binary() {
             let columns = batch.columns().iter().zip(self.schema.fields());

@@ -5,7 +5,7 @@ use postgres_types::{Kind, Type};
 
 use crate::types::{self, Type as SqlType, element_of, is_bare_numeric, is_varchar, max_length};
 
-/// Whatever has no counterpart is sent as its text.
+/// Returns the PostgreSQL type in which a column is sent. A type that has no counterpart is sent as text.
 pub(crate) fn pg_type_of(column: &Field) -> Type {
     let (element, is_array) = element_of(column).map_or((column, false), |element| (element, true));
     let [plain, array] = match SqlType::of(element) {
@@ -50,7 +50,8 @@ pub(crate) fn type_modifier(column: &Field) -> i32 {
     digits.or_else(|| max_length(column)?.try_into().ok()).map_or(-1, |packed| packed + 4)
 }
 
-/// `None` for a type whose values say what they are, such as `numeric`, and for unknown ones.
+/// Returns the Arrow type for a PostgreSQL type. Returns `None` for an unknown type, and for `numeric`, whose precision
+/// depends on the value.
 pub(crate) fn arrow_type(pg_type: &Type) -> Option<DataType> {
     Some(match *pg_type {
         Type::BOOL => DataType::Boolean,
@@ -73,15 +74,18 @@ pub(crate) fn arrow_type(pg_type: &Type) -> Option<DataType> {
     })
 }
 
-/// A type in the words of SQL, for messages.
+/// Returns the short SQL name of a type, for messages.
 pub(crate) fn type_name(data_type: &DataType) -> String {
-    match types::type_name(&Field::new("", data_type.clone(), true)) {
-        name if matches!(data_type, DataType::Timestamp(_, Some(_))) => name.replace(" with time zone", "tz"),
-        name => name.replace(" without time zone", ""),
+    match data_type {
+        DataType::Timestamp(_, Some(_)) => "timestamptz".into(),
+        DataType::Timestamp(_, None) => "timestamp".into(),
+        DataType::Time32(_) | DataType::Time64(_) => "time".into(),
+        DataType::List(element) if element.data_type().is_temporal() => type_name(element.data_type()) + "[]",
+        other => types::type_name(&Field::new("", other.clone(), true)),
     }
 }
 
-/// As PostgreSQL's catalog spells it.
+/// Returns the name of a type as PostgreSQL's catalog spells it.
 pub(crate) fn standard_name(pg_type: &Type) -> String {
     let name = match *pg_type {
         Type::BOOL => "boolean",

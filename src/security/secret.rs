@@ -4,7 +4,8 @@ use std::env::VarError;
 
 use crate::error::{Code, Result};
 
-/// An empty one is more likely a slip in a script than a wish to have none.
+/// Reads a secret, or `None` if the variable is not set. An empty value is an error, since it is more likely a slip in
+/// a script than a wish to have no secret.
 pub(crate) fn from_environment(variable: &str) -> Result<Option<String>> {
     match std::env::var(variable) {
         Ok(secret) if !secret.is_empty() => Ok(Some(secret)),

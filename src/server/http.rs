@@ -1,50 +1,48 @@
-//! `GET /metrics` and `GET /health`: one request for each connection.
+//! Serves `GET /metrics` and `GET /health` over HTTP.
 
 use std::sync::Arc;
 
-use httparse::{EMPTY_HEADER, Request, Status};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Shared, metrics};
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub(super) async fn serve(socket: TcpStream, server: Arc<Shared>, _stranger: OwnedSemaphorePermit) {
-    _ = tokio::time::timeout(server.limits.login_timeout, exchange(socket, &server)).await;
+/// Answers one request, within the time that a client has to log in. `axum::serve` is not used, because it limits
+/// neither the number of connections nor how long each may take.
+pub(super) async fn serve(socket: TcpStream, server: Arc<Shared>, _permit: OwnedSemaphorePermit) {
+    let timeout = server.limits.login_timeout;
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/health", get(health))
+        .route("/healthz", get(health))
+        .fallback((StatusCode::NOT_FOUND, "there are /metrics and /health\n"))
+        .with_state(server);
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes));
+    _ = tokio::time::timeout(timeout, connection).await;
 }
 
-async fn exchange(mut socket: TcpStream, server: &Shared) -> std::io::Result<()> {
-    let mut received = Vec::new();
-    let ((status, body), wants_body) = loop {
-        let has_ended = socket.read_buf(&mut received).await? == 0;
-        let mut headers = [EMPTY_HEADER; 100];
-        let mut request = Request::new(&mut headers);
-        match (request.parse(&received), request.method, request.path) {
-            (Ok(Status::Complete(_)), Some(method @ ("GET" | "HEAD")), Some(path)) => {
-                break (page(path, server), method == "GET");
-            }
-            (Ok(Status::Complete(_)), ..) => break (("405 Method Not Allowed", "only GET is taken\n".into()), true),
-            (Ok(Status::Partial), ..) if !has_ended && received.len() < MAX_REQUEST_BYTES => {}
-            _ => break (("400 Bad Request", "this is not a short HTTP request\n".into()), true),
-        }
-    };
-    let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-         Content-Length: {}\r\nConnection: close\r\n\r\n",
-        body.len()
-    );
-    socket.write_all((head + if wants_body { &body } else { "" }).as_bytes()).await?;
-    socket.shutdown().await
+async fn metrics(State(server): State<Arc<Shared>>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], metrics::text(&server))
 }
 
-/// A status and a body.
-fn page(path: &str, server: &Shared) -> (&'static str, String) {
-    match path.split('?').next().unwrap_or(path) {
-        "/metrics" => ("200 OK", metrics::text(server)),
-        "/health" | "/healthz" if server.database.can_write() => ("200 OK", "ok\n".into()),
-        "/health" | "/healthz" => ("503 Service Unavailable", "the disk has refused the last write\n".into()),
-        _ => ("404 Not Found", "there are /metrics and /health\n".into()),
+async fn health(State(server): State<Arc<Shared>>) -> impl IntoResponse {
+    match server.database.can_write() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the disk has refused the last write\n"),
     }
 }

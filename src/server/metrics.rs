@@ -10,6 +10,7 @@ use crate::continuous::Report;
 use crate::store::Stream;
 use crate::types::time::{MIN_TIME, SECOND, Time};
 
+/// A count of events since the server started, which any thread can add to.
 #[derive(Default)]
 pub(super) struct Counter(AtomicU64);
 
@@ -23,6 +24,7 @@ impl Counter {
     }
 }
 
+/// The events that only the server can count. All other metrics are read from the database.
 #[derive(Default)]
 pub(super) struct Counters {
     pub statements: Counter,
@@ -30,11 +32,12 @@ pub(super) struct Counters {
     pub refused_connections: Counter,
 }
 
+/// The text of a response, while it is written.
 #[derive(Default)]
 struct Page(String);
 
 impl Page {
-    /// Each sample comes with its labels.
+    /// Writes one metric. Each sample is its labels and its value.
     fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         _ = writeln!(self.0, "# HELP reprise_{name} {help}\n# TYPE reprise_{name} {kind}");

@@ -1,18 +1,21 @@
-//! Makes a long chain of `AND`, `OR` or `UNION ALL` a shallow tree. DataFusion's time grows with the square of the depth.
+//! Rebuilds a long chain of `AND`, `OR` or `UNION ALL` as a balanced tree. DataFusion's planning time grows with the
+//! square of a tree's depth.
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr, SetOperator, SetQuantifier, Value, Values, VisitorMut};
+use sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr, SetOperator, SetQuantifier, Value, VisitorMut};
 
-use super::graft::is_recency;
+use super::compose::no_rows;
+use super::stand_in::is_recency;
 use crate::error::Error;
 
-/// A shorter one is left as it was written.
+/// The shortest chain that is balanced. A shorter one is left as it was written.
 const LONG: usize = 32;
 
+/// The visitor that balances each long chain.
 pub(super) struct Balance;
 
-/// Joins neighbours, round after round, and so keeps their order.
+/// Builds a balanced tree by joining neighbours repeatedly, which keeps their order.
 fn balanced<T>(mut links: Vec<T>, join: impl Fn(T, T) -> T) -> Option<T> {
     while links.len() > 1 {
         let mut rest = links.into_iter();
@@ -58,8 +61,7 @@ impl VisitorMut for Balance {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         if let length @ LONG.. = std::iter::successors(Some(&*query.body), |body| left_branch(body)).count() {
-            let nothing = SetExpr::Values(Values { explicit_row: false, value_keyword: false, rows: Vec::new() });
-            let mut links = vec![std::mem::replace(&mut query.body, Box::new(nothing))];
+            let mut links = vec![std::mem::replace(&mut query.body, Box::new(no_rows()))];
             while links.len() < length
                 && let Some(SetExpr::SetOperation { left, right, .. }) = links.pop().map(|link| *link)
             {

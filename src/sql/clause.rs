@@ -6,11 +6,14 @@ use sqlparser::ast::{Expr, Ident, Measure, OrderByExpr, SymbolDefinition};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::parser::{Words, is_word, parser_of};
 use super::pattern::PatternText;
+use super::tokens::is_word;
+use super::words::{ParserExt, parser_of};
 use crate::error::{Code, Place, Result};
 use crate::pattern::{Edge, Pattern, RowsPerMatch};
 
+/// The parts of a `MATCH_RECOGNIZE` that sqlparser's tree has no place for. Its keys, measures and definitions are in
+/// the tree.
 #[derive(Clone, Debug)]
 pub(crate) struct MatchClause {
     pub place: Place,
@@ -25,6 +28,7 @@ pub(crate) struct MatchClause {
     pub subsets: Vec<(Ident, Vec<Ident>)>,
 }
 
+/// Where the search resumes after a match, by `AFTER MATCH SKIP`.
 #[derive(Clone, Debug)]
 pub(crate) enum SkipTo {
     PastLastRow,
@@ -41,12 +45,12 @@ pub(super) struct Expressions {
     pub definitions: Vec<SymbolDefinition>,
 }
 
-/// Pattern variables fold to upper case, as the standard has it, unlike other names.
+/// Returns the name of a pattern variable. Unlike other names, it folds to upper case, as the standard says.
 pub(crate) fn variable_name(ident: &Ident) -> String {
     if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_uppercase() }
 }
 
-/// `tokens` run from the opening parenthesis to the closing one.
+/// Parses one clause. `tokens` run from its opening parenthesis to its closing one.
 pub(super) fn parse(
     place: Place,
     tokens: Vec<TokenWithSpan>,

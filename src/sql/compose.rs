@@ -1,9 +1,10 @@
-//! Makes the pieces of syntax that rewrites put into a statement.
+//! Constructors for the syntax that rewrites put into a statement.
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    GroupByExpr, Ident, Query, Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor,
-    TableWithJoins, Values, WildcardAdditionalOptions,
+    Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident, Query, Select,
+    SelectFlavor, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value, Values,
+    WildcardAdditionalOptions,
 };
 
 /// A query with no clause but its body.
@@ -22,7 +23,7 @@ pub(crate) fn query_of(body: SetExpr) -> Query {
     }
 }
 
-/// What stands in the place of a body that has been taken out.
+/// Returns an empty body, to leave in the place of one that has been moved out.
 pub(crate) fn no_rows() -> SetExpr {
     SetExpr::Values(Values { explicit_row: false, value_keyword: false, rows: Vec::new() })
 }
@@ -43,17 +44,22 @@ pub(crate) fn select_all(relation: TableFactor) -> SetExpr {
 
 /// `SELECT item FROM relation`.
 pub(super) fn select(item: SelectItem, relation: TableFactor) -> SetExpr {
-    SetExpr::Select(Box::new(Select {
+    SetExpr::Select(Box::new(select_from(vec![item], vec![TableWithJoins { relation, joins: Vec::new() }])))
+}
+
+/// `SELECT projection FROM from`, with no other clause.
+pub(super) fn select_from(projection: Vec<SelectItem>, from: Vec<TableWithJoins>) -> Select {
+    Select {
         select_token: AttachedToken::empty(),
         optimizer_hints: Vec::new(),
         distinct: None,
         select_modifiers: None,
         top: None,
         top_before_distinct: false,
-        projection: vec![item],
+        projection,
         exclude: None,
         into: None,
-        from: vec![TableWithJoins { relation, joins: Vec::new() }],
+        from,
         lateral_views: Vec::new(),
         prewhere: None,
         selection: None,
@@ -68,5 +74,29 @@ pub(super) fn select(item: SelectItem, relation: TableFactor) -> SetExpr {
         window_before_qualify: false,
         value_table_mode: None,
         flavor: SelectFlavor::Standard,
-    }))
+    }
+}
+
+/// `function(value)`.
+pub(crate) fn call(function: &str, value: Expr) -> Expr {
+    call_with(Ident::new(function), vec![value])
+}
+
+/// `function(values…)`.
+pub(crate) fn call_with(function: Ident, values: Vec<Expr>) -> Expr {
+    let args = values.into_iter().map(|value| FunctionArg::Unnamed(value.into())).collect();
+    Expr::Function(Function {
+        name: function.into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+pub(crate) fn number(value: impl ToString) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
 }

@@ -3,10 +3,11 @@
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::parser::Words;
-use super::statement::Name;
+use super::name::Name;
+use super::words::ParserExt;
 use crate::error::{Code, Error, Result};
 
+/// The format of the data of a `COPY`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum CopyFormat {
     #[default]
@@ -15,6 +16,8 @@ pub(crate) enum CopyFormat {
     Binary,
 }
 
+/// The options of a `COPY`, which have been checked against each other. The methods supply PostgreSQL's defaults for
+/// the format.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CopyOptions {
     pub format: CopyFormat,
@@ -25,7 +28,7 @@ pub(crate) struct CopyOptions {
     null: Option<String>,
     quote: Option<u8>,
     escape: Option<u8>,
-    /// No names stand for every column.
+    /// The columns of `FORCE_QUOTE`. In this option and the next two, an empty list stands for every column.
     force_quote: Option<Vec<String>>,
     force_not_null: Option<Vec<String>>,
     force_null: Option<Vec<String>>,
@@ -126,7 +129,7 @@ impl CopyOptions {
                 "match" => (self.header, self.check_header) = (true, true),
                 _ => return Err(invalid("COPY header must be true, false or match".into())),
             },
-            // It changes only the speed of PostgreSQL's own storage.
+            // `FREEZE` only speeds up PostgreSQL's own storage, so it is ignored.
             "freeze" => _ = switch(parser)?,
             "delimiter" => self.delimiter = byte(parser)?,
             "quote" => self.quote = byte(parser)?,

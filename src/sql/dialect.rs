@@ -1,7 +1,7 @@
-//! sqlparser's generic dialect, with PostgreSQL's operators and their precedence, and a bound on the parser's work.
+//! sqlparser's generic dialect, with PostgreSQL's operators and their precedence, and a limit on the parser's work.
 //!
-//! When a form such as `CAST(…)` fails, sqlparser tries it again as a function's call. So one slip deep inside many of
-//! them would take twice as long for each.
+//! When a form such as `CAST(…)` fails to parse, sqlparser tries it again as a function call. Without a limit, one
+//! mistake deep inside such forms would double the time at each level.
 
 use std::any::TypeId;
 use std::cell::Cell;
@@ -12,7 +12,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::call::call_with;
+use super::compose::call_with;
 use super::string_syntax;
 
 /// The function that `x BETWEEN SYMMETRIC a AND b` is parsed as.
@@ -24,11 +24,11 @@ const POWER: u8 = 42;
 const OTHER_OPERATOR: u8 = 25;
 
 thread_local! {
-    /// How many more expressions may be begun.
+    /// How many more expressions the parser on this thread may start to parse.
     static FUEL: Cell<usize> = const { Cell::new(0) };
 }
 
-/// For the parsing of so many tokens on this thread, before any other.
+/// Resets this thread's limit on the parser's work, for a statement of `tokens` tokens. Call it before each parse.
 pub(super) fn refuel(tokens: usize) {
     FUEL.set(50_000 + 8 * tokens);
 }
@@ -54,17 +54,18 @@ fn interval_with_precision(parser: &mut Parser<'_>) -> Result<Expr, ParserError>
     }))
 }
 
+/// The dialect in which all SQL is tokenized and parsed.
 #[derive(Debug)]
-pub(super) struct Bounded;
+pub(super) struct RepriseDialect;
 
 macro_rules! as_generic {
     ($($question:ident)*) => { $(fn $question(&self) -> bool { GenericDialect.$question() })* };
 }
 
-impl Dialect for Bounded {
+impl Dialect for RepriseDialect {
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
         if FUEL.replace(FUEL.get().saturating_sub(1)) == 0 {
-            // This is the one error that sqlparser does not try to get round.
+            // This is the only error after which sqlparser does not try another way.
             return Some(Err(ParserError::RecursionLimitExceeded));
         }
         let (op, precedence) = match parser.peek_token_ref().token {
@@ -157,7 +158,7 @@ impl Dialect for Bounded {
         GenericDialect.is_delimited_identifier_start(next)
     }
 
-    // All else that the generic dialect answers for itself.
+    // The remaining methods answer as the generic dialect does.
     as_generic! {
         allow_extract_custom allow_extract_single_quotes support_map_literal_syntax supports_array_join_syntax
         supports_array_typedef_with_brackets supports_asc_desc_in_column_definition

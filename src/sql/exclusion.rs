@@ -3,16 +3,17 @@
 //! An aggregate over `ROWS … EXCLUDE CURRENT ROW` is made from those over the rows before and after the current one.
 
 use sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Spanned, Value,
-    WindowFrame, WindowFrameBound, WindowFrameUnits, WindowType,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Spanned, WindowFrame,
+    WindowFrameBound, WindowFrameUnits, WindowType,
 };
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::call_with;
-use super::parser::is_word;
+use super::compose::{call_with, number};
+use super::name::function_name;
+use super::tokens::is_word;
 use crate::error::{Code, Error, Result};
 
-/// Stands where a window could name another. No statement can hold a NUL, so no user's window has this name.
+/// The window name that marks `EXCLUDE CURRENT ROW`. No statement can hold a NUL, so no user's window has this name.
 const MARK: &str = "\0exclude";
 
 fn unsupported() -> Error {
@@ -70,10 +71,6 @@ pub(super) fn rewrite(expr: &mut Expr) -> Result<()> {
     Ok(())
 }
 
-fn number(digits: &str) -> Expr {
-    Expr::value(Value::Number(digits.into(), false))
-}
-
 fn frames_around(frame: &WindowFrame) -> Option<Vec<WindowFrame>> {
     use WindowFrameBound::{CurrentRow, Following, Preceding};
     let (one, units) = (|| Some(Box::new(number("1"))), WindowFrameUnits::Rows);
@@ -112,13 +109,13 @@ fn combined(call: &Function, frames: &[WindowFrame]) -> Option<Expr> {
         Some(function("coalesce", [both].into_iter().chain(parts).collect()))
     };
     let FunctionArguments::List(list) = &call.args else { return None };
-    match call.name.to_string().to_lowercase().as_str() {
+    match function_name(&call.name)?.as_str() {
         _ if frames.is_empty() || list.duplicate_treatment.is_some() => None,
         name @ ("sum" | "count") => total(parts(name, call)),
         "min" => Some(function("least", parts("min", call))),
         "max" => Some(function("greatest", parts("max", call))),
         "avg" if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))] = &list.args[..] => {
-            // The product has the type in which an average is taken.
+            // Multiplying by 1.0 gives the sum the type in which an average is computed.
             let widened = function("sum", vec![binary(value.clone(), BinaryOperator::Multiply, number("1.0"))]);
             let Expr::Function(Function { args, .. }) = widened else { return None };
             let sum = total(parts("sum", &Function { args, ..call.clone() }))?;

@@ -8,23 +8,27 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, ObjectName, Query, VisitorMut};
 
+use super::dialect::BETWEEN_SYMMETRIC;
+use super::name::function_name;
 use crate::error::{Code, Error};
 
 const MAX_READS: usize = 5_000;
 const MAX_COPIES: usize = 100_000;
-/// As in PostgreSQL.
+/// PostgreSQL's limit on the keys of a `CUBE`.
 const MAX_CUBE: usize = 12;
 const MAX_SUBQUERIES: usize = 10;
 
+/// A visitor that estimates how large a statement becomes when it is planned, and fails at a limit.
 #[derive(Default)]
 pub(super) struct Expansion {
-    /// For each query around this point: how often it reads a relation, and its `WITH` queries that are yet to come.
+    /// For each enclosing query: how many relations it reads so far, and the names of its `WITH` queries that have not
+    /// been visited yet.
     queries: Vec<(usize, Vec<String>)>,
     reads_of: HashMap<String, usize>,
-    /// For each expression around this point: the size of its first operand, of its last, and of all so far.
+    /// For each enclosing expression: the size of its first operand, of its latest, and of all so far.
     operands: Vec<[usize; 3]>,
     copies: usize,
-    /// Those around this point that stand in expressions.
+    /// How many of the enclosing subqueries stand in expressions.
     subqueries: usize,
 }
 
@@ -87,22 +91,22 @@ impl VisitorMut for Expansion {
             }
             Expr::Between { .. } => first,
             Expr::Case { operand: Some(_), conditions, .. } => first * conditions.len().saturating_sub(1),
-            Expr::Function(call) if call.name.to_string() == super::BETWEEN_SYMMETRIC => all + 2 * first,
-            Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("nullif") => first,
+            Expr::Function(call) => match function_name(&call.name).as_deref() {
+                Some(BETWEEN_SYMMETRIC) => all + 2 * first,
+                Some("nullif") => first,
+                Some("coalesce" | "nvl" | "ifnull") => all - last,
+                _ => 0,
+            },
             Expr::InList { list, .. } if list.len() <= 3 => first * list.len().saturating_sub(1),
             Expr::AnyOp { .. } | Expr::AllOp { .. } => 2 * first,
-            Expr::Function(call)
-                if ["coalesce", "nvl", "ifnull"].contains(&call.name.to_string().to_lowercase().as_str()) =>
-            {
-                all - last
-            }
+
             _ => 0,
         };
         let size = 1 + all + copies;
         if let Some([first, last, all]) = self.operands.last_mut() {
             (*first, *last, *all) = (if *all == 0 { size } else { *first }, size, *all + size);
         }
-        // Many small ones are only as costly as they are many.
+        // Small copies cost no more than the text that asks for them, so only large ones count.
         self.copies += if copies > 100 { copies } else { 0 };
         check(self.copies <= MAX_COPIES, || {
             "the statement is nested too deeply in coalesce, BETWEEN, IN, ANY or ALL".into()

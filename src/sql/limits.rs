@@ -3,18 +3,20 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::parser::is_word;
 use super::text::{Cursor, is_word_char};
+use super::tokens::begins_type;
 use crate::error::{Code, Error, Result};
 
-/// Each takes some hundred bytes once it is parsed.
+/// The most tokens in a text. Each takes some hundred bytes once it is parsed.
 const MAX_TOKENS: usize = 5_000_000;
 const MAX_NESTING: usize = 200;
-/// For what nests with no brackets, such as `CASE`. A level in brackets can take a few.
+/// The parser's limit on recursion, which also covers what nests without brackets, such as `CASE`. One level of
+/// brackets can take several levels of recursion.
 pub(super) const MAX_RECURSION: usize = 5 * MAX_NESTING;
-/// Operators in a row make a tree as deep as they are many, and much that walks a tree recurses.
+/// The most operators in a chain. A chain makes a tree as deep as it is long, and much of the code that walks a tree
+/// recurses.
 const MAX_OPERATORS: usize = 5_000;
-/// Of those that cannot be balanced.
+/// The most operators in a chain that cannot be balanced, as those of `AND` and `OR` can.
 const MAX_OTHER_OPERATORS: usize = 1_000;
 
 /// How many tokens a text has, counted without making them.
@@ -25,13 +27,13 @@ pub(crate) struct Size {
     pub blanks: usize,
 }
 
-/// For a text that a client has sent.
+/// Counts the tokens of a text that a client has sent, and fails if they are too many.
 pub(crate) fn check_size(text: &str) -> Result<Size> {
     let (mut cursor, mut tokens, mut size) = (Cursor::new(text), 0, Size { tokens: 0, blanks: 0 });
     while cursor.peek().is_some() && tokens <= MAX_TOKENS {
         let start = cursor.offset;
         cursor.skip_blanks();
-        // sqlparser makes a token of each blank. One between two words is free.
+        // sqlparser makes a token of each blank, so blanks count too, except a single one between two words.
         tokens += (cursor.offset - start).max(1);
         (size.tokens, size.blanks) = (size.tokens + 1, size.blanks + cursor.offset - start);
         let word = cursor.take_while(is_word_char);
@@ -45,7 +47,7 @@ pub(crate) fn check_size(text: &str) -> Result<Size> {
     }
 }
 
-/// What has been seen between two parentheses.
+/// The counts of operators inside one pair of brackets.
 #[derive(Default)]
 struct Level {
     /// `AND` and `OR` in the current expression, and other operators since the last of those.
@@ -63,6 +65,7 @@ impl Level {
     }
 }
 
+/// Fails if the tree of `tokens` would be too deep to parse or plan safely.
 pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut outer, mut level) = (Vec::new(), Level::default());
     for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
@@ -79,11 +82,9 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::SemiColon => (outer, level) = Default::default(),
             Token::Comma => (level.logical, level.other) = (0, 0),
             Token::Word(word) => count_word(word.keyword, &mut level),
-            // It opens a type, as in ARRAY<INT>, which sqlparser sets no bound to.
-            Token::Lt if index > 0 && ["ARRAY", "STRUCT"].iter().any(|word| is_word(&tokens[index - 1], word)) => {
-                level.relational += 1
-            }
-            // Not that of `t.c`.
+            // This `<` opens a type, as in `ARRAY<INT>`. sqlparser does not limit how deeply types nest.
+            Token::Lt if index > 0 && begins_type(&tokens[index - 1]) => level.relational += 1,
+            // A period counts only in a longer chain than `t.c`.
             Token::Period => level.other += usize::from(index >= 2 && tokens[index - 2].token == Token::Period),
             Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {}
             _ => level.other += 1,

@@ -9,10 +9,10 @@ use sqlparser::ast::{
     visit_expressions_mut,
 };
 
-use super::statement::Name;
+use super::name::Name;
 use crate::error::{Code, Error, Result};
 
-/// For a node whose subqueries have had theirs written out.
+/// Replaces each named window in `node` by its definition. The subqueries of `node` must have been handled already.
 pub(super) fn write_out(node: &mut impl VisitMut, definitions: &[NamedWindowDefinition]) -> ControlFlow<Error> {
     visit_expressions_mut(node, |expr| {
         let Expr::Function(Function { over: Some(window), .. }) = expr else { return ControlFlow::Continue(()) };
@@ -24,7 +24,7 @@ pub(super) fn write_out(node: &mut impl VisitMut, definitions: &[NamedWindowDefi
     })
 }
 
-/// A definition can build only on earlier ones.
+/// Returns the complete definition of the window `name`. A definition can build only on earlier ones.
 fn named(name: &Ident, definitions: &[NamedWindowDefinition]) -> Result<WindowSpec> {
     let name = Name::from(name);
     let Some(index) = definitions.iter().position(|definition| Name::from(&definition.0).value == name.value) else {

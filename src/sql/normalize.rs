@@ -8,19 +8,16 @@ use sqlparser::ast::{
     OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Value, VisitorMut,
 };
 
-use super::compose::{alias_of, derived, no_rows, query_of, select};
-use super::statement::Name;
+use super::compose::{alias_of, call_with, derived, no_rows, number, query_of, select};
+use super::name::function_name;
 use super::table_call::plain;
 use crate::error::{Code, Error, Result};
 
+/// The visitor that applies these rewrites to a statement.
 pub(crate) struct Normalize;
 
 fn call(name: &str, arguments: Vec<Expr>) -> Expr {
-    super::call_with(Ident::new(name), arguments)
-}
-
-fn one() -> Expr {
-    Expr::value(Value::Number("1".into(), false))
+    call_with(Ident::new(name), arguments)
 }
 
 /// `FETCH FIRST` becomes `LIMIT`, and a count becomes a `BIGINT`.
@@ -28,31 +25,38 @@ fn normalize_limit(query: &mut Query) -> Result<()> {
     if let Some(fetch) = query.fetch.take() {
         let none = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
         match query.limit_clause.get_or_insert(none) {
-            LimitClause::LimitOffset { limit: limit @ None, .. } => *limit = Some(fetch.quantity.unwrap_or_else(one)),
+            LimitClause::LimitOffset { limit: limit @ None, .. } => {
+                *limit = Some(fetch.quantity.unwrap_or_else(|| number(1)))
+            }
             _ => return Err(Code::Syntax.error("a query cannot have both LIMIT and FETCH")),
         }
     }
     if let Some(LimitClause::LimitOffset { limit, offset, .. }) = &mut query.limit_clause {
         for count in limit.iter_mut().chain(offset.iter_mut().map(|offset| &mut offset.value)) {
-            let (expr, data_type) = (Box::new(replace(count, one())), DataType::BigInt(None));
+            let (expr, data_type) = (Box::new(replace(count, number(1))), DataType::BigInt(None));
             *count = Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None };
         }
     }
     Ok(())
 }
 
+/// The expressions of a select list up to its first wildcard, after which their positions are not known.
+fn leading_exprs(items: &[SelectItem]) -> impl Iterator<Item = &Expr> {
+    items.iter().map_while(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    })
+}
+
 /// The item of a select list that `key` gives the number of.
 fn numbered<'a>(key: &Expr, items: &'a [SelectItem]) -> Option<&'a Expr> {
     let Expr::Value(number) = key else { return None };
     let Value::Number(digits, _) = &number.value else { return None };
-    let mut exprs = items.iter().map_while(|item| match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    });
-    exprs.nth(digits.parse::<usize>().ok()?.checked_sub(1)?)
+    leading_exprs(items).nth(digits.parse::<usize>().ok()?.checked_sub(1)?)
 }
 
-/// DataFusion wants `ORDER BY` to start with all keys of `DISTINCT ON`, in their order, and knows no numbers there.
+/// Rewrites `DISTINCT ON`. DataFusion accepts no positions among its keys, and needs `ORDER BY` to start with all of
+/// them, in their order.
 fn normalize_distinct_on(select: &mut Select, order: Option<&mut OrderBy>) -> Result<()> {
     let Some(Distinct::On(keys)) = &mut select.distinct else { return Ok(()) };
     let mut sorts = match order {
@@ -78,21 +82,19 @@ fn normalize_distinct_on(select: &mut Select, order: Option<&mut OrderBy>) -> Re
     Ok(())
 }
 
-/// Under `DISTINCT`, DataFusion finds a sort key among the columns only by its name, which binding changes.
+/// Replaces the sort keys that are also selected by their positions. Under `DISTINCT`, DataFusion finds a sort key
+/// among the columns only by its name, which binding changes.
 fn order_by_positions(order: &mut OrderBy, items: &[SelectItem]) {
     let OrderByKind::Expressions(keys) = &mut order.kind else { return };
-    let selected = items.iter().map_while(|item| match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    });
+
     for key in keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Identifier(_) | Expr::Value(_))) {
-        if let Some(index) = selected.clone().position(|expr| *expr == key.expr) {
-            key.expr = Expr::value(Value::Number((index + 1).to_string(), false));
+        if let Some(index) = leading_exprs(items).position(|expr| *expr == key.expr) {
+            key.expr = number(index + 1);
         }
     }
 }
 
-/// Parentheses in `GROUP BY` make a list of keys, not a row.
+/// Flattens a key of `GROUP BY`, where parentheses make a list of keys and not a row.
 fn flattened(key: Expr) -> Vec<Expr> {
     match key {
         Expr::Tuple(keys) => keys.into_iter().flat_map(flattened).collect(),
@@ -116,16 +118,16 @@ fn normalize_grouping(select: &mut Select) {
             *key = Expr::GroupingSets((0..=lists.len()).rev().map(|length| lists[..length].concat()).collect());
         }
     }
-    // All rows are one group, which DataFusion believes only if it sees an aggregate.
+    // With no keys, all rows are one group. DataFusion groups them only if it sees an aggregate, so one is added.
     if is_grouped && keys.is_empty() {
-        let counts = Expr::IsNotNull(Box::new(call("count", vec![one()])));
+        let counts = Expr::IsNotNull(Box::new(call("count", vec![number(1)])));
         let and =
             |right, left| Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) };
         select.having = Some(select.having.take().into_iter().fold(counts, and));
     }
 }
 
-/// `ARRAY(query)` is an aggregate of its rows, in their order.
+/// Rewrites `ARRAY(query)` as an `array_agg` of the query's rows, in their order.
 fn array_of(query: Query) -> Expr {
     let element = Ident::new("element");
     let elements = call("array_agg", vec![Expr::Identifier(element.clone())]);
@@ -137,14 +139,15 @@ fn array_of(query: Query) -> Expr {
 /// The alias of a subquery that must have exactly one column.
 pub(crate) const ONE_COLUMN: &str = "#column";
 
-/// DataFusion compares only with a subquery of one column. The binder finds the real columns below that one.
+/// Wraps a subquery in a projection of one column, since DataFusion compares only with such a subquery. The binder
+/// finds the real columns below it.
 fn hide_columns(subquery: &mut Query) {
     let rows = derived(replace(subquery, query_of(no_rows())), None);
-    *subquery.body = select(SelectItem::UnnamedExpr(one()), rows);
+    *subquery.body = select(SelectItem::UnnamedExpr(number(1)), rows);
 }
 
 fn is_named(call: &Function, name: &str) -> bool {
-    call.name.0.iter().map(|part| part.as_ident().map(|it| Name::from(it).value)).eq([Some(name.into())])
+    function_name(&call.name).as_deref() == Some(name)
 }
 
 fn is_row(expr: &Expr) -> bool {

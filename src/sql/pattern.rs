@@ -10,12 +10,13 @@ use crate::pattern::{Anchor, Pattern, Quantifier, Variable};
 const MAX_DEPTH: usize = 100;
 const MAX_VARIABLES: usize = 10_000;
 
-/// A pattern as written. Whether `TIMEOUT` is a variable is not known until `DEFINE` has been read.
+/// The position of a pattern in the text. It is parsed later, because whether `TIMEOUT` is a variable is not known
+/// until `DEFINE` has been read.
 #[derive(Clone)]
 pub(super) struct PatternText<'a>(Cursor<'a>);
 
-/// Blanks out every pattern, so that all else keeps its place. Patterns are keyed by the place of the
-/// word `PATTERN`.
+/// Returns `text` with every pattern replaced by blanks, so that all else keeps its position. Also returns the
+/// patterns, by the position of their word `PATTERN`.
 pub(super) fn cut_out(text: &str) -> Result<(Cow<'_, str>, HashMap<Place, PatternText<'_>>)> {
     let (mut patterns, mut blanked, mut copied) = (HashMap::new(), String::new(), 0);
     // The depths of the clauses whose patterns are still to come.
@@ -71,6 +72,7 @@ impl PatternText<'_> {
     }
 }
 
+/// A recursive-descent parser of one pattern, which numbers its variables in the order in which they appear.
 struct PatternParser<'c, 'a> {
     cursor: &'c mut Cursor<'a>,
     timeout_is_anchor: bool,

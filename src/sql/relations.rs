@@ -1,4 +1,5 @@
-//! The relations that DataFusion cannot plan: `TUMBLE`, `HOP`, `SESSION`, `ASOF JOIN`, `USING` and a join with a function.
+//! The relations that DataFusion cannot plan: `TUMBLE`, `HOP`, `SESSION`, `ASOF JOIN`, `USING` and a join with a
+//! function.
 //!
 //! Each is reshaped into one table factor, which the planner is asked about.
 
@@ -8,10 +9,11 @@ use sqlparser::ast::{
 };
 
 use super::compose::{derived, no_rows, query_of};
-use super::graft::merges_columns;
-use super::table_call::{TableCall, only_part, plain};
+use super::name::only_part;
+use super::table_call::{TableCall, plain};
 use crate::error::{Code, Error, Place, Result};
 
+/// A table function that assigns rows to time windows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WindowFunction {
     Tumble,
@@ -45,17 +47,17 @@ impl WindowFunction {
     }
 }
 
-/// A window's call, but for the relation that it reads.
+/// A call of a time window, without the relation that it reads.
 pub(crate) struct WindowCall {
     pub function: WindowFunction,
     pub time: Expr,
-    /// Those after the time.
+    /// The arguments after the time column.
     pub arguments: Vec<Expr>,
     pub place: Place,
 }
 
 impl WindowCall {
-    /// `factor` is an `UNPIVOT` of the relation, if it is what [`reshape_window`] has left.
+    /// Returns the call that `factor` stands for, if it is the `UNPIVOT` that [`reshape_window`] has made.
     pub fn of(factor: &TableFactor) -> Option<Self> {
         let TableFactor::Unpivot { value: Expr::Tuple(arguments), name, .. } = factor else { return None };
         let (function, (time, rest)) =
@@ -91,7 +93,7 @@ pub(crate) fn relation(argument: Expr) -> Option<TableFactor> {
             (name, Some(TableFunctionArgs { args: list.args, settings: None }))
         }
         Expr::Subquery(subquery) => {
-            return Some(TableFactor::Derived { lateral: false, subquery, alias: None, sample: None });
+            return Some(derived(*subquery, None));
         }
         _ => return None,
     };
@@ -114,7 +116,7 @@ pub(crate) struct Lateral {
     pub call: TableCall,
     /// Whether a row is kept for which the function returns nothing.
     pub is_outer: bool,
-    /// Its `ON`, unless that is just `true`.
+    /// The `ON` condition, unless that is just `true`.
     pub condition: Option<Expr>,
 }
 
@@ -128,8 +130,9 @@ impl Lateral {
             _ => return None,
         };
         let call = TableCall::of(&join.relation)?;
-        let condition = on.filter(|on| on.to_string() != "true").cloned();
-        // With constant arguments it is a relation like any other.
+        let condition =
+            on.filter(|on| !matches!(on, Expr::Value(literal) if literal.value == Value::Boolean(true))).cloned();
+        // A function with constant arguments is a relation like any other.
         let is_lateral = call.reads_columns() || call.function() == "unnest" && condition.is_none();
         is_lateral.then_some(Self { call, is_outer, condition })
     }
@@ -159,7 +162,8 @@ pub(super) fn join_listed_unnests(from: &mut Vec<TableWithJoins>) {
     }
 }
 
-/// Puts each `ASOF JOIN`, each `USING` and each join with a function in parentheses, with all that is before it as its left side.
+/// Puts each `ASOF JOIN`, each `USING` and each join with a function in parentheses, with all that is before it as its
+/// left side.
 pub(super) fn nest_joins(from: &mut TableWithJoins) {
     let is_own = |join: &Join| {
         matches!(join.join_operator, JoinOperator::AsOf { .. }) || Lateral::of(join).is_some() || merges_columns(join)
@@ -169,4 +173,24 @@ pub(super) fn nest_joins(from: &mut TableWithJoins) {
         let left = in_parentheses(first, from.joins.drain(..index).collect());
         from.relation = in_parentheses(left, vec![from.joins.remove(0)]);
     }
+}
+
+/// Returns the `ON`, `USING` or `NATURAL` of an inner or outer join.
+pub(crate) fn join_constraint(join: &Join) -> Option<&JoinConstraint> {
+    use JoinOperator as J;
+    match &join.join_operator {
+        J::Join(constraint)
+        | J::Inner(constraint)
+        | J::Left(constraint)
+        | J::LeftOuter(constraint)
+        | J::Right(constraint)
+        | J::RightOuter(constraint)
+        | J::FullOuter(constraint) => Some(constraint),
+        _ => None,
+    }
+}
+
+/// Whether a join has `USING`, or is `NATURAL`.
+pub(crate) fn merges_columns(join: &Join) -> bool {
+    matches!(join_constraint(join), Some(JoinConstraint::Using(_) | JoinConstraint::Natural))
 }

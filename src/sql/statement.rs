@@ -1,54 +1,25 @@
-//! The statements.
+//! The statements that reprise accepts, as the parser returns them.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::sql::parser::{CopyToSource, Statement as Tree};
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, VisitMut, VisitorMut};
-use sqlparser::dialect::GenericDialect;
-use sqlparser::parser::Parser;
 
 use super::clause::MatchClause;
+use super::compose::{query_of, select_from};
 use super::copy::CopyOptions;
+use super::name::Name;
 use crate::error::{Code, Error, Place, Result};
 
-/// The name of a relation, column or setting, folded to lower case unless it was quoted.
-#[derive(Clone, Debug)]
-pub(crate) struct Name {
-    pub value: String,
-    pub place: Place,
-}
-
-impl From<&Ident> for Name {
-    fn from(ident: &Ident) -> Self {
-        let value = if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() };
-        Self { value, place: ident.span.into() }
-    }
-}
-
-impl Name {
-    /// The name of a relation, from its parts.
-    pub fn of_relation<'a>(parts: impl IntoIterator<Item = &'a Ident>) -> Result<Self> {
-        let mut parts: Vec<_> = parts.into_iter().map(Self::from).collect();
-        let name = parts.pop().ok_or_else(|| Code::Syntax.error("syntax error: expected a name"))?;
-        match parts.last().filter(|schema| schema.value != "public") {
-            Some(Self { value, place }) => {
-                let message = format!("only relations in the schema public can be named here, not in \"{value}\"");
-                Err(Code::Unsupported.error(message).at(*place))
-            }
-            None => Ok(name),
-        }
-    }
-}
-
-/// Whatever DataFusion plans: a query, or a statement around one.
+/// A statement that DataFusion plans: a query, or a statement around one, such as `INSERT` or `EXPLAIN`.
 #[derive(Clone, Debug)]
 pub(crate) struct Query {
     pub tree: Tree,
     /// The parts of each `MATCH_RECOGNIZE` that the tree has no place for.
     pub clauses: Arc<[MatchClause]>,
     pub text: Arc<str>,
-    /// Where it starts, for errors that have no better place.
+    /// Where the statement starts, for errors that have no better position.
     pub place: Place,
 }
 
@@ -57,7 +28,7 @@ impl Query {
         visit_tree(&mut self.tree, visitor).break_value().map_or(Ok(()), Err)
     }
 
-    /// A query that was part of this statement.
+    /// Makes a statement of a query that was part of this one.
     pub fn part(&self, query: ast::Query) -> Self {
         let tree = Tree::Statement(Box::new(ast::Statement::Query(Box::new(query))));
         Self { tree, clauses: self.clauses.clone(), text: self.text.clone(), place: self.place }
@@ -65,16 +36,13 @@ impl Query {
 
     /// A `SELECT` made of parts of this statement.
     pub fn select(&self, values: Vec<Expr>, from: Vec<ast::TableWithJoins>, filter: Option<Expr>) -> Result<Self> {
-        let mut query = *Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
-        if let ast::SetExpr::Select(select) = &mut *query.body {
-            let named = |(index, expr): (usize, Expr)| ast::SelectItem::ExprWithAlias {
-                expr,
-                alias: Ident::new(index.to_string()),
-            };
-            (select.projection, select.from, select.selection) =
-                (values.into_iter().enumerate().map(named).collect(), from, filter);
-        }
-        Ok(self.part(query))
+        let named = |(index, expr): (usize, Expr)| ast::SelectItem::ExprWithAlias {
+            expr,
+            alias: Ident::new(index.to_string()),
+        };
+        let select =
+            ast::Select { selection: filter, ..select_from(values.into_iter().enumerate().map(named).collect(), from) };
+        Ok(self.part(query_of(ast::SetExpr::Select(Box::new(select)))))
     }
 
     pub fn as_statement(&self) -> Option<&ast::Statement> {
@@ -97,15 +65,16 @@ fn visit_tree<V: VisitorMut>(tree: &mut Tree, visitor: &mut V) -> ControlFlow<V:
     }
 }
 
+/// A statement, with the number of its parameters.
 #[derive(Clone, Debug)]
 pub(crate) struct Parsed {
     pub statement: Statement,
-    /// The highest `$n` in it.
+    /// The highest `$n` in the statement.
     pub parameters: usize,
 }
 
 impl Parsed {
-    /// For where no parameters can be bound.
+    /// Returns the statement, or fails if it has parameters. This is for callers that cannot bind any.
     pub fn without_parameters(&self) -> Result<&Statement> {
         match self.parameters {
             0 => Ok(&self.statement),
@@ -114,6 +83,7 @@ impl Parsed {
     }
 }
 
+/// One SQL statement. Queries keep sqlparser's tree, and the other statements are parsed into their parts.
 #[derive(Clone, Debug)]
 pub(crate) enum Statement {
     Query(Query),
@@ -132,9 +102,9 @@ pub(crate) enum Statement {
     Define(Box<Definition>),
     Flush,
     Checkpoint,
-    /// To this folder.
+    /// `BACKUP TO` this folder.
     Backup(String),
-    /// With the settings that its modes stand for.
+    /// `BEGIN`, with the settings that its modes stand for.
     Begin(Vec<Assignment>),
     Commit,
     Rollback,
@@ -147,7 +117,7 @@ pub(crate) enum Statement {
     },
     Reset(Name),
     DiscardAll,
-    /// It gives up something that no session can have here, as `UNLISTEN` does. This is its tag.
+    /// A statement that has nothing to do here, such as `UNLISTEN`, with its command tag.
     Vacuous(&'static str),
     Show(Name),
     Prepare {
@@ -159,7 +129,7 @@ pub(crate) enum Statement {
         name: Name,
         arguments: Vec<Expr>,
     },
-    /// `None` is `ALL`.
+    /// `DEALLOCATE` of one prepared statement, or of all if it is `None`.
     Deallocate(Option<Name>),
     Declare {
         name: Name,
@@ -171,7 +141,7 @@ pub(crate) enum Statement {
         rows: usize,
         timeout: Option<String>,
     },
-    /// `None` is `ALL`.
+    /// `CLOSE` of one cursor, or of all if it is `None`.
     CloseCursor(Option<Name>),
 }
 
@@ -221,6 +191,7 @@ pub(crate) enum Definition {
     Drop { kind: RelationKind, names: Vec<Name>, if_exists: bool, cascade: bool },
 }
 
+/// What `CREATE` does if the name is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IfExists {
     Fail,
@@ -228,6 +199,7 @@ pub(crate) enum IfExists {
     Replace,
 }
 
+/// The relation that a `CREATE` defines.
 #[derive(Clone, Debug)]
 pub(crate) enum NewRelation {
     Stream {
@@ -253,6 +225,7 @@ pub(crate) enum NewRelation {
     },
 }
 
+/// The kind of relation that a statement names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RelationKind {
     Stream,
@@ -292,6 +265,7 @@ pub(crate) enum Start {
     Time(Box<Expr>),
 }
 
+/// A `SUBSCRIBE` statement.
 #[derive(Clone, Debug)]
 pub(crate) struct Subscribe {
     pub source: Subscribed,
@@ -300,6 +274,7 @@ pub(crate) struct Subscribe {
     pub limit: Option<Expr>,
 }
 
+/// What a `SUBSCRIBE` reads.
 #[derive(Clone, Debug)]
 pub(crate) enum Subscribed {
     Relation(Name),

@@ -2,13 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Spanned, TableAlias, TableFactor, visit_expressions,
-};
+use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Ident, Spanned, TableAlias, TableFactor, visit_expressions};
 
-use super::statement::Name;
+use super::name::{Name, only_part};
 
-/// These have a relation of their own, and cannot stand in an expression.
+/// The table functions that are planned as relations of their own, and cannot stand in an expression.
 const RELATIONS: [&str; 6] = ["read_csv", "late_rows", "range", "tumble", "hop", "session"];
 
 /// A call that could also stand in a select list. Its arguments may be columns of the relations before it.
@@ -50,11 +48,7 @@ impl TableCall {
     }
 }
 
-pub(super) fn only_part(name: &ObjectName) -> Option<&Ident> {
-    if let [part] = &name.0[..] { part.as_ident() } else { None }
-}
-
-/// `None` if one has a name, or is no expression.
+/// Returns the arguments as expressions, or `None` if one has a name or is no expression.
 pub(super) fn plain(arguments: &[FunctionArg]) -> Option<Vec<Expr>> {
     let expr = |argument: &_| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),

@@ -1,7 +1,9 @@
-//! A cursor over SQL text that keeps the line and column, for what comes before tokenizing.
+//! A cursor over SQL text, for the work that comes before tokenizing.
 
 use crate::error::Place;
 
+/// A position in SQL text, as a byte offset and as a line and a column. It knows enough SQL to skip comments and
+/// strings.
 #[derive(Clone)]
 pub(super) struct Cursor<'a> {
     text: &'a str,
@@ -60,7 +62,8 @@ impl<'a> Cursor<'a> {
         while !self.eat(end) && self.bump().is_some() {}
     }
 
-    /// After no `word`, moves past a symbol, and returns it. If that opens a string or a quoted name, moves past all of it.
+    /// Moves past the symbol at the cursor and returns it, unless a `word` has just been read. If the symbol opens a
+    /// string or a quoted name, moves past all of that. The word `E` counts as the start of a string.
     pub fn skip_after(&mut self, word: &str) -> Option<char> {
         if word.eq_ignore_ascii_case("e") && self.eat("'") {
             while self.bump().is_some_and(|next| if next == '\\' { self.bump().is_some() } else { next != '\'' }) {}

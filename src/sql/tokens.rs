@@ -1,17 +1,16 @@
-//! Mends sqlparser's tokens where PostgreSQL reads the text otherwise.
+//! Helpers for sqlparser's tokens, and corrections where PostgreSQL reads the text differently.
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::parser::is_word;
-
-pub(super) fn mend(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    let mut mended = Vec::<TokenWithSpan>::with_capacity(tokens.len());
+/// Drops white space, and rewrites the tokens that sqlparser would misread.
+pub(super) fn correct(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut corrected = Vec::<TokenWithSpan>::with_capacity(tokens.len());
     for next in tokens.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
         let keywords = |words: &[&str]| {
             words.iter().map(|word| TokenWithSpan::new(Token::make_keyword(word), next.span)).collect::<Vec<_>>()
         };
-        match (mended.last_mut(), &next.token) {
-            // A text goes on in the next line. sqlparser would take the second part for an alias.
+        match (corrected.last_mut(), &next.token) {
+            // A string continues on the next line. sqlparser would take the second part for an alias.
             (Some(TokenWithSpan { token: Token::SingleQuotedString(text), span }), Token::SingleQuotedString(more))
                 if span.end.line < next.span.start.line =>
             {
@@ -24,30 +23,56 @@ pub(super) fn mend(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 last.token = if next.token == Token::Pipe { Token::QuestionPipe } else { Token::QuestionAnd };
             }
             (Some(last), Token::LParen) if is_word(last, "MATERIALIZED") => {
-                drop_materialized(&mut mended);
-                mended.push(next);
+                drop_materialized(&mut corrected);
+                corrected.push(next);
             }
-            (Some(last), _) if is_word(last, "AS") || last.token == Token::Period => mended.push(next),
+            (Some(last), _) if is_word(last, "AS") || last.token == Token::Period => corrected.push(next),
             (Some(_), Token::Placeholder(mark)) if mark == "?" => {
-                mended.push(TokenWithSpan::new(Token::Question, next.span))
+                corrected.push(TokenWithSpan::new(Token::Question, next.span))
             }
             // No table inherits from another, so `ONLY` changes nothing.
             (Some(last), _)
                 if is_word(&next, "ONLY") && ["FROM", "JOIN", "UPDATE"].iter().any(|it| is_word(last, it)) => {}
             _ if is_word(&next, "PRECEDING") || is_word(&next, "FOLLOWING") => {
-                drop_interval_cast(&mut mended);
-                mended.push(next);
+                drop_interval_cast(&mut corrected);
+                corrected.push(next);
             }
-            _ if is_word(&next, "ISNULL") => mended.extend(keywords(&["IS", "NULL"])),
-            _ if is_word(&next, "NOTNULL") => mended.extend(keywords(&["IS", "NOT", "NULL"])),
-            _ => mended.push(next),
+            _ if is_word(&next, "ISNULL") => corrected.extend(keywords(&["IS", "NULL"])),
+            _ if is_word(&next, "NOTNULL") => corrected.extend(keywords(&["IS", "NOT", "NULL"])),
+            _ => corrected.push(next),
         }
     }
-    drop_qualifiers(&mut mended);
-    mended
+    drop_qualifiers(&mut corrected);
+    split_type_ends(corrected)
 }
 
-/// `WITH x AS [NOT] MATERIALIZED` only advises PostgreSQL's planner.
+/// Splits a `>>` that closes two types. sqlparser would give the `[]` of `STRUCT<a STRUCT<b INT>>[]` to the inner one.
+fn split_type_ends(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    if !tokens.iter().any(|next| next.token == Token::ShiftRight) {
+        return tokens;
+    }
+    let (mut split, mut depth) = (Vec::with_capacity(tokens.len()), 0_usize);
+    for mut next in tokens {
+        match next.token {
+            Token::Lt if split.last().is_some_and(begins_type) => depth += 1,
+            Token::Gt => depth = depth.saturating_sub(1),
+            Token::ShiftRight if depth >= 2 => {
+                (next.token, depth) = (Token::Gt, depth - 2);
+                split.push(next.clone());
+            }
+            _ => {}
+        }
+        split.push(next);
+    }
+    split
+}
+
+/// Whether a `<` after `token` opens a type.
+pub(super) fn begins_type(token: &TokenWithSpan) -> bool {
+    is_word(token, "ARRAY") || is_word(token, "STRUCT")
+}
+
+/// Drops the `[NOT] MATERIALIZED` of a `WITH` query, which only advises PostgreSQL's planner.
 fn drop_materialized(tokens: &mut Vec<TokenWithSpan>) {
     let words = match &tokens[..] {
         [.., before, _] if is_word(before, "AS") => 1,
@@ -57,7 +82,8 @@ fn drop_materialized(tokens: &mut Vec<TokenWithSpan>) {
     tokens.truncate(tokens.len() - words);
 }
 
-/// sqlparser takes a quoted offset of a frame for an interval, and then stops at the `::INTERVAL` that says so.
+/// Drops the `::INTERVAL` from a quoted offset of a frame. sqlparser already reads such an offset as an interval, and
+/// then fails at the cast.
 fn drop_interval_cast(tokens: &mut Vec<TokenWithSpan>) {
     if let [.., text, cast, name] = &tokens[..]
         && matches!((&text.token, &cast.token), (Token::SingleQuotedString(_), Token::DoubleColon))
@@ -67,7 +93,7 @@ fn drop_interval_cast(tokens: &mut Vec<TokenWithSpan>) {
     }
 }
 
-/// Drops what tools add to be safe from a user's own operators and collations, of which there are none here.
+/// Drops the qualifiers that tools add to guard against user-defined operators and collations, which do not exist here.
 ///
 /// It turns `pg_catalog.x` into `x` and `OPERATOR(~)` into `~`, and leaves out a `COLLATE` that changes nothing.
 fn drop_qualifiers(tokens: &mut Vec<TokenWithSpan>) {
@@ -94,4 +120,18 @@ fn drop_qualifiers(tokens: &mut Vec<TokenWithSpan>) {
         };
     }
     tokens.truncate(kept);
+}
+
+/// Whether `token` is the word `expected`, in any letter case and without quotes.
+pub(super) fn is_word(token: &TokenWithSpan, expected: &str) -> bool {
+    matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
+}
+
+/// The index of the parenthesis that closes the first of `tokens`.
+pub(super) fn closing_parenthesis<'a>(tokens: impl IntoIterator<Item = &'a TokenWithSpan>) -> Option<usize> {
+    let mut depth = 0;
+    tokens.into_iter().position(|next| {
+        depth += i32::from(next.token == Token::LParen) - i32::from(next.token == Token::RParen);
+        depth == 0
+    })
 }

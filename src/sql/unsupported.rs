@@ -11,11 +11,12 @@ use sqlparser::ast::{
 };
 use sqlparser::tokenizer::Span;
 
-use super::graft::merges_columns;
-use super::statement::Name;
+use super::name::Name;
+use super::relations::merges_columns;
 use super::table_call::TableCall;
 use crate::error::{Code, Error};
 
+/// The visitor that refuses these clauses.
 pub(super) struct Unsupported;
 
 /// Fails for the first of the clauses that is present. Finding a place walks the node, so it is done only then.
@@ -48,7 +49,8 @@ fn check_joins(from: &TableWithJoins) -> ControlFlow<Error> {
     })
 }
 
-/// PostgreSQL runs a `WITH` query once. Here each use runs it, which shows only if it has a random value.
+/// Whether a `WITH` query has random values and is used more than once. PostgreSQL runs it once, and here each use runs
+/// it, so the results would differ.
 fn is_random_and_shared(table: &Cte, query: &Query) -> bool {
     let is_named = |name: &ObjectName, wanted: &[&str]| {
         name.0.last().and_then(|part| part.as_ident()).is_some_and(|name| wanted.contains(&&*Name::from(name).value))
@@ -76,7 +78,7 @@ impl VisitorMut for Unsupported {
 
     fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Error> {
         match &*statement {
-            // The clauses that these leave out are refused where the statement is run.
+            // The clauses that are not listed here are refused when the statement is run.
             Statement::Insert(
                 insert @ Insert { after_columns, priority, insert_alias, settings, format_clause, .. },
             ) => {

@@ -11,12 +11,12 @@ use arrow::datatypes::{DataType, FieldRef};
 
 use crate::error::{Code, Error, Result, abbreviate};
 
-/// PostgreSQL takes only these for white space.
+/// Whether a character is white space to PostgreSQL, which counts only ASCII.
 pub(crate) fn is_space(next: char) -> bool {
     next.is_ascii_whitespace() || next == '\x0b'
 }
 
-/// Writes the texts of the elements. Those of an array of arrays are not quoted.
+/// Writes an array from the texts of its elements. If it `is_nested`, the elements are arrays, and are not quoted.
 pub(crate) fn write(elements: Vec<Option<String>>, is_nested: bool, out: &mut String) {
     let is_special = |next: char| is_space(next) || "{},\"\\".contains(next);
     out.push('{');
@@ -63,7 +63,7 @@ pub(super) fn malformed(text: &str) -> Error {
     Code::InvalidText.error(format!("malformed array literal: \"{}\"", abbreviate(text)))
 }
 
-/// What stands between the outermost commas, with its quotes and without the white space around it.
+/// Splits an array literal at its outermost commas. Each item keeps its quotes, and loses the white space around it.
 fn items(text: &str) -> Option<Vec<&str>> {
     let inside = text.strip_prefix('{')?.strip_suffix('}')?;
     let (mut items, mut item, mut depth, mut in_quotes) = (Vec::new(), None::<Range<usize>>, 0_usize, false);
@@ -90,7 +90,7 @@ fn items(text: &str) -> Option<Vec<&str>> {
     (depth == 0 && !in_quotes).then_some(items)
 }
 
-/// An element is quoted as a whole or not at all.
+/// Resolves the quotes and escapes of an element. Returns `None` if only a part of it is quoted.
 fn unquote(item: &str) -> Option<String> {
     let is_quoted = item.starts_with('"');
     let mut characters = if is_quoted { item.strip_prefix('"')?.strip_suffix('"')? } else { item }.chars();
@@ -132,7 +132,7 @@ pub(crate) fn dimensions(lists: &ListArray, row: usize) -> Option<Vec<usize>> {
     }
 }
 
-/// The same arrays with one dimension, and with no values that belong to no row.
+/// Returns the same arrays with one dimension, and without values that belong to no row.
 pub(crate) fn flatten(lists: &ListArray) -> Result<ListArray> {
     let lists = compact(lists)?;
     let Some(inner) = lists.values().as_list_opt::<i32>() else { return Ok(lists) };
@@ -141,7 +141,7 @@ pub(crate) fn flatten(lists: &ListArray) -> Result<ListArray> {
     Ok(ListArray::try_new(element, offsets, values, lists.nulls().cloned())?)
 }
 
-/// The same arrays without the values that a slice or a NULL hides.
+/// Returns the same arrays without the values that lie outside a slice or under a NULL.
 pub(crate) fn compact(lists: &ListArray) -> Result<ListArray> {
     let ranges = (0..lists.len()).map(|row| if lists.is_valid(row) { range(lists, row) } else { 0..0 });
     let offsets = OffsetBuffer::from_lengths(ranges.clone().map(|range| range.len()));

@@ -2,33 +2,35 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StructArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, new_null_array};
 use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit, i256};
 use bigdecimal::{BigDecimal, RoundingMode};
 
-use super::engine::{arrow_cast, in_engine_type};
+use super::engine::in_engine_type;
 use super::format::{ColumnText, to_json_texts};
 use super::parse::{digits_for, fit, parse_column};
-use super::rows::{self, out_of_range};
+use super::rows::{self, arrow_cast, out_of_range};
+use super::size::ColumnSize;
 use super::sql_type::{Type, element_of, engine_type, has_declared_scale, max_length, same_type, type_name};
 use super::temporal::{self, Zone};
 use super::{array, float, numeric, record};
 use crate::error::{Code, Error, Result};
 use crate::types::json_type::Json;
 
-/// Who asks for a cast. Each kind allows all that the one before it does.
+/// The context in which a cast is applied. Each kind allows all the casts that the one before it allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum CastKind {
-    /// An operator or a function, for its argument.
+    /// An operator or a function needs its argument in another type.
     Implicit,
-    /// A column, for a value that is stored in it.
+    /// A value is stored in a column.
     Assignment,
-    /// `CAST` or `::`.
+    /// The statement has `CAST` or `::`.
     Explicit,
 }
 
-/// These are PostgreSQL's casts. A text can also be stored in a column of any type, since files have much of it.
+/// Whether a cast is allowed. The rules are PostgreSQL's, except that text can be assigned to a column of any type,
+/// because files have so much of it.
 pub(crate) fn can_cast(from: Type, to: Type, kind: CastKind) -> bool {
     use Type::*;
     let rank = |number| [Int2, Int4, Int8, Numeric, Float4, Float8].iter().position(|&known| known == number);
@@ -42,7 +44,8 @@ pub(crate) fn can_cast(from: Type, to: Type, kind: CastKind) -> bool {
         (Timestamp | TimestampTz, Date | Time | Timestamp) | (Interval, Time) => CastKind::Assignment,
         (Text | Char, _) | (_, Text | Char | Json | Jsonb) | (Json | Jsonb, Other) => CastKind::Assignment,
         (Jsonb, _) if to == Bool || to.is_number() => CastKind::Explicit,
-        // PostgreSQL casts only `INTEGER` to and from `BOOLEAN`, and has no cast between times and their counts.
+        // The next casts are extensions. PostgreSQL casts only `INTEGER` to and from `BOOLEAN`, and has no cast between
+        // times and numbers.
         (Bool | Date | Timestamp | TimestampTz, _) if to.is_number() => CastKind::Explicit,
         (_, Bool | Timestamp | TimestampTz) if from.is_number() => CastKind::Explicit,
         (Int4 | Int8, Date) => CastKind::Explicit,
@@ -74,12 +77,12 @@ pub(crate) fn cast(values: &ArrayRef, from: &Field, to: &Field, kind: CastKind, 
     if converted.data_type() == to.data_type() { Ok(converted) } else { arrow_cast(&converted, to.data_type()) }
 }
 
-/// Casts values as for storing them in `to`. They have no field, so their Arrow type must say what they are.
+/// Casts values for storing them in the column `to`. Their SQL type is taken from their Arrow type alone.
 pub(crate) fn assign(values: &ArrayRef, to: &Field, zone: &Zone) -> Result<ArrayRef> {
     cast(values, &Field::new("", values.data_type().clone(), true), to, CastKind::Assignment, zone)
 }
 
-/// A cast that is allowed, on columns that have their engine types.
+/// One cast that is known to be allowed. It applies to columns that have their engine types.
 struct Cast<'a> {
     from: &'a Field,
     to: &'a Field,
@@ -132,13 +135,14 @@ impl Cast<'_> {
                 rows::map(values, to, |text: &str| Ok(text.trim_end_matches(' ')))?
             }
             _ if values.data_type().is_string() => values.clone(),
-            _ => {
-                let texts = ColumnText::with(values, 9, self.zone)?;
-                rows::Output::column((0..values.len()).map(|row| texts.get(row)).collect::<Result<_>>()?, to)?
-            }
+            _ => ColumnText::with(values, 9, self.zone)?.to_column()?,
         };
         match max_length(self.to) {
-            Some(_) => rows::map(&texts, to, |text| fit(text, self.to, self.kind == CastKind::Explicit)),
+            Some(_) => {
+                let (text, may_cut) = (rows::read(&texts)?, self.kind == CastKind::Explicit);
+                let fitted = (0..texts.len()).map(|row| text(row).map(|text| fit(text, self.to, may_cut)).transpose());
+                rows::collect(fitted, ColumnSize::new(std::slice::from_ref(&texts)), to)
+            }
             None => Ok(texts),
         }
     }
@@ -147,7 +151,7 @@ impl Cast<'_> {
         parse_column(arrow_cast(texts, &DataType::Utf8)?.as_string(), self.to, self.zone).map_err(|(_, error)| error)
     }
 
-    /// An explicit cast cuts elements that are too long, which reading them into their type would refuse.
+    /// Parses arrays in an explicit cast. Elements that are too long for their type are cut, not refused.
     fn parse_array_text(&self, texts: &ArrayRef) -> Result<ArrayRef> {
         if element_of(self.to).is_none_or(|element| max_length(element).is_none()) {
             return self.parse_texts(texts);
@@ -156,7 +160,7 @@ impl Cast<'_> {
         cast(&Cast { to: &plain, ..*self }.parse_texts(texts)?, &plain, self.to, self.kind, self.zone)
     }
 
-    /// A JSON number or truth value has the same text in SQL.
+    /// Casts JSONB numbers and booleans, which have the same text as in SQL.
     fn unpack_documents(&self, documents: &ArrayRef) -> Result<ArrayRef> {
         let wants_truth = Type::of(self.to) == Type::Bool;
         let texts = rows::map(documents, &DataType::Utf8, |text: &str| match text.bytes().next() {
@@ -185,7 +189,7 @@ impl Cast<'_> {
         Ok(Arc::new(ListArray::try_new(to.clone(), offsets, elements, nulls)?))
     }
 
-    /// Members go by name if the names agree, and otherwise by position.
+    /// Casts a struct. Members are matched by name if the target has all the names, and otherwise by position.
     fn members(&self, rows: &StructArray, to: &Fields) -> Result<ArrayRef> {
         let is_by_name = !record::is_record(to) && rows.fields().iter().all(|member| to.find(member.name()).is_some());
         if !is_by_name && rows.num_columns() != to.len() {
@@ -211,13 +215,8 @@ impl Cast<'_> {
                 arrow_cast(values, data_type).map_err(|_| out_of_range(data_type))
             }
             Type::Float4 | Type::Float8 if from.is_float() => rows::map(values, data_type, |value: f64| Ok(value)),
-            // Rounding to a double first could move a value over a tie.
-            Type::Float4 => {
-                let texts = ColumnText::new(values)?;
-                self.parse_texts(
-                    &(Arc::new((0..values.len()).map(|row| texts.get(row)).collect::<Result<StringArray>>()?) as _),
-                )
-            }
+            // The digits are parsed directly, because rounding to a double first could move a value across a tie.
+            Type::Float4 => self.parse_texts(&ColumnText::new(values)?.to_column()?),
             Type::Float8 => {
                 let scale = numeric::scale_of(values.data_type());
                 rows::map(values, data_type, |digits| Ok(numeric::to_double(digits, scale)))
@@ -252,7 +251,8 @@ impl Cast<'_> {
         })
     }
 
-    /// A quotient has been rounded already, so a bare `NUMERIC` may keep fewer of its places if enough digits remain.
+    /// Rounds a quotient to the `scale` of a bare `NUMERIC`, if enough of its digits remain. It is not exact to begin
+    /// with. Any other value is returned as it is.
     fn shortened(&self, value: BigDecimal, scale: u8) -> BigDecimal {
         let may_round = *self.from.data_type() == numeric::QUOTIENT && !has_declared_scale(self.to);
         let rounded = may_round.then(|| numeric::round(&value, scale.into(), RoundingMode::HalfUp));

@@ -1,4 +1,4 @@
-//! From a type as a statement spells it to a field.
+//! Converts a type as a statement spells it to an Arrow field.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, TimezoneInfo};
@@ -6,10 +6,10 @@ use sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, T
 use super::sql_type::{Type, bare_numeric_field, character_field, list_of};
 use crate::error::{Code, Error, Result};
 
-/// PostgreSQL's limit.
+/// PostgreSQL's limit on the `n` of `VARCHAR(n)` and `CHAR(n)`.
 const MAX_LENGTH: u64 = 10_485_760;
 
-/// A nameless field. An unsigned type becomes a signed one that holds all its values.
+/// Returns a nameless field for a declared type. An unsigned type becomes a signed one that holds all its values.
 pub(crate) fn declared_field(declared: &ast::DataType) -> Result<Field> {
     use ast::DataType as Sql;
     let unsupported = || Code::Unsupported.error(format!("the type {declared} is not supported"));
@@ -58,10 +58,12 @@ pub(crate) fn declared_field(declared: &ast::DataType) -> Result<Field> {
             let members = members.iter().enumerate().map(member).collect::<Result<Vec<_>>>()?;
             return Ok(Field::new_struct("", members, true));
         }
-        Sql::Custom(name, modifiers) if modifiers.is_empty() => match name.to_string().to_lowercase().as_str() {
-            "bpchar" => Type::Char,
-            _ => return Err(unsupported()),
-        },
+        Sql::Custom(name, modifiers)
+            if let ([ast::ObjectNamePart::Identifier(name)], []) = (&name.0[..], &modifiers[..])
+                && normalized(name) == "bpchar" =>
+        {
+            Type::Char
+        }
         _ => return Err(unsupported()),
     };
     Ok(plain.field())

@@ -1,21 +1,17 @@
-//! Brings a column from any of Arrow's forms into the one that kernels read.
+//! Converts a column from any of Arrow's representations to the one that kernels read.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
-use arrow::compute::{CastOptions, cast_with_options};
+
 use arrow::datatypes::DataType;
 
+use super::rows::arrow_cast;
 use super::sql_type::engine_type;
 use super::temporal::{self, Zone};
 use crate::error::Result;
 
-/// Arrow's own cast, with an error in place of a NULL.
-pub(crate) fn arrow_cast(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
-/// The same values, in their [`engine_type`].
+/// Converts values to their [`engine_type`].
 pub(crate) fn in_engine_type(values: &ArrayRef) -> Result<ArrayRef> {
     match (values.data_type(), engine_type(values.data_type())) {
         (from, to) if *from == to => Ok(values.clone()),

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use crate::error::{Code, Error, Result, abbreviate};
 
-/// For the result of arithmetic. The sign of a NaN depends on the processor and on the order of the operands, and a
-/// comparison would show it.
+/// Replaces any NaN by the positive one. The sign of a computed NaN depends on the processor and on the order of the
+/// operands, and a comparison would show it.
 #[inline]
 pub(crate) fn with_one_nan(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value }
@@ -64,7 +64,7 @@ pub(crate) fn to_integer(value: f64) -> Option<i64> {
     (rounded >= i64::MIN as f64 && rounded < -(i64::MIN as f64)).then_some(rounded as i64)
 }
 
-/// `None` if the text is no number. A number that is too large or too small for `T` is an error.
+/// Parses a float. Returns `None` if the text is no number, and fails if the number is too large or too small for `T`.
 pub(super) fn parse<T: FromStr + Into<f64> + Copy>(text: &str, type_name: &str) -> Result<Option<f64>> {
     let Ok(value) = text.parse::<T>().map(Into::into) else { return Ok(None) };
     let has_nonzero_digit =

@@ -1,4 +1,4 @@
-//! PostgreSQL's text for a value.
+//! Writes values as PostgreSQL's text, and as JSON.
 
 use std::fmt::Write;
 
@@ -8,7 +8,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, Int6
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::engine::in_engine_type;
-use super::rows::{Output, check_column_size};
+use super::rows;
+use super::size::{ColumnSize, check_column_size};
 use super::temporal::{self, Zone};
 use super::{array, bytea, float, json_text, numeric, record};
 use crate::error::Result;
@@ -16,17 +17,17 @@ use crate::types::json_type::Json;
 
 /// Writes each value of a column as JSON, as `to_json` does. NULL stays NULL.
 pub(crate) fn to_json_texts(values: &ArrayRef, field: &Field, zone: &Zone) -> Result<ArrayRef> {
-    let (column, mut bytes) = (ColumnText::of_field(values, field, 9, zone)?, 0);
+    let column = ColumnText::of_field(values, field, 9, zone)?;
     let document = |row| {
         let mut text = String::new();
         column.write_json(row, ",", &mut text)?;
-        bytes += text.len();
-        check_column_size(bytes).map(|()| (!column.is_null(row)).then_some(text))
+        Ok((!column.is_null(row)).then_some(text))
     };
-    Output::column((0..values.len()).map(document).collect::<Result<_>>()?, &DataType::Utf8)
+    rows::collect((0..values.len()).map(document), ColumnSize::new(&[]), &DataType::Utf8)
 }
 
-/// Writes the values of one column, as text or as JSON.
+/// A writer of the values of one column, as text or as JSON. All output of values goes through it, so a value reads the
+/// same in a result, in `COPY` and in a cast to text.
 pub(crate) struct ColumnText {
     values: ArrayRef,
     nulls: Option<NullBuffer>,
@@ -40,11 +41,12 @@ pub(crate) struct ColumnText {
 }
 
 impl ColumnText {
-    /// Shows times in UTC, with all their digits.
+    /// Makes a writer that shows times in UTC, with all their digits.
     pub fn new(column: &ArrayRef) -> Result<Self> {
         Self::with(column, 9, &Zone::default())
     }
 
+    /// Makes a writer that shows times in `zone`, with at most `digits` digits of a second.
     pub fn with(column: &ArrayRef, digits: usize, zone: &Zone) -> Result<Self> {
         let values: ArrayRef = match column.data_type() {
             DataType::Timestamp(..) | DataType::List(_) => column.clone(),
@@ -76,6 +78,11 @@ impl ColumnText {
         (!self.is_null(row)).then(|| self.write(row, &mut text)).transpose().map(|written| written.map(|()| text))
     }
 
+    /// Returns the texts of all values, as a column. It fails if they exceed the limit on a computed column.
+    pub fn to_column(&self) -> Result<ArrayRef> {
+        rows::collect((0..self.values.len()).map(|row| self.get(row)), ColumnSize::new(&[]), &DataType::Utf8)
+    }
+
     /// Appends a value that is not NULL.
     pub fn write(&self, row: usize, out: &mut String) -> Result<()> {
         let values = &self.values;
@@ -103,7 +110,7 @@ impl ColumnText {
                 ArrayFormatter::try_new(values, &options)?.value(row).write(out)?;
             }
         }
-        // Each level of records doubles the quotes in the levels below it.
+        // Each level of nesting doubles the quotes in the levels below it, so the size is checked at every level.
         if self.children.is_empty() { Ok(()) } else { check_column_size(out.len()) }
     }
 

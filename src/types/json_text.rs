@@ -1,6 +1,7 @@
-//! Reads JSON where it stands, so that a part of a document keeps its spacing and its repeated keys.
+//! Navigates JSON text without parsing it into a tree, so that a part of a document keeps its spacing and its repeated
+//! keys.
 //!
-//! Only [`check`] tells whether a text is JSON. The rest assume that it is, and nothing here is recursive.
+//! Only [`check`] validates a text. The other functions assume that it is JSON. None of them is recursive.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -33,7 +34,7 @@ pub(crate) fn check_escapes(document: &str) -> Result<()> {
     }
 }
 
-/// As `json_typeof` names it.
+/// Returns the kind of a document, as `json_typeof` names it.
 pub(crate) fn kind(document: &str) -> &'static str {
     match document.trim_ascii_start().bytes().next() {
         Some(b'{') => "object",
@@ -45,7 +46,7 @@ pub(crate) fn kind(document: &str) -> &'static str {
     }
 }
 
-/// Where each bracket, comma, colon, string and other scalar is.
+/// Returns the byte range of each token: a bracket, a comma, a colon, a string or another scalar.
 fn spans(document: &str) -> impl Iterator<Item = Range<usize>> {
     let (bytes, mut end) = (document.as_bytes(), 0);
     std::iter::from_fn(move || {
@@ -93,7 +94,7 @@ pub(crate) fn members(document: &str) -> impl Iterator<Item = Result<(Cow<'_, st
     children(object).tuples().map(|(key, value)| Ok((unquote(key)?, value)))
 }
 
-/// Counts from 0, or from the end if `index` is negative.
+/// Returns an element of an array. `index` counts from 0, or from the end if it is negative.
 pub(crate) fn element(document: &str, index: i64) -> Option<&str> {
     let array = (kind(document) == "array").then_some(document)?;
     let index = if index < 0 { index + children(array).count() as i64 } else { index };

@@ -6,11 +6,12 @@ use arrow::datatypes::{DataType, Field};
 
 const EXTENSION: &str = "ARROW:extension:name";
 
+/// The type `JSON` or `JSONB`. It is recorded in a field's metadata, as an Arrow extension type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Json {
-    /// Checked, and kept as it was written.
+    /// `JSON`, which is validated and then kept as it was written.
     Plain,
-    /// `JSONB`: spaced and ordered as PostgreSQL prints it.
+    /// `JSONB`, which is kept in the normal form in which PostgreSQL prints it.
     Normal,
 }
 
@@ -33,7 +34,7 @@ impl Json {
         field.with_metadata(extension.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
     }
 
-    /// `field`, which is JSON if `source` is.
+    /// Returns `field` with the JSON type of `source`, or with none if `source` is not JSON.
     pub fn copy_kind(source: &Field, field: Field) -> Field {
         match Self::of(source) {
             Some(kind) => kind.mark(field),

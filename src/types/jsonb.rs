@@ -8,9 +8,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringBuilder};
 use arrow::datatypes::DataType;
 
-use super::engine::arrow_cast;
 use super::json_text::{self, MAX_DEPTH, too_deep};
-use super::rows::{check_column_size, check_value_size};
+use super::rows::arrow_cast;
+use super::size::{check_column_size, check_value_size};
 use crate::error::{Code, Error, Result};
 use crate::types::json_type::Json;
 
@@ -18,19 +18,19 @@ use crate::types::json_type::Json;
 const MAX_WHOLE_DIGITS: i64 = 131_072;
 const MAX_PLACES: i64 = 16_383;
 
-/// A `JSONB` value, taken apart. It is at most [`MAX_DEPTH`] deep when it is read, so recursion over it is safe.
+/// A parsed `JSONB` value. Parsing limits its depth to [`MAX_DEPTH`], so recursion over it is safe.
 #[derive(Debug)]
 pub(crate) enum Value<'a> {
     Null,
     String(Cow<'a, str>),
-    /// With no exponent.
+    /// The digits of a number, with no exponent.
     Number(Cow<'a, str>),
     Bool(bool),
     Array(Vec<Value<'a>>),
     Object(BTreeMap<Key<'a>, Value<'a>>),
 }
 
-/// The key of a member. Shorter keys come first.
+/// The key of an object's member. Keys are ordered by length first, as in PostgreSQL.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key<'a>(usize, Cow<'a, str>);
 
@@ -65,23 +65,23 @@ impl Json {
 }
 
 impl<'a> Value<'a> {
-    /// Reads a text that is known to be JSON. Of a key that is there twice, the last value counts.
+    /// Parses a text that is known to be JSON. If a key is repeated, its last value counts.
     pub fn parse(document: &'a str) -> Result<Self> {
         let tokens = json_text::tokens(document).filter(|token| !matches!(*token, "," | ":"));
-        Parser { tokens, number_bytes: 0 }.value(0)?.ok_or_else(|| json_text::invalid("a value is missing"))
+        Parser { tokens, bytes: 0 }.value(0)?.ok_or_else(|| json_text::invalid("a value is missing"))
     }
 
     pub fn is_scalar(&self) -> bool {
         !matches!(self, Self::Array(_) | Self::Object(_))
     }
 
-    /// The normal form.
+    /// Writes the value in the normal form.
     pub fn to_text(&self) -> Result<String> {
         let mut text = String::new();
         self.write(None, 0, &mut text).map(|()| text)
     }
 
-    /// The normal form, with a line for each member and element.
+    /// Writes the value in the normal form, with a line for each member and element.
     pub fn to_indented_text(&self) -> Result<String> {
         let mut text = String::new();
         self.write(Some("    "), 0, &mut text).map(|()| text)
@@ -156,7 +156,8 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The key of a number is its sign, its magnitude and its significant digits. All are inverted if it is negative.
+/// Writes the sort key of a number: its sign, its magnitude and its significant digits. The bytes are inverted if it is
+/// negative.
 fn write_number_key(number: &str, key: &mut Vec<u8>) {
     let unsigned = number.trim_start_matches('-');
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
@@ -172,14 +173,15 @@ fn write_number_key(number: &str, key: &mut Vec<u8>) {
     key.extend(bytes.map(|byte| byte ^ mask));
 }
 
+/// Builds a [`Value`] from the tokens of valid JSON.
 struct Parser<T> {
     tokens: T,
-    /// An exponent can make a short number long, so their sizes are counted.
-    number_bytes: usize,
+    /// The size of the tree so far. It can be many times that of the text, and an exponent can make a number very long.
+    bytes: usize,
 }
 
 impl<'a, T: Iterator<Item = &'a str>> Parser<T> {
-    /// `None` at the end of an array or an object.
+    /// Parses the next value. Returns `None` at the end of an array or an object.
     fn value(&mut self, depth: usize) -> Result<Option<Value<'a>>> {
         match self.tokens.next() {
             None | Some("]" | "}") => Ok(None),
@@ -187,6 +189,8 @@ impl<'a, T: Iterator<Item = &'a str>> Parser<T> {
             Some(bracket @ ("[" | "{")) => {
                 let mut items = Vec::new();
                 while let Some(item) = self.value(depth + 1)? {
+                    self.bytes += size_of::<Value<'_>>();
+                    check_value_size(self.bytes)?;
                     items.push(item);
                 }
                 Ok(Some(if bracket == "[" { Value::Array(items) } else { object(items) }))
@@ -203,15 +207,14 @@ impl<'a, T: Iterator<Item = &'a str>> Parser<T> {
             _ => {
                 let number = without_exponent(token);
                 let number = number.ok_or_else(|| Code::OutOfRange.error("value overflows numeric format"))?;
-                self.number_bytes += number.len();
-                check_value_size(self.number_bytes)?;
+                self.bytes += number.len();
                 Value::Number(number)
             }
         })
     }
 }
 
-/// `items` has keys and values by turns.
+/// Makes an object of `items`, in which keys and values alternate.
 fn object(items: Vec<Value<'_>>) -> Value<'_> {
     let (mut members, mut items) = (BTreeMap::new(), items.into_iter());
     while let (Some(Value::String(key)), Some(value)) = (items.next(), items.next()) {

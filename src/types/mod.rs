@@ -17,15 +17,17 @@ pub(crate) mod order;
 mod parse;
 pub(crate) mod record;
 pub(crate) mod rows;
+pub(crate) mod size;
 mod sql_type;
 pub(crate) mod temporal;
 pub(crate) mod time;
 
 pub(crate) use cast::{CastKind, assign, can_cast, cast, no_cast};
 pub(crate) use declaration::declared_field;
-pub(crate) use engine::{arrow_cast, in_engine_type};
+pub(crate) use engine::in_engine_type;
 pub(crate) use format::{ColumnText, to_json_texts};
 pub(crate) use parse::{from_json, parse_column};
+pub(crate) use rows::arrow_cast;
 pub(crate) use sql_type::{
     TYPE_NOTE, Type, bare_numeric_field, element_of, engine_type, is_bare_numeric, is_varchar, list_of, max_length,
     same_type, type_name, with_type_of,

@@ -20,7 +20,8 @@ use crate::error::{Code, Error, Result};
 
 pub(crate) const MAX_DIGITS: u8 = 38;
 pub(crate) const WIDE: DataType = WIDE_NUMERIC;
-/// It differs from [`WIDE`] by one digit of precision, because a type is all that every plan node keeps.
+/// The type of quotients. It has one digit of precision fewer than [`WIDE`], only so that the two can be told apart:
+/// the Arrow type is all that every plan node keeps.
 pub(crate) const QUOTIENT: DataType = DataType::Decimal256(75, 38);
 
 /// A rounded result has at least so many digits right, or is an error.
@@ -80,13 +81,13 @@ fn whole_digits(value: &BigDecimal) -> i64 {
     if value.is_zero() { 0 } else { (value.digits() as i64).saturating_sub(value.fractional_digit_count()).max(0) }
 }
 
-/// Whether the scale of a type is only room, so that the zeros that fill it are not shown.
+/// Whether the scale of a type is only the most that it can hold, so that trailing zeros are not shown.
 fn hides_trailing_zeros(data_type: &DataType) -> bool {
     let bare_scale = scale_of(&BARE_NUMERIC);
     matches!(shape(data_type), Some((MAX_DIGITS.., scale)) if scale >= bare_scale)
 }
 
-/// `None` if it has over 76 digits.
+/// Returns ten to the power `exponent`, or `None` if that does not fit in 256 bits.
 pub(crate) fn power_of_ten(exponent: u8) -> Option<i256> {
     static POWERS: LazyLock<Vec<i256>> = LazyLock::new(|| {
         std::iter::successors(Some(i256::ONE), |power| power.checked_mul(i256::from_i128(10))).collect()
@@ -133,7 +134,7 @@ pub(crate) fn value_of(digits: i256, data_type: &DataType) -> BigDecimal {
     BigDecimal::new(digits, scale.into())
 }
 
-/// Returns the digits and the scale that are left.
+/// Drops the trailing zeros of a fraction, and returns the remaining digits and their scale.
 fn without_trailing_zeros(mut digits: i256, mut scale: u8) -> (i256, u8) {
     for step in [32, 16, 8, 4, 2, 1] {
         // A multiple of 10 to some power is also one of 2 to that power, which is quicker to see.
@@ -173,7 +174,7 @@ pub(super) fn is_accurate(rounded: &BigDecimal) -> bool {
     rounded.digits() > ACCURATE_DIGITS
 }
 
-/// Rounds to so many places, which may be fewer than none. A value that has no more is returned as it is.
+/// Rounds to `places` places, which may be negative. A value that has no more places is returned as it is.
 pub(crate) fn round(value: &BigDecimal, places: i64, mode: RoundingMode) -> BigDecimal {
     let dropped = value.fractional_digit_count().saturating_sub(places);
     match dropped {
@@ -195,7 +196,7 @@ pub(crate) fn divide_rounding(dividend: i256, divisor: i256) -> i256 {
     }
 }
 
-/// What PostgreSQL looks at to choose the scale of a quotient. It holds numbers in base 10,000.
+/// The facts about a number from which PostgreSQL chooses the scale of a quotient. It counts in base 10,000.
 struct Magnitude {
     /// The power of 10,000 of the first digit in that base, and that digit.
     weight: i64,
@@ -240,12 +241,13 @@ pub(crate) fn divide(dividend: &BigDecimal, divisor: &BigDecimal) -> Result<BigD
     }
     let scale = Magnitude::of(dividend).scale_of_quotient(&Magnitude::of(divisor));
     let (divisor, divisor_scale) = divisor.as_bigint_and_scale();
-    // One more digit than is wanted settles the rounding.
+    // One extra digit is computed, which decides the rounding.
     let dividend = dividend.with_scale(scale + 1 + divisor_scale).into_bigint_and_exponent().0;
     Ok(BigDecimal::new(dividend / &*divisor, scale + 1).with_scale_round(scale, RoundingMode::HalfUp))
 }
 
-/// Like [`divide`] on digits of the given types, with no allocation where they are small. Returns a [`QUOTIENT`]'s.
+/// Like [`divide`], for the digits of two columns of the given types. Returns the digits of a [`QUOTIENT`]. Small
+/// numbers need no allocation.
 pub(crate) fn divide_digits([dividend, divisor]: [(i256, &DataType); 2]) -> Result<i256> {
     let small = |(digits, data_type): (i256, &DataType)| {
         let (_, scale) = shape(data_type)?;
@@ -266,7 +268,7 @@ pub(crate) fn divide_digits([dividend, divisor]: [(i256, &DataType); 2]) -> Resu
     }
 }
 
-/// The nearest double.
+/// Returns the double that is nearest to `digits` at `scale`.
 pub(crate) fn to_double(digits: i256, scale: u8) -> f64 {
     /// Integers below this, and powers of ten up to the 22nd, are doubles. So one division rounds correctly.
     const EXACT: i128 = 1 << f64::MANTISSA_DIGITS;
@@ -289,7 +291,7 @@ pub(crate) fn nearest_double(value: &BigDecimal) -> f64 {
     format!("{digits}e{}", -scale).parse().unwrap_or(f64::NAN)
 }
 
-/// A float with so many significant digits: PostgreSQL takes 15 of a double and 6 of a `REAL`.
+/// Converts a float, rounded to `digits` significant digits. PostgreSQL keeps 15 of a double and 6 of a `REAL`.
 pub(crate) fn from_float(value: f64, digits: usize) -> Result<BigDecimal> {
     let not_a_number = || Code::Unsupported.error("a numeric cannot be NaN or infinite");
     let value = parse(&format!("{value:.*e}", digits - 1)).ok_or_else(not_a_number)?.normalized();
@@ -298,7 +300,7 @@ pub(crate) fn from_float(value: f64, digits: usize) -> Result<BigDecimal> {
 
 /// Reads digits with an optional point and exponent. `None` for any other text.
 pub(crate) fn parse(text: &str) -> Option<BigDecimal> {
-    /// The library's time grows with the square of the length.
+    /// The library's time grows with the square of a number's length, so the length is limited.
     const MAX_LENGTH: usize = 16_384;
     // The library also takes underscores, and a sign after the point. Rust's reader of floats has the right grammar.
     let is_number = text.len() <= MAX_LENGTH && text.parse::<f64>().is_ok();
@@ -306,7 +308,8 @@ pub(crate) fn parse(text: &str) -> Option<BigDecimal> {
     (value.fractional_digit_count().unsigned_abs() <= MAX_LENGTH as u64).then_some(value)
 }
 
-/// The digits at `scale` of a text like `-12.50`, which is nearly every text. `None` leaves the text to [`parse`].
+/// The fast path for a plain text such as `-12.50`, which returns its digits at `scale`. If it returns `None`, the
+/// caller uses [`parse`].
 pub(super) fn parse_plain(text: &str, scale: u8) -> Option<i256> {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
@@ -335,7 +338,7 @@ pub(super) fn write(column: &dyn Array, row: usize, out: &mut String) {
     }
 }
 
-/// A `NUMERIC` or an integer.
+/// Reads a `NUMERIC` or an integer.
 impl<'a> Input<'a> for BigDecimal {
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
         let digits = digits_reader(column)?;
@@ -349,14 +352,14 @@ impl Output for BigDecimal {
     }
 }
 
-/// The digits of a `NUMERIC` or an integer, without the point.
+/// Reads the digits of a `NUMERIC` or an integer, without the point.
 impl<'a> Input<'a> for i256 {
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
         digits_reader(column)
     }
 }
 
-/// Digits that are at the scale of the column.
+/// The digits must already be at the scale of the column.
 impl Output for i256 {
     fn column(values: Vec<Option<Self>>, to: &DataType) -> Result<ArrayRef> {
         digits_column(values.into_iter().map(Ok), to)

@@ -50,7 +50,7 @@ pub(crate) fn interval_length(interval: IntervalMonthDayNano) -> i128 {
     (i128::from(interval.months) * 30 + i128::from(interval.days)) * i128::from(DAY) + i128::from(interval.nanoseconds)
 }
 
-/// Values that Arrow orders as PostgreSQL orders `values`, which have their engine type.
+/// Returns values that Arrow orders as PostgreSQL orders `values`, which must have their engine type.
 ///
 /// The keys of two columns can be compared if the columns have the same Arrow type.
 pub(crate) fn sort_keys(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
@@ -76,13 +76,13 @@ pub(crate) fn sort_keys(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
 /// Like [`sort_keys`], for Arrow's row format, which tells floats apart by their bits.
 pub(crate) fn row_keys(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     match in_engine_type(values)? {
-        // Adding zero makes -0 into 0, and the column that is made has only one NaN.
+        // Adding zero turns -0 into 0, and the output column has only one kind of NaN.
         floats if Type::of(field).is_float() => rows::map(&floats, &DataType::Float64, |value: f64| Ok(value + 0.0)),
         others => sort_keys(&others, field),
     }
 }
 
-/// Sort keys as bytes, for values of any type. No key is the beginning of another, and NULL stays NULL.
+/// Returns sort keys as bytes, for values of any type. No key is a prefix of another, and NULL stays NULL.
 pub(crate) fn byte_keys(values: &ArrayRef, field: &Field) -> Result<BinaryArray> {
     let keys = row_keys(values, field)?;
     let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
@@ -100,7 +100,8 @@ fn items_key<'a>(items: impl Iterator<Item = (&'a BinaryArray, usize)>) -> Vec<u
     key
 }
 
-/// Arrays compare by their elements, whatever their dimensions, and only then by their shape.
+/// Returns the sort keys of arrays. Arrays compare by their elements first, whatever their dimensions, and then by
+/// their shape.
 fn array_keys(lists: &ListArray) -> Result<ArrayRef> {
     let flat = array::flatten(lists)?;
     let elements = byte_keys(flat.values(), array::element_field(&flat))?;

@@ -10,8 +10,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, i256};
 use arrow::json::ReaderBuilder;
 use bigdecimal::{BigDecimal, RoundingMode};
 
-use super::engine::arrow_cast;
-use super::rows::Output;
+use super::rows::{Output, arrow_cast};
+use super::size::check_column_size;
 use super::sql_type::{Type, element_of, engine_type, has_declared_scale, list_of, max_length, type_name};
 use super::temporal::{self, Zone};
 use super::{array, bytea, float, json_text, numeric};
@@ -19,10 +19,10 @@ use crate::error::{Code, Error, Result, abbreviate};
 use crate::types::json_type::Json;
 
 /// An error, with the first row that has it.
-type Failure = (usize, Error);
+type RowError = (usize, Error);
 
 /// Reads texts as values of the column `to`. A text that is too long for the column is an error.
-pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Result<ArrayRef, Failure> {
+pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Result<ArrayRef, RowError> {
     if texts.null_count() == texts.len() {
         return Ok(new_null_array(to.data_type(), texts.len()));
     }
@@ -30,7 +30,12 @@ pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Resu
     let values = match sql_type {
         _ if let Some(kind) = Json::of(to) => kind.convert(&(Arc::new(texts.clone()) as _))?,
         _ if let Some(element) = element_of(to) => lists(texts, element, to, zone)?,
-        Type::Text | Type::Char if max_length(to).is_some() => each(texts, to, |text| fit(text, to, false).map(Some))?,
+        Type::Text | Type::Char if let Some(length) = max_length(to) => {
+            if sql_type == Type::Char {
+                check_column_size(length * (texts.len() - texts.null_count())).map_err(|error| (0, error))?;
+            }
+            each(texts, to, |text| fit(text, to, false).map(Some))?
+        }
         Type::Text | Type::Char => Arc::new(texts.clone()),
         Type::Bool => each(texts, to, |text| Ok(boolean(trim(text))))?,
         Type::Int2 | Type::Int4 | Type::Int8 => each(texts, to, |text| integer(trim(text), sql_type))?,
@@ -56,12 +61,12 @@ fn invalid(text: &str, to: &Field) -> Error {
     Code::InvalidText.error(format!("invalid input for type {}: \"{}\"", type_name(to), abbreviate(text)))
 }
 
-/// `read` returns `None` for a text that is malformed.
+/// Parses each text with `read`, which returns `None` for one that is malformed.
 fn read_all<'a, T>(
     texts: &'a StringArray,
     to: &Field,
     read: impl Fn(&'a str) -> Result<Option<T>>,
-) -> Result<Vec<Option<T>>, Failure> {
+) -> Result<Vec<Option<T>>, RowError> {
     let mut values = Vec::with_capacity(texts.len());
     for (row, text) in texts.iter().enumerate() {
         let value = text.map(|text| read(text)?.ok_or_else(|| invalid(text, to)));
@@ -74,17 +79,17 @@ fn each<'a, T: Output>(
     texts: &'a StringArray,
     to: &Field,
     read: impl Fn(&'a str) -> Result<Option<T>>,
-) -> Result<ArrayRef, Failure> {
+) -> Result<ArrayRef, RowError> {
     T::column(read_all(texts, to, read)?, &engine_type(to.data_type())).map_err(|error| (0, error))
 }
 
-/// PostgreSQL skips only ASCII's white space.
+/// Trims white space as PostgreSQL does, which counts only ASCII.
 #[inline]
 pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(array::is_space)
 }
 
-/// Any beginning of a word for a truth value will do, if it begins only one.
+/// Parses a boolean. As in PostgreSQL, any prefix of one of its words is accepted, unless it is ambiguous.
 fn boolean(text: &str) -> Option<bool> {
     const WORDS: [(&str, bool); 8] = [
         ("true", true),
@@ -115,7 +120,7 @@ fn integer(text: &str, sql_type: Type) -> Result<Option<i64>> {
     }
 }
 
-fn decimals(texts: &StringArray, to: &Field) -> Result<ArrayRef, Failure> {
+fn decimals(texts: &StringArray, to: &Field) -> Result<ArrayRef, RowError> {
     let (precision, scale) = numeric::shape(to.data_type()).unwrap_or_default();
     let limit = numeric::power_of_ten(precision).unwrap_or(i256::MAX);
     let read = |text| match numeric::parse_plain(trim(text), scale) {
@@ -136,7 +141,8 @@ pub(super) fn digits_for(value: &BigDecimal, to: &Field) -> Result<i256> {
     })
 }
 
-/// Gives a text the length of the column `to`. Blanks at its end are always cut off, and more only if it `may_cut`.
+/// Pads or cuts a text to the length of the column `to`. Trailing blanks can always be cut. Cutting anything else is an
+/// error, unless `may_cut` is set.
 pub(super) fn fit<'a>(text: &'a str, to: &Field, may_cut: bool) -> Result<Cow<'a, str>> {
     let Some(length) = max_length(to) else { return Ok(text.into()) };
     match text.char_indices().nth(length) {
@@ -147,7 +153,7 @@ pub(super) fn fit<'a>(text: &'a str, to: &Field, may_cut: bool) -> Result<Cow<'a
     }
 }
 
-fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Result<ArrayRef, Failure> {
+fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Result<ArrayRef, RowError> {
     let is_nested = element_of(element).is_some();
     let (mut elements, lists) =
         (StringBuilder::new(), read_all(texts, to, |text| array::read(text, is_nested).map(Some))?);
@@ -165,7 +171,7 @@ fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Re
 }
 
 /// Reads structs, and all that is in them, from the JSON that they are shown as.
-fn from_documents(documents: Vec<Option<&str>>, to: &Field, zone: &Zone) -> Result<ArrayRef, Failure> {
+fn from_documents(documents: Vec<Option<&str>>, to: &Field, zone: &Zone) -> Result<ArrayRef, RowError> {
     let documents = Vec::from_iter(documents.into_iter().map(|document| document.filter(|&it| it != "null")));
     let nulls = Some(NullBuffer::from_iter(documents.iter().map(Option::is_some)));
     let rows = || documents.iter().enumerate().filter_map(|(row, document)| Some((row, (*document)?)));
@@ -209,7 +215,7 @@ fn row_of(offsets: &OffsetBuffer<i32>, element: usize) -> usize {
     offsets.partition_point(|&start| start as usize <= element).saturating_sub(1)
 }
 
-/// If it `is_strict`, a key that is no field of a struct is an error.
+/// Parses JSON texts with Arrow's decoder. If `is_strict` is set, a key that is no field of a struct is an error.
 pub(crate) fn from_json(texts: &StringArray, data_type: &DataType, is_strict: bool) -> Option<ArrayRef> {
     let builder = ReaderBuilder::new_with_field(Field::new("", data_type.clone(), true));
     let mut decoder = builder.with_strict_mode(is_strict).with_batch_size(texts.len() + 1).build_decoder().ok()?;

@@ -7,7 +7,8 @@ use arrow::datatypes::{Field, Fields};
 use super::array::is_space;
 use super::sql_type::with_type_of;
 
-/// The mark is on the members, where it is part of the Arrow type and so cannot get lost.
+/// The metadata key that marks a record. It is put on the members, where it is part of the Arrow type and cannot get
+/// lost.
 const MARK: &str = "reprise.record";
 
 /// The field for a member of a record that has the type of `source`.

@@ -1,4 +1,4 @@
-//! Lets a rule be written for one row, in plain Rust types, and applied to Arrow columns.
+//! Lets a kernel be written for one row, in plain Rust types, and applied to Arrow columns.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -6,39 +6,37 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float32Array, Float64Array, PrimitiveArray, StringBuilder,
 };
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Field, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
 };
 
+use super::size::{ColumnSize, check_offsets};
 use super::sql_type::Type;
 use crate::error::{Code, Error, Result};
-
-/// The most that one text or binary value can have.
-pub(crate) const MAX_VALUE_BYTES: usize = 256 << 20;
-/// The most that the values of one column of a batch can have. Arrow's offsets end at twice that.
-pub(crate) const MAX_COLUMN_BYTES: usize = 1 << 30;
 
 /// Returns the value of a row. It is called only for rows that are not NULL.
 pub(crate) type Reader<'a, T> = Box<dyn Fn(usize) -> T + 'a>;
 
 /// A Rust type that the values of a column can be read as. The column has an [`engine_type`](super::engine_type).
 pub(crate) trait Input<'a>: Sized {
-    /// `None` if the column has another type.
+    /// Returns a reader of `column`, or `None` if it has another type.
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>>;
 }
 
 /// A Rust type that a column can be made of.
 pub(crate) trait Output: Sized {
-    /// Fails if a value does not fit `to`.
+    /// Makes a column of the type `to`. It fails if a value does not fit.
     fn column(values: Vec<Option<Self>>, to: &DataType) -> Result<ArrayRef>;
 
-    /// The memory that a value holds, by which a kernel's output is bounded while it is made.
-    fn heap_bytes(&self) -> usize {
+    /// The bytes of a value of variable length, by which a kernel's output is limited while it grows.
+    fn byte_len(&self) -> usize {
         0
     }
 }
 
-/// Returns the value of each row, or `None` for NULL. A column of one value has it in every row.
+/// Returns a reader that gives `None` for NULL. A column with a single value is a constant, and has that value in every
+/// row.
 pub(crate) fn read<'a, T: Input<'a> + 'a>(column: &'a dyn Array) -> Result<Reader<'a, Option<T>>> {
     if column.data_type().is_null() {
         return Ok(Box::new(|_| None));
@@ -49,7 +47,7 @@ pub(crate) fn read<'a, T: Input<'a> + 'a>(column: &'a dyn Array) -> Result<Reade
     Ok(Box::new(move |row| nulls.is_none_or(|nulls| nulls.is_valid(row & mask)).then(|| value(row & mask))))
 }
 
-/// Applies `rule` to each value that is not NULL.
+/// Applies `rule` to each value that is not NULL. A rule that can make values much larger must use [`collect`].
 pub(crate) fn map<'a, T: Input<'a> + 'a, R: Output>(
     column: &'a dyn Array,
     to: &DataType,
@@ -59,21 +57,31 @@ pub(crate) fn map<'a, T: Input<'a> + 'a, R: Output>(
     R::column((0..column.len()).map(|row| value(row).map(&mut rule).transpose()).collect::<Result<_>>()?, to)
 }
 
-/// As in `integer out of range`.
+/// Casts with Arrow's own rules. A value that does not fit is an error, where Arrow's default is a NULL.
+pub(crate) fn arrow_cast(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// Makes a column from `values`, and fails as soon as they exceed the limits of [`ColumnSize`].
+pub(crate) fn collect<R: Output>(
+    values: impl Iterator<Item = Result<Option<R>>>,
+    mut size: ColumnSize<'_>,
+    to: &DataType,
+) -> Result<ArrayRef> {
+    let mut collected = Vec::with_capacity(values.size_hint().0);
+    for value in values {
+        let value = value?;
+        if let Some(bytes @ 1..) = value.as_ref().map(R::byte_len) {
+            size.add(bytes)?;
+        }
+        collected.push(value);
+    }
+    R::column(collected, to)
+}
+
+/// Returns an error such as `integer out of range`.
 pub(crate) fn out_of_range(data_type: &DataType) -> Error {
     Code::OutOfRange.error(format!("{} out of range", Type::of(&Field::new("", data_type.clone(), true))))
-}
-
-/// Fails if a function may not make a value of so many bytes. Call it before the value is allocated.
-pub(crate) fn check_value_size(bytes: usize) -> Result<()> {
-    let too_large = || Code::LimitExceeded.error(format!("a value can have at most {} MB", MAX_VALUE_BYTES >> 20));
-    if bytes > MAX_VALUE_BYTES { Err(too_large()) } else { Ok(()) }
-}
-
-/// Fails if the values of a column may not have so many bytes together.
-pub(crate) fn check_column_size(bytes: usize) -> Result<()> {
-    let message = || format!("the values of a batch of rows can have at most {} MB", MAX_COLUMN_BYTES >> 20);
-    if bytes > MAX_COLUMN_BYTES { Err(Code::LimitExceeded.error(message())) } else { Ok(()) }
 }
 
 pub(super) fn primitive<'a, P: ArrowPrimitiveType, T>(
@@ -90,7 +98,7 @@ impl<'a> Input<'a> for bool {
     }
 }
 
-/// An integer of any width.
+/// Reads an integer of any width.
 impl<'a> Input<'a> for i64 {
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
         primitive::<Int64Type, _>(column, |value| value)
@@ -99,7 +107,7 @@ impl<'a> Input<'a> for i64 {
     }
 }
 
-/// A float of either width.
+/// Reads a float of either width.
 impl<'a> Input<'a> for f64 {
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
         primitive::<Float64Type, _>(column, |value| value).or_else(|| primitive::<Float32Type, _>(column, Self::from))
@@ -121,21 +129,21 @@ impl<'a> Input<'a> for &'a [u8] {
     }
 }
 
-/// The elements of an array.
+/// Reads the elements of an array.
 impl<'a> Input<'a> for ArrayRef {
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
         column.as_list_opt::<i32>().map(|lists| Box::new(move |row| lists.value(row)) as _)
     }
 }
 
-/// For a rule that can return NULL.
+/// Lets a kernel return NULL for arguments that are not NULL.
 impl<T: Output> Output for Option<T> {
     fn column(values: Vec<Option<Self>>, to: &DataType) -> Result<ArrayRef> {
         T::column(values.into_iter().map(Option::flatten).collect(), to)
     }
 
-    fn heap_bytes(&self) -> usize {
-        self.as_ref().map_or(0, T::heap_bytes)
+    fn byte_len(&self) -> usize {
+        self.as_ref().map_or(0, T::byte_len)
     }
 }
 
@@ -145,7 +153,7 @@ impl Output for bool {
     }
 }
 
-/// It is narrowed to the width of the column.
+/// An integer is narrowed to the width of the column.
 impl Output for i64 {
     fn column(values: Vec<Option<Self>>, to: &DataType) -> Result<ArrayRef> {
         fn narrowed<P: ArrowPrimitiveType<Native: TryFrom<i64>>>(values: Vec<Option<i64>>) -> Option<ArrayRef> {
@@ -177,14 +185,14 @@ impl Output for f64 {
 
 fn text_column(values: Vec<Option<impl AsRef<str>>>) -> Result<ArrayRef> {
     let bytes = values.iter().flatten().map(|value| value.as_ref().len()).sum();
-    check_column_size(bytes)?;
+    check_offsets(bytes)?;
     let mut texts = StringBuilder::with_capacity(values.len(), bytes);
     texts.extend(values);
     Ok(Arc::new(texts.finish()))
 }
 
 impl Output for String {
-    fn heap_bytes(&self) -> usize {
+    fn byte_len(&self) -> usize {
         self.len()
     }
 
@@ -194,13 +202,17 @@ impl Output for String {
 }
 
 impl Output for &str {
+    fn byte_len(&self) -> usize {
+        self.len()
+    }
+
     fn column(values: Vec<Option<Self>>, _: &DataType) -> Result<ArrayRef> {
         text_column(values)
     }
 }
 
 impl Output for Cow<'_, str> {
-    fn heap_bytes(&self) -> usize {
+    fn byte_len(&self) -> usize {
         self.len()
     }
 
@@ -210,12 +222,12 @@ impl Output for Cow<'_, str> {
 }
 
 impl Output for Vec<u8> {
-    fn heap_bytes(&self) -> usize {
+    fn byte_len(&self) -> usize {
         self.len()
     }
 
     fn column(values: Vec<Option<Self>>, _: &DataType) -> Result<ArrayRef> {
-        check_column_size(values.iter().flatten().map(Vec::len).sum())?;
+        check_offsets(values.iter().flatten().map(Vec::len).sum())?;
         Ok(Arc::new(BinaryArray::from_iter(values)))
     }
 }

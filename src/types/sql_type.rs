@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 
 use crate::types::json_type::Json;
 
-/// The metadata that tells apart SQL types that have one Arrow type.
+/// The metadata key that tells apart SQL types that share an Arrow type, such as `CHAR` and `VARCHAR`.
 const VARIANT: &str = "reprise.type";
 const LENGTH: &str = "reprise.length";
 /// The metadata in which a file's reader says why a column has its type. Type errors show it as their hint.
@@ -20,10 +20,11 @@ pub(crate) const TYPE_NOTE: &str = "reprise.type_note";
 pub(super) const BARE_NUMERIC: DataType = DataType::Decimal128(38, 18);
 /// A computed `NUMERIC` whose scale is not known until it is computed. It is exact.
 pub(super) const WIDE_NUMERIC: DataType = DataType::Decimal256(76, 38);
-/// Every `TIMESTAMPTZ` has this label. The session's zone is no part of a value.
+/// The Arrow time zone of every `TIMESTAMPTZ`. The session's zone is not part of a value.
 const UTC: &str = "+00:00";
 
-/// A type without its length, scale or unit. Functions and operators are chosen by these.
+/// A SQL type without its length, scale or unit. Functions and operators are resolved by these. [`Self::of`] and
+/// [`Self::field`] convert from and to an Arrow field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Type {
     /// A quoted literal, a NULL or a parameter, until its use gives it a type.
@@ -172,7 +173,7 @@ impl Type {
     }
 }
 
-/// As PostgreSQL's catalog spells it.
+/// Writes the name that PostgreSQL's catalog has for the type.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -207,7 +208,7 @@ fn variant(field: &Field) -> Option<&str> {
     field.metadata().get(VARIANT).map(String::as_str)
 }
 
-/// `variant` is `char` or `varchar`.
+/// Returns a nameless text field of the `variant` `char` or `varchar`.
 pub(super) fn character_field(variant: &str, length: Option<u64>) -> Field {
     let length = length.map(|length| (LENGTH.into(), length.to_string()));
     Field::new("", DataType::Utf8, true)
@@ -219,7 +220,8 @@ pub(crate) fn bare_numeric_field() -> Field {
     Field::new("", BARE_NUMERIC, true).with_metadata([(VARIANT.into(), "numeric".into())].into())
 }
 
-/// Whether a value with more places than the field has is rounded. Otherwise it is an error.
+/// Whether a `NUMERIC` field was declared with a scale. A value with more places is then rounded, and otherwise it is
+/// an error.
 pub(super) fn has_declared_scale(field: &Field) -> bool {
     matches!(field.data_type(), DataType::Decimal128(..)) && !is_bare_numeric(field)
 }
@@ -262,8 +264,8 @@ pub(crate) fn same_type(a: &Field, b: &Field) -> bool {
         && (Json::of(a), variant(a), max_length(a)) == (Json::of(b), variant(b), max_length(b))
 }
 
-/// The Arrow type in which kernels get values of `data_type`. Files, DataFusion's functions and older data folders
-/// have several more forms of each SQL type.
+/// Returns the *engine type* for `data_type`, which is the Arrow type in which kernels read its values. Files,
+/// DataFusion's functions and older data folders have several more representations of each SQL type.
 pub(crate) fn engine_type(data_type: &DataType) -> DataType {
     use DataType::*;
     match data_type {

@@ -7,9 +7,10 @@ use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 
 use crate::error::{Code, Error, Result};
 
+/// An event time, in nanoseconds since 1970-01-01 00:00.
 pub(crate) type Time = i64;
 
-/// Before every row.
+/// A time that is before every row.
 pub(crate) const MIN_TIME: Time = Time::MIN;
 /// The end of input. In SQL it is NULL, which sorts last and is past every deadline.
 pub(crate) const END: Time = Time::MAX;
@@ -24,11 +25,18 @@ pub(crate) const DAY: i64 = 86_400 * SECOND;
 pub(crate) fn tick(data_type: &DataType) -> Option<i64> {
     match data_type {
         DataType::Date32 => Some(DAY),
-        DataType::Timestamp(TimeUnit::Second, _) => Some(SECOND),
-        DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => Some(1_000_000),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(MICROSECOND),
-        DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(1),
+        DataType::Date64 => Some(nanoseconds_in(TimeUnit::Millisecond)),
+        DataType::Timestamp(unit, _) => Some(nanoseconds_in(*unit)),
         _ => None,
+    }
+}
+
+pub(crate) fn nanoseconds_in(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => SECOND,
+        TimeUnit::Millisecond => 1_000 * MICROSECOND,
+        TimeUnit::Microsecond => MICROSECOND,
+        TimeUnit::Nanosecond => 1,
     }
 }
 
@@ -65,7 +73,7 @@ pub(crate) fn times(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
     }
 }
 
-/// Like [`times`], but a column of whole numbers is taken as it is.
+/// Like [`times`], but it also accepts a column of whole numbers, which are returned as they are.
 pub(crate) fn positions(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
     match column.data_type().is_signed_integer() {
         true => times(&cast(&cast(column, &DataType::Int64)?, &DataType::Timestamp(TimeUnit::Nanosecond, None))?),
@@ -73,23 +81,23 @@ pub(crate) fn positions(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
     }
 }
 
-/// [`MIN_TIME`] and [`END`] stay as they are, and no other time becomes the latter.
+/// Adds `by` to a time. [`MIN_TIME`] and [`END`] stay as they are, and no other time becomes [`END`].
 #[inline]
 pub(crate) fn shifted(time: Time, by: i64) -> Time {
     if time == MIN_TIME || time == END { time } else { time.saturating_add(by).min(MAX_TIME) }
 }
 
-/// In whole microseconds, since many drivers can read no finer time.
+/// Returns the current time in whole microseconds, since many drivers cannot read a finer one.
 pub(crate) fn now() -> Time {
     chrono::Utc::now().timestamp_micros().saturating_mul(MICROSECOND)
 }
 
-/// A time in the words of a message.
+/// Writes a time for a message.
 pub(crate) fn describe(time: Time) -> String {
     chrono::DateTime::from_timestamp_nanos(time).naive_utc().to_string()
 }
 
-/// A length of time in the words of a message, in the largest unit that it fills.
+/// Writes a duration for a message, in the largest unit that it fills.
 pub(crate) fn describe_length(nanoseconds: i64) -> String {
     let units = [("day", DAY), ("hour", 3_600 * SECOND), ("minute", 60 * SECOND), ("second", SECOND)];
     let units = units.into_iter().chain([("millisecond", 1_000 * MICROSECOND), ("microsecond", MICROSECOND)]);

@@ -5,22 +5,22 @@ use std::ops::Range;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Utc};
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 
+use crate::types::temporal::{HOUR, MINUTE};
 use crate::types::time::{DAY, SECOND};
 
-const MINUTE: i64 = 60 * SECOND;
-const HOUR: i64 = 60 * MINUTE;
 const MONTH: f64 = 30.44 * DAY as f64;
 
+/// The range of one axis and its labelled ticks, as a coordinate for `plotters`.
 #[derive(Clone)]
 pub(super) struct Axis {
     range: Range<f64>,
     ticks: Vec<(f64, String)>,
-    /// What all ticks share and leave out, such as their day.
+    /// What all labels have in common and leave out, such as their day. It is shown in the axis title.
     pub context: Option<String>,
 }
 
 impl Axis {
-    /// `margin` is a share of the range, on each side.
+    /// Makes an axis for numbers. `margin` is the share of the range that is added on each side.
     pub fn of_numbers(Range { start, end }: Range<f64>, margin: f64, most_ticks: f64) -> Self {
         let room = if end > start { end * margin - start * margin } else { (start.abs() / 10.0).max(1.0) };
         let range = (start - room).max(f64::MIN)..(end + room).min(f64::MAX);
@@ -72,18 +72,18 @@ impl Axis {
         Self { range, ticks, context }
     }
 
-    /// In characters.
+    /// Returns the length of the longest label, in characters.
     pub fn longest_label(&self) -> usize {
         self.ticks.iter().map(|(_, label)| label.len()).max().unwrap_or(0)
     }
 }
 
-/// To the microsecond, which a double still holds.
+/// Converts nanoseconds to a time. It is rounded to microseconds, which is the precision that a double has.
 fn moment(time: f64) -> DateTime<Utc> {
     DateTime::from_timestamp_micros((time / 1e3).round() as i64).unwrap_or_default()
 }
 
-/// To 1, 2 or 5 times a power of ten.
+/// Rounds a step up to 1, 2 or 5 times a power of ten.
 fn round_up(step: f64) -> f64 {
     let power = 10_f64.powf(step.log10().floor());
     [1.0, 2.0, 5.0].into_iter().map(|digit| digit * power).find(|&round| round >= step).unwrap_or(10.0 * power)
@@ -98,7 +98,7 @@ impl Ranged for Axis {
     type ValueType = f64;
 
     fn map(&self, value: &f64, (from, to): (i32, i32)) -> i32 {
-        // In halves, so that no difference overflows.
+        // The values are halved first, so that no difference overflows.
         let share = (value / 2.0 - self.range.start / 2.0) / (self.range.end / 2.0 - self.range.start / 2.0);
         from + (share.clamp(0.0, 1.0) * f64::from(to - from)).round() as i32
     }

@@ -7,7 +7,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::axis::Axis;
-use super::data::{Lines, Span, thinned};
+use super::data::{Lines, Span, downsample};
 
 type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -16,13 +16,13 @@ const WIDTH: i32 = 1_200;
 const HEIGHT: i32 = 480;
 const MARGIN: i32 = 16;
 const FONT: (&str, i32) = ("sans-serif", 17);
-/// A generous guess, since the viewer picks the font.
+/// A generous estimate of a letter's width, since the viewer picks the font.
 const LETTER_WIDTH: i32 = 8;
 const LEGEND_ROW: i32 = 22;
-/// Up to so many points of a line get a dot.
+/// A line with at most this many points gets a dot on each.
 const FEW_POINTS: usize = 60;
 
-/// After Okabe and Ito, whose colours most colour-blind readers can tell apart.
+/// The palette of Okabe and Ito, whose colours most colour-blind readers can tell apart.
 const LINE_COLOURS: [u32; 7] = [0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0x333333, 0x56b4e9, 0xe69f00];
 const SPAN_COLOURS: [u32; 8] = [0xe69f00, 0x009e73, 0xcc79a7, 0x56b4e9, 0xd55e00, 0x999999, 0xf0e442, 0x7b3294];
 
@@ -35,7 +35,7 @@ fn shade(index: usize) -> ShapeStyle {
     colour(&SPAN_COLOURS, index).mix(0.35).filled()
 }
 
-/// XML has no place for control characters.
+/// Shortens a label, and replaces its control characters, which XML does not allow.
 fn printable(text: &str) -> String {
     const LONGEST: usize = 60;
     let letters = text.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
@@ -46,7 +46,7 @@ fn width_of(text: &str) -> i32 {
     text.chars().count() as i32 * LETTER_WIDTH
 }
 
-/// Returns the SVG.
+/// Draws the chart, and returns it as SVG.
 pub(super) fn draw(lines: &Lines, spans: &[Span]) -> Drawn<String> {
     let x = match lines.is_over_time {
         true => Axis::of_times(lines.extent(|point| point.0), 10.0),
@@ -100,20 +100,20 @@ pub(super) fn draw(lines: &Lines, spans: &[Span]) -> Drawn<String> {
         }
         for (index, (_, points)) in lines.series.iter().enumerate() {
             let (colour, dot) = (colour(&LINE_COLOURS, index), if points.len() <= FEW_POINTS { 3 } else { 0 });
-            chart.draw_series(LineSeries::new(thinned(points, pixel_of), colour.filled()).point_size(dot))?;
+            chart.draw_series(LineSeries::new(downsample(points, pixel_of), colour.filled()).point_size(dot))?;
         }
         page.present()?;
     }
     Ok(picture)
 }
 
-/// The columns of pixels that these spans cover. Each has two at least, so that an instant shows.
+/// Returns the ranges of pixels that the spans cover. Each is at least two pixels wide, so that an instant shows.
 fn bands(spans: &[&Span], pixel_of: impl Fn(f64) -> i32) -> impl Iterator<Item = Range<i32>> {
     let each = spans.iter().map(move |span| pixel_of(span.start)..pixel_of(span.end).max(pixel_of(span.start) + 2));
     each.coalesce(|a, b| if b.start < a.end { Ok(a.start..a.end.max(b.end)) } else { Err((a, b)) })
 }
 
-/// For labels that are too many for the legend: each at its span, where there is room.
+/// Writes each label at its span, where there is room. This is used when there are too many labels for the legend.
 fn write_labels(page: &Area<'_>, spans: &[&Span], pixel_of: impl Fn(f64) -> i32, top: i32) -> Drawn {
     let mut free_from = 0;
     for (left, label) in spans.iter().filter_map(|span| Some((pixel_of(span.start), printable(span.label.as_ref()?)))) {
@@ -125,9 +125,9 @@ fn write_labels(page: &Area<'_>, spans: &[&Span], pixel_of: impl Fn(f64) -> i32,
     Ok(())
 }
 
-/// It stands above the chart, where it hides nothing.
+/// The legend, laid out in rows. It stands above the chart, where it hides nothing.
 struct Legend {
-    /// Each with its place, the style of its swatch and half of that one's height.
+    /// Each entry's position, text, swatch style and half of the swatch's height.
     entries: Vec<((i32, i32), String, ShapeStyle, i32)>,
     height: i32,
 }

@@ -1,4 +1,4 @@
-//! From the rows of the two queries to points and spans.
+//! Converts the results of the two queries to points and spans.
 
 use std::ops::Range;
 
@@ -12,20 +12,22 @@ use crate::render::type_name;
 use crate::types::time::{self, END};
 use crate::types::{ColumnText, Zone, assign};
 
-/// A time is in nanoseconds.
+/// An x and a y. If x is a time, it is in nanoseconds.
 pub(super) type Point = (f64, f64);
 
+/// The lines to draw, from the rows of the main query.
 pub(super) struct Lines {
     pub x_name: String,
-    /// Otherwise the first column has plain numbers.
+    /// Whether x is a time. Otherwise it is a plain number.
     pub is_over_time: bool,
-    /// Each with its name, in order of x. One has points at least.
+    /// Each line's name and its points, in order of x. At least one line has points.
     pub series: Vec<(String, Vec<Point>)>,
 }
 
+/// A range of x to shade, from one row of the query `--spans`.
 pub(super) struct Span {
     pub start: f64,
-    /// Infinite if it has not ended.
+    /// The end, which is infinite if the span has not ended.
     pub end: f64,
     pub label: Option<String>,
 }
@@ -60,7 +62,7 @@ impl Lines {
         }
     }
 
-    /// A span with no start is an empty match, and is left out.
+    /// Reads the spans from the rows of their query. A row with no start is an empty match, and is left out.
     pub fn spans(&self, schema: &Schema, batches: &[RecordBatch]) -> Result<Vec<Span>> {
         if !(2..=3).contains(&schema.fields().len()) {
             return Err(
@@ -80,7 +82,7 @@ impl Lines {
         Ok(spans)
     }
 
-    /// Where values lie on the x axis.
+    /// Converts a column to positions on the x axis.
     fn places(&self, column: &ArrayRef, field: &Field) -> Result<Float64Array> {
         let of = field.data_type();
         if self.is_over_time && (of.is_string() || of.is_null() || time::tick(of).is_some()) {
@@ -95,7 +97,7 @@ impl Lines {
         Err(Code::TypeMismatch.error(format!("{} is {}, not {wanted}", field.name(), type_name(of))))
     }
 
-    /// The least and the most that the points have.
+    /// Returns the range of one coordinate over all points.
     pub fn extent(&self, coordinate: fn(&Point) -> f64) -> Range<f64> {
         match self.series.iter().flat_map(|(_, points)| points).map(coordinate).minmax() {
             MinMaxResult::MinMax(least, most) => least..most,
@@ -109,9 +111,9 @@ fn doubles(column: &ArrayRef) -> Result<Float64Array> {
     Ok(cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
 }
 
-/// The first, lowest, highest and last point in each column of pixels. They draw the same line as all points would
-/// (M4, by Jugel and others), so no spike is lost.
-pub(super) fn thinned(points: &[Point], pixel_of: impl Fn(f64) -> i32) -> Vec<Point> {
+/// Keeps the first, lowest, highest and last point in each column of pixels. They draw the same line as all points
+/// would (M4, by Jugel and others), so no spike is lost.
+pub(super) fn downsample(points: &[Point], pixel_of: impl Fn(f64) -> i32) -> Vec<Point> {
     let extremes = points.chunk_by(|a, b| pixel_of(a.0) == pixel_of(b.0)).flat_map(|column| {
         let (lowest, highest) =
             column.iter().position_minmax_by(|a, b| a.1.total_cmp(&b.1)).into_option().unwrap_or((0, 0));

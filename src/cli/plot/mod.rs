@@ -1,4 +1,4 @@
-//! `reprise plot`.
+//! `reprise plot`: draws the result of a query as an SVG chart.
 
 mod axis;
 mod chart;
@@ -10,9 +10,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use clap::Args;
 
-use super::progress::while_waiting;
+use super::progress::with_spinner;
 use super::remote::Remote;
-use super::{Resources, script};
+use super::resources::Resources;
+use super::script;
 use crate::database::{FileAccess, Session};
 use crate::error::{Code, Error, Result};
 use data::Lines;
@@ -36,6 +37,7 @@ pub(super) struct Options {
     dsn: Option<String>,
 }
 
+/// Where the queries run: in this process, or on a server.
 enum Source {
     Local(Box<Session>),
     Remote(Remote),
@@ -46,9 +48,9 @@ impl Source {
         match self {
             Self::Local(session) => {
                 let rows = script::rows_of(session, text).await?;
-                Ok((rows.schema.clone(), while_waiting("reading", rows.all()).await?))
+                Ok((rows.schema.clone(), with_spinner("reading", rows.all()).await?))
             }
-            Self::Remote(server) => while_waiting("reading", server.query(text)).await,
+            Self::Remote(server) => with_spinner("reading", server.query(text)).await,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the aggregates that gather their rows make of them.
+//! Computes the results of the aggregates that buffer their rows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,10 +9,11 @@ use arrow::compute::{SortOptions, take};
 use arrow::datatypes::{DataType, Field, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use itertools::Itertools;
 
-use super::gathering::{Groups, comparable};
+use super::buffered::{Groups, comparable};
 use crate::error::{Code, Error, Result};
 use crate::types::json_type::Json;
-use crate::types::rows::{self, Output, check_value_size};
+use crate::types::rows::{self, Output};
+use crate::types::size::{byte_size, check_value_size};
 use crate::types::temporal::interval;
 use crate::types::{Type, element_of};
 
@@ -23,11 +24,12 @@ fn lists(result: &Field, offsets: OffsetBuffer<i32>, elements: ArrayRef, nulls: 
 }
 
 pub(super) fn array(groups: &Groups<'_>) -> Result<ArrayRef> {
+    groups.ranges().try_for_each(|rows| check_value_size(byte_size(&groups.columns[0], rows)))?;
     let nulls = groups.ranges().map(|rows| !rows.is_empty()).collect();
     lists(groups.result, groups.offsets.clone(), groups.columns[0].clone(), nulls)
 }
 
-/// For groups that have one row at most.
+/// Returns the one row of each group, or NULL for a group that has none.
 pub(super) fn only_value(groups: &Groups<'_>) -> Result<ArrayRef> {
     Ok(take(
         &groups.columns[0],
@@ -36,21 +38,21 @@ pub(super) fn only_value(groups: &Groups<'_>) -> Result<ArrayRef> {
     )?)
 }
 
-/// Writes each group that has rows. `write` gets a row, and the rows of its group.
+/// Builds a text or bytes for each group that has rows. `write` is given a row, the rows of its group, and the output
+/// so far.
 fn written<T: Output + Default>(
     groups: &Groups<'_>,
     mut write: impl FnMut(usize, &Range<usize>, &mut T) -> Result<()>,
 ) -> Result<ArrayRef> {
     let group = |rows: Range<usize>| {
         let mut out = T::default();
-        rows.clone()
-            .try_for_each(|row| write(row, &rows, &mut out).and_then(|()| check_value_size(out.heap_bytes())))?;
+        rows.clone().try_for_each(|row| write(row, &rows, &mut out).and_then(|()| check_value_size(out.byte_len())))?;
         Ok((!rows.is_empty()).then_some(out))
     };
     T::column(groups.ranges().map(group).collect::<Result<_>>()?, groups.result.data_type())
 }
 
-/// Each value but the first comes after its own separator.
+/// `string_agg`. Each value but the first is preceded by the separator of its own row.
 pub(super) fn joined(groups: &Groups<'_>) -> Result<ArrayRef> {
     let [values, separators] = [0, 1].map(|column| &*groups.columns[column]);
     if Type::of(groups.result) == Type::Bytea {
@@ -67,7 +69,7 @@ pub(super) fn joined(groups: &Groups<'_>) -> Result<ArrayRef> {
     })
 }
 
-/// The arguments are a document, and whether it starts a new line.
+/// `json_agg`. Its arguments are a document, and whether that starts a new line.
 pub(super) fn json_array(groups: &Groups<'_>) -> Result<ArrayRef> {
     let (document, starts_line) = (rows::read::<&str>(&*groups.columns[0])?, rows::read::<bool>(&*groups.columns[1])?);
     written(groups, |row, rows, out: &mut String| {
@@ -81,7 +83,7 @@ pub(super) fn json_array(groups: &Groups<'_>) -> Result<ArrayRef> {
     })
 }
 
-/// Both arguments are documents.
+/// `json_object_agg`. Both its arguments are documents.
 pub(super) fn json_object(groups: &Groups<'_>) -> Result<ArrayRef> {
     let (key, value) = (rows::read::<&str>(&*groups.columns[0])?, rows::read::<&str>(&*groups.columns[1])?);
     let objects = written(groups, |row, rows, out: &mut String| {
@@ -98,7 +100,7 @@ pub(super) fn json_object(groups: &Groups<'_>) -> Result<ArrayRef> {
     }
 }
 
-/// Of the values that are most frequent, the first in the order.
+/// Returns the most frequent value of each group. A tie goes to the first in sort order.
 pub(super) fn mode(groups: &Groups<'_>) -> Result<ArrayRef> {
     let keys = comparable([(&groups.columns[0], &groups.fields[0], SortOptions::default())])?;
     let most_frequent = |rows: Range<usize>| {
@@ -108,11 +110,11 @@ pub(super) fn mode(groups: &Groups<'_>) -> Result<ArrayRef> {
     Ok(take(&groups.columns[0], &UInt32Array::from_iter(groups.ranges().map(most_frequent)), None)?)
 }
 
-/// A fraction, and the rows that it is one of. It is `None` for a result that is NULL.
-type Place = Option<(f64, Range<usize>)>;
+/// A percentile to compute: its fraction, and the rows of its group. It is `None` if the result is NULL.
+type Percentile = Option<(f64, Range<usize>)>;
 
-/// Has `find` make a value for each fraction. The second argument is one fraction, or an array of them.
-fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Place>) -> Result<ArrayRef>) -> Result<ArrayRef> {
+/// Computes percentiles with `find`. The aggregate's second argument is one fraction, or an array of them.
+fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Percentile>) -> Result<ArrayRef>) -> Result<ArrayRef> {
     let fractions = &groups.columns[1];
     let keys = comparable([(fractions, &groups.fields[1], SortOptions::default())])?;
     if !groups.ranges().all(|rows| rows.map(|row| keys.row(row)).all_equal()) {
@@ -120,7 +122,7 @@ fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Place>) -> Result<ArrayRe
             Code::InvalidParameter.error("the fraction of a percentile must be the same for all rows of a group")
         );
     }
-    let (mut places, mut lengths) = (Vec::new(), Vec::new());
+    let (mut percentiles, mut lengths) = (Vec::new(), Vec::new());
     for rows in groups.ranges() {
         let own = (!rows.is_empty() && fractions.is_valid(rows.start)).then(|| match fractions.as_list_opt::<i32>() {
             Some(lists) => lists.value(rows.start),
@@ -128,33 +130,39 @@ fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Place>) -> Result<ArrayRe
         });
         lengths.push(own.as_ref().map(|own| own.len()));
         match own {
-            Some(own) => places.extend(own.as_primitive::<Float64Type>().iter().map(|it| Some((it?, rows.clone())))),
-            None => places.extend(fractions.data_type().is_floating().then_some(None)),
+            Some(own) => {
+                percentiles.extend(own.as_primitive::<Float64Type>().iter().map(|it| Some((it?, rows.clone()))))
+            }
+            None => percentiles.extend(fractions.data_type().is_floating().then_some(None)),
         }
     }
-    if let Some((fraction, _)) = places.iter().flatten().find(|(fraction, _)| !(0.0..=1.0).contains(fraction)) {
+    if let Some((fraction, _)) = percentiles.iter().flatten().find(|(fraction, _)| !(0.0..=1.0).contains(fraction)) {
         return Err(Code::OutOfRange.error(format!("percentile value {fraction} is not between 0 and 1")));
     }
     if fractions.data_type().is_floating() {
-        return find(places);
+        return find(percentiles);
     }
     let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
-    lists(groups.result, offsets, find(places)?, lengths.iter().map(Option::is_some).collect())
+    lists(groups.result, offsets, find(percentiles)?, lengths.iter().map(Option::is_some).collect())
 }
 
 pub(super) fn discrete_percentile(groups: &Groups<'_>) -> Result<ArrayRef> {
     let row = |(fraction, rows): (f64, Range<usize>)| {
         (rows.start + ((fraction * rows.len() as f64).ceil() as usize).saturating_sub(1)) as u32
     };
-    at_fractions(groups, |places| {
-        Ok(take(&groups.columns[0], &UInt32Array::from_iter(places.into_iter().map(|place| place.map(row))), None)?)
+    at_fractions(groups, |percentiles| {
+        Ok(take(
+            &groups.columns[0],
+            &UInt32Array::from_iter(percentiles.into_iter().map(|percentile| percentile.map(row))),
+            None,
+        )?)
     })
 }
 
 /// The value that lies a fraction of the way through the sorted `values` of some rows.
 fn interpolated<T: Copy>(
     values: &[T],
-    places: Vec<Place>,
+    percentiles: Vec<Percentile>,
     between: impl Fn(T, T, f64) -> Result<T>,
 ) -> Result<Vec<Option<T>>> {
     let value = |(fraction, rows): (f64, Range<usize>)| {
@@ -162,7 +170,7 @@ fn interpolated<T: Copy>(
         let [low, high] = [position.floor(), position.ceil()].map(|row| values[rows.start + row as usize]);
         if position.fract() == 0.0 { Ok(low) } else { between(low, high, position.fract()) }
     };
-    places.into_iter().map(|place| place.map(value).transpose()).collect()
+    percentiles.into_iter().map(|percentile| percentile.map(value).transpose()).collect()
 }
 
 pub(super) fn continuous_percentile(groups: &Groups<'_>) -> Result<ArrayRef> {
@@ -170,14 +178,16 @@ pub(super) fn continuous_percentile(groups: &Groups<'_>) -> Result<ArrayRef> {
         let step = interval::scaled(high.checked_sub(low).ok_or_else(interval::out_of_range)?, |part| part * share)?;
         low.checked_add(step).ok_or_else(interval::out_of_range)
     };
-    at_fractions(groups, |places| match groups.columns[0].as_primitive_opt::<IntervalMonthDayNanoType>() {
-        Some(intervals) => {
-            Ok(Arc::new(IntervalMonthDayNanoArray::from(interpolated(intervals.values(), places, between_intervals)?)))
-        }
+    at_fractions(groups, |percentiles| match groups.columns[0].as_primitive_opt::<IntervalMonthDayNanoType>() {
+        Some(intervals) => Ok(Arc::new(IntervalMonthDayNanoArray::from(interpolated(
+            intervals.values(),
+            percentiles,
+            between_intervals,
+        )?))),
         None => {
             let doubles = groups.columns[0].as_primitive::<Float64Type>().values();
             f64::column(
-                interpolated(doubles, places, |low, high, share| Ok(low + share * (high - low)))?,
+                interpolated(doubles, percentiles, |low, high, share| Ok(low + share * (high - low)))?,
                 &DataType::Float64,
             )
         }

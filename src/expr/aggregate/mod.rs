@@ -1,17 +1,17 @@
 //! Aggregates and window functions.
 //!
-//! [`bind`] picks a signature from [`table`], and gives the call its function. An aggregate either keeps a
-//! [`summary`] of each group, or is [`gathering`] its rows. Of DataFusion's own, `count`, `grouping`, the ranks, and
-//! those whose names PostgreSQL lacks stay.
+//! The binder picks a signature from [`table`], and [`udaf`] or [`udwf`] presents the function to DataFusion. An
+//! aggregate either keeps a constant-size [`summary`] of each group, in [`summarized`], or keeps its rows, in
+//! [`buffered`]. DataFusion's own implementations remain for `count`, `grouping`, the ranks, and the functions whose
+//! names PostgreSQL lacks.
 
-mod bind;
 mod finish;
-mod fold;
-mod frame;
-mod gathering;
-mod spelling;
+mod state;
+
+mod buffered;
+mod normalize;
+mod summarized;
 pub(crate) mod summary;
-mod summing;
 mod table;
 mod udaf;
 mod udwf;
@@ -24,10 +24,10 @@ use itertools::Itertools;
 
 use super::function::Function;
 use crate::error::Result;
-pub(super) use bind::{bind_aggregate, bind_window};
-pub(super) use spelling::respell;
-use table::{AGGREGATES, WINDOW_FUNCTIONS};
-use udaf::Aggregate;
+pub(super) use normalize::normalize_call;
+pub(super) use table::{AGGREGATES, WINDOW_FUNCTIONS, canonical};
+pub(super) use udaf::Aggregate;
+pub(super) use udwf::WindowFunction;
 
 /// Lets statements, and workers, find the functions by name.
 pub(super) fn register(state: &mut SessionState) -> Result<()> {
@@ -41,7 +41,7 @@ pub(super) fn register(state: &mut SessionState) -> Result<()> {
     Ok(())
 }
 
-/// Each with its kind.
+/// Lists the signatures, each with its kind: `aggregate` or `window`.
 pub(super) fn signatures() -> impl Iterator<Item = (&'static Function, &'static str)> {
     AGGREGATES
         .all()
@@ -54,8 +54,8 @@ pub(crate) fn minimum(value: Expr) -> Expr {
     Aggregate::named("min").call(vec![value])
 }
 
-/// The same function for a pattern, a time window or a correlation, where `DISTINCT` keeps the order of the rows.
-/// `None` for one of DataFusion's, whose `DISTINCT` has no certain order.
+/// Returns the variant of an aggregate whose `DISTINCT` keeps the order of the rows, for patterns, time windows and
+/// correlations. Returns `None` for one of DataFusion's, whose `DISTINCT` has no certain order.
 pub(crate) fn in_row_order(function: &AggregateUDF) -> Option<Arc<AggregateUDF>> {
     Aggregate::of(function).map(Aggregate::in_row_order)
 }

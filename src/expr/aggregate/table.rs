@@ -18,12 +18,12 @@ const ALIASES: [(&str, &str); 10] = [
     ("quantile_cont", "percentile_cont"),
     ("listagg", "string_agg"),
 ];
-/// PostgreSQL has so many of those.
+/// The first this many of [`ALIASES`] are PostgreSQL's, and the rest are extensions.
 const POSTGRESQL_ALIASES: usize = 3;
 
 const DOUBLES: Type = Array(&Float8);
 
-pub(super) fn canonical(name: &'static str) -> &'static str {
+pub(in crate::expr) fn canonical(name: &'static str) -> &'static str {
     ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, canonical)| canonical)
 }
 
@@ -36,8 +36,8 @@ fn add(table: &mut Table, name: &'static str, parameters: &[Type], result: Type,
     }
 }
 
-/// As in PostgreSQL's catalog, the value of `WITHIN GROUP` is the last parameter.
-pub(super) static AGGREGATES: LazyLock<Table> = LazyLock::new(|| {
+/// The signatures of aggregates. As in PostgreSQL's catalog, the value of `WITHIN GROUP` is the last parameter.
+pub(in crate::expr) static AGGREGATES: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::default();
     let mut own = |name, parameters: &[Type], result| add(&mut table, name, parameters, result, false);
     own("count", &[Any], Int8);
@@ -94,7 +94,7 @@ pub(super) static AGGREGATES: LazyLock<Table> = LazyLock::new(|| {
     table
 });
 
-pub(super) static WINDOW_FUNCTIONS: LazyLock<Table> = LazyLock::new(|| {
+pub(in crate::expr) static WINDOW_FUNCTIONS: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::default();
     let mut own = |name, parameters: &[Type], result| _ = table.insert(name, parameters, result, Body::Window);
     ["row_number", "rank", "dense_rank"].into_iter().for_each(|name| own(name, &[], Int8));

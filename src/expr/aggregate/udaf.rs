@@ -12,23 +12,25 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, StatisticsArgs,
 };
 
+use super::buffered::{BufferSpec, BufferedState, Finish, Groups, Keep, state_type};
 use super::finish;
-use super::fold::{Fold, Grouped, Single, Target};
-use super::gathering::{Finish, Gathering, Groups, Keep, Recipe, state_type};
+use super::state::{AggregateState, GroupIndices, GroupedAccumulator, SingleAccumulator};
+use super::summarized::{SUMMARY_TYPE, SlidingMaker, SummarizedMaker};
 use super::summary::Wanted;
-use super::summing::{SUMMARY_TYPE, SlidingSummings, Summings};
 use crate::error::{Error, Result};
 use crate::expr::syntax::any_arguments;
 use crate::types::{Type, list_of, numeric, order, with_type_of};
 
 const RISING: SortOptions = SortOptions { descending: false, nulls_first: false };
 
-/// The binder has given its arguments their types, and it finds all else from those. So a worker needs only its name.
+/// An aggregate of the table, as a DataFusion function. The binder has already cast its arguments, and everything else
+/// follows from their types, so a worker can rebuild it from its name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Aggregate {
+pub(in crate::expr) struct Aggregate {
     name: &'static str,
     aliases: Vec<String>,
-    /// Whether `DISTINCT` leaves the values in the order of their first rows. Otherwise it sorts them, as PostgreSQL does.
+    /// Whether `DISTINCT` leaves the values in the order of their first rows. Otherwise it sorts them, as PostgreSQL
+    /// does.
     keeps_row_order: bool,
 }
 
@@ -51,7 +53,8 @@ impl Aggregate {
         matches!(self.name, "min" | "max")
     }
 
-    /// DataFusion's `min` and `max` agree with PostgreSQL's on all but floats and the types that have sort keys.
+    /// Returns DataFusion's `min` or `max`, if that can stand in for this aggregate. They agree with PostgreSQL except
+    /// on floats and on types that have sort keys.
     fn delegate(&self, value: &Field) -> Option<Arc<AggregateUDF>> {
         let agrees = self.is_extreme() && !value.data_type().is_floating() && order::key_type(value).is_none();
         agrees.then(|| if self.name == "min" { min_udaf() } else { max_udaf() })
@@ -91,14 +94,14 @@ impl Aggregate {
     fn is_summed(&self, value: &Field, result: &Field, is_distinct: bool, is_ordered: bool) -> bool {
         (self.is_extreme() || !is_distinct)
             && !is_ordered
-            && self.wanted(value, result).make_any::<Summings>().is_some()
+            && self.wanted(value, result).make_any::<SummarizedMaker>().is_some()
     }
 
-    fn fold(&self, call: &AccumulatorArgs<'_>, slides: bool) -> Result<Box<dyn Fold>> {
+    fn state(&self, call: &AccumulatorArgs<'_>, slides: bool) -> Result<Box<dyn AggregateState>> {
         let (value, width) = (&call.expr_fields[0], call.expr_fields.len());
         let wanted = self.wanted(value, &call.return_field);
         if self.is_summed(value, &call.return_field, call.is_distinct, !call.order_bys.is_empty()) {
-            let make = if slides { wanted.make_any::<SlidingSummings>() } else { wanted.make_any::<Summings>() };
+            let make = if slides { wanted.make_any::<SlidingMaker>() } else { wanted.make_any::<SummarizedMaker>() };
             return make.map(|make| make(width)).ok_or_else(unbound);
         }
         let (finish, skips_nulls): (Finish, _) = match self.name {
@@ -119,7 +122,8 @@ impl Aggregate {
             _ if call.is_distinct => Keep::Distinct,
             _ => Keep::All,
         };
-        // After the two arguments that make a document come the values that it was made of.
+        // A JSON aggregate has two arguments that make its document. `DISTINCT` compares the original values, which
+        // follow them.
         let compared = if self.name.starts_with("json") { 2..width } else { 0..width };
         let keys = call.order_bys.iter().map(|key| key.expr.return_field(call.schema));
         let fields = [call.expr_fields, &keys.collect::<DataFusionResult<Vec<_>>>()?].concat();
@@ -133,8 +137,19 @@ impl Aggregate {
             }
             _ => {}
         }
-        let result = call.return_field.clone();
-        Ok(Gathering::boxed(Recipe { fields, width, compared, order, keep, skips_nulls, slides, result, finish }))
+        let (result, joins_values) = (call.return_field.clone(), self.name.ends_with("_agg"));
+        Ok(BufferedState::boxed(BufferSpec {
+            fields,
+            width,
+            compared,
+            order,
+            keep,
+            skips_nulls,
+            slides,
+            joins_values,
+            result,
+            finish,
+        }))
     }
 }
 
@@ -142,13 +157,13 @@ fn unbound() -> Error {
     Error::internal("an aggregate was not bound")
 }
 
-/// For a summary whose rows first had to be sorted, or rid of repeats.
+/// Computes a summary from buffered rows, for a call that first had to sort them or drop duplicates.
 fn summed(groups: &Groups<'_>, wanted: Wanted) -> Result<arrow::array::ArrayRef> {
-    let mut fold = wanted.make_any::<Summings>().ok_or_else(unbound)?(groups.columns.len());
+    let mut state = wanted.make_any::<SummarizedMaker>().ok_or_else(unbound)?(groups.columns.len());
     let of_rows = Vec::from_iter(groups.ranges().enumerate().flat_map(|(group, rows)| rows.map(move |_| group)));
     let count = groups.offsets.len() - 1;
-    fold.update(groups.columns, None, Target { groups: Some(&of_rows), count })?;
-    fold.results(count)
+    state.update(groups.columns, None, GroupIndices { groups: Some(&of_rows), count })?;
+    state.results(count)
 }
 
 impl AggregateUDFImpl for Aggregate {
@@ -193,14 +208,14 @@ impl AggregateUDFImpl for Aggregate {
     fn accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn Accumulator>> {
         match self.delegate(&call.expr_fields[0]) {
             Some(theirs) => theirs.accumulator(call),
-            None => Ok(Single::boxed(self.fold(&call, false)?, false)),
+            None => Ok(SingleAccumulator::boxed(self.state(&call, false)?, false)),
         }
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn Accumulator>> {
         match self.delegate(&call.expr_fields[0]) {
             Some(theirs) => theirs.create_sliding_accumulator(call),
-            None => Ok(Single::boxed(self.fold(&call, true)?, true)),
+            None => Ok(SingleAccumulator::boxed(self.state(&call, true)?, true)),
         }
     }
 
@@ -211,11 +226,11 @@ impl AggregateUDFImpl for Aggregate {
     fn create_groups_accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn GroupsAccumulator>> {
         match self.delegate(&call.expr_fields[0]) {
             Some(theirs) => theirs.create_groups_accumulator(call),
-            None => Ok(Grouped::boxed(self.fold(&call, false)?)),
+            None => Ok(GroupedAccumulator::boxed(self.state(&call, false)?)),
         }
     }
 
-    /// It sorts its own rows, so it needs the keys and no order of its input.
+    /// The aggregate sorts its own rows, so it needs the sort keys as inputs, but no order.
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
         AggregateOrderSensitivity::Beneficial
     }
@@ -224,7 +239,7 @@ impl AggregateUDFImpl for Aggregate {
         Ok(Some(self))
     }
 
-    /// Statistics say nothing of NaN, or of the order of sort keys.
+    /// Only DataFusion's own aggregates use statistics, which say nothing of NaN or of the order of sort keys.
     fn value_from_stats(&self, statistics: &StatisticsArgs<'_>) -> Option<ScalarValue> {
         self.delegate(&Field::new("", statistics.return_type.clone(), true))?.value_from_stats(statistics)
     }

@@ -17,7 +17,7 @@ use crate::types::with_type_of;
 
 /// `lag`, `lead`, `ntile` or `nth_value`. It evaluates one whole partition, with its rows in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct WindowFunction {
+pub(in crate::expr) struct WindowFunction {
     name: &'static str,
     /// How many rows have had their frames evaluated.
     done: usize,
@@ -33,7 +33,8 @@ impl WindowFunction {
         usize::try_from(number).ok().filter(|&number| number > 0).ok_or_else(error)
     }
 
-    /// The first row that has a number of buckets starts the first bucket. The first buckets get the rows that are left over.
+    /// Computes `ntile`. The first row whose argument is not NULL starts the first bucket, and the earlier buckets get
+    /// the rows that are left over.
     fn tiles(&self, buckets: &ArrayRef, count: usize) -> Result<ArrayRef> {
         let buckets = rows::read::<i64>(buckets)?;
         let mut tiles = Vec::from_iter((0..count).map_while(|row| buckets(row).is_none().then_some(None)));

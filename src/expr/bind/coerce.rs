@@ -17,7 +17,7 @@ use crate::types::{
     self, CastKind, Type, can_cast, element_of, list_of, no_cast, numeric, record, same_type, with_type_of,
 };
 
-/// The field in which values of `from` lose nothing as a `to`.
+/// Returns the field of the type `to` that holds every value of `from` without loss.
 fn natural_field(from: &Field, to: Type) -> Field {
     let held_as = types::engine_type(from.data_type());
     match (to, &held_as) {
@@ -62,7 +62,8 @@ fn widest_field(fields: &[Field], sql_type: Type) -> Field {
     }
 }
 
-/// For structs that have as many members each. They keep the names of the first.
+/// Returns the struct type that holds the values of all `fields`, if they are structs with matching members. The
+/// members keep the names of the first.
 fn widest_members(fields: &[Field]) -> Option<DataType> {
     let members =
         |field: &Field| if let DataType::Struct(members) = field.data_type() { Some(members.clone()) } else { None };
@@ -84,7 +85,8 @@ pub(super) fn unit_of(field: &Field) -> Option<TimeUnit> {
     if let DataType::Timestamp(unit, _) = field.data_type() { Some(*unit) } else { None }
 }
 
-/// Whether Arrow's cast is ours. DataFusion can move such a cast to the other side of a comparison, and prune by it.
+/// Whether Arrow's cast gives the same values as ours. DataFusion can move such a cast to the other side of a
+/// comparison, and prune by it.
 fn is_widening(from: &DataType, to: &DataType) -> bool {
     match (numeric::shape(from), numeric::shape(to), to) {
         (Some(_), _, DataType::Float64) => from.is_integer(),
@@ -101,7 +103,7 @@ impl Binder<'_> {
         self.convert(value, to, CastKind::Implicit)
     }
 
-    /// A quoted literal that nothing gives a type is a text.
+    /// Casts an untyped literal to text. Any other value is returned as it is.
     pub fn coerce_unknown(&self, value: Typed) -> Result<Typed> {
         if value.sql_type == Type::Unknown { self.coerce(value, Type::Text) } else { Ok(value) }
     }
@@ -122,7 +124,7 @@ impl Binder<'_> {
                 let in_microseconds = |_| self.cast(value.clone(), &in_unit(to, TimeUnit::Microsecond), kind);
                 self.cast(value.clone(), &to.field(), kind).or_else(in_microseconds)
             }
-            // An extension of the table takes a `BIGINT` for an `INTEGER`.
+            // A `BIGINT` can be narrowed here, because resolving a call lets one stand for an `INTEGER`.
             (Type::Int4, _) => self.cast(value, &to.field(), kind.max(CastKind::Assignment)),
             _ => self.cast(value.clone(), &natural_field(&value.field, to), kind),
         }
@@ -152,7 +154,8 @@ impl Binder<'_> {
             };
             return Ok(Typed::new(Expr::Placeholder(placeholder), to));
         }
-        // An explicit cast stays, to drop what a file's reader has noted of the type.
+        // An explicit cast to the same type is kept if the column has a type note, because the cast is how a user
+        // dismisses it.
         if same_type(&value.field, &to) && (kind != CastKind::Explicit || value.type_note().is_none()) {
             return Ok(Typed { sql_type: Type::of(&to), ..value });
         }
@@ -165,7 +168,7 @@ impl Binder<'_> {
             match types::cast(&constant.to_array()?, &value.field, &to, kind, self.zone) {
                 Ok(cast) => return Ok(Typed::new(Expr::Literal(constant_of(&cast)?, None), to)),
                 Err(error) if is_quoted => return Err(error),
-                // It may stand in a branch that no row takes.
+                // The cast may be in a branch that no row takes, so its error is left to run time.
                 Err(_) => {}
             }
         }
@@ -180,14 +183,16 @@ impl Binder<'_> {
         }
     }
 
-    /// Gives one of DataFusion's nodes the type of `field`, of which DataFusion would keep only the Arrow type.
+    /// Gives one of DataFusion's nodes the full SQL type of `field`. DataFusion by itself would keep only the Arrow
+    /// type.
     pub fn labelled(&self, expr: Expr, field: &Field) -> Result<Typed> {
         let field = with_type_of(field, Field::new("", field.data_type().clone(), true));
         let value = Typed::new(expr, field.clone());
         if field.metadata().is_empty() { Ok(value) } else { self.apply_own(CAST, value, field) }
     }
 
-    /// The field that all `values` are cast to where they stand together. `construct` is for errors, such as `CASE`.
+    /// Returns the field that all `values` are cast to where they must have one type. `construct`, such as `CASE`, is
+    /// named in errors.
     pub fn common_field(&self, values: &[Typed], construct: &str) -> Result<Field> {
         let sql_type = common_type(values.iter().map(|value| value.sql_type)).map_err(|[a, b]| {
             let construct = construct.trim_start_matches('\\').to_uppercase();

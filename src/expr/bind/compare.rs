@@ -1,5 +1,5 @@
-//! Comparisons. They stay DataFusion's own nodes, so that it can join and prune by them, on operands that Arrow orders
-//! as PostgreSQL does.
+//! Binds comparisons. They remain DataFusion's own nodes, so that it can join and prune by them, but their operands are
+//! converted so that Arrow orders them as PostgreSQL does.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use super::{Binder, with_type_note};
 use crate::error::{Code, Result};
 use crate::expr::functions::{IN_NANOSECONDS, SORT_KEY};
 use crate::expr::resolve::{common_type, no_such};
-use crate::expr::syntax::{self, Piece};
+use crate::expr::syntax::{self, Unbound};
 use crate::expr::typed::Typed;
 use crate::types::{self, CastKind, Type, order};
 
@@ -30,7 +30,7 @@ pub(super) fn comparison_of(symbol: &str) -> Option<Operator> {
 
 /// The members of `(a, b)`.
 fn row_of(expr: &Expr) -> Option<&[Expr]> {
-    Piece::peek(expr).filter(|(name, _)| *name == syntax::ROW).map(|(_, members)| members)
+    Unbound::peek(expr).filter(|(name, _)| *name == syntax::ROW).map(|(_, members)| members)
 }
 
 /// The type in which two values are compared.
@@ -40,7 +40,7 @@ fn comparison_type(a: &Typed, b: &Typed) -> Option<Type> {
         (_, Type::Time, Type::Interval) | (_, Type::Interval, Type::Time) => Some(Type::Interval),
         (Err(_) | Ok(Type::Json | Type::Array(Type::Json)), ..) => None,
         (Ok(Type::Unknown), ..) => Some(Type::Text),
-        // A `REAL` is widened to meet any other number.
+        // A `REAL` that is compared with another type of number is widened to a double.
         (Ok(Type::Float4), a, b) if a != b && a != Type::Unknown && b != Type::Unknown => Some(Type::Float8),
         (_, Type::Char, _) | (_, _, Type::Char) => Some(if is_text(a) || is_text(b) { Type::Text } else { Type::Char }),
         (Ok(common), ..) => Some(common),
@@ -48,7 +48,7 @@ fn comparison_type(a: &Typed, b: &Typed) -> Option<Type> {
 }
 
 impl Binder<'_> {
-    /// What stands in for a value where it is compared, sorted or grouped.
+    /// Returns the expression that stands in for a value where it is compared, sorted or grouped.
     pub fn sort_key(&self, value: Typed) -> Result<Typed> {
         let field = value.engine_field();
         order::check_comparable(&field)?;
@@ -68,7 +68,7 @@ impl Binder<'_> {
         Ok(Typed::boolean(binary_expr(a.expr, op, b.expr)))
     }
 
-    /// Two values in the form in which DataFusion compares them rightly.
+    /// Converts two values to a form in which DataFusion compares them correctly.
     pub fn comparable(&self, a: Typed, op: Operator, b: Typed) -> Result<[Typed; 2]> {
         let Some(common) = comparison_type(&a, &b) else {
             let symbol = if op.supports_propagation() && op != Operator::NotEq { op.to_string() } else { "=".into() };
@@ -101,7 +101,8 @@ impl Binder<'_> {
         Ok([self.sort_key(a)?, self.sort_key(b)?])
     }
 
-    /// DataFusion gathers equalities with constants into a set, in which `-0` is not `0`. Adding zero makes it so.
+    /// Makes an equality with zero hold for `-0` too, by adding zero to the other operand. DataFusion gathers
+    /// equalities with constants into a hash set, in which the two zeros differ.
     fn with_one_zero(&self, pair: [Typed; 2]) -> Result<[Typed; 2]> {
         let is_zero = |value: &Typed| {
             matches!(value.constant(), Some(ScalarValue::Float64(Some(0.0)) | ScalarValue::Float32(Some(0.0))))
@@ -113,7 +114,8 @@ impl Binder<'_> {
         Ok([a?, b?])
     }
 
-    /// A constant in the type of the `other` operand, if it has the same value there. That leaves a column uncast.
+    /// Casts a constant to the type of the `other` operand, if it keeps its value there. The other operand then needs
+    /// no cast, so a scan can prune by it.
     fn in_type_of(&self, constant: &Typed, other: &Typed, common: Type) -> Result<Option<Typed>> {
         let keeps_order = match common {
             Type::TimestampTz => other.sql_type != Type::Timestamp || self.zone.is_fixed(),
@@ -137,7 +139,8 @@ impl Binder<'_> {
             .then_some(narrow))
     }
 
-    /// Nanoseconds reach fewer years than the other units, so a time beyond them is held at their first or last.
+    /// Casts two timestamps to the finer of their units. Nanoseconds reach fewer years, so a time beyond their range is
+    /// clamped to it.
     fn in_one_unit(&self, pair: [Typed; 2]) -> Result<[Typed; 2]> {
         let finest = pair.iter().filter_map(|value| unit_of(&value.field)).max().unwrap_or(TimeUnit::Nanosecond);
         let [a, b] = pair.map(|value| {
@@ -182,7 +185,7 @@ impl Binder<'_> {
         Ok(Typed::boolean(if is_negated { !within } else { within }))
     }
 
-    /// A row is NULL if all its members are, and not NULL if none is.
+    /// Binds `IS NULL` or `IS NOT NULL`. A row is NULL if all its members are, and not NULL if none is.
     pub(super) fn null_test(&self, operand: Expr, test: fn(Expr) -> Expr) -> Result<Typed> {
         let members = match row_of(&operand) {
             Some(members) => self.bind_all(members.to_vec())?.into_iter().map(|member| member.expr).collect(),
@@ -208,7 +211,8 @@ impl Binder<'_> {
         }))
     }
 
-    /// Whether `value` equals one of `list`. As in PostgreSQL, several items that read no column get a common type first.
+    /// Whether `value` equals one of `list`. As in PostgreSQL, several items that read no column get a common type
+    /// first.
     fn one_of(&self, mut value: Typed, list: Vec<Typed>) -> Result<Expr> {
         let (mut items, others): (Vec<_>, Vec<_>) = list.into_iter().partition(|item| !item.expr.any_column_refs());
         if let (Ok(common), 2..) =
@@ -230,7 +234,8 @@ impl Binder<'_> {
         ))
     }
 
-    /// Items for which the value has the same form share a list, which DataFusion searches by hashing.
+    /// Tests `value` against `items`. Items that need the same cast of the value share one `IN` list, which DataFusion
+    /// searches by hashing.
     fn equals_any(&self, value: &Typed, items: impl Iterator<Item = Typed>) -> Result<Expr> {
         let mut lists: Vec<(Expr, Vec<Expr>)> = Vec::new();
         for item in items {
@@ -281,7 +286,7 @@ impl Binder<'_> {
         }
     }
 
-    /// With an operator that is no comparison, such as `LIKE`, the array must be written out.
+    /// Binds `ANY` or `ALL` with an operator that is no comparison, such as `LIKE`. The array must be a constant.
     fn any_operator(&self, name: &str, [value, array, symbol]: [Typed; 3]) -> Result<Typed> {
         let symbol = symbol.constant().and_then(|symbol| symbol.try_as_str()?).unwrap_or_default();
         let (Some(ScalarValue::List(list)), Some(element)) = (array.constant(), types::element_of(&array.field)) else {
@@ -320,8 +325,8 @@ impl Binder<'_> {
         Ok(value.expr)
     }
 
-    /// Such a subquery has its columns below a projection of one. Both rows become structs, which the planner takes
-    /// apart again.
+    /// Binds the comparison of a row with a subquery. Normalisation has hidden the subquery's columns below a
+    /// projection of one. Both rows become structs, which the planner takes apart again.
     fn row_against_subquery(&self, members: &[Expr], op: Operator, subquery: &mut Subquery) -> Result<Expr> {
         let rows = subquery.subquery.inputs().first().map_or_else(Default::default, |&rows| rows.clone());
         if rows.schema().fields().len() != members.len() {
@@ -342,7 +347,7 @@ impl Binder<'_> {
     }
 }
 
-/// A shallow tree of `OR`s.
+/// Joins `tests` with `OR`, as a balanced tree.
 fn any_of(mut tests: Vec<Expr>) -> Expr {
     match tests.len() {
         0 | 1 => tests.pop().unwrap_or_else(|| lit(false)),

@@ -9,13 +9,18 @@ use itertools::Itertools;
 
 use super::{Binder, with_type_note};
 use crate::error::Result;
+use crate::expr::functions::CHECK_SIZE;
 use crate::expr::registry::datafusion_function;
 use crate::expr::resolve::no_such;
 use crate::expr::typed::Typed;
 use crate::types::{CastKind, Type, can_cast, element_of, engine_type};
 
-/// These keep their arguments as members, so a number must keep its type.
+/// The functions whose arguments become the members of a struct, and so must keep their types.
 const CONSTRUCTORS: [&str; 2] = ["struct", "named_struct"];
+/// The functions of DataFusion's that can return more than any one argument holds. Their results are checked, since
+/// nested calls could otherwise double a value without limit.
+const ENLARGING: &str = "array_append array_concat array_prepend array_replace_all array_replace_n \
+                         array_to_string array_union arrays_zip";
 
 fn has_type(value: &Typed, test: impl Fn(Type) -> bool) -> bool {
     test(element_of(&value.field).map_or(value.sql_type, |element| Type::of(element)))
@@ -32,7 +37,7 @@ impl Binder<'_> {
             Ok(wanted) => wanted,
             Err(_) => return Err(with_type_note(no_such(function.name(), &types), &arguments)),
         };
-        // A cast that we have is ours to make. DataFusion adds the others when it analyses the plan.
+        // The binder makes the casts that it knows. DataFusion adds any others when it analyses the plan.
         let cast = |(argument, to): (Typed, Arc<Field>)| match Type::of(&to) {
             _ if argument.field.data_type() == to.data_type() || *to.data_type() != engine_type(to.data_type()) => {
                 Ok(argument)
@@ -53,13 +58,16 @@ impl Binder<'_> {
             | DataType::UInt64
             | DataType::Int8
             | DataType::Duration(_) => self.cast(result.clone(), &result.engine_field(), CastKind::Explicit),
+            _ if ENLARGING.split(' ').any(|name| name == function.name()) => {
+                self.apply_own(CHECK_SIZE, result.clone(), Field::clone(&result.field))
+            }
             _ => Ok(result),
         }
     }
 
-    /// DataFusion's functions are written for its own literals, `BIGINT` and `DOUBLE PRECISION`, and would cut a float
-    /// to meet a decimal.
-    pub(in crate::expr) fn in_datafusion_types(&self, arguments: Vec<Typed>) -> Result<Vec<Typed>> {
+    /// Casts numbers to `BIGINT` and `DOUBLE PRECISION`, which DataFusion's functions expect. Those functions would
+    /// otherwise truncate a float that meets a decimal.
+    pub(super) fn in_datafusion_types(&self, arguments: Vec<Typed>) -> Result<Vec<Typed>> {
         let has_float = arguments.iter().any(|argument| has_type(argument, Type::is_float));
         let has_decimal_column =
             arguments.iter().any(|it| has_type(it, |of| of == Type::Numeric) && it.constant().is_none());
@@ -83,7 +91,8 @@ impl Binder<'_> {
         let value = self
             .typed(datafusion_function(theirs)?.call(arguments.into_iter().map(|argument| argument.expr).collect()))?;
         match value.sql_type == Type::Text && Type::of(result) == Type::Text {
-            // The field of its result may be that of its argument, with a length that no longer holds.
+            // The result may have the field of the argument, with a length that no longer holds. Then it is cast to
+            // drop that.
             true if value.field.metadata().is_empty() => Ok(value),
             _ => self.cast(value, result, CastKind::Explicit),
         }

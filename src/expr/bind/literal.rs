@@ -11,7 +11,7 @@ use crate::expr::typed::Typed;
 use crate::types::rows::Output;
 use crate::types::{Type, numeric, parse_column};
 
-/// A whole number is an `INTEGER` if it fits one.
+/// Types a constant. A whole number is an `INTEGER` if it fits one.
 pub(super) fn narrowest(value: ScalarValue) -> Typed {
     match value {
         ScalarValue::Int64(Some(wide)) if let Ok(narrow) = i32::try_from(wide) => Typed::literal(narrow.into()),
@@ -26,7 +26,8 @@ impl Binder<'_> {
         digits.parse::<i64>().map_or_else(|_| self.decimal(&digits), |whole| Ok(narrowest(whole.into())))
     }
 
-    /// A `NUMERIC` with the digits that `text` has. One that no column could hold, such as `1e300` or `NaN`, is a double.
+    /// Binds a `NUMERIC` with the digits that `text` has. A number that no `NUMERIC` column could hold, such as `1e300`
+    /// or `NaN`, becomes a double.
     pub(super) fn decimal(&self, text: &str) -> Result<Typed> {
         let exact = numeric::parse(text.trim());
         if let Some((value, data_type)) = exact.clone().zip(exact.as_ref().and_then(numeric::type_of)) {

@@ -1,8 +1,10 @@
-//! Types an expression from its leaves up, and replaces each piece of syntax by what computes it.
+//! The binder. It types an expression from its leaves up, and replaces each unbound node by the call that computes it.
 
+mod aggregate;
 mod coerce;
 mod compare;
 mod foreign;
+mod frame;
 mod literal;
 mod nested;
 mod special;
@@ -13,17 +15,19 @@ use datafusion::logical_expr::expr::Unnest;
 use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr};
 use itertools::Itertools;
 
-use super::aggregate;
 use super::call::Call;
 use super::function::{Body, Function};
 use super::functions::FUNCTIONS;
 use super::resolve::resolve;
-use super::syntax::{Piece, is_operator};
+use super::syntax::{Unbound, is_operator};
 use super::typed::Typed;
 use crate::error::{Code, Error, Result};
 use crate::types::{CastKind, Type, Zone, element_of, list_of};
 
-/// Binds expressions over the columns of one schema.
+/// Binds expressions over the columns of one schema, by PostgreSQL's rules for types, casts and operators.
+///
+/// The result has an explicit cast wherever one is needed, so DataFusion's own coercion changes nothing. The methods
+/// are spread over the files of this folder by topic.
 #[derive(Clone, Copy)]
 pub(crate) struct Binder<'a> {
     pub schema: &'a DFSchema,
@@ -48,10 +52,10 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Binds a tree of pieces, as DataFusion has planned it.
+    /// Binds a tree of unbound nodes, as DataFusion has planned it.
     pub(super) fn bind(&self, expr: Expr) -> Result<Typed> {
-        match Piece::take(expr) {
-            Ok(Piece { name, place, operands }) => self.piece(&name, operands).map_err(|error| error.at(place)),
+        match Unbound::take(expr) {
+            Ok(Unbound { name, place, operands }) => self.unbound(&name, operands).map_err(|error| error.at(place)),
             Err(other) => self.node(*other),
         }
     }
@@ -144,7 +148,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Picks one of the signatures `known`. Returns it with the arguments in its types, and the field of its result.
+    /// Picks one of the signatures `known`. Returns it, with the arguments cast to its parameters and the field of its
+    /// result.
     pub(super) fn resolve(
         &self,
         name: &str,
@@ -188,7 +193,7 @@ impl<'a> Binder<'a> {
                 _ => {}
             }
         }
-        // The elements of a quoted array can have any number of places.
+        // The elements of an untyped array literal can have any scale, so they need the widest `NUMERIC`.
         let is_quoted = |(index, argument): (usize, &Typed)| {
             function.parameter(index) == Type::AnyArray && argument.sql_type == Type::Unknown
         };
@@ -212,7 +217,7 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// A column of a file that was expected to have numbers says why it has none.
+/// Adds a hint to a type error, if an operand is a file's column whose reader has noted why it is text.
 fn with_type_note<'t>(error: Error, operands: impl IntoIterator<Item = &'t Typed>) -> Error {
     operands.into_iter().find_map(Typed::type_note).into_iter().fold(error, Error::with_hint)
 }

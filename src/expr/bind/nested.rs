@@ -43,7 +43,7 @@ impl Binder<'_> {
         self.call(name, operands.into_iter().enumerate().map(cast).try_collect()?)
     }
 
-    /// The elements of all dimensions of an array. Any other value stays as it is.
+    /// Flattens an array of several dimensions into one. Any other value is returned as it is.
     pub(super) fn flattened(&self, value: Typed) -> Result<Typed> {
         let is_nested = element_of(&value.field).is_some_and(|element| element_of(element).is_some());
         if is_nested { self.call("\\flatten", vec![value]) } else { Ok(value) }
@@ -60,7 +60,7 @@ impl Binder<'_> {
         self.call(name, arrays)
     }
 
-    /// `ROW(…)`.
+    /// Binds `ROW(…)`.
     pub(super) fn row(&self, values: Vec<Typed>) -> Result<Typed> {
         self.record((1..).map(|position| format!("f{position}")).zip(values))
     }

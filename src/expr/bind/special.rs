@@ -1,4 +1,5 @@
-//! Syntax that looks like a call, or travels as one, and is more than a look-up in the table.
+//! Binds the special forms: syntax that looks like a call, or travels as one, but needs more than a look-up in the
+//! table.
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
@@ -28,8 +29,9 @@ fn exactly<const N: usize, T>(name: &str, operands: Vec<T>) -> Result<[T; N]> {
 }
 
 impl Binder<'_> {
-    /// Binds the pieces whose operands are not bound one by one, and passes on the others.
-    pub(super) fn piece(&self, name: &str, mut operands: Vec<Expr>) -> Result<Typed> {
+    /// Binds an unbound node. The nodes whose operands cannot be bound one by one are handled here, and the rest by
+    /// [`Self::form`].
+    pub(super) fn unbound(&self, name: &str, mut operands: Vec<Expr>) -> Result<Typed> {
         let text = |index: usize| operands.get(index).and_then(text_of).unwrap_or_default();
         match name {
             syntax::NUMBER => self.number(text(0)),
@@ -57,12 +59,13 @@ impl Binder<'_> {
     }
 
     fn written_cast(&self, name: &str, value: Expr, declared: &Field) -> Result<Typed> {
-        // The type of an array says what its quoted elements are, and that of an empty one is known from nothing else.
-        let value = match (syntax::Piece::peek(&value), element_of(declared)) {
+        // A cast of an array constructor is applied to its elements. That types its untyped elements, and is the only
+        // way to type an empty array.
+        let value = match (syntax::Unbound::peek(&value), element_of(declared)) {
             (Some((syntax::ARRAY | syntax::LIST, [])), Some(_)) => Typed::literal("{}".into()),
             (Some((form @ (syntax::ARRAY | syntax::LIST), elements)), Some(element)) => {
                 let cast = |it: &Expr| {
-                    let is_array = syntax::Piece::peek(it)
+                    let is_array = syntax::Unbound::peek(it)
                         .is_some_and(|(name, _)| [syntax::ARRAY, syntax::LIST].contains(&name))
                         && element_of(element).is_none();
                     self.written_cast(name, it.clone(), if is_array { declared } else { element })
@@ -88,7 +91,8 @@ impl Binder<'_> {
             ("current_time" | "localtime", []) => now_as(Type::Time),
             ("localtimestamp", []) => now_as(Type::Timestamp),
             ("age", [_]) => self.call(name, vec![now_as(Type::Date)?, arguments.remove(0)]),
-            // PostgreSQL reads a quoted argument as seconds. One that is no number goes to DataFusion's form for a text.
+            // PostgreSQL reads a quoted argument as seconds. One that is no number goes to DataFusion's form for a
+            // text.
             ("to_timestamp", [Type::Unknown]) => self
                 .call(name, arguments.clone())
                 .or_else(|_| self.call(name, vec![self.coerce_unknown(arguments.remove(0))?])),
@@ -145,7 +149,7 @@ impl Binder<'_> {
         }
     }
 
-    /// Calls a function of the table, and follows a double that stands for a `NUMERIC` through it.
+    /// Calls a function of the table, and tracks whether a double in the result stands for a `NUMERIC`.
     fn arithmetic(&self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
         let is_exact = |value: &Typed| !value.sql_type.is_float();
         if arguments.iter().any(is_oversized)
@@ -168,8 +172,8 @@ impl Binder<'_> {
         })
     }
 
-    /// `round(float::NUMERIC, n)` as one cast. A float that is nearly zero has more places than a `NUMERIC` between the
-    /// two steps could hold.
+    /// Binds `round(float::NUMERIC, n)` as a single cast. A float near zero has more places than an intermediate
+    /// `NUMERIC` could hold.
     fn rounded_float(&self, arguments: &[Typed]) -> Option<Result<Typed>> {
         let (cast, [float]) = Call::of(&arguments[0].expr)? else { return None };
         let places = match arguments.get(1).map(Typed::constant) {
@@ -193,7 +197,7 @@ impl Binder<'_> {
         }
     }
 
-    /// The result has the type in which the first argument was compared, unless an operator takes it as it is.
+    /// Binds `NULLIF`. As in PostgreSQL, the result has the type that the first argument has in the comparison.
     fn null_if(&self, [a, b]: [Typed; 2]) -> Result<Typed> {
         let same = self.compare(a.clone(), Operator::Eq, b.clone())?.expr;
         let value = match (a.sql_type, b.sql_type) {

@@ -74,7 +74,7 @@ pub(super) fn register(table: &mut Table) {
         .returning(|_| Ok(Field::new("", numeric::QUOTIENT, true)));
 }
 
-/// The result has the scale of the first argument.
+/// The result rule of a function whose result has the precision and scale of its first argument.
 pub(super) const AS_ARGUMENT: ResultRule = |arguments| Ok(Field::new("", arguments[0].field.data_type().clone(), true));
 
 /// Applies one of Arrow's kernels, which takes a constant as a scalar.
@@ -96,7 +96,7 @@ fn integer_remainder(args: &Args<'_>) -> Result<ArrayRef> {
     args.map2(|a: i64, b: i64| if b == 0 { Err(Error::division_by_zero()) } else { Ok(a.wrapping_rem(b)) })
 }
 
-/// As in PostgreSQL, bits that are shifted out are lost, and the count wraps around at the width of the processor's shift.
+/// Shifts integers. As in PostgreSQL, bits that are shifted out are lost, and the count wraps around at 32 or 64.
 fn shift(args: &Args<'_>, is_left: bool) -> Result<ArrayRef> {
     args.map2(|value: i64, count: i64| {
         let in_32_bits = || {
@@ -111,7 +111,8 @@ fn shift(args: &Args<'_>, is_left: bool) -> Result<ArrayRef> {
     })
 }
 
-/// Doubles are computed by column. Only if a result is not `ordinary` must `rule` say whether that is an error.
+/// Applies an operator to floats. Doubles go through Arrow's `kernel` first. Only if some result is not `ordinary` are
+/// the rows computed again by `rule`, which decides whether that is an error.
 fn floats(
     args: &Args<'_>,
     kernel: ArrowKernel,
@@ -125,7 +126,8 @@ fn floats(
             return Ok(results);
         }
     }
-    // A double holds the exact result for two `REAL`s closely enough that rounding it gives theirs.
+    // Two `REAL`s are computed as doubles. A double is precise enough that rounding the result gives the exact `REAL`
+    // one.
     args.map2(rule)
 }
 
@@ -156,7 +158,8 @@ fn scales(args: &Args<'_>) -> [u8; 3] {
     [args.fields[0].data_type(), args.fields[1].data_type(), args.result.data_type()].map(numeric::scale_of)
 }
 
-/// Arrow's kernel has the same scale, but checks only that the digits fit in 128 bits.
+/// The fast path for 128-bit decimals, with Arrow's kernel. That checks only that the digits fit in 128 bits, so the
+/// precision is checked here. Returns `None` if the slow path is needed.
 fn narrow_decimals(args: &Args<'_>, kernel: ArrowKernel) -> Option<ArrayRef> {
     let &DataType::Decimal128(precision, _) = args.result.data_type() else { return None };
     let results = by_column(args, kernel)

@@ -1,4 +1,4 @@
-//! The kernels of casts and of comparisons, which the binder calls by itself, and `greatest` and `least`.
+//! The kernels for casts and sort keys, which only the binder calls, and `greatest` and `least`.
 
 use std::sync::Arc;
 
@@ -10,14 +10,17 @@ use itertools::Itertools;
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{self, Any, AnyElement, Text};
+use crate::types::size::{byte_size, check_column_size};
 use crate::types::time;
 use crate::types::{self, CastKind, order};
 
 pub(in crate::expr) const CAST: &str = "\\cast";
-/// To a coarser unit of time, which is an error if it would drop digits.
+/// A cast to a coarser unit of time, which fails if it would drop digits.
 pub(in crate::expr) const LOSSLESS_CAST: &str = "\\lossless_cast";
-/// It gives NULL where a cast would fail.
+/// A cast that returns NULL where it would fail.
 pub(in crate::expr) const TRY_CAST: &str = "\\try_cast";
+/// Returns its argument, or fails if that is larger than a computed column may be.
+pub(in crate::expr) const CHECK_SIZE: &str = "\\check_size";
 pub(in crate::expr) const TYPE_OF: &str = "\\pg_typeof";
 pub(crate) const SORT_KEY: &str = "\\sort_key";
 /// A timestamp in nanoseconds, for a comparison. One that is beyond their range becomes its first or last value.
@@ -28,6 +31,9 @@ pub(super) fn register(table: &mut Table) {
     table.add(LOSSLESS_CAST, &[Any], Any, lossless_cast);
     table.add(TRY_CAST, &[Any], Any, |args| try_cast(&args.columns[0], args));
     table.add(SORT_KEY, &[Any], Any, |args| order::sort_keys(&args.columns[0], &args.fields[0]));
+    table.add(CHECK_SIZE, &[Any], Any, |args| {
+        check_column_size(byte_size(&args.columns[0], 0..args.rows)).map(|()| args.columns[0].clone())
+    });
     table.add(IN_NANOSECONDS, &[Any], Any, in_nanoseconds);
     table.add(TYPE_OF, &[Any], Text, |args| {
         let field = &args.fields[0];
@@ -53,7 +59,7 @@ fn lossless_cast(args: &Args<'_>) -> Result<ArrayRef> {
     }
 }
 
-/// Halves a column until the rows that fail stand alone.
+/// Casts `values`, with NULL for each that fails. A column that fails is halved until the bad rows stand alone.
 fn try_cast(values: &ArrayRef, args: &Args<'_>) -> Result<ArrayRef> {
     match (convert(values, args), values.len()) {
         (Err(error), 1) if error.code().is_in_the_data() => Ok(new_null_array(args.result.data_type(), 1)),
@@ -73,7 +79,7 @@ fn in_nanoseconds(args: &Args<'_>) -> Result<ArrayRef> {
     Ok(cast(&nanoseconds, args.result.data_type())?)
 }
 
-/// NULLs are passed over, and of equal values the first is kept.
+/// Computes `greatest` or `least`. NULLs are ignored, and of equal values the first is returned.
 fn extreme(args: &Args<'_>, is_greatest: bool) -> Result<ArrayRef> {
     let columns: Vec<_> = (0..args.columns.len())
         .map(|index| Ok::<_, Error>(cast(&args.full_column(index)?, args.result.data_type())?))

@@ -1,18 +1,21 @@
 //! Roots, powers, logarithms and trigonometry.
 //!
-//! A whole power of a `NUMERIC` is a product, so it is a `NUMERIC`. The other results are doubles that have 15 digits right.
+//! A whole power of a `NUMERIC` is a product, so it is a `NUMERIC`. The other results are doubles that have 15 digits
+//! right.
 
 use std::f64::consts::{LN_10, PI};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
 use bigdecimal::{BigDecimal, One, RoundingMode, Signed, ToPrimitive, Zero};
+use datafusion::common::ScalarValue;
 
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Argument, Kernel, Table};
 use crate::types::Type::{Float8, Numeric};
 use crate::types::float::{checked, divide, multiply};
 use crate::types::numeric::{self, nearest_double};
+use crate::types::rows;
 
 const RADIANS_PER_DEGREE: f64 = 0.017_453_292_519_943_295;
 
@@ -72,12 +75,12 @@ pub(super) fn register(table: &mut Table) {
     }
 }
 
-/// For a function that every double is an argument of.
+/// Applies a function that is defined for every double.
 fn unbounded(args: &Args<'_>, function: fn(f64) -> f64) -> Result<ArrayRef> {
     args.map1(|x| Ok(function(x)))
 }
 
-/// For a function that returns NaN outside its domain.
+/// Applies a function that returns NaN outside its domain, and makes that an error.
 fn defined(args: &Args<'_>, function: fn(f64) -> f64) -> Result<ArrayRef> {
     args.map1(|x: f64| match function(x) {
         result if result.is_nan() && !x.is_nan() => Err(Code::OutOfRange.error("input is out of range")),
@@ -85,7 +88,7 @@ fn defined(args: &Args<'_>, function: fn(f64) -> f64) -> Result<ArrayRef> {
     })
 }
 
-/// The standard library's formula loses digits near 1, and overflows for the largest doubles.
+/// Computes `acosh`. The standard library's formula loses digits near 1, and overflows for the largest doubles.
 fn inverse_cosh(x: f64) -> f64 {
     match x - 1.0 {
         ..0.0 => f64::NAN,
@@ -127,20 +130,20 @@ fn power(base: f64, exponent: f64) -> Result<f64> {
     checked(base.powf(exponent), has_infinity, has_infinity || base == 0.0)
 }
 
-/// The short decimal that a result is within rounding error of, if there is one. So `log(10, 1000)` is 3, and no less.
+/// Rounds a result to a short decimal, if it is within rounding error of one. So `log(10, 1000)` is exactly 3.
 fn snapped(value: f64) -> f64 {
     let short: f64 = format!("{value:.10e}").parse().unwrap_or(value);
     if (short - value).abs() <= 4.0 * f64::EPSILON * value.abs() { short } else { value }
 }
 
-/// The nearest double, and what it is short of the number by.
+/// Splits a number into the nearest double, and the remainder.
 fn in_two_parts(number: &BigDecimal) -> (f64, f64) {
     let nearest = nearest_double(number);
     (nearest, BigDecimal::try_from(nearest).map_or(0.0, |exact| nearest_double(&(number - exact))))
 }
 
 fn decimal_ln(x: &BigDecimal) -> Result<f64> {
-    // Near 1, the digits that count are those that a double has no room for.
+    // Near 1, a double would lose the digits that matter, so 1 is subtracted exactly first.
     match positive(nearest_double(x))? {
         0.5..2.0 => Ok(nearest_double(&(x - BigDecimal::one())).ln_1p()),
         far => Ok(far.ln()),
@@ -159,7 +162,8 @@ fn with_all_digits(result: f64) -> Result<f64> {
 
 fn power_type(operands: &[Argument]) -> Result<Field> {
     let exponent = &operands[1];
-    let is_whole = match exponent.constant.as_ref().and_then(|constant| numeric::parse(&constant.to_string())) {
+    let constant = exponent.constant.as_ref().map(ScalarValue::to_array).transpose()?;
+    let is_whole = match constant.as_ref().and_then(|constant| rows::read::<BigDecimal>(constant).ok()?(0)) {
         Some(constant) => constant.is_integer(),
         None => numeric::scale_of(exponent.field.data_type()) == 0,
     };
@@ -179,7 +183,7 @@ fn whole_power(base: &BigDecimal, exponent: &BigDecimal) -> Result<BigDecimal> {
     if exponent.is_zero() || base.is_zero() {
         return Ok(u8::from(exponent.is_zero()).into());
     }
-    // The size of the result comes first, since multiplying out a power that no column holds could take long.
+    // The size of the result is estimated first, since multiplying out a power that no column can hold could take long.
     match decimal_ln(&base.abs())? / LN_10 * nearest_double(exponent) {
         40.0.. => Err(numeric::overflow()),
         ..-40.0 => Ok(BigDecimal::zero()),

@@ -13,7 +13,7 @@ mod text;
 use std::sync::LazyLock;
 
 use super::function::Table;
-pub(super) use conversion::{CAST, LOSSLESS_CAST, TRY_CAST, TYPE_OF};
+pub(super) use conversion::{CAST, CHECK_SIZE, LOSSLESS_CAST, TRY_CAST, TYPE_OF};
 pub(crate) use conversion::{IN_NANOSECONDS, SORT_KEY};
 
 pub(super) static FUNCTIONS: LazyLock<Table> = LazyLock::new(|| {

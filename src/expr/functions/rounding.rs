@@ -87,7 +87,8 @@ fn whole_field(digits: u8) -> Field {
     Field::new("", DataType::Decimal128(digits, 0), true)
 }
 
-/// A number that has been rounded to a known place is exact, whatever it was before.
+/// The result rule of `round` and its like. A number that is rounded to a constant place is exact, even if it was a
+/// quotient.
 fn rounded_type(arguments: &[Argument]) -> Result<Field> {
     let (digits, scale) = numeric::shape(arguments[0].field.data_type()).unwrap_or_default();
     let places = match arguments.get(1).map(|places| &places.constant) {
@@ -178,7 +179,8 @@ fn divisors(args: &Args<'_>, wants_multiple: bool) -> Result<ArrayRef> {
     }
 }
 
-/// `position` is how many whole buckets lie before the value. It is called only for a value within the bounds.
+/// Computes `width_bucket`. `position` returns how many whole buckets lie before the value, and is called only for a
+/// value within the bounds.
 fn bucket<T: PartialOrd>(
     [value, first, last]: [&T; 3],
     count: i64,

@@ -12,7 +12,8 @@ use super::temporal::{finest_unit, zone_of};
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Argument, Table};
 use crate::types::order::interval_length;
-use crate::types::rows::{MAX_VALUE_BYTES, Output};
+use crate::types::rows::Output;
+use crate::types::size::value_limit;
 use crate::types::temporal::{Interval, Moment, in_unit, interval};
 use crate::types::{Type, element_of, list_of, numeric};
 
@@ -33,7 +34,7 @@ pub(super) fn register(table: &mut Table) {
     }
 }
 
-/// The end only bounds the values, so its places are not theirs.
+/// The result rule for a series of `NUMERIC`s. The end only bounds the values, so its scale does not count.
 fn exact_elements(arguments: &[Argument]) -> Result<Field> {
     let types = Vec::from_iter(arguments.iter().map(|argument| argument.field.data_type()));
     let shape = |index: usize| types.get(index).and_then(|data_type| numeric::shape(data_type)).unwrap_or_default();
@@ -83,7 +84,7 @@ fn collect<T: Output + Ord, S>(
     series: impl Fn(usize) -> Result<Option<(T, T, S, Ordering)>>,
     next: impl Fn(&T, &S) -> Result<Option<T>>,
 ) -> Result<ArrayRef> {
-    let (most, mut values, mut lengths) = (MAX_VALUE_BYTES / size_of::<Option<T>>(), Vec::new(), vec![0; args.rows]);
+    let (most, mut values, mut lengths) = (value_limit() / size_of::<Option<T>>(), Vec::new(), vec![0; args.rows]);
     for (row, length) in lengths.iter_mut().enumerate() {
         let Some((start, end, step, direction)) = series(row)? else { continue };
         if direction.is_eq() {

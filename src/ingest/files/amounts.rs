@@ -18,13 +18,13 @@ const WORDS: &str = "kr Kr zł Kč Ft lei лв руб р грн din Rs Rp RM Fr 
 pub(super) const CREDIT_OR_DEBIT: &str = "CR/DR";
 const MINUS_SIGNS: [char; 3] = ['-', '−', '–'];
 
-/// A number, taken out of what is written around it.
+/// A number that has been separated from the currency, sign or brackets around it.
 pub(super) struct Amount {
     /// The digits and their marks, after a minus sign if the amount is negative.
     pub number: String,
     /// The currency, the percent sign or [`CREDIT_OR_DEBIT`]. It may be empty.
     pub unit: String,
-    /// Whether it looks as much like an identifier, as `CAD1207` does.
+    /// Whether the text could just as well be an identifier, such as `CAD1207`.
     pub may_be_label: bool,
 }
 
@@ -41,7 +41,7 @@ fn is_currency(name: &str) -> bool {
         || (3..=5).contains(&name.len()) && CODES.split(' ').any(|code| code == name)
 }
 
-/// What is left of the text before or after a number without signs, brackets, spaces and marks of writing direction.
+/// Strips signs, brackets, spaces and direction marks from the text before or after a number, which leaves its unit.
 fn unit_in(affix: &str) -> &str {
     affix.trim_matches(|next: char| {
         next.is_whitespace() || MINUS_SIGNS.contains(&next) || matches!(next, '+' | '(' | ')' | '\u{200e}' | '\u{200f}')
@@ -59,7 +59,8 @@ fn half_width(text: &str) -> Cow<'_, str> {
 }
 
 impl Amount {
-    /// Returns `None` for a bare number too. The digits themselves are not checked here.
+    /// Parses an amount. Returns `None` for a bare number, and for a text that is no amount. The caller checks the
+    /// digits themselves.
     #[inline]
     pub fn of(text: &str) -> Option<Self> {
         match text.as_bytes() {
@@ -98,7 +99,7 @@ impl Amount {
         let (prefix, suffix) = (unit_in(before), unit_in(after));
         let is_amount = minuses + brackets + count(&['+']) + usize::from(side.is_some()) <= 1
             && count(&['(', ')']) == 2 * brackets
-            // `65+` is a group of ages.
+            // `65+` is an age group, not an amount.
             && (has_cents || !after.contains('+'))
             && (prefix.is_empty() || is_currency(prefix))
             && (suffix.is_empty() || suffix == "%" || is_currency(suffix));

@@ -1,4 +1,4 @@
-//! From the texts of a column's cells to its values.
+//! Converts the cells of a column to an Arrow array.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -9,37 +9,38 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
 use chrono::{NaiveDateTime, TimeDelta, TimeZone};
 
-use super::numbers::Style;
+use super::numbers::NumberStyle;
 use super::options::FileOptions;
-use super::rules::Rule;
+use super::rules::TimeRule;
 use super::split::Cell;
-use super::times::{Moment, Zone};
+use super::times::{ParsedTime, ParsedZone};
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::render::type_name;
 use crate::types::parse_column;
 use crate::types::time::{self, SECOND};
 
 /// The usual spellings of a missing value, in any letter case.
-pub(super) const MARKERS: [&str; 13] =
+pub(super) const NULL_MARKERS: [&str; 13] =
     ["\\N", "NULL", "N/A", "#N/A", "<NA>", "NA", "NaN", "NaT", "None", "nil", "-", "--", "?"];
-/// Those that no text is likely to mean. `NA` is also Namibia.
-pub(super) const NEVER_WORDS: Markers = 0b11111;
+/// The first five [`NULL_MARKERS`], which are unlikely to be meant as text. `NA`, by contrast, is also Namibia.
+pub(super) const UNAMBIGUOUS_MARKERS: NullMarkers = 0b11111;
 
-/// A bit for each of [`MARKERS`].
-pub(super) type Markers = u16;
+/// A set of [`NULL_MARKERS`], with one bit for each.
+pub(super) type NullMarkers = u16;
 
+/// Returns the bit of the NULL marker that `text` is, or 0 if it is none.
 #[inline]
-pub(super) fn marker(text: &str, options: &FileOptions) -> Markers {
+pub(super) fn marker(text: &str, options: &FileOptions) -> NullMarkers {
     let may_be_one =
         text.len() <= 4 && !text.ends_with(|last: char| last.is_ascii_digit()) && options.null_values.is_none();
-    let found = may_be_one.then(|| MARKERS.iter().position(|marker| marker.eq_ignore_ascii_case(text)));
+    let found = may_be_one.then(|| NULL_MARKERS.iter().position(|marker| marker.eq_ignore_ascii_case(text)));
     found.flatten().map_or(0, |bit| 1 << bit)
 }
 
-/// A cell without its padding. `None` if that leaves nothing, or is what the options call missing.
+/// Returns a cell's text without its padding. Returns `None` if it is empty, or is one of the option `null_values`.
 #[inline]
 pub(super) fn value<'a>(cell: &'a Cell<'_>, options: &FileOptions) -> Option<&'a str> {
-    // What is not in quotes has been trimmed already.
+    // The parser has already trimmed the cells that have no quotes.
     let text = if cell.is_quoted { cell.text.trim() } else { &cell.text };
     match &options.null_values {
         _ if text.is_empty() => None,
@@ -54,32 +55,32 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
 
 /// How a column's texts become values.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Reading {
-    /// As PostgreSQL would.
+pub(super) enum Conversion {
+    /// The text is parsed as PostgreSQL would parse it.
     Plain,
-    Number(Style),
-    Time(Rule),
+    Number(NumberStyle),
+    Time(TimeRule),
 }
 
-/// What a survey has settled about one column.
+/// One column of a file: the type that the survey has inferred, and how to convert its cells.
 #[derive(Debug)]
 pub(super) struct Column {
     pub field: Field,
-    /// An error says why the column has no one reading.
-    pub reading: Result<Reading>,
+    /// How to convert the cells, or the error that explains why the column is ambiguous.
+    pub conversion: Result<Conversion>,
     /// The markers that stand for NULL here.
-    pub missing: Markers,
-    /// A guess that a user should be told of.
+    pub missing: NullMarkers,
+    /// A notice for the user about a guess.
     pub note: Option<String>,
 }
 
 /// An error, with the first row that has it.
-type Fault = (usize, Error);
+type RowError = (usize, Error);
 
-/// The batches of a file. Each item is what one round of reading gave.
+/// The batches of a file, in order. Each item has the batches that were decoded in parallel in one round.
 pub(super) type Rounds = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
 
-/// All that the second pass over a table's files needs to turn their cells into batches.
+/// Everything that the second pass needs to convert the cells of a table's files to batches.
 #[derive(Debug)]
 pub(super) struct Converter {
     pub schema: SchemaRef,
@@ -95,15 +96,17 @@ impl Converter {
 }
 
 impl Column {
+    /// Fails if the column is ambiguous.
     pub fn check(&self) -> Result<()> {
-        self.reading.clone().map(drop)
+        self.conversion.clone().map(drop)
     }
 
+    /// Converts the cells of this column in some rows to an array.
     pub fn convert<'a>(
         &self,
         cells: impl Iterator<Item = &'a Cell<'a>>,
         options: &FileOptions,
-    ) -> Result<ArrayRef, Fault> {
+    ) -> Result<ArrayRef, RowError> {
         let (to, is_text) = (self.field.data_type(), self.field.data_type().is_string());
         let is_null = |text: &str| options.null_values.iter().flatten().any(|null| null == text.trim());
         let texts = cells.map(|cell| match cell.is_quoted && is_text {
@@ -114,20 +117,20 @@ impl Column {
         let invalid = |text: &str| {
             Code::InvalidText.error(format!("invalid input for type {}: \"{}\"", type_name(to), abbreviate(text)))
         };
-        let plain = |style: Style, text: &'a str| style.plain_amount(text).ok_or_else(|| invalid(text));
-        let values: ArrayRef = match (self.reading.clone().map_err(|error| (0, error))?, to) {
-            (Reading::Number(style), DataType::Int64) => Arc::new(each::<_, Int64Array>(texts, |text| {
+        let plain = |style: NumberStyle, text: &'a str| style.plain_amount(text).ok_or_else(|| invalid(text));
+        let values: ArrayRef = match (self.conversion.clone().map_err(|error| (0, error))?, to) {
+            (Conversion::Number(style), DataType::Int64) => Arc::new(each::<_, Int64Array>(texts, |text| {
                 plain(style, text)?.parse::<i64>().map_err(|_| invalid(text))
             })?),
-            (Reading::Number(style), DataType::Float64) => Arc::new(each::<_, Float64Array>(texts, |text| {
+            (Conversion::Number(style), DataType::Float64) => Arc::new(each::<_, Float64Array>(texts, |text| {
                 plain(style, text)?.parse::<f64>().map_err(|_| invalid(text))
             })?),
-            (Reading::Number(style), _) => parse_column(
+            (Conversion::Number(style), _) => parse_column(
                 &each::<Cow<'_, str>, StringArray>(texts, |text| plain(style, text))?,
                 &self.field,
                 &options.session_zone,
             )?,
-            (Reading::Time(rule), _) => {
+            (Conversion::Time(rule), _) => {
                 let formats = &options.timestamp_formats;
                 let read = |text| ticks(rule.read(text, formats).ok_or_else(|| invalid(text))?, text, to, options);
                 let ticks: ArrayRef = match to {
@@ -138,7 +141,7 @@ impl Column {
                 let step = if let DataType::Interval(_) = to { &DataType::Duration(TimeUnit::Nanosecond) } else { to };
                 cast(&ticks, step).and_then(|values| cast(&values, to)).map_err(|error| (0, error.into()))?
             }
-            (Reading::Plain, _) => parse_column(&StringArray::from_iter(texts), &self.field, &options.session_zone)?,
+            (Conversion::Plain, _) => parse_column(&StringArray::from_iter(texts), &self.field, &options.session_zone)?,
         };
         Ok(values)
     }
@@ -147,25 +150,27 @@ impl Column {
 fn each<'a, V, A: FromIterator<Option<V>>>(
     texts: impl Iterator<Item = Option<&'a str>>,
     read: impl Fn(&'a str) -> Result<V>,
-) -> Result<A, Fault> {
+) -> Result<A, RowError> {
     let values = texts.enumerate().map(|(row, text)| text.map(&read).transpose().map_err(|error| (row, error)));
     Ok(values.collect::<Result<Vec<_>, _>>()?.into_iter().collect())
 }
 
-/// In the unit of `to`, since 1970. A date has no zone.
-fn ticks(Moment { local, zone, .. }: Moment, text: &str, to: &DataType, options: &FileOptions) -> Result<i64> {
+/// Converts a time to a count since 1970 in the unit of `to`. Its zone is applied, unless `to` is a date.
+fn ticks(ParsedTime { local, zone, .. }: ParsedTime, text: &str, to: &DataType, options: &FileOptions) -> Result<i64> {
     fn in_utc(local: &NaiveDateTime, zone: impl TimeZone) -> Option<NaiveDateTime> {
         zone.from_local_datetime(local).single().map(|time| time.naive_utc())
     }
     let utc = match (zone, options.timezone) {
         _ if *to == DataType::Date32 => Some(local),
-        (Zone::Offset(seconds), _) => local.checked_sub_signed(TimeDelta::seconds(seconds.into())),
-        (Zone::Named(zone), _) => in_utc(&local, zone),
-        (Zone::Unclear, Some(zone)) if !may_be_in(&local, text, zone) => {
+        (ParsedZone::Offset(seconds), _) => local.checked_sub_signed(TimeDelta::seconds(seconds.into())),
+        (ParsedZone::Named(zone), _) => in_utc(&local, zone),
+        (ParsedZone::Unclear, Some(zone)) if !may_be_in(&local, text, zone) => {
             return Err(Code::InvalidText.error(format!("\"{text}\" names a zone that is not that of {zone}")));
         }
-        (Zone::Unnamed | Zone::Unclear, Some(zone)) => in_utc(&local, zone),
-        (Zone::Unnamed, None) if matches!(to, DataType::Timestamp(_, Some(_))) => options.session_zone.in_utc(local),
+        (ParsedZone::Unnamed | ParsedZone::Unclear, Some(zone)) => in_utc(&local, zone),
+        (ParsedZone::Unnamed, None) if matches!(to, DataType::Timestamp(_, Some(_))) => {
+            options.session_zone.in_utc(local)
+        }
         _ => Some(local),
     };
     let unclear = || {
@@ -177,7 +182,8 @@ fn ticks(Moment { local, zone, .. }: Moment, text: &str, to: &DataType, options:
     nanoseconds.div_euclid(time::tick(to).unwrap_or(1).into()).try_into().map_err(too_far)
 }
 
-/// Whether `text` has an abbreviation that `zone` uses then. A bare offset has none to go by.
+/// Whether `text` has the abbreviation that `zone` uses at the time `local`. This is also true if the zone has no
+/// abbreviation to compare.
 fn may_be_in(local: &NaiveDateTime, text: &str, zone: Tz) -> bool {
     let named = zone.to_string().parse::<chrono_tz::Tz>().ok();
     let abbreviation =

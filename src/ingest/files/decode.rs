@@ -1,4 +1,4 @@
-//! From a file's bytes to UTF-8. `chardetng` names the encoding, and `encoding_rs_io` decodes it.
+//! Converts a file's bytes to UTF-8. `chardetng` names the encoding, and `encoding_rs_io` decodes it.
 
 use std::io::{self, BufRead, Cursor, Read};
 use std::path::Path;
@@ -12,50 +12,56 @@ use super::unpack::{self, Bytes};
 use crate::error::{Code, Error, Result};
 
 const CHUNK_BYTES: u64 = 64 << 10;
-/// The detector is shown lines from this much of the file, starting where it stops being ASCII.
+/// How much of the file is read ahead, from its first byte that is not ASCII, to find samples for the detector.
 const LOOKAHEAD_BYTES: u64 = 1 << 20;
-/// The detector is slow, so it is shown no more than this.
-const EVIDENCE_BYTES: usize = 16 << 10;
+/// The detector is slow, so it is given at most this many bytes.
+const SAMPLE_BYTES: usize = 16 << 10;
+/// A sample with fewer different non-ASCII bytes is too small for the detector to tell languages apart.
 const MIN_DIFFERENT_BYTES: usize = 5;
 
-/// A file's text, with lines that end in a line feed. What is taken for UTF-8 is passed on unchecked.
-pub(super) struct Text {
+/// A reader of a file's text in UTF-8, with lines that end in a line feed.
+///
+/// ASCII reads the same in every encoding that can be detected, so detection waits for the first byte that is not
+/// ASCII. Text that is taken for UTF-8 is passed on unchecked: [`as_text`] validates it later, when its line is known.
+pub(super) struct Utf8Reader {
     source: Bytes,
-    /// ASCII reads the same in every encoding that can be detected, so this is `None` until another byte comes.
+    /// The encoding of the file. It is `None` while none was given and all bytes so far have been ASCII.
     encoding: Option<&'static Encoding>,
-    /// Whether lines end in a carriage return alone, as on an old Mac. The first chunk decides.
+    /// Whether lines end in a carriage return alone, as on an old Mac. This is decided from the first chunk.
     ends_with_returns: Option<bool>,
     chunk: Cursor<Vec<u8>>,
 }
 
-pub(super) fn open(path: &Path, given: Option<&'static Encoding>) -> Result<Text> {
+/// Opens a file, which may be compressed. Its encoding is detected unless it is `given`.
+pub(super) fn open(path: &Path, given: Option<&'static Encoding>) -> Result<Utf8Reader> {
     let bytes = unpack::open(path)?;
     let source = match given {
         Some(encoding) => decoded(bytes, encoding),
         None => bytes,
     };
-    Ok(Text { source, encoding: given, ends_with_returns: None, chunk: Cursor::default() })
+    Ok(Utf8Reader { source, encoding: given, ends_with_returns: None, chunk: Cursor::default() })
 }
 
-/// A byte order mark overrules `encoding`.
+/// Decodes `bytes` from `encoding`, or from the encoding that their byte order mark names.
 fn decoded(bytes: impl Read + Send + 'static, encoding: &'static Encoding) -> Bytes {
     let mut builder = DecodeReaderBytesBuilder::new();
     builder.encoding(Some(encoding).filter(|&it| it != UTF_8)).utf8_passthru(true).strip_bom(true).bom_override(true);
     Box::new(builder.build(bytes))
 }
 
-/// Names the encoding of `bytes`, which are all the rest of the file if they are fewer than were asked for.
+/// Names the encoding of `bytes`. If they are fewer than [`LOOKAHEAD_BYTES`], they are the rest of the file.
 fn detect(bytes: &[u8]) -> &'static Encoding {
     let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.is_ascii());
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    let evidence = Vec::from_iter(lines.flatten().copied().take(EVIDENCE_BYTES));
-    detector.feed(&evidence, evidence.len() < EVIDENCE_BYTES && (bytes.len() as u64) < LOOKAHEAD_BYTES);
-    // With few different bytes to go by, the detector takes `£5` for Polish `Ł5`, unless it expects Western text.
-    let is_scant = evidence.iter().filter(|byte| !byte.is_ascii()).unique().count() < MIN_DIFFERENT_BYTES;
-    detector.guess(is_scant.then_some(b"uk"), Utf8Detection::Allow)
+    let sample = Vec::from_iter(lines.flatten().copied().take(SAMPLE_BYTES));
+    detector.feed(&sample, sample.len() < SAMPLE_BYTES && (bytes.len() as u64) < LOOKAHEAD_BYTES);
+    // The detector takes a top-level domain as a hint at the language. Without one, it reads a lone `£5` as Polish
+    // `Ł5`.
+    let is_small = sample.iter().filter(|byte| !byte.is_ascii()).unique().count() < MIN_DIFFERENT_BYTES;
+    detector.guess(is_small.then_some(b"uk"), Utf8Detection::Allow)
 }
 
-/// Checks that `bytes`, which start at `first_line`, are text that a column can hold.
+/// Checks that `bytes` are UTF-8 with no NUL in them. They start on `first_line`, which an error counts from.
 pub(super) fn as_text(bytes: &[u8], first_line: u64) -> Result<&str> {
     let at = |offset: usize, error: Error| {
         error.within(format!("line {}", first_line + count(&bytes[..offset], b'\n') as u64))
@@ -75,8 +81,8 @@ pub(super) fn count(text: &[u8], byte: u8) -> usize {
     memchr::memchr_iter(byte, text).count()
 }
 
-impl Text {
-    /// The encoding of the text so far, unless that is ASCII or a form of Unicode.
+impl Utf8Reader {
+    /// Returns the encoding of the text so far, unless that is ASCII or a form of Unicode.
     pub fn legacy_encoding(&self) -> Option<&'static Encoding> {
         self.encoding.filter(|encoding| encoding.output_encoding() != UTF_8)
     }
@@ -100,7 +106,7 @@ impl Text {
     }
 }
 
-impl BufRead for Text {
+impl BufRead for Utf8Reader {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.chunk.fill_buf()?.is_empty() {
             self.chunk = Cursor::new(self.next_chunk()?);
@@ -113,7 +119,7 @@ impl BufRead for Text {
     }
 }
 
-impl Read for Text {
+impl Read for Utf8Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.fill_buf()?;
         self.chunk.read(buffer)

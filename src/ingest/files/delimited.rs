@@ -1,4 +1,6 @@
-//! Surveys and reads delimited files, a piece on each thread.
+//! Surveys and reads delimited files, with one chunk of rows on each thread.
+//!
+//! This is the only reader of CSV files. It serves `FROM 'x.csv'`, `read_csv` and `CREATE EXTERNAL TABLE`.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -11,32 +13,32 @@ use rayon::prelude::*;
 
 use super::cells::{Column, Converter, Rounds};
 use super::footer::Totals;
-use super::guess::Guess;
 use super::header::MAX_TITLE_ROWS;
 use super::layout::Layout;
 use super::limits::CancelCheck;
 use super::notes::as_option;
 use super::options::FileOptions;
-use super::split::{Cell, Piece, Pieces, at_line, is_blank};
+use super::profile::ColumnProfile;
+use super::split::{Cell, Chunk, Chunks, at_line, is_blank};
 use super::tally::{Example, Kind, Origin};
 use super::{columns, decode};
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::render::counted;
 
-/// A hint calls a row that does not fit a footer only within so many lines of the end.
+/// A hint suggests the option `footer` only for a bad row that is within this many lines of the end.
 const MAX_FOOTER_LINES: usize = 30;
-/// A glob of many files gives only so many notices about them.
+/// The most notices that are sent about the files of one glob.
 const MAX_FILE_NOTES: usize = 8;
 
-/// What the first pass has found out about files that are one table.
+/// The result of the first pass over the files of one table.
 pub(super) struct Survey {
-    /// The files that have anything in them.
+    /// The files that are not empty, each with its layout.
     pub files: Vec<(PathBuf, Layout)>,
     pub columns: Vec<Column>,
     pub notes: Vec<String>,
 }
 
-/// The rows of one piece.
+/// The rows of one chunk, all of the same width.
 struct Rows<'a> {
     /// The cells of all rows, one row after another.
     cells: Vec<Cell<'a>>,
@@ -44,8 +46,8 @@ struct Rows<'a> {
     has_repeated_header: bool,
 }
 
-/// One file, and all that it takes to split it into rows.
-struct Splitter {
+/// One file, with the layout and the options by which it is split into rows.
+struct DelimitedFile {
     path: PathBuf,
     layout: Layout,
     options: FileOptions,
@@ -53,10 +55,10 @@ struct Splitter {
     partition_values: Vec<String>,
 }
 
-/// What the name of a folder has for a value that is NULL, as in Hive.
+/// The value that stands for NULL in the name of a partition's folder, as in Hive.
 pub(crate) const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
-impl Splitter {
+impl DelimitedFile {
     fn new(path: &Path, layout: Layout, options: &FileOptions) -> Result<Self> {
         let value_of = |name: &str| {
             let mut folders = path.iter().rev().skip(1).filter_map(|folder| folder.to_str()?.split_once('='));
@@ -74,17 +76,18 @@ impl Splitter {
         self.layout.width + self.partition_values.len()
     }
 
-    fn pieces(&self) -> Result<Pieces<decode::Text>> {
+    fn chunks(&self) -> Result<Chunks<decode::Utf8Reader>> {
         let (layout, text) = (&self.layout, decode::open(&self.path, self.options.encoding)?);
-        Pieces::new(text, layout.dialect.clone(), layout.skipped_lines, layout.end_line)
+        Chunks::new(text, layout.dialect.clone(), layout.skipped_lines, layout.end_line)
     }
 
-    fn rows<'a>(&'a self, piece: &'a Piece) -> Result<Rows<'a>> {
-        let (layout, mut records) = (&self.layout, piece.records(&self.layout.dialect)?);
+    /// Splits a chunk into rows. Blank rows and repeated headers are left out, and a row of another width is an error.
+    fn rows<'a>(&'a self, chunk: &'a Chunk) -> Result<Rows<'a>> {
+        let (layout, mut parser) = (&self.layout, chunk.parser(&self.layout.dialect)?);
         let (mut cells, mut lines, mut has_repeated_header) =
-            (Vec::with_capacity(piece.cell_count(self.width())), Vec::new(), false);
+            (Vec::with_capacity(chunk.cell_count(self.width())), Vec::new(), false);
         let header = layout.header.as_deref().filter(|_| layout.may_repeat_header).unwrap_or_default();
-        while let Some(line) = records.next(&mut cells)? {
+        while let Some(line) = parser.next(&mut cells)? {
             let start = lines.len() * self.width();
             let row = &cells[start..];
             let is_header = header.first().is_some_and(|name| *name == row[0].text)
@@ -103,7 +106,7 @@ impl Splitter {
                     }
                 };
                 if !fits {
-                    return Err(self.ragged(row, line, piece));
+                    return Err(self.ragged(row, line, chunk));
                 }
                 cells.resize(start + layout.width, Cell::default());
             }
@@ -115,8 +118,8 @@ impl Splitter {
         Ok(Rows { cells, lines, has_repeated_header })
     }
 
-    /// The error for a row of another width, with the option that would leave the row out.
-    fn ragged(&self, row: &[Cell<'_>], line: u64, piece: &Piece) -> Error {
+    /// Returns the error for a row of another width. Its hint names the option that is most likely to help.
+    fn ragged(&self, row: &[Cell<'_>], line: u64, chunk: &Chunk) -> Error {
         let (width, first) = (self.layout.width, &row[0]);
         let is_comment = |mark: &&str| !first.is_quoted && first.text.starts_with(mark);
         let hint = if self.options.is_declared {
@@ -125,11 +128,11 @@ impl Splitter {
             comment_hint(mark)
         } else if row.len() > width
             && line <= MAX_TITLE_ROWS as u64
-            && row.iter().all(|cell| !Guess::of([cell], &self.options).is_typed())
+            && row.iter().all(|cell| !ColumnProfile::of([cell], &self.options).is_typed())
         {
             format!("If the table starts on this line, give read_csv skip => {}.", line - 1)
-        } else if let Some(count @ ..=MAX_FOOTER_LINES) = piece.last_lines_from(line)
-            && (row.len() < width || row.iter().all(|cell| !Guess::of([cell], &self.options).is_time()))
+        } else if let Some(count @ ..=MAX_FOOTER_LINES) = chunk.last_lines_from(line)
+            && (row.len() < width || row.iter().all(|cell| !ColumnProfile::of([cell], &self.options).is_time()))
         {
             let count = count as u64 + self.options.footer.unwrap_or(0);
             format!("If the table ends before this line, give read_csv footer => {count}.")
@@ -143,51 +146,53 @@ impl Splitter {
         at_line(line)(error.with_hint(hint))
     }
 
-    /// Shows a piece's rows to `guesses`, and returns what they say about the file.
-    fn show_piece(&self, piece: &Piece, guesses: &mut [Guess]) -> Result<Findings> {
-        let Rows { cells, lines, has_repeated_header } = self.rows(piece)?;
+    /// Adds the rows of a chunk to the profiles of the columns, and returns what they show about the file.
+    fn profile_chunk(&self, chunk: &Chunk, profiles: &mut [ColumnProfile]) -> Result<Findings> {
+        let Rows { cells, lines, has_repeated_header } = self.rows(chunk)?;
         let (file, rows) = (self.path.file_name().unwrap_or_default().to_string_lossy(), cells.chunks(self.width()));
         for (row, &line) in rows.clone().zip(&lines) {
             let origin = Origin { file: &file, line };
-            guesses.iter_mut().zip(row).for_each(|(guess, cell)| guess.see(cell, origin, &self.options));
+            profiles.iter_mut().zip(row).for_each(|(profile, cell)| profile.observe(cell, origin, &self.options));
         }
-        let last_line = lines.last().filter(|_| piece.is_last && self.options.footer != Some(0));
+        let last_line = lines.last().filter(|_| chunk.is_last && self.options.footer != Some(0));
         let totals = last_line.and_then(|&line| Totals::of(&rows.collect_vec(), line, &self.options));
         Ok(Findings { totals, has_repeated_header, encoding: None })
     }
 
-    fn show_rows(&self, guesses: &mut [Guess], check_cancelled: CancelCheck<'_>) -> Result<Findings> {
-        let (mut pieces, mut findings) = (self.pieces()?, Findings::default());
-        let show_fork = |piece: &Piece, guesses: &[Guess]| {
-            let mut forks = guesses.iter().map(Guess::fork).collect_vec();
-            self.show_piece(piece, &mut forks).map(|findings| (forks, findings))
+    /// Adds all rows of the file to the profiles. Chunks are profiled in parallel, and merged in order.
+    fn profile_rows(&self, profiles: &mut [ColumnProfile], check_cancelled: CancelCheck<'_>) -> Result<Findings> {
+        let (mut chunks, mut findings) = (self.chunks()?, Findings::default());
+        let profile_fork = |chunk: &Chunk, profiles: &[ColumnProfile]| {
+            let mut forks = profiles.iter().map(ColumnProfile::fork).collect_vec();
+            self.profile_chunk(chunk, &mut forks).map(|findings| (forks, findings))
         };
-        let merge = |guesses: &mut [Guess], forks: Vec<Guess>| {
-            guesses.iter_mut().zip(forks).for_each(|(guess, fork)| guess.merge(fork));
+        let merge = |profiles: &mut [ColumnProfile], forks: Vec<ColumnProfile>| {
+            profiles.iter_mut().zip(forks).for_each(|(profile, fork)| profile.merge(fork));
         };
-        while let round @ [_, ..] = &pieces.round()?[..] {
+        while let round @ [_, ..] = &chunks.round()?[..] {
             check_cancelled()?;
-            let results = Vec::from_par_iter(round.par_iter().map(|piece| show_fork(piece, guesses)));
-            for (piece, result) in round.iter().zip(results) {
-                let ((forks, own), before) = (result?, guesses.to_vec());
-                merge(guesses, forks);
-                // A fork knows nothing of the pieces beside it. So where a column has just become text, the piece is
-                // shown again, to find the value at fault whatever the number of threads.
-                if before.iter().zip(&*guesses).any(|(before, now)| before.is_typed() && !now.is_typed()) {
-                    guesses.clone_from_slice(&before);
-                    merge(guesses, show_fork(piece, &before)?.0);
+            let results = Vec::from_par_iter(round.par_iter().map(|chunk| profile_fork(chunk, profiles)));
+            for (chunk, result) in round.iter().zip(results) {
+                let ((forks, own), before) = (result?, profiles.to_vec());
+                merge(profiles, forks);
+                // A fork has not seen the other chunks of its round. So if a column has just become text, the chunk is
+                // profiled again from the merged state. The value that is reported then does not depend on the number
+                // of threads.
+                if before.iter().zip(&*profiles).any(|(before, now)| before.is_typed() && !now.is_typed()) {
+                    profiles.clone_from_slice(&before);
+                    merge(profiles, profile_fork(chunk, &before)?.0);
                 }
                 findings =
                     Findings { has_repeated_header: findings.has_repeated_header || own.has_repeated_header, ..own };
             }
         }
-        Ok(Findings { encoding: pieces.source.legacy_encoding(), ..findings })
+        Ok(Findings { encoding: chunks.source.legacy_encoding(), ..findings })
     }
 
-    /// Shows all rows but one of totals to `guesses`, and returns the notices about the file.
-    fn survey(&mut self, guesses: &mut [Guess], check_cancelled: CancelCheck<'_>) -> Result<Vec<String>> {
-        let before = guesses.to_vec();
-        let (findings, mut notes) = (self.show_rows(guesses, check_cancelled)?, Vec::new());
+    /// Adds the file's rows to the profiles, except a last row of totals, and returns the notices about the file.
+    fn survey(&mut self, profiles: &mut [ColumnProfile], check_cancelled: CancelCheck<'_>) -> Result<Vec<String>> {
+        let before = profiles.to_vec();
+        let (findings, mut notes) = (self.profile_rows(profiles, check_cancelled)?, Vec::new());
         if let Some(Totals { line, label, is_certain }) = findings.totals {
             if !is_certain {
                 let count = self.options.footer.unwrap_or(0) + 1;
@@ -197,26 +202,28 @@ impl Splitter {
             }
             notes.push(format!("\"{label}\" on line {line} is taken for totals; footer => 0 would read it"));
             self.layout.end_line = Some(line);
-            guesses.clone_from_slice(&before);
-            self.show_rows(guesses, check_cancelled)?;
+            profiles.clone_from_slice(&before);
+            self.profile_rows(profiles, check_cancelled)?;
         }
-        self.check_for_comments(guesses)?;
+        self.check_for_comments(profiles)?;
         notes.extend(findings.has_repeated_header.then(|| "lines that repeat its header are left out".into()));
         let guessed = findings.encoding.filter(|_| self.options.encoding.is_none());
         notes.extend(guessed.map(|it| format!("it is taken for {}; encoding would say otherwise", it.name())));
         Ok(notes)
     }
 
-    /// A comment can happen to have as many cells as a row, and would then turn the columns into text.
-    fn check_for_comments(&self, guesses: &[Guess]) -> Result<()> {
+    /// Fails if a row looks like a comment. A comment can happen to have as many cells as a row, and would then
+    /// silently turn the columns into text.
+    fn check_for_comments(&self, profiles: &[ColumnProfile]) -> Result<()> {
         let is_comment = |text: &str| {
-            let disabled =
-                |rest: &str| Guess::of([&Cell { text: rest.into(), is_quoted: false }], &self.options).is_time();
+            let disabled = |rest: &str| {
+                ColumnProfile::of([&Cell { text: rest.into(), is_quoted: false }], &self.options).is_time()
+            };
             text.strip_prefix('#').is_some_and(|rest| rest.starts_with(' ') || disabled(rest))
         };
-        let first = guesses.first().filter(|first| first.tally.is_mostly(&[Kind::Number, Kind::Time]));
-        let strays = first.filter(|first| first.given.is_none()).map_or(&[][..], |first| &first.tally.strays);
-        let Some(Example { line, text, .. }) = strays.iter().find(|stray| is_comment(&stray.text)) else {
+        let first = profiles.first().filter(|first| first.tally.is_mostly(&[Kind::Number, Kind::Time]));
+        let outliers = first.filter(|first| first.given.is_none()).map_or(&[][..], |first| &first.tally.outliers);
+        let Some(Example { line, text, .. }) = outliers.iter().find(|outlier| is_comment(&outlier.text)) else {
             return Ok(());
         };
         let error = Code::BadData.error(format!("\"{text}\" looks like a comment"));
@@ -236,7 +243,7 @@ fn comment_hint(mark: &str) -> String {
     format!("To leave out the lines that start with {mark}, give read_csv {}.", as_option("comment", &[mark.into()]))
 }
 
-/// A different name for each column, and a notice for each that was repeated.
+/// Returns a unique name for each column, and a notice for each name that had to be changed.
 fn names(header: Option<&[String]>, width: usize, options: &FileOptions) -> Result<(Vec<String>, Vec<String>)> {
     for (option, count) in [("names", options.names.len()), ("types", options.types.len())] {
         if count != 0 && count != width {
@@ -268,9 +275,13 @@ fn names(header: Option<&[String]>, width: usize, options: &FileOptions) -> Resu
     Ok((names, notes))
 }
 
-/// The splitters of the files that have anything in them.
-fn splitters(paths: &[PathBuf], options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Vec<Splitter>> {
-    let (mut files, mut options) = (Vec::<Splitter>::new(), options.clone());
+/// Finds the layout of each file, and checks that all have the same columns. Empty files are left out.
+fn open_files(
+    paths: &[PathBuf],
+    options: &FileOptions,
+    check_cancelled: CancelCheck<'_>,
+) -> Result<Vec<DelimitedFile>> {
+    let (mut files, mut options) = (Vec::<DelimitedFile>::new(), options.clone());
     for path in paths {
         let in_file = |error: Error| error.within(path.display());
         let Some(mut layout) = Layout::of(path, &options, check_cancelled).map_err(in_file)? else { continue };
@@ -283,51 +294,54 @@ fn splitters(paths: &[PathBuf], options: &FileOptions, check_cancelled: CancelCh
             return Err(in_file(Code::BadData.error("its columns differ from those of the files before it")));
         }
         options.header.get_or_insert(layout.header.is_some());
-        files.push(Splitter::new(path, layout, &options).map_err(in_file)?);
+        files.push(DelimitedFile::new(path, layout, &options).map_err(in_file)?);
     }
     Ok(files)
 }
 
 pub(super) fn survey(paths: &[PathBuf], options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Survey> {
     let in_first = |error: Error| error.within(paths[0].display());
-    let mut files = splitters(paths, options, check_cancelled)?;
+    let mut files = open_files(paths, options, check_cancelled)?;
     let first = files.first().map(|first| first.layout.clone());
     let (header, width) = first.as_ref().map_or((None, options.names.len()), |it| (it.header.as_deref(), it.width));
     let (names, of_names) = names(header, width, options).map_err(in_first)?;
-    let own = (0..).zip(&names).map(|(column, name)| Guess::new(name, options.types.get(column), options));
-    let of_folders = options.partition_columns.iter().map(|field| Guess::new(field.name(), Some(field), options));
-    let mut guesses = own.chain(of_folders).collect_vec();
+    let own = (0..).zip(&names).map(|(column, name)| ColumnProfile::new(name, options.types.get(column), options));
+    let of_folders =
+        options.partition_columns.iter().map(|field| ColumnProfile::new(field.name(), Some(field), options));
+    let mut profiles = own.chain(of_folders).collect_vec();
     let mut notes = files.iter().flat_map(|file| file.layout.notes.clone()).chain(of_names).collect_vec();
     let columns = if options.is_declared {
-        columns::declared(&guesses)
+        columns::declared(&profiles)
     } else {
         for file in &mut files {
-            notes
-                .extend(file.survey(&mut guesses, check_cancelled).map_err(|error| error.within(file.path.display()))?);
+            notes.extend(
+                file.survey(&mut profiles, check_cancelled).map_err(|error| error.within(file.path.display()))?,
+            );
         }
         let has_no_name = first.is_some_and(|first| first.ends_with_delimiter()) && options.names.is_empty();
-        guesses.pop_if(|last| has_no_name && !last.has_values);
+        profiles.pop_if(|last| has_no_name && !last.has_values);
         // Numbers can have a decimal comma if any file has another delimiter.
         let delimiter = files.iter().map(|file| file.layout.dialect.delimiter).find(|&it| it != b',').unwrap_or(b',');
-        columns::settle(&mut guesses, delimiter, options).map_err(in_first)?
+        columns::infer(&mut profiles, delimiter, options).map_err(in_first)?
     };
     let files = files.into_iter().map(|file| (file.path, file.layout)).collect();
     Ok(Survey { files, columns, notes: notes.into_iter().unique().take(MAX_FILE_NOTES).collect() })
 }
 
+/// Reads the columns with the indexes `wanted` from one file. This is the second pass.
 pub(super) fn read(converter: Arc<Converter>, path: &Path, layout: Layout, wanted: Vec<usize>) -> Result<Rounds> {
-    let splitter = Splitter::new(path, layout, &converter.options)?;
-    let mut pieces = splitter.pieces()?;
-    let batch = move |piece: &Piece| -> Result<RecordBatch> {
-        let Rows { cells, lines, .. } = splitter.rows(piece)?;
+    let file = DelimitedFile::new(path, layout, &converter.options)?;
+    let mut chunks = file.chunks()?;
+    let batch = move |chunk: &Chunk| -> Result<RecordBatch> {
+        let Rows { cells, lines, .. } = file.rows(chunk)?;
         let values = wanted.iter().map(|&index| {
-            let (column, own) = (&converter.columns[index], cells.iter().skip(index).step_by(splitter.width()));
+            let (column, own) = (&converter.columns[index], cells.iter().skip(index).step_by(file.width()));
             let place = |row: usize| format!("line {}, column {}", lines[row], column.field.name());
             column.convert(own, &converter.options).map_err(|(row, error)| error.within(place(row)))
         });
         converter.batch(&wanted, values.try_collect()?, lines.len())
     };
     let rounds =
-        std::iter::from_fn(move || Some(pieces.round()).filter(|round| !round.as_ref().is_ok_and(Vec::is_empty)));
+        std::iter::from_fn(move || Some(chunks.round()).filter(|round| !round.as_ref().is_ok_and(Vec::is_empty)));
     Ok(Box::new(rounds.map(move |round| Vec::from_par_iter(round?.par_iter().map(&batch)).into_iter().collect())))
 }

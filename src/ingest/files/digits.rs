@@ -1,11 +1,11 @@
-//! The type that holds a column's numbers without losing a digit.
+//! Finds the type that holds a column's numbers without losing a digit.
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 
 /// A double keeps any number of this many significant digits.
 const DOUBLE_DIGITS: usize = 15;
 
-/// How many digits the numbers of a column need. It is shown plain numbers, which have a point and no other marks.
+/// How many digits the numbers of a column need. The numbers must be plain: a decimal point, and no other marks.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Digits {
     /// The most digits before the point.
@@ -15,24 +15,24 @@ pub(super) struct Digits {
     exceeds_bigint: bool,
     /// Whether a double would change some whole number.
     has_long_integer: bool,
-    /// Whether a double would change some other number.
+    /// Whether a double would change some number that has a fraction or an exponent.
     has_long_fraction: bool,
 }
 
 impl Digits {
-    /// Returns whether `number` is the first of its kind that a double would change.
+    /// Takes a number into account, and returns whether it is the first of its kind that a double would change.
     #[inline]
-    pub fn see(&mut self, number: &str) -> bool {
+    pub fn observe(&mut self, number: &str) -> bool {
         let size = if number.starts_with(['+', '-']) { &number[1..] } else { number };
         let leading_digits = |text: &str| text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len());
         let (whole, rest) = size.split_at(leading_digits(size));
         if rest.is_empty() {
             self.whole = self.whole.max(whole.len() as i64);
-            return whole.len() > DOUBLE_DIGITS && self.see_long_integer(number);
+            return whole.len() > DOUBLE_DIGITS && self.observe_long_integer(number);
         }
         let rest = rest.strip_prefix('.').unwrap_or(rest);
         let (fraction, exponent) = rest.split_at(leading_digits(rest));
-        // Infinity has no exponent that can be read, and gets one that no decimal holds.
+        // `Infinity` also gets here. It is given an exponent that is too large for any decimal type.
         let exponent = exponent.get(1..).map_or(0, |power| power.parse().unwrap_or(i32::MAX));
         self.whole = self.whole.max(whole.len() as i64 + i64::from(exponent));
         self.scale = self.scale.max(fraction.len() as i64 - i64::from(exponent));
@@ -42,7 +42,7 @@ impl Digits {
         is_first
     }
 
-    fn see_long_integer(&mut self, number: &str) -> bool {
+    fn observe_long_integer(&mut self, number: &str) -> bool {
         let value = number.parse::<i64>();
         self.exceeds_bigint |= value.is_err();
         let is_long = !value.is_ok_and(|value| value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS);
@@ -63,7 +63,8 @@ impl Digits {
             .then_some(DataType::Decimal128(precision as u8, self.scale as i8))
     }
 
-    /// Whole numbers that are too long for their neighbours' type are mostly identifiers, so they stay text.
+    /// Returns the type for the numbers. Whole numbers that are too long for it are mostly identifiers, so their column
+    /// stays text.
     pub fn data_type(self, has_fractions: bool) -> DataType {
         match has_fractions {
             false if self.exceeds_bigint => DataType::Utf8,
@@ -88,7 +89,8 @@ fn survives_double(size: &str, whole: &str, fraction: &str, exponent: i32) -> bo
     own.is_empty() || is_same(format!("{double:e}")) || is_same(format!("{double:.*e}", own.len().min(800) - 1))
 }
 
-/// The same test in integers, because printing each value of a file would be slow. `None` if they would overflow.
+/// The test of [`survives_double`] in integer arithmetic, which is much faster than printing. Returns `None` if the
+/// integers would overflow.
 fn is_within_half_a_digit(double: f64, whole: &str, fraction: &str) -> Option<bool> {
     const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
     const EXPONENT_BIAS: u32 = 1_023;

@@ -1,17 +1,17 @@
-//! The lines below a table: totals, disclaimers and the like.
+//! Finds the lines below a table, such as totals and disclaimers.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, Read};
 use std::path::Path;
 
 use super::decode;
-use super::guess::Guess;
 use super::limits::{CancelCheck, MAX_ROW_BYTES, MAX_VALUE_BYTES};
 use super::options::FileOptions;
+use super::profile::ColumnProfile;
 use super::split::{Cell, is_filled};
 use crate::error::Result;
 
-/// The first of the last `count` lines that are not empty. This reads the whole file.
+/// Returns the number of the first of the last `count` lines that are not empty. This reads the whole file.
 pub(super) fn first_line(
     path: &Path,
     count: u64,
@@ -40,7 +40,7 @@ pub(super) fn first_line(
 pub(super) struct Totals {
     pub line: u64,
     pub label: String,
-    /// Whether it cannot be an ordinary row, because it lacks the time that the row before it has.
+    /// Whether the row cannot be an ordinary one, because it lacks the time that the row before it has.
     pub is_certain: bool,
 }
 
@@ -70,17 +70,19 @@ fn is_label_of_totals(text: &str) -> bool {
 }
 
 impl Totals {
-    /// Looks at the last of `rows`, which is on `line`.
+    /// Returns the last of `rows`, which is on `line`, if it looks like a row of totals.
     pub fn of(rows: &[&[Cell<'_>]], line: u64, options: &FileOptions) -> Option<Self> {
         let (last, earlier) = rows.split_last()?;
         let column = last.iter().position(|cell| !cell.text.is_empty())?;
         let label = Some(last[column].text.trim()).filter(|text| is_label_of_totals(text))?;
-        let has = |row: &[Cell<'_>], test: fn(&Guess) -> bool| row.iter().any(|cell| test(&Guess::of([cell], options)));
-        let is_totals = has(last, Guess::is_typed)
-            && !has(last, Guess::is_time)
+        let has = |row: &[Cell<'_>], test: fn(&ColumnProfile) -> bool| {
+            row.iter().any(|cell| test(&ColumnProfile::of([cell], options)))
+        };
+        let is_totals = has(last, ColumnProfile::is_typed)
+            && !has(last, ColumnProfile::is_time)
             && !earlier.is_empty()
             && earlier.iter().all(|row| !is_label_of_totals(&row[column].text));
-        let is_certain = earlier.last().is_some_and(|row| has(row, Guess::is_time));
+        let is_certain = earlier.last().is_some_and(|row| has(row, ColumnProfile::is_time));
         is_totals.then(|| Self { line, label: label.into(), is_certain })
     }
 }

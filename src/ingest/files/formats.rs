@@ -1,37 +1,40 @@
-//! Reads times with strftime formats, and writes the format of a time for a hint.
+//! Parses times with strftime formats, and derives the format of a time for use in a hint.
 
 use chrono::Datelike;
 use chrono::format::{Parsed, StrftimeItems};
 use itertools::Itertools;
 
-use super::times::{self, Moment, Order, Zone};
+use super::times::{self, DateOrder, ParsedTime, ParsedZone};
 
-pub(super) fn read(text: &str, format: &str) -> Option<Moment> {
+pub(super) fn read(text: &str, format: &str) -> Option<ParsedTime> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
     let has_clock = parsed.hour_mod_12().is_some() || parsed.timestamp().is_some();
     if parsed.timestamp().is_none() {
-        // These fail, and change nothing, where the text has given another value.
+        // Missing minutes and hours default to zero. A setter fails, and changes nothing, if the text has given a
+        // value.
         _ = (parsed.set_minute(0), has_clock || parsed.set_hour(0).is_ok());
     }
     let local = parsed.to_naive_datetime_with_offset(parsed.offset().unwrap_or(0)).ok()?;
-    // chrono's `%Y` takes `26` for the year 26.
+    // chrono's `%Y` would read `26` as the year 26, so a year must have four digits.
     if local.year() < 100 && !text.contains(&format!("{:04}", local.year())) {
         return None;
     }
     let zone = match (parsed.offset(), parsed.timestamp()) {
-        (Some(offset), _) => Zone::Offset(offset),
-        (_, Some(_)) => Zone::Absolute,
+        (Some(offset), _) => ParsedZone::Offset(offset),
+        (_, Some(_)) => ParsedZone::Absolute,
         // chrono skips the name of a zone.
-        _ if format.contains("%Z") => text.split_whitespace().rev().find_map(times::zone).unwrap_or(Zone::Unclear),
-        _ => Zone::Unnamed,
+        _ if format.contains("%Z") => {
+            text.split_whitespace().rev().find_map(times::zone).unwrap_or(ParsedZone::Unclear)
+        }
+        _ => ParsedZone::Unnamed,
     };
-    Some(Moment { local, has_clock, zone, is_in_any_order: true, has_short_year: false })
+    Some(ParsedTime { local, has_clock, zone, is_in_any_order: true, has_short_year: false })
 }
 
-/// The format that reads `text` as it is read without one, in this order.
-pub(super) fn format_of(text: &str, order: Order) -> Option<String> {
-    let moment = times::spelled(text, order)?;
+/// Returns a strftime format that gives `text` the value that it is inferred to have with the date order `order`.
+pub(super) fn format_of(text: &str, order: DateOrder) -> Option<String> {
+    let moment = times::parse(text, order)?;
     let runs = text.chars().chunk_by(|next| (next.is_ascii_digit(), next.is_ascii_alphabetic()));
     let runs = runs.into_iter().map(|(_, run)| String::from_iter(run)).collect_vec();
     let has_month_name = runs.iter().any(|run| times::month_named(run).is_some());
@@ -39,9 +42,9 @@ pub(super) fn format_of(text: &str, order: Order) -> Option<String> {
     let orders = match order {
         _ if has_month_name => vec![vec!["%d", year], vec![year, "%d"]],
         _ if moment.is_in_any_order => vec![vec![year, "%m", "%d"], vec!["%d", "%m", year], vec!["%Y%m%d"]],
-        Order::Dmy => vec![vec!["%d", "%m", year]],
-        Order::Mdy => vec![vec!["%m", "%d", year]],
-        Order::Ymd => vec![vec![year, "%m", "%d"]],
+        DateOrder::Dmy => vec![vec!["%d", "%m", year]],
+        DateOrder::Mdy => vec![vec!["%m", "%d", year]],
+        DateOrder::Ymd => vec![vec![year, "%m", "%d"]],
     };
     let fits =
         |format: &String| read(text, format).is_some_and(|it| (it.local, it.zone) == (moment.local, moment.zone));

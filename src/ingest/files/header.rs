@@ -1,9 +1,9 @@
-//! Finds the title and the lines of names among the first rows of delimited text.
+//! Finds the title and the header among the first rows of delimited text.
 
 use itertools::Itertools;
 
-use super::guess::Guess;
 use super::options::FileOptions;
+use super::profile::ColumnProfile;
 use super::split::{Cell, is_blank};
 use crate::error::{Code, Result};
 
@@ -28,50 +28,54 @@ impl Row<'_> {
 
     /// Whether some cell is a number, a time or a boolean.
     pub fn has_value(&self, options: &FileOptions) -> bool {
-        self.cells.iter().any(|cell| Guess::of([cell], options).is_typed())
+        self.cells.iter().any(|cell| ColumnProfile::of([cell], options).is_typed())
     }
 }
 
-fn guess_for(column: usize, rows: &[Row<'_>], options: &FileOptions) -> Guess {
-    Guess::of(rows.iter().filter_map(|row| row.cells.get(column)), options)
+fn profile_of(column: usize, rows: &[Row<'_>], options: &FileOptions) -> ColumnProfile {
+    ColumnProfile::of(rows.iter().filter_map(|row| row.cells.get(column)), options)
 }
 
 /// Whether a cell is neither missing nor a value of some type.
 fn is_word(cell: &Cell<'_>, options: &FileOptions) -> bool {
-    let guess = Guess::of([cell], options);
-    guess.has_values && !guess.is_typed()
+    let profile = ColumnProfile::of([cell], options);
+    profile.has_values && !profile.is_typed()
 }
 
-/// The width of the rows that have most cells between them, so that a long preamble does not outweigh a short table.
+/// Returns the width of the table: that whose rows have the most cells in total. A long preamble of short lines then
+/// does not outweigh a short table.
 fn table_width(rows: &[Row<'_>]) -> usize {
     let widths = rows.iter().map(|row| row.cells.len()).counts();
     widths.into_iter().max_by_key(|&(width, count)| (count > 1 && width > 1, count * width, width)).map_or(0, |it| it.0)
 }
 
-/// Whether `row` has names above the values of `rest`. `None` if those are all text, so that there is no telling.
+/// Whether `row` has names above the values of `rest`. Returns `None` if all columns are text, which leaves no
+/// evidence.
 pub(super) fn is_header(row: &Row<'_>, rest: &[Row<'_>], options: &FileOptions) -> Option<bool> {
     let is_typed = |column: usize, cell| match rest {
-        [] => Guess::of([cell], options).is_typed(),
-        _ => guess_for(column, rest, options).is_typed(),
+        [] => ColumnProfile::of([cell], options).is_typed(),
+        _ => profile_of(column, rest, options).is_typed(),
     };
     let typed = row.cells.iter().enumerate().filter(|&(column, cell)| is_typed(column, cell));
     let mut verdicts = typed.map(|(_, cell)| is_word(cell, options)).peekable();
     verdicts.peek().is_some().then(|| verdicts.any(|is_name| is_name))
 }
 
-/// The rows from the first that has a value, if that is near the top. The last is left out, as it may have totals.
+/// Returns the rows from the first that has a value, and the index of that row, if it is near the top. The last row is
+/// left out, since it may have totals.
 fn body<'r, 'a>(rows: &'r [Row<'a>], options: &FileOptions) -> Option<(usize, &'r [Row<'a>])> {
     let start = rows.iter().take(MAX_HEADER_ROWS).position(|row| row.has_value(options))?;
     Some((start, &rows[start..(rows.len() - 1).max(start + 1)]))
 }
 
-/// How many rows stand above the header. None of them fills the table's width.
+/// Returns how many rows of a title stand above the header. A row of a title does not fill the table's width.
 pub(super) fn title_rows(rows: &[Row<'_>], options: &FileOptions) -> Result<usize> {
     let width = table_width(rows);
     let is_full = |row: &Row<'_>| row.cells.get(width..).is_some_and(is_blank) && 2 * row.filled() > width;
     let count = rows.iter().take(MAX_TITLE_ROWS).position(is_full).unwrap_or(0);
     let [first, rest @ ..] = &rows[count..] else { return Ok(0) };
-    // A bank's preamble ends with an empty line, and a title that has a comma or two in it has spaces too.
+    // A later row could be the real header if it is set off from the first. A bank's preamble ends with an empty line,
+    // and a title that happens to have a comma or two also has spaces.
     let is_set_off = |at: usize| {
         rest[at].line > rows[count + at].last_line + 1
             || at == 0 && width <= 3 && first.cells.iter().any(|cell| cell.text.contains(' '))
@@ -109,11 +113,11 @@ fn index_row(rows: &[Row<'_>], options: &FileOptions) -> Option<usize> {
     let (index_width, below) = (rows[at].filled(), &rows[at + 1..]);
     let is_level = |row: &Row<'_>| {
         (index_width..width).all(|column| !row.text(column).is_empty())
-            && !Guess::of(&row.cells[..1], options).is_typed()
+            && !ColumnProfile::of(&row.cells[..1], options).is_typed()
     };
     let is_over_values = match below {
         [] => rows[..at].iter().all(|row| ["Price", "Ticker"].contains(&row.text(0))),
-        _ => (0..index_width).any(|column| guess_for(column, below, options).is_typed()),
+        _ => (0..index_width).any(|column| profile_of(column, below, options).is_typed()),
     };
     (is_over_values && rows[..at].iter().all(is_level)).then_some(at)
 }
@@ -124,12 +128,12 @@ pub(super) fn header_rows(rows: &[Row<'_>], options: &FileOptions) -> usize {
         return at + 1;
     }
     let Some((count @ 1.., body)) = body(&rows[1..], options) else { return 1 };
-    let guesses = (0..rows[0].cells.len()).map(|column| guess_for(column, body, options)).collect_vec();
+    let profiles = (0..rows[0].cells.len()).map(|column| profile_of(column, body, options)).collect_vec();
     let is_header_row = |row: &&Row<'_>| {
-        let words = row.cells.iter().zip(&guesses).map(|(cell, guess)| (is_word(cell, options), guess.is_typed()));
+        let words = row.cells.iter().zip(&profiles).map(|(cell, profile)| (is_word(cell, options), profile.is_typed()));
         let (over_values, over_texts): (Vec<_>, Vec<_>) = words.partition(|&(_, is_typed)| is_typed);
         let has_word = |cells: &[(bool, bool)]| cells.iter().any(|&(is_word, _)| is_word);
-        let has_key = is_word(&row.cells[0], options) && !guesses[0].is_time();
+        let has_key = is_word(&row.cells[0], options) && !profiles[0].is_time();
         let is_complete = over_values.len() > 1 && over_values.iter().all(|&(is_word, _)| is_word);
         // A row of events would have its time. One that has texts of its own and repeats a word, as in
         // `A1,pending,pending`, is an event all the same.
@@ -137,14 +141,17 @@ pub(super) fn header_rows(rows: &[Row<'_>], options: &FileOptions) -> usize {
             true => is_complete && row.cells.iter().map(|cell| &cell.text).all_unique(),
             false => {
                 is_complete
-                    || guesses.len() > 1 && !has_key && has_word(&over_values) && guesses.iter().any(Guess::is_time)
+                    || profiles.len() > 1
+                        && !has_key
+                        && has_word(&over_values)
+                        && profiles.iter().any(ColumnProfile::is_time)
             }
         }
     };
     1 + rows[1..=count].iter().take_while(is_header_row).count()
 }
 
-/// The names in a header of `count` rows, which are the first of `rows`. Some may be empty, or the same.
+/// Returns the column names in a header that consists of the first `count` of `rows`. Names may be empty or repeated.
 pub(super) fn names(rows: &[Row<'_>], count: usize, options: &FileOptions) -> Vec<String> {
     let width = rows[0].cells.len();
     let texts = |row: &Row<'_>| (0..width).map(|column| row.text(column).to_owned()).collect_vec();
@@ -153,14 +160,14 @@ pub(super) fn names(rows: &[Row<'_>], count: usize, options: &FileOptions) -> Ve
     };
     if count > 2 && index_row(rows, options) == Some(count - 1) {
         let index = &rows[count - 1];
-        // A level that is the same for all columns, such as the one ticker, tells them nothing.
+        // A level that is the same for all columns, such as a single ticker, adds nothing to their names.
         let differs = |row: &&Row<'_>| !(index.filled()..width).map(|column| row.text(column)).all_equal();
         let mut levels = rows[..count - 1].iter().filter(differs).collect_vec();
         levels.extend(levels.is_empty().then_some(&rows[0]));
         let name = |column| if column < index.filled() { index.text(column).into() } else { joined(&levels, column) };
         return (0..width).map(name).collect();
     }
-    // Lines of units, and of the names of groups of columns, have fewer different texts than the line of names.
+    // The line with the most different texts has the names. Lines of units or of group names repeat themselves.
     let levels = rows[..count].iter().collect_vec();
     let variety =
         |row: &Row<'_>| (0..width).map(|column| row.text(column)).filter(|it| !it.is_empty()).unique().count();

@@ -12,14 +12,14 @@ use itertools::Itertools;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::cells::{Column, Converter, Reading, Rounds};
+use super::cells::{Column, Conversion, Converter, Rounds};
 use super::columns::Conventions;
-use super::guess::Guess;
 use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
 use super::notes;
-use super::objects::{Object, Objects, compact};
+use super::objects::{Object, ObjectReader, compact};
 use super::options::FileOptions;
-use super::shape::Shape;
+use super::profile::ColumnProfile;
+use super::shape::JsonShape;
 use super::split::{Cell, at_line};
 use super::tally::Origin;
 use crate::error::{Code, Result};
@@ -27,19 +27,19 @@ use crate::types::json_type::Json;
 
 const BATCH_ROWS: usize = 8_192;
 
-/// What the values under one key of the rows can be.
+/// The profile of the values under one key of the objects, which becomes a column.
 struct Key {
-    /// How many other keys came before it.
+    /// The position of the column, in the order in which the keys first appear.
     place: usize,
-    shape: Shape,
-    /// The evidence about its strings and numbers.
-    guess: Guess,
+    shape: JsonShape,
+    /// The profile of its strings and numbers.
+    profile: ColumnProfile,
     has_number: bool,
 }
 
 impl Key {
-    fn see(&mut self, value: &RawValue, origin: Origin<'_>, options: &FileOptions) -> Result<()> {
-        self.shape.see(value, 1)?;
+    fn observe(&mut self, value: &RawValue, origin: Origin<'_>, options: &FileOptions) -> Result<()> {
+        self.shape.observe(value, 1)?;
         let json = value.get();
         let text = match json.as_bytes() {
             [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => json[1..json.len() - 1].into(),
@@ -51,31 +51,32 @@ impl Key {
             _ => json.into(),
         };
         self.has_number |= json.starts_with(|first: char| first == '-' || first.is_ascii_digit());
-        self.guess.see(&Cell { text, is_quoted: true }, origin, options);
+        self.profile.observe(&Cell { text, is_quoted: true }, origin, options);
         Ok(())
     }
 
     fn column(&self, conventions: &Conventions<'_>) -> Column {
-        // A string is a number only among numbers. A time with two readings stays text, as no option could settle it.
-        let guessed = conventions.column(&self.guess);
-        let is_better = matches!(guessed.reading, Ok(Reading::Time(_)))
-            || self.has_number && matches!(guessed.reading, Ok(Reading::Number(_)));
+        // A string is read as a number only if the key also has real numbers. An ambiguous time stays text, since JSON
+        // files take no option that could resolve it.
+        let guessed = conventions.column(&self.profile);
+        let is_better = matches!(guessed.conversion, Ok(Conversion::Time(_)))
+            || self.has_number && matches!(guessed.conversion, Ok(Conversion::Number(_)));
         let field = match self.shape.data_type() {
-            _ if self.shape == Shape::Text && is_better => return guessed,
-            Some(data_type) => Field::new(&self.guess.name, data_type, true),
-            None => Json::Plain.field(&self.guess.name),
+            _ if self.shape == JsonShape::Text && is_better => return guessed,
+            Some(data_type) => Field::new(&self.profile.name, data_type, true),
+            None => Json::Plain.field(&self.profile.name),
         };
-        Column { field, reading: Ok(Reading::Plain), missing: 0, note: None }
+        Column { field, conversion: Ok(Conversion::Plain), missing: 0, note: None }
     }
 }
 
-fn show_rows(
+fn profile_rows(
     path: &Path,
     keys: &mut HashMap<String, Key>,
     options: &FileOptions,
     check_cancelled: CancelCheck<'_>,
 ) -> Result<()> {
-    let (mut objects, file) = (Objects::open(path)?, path.file_name().unwrap_or_default().to_string_lossy());
+    let (mut objects, file) = (ObjectReader::open(path)?, path.file_name().unwrap_or_default().to_string_lossy());
     for row in 0_usize.. {
         if row.is_multiple_of(BATCH_ROWS) {
             check_cancelled()?;
@@ -85,46 +86,48 @@ fn show_rows(
             let place = keys.len();
             let key = keys.entry(name).or_insert_with_key(|name| Key {
                 place,
-                shape: Shape::Unknown,
-                guess: Guess::new(name, None, options),
+                shape: JsonShape::Unknown,
+                profile: ColumnProfile::new(name, None, options),
                 has_number: false,
             });
-            key.see(value, Origin { file: &file, line: object.line }, options).map_err(at_line(object.line))?;
+            key.observe(value, Origin { file: &file, line: object.line }, options).map_err(at_line(object.line))?;
             check_width(keys.len())?;
         }
     }
     Ok(())
 }
 
+/// Infers the columns of JSON files. This is the first pass.
 pub(super) fn survey(
     paths: &[PathBuf],
     options: &FileOptions,
     check_cancelled: CancelCheck<'_>,
 ) -> Result<Vec<Column>> {
-    // No option could settle what `"1,234"` is, so a number has no marks here.
+    // JSON files take no option that could resolve `"1,234"`, so numbers cannot have separators here.
     let (mut keys, options) = (HashMap::new(), &options.clone().with_plain_numbers());
     for path in paths {
-        show_rows(path, &mut keys, options, check_cancelled).map_err(|error| error.within(path.display()))?;
+        profile_rows(path, &mut keys, options, check_cancelled).map_err(|error| error.within(path.display()))?;
     }
     let keys = keys.values().sorted_by_key(|key| key.place).collect_vec();
     let conventions = Conventions { options, delimiter: b',', point: Some('.'), dates: Vec::new() };
     let mut columns = keys.iter().map(|key| key.column(&conventions)).collect_vec();
-    notes::annotate(&mut columns, &keys.iter().map(|key| &key.guess).collect_vec(), options);
+    notes::annotate(&mut columns, &keys.iter().map(|key| &key.profile).collect_vec(), options);
     Ok(columns)
 }
 
+/// Reads the columns with the indexes `wanted` from one file. This is the second pass.
 pub(super) fn read(converter: Arc<Converter>, path: &Path, wanted: Vec<usize>) -> Result<Rounds> {
-    let is_plain = |column: &Column| matches!(column.reading, Ok(Reading::Plain));
+    let is_plain = |column: &Column| matches!(column.conversion, Ok(Conversion::Plain));
     let fields = wanted.iter().map(|&index| match &converter.columns[index] {
         column if is_plain(column) => column.field.clone(),
         column => column.field.clone().with_data_type(DataType::Utf8),
     });
-    // A batch with no columns would not count its rows.
+    // Arrow's decoder would not count the rows of a batch with no columns, so it is given a dummy column.
     let fields = fields.chain(wanted.is_empty().then(|| Field::new("\0", DataType::Null, true)));
     let builder = ReaderBuilder::new(Arc::new(Schema::new(fields.collect_vec())));
     let mut decoder = builder.with_coerce_primitive(true).with_batch_size(BATCH_ROWS).build_decoder()?;
     let mixed = wanted.iter().map(|&index| &converter.columns[index].field).filter(|field| Json::of(field).is_some());
-    let (mixed, mut objects) = (mixed.map(|field| field.name().clone()).collect_vec(), Objects::open(path)?);
+    let (mixed, mut objects) = (mixed.map(|field| field.name().clone()).collect_vec(), ObjectReader::open(path)?);
     let batches = std::iter::from_fn(move || next_batch(&mut objects, &mixed, &mut decoder).transpose());
     let convert = move |rows: RecordBatch| {
         let values = wanted.iter().zip(rows.columns()).map(|(&index, values)| match &converter.columns[index] {
@@ -141,7 +144,7 @@ pub(super) fn read(converter: Arc<Converter>, path: &Path, wanted: Vec<usize>) -
     Ok(Box::new(batches.map(move |rows| convert(rows?))))
 }
 
-fn next_batch(objects: &mut Objects, mixed: &[String], decoder: &mut Decoder) -> Result<Option<RecordBatch>> {
+fn next_batch(objects: &mut ObjectReader, mixed: &[String], decoder: &mut Decoder) -> Result<Option<RecordBatch>> {
     let mut bytes = 0;
     while decoder.len() < BATCH_ROWS
         && bytes < MAX_ROW_BYTES
@@ -155,7 +158,8 @@ fn next_batch(objects: &mut Objects, mixed: &[String], decoder: &mut Decoder) ->
     Ok(decoder.flush()?)
 }
 
-/// Arrow's reader cannot give an object or an array as its text, so the values under `keys` are made strings.
+/// Rewrites an object with the values under `keys` as strings. Arrow's decoder cannot return the JSON text of a nested
+/// value in any other way.
 fn with_values_quoted(object: &Object<'_>, keys: &[String]) -> Result<String> {
     let members = object.members()?.into_iter().map(|(key, value)| match value.get() {
         json if json != "null" && keys.contains(&key) => format!("{}:{}", Value::from(key), Value::from(compact(json))),

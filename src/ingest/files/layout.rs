@@ -1,4 +1,4 @@
-//! What the first lines of delimited text say: its delimiter, its title and its header.
+//! Works out the layout of delimited text from its first lines: the delimiter, the title and the header.
 
 use std::cmp::Reverse;
 use std::io::{BufRead, Read};
@@ -10,7 +10,7 @@ use super::header::{self, MAX_TITLE_ROWS, Row, is_header};
 use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
 use super::notes::as_list_option;
 use super::options::FileOptions;
-use super::split::{Dialect, Records, is_blank, length_of_lines, skip_lines};
+use super::split::{Dialect, RowParser, is_blank, length_of_lines, skip_lines};
 use super::{decode, footer};
 use crate::error::{Code, Result, abbreviate};
 
@@ -29,17 +29,17 @@ pub(super) struct Layout {
     pub header: Option<Vec<String>>,
     /// Whether a row that repeats the header is left out, as it must be where files have been joined.
     pub may_repeat_header: bool,
-    /// The guesses that a user should be told of.
+    /// Notices for the user about guesses.
     pub notes: Vec<String>,
 }
 
-/// The first lines, after those that the options skip and before `end_line`.
+/// Returns the first lines of a file, after those that the option `skip` leaves out and before `end_line`.
 fn sample(path: &Path, end_line: Option<u64>, options: &FileOptions) -> Result<String> {
     let (mut source, mut bytes) = (decode::open(path, options.encoding)?, Vec::new());
     let first_line = options.skip.unwrap_or(0) + 1;
     skip_lines(&mut source, first_line - 1)?;
     (&mut source).take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
-    // Long rows, and line breaks in quotes, must not leave it with too few.
+    // Some more lines are read, so that long rows or quoted line breaks do not leave the sample with too few rows.
     for _ in 0..MAX_TITLE_ROWS {
         (&mut source).take(MAX_ROW_BYTES.saturating_sub(bytes.len()) as u64).read_until(b'\n', &mut bytes)?;
     }
@@ -51,12 +51,12 @@ fn sample(path: &Path, end_line: Option<u64>, options: &FileOptions) -> Result<S
     }
 }
 
-/// The rows up to the first that cannot be split. Reading the file will say why.
+/// Splits a sample into rows. It stops at a malformed row, which is reported when the file is read.
 fn rows<'a>(text: &'a str, dialect: &Dialect, line: u64) -> Vec<Row<'a>> {
-    let mut records = Records { rest: text, dialect: dialect.clone(), line };
+    let mut parser = RowParser { rest: text, dialect: dialect.clone(), line };
     let next = || {
         let mut cells = Vec::new();
-        records.next(&mut cells).ok()?.map(|line| Row { cells, line, last_line: records.line - 1 })
+        parser.next(&mut cells).ok()?.map(|line| Row { cells, line, last_line: parser.line - 1 })
     };
     std::iter::from_fn(next).take(SAMPLE_ROWS).collect()
 }
@@ -80,7 +80,8 @@ fn delimiter_of(text: &str, options: &FileOptions) -> u8 {
     scores.min_by_key(|&(_, count)| Reverse(count)).map_or_else(|| if is_spaced() { b' ' } else { b',' }, |it| it.0)
 }
 
-/// The text after the lines at the top that start with `#`, and how many they are, if a header follows them.
+/// Skips the lines at the top that start with `#`, if a header follows them. Returns the remaining text, and the number
+/// of lines that were skipped.
 fn after_comments<'a>(text: &'a str, options: &FileOptions) -> Option<(&'a str, u64)> {
     // A column can be named `#`.
     let is_comment = |line: &str| line.strip_prefix('#').is_some_and(|rest| !rest.starts_with([',', ';', '|', '\t']));
@@ -98,7 +99,7 @@ impl Layout {
         self.header.as_ref().is_some_and(|names| names.last().is_some_and(String::is_empty))
     }
 
-    /// `None` if the file has nothing in it.
+    /// Works out the layout of a file. Returns `None` if the file is empty.
     pub fn of(path: &Path, options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Option<Self>> {
         let end_line = match options.footer {
             Some(count @ 1..) => footer::first_line(path, count, options, check_cancelled)?,
@@ -123,7 +124,7 @@ impl Layout {
         let rows = rows(text, &dialect, first_line);
         let (above, rows) = rows.split_at(if may_have_title { header::title_rows(&rows, options)? } else { 0 });
         let Some(first) = rows.first() else {
-            return Records { rest: text, dialect, line: first_line }.next(&mut Vec::new()).map(|_| None);
+            return RowParser { rest: text, dialect, line: first_line }.next(&mut Vec::new()).map(|_| None);
         };
         check_width(first.cells.len())?;
         let title = title.or_else(|| above.first().map(|row| row.cells.iter().map(|cell| &cell.text).join(" ")));
@@ -162,14 +163,14 @@ impl Layout {
         }
         if is_short && options.names.len() != self.width {
             if options.names.is_empty() && !header::has_row_names(first, rest) {
-                let cure = |names: Vec<String>| format!("header => true, {}", as_list_option("names", &names));
+                let fix = |names: Vec<String>| format!("header => true, {}", as_list_option("names", &names));
                 let (before, after) = ([&["row".into()], &names[..]].concat(), [&names[..], &["last".into()]].concat());
                 let message = format!("line {}: its header has one name fewer than its rows have values", first.line);
                 return Err(Code::BadData.error(message).with_hint(format!(
                     "If the first column has no name, give read_csv {}. If the last has none, give it {}. If the line \
                      is a title, give it skip => {}.",
-                    cure(before),
-                    cure(after),
+                    fix(before),
+                    fix(after),
                     first.last_line
                 )));
             }

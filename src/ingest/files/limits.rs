@@ -1,4 +1,4 @@
-//! The bounds on what a file can hold, and on how long it is surveyed.
+//! The limits on the rows of a file.
 
 use crate::error::{Code, Error, Result};
 

@@ -1,10 +1,12 @@
-//! Delimited text and JSON, in the forms in which people save them.
+//! Reads delimited text and JSON, in the forms in which people save them.
 //!
-//! Files are read twice. A survey of all rows first settles how each column is to be read: a sample would miss the one
-//! value that does not fit. Where it finds two readings, the column is an error to any query that reads it.
+//! Files are read twice. The first pass, the *survey*, infers the schema. It looks at every row, since a sample would
+//! miss the one value that does not fit. If it finds that a column can be read in two ways, as `01/02/2026` can, any
+//! query that reads that column fails. The second pass converts the cells to Arrow arrays.
 //!
-//! Bytes go through [`unpack`] and [`decode`], and then to [`delimited`] or [`json`]. Both show their cells to
-//! [`guess`], from which [`columns`] chooses the types, and later hand them to [`cells`], which makes the values.
+//! In both passes, the bytes go through [`unpack`] and [`decode`], and are split into cells by [`delimited`] or
+//! [`json`]. The survey collects a [`profile`] of each column, from which [`columns`] chooses its type. The second pass
+//! hands the cells to [`cells`].
 
 mod amounts;
 mod candidates;
@@ -15,7 +17,6 @@ mod delimited;
 mod digits;
 mod footer;
 mod formats;
-mod guess;
 mod header;
 mod json;
 mod layout;
@@ -24,6 +25,7 @@ mod notes;
 mod numbers;
 mod objects;
 mod options;
+mod profile;
 mod rules;
 mod shape;
 mod split;
@@ -51,13 +53,14 @@ pub(crate) use options::{EpochUnit, FileOptions};
 pub(crate) use rules::Epoch;
 pub(crate) use unpack::inner_extension;
 
-/// Files that have the same columns, with what a survey has found out about them.
+/// Files that form one table, with the schema that their survey has inferred. [`Surveys::open`] makes one, and
+/// [`Self::read`] can then be called any number of times.
 #[derive(Debug)]
 pub(crate) struct TextFiles {
     pub schema: SchemaRef,
-    /// The guesses that a user should be told of.
+    /// Notices for the user, about guesses that could surprise them.
     pub notes: Vec<String>,
-    /// A JSON file has no layout.
+    /// Each file with its layout, which is `None` for JSON.
     files: Vec<(PathBuf, Option<Layout>)>,
     converter: Arc<Converter>,
 }
@@ -84,7 +87,7 @@ impl TextFiles {
         (self.files.iter().map(|(path, _)| path.clone()).collect(), self.converter.options.clone())
     }
 
-    /// Reads these columns of all rows, in order.
+    /// Reads the columns with the indexes `wanted`, in the order of the files and of their rows.
     pub fn read(self: Arc<Self>, wanted: Vec<usize>) -> Result<Rounds> {
         wanted.iter().try_for_each(|&column| self.converter.columns[column].check())?;
         Ok(Box::new(self.files.clone().into_iter().flat_map(move |(path, layout)| {
@@ -98,7 +101,7 @@ impl TextFiles {
     }
 }
 
-/// A cache of the latest surveys, since one statement may be planned several times.
+/// A cache of the latest surveys. One statement may be planned several times, and should not read its files each time.
 pub(crate) struct Surveys(Mutex<LruCache<String, Arc<TextFiles>>>);
 
 impl Default for Surveys {
@@ -108,14 +111,16 @@ impl Default for Surveys {
 }
 
 impl Surveys {
-    /// Surveys `paths`, of which there is at least one, unless they are unchanged since the last time.
+    /// Surveys `paths`, which must not be empty. If the files have not changed since an earlier survey with the same
+    /// options, that survey is returned.
     pub fn open(
         &self,
         paths: Vec<PathBuf>,
         options: FileOptions,
         check_cancelled: CancelCheck<'_>,
     ) -> Result<Arc<TextFiles>> {
-        /// A file that was written within this could be written again, and keep its time.
+        /// The resolution of a file's timestamps. A file that was written more recently could be written again without
+        /// a change of its timestamp, so its survey is not cached.
         const CLOCK_TICK: Duration = Duration::from_millis(20);
         let (mut key, mut is_settled) = (format!("{options:?}"), true);
         for path in &paths {

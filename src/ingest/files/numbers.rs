@@ -5,23 +5,23 @@ use std::borrow::Cow;
 use super::amounts::Amount;
 use super::options::FileOptions;
 
-/// The marks with which a column writes its numbers.
+/// How a column writes its numbers: the decimal mark, and the mark between thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Style {
+pub(super) struct NumberStyle {
     pub point: char,
-    /// `None` is any of the usual ones.
+    /// The mark between thousands. `None` accepts any of the usual ones.
     thousands: Option<char>,
 }
 
-/// The styles that the options leave open, the plainest first.
-pub(super) fn styles(options: &FileOptions) -> Vec<Style> {
+/// Returns the styles that the options allow, with the decimal point before the decimal comma.
+pub(super) fn styles(options: &FileOptions) -> Vec<NumberStyle> {
     let points = match (options.decimal, options.thousands) {
         (Some(point), _) => vec![point],
         (None, Some('.')) => vec![','],
         (None, Some(',')) => vec!['.'],
         (None, _) => vec!['.', ','],
     };
-    points.into_iter().map(|point| Style { point, thousands: options.thousands }).collect()
+    points.into_iter().map(|point| NumberStyle { point, thousands: options.thousands }).collect()
 }
 
 fn is_digits(text: &str) -> bool {
@@ -37,14 +37,14 @@ pub(super) fn is_whole(number: &str) -> bool {
     !unsigned(number).is_empty() && is_digits(unsigned(number))
 }
 
-/// Whether a plain number would lose something as a number: its leading zero, or the plus of a telephone number.
+/// Whether a plain number looks like an identifier: it has a leading zero, or the plus of a telephone number.
 pub(super) fn is_code(number: &str) -> bool {
     matches!(unsigned(number).as_bytes(), [b'0', b'0'..=b'9', ..])
         || number.len() > 10 && number.starts_with('+') && is_whole(number)
 }
 
-impl Style {
-    /// Like [`Style::plain`], for a number that may have a currency or brackets around it.
+impl NumberStyle {
+    /// Like [`NumberStyle::plain`], for a number that may have a currency or brackets around it.
     #[inline]
     pub fn plain_amount(self, text: &str) -> Option<Cow<'_, str>> {
         match Amount::of(text) {
@@ -53,7 +53,7 @@ impl Style {
         }
     }
 
-    /// The number with a point and no marks, if `text` is one in this style.
+    /// Rewrites `text` with a decimal point and no other marks. Returns `None` if it is no number in this style.
     pub fn plain(self, text: &str) -> Option<Cow<'_, str>> {
         let digits = unsigned(text);
         // Most numbers are plain already.

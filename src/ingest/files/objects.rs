@@ -9,19 +9,19 @@ use std::path::Path;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::decode::{self, Text};
+use super::decode::{self, Utf8Reader};
 use super::limits::{MAX_ROW_BYTES, too_long};
 use super::split::at_line;
 use crate::error::{Code, Error, Result};
 
-/// Follows JSON text byte by byte, to tell what is inside a string.
+/// Tracks, byte by byte, whether a position in JSON text is inside a string.
 #[derive(Default)]
-struct Strings {
+struct StringTracker {
     is_inside: bool,
     is_escaped: bool,
 }
 
-impl Strings {
+impl StringTracker {
     /// Returns whether the next byte is part of a string.
     fn step(&mut self, byte: u8) -> bool {
         match byte {
@@ -34,16 +34,16 @@ impl Strings {
     }
 }
 
-/// `json` without the spaces between its tokens.
+/// Returns `json` without the spaces between its tokens.
 pub(super) fn compact(json: &str) -> String {
-    let mut strings = Strings::default();
+    let mut strings = StringTracker::default();
     json.chars().filter(|&next| strings.step(u8::try_from(next).unwrap_or(b'?')) || !next.is_whitespace()).collect()
 }
 
-/// Python writes `NaN` and `Infinity`, which JSON lacks. They become what stands for them in other files.
+/// Replaces Python's bare `NaN` by `null`, and puts its `Infinity` in quotes, since JSON has neither.
 fn without_special_numbers(mut json: &[u8]) -> Vec<u8> {
     const SPECIALS: [(&str, &str); 3] = [("NaN", "null"), ("Infinity", "\"Infinity\""), ("-Infinity", "\"-Infinity\"")];
-    let (mut strings, mut plain) = (Strings::default(), Vec::with_capacity(json.len()));
+    let (mut strings, mut plain) = (StringTracker::default(), Vec::with_capacity(json.len()));
     while let [byte, rest @ ..] = json {
         let is_in_string = strings.step(*byte);
         json = match SPECIALS.iter().find(|(special, _)| !is_in_string && json.starts_with(special.as_bytes())) {
@@ -60,9 +60,9 @@ fn without_special_numbers(mut json: &[u8]) -> Vec<u8> {
     plain
 }
 
-/// The objects of a file, which stand one after another or in an array.
-pub(super) struct Objects {
-    source: Text,
+/// A reader of the objects in a file, which stand one after another or in an array. It holds one object at a time.
+pub(super) struct ObjectReader {
+    source: Utf8Reader,
     is_in_array: bool,
     /// The line that `source` has reached.
     line: u64,
@@ -79,7 +79,7 @@ fn malformed(line: u64, reason: &str) -> Error {
     at_line(line)(Code::BadData.error(format!("it is not the JSON that was expected: {reason}")))
 }
 
-impl Objects {
+impl ObjectReader {
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self { source: decode::open(path, None)?, is_in_array: false, line: 1, text: Vec::new() })
     }
@@ -100,12 +100,12 @@ impl Objects {
         }
     }
 
-    /// An object that is never closed takes the rest of the file. Parsing it then finds the fault.
+    /// Returns the next object. One that is never closed extends to the end of the file, and fails when it is parsed.
     pub fn next(&mut self) -> Result<Option<Object<'_>>> {
         if !self.skip_to_object()? {
             return Ok(None);
         }
-        let (line, mut strings, mut depth, mut has_special) = (self.line, Strings::default(), 0_usize, false);
+        let (line, mut strings, mut depth, mut has_special) = (self.line, StringTracker::default(), 0_usize, false);
         let mut is_end = |&byte: &u8| {
             match (strings.step(byte), byte) {
                 (false, b'{') => depth += 1,
@@ -139,7 +139,7 @@ impl Objects {
 }
 
 impl<'a> Object<'a> {
-    /// Its members, in the order of their keys.
+    /// Returns the members of the object, in the order in which they are written.
     pub fn members(&self) -> Result<Vec<(String, &'a RawValue)>> {
         serde_json::from_str(self.text).map(|Members(members)| members).map_err(|error| {
             let message = error.to_string();

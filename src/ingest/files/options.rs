@@ -9,7 +9,7 @@ use crate::expr::portable;
 use crate::types::Zone;
 use crate::types::time::{MICROSECOND, SECOND};
 
-/// The options of `read_csv` or of an external table. One that is `None` or empty is worked out from the file.
+/// The options of `read_csv` or of an external table. An option that is `None` or empty is inferred from the file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct FileOptions {
     pub is_json: bool,
@@ -29,7 +29,8 @@ pub(crate) struct FileOptions {
     /// Further columns, whose values are in the names of a file's folders, as in `day=2026-01-31`.
     #[serde(with = "portable")]
     pub partition_columns: Vec<Field>,
-    /// Whether values are written as PostgreSQL reads those of `types`, so that the files need no survey.
+    /// Whether the statement declares the columns, as an external table can. Values are then parsed as PostgreSQL would
+    /// parse them, and the files need no survey.
     pub is_declared: bool,
     /// Whether a row may leave out its last cells.
     pub allows_short_rows: bool,
@@ -37,7 +38,7 @@ pub(crate) struct FileOptions {
     pub timestamp_formats: Vec<String>,
     #[serde(with = "portable")]
     pub timezone: Option<Tz>,
-    /// Where `timezone` is not given, the zone of times that name none in a column that is declared `TIMESTAMPTZ`.
+    /// The session's zone. Unless `timezone` is given, it applies to times with no zone in a `TIMESTAMPTZ` column.
     pub session_zone: Zone,
     pub epoch_unit: EpochUnit,
     #[serde(with = "portable")]
@@ -50,10 +51,10 @@ pub(crate) struct FileOptions {
     pub null_values: Option<Vec<String>>,
 }
 
-/// Which numbers are times.
+/// The option `epoch_unit`, which says how numbers stand for times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum EpochUnit {
-    /// Those in a column whose name says so.
+    /// The option is not given. Numbers are times only if the name of their column suggests it.
     #[default]
     Unknown,
     /// Counts since 1970, of a unit that has so many nanoseconds.

@@ -7,47 +7,48 @@ use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, TimeDelta};
 
 use super::formats;
 use super::options::{EpochUnit, FileOptions};
-use super::times::{self, Moment, Order, Zone};
+use super::times::{self, DateOrder, ParsedTime, ParsedZone};
 use crate::error::{Code, Result, abbreviate};
 use crate::types::time::{self, MICROSECOND, SECOND};
 
-/// A number is a time only in these years, unless the column's type says that it is one.
+/// A number is taken for a time only if it falls in these years, unless its column is given a time type.
 pub(super) const LIKELY_YEARS: Range<i32> = 1980..2200;
 pub(super) const UNITS: [(i64, &str); 4] =
     [(SECOND, "seconds"), (1_000 * MICROSECOND, "milliseconds"), (MICROSECOND, "microseconds"), (1, "nanoseconds")];
 
 /// One way to read all the texts of a column as times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rule {
-    /// By `timestamp_format` alone.
+pub(super) enum TimeRule {
+    /// The option `timestamp_format`.
     Format,
-    /// As ISO 8601, which is for the other columns of a file that has a `timestamp_format`.
+    /// ISO 8601. If `timestamp_format` is given, only this is accepted in the columns that it does not fit.
     Iso,
-    /// In any usual spelling, with the parts of a date in this order where they could have another.
-    Ordered(Order),
+    /// Any usual spelling. Where the parts of a date could have several orders, they have this one.
+    Ordered(DateOrder),
     /// A time of day, which is read as one on 1970-01-01.
     Clock,
-    /// As `20260131` or `20260131120000`.
+    /// Digits with no separators, such as `20260131` or `20260131120000`.
     Digits,
-    /// A count of so many nanoseconds since 1970.
+    /// A count since 1970, in a unit of this many nanoseconds.
     Epoch(i64),
     /// A spreadsheet's count of days, whose fraction is the time of day.
     SerialDays,
 }
 
-impl Rule {
-    /// The rules that may fit a column of this name and type, the preferred one first.
+impl TimeRule {
+    /// Returns the rules that may fit a column of this name and type, in order of preference. If `timestamp_format` is
+    /// given, no format of dates is guessed, and numbers are times only by `epoch_unit`.
     pub fn all_for(name: &str, given: Option<&Field>, options: &FileOptions) -> Vec<Self> {
         let mut rules = match given.map(Field::data_type) {
             Some(DataType::Time64(TimeUnit::Nanosecond)) => return vec![Self::Clock],
             Some(other) if time::tick(other).is_none() => return Vec::new(),
-            _ if options.timestamp_formats.is_empty() => Order::ALL.map(Self::Ordered).into(),
+            _ if options.timestamp_formats.is_empty() => DateOrder::ALL.map(Self::Ordered).into(),
             _ => vec![Self::Format, Self::Iso],
         };
         match options.epoch_unit {
             EpochUnit::Nanoseconds(unit) => rules.push(Self::Epoch(unit)),
             EpochUnit::SerialDays => rules.push(Self::SerialDays),
-            EpochUnit::Unknown if given.is_some() || names_a_time(name) => {
+            EpochUnit::Unknown if options.timestamp_formats.is_empty() && (given.is_some() || names_a_time(name)) => {
                 rules.extend(UNITS.map(|(unit, _)| Self::Epoch(unit)));
                 rules.push(Self::Digits);
                 rules.extend(given.is_none().then_some(Self::SerialDays));
@@ -58,24 +59,24 @@ impl Rule {
         rules
     }
 
-    /// Whether the texts that it reads are numbers as well.
+    /// Whether the texts that this rule reads could also be numbers.
     pub fn reads_numbers(self) -> bool {
         matches!(self, Self::Digits | Self::Epoch(_) | Self::SerialDays)
     }
 
-    pub fn read(self, text: &str, formats: &[String]) -> Option<Moment> {
+    pub fn read(self, text: &str, formats: &[String]) -> Option<ParsedTime> {
         match self {
             Self::Format => formats.iter().find_map(|format| formats::read(text, format)),
             Self::Iso
                 if text.as_bytes().get(4) == Some(&b'-') && text.starts_with(|next: char| next.is_ascii_digit()) =>
             {
-                times::spelled(text, Order::Ymd).filter(|moment| !moment.has_short_year)
+                times::parse(text, DateOrder::Ymd).filter(|moment| !moment.has_short_year)
             }
-            Self::Ordered(order) => times::spelled(text, order),
+            Self::Ordered(order) => times::parse(text, order),
             Self::Clock => Some(counted(DateTime::UNIX_EPOCH.naive_utc() + times::time_of_day(text)?)),
             Self::Digits if matches!(text.len(), 8 | 14) && text.bytes().all(|byte| byte.is_ascii_digit()) => {
-                let moment = times::spelled(&format!("{}T{:0<6}", &text[..8], &text[8..]), Order::Ymd)?;
-                Some(Moment { has_clock: text.len() > 8, ..moment })
+                let moment = times::parse(&format!("{}T{:0<6}", &text[..8], &text[8..]), DateOrder::Ymd)?;
+                Some(ParsedTime { has_clock: text.len() > 8, ..moment })
             }
             Self::Iso | Self::Digits => None,
             Self::Epoch(unit) => Some(counted(DateTime::from_timestamp_nanos(scaled(text, unit)?).naive_utc())),
@@ -84,17 +85,17 @@ impl Rule {
                 let milliseconds = scaled(text, 86_400_000_000)?.checked_add(500)? / 1_000;
                 let start = NaiveDateTime::from(NaiveDate::from_ymd_opt(1899, 12, 30)?);
                 let local = start.checked_add_signed(TimeDelta::try_milliseconds(milliseconds)?)?;
-                Some(Moment { has_clock: text.contains(['.', ',']), zone: Zone::Unnamed, ..counted(local) })
+                Some(ParsedTime { has_clock: text.contains(['.', ',']), zone: ParsedZone::Unnamed, ..counted(local) })
             }
         }
     }
 }
 
-fn counted(local: NaiveDateTime) -> Moment {
-    Moment { local, has_clock: true, zone: Zone::Absolute, is_in_any_order: true, has_short_year: false }
+fn counted(local: NaiveDateTime) -> ParsedTime {
+    ParsedTime { local, has_clock: true, zone: ParsedZone::Absolute, is_in_any_order: true, has_short_year: false }
 }
 
-/// A number times `unit`, without a detour through a double, which would round nanoseconds.
+/// Multiplies the number in `text` by `unit`. It uses integers, because a double would round the nanoseconds.
 fn scaled(text: &str, unit: i64) -> Option<i64> {
     let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = number.split_once(['.', ',']).unwrap_or((number, ""));
@@ -105,19 +106,20 @@ fn scaled(text: &str, unit: i64) -> Option<i64> {
     (product / 10_i128.pow(fraction.len() as u32)).try_into().ok()
 }
 
-/// The unit, in nanoseconds, of the numbers in a column of times whose values come one by one.
+/// The unit, in nanoseconds, of the epoch numbers in a column whose values arrive one by one, as messages do.
 #[derive(Clone, Copy)]
 pub(crate) enum Epoch {
     Given(i64),
-    /// By the first of them that is a likely time, if there has been one.
+    /// The unit that was inferred from the first number that is a likely time, if there has been one.
     Guessed(Option<i64>),
 }
 
 impl Epoch {
-    /// The one unit that makes a count since 1970 a time in the likely years.
+    /// Returns the unit, in nanoseconds, in which `count` is a time in [`LIKELY_YEARS`].
     pub fn likely_unit(count: &str) -> Option<i64> {
-        let is_likely =
-            |unit: &i64| Rule::Epoch(*unit).read(count, &[]).is_some_and(|it| LIKELY_YEARS.contains(&it.local.year()));
+        let is_likely = |unit: &i64| {
+            TimeRule::Epoch(*unit).read(count, &[]).is_some_and(|it| LIKELY_YEARS.contains(&it.local.year()))
+        };
         UNITS.into_iter().map(|(unit, _)| unit).find(is_likely)
     }
 
@@ -127,7 +129,7 @@ impl Epoch {
             (Self::Guessed(Some(unit)), Some(other)) if other != unit => {
                 format!("looks like {} since 1970, and earlier numbers are {}", name(other), name(unit))
             }
-            (Self::Given(unit) | Self::Guessed(Some(unit)), _) => match Rule::Epoch(unit).read(count, &[]) {
+            (Self::Given(unit) | Self::Guessed(Some(unit)), _) => match TimeRule::Epoch(unit).read(count, &[]) {
                 Some(moment) => return Ok(moment.local),
                 None => format!("is out of range as {} since 1970", name(unit)),
             },

@@ -1,4 +1,4 @@
-//! The type that holds all the JSON values under one key.
+//! Infers the type that holds all the JSON values under one key.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,9 @@ use crate::error::{Code, Result};
 
 const MAX_DEPTH: usize = 127;
 
-/// What the values under one key have in common, all the way down.
+/// What the JSON values under one key have in common, at every level of nesting. Each value can only widen it.
 #[derive(Clone, Default, PartialEq)]
-pub(super) enum Shape {
+pub(super) enum JsonShape {
     /// There have been only nulls.
     #[default]
     Unknown,
@@ -25,9 +25,9 @@ pub(super) enum Shape {
     },
     /// Strings, or scalars of several kinds.
     Text,
-    Array(Box<Shape>),
-    Object(Vec<(String, Shape)>),
-    /// No type but JSON holds them all.
+    Array(Box<JsonShape>),
+    Object(Vec<(String, JsonShape)>),
+    /// The values differ so much that only the type `JSON` holds them all.
     Mixed,
 }
 
@@ -35,9 +35,9 @@ fn parse<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T> {
     serde_json::from_str(json).map_err(|error| Code::BadData.error(format!("it is not valid JSON: {error}")))
 }
 
-impl Shape {
-    /// Widens the shape for a value that is inside `depth` others.
-    pub fn see(&mut self, value: &RawValue, depth: usize) -> Result<()> {
+impl JsonShape {
+    /// Widens the shape to hold `value`, which is nested `depth` deep.
+    pub fn observe(&mut self, value: &RawValue, depth: usize) -> Result<()> {
         if depth > MAX_DEPTH {
             return Err(Code::LimitExceeded.error(format!("a row of a file can be nested at most {MAX_DEPTH} deep")));
         }
@@ -56,7 +56,7 @@ impl Shape {
         match (&mut *self, first) {
             (Self::Mixed, _) | (_, b'n') | (Self::Boolean, b't' | b'f') => {}
             (Self::Array(element), b'[') => {
-                parse::<Vec<&RawValue>>(json)?.into_iter().try_for_each(|value| element.see(value, depth + 1))?;
+                parse::<Vec<&RawValue>>(json)?.into_iter().try_for_each(|value| element.observe(value, depth + 1))?;
             }
             (Self::Object(fields), b'{') => {
                 let members: BTreeMap<String, &RawValue> = parse(json)?;
@@ -67,12 +67,12 @@ impl Shape {
                 for (name, value) in members {
                     let index = fields.iter().position(|(known, _)| *known == name).unwrap_or(fields.len());
                     fields.extend((index == fields.len()).then_some((name, Self::Unknown)));
-                    fields[index].1.see(value, depth + 1)?;
+                    fields[index].1.observe(value, depth + 1)?;
                 }
             }
             (Self::Array(_) | Self::Object(_), _) | (_, b'[' | b'{') => *self = Self::Mixed,
             (Self::Number { digits, has_fractions }, b'-' | b'0'..=b'9') => {
-                digits.see(json);
+                digits.observe(json);
                 *has_fractions |= !numbers::is_whole(json);
             }
             _ => *self = Self::Text,
@@ -80,7 +80,7 @@ impl Shape {
         Ok(())
     }
 
-    /// `None` if it is mixed anywhere.
+    /// Returns the Arrow type for the shape, or `None` if some part of it is mixed.
     pub fn data_type(&self) -> Option<DataType> {
         Some(match self {
             Self::Unknown => DataType::Null,

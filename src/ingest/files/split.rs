@@ -1,6 +1,8 @@
-//! From delimited text to the cells of its rows.
+//! Splits delimited text into chunks, rows and cells.
 //!
-//! `csv-core` cannot do this: it does not say which cells were quoted, and only the others may be padded.
+//! `csv-core` is not used. It reads `"a"b` as `ab` and accepts a quote that is never closed, where a file should be
+//! refused. It does not skip padding before a quote, and it copies every cell, where this parser borrows them. Nor can
+//! it find the end of a row without parsing every cell, which is what lets threads work on separate chunks.
 
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
@@ -11,16 +13,16 @@ use super::limits::{MAX_ROW_BYTES, check_width, too_long};
 use super::options::FileOptions;
 use crate::error::{Code, Error, Result};
 
-const PIECE_BYTES: usize = 512 << 10;
-/// The last piece has at least this much, unless rows are very long.
+const CHUNK_BYTES: usize = 512 << 10;
+/// The last chunk has at least this many bytes, unless rows are very long.
 const TAIL_BYTES: usize = 16 << 10;
 
-/// The marks by which text is split. Each byte is ASCII.
+/// The delimiter, quote, escape and comment mark of a file. Each byte is ASCII.
 #[derive(Clone, Debug)]
 pub(super) struct Dialect {
     pub delimiter: u8,
     quote: u8,
-    /// Inside quotes, it makes the next character stand for itself. It is the quote itself unless another is given.
+    /// Inside quotes, this byte makes the next character stand for itself. By default it is the quote.
     escape: u8,
     comment: Option<Arc<str>>,
 }
@@ -75,7 +77,7 @@ impl Dialect {
         text[padding..].starts_with(comment.as_bytes())
     }
 
-    /// The offset of the quote that ends a cell, in the text after the one that begins it.
+    /// Returns the offset of a cell's closing quote in `text`, which starts just after its opening quote.
     fn closing_quote(&self, text: &[u8]) -> Option<usize> {
         let mut at = 0;
         loop {
@@ -87,7 +89,7 @@ impl Dialect {
         }
     }
 
-    /// The value of the text between a cell's quotes.
+    /// Resolves the escapes in the text between a cell's quotes.
     fn unescaped<'a>(&self, text: &'a str) -> Cow<'a, str> {
         if memchr::memchr2(self.quote, self.escape, text.as_bytes()).is_none() {
             return text.into();
@@ -98,7 +100,7 @@ impl Dialect {
         std::iter::from_fn(next).collect()
     }
 
-    /// The length of the whole rows at the start of `text`. A quote counts only at the start of a cell.
+    /// Returns the length of the whole rows at the start of `text`. A quote counts only at the start of a cell.
     fn whole_rows(&self, text: &[u8]) -> usize {
         let (mut length, mut at) = (0, 0);
         loop {
@@ -120,27 +122,27 @@ fn is_padding(byte: u8, delimiter: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\r') && byte != delimiter
 }
 
-/// Whole rows, which a thread can split by itself.
-pub(super) struct Piece {
+/// Some whole rows of a file, which one thread can parse without the text before them.
+pub(super) struct Chunk {
     bytes: Vec<u8>,
     first_line: u64,
-    /// Whether it ends the table.
+    /// Whether the chunk ends the table.
     pub is_last: bool,
     line_count: usize,
 }
 
-/// Cuts text into pieces at the ends of rows.
-pub(super) struct Pieces<R> {
+/// Cuts the text of a table into [`Chunk`]s, at the ends of rows. It holds at most one row beyond a chunk.
+pub(super) struct Chunks<R> {
     pub source: R,
     dialect: Dialect,
-    /// What has been read and is in no piece yet. It starts on `line`.
+    /// The text that has been read and is in no chunk yet. It starts on `line`.
     pending: Vec<u8>,
     line: u64,
     /// The first line that is not to be read.
     end_line: u64,
 }
 
-impl<R: BufRead> Pieces<R> {
+impl<R: BufRead> Chunks<R> {
     pub fn new(mut source: R, dialect: Dialect, skipped_lines: u64, end_line: Option<u64>) -> Result<Self> {
         skip_lines(&mut source, skipped_lines)?;
         Ok(Self {
@@ -152,7 +154,7 @@ impl<R: BufRead> Pieces<R> {
         })
     }
 
-    /// Reads up to `room` more bytes of the table, and returns whether that is all of it.
+    /// Reads up to `room` more bytes into `pending`, and returns whether the table has ended.
     fn fill(&mut self, room: usize) -> Result<bool> {
         self.pending.reserve(room);
         let has_ended = (&mut self.source).take(room as u64).read_to_end(&mut self.pending)? < room;
@@ -164,11 +166,11 @@ impl<R: BufRead> Pieces<R> {
         Ok(true)
     }
 
-    fn cut(&mut self) -> Result<Option<Piece>> {
+    fn cut(&mut self) -> Result<Option<Chunk>> {
         let (length, is_last) = loop {
             let has_ended =
-                self.fill((MAX_ROW_BYTES + 1 - self.pending.len()).min(PIECE_BYTES.max(self.pending.len())))?;
-            // Holding some rows back keeps a footer and the rows just above it together, in the last piece.
+                self.fill((MAX_ROW_BYTES + 1 - self.pending.len()).min(CHUNK_BYTES.max(self.pending.len())))?;
+            // Holding some rows back keeps a footer and the rows just above it together, in the last chunk.
             let ahead = Some(self.pending.len().saturating_sub(TAIL_BYTES)).filter(|_| !has_ended);
             let length =
                 ahead.map_or(self.pending.len(), |ahead| match self.dialect.whole_rows(&self.pending[..ahead]) {
@@ -184,45 +186,45 @@ impl<R: BufRead> Pieces<R> {
         };
         let rest = self.pending.split_off(length);
         let (bytes, first_line) = (std::mem::replace(&mut self.pending, rest), self.line);
-        let piece = Piece { line_count: count(&bytes, b'\n'), bytes, first_line, is_last };
-        self.line += piece.line_count as u64;
-        Ok(Some(piece))
+        let chunk = Chunk { line_count: count(&bytes, b'\n'), bytes, first_line, is_last };
+        self.line += chunk.line_count as u64;
+        Ok(Some(chunk))
     }
 
-    /// A piece for each thread, or none at the end.
-    pub fn round(&mut self) -> Result<Vec<Piece>> {
+    /// Returns the next chunks, one for each thread. The list is empty at the end of the table.
+    pub fn round(&mut self) -> Result<Vec<Chunk>> {
         std::iter::from_fn(|| self.cut().transpose()).take(rayon::current_num_threads()).collect()
     }
 }
 
-impl Piece {
-    pub fn records(&self, dialect: &Dialect) -> Result<Records<'_>> {
-        Ok(Records { rest: as_text(&self.bytes, self.first_line)?, dialect: dialect.clone(), line: self.first_line })
+impl Chunk {
+    pub fn parser(&self, dialect: &Dialect) -> Result<RowParser<'_>> {
+        Ok(RowParser { rest: as_text(&self.bytes, self.first_line)?, dialect: dialect.clone(), line: self.first_line })
     }
 
-    /// How many cells it is likely to have, if its rows have `width`.
+    /// Estimates the number of cells in the chunk, if its rows have `width` cells each.
     pub fn cell_count(&self, width: usize) -> usize {
-        ((self.line_count + 1) * width).min(self.bytes.len()).min(PIECE_BYTES)
+        ((self.line_count + 1) * width).min(self.bytes.len()).min(CHUNK_BYTES)
     }
 
-    /// How many filled lines there are from `line` to the end of the table, if this piece ends it.
+    /// If this chunk ends the table, returns how many lines from `line` on are not blank.
     pub fn last_lines_from(&self, line: u64) -> Option<usize> {
         let lines = self.bytes.split(|&byte| byte == b'\n').skip((line - self.first_line) as usize);
         self.is_last.then(|| lines.filter(|line| is_filled(line)).count())
     }
 }
 
-/// Splits text into rows of cells.
-pub(super) struct Records<'a> {
+/// Parses text into rows of cells, which borrow from the text unless they have escapes.
+pub(super) struct RowParser<'a> {
     pub rest: &'a str,
     pub dialect: Dialect,
     /// The line on which `rest` starts.
     pub line: u64,
 }
 
-impl<'a> Records<'a> {
-    /// Appends the cells of the next row that has anything in it, and returns its line. A lone `""` counts: that is how
-    /// a file of one column has a missing value.
+impl<'a> RowParser<'a> {
+    /// Appends the cells of the next row that is not blank, and returns its line. A lone `""` is not blank, because
+    /// that is how a file of one column writes a missing value.
     pub fn next(&mut self, cells: &mut Vec<Cell<'a>>) -> Result<Option<u64>> {
         let start = cells.len();
         while !self.rest.is_empty() {
@@ -258,7 +260,7 @@ impl<'a> Records<'a> {
             unpadded(&inside[text.len() + 1..])
         } else {
             let end = rest.bytes().position(|byte| byte == delimiter || byte == b'\n').unwrap_or(rest.len());
-            // Few cells have padding, and trimming has to decode characters.
+            // Trimming has to decode characters, so it is skipped for the many cells that plainly have no padding.
             let text = &rest[..end];
             let is_bare = matches!(text.as_bytes(), [] | [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~']);
             cells.push(Cell { text: if is_bare { text } else { text.trim() }.into(), is_quoted: false });
@@ -272,6 +274,42 @@ impl<'a> Records<'a> {
                 self.rest = after.get(1..).unwrap_or_default();
                 Ok(next == Some(delimiter))
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dialect() -> Dialect {
+        Dialect::new(b',', &FileOptions { comment: Some("#".into()), ..FileOptions::default() })
+    }
+
+    #[test]
+    fn a_row_has_its_cells_and_its_first_line() {
+        let mut parser = RowParser { rest: "# note\n a , \"b,\n\"\"c\" \r\n\n5\" pipe,", dialect: dialect(), line: 1 };
+        let mut next = || {
+            let mut cells = Vec::new();
+            let line = parser.next(&mut cells).unwrap()?;
+            Some((line, Vec::from_iter(cells.into_iter().map(|cell| (cell.text.into_owned(), cell.is_quoted)))))
+        };
+        assert_eq!(next(), Some((2, vec![("a".into(), false), ("b,\n\"c".into(), true)])));
+        assert_eq!(next(), Some((5, vec![("5\" pipe".into(), false), ("".into(), false)])));
+        assert_eq!(next(), None);
+    }
+
+    #[test]
+    fn text_is_cut_only_at_the_end_of_a_row() {
+        let rows = ["a,\"b\nc\"\n", "5\" pipe,d\n", "# x,\"y\n", "e, \"\"\"\n\"\n"];
+        let text = rows.concat();
+        for cut in 0..=text.len() {
+            let ends = (0..=rows.len()).map(|count| rows[..count].concat().len());
+            assert_eq!(
+                Some(dialect().whole_rows(&text.as_bytes()[..cut])),
+                ends.filter(|&end| end <= cut).max(),
+                "{cut}"
+            );
         }
     }
 }

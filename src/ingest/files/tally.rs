@@ -1,4 +1,4 @@
-//! Counts the kinds of values in a column, so that one which stays text can say why.
+//! Counts the kinds of values in a column, to explain why a column that is mostly numbers or times is text.
 
 use std::sync::LazyLock;
 
@@ -8,16 +8,16 @@ use super::amounts::Amount;
 use super::limits::MAX_VALUE_BYTES;
 use super::numbers;
 use super::options::FileOptions;
-use super::rules::Rule;
-use super::times::Order;
+use super::rules::TimeRule;
+use super::times::DateOrder;
 use crate::error::abbreviate;
 
-/// So many different strays are kept.
-pub(super) const MAX_STRAYS: usize = 20;
-/// After so many texts in a row, only one in so many is examined, so that a column of texts costs little.
+/// The most different outliers that are kept for a hint.
+pub(super) const MAX_OUTLIERS: usize = 20;
+/// After this many outliers in a row, only one value in this many is classified. That keeps a column of text cheap.
 const SAMPLE_INTERVAL: u64 = 64;
 
-/// Where a value stands.
+/// The file and the line of a value.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Origin<'a> {
     pub file: &'a str,
@@ -38,6 +38,7 @@ impl Origin<'_> {
     }
 }
 
+/// What a single value looks like.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Kind {
     Number,
@@ -50,17 +51,17 @@ pub(super) enum Kind {
     Text,
 }
 
-/// How many values of each kind a column has.
+/// How many values of each kind a column has, with examples of the outliers: those that are neither numbers nor times.
 #[derive(Clone, Default)]
 pub(super) struct Tally {
     counts: [u64; 5],
-    /// The first different values that are neither numbers nor times.
-    pub strays: Vec<Example>,
-    /// The kind of the latest stray, and how many strays have come in a row.
+    /// The first different outliers.
+    pub outliers: Vec<Example>,
+    /// The kind of the latest outlier, and how many outliers have come in a row.
     streak: (Kind, u64),
 }
 
-/// The `kg` of `21.5 kg`.
+/// Returns the unit of a measurement, such as the `kg` of `21.5 kg`.
 pub(super) fn unit_of_measure(text: &str) -> Option<&str> {
     let (number, unit) = text.split_at(text.rfind(|next: char| next.is_ascii_digit())? + 1);
     Some(unit.trim()).filter(|unit| (1..=5).contains(&unit.chars().count()) && number.parse::<f64>().is_ok())
@@ -76,7 +77,7 @@ fn kind_of(text: &str, options: &FileOptions) -> Kind {
     }
     let amount = Amount::of(text);
     let number = amount.as_ref().map_or(text, |amount| &amount.number);
-    let mut rules = Order::ALL.map(Rule::Ordered).into_iter().chain([Rule::Format, Rule::Clock]);
+    let mut rules = DateOrder::ALL.map(TimeRule::Ordered).into_iter().chain([TimeRule::Format, TimeRule::Clock]);
     if numbers::styles(options).iter().any(|style| style.plain(number).is_some()) {
         Kind::Number
     } else if rules.any(|rule| rule.read(text, &options.timestamp_formats).is_some()) {
@@ -108,13 +109,13 @@ impl Tally {
 
     /// Counts a value whose kind is not known yet.
     #[inline]
-    pub fn see(&mut self, text: &str, origin: Origin<'_>, options: &FileOptions) {
+    pub fn observe(&mut self, text: &str, origin: Origin<'_>, options: &FileOptions) {
         if self.streak.1 < SAMPLE_INTERVAL || self.streak.1.is_multiple_of(SAMPLE_INTERVAL) {
             match kind_of(text, options) {
                 kind @ (Kind::Number | Kind::Time) => return self.add(kind),
                 kind => self.streak.0 = kind,
             }
-            if self.strays.len() < MAX_STRAYS {
+            if self.outliers.len() < MAX_OUTLIERS {
                 self.keep(origin.example(text));
             }
         }
@@ -122,14 +123,14 @@ impl Tally {
         self.streak.1 += 1;
     }
 
-    fn keep(&mut self, stray: Example) {
-        if self.strays.len() < MAX_STRAYS && self.strays.iter().all(|known| known.text != stray.text) {
-            self.strays.push(stray);
+    fn keep(&mut self, outlier: Example) {
+        if self.outliers.len() < MAX_OUTLIERS && self.outliers.iter().all(|known| known.text != outlier.text) {
+            self.outliers.push(outlier);
         }
     }
 
     pub fn merge(&mut self, later: Self) {
         self.counts = std::array::from_fn(|kind| self.counts[kind] + later.counts[kind]);
-        later.strays.into_iter().for_each(|stray| self.keep(stray));
+        later.outliers.into_iter().for_each(|outlier| self.keep(outlier));
     }
 }

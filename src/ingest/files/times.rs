@@ -1,4 +1,4 @@
-//! Dates and times, in their usual spellings.
+//! Parses dates and times in the spellings that files commonly have.
 
 use chrono::{Month, NaiveDate, NaiveDateTime, TimeDelta, Weekday};
 use itertools::Itertools;
@@ -8,14 +8,14 @@ use crate::types::time::SECOND;
 
 /// The order of a date's parts, where its spelling does not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Order {
+pub(super) enum DateOrder {
     Dmy,
     Mdy,
-    /// With a year of two digits.
+    /// The year comes first, and has two digits.
     Ymd,
 }
 
-impl Order {
+impl DateOrder {
     pub const ALL: [Self; 3] = [Self::Dmy, Self::Mdy, Self::Ymd];
 
     pub fn first_part(self) -> &'static str {
@@ -29,9 +29,9 @@ impl Order {
 
 /// What a time's text says about its zone.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Zone {
+pub(super) enum ParsedZone {
     Unnamed,
-    /// Seconds to the east.
+    /// An offset in seconds east of UTC.
     Offset(i32),
     Named(chrono_tz::Tz),
     /// An abbreviation that several zones share.
@@ -42,11 +42,11 @@ pub(super) enum Zone {
 
 /// A time as it is written, before any zone is applied.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Moment {
+pub(super) struct ParsedTime {
     pub local: NaiveDateTime,
     pub has_clock: bool,
-    pub zone: Zone,
-    /// Whether every [`Order`] gives this.
+    pub zone: ParsedZone,
+    /// Whether the text has this value in every [`DateOrder`].
     pub is_in_any_order: bool,
     pub has_short_year: bool,
 }
@@ -114,7 +114,7 @@ impl<'a> Scanner<'a> {
         Some(next)
     }
 
-    /// Moves past the next word and the marks after it, if `read` knows the word.
+    /// If `read` accepts the next word, moves past it and the punctuation after it.
     fn word<T>(&mut self, read: impl Fn(&str) -> Option<T>) -> Option<T> {
         let mut ahead = *self;
         let value = read(
@@ -131,7 +131,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads a date, and says whether it is the same in any order.
-    fn date(&mut self, order: Order) -> Option<(NaiveDate, bool)> {
+    fn date(&mut self, order: DateOrder) -> Option<(NaiveDate, bool)> {
         self.word(|word| word.parse::<Weekday>().ok());
         if let Some(month) = self.word(month_named) {
             let day = self.digits()?.0;
@@ -162,15 +162,15 @@ impl<'a> Scanner<'a> {
             return Some((date?, true));
         }
         let (second, last) = (self.digits()?, self.eat(&[mark]).and_then(|_| self.digits())?);
-        // Not the number of a version, such as 1.2.10.
+        // A version such as `1.2.10` must not pass for a date.
         let is_date = mark != b' ' && (first.1 == 4 || last.1 == 4 || mark == b'/' || (first.1, second.1) == (2, 2));
         match (order, mark) {
             _ if !is_date || second.1 > 2 => None,
             _ if first.1 == 4 && last.1 <= 2 => Some((date_of(first, second.0, last.0)?, true)),
             (_, b'.') if last.1 == 4 => Some((date_of(last, second.0, first.0)?, true)),
-            (Order::Dmy, _) => Some((date_of(last, second.0, first.0)?, false)),
-            (Order::Mdy, b'/' | b'-') => Some((date_of(last, first.0, second.0)?, false)),
-            (Order::Ymd, _) if last.1 == 2 => Some((date_of(first, second.0, last.0)?, false)),
+            (DateOrder::Dmy, _) => Some((date_of(last, second.0, first.0)?, false)),
+            (DateOrder::Mdy, b'/' | b'-') => Some((date_of(last, first.0, second.0)?, false)),
+            (DateOrder::Ymd, _) if last.1 == 2 => Some((date_of(first, second.0, last.0)?, false)),
             _ => None,
         }
     }
@@ -249,7 +249,7 @@ pub(super) fn time_of_day(text: &str) -> Option<TimeDelta> {
 }
 
 /// Reads a date, and the clock and zone that may follow it.
-pub(super) fn spelled(text: &str, order: Order) -> Option<Moment> {
+pub(super) fn parse(text: &str, order: DateOrder) -> Option<ParsedTime> {
     // Every rule is tried on a cell, so a long text must be turned away before it is scanned.
     if text.len() > MAX_VALUE_BYTES {
         return None;
@@ -258,7 +258,8 @@ pub(super) fn spelled(text: &str, order: Order) -> Option<Moment> {
     let (date, is_in_any_order) = scanner.date(order)?;
     let has_short_year =
         !text.as_bytes()[..text.len() - scanner.0.len()].windows(4).any(|run| run.iter().all(u8::is_ascii_digit));
-    let day = Moment { local: date.into(), has_clock: false, zone: Zone::Unnamed, is_in_any_order, has_short_year };
+    let day =
+        ParsedTime { local: date.into(), has_clock: false, zone: ParsedZone::Unnamed, is_in_any_order, has_short_year };
     if scanner.0.is_empty() {
         return Some(day);
     }
@@ -269,12 +270,12 @@ pub(super) fn spelled(text: &str, order: Order) -> Option<Moment> {
     scanner.take(|next| b"Tt ,:_;-".contains(next));
     scanner.0 = scanner.0.strip_prefix("at ").unwrap_or(scanner.0);
     let local = day.local + scanner.clock(true)?;
-    let zone = if scanner.0.is_empty() { Zone::Unnamed } else { zone(scanner.0)? };
-    Some(Moment { local, has_clock: true, zone, ..day })
+    let zone = if scanner.0.is_empty() { ParsedZone::Unnamed } else { zone(scanner.0)? };
+    Some(ParsedTime { local, has_clock: true, zone, ..day })
 }
 
-pub(super) fn zone(text: &str) -> Option<Zone> {
-    /// In hours. Those that mean two things, such as CST and IST, are left out.
+pub(super) fn zone(text: &str) -> Option<ParsedZone> {
+    /// Each abbreviation with its hours east of UTC. Those that have two meanings, such as CST and IST, are left out.
     const ABBREVIATIONS: [(&str, i32); 20] = [
         ("Z", 0),
         ("z", 0),
@@ -309,15 +310,15 @@ pub(super) fn zone(text: &str) -> Option<Zone> {
             && minutes < 60
             && (scanner.0.is_empty() || scanner.0.starts_with(['[', ' ']) && is_name(scanner.0));
         return is_offset
-            .then(|| Zone::Offset((hours * 3_600 + minutes * 60) as i32 * if sign == b'+' { 1 } else { -1 }));
+            .then(|| ParsedZone::Offset((hours * 3_600 + minutes * 60) as i32 * if sign == b'+' { 1 } else { -1 }));
     }
     match ABBREVIATIONS.iter().find(|(name, _)| *name == text) {
-        Some((_, hours)) => Some(Zone::Offset(hours * 3_600)),
-        None if text == "ET" => Some(Zone::Named(chrono_tz::America::New_York)),
-        None if text.contains('/') => text.parse().ok().map(Zone::Named),
+        Some((_, hours)) => Some(ParsedZone::Offset(hours * 3_600)),
+        None if text == "ET" => Some(ParsedZone::Named(chrono_tz::America::New_York)),
+        None if text.contains('/') => text.parse().ok().map(ParsedZone::Named),
         None => {
             (matches!(text.len(), 3 | 4) && text.ends_with('T') && text.bytes().all(|byte| byte.is_ascii_uppercase()))
-                .then_some(Zone::Unclear)
+                .then_some(ParsedZone::Unclear)
         }
     }
 }

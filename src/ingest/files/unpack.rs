@@ -1,4 +1,4 @@
-//! The bytes of a file that may be compressed.
+//! Opens a file that may be compressed.
 
 use std::fs::File;
 use std::io::{self, BufRead, Cursor, Read, Seek};
@@ -15,7 +15,7 @@ use crate::error::{Code, Error, Result};
 
 pub(super) type Bytes = Box<dyn Read + Send>;
 
-/// Opens a file, and knows its compression by how it starts, whatever it is called.
+/// Returns the uncompressed bytes of a file. The compression is recognised by the first bytes, not by the name.
 pub(super) fn open(path: &Path) -> Result<Bytes> {
     let (mut file, mut start) = (File::open(path)?, Vec::new());
     (&mut file).take(10).read_to_end(&mut start)?;
@@ -62,7 +62,8 @@ fn archive_of_one(file: File) -> Result<(ZipArchive<File>, usize)> {
     }
 }
 
-/// The reader of an entry borrows its archive, so a thread holds both and sends the bytes on.
+/// Returns the bytes of the one file in a zip. The reader of an entry borrows its archive, so a thread owns both and
+/// sends the bytes through a channel.
 fn only_entry(file: File) -> Result<Bytes> {
     let ((archive, index), (sender, chunks)) = (archive_of_one(file)?, sync_channel(2));
     thread::Builder::new().name("unzip".into()).spawn(move || {
@@ -70,10 +71,10 @@ fn only_entry(file: File) -> Result<Bytes> {
             _ = sender.send(Err(error));
         }
     })?;
-    Ok(Box::new(Received { chunks, chunk: Cursor::default() }))
+    Ok(Box::new(ChannelReader { chunks, chunk: Cursor::default() }))
 }
 
-/// Stops early once nobody receives.
+/// Sends the bytes of an entry in chunks. It stops early if the receiver is dropped.
 fn send_entry(mut archive: ZipArchive<File>, index: usize, sender: &SyncSender<Result<Vec<u8>>>) -> Result<()> {
     const CHUNK_BYTES: u64 = 256 << 10;
     let mut entry = archive.by_index(index).map_err(damaged)?;
@@ -86,13 +87,13 @@ fn send_entry(mut archive: ZipArchive<File>, index: usize, sender: &SyncSender<R
     }
 }
 
-/// The bytes that another thread sends.
-struct Received {
+/// A reader of the chunks that another thread sends.
+struct ChannelReader {
     chunks: Receiver<Result<Vec<u8>>>,
     chunk: Cursor<Vec<u8>>,
 }
 
-impl Read for Received {
+impl Read for ChannelReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.chunk.fill_buf()?.is_empty()
             && let Ok(next) = self.chunks.recv()

@@ -1,4 +1,4 @@
-//! Which files a statement may touch.
+//! Decides which files a statement may read and write.
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -15,9 +15,9 @@ use crate::store::{UNFINISHED, is_data_folder, is_used_by_store};
 /// The files that statements may read and write. Every path in a statement is resolved here before it is used.
 #[derive(Clone, Debug)]
 pub(crate) enum FileAccess {
-    /// The user runs the process, so its files are theirs.
+    /// Any file. The user runs the process, so it can reach only what they can.
     Anywhere,
-    /// Below `root`. None of these paths has a link in it.
+    /// Only the files below `root`. All paths here are canonical.
     Under {
         root: PathBuf,
         /// Whether `root` is outside the data folder, or in a part of it that the database does not use.
@@ -29,7 +29,7 @@ pub(crate) enum FileAccess {
 }
 
 impl FileAccess {
-    /// They must all exist.
+    /// Allows the files below `root`, except the data folder and the TLS files. All the paths must exist.
     pub fn under(root: &Path, data: &Path, tls_files: &[PathBuf]) -> Result<Self> {
         let real = |path: &Path| path.canonicalize().map_err(|error| Error::from(error).within(path.display()));
         let tls_files = tls_files.iter().map(|path| real(path)).collect::<Result<_>>()?;
@@ -38,9 +38,9 @@ impl FileAccess {
         Ok(Self::Under { root, is_apart, tls_files })
     }
 
-    /// The absolute path for `name`, which need not exist.
+    /// Returns the absolute path for `name`, which need not exist. It fails if the path is not allowed.
     pub fn resolve(&self, name: &str) -> Result<PathBuf> {
-        // The rest of an address may have a password in it.
+        // The message shows only the scheme, because the rest of an address may have a password in it.
         if let Some((scheme, _)) = name.split_once("://") {
             let message = format!("'{scheme}://…' is not a local path, and only local files can be used");
             return Err(Code::Unsupported.error(message));
@@ -56,7 +56,7 @@ impl FileAccess {
 
     pub fn resolve_for_writing(&self, name: &str) -> Result<PathBuf> {
         let path = self.resolve(name)?;
-        // Beyond the part that exists, `..` can lead anywhere.
+        // A `..` after a folder that does not exist yet could lead anywhere, so it is refused.
         let real =
             real_part(&path).ok_or_else(|| Code::UndefinedFile.error(format!("there is no folder for '{name}'")))?;
         if path.ends_with(UNFINISHED) {
@@ -85,7 +85,8 @@ impl FileAccess {
         }
     }
 
-    /// Checks all that DataFusion might list for `name`. It takes hidden files too, and its `*` can cross folders.
+    /// Checks every file that DataFusion might list for `name`. Unlike [`Self::list`], DataFusion includes hidden
+    /// files, and its `*` can cross folders.
     fn check_tree(&self, name: &str) -> Result<()> {
         let (path, Self::Under { .. }) = (self.resolve(name)?, self) else { return Ok(()) };
         let is_fixed = |part: &&Path| part.exists() && !part.to_string_lossy().contains(['*', '?', '[']);
@@ -103,8 +104,8 @@ impl FileAccess {
         }
     }
 
-    /// The files that a name, a glob or a folder stands for, in order. There is at least one. A link keeps its own
-    /// name, which tells its format and its partition.
+    /// Returns the files that a name, a glob or a folder stands for, in order. It fails if there are none. A symbolic
+    /// link keeps its own name, because the name tells the format and the partition.
     pub(super) fn list(&self, name: &str) -> Result<Vec<PathBuf>> {
         let path = self.resolve(name)?;
         if path.is_file() {
@@ -123,7 +124,7 @@ impl FileAccess {
         Ok(files)
     }
 
-    /// The files below `folder` that are selected. Links are followed, except one to a folder that it is in.
+    /// Returns the selected files below `folder`. Symbolic links are followed, unless they would form a loop.
     fn walk(&self, folder: &Path, selector: &Selector, name: &str) -> Result<Vec<PathBuf>> {
         let below = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
         let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
@@ -161,7 +162,8 @@ impl FileAccess {
                 })
             }
             Tree::CopyTo(copy) => {
-                // Values become the names of folders there, and those may be links.
+                // The values of partition columns become names of folders, and an existing folder could be a link to
+                // elsewhere.
                 if !matches!(self, Self::Anywhere)
                     && !copy.partitioned_by.is_empty()
                     && self.resolve(&copy.target)?.exists()
@@ -189,7 +191,7 @@ fn unquote(name: &mut String) {
     }
 }
 
-/// What exists of `path`, with its links resolved. `None` if the rest does not only go down.
+/// Returns the part of `path` that exists, with its links resolved. Returns `None` if the rest has a `..` in it.
 fn real_part(path: &Path) -> Option<PathBuf> {
     let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
     let goes_down = path.strip_prefix(existing).ok()?.components().all(|part| matches!(part, Component::Normal(_)));

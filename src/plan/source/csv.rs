@@ -1,4 +1,4 @@
-//! The arguments of `read_csv(path, option => value, …)`.
+//! Parses the arguments of `read_csv(path, option => value, …)`.
 
 use std::sync::Arc;
 
@@ -96,7 +96,8 @@ fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarVa
             let formats = list().ok().filter(|formats| !formats.is_empty() && formats.iter().all(is_format));
             let formats =
                 formats.ok_or_else(|| wants("a strftime format, such as '%d/%m/%Y %H:%M:%S', or a list of them"))?;
-            // In Python and DuckDB, these digits are a fraction. chrono would take them for nanoseconds.
+            // In Python and DuckDB, `.%f` is a fraction of a second. chrono spells that `%.f`, and reads `%f` as
+            // nanoseconds.
             options.timestamp_formats = formats.iter().map(|format| format.replace(".%f", "%.f")).collect();
         }
         "timezone" => {

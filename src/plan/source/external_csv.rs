@@ -37,7 +37,7 @@ pub(super) fn open(planner: &Planner, table: &CreateExternalTable) -> Result<Arc
         None => Err(Code::UndefinedColumn.error(format!("column \"{name}\" of PARTITIONED BY does not exist"))),
     };
     let types = fields.iter().filter(|field| !partition_names.contains(field.name())).cloned().collect_vec();
-    // The statement says how its files are laid out, so none of that is guessed.
+    // The statement says how its files are laid out, so the layout is not inferred.
     let mut options = FileOptions {
         header: Some(true),
         header_lines: Some(1),
@@ -56,7 +56,7 @@ pub(super) fn open(planner: &Planner, table: &CreateExternalTable) -> Result<Arc
     text::open(planner, &table.locations.join(", "), paths, options)
 }
 
-/// The `day` of `day=2026-01-31/part.csv`.
+/// Returns the partition columns that a path names, such as the `day` of `day=2026-01-31/part.csv`.
 fn keys_of_folders(path: &Path) -> Vec<String> {
     let folders = path.parent().into_iter().flatten();
     folders.filter_map(|folder| Some(folder.to_str()?.split_once('=')?.0.into())).collect()
@@ -79,10 +79,10 @@ fn set(options: &mut FileOptions, name: &str, value: &str) -> Result<()> {
         "escape" => options.escape = Some(byte()?),
         "comment" => options.comment = Some(char::from(byte()?).into()),
         "truncated_rows" => options.allows_short_rows = flag()?,
-        // These need not be said, because the reader finds them out.
+        // The reader detects these by itself, so they are accepted and ignored.
         "compression" | "newlines_in_values" | "schema_infer_max_rec" => {}
         "terminator" if matches!(value, "\n" | "\r" | "10" | "13") => {}
-        // These are for writing, and an external table is only read.
+        // These options are for writing, and an external table is only read.
         "compression_level"
         | "double_quote"
         | "quote_style"

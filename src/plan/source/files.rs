@@ -38,8 +38,8 @@ pub(super) async fn open(planner: &Planner, name: &str) -> Result<Arc<dyn TableP
     text::open(planner, name, paths, FileOptions { partition_columns, ..options })
 }
 
-/// The usual extension for a file's format. Parquet is known by the mark at both its ends, since its files are also
-/// called `a.parq`, `a.pq` and, by Hive, `000000_0`.
+/// Returns the usual extension for a file's format. Parquet is recognised by the magic bytes at both its ends, since
+/// its files are also named `a.parq`, `a.pq` and, by Hive, `000000_0`.
 fn format_of(path: &Path) -> Result<String> {
     const MAGIC: [u8; 4] = *b"PAR1";
     let file = File::open(path)?;

@@ -1,4 +1,5 @@
-//! Tables of Delta Lake and Iceberg. They keep the files that they have replaced, and only their logs tell which those are.
+//! Recognises tables of Delta Lake and Iceberg. Their folders keep files that have been replaced, and only their logs
+//! tell which those are, so reading every file would return wrong rows.
 
 use std::path::Path;
 
@@ -17,13 +18,14 @@ pub(super) fn check_only_appended(folder: &Path) -> Result<()> {
     }
 }
 
-/// By "Add File and Remove File" in Delta's `PROTOCOL.md`. The commits before a checkpoint may be gone.
+/// Whether a Delta log may have removed a file, by "Add File and Remove File" in Delta's `PROTOCOL.md`. If the commits
+/// before a checkpoint are gone, that is assumed.
 fn has_delta_removals(log: &Path) -> bool {
     log.join("_last_checkpoint").exists() && !log.join("00000000000000000000.json").exists()
         || values_in(log, ".json").any(|action| action.get("remove").is_some())
 }
 
-/// By "Snapshots" in Iceberg's table specification.
+/// Whether an Iceberg table has a snapshot that is not an append, by "Snapshots" in Iceberg's table specification.
 fn has_iceberg_removals(table: &Path) -> bool {
     let removes = |snapshot: &Value| snapshot["summary"]["operation"] != "append";
     values_in(&table.join("metadata"), ".metadata.json")

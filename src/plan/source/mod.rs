@@ -1,4 +1,4 @@
-//! What the names in `FROM` stand for: streams, tables, views and files.
+//! Resolves the names in `FROM` to table providers, for streams, tables, views and files.
 
 pub(super) mod access;
 mod csv;
@@ -45,17 +45,18 @@ pub(super) use stream::StreamTable;
 pub(crate) use system::System;
 use system::SystemSchema;
 
-/// Names [`Planner::given_rows`]. No statement can spell it.
+/// The table name of [`Planner::given_rows`]. It has a NUL, so no statement can spell it.
 pub(crate) const GIVEN_ROWS: &str = "\0rows";
 
-/// The schema `public`, as one statement sees it.
+/// The schema `public`, as one statement sees it. DataFusion looks up each name here, and this records which relations
+/// the statement reads.
 #[derive(Debug)]
 pub(super) struct Relations {
     planner: Planner,
     shows_hidden: bool,
     reads: Mutex<BTreeSet<String>>,
-    /// The name that could not be opened.
-    culprit: Mutex<Option<String>>,
+    /// The name that could not be opened, if any, for the position of the error.
+    failed_name: Mutex<Option<String>>,
 }
 
 pub(super) fn register(planner: &Planner, shows_hidden: bool, state: &mut SessionState) -> Result<Arc<Relations>> {
@@ -63,7 +64,7 @@ pub(super) fn register(planner: &Planner, shows_hidden: bool, state: &mut Sessio
         planner: planner.clone(),
         shows_hidden,
         reads: Mutex::default(),
-        culprit: Mutex::default(),
+        failed_name: Mutex::default(),
     });
     let (catalogs, catalog) = (MemoryCatalogProviderList::new(), MemoryCatalogProvider::new());
     catalog.register_schema("public", relations.clone())?;
@@ -102,7 +103,7 @@ impl Relations {
                 }
             }
         }
-        query.visit(&mut Locator(self.culprit.lock().take(), error.clone())).err().unwrap_or(error)
+        query.visit(&mut Locator(self.failed_name.lock().take(), error.clone())).err().unwrap_or(error)
     }
 
     async fn find(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
@@ -187,11 +188,13 @@ impl Relations {
         &'a self,
         name: &'a str,
     ) -> BoxFuture<'a, datafusion::common::Result<Option<Arc<dyn TableProvider>>>> {
-        Box::pin(async move { Ok(self.find(name).await.inspect_err(|_| *self.culprit.lock() = Some(name.into()))?) })
+        Box::pin(
+            async move { Ok(self.find(name).await.inspect_err(|_| *self.failed_name.lock() = Some(name.into()))?) },
+        )
     }
 }
 
-/// `late_rows('trades')`.
+/// The table function `late_rows('trades')`, which returns the late rows of a stream.
 impl TableFunctionImpl for Relations {
     fn call_with_args(
         &self,
@@ -228,7 +231,7 @@ fn provider_of(plan: &LogicalPlan) -> Option<Arc<dyn TableProvider>> {
     }
 }
 
-/// A scan like `scan`, of another provider.
+/// Returns a scan with the table name of `scan`, which reads `provider` instead.
 fn rescan(scan: &LogicalPlan, provider: impl TableProvider) -> Result<LogicalPlan> {
     let LogicalPlan::TableScan(scan) = scan else { return Err(Error::internal("a provider without a scan")) };
     let source = datafusion::datasource::provider_as_source(Arc::new(provider));

@@ -1,4 +1,4 @@
-//! Narrows the scan of a stream by the filters above it. They are still applied to what it gives.
+//! Narrows the scan of a stream by the filters above it. The filters are still applied to the rows that it returns.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use crate::plan::join::same_time;
 use crate::store::{Key, KeyCondition, POSITION, Selection, Stream, has_exact_statistics};
 use crate::types::time;
 
+/// Restricts `selection` to the times, positions or values that `filter` allows.
 pub(super) fn narrow(selection: &mut Selection, stream: &Stream, filter: &Expr) {
     let Some((column, lowest, highest)) = bounds(filter, stream) else {
         selection.wanted.extend(
@@ -45,10 +46,11 @@ pub(in crate::plan) fn key_condition(scan: &TableScan, state: &SessionState) -> 
     lists.min_by_key(|(_, values)| values.len()).map(|(column, values)| KeyCondition::new(column, &values)).transpose()
 }
 
-/// A time or position that `filter` compares with a constant, and the range that it must lie in, ends included.
+/// If `filter` compares the event time or the position with a constant, returns that column and the inclusive range
+/// that it must lie in.
 fn bounds(filter: &Expr, stream: &Stream) -> Option<(String, i64, i64)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
-    // A date, or a coarser timestamp, is widened to be compared, which keeps its time.
+    // A date or a coarser timestamp is cast before it is compared. Such a cast keeps the time, so it is looked through.
     let schema = DFSchema::try_from(Schema::new(vec![stream.time_field().clone()])).ok()?;
     let unqualified = unnormalize_col(Expr::clone(left));
     let column =
@@ -66,7 +68,7 @@ fn bounds(filter: &Expr, stream: &Stream) -> Option<(String, i64, i64)> {
     }
 }
 
-/// A column, and the values of which `filter` wants it to have one.
+/// If `filter` requires a column to equal one of some constants, returns the column and the constants.
 pub(in crate::plan) fn equalities(filter: &Expr) -> Option<(String, Vec<ScalarValue>)> {
     let value = |expr: &Expr| {
         expr.as_literal().filter(|value| !value.is_null() && has_exact_statistics(&value.data_type())).cloned()

@@ -7,11 +7,13 @@ use itertools::Itertools;
 
 use crate::error::{Code, Result};
 
-/// A glob for paths below some folder. Its wildcards pass over what writers keep beside their data: names that start
-/// with `.` or `_`, such as Spark's `_temporary` and `_SUCCESS`. A glob that spells that first character takes them.
+/// A glob for the paths below some folder.
+///
+/// Its wildcards skip names that start with `.` or `_`, such as Spark's `_temporary` and `_SUCCESS`, which writers keep
+/// beside their data. A glob that spells out that first character does match them.
 pub(super) struct Selector {
     whole: Pattern,
-    /// One for each name in a path.
+    /// A pattern for each component of the path.
     parts: Vec<Pattern>,
 }
 
@@ -23,7 +25,7 @@ impl Selector {
 
     pub fn selects(&self, file: &Path) -> bool {
         let (name, last) = (file.file_name().unwrap_or_default().to_string_lossy(), self.parts.last());
-        // `*.csv` still takes `_notes.csv`, since the files that writers add have no such ending.
+        // `*.csv` still matches `_notes.csv`, since the files that writers add have no such extension.
         let has_ending = last.is_some_and(|last| !last.as_str().ends_with('*'));
         self.whole.matches_path_with(file, MatchOptions { require_literal_separator: true, ..MatchOptions::new() })
             && file.parent().is_none_or(|folder| self.enters(folder))

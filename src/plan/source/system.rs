@@ -1,4 +1,4 @@
-//! What only a session can supply to planning. A continuous query is planned without one.
+//! The system schemas, and everything else that planning needs from a session.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use crate::sql::Query;
 
 pub(super) const SCHEMAS: [&str; 3] = ["reprise", "pg_catalog", "information_schema"];
 
+/// What planning can ask of the session that runs a statement. A continuous query is planned without one.
 pub(crate) trait System: Debug + Send + Sync {
     /// The rows of a table in one of [`SCHEMAS`].
     fn table<'a>(
@@ -26,13 +27,14 @@ pub(crate) trait System: Debug + Send + Sync {
         name: &'a str,
     ) -> BoxFuture<'a, Result<Option<RecordBatch>>>;
     fn functions(&self) -> Vec<ScalarUDF>;
-    /// Puts what a query says about the catalog in words that can be planned.
+    /// Rewrites the parts of a query on the catalog that DataFusion could not plan.
     fn rewrite(&self, query: &mut Query) -> Result<()>;
     fn notify(&self, message: String);
-    /// For work that blocks.
+    /// Fails once the statement is cancelled. Work that blocks its thread calls this now and then.
     fn check_cancelled(&self) -> Result<()>;
 }
 
+/// One of [`SCHEMAS`], whose tables the session computes when they are named.
 #[derive(Debug)]
 pub(super) struct SystemSchema {
     pub planner: Planner,

@@ -1,24 +1,27 @@
 //! `CREATE`, `ALTER` and `DROP`.
 
-use sqlparser::ast::{self, BinaryOperator, ColumnDef, Expr, LimitClause, SetExpr, Value};
+use sqlparser::ast::{self, BinaryOperator, ColumnDef, Expr, LimitClause, SetExpr};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::{Source, Words, is_word, parser_of, take_rest};
+use super::{StatementParser, take_rest};
 use crate::error::{Code, Result};
-use crate::sql::compose::query_of;
-use crate::sql::statement::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
+use crate::sql::compose::{number, query_of};
+use crate::sql::name::Name;
+use crate::sql::statement::{Definition, IfExists, NewRelation, Query, RelationKind, Start};
+use crate::sql::tokens::is_word;
+use crate::sql::words::{ParserExt, parser_of};
 
 const KINDS: &str = "STREAM, TABLE, VIEW or CONTINUOUS QUERY";
 
-impl Source<'_> {
+impl StatementParser<'_> {
     pub(super) fn definition(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Option<Definition>> {
         Ok(Some(match () {
             () if parser.eat("CREATE") => self.create(parser, tokens)?,
             () if parser.eat("ALTER") => alter(parser)?,
             () if parser.eat("DROP") => {
                 let (kind, if_exists) = (kind(parser)?, parser.eat("IF EXISTS"));
-                let names = parser.list(Words::relation)?;
+                let names = parser.list(ParserExt::relation)?;
                 Definition::Drop { kind, names, if_exists, cascade: !parser.eat("RESTRICT") && parser.eat("CASCADE") }
             }
             () => return Ok(None),
@@ -52,7 +55,7 @@ impl Source<'_> {
                 NewRelation::Table { columns, rows }
             }
             RelationKind::View => {
-                let columns = parser.optional_list(Words::name)?;
+                let columns = parser.optional_list(ParserExt::name)?;
                 parser.expect("AS")?;
                 NewRelation::View { columns, query: self.trailing_query(parser, tokens)? }
             }
@@ -81,7 +84,7 @@ impl Source<'_> {
             [query @ .., with, no, data] if is_word(with, "WITH") && is_word(no, "NO") && is_word(data, "DATA") => {
                 let query = self.select(query)?;
                 let Some(ast::Statement::Query(rows)) = query.as_statement() else { return Ok(query) };
-                let limit = Some(Expr::value(Value::Number("0".into(), false)));
+                let limit = Some(number(0));
                 let limit_clause = Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
                 Ok(query.part(ast::Query { limit_clause, ..query_of(SetExpr::Query(rows.clone())) }))
             }

@@ -2,7 +2,6 @@
 
 mod definition;
 mod session;
-mod words;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,18 +13,20 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::balance::Balance;
 use super::copy::CopyOptions;
-use super::dialect::{Bounded, refuel};
+use super::dialect::{RepriseDialect, refuel};
 use super::expansion::Expansion;
-use super::graft::{Grafts, closing_parenthesis};
 use super::limits::{MAX_RECURSION, check_depth};
+use super::name::{Name, quoted};
 use super::pattern::{self, PatternText};
-use super::statement::{Name, Parsed, Query, Statement, Subscribe, Subscribed};
+use super::stand_in::StandIns;
+use super::statement::{Parsed, Query, Statement, Subscribe, Subscribed};
 use super::text::Cursor;
+use super::tokens::{closing_parenthesis, is_word};
 use super::unsupported::Unsupported;
+use super::words::{ParserExt, parser_of};
 use crate::error::{Code, Place, Result};
-pub(super) use words::{Words, is_word, parser_of};
 
-/// The most that the protocol can bind.
+/// The most parameters that the protocol can bind.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 /// Parses statements that are separated by semicolons.
@@ -40,7 +41,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Parsed>> {
     let mut statements = Vec::new();
     for tokens in tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty()) {
         cursor.seek(tokens[0].span);
-        statements.push(Source { text, start: cursor.clone(), patterns: &patterns }.parsed(tokens)?);
+        statements.push(StatementParser { text, start: cursor.clone(), patterns: &patterns }.parsed(tokens)?);
     }
     Ok(statements)
 }
@@ -49,7 +50,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Parsed>> {
 pub(crate) fn parse_query(text: &str) -> Result<Query> {
     let (blanked, patterns) = pattern::cut_out(text)?;
     let tokens = tokenize(&blanked)?;
-    Source { text, start: Cursor::new(text), patterns: &patterns }.query(&tokens)
+    StatementParser { text, start: Cursor::new(text), patterns: &patterns }.query(&tokens)
 }
 
 pub(crate) fn parse_type(text: &str) -> Result<DataType> {
@@ -67,21 +68,22 @@ pub(crate) fn parse_expression(text: &str) -> Result<Expr> {
 }
 
 fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
-    let mut tokens = super::tokens::mend(Tokenizer::new(&Bounded, text).tokenize_with_location()?);
+    let mut tokens = super::tokens::correct(Tokenizer::new(&RepriseDialect, text).tokenize_with_location()?);
     super::exclusion::mark(&mut tokens)?;
     refuel(tokens.len());
     Ok(tokens)
 }
 
-/// The text around one statement's tokens.
-struct Source<'a> {
+/// Parses the tokens of one statement. It holds what the tokens alone lack: the original text, and the patterns that
+/// were cut out of it.
+struct StatementParser<'a> {
     text: &'a str,
-    /// At or before the statement's first token.
+    /// A cursor at or before the statement's first token.
     start: Cursor<'a>,
     patterns: &'a HashMap<Place, PatternText<'a>>,
 }
 
-impl Source<'_> {
+impl StatementParser<'_> {
     fn parsed(&self, tokens: &[TokenWithSpan]) -> Result<Parsed> {
         refuel(tokens.len());
         let mut parameters = 0;
@@ -107,7 +109,7 @@ impl Source<'_> {
         {
             return Ok(Statement::Define(Box::new(definition)));
         }
-        // These can be very long, and need no second copy of their tokens.
+        // `SELECT` and `INSERT` can be very long, so they skip the copy of the tokens that the other statements need.
         if tokens.first().is_some_and(|first| is_word(first, "SELECT") || is_word(first, "INSERT")) {
             return self.query(tokens).map(Statement::Query);
         }
@@ -144,16 +146,16 @@ impl Source<'_> {
         };
         let mut cursor = self.start.clone();
         let text = self.text[cursor.seek(first.span)..cursor.seek(last.span.end)].into();
-        let (mut grafts, tokens) = Grafts::cut_out(tokens, self.patterns)?;
+        let (mut stand_ins, tokens) = StandIns::cut_out(tokens, self.patterns)?;
         let mut parser =
-            DFParserBuilder::new(tokens).with_dialect(&Bounded).with_recursion_limit(MAX_RECURSION).build()?;
-        let tree = parser.parse_statement().map_err(|error| grafts.explain(error.into()).at(last.span.end))?;
+            DFParserBuilder::new(tokens).with_dialect(&RepriseDialect).with_recursion_limit(MAX_RECURSION).build()?;
+        let tree = parser.parse_statement().map_err(|error| stand_ins.explain(error.into()).at(last.span.end))?;
         if parser.parser.peek_token_ref().token != Token::EOF {
-            return Err(grafts.explain(parser.parser.unexpected("the end of the statement")));
+            return Err(stand_ins.explain(parser.parser.unexpected("the end of the statement")));
         }
         let mut query =
-            Query { tree, clauses: std::mem::take(&mut grafts.clauses).into(), text, place: first.span.into() };
-        query.visit(&mut grafts)?;
+            Query { tree, clauses: std::mem::take(&mut stand_ins.clauses).into(), text, place: first.span.into() };
+        query.visit(&mut stand_ins)?;
         query.visit(&mut Balance)?;
         query.visit(&mut Expansion::default()).map_err(|error| error.at(first.span))?;
         query.visit(&mut Unsupported).map_err(|error| error.at(first.span))?;
@@ -188,13 +190,13 @@ impl Source<'_> {
         Ok(Statement::Subscribe(Box::new(Subscribe { source, from_start, after, limit })))
     }
 
-    /// Returns `None` for DataFusion's own form, `COPY … TO 'file' [STORED AS …]`.
+    /// Parses the rest of a `COPY`. Returns `None` for DataFusion's own form, `COPY … TO 'file' [STORED AS …]`.
     fn copy(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
         let source = match take_parenthesized(parser, tokens)? {
             Some(inside) if is_word(&tokens[inside.start], "SUBSCRIBE") => self.statement(&tokens[inside])?,
             Some(inside) => Statement::Query(self.select(&tokens[inside])?),
             None => {
-                let (relation, columns) = (parser.relation()?, parser.optional_list(Words::name)?);
+                let (relation, columns) = (parser.relation()?, parser.optional_list(ParserExt::name)?);
                 if parser.eat("FROM") {
                     let file = file_or(parser, "STDIN")?;
                     return Ok(Some(Statement::CopyFrom {
@@ -204,7 +206,7 @@ impl Source<'_> {
                         options: CopyOptions::parse(parser)?,
                     }));
                 }
-                let quoted = |name: &Name| format!("\"{}\"", name.value.replace('"', "\"\""));
+                let quoted = |name: &Name| quoted(&name.value);
                 let list = if columns.is_empty() { vec!["*".into()] } else { columns.iter().map(quoted).collect() };
                 Statement::Query(parse_query(&format!("SELECT {} FROM {}", list.join(", "), quoted(&relation)))?)
             }
@@ -283,7 +285,8 @@ pub(crate) fn has_same_tokens(one: &str, other: &str) -> bool {
         }
         other => Some(other),
     };
-    let tokens =
-        |text| Some(Vec::from_iter(Tokenizer::new(&Bounded, text).tokenize().ok()?.into_iter().filter_map(folded)));
+    let tokens = |text| {
+        Some(Vec::from_iter(Tokenizer::new(&RepriseDialect, text).tokenize().ok()?.into_iter().filter_map(folded)))
+    };
     one == other || tokens(one).is_some_and(|one| Some(one) == tokens(other))
 }

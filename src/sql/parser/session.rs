@@ -5,9 +5,11 @@ use arrow::datatypes::IntervalMonthDayNanoType;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::{Words, is_word};
 use crate::error::{Code, Error, Result};
-use crate::sql::statement::{Assignment, Name, Statement};
+use crate::sql::name::Name;
+use crate::sql::statement::{Assignment, Statement};
+use crate::sql::tokens::is_word;
+use crate::sql::words::ParserExt;
 use crate::types::temporal::{Zone, interval_literal};
 use crate::types::time::SECOND;
 
@@ -83,7 +85,7 @@ fn set(parser: &mut Parser<'_>) -> Result<Statement> {
             let value = match () {
                 () if is_default => None,
                 () if name.value == "timezone" && parser.eat("INTERVAL") => Some(zone_of_interval(parser)?),
-                () => Some(parser.list(Words::setting)?.join(", ")),
+                () => Some(parser.list(ParserExt::setting)?.join(", ")),
             };
             vec![(name, value)]
         }

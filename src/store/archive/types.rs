@@ -53,10 +53,22 @@ fn check_archivable(field: &Field) -> Result<()> {
         ))
     };
     // The writer panics on some types that it has no mapping for.
-    if field.data_type().to_string().contains("Union") {
+    if has_union(field.data_type()) {
         return Err(unsupported());
     }
     round_trip().map_err(|_| unsupported())
+}
+
+fn has_union(data_type: &DataType) -> bool {
+    use DataType::*;
+    match data_type {
+        Union(..) => true,
+        Struct(members) => members.iter().any(|member| has_union(member.data_type())),
+        List(inner) | LargeList(inner) | ListView(inner) | LargeListView(inner) => has_union(inner.data_type()),
+        FixedSizeList(inner, _) | Map(inner, _) | RunEndEncoded(_, inner) => has_union(inner.data_type()),
+        Dictionary(_, values) => has_union(values),
+        _ => false,
+    }
 }
 
 fn map_columns(rows: &RecordBatch, convert: impl Fn(&Field, &ArrayRef) -> Option<ArrayRef>) -> Result<RecordBatch> {

@@ -8,8 +8,8 @@ use super::interval::{self, Interval};
 use super::moment::Moment;
 use super::zone::Zone;
 use crate::error::Result;
-use crate::types::engine::arrow_cast;
 use crate::types::rows;
+use crate::types::rows::arrow_cast;
 use crate::types::time::{self, DAY};
 
 /// Casts between two temporal types, or units of one. The values may have any of Arrow's forms, such as a duration.
@@ -19,7 +19,7 @@ pub(in crate::types) fn cast(values: &ArrayRef, to: &DataType, zone: &Zone) -> R
     match (values.data_type(), to) {
         (from, _) if from == to => Ok(values.clone()),
         (Duration(unit), _) => {
-            let size = i128::from(time::tick(&Timestamp(*unit, None)).unwrap_or(1));
+            let size = i128::from(time::nanoseconds_in(*unit));
             let in_days = |count: i64| interval::in_days(i128::from(count) * size);
             cast(&rows::map(&arrow_cast(values, &DataType::Int64)?, &INTERVAL, in_days)?, to, zone)
         }

@@ -13,7 +13,7 @@ use arrow::datatypes::{
 use super::interval::Interval;
 use super::moment::Moment;
 use crate::error::{Code, Error, Result};
-use crate::types::engine::arrow_cast;
+use crate::types::rows::arrow_cast;
 use crate::types::rows::{Input, Output, Reader, primitive};
 use crate::types::sql_type::Type;
 use crate::types::time;
@@ -27,16 +27,16 @@ pub(crate) fn in_unit(sql_type: Type, unit: TimeUnit) -> Field {
     }
 }
 
-/// The plain counts in a column of timestamps, for loops that must be fast.
+/// A view of the raw counts in a column of timestamps, for loops that must be fast.
 pub(crate) struct Ticks<'a> {
     pub counts: &'a ScalarBuffer<i64>,
     pub nulls: Option<&'a NullBuffer>,
-    /// The nanoseconds in one.
+    /// The nanoseconds in one count.
     pub size: i64,
 }
 
 impl<'a> Ticks<'a> {
-    /// `None` if the column has another type.
+    /// Returns `None` if the column does not have timestamps.
     pub fn of(column: &'a dyn Array) -> Option<Self> {
         let DataType::Timestamp(unit, _) = column.data_type() else { return None };
         let counts = match unit {
@@ -52,8 +52,8 @@ impl<'a> Ticks<'a> {
         Moment(i128::from(self.counts[row]) * i128::from(self.size))
     }
 
-    /// Applies `rule` to each count, in the unit of the timestamps `to`. If that unit is coarser or anything
-    /// overflows, it returns `None`, and the caller goes on to a rule for [`Moment`]s.
+    /// Applies `rule` to each count, in the unit of the timestamp type `to`. Returns `None` if that unit is coarser or
+    /// anything overflows. The caller then takes its slower path, with [`Moment`]s.
     #[inline]
     pub fn map(&self, to: &DataType, rule: impl Fn(i64) -> Option<i64>) -> Option<ArrayRef> {
         let size = time::tick(to).filter(|&size| size <= self.size)?;
@@ -68,7 +68,7 @@ impl<'a> Ticks<'a> {
     }
 }
 
-/// The counts that are valid timestamps, where one has so many nanoseconds.
+/// Returns the counts that are valid timestamps, in a unit of `size` nanoseconds.
 fn range_in(size: i64) -> RangeInclusive<i64> {
     let count = |moment: Moment| (moment.0 / i128::from(size)).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
     count(Moment::MIN)..=count(Moment::MAX)
@@ -107,7 +107,7 @@ pub(super) fn column_of(counts: Int64Array, to: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// A date, a time, or a timestamp of any unit.
+/// Reads a date, a time, or a timestamp of any unit.
 impl<'a> Input<'a> for Moment {
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
         match Ticks::of(column) {

@@ -3,21 +3,22 @@
 use chrono::NaiveDate;
 
 use super::moment::{HOUR, JULIAN_DAY_OF_1970, MONTH_NAMES, Moment};
-use super::tokens::{self, Fault, Read, Token, whole};
+use super::tokens::{self, ParseError, ParseResult, Token, whole};
 use super::zone::Zone;
 use crate::types::time::DAY;
 
-/// What a text says, before it is known which type needs which part of it.
+/// The date, time and zone in a text. The caller uses the parts that its type needs.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Written {
+pub(super) struct ParsedDateTime {
     pub date: NaiveDate,
     /// The nanoseconds since midnight, up to a whole day.
     pub time: Option<i64>,
-    pub zone: Option<WrittenZone>,
+    pub zone: Option<ParsedZone>,
 }
 
+/// The zone that a text names.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum WrittenZone {
+pub(super) enum ParsedZone {
     /// Nanoseconds east of UTC.
     Offset(i64),
     Named(Zone),
@@ -31,18 +32,18 @@ struct Parts {
     day: Option<u32>,
     day_of_year: Option<u32>,
     time: Option<i128>,
-    zone: Option<WrittenZone>,
+    zone: Option<ParsedZone>,
     is_bc: Option<bool>,
     is_pm: Option<bool>,
     weekday: Option<()>,
     has_short_year: bool,
     has_month_name: bool,
-    /// Whether the date is whole and its year is counted as the calendar does, as after a Julian day.
-    is_settled: bool,
+    /// Whether the date is already complete, as after a Julian day, so that its year needs no century or era.
+    is_complete: bool,
 }
 
-/// With `needs_date` off, a time alone will do.
-pub(super) fn read(text: &str, needs_date: bool) -> Read<Written> {
+/// Parses `text`. Unless `needs_date` is set, it may have a time alone.
+pub(super) fn read(text: &str, needs_date: bool) -> ParseResult<ParsedDateTime> {
     let text = text.to_ascii_lowercase();
     let is_keyword = |word: &str| {
         matches!(word, "t" | "j" | "jd" | "julian" | "am" | "pm" | "ad" | "bc" | "at" | "on")
@@ -52,10 +53,10 @@ pub(super) fn read(text: &str, needs_date: bool) -> Read<Written> {
     let (tokens, mut parts) = (tokens::split(&text, is_keyword)?, Parts::default());
     match tokens[..] {
         [Token::Word("epoch")] if needs_date => {
-            return Ok(Written { date: NaiveDate::default(), time: None, zone: Some(WrittenZone::Offset(0)) });
+            return Ok(ParsedDateTime { date: NaiveDate::default(), time: None, zone: Some(ParsedZone::Offset(0)) });
         }
         [Token::Compound(_), Token::Clock(_) | Token::Word("t"), ..] => {}
-        _ if !needs_date => parts.settle(NaiveDate::default())?,
+        _ if !needs_date => parts.set_date(NaiveDate::default())?,
         _ => {}
     }
     let mut tokens = tokens.into_iter();
@@ -64,28 +65,28 @@ pub(super) fn read(text: &str, needs_date: bool) -> Read<Written> {
             Token::Word("t") if parts.has_date() => match tokens.next() {
                 Some(Token::Number(digits)) => parts.packed(digits)?,
                 Some(time @ (Token::Clock(_) | Token::Compound(_))) => parts.take(time)?,
-                _ => return Err(Fault::Syntax),
+                _ => return Err(ParseError::Syntax),
             },
             Token::Word("j" | "jd" | "julian") => {
-                let Some(Token::Number(digits)) = tokens.next() else { return Err(Fault::Syntax) };
+                let Some(Token::Number(digits)) = tokens.next() else { return Err(ParseError::Syntax) };
                 let day = Moment::of_day(i64::from(whole::<i32>(digits)?) - JULIAN_DAY_OF_1970);
-                parts.settle(day.civil().map_err(|_| Fault::FieldOutOfRange)?.0)?;
+                parts.set_date(day.civil().map_err(|_| ParseError::FieldOutOfRange)?.0)?;
             }
             _ => parts.take(token)?,
         }
     }
     let (date, time) = (parts.date()?, parts.time_of_day()?);
-    // A zone whose offset changes says nothing without a date.
-    let lacks_date = parts.is_settled && matches!(&parts.zone, Some(WrittenZone::Named(zone)) if !zone.is_fixed());
+    // A zone whose offset changes over the year cannot be applied to a time that has no date.
+    let lacks_date = parts.is_complete && matches!(&parts.zone, Some(ParsedZone::Named(zone)) if !zone.is_fixed());
     if needs_date || time.is_some() && !lacks_date {
-        Ok(Written { date, time, zone: parts.zone })
+        Ok(ParsedDateTime { date, time, zone: parts.zone })
     } else {
-        Err(Fault::Syntax)
+        Err(ParseError::Syntax)
     }
 }
 
-fn set<T>(part: &mut Option<T>, value: T) -> Read<()> {
-    part.replace(value).map_or(Ok(()), |_| Err(Fault::Syntax))
+fn set<T>(part: &mut Option<T>, value: T) -> ParseResult<()> {
+    part.replace(value).map_or(Ok(()), |_| Err(ParseError::Syntax))
 }
 
 fn month_named(word: &str) -> Option<u32> {
@@ -107,28 +108,28 @@ impl Parts {
         (self.year, self.month, self.day) == (None, None, None)
     }
 
-    fn settle(&mut self, date: NaiveDate) -> Read<()> {
+    fn set_date(&mut self, date: NaiveDate) -> ParseResult<()> {
         use chrono::Datelike;
-        self.is_settled = true;
+        self.is_complete = true;
         set(&mut self.year, date.year()).and(set(&mut self.month, date.month())).and(set(&mut self.day, date.day()))
     }
 
-    fn take(&mut self, token: Token<'_>) -> Read<()> {
+    fn take(&mut self, token: Token<'_>) -> ParseResult<()> {
         match token {
             Token::Word(word) => self.word(word),
             Token::Clock(text) => set(&mut self.time, tokens::clock(text, false)?),
             Token::Signed { is_negative, digits } => {
-                set(&mut self.zone, WrittenZone::Offset(tokens::offset(is_negative, digits)?))
+                set(&mut self.zone, ParsedZone::Offset(tokens::offset(is_negative, digits)?))
             }
             Token::Compound(text) if self.month.is_none() || self.day.is_none() => self.joined_date(text),
             // A packed time and its offset look like a date, as in `040506-08`.
             Token::Compound(text) if text.starts_with(|first: char| first.is_ascii_digit()) => {
-                let (time, digits) = text.split_once('-').ok_or(Fault::Syntax)?;
+                let (time, digits) = text.split_once('-').ok_or(ParseError::Syntax)?;
                 self.packed(time).and_then(|()| self.take(Token::Signed { is_negative: true, digits }))
             }
             Token::Compound(name) => {
-                let zone = Zone::named(name).ok_or_else(|| Fault::UnknownZone(name.into()))?;
-                set(&mut self.zone, WrittenZone::Named(zone))
+                let zone = Zone::named(name).ok_or_else(|| ParseError::UnknownZone(name.into()))?;
+                set(&mut self.zone, ParsedZone::Named(zone))
             }
             Token::Number(text) => match text.find('.') {
                 Some(_) if self.lacks_all_of_date() => self.joined_date(text),
@@ -139,14 +140,14 @@ impl Parts {
         }
     }
 
-    fn word(&mut self, word: &str) -> Read<()> {
+    fn word(&mut self, word: &str) -> ParseResult<()> {
         match word {
             "at" | "on" => Ok(()),
             "am" | "pm" => set(&mut self.is_pm, word == "pm"),
             "ad" | "bc" => set(&mut self.is_bc, word == "bc"),
-            "allballs" => set(&mut self.time, 0).and(set(&mut self.zone, WrittenZone::Offset(0))),
-            "infinity" => Err(Fault::Infinite),
-            "now" | "today" | "tomorrow" | "yesterday" => Err(Fault::Relative),
+            "allballs" => set(&mut self.time, 0).and(set(&mut self.zone, ParsedZone::Offset(0))),
+            "infinity" => Err(ParseError::Infinite),
+            "now" | "today" | "tomorrow" | "yesterday" => Err(ParseError::Relative),
             _ if is_weekday(word) => set(&mut self.weekday, ()),
             _ if let Some(month) = month_named(word) => {
                 // The number in `8 January` was taken for the month.
@@ -157,27 +158,27 @@ impl Parts {
                 set(&mut self.month, month)
             }
             _ => {
-                let zone = Zone::abbreviated(word).or_else(|| Zone::named(word)).ok_or(Fault::Syntax)?;
-                set(&mut self.zone, WrittenZone::Named(zone))
+                let zone = Zone::abbreviated(word).or_else(|| Zone::named(word)).ok_or(ParseError::Syntax)?;
+                set(&mut self.zone, ParsedZone::Named(zone))
             }
         }
     }
 
     /// Reads a date such as `2026-01-04` or `4-jan-26`. Only a zone may come before it.
-    fn joined_date(&mut self, text: &str) -> Read<()> {
+    fn joined_date(&mut self, text: &str) -> ParseResult<()> {
         let pieces = || text.split_terminator(['-', '/', '.']);
         let (is_name, mut has_name) = (|piece: &&str| piece.starts_with(char::is_alphabetic), false);
         for name in pieces().filter(is_name) {
-            set(&mut self.month, month_named(name).ok_or(Fault::Syntax)?)?;
+            set(&mut self.month, month_named(name).ok_or(ParseError::Syntax)?)?;
             has_name = true;
         }
         pieces().filter(|piece| !is_name(piece)).try_for_each(|digits| self.number(digits, has_name))?;
         let is_first = self.time.is_none() && self.weekday.is_none() && self.is_bc.is_none() && self.is_pm.is_none();
-        if self.has_date() && is_first { Ok(()) } else { Err(Fault::Syntax) }
+        if self.has_date() && is_first { Ok(()) } else { Err(ParseError::Syntax) }
     }
 
-    /// Gives a lone number to the first part that it can be.
-    fn number(&mut self, digits: &str, has_month_name: bool) -> Read<()> {
+    /// Assigns a lone number to the first part of the date that it can be.
+    fn number(&mut self, digits: &str, has_month_name: bool) -> ParseResult<()> {
         let (value, is_long) = (whole::<i32>(digits)?.unsigned_abs(), digits.len() > 2);
         match (self.year.is_some(), self.month.is_some(), self.day.is_some()) {
             (true, false, false) if digits.len() == 3 && (1..=366).contains(&value) => {
@@ -189,21 +190,21 @@ impl Parts {
             (_, false, false) => self.month = Some(value),
             (_, true, false) => self.day = Some(value),
             (true, true, true) => self.packed(digits)?,
-            (_, false, true) => return Err(Fault::Syntax),
+            (_, false, true) => return Err(ParseError::Syntax),
         }
         Ok(())
     }
 
-    fn set_year(&mut self, digits: &str) -> Read<()> {
+    fn set_year(&mut self, digits: &str) -> ParseResult<()> {
         self.has_short_year = digits.len() <= 2;
         set(&mut self.year, whole(digits)?)
     }
 
     /// Reads a date or a time that has no punctuation, such as `20260104`, `1230` or `123015.5`.
-    fn packed(&mut self, text: &str) -> Read<()> {
+    fn packed(&mut self, text: &str) -> ParseResult<()> {
         let (digits, decimals) = text.split_once('.').unwrap_or((text, ""));
         if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(Fault::Syntax);
+            return Err(ParseError::Syntax);
         }
         match digits.len() {
             length @ 6.. if !self.has_date() && length == text.len() => {
@@ -215,32 +216,34 @@ impl Parts {
                 let clock = format!("{}:{}:0{}.{decimals}", &digits[..2], &digits[2..4], &digits[4..]);
                 set(&mut self.time, tokens::clock(&clock, false)?)
             }
-            _ => Err(Fault::Syntax),
+            _ => Err(ParseError::Syntax),
         }
     }
 
-    fn date(&self) -> Read<NaiveDate> {
-        let (Some(year), Some(month), Some(day)) = (self.year, self.month, self.day) else { return Err(Fault::Syntax) };
+    fn date(&self) -> ParseResult<NaiveDate> {
+        let (Some(year), Some(month), Some(day)) = (self.year, self.month, self.day) else {
+            return Err(ParseError::Syntax);
+        };
         let year = match year {
-            _ if self.is_settled => year,
+            _ if self.is_complete => year,
             1.. if self.is_bc == Some(true) => 1 - year,
             _ if self.has_short_year && self.is_bc != Some(true) => year + if year < 70 { 2000 } else { 1900 },
             1.. => year,
-            _ => return Err(Fault::FieldOutOfRange),
+            _ => return Err(ParseError::FieldOutOfRange),
         };
         match self.day_of_year {
             Some(day) => NaiveDate::from_yo_opt(year, day),
             None => NaiveDate::from_ymd_opt(year, month, day),
         }
-        .ok_or(Fault::FieldOutOfRange)
+        .ok_or(ParseError::FieldOutOfRange)
     }
 
-    fn time_of_day(&self) -> Read<Option<i64>> {
-        let Some(time) = self.time else { return self.is_pm.map_or(Ok(None), |_| Err(Fault::Syntax)) };
-        let time = i64::try_from(time).ok().filter(|&time| time <= DAY).ok_or(Fault::FieldOutOfRange)?;
+    fn time_of_day(&self) -> ParseResult<Option<i64>> {
+        let Some(time) = self.time else { return self.is_pm.map_or(Ok(None), |_| Err(ParseError::Syntax)) };
+        let time = i64::try_from(time).ok().filter(|&time| time <= DAY).ok_or(ParseError::FieldOutOfRange)?;
         match self.is_pm {
             None => Ok(Some(time)),
-            Some(_) if time >= 13 * HOUR => Err(Fault::FieldOutOfRange),
+            Some(_) if time >= 13 * HOUR => Err(ParseError::FieldOutOfRange),
             Some(is_pm) => Ok(Some(time % (12 * HOUR) + i64::from(is_pm) * 12 * HOUR)),
         }
     }

@@ -8,14 +8,14 @@ use crate::types::time::{DAY, MICROSECOND, SECOND};
 
 pub(crate) type Interval = arrow::datatypes::IntervalMonthDayNano;
 
-/// Where a month must become days, it has so many.
+/// The days in a month, wherever months must be converted to days.
 pub(crate) const DAYS_PER_MONTH: i32 = 30;
 
 pub(crate) fn out_of_range() -> Error {
     Code::DatetimeOutOfRange.error("interval out of range")
 }
 
-/// Fails if a part does not fit.
+/// Makes an interval. It fails if a part does not fit.
 pub(crate) fn new(months: impl Into<i128>, days: impl Into<i128>, nanoseconds: impl Into<i128>) -> Result<Interval> {
     match (months.into().try_into(), days.into().try_into(), nanoseconds.into().try_into()) {
         (Ok(months), Ok(days), Ok(nanoseconds)) => Ok(Interval::new(months, days, nanoseconds)),
@@ -70,7 +70,7 @@ pub(crate) fn scaled(span: Interval, scale: impl Fn(f64) -> f64) -> Result<Inter
     new(months as i64, days as i64, i128::from(ticks as i64) * i128::from(tick))
 }
 
-/// Drops all that is smaller than `unit`. `None` for a week, and for what is no unit of length.
+/// Drops every part that is smaller than `unit`. Returns `None` for a week, and for a unit that is no length of time.
 pub(crate) fn truncated(span: Interval, unit: Unit) -> Option<Interval> {
     match unit {
         Unit::Week => None,

@@ -1,11 +1,12 @@
 //! Reads an interval in PostgreSQL's form, the SQL standard's, or that of ISO 8601.
 
 use super::interval::{self, DAYS_PER_MONTH, Interval};
-use super::tokens::{self, Fault, Read, Token, whole};
+use super::tokens::{self, ParseError, ParseResult, Token, whole};
 use super::unit::Unit;
 use crate::types::time::{DAY, MICROSECOND, SECOND};
 
-/// The fields that a literal names after its text, as in `DAY TO SECOND`. A number with no unit counts the last.
+/// The range of fields that a literal names after its text, as in `DAY TO SECOND`. A number with no unit is in the last
+/// of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Fields {
     pub first: Unit,
@@ -16,15 +17,15 @@ impl Fields {
     pub const ALL: Self = Self { first: Unit::Year, last: Unit::Second };
 }
 
-pub(super) fn read(text: &str, fields: Fields) -> Read<Interval> {
+pub(super) fn read(text: &str, fields: Fields) -> ParseResult<Interval> {
     let sum = match text.strip_prefix('P') {
         Some(period) => read_iso(period)?,
         None => read_words(&text.to_ascii_lowercase(), fields)?,
     };
-    interval::new(sum.months, sum.days, sum.nanoseconds).map_err(|_| Fault::FieldOutOfRange)
+    interval::new(sum.months, sum.days, sum.nanoseconds).map_err(|_| ParseError::FieldOutOfRange)
 }
 
-/// A number of some unit. Both parts have its sign.
+/// A number, split into its whole part and its fraction. Both parts have the number's sign.
 #[derive(Clone, Copy)]
 struct Amount {
     whole: i64,
@@ -32,15 +33,15 @@ struct Amount {
 }
 
 impl Amount {
-    fn read(is_negative: bool, digits: &str) -> Read<Self> {
+    fn read(is_negative: bool, digits: &str) -> ParseResult<Self> {
         let (before, after) = digits.split_once('.').unwrap_or((digits, ""));
         tokens::fraction(after)?;
         let count = if before.is_empty() && !after.is_empty() { 0 } else { whole::<i64>(before)? };
-        let fraction: f64 = format!("0.{after}").parse().map_err(|_| Fault::Syntax)?;
+        let fraction: f64 = format!("0.{after}").parse().map_err(|_| ParseError::Syntax)?;
         Ok(if is_negative { Self { whole: -count, fraction: -fraction } } else { Self { whole: count, fraction } })
     }
 
-    fn read_signed(text: &str) -> Read<Self> {
+    fn read_signed(text: &str) -> ParseResult<Self> {
         Self::read(text.starts_with('-'), text.strip_prefix('-').unwrap_or(text))
     }
 }
@@ -56,14 +57,14 @@ struct Sum {
 }
 
 impl Sum {
-    fn claim(&mut self, units: &[Unit]) -> Read<()> {
+    fn claim(&mut self, units: &[Unit]) -> ParseResult<()> {
         let bits = units.iter().fold(0, |bits, &unit| bits | 1 << unit as u32);
         let is_repeated = self.seen & bits != 0;
         self.seen |= bits;
-        if is_repeated { Err(Fault::Syntax) } else { Ok(()) }
+        if is_repeated { Err(ParseError::Syntax) } else { Ok(()) }
     }
 
-    fn add(&mut self, Amount { whole, fraction }: Amount, unit: Unit) -> Read<()> {
+    fn add(&mut self, Amount { whole, fraction }: Amount, unit: Unit) -> ParseResult<()> {
         let whole = i128::from(whole);
         match (unit, unit.nanoseconds(), unit.months()) {
             (Unit::Month, ..) => {
@@ -86,7 +87,7 @@ impl Sum {
                 let of_fraction = (fraction * f64::from(size / 12) * 12.0).round_ties_even();
                 self.months += whole * i128::from(size) + of_fraction as i128;
             }
-            _ => return Err(Fault::Syntax),
+            _ => return Err(ParseError::Syntax),
         }
         Ok(())
     }
@@ -105,17 +106,18 @@ impl Sum {
     }
 }
 
-/// The tokens are read from the last to the first, so that a number's unit is known when it comes.
-fn read_words(text: &str, fields: Fields) -> Read<Sum> {
+/// Parses the form `1 day 2 hours`. The tokens are read backwards, so that each number's unit is known when the number
+/// is reached.
+fn read_words(text: &str, fields: Fields) -> ParseResult<Sum> {
     use Unit::*;
     let tokens = tokens::split(text, |_| true)?;
     let (is_ago, tokens) = tokens.strip_suffix(&[Token::Word("ago")]).map_or((false, &tokens[..]), |rest| (true, rest));
     let (mut sum, mut unit, mut lacks_number) = (Sum::default(), fields.last, false);
     for &token in tokens.iter().rev() {
         let (is_negative, digits) = match token {
-            Token::Word("infinity") => return Err(Fault::Infinite),
+            Token::Word("infinity") => return Err(ParseError::Infinite),
             Token::Word(word) => {
-                unit = Unit::named(word).filter(|_| !lacks_number).ok_or(Fault::Syntax)?;
+                unit = Unit::named(word).filter(|_| !lacks_number).ok_or(ParseError::Syntax)?;
                 lacks_number = true;
                 continue;
             }
@@ -127,12 +129,13 @@ fn read_words(text: &str, fields: Fields) -> Read<Sum> {
             sum.claim(&[Hour, Minute, Second, Millisecond, Microsecond])?;
             // PostgreSQL would drop the fraction of a day that follows the time.
             if sum.nanoseconds != 0 {
-                return Err(Fault::Syntax);
+                return Err(ParseError::Syntax);
             }
             sum.nanoseconds = sign * tokens::clock(digits, fields == Fields { first: Minute, last: Second })?;
             unit = Day;
         } else if let Some((years, months)) = digits.split_once('-') {
-            let months = Some(whole::<u32>(months)?).filter(|&months| months < 12).ok_or(Fault::FieldOutOfRange)?;
+            let months =
+                Some(whole::<u32>(months)?).filter(|&months| months < 12).ok_or(ParseError::FieldOutOfRange)?;
             sum.claim(&[Month])?;
             sum.months += sign * (i128::from(whole::<i64>(years)?) * 12 + i128::from(months));
             unit = Month;
@@ -148,7 +151,7 @@ fn read_words(text: &str, fields: Fields) -> Read<Sum> {
         lacks_number = false;
     }
     match sum {
-        _ if lacks_number || sum.seen == 0 => Err(Fault::Syntax),
+        _ if lacks_number || sum.seen == 0 => Err(ParseError::Syntax),
         Sum { months, days, nanoseconds, seen } if is_ago => {
             Ok(Sum { months: -months, days: -days, nanoseconds: -nanoseconds, seen })
         }
@@ -157,10 +160,10 @@ fn read_words(text: &str, fields: Fields) -> Read<Sum> {
 }
 
 /// Reads what follows the `P` of `P1Y2M3DT4H5M6S`, `P0001-02-03T04:05:06` or `P00010203T040506`.
-fn read_iso(period: &str) -> Read<Sum> {
+fn read_iso(period: &str) -> ParseResult<Sum> {
     use Unit::*;
     if period.is_empty() {
-        return Err(Fault::Syntax);
+        return Err(ParseError::Syntax);
     }
     let (date, time) = period.split_once('T').unwrap_or((period, ""));
     let mut sum = Sum::default();
@@ -175,7 +178,7 @@ fn read_iso(period: &str) -> Read<Sum> {
                     ("Y", Year) | ("H", Hour) => units[0],
                     ("D", Year) | ("S", Hour) => units[2],
                     ("W", Year) => Week,
-                    _ => return Err(Fault::Syntax),
+                    _ => return Err(ParseError::Syntax),
                 };
                 sum.add(Amount::read_signed(number)?, unit)?;
             }

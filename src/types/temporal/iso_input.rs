@@ -2,21 +2,21 @@
 
 use chrono::NaiveDate;
 
-use super::datetime_input::{Written, WrittenZone};
+use super::datetime_input::{ParsedDateTime, ParsedZone};
 use super::moment::{HOUR, MINUTE};
 use crate::types::time::SECOND;
 
-/// Reads `2026-01-04`, optionally with ` 10:30:15`, a fraction and an offset. `None` leaves the text, and its error,
-/// to the general reader.
+/// Parses `2026-01-04`, optionally followed by ` 10:30:15`, a fraction and an offset. Returns `None` for any other
+/// text, which the general parser then reads or refuses.
 #[inline]
-pub(super) fn read(text: &str) -> Option<Written> {
+pub(super) fn read(text: &str) -> Option<ParsedDateTime> {
     let (&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2], rest) = text.as_bytes().split_first_chunk()? else {
         return None;
     };
     let year = Some(pair(y1, y2, 99)? * 100 + pair(y3, y4, 99)?).filter(|&year| year > 0)?;
     let date = NaiveDate::from_ymd_opt(year as i32, pair(m1, m2, 12)? as u32, pair(d1, d2, 31)? as u32)?;
     if rest.is_empty() {
-        return Some(Written { date, time: None, zone: None });
+        return Some(ParsedDateTime { date, time: None, zone: None });
     }
     let (&[b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2], mut rest) = rest.split_first_chunk()? else {
         return None;
@@ -30,7 +30,7 @@ pub(super) fn read(text: &str) -> Option<Written> {
         }
     }
     let offset = match *rest {
-        [] => return Some(Written { date, time: Some(time), zone: None }),
+        [] => return Some(ParsedDateTime { date, time: Some(time), zone: None }),
         [b'Z'] => 0,
         [b'+' | b'-', h1, h2] => pair(h1, h2, 15)? * HOUR,
         [b'+' | b'-', h1, h2, b':', m1, m2] | [b'+' | b'-', h1, h2, m1, m2] => {
@@ -39,7 +39,7 @@ pub(super) fn read(text: &str) -> Option<Written> {
         _ => return None,
     };
     let offset = if rest.starts_with(b"-") { -offset } else { offset };
-    Some(Written { date, time: Some(time), zone: Some(WrittenZone::Offset(offset)) })
+    Some(ParsedDateTime { date, time: Some(time), zone: Some(ParsedZone::Offset(offset)) })
 }
 
 /// The value of two digits, if it is no more than `most`.

@@ -91,7 +91,7 @@ impl Moment {
     }
 }
 
-/// The number by which a year is known. The calendar's year 0 is 1 BC.
+/// Returns the year within its era, AD or BC. The calendar's year 0 is 1 BC.
 pub(crate) fn year_in_era(year: i32) -> i32 {
     if year > 0 { year } else { 1 - year }
 }

@@ -37,7 +37,7 @@ pub(in crate::types) fn write(
     Ok(())
 }
 
-/// With no `digits`, only the date is written.
+/// Writes a date, and its time with at most `digits` digits of a second. If `digits` is `None`, the time is left out.
 pub(super) fn write_moment(local: Moment, digits: Option<usize>, offset: Option<i64>, out: &mut String) -> Result<()> {
     let (date, time_of_day) = local.civil()?;
     let year = u64::from(year_in_era(date.year()).unsigned_abs());
@@ -89,7 +89,7 @@ fn write_clock(nanoseconds: u64, digits: usize, out: &mut String) {
     }
 }
 
-/// A positive part that follows a negative one has its sign written.
+/// Writes an interval. As in PostgreSQL, a positive part that follows a negative one gets a plus sign.
 fn write_interval(Interval { months, days, nanoseconds }: Interval, digits: usize, out: &mut String) {
     let (start, mut plus) = (out.len(), "");
     for (count, unit) in [(months / 12, "year"), (months % 12, "mon"), (days, "day")] {

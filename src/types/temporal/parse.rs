@@ -1,4 +1,4 @@
-//! From text to columns of dates, times, timestamps and intervals.
+//! Parses texts into columns of dates, times, timestamps and intervals.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use arrow::array::{Array, ArrayRef, Int64Array, IntervalMonthDayNanoArray, Strin
 use arrow::datatypes::{DataType, Field};
 
 use super::column::{column_of, count_in};
-use super::datetime_input::{self, Written, WrittenZone};
+use super::datetime_input::{self, ParsedDateTime, ParsedZone};
 use super::interval::{self, Interval};
 use super::interval_input::{self, Fields};
 use super::moment::Moment;
-use super::tokens::{self, Fault};
+use super::tokens::{self, ParseError};
 use super::unit::Unit;
 use super::zone::Zone;
 use super::{iso_input, output};
@@ -18,7 +18,7 @@ use crate::error::{Code, Error, Result, abbreviate};
 use crate::types::sql_type::Type;
 use crate::types::time::SECOND;
 
-/// An error comes with the first row that has it.
+/// Parses `texts` as the type `to`. An error comes with the first row that has it.
 ///
 /// A `TIMESTAMP` that is written with an offset is converted to UTC. A `DATE` is the day that is written.
 pub(in crate::types) fn parse(texts: &StringArray, to: &DataType, zone: &Zone) -> Result<ArrayRef, (usize, Error)> {
@@ -37,8 +37,8 @@ pub(in crate::types) fn parse(texts: &StringArray, to: &DataType, zone: &Zone) -
 /// Reads dates as a cast does: a time with an offset has the date that it then is in UTC.
 pub(in crate::types) fn parse_utc_dates(texts: &StringArray) -> Result<ArrayRef> {
     let date = |text: &str| match read(text, Type::Date)? {
-        written @ Written { time: Some(_), zone: Some(WrittenZone::Offset(_)), .. } => Ok(in_utc(&written)),
-        written => Ok(Moment::new(written.date, 0)),
+        parsed @ ParsedDateTime { time: Some(_), zone: Some(ParsedZone::Offset(_)), .. } => Ok(in_utc(&parsed)),
+        parsed => Ok(Moment::new(parsed.date, 0)),
     };
     moments(texts, &DataType::Date32, date).map_err(|(_, error)| error)
 }
@@ -46,16 +46,16 @@ pub(in crate::types) fn parse_utc_dates(texts: &StringArray) -> Result<ArrayRef>
 /// Reads a `TIMESTAMPTZ`, which is in `zone` unless the text names another.
 #[inline]
 pub(crate) fn parse_instant(text: &str, zone: &Zone) -> Result<Moment> {
-    let written = read(text, Type::TimestampTz)?;
-    Ok(match &written.zone {
-        Some(WrittenZone::Offset(_)) => in_utc(&written),
-        Some(WrittenZone::Named(named)) => named.instant(local(&written)),
-        None => zone.instant(local(&written)),
+    let parsed = read(text, Type::TimestampTz)?;
+    Ok(match &parsed.zone {
+        Some(ParsedZone::Offset(_)) => in_utc(&parsed),
+        Some(ParsedZone::Named(named)) => named.instant(local(&parsed)),
+        None => zone.instant(local(&parsed)),
     })
 }
 
 fn parse_interval(text: &str) -> Result<Interval> {
-    interval_input::read(text, Fields::ALL).map_err(|fault| explain(fault, text, Type::Interval))
+    interval_input::read(text, Fields::ALL).map_err(|error| explain(error, text, Type::Interval))
 }
 
 /// Reads an offset with the sign of ISO 8601, such as `+05:30`, as a zone.
@@ -66,8 +66,8 @@ pub(crate) fn parse_offset(text: &str) -> Result<Zone> {
 
 /// The text of a timestamp without its offset, if it has one.
 pub(crate) fn without_offset(text: &str) -> Option<String> {
-    let (written, mut rest) = (read(text, Type::Timestamp).ok()?, String::new());
-    written.zone.as_ref().and_then(|_| output::write_moment(local(&written), Some(9), None, &mut rest).ok())?;
+    let (parsed, mut rest) = (read(text, Type::Timestamp).ok()?, String::new());
+    parsed.zone.as_ref().and_then(|_| output::write_moment(local(&parsed), Some(9), None, &mut rest).ok())?;
     Some(rest)
 }
 
@@ -87,7 +87,7 @@ pub(crate) fn interval_literal(text: &str, fields: &str) -> Result<ArrayRef> {
         [first, "to", last] if unit(first)? > unit(last)? => Fields { first: unit(first)?, last: unit(last)? },
         _ => return Err(unsupported()),
     };
-    let mut span = interval_input::read(text, range).map_err(|fault| explain(fault, text, Type::Interval))?;
+    let mut span = interval_input::read(text, range).map_err(|error| explain(error, text, Type::Interval))?;
     // The standard's fields drop what is smaller than they are. `WEEK` and plurals only name a unit.
     if let Some(&("year" | "month" | "day" | "hour" | "minute")) = names.last() {
         span = interval::truncated(span, range.last).unwrap_or(span);
@@ -98,25 +98,26 @@ pub(crate) fn interval_literal(text: &str, fields: &str) -> Result<ArrayRef> {
 }
 
 #[inline]
-fn read(text: &str, sql_type: Type) -> Result<Written> {
+fn read(text: &str, sql_type: Type) -> Result<ParsedDateTime> {
     let needs_date = sql_type != Type::Time;
     match iso_input::read(text) {
-        Some(written) if needs_date => Ok(written),
-        _ => datetime_input::read(text, needs_date).map_err(|fault| explain(fault, text, sql_type)),
+        Some(parsed) if needs_date => Ok(parsed),
+        _ => datetime_input::read(text, needs_date).map_err(|error| explain(error, text, sql_type)),
     }
 }
 
 #[inline]
-fn local(written: &Written) -> Moment {
-    Moment::new(written.date, written.time.unwrap_or(0))
+fn local(parsed: &ParsedDateTime) -> Moment {
+    Moment::new(parsed.date, parsed.time.unwrap_or(0))
 }
 
-/// Takes away an offset. The name of a zone is ignored, as PostgreSQL does for a type that has no zone.
+/// Converts a time that has an offset to UTC. The name of a zone is ignored, as PostgreSQL does for a type without a
+/// zone.
 #[inline]
-fn in_utc(written: &Written) -> Moment {
-    match written.zone {
-        Some(WrittenZone::Offset(offset)) => local(written).plus(-offset),
-        _ => local(written),
+fn in_utc(parsed: &ParsedDateTime) -> Moment {
+    match parsed.zone {
+        Some(ParsedZone::Offset(offset)) => local(parsed).plus(-offset),
+        _ => local(parsed),
     }
 }
 
@@ -129,7 +130,7 @@ fn moments(
     column_of(Int64Array::new(counts.into(), texts.nulls().cloned()), to).map_err(|error| (0, error))
 }
 
-/// A NULL has the default value.
+/// Parses each text with `read`. A NULL gets the default value.
 fn read_all<T: Default>(texts: &StringArray, read: impl Fn(&str) -> Result<T>) -> Result<Vec<T>, (usize, Error)> {
     let mut values = Vec::with_capacity(texts.len());
     for (row, text) in texts.iter().enumerate() {
@@ -139,22 +140,26 @@ fn read_all<T: Default>(texts: &StringArray, read: impl Fn(&str) -> Result<T>) -
 }
 
 #[cold]
-fn explain(fault: Fault, text: &str, sql_type: Type) -> Error {
+fn explain(error: ParseError, text: &str, sql_type: Type) -> Error {
     let text = abbreviate(text);
-    let name = sql_type.to_string().replace(" without time zone", "");
-    match fault {
-        Fault::Syntax => Code::InvalidDatetimeFormat.error(format!("invalid input for type {name}: \"{text}\"")),
-        Fault::FieldOutOfRange if sql_type == Type::Interval => {
+    let name = match sql_type {
+        Type::Time => "time".into(),
+        Type::Timestamp => "timestamp".into(),
+        other => other.to_string(),
+    };
+    match error {
+        ParseError::Syntax => Code::InvalidDatetimeFormat.error(format!("invalid input for type {name}: \"{text}\"")),
+        ParseError::FieldOutOfRange if sql_type == Type::Interval => {
             Code::IntervalOutOfRange.error(format!("interval field value out of range: \"{text}\""))
         }
-        Fault::FieldOutOfRange => {
+        ParseError::FieldOutOfRange => {
             Code::DatetimeOutOfRange.error(format!("date/time field value out of range: \"{text}\""))
         }
-        Fault::UnknownZone(zone) => Zone::unknown(&zone),
-        Fault::Infinite => Code::DatetimeOutOfRange
+        ParseError::UnknownZone(zone) => Zone::unknown(&zone),
+        ParseError::Infinite => Code::DatetimeOutOfRange
             .error(format!("\"{text}\" is not supported: a value of type {name} cannot be infinite"))
             .with_hint("Use NULL, or a value beyond all others."),
-        Fault::Relative => Code::InvalidDatetimeFormat
+        ParseError::Relative => Code::InvalidDatetimeFormat
             .error(format!("\"{text}\" is not supported as input for type {name}"))
             .with_hint("Use now() or current_date, as in current_date + 1."),
     }

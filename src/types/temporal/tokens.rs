@@ -3,9 +3,9 @@
 use super::moment::{HOUR, MINUTE};
 use crate::types::time::SECOND;
 
-/// Why a text is no value. The caller, which knows the text and the type, words the error.
+/// Why a text cannot be parsed. The caller, which knows the text and the type, words the error.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum ParseError {
     Syntax,
     FieldOutOfRange,
     UnknownZone(String),
@@ -14,8 +14,9 @@ pub(super) enum Fault {
     Relative,
 }
 
-pub(super) type Read<T> = Result<T, Fault>;
+pub(super) type ParseResult<T> = Result<T, ParseError>;
 
+/// One token of a date, a time or an interval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
     /// `12`, `12.5` or `.5`.
@@ -32,8 +33,9 @@ pub(super) enum Token<'a> {
     },
 }
 
-/// `text` is in lower case. A word for which `is_keyword` holds ends before a digit, as the `t` of ISO 8601 does.
-pub(super) fn split(text: &str, is_keyword: impl Fn(&str) -> bool) -> Read<Vec<Token<'_>>> {
+/// Splits `text`, which must be in lower case. A word for which `is_keyword` holds ends before a digit, as the `t` of
+/// ISO 8601 does.
+pub(super) fn split(text: &str, is_keyword: impl Fn(&str) -> bool) -> ParseResult<Vec<Token<'_>>> {
     const MAX_TOKENS: usize = 25;
     let bytes = text.as_bytes();
     // Where the run of digits, letters if they are allowed, and bytes of `others` that starts at `from` ends.
@@ -45,7 +47,7 @@ pub(super) fn split(text: &str, is_keyword: impl Fn(&str) -> bool) -> Read<Vec<T
     let (mut tokens, mut start) = (Vec::new(), 0);
     while let Some(&first) = bytes.get(start) {
         let (token, end): (fn(_) -> _, _) = match first {
-            _ if tokens.len() > MAX_TOKENS => return Err(Fault::Syntax),
+            _ if tokens.len() > MAX_TOKENS => return Err(ParseError::Syntax),
             b'0'..=b'9' => {
                 let end = run(start, false, b"");
                 match bytes.get(end) {
@@ -70,7 +72,11 @@ pub(super) fn split(text: &str, is_keyword: impl Fn(&str) -> bool) -> Read<Vec<T
             b'+' | b'-' => {
                 let from = text.len() - text[start + 1..].trim_ascii_start().len();
                 if !bytes.get(from).is_some_and(u8::is_ascii_digit) {
-                    return Err(if text[from..].starts_with("infinity") { Fault::Infinite } else { Fault::Syntax });
+                    return Err(if text[from..].starts_with("infinity") {
+                        ParseError::Infinite
+                    } else {
+                        ParseError::Syntax
+                    });
                 }
                 start = run(from, false, b":.-");
                 tokens.push(Token::Signed { is_negative: first == b'-', digits: &text[from..start] });
@@ -80,7 +86,7 @@ pub(super) fn split(text: &str, is_keyword: impl Fn(&str) -> bool) -> Read<Vec<T
                 start += 1;
                 continue;
             }
-            _ => return Err(Fault::Syntax),
+            _ => return Err(ParseError::Syntax),
         };
         tokens.push(token(&text[start..end]));
         start = end;
@@ -89,50 +95,50 @@ pub(super) fn split(text: &str, is_keyword: impl Fn(&str) -> bool) -> Read<Vec<T
 }
 
 /// Reads one or more digits, and nothing else.
-pub(super) fn whole<T: std::str::FromStr>(digits: &str) -> Read<T> {
+pub(super) fn whole<T: std::str::FromStr>(digits: &str) -> ParseResult<T> {
     match !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        true => digits.parse().map_err(|_| Fault::FieldOutOfRange),
-        false => Err(Fault::Syntax),
+        true => digits.parse().map_err(|_| ParseError::FieldOutOfRange),
+        false => Err(ParseError::Syntax),
     }
 }
 
 /// The nanoseconds in the digits after the point of a second. A tenth digit rounds them.
-pub(super) fn fraction(digits: &str) -> Read<i64> {
+pub(super) fn fraction(digits: &str) -> ParseResult<i64> {
     let padded = digits.bytes().chain(std::iter::repeat(b'0')).take(10);
     match digits.bytes().all(|byte| byte.is_ascii_digit()) {
         true => Ok((padded.fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')) + 5) / 10),
-        false => Err(Fault::Syntax),
+        false => Err(ParseError::Syntax),
     }
 }
 
 /// The nanoseconds in a [`Token::Clock`]. Two parts are minutes and seconds if there is a fraction, or if the caller
 /// `expects_seconds`.
-pub(super) fn clock(text: &str, expects_seconds: bool) -> Read<i128> {
+pub(super) fn clock(text: &str, expects_seconds: bool) -> ParseResult<i128> {
     let (parts, decimals) = text.split_once('.').map_or((text, None), |(parts, decimals)| (parts, Some(decimals)));
-    let (hours, minutes, seconds) = match parts.split(':').map(whole).collect::<Read<Vec<i64>>>()?[..] {
+    let (hours, minutes, seconds) = match parts.split(':').map(whole).collect::<ParseResult<Vec<i64>>>()?[..] {
         [minutes, seconds] if expects_seconds || decimals.is_some() => (0, minutes, seconds),
         [hours, minutes] => (hours, minutes, 0),
         [hours, minutes, seconds] => (hours, minutes, seconds),
-        _ => return Err(Fault::Syntax),
+        _ => return Err(ParseError::Syntax),
     };
     if minutes > 59 || seconds > 60 {
-        return Err(Fault::FieldOutOfRange);
+        return Err(ParseError::FieldOutOfRange);
     }
     let within_hour = minutes * MINUTE + seconds * SECOND + fraction(decimals.unwrap_or(""))?;
     Ok(i128::from(hours) * i128::from(HOUR) + i128::from(within_hour))
 }
 
 /// The nanoseconds east of UTC in what follows the sign of an offset: `8`, `0830`, `08:30` or `08:30:15`.
-pub(super) fn offset(is_negative: bool, digits: &str) -> Read<i64> {
-    let (hours, minutes, seconds) = match digits.split(':').map(whole).collect::<Read<Vec<i64>>>()?[..] {
+pub(super) fn offset(is_negative: bool, digits: &str) -> ParseResult<i64> {
+    let (hours, minutes, seconds) = match digits.split(':').map(whole).collect::<ParseResult<Vec<i64>>>()?[..] {
         [both] if digits.len() > 2 => (both / 100, both % 100, 0),
         [hours] => (hours, 0, 0),
         [hours, minutes] => (hours, minutes, 0),
         [hours, minutes, seconds] => (hours, minutes, seconds),
-        _ => return Err(Fault::Syntax),
+        _ => return Err(ParseError::Syntax),
     };
     if hours > 15 || minutes > 59 || seconds > 59 {
-        return Err(Fault::FieldOutOfRange);
+        return Err(ParseError::FieldOutOfRange);
     }
     Ok((hours * HOUR + minutes * MINUTE + seconds * SECOND) * if is_negative { -1 } else { 1 })
 }

@@ -33,7 +33,7 @@ pub(crate) enum Unit {
 
 impl Unit {
     pub fn named(name: &str) -> Option<Self> {
-        // PostgreSQL looks at ten letters.
+        // PostgreSQL compares only the first ten letters of a unit's name.
         Some(match name.get(..10).unwrap_or(name).to_ascii_lowercase().as_str() {
             "ns" | "nsec" | "nsecs" | "nsecond" | "nseconds" | "nanosecond" => Self::Nanosecond,
             "us" | "usec" | "usecs" | "usecond" | "useconds" | "microsecon" => Self::Microsecond,

@@ -1,9 +1,9 @@
-//! Time zones: their names, and the way between UTC and their clocks.
+//! Time zones: their names, and the conversion between UTC and local time.
 
 use std::sync::{Arc, LazyLock};
 
 use chrono::{Datelike, NaiveDate, NaiveTime, Offset, TimeDelta, TimeZone};
-use chrono_tz::{TZ_VARIANTS, Tz, TzOffset};
+use chrono_tz::{OffsetName, TZ_VARIANTS, Tz, TzOffset};
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -25,9 +25,10 @@ pub(crate) struct Zone {
     rules: Rules,
 }
 
+/// How a zone's offset from UTC is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Rules {
-    /// So many seconds east of UTC.
+    /// A fixed offset, in seconds east of UTC.
     Fixed(i32),
     Iana(Tz),
     /// `MSK` is Moscow's time without daylight saving. It was an hour later from 2011 to 2014.
@@ -91,7 +92,7 @@ impl Zone {
         })
     }
 
-    /// As `SHOW TIME ZONE` spells it.
+    /// Returns the name as `SHOW TIME ZONE` spells it.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -118,14 +119,14 @@ impl Zone {
             Rules::Fixed(seconds) => seconds,
             Rules::Iana(zone) => look_up(zone, instant).fix().local_minus_utc(),
             Rules::MoscowStandard => match look_up(Tz::Europe__Moscow, instant) {
-                offset if offset.to_string() == "MSK" => offset.fix().local_minus_utc(),
+                offset if offset.abbreviation() == Some("MSK") => offset.fix().local_minus_utc(),
                 _ => 3 * 3_600,
             },
         };
         i64::from(seconds) * SECOND
     }
 
-    /// Such as `CEST` or `+03`.
+    /// Returns the zone's abbreviation at an instant, such as `CEST` or `+03`.
     pub fn abbreviation_at(&self, instant: Moment) -> String {
         match self.rules {
             Rules::Iana(zone) => look_up(zone, instant).to_string(),
@@ -185,7 +186,8 @@ fn look_up(zone: Tz, instant: Moment) -> TzOffset {
     const LAST_YEAR: i32 = 2099;
     let (mut date, time_of_day) = instant.clamp(Moment::MIN, Moment::MAX).civil().unwrap_or_default();
     if date.year() > LAST_YEAR {
-        // The last rules go on for ever. They name weekdays from March on, so a year with the same ones stands in.
+        // After the tables end, the last rules apply for ever. They name weekdays from March on, so the date is moved
+        // to a year of the tables that has the same weekdays.
         let weekday_in = |year| NaiveDate::from_ymd_opt(year, 3, 1).map(|first| first.weekday());
         let year = (LAST_YEAR - 9..=LAST_YEAR).find(|&year| weekday_in(year) == weekday_in(date.year()));
         let year = year.unwrap_or(LAST_YEAR);

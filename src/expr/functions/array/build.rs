@@ -13,9 +13,10 @@ use super::lists::{Builder, Lists};
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Argument, Table};
 use crate::types::rows;
+use crate::types::size::check_value_size;
 use crate::types::{ColumnText, Type, array, element_of, list_of, record};
 
-/// PostgreSQL's limit.
+/// PostgreSQL's limit on the dimensions of an array.
 const MAX_DIMENSIONS: usize = 6;
 
 pub(super) fn register(table: &mut Table) {
@@ -76,7 +77,7 @@ fn flat_type(arguments: &[Argument]) -> Result<Field> {
     Ok(list_of(levels.last().unwrap_or(&arguments[0].field)))
 }
 
-/// The arguments are names and values by turns.
+/// The result rule of `ROW`, whose arguments are alternating names and values.
 fn row_type(arguments: &[Argument]) -> Result<Field> {
     let member = |(name, value): (&Argument, &Argument)| {
         let name = name.constant.as_ref().and_then(ScalarValue::try_as_str).flatten();
@@ -94,7 +95,8 @@ fn row(args: &Args<'_>) -> Result<ArrayRef> {
     Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), members, None, args.rows)?))
 }
 
-/// Each argument is an array, or one element. The result is NULL only if all are arrays that are NULL.
+/// Concatenates the arguments, each of which is an array or one element. The result is NULL only if all are NULL
+/// arrays.
 fn concatenate(args: &Args<'_>) -> Result<ArrayRef> {
     let depth = array::depth(args.result.data_type());
     let has_depth = |index: usize, depth| array::depth(args.columns[index].data_type()) == depth;
@@ -120,7 +122,7 @@ fn concatenate(args: &Args<'_>) -> Result<ArrayRef> {
     result.finish()
 }
 
-/// Arrays of several dimensions are joined along the first, so they must agree in the others.
+/// Fails unless the arrays agree in every dimension but the first, along which they are joined.
 fn check_inner_dimensions(args: &Args<'_>, depth: usize) -> Result<()> {
     let arrays: Vec<_> = (0..args.columns.len()).map(|index| Lists::of(args, index)).try_collect()?;
     let adds_one_array = arrays.iter().any(|lists| array::depth(lists.0.data_type()) < depth);
@@ -136,7 +138,7 @@ fn check_inner_dimensions(args: &Args<'_>, depth: usize) -> Result<()> {
     Ok(())
 }
 
-/// The result has one dimension, unless a constant asks for more.
+/// The result rule of `array_fill`. The result has one dimension, unless the list of lengths is a constant with more.
 fn fill_type(arguments: &[Argument]) -> Result<Field> {
     let dimensions = match &arguments[1].constant {
         Some(ScalarValue::List(lengths)) => array::range(lengths, 0).len(),
@@ -195,7 +197,7 @@ fn shape_to_fill(args: &Args<'_>, row: usize, depth: usize) -> Result<Vec<usize>
     }
 }
 
-/// A NULL element is left out, unless the third argument stands for it.
+/// Computes `array_to_string`. A NULL element is left out, unless the third argument gives a text for it.
 fn to_string(args: &Args<'_>) -> Result<ArrayRef> {
     let (lists, separator) = (Lists::flat(args, 0)?, args.get::<&str>(1)?);
     let null = (args.columns.len() > 2).then(|| args.get::<&str>(2)).transpose()?;
@@ -209,7 +211,7 @@ fn to_string(args: &Args<'_>) -> Result<ArrayRef> {
                 Some(null) => text.push_str(null),
                 None => elements.write(index, &mut text)?,
             }
-            rows::check_value_size(text.len())?;
+            check_value_size(text.len())?;
         }
         Ok(Some(text))
     })

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, FieldRef};
 
 use crate::error::{Code, Error, Result};
 use crate::expr::function::Args;
-use crate::types::rows::{check_column_size, check_value_size};
+use crate::types::size::{byte_size, check_column_size, check_value_size};
 use crate::types::{array, order};
 
 /// An argument that is an array. If it is a constant, every row has its one value.
@@ -60,7 +60,10 @@ pub(super) fn position(column: &dyn Array, row: usize) -> usize {
     if column.len() == 1 { 0 } else { row }
 }
 
-/// Makes arrays, row by row, of values that it takes from other columns.
+/// Builds a column of arrays, row by row, from the values of other columns.
+///
+/// It records only which values to take, and copies them in [`Self::finish`]. So the limits on size are checked before
+/// any value is copied.
 pub(super) struct Builder {
     element: FieldRef,
     sources: Vec<ArrayRef>,
@@ -86,7 +89,7 @@ impl Builder {
         Ok(())
     }
 
-    /// Adds the value that an argument has in a row, so many `times`.
+    /// Adds the value that the argument `source` has in `row`, `times` times.
     pub fn repeat(&mut self, source: usize, row: usize, times: usize) -> Result<()> {
         let index = position(&self.sources[source], row);
         self.count(size(&self.sources[source], index..index + 1).saturating_mul(times))?;
@@ -115,15 +118,7 @@ impl Builder {
     }
 }
 
-/// Roughly the memory that it takes to copy some values.
-pub(super) fn size(values: &dyn Array, range: Range<usize>) -> usize {
-    let within = |offsets: &[i32]| offsets[range.start] as usize..offsets[range.end] as usize;
-    let contents = match values.data_type() {
-        DataType::Utf8 => within(values.as_string::<i32>().offsets()).len(),
-        DataType::Binary => within(values.as_binary::<i32>().offsets()).len(),
-        DataType::List(_) => size(values.as_list::<i32>().values(), within(values.as_list::<i32>().offsets())),
-        DataType::Struct(_) => values.as_struct().columns().iter().map(|member| size(member, range.clone())).sum(),
-        _ => 0,
-    };
-    contents + range.len() * size_of::<(usize, usize)>()
+/// The memory that it takes to copy some values, including the index of each.
+fn size(values: &dyn Array, range: Range<usize>) -> usize {
+    range.len() * size_of::<(usize, usize)>() + byte_size(values, range)
 }

@@ -9,7 +9,7 @@ use super::lists::{Builder, Lists, position};
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::Type;
-use crate::types::rows::check_column_size;
+use crate::types::size::check_column_size;
 
 pub(super) fn register(table: &mut Table) {
     use Type::*;
@@ -29,11 +29,11 @@ fn key(keys: &BinaryArray, index: usize) -> Option<&[u8]> {
     keys.is_valid(index).then(|| keys.value(index))
 }
 
-/// The keys of one array at a time, in order. A constant array is sorted only once for a batch.
+/// The sorted keys of the elements of one array at a time. A constant array is sorted only once for a batch.
 struct SortedKeys<'a> {
     all: &'a BinaryArray,
     range: Range<usize>,
-    /// Those of `range` that are not NULL.
+    /// The keys in `range` that are not NULL.
     sorted: Vec<&'a [u8]>,
 }
 
@@ -85,7 +85,8 @@ fn quantified(args: &Args<'_>, is_all: bool) -> Result<ArrayRef> {
     })
 }
 
-/// Whether the argument `within` has all, or any, of the elements of the argument `sought`. No array has a NULL.
+/// Tests whether the argument `within` has all, or any, of the elements of the argument `sought`. A NULL element is
+/// never found.
 fn has_elements(args: &Args<'_>, [within, sought]: [usize; 2], needs_all: bool) -> Result<ArrayRef> {
     let (within, sought) = (Lists::flat(args, within)?, Lists::flat(args, sought)?);
     let (within_keys, sought_keys) = (within.keys()?, within.keys_of(sought.values())?);
@@ -120,7 +121,7 @@ impl Search {
         self.lists.range(row).is_none_or(|elements| elements.is_empty())
     }
 
-    /// Counts from 1. `None` if the array is NULL.
+    /// Returns the positions of the matching elements, counted from 1, or `None` if the array is NULL.
     fn positions(&self, row: usize) -> Option<impl Iterator<Item = i32>> {
         Some(self.lists.range(row)?.zip(1..).filter(move |&(index, _)| self.matches(row, index)).map(|(_, at)| at))
     }

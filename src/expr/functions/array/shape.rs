@@ -7,7 +7,8 @@ use arrow::array::{Array, ArrayRef, AsArray, Int32Builder, ListBuilder};
 use super::lists::Lists;
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
-use crate::types::rows::check_column_size;
+use crate::types::size::check_column_size;
+
 use crate::types::{Type, array};
 
 pub(super) fn register(table: &mut Table) {
@@ -38,14 +39,14 @@ fn count(args: &Args<'_>, lists: &Lists) -> Result<ArrayRef> {
     args.each_row(|row| Ok(lists.range(row).map(|elements| elements.len() as i64)))
 }
 
-/// The size of a map from a file.
+/// Returns the number of entries in each map. Only a file can have maps.
 fn entries(args: &Args<'_>) -> Result<ArrayRef> {
     let maps = args.full_column(0)?;
     let maps = maps.as_map_opt().ok_or_else(|| Code::TypeMismatch.error("cardinality takes an array or a map"))?;
     args.each_row(|row| Ok(maps.is_valid(row).then(|| i64::from(maps.value_length(row)))))
 }
 
-/// The first dimension has a length even if the inner arrays differ in theirs.
+/// Returns the length of a dimension. The first dimension has one even if the inner arrays differ in theirs.
 fn length(lists: &Lists, row: usize, dimension: Option<i64>) -> Result<Option<i64>> {
     let length = match dimension {
         Some(1) => lists.range(row).map(|elements| elements.len()),

@@ -8,10 +8,11 @@ use arrow::compute::take;
 use arrow::datatypes::Field;
 use itertools::Itertools;
 
-use super::lists::{Builder, Lists, position, size};
+use super::lists::{Builder, Lists, position};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
-use crate::types::rows::check_column_size;
+use crate::types::size::{byte_size, check_column_size};
+
 use crate::types::{Type, array, element_of};
 
 pub(super) fn register(table: &mut Table) {
@@ -21,7 +22,8 @@ pub(super) fn register(table: &mut Table) {
     table.add("trim_array", &[AnyArray, Int4], AnyArray, trim);
 }
 
-/// With too few subscripts PostgreSQL returns NULL, where the user of a file would expect an inner array.
+/// The result rule of a subscript. Too few subscripts are an error: PostgreSQL would return NULL, where the user of a
+/// file expects an inner array.
 fn element_type(arguments: &[Argument]) -> Result<Field> {
     let levels = Vec::from_iter(std::iter::successors(Some(&arguments[0].field), |field| element_of(field)));
     match levels.last() {
@@ -46,12 +48,12 @@ fn element(args: &Args<'_>) -> Result<ArrayRef> {
     }
     // An element of a constant is copied for each row.
     if args.columns[0].len() < args.rows {
-        check_column_size(indexes.iter().flatten().map(|&index| size(&values, index..index + 1)).sum())?;
+        check_column_size(indexes.iter().flatten().map(|&index| byte_size(&values, index..index + 1)).sum())?;
     }
     Ok(take(&values, &UInt32Array::from_iter(indexes.into_iter().map(|index| index.map(|it| it as u32))), None)?)
 }
 
-/// Of each row, the lower and upper bound in each dimension. `None` if one is NULL.
+/// The lower and upper bound of a slice in each dimension, for one row. It is `None` if any bound is NULL.
 type Bounds = Option<Vec<(i64, i64)>>;
 
 fn slice(args: &Args<'_>) -> Result<ArrayRef> {

@@ -7,7 +7,8 @@ use itertools::Itertools;
 use super::arguments::{Texts, result_kind, text_arrays};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
-use crate::types::rows::{self, check_value_size};
+use crate::types::rows;
+use crate::types::size::check_value_size;
 use crate::types::{ColumnText, Type, json_text};
 
 pub(super) fn register(table: &mut Table) {
@@ -38,7 +39,7 @@ fn json_of_record(arguments: &[Argument]) -> Result<Field> {
     }
 }
 
-/// Gives the JSON text that `write` makes for each row the form of the result.
+/// Makes a column from the JSON text that `write` returns for each row. It is normalised if the result is `JSONB`.
 fn each_document(args: &Args<'_>, write: impl Fn(usize) -> Result<Option<String>>) -> Result<ArrayRef> {
     let kind = result_kind(args);
     args.each_row(|row| write(row)?.map(|document| kind.reformat(document.into())).transpose())
@@ -71,7 +72,7 @@ impl Writer {
     }
 }
 
-/// A second argument that is true asks for a line for each element or member.
+/// Computes `to_json`. If the second argument is true, each element or member gets a line of its own.
 fn to_json(args: &Args<'_>) -> Result<ArrayRef> {
     let (writer, has_lines) = (Writer::new(args, 0)?, args.get_or(1, false)?);
     each_document(args, |row| {

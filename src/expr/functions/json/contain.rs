@@ -39,7 +39,7 @@ fn compare(args: &Args<'_>, holds: fn(&Value<'_>, &Value<'_>) -> bool) -> Result
     })
 }
 
-/// An array contains its scalar elements, but only where it is the whole document.
+/// Whether `whole` contains `part`. An array contains its scalar elements, but only at the top level of a document.
 fn contains(whole: &Value<'_>, part: &Value<'_>) -> bool {
     match whole {
         Value::Array(elements) if part.is_scalar() => has_elements(elements, std::slice::from_ref(part)),

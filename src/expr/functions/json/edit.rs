@@ -38,7 +38,8 @@ pub(super) fn register(table: &mut Table) {
     table.add("jsonb_pretty", &[Jsonb], Text, |args| args.map1(|it| Value::parse(it)?.to_indented_text()));
 }
 
-/// Two objects are merged. Anything else that is no array counts as an array of itself.
+/// Concatenates two documents. Two objects are merged. Otherwise, a value that is no array counts as an array of one
+/// element.
 fn concatenate<'a>(left: &'a str, right: &'a str) -> Result<String> {
     let elements = |value| if let Value::Array(elements) = value { elements } else { vec![value] };
     let joined = match (Value::parse(left)?, Value::parse(right)?) {
@@ -48,7 +49,7 @@ fn concatenate<'a>(left: &'a str, right: &'a str) -> Result<String> {
     joined.to_text()
 }
 
-/// Fails if the document is a scalar.
+/// Parses a document, and fails if it is a scalar.
 fn container<'a>(document: &'a str, action: &str) -> Result<Value<'a>> {
     let value = Value::parse(document)?;
     if value.is_scalar() { Err(Code::InvalidParameter.error(format!("cannot {action} scalar"))) } else { Ok(value) }
@@ -98,7 +99,8 @@ fn delete_path(args: &Args<'_>) -> Result<ArrayRef> {
     })
 }
 
-/// The fourth argument, which is `default` if it is left out, chooses the first of the `changes` if it is false.
+/// Computes `jsonb_set` or `jsonb_insert`. The fourth argument, which defaults to `default`, picks one of the two
+/// `changes`: the first if it is false.
 fn put(args: &Args<'_>, default: bool, changes: [Change; 2]) -> Result<ArrayRef> {
     let (document, path) = (args.get::<&str>(0)?, text_arrays(args, 1)?);
     let (new, choice) = (args.get::<&str>(2)?, args.get_or(3, default)?);
@@ -112,7 +114,7 @@ fn put(args: &Args<'_>, default: bool, changes: [Change; 2]) -> Result<ArrayRef>
     })
 }
 
-/// A path that leads nowhere changes nothing.
+/// Applies a change at the end of `path`, and returns the new document. A path that leads nowhere changes nothing.
 fn change_at<'a>(mut document: Value<'a>, path: &[Option<&'a str>], change: Change, new: Value<'a>) -> Result<String> {
     let is_empty = match &document {
         Value::Array(elements) => elements.is_empty(),

@@ -10,7 +10,8 @@ use arrow::datatypes::{DataType, Field};
 use super::arguments::documents;
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
-use crate::types::rows::{self, Output, check_column_size};
+use crate::types::rows::{self, Output};
+use crate::types::size::check_column_size;
 use crate::types::{Type, json_text, list_of, record};
 
 pub(super) fn register(table: &mut Table) {
@@ -51,10 +52,11 @@ fn expect<'a>(document: &'a str, kind: &str, action: &str) -> Result<&'a str> {
     Err(Code::InvalidParameter.error(format!("cannot {action} {what}")))
 }
 
-/// A key, if it is that of a member, and a value.
+/// An element or a member of a document: its key, which only a member has, and its value.
 type Item<'a> = (Option<Cow<'a, str>>, Option<Cow<'a, str>>);
 
-/// Makes an array for each document of the items that `list` finds in it: of pairs, or only of their values.
+/// Makes an array for each document, of the items that `list` finds in it. The elements are pairs of a key and a value
+/// if the result's are structs, and otherwise values alone.
 fn expand(args: &Args<'_>, list: impl Fn(&str) -> Result<Option<Vec<Item<'_>>>>) -> Result<ArrayRef> {
     let DataType::List(element) = args.result.data_type() else { return Err(Error::internal("a set is no array")) };
     let documents = documents(args)?;

@@ -81,7 +81,7 @@ fn by_path(args: &Args<'_>) -> Result<ArrayRef> {
     })
 }
 
-/// Repeated keys can make a path lead to several values. The last one counts.
+/// Returns the value at `path`. If repeated keys make the path lead to several values, the last one counts.
 fn follow<'a>(document: &'a str, path: &[&str]) -> Result<Option<&'a str>> {
     let mut found = vec![document];
     for (depth, step) in path.iter().enumerate() {

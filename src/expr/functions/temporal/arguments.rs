@@ -38,14 +38,15 @@ pub(super) fn may_have_nanoseconds(argument: &Argument) -> bool {
     }
 }
 
-/// The unit of a timestamp that is computed from `arguments`. Microseconds reach further, so they are taken unless
-/// a timestamp among the arguments has nanoseconds, or a constant needs them.
+/// Chooses the unit of a timestamp that is computed from `arguments`. Microseconds reach further, so they are used
+/// unless a timestamp argument has nanoseconds, or a constant needs them.
 pub(crate) fn finest_unit(arguments: &[Argument]) -> TimeUnit {
     let unit = |argument: &Argument| match argument.field.data_type() {
         DataType::Timestamp(unit, _) => Some(*unit),
         _ => None,
     };
-    // A literal has nanoseconds only by default. It yields to a coarser timestamp, and to a sum that may not fit.
+    // A literal is in nanoseconds only by default. It gives way if another timestamp is coarser, or if the sum of the
+    // constants may not fit.
     let reach: Option<i128> = arguments.iter().map(|argument| nanoseconds_in(argument).map(i128::abs)).sum();
     let literals_yield = reach.is_some_and(|reach| reach > i128::from(i64::MAX / 20 * 19))
         || arguments.iter().filter_map(unit).any(|unit| unit != TimeUnit::Nanosecond);
@@ -81,7 +82,7 @@ pub(super) fn unsupported_unit(name: &str, of: Type) -> Error {
     Code::Unsupported.error(format!("unit \"{}\" not supported for type {of}", abbreviate(name)))
 }
 
-/// What the text of the last row was read as. A unit, a zone or a template is nearly always the same in every row.
+/// A cache of the last text that was parsed. A unit, a zone or a template is nearly always the same in every row.
 pub(super) struct LastParsed<'a, T>(Option<(&'a str, T)>);
 
 impl<'a, T> LastParsed<'a, T> {

@@ -38,7 +38,7 @@ pub(super) fn register(table: &mut Table) {
     }
 }
 
-/// A negative year is BC.
+/// Makes a date. A negative year is BC.
 fn date(year: i64, month: i64, day: i64) -> Result<Moment> {
     let date = || {
         let year = i32::try_from(year).ok().filter(|&year| year != 0)?;
@@ -48,7 +48,7 @@ fn date(year: i64, month: i64, day: i64) -> Result<Moment> {
     date().map(|date| Moment::new(date, 0)).ok_or_else(|| Code::DatetimeOutOfRange.error(message()))
 }
 
-/// The nanoseconds in so many seconds, rounded to microseconds. `None` if that is no `BIGINT` of microseconds.
+/// Converts seconds to nanoseconds, rounded to microseconds. Returns `None` if the microseconds do not fit a `BIGINT`.
 fn to_microseconds(seconds: f64) -> Option<i128> {
     let count = (seconds * 1e6).round_ties_even();
     (count.abs() < i64::MAX as f64).then(|| i128::from(count as i64) * i128::from(MICROSECOND))

@@ -25,7 +25,8 @@ pub(super) fn register(table: &mut Table) {
     }
 }
 
-/// The value of a field, in the form from which both functions get PostgreSQL's last digit.
+/// The value of a field. It keeps the parts that both `extract` and `date_part` need to match PostgreSQL to the last
+/// digit.
 enum Part {
     Whole(i64),
     /// The seconds of a minute, in a unit of so many nanoseconds.
@@ -38,7 +39,7 @@ enum Part {
     Julian(Moment),
 }
 
-/// The digits of a result before and after its point. The second count leaves out nanoseconds.
+/// Returns how many digits a result has before and after its point, not counting nanoseconds.
 fn shape(unit: Unit, source: Type) -> (u8, u8) {
     match unit {
         Unit::Epoch if source != Type::Date => (17, 6),
@@ -124,7 +125,7 @@ fn each_part<R: Output>(args: &Args<'_>, source: Type, convert: impl Fn(Part) ->
     }
 }
 
-/// The fields up to an hour of so many nanoseconds.
+/// Extracts a unit of an hour or less from `time`, which is in nanoseconds.
 fn of_clock(time: i64, unit: Unit) -> Option<Part> {
     Some(match unit {
         Unit::Hour => Part::Whole(time / HOUR),
@@ -151,7 +152,7 @@ fn of_interval(Interval { months, days, nanoseconds }: Interval, unit: Unit) -> 
     })
 }
 
-/// `None` if values of the type `source` have no such field.
+/// Extracts a unit from a date, a time or a timestamp. Returns `None` if the type `source` has no such field.
 fn of_moment(moment: Moment, unit: Unit, source: Type, zone: &Zone) -> Result<Option<Part>> {
     if unit == Unit::Epoch {
         return Ok(Some(Part::Epoch(moment.0, [0; 3])));

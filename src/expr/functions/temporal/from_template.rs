@@ -35,7 +35,7 @@ fn convert(args: &Args<'_>) -> Result<ArrayRef> {
     cast(&args.full_column(0)?, &args.fields[0], args.result, CastKind::Explicit, args.zone)
 }
 
-/// Only strftime's formats can read nanoseconds.
+/// The result rule of `to_timestamp`. Only a strftime format can read nanoseconds, so a template gives microseconds.
 fn read_instant(arguments: &[Argument]) -> Result<Field> {
     let is_template = constant_text(&arguments[1]).is_some_and(|format| !format.contains('%'));
     Ok(in_unit(Type::TimestampTz, if is_template { TimeUnit::Microsecond } else { TimeUnit::Nanosecond }))
@@ -83,7 +83,7 @@ fn with_template(text: &str, items: &[template::Item<'_>], zone: &Zone) -> Resul
     both().ok_or_else(|| Code::DatetimeOutOfRange.error(message()))
 }
 
-/// `value`, unless it was not given.
+/// Returns `value`, or `otherwise` if it is zero, which stands for a field that was not given.
 fn or(value: i64, otherwise: i64) -> i64 {
     if value == 0 { otherwise } else { value }
 }
@@ -117,7 +117,8 @@ fn year(found: &Scanned) -> i64 {
     }
 }
 
-/// Fields that give a whole date come first, and a month or a day of the month then replaces its part of that.
+/// Assembles the date. The fields that give a whole date are applied first, and a month or a day of the month then
+/// overrides that part of it.
 fn date(found: &Scanned) -> Option<NaiveDate> {
     let is_iso = found.is_iso == Some(true);
     let days_after = |date: NaiveDate, days: i64| date.checked_add_signed(TimeDelta::try_days(days)?);

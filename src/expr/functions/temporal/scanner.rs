@@ -17,7 +17,7 @@ pub(super) struct Scanned {
     pub week_of_month: i64,
     pub day_of_year: i64,
     pub day: i64,
-    /// From 1 for Sunday.
+    /// The day of the week, from 1 for Sunday.
     pub weekday: i64,
     pub julian: i64,
     pub is_pm: i64,
@@ -85,6 +85,7 @@ fn is_delimited(pattern: &Pattern<'_>, next: Option<&Item<'_>>) -> bool {
     next_is_no_digit || pattern.is_compact() || !pattern.suffix.is_empty()
 }
 
+/// The state of reading a text by a template.
 struct Scanner<'a> {
     text: &'a str,
     rest: &'a str,
@@ -119,7 +120,8 @@ impl Scanner<'_> {
         Code::InvalidDatetimeFormat.error(message)
     }
 
-    /// Returns a number, and how many characters it took, blanks included. It has `width` of them, if that is given.
+    /// Reads a number, and returns it with the number of characters that it took, including blanks. If `width` is
+    /// given, the number has exactly that many.
     fn number(&mut self, pattern: &Pattern<'_>, width: Option<usize>) -> Result<(i64, usize)> {
         let start = self.rest.trim_start_matches(is_space);
         let sign = usize::from(start.starts_with(['+', '-']));
@@ -135,7 +137,8 @@ impl Scanner<'_> {
         Ok((value.into(), taken))
     }
 
-    /// Returns the index of the longest of `names` that comes next. Only so many `letters` of each count.
+    /// Reads the longest of `names` that comes next, and returns its index. Only the first `letters` letters of each
+    /// name count.
     fn name(&mut self, pattern: &Pattern<'_>, names: &[&str], letters: usize) -> Result<i64> {
         let names = (0..).zip(names.iter().map(|name| name.get(..letters).unwrap_or(name)));
         let comes_next = |name: &str| self.rest.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));

@@ -10,6 +10,7 @@ use crate::types::Zone;
 use crate::types::temporal::Moment;
 use crate::types::time::SECOND;
 
+/// A parsed strftime format, which can write and read times.
 pub(super) struct Format<'a> {
     text: &'a str,
     items: Vec<Item<'a>>,
@@ -20,7 +21,7 @@ impl<'a> Format<'a> {
         Ok(Self { text, items: StrftimeItems::new(text).parse().map_err(|_| unusable(text))? })
     }
 
-    /// `offset` is that of a `TIMESTAMPTZ`, in nanoseconds east of UTC.
+    /// Writes a local time. For a `TIMESTAMPTZ`, `offset` is in nanoseconds east of UTC.
     pub fn write(&self, local: Moment, offset: Option<i64>) -> Result<String> {
         let ((date, time), mut text) = (local.civil()?, String::new());
         let (local, items) = (date.and_time(NaiveTime::MIN + TimeDelta::nanoseconds(time)), self.items.iter());

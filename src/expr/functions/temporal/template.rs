@@ -12,7 +12,7 @@ pub(super) enum Field {
         has_dots: bool,
     },
     Century,
-    /// So many of its last digits. With four, all of them.
+    /// This many of the year's last digits. Four means all of them.
     Year(u8),
     YearWithComma,
     IsoYear(u8),
@@ -51,7 +51,8 @@ pub(super) enum Field {
     Exact,
 }
 
-/// A longer pattern comes before one that it begins with. Each can also be written in lower case.
+/// The spellings of the fields. A longer one comes before any that is its prefix. Each can also be written in lower
+/// case.
 const PATTERNS: &[(&str, Field)] = &[
     ("A.D.", Field::Era { has_dots: true }),
     ("A.M.", Field::Meridiem { has_dots: true }),
@@ -119,7 +120,7 @@ pub(super) const ROMAN_MONTHS: [&str; 12] = ["I", "II", "III", "IV", "V", "VI", 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Pattern<'a> {
     pub field: Field,
-    /// As it is written, which decides the letter case of a name.
+    /// The field as it is written, which decides the letter case of a name.
     pub spelling: &'a str,
     /// `FM` or `TM`, or nothing.
     pub prefix: &'a str,
@@ -134,6 +135,7 @@ impl Pattern<'_> {
     }
 }
 
+/// One element of a parsed template.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Item<'a> {
     Pattern(Pattern<'a>),

@@ -22,6 +22,7 @@ pub(super) fn register(table: &mut Table) {
     table.add("to_char", &[Type::Interval, Type::Text], Type::Text, of_intervals);
 }
 
+/// The second argument of `to_char`. It is a strftime format if it has a `%`.
 enum Format<'a> {
     Template(Vec<Item<'a>>),
     Strftime(strftime::Format<'a>),
@@ -101,7 +102,7 @@ impl Parts<'_> {
         Ok(out)
     }
 
-    /// `None` if the pattern needs a date, and this is an interval.
+    /// Writes one field. Returns `None` if the field needs a date, and the value is an interval.
     fn write_pattern(&self, pattern: &Pattern<'_>, out: &mut String) -> Option<()> {
         let dotted = |name: &str, has_dots: bool| {
             name.chars().flat_map(|letter| [letter, '.']).filter(|&next| has_dots || next != '.').collect()
@@ -150,7 +151,7 @@ impl Parts<'_> {
     fn write_number(&self, pattern: &Pattern<'_>, out: &mut String) -> Option<()> {
         let (start, hour) = (out.len(), self.time / HOUR);
         let day_of_year = self.date.map_or((self.year * 12 + self.month) * 30 + self.day, |date| date.ordinal().into());
-        // The sign of `of` has a place of its own.
+        // If `of` is negative, the field is one wider, to make room for the sign.
         let signed = |value: i64, width: usize, of: i64| (value, width + usize::from(of < 0));
         let last_digits = |year: i64, digits: u8| match digits {
             1 => (year % 10, 0),

@@ -12,7 +12,7 @@ use crate::types::temporal::{Interval, Moment, Ticks, Unit, in_unit, interval};
 use crate::types::time;
 use crate::types::{Type, Zone};
 
-/// Weeks start on Mondays, and this is one.
+/// A Monday, from which weeks are counted.
 const MONDAY: Moment = Moment::of_day(4);
 
 pub(super) fn register(table: &mut Table) {
@@ -45,7 +45,8 @@ fn constant<'a, T: Input<'a> + 'a>(args: &Args<'a>, index: usize) -> Option<T> {
     (args.columns[index].len() == 1).then(|| args.get(index).ok()?(0))?
 }
 
-/// Bins the second argument in one tight loop. `None` if the unit of the result cannot do that.
+/// The fast path that bins the second argument in one tight loop. Returns `None` if the unit of the result cannot
+/// express the bins.
 fn bin_quickly(args: &Args<'_>, stride: i128, origin: Moment) -> Option<ArrayRef> {
     let ticks = Ticks::of(&args.columns[1]).filter(|ticks| ticks.counts.len() == args.rows)?;
     let size = i128::from(time::tick(args.result.data_type())?);
@@ -81,7 +82,8 @@ fn period(name: &str, source: Type) -> Result<Unit> {
         .ok_or_else(|| unsupported_unit(name, source))
 }
 
-/// A period shorter than a day keeps the moment's offset, so that the two runs of a repeated hour stay apart.
+/// Truncates a moment to `unit`. A unit shorter than a day keeps the moment's offset, so that the two occurrences of a
+/// repeated hour stay apart.
 fn truncate(moment: Moment, unit: Unit, zone: &Zone) -> Result<Moment> {
     let local = zone.local(moment);
     let start = match unit.nanoseconds() {
@@ -105,7 +107,7 @@ fn first_day(local: Moment, months: i32, origin: i32) -> Result<NaiveDate> {
     NaiveDate::from_ymd_opt(first.div_euclid(12), first.rem_euclid(12) as u32 + 1, 1).ok_or_else(Moment::out_of_range)
 }
 
-/// The form with no origin counts from 1970, and also takes a stride of whole months.
+/// Computes `date_bin`. The form with no origin counts from 1970, and also accepts a stride of whole months.
 fn date_bin(args: &Args<'_>) -> Result<ArrayRef> {
     let has_origin = args.columns.len() > 2;
     let quickly = || {

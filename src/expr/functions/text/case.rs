@@ -1,4 +1,4 @@
-//! Letter case. As in PostgreSQL, one character always becomes one character, whatever stands beside it.
+//! Changes letter case. As in PostgreSQL, one character always becomes one character, whatever its context.
 
 use itertools::Itertools;
 
@@ -26,7 +26,7 @@ pub(super) fn upper(letter: char) -> char {
     char::from_u32(u32::from(letter) + distance).unwrap_or(letter)
 }
 
-/// Replaces the contents of `out`.
+/// Replaces the contents of `out` by `text` in lower case.
 pub(super) fn write_lower(text: &str, out: &mut String) {
     write_mapped(text, str::make_ascii_lowercase, lower, out);
 }

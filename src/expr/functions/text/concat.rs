@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{self, Any, Bytea, Int4, Text};
 use crate::types::rows;
+use crate::types::size::check_value_size;
 use crate::types::{CastKind, ColumnText, cast};
 
 pub(super) fn register(table: &mut Table) {
@@ -15,14 +16,17 @@ pub(super) fn register(table: &mut Table) {
         table.add("||", &[Text, other], Text, join_two);
         table.add("||", &[other, Text], Text, join_two);
     }
-    table.add("||", &[Bytea, Bytea], Bytea, |args| args.map2(|a: &[u8], b: &[u8]| Ok([a, b].concat())));
+    table.add("||", &[Bytea, Bytea], Bytea, |args| {
+        args.map2(|a: &[u8], b: &[u8]| check_value_size(a.len() + b.len()).map(|()| [a, b].concat()))
+    });
     table.add("concat", &[Any], Text, |args| join(args, 0, |_| Some(""))).variadic();
     table.add("concat_ws", &[Text, Any], Text, |args| join(args, 1, args.get::<&str>(0)?)).variadic();
     table.add("num_nulls", &[Any], Int4, |args| count_nulls(args, true)).variadic();
     table.add("num_nonnulls", &[Any], Int4, |args| count_nulls(args, false)).variadic();
 }
 
-/// An argument as a client would be sent it. Unlike a cast to text, that has `t` for true and keeps padding.
+/// An argument, written as it would be sent to a client. Unlike a cast to text, that has `t` for true and keeps the
+/// padding of a `CHAR`.
 pub(super) struct OutputText {
     texts: ColumnText,
     is_constant: bool,
@@ -56,7 +60,12 @@ pub(super) fn cast_to_text(args: &Args<'_>, index: usize) -> Result<ArrayRef> {
 fn join_two(args: &Args<'_>) -> Result<ArrayRef> {
     let (left, right) = (cast_to_text(args, 0)?, cast_to_text(args, 1)?);
     let (left, right) = (rows::read::<&str>(&left)?, rows::read::<&str>(&right)?);
-    write_rows(args, |row, out| Ok(left(row).zip(right(row)).map(|(left, right)| out.extend([left, right])).is_some()))
+    write_rows(args, |row, out| {
+        let Some((left, right)) = left(row).zip(right(row)) else { return Ok(false) };
+        check_value_size(left.len() + right.len())?;
+        out.extend([left, right]);
+        Ok(true)
+    })
 }
 
 /// Joins the arguments from the one at `first` on that are not NULL.

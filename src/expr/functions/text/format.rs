@@ -13,7 +13,8 @@ use super::substring::length;
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{Any, AnyElement, Text};
-use crate::types::rows::{self, check_value_size};
+use crate::types::rows;
+use crate::types::size::check_value_size;
 
 /// The words that PostgreSQL does not accept as a bare name in every place.
 const KEYWORDS: &str = "\

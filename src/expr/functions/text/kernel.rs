@@ -1,4 +1,4 @@
-//! What the kernels on text share: builders that bound the size of a result.
+//! The builders that text kernels share. They enforce the limits on the size of a result while it grows.
 
 use std::sync::Arc;
 
@@ -7,11 +7,11 @@ use arrow::array::{ArrayRef, ListBuilder, StringBuilder};
 use crate::error::Result;
 use crate::expr::function::Args;
 use crate::types::Type;
-use crate::types::rows::{check_column_size, check_value_size};
+use crate::types::size::{ColumnSize, check_column_size, check_value_size};
 
 pub(super) const TEXTS: Type = Type::Array(&Type::Text);
 
-/// A count that is given in SQL. One below zero counts as zero.
+/// Converts a count that is given in SQL. A negative one counts as zero.
 pub(super) fn count(value: i64) -> usize {
     usize::try_from(value.max(0)).unwrap_or(usize::MAX)
 }
@@ -22,11 +22,11 @@ pub(super) fn write_rows(
     mut rule: impl FnMut(usize, &mut String) -> Result<bool>,
 ) -> Result<ArrayRef> {
     let (mut texts, mut value) = (StringBuilder::with_capacity(args.rows, 0), String::new());
+    let mut size = ColumnSize::new(args.columns);
     for row in 0..args.rows {
         value.clear();
         let is_valid = rule(row, &mut value)?;
-        check_value_size(value.len())?;
-        check_column_size(texts.values_slice().len() + value.len())?;
+        size.add(value.len())?;
         texts.append_option(is_valid.then_some(&value));
     }
     Ok(Arc::new(texts.finish()))
@@ -38,7 +38,7 @@ pub(super) fn rewrite(args: &Args<'_>, rule: impl Fn(&str, &mut String)) -> Resu
     write_rows(args, |row, out| Ok(text(row).map(|text| rule(text, out)).is_some()))
 }
 
-/// Appends to a value that a loop could otherwise make huge.
+/// Appends `text` to a value, and fails first if the value would become too large.
 pub(super) fn append(out: &mut String, text: &str) -> Result<()> {
     check_value_size(out.len() + text.len()).map(|()| out.push_str(text))
 }

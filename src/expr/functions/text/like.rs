@@ -11,7 +11,7 @@ use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{Bool, Bytea, Char, Text};
 
-/// Arrow prepares a pattern for each call, which pays only for so many rows.
+/// Arrow's kernel compiles the pattern on each call, which pays off only for at least this many rows.
 const MIN_ARROW_ROWS: usize = 256;
 /// Arrow makes a regular expression of some patterns, which must not reach that library's limit of size.
 const MAX_ARROW_PATTERN_BYTES: usize = 256;
@@ -73,9 +73,10 @@ fn ends_with_escape() -> Error {
     Code::InvalidEscape.error("LIKE pattern must not end with escape character")
 }
 
-/// `width` returns the bytes of a character from the first of them.
+/// Matches a `LIKE` pattern. `width` returns the length of a character from its first byte.
 ///
-/// After a mismatch only the latest `%` takes one more character, since no earlier one could do better.
+/// After a mismatch, only the latest `%` is extended by a character, since extending an earlier one could not do
+/// better.
 fn matches(mut text: &[u8], mut pattern: &[u8], width: impl Fn(u8) -> usize) -> Result<bool> {
     let mut retry = None;
     while let Some(&next) = text.first() {

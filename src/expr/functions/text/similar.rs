@@ -14,7 +14,8 @@ pub(super) fn register(table: &mut Table) {
     });
 }
 
-/// Two escaped double quotes mark the part that `substring` returns, which becomes the only capturing group.
+/// Rewrites a `SIMILAR TO` pattern as a regular expression. Two escaped double quotes mark the part that `substring`
+/// returns, which becomes the only capturing group.
 fn to_regex(pattern: &str, escape: &str) -> Result<String> {
     let (escape, mut regex, mut characters) =
         (escape_character(escape.chars())?, String::from("^(?:"), pattern.chars());

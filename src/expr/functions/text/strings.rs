@@ -8,7 +8,7 @@ use super::substring::{length, split};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{Bool, Int4, Int8, Text};
-use crate::types::rows::check_value_size;
+use crate::types::size::check_value_size;
 
 pub(super) fn register(table: &mut Table) {
     for name in ["starts_with", "^@"] {
@@ -48,7 +48,8 @@ fn pad(args: &Args<'_>, at_start: bool) -> Result<ArrayRef> {
         let (Some(text), Some(width), Some(fill)) = (text(row), width(row), fill(row)) else { return Ok(false) };
         let text = split(text, count(width)).0;
         let missing = count(width.saturating_sub(length(text)));
-        check_value_size(count(width))?;
+        let fill_bytes = missing.saturating_mul(fill.len()) / count(length(fill)).max(1);
+        check_value_size(count(width).max(text.len() + fill_bytes))?;
         out.push_str(if at_start { "" } else { text });
         out.extend(fill.chars().cycle().take(missing));
         out.push_str(if at_start { text } else { "" });
@@ -56,7 +57,7 @@ fn pad(args: &Args<'_>, at_start: bool) -> Result<ArrayRef> {
     })
 }
 
-/// An empty delimiter occurs nowhere.
+/// Splits `text` at `delimiter`. An empty delimiter does not split it.
 fn fields<'t>(text: &'t str, delimiter: &str) -> impl Iterator<Item = &'t str> {
     text.splitn(if delimiter.is_empty() { 1 } else { usize::MAX }, delimiter)
 }
@@ -123,7 +124,8 @@ fn unistr(mut text: &str) -> Result<String> {
     String::from_utf16(&units).map_err(|_| Code::Syntax.error("invalid Unicode surrogate pair"))
 }
 
-/// Delimiters are found from the start even for a position from the end, which matters where they overlap.
+/// Computes `split_part`. The text is split from its start even for a position from the end, which matters if
+/// delimiters overlap.
 fn split_part<'t>(text: &'t str, delimiter: &str, position: i64) -> Result<&'t str> {
     let index = match position {
         0 => return Err(Code::InvalidParameter.error("field position must not be zero")),

@@ -96,7 +96,7 @@ fn before(position: i64) -> usize {
     count(position.saturating_sub(1))
 }
 
-/// A negative count is that of the characters to drop, which must be an `INTEGER` too.
+/// Computes `right`. A negative `n` is the number of characters to drop, and its negation must fit an `INTEGER`.
 fn right(text: &str, n: i64) -> Result<&str> {
     if n == i64::from(i32::MIN) {
         return Err(out_of_range(&DataType::Int32));

@@ -9,7 +9,6 @@ use arrow::array::{
 use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Fields, Float32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-    TimeUnit,
 };
 use itertools::Itertools;
 use uuid::Uuid;
@@ -20,7 +19,8 @@ use crate::types::temporal::JULIAN_DAY_OF_1970;
 use crate::types::time::{self, DAY};
 use crate::types::{arrow_cast, numeric, rows};
 
-/// Bytes of a fixed length are an INT96 timestamp, a Parquet interval or a UUID if `to` is the type for that.
+/// Converts `values` to the type `to`. Fixed-length bytes are read as an INT96 timestamp, a Parquet interval or a UUID
+/// if `to` is the type for that.
 pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType::*;
     Ok(match (values.data_type(), to) {
@@ -54,7 +54,7 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (FixedSizeBinary(_), _) => arrow_cast(&cast(values, &Binary)?, to)?,
         (Struct(parts), Interval(_)) if *parts == interval_parts() => Arc::new(from_parts(values.as_struct())),
         (Interval(_), Struct(_)) => Arc::new(to_parts(values.as_primitive())?),
-        (Duration(unit), Interval(_)) => from_durations(values, nanoseconds_in(*unit))?,
+        (Duration(unit), Interval(_)) => from_durations(values, time::nanoseconds_in(*unit))?,
         (from, _) if let (Some(own), Some(wanted)) = (tick(from), tick(to)) => {
             let ticks = cast(values, &Int64)?;
             let rescaled = |ticks| rescale(i128::from(ticks) * i128::from(own), wanted, to);
@@ -72,7 +72,7 @@ fn convert_struct(values: &StructArray, fields: &Fields) -> Result<StructArray> 
     Ok(StructArray::try_new_with_length(fields.clone(), columns.try_collect()?, values.nulls().cloned(), values.len())?)
 }
 
-/// A cast that also fails where it would round.
+/// Casts `values`, and fails if the cast would round any of them.
 fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let from = values.data_type();
     if from == to {
@@ -86,7 +86,8 @@ fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(converted)
 }
 
-/// Arrow orders a NaN by its sign, and `0.0 / 0.0` has a negative one on x86. In SQL all NaNs are one value.
+/// Replaces every NaN by the positive one. In SQL all NaNs are equal, but Arrow orders a NaN by its sign, and `0.0 /
+/// 0.0` is negative on x86.
 fn with_one_nan<T: ArrowPrimitiveType>(
     values: ArrayRef,
     nan: T::Native,
@@ -100,24 +101,15 @@ fn with_one_nan<T: ArrowPrimitiveType>(
     }
 }
 
-fn nanoseconds_in(unit: TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => time::SECOND,
-        TimeUnit::Millisecond => 1_000 * time::MICROSECOND,
-        TimeUnit::Microsecond => time::MICROSECOND,
-        TimeUnit::Nanosecond => 1,
-    }
-}
-
 /// The nanoseconds in one unit of a date, a timestamp or a time of day.
 fn tick(data_type: &DataType) -> Option<i64> {
     match data_type {
-        DataType::Time32(unit) | DataType::Time64(unit) => Some(nanoseconds_in(*unit)),
+        DataType::Time32(unit) | DataType::Time64(unit) => Some(time::nanoseconds_in(*unit)),
         other => time::tick(other),
     }
 }
 
-/// A time in the units of `to`, which are `tick` nanoseconds long.
+/// Converts nanoseconds to the unit of `to`, which is `tick` nanoseconds long. It fails if that would lose digits.
 fn rescale(nanoseconds: i128, tick: i64, to: &DataType) -> Result<i64> {
     if nanoseconds % i128::from(tick) != 0 {
         return Err(Code::OutOfRange.error(match to {
@@ -135,7 +127,7 @@ fn words(bytes: &[u8]) -> [u32; 3] {
     std::array::from_fn(|index| u32::from_le_bytes(words[index]))
 }
 
-/// An INT96 has the nanoseconds of the day in 64 bits, and then the Julian day.
+/// Converts INT96 timestamps. Each has the nanoseconds of the day in 64 bits, and then the Julian day.
 fn from_int96(values: &FixedSizeBinaryArray, to: &DataType) -> Result<ArrayRef> {
     let tick = tick(to).ok_or_else(|| Error::internal("a timestamp without a unit"))?;
     let ticks = |bytes| {
@@ -150,7 +142,7 @@ fn from_int96(values: &FixedSizeBinaryArray, to: &DataType) -> Result<ArrayRef> 
     arrow_cast(&values.iter().map(|bytes| bytes.map(ticks).transpose()).collect::<Result<Int64Array>>()?, to)
 }
 
-/// A Parquet interval has months, days and milliseconds.
+/// Converts Parquet intervals, which have months, days and milliseconds.
 fn from_parquet_intervals(values: &FixedSizeBinaryArray) -> IntervalMonthDayNanoArray {
     IntervalMonthDayNanoArray::from_unary(values, |bytes| {
         let [months, days, milliseconds] = words(bytes);
@@ -158,7 +150,7 @@ fn from_parquet_intervals(values: &FixedSizeBinaryArray) -> IntervalMonthDayNano
     })
 }
 
-/// A duration becomes days and the rest, as the difference of two timestamps does.
+/// Converts durations to intervals of whole days and a rest, like the difference of two timestamps.
 fn from_durations(values: &ArrayRef, tick: i64) -> Result<ArrayRef> {
     let (ticks, per_day) = (cast(values, &DataType::Int64)?, DAY / tick);
     let intervals = ticks.as_primitive::<Int64Type>().try_unary::<_, IntervalMonthDayNanoType, Error>(|ticks| {

@@ -16,7 +16,7 @@ use crate::error::{Code, Result};
 use crate::plan::Planner;
 use crate::types::{Type, engine_type, max_length, with_type_of};
 
-/// `WITH ORDER` needs no handling, since a scan finds out the order of the rows by itself.
+/// Opens the files of an external table. Its `WITH ORDER` is ignored, since a scan detects the order of the rows.
 pub(in crate::plan::source) async fn open_external(
     planner: &Planner,
     definition: &CreateExternalTable,
@@ -51,7 +51,7 @@ pub(in crate::plan::source) async fn open_external(
     if declared.is_empty() { Ok(Arc::new(table)) } else { with_columns(table, declared) }
 }
 
-/// A view that has the declared columns. One that no file has yet is NULL.
+/// Returns a view of `table` that has the declared columns. A column that no file has yet is NULL.
 fn with_columns(table: ParquetTable, declared: &Fields) -> Result<Arc<dyn TableProvider>> {
     let found = table.schema.fields();
     let columns = declared.iter().map(|field| {
@@ -70,7 +70,8 @@ fn with_columns(table: ParquetTable, declared: &Fields) -> Result<Arc<dyn TableP
     Ok(Arc::new(ViewTable::new(scan.project(columns)?.build()?, None)))
 }
 
-/// A plain `TIMESTAMP` is planned in nanoseconds, which would not reach all the years of a coarser column.
+/// Whether a column needs no cast to have its declared type. A plain `TIMESTAMP` accepts any unit, because a cast to
+/// nanoseconds would not reach all the years of a coarser one.
 fn is_same_in_sql(own: &Field, declared: &Field) -> bool {
     match (own.data_type(), declared.data_type()) {
         (DataType::Timestamp(_, zone), DataType::Timestamp(TimeUnit::Nanosecond, other)) => zone == other,

@@ -17,7 +17,7 @@ use super::location::Location;
 use crate::error::{Code, Result};
 use crate::store::{Fetched, File};
 
-/// An open file with its footer. Its batches have the types that the footer has them decoded to.
+/// An open Parquet file with its footer. Its batches have the types that [`Footer`] has chosen for decoding.
 #[derive(Debug)]
 pub(super) struct ParquetFile {
     source: Source,
@@ -34,7 +34,7 @@ impl ParquetFile {
         if chunks.any(|chunk| start_of(chunk) < 0 || chunk.compressed_size() < 0) {
             return Err(Code::BadData.error("the file is damaged: a column has a negative offset or size"));
         }
-        Ok(Self { footer: guarded(|| Footer::new(metadata))??, source })
+        Ok(Self { footer: catch_panic(|| Footer::new(metadata))??, source })
     }
 
     pub fn group_rows(&self) -> Result<Vec<u64>> {
@@ -50,7 +50,7 @@ impl ParquetFile {
         self.footer.metadata.metadata()
     }
 
-    /// The batches have the given columns in the file's order.
+    /// Reads one row group. The batches have the given columns in the order that they have in the file.
     pub fn read_group(
         &self,
         group: usize,
@@ -58,7 +58,8 @@ impl ParquetFile {
         batch_rows: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let mask = ProjectionMask::roots(self.footer.metadata.parquet_schema(), columns);
-        // The reader asks for each page and each header by itself, which is too slow over a network.
+        // The reader requests each page and each header separately. That is too slow over a network, so the column
+        // chunks of a remote file are fetched first.
         let mut reader = if self.source.is_remote {
             let chunks = self.metadata().row_group(group).columns().iter().enumerate();
             let ranges = chunks.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk.byte_range());
@@ -69,7 +70,9 @@ impl ParquetFile {
         } else {
             self.reader(self.source.clone(), mask, group, batch_rows)?
         };
-        Ok(std::iter::from_fn(move || guarded(|| reader.next()).and_then(|batch| Ok(batch.transpose()?)).transpose()))
+        Ok(std::iter::from_fn(move || {
+            catch_panic(|| reader.next()).and_then(|batch| Ok(batch.transpose()?)).transpose()
+        }))
     }
 
     fn reader(
@@ -84,11 +87,12 @@ impl ParquetFile {
     }
 }
 
-/// Arrow and the `parquet` crate assert some facts about schemas and pages that a damaged file does not keep.
-fn guarded<T>(decode: impl FnOnce() -> T) -> Result<T> {
+/// Runs `decode`, and turns a panic into an error. Arrow and the `parquet` crate assert facts about schemas and pages
+/// that do not hold in a damaged file.
+fn catch_panic<T>(decode: impl FnOnce() -> T) -> Result<T> {
     thread_local!(static IS_DECODING: Cell<bool> = const { Cell::new(false) });
     static SILENCE: Once = Once::new();
-    // The user gets the error below, and no report of a panic beside it.
+    // The panic hook is silenced during decoding, so that the user sees only the error.
     SILENCE.call_once(|| {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
@@ -103,7 +107,7 @@ fn guarded<T>(decode: impl FnOnce() -> T) -> Result<T> {
     decoded.map_err(|_| Code::BadData.error("the file is damaged, and cannot be decoded"))
 }
 
-/// Reads by offset. The reader for `std::fs::File` seeks, and so cannot be shared between threads.
+/// A file that is read by offset. The crate's own reader of `std::fs::File` seeks, so threads cannot share it.
 #[derive(Clone, Debug)]
 struct Source {
     file: Arc<dyn File>,
@@ -132,6 +136,7 @@ impl ChunkReader for Source {
     }
 }
 
+/// A sequential reader of a [`Source`], from some offset on.
 struct SourceReader {
     source: Source,
     offset: u64,

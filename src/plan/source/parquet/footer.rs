@@ -19,10 +19,10 @@ use crate::error::{Code, Error, Result};
 /// The size of an INT96 timestamp, and of a Parquet interval.
 const RAW_BYTES: i32 = 12;
 
-/// A footer that is ready for reading. Its two lists of columns are in the same order.
+/// A file's footer, prepared for reading. `metadata` and `fields` list the columns in the same order.
 #[derive(Clone, Debug)]
 pub(super) struct Footer {
-    /// Has the columns with the types that they are decoded to.
+    /// The metadata for the reader, with the types that the columns are decoded to.
     pub metadata: ArrowReaderMetadata,
     /// The columns with the engine's types.
     pub fields: Fields,
@@ -42,7 +42,7 @@ impl Footer {
             None if value_of(file, "org.apache.spark.sql.parquet.row.metadata").is_some() => Writer::Spark,
             None => Writer::Other,
         };
-        let mut walk = Walk { leaves: file.schema_descr().columns().iter(), writer };
+        let mut walk = SchemaWalk { leaves: file.schema_descr().columns().iter(), writer };
         let columns = written.fields().iter().map(|field| walk.column(field));
         let (decoded, fields): (Vec<_>, Vec<_>) = columns.collect::<Result<_>>()?;
         let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(decoded)));
@@ -78,12 +78,12 @@ fn check_integer_widths(encoded: &str) -> Result<()> {
     }
 }
 
-/// What wrote a file, as far as that says something about its values.
+/// The program that wrote a file, as far as that changes how its values are read.
 #[derive(Clone, Copy, PartialEq)]
 enum Writer {
-    /// It stored an Arrow schema, which has the unit of each INT96 timestamp and interval.
+    /// A writer that stored an Arrow schema, which has the unit of each INT96 timestamp and interval.
     Arrow,
-    /// Its timestamps have microseconds.
+    /// Spark, whose INT96 timestamps have microseconds.
     Spark,
     Other,
 }
@@ -97,17 +97,18 @@ impl Writer {
     }
 }
 
-/// Goes through the Arrow form of a schema and the Parquet leaves side by side, since each lacks facts of the other.
-struct Walk<'a> {
+/// A walk through a file's Arrow schema and its Parquet leaf columns side by side. Each has facts that the other lacks.
+struct SchemaWalk<'a> {
     leaves: slice::Iter<'a, ColumnDescPtr>,
     writer: Writer,
 }
 
-impl Walk<'_> {
+impl SchemaWalk<'_> {
     /// Returns the column as it is decoded, and as SQL sees it.
     fn column(&mut self, written: &Field) -> Result<(FieldRef, Field)> {
         let (decoded, seen) = self.field(written)?;
-        // Views spare the copying of each text, and the functions on nested values expect plain texts.
+        // Top-level text is decoded to views, which spares a copy. Nested text is not, because the functions on nested
+        // values expect plain strings.
         let (decoded, seen) = match seen {
             DataType::Utf8View if decoded.data_type().is_string() => (with_type(&decoded, DataType::Utf8View), seen),
             DataType::Utf8View => (decoded, seen),
@@ -140,7 +141,7 @@ impl Walk<'_> {
                 let [key, value] = key_and_value(&seen).ok_or_else(|| Error::internal("a map without pairs"))?;
                 (Map(decoded, *is_sorted), map_of(key.clone(), value.clone()))
             }
-            // The keys of a dictionary are only wide enough for its own file.
+            // A dictionary is decoded to its values, since its key type is only wide enough for this one file.
             Dictionary(_, values) => self.leaf(values)?,
             leaf => self.leaf(leaf)?,
         };

@@ -18,7 +18,7 @@ use crate::types::arrow_cast;
 /// do not tell the text `'7'` from the number.
 pub(super) const TYPES_KEY: &str = "reprise.partition_types";
 
-/// DuckDB before version 2 writes this for NULL, and other writers for the text.
+/// DuckDB before version 2 writes this folder name for NULL. Other writers mean the text `NULL` by it.
 const DOUBTFUL_NULL_NAME: &str = "NULL";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -40,7 +40,8 @@ pub(super) fn value_in<'a>(partition: &'a Partition, name: &str) -> Option<Optio
     partition.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, text)| text.as_deref())
 }
 
-/// The columns that the folders of these files name, but for those that `name`, the table's own, spells out.
+/// Returns the partition columns that the folders of `paths` name. A column is left out if the table's `name` itself
+/// fixes its value, as `day=1/*.csv` does.
 pub(in crate::plan::source) fn partition_columns(name: &str, paths: &[PathBuf]) -> Vec<Field> {
     let partitions = paths.iter().map(|path| partition_of(&path.to_string_lossy())).collect_vec();
     let spelled = partition_of(&format!("{name}/"));
@@ -103,7 +104,7 @@ pub(super) fn parse_value(text: Option<&str>, to: &DataType) -> Result<ArrayRef>
     }
 }
 
-/// The entry for [`TYPES_KEY`].
+/// Writes the types of the partition columns, as the metadata entry for [`TYPES_KEY`].
 pub(super) fn record_types(columns: &[&Field]) -> Result<String> {
     let types = columns.iter().map(|field| (field.name(), scanned_type(field.data_type()).to_string()));
     serde_json::to_string(&BTreeMap::from_iter(types)).map_err(Error::internal)
@@ -115,7 +116,7 @@ pub(super) fn recorded_type(entry: &str, name: &str) -> Option<DataType> {
     Some(scanned_type(&types.get(name)?.parse().ok()?)).filter(can_partition)
 }
 
-/// Whether the values of one of the engine's types have texts that they can be read back from.
+/// Whether a column of this type can name folders. Its values must survive being written as text and read back.
 pub(super) fn can_partition(data_type: &DataType) -> bool {
     use DataType::*;
     data_type.is_numeric() || matches!(data_type, Null | Boolean | Utf8View | Date32 | Time64(_) | Timestamp(..))

@@ -14,21 +14,21 @@ use crate::error::{Code, Result};
 use crate::plan::source::selector::Selector;
 use crate::store::File;
 
-/// A request takes as long as a megabyte does, so a file up to this size is fetched whole.
+/// A file up to this size is fetched whole, since a request takes about as long as transferring a megabyte.
 const SMALL_BYTES: u64 = 1 << 20;
-/// Most footers are shorter.
+/// How much of the end of a larger file is fetched, which covers most footers.
 const FOOTER_BYTES: u64 = 64 << 10;
 /// How much of the files of one table is fetched ahead, and kept while its statement runs.
 const KEPT_BYTES: u64 = 64 << 20;
 
-/// The place of a file, in a form that can be sent to a worker.
+/// Where a file is, on disk or in object storage. It can be serialised and sent to a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::plan) enum Location {
     Path(PathBuf),
     Object {
         address: String,
         size: u64,
-        /// Its last bytes, if they have been fetched: the footer, or all of a small file.
+        /// The last bytes of the object, if they have been fetched: its footer, or all of a small file.
         #[serde(skip)]
         tail: Option<Bytes>,
     },
@@ -57,7 +57,8 @@ impl Location {
         })
     }
 
-    /// The objects that an address, a glob or a prefix stands for, in order. There is at least one. This blocks.
+    /// Lists the objects that an address, a glob or a prefix stands for, in order. It fails if there are none, and it
+    /// blocks the thread.
     pub fn in_bucket(name: &str) -> Result<Vec<Self>> {
         let (prefix, pattern) = match name.find(['*', '?', '[']) {
             Some(wildcard) => name.split_at(name[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
@@ -99,7 +100,7 @@ fn tail_of(size: u64, small: u64) -> Range<u64> {
     if size <= small { 0..size } else { size.saturating_sub(FOOTER_BYTES)..size }
 }
 
-/// An object whose last bytes are at hand.
+/// An object in a bucket, whose last bytes have already been fetched.
 #[derive(Debug)]
 struct Remote {
     object: Object,

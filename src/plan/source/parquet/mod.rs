@@ -18,8 +18,8 @@ mod reader;
 mod rounds;
 mod scan;
 mod sink;
+mod sorted;
 mod statistics;
-mod survey;
 mod table;
 mod types;
 

@@ -1,4 +1,4 @@
-//! Reads the footers of some files, and settles the columns of the table that they form.
+//! Reads the footers of some files, and merges their schemas into that of one table.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::plan::Planner;
 /// What the definition of an external table says about columns whose type the files leave open.
 #[derive(Default)]
 pub(in crate::plan::source) struct Overrides {
-    /// These types hold for partition columns, and for bytes that are declared to be text.
+    /// The declared columns. They set the types of partition columns, and say which binary columns are text.
     pub(super) declared: Fields,
     pub(super) binary_as_string: bool,
 }
@@ -32,7 +32,7 @@ pub(in crate::plan::source) struct Overrides {
 /// Fails once the statement is cancelled.
 type CancelCheck<'a> = &'a (dyn Fn() -> Result<()> + Sync);
 
-/// Local files as a table. `name` is what the statement calls them.
+/// Opens local files as a table. `name` is what the statement calls them.
 pub(in crate::plan::source) async fn open_paths(
     planner: &Planner,
     name: &str,
@@ -74,7 +74,7 @@ async fn open(
     }
 }
 
-/// What the footer of one file adds to the schema of its table.
+/// What one file's footer contributes to the schema of its table.
 struct Summary {
     file: TableFile,
     fields: Fields,
@@ -118,7 +118,7 @@ fn table_of(
         fields = merge_fields(&fields, &summary.fields).map_err(|error| error.within(&summary.file.location))?;
     }
     let partitions = partition_fields(&summaries, &fields, overrides)?;
-    let fields = fields.iter().map(|field| with_type(field, settled_type(field, overrides)));
+    let fields = fields.iter().map(|field| with_type(field, final_type(field, overrides)));
     let widest = Arc::new(Schema::new(Fields::from_iter(fields.chain(partitions.into_iter().map(Arc::new)))));
     let fields = (0..widest.fields().len()).map(|column| within_range(&summaries, &widest, column, check_cancelled));
     let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
@@ -132,8 +132,8 @@ impl Overrides {
     }
 }
 
-/// A column that has only NULLs in every file is text, as an untyped NULL is in SQL.
-fn settled_type(field: &Field, overrides: &Overrides) -> DataType {
+/// Returns the final type of a column. One that has only NULLs in every file is text, as an untyped NULL is in SQL.
+fn final_type(field: &Field, overrides: &Overrides) -> DataType {
     let is_text = overrides.type_of(field.name()).map_or(overrides.binary_as_string, DataType::is_string);
     match field.data_type() {
         DataType::Null => DataType::Utf8View,
@@ -164,8 +164,8 @@ fn partition_fields(summaries: &[Summary], stored: &Fields, overrides: &Override
     fields.collect()
 }
 
-/// A column of `schema`, in microseconds if it has a time that nanoseconds do not reach. Only INT96 timestamps, and
-/// files whose type is not the table's, can have one.
+/// Returns the field of a column, changed to microseconds if it has a time that nanoseconds cannot reach. Only INT96
+/// timestamps, and files whose type differs from the table's, can have such a time.
 fn within_range(
     summaries: &[Summary],
     schema: &SchemaRef,
@@ -193,7 +193,7 @@ fn within_range(
     }
 }
 
-/// Fails if a value of a column does not fit the table's type. The column is read unless its statistics tell.
+/// Fails if a value of a column does not fit the table's type. The column is read only if its statistics cannot tell.
 fn check_fits(file: &TableFile, schema: &SchemaRef, column: usize, check_cancelled: CancelCheck<'_>) -> Result<()> {
     let reader = FileReader::open(file, schema)?;
     if extremes(&reader, column).is_some_and(|ends| ends.iter().all(|end| end.null_count() == 0)) {

@@ -40,7 +40,7 @@ pub(super) enum Origin {
 pub(in crate::plan::source) struct FileReader {
     pub(super) file: ParquetFile,
     pub(super) schema: SchemaRef,
-    /// By column of the table.
+    /// The origin of each column of the table.
     pub(super) origins: Vec<Origin>,
     location: Location,
 }
@@ -94,7 +94,7 @@ impl FileReader {
         }))
     }
 
-    /// A column of the table, for a batch that has the `stored` columns of the file.
+    /// Returns a column of the table for the rows of `batch`, which has the file's columns with the indexes `stored`.
     fn column_of(&self, batch: &RecordBatch, stored: &[usize], column: usize) -> Result<ArrayRef> {
         let field = self.schema.field(column);
         match &self.origins[column] {

@@ -9,13 +9,14 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::reader::{FileReader, TableFile};
+use super::sorted::SortedColumn;
 use super::statistics::Pruner;
-use super::survey::Survey;
 use crate::error::Result;
 use crate::operator::batch_of;
 use crate::plan::source::scan::Batches;
 
-/// What one thread decodes of a row group in one round. A group can have many millions of rows.
+/// The most batches that one thread decodes in one round. A row group can have millions of rows, so it may take several
+/// rounds.
 const ROUND_BATCHES: usize = 8;
 
 /// The rows and columns that a scan reads of a table.
@@ -23,7 +24,7 @@ const ROUND_BATCHES: usize = 8;
 pub(super) struct Selection {
     pub table_schema: SchemaRef,
     pub files: Arc<[TableFile]>,
-    /// Row groups are counted through all files. Every `step`th of these is read, unless it is pruned.
+    /// The range of row groups, numbered through all files. Every `step`th of them is read, unless it is pruned.
     pub groups: Range<usize>,
     pub step: usize,
     pub pruner: Pruner,
@@ -36,7 +37,7 @@ impl Selection {
         Ok(Arc::new(self.table_schema.project(&self.columns)?))
     }
 
-    /// Each row group with its file, which is opened only when its turn comes.
+    /// Returns each selected row group with its file. A file is opened only when the iterator reaches it.
     pub fn groups(&self) -> impl Iterator<Item = Result<(Arc<FileReader>, usize)>> + Send + use<> {
         let (Self { table_schema, files, groups, step, pruner, .. }, mut passed) = (self.clone(), 0);
         let by_file = (0..files.len()).map(move |index| {
@@ -54,21 +55,22 @@ impl Selection {
         by_file.flatten_ok()
     }
 
-    /// Decodes a row group on each of `threads` threads. A `survey` must be of the same selection.
-    pub fn read(self, threads: usize, survey: Option<Arc<Survey>>) -> Batches {
-        let (mut groups, mut readings) = (self.groups().enumerate(), Vec::new());
+    /// Reads the selection in order, with `threads` row groups being decoded at a time. If `sorted` is given, it must
+    /// come from the same selection.
+    pub fn read(self, threads: usize, sorted: Option<Arc<SortedColumn>>) -> Batches {
+        let (mut groups, mut pending) = (self.groups().enumerate(), Vec::new());
         let mut round = move || -> Result<Option<Vec<RecordBatch>>> {
-            for (number, group) in groups.by_ref().take(threads - readings.len()) {
-                let survey = survey.clone().filter(|survey| number < survey.kept.len());
-                readings.push(Reading { rest: Some(self.read_group(group?, survey, number)?), ready: Vec::new() });
+            for (number, group) in groups.by_ref().take(threads - pending.len()) {
+                let sorted = sorted.clone().filter(|sorted| number < sorted.kept.len());
+                pending.push(PendingGroup { rest: Some(self.read_group(group?, sorted, number)?), ready: Vec::new() });
             }
-            if readings.is_empty() {
+            if pending.is_empty() {
                 return Ok(None);
             }
-            readings.par_iter_mut().try_for_each(Reading::decode)?;
-            let finished = readings.iter().take_while(|reading| reading.rest.is_none()).count();
-            let mut batches = readings.drain(..finished).flat_map(|reading| reading.ready).collect_vec();
-            if let Some(first) = readings.first_mut() {
+            pending.par_iter_mut().try_for_each(PendingGroup::decode)?;
+            let finished = pending.iter().take_while(|group| group.rest.is_none()).count();
+            let mut batches = pending.drain(..finished).flat_map(|group| group.ready).collect_vec();
+            if let Some(first) = pending.first_mut() {
                 batches.append(&mut first.ready);
             }
             Ok(Some(batches))
@@ -76,23 +78,24 @@ impl Selection {
         Box::new(std::iter::from_fn(move || round().transpose()))
     }
 
-    /// The batches of a row group, which is the `number`th of the survey. The surveyed column is not decoded again.
+    /// Reads the `number`th row group of the selection. The values of the `sorted` column are reused, not decoded
+    /// again.
     fn read_group(
         &self,
         (reader, group): (Arc<FileReader>, usize),
-        survey: Option<Arc<Survey>>,
+        sorted: Option<Arc<SortedColumn>>,
         number: usize,
     ) -> Result<GroupBatches> {
         let (mut columns, schema) = (self.columns.clone(), self.schema()?);
-        let place = survey.as_ref().and_then(|survey| columns.iter().position(|&column| column == survey.column));
-        let (Some(survey), Some(place)) = (survey, place) else {
+        let place = sorted.as_ref().and_then(|sorted| columns.iter().position(|&column| column == sorted.column));
+        let (Some(sorted), Some(place)) = (sorted, place) else {
             return Ok(Box::new(reader.read_group(group, columns, self.batch_rows)?));
         };
         columns.remove(place);
         Ok(Box::new(reader.read_group(group, columns, self.batch_rows)?.enumerate().map(move |(index, batch)| {
             let (_, mut columns, rows) = batch?.into_parts();
-            if let Some(rise) = survey.kept[number].get(index) {
-                columns.insert(place, Arc::new(rise.values()));
+            if let Some(deltas) = sorted.kept[number].get(index) {
+                columns.insert(place, Arc::new(deltas.values()));
             }
             batch_of(&schema, columns, rows)
         })))
@@ -101,13 +104,13 @@ impl Selection {
 
 type GroupBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
-/// A row group that is being read, and the batches that are decoded but not yet due.
-struct Reading {
+/// A row group that is being decoded, with the batches that wait for earlier row groups to finish.
+struct PendingGroup {
     rest: Option<GroupBatches>,
     ready: Vec<RecordBatch>,
 }
 
-impl Reading {
+impl PendingGroup {
     fn decode(&mut self) -> Result<()> {
         while let Some(rest) = self.rest.as_mut().filter(|_| self.ready.len() < ROUND_BATCHES) {
             match rest.next() {

@@ -19,7 +19,8 @@ use futures::TryStreamExt;
 use super::rounds::Selection;
 use crate::plan::source::scan::ordered_scan;
 
-/// Deals all row groups of some files out to its partitions in turn. With one partition, rows come in the order of the files.
+/// A DataFusion source that deals the row groups out to its partitions in turn. With one partition, rows come in the
+/// order of the files.
 #[derive(Debug)]
 pub(super) struct ParquetScan {
     pub selection: Selection,
@@ -52,12 +53,12 @@ impl DataSource for ParquetScan {
         Partitioning::UnknownPartitioning(self.partitions)
     }
 
-    /// It promises no order, since `sorting_columns` in a footer holds only within each row group.
+    /// The scan promises no order, since a footer's `sorting_columns` holds only within each row group.
     fn eq_properties(&self) -> EquivalenceProperties {
         EquivalenceProperties::new(self.schema.clone())
     }
 
-    /// The number of rows answers `count(*)`, and picks the smaller side of a join.
+    /// DataFusion uses the number of rows to answer `count(*)`, and to pick the smaller side of a join.
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
         let rows = self.selection.files.iter().fold(0_u64, |sum, file| sum.saturating_add(file.rows)) as usize;
         let rows = match partition {

@@ -1,12 +1,12 @@
-//! Has `COPY … TO` write files from which the same values can be read back.
+//! Makes `COPY … TO` write files from which the same values can be read back.
 //!
-//! DataFusion's sinks put a NULL of a partition column in the folder of zero or of the empty text, and cannot write
-//! an interval to Parquet.
+//! DataFusion's sinks put a NULL of a partition column in the folder of zero or of the empty text, and cannot write an
+//! interval to Parquet.
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef, TimeUnit};
 use async_trait::async_trait;
@@ -38,10 +38,11 @@ use crate::operator::batch_of;
 use crate::types::ColumnText;
 use crate::types::numeric::QUOTIENT;
 
-/// The one column that DataFusion partitions by. It has the whole path of each row's folder. No statement can spell it.
+/// The one column that DataFusion's sink partitions by. It holds the whole path of each row's folder. Its name has a
+/// NUL, so it cannot clash with a user's column.
 const FOLDER: &str = "\0folder";
 
-/// The rule that puts an [`ExactSink`] in the place of a file sink that needs one.
+/// A physical optimizer rule that wraps a file sink in an [`ExactSink`], if it needs one.
 #[derive(Debug)]
 pub(in crate::plan) struct ExactCopy;
 
@@ -69,7 +70,7 @@ impl PhysicalOptimizerRule for ExactCopy {
     }
 }
 
-/// How the rows of a query become those that are handed to DataFusion's sink.
+/// The conversion from the rows of a query to the rows that DataFusion's sink is given.
 #[derive(Clone, Debug)]
 struct Layout {
     input: SchemaRef,
@@ -77,9 +78,9 @@ struct Layout {
     stored: Vec<usize>,
     /// The columns of the input that name the folders.
     keys: Vec<usize>,
-    /// Has the stored columns, and then [`FOLDER`] if there are keys.
+    /// The stored columns, followed by [`FOLDER`] if there are keys.
     output: SchemaRef,
-    /// JSON has no NaN and no infinity, and Arrow would write NULL for them.
+    /// Whether NaN and infinity are errors. JSON has neither, and Arrow would write NULL for them.
     needs_finite_floats: bool,
 }
 
@@ -123,10 +124,7 @@ impl Layout {
                 .error(format!("column \"{}\" has a NaN or an infinity, which JSON cannot hold", field.name()))
                 .with_hint("Cast it to TEXT.")),
             same if same == values.data_type() => Ok(values.clone()),
-            DataType::Utf8 => {
-                let texts = ColumnText::new(values)?;
-                Ok(Arc::new((0..values.len()).map(|row| texts.get(row)).collect::<Result<StringArray>>()?) as _)
-            }
+            DataType::Utf8 => ColumnText::new(values)?.to_column(),
             other => convert(values, other),
         });
         let mut columns: Vec<ArrayRef> = stored.try_collect()?;
@@ -150,13 +148,13 @@ impl Layout {
 fn parquet_type(leaf: &DataType) -> Option<DataType> {
     match leaf {
         DataType::Timestamp(TimeUnit::Second, zone) => Some(DataType::Timestamp(TimeUnit::Millisecond, zone.clone())),
-        // A quotient is sure of 15 digits, which a double keeps. Its own type has 256 bits.
+        // A quotient has 256 bits, which few tools read. Only 15 of its digits are certain, and a double keeps those.
         &QUOTIENT => Some(DataType::Float64),
         other => (*other == INTERVAL).then(|| DataType::Struct(interval_parts())),
     }
 }
 
-/// Text, for the types that Arrow would spell in a way of its own.
+/// Returns text for the types that Arrow would not write as PostgreSQL does, and any other type as it is.
 fn text_type(column: &DataType) -> DataType {
     if column.is_binary() || *column == INTERVAL { DataType::Utf8 } else { column.clone() }
 }
@@ -179,7 +177,7 @@ struct ExactSink {
 }
 
 impl ExactSink {
-    /// `None` if `sink` needs no help.
+    /// Returns the sink to use in place of `sink`, or `None` if `sink` already writes its rows exactly.
     fn in_place_of(sink: &dyn DataSink) -> Result<Option<Self>> {
         let (layout, inner): (_, Box<dyn FileSink>) = if let Some(sink) = sink.downcast_ref::<ParquetSink>() {
             let (layout, mut options) = (
@@ -250,7 +248,7 @@ impl FileSink for ExactSink {
         let (layout, (sender, renamed)) = (self.layout.clone(), unbounded_channel());
         let renaming = SpawnedTask::spawn(async move {
             while let Some((path, batches)) = files.recv().await {
-                // The writer has an error of its own to report if it no longer listens.
+                // If the writer has stopped listening, it has failed, and it reports that error itself.
                 _ = sender.send((layout.unfold(path)?, batches));
             }
             splitting.join_unwind().await.map_err(Error::from)?

@@ -1,4 +1,4 @@
-//! What a footer says about the values in each row group, as far as it can be trusted.
+//! Reads the statistics of row groups, as far as they can be trusted, and prunes row groups by them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -18,8 +18,8 @@ use parquet::basic::{SortOrder, Type as PhysicalType};
 use super::convert::convert;
 use super::reader::{FileReader, Origin, repeated};
 
-/// The least and the greatest value of a column in each row group, in the table's type, and its number of NULLs.
-/// What is not known is NULL.
+/// Returns the least and the greatest value of a column in each row group, in the table's type, and its number of
+/// NULLs. An unknown figure is NULL.
 pub(in crate::plan::source) fn bounds(reader: &FileReader, column: usize) -> Option<([ArrayRef; 2], UInt64Array)> {
     Some((extremes(reader, column)?, null_counts(reader, column)?))
 }
@@ -86,13 +86,14 @@ impl Pruner {
 
     /// Whether each row group of a file has to be read.
     pub fn keeps(&self, reader: &FileReader) -> Vec<bool> {
-        // A bound may overflow in an expression although no row that is read does.
+        // If pruning fails, every row group is read. A bound may overflow in an expression although no row does.
         let kept = self.0.as_ref().and_then(|predicate| predicate.prune(reader).ok());
         kept.unwrap_or_else(|| vec![true; reader.num_containers()])
     }
 }
 
-/// Whether an expression is a cast that need not keep bounds as bounds, such as one to a time of day.
+/// Whether `expr` is a cast that may not keep the order of values, such as one to a time of day. Bounds say nothing
+/// about its result.
 fn breaks_order(expr: &Expr) -> bool {
     let (Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. })) = expr else { return false };
     !field.data_type().is_numeric() && !matches!(field.data_type(), DataType::Date32 | DataType::Timestamp(..))

@@ -1,7 +1,7 @@
 //! Parquet files as a table.
 //!
-//! For a pattern or a window it is read both in order and in parallel, and finds out from the time column alone
-//! whether the rows need sorting.
+//! For a pattern or a window, the table is read in parallel and yet in order. It first reads the time column alone, to
+//! find out whether the rows need sorting.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use futures::future::BoxFuture;
 use super::reader::TableFile;
 use super::rounds::Selection;
 use super::scan::ParquetScan;
+use super::sorted::SortedColumn;
 use super::statistics::Pruner;
-use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::operator::{PACK_ROWS, Resources};
 use crate::plan::async_method::async_method;
@@ -26,41 +26,41 @@ use crate::plan::source::scan::ordered_scan;
 use crate::plan::source::{provider_of, rescan};
 use crate::types::time;
 
-/// Some files with the schema that they have in common, or a range of their row groups.
+/// A table provider for some Parquet files that share a schema, or for a range of their row groups.
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct ParquetTable {
     pub(in crate::plan::source) schema: SchemaRef,
     pub(in crate::plan::source) files: Arc<[TableFile]>,
-    /// Which of their row groups it has, counted through all of them.
+    /// The row groups that belong to the table, numbered through all files.
     pub(in crate::plan::source) groups: Range<usize>,
     /// Whether an operator needs the rows in the order of the files.
     pub(in crate::plan::source) keeps_order: bool,
-    /// The column that the operator wants rising.
+    /// The column by which that operator needs the rows sorted.
     pub(in crate::plan::source) wanted: Option<usize>,
 }
 
 impl ParquetTable {
-    /// The ordered scan that should replace `scan`, if that is of Parquet files.
+    /// If `scan` reads Parquet files, returns a scan of them that keeps their order.
     pub fn in_place_of(scan: &LogicalPlan, wanted: Option<usize>) -> Result<Option<LogicalPlan>> {
         let table = provider_of(scan).and_then(|table| table.downcast_ref::<Self>().cloned());
         table.map(|table| rescan(scan, Self { keeps_order: true, wanted, ..table })).transpose()
     }
 
-    /// The column that is wanted, if it has times or whole numbers.
+    /// Returns the column that should be sorted, if it has times or whole numbers, whose order can be checked.
     pub(in crate::plan::source) fn wanted_number(&self) -> Option<usize> {
         let data_type = self.schema.field(self.wanted?).data_type();
         self.wanted.filter(|_| time::tick(data_type).is_some() || data_type.is_signed_integer())
     }
 
-    /// `None` unless the column that is wanted rises.
-    async fn survey(&self, selection: &Selection, resources: Resources) -> Result<Option<Survey>> {
+    /// Checks the order of the column that should be sorted. Returns `None` if it is not sorted.
+    async fn sorted(&self, selection: &Selection, resources: Resources) -> Result<Option<SortedColumn>> {
         let Some(column) = self.wanted_number() else { return Ok(None) };
         let (groups, most_bytes) = (selection.groups(), (resources.memory_limit() / 8).min(256 << 20));
-        let surveying = move || Survey::of(groups, column, resources.reserve("event times"), most_bytes);
-        tokio::task::spawn_blocking(surveying).await.map_err(Error::from)?
+        let checking = move || SortedColumn::of(groups, column, resources.reserve("event times"), most_bytes);
+        tokio::task::spawn_blocking(checking).await.map_err(Error::from)?
     }
 
-    /// Small files, and the first rows of any, are read as one partition.
+    /// Chooses the number of partitions. Small files, and scans with a limit, get only one.
     fn partitions(&self, state: &dyn Session, limit: Option<usize>) -> usize {
         let (bytes, groups) = (
             self.files.iter().map(|file| file.size).sum::<u64>(),
@@ -124,13 +124,13 @@ impl ParquetTable {
                     as Arc<dyn ExecutionPlan>);
             }
             // Reading the whole time column is not worth it for a few rows.
-            let survey = match limit {
-                None => self.survey(&selection, Resources::new(state.task_ctx())).await?.map(Arc::new),
+            let sorted = match limit {
+                None => self.sorted(&selection, Resources::new(state.task_ctx())).await?.map(Arc::new),
                 Some(_) => None,
             };
-            let rising = selection.columns.iter().position(|&column| survey.is_some() && Some(column) == self.wanted);
+            let rising = selection.columns.iter().position(|&column| sorted.is_some() && Some(column) == self.wanted);
             ordered_scan(schema, rising, move || {
-                Ok(selection.clone().read(rayon::current_num_threads(), survey.clone()))
+                Ok(selection.clone().read(rayon::current_num_threads(), sorted.clone()))
             })
         })
     }

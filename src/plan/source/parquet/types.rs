@@ -27,8 +27,8 @@ pub(super) fn type_name(data_type: &DataType) -> String {
     types::type_name(&Field::new("", data_type.clone(), true))
 }
 
-/// The fields of the struct that stands for an interval in a file, since Parquet's own interval has only milliseconds
-/// and no sign. A stream's archive has the same form.
+/// The fields of the struct that stands for an interval in a file. Parquet's own interval has only milliseconds, and no
+/// sign. A stream's archive uses the same struct.
 pub(super) fn interval_parts() -> Fields {
     let parts = [("months", DataType::Int32), ("days", DataType::Int32), ("nanoseconds", DataType::Int64)];
     parts.into_iter().map(|(name, data_type)| Field::new(name, data_type, false)).collect()
@@ -69,7 +69,7 @@ pub(super) fn position_in(file: &Fields, name: &str, table: &Fields) -> Option<u
     file.find(name).map(|(index, _)| index).or_else(|| file.iter().position(is_respelled))
 }
 
-/// The fields of the files so far, together with those of one more.
+/// Merges the fields of one more file into those of the files before it.
 pub(super) fn merge_fields(known: &Fields, next: &Fields) -> Result<Fields> {
     if known == next {
         return Ok(known.clone());
@@ -89,8 +89,8 @@ pub(super) fn merge_fields(known: &Fields, next: &Fields) -> Result<Fields> {
     Ok(merged.into_iter().chain(added.map(|(field, _)| Field::clone(field).with_nullable(true))).collect())
 }
 
-/// The engine's type that holds the values of two others. Where no type holds them all, as for `BIGINT` and a float,
-/// a value that does not fit is an error when it is read.
+/// Returns the type that holds the values of two types. If none holds them all, as for `BIGINT` and a float, a value
+/// that does not fit is an error when it is read.
 pub(super) fn common_type(known: &DataType, next: &DataType) -> Result<DataType> {
     use DataType::*;
     Ok(match (known, next) {

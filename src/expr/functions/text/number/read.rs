@@ -6,7 +6,7 @@ use super::template::{Template, Token};
 use crate::error::{Code, Result, abbreviate};
 use crate::types::numeric;
 
-/// `None` for an empty template.
+/// Computes `to_number`. Returns `None` for an empty template.
 pub(super) fn number(text: &str, template: &Template) -> Result<Option<BigDecimal>> {
     if template.has_exponent || template.is_roman {
         return Err(Code::Unsupported.error("\"EEEE\" and \"RN\" are not supported for input"));
@@ -26,6 +26,7 @@ pub(super) fn number(text: &str, template: &Template) -> Result<Option<BigDecima
     numeric::parse(&format!("{minus}{digits}e-{}", places + template.shift)).map(Some).ok_or_else(invalid)
 }
 
+/// The state of reading a text by a template.
 struct Reader<'a> {
     template: &'a Template,
     rest: &'a [u8],
@@ -51,7 +52,7 @@ impl Reader<'_> {
         }
     }
 
-    /// A cell takes a blank, a sign and a digit or point, each if it is there.
+    /// Reads one digit position of the template: a blank, a sign, and a digit or the point, each if it is there.
     fn cell(&mut self, token: Token) {
         let template = self.template;
         self.eat(b" ");

@@ -5,6 +5,7 @@ use crate::error::{Code, Result};
 /// The most bytes that a template can have, which bounds the digits that are computed for it.
 const MAX_BYTES: usize = 10_000;
 
+/// One keyword or literal character of a template.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Token {
     Literal(char),

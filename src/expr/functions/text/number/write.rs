@@ -45,7 +45,7 @@ pub(super) fn double(value: f64, template: &Template) -> Result<String> {
     float(value, value * 10_f64.powf(template.shift as f64), f64::DIGITS, template)
 }
 
-/// A float is shown with no more places than its type has `accurate_digits` for.
+/// Writes a float, with no more places than its type has `accurate_digits` for.
 fn float(value: f64, shifted: f64, accurate_digits: u32, template: &Template) -> Result<String> {
     let Template { whole_digits, places, .. } = *template;
     if template.is_roman {
@@ -136,6 +136,7 @@ fn ordinal_suffix(digits: &str) -> Result<&'static str> {
     })
 }
 
+/// What one digit position of a template shows.
 enum Cell {
     Digit(char),
     /// A character after which a group separator is not shown.
@@ -192,7 +193,7 @@ impl<'t> Layout<'t> {
         Self { template, is_negative, digits, padding, cells, last_kept, hides_zero, opening, opening_cell, closing }
     }
 
-    /// `None` if the number has run out.
+    /// Returns what a cell shows, or `None` if the number has no digits left for it.
     fn cell(&self, cell: usize, token: Token) -> Option<Cell> {
         let Some(index) = cell.checked_sub(self.padding) else {
             let is_zero = self.template.first_zero.is_some_and(|first| first <= cell);

@@ -12,7 +12,8 @@ use super::options::{Options, too_complex};
 use super::parser::{Pattern, parse};
 use crate::error::Result;
 
-/// How many patterns each thread keeps. The pattern engines call a kernel for one row at a time.
+/// How many compiled patterns each thread keeps. The cache outlives a call, because the pattern engines call a kernel
+/// for one row at a time.
 const CACHED_PATTERNS: usize = 32;
 /// The most memory that the patterns of a thread keep, besides the latest one.
 const CACHED_BYTES: usize = 16 << 20;
@@ -132,7 +133,8 @@ impl Match<'_> {
         self.group(if number == 1 && self.regex.groups() == 0 { 0 } else { number })
     }
 
-    /// The library keeps what a group captured in an earlier repetition of its parent, and PostgreSQL does not.
+    /// Returns what a group captured. The library keeps a capture from an earlier repetition of the parent group, and
+    /// PostgreSQL does not, so such a capture is ignored.
     fn captured(&self, index: usize) -> Option<Range<usize>> {
         let span = self.captures.as_ref()?.get_group(index)?;
         (index == 0 || self.captured(self.regex.parents[index])?.start <= span.start).then(|| span.range())

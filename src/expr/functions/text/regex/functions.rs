@@ -192,7 +192,7 @@ fn regexp_instr(args: &Args<'_>) -> Result<ArrayRef> {
     })
 }
 
-/// The start and the number of the match to replace stand between the replacement and the flags, if at all.
+/// Computes `regexp_replace`. The optional start and number of the match stand between the replacement and the flags.
 fn regexp_replace(args: &Args<'_>, flags_at: usize) -> Result<ArrayRef> {
     let (searches, replacement) = (Searches::new(args, flags_at)?, args.get::<&str>(2)?);
     let given = |index: usize| (index < flags_at.min(args.columns.len())).then(|| args.get::<i64>(index)).transpose();

@@ -28,10 +28,11 @@ const CLASSES: [(&str, &str); 14] = [
     ("xdigit", "[0-9a-fA-F]"),
 ];
 
+/// A repetition, such as `*`, `+?` or `{2,5}`.
 pub(super) struct Quantifier {
     pub min: u32,
     pub max: Option<u32>,
-    /// `None` for `{n}`, which leaves that to its operand.
+    /// Whether the repetition is greedy. It is `None` for `{n}`, which takes the preference of its operand.
     pub is_greedy: Option<bool>,
 }
 
@@ -41,7 +42,7 @@ enum Item {
     Class(ClassUnicode),
 }
 
-/// A position in a pattern.
+/// A lexer over the rest of a pattern.
 pub(super) struct Lexer<'p> {
     pub rest: &'p str,
     pub options: Options,
@@ -132,7 +133,8 @@ impl Lexer<'_> {
         assertions.into_iter().find(|(spelling, _)| self.eat(spelling)).map(|(_, look)| look)
     }
 
-    /// Reads what matches one character. `groups` have begun before it, which tells `\12` from a back reference.
+    /// Reads an item that matches one character. `groups` is the number of groups that have begun so far, which tells
+    /// an octal `\12` from a back reference.
     pub fn character(&mut self, groups: usize) -> Result<Hir> {
         let item = match self.next() {
             Some('.') if self.options.stops_at_newline => return Ok(Hir::dot(Dot::AnyCharExceptLF)),

@@ -8,11 +8,12 @@ use super::lexer::{Lexer, Quantifier};
 use super::options::{Options, invalid, too_complex, unsupported};
 use crate::error::Result;
 
-/// The compiler recurses on the tree.
+/// The most groups inside each other. The library's compiler recurses on the tree.
 const MAX_DEPTH: usize = 40;
 /// The most characters and ranges of characters that a tree can have.
 const MAX_SIZE: usize = 1 << 18;
 
+/// A parsed pattern, with what it takes to give its groups PostgreSQL's meaning.
 pub(super) struct Pattern {
     pub tree: Hir,
     /// The index in the tree of each capturing group of the pattern.
@@ -52,6 +53,7 @@ impl Part {
     }
 }
 
+/// A recursive-descent parser of one pattern.
 struct Parser<'p> {
     lexer: Lexer<'p>,
     groups: Vec<usize>,

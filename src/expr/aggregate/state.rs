@@ -1,4 +1,4 @@
-//! The state of an aggregate, and the two forms in which DataFusion drives it.
+//! The state of an aggregate, and its adapters to DataFusion's two accumulator traits.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,16 +10,16 @@ use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use crate::error::{Error, Result};
 
-/// Where the rows of a batch belong.
+/// The group that each row of a batch belongs to.
 #[derive(Clone, Copy)]
-pub(super) struct Target<'a> {
+pub(super) struct GroupIndices<'a> {
     /// The group of each row, or `None` if there is only one.
     pub groups: Option<&'a [usize]>,
     /// How many groups there are by now.
     pub count: usize,
 }
 
-impl Target<'_> {
+impl GroupIndices<'_> {
     pub const ONLY_GROUP: Self = Self { groups: None, count: 1 };
 
     pub fn group(&self, row: usize) -> usize {
@@ -27,56 +27,58 @@ impl Target<'_> {
     }
 }
 
-/// What one call of an aggregate keeps of each group.
-pub(super) trait Fold: Send + Sync {
-    /// `columns` has the arguments, and then the keys of the call's `ORDER BY`. Only the `selected` rows count.
-    fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, target: Target<'_>) -> Result<()>;
-    /// Adds what [`Self::states`] or [`Self::rows_as_states`] has returned elsewhere.
-    fn merge(&mut self, states: &[ArrayRef], target: Target<'_>) -> Result<()>;
-    /// The results of the first `count` groups, which can then take more rows.
+/// The state of one aggregate call, for any number of groups.
+///
+/// Each aggregate implements this once. [`SingleAccumulator`] and [`GroupedAccumulator`] adapt it to DataFusion.
+pub(super) trait AggregateState: Send + Sync {
+    /// Adds the `selected` rows. `columns` has the arguments, followed by the keys of the call's `ORDER BY`.
+    fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, indices: GroupIndices<'_>) -> Result<()>;
+    /// Adds partial states that [`Self::states`] or [`Self::rows_as_states`] has returned in another partition.
+    fn merge(&mut self, states: &[ArrayRef], indices: GroupIndices<'_>) -> Result<()>;
+    /// Returns the results of the first `count` groups. The groups can still take more rows afterwards.
     fn results(&mut self, count: usize) -> Result<ArrayRef>;
     fn states(&mut self, count: usize) -> Result<Vec<ArrayRef>>;
-    /// The states that the rows would have if each were a group.
+    /// Returns the partial states that the rows would have if each were a group of its own.
     fn rows_as_states(&self, columns: &[ArrayRef], selected: Option<NullBuffer>) -> Result<Vec<ArrayRef>>;
-    /// Drops the first `count` groups. The others move up.
+    /// Drops the first `count` groups, and renumbers the others from zero.
     fn forget(&mut self, count: usize) -> Result<()>;
     fn bytes(&self) -> usize;
 
-    /// Takes back the oldest rows of the only group, if it was made for a frame that slides.
+    /// Removes this many of the oldest rows of the only group. Only a state for a sliding frame supports this.
     fn retract(&mut self, _: usize) -> Result<()> {
         Err(Error::internal("an aggregate cannot take back rows"))
     }
 }
 
-/// A fold of one group.
-pub(super) struct Single {
-    fold: Box<dyn Fold>,
+/// Adapts an [`AggregateState`] to DataFusion's accumulator for a single group.
+pub(super) struct SingleAccumulator {
+    state: Box<dyn AggregateState>,
     slides: bool,
 }
 
-impl Single {
-    pub fn boxed(fold: Box<dyn Fold>, slides: bool) -> Box<dyn Accumulator> {
-        Box::new(Self { fold, slides })
+impl SingleAccumulator {
+    pub fn boxed(state: Box<dyn AggregateState>, slides: bool) -> Box<dyn Accumulator> {
+        Box::new(Self { state, slides })
     }
 }
 
-impl fmt::Debug for Single {
+impl fmt::Debug for SingleAccumulator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Accumulator")
     }
 }
 
-impl Accumulator for Single {
+impl Accumulator for SingleAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> DataFusionResult<()> {
-        Ok(self.fold.update(columns, None, Target::ONLY_GROUP)?)
+        Ok(self.state.update(columns, None, GroupIndices::ONLY_GROUP)?)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> DataFusionResult<()> {
-        Ok(self.fold.merge(states, Target::ONLY_GROUP)?)
+        Ok(self.state.merge(states, GroupIndices::ONLY_GROUP)?)
     }
 
     fn evaluate(&mut self) -> DataFusionResult<ScalarValue> {
-        let result = self.fold.results(1)?;
+        let result = self.state.results(1)?;
         match result.as_list_opt::<i32>() {
             // DataFusion's conversion would drop the metadata of the elements, which is part of their type.
             Some(list) => Ok(ScalarValue::List(Arc::new(list.clone()))),
@@ -85,11 +87,11 @@ impl Accumulator for Single {
     }
 
     fn state(&mut self) -> DataFusionResult<Vec<ScalarValue>> {
-        self.fold.states(1)?.iter().map(|state| ScalarValue::try_from_array(state, 0)).collect()
+        self.state.states(1)?.iter().map(|state| ScalarValue::try_from_array(state, 0)).collect()
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.fold.bytes()
+        size_of::<Self>() + self.state.bytes()
     }
 
     fn supports_retract_batch(&self) -> bool {
@@ -97,25 +99,29 @@ impl Accumulator for Single {
     }
 
     fn retract_batch(&mut self, columns: &[ArrayRef]) -> DataFusionResult<()> {
-        Ok(self.fold.retract(columns[0].len())?)
+        Ok(self.state.retract(columns[0].len())?)
     }
 }
 
-/// A fold of the groups of a `GROUP BY`.
-pub(super) struct Grouped {
-    fold: Box<dyn Fold>,
+/// Adapts an [`AggregateState`] to DataFusion's accumulator for all groups of a `GROUP BY`.
+pub(super) struct GroupedAccumulator {
+    state: Box<dyn AggregateState>,
     count: usize,
 }
 
-impl Grouped {
-    pub fn boxed(fold: Box<dyn Fold>) -> Box<dyn GroupsAccumulator> {
-        Box::new(Self { fold, count: 0 })
+impl GroupedAccumulator {
+    pub fn boxed(state: Box<dyn AggregateState>) -> Box<dyn GroupsAccumulator> {
+        Box::new(Self { state, count: 0 })
     }
 
-    fn emit<T>(&mut self, which: EmitTo, read: impl FnOnce(&mut dyn Fold, usize) -> Result<T>) -> DataFusionResult<T> {
+    fn emit<T>(
+        &mut self,
+        which: EmitTo,
+        read: impl FnOnce(&mut dyn AggregateState, usize) -> Result<T>,
+    ) -> DataFusionResult<T> {
         let count = if let EmitTo::First(count) = which { count } else { self.count };
-        let emitted = read(&mut *self.fold, count)?;
-        self.fold.forget(count)?;
+        let emitted = read(&mut *self.state, count)?;
+        self.state.forget(count)?;
         self.count -= count;
         Ok(emitted)
     }
@@ -125,7 +131,7 @@ fn selected(filter: Option<&BooleanArray>) -> Option<NullBuffer> {
     NullBuffer::union(Some(&NullBuffer::new(filter?.values().clone())), filter?.nulls())
 }
 
-impl GroupsAccumulator for Grouped {
+impl GroupsAccumulator for GroupedAccumulator {
     fn update_batch(
         &mut self,
         columns: &[ArrayRef],
@@ -134,27 +140,27 @@ impl GroupsAccumulator for Grouped {
         count: usize,
     ) -> DataFusionResult<()> {
         self.count = count;
-        Ok(self.fold.update(columns, selected(filter), Target { groups: Some(groups), count })?)
+        Ok(self.state.update(columns, selected(filter), GroupIndices { groups: Some(groups), count })?)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> DataFusionResult<()> {
         self.count = count;
-        Ok(self.fold.merge(states, Target { groups: Some(groups), count })?)
+        Ok(self.state.merge(states, GroupIndices { groups: Some(groups), count })?)
     }
 
     fn evaluate(&mut self, which: EmitTo) -> DataFusionResult<ArrayRef> {
-        self.emit(which, |fold, count| fold.results(count))
+        self.emit(which, |state, count| state.results(count))
     }
 
     fn state(&mut self, which: EmitTo) -> DataFusionResult<Vec<ArrayRef>> {
-        self.emit(which, |fold, count| fold.states(count))
+        self.emit(which, |state, count| state.states(count))
     }
 
     fn convert_to_state(&self, columns: &[ArrayRef], filter: Option<&BooleanArray>) -> DataFusionResult<Vec<ArrayRef>> {
-        Ok(self.fold.rows_as_states(columns, selected(filter))?)
+        Ok(self.state.rows_as_states(columns, selected(filter))?)
     }
 
     fn size(&self) -> usize {
-        self.fold.bytes()
+        self.state.bytes()
     }
 }

@@ -5,19 +5,19 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::Sort;
 use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameUnits};
 
+use super::Binder;
 use crate::error::{Code, Error, Result};
-use crate::expr::bind::Binder;
 use crate::expr::typed::Typed;
 use crate::types::time::DAY;
 use crate::types::{CastKind, Type, order};
 
-/// What rows are sorted or partitioned by.
+/// Binds an expression that rows are sorted or partitioned by.
 pub(super) fn key(binder: &Binder<'_>, expr: Expr) -> Result<Typed> {
     let value = binder.coerce_unknown(binder.bind(expr)?)?;
     order::check_comparable(&value.field).map(|()| value)
 }
 
-/// DataFusion has left each offset of a `RANGE` as a text.
+/// Returns the offset of a frame's bound, if it has one. For a `RANGE`, DataFusion has left it as text.
 fn offset(bound: &mut WindowFrameBound) -> Option<&mut ScalarValue> {
     match bound {
         WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) => {
@@ -38,7 +38,7 @@ pub(super) fn bind(binder: &Binder<'_>, order_by: Vec<Sort>, frame: &mut WindowF
             value = measured(binder, value, offsets)?;
         }
         let value = binder.sort_key(value)?;
-        // Without offsets, these units mean the same. DataFusion takes them for keys of any type.
+        // A `RANGE` without offsets means the same as `GROUPS`, which DataFusion accepts for keys of any type.
         if is_range && bound.is_empty() && matches!(value.sql_type, Type::Time | Type::Bytea | Type::Other) {
             frame.units = WindowFrameUnits::Groups;
         }
@@ -60,7 +60,7 @@ fn check_bounds(frame: &WindowFrame) -> Result<()> {
     }
 }
 
-/// Gives `offsets` their values, and returns the key in a type that they can be added to.
+/// Parses the `offsets` of a `RANGE`, and returns the key in a type that they can be added to.
 fn measured(binder: &Binder<'_>, key: Typed, offsets: Vec<&mut ScalarValue>) -> Result<Typed> {
     let offset_type = match key.sql_type {
         of if of.is_integer() => Type::Int8,
@@ -103,7 +103,8 @@ fn measured(binder: &Binder<'_>, key: Typed, offsets: Vec<&mut ScalarValue>) -> 
     Ok(key)
 }
 
-/// A key that is a time of day or an interval will be its length, so its offset is one too.
+/// Converts an interval offset for a key of `key_type`. A time of day or an interval is sorted by its length in
+/// nanoseconds, so its offset becomes a length too.
 fn in_time(binder: &Binder<'_>, interval: IntervalMonthDayNano, key_type: Type) -> Result<ScalarValue> {
     let length = if key_type == Type::Time { interval.nanoseconds.into() } else { order::interval_length(interval) };
     match key_type {

@@ -7,11 +7,10 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit, when};
 
-use super::table::{AGGREGATES, WINDOW_FUNCTIONS, canonical};
-use super::udaf::Aggregate;
-use super::{frame, udwf};
+use super::{Binder, frame};
 use crate::error::{Code, Result};
-use crate::expr::bind::Binder;
+use crate::expr::aggregate::{self, AGGREGATES, Aggregate, WINDOW_FUNCTIONS, canonical};
+
 use crate::expr::typed::Typed;
 use crate::types::{CastKind, Type, order};
 
@@ -30,7 +29,7 @@ impl Resolved {
                 if function.name() == "grouping" { arguments } else { binder.in_datafusion_types(arguments)? };
             return Ok(Self { function, arguments });
         };
-        // PostgreSQL finds no one signature for an untyped NULL, but a file's empty column is one.
+        // PostgreSQL finds `sum(NULL)` ambiguous, but an empty column of a file has that type too, and must work.
         let is_untyped =
             |value: &&mut Typed| value.field.data_type().is_null() && !matches!(value.expr, Expr::Placeholder(_));
         if matches!(canonical(name), "sum" | "avg")
@@ -54,10 +53,13 @@ impl Resolved {
         }
         let in_engine_type = |value: Typed| binder.cast(value.clone(), &value.engine_field(), CastKind::Explicit);
         let arguments = arguments.into_iter().map(in_engine_type).collect::<Result<_>>()?;
-        Ok(Self { function: Aggregate::named(name), arguments: as_folded(binder, name, arguments, is_distinct)? })
+        Ok(Self {
+            function: Aggregate::named(name),
+            arguments: prepared_arguments(binder, name, arguments, is_distinct)?,
+        })
     }
 
-    /// Whether its result is a double where PostgreSQL has a `NUMERIC`.
+    /// Whether the aggregate returns a double where PostgreSQL returns a `NUMERIC`.
     fn stands_for_numeric(&self) -> bool {
         let Some(value) = self.arguments.first() else { return false };
         match self.function.name() {
@@ -69,7 +71,7 @@ impl Resolved {
         }
     }
 
-    /// Whether the order of the rows cannot change its result.
+    /// Whether the order of the rows cannot change the result.
     fn ignores_order(&self) -> bool {
         let has_floats = self.arguments.iter().any(|argument| argument.sql_type.is_float());
         let is_summed =
@@ -79,13 +81,13 @@ impl Resolved {
     }
 }
 
-/// An argument of DataFusion's `count`, which tells values apart by their bytes.
+/// Prepares an argument for DataFusion's `count`, whose `DISTINCT` tells values apart by their bytes.
 fn counted(binder: &Binder<'_>, value: Typed, is_distinct: bool) -> Result<Typed> {
     match value.constant() {
         // This is the form of `count(*)` that statistics can answer.
         Some(constant) if !constant.is_null() && !is_distinct => Ok(Typed::literal(1_i64.into())),
         _ if !is_distinct => Ok(value),
-        // The sum has only one zero, and only one NaN.
+        // Adding zero turns -0 into 0, and every NaN into the same one.
         _ if value.sql_type.is_float() => {
             let zero = Typed::literal(ScalarValue::new_zero(value.engine_field().data_type())?);
             binder.call("+", vec![value, zero])
@@ -94,8 +96,14 @@ fn counted(binder: &Binder<'_>, value: Typed, is_distinct: bool) -> Result<Typed
     }
 }
 
-/// The arguments as the fold of `name` takes them. What depends on the session, such as the text of a time, is done first.
-fn as_folded(binder: &Binder<'_>, name: &str, mut arguments: Vec<Typed>, is_distinct: bool) -> Result<Vec<Typed>> {
+/// Converts the arguments to the form that the aggregate `name` computes on. Whatever depends on the session, such as
+/// the text of a time, is done here.
+fn prepared_arguments(
+    binder: &Binder<'_>,
+    name: &str,
+    mut arguments: Vec<Typed>,
+    is_distinct: bool,
+) -> Result<Vec<Typed>> {
     let is_composite = |value: &Typed| matches!(value.sql_type, Type::Array(_) | Type::Other);
     let to_json =
         |value: Typed| binder.call(if name.starts_with("jsonb") { "to_jsonb" } else { "to_json" }, vec![value]);
@@ -111,7 +119,7 @@ fn as_folded(binder: &Binder<'_>, name: &str, mut arguments: Vec<Typed>, is_dist
             };
             arguments.into_iter().map(as_text).collect()
         }
-        // The value itself follows where it is compared, since documents have another order.
+        // With `DISTINCT`, the original value is passed too, because values do not sort as their JSON texts do.
         ("json_agg" | "jsonb_agg", [value]) => {
             let starts_line = Typed::literal((name == "json_agg" && is_composite(value)).into());
             let compared = arguments.iter().filter(|_| is_distinct).cloned();
@@ -138,7 +146,8 @@ fn filter(binder: &Binder<'_>, filter: Option<Box<Expr>>) -> Result<Option<Box<E
     filter.map(|filter| binder.condition(*filter, "FILTER").map(Box::new)).transpose()
 }
 
-/// DataFusion computes arguments before it filters, so a row that `FILTER` leaves out could still raise an error.
+/// Makes each computed argument NULL in the rows that `filter` leaves out. DataFusion computes arguments before it
+/// filters, so such a row could otherwise raise an error.
 fn guarded(binder: &Binder<'_>, arguments: Vec<Typed>, filter: Option<&Expr>) -> Result<Vec<Expr>> {
     let guard = |argument: Typed| match filter {
         Some(filter)
@@ -155,7 +164,8 @@ fn exprs(values: Vec<Typed>) -> Vec<Expr> {
     values.into_iter().map(Typed::into_expr).collect()
 }
 
-/// DataFusion's own functions can return a type that SQL does not have, such as an unsigned one.
+/// Types the result of a call. DataFusion's own functions can return an unsigned integer, which is cast to a type that
+/// SQL has.
 fn in_sql_type(binder: &Binder<'_>, call: Expr, stands_for_numeric: bool) -> Result<Typed> {
     let result = Typed { stands_for_numeric, ..binder.typed(call)? };
     match result.field.data_type().is_unsigned_integer() {
@@ -164,7 +174,7 @@ fn in_sql_type(binder: &Binder<'_>, call: Expr, stands_for_numeric: bool) -> Res
     }
 }
 
-pub(in crate::expr) fn bind_aggregate(
+pub(super) fn bind_aggregate(
     binder: &Binder<'_>,
     AggregateFunction { func, mut params }: AggregateFunction,
 ) -> Result<Typed> {
@@ -172,7 +182,7 @@ pub(in crate::expr) fn bind_aggregate(
     for sort in &mut params.order_by {
         let key = frame::key(binder, take(&mut sort.expr))?;
         key.check_order_is_meant()?;
-        // Those of the table compare their keys by themselves.
+        // The aggregates of the table compute sort keys by themselves, and DataFusion's must be given them.
         sort.expr = if Aggregate::of(&resolved.function).is_some() { key } else { binder.sort_key(key)? }.into_expr();
     }
     if resolved.ignores_order() {
@@ -184,10 +194,7 @@ pub(in crate::expr) fn bind_aggregate(
     in_sql_type(binder, Expr::AggregateFunction(AggregateFunction { func: function, params }), stands_for_numeric)
 }
 
-pub(in crate::expr) fn bind_window(
-    binder: &Binder<'_>,
-    WindowFunction { fun, mut params }: WindowFunction,
-) -> Result<Typed> {
+pub(super) fn bind_window(binder: &Binder<'_>, WindowFunction { fun, mut params }: WindowFunction) -> Result<Typed> {
     params.filter = filter(binder, params.filter)?;
     let (fun, arguments, stands_for_numeric) = match fun {
         WindowFunctionDefinition::AggregateUDF(function) => {
@@ -225,7 +232,7 @@ fn window_function(
     let (signature, arguments, _) =
         binder.resolve(theirs.name(), WINDOW_FUNCTIONS.get(theirs.name()), binder.bind_all(arguments)?)?;
     let mut arguments = exprs(arguments);
-    // The operators, and DataFusion's functions, look for a constant in this form.
+    // The streaming operators and DataFusion's functions expect a constant offset to be a `BIGINT` literal.
     let number = arguments.get(1).map_or(Some(1), |number| match number.as_literal() {
         Some(&ScalarValue::Int32(number)) => number.map(i64::from),
         _ => None,
@@ -243,7 +250,7 @@ fn window_function(
             "with IGNORE NULLS, {name} takes only a constant offset above zero, and a constant default"
         ))),
         (name @ ("lag" | "lead" | "nth_value" | "ntile"), _) => {
-            Ok((udwf::WindowFunction::named(name).into(), arguments))
+            Ok((aggregate::WindowFunction::named(name).into(), arguments))
         }
         _ => Ok((theirs, arguments)),
     }

@@ -1,7 +1,7 @@
-//! The fold of an aggregate that has a [`Summary`].
+//! The state of an aggregate that has a [`Summary`].
 //!
-//! A state is either a summary in postcard's bytes, or the arguments of one row. DataFusion asks for the latter where
-//! nearly every row is a group of its own, and they cost no copy.
+//! A partial state is either a serialised summary, or the arguments of one row. DataFusion asks for the second form
+//! when nearly every row is a group of its own, and it costs no copy.
 
 use std::sync::Arc;
 
@@ -10,36 +10,40 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::nullif;
 use arrow::datatypes::DataType;
 
-use super::fold::{Fold, Target};
+use super::state::{AggregateState, GroupIndices};
 use super::summary::{Maker, Summary, Value, Wanted};
 use crate::error::{Error, Result};
 
 pub(super) const SUMMARY_TYPE: DataType = DataType::LargeBinary;
 
-pub(super) struct Summings;
+/// Makes the [`SummarizedState`] for a kind of summary.
+pub(super) struct SummarizedMaker;
 
-impl Maker for Summings {
-    /// It takes the number of arguments.
-    type Made = Box<dyn FnOnce(usize) -> Box<dyn Fold>>;
+impl Maker for SummarizedMaker {
+    /// A constructor, which takes the number of arguments.
+    type Made = Box<dyn FnOnce(usize) -> Box<dyn AggregateState>>;
 
     fn make<S: Summary>(wanted: Wanted) -> Self::Made {
-        Box::new(|width| Box::new(Summing::<S> { summaries: Vec::new(), frame: None, wanted, width }))
+        Box::new(|width| Box::new(SummarizedState::<S> { summaries: Vec::new(), frame: None, wanted, width }))
     }
 }
 
-/// Like [`Summings`], for one group whose oldest rows can be taken back.
-pub(super) struct SlidingSummings;
+/// Like [`SummarizedMaker`], for one group whose oldest rows can be removed.
+pub(super) struct SlidingMaker;
 
-impl Maker for SlidingSummings {
-    type Made = <Summings as Maker>::Made;
+impl Maker for SlidingMaker {
+    type Made = <SummarizedMaker as Maker>::Made;
 
     fn make<S: Summary>(wanted: Wanted) -> Self::Made {
-        Box::new(|width| Box::new(Summing::<S> { summaries: Vec::new(), frame: Some(Frame::default()), wanted, width }))
+        Box::new(|width| {
+            Box::new(SummarizedState::<S> { summaries: Vec::new(), frame: Some(Frame::default()), wanted, width })
+        })
     }
 }
 
-struct Summing<S> {
-    /// By group. With a frame, the only one covers the frame's newer rows.
+/// An [`AggregateState`] that keeps one summary of constant size for each group.
+struct SummarizedState<S> {
+    /// The summary of each group. With a frame there is only one, which covers the frame's newer rows.
     summaries: Vec<S>,
     frame: Option<Frame<S>>,
     wanted: Wanted,
@@ -47,25 +51,26 @@ struct Summing<S> {
     width: usize,
 }
 
-/// The rows of a frame that slides, as two stacks, so that nothing is ever subtracted.
+/// The rows of a sliding frame, as two stacks. Removing the oldest row is then a pop, so nothing is ever subtracted,
+/// and floats do not drift.
 #[derive(Default)]
 struct Frame<S> {
-    /// For each of the older rows, with the oldest last: the summary from it to the last of those.
+    /// For each older row, the summary of it and of the older rows that follow it. The oldest row is last.
     older: Vec<S>,
-    /// Each of the newer rows alone.
+    /// The summary of each newer row alone.
     newer: Vec<S>,
 }
 
-impl<S: Summary> Summing<S> {
+impl<S: Summary> SummarizedState<S> {
     fn first(&mut self, count: usize) -> &[S] {
         self.summaries.resize(self.summaries.len().max(count), S::default());
         &self.summaries[..count]
     }
 }
 
-impl<S: Summary> Fold for Summing<S> {
-    fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, target: Target<'_>) -> Result<()> {
-        self.summaries.resize(target.count, S::default());
+impl<S: Summary> AggregateState for SummarizedState<S> {
+    fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, indices: GroupIndices<'_>) -> Result<()> {
+        self.summaries.resize(indices.count, S::default());
         let counted =
             columns.iter().fold(selected, |counted, column| NullBuffer::union(counted.as_ref(), column.nulls()));
         let counts = |row| counted.as_ref().is_none_or(|counted| counted.is_valid(row));
@@ -73,14 +78,14 @@ impl<S: Summary> Fold for Summing<S> {
             S::Value::each(columns, |row, value| newer.push(if counts(row) { S::of(value) } else { S::default() }))?;
         }
         let summaries = &mut self.summaries[..];
-        match (target.groups, &counted) {
+        match (indices.groups, &counted) {
             (Some(groups), None) => S::Value::each(columns, |row, value| summaries[groups[row]].add(value)),
             (Some(groups), Some(counted)) => S::Value::each(columns, |row, value| {
                 if counted.is_valid(row) {
                     summaries[groups[row]].add(value);
                 }
             }),
-            // A copy can stay in registers.
+            // The summary is copied out, so that it can stay in registers during the loop.
             (None, _) => {
                 let mut only = summaries[0];
                 S::Value::each(columns, |row, value| {
@@ -94,14 +99,14 @@ impl<S: Summary> Fold for Summing<S> {
         }
     }
 
-    fn merge(&mut self, states: &[ArrayRef], target: Target<'_>) -> Result<()> {
-        self.summaries.resize(target.count, S::default());
+    fn merge(&mut self, states: &[ArrayRef], indices: GroupIndices<'_>) -> Result<()> {
+        self.summaries.resize(indices.count, S::default());
         if states[1].null_count() < states[1].len() {
-            self.update(&states[1..], None, target)?;
+            self.update(&states[1..], None, indices)?;
         }
         for (row, bytes) in states[0].as_binary::<i64>().iter().enumerate() {
             if let Some(bytes) = bytes {
-                let summary = &mut self.summaries[target.group(row)];
+                let summary = &mut self.summaries[indices.group(row)];
                 *summary = summary.then(postcard::from_bytes(bytes).map_err(Error::internal)?);
             }
         }
@@ -117,7 +122,7 @@ impl<S: Summary> Fold for Summing<S> {
     }
 
     fn states(&mut self, count: usize) -> Result<Vec<ArrayRef>> {
-        // A number of variable length is at most a quarter longer than in memory.
+        // A variable-length integer is at most a quarter longer than it is in memory, so twice the size is enough room.
         let (mut states, mut room) = (LargeBinaryBuilder::with_capacity(count, 0), vec![0; 2 * size_of::<S>()]);
         for summary in self.first(count) {
             states.append_value(postcard::to_slice(summary, &mut room).map_err(Error::internal)?);

@@ -4,42 +4,44 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, MatchRecognizePattern, MatchRecognizeSymbol,
-    ObjectName, ObjectNamePart, Query, Select, SetExpr, TableFactor, TableWithJoins, VisitorMut,
+    BinaryOperator, Expr, Ident, Join, JoinConstraint, MatchRecognizePattern, MatchRecognizeSymbol, ObjectName,
+    ObjectNamePart, Query, Select, SetExpr, TableFactor, TableWithJoins, VisitorMut,
 };
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::clause::{self, Expressions, MatchClause};
-use super::parser::is_word;
 use super::pattern::PatternText;
+use super::relations::join_constraint;
+use super::tokens::{closing_parenthesis, is_word};
 use super::{named_windows, relations};
 use crate::error::{Code, Error, Place, Result};
 
-/// No statement can hold a NUL, so no user's name is one of these.
+/// The marker names in the stand-ins. No statement can hold a NUL, so no user's name is one of these.
 const CLAUSE: &str = "\0clause";
 const RECENCY: &str = "\0recency";
 
-/// Puts the clauses of one statement back into its tree.
+/// The clauses of one statement that have been replaced by stand-ins. As a visitor, it puts them back into the parsed
+/// tree.
 #[derive(Default)]
-pub(super) struct Grafts {
+pub(super) struct StandIns {
     pub clauses: Vec<MatchClause>,
     expressions: Vec<Expressions>,
-    /// Each `RECENCY` that stands where it should.
+    /// The position of each `RECENCY` that properly follows the condition of a join.
     recencies: Vec<Span>,
-    /// Strings that may name files. sqlparser forgets where such a name stands.
+    /// The position of each string that may name a file. sqlparser drops the position of such a name.
     files: HashMap<String, Span>,
 }
 
-impl Grafts {
-    /// Replaces each clause in `tokens` by an `UNPIVOT`: the one suffix that sqlparser takes after
-    /// tables and subqueries alike. `RECENCY x` becomes `OR marker = x`, the loosest operator, and so
+impl StandIns {
+    /// Replaces each `MATCH_RECOGNIZE` in `tokens` by an `UNPIVOT`, which is the one suffix that sqlparser accepts
+    /// after both tables and subqueries. `RECENCY x` becomes `OR marker = x`. `OR` binds most loosely, so that becomes
     /// the root of its `ON`.
     pub fn cut_out(
         tokens: &[TokenWithSpan],
         patterns: &HashMap<Place, PatternText<'_>>,
     ) -> Result<(Self, Vec<TokenWithSpan>)> {
-        let (mut grafts, mut rest) = (Self::default(), VecDeque::<TokenWithSpan>::with_capacity(tokens.len()));
-        // Backwards, so that a clause inside another is a stand-in by the time the outer one is parsed.
+        let (mut stand_ins, mut rest) = (Self::default(), VecDeque::<TokenWithSpan>::with_capacity(tokens.len()));
+        // The tokens are walked backwards, so that an inner clause is already a stand-in when the outer one is parsed.
         for token in tokens.iter().rev() {
             let stand_in = match rest.front() {
                 Some(next) if is_word(token, "RECENCY") && is_word(next, "INTERVAL") => {
@@ -49,17 +51,17 @@ impl Grafts {
                     let length = closing_parenthesis(&rest).map_or(rest.len(), |closing| closing + 1);
                     let (clause, expressions) =
                         clause::parse(token.span.into(), rest.drain(..length).collect(), patterns)?;
-                    let (keyword, number) = (Token::make_keyword, quoted(&grafts.clauses.len().to_string()));
+                    let (keyword, number) = (Token::make_keyword, quoted(&stand_ins.clauses.len().to_string()));
                     let mut stand_in = vec![keyword("UNPIVOT"), Token::LParen, quoted(CLAUSE), keyword("FOR"), number];
                     stand_in.extend([keyword("IN"), Token::LParen, quoted(CLAUSE), Token::RParen, Token::RParen]);
-                    grafts.clauses.push(clause);
-                    grafts.expressions.push(expressions);
+                    stand_ins.clauses.push(clause);
+                    stand_ins.expressions.push(expressions);
                     Some(stand_in)
                 }
                 Some(TokenWithSpan { token: Token::SingleQuotedString(name), span })
                     if is_word(token, "FROM") || is_word(token, "JOIN") =>
                 {
-                    grafts.files.insert(name.clone(), *span);
+                    stand_ins.files.insert(name.clone(), *span);
                     None
                 }
                 _ => None,
@@ -71,7 +73,7 @@ impl Grafts {
                 None => rest.push_front(token.clone()),
             }
         }
-        Ok((grafts, rest.into()))
+        Ok((stand_ins, rest.into()))
     }
 
     /// Rewords an error in which sqlparser names a stand-in.
@@ -92,16 +94,7 @@ fn quoted(name: &str) -> Token {
     Token::make_word(name, Some('"'))
 }
 
-/// The index of the parenthesis that closes the first of `tokens`.
-pub(super) fn closing_parenthesis<'a>(tokens: impl IntoIterator<Item = &'a TokenWithSpan>) -> Option<usize> {
-    let mut depth = 0;
-    tokens.into_iter().position(|next| {
-        depth += i32::from(next.token == Token::LParen) - i32::from(next.token == Token::RParen);
-        depth == 0
-    })
-}
-
-impl VisitorMut for Grafts {
+impl VisitorMut for StandIns {
     type Break = Error;
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
@@ -188,7 +181,7 @@ impl VisitorMut for Grafts {
     }
 }
 
-/// The index in [`super::Query::clauses`] of the clause that has this stand-in for its pattern.
+/// Returns the index in `Query::clauses` of the clause that has `pattern` as the stand-in for its own.
 pub(crate) fn clause_number(pattern: &MatchRecognizePattern) -> Option<usize> {
     match pattern {
         MatchRecognizePattern::Symbol(MatchRecognizeSymbol::Named(number)) => number.value.parse().ok(),
@@ -196,26 +189,7 @@ pub(crate) fn clause_number(pattern: &MatchRecognizePattern) -> Option<usize> {
     }
 }
 
-pub(crate) fn join_constraint(join: &Join) -> Option<&JoinConstraint> {
-    use JoinOperator as J;
-    match &join.join_operator {
-        J::Join(constraint)
-        | J::Inner(constraint)
-        | J::Left(constraint)
-        | J::LeftOuter(constraint)
-        | J::Right(constraint)
-        | J::RightOuter(constraint)
-        | J::FullOuter(constraint) => Some(constraint),
-        _ => None,
-    }
-}
-
-/// Whether it has `USING`, or is `NATURAL`.
-pub(crate) fn merges_columns(join: &Join) -> bool {
-    matches!(join_constraint(join), Some(JoinConstraint::Using(_) | JoinConstraint::Natural))
-}
-
-/// Whether it is what stands in for `RECENCY x`.
+/// Whether `expr` is the stand-in for `RECENCY x`.
 pub(super) fn is_recency(expr: &Expr) -> bool {
     matches!(expr, Expr::BinaryOp { left, .. } if matches!(&**left, Expr::Identifier(marker) if marker.value == RECENCY))
 }

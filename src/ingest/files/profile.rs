@@ -1,4 +1,4 @@
-//! Gathers what all the values of a column can be read as.
+//! Collects evidence about the types that all values of a column can be read as.
 
 use std::net::Ipv4Addr;
 
@@ -7,37 +7,40 @@ use chrono::Datelike;
 
 use super::amounts::{Amount, CREDIT_OR_DEBIT};
 use super::candidates::Candidates;
-use super::cells::{self, Markers};
+use super::cells::{self, NullMarkers};
 use super::digits::Digits;
-use super::numbers::{self, Style};
+use super::numbers::{self, NumberStyle};
 use super::options::{EpochUnit, FileOptions};
-use super::rules::{LIKELY_YEARS, Rule};
+use super::rules::{LIKELY_YEARS, TimeRule};
 use super::split::Cell;
 use super::tally::{Example, Kind, Origin, Tally};
-use super::times::{Moment, Zone};
+use super::times::{ParsedTime, ParsedZone};
 
-/// The evidence about one column. It is shown every cell in order, or is forked for a piece of the file and merged.
+/// What the survey has learnt about one column: which types and formats fit all its values so far.
+///
+/// Call [`Self::observe`] for each cell in order. To profile a file in parallel, [`Self::fork`] the profile for each
+/// chunk, and [`Self::merge`] the forks in the order of their chunks.
 #[derive(Clone)]
-pub(super) struct Guess {
+pub(super) struct ColumnProfile {
     pub name: String,
-    /// The type that the statement gives it.
+    /// The type that the statement gives the column, if any.
     pub given: Option<Field>,
     pub has_values: bool,
-    pub markers: Markers,
-    /// Those markers, as the file spells them.
+    pub markers: NullMarkers,
+    /// The NULL markers that were seen, as the file spells them.
     pub marker_texts: Vec<String>,
     pub is_boolean: bool,
     pub numbers: NumberEvidence,
     pub times: TimeEvidence,
     pub tally: Tally,
-    /// The value after which no type but text was left.
-    pub misfit: Option<Example>,
+    /// The first value after which only the type text was left.
+    pub mismatch: Option<Example>,
 }
 
-/// What a column would be as numbers.
+/// The evidence for reading a column as numbers.
 #[derive(Clone)]
 pub(super) struct NumberEvidence {
-    pub styles: Candidates<Style>,
+    pub styles: Candidates<NumberStyle>,
     /// Whether some value has a fraction after a point, and after a comma.
     fractions: [bool; 2],
     pub digits: Digits,
@@ -53,24 +56,24 @@ pub(super) struct NumberEvidence {
     pub bare: Option<Example>,
 }
 
-/// What a column would be as times.
+/// The evidence for reading a column as times.
 #[derive(Clone)]
 pub(super) struct TimeEvidence {
-    pub rules: Candidates<Rule>,
+    pub rules: Candidates<TimeRule>,
     pub has_clock: bool,
     pub has_far_time: bool,
     pub has_short_year: bool,
     /// Whether some time is after 1970-01-01, which for a time of day means 24 hours or more.
     pub passes_first_day: bool,
-    /// A time with a zone, one with none, and one whose zone is unclear.
+    /// The first time that has a zone, the first that has none, and the first whose zone is ambiguous.
     pub zoned: [Option<String>; 3],
-    /// A time of each length, which is a cheap way to keep one of each format.
+    /// One example of each length of text, which is a cheap way to keep one of each format.
     pub examples: Vec<String>,
     /// A bit for the length of each example.
     lengths: u64,
 }
 
-impl Guess {
+impl ColumnProfile {
     pub fn new(name: &str, given: Option<&Field>, options: &FileOptions) -> Self {
         Self {
             name: name.into(),
@@ -80,20 +83,20 @@ impl Guess {
             marker_texts: Vec::new(),
             is_boolean: true,
             numbers: NumberEvidence::new(numbers::styles(options)),
-            times: TimeEvidence::new(Rule::all_for(name, given, options)),
+            times: TimeEvidence::new(TimeRule::all_for(name, given, options)),
             tally: Tally::default(),
-            misfit: None,
+            mismatch: None,
         }
     }
 
-    /// The guess for a column of just these cells.
+    /// Returns the profile of a column that has just these cells.
     pub fn of<'a>(cells: impl IntoIterator<Item = &'a Cell<'a>>, options: &FileOptions) -> Self {
-        let mut guess = Self::new("", None, options);
-        cells.into_iter().for_each(|cell| guess.see(cell, Origin::default(), options));
-        guess
+        let mut profile = Self::new("", None, options);
+        cells.into_iter().for_each(|cell| profile.observe(cell, Origin::default(), options));
+        profile
     }
 
-    /// Whether it has values, and all of them are booleans, numbers or times.
+    /// Whether the column has values, and they are all booleans, all numbers or all times.
     pub fn is_typed(&self) -> bool {
         self.has_values && (self.is_boolean || self.numbers.styles.is_open || self.times.rules.is_open)
     }
@@ -102,7 +105,7 @@ impl Guess {
         self.has_values && self.times.rules.is_open
     }
 
-    pub fn see(&mut self, cell: &Cell<'_>, origin: Origin<'_>, options: &FileOptions) {
+    pub fn observe(&mut self, cell: &Cell<'_>, origin: Origin<'_>, options: &FileOptions) {
         let Some(text) = cells::value(cell, options) else { return };
         if let marker @ 1.. = cells::marker(text, options) {
             self.markers |= marker;
@@ -110,14 +113,14 @@ impl Guess {
         }
         self.has_values = true;
         self.is_boolean = self.is_boolean && cells::boolean(text).is_some();
-        let is_number = self.numbers.styles.is_open && self.numbers.see(text, origin);
-        let is_time = self.times.rules.is_open && self.times.see(text, self.given.is_some(), options);
+        let is_number = self.numbers.styles.is_open && self.numbers.observe(text, origin);
+        let is_time = self.times.rules.is_open && self.times.observe(text, self.given.is_some(), options);
         if is_number || is_time {
             return self.tally.add(if is_number { Kind::Number } else { Kind::Time });
         }
-        self.tally.see(text, origin, options);
-        if self.misfit.is_none() && !self.is_boolean {
-            self.misfit = Some(origin.example(text));
+        self.tally.observe(text, origin, options);
+        if self.mismatch.is_none() && !self.is_boolean {
+            self.mismatch = Some(origin.example(text));
         }
     }
 
@@ -127,7 +130,7 @@ impl Guess {
         }
     }
 
-    /// A guess for later rows, which need not try the readings that this one has ruled out.
+    /// Returns a profile for later rows. It does not try the formats that this profile has already ruled out.
     pub fn fork(&self) -> Self {
         Self { tally: Tally::default(), ..self.clone() }
     }
@@ -141,12 +144,12 @@ impl Guess {
         self.numbers.merge(later.numbers);
         self.times.merge(later.times);
         self.tally.merge(later.tally);
-        self.misfit = self.misfit.take().or(later.misfit);
+        self.mismatch = self.mismatch.take().or(later.mismatch);
     }
 }
 
 impl NumberEvidence {
-    fn new(styles: Vec<Style>) -> Self {
+    fn new(styles: Vec<NumberStyle>) -> Self {
         Self {
             styles: Candidates::new(styles),
             fractions: [false; 2],
@@ -160,7 +163,7 @@ impl NumberEvidence {
         }
     }
 
-    pub fn has_fractions(&self, style: Style) -> bool {
+    pub fn has_fractions(&self, style: NumberStyle) -> bool {
         self.fractions[usize::from(style.point == ',')]
     }
 
@@ -171,21 +174,21 @@ impl NumberEvidence {
             || self.bare.is_some() && self.units.iter().any(|(unit, _)| unit == "%" || unit == CREDIT_OR_DEBIT)
     }
 
-    /// Returns whether `text` is a number in a style that is still open.
-    fn see(&mut self, text: &str, origin: Origin<'_>) -> bool {
+    /// Takes `text` into account, and returns whether it is a number in one of the remaining styles.
+    fn observe(&mut self, text: &str, origin: Origin<'_>) -> bool {
         let amount = Amount::of(text);
         let written = amount.as_ref().map_or(text, |amount| &amount.number);
         let (fractions, digits, mut is_long) = (&mut self.fractions, &mut self.digits, false);
         // Every style reads digits alone in the same way.
         let number = if numbers::is_whole(written) {
-            is_long = digits.see(written);
+            is_long = digits.observe(written);
             Some(written.into())
         } else {
             self.styles.narrow(written, |style, _| {
                 let plain = style.plain(written)?;
                 let has_fractions = &mut fractions[usize::from(style.point == ',')];
                 *has_fractions = *has_fractions || !numbers::is_whole(&plain);
-                is_long |= digits.see(&plain);
+                is_long |= digits.observe(&plain);
                 Some(plain)
             })
         };
@@ -228,7 +231,7 @@ impl NumberEvidence {
 }
 
 impl TimeEvidence {
-    fn new(rules: Vec<Rule>) -> Self {
+    fn new(rules: Vec<TimeRule>) -> Self {
         Self {
             rules: Candidates::new(rules),
             has_clock: false,
@@ -242,21 +245,21 @@ impl TimeEvidence {
     }
 
     /// Whether `rule` is the preferred one of those that fit.
-    pub fn is_by(&self, rule: Rule) -> bool {
-        self.rules.is_open && self.rules.ways.first() == Some(&rule)
+    pub fn is_by(&self, rule: TimeRule) -> bool {
+        self.rules.is_open && self.rules.remaining.first() == Some(&rule)
     }
 
-    /// Returns whether `text` is a time by a rule that is still open.
-    fn see(&mut self, text: &str, has_given_type: bool, options: &FileOptions) -> bool {
+    /// Takes `text` into account, and returns whether it is a time by one of the remaining rules.
+    fn observe(&mut self, text: &str, has_given_type: bool, options: &FileOptions) -> bool {
         let is_declared = has_given_type && options.epoch_unit != EpochUnit::Unknown;
-        let read = |rule: Rule, first: Option<&Moment>| match rule {
-            // Once a format has fitted a value of the column, no other rule is left for it.
+        let read = |rule: TimeRule, first: Option<&ParsedTime>| match rule {
+            // Once `timestamp_format` has fitted one value of a column, it must fit all of them.
             _ if first.is_some() && !options.timestamp_formats.is_empty() => None,
-            Rule::Ordered(_) if first.is_some_and(|first| first.is_in_any_order) => first.copied(),
-            // `%s` would fit every column of whole numbers.
-            Rule::Format if !has_given_type => rule
+            TimeRule::Ordered(_) if first.is_some_and(|first| first.is_in_any_order) => first.copied(),
+            // The format `%s` would fit every column of whole numbers, so it counts only for likely years.
+            TimeRule::Format if !has_given_type => rule
                 .read(text, &options.timestamp_formats)
-                .filter(|it| it.zone != Zone::Absolute || LIKELY_YEARS.contains(&it.local.year())),
+                .filter(|it| it.zone != ParsedZone::Absolute || LIKELY_YEARS.contains(&it.local.year())),
             _ => rule
                 .read(text, &options.timestamp_formats)
                 .filter(|it| is_declared || !rule.reads_numbers() || LIKELY_YEARS.contains(&it.local.year())),
@@ -267,8 +270,8 @@ impl TimeEvidence {
         self.has_far_time |= !(1678..2262).contains(&moment.local.year());
         self.passes_first_day = self.passes_first_day || (moment.local.year(), moment.local.ordinal()) > (1970, 1);
         let kind = match moment.zone {
-            Zone::Unnamed => 1,
-            Zone::Unclear => 2,
+            ParsedZone::Unnamed => 1,
+            ParsedZone::Unclear => 2,
             _ => 0,
         };
         self.zoned[kind].get_or_insert_with(|| text.into());

@@ -3,36 +3,34 @@
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::dialect::RepriseDialect;
+use super::limits::MAX_RECURSION;
+use super::name::Name;
+use super::tokens::is_word;
 use crate::error::{Code, Error, Result};
-use crate::sql::dialect::Bounded;
-use crate::sql::limits::MAX_RECURSION;
-use crate::sql::statement::Name;
 
-pub(in crate::sql) fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
-    Parser::new(&Bounded).with_tokens_with_locations(tokens).with_recursion_limit(MAX_RECURSION)
+pub(super) fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&RepriseDialect).with_tokens_with_locations(tokens).with_recursion_limit(MAX_RECURSION)
 }
 
-pub(in crate::sql) fn is_word(token: &TokenWithSpan, expected: &str) -> bool {
-    matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
-}
-
-pub(in crate::sql) trait Words: Sized {
+/// The methods that reprise's own statements are parsed with, as an extension of sqlparser's parser.
+pub(super) trait ParserExt: Sized {
     /// Moves past the words of `phrase`, if they all come next.
     fn eat(&mut self, phrase: &str) -> bool;
     fn expect(&mut self, phrase: &str) -> Result<()>;
     fn unexpected(&self, expected: &str) -> Error;
     fn name(&mut self) -> Result<Name>;
-    /// A name, perhaps in the schema `public`.
+    /// Parses the name of a relation, which may be qualified by the schema `public`.
     fn relation(&mut self) -> Result<Name>;
-    /// A word, number or string, as the value of an option.
+    /// Parses the value of an option: a word, a number or a string.
     fn setting(&mut self) -> Result<String>;
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
     fn parenthesized<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
-    /// A list in parentheses, if one comes next.
+    /// Parses a list in parentheses, if one comes next.
     fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
 }
 
-impl Words for Parser<'_> {
+impl ParserExt for Parser<'_> {
     fn eat(&mut self, phrase: &str) -> bool {
         let found = phrase.split(' ').enumerate().all(|(index, word)| is_word(self.peek_nth_token_ref(index), word));
         if found {

@@ -1,6 +1,6 @@
-//! The fold of an aggregate that needs its rows: to join them, to sort them, to drop repeats, or to pick one.
+//! The state of an aggregate that needs its rows: to join them, to sort them, to drop duplicates, or to pick one.
 //!
-//! Sorts are stable, so rows that tie keep the order in which they came.
+//! Sorts are stable, so rows that tie keep the order in which they arrived.
 
 use std::sync::Arc;
 
@@ -11,10 +11,11 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use itertools::Itertools;
 
-use super::fold::{Fold, Target};
+use super::state::{AggregateState, GroupIndices};
 use crate::error::Result;
 use crate::kernels::counting_sort::by_bucket;
 use crate::types::order;
+use crate::types::size::{byte_size, check_value_size};
 
 /// The arguments of some groups, with the rows of each group together and in order.
 pub(super) struct Groups<'a> {
@@ -30,23 +31,23 @@ impl Groups<'_> {
     }
 }
 
-/// Makes a result of each group.
+/// Computes the result of each group from its rows.
 pub(super) type Finish = Box<dyn Fn(&Groups<'_>) -> Result<ArrayRef> + Send + Sync>;
 
 /// Which rows of a group matter.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keep {
     All,
-    /// The first of those that have the same arguments.
+    /// The first of each set of rows that have the same arguments.
     Distinct,
     /// Only the one that comes first in the order, or last.
     First,
     Last,
 }
 
-/// How one call treats its rows.
-pub(super) struct Recipe {
-    /// Those of the arguments, and then those of the keys of `ORDER BY`.
+/// How one aggregate call treats the rows that it buffers.
+pub(super) struct BufferSpec {
+    /// The fields of the arguments, followed by those of the keys of `ORDER BY`.
     pub fields: Vec<FieldRef>,
     /// The number of arguments.
     pub width: usize,
@@ -59,17 +60,23 @@ pub(super) struct Recipe {
     pub skips_nulls: bool,
     /// Whether the oldest rows can be taken back, so that all must be held.
     pub slides: bool,
+    /// Whether a result holds all the values of its group, as that of `string_agg` does.
+    pub joins_values: bool,
     pub result: FieldRef,
     pub finish: Finish,
 }
 
-pub(super) struct Gathering {
-    recipe: Recipe,
-    /// By column: its parts.
+/// An [`AggregateState`] that buffers the rows of all groups in shared columns, and sorts them by group when results
+/// are asked for. Rows that cannot affect a result are dropped from time to time.
+pub(super) struct BufferedState {
+    spec: BufferSpec,
+    /// The arrays that make up each column.
     parts: Vec<Vec<ArrayRef>>,
     /// The group of each row.
     groups: Vec<u32>,
     bytes: usize,
+    /// The size of the values of the first argument.
+    value_bytes: usize,
     /// How many rows were left when those that do not matter were last dropped.
     pruned_to: usize,
 }
@@ -79,7 +86,7 @@ pub(super) fn state_type(column: &DataType) -> DataType {
     DataType::new_list(column.clone(), true)
 }
 
-/// Bytes that are ordered, and equal, as PostgreSQL has the values.
+/// Encodes rows of keys as bytes that compare as PostgreSQL compares the values.
 pub(super) fn comparable<'a>(
     keys: impl IntoIterator<Item = (&'a ArrayRef, &'a FieldRef, SortOptions)>,
 ) -> Result<Rows> {
@@ -92,7 +99,7 @@ pub(super) fn comparable<'a>(
     Ok(RowConverter::new(format)?.convert_columns(&columns)?)
 }
 
-/// A view would keep alive the whole buffer that it points into.
+/// Copies the strings of a view array. A view would otherwise keep alive the whole buffer that it points into.
 fn compact(column: ArrayRef) -> ArrayRef {
     column.as_string_view_opt().map_or(column.clone(), |views| Arc::new(views.gc()))
 }
@@ -102,14 +109,15 @@ fn lists(values: ArrayRef, offsets: OffsetBuffer<i32>) -> Result<ArrayRef> {
     Ok(Arc::new(ListArray::try_new(element, offsets, values, None)?))
 }
 
-impl Gathering {
-    pub fn boxed(recipe: Recipe) -> Box<dyn Fold> {
-        let parts = vec![Vec::new(); recipe.fields.len()];
-        Box::new(Self { recipe, parts, groups: Vec::new(), bytes: 0, pruned_to: 0 })
+impl BufferedState {
+    pub fn boxed(spec: BufferSpec) -> Box<dyn AggregateState> {
+        let parts = vec![Vec::new(); spec.fields.len()];
+        Box::new(Self { spec, parts, groups: Vec::new(), bytes: 0, value_bytes: 0, pruned_to: 0 })
     }
 
     fn hold(&mut self, columns: Vec<ArrayRef>, groups: impl Iterator<Item = u32>) {
         self.groups.extend(groups);
+        self.value_bytes += byte_size(&columns[0], 0..columns[0].len());
         for (parts, column) in self.parts.iter_mut().zip(columns) {
             self.bytes += column.to_data().get_slice_memory_size().unwrap_or(0) + size_of::<ListArray>();
             parts.push(column);
@@ -118,8 +126,14 @@ impl Gathering {
 
     fn replace(&mut self, columns: Vec<ArrayRef>, groups: Vec<u32>) {
         self.parts.iter_mut().for_each(Vec::clear);
-        (self.groups, self.bytes) = (groups, 0);
+        (self.groups, self.bytes, self.value_bytes) = (groups, 0, 0);
         self.hold(columns, std::iter::empty());
+    }
+
+    /// Fails as soon as the result of the only group is sure to be too large, before more rows are buffered for it.
+    fn check_size(&self, indices: GroupIndices<'_>) -> Result<()> {
+        let is_one_value = self.spec.joins_values && self.spec.keep == Keep::All && indices.count == 1;
+        if is_one_value { check_value_size(self.value_bytes) } else { Ok(()) }
     }
 
     /// Joins the parts of each column.
@@ -132,30 +146,29 @@ impl Gathering {
             *parts = vec![whole.clone()];
             Ok(whole)
         };
-        self.parts.iter_mut().zip(&self.recipe.fields).map(join).collect()
+        self.parts.iter_mut().zip(&self.spec.fields).map(join).collect()
     }
 
     fn keys(&self, columns: &[ArrayRef], order: &[(usize, SortOptions)]) -> Result<Option<Rows>> {
-        let keys = order.iter().map(|&(column, options)| (&columns[column], &self.recipe.fields[column], options));
+        let keys = order.iter().map(|&(column, options)| (&columns[column], &self.spec.fields[column], options));
         (!order.is_empty()).then(|| comparable(keys)).transpose()
     }
 
-    /// The rows that matter. Those of one group are in the order in which they came.
+    /// Returns the rows that can affect a result. The rows of each group are in the order in which they arrived.
     fn kept(&self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
-        // A frame that slides holds its NULLs too, since it takes rows back by their number.
-        let counts = |&row: &u32| !self.recipe.skips_nulls || columns[0].is_valid(row as usize);
+        // A sliding frame buffers its NULLs too, because it removes rows by count. So they are skipped here.
+        let counts = |&row: &u32| !self.spec.skips_nulls || columns[0].is_valid(row as usize);
         let all = (0..self.groups.len() as u32).filter(counts);
-        match self.recipe.keep {
+        match self.spec.keep {
             Keep::All => Ok(all.collect()),
             Keep::Distinct => {
-                let arguments =
-                    self.recipe.compared.clone().map(|column| (column, SortOptions::default())).collect_vec();
+                let arguments = self.spec.compared.clone().map(|column| (column, SortOptions::default())).collect_vec();
                 let (keys, mut seen) = (self.keys(columns, &arguments)?, hashbrown::HashSet::new());
                 let key = |row: u32| (self.groups[row as usize], keys.as_ref().map(|keys| keys.row(row as usize)));
                 Ok(all.filter(|&row| seen.insert(key(row))).collect())
             }
             edge => {
-                let keys = self.keys(columns, &self.recipe.order)?;
+                let keys = self.keys(columns, &self.spec.order)?;
                 let key = |row: u32| keys.as_ref().map(|keys| keys.row(row as usize));
                 let mut best = vec![None; self.groups.iter().max().map_or(0, |&last| last as usize + 1)];
                 for row in all {
@@ -176,16 +189,16 @@ impl Gathering {
         Ok(())
     }
 
-    /// Drops the rows that do not matter, once there are `slack` more than twice as many as last time.
+    /// Drops the rows that cannot affect a result, once the buffer has doubled since the last time, plus `slack` rows.
     fn prune(&mut self, slack: usize) -> Result<()> {
-        if self.recipe.keep == Keep::All || self.recipe.slides || self.groups.len() <= 2 * self.pruned_to + slack {
+        if self.spec.keep == Keep::All || self.spec.slides || self.groups.len() <= 2 * self.pruned_to + slack {
             return Ok(());
         }
         let columns = self.columns()?;
         self.retain(&columns, self.kept(&columns)?, 0)
     }
 
-    /// The rows that matter of the first `count` groups, by group.
+    /// Returns the relevant rows of the first `count` groups, ordered by group, and the offsets of the groups.
     fn arranged(&mut self, count: usize, is_sorted: bool) -> Result<(Vec<ArrayRef>, OffsetBuffer<i32>)> {
         self.prune(16)?;
         let columns = self.columns()?;
@@ -193,7 +206,7 @@ impl Gathering {
         let kept = kept.iter().map(|&row| (self.groups[row as usize] as usize, row));
         let (mut rows, ends) = by_bucket(count, kept.filter(|&(group, _)| group < count));
         let starts = || [0].into_iter().chain(ends.iter().map(|&end| end as usize));
-        if let Some(keys) = self.keys(&columns, if is_sorted { &self.recipe.order } else { &[] })? {
+        if let Some(keys) = self.keys(&columns, if is_sorted { &self.spec.order } else { &[] })? {
             starts()
                 .tuple_windows()
                 .for_each(|(start, end)| rows[start..end].sort_by_key(|&row| keys.row(row as usize)));
@@ -203,13 +216,13 @@ impl Gathering {
     }
 }
 
-/// So many rows that do not matter may be held, beside a share of those that do.
+/// How many rows may be added beyond a doubling of the buffer before it is pruned.
 const SLACK_ROWS: usize = 8_192;
 
-impl Fold for Gathering {
-    fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, target: Target<'_>) -> Result<()> {
-        let present = columns[0].logical_nulls().filter(|_| self.recipe.skips_nulls && !self.recipe.slides);
-        let group = |row| target.group(row) as u32;
+impl AggregateState for BufferedState {
+    fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, indices: GroupIndices<'_>) -> Result<()> {
+        let present = columns[0].logical_nulls().filter(|_| self.spec.skips_nulls && !self.spec.slides);
+        let group = |row| indices.group(row) as u32;
         match NullBuffer::union(selected.as_ref(), present.as_ref()) {
             None => self.hold(columns.iter().cloned().map(compact).collect(), (0..columns[0].len()).map(group)),
             Some(counted) => {
@@ -218,24 +231,26 @@ impl Fold for Gathering {
                 self.hold(columns, counted.valid_indices().map(group));
             }
         }
+        self.check_size(indices)?;
         self.prune(SLACK_ROWS)
     }
 
-    fn merge(&mut self, states: &[ArrayRef], target: Target<'_>) -> Result<()> {
+    fn merge(&mut self, states: &[ArrayRef], indices: GroupIndices<'_>) -> Result<()> {
         let lengths = states[0].as_list::<i32>().offsets().lengths();
         let groups =
-            lengths.enumerate().flat_map(|(row, length)| std::iter::repeat_n(target.group(row) as u32, length));
+            lengths.enumerate().flat_map(|(row, length)| std::iter::repeat_n(indices.group(row) as u32, length));
         let elements = |state: &ArrayRef| {
             let (lists, ends) = (state.as_list::<i32>(), state.as_list::<i32>().offsets());
             compact(lists.values().slice(ends[0] as usize, (ends[lists.len()] - ends[0]) as usize))
         };
         self.hold(states.iter().map(elements).collect(), groups);
+        self.check_size(indices)?;
         self.prune(SLACK_ROWS)
     }
 
     fn results(&mut self, count: usize) -> Result<ArrayRef> {
         let (columns, offsets) = self.arranged(count, true)?;
-        let Recipe { fields, width, result, finish, .. } = &self.recipe;
+        let BufferSpec { fields, width, result, finish, .. } = &self.spec;
         finish(&Groups { columns: &columns[..*width], fields, offsets, result })
     }
 
@@ -245,7 +260,7 @@ impl Fold for Gathering {
     }
 
     fn rows_as_states(&self, columns: &[ArrayRef], selected: Option<NullBuffer>) -> Result<Vec<ArrayRef>> {
-        let present = columns[0].logical_nulls().filter(|_| self.recipe.skips_nulls);
+        let present = columns[0].logical_nulls().filter(|_| self.spec.skips_nulls);
         let counted = NullBuffer::union(selected.as_ref(), present.as_ref());
         let counted = counted.unwrap_or_else(|| NullBuffer::new_valid(columns[0].len()));
         let rows = UInt32Array::from_iter_values(counted.valid_indices().map(|row| row as u32));

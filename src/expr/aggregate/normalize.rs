@@ -1,4 +1,4 @@
-//! Rewrites the parts of a call that DataFusion's planner would refuse or misread.
+//! Rewrites the parts of an aggregate's or a window function's call that DataFusion's planner would refuse or misread.
 
 use std::mem::take;
 
@@ -12,13 +12,13 @@ use crate::expr::syntax::fields_of;
 use crate::types::ColumnText;
 use crate::types::temporal::interval_literal;
 
-pub(in crate::expr) fn respell(name: &str, call: &mut Function) -> Result<()> {
+pub(in crate::expr) fn normalize_call(name: &str, call: &mut Function) -> Result<()> {
     if let FunctionArguments::List(list) = &mut call.args {
-        // The `WITHIN GROUP` of other aggregates also holds their value.
+        // In `listagg`, `WITHIN GROUP` only gives the order. In other aggregates it also holds the value.
         if name == "listagg" && list.clauses.is_empty() && !call.within_group.is_empty() {
             list.clauses.push(FunctionArgumentClause::OrderBy(take(&mut call.within_group)));
         }
-        // A number there is a constant, and not the position of a column.
+        // A number in an aggregate's `ORDER BY` is a constant, not the position of a column, so it is dropped.
         list.clauses.retain_mut(|clause| {
             let FunctionArgumentClause::OrderBy(keys) = clause else { return true };
             keys.retain(|key| !matches!(key.expr, Expr::Value(_)));
@@ -37,7 +37,7 @@ pub(in crate::expr) fn respell(name: &str, call: &mut Function) -> Result<()> {
     Ok(())
 }
 
-/// DataFusion passes on the text of a number or of an interval, and takes no other offset.
+/// Rewrites the offset of a frame as a bare number or interval, which are the only forms that DataFusion accepts.
 fn plain_offset(offset: &Expr, is_range: bool) -> Result<Expr> {
     let as_text = |text: String| {
         let (value, none) = (Box::new(Expr::value(Value::SingleQuotedString(text))), None);
@@ -59,7 +59,7 @@ fn plain_offset(offset: &Expr, is_range: bool) -> Result<Expr> {
         Expr::Interval(interval) if is_range && let Expr::Value(literal) = &*interval.value => {
             let text = literal.clone().into_string().unwrap_or_else(|| literal.to_string());
             let meant = interval_literal(&text, &fields_of(interval))?;
-            // The text is part of the name of a column with no `AS`, so it stays if it is read rightly.
+            // The text is part of the name of a column with no `AS`, so it is kept unless it would be misread.
             let passed_on = interval.leading_field.iter().fold(text, |text, field| format!("{text} {field}"));
             match interval_literal(&passed_on, "") {
                 Ok(read) if *read == *meant => as_text(passed_on),
@@ -74,7 +74,7 @@ fn plain_offset(offset: &Expr, is_range: bool) -> Result<Expr> {
 fn keeps_value(literal: &Expr, to: &DataType) -> bool {
     use DataType as T;
     let Expr::Value(literal) = literal else { return false };
-    let fits = |most: i64| literal.to_string().parse::<i64>().is_ok_and(|number| number <= most);
+    let fits = |most: i64| matches!(&literal.value, Value::Number(digits, _) if digits.parse().is_ok_and(|number: i64| number <= most));
     match to {
         T::Interval { fields: None, precision: None } => matches!(literal.value, Value::SingleQuotedString(_)),
         T::Numeric(ExactNumberInfo::None) | T::Decimal(ExactNumberInfo::None) | T::Float8 | T::DoublePrecision => true,
