@@ -458,6 +458,7 @@ async fn computed_values_are_limited_by_the_memory_limit() {
         "value::CHAR(1000000)",
         "string_agg(repeat('x', 1000000), '')",
         "array_agg(repeat('x', 1000000))",
+        "array_repeat(repeat('x', 1000), 100 + value)",
     ] {
         refuses(&client, &format!("SELECT {many} FROM range(10000)"), "at most 32 MB under this --memory-limit").await;
     }

@@ -44,7 +44,7 @@ pub(crate) struct Object {
 
 /// The text of a small object, with the version that was read. [`Object::replace_note`] replaces it only if it is still
 /// that version.
-pub(crate) struct Note {
+pub(crate) struct VersionedText {
     pub text: String,
     version: UpdateVersion,
 }
@@ -125,11 +125,11 @@ impl Object {
     }
 
     /// Reads a small object with its version. Returns `None` if there is no such object.
-    pub fn note(&self) -> Result<Option<Note>> {
+    pub fn note(&self) -> Result<Option<VersionedText>> {
         let read = async |Self { client, key, .. }| {
             let found = client.store.get(&key).await?;
             let version = UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
-            Ok(Note { text: String::from_utf8_lossy(&found.bytes().await?).into(), version })
+            Ok(VersionedText { text: String::from_utf8_lossy(&found.bytes().await?).into(), version })
         };
         match self.request(|own| async move { tokio::time::timeout(NOTE_TIMEOUT, read(own)).await.ok().transpose() }) {
             Ok(None) => Err(Code::Unavailable.error("the object store does not answer")),
@@ -142,7 +142,7 @@ impl Object {
     ///
     /// This is a conditional write, by "How to prevent object overwrites with conditional writes" in the user guide. A
     /// retried request can fail because its first attempt succeeded, so only reading the object tells who has won.
-    pub fn replace_note(&self, old: Option<Note>, text: &str) -> Result<Option<Note>> {
+    pub fn replace_note(&self, old: Option<VersionedText>, text: &str) -> Result<Option<VersionedText>> {
         use object_store::Error::{AlreadyExists, Generic, NotImplemented, Precondition};
         let (before, text) = (old.as_ref().map(|old| old.text.clone()), text.to_owned());
         let mode = old.map_or(PutMode::Create, |old| PutMode::Update(old.version));

@@ -25,7 +25,6 @@ use tonic::transport::Endpoint;
 use url::Url;
 
 use super::socket::{SECRET_VARIABLE, Socket, other_secret};
-pub(super) use super::step::to_wire;
 use super::step::{Codec, from_wire};
 use super::tls::Tls;
 use crate::error::{Code, Error, Result, root_cause};

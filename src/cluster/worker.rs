@@ -17,9 +17,10 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::link::{CONNECT_TIMEOUT, Links, PING_INTERVAL, PING_TIMEOUT, to_wire};
+use super::link::{CONNECT_TIMEOUT, Links, PING_INTERVAL, PING_TIMEOUT};
 use super::socket::{KnowsSecret, SECRET_VARIABLE, Socket};
 use super::step::StepExec;
+use super::step::to_wire;
 use crate::error::{Code, Error, Result, root_cause};
 use crate::plan::TaskExecutor;
 

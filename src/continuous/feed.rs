@@ -179,7 +179,8 @@ impl Feed {
             let positions: ArrayRef = Arc::new(Int64Array::new(positions, None));
             let position = Field::new(POSITION, DataType::Int64, true);
             let fields = [position.into()].into_iter().chain(rows.schema_ref().fields().iter().cloned()).collect();
-            let rows = known_at(&with_known(&fields), [positions].into_iter().chain(rows.columns().iter().cloned()), times)?;
+            let rows =
+                known_at(&with_known(&fields), [positions].into_iter().chain(rows.columns().iter().cloned()), times)?;
             // A step can be long, and a small slice would keep its whole block in memory meanwhile, uncounted.
             let pins_more = rows.get_array_memory_size() > 4 * bytes_of(&rows) + (64 << 10);
             if pins_more { copy_of_first(&rows, bytes_of(&rows).max(1)) } else { Ok(rows) }

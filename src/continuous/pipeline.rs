@@ -161,7 +161,8 @@ impl Pipeline {
     pub fn begin_step(&mut self, catalog: &Catalog, goal: &Goal, mut size: StepSize) -> Result<()> {
         self.is_warm_up = self.warm_up().is_some();
         self.is_muted.store(self.is_warm_up && self.handover.is_none(), Ordering::Relaxed);
-        self.tables.follow(catalog, &self.progress())?;
+        let progress = self.progress();
+        self.resources.interrupt.scope(|| self.tables.follow(catalog, &progress))?;
         let (lazy, read): (Vec<_>, Vec<_>) = self.behind(goal).into_iter().partition(|&it| self.feeds[it].is_lazy());
         let mut horizon =
             goal.inputs.iter().filter(|end| !end.finished).map(|end| end.watermark()).fold(END, Time::min);
@@ -190,7 +191,8 @@ impl Pipeline {
         let is_quiet = self.is_warm_up && on_error == OnError::Record;
         self.resources.errors.set_mode(if is_quiet { OnError::Discard } else { on_error });
         self.feeds.iter().for_each(|feed| feed.show(catalog.stream(&feed.source).ok()));
-        let output = self.is_in_step().then(|| self.dataflow.poll(budget)).transpose();
+        let output =
+            self.is_in_step().then(|| self.resources.interrupt.scope(|| self.dataflow.poll(budget))).transpose();
         self.feeds.iter().for_each(|feed| feed.show(None));
         let Delta { rows, watermark, .. } = output?.unwrap_or_default();
         self.watermark = self.watermark.max(watermark.time);

@@ -72,7 +72,7 @@ impl Session {
             Statement::Set { assignments, is_local } => self.set(assignments, *is_local).and(done("SET")),
             Statement::Reset(name) => self.set(&[(name.clone(), None)], false).and(done("RESET")),
             Statement::DiscardAll => self.discard_all().and(done("DISCARD ALL")),
-            Statement::Vacuous(tag) => done(tag),
+            Statement::NoOp(tag) => done(tag),
             Statement::Show(name) => {
                 let value = self.show(name)?;
                 Ok(Outcome::Rows(Rows::of_batches("SHOW", value.schema(), vec![value])))

@@ -147,7 +147,7 @@ pub(crate) fn compile(compiler: &Compiler<'_>, call: &Expr) -> Result<(Operands,
         }
     };
     operands.skips_nulls = match method {
-        Method::Summed(_) => width == 1,
+        Method::Summed(_) => true,
         Method::First | Method::Last => ignores_nulls,
         Method::Foreign(_) => false,
     };

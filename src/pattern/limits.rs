@@ -8,21 +8,34 @@ use parking_lot::Mutex;
 
 use super::tape::Row;
 use super::value::Value;
+use tokio_util::sync::CancellationToken;
+
 use crate::error::{Code, Error, Result};
+use crate::kernels::cancellation;
 use crate::types::time::Time;
 
 /// A request to stop, which long loops poll.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Interrupt(Arc<AtomicBool>);
+pub(crate) struct Interrupt {
+    is_raised: Arc<AtomicBool>,
+    /// The same request, for plans of DataFusion's. It takes a lock to read.
+    token: CancellationToken,
+}
 
 impl Interrupt {
     pub fn raise(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.is_raised.store(true, Ordering::Relaxed);
+        self.token.cancel();
+    }
+
+    /// Runs `work`, in which [`cancellation::check`] fails once this has been raised.
+    pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        cancellation::sync_scope(&self.token, work)
     }
 
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.0.load(Ordering::Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
+        if self.is_raised.load(Ordering::Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
     }
 }
 

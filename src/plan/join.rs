@@ -13,8 +13,9 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, JoinType, 
 use super::constant::signed_nanoseconds;
 use super::lineage::reads_stream;
 use super::node::OperatorNode;
+use super::same_time::{has_zone, same_time};
 use crate::error::Result;
-use crate::expr::{Call, IN_NANOSECONDS, SORT_KEY};
+use crate::expr::{Call, SORT_KEY};
 use crate::operator::{JoinSpec, Kind, Order, TimeJoinSpec};
 use crate::types::time::{self, DAY};
 
@@ -186,25 +187,4 @@ impl Sum {
         self.columns.extend(other.columns.into_iter().map(|(column, own)| (column, own * sign)));
         Some(Self { constant: self.constant.checked_add(other.constant.checked_mul(sign)?)?, ..self })
     }
-}
-
-fn has_zone(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Timestamp(_, Some(_)))
-}
-
-/// The operand of an expression that only gives a time another type.
-pub(super) fn same_time<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
-    let (inner, is_in_utc) = match (expr, Call::of(expr)) {
-        (Expr::Alias(alias), _) => return Some(&alias.expr),
-        (Expr::Cast(cast), _) => (&*cast.expr, true),
-        (_, Some((call, [inner]))) if call.is_cast() || call.function() == IN_NANOSECONDS => {
-            (inner, call.zone().is_utc())
-        }
-        (_, Some((call, [zone, inner]))) if call.function() == "timezone" => {
-            (inner, zone.as_literal()?.try_as_str()??.eq_ignore_ascii_case("utc"))
-        }
-        _ => return None,
-    };
-    let (from, to) = (inner.get_type(schema).ok()?, expr.get_type(schema).ok()?);
-    (time::tick(&to)? <= time::tick(&from)? && (is_in_utc || has_zone(&from) == has_zone(&to))).then_some(inner)
 }

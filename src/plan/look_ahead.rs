@@ -13,9 +13,10 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator, WindowFrameBound,
 };
 
-use super::join::{Difference, difference, same_time, terms_of};
+use super::join::{Difference, difference, terms_of};
 use super::lineage::{index_of, reads_stream};
 use super::node::OperatorNode;
+use super::same_time::same_time;
 use super::source::StreamTable;
 use super::time_role::time_role;
 use crate::error::{Code, Result};

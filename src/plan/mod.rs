@@ -25,9 +25,11 @@ mod node;
 mod optimizer;
 mod parameters;
 mod planner;
+mod query_planner;
 mod read_ahead;
 mod reshape;
 mod rules;
+mod same_time;
 mod sides;
 mod sort_keys;
 mod source;
@@ -66,8 +68,8 @@ pub(crate) use exec::{Batches, properties_of};
 pub(crate) use footprint::{check_columns, statement_bytes};
 pub(crate) use node::OperatorNode;
 pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
-pub(crate) use planner::Planner;
 use planner::CATALOG;
+pub(crate) use planner::Planner;
 pub(crate) use read_ahead::{ReadAhead, Slot, copy_of_first, rows_within};
 pub(crate) use source::{FileAccess, GIVEN_ROWS, RowCondition, System, Test, sort_format};
 use spread::Placement;
@@ -103,7 +105,7 @@ pub(crate) fn base_state(
     let sort_reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
     *sort_reserve = (*sort_reserve).min(memory_limit / 8 / threads);
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    let mut state = rules::build_with_rules(builder.with_query_planner(Arc::new(exec::OperatorPlanner)), pool);
+    let mut state = rules::build_with_rules(builder.with_query_planner(Arc::new(query_planner::OperatorPlanner)), pool);
     register_functions(&mut state, functions).map(|()| state)
 }
 

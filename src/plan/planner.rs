@@ -112,4 +112,3 @@ impl Planner {
         Ok(Self { view_depth: self.view_depth + 1, ..self.clone() })
     }
 }
-

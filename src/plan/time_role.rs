@@ -4,9 +4,10 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Window};
 
 use super::apply::Apply;
-use super::join::{TimeBound, keeps_unpaired, same_time, time_bounds};
+use super::join::{TimeBound, keeps_unpaired, time_bounds};
 use super::lineage::{ORDER_PREFIX, index_of, reads_stream};
 use super::node::OperatorNode;
+use super::same_time::same_time;
 use super::source::StreamTable;
 use crate::operator::{Clock, ColumnTime, Order, Origin, Reader, TimeRole};
 

@@ -14,6 +14,7 @@ use sqlparser::tokenizer::Token;
 
 use super::compose::call_with;
 use super::string_syntax;
+use crate::kernels::cancellation;
 
 /// The function that `x BETWEEN SYMMETRIC a AND b` is parsed as.
 pub(crate) const BETWEEN_SYMMETRIC: &str = "between_symmetric";
@@ -64,7 +65,7 @@ macro_rules! as_generic {
 
 impl Dialect for RepriseDialect {
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
-        if FUEL.replace(FUEL.get().saturating_sub(1)) == 0 {
+        if FUEL.replace(FUEL.get().saturating_sub(1)) == 0 || cancellation::check().is_err() {
             // This is the only error after which sqlparser does not try another way.
             return Some(Err(ParserError::RecursionLimitExceeded));
         }

@@ -118,7 +118,7 @@ pub(crate) enum Statement {
     Reset(Name),
     DiscardAll,
     /// A statement that has nothing to do here, such as `UNLISTEN`, with its command tag.
-    Vacuous(&'static str),
+    NoOp(&'static str),
     Show(Name),
     Prepare {
         name: Name,

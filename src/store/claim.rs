@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::disk::{Disk, InFile};
 use super::file::ARCHIVE;
 use super::format::{damaged, decode, frame, record};
-use crate::bucket::{Note, Object};
+use crate::bucket::{Object, VersionedText};
 use crate::error::{Code, Result};
 
 /// The file in the folder that has the address, and each token that may be in `owner`.
@@ -73,7 +73,7 @@ impl Claim {
         self.check_owner(self.write_owner(Some(found), &next), &[next]).map(drop)
     }
 
-    fn write_owner(&self, old: Option<Note>, token: &str) -> Result<Option<Note>> {
+    fn write_owner(&self, old: Option<VersionedText>, token: &str) -> Result<Option<VersionedText>> {
         let mut writable_from = self.writable_from.lock();
         std::thread::sleep(writable_from.saturating_duration_since(Instant::now()));
         let note = self.prefix.join(OWNER)?.replace_note(old, token);
@@ -101,11 +101,11 @@ impl Claim {
         folder.sync_name(DRAFT_PATH).in_file(folder, DRAFT_PATH)
     }
 
-    fn find(&self, known: &[String]) -> Result<Note> {
+    fn find(&self, known: &[String]) -> Result<VersionedText> {
         self.check_owner(self.prefix.join(OWNER)?.note(), known)
     }
 
-    fn check_owner(&self, owner: Result<Option<Note>>, known: &[String]) -> Result<Note> {
+    fn check_owner(&self, owner: Result<Option<VersionedText>>, known: &[String]) -> Result<VersionedText> {
         let error = match owner {
             Ok(Some(note)) if known.contains(&note.text) => return Ok(note),
             Ok(Some(_)) => Code::InUse

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::summary::DEFINITIONS;
 use crate::expr::function::{Body, Table};
 use crate::types::Type::{self, *};
 
@@ -88,6 +89,7 @@ pub(in crate::expr) static AGGREGATES: LazyLock<Table> = LazyLock::new(|| {
     for name in ["min", "max", "first_value", "last_value"] {
         add(&mut table, name, &[AnyElement], AnyElement, true);
     }
+    DEFINITIONS.iter().for_each(|it| add(&mut table, it.name, it.parameters, it.result, true));
     add(&mut table, "string_agg", &[Any, Text], Text, true);
     table.insert("listagg", &[Any], Text, Body::Aggregate).extension();
     table.insert("count", &[Any, Any], Int8, Body::Aggregate).variadic().extension();

@@ -16,7 +16,7 @@ use super::buffered::{BufferSpec, BufferedState, Finish, Groups, Keep, state_typ
 use super::finish;
 use super::state::{AggregateState, GroupIndices, GroupedAccumulator, SingleAccumulator};
 use super::summarized::{SUMMARY_TYPE, SlidingMaker, SummarizedMaker};
-use super::summary::Wanted;
+use super::summary::{Wanted, definition};
 use crate::error::{Error, Result};
 use crate::expr::syntax::any_arguments;
 use crate::types::{Type, list_of, numeric, order, with_type_of};
@@ -86,7 +86,7 @@ impl Aggregate {
             ("json_agg" | "json_object_agg", _) => Type::Json.field(),
             ("jsonb_agg" | "jsonb_object_agg", _) => Type::Jsonb.field(),
             ("percentile_cont" | "percentile_disc", _) => for_each_fraction(own()),
-            _ => Type::Float8.field(),
+            _ => definition(self.name).map_or(Type::Float8, |it| it.result).field(),
         })
     }
 
@@ -188,7 +188,11 @@ impl AggregateUDFImpl for Aggregate {
     }
 
     fn default_value(&self, data_type: &DataType) -> DataFusionResult<ScalarValue> {
-        if self.name == "regr_count" { Ok(0_i64.into()) } else { data_type.try_into() }
+        match definition(self.name) {
+            Some(function) => Ok((function.empty)()),
+            None if self.name == "regr_count" => Ok(0_i64.into()),
+            None => data_type.try_into(),
+        }
     }
 
     fn state_fields(&self, call: StateFieldsArgs<'_>) -> DataFusionResult<Vec<FieldRef>> {

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit
 
 use super::{Binder, frame};
 use crate::error::{Code, Result};
+use crate::expr::aggregate::summary::definition;
 use crate::expr::aggregate::{self, AGGREGATES, Aggregate, WINDOW_FUNCTIONS, canonical};
 
 use crate::expr::typed::Typed;
@@ -108,6 +109,9 @@ fn prepared_arguments(
     let to_json =
         |value: Typed| binder.call(if name.starts_with("jsonb") { "to_jsonb" } else { "to_json" }, vec![value]);
     match (name, &arguments[..]) {
+        _ if let Some(function) = definition(name) => {
+            arguments.into_iter().map(|argument| binder.typed((function.operand)(argument.into_expr()))).collect()
+        }
         ("string_agg", [value, ..]) if value.sql_type != Type::Bytea || arguments.len() == 1 => {
             arguments.resize(2, Typed::literal("".into()));
             let as_text = |it: Typed| {

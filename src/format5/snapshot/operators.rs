@@ -37,11 +37,15 @@ pub(super) struct Reader<'a, 'b> {
     pub next_sequence: i64,
 }
 
+/// Rows of a pool, each after its number in its partition.
+type NumberedRows = Vec<(u64, Id)>;
+/// Its start, its end, its number and its rows.
+type Session = (Time, Time, u64, Vec<Id>);
+
 /// What one call keeps, by the number of a group or a partition.
 enum CallState {
     Summaries(Vec<snapshot::Stacks>),
-    /// Each row of the pool comes after its number in the partition.
-    Rows(Pool, Vec<Vec<(u64, Id)>>),
+    Rows(Pool, Vec<NumberedRows>),
     Ranks(Vec<(u64, u64)>),
 }
 
@@ -165,8 +169,7 @@ impl Reader<'_, '_> {
 
     pub fn sessions(&mut self) -> Result<()> {
         let (pool, keys) = (self.pieces.pool()?, self.pieces.key_table()?);
-        // A session has its start, its end, its number and its rows.
-        let (open, begun): (Vec<(Time, Time, u64, Vec<Id>)>, u64) = self.pieces.counters()?;
+        let (open, begun): (Vec<Session>, u64) = self.pieces.counters()?;
         let sessions: Vec<_> =
             keys.ids.iter().map(|&id| at(&open, id).map(|it| (id, it.2 as i64, &it.3))).try_collect()?;
         let rows =
@@ -261,7 +264,7 @@ impl Reader<'_, '_> {
                 Ok((method.table(index), self.summaries(wanted, true)?))
             }
             _ => {
-                let (pool, lists): (_, Vec<(u64, Vec<(u64, Id)>)>) = (self.pieces.pool()?, self.pieces.counters()?);
+                let (pool, lists): (_, Vec<(u64, NumberedRows)>) = (self.pieces.pool()?, self.pieces.counters()?);
                 Ok((
                     snapshot::call(index, ROWS),
                     CallState::Rows(pool, lists.into_iter().map(|(_, rows)| rows).collect()),

@@ -13,33 +13,34 @@ use datafusion::logical_expr::{
 
 use crate::error::Code;
 use crate::ingest::MAX_ROW_BYTES;
+use crate::types::size::{byte_size, check_column_size};
 use crate::types::time::{self, DAY};
 
 const MAX_BATCH_BYTES: usize = 1 << 30;
-const ELEMENT_BYTES: f64 = 8.0;
+const LEAST_ELEMENT_BYTES: usize = 8;
 
-/// From the [`magnitudes`] of one row's arguments to the bytes of its result, roughly.
+/// From the [`magnitudes`] of one row's arguments to the number of elements in its result, roughly.
 type Estimate = fn(&[f64]) -> f64;
 
-const ESTIMATES: [(&str, Estimate); 4] = [
-    ("array_repeat", |it| it[1] * ELEMENT_BYTES),
-    ("array_resize", |it| it[1] * ELEMENT_BYTES),
-    ("range", series),
-    ("generate_series", series),
+/// Each function, with the argument that it repeats, if any.
+const ESTIMATES: [(&str, Estimate, Option<usize>); 4] = [
+    ("array_repeat", |it| it[1], Some(0)),
+    ("array_resize", |it| it[1], Some(2)),
+    ("range", series, None),
+    ("generate_series", series, None),
 ];
 
 fn series(arguments: &[f64]) -> f64 {
-    ELEMENT_BYTES
-        * match *arguments {
-            [start, end, step] if step != 0.0 => (end - start) / step,
-            [start, end] => end - start,
-            [end] => end,
-            _ => 0.0,
-        }
+    match *arguments {
+        [start, end, step] if step != 0.0 => (end - start) / step,
+        [start, end] => end - start,
+        [end] => end,
+        _ => 0.0,
+    }
 }
 
 pub(super) fn register(state: &mut SessionState) -> Result<()> {
-    for (index, (name, _)) in ESTIMATES.iter().enumerate() {
+    for (index, (name, ..)) in ESTIMATES.iter().enumerate() {
         let inner = state.udf(name)?;
         state.register_udf(Arc::new(ScalarUDF::new_from_impl(Bounded { inner, index })))?;
     }
@@ -98,15 +99,18 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, input: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let columns = input.args.iter().map(|argument| match argument {
-            ColumnarValue::Array(values) => magnitudes(values),
-            ColumnarValue::Scalar(value) => magnitudes(&value.to_array()?),
+        let arguments = input.args.iter().map(|argument| match argument {
+            ColumnarValue::Array(values) => Ok(values.clone()),
+            ColumnarValue::Scalar(value) => value.to_array(),
         });
-        let (columns, mut row, mut total) = (columns.collect::<Result<Vec<_>>>()?, Vec::new(), 0.0);
+        let (arguments, (_, estimate, repeated)) = (arguments.collect::<Result<Vec<_>>>()?, ESTIMATES[self.index]);
+        let columns = arguments.iter().map(|values| magnitudes(values)).collect::<Result<Vec<_>>>()?;
+        let (repeated, mut row, mut total) = (repeated.and_then(|it| arguments.get(it)), Vec::new(), 0.0);
         for index in 0..columns.iter().map(Vec::len).max().filter(|_| input.number_rows > 0).unwrap_or(0) {
             row.clear();
             row.extend(columns.iter().map(|column| column[index.min(column.len() - 1)]));
-            let bytes = ESTIMATES[self.index].1(&row).max(0.0);
+            let element = repeated.map_or(0, |it| byte_size(it, index.min(it.len() - 1)..it.len().min(index + 1)));
+            let bytes = estimate(&row).max(0.0) * element.max(LEAST_ELEMENT_BYTES) as f64;
             total += bytes;
             if bytes > MAX_ROW_BYTES as f64 || total > MAX_BATCH_BYTES as f64 {
                 let (name, one, all) = (self.name(), MAX_ROW_BYTES >> 20, MAX_BATCH_BYTES >> 20);
@@ -114,6 +118,7 @@ impl ScalarUDFImpl for Bounded {
                 return Err(Code::LimitExceeded.error(message).into());
             }
         }
+        check_column_size(total as usize)?;
         self.inner.invoke_with_args(input)
     }
 }

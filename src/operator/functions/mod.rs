@@ -12,6 +12,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{AggregateUDF, ColumnarValue, Volatility, create_udf};
 
 use crate::error::{Code, Error, Result};
+use crate::expr::summary::definition;
 use crate::types::float::with_one_nan;
 use gathering::Gathering;
 pub(crate) use gathering::refolding;
@@ -93,9 +94,11 @@ pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> 
 
 /// Whether its result can depend on the order in which it gets its rows. `is_sorted` says that the call has an `ORDER BY`.
 pub(crate) fn follows_row_order(function: &AggregateUDF, is_sorted: bool) -> bool {
-    let is_list = function.name().ends_with("_agg") || function.inner().is::<Gathering>();
+    let is_ordered = function.name().ends_with("_agg")
+        || function.inner().is::<Gathering>()
+        || definition(function.name()).is_some();
     // Of rows that tie, these two take the first and the last.
-    matches!(function.name(), "first_value" | "last_value") || is_list && !is_sorted
+    matches!(function.name(), "first_value" | "last_value") || is_ordered && !is_sorted
 }
 
 fn mean_absolute_deviation(column: &Float64Array) -> ArrayRef {

@@ -24,6 +24,7 @@ use super::members::Members;
 use super::node::{Apply, Kind};
 use super::results::Results;
 use crate::error::{Code, Error, Result};
+use crate::kernels::cancellation;
 use crate::operator::{Evaluator, batch_of, guarded};
 use crate::plan::exec::Batches;
 use crate::plan::sort_keys::with_sort_keys;
@@ -87,8 +88,8 @@ impl Apply {
         let runner = Runner::new(apply, arguments, state)?;
         Ok(Box::new(move |rows| {
             let rows = rows.project(&Vec::from_iter(0..width))?;
-            let batches: Vec<_> =
-                runtime.block_on(async { runner.clone().round(vec![rows]).await?.try_collect().await })?;
+            let running = async { runner.clone().round(vec![rows]).await?.try_collect().await };
+            let batches: Vec<_> = runtime.block_on(cancellation::scope(cancellation::current(), running))?;
             Ok(concat(&Vec::from_iter(batches.iter().map(|batch| batch.column(width).as_ref())))?)
         }))
     }

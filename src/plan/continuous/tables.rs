@@ -13,6 +13,7 @@ use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
 use crate::error::{Error, Result};
+use crate::kernels::cancellation;
 use crate::operator::{Evaluator, Handoff, refuse, retype};
 use crate::plan::Planner;
 use crate::plan::apply::Apply;
@@ -63,10 +64,10 @@ impl TableRead {
         })?;
         match &self.consumer {
             Consumer::Join(cell) => {
-                let rows = self.runtime.block_on(async {
+                let rows = self.runtime.block_on(cancellation::scope(cancellation::current(), async {
                     let batches = self.planner.execute_in_order(plan).await?;
                     Ok::<_, Error>(concat_batches(&batches.schema(), &batches.try_collect::<Vec<_>>().await?)?)
-                });
+                }));
                 *cell.lock() = Some(rows?);
             }
             Consumer::Subquery(apply, cell) => {

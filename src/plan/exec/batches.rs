@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::SortOptions;
+use arrow::datatypes::Schema;
 use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -21,4 +25,12 @@ pub(in crate::plan) fn read_in_order(input: &Arc<dyn ExecutionPlan>, context: &A
         .try_flatten()
         .map_err(Error::from)
         .boxed()
+}
+
+/// An order of batches, as DataFusion spells it.
+pub(super) fn sort_keys(schema: &Schema, order: &[(usize, SortOptions)]) -> Vec<PhysicalSortExpr> {
+    let key = |&(column, options): &(usize, _)| {
+        PhysicalSortExpr::new(Arc::new(Column::new(schema.field(column).name(), column)), options)
+    };
+    order.iter().map(key).collect()
 }

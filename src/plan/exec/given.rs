@@ -17,8 +17,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::batches::Batches;
-use super::sort::sort_keys;
+use super::batches::{Batches, sort_keys};
 use crate::error::{Error, Result};
 
 /// A plan that can be run once. The rows come in `order`.

@@ -16,5 +16,5 @@ pub(super) use correlate::{WorkerNumber, choose_strategy};
 pub(super) use given::{Ready, given};
 pub(super) use operator::counts_in;
 pub(crate) use operator::properties_of;
-pub(super) use planner::{OperatorPlanner, physical_plan};
+pub(super) use planner::physical_plan;
 pub(super) use sort::sorted;

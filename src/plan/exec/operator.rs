@@ -16,9 +16,10 @@ use futures::{TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::batches::sort_keys;
 use super::correlate::Correlate;
 use super::driver::{InputOrder, drive};
-use super::sort::{is_sorted, sort_keys};
+use super::sort::is_sorted;
 use crate::error::{Error, Result};
 use crate::operator::{
     Blueprint, Counts, Kind, LEFT, MatchPlan, Mode, Purpose, RIGHT, RISING, Recognition, Resources, batch_of, slices_of,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::execution::SessionState;
-use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_plan::ExecutionPlan;
@@ -14,47 +13,13 @@ use futures::future::BoxFuture;
 use super::correlate::Correlate;
 use super::given::Ready;
 use super::operator::OperatorExec;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::operator::Kind;
 use crate::plan::apply::ApplyExec;
 use crate::plan::async_method::async_method;
-use crate::plan::join::with_timed_joins;
 use crate::plan::node::OperatorNode;
-use crate::plan::spread::Placement;
 
 type Inputs = [Arc<dyn ExecutionPlan>];
-
-/// Makes the physical plan of an optimized query, after its last rewrites.
-#[derive(Debug)]
-pub(in crate::plan) struct OperatorPlanner;
-
-impl QueryPlanner for OperatorPlanner {
-    async_method! {
-        fn create_physical_plan<'a, 'b>(
-            plan: &'a LogicalPlan,
-            session: &'b dyn Session,
-        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> => plan_query
-    }
-}
-
-impl OperatorPlanner {
-    fn plan_query<'a>(
-        &'a self,
-        plan: &'a LogicalPlan,
-        session: &'a dyn Session,
-    ) -> BoxFuture<'a, datafusion::common::Result<Arc<dyn ExecutionPlan>>> {
-        Box::pin(async move {
-            let (is_analyzed, mut plan) = (matches!(plan, LogicalPlan::Analyze(_)), with_timed_joins(plan.clone())?);
-            let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
-                return Err(Error::internal("a session has no state").into());
-            };
-            if let Some(placement) = state.config().get_extension::<Placement>() {
-                plan = placement.spread(plan, state, is_analyzed).await?;
-            }
-            Ok(physical_plan(&plan, state, is_analyzed).await?)
-        })
-    }
-}
 
 /// For a plan that has been optimized. If it `is_analyzed`, its patterns count their rows.
 pub(in crate::plan) async fn physical_plan(

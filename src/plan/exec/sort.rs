@@ -7,15 +7,14 @@ use arrow::compute::{SortOptions, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::batches::{Batches, read_in_order, sort_keys};
 use super::capped_pool::CappedPool;
 use super::given::given;
-use super::{Batches, read_in_order};
 use crate::error::{Error, Result};
 use crate::operator::{OrderCheck, Resources, batch_of};
 use crate::store::bytes_of;
@@ -23,13 +22,6 @@ use crate::store::bytes_of;
 /// The memory limit has room for so many of the batches that are sorted and merged.
 const PIECES: usize = 512;
 const PIECE_ROWS: usize = 8_192;
-
-pub(super) fn sort_keys(schema: &Schema, order: &[(usize, SortOptions)]) -> Vec<PhysicalSortExpr> {
-    let key = |&(column, options): &(usize, _)| {
-        PhysicalSortExpr::new(Arc::new(Column::new(schema.field(column).name(), column)), options)
-    };
-    order.iter().map(key).collect()
-}
 
 /// Whether `input` is known to come in this order.
 pub(super) fn is_sorted(input: &Arc<dyn ExecutionPlan>, order: &[(usize, SortOptions)]) -> bool {

@@ -5,7 +5,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
-use crate::plan::join::same_time;
+use crate::plan::same_time::same_time;
 use crate::store::{Key, POSITION, Selection, Stream, has_exact_statistics};
 use crate::types::time;
 

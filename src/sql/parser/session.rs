@@ -35,7 +35,7 @@ pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
         () if parser.eat("DISCARD ALL") => Statement::DiscardAll,
         () if parser.eat("UNLISTEN") => {
             parser.advance_token();
-            Statement::Vacuous("UNLISTEN")
+            Statement::NoOp("UNLISTEN")
         }
         () if parser.eat("LISTEN") || parser.eat("NOTIFY") => {
             let error =

@@ -4,10 +4,12 @@
 //! snapshot.
 
 mod extremes;
+mod function;
 mod moments;
 mod regression;
 mod stored;
 mod sums;
+mod until;
 mod values;
 
 use arrow::array::ArrayRef;
@@ -19,12 +21,33 @@ use crate::error::Result;
 use crate::types::{numeric, time};
 use extremes::Bits;
 pub(crate) use extremes::Extreme;
+use function::{Definition, SummaryFunction};
 pub(crate) use moments::{ExactMoments, Moments};
 use regression::{Deviations, Regression};
 pub(crate) use stored::Durable;
 use sums::{Count, IntervalSum};
 pub(crate) use sums::{ExactSum, FloatSum, WideSum};
 pub(crate) use values::{Value, Wide};
+
+macro_rules! summary_functions {
+    ($($function:ty),*) => {
+        pub(crate) const DEFINITIONS: &[Definition] = &[$(<$function>::DEFINITION),*];
+
+        fn maker_of<M: DurableMaker>(name: &str) -> Option<fn(Wanted) -> M::Made> {
+            $(if name == <$function>::DEFINITION.name {
+                return Some(M::make::<$function>);
+            })*
+            None
+        }
+    };
+}
+
+summary_functions!(until::Until);
+
+/// Present if `name` is that of a [`SummaryFunction`].
+pub(crate) fn definition(name: &str) -> Option<&'static Definition> {
+    DEFINITIONS.iter().find(|definition| definition.name == name)
+}
 
 /// What an aggregate keeps of some consecutive rows. The default is the summary of no rows.
 pub(crate) trait Summary: Copy + Default + Send + Sync + Serialize + DeserializeOwned + 'static {
@@ -83,7 +106,8 @@ impl Maker for () {
 impl Wanted {
     /// Whether a window can keep a summary for a call that has so many operands, with those of its `ORDER BY`.
     pub fn has_summary(&self, operands: usize) -> bool {
-        operands == 1 && self.clone().make::<()>().is_some()
+        operands == definition(&self.function).map_or(1, |it| it.parameters.len())
+            && self.clone().make::<()>().is_some()
     }
 
     /// Tells its summaries from those of another function, kind of number or scale, in a snapshot.
@@ -120,7 +144,7 @@ impl Wanted {
             "max" if is_wide => M::make::<Extreme<Wide, true>>,
             _ if self.is_variance() && is_float => M::make::<Moments>,
             _ if self.is_variance() => M::make::<ExactMoments>,
-            _ => return None,
+            name => maker_of::<M>(name)?,
         };
         Some(make(self))
     }
