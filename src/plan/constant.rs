@@ -32,6 +32,15 @@ impl PointInTime {
     }
 }
 
+fn starts_with_parameter(expr: &ast::Expr) -> bool {
+    match expr {
+        ast::Expr::Value(value) => matches!(value.value, ast::Value::Placeholder(_)),
+        ast::Expr::BinaryOp { left: first, .. }
+        | ast::Expr::Cast { kind: ast::CastKind::DoubleColon, expr: first, .. } => starts_with_parameter(first),
+        _ => false,
+    }
+}
+
 impl Planner {
     fn logical(&self, expr: &ast::Expr) -> Result<datafusion::logical_expr::Expr> {
         let mut state = SessionState::clone(&self.state);
@@ -63,7 +72,7 @@ impl Planner {
 
     /// The nanoseconds in an interval. `what` is the clause that it stands in.
     pub fn duration(&self, expr: &ast::Expr, what: &str) -> Result<i64> {
-        if expr.to_string().starts_with('$') {
+        if starts_with_parameter(expr) {
             return Err(Code::Unsupported
                 .error(format!("{what} cannot be a parameter"))
                 .with_hint("Write INTERVAL '10' MINUTE.")

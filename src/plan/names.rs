@@ -14,7 +14,7 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::Span;
 
 use crate::error::{Code, Error, Place, Result};
-use crate::sql::{Name, Query, join_constraint, recency_of};
+use crate::sql::{Name, Query, function_name, join_constraint, recency_of};
 use crate::store::{Catalog, POSITION, Relation, TIME};
 
 /// Whether a statement may name `_position` or `_time`. Streams show those hidden columns only to such a statement.
@@ -185,7 +185,7 @@ fn without_casts(expr: &Expr) -> &Expr {
 /// DataFusion leaves `OVER` and `FILTER` out of the name of such a call.
 fn has_clause_on_alias(expr: &Expr) -> bool {
     let Expr::Function(call) = expr else { return false };
-    let is_alias = matches!(call.name.to_string().to_lowercase().as_str(), "first" | "last" | "variance");
+    let is_alias = matches!(function_name(&call.name).as_deref(), Some("first" | "last" | "variance"));
     is_alias && (call.over.is_some() || call.filter.is_some())
 }
 

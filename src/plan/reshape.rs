@@ -16,7 +16,7 @@ use super::names::{UNNAMED, hidden_name, shown_name};
 use crate::error::{Code, Error, Result};
 use crate::expr::MERGED;
 use crate::sql::compose::{alias_of, derived, no_rows, query_of, select_all};
-use crate::sql::{Name, join_constraint};
+use crate::sql::{Name, function_name, join_constraint};
 
 /// What the planner is to do with a subquery. No statement can hold a NUL, so no user's alias is one of these.
 pub(super) enum Marker {
@@ -109,7 +109,7 @@ impl<'a> Reshape<'a> {
         let Expr::Function(call) = expr else { return Ok(()) };
         let in_list = matches!(&call.args, FunctionArguments::List(it) if it.duplicate_treatment.is_some() || !it.clauses.is_empty());
         let after_list = call.over.is_some() || call.filter.is_some() || call.null_treatment.is_some();
-        let name = call.name.to_string().to_lowercase();
+        let name = function_name(&call.name).unwrap_or_default();
         let is_scalar = name == "unnest" || self.state.scalar_functions().contains_key(&name);
         if is_scalar && (in_list || after_list || !call.within_group.is_empty()) {
             let message =

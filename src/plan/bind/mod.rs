@@ -40,7 +40,8 @@ use crate::error::{Code, Error, Result};
 use crate::expr::desugared;
 use crate::sql::compose::alias_of;
 use crate::sql::{
-    Lateral, MatchClause, Name, ONE_COLUMN, TableCall, WindowCall, clause_number, merges_columns, recency_of,
+    Lateral, MatchClause, Name, ONE_COLUMN, TableCall, WindowCall, clause_number, function_name, merges_columns,
+    recency_of,
 };
 pub(super) use order::{keep_order_of_elements, sees_the_future};
 pub(super) use over::{not_by_time, why_not_live};
@@ -140,13 +141,13 @@ impl RelationPlanner for Binder {
                 )
             }
             TableFactor::Table { name, args: Some(call), alias, .. }
-                if name.to_string().eq_ignore_ascii_case("read_csv") =>
+                if function_name(&name).as_deref() == Some("read_csv") =>
             {
                 let files = read_csv(&self.planner, &call.args).map_err(|error| error.at(name.span()))?;
                 (LogicalPlanBuilder::scan("read_csv", provider_as_source(files), None)?.build()?, alias)
             }
             TableFactor::Table { name, args: Some(call), alias, .. }
-                if name.to_string().eq_ignore_ascii_case("range") =>
+                if function_name(&name).as_deref() == Some("range") =>
             {
                 (series::range(call.args, context).map_err(|error| error.at(name.span()))?, alias)
             }
