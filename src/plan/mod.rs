@@ -96,6 +96,8 @@ pub(crate) fn base_state(
         .with_create_default_catalog_and_schema(false)
         .with_default_catalog_and_schema(CATALOG, "public");
     config.options_mut().execution.time_zone = Some("+00:00".into());
+    // DataFusion's logical and physical plans disagree on whether `x IS TRUE` can be NULL, which does no harm.
+    config.options_mut().execution.skip_physical_aggregate_schema_check = true;
     config.options_mut().sql_parser.collect_spans = true;
     config.options_mut().sql_parser.enable_subquery_sort_elimination = false;
     // Otherwise a large file is split between threads at line breaks that may be inside quotes.
