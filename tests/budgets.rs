@@ -79,6 +79,67 @@ async fn a_query_that_would_run_for_hours_holds_up_no_other_and_can_be_stopped()
     assert_eq!(client.run(STATES).await, ["quick running", "slow1 paused", "slow2 paused"]);
 }
 
+#[tokio::test]
+async fn a_correlation_gives_a_match_that_is_decided_long_after_its_right_stream_went_quiet() {
+    let server = Server::with(&["--memory-limit", "16MB"]);
+    let client = server.connect().await;
+    let runs = "MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts MEASURES count(*) AS n PATTERN (A+) DEFINE A AS v = 1)";
+    client
+        .run(&format!(
+            "CREATE STREAM l (ts TIMESTAMP, k INT, v INT, WATERMARK FOR ts AS ts);
+             CREATE STREAM r (ts TIMESTAMP, k INT, v INT, WATERMARK FOR ts AS ts);
+             CREATE CONTINUOUS QUERY q AS SELECT a.n, b.n AS m FROM l {runs} a JOIN r {runs} b
+                 ON a.k = b.k RECENCY INTERVAL '10' MINUTE;
+             INSERT INTO r VALUES (to_timestamp(1), 1, 1), (to_timestamp(2), 1, 0), (to_timestamp(20), 9, 0);
+             INSERT INTO l VALUES (to_timestamp(10), 1, 1)"
+        ))
+        .await;
+    client.run("INSERT INTO l SELECT to_timestamp(100 + value), 2, 0 FROM range(50000)").await;
+    client.run("INSERT INTO l VALUES (to_timestamp(200000), 1, 0)").await;
+    assert_eq!(client.run("FLUSH; SELECT n, m FROM q").await, ["1 1"]);
+}
+
+#[tokio::test]
+async fn a_query_skips_any_number_of_bad_rows_however_wide_they_are() {
+    let server = Server::with(&["--memory-limit", "16MB"]);
+    let client = server.connect().await;
+    client
+        .run(
+            "CREATE STREAM s (ts TIMESTAMP, k INT, v INT, note TEXT, WATERMARK FOR ts AS ts);
+             CREATE CONTINUOUS QUERY shared WITH (on_error = 'skip') AS SELECT 1 / v AS x FROM s WHERE k = 1;
+             CREATE CONTINUOUS QUERY wide WITH (on_error = 'skip') AS SELECT 1 / v AS x FROM s WHERE k <> 1",
+        )
+        .await;
+    client.run("INSERT INTO s SELECT to_timestamp(value), 1, (value = 7)::INT, '' FROM range(20000)").await;
+    client
+        .run(
+            "INSERT INTO s SELECT to_timestamp(20000 + value), 2, (value = 7)::INT, repeat('x', 3000) FROM range(2000)",
+        )
+        .await;
+    let counts = "FLUSH; SELECT state, rows_out FROM reprise.queries";
+    assert_eq!(client.run(counts).await, ["running 1", "running 1"]);
+}
+
+#[tokio::test]
+async fn a_paused_query_shows_its_state_after_a_restart() {
+    let mut server = Server::start();
+    let client = server.connect().await;
+    client
+        .run(
+            "CREATE STREAM s (ts TIMESTAMP, k INT, v INT, WATERMARK FOR ts AS ts);
+             CREATE CONTINUOUS QUERY q AS SELECT * FROM s MATCH_RECOGNIZE (
+                 PARTITION BY k ORDER BY ts MEASURES count(*) AS n PATTERN (A+ B) DEFINE A AS v = 0, B AS v = 1);
+             INSERT INTO s SELECT to_timestamp(value), value % 10, 0 FROM range(100)",
+        )
+        .await;
+    for statement in ["FLUSH", "ALTER CONTINUOUS QUERY q PAUSE", "CHECKPOINT"] {
+        client.run(statement).await;
+    }
+    server.restart();
+    let state = "SELECT state, open_attempts, state_bytes > 0 FROM reprise.queries";
+    server.connect().await.wait_for(state, &["paused 10 t"]).await;
+}
+
 #[test]
 fn keyed_operators_give_the_same_rows_in_the_same_order_on_any_number_of_threads() {
     let queries = [

@@ -20,8 +20,8 @@ use crate::plan::ContinuousPlan;
 use crate::store::{Catalog, Chunk, Key, Progress, QueryDefinition, Snapshot, Store, Stream, Target};
 use crate::types::time::{END, MIN_TIME, Time};
 
-/// Rows that are later than a quiet input's watermark may only be held. They are read in steps of so many, until an
-/// operator holds [`STALL_BYTES`] of them.
+/// Rows that are later than a quiet input's watermark may only be held. They are read in steps that start
+/// with so many and then double, until an operator holds [`STALL_BYTES`] of them.
 const EARLY_ROWS: usize = 1_024;
 const STALL_BYTES: usize = 1 << 20;
 
@@ -51,6 +51,8 @@ pub(super) struct Pipeline {
     /// Whether the step is before the query's start.
     is_warm_up: bool,
     is_replacement: bool,
+    /// How many rows the next step may take, if they are all later than a quiet input.
+    early_rows: usize,
     /// For a query that replaced another in format 5: the results up to this time are those of the earlier one.
     replaced_at: Option<Time>,
     /// Present until it has passed a handover from the query that it replaced.
@@ -86,6 +88,7 @@ impl Pipeline {
             schema: results.columns.schema().clone(),
             is_muted: plan.is_muted,
             is_warm_up: false,
+            early_rows: EARLY_ROWS,
             is_replacement: definition.revision > 0,
             replaced_at,
             handover: definition.handover.filter(|_| snapshot.is_none()).map(|it| HandoverFilter::new(it, results.id)),
@@ -167,10 +170,12 @@ impl Pipeline {
         let mut horizon =
             goal.inputs.iter().filter(|end| !end.finished).map(|end| end.watermark()).fold(END, Time::min);
         let has_no_lead = read.iter().all(|&index| goal.inputs[index].watermark() <= horizon);
+        let early_rows = std::mem::replace(&mut self.early_rows, EARLY_ROWS);
         if has_no_lead {
             horizon = END;
         } else if read.iter().all(|&index| self.feeds[index].progress.watermark() >= horizon) {
-            (horizon, size.rows) = (END, size.rows.min(EARLY_ROWS));
+            (horizon, size.rows) = (END, size.rows.min(early_rows));
+            self.early_rows = 2 * size.rows;
         }
         size.bytes = size.bytes.div_ceil(read.len().max(1));
         for &index in &read {

@@ -119,6 +119,11 @@ impl Runner {
         self.step.is_some()
     }
 
+    /// Whether it is in the step that follows a snapshot, which reads no input.
+    pub fn is_recovering(&self) -> bool {
+        self.step.as_ref().is_some_and(|step| step.is_replay && step.input_rows == 0)
+    }
+
     /// Whether it has taken a step for all that it can read.
     pub fn is_level(&self, catalog: &Catalog) -> Result<bool> {
         Ok(!self.is_in_step() && self.pipeline.has_reached(&self.covered) && !self.pipeline.has_work(catalog)?)
@@ -143,11 +148,14 @@ impl Runner {
         }
         let (goal, unit, pipeline) = (self.goal(catalog)?, store.limits.unit, &mut self.pipeline);
         offer.map(|offer| pipeline.feeds[0].accept(offer, goal.inputs[0].min(offer.through))).transpose()?;
-        let rows = match self.metrics.lock().suspect_rows {
+        let skips_errors = catalog.stream(&self.query)?.options.skips_errors;
+        let rows = match (
+            self.metrics.lock().suspect_rows,
+            if skips_errors { unit.div_ceil(2 * ERROR_BYTES) } else { STEP_ROWS },
+        ) {
             _ if is_replay => STEP_ROWS,
-            Some(rows) => rows.div_ceil(NARROWING),
-            None if catalog.stream(&self.query)?.options.skips_errors => unit.div_ceil(2 * ERROR_BYTES),
-            None => STEP_ROWS,
+            (Some(suspects), most) => suspects.div_ceil(NARROWING).min(most),
+            (None, most) => most,
         };
         // Queries that are in long steps hold their input, so each takes only a part of what is free.
         let (bytes, rows_before) =
@@ -172,7 +180,9 @@ impl Runner {
             Some(none) => Some(none),
             None => self.pipeline.poll(catalog, budget, on_error).map_err(|error| self.locate(&step, error))?,
         };
-        step.add_errors(self.pipeline.resources.errors.take(), store.limits.unit)?;
+        if step.add_errors(self.pipeline.resources.errors.take()) > 4 * store.limits.unit {
+            return Err(if self.narrow(&step) { Error::cancelled() } else { too_many_errors() });
+        }
         if let Some(rows) = rows.filter(|_| !step.is_replay)
             && let Err(error) = store.stage_rows(&self.query, &mut step.rows, rows.clone())
         {
@@ -203,11 +213,17 @@ impl Runner {
         if !error.code().is_in_the_data() {
             return error;
         }
+        self.narrow(step);
+        let time = self.pipeline.feeds.iter().map(|feed| feed.progress.watermark()).min().unwrap_or(time::MIN_TIME);
+        error.within(format!("at {}", time::describe(time)))
+    }
+
+    /// Has the next runner take smaller steps than this one. Returns false if none are smaller.
+    fn narrow(&self, step: &Step) -> bool {
         let suspects = &mut self.metrics.lock().suspect_rows;
         *suspects =
             Some(step.input_rows).filter(|rows| !step.is_replay && (2..suspects.unwrap_or(usize::MAX)).contains(rows));
-        let time = self.pipeline.feeds.iter().map(|feed| feed.progress.watermark()).min().unwrap_or(time::MIN_TIME);
-        error.within(format!("at {}", time::describe(time)))
+        suspects.is_some()
     }
 
     /// The change that is to be committed next, and how many there are.
@@ -268,15 +284,16 @@ impl Runner {
 }
 
 impl Step {
-    /// A step's input is sized for an error on every row, so only rows that multiply can have too many.
-    fn add_errors(&mut self, errors: Vec<RowError>, unit: usize) -> Result<()> {
+    /// Returns how many bytes its errors take then.
+    fn add_errors(&mut self, errors: Vec<RowError>) -> usize {
         self.error_bytes += errors.iter().map(|error| error.row.len() + ERROR_BYTES).sum::<usize>();
         self.errors.extend(errors);
-        if self.error_bytes <= 4 * unit {
-            return Ok(());
-        }
-        let error =
-            Code::OutOfMemory.error("the rows that one step has left out need more memory than --memory-limit allows");
-        Err(error.with_hint("Filter the bad rows out, or raise the limit."))
+        self.error_bytes
     }
+}
+
+fn too_many_errors() -> Error {
+    Code::OutOfMemory
+        .error("the errors that come of one row need more memory than --memory-limit allows")
+        .with_hint("Filter the bad rows out, or raise the limit.")
 }

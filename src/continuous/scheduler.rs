@@ -231,7 +231,7 @@ impl Pool {
             let later = queue.timers.split_off(&(Instant::now(), 0));
             let due = std::mem::replace(&mut queue.timers, later);
             let overruns = queue.running.values().filter(|(started, _)| started.elapsed() >= OVERRUN);
-            let overruns = Vec::from_iter(overruns.map(|(_, entry)| entry.job.clone()));
+            let overruns = Vec::from_iter(overruns.map(|(_, entry)| (entry.job.clone(), Waker(Arc::downgrade(entry)))));
             let is_short = queue.free_workers() < self.size && queue.workers < self.size + MOST_SPARE_THREADS;
             if is_short && !queue.ready.is_empty() && !queue.is_stopped {
                 // Without a further thread, the jobs only wait longer.
@@ -239,7 +239,11 @@ impl Pool {
             }
             MutexGuard::unlocked(&mut queue, || {
                 due.values().for_each(Waker::wake);
-                overruns.into_iter().for_each(|job| job.on_overrun());
+                for (job, waker) in overruns {
+                    job.on_overrun();
+                    // The slice may have ended just before, and the job must get to see what that call has changed.
+                    waker.wake();
+                }
             });
         }
     }

@@ -120,6 +120,10 @@ async fn read_stream(reader: &mut StreamReader, catalog: &Catalog, schema: &Sche
 /// The client may take any time over the results. So that many slow ones fit in memory, a step takes a small share of
 /// what is free, keeps nothing that it has read ahead, and gives its results in small pieces.
 fn read_query(pipeline: &mut Pipeline, next: &mut i64, catalog: &Catalog, schema: &SchemaRef) -> Result<Ready> {
+    if let (false, progress) = (pipeline.is_in_step(), pipeline.progress()) {
+        // Even with no new rows, the catalog must hear that it can forget the changes to tables.
+        pipeline.tables.advance(catalog, &progress)?;
+    }
     while pipeline.has_work(catalog)? {
         let bytes = (pipeline.resources.free_memory() / 256).clamp(64 << 10, 16 << 20);
         if !pipeline.is_in_step() {

@@ -108,6 +108,11 @@ impl Task {
         let is_held = delay.is_some() || !results.is_due();
         self.answer_checkpoint(state, is_held);
         let next = match &mut state.runner {
+            // A paused query shows its state too, and reserves the memory for it.
+            Some(runner) if is_held && runner.is_recovering() => {
+                runner.poll(&self.context.store, &catalog, runner.pipeline.resources.budget())?;
+                Next::Soon
+            }
             Some(runner) if is_held => {
                 runner.pipeline.rest();
                 self.membership().inspect(|membership| membership.step_aside());
@@ -128,10 +133,14 @@ impl Task {
         let definition = results.definition().ok_or_else(|| Error::internal("results without a query"))?;
         let start = |rebuilds| {
             let plan = runtime.block_on(revive(planner.with_catalog(catalog.clone()), definition))?;
-            self.controls.lock().interrupt = plan.resources.interrupt.clone();
+            if results.is_due() {
+                self.controls.lock().interrupt = plan.resources.interrupt.clone();
+            }
             Runner::start(store, query.clone(), definition, plan, rebuilds, self.metrics.clone())
         };
-        (state.has_started, self.metrics.lock().obstacle) = (true, None);
+        // A new runner may have to read late rows again, as in a backfill.
+        (state.has_started, self.metrics.lock().has_caught_up) = (true, false);
+        self.metrics.lock().obstacle = None;
         let runner = match start(false) {
             Err(error)
                 if results.snapshot().is_some()
@@ -149,6 +158,7 @@ impl Task {
             }
             feeds => state.listeners = feeds.iter().map(|feed| listeners.add(feed.source.id, waker.clone())).collect(),
         }
+        self.controls.lock().interrupt = runner.pipeline.resources.interrupt.clone();
         state.runner = Some(runner);
         Ok(Next::Soon)
     }
@@ -244,7 +254,7 @@ impl Task {
         self.stop(state);
         let memory_in_use = self.context.planner.share_of_memory_in_use();
         match error.code() {
-            // A pause has interrupted it.
+            // A pause has interrupted it, or it is to go on in smaller steps.
             Code::Cancelled => {}
             code if code.is_in_the_data() && self.metrics.lock().suspect_rows.is_some() => {}
             Code::Unavailable => {

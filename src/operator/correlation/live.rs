@@ -336,8 +336,9 @@ impl Operator for Live {
         Delta::new(rows, watermark, self.correlator.pending().or(has_work.then_some(END))).project(&self.columns)
     }
 
+    /// The left side never is: a row that comes much later can decide a match which ended long ago.
     fn is_ahead(&self, side: usize) -> bool {
-        self.watermarks[side].time > self.watermarks[1 - side].complete_before()
+        side == RIGHT && self.sides[RIGHT].watermark.time > self.watermarks[LEFT].complete_before()
     }
 
     fn add_to(&self, stats: &mut Stats) {

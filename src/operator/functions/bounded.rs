@@ -11,12 +11,9 @@ use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
-use crate::error::Code;
-use crate::ingest::MAX_ROW_BYTES;
-use crate::types::size::{byte_size, check_column_size};
+use crate::types::size::{byte_size, check_column_size, check_value_size};
 use crate::types::time::{self, DAY};
 
-const MAX_BATCH_BYTES: usize = 1 << 30;
 const LEAST_ELEMENT_BYTES: usize = 8;
 
 /// From the [`magnitudes`] of one row's arguments to the number of elements in its result, roughly.
@@ -112,13 +109,8 @@ impl ScalarUDFImpl for Bounded {
             let element = repeated.map_or(0, |it| byte_size(it, index.min(it.len() - 1)..it.len().min(index + 1)));
             let bytes = estimate(&row).max(0.0) * element.max(LEAST_ELEMENT_BYTES) as f64;
             total += bytes;
-            if bytes > MAX_ROW_BYTES as f64 || total > MAX_BATCH_BYTES as f64 {
-                let (name, one, all) = (self.name(), MAX_ROW_BYTES >> 20, MAX_BATCH_BYTES >> 20);
-                let message = format!("{name} can make at most {one} MB for a row, and {all} MB for a batch of rows");
-                return Err(Code::LimitExceeded.error(message).into());
-            }
+            check_value_size(bytes as usize).and_then(|()| check_column_size(total as usize))?;
         }
-        check_column_size(total as usize)?;
         self.inner.invoke_with_args(input)
     }
 }
