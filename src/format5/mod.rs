@@ -11,10 +11,9 @@ mod snapshot;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::bucket::SCHEME;
 use crate::error::Result;
 use crate::store::format::{self, Stored, damaged, frame};
-use crate::store::{Disk, InFile, LogPosition, claim, manifest, segment};
+use crate::store::{Disk, InFile, LogPosition, manifest, segment};
 pub(crate) use snapshot::Converter;
 
 /// The version that the old manifest has in its first line.
@@ -37,7 +36,7 @@ pub(crate) fn upgrade(disk: &dyn Disk) -> Result<()> {
         manifest::publish(disk)?;
         tracing::info!("the data folder has been upgraded from format {VERSION}");
     }
-    [claim::PATH, claim::DRAFT_PATH].into_iter().try_for_each(|path| convert_claim(disk, path))
+    Ok(())
 }
 
 /// Writes all records of the old log, which starts at the segment `first`, to the segment `new`.
@@ -53,16 +52,6 @@ fn convert_log(disk: &dyn Disk, first: u64, new: u64) -> Result<()> {
     segment::replay(disk, first..=last, |payload| append(convert::changes(decode(&payload)?)))?;
     append(vec![format::record::ChangeKind::EndLookups(()).into()])?;
     file.sync().in_file(disk, &path)
-}
-
-/// The old claim to a bucket is text: the address, and then a line for each token.
-fn convert_claim(disk: &dyn Disk, path: &str) -> Result<()> {
-    const DRAFT_PATH: &str = "bucket.upgraded";
-    let Some(old) = disk.read_whole(path)?.filter(|bytes| bytes.starts_with(SCHEME.as_bytes())) else { return Ok(()) };
-    let mut tokens = Vec::from_iter(String::from_utf8_lossy(&old).lines().map(String::from));
-    let address = tokens.remove(0);
-    disk.write_whole(DRAFT_PATH, &[&frame::encode(&format::record::Claim { address, tokens })?])?;
-    disk.replace(path, DRAFT_PATH)
 }
 
 fn decode<T: DeserializeOwned>(payload: &Bytes) -> Result<T> {

@@ -10,13 +10,14 @@ use parking_lot::Mutex;
 
 use super::disk::{Disk, InFile};
 use super::file::ARCHIVE;
-use super::format::{damaged, decode, frame, record};
+use super::format::damaged;
 use crate::bucket::{Object, VersionedText};
 use crate::error::{Code, Result};
 
-/// The file in the folder that has the address, and each token that may be in `owner`.
+/// The file in the folder that has the address, and each token that may be in `owner`. It is text, with a line
+/// for each, since an operator may have to add a token by hand.
 pub(crate) const PATH: &str = "bucket";
-pub(crate) const DRAFT_PATH: &str = "bucket.new";
+const DRAFT_PATH: &str = "bucket.new";
 const OWNER: &str = "owner";
 /// R2 and Google Cloud Storage take one write a second to a key, by the pages of their limits.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
@@ -87,17 +88,15 @@ impl Claim {
 
     fn read(folder: &dyn Disk, path: &str) -> Result<Option<Self>> {
         let Some(bytes) = folder.read_whole(path)? else { return Ok(None) };
-        let parse = || {
-            let payload = frame::payload(&bytes).ok_or_else(|| damaged("it fails its checksum"))?;
-            let record::Claim { address, tokens } = decode(bytes.slice_ref(payload))?;
-            Object::at(&address).map(|prefix| Some(Self::new(prefix, tokens)))
+        let claim = match &Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(String::from))[..] {
+            [address, tokens @ ..] if !tokens.is_empty() => Object::at(address).map(|it| Self::new(it, tokens.into())),
+            _ => Err(damaged("it lacks a line")),
         };
-        parse().in_file(folder, path)
+        claim.map(Some).in_file(folder, path)
     }
 
     fn draft(&self, folder: &dyn Disk, tokens: &[String]) -> Result<()> {
-        let claim = record::Claim { address: self.prefix.to_string(), tokens: tokens.into() };
-        folder.write_whole(DRAFT_PATH, &[&frame::encode(&claim)?])?;
+        folder.write_whole(DRAFT_PATH, &[format!("{}\n{}\n", self.prefix, tokens.join("\n")).as_bytes()])?;
         folder.sync_name(DRAFT_PATH).in_file(folder, DRAFT_PATH)
     }
 

@@ -53,12 +53,6 @@ pub(crate) struct LogPosition {
     #[prost(tag = 2, uint64)] pub epoch: u64,
 }
 
-/// The prefix in a bucket that has the archive, and each token that its object `owner` may have.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Claim {
-    #[prost(tag = 1, string)]           pub address: String,
-    #[prost(tag = 2, string, repeated)] pub tokens: Vec<String>,
-}
 
 // The catalog and its relations.
 
