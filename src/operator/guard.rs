@@ -4,11 +4,10 @@
 //! fails would then depend on how its rows were batched.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{and_kleene, or_kleene};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{and_kleene, concat, or_kleene};
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -20,40 +19,42 @@ type Expr = Arc<dyn PhysicalExpr>;
 
 /// Has each term of an `AND` or `OR` fail only for rows that no other term settles.
 pub(crate) fn guarded(expr: Expr) -> Result<Expr> {
-    match expr.downcast_ref::<BinaryExpr>().map(|binary| *binary.op()) {
-        Some(operator @ (Operator::And | Operator::Or)) => {
-            let (mut terms, mut pending) = (Vec::new(), vec![expr]);
-            while let Some(expr) = pending.pop() {
-                match expr.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == operator) {
-                    Some(binary) => pending.extend([binary.right().clone(), binary.left().clone()]),
-                    None => terms.push(guarded(expr)?),
-                }
-            }
-            Ok(Guarded::of(operator, terms))
+    match expr.downcast_ref::<BinaryExpr>() {
+        Some(chain) if matches!(chain.op(), Operator::And | Operator::Or) => {
+            let terms = terms_of(chain).into_iter().cloned().map(guarded).collect::<Result<Vec<_>>>()?;
+            Ok(Guarded::of(*chain.op(), &terms))
         }
         _ => Ok(expr.map_children(|child| guarded(child).map(Transformed::yes))?.data),
     }
 }
 
-#[derive(Debug, Eq)]
-struct Guarded {
-    operator: Operator,
-    /// There are at least two.
-    terms: Vec<Expr>,
-    whole: Expr,
+/// The operands of a chain of one operator, from left to right.
+fn terms_of(chain: &BinaryExpr) -> Vec<&Expr> {
+    let (mut terms, mut pending) = (Vec::new(), vec![chain.right(), chain.left()]);
+    while let Some(expr) = pending.pop() {
+        match expr.downcast_ref::<BinaryExpr>().filter(|binary| binary.op() == chain.op()) {
+            Some(binary) => pending.extend([binary.right(), binary.left()]),
+            None => terms.push(expr),
+        }
+    }
+    terms
 }
 
+/// A chain of `AND` or of `OR`. If it fails as a whole, it is evaluated again term by term.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Guarded(BinaryExpr);
+
 impl Guarded {
-    fn of(operator: Operator, terms: Vec<Expr>) -> Expr {
-        let whole = terms[1..]
-            .iter()
-            .fold(terms[0].clone(), |left, right| Arc::new(BinaryExpr::new(left, operator, right.clone())) as Expr);
-        Arc::new(Self { operator, terms, whole })
+    /// There are at least two terms.
+    fn of(operator: Operator, terms: &[Expr]) -> Expr {
+        let first = BinaryExpr::new(terms[0].clone(), operator, terms[1].clone());
+        let join = |left: BinaryExpr, right: &Expr| BinaryExpr::new(Arc::new(left), operator, right.clone());
+        Arc::new(Self(terms[2..].iter().fold(first, join)))
     }
 
-    fn term_by_term(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let (decisive, rows) = (self.operator == Operator::Or, batch.num_rows());
-        let (mut truths, mut failing) = (BooleanArray::from(vec![!decisive; rows]), Vec::from_iter(&self.terms));
+    fn term_by_term(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let (decisive, rows) = (*self.0.op() == Operator::Or, batch.num_rows());
+        let (mut truths, mut failing) = (BooleanArray::from(vec![!decisive; rows]), terms_of(&self.0));
         loop {
             let (tried, mut first_error) = (std::mem::take(&mut failing), None);
             for &term in &tried {
@@ -68,9 +69,14 @@ impl Guarded {
                 }
             }
             match first_error {
-                None => return Ok(ColumnarValue::Array(Arc::new(truths))),
-                Some(error) if failing.len() == tried.len() => return Err(error),
-                Some(_) => {}
+                None => return Ok(Arc::new(truths)),
+                Some(_) if failing.len() < tried.len() => {}
+                Some(error) if failing.len() == 1 || rows <= 1 => return Err(error),
+                // Each of the terms may fail only on rows that another one settles.
+                Some(_) => {
+                    let first = self.term_by_term(&batch.slice(0, rows / 2))?;
+                    return Ok(concat(&[&first, &self.term_by_term(&batch.slice(rows / 2, rows - rows / 2))?])?);
+                }
             }
         }
     }
@@ -78,40 +84,28 @@ impl Guarded {
 
 impl PhysicalExpr for Guarded {
     fn return_field(&self, schema: &Schema) -> Result<FieldRef> {
-        self.whole.return_field(schema)
+        self.0.return_field(schema)
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        self.whole.evaluate(batch).or_else(|_| self.term_by_term(batch))
+        self.0.evaluate(batch).or_else(|_| self.term_by_term(batch).map(ColumnarValue::Array))
     }
 
     fn children(&self) -> Vec<&Expr> {
-        self.terms.iter().collect()
+        terms_of(&self.0)
     }
 
     fn with_new_children(self: Arc<Self>, terms: Vec<Expr>) -> Result<Expr> {
-        Ok(Self::of(self.operator, terms))
+        Ok(Self::of(*self.0.op(), &terms))
     }
 
     fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.whole.fmt_sql(f)
+        self.0.fmt_sql(f)
     }
 }
 
 impl fmt::Display for Guarded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.whole.fmt(f)
-    }
-}
-
-impl PartialEq for Guarded {
-    fn eq(&self, other: &Self) -> bool {
-        (self.operator, &self.terms) == (other.operator, &other.terms)
-    }
-}
-
-impl Hash for Guarded {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.terms.hash(state);
+        self.0.fmt(f)
     }
 }
