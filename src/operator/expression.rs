@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options, prep_null_mask_filter};
-use arrow::datatypes::{DataType, Field, SchemaRef};
-use datafusion::common::{DFSchema, DFSchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{DFSchema, DFSchemaRef, ToDFSchema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -58,14 +58,12 @@ impl Expression {
     /// Which rows the condition is true for.
     pub fn test(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         let truths = arrow::compute::cast(&self.evaluate(batch)?, &DataType::Boolean)?;
-        Ok(if truths.nulls().is_some() {
-            prep_null_mask_filter(truths.as_boolean())
-        } else {
-            truths.as_boolean().clone()
-        })
+        let truths = truths.as_boolean();
+        Ok(if truths.nulls().is_some() { prep_null_mask_filter(truths) } else { truths.clone() })
     }
 }
 
+/// A compiled call of an aggregate.
 #[derive(Debug)]
 pub(super) struct AggregateCall {
     pub function: Arc<AggregateFunctionExpr>,
@@ -150,9 +148,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn for_one_column(&self, name: &str, data_type: DataType) -> Result<Self> {
-        let schema =
-            DFSchema::from_unqualified_fields(vec![Field::new(name, data_type, true)].into(), Default::default())?;
-        Ok(Self { state: self.state, schema: Arc::new(schema) })
+        Ok(self.over(&Schema::new(vec![Field::new(name, data_type, true)]).to_dfschema_ref()?))
     }
 
     /// A compiler for batches that have only `columns`, all of which may be NULL.
@@ -160,9 +156,6 @@ impl<'a> Compiler<'a> {
         let fields = columns.iter().map(|&column| self.schema.qualified_field(column));
         let fields =
             fields.map(|(table, field)| (table.cloned(), Arc::new(field.as_ref().clone().with_nullable(true))));
-        Ok(Self {
-            state: self.state,
-            schema: Arc::new(DFSchema::new_with_metadata(fields.collect(), Default::default())?),
-        })
+        Ok(self.over(&Arc::new(DFSchema::new_with_metadata(fields.collect(), Default::default())?)))
     }
 }

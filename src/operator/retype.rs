@@ -29,12 +29,8 @@ pub(crate) fn recast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             if let Some(rows) = values.as_struct_opt().filter(|it| it.num_columns() == members.len()) =>
         {
             let columns = rows.columns().iter().zip(members).map(|(column, member)| recast(column, member.data_type()));
-            Ok(Arc::new(StructArray::try_new_with_length(
-                members.clone(),
-                columns.try_collect()?,
-                rows.nulls().cloned(),
-                rows.len(),
-            )?))
+            let (columns, nulls) = (columns.try_collect()?, rows.nulls().cloned());
+            Ok(Arc::new(StructArray::try_new_with_length(members.clone(), columns, nulls, rows.len())?))
         }
         DataType::Duration(_) if let Some(intervals) = values.as_primitive_opt::<IntervalMonthDayNanoType>() => {
             let lengths: DurationNanosecondArray =

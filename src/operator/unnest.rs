@@ -58,14 +58,8 @@ impl Unnest {
 
 /// How many elements these rows have, `depth` levels down.
 fn elements(column: &dyn Array, rows: std::ops::Range<usize>, depth: usize) -> usize {
-    match column.as_list_opt::<i32>().filter(|_| depth > 0) {
-        Some(lists) => elements(
-            lists.values(),
-            lists.offsets()[rows.start] as usize..lists.offsets()[rows.end] as usize,
-            depth - 1,
-        ),
-        None => rows.len(),
-    }
+    let Some(lists) = column.as_list_opt::<i32>().filter(|_| depth > 0) else { return rows.len() };
+    elements(lists.values(), lists.offsets()[rows.start] as usize..lists.offsets()[rows.end] as usize, depth - 1)
 }
 
 impl Transform for Unnest {

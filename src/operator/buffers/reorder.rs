@@ -12,6 +12,7 @@ use crate::operator::runtime::Stats;
 use crate::store::bytes_of;
 use crate::types::time::{self, END, Time};
 
+/// Turns the columns that rows are ordered by into bytes that compare as they do.
 struct SortKeys {
     columns: Vec<usize>,
     format: RowConverter,
@@ -19,13 +20,10 @@ struct SortKeys {
 
 impl SortKeys {
     fn new(schema: &Schema, order: &[(usize, SortOptions)]) -> Result<Self> {
-        let fields = order
-            .iter()
-            .map(|&(column, options)| SortField::new_with_options(schema.field(column).data_type().clone(), options));
-        Ok(Self {
-            columns: order.iter().map(|(column, _)| *column).collect(),
-            format: RowConverter::new(fields.collect())?,
-        })
+        let type_of = |column| schema.field(column).data_type().clone();
+        let fields = order.iter().map(|&(column, options)| SortField::new_with_options(type_of(column), options));
+        let format = RowConverter::new(fields.collect())?;
+        Ok(Self { columns: order.iter().map(|(column, _)| *column).collect(), format })
     }
 
     fn of(&self, batch: &RecordBatch) -> Result<Rows> {
@@ -108,12 +106,8 @@ impl Reorder {
 
     /// The latest time up to `last` whose rows, with the earlier ones, fit in `bytes`. It is at least `first`.
     fn cut(&self, mut first: Time, mut last: Time, bytes: usize) -> Time {
-        let size = |through: Time| {
-            self.held
-                .iter()
-                .map(|held| held.times.partition_point(|&time| time <= through) * held.row_bytes)
-                .sum::<usize>()
-        };
+        let part = |held: &Held, through: Time| held.times.partition_point(|&time| time <= through) * held.row_bytes;
+        let size = |through: Time| self.held.iter().map(|held| part(held, through)).sum::<usize>();
         if self.bytes <= bytes || size(last) <= bytes {
             return last;
         }

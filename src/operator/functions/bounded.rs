@@ -11,8 +11,9 @@ use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
+use crate::types::order::interval_length;
 use crate::types::size::{byte_size, check_column_size, check_value_size};
-use crate::types::time::{self, DAY};
+use crate::types::time;
 
 const LEAST_ELEMENT_BYTES: usize = 8;
 
@@ -54,10 +55,7 @@ fn magnitudes(values: &dyn Array) -> Result<Vec<f64>> {
         of if of.is_integer() => scaled(values, 1),
         of if let Some(tick) = time::tick(of) => scaled(values, tick),
         _ if let Some(intervals) = values.as_primitive_opt::<IntervalMonthDayNanoType>() => {
-            let parts = intervals.iter().map(Option::unwrap_or_default);
-            Ok(parts
-                .map(|it| (f64::from(it.months) * 30.0 + f64::from(it.days)) * DAY as f64 + it.nanoseconds as f64)
-                .collect())
+            Ok(intervals.iter().map(|interval| interval.map_or(0, interval_length) as f64).collect())
         }
         _ => Ok(vec![0.0; values.len()]),
     }
@@ -96,11 +94,8 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, input: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let arguments = input.args.iter().map(|argument| match argument {
-            ColumnarValue::Array(values) => Ok(values.clone()),
-            ColumnarValue::Scalar(value) => value.to_array(),
-        });
-        let (arguments, (_, estimate, repeated)) = (arguments.collect::<Result<Vec<_>>>()?, ESTIMATES[self.index]);
+        let arguments = input.args.iter().map(|argument| argument.to_array(1)).collect::<Result<Vec<_>>>()?;
+        let (_, estimate, repeated) = ESTIMATES[self.index];
         let columns = arguments.iter().map(|values| magnitudes(values)).collect::<Result<Vec<_>>>()?;
         let (repeated, mut row, mut total) = (repeated.and_then(|it| arguments.get(it)), Vec::new(), 0.0);
         for index in 0..columns.iter().map(Vec::len).max().filter(|_| input.number_rows > 0).unwrap_or(0) {

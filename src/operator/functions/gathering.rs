@@ -1,55 +1,37 @@
 //! An aggregate that is a function of all its rows at once. Those rows are its state, so it has none to save.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::utils::SingleRowListArrayBuilder;
-use datafusion::common::{Result, ScalarValue, not_impl_err};
+use datafusion::common::{Result, ScalarValue, not_impl_err, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::ptr_eq::PtrEq;
+use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::Column;
 
 use super::{Body, Function};
 
+/// A [`Function`] as an aggregate of DataFusion's.
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Gathering {
-    function: Arc<Function>,
+    function: PtrEq<Arc<Function>>,
     signature: Signature,
 }
 
-impl Gathering {
-    pub fn new(function: Function) -> Self {
-        Self { signature: Signature::user_defined(Volatility::Immutable), function: Arc::new(function) }
-    }
+pub(super) fn gathering(function: Function) -> Arc<AggregateUDF> {
+    let signature = Signature::user_defined(Volatility::Immutable);
+    Arc::new(Gathering { function: Arc::new(function).into(), signature }.into())
 }
 
 impl fmt::Debug for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
-    }
-}
-
-impl fmt::Debug for Gathering {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.function.fmt(f)
-    }
-}
-
-impl PartialEq for Gathering {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.function, &other.function)
-    }
-}
-
-impl Eq for Gathering {}
-
-impl Hash for Gathering {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.function.name.hash(state);
     }
 }
 
@@ -65,16 +47,12 @@ impl AggregateUDFImpl for Gathering {
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
         let wanted = &self.function.arguments;
         let fits = |(given, wanted): (&DataType, &DataType)| {
-            datafusion::logical_expr::type_coercion::binary::type_union_resolution(&[given.clone(), wanted.clone()])
-                .is_some_and(|common| {
-                    common == *wanted
-                        || given.is_numeric() && wanted.is_floating()
-                        || given.is_string() && wanted.is_string()
-                })
+            let is_alike = given.is_numeric() && wanted.is_floating() || given.is_string() && wanted.is_string();
+            type_union_resolution(&[given.clone(), wanted.clone()]).is_some_and(|common| common == *wanted || is_alike)
         };
         match given.len() == wanted.len() && given.iter().zip(wanted).all(fits) {
             true => Ok(wanted.clone()),
-            false => datafusion::common::plan_err!("{} takes the types {wanted:?}", self.name()),
+            false => plan_err!("{} takes the types {wanted:?}", self.name()),
         }
     }
 
@@ -94,10 +72,11 @@ impl AggregateUDFImpl for Gathering {
             return not_impl_err!("{} takes DISTINCT only in a window", self.name());
         }
         let columns = self.function.arguments.iter().map(|of| vec![new_empty_array(of)]).collect();
-        Ok(Box::new(Rows { function: self.function.clone(), columns, bytes: 0 }))
+        Ok(Box::new(Rows { function: Arc::clone(&self.function), columns, bytes: 0 }))
     }
 }
 
+/// The rows of one group or frame.
 #[derive(Debug)]
 struct Rows {
     function: Arc<Function>,
@@ -176,6 +155,5 @@ pub(crate) fn refolding(function: &Arc<AggregateUDF>, arguments: Vec<DataType>) 
         accumulator.update_batch(columns)?;
         Ok(accumulator.evaluate()?.to_array()?)
     });
-    let function = Function { name, arguments, result, is_aggregate: true, body };
-    Ok(Arc::new(AggregateUDF::new_from_impl(Gathering::new(function))))
+    Ok(gathering(Function { name, arguments, result, is_aggregate: true, body }))
 }

@@ -14,8 +14,8 @@ use datafusion::logical_expr::{AggregateUDF, ColumnarValue, Volatility, create_u
 use crate::error::{Code, Error, Result};
 use crate::expr::summary::definition;
 use crate::types::float::with_one_nan;
-use gathering::Gathering;
 pub(crate) use gathering::refolding;
+use gathering::{Gathering, gathering};
 
 /// From a column for each argument to a column of results.
 pub(crate) type Body =
@@ -49,18 +49,15 @@ impl Function {
         const OF_PATTERNS: [&str; 5] = ["prev", "next", "classifier", "match_number", "match_decided_at"];
         self.name.make_ascii_lowercase();
         let name = self.name.as_str();
-        if state.udf(name).is_ok()
-            || state.udaf(name).is_ok()
-            || state.udwf(name).is_ok()
-            || OF_PATTERNS.contains(&name)
-        {
+        let is_registered = state.udf(name).is_ok() || state.udaf(name).is_ok() || state.udwf(name).is_ok();
+        if is_registered || OF_PATTERNS.contains(&name) {
             return Err(Code::InvalidParameter.error(format!("there is a function named {name} already")));
         }
         if self.arguments.is_empty() {
             return Err(Code::InvalidParameter.error(format!("function {name} must take an argument")));
         }
         if self.is_aggregate {
-            state.register_udaf(Arc::new(AggregateUDF::new_from_impl(Gathering::new(self))))?;
+            state.register_udaf(gathering(self))?;
             return Ok(());
         }
         let own = self.clone();
@@ -83,11 +80,7 @@ pub(crate) fn register_functions(state: &mut SessionState, own: &[Function]) -> 
         arguments: vec![DataType::Float64],
         result: DataType::Float64,
         is_aggregate: true,
-        body: Arc::new(|columns| {
-            Ok(mean_absolute_deviation(
-                columns[0].as_primitive_opt::<Float64Type>().ok_or_else(|| Error::internal("no doubles"))?,
-            ))
-        }),
+        body: Arc::new(|columns| Ok(mean_absolute_deviation(&columns[0])?)),
     };
     [avedev].into_iter().chain(own.iter().cloned()).try_for_each(|function| function.register(state))
 }
@@ -101,9 +94,10 @@ pub(crate) fn follows_row_order(function: &AggregateUDF, is_sorted: bool) -> boo
     matches!(function.name(), "first_value" | "last_value") || is_ordered && !is_sorted
 }
 
-fn mean_absolute_deviation(column: &Float64Array) -> ArrayRef {
+fn mean_absolute_deviation(column: &ArrayRef) -> Result<ArrayRef> {
+    let column = column.as_primitive_opt::<Float64Type>().ok_or_else(|| Error::internal("no doubles"))?;
     let (values, count) = (|| column.iter().flatten(), column.iter().flatten().count() as f64);
     let mean = values().sum::<f64>() / count;
     let deviation = values().map(|value| (value - mean).abs()).sum::<f64>() / count;
-    Arc::new(Float64Array::from(vec![(count > 0.0).then(|| with_one_nan(deviation))]))
+    Ok(Arc::new(Float64Array::from(vec![(count > 0.0).then(|| with_one_nan(deviation))])))
 }
