@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_empty_array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{LexicographicalComparator, SortColumn, filter_record_batch, take_record_batch};
+use arrow::compute::{LexicographicalComparator, SortColumn, filter_record_batch, take_arrays, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::NullTreatment;
@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Accumulator, Expr};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use itertools::Itertools;
 
-use super::expression::{Compiler, Expression, batch_of};
+use super::expression::{AggregateCall, Compiler, Expression, batch_of};
 use crate::error::{Error, Result};
 use crate::expr::in_row_order;
 use crate::expr::summary::Wanted;
@@ -25,7 +25,7 @@ pub(crate) struct Operands {
     expressions: Vec<Expression>,
     filter: Option<Expression>,
     /// Whether a row does not count if its first operand is NULL.
-    skips_nulls: bool,
+    pub skips_nulls: bool,
     pub schema: SchemaRef,
 }
 
@@ -37,20 +37,15 @@ pub(crate) struct Arguments {
 }
 
 impl Operands {
-    pub fn new(compiler: &Compiler<'_>, operands: &[Expr], filter: Option<&Expr>, skips_nulls: bool) -> Result<Self> {
-        let filter = filter.map(|filter| compiler.compile(filter)).transpose()?;
-        Self::of(compiler, compiler.compile_all(operands)?, filter, skips_nulls)
+    /// Operands for which every row counts, such as the parts of a key.
+    pub fn new(compiler: &Compiler<'_>, operands: &[Expr]) -> Result<Self> {
+        Self::of(compiler, compiler.compile_all(operands)?)
     }
 
-    fn of(
-        compiler: &Compiler<'_>,
-        expressions: Vec<Expression>,
-        filter: Option<Expression>,
-        skips_nulls: bool,
-    ) -> Result<Self> {
+    fn of(compiler: &Compiler<'_>, expressions: Vec<Expression>) -> Result<Self> {
         let fields = expressions.iter().map(|operand| Ok(Field::new("operand", compiler.type_of(operand)?, true)));
         let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
-        Ok(Self { expressions, filter, skips_nulls, schema })
+        Ok(Self { expressions, filter: None, skips_nulls: false, schema })
     }
 
     pub fn types(&self) -> impl Iterator<Item = DataType> {
@@ -82,28 +77,24 @@ impl Arguments {
         self.counted.as_ref().is_none_or(|counted| counted.is_valid(row))
     }
 
-    pub fn only(&self, rows: Vec<u32>) -> Result<RecordBatch> {
-        let (count, rows) = (rows.len(), UInt32Array::from(rows));
-        let columns = arrow::compute::take_arrays(self.values.columns(), &rows, None)?;
-        batch_of(self.values.schema_ref(), columns, count)
+    pub fn only(&self, rows: &[u32]) -> Result<RecordBatch> {
+        let columns = take_arrays(self.values.columns(), &UInt32Array::from(rows.to_vec()), None)?;
+        batch_of(self.values.schema_ref(), columns, rows.len())
     }
 }
 
 /// How the result of an aggregate is found.
 pub(crate) enum Method {
     Summed(Wanted),
-    First,
-    Last,
+    Edge { is_last: bool },
     Foreign(Foreign),
 }
 
 impl Method {
     /// The name in a snapshot of what the call with this index keeps.
     pub fn table(&self, index: usize) -> String {
-        snapshot::call(
-            index,
-            &if let Self::Summed(wanted) = self { wanted.state_name() } else { snapshot::ROWS.into() },
-        )
+        let state = if let Self::Summed(wanted) = self { wanted.state_name() } else { snapshot::ROWS.into() };
+        snapshot::call(index, &state)
     }
 }
 
@@ -115,17 +106,15 @@ pub(crate) fn compile(compiler: &Compiler<'_>, call: &Expr) -> Result<(Operands,
     let is_distinct = plain.params.distinct;
     plain.params.distinct &= in_row_order(&plain.func).is_some();
     let ignores_nulls = plain.params.null_treatment == Some(NullTreatment::IgnoreNulls);
-    let compiled = compiler.aggregate(&Expr::AggregateFunction(plain))?;
-    let (function, mut operands) =
-        (compiled.function, Operands::of(compiler, compiled.inputs, compiled.filter, false)?);
+    let AggregateCall { function, inputs, filter } = compiler.aggregate(&Expr::AggregateFunction(plain))?;
+    let operands = Operands::of(compiler, inputs)?;
     let (name, output) = (function.fun().name().to_owned(), function.field().data_type().clone());
     let width = operands.types().count();
     let wanted = operands.types().next().map(|input| Wanted { function: name.clone(), input, output });
-    let method = match (name.as_str(), width) {
-        ("first_value", 1) => Method::First,
-        ("last_value", 1) => Method::Last,
+    let (method, skips_nulls) = match (name.as_str(), width) {
+        ("first_value" | "last_value", 1) => (Method::Edge { is_last: name == "last_value" }, ignores_nulls),
         _ if let Some(wanted) = wanted.filter(|wanted| !is_distinct && wanted.has_summary(width)) => {
-            Method::Summed(wanted)
+            (Method::Summed(wanted), true)
         }
         _ => {
             let has_floats = operands.types().any(|data_type| data_type.is_floating());
@@ -143,15 +132,10 @@ pub(crate) fn compile(compiler: &Compiler<'_>, call: &Expr) -> Result<(Operands,
             });
             let types = operands.types().take(function.expressions().len());
             let distinct = is_distinct.then(|| KeyCodec::new(types)).transpose()?;
-            Method::Foreign(Foreign { function, sliding, distinct })
+            (Method::Foreign(Foreign { function, sliding, distinct }), false)
         }
     };
-    operands.skips_nulls = match method {
-        Method::Summed(_) => true,
-        Method::First | Method::Last => ignores_nulls,
-        Method::Foreign(_) => false,
-    };
-    Ok((operands, method))
+    Ok((Operands { filter, skips_nulls, ..operands }, method))
 }
 
 /// An aggregate that has to be given its rows.

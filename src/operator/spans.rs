@@ -108,6 +108,7 @@ impl Spans {
     }
 }
 
+/// The spans of each key that has any.
 #[derive(Debug, Default)]
 pub(crate) struct KeySpans(HashMap<Key, Spans>);
 
@@ -143,11 +144,12 @@ impl KeySpans {
         }
     }
 
-    pub fn merge(&mut self, other: Self) {
+    pub(super) fn union(mut self, other: Self) -> Self {
         if self.is_empty() {
-            return *self = other;
+            return other;
         }
         other.iter().for_each(|(key, spans)| spans.0.iter().for_each(|span| self.add(key, *span)));
+        self
     }
 
     pub(super) fn forget_before(&mut self, time: Time) {

@@ -52,8 +52,8 @@ pub(crate) trait OperatorSpec {
     }
 
     /// Whether a filter on this output column gives the same answer if it is applied to the input instead.
-    fn lets_filter_pass(&self, column: &Column, _origin: Origin) -> bool {
-        self.key(0).iter().flatten().any(|key| key.try_as_col() == Some(column))
+    fn lets_filter_pass(&self, _: &Column, _: Origin) -> bool {
+        false
     }
 
     /// How an output column relates to the time at which its row is known.

@@ -15,7 +15,7 @@ use super::values::{Casts, FrozenColumn};
 use crate::error::Result;
 use crate::expr::summary::Wanted;
 use crate::operator::aggregate::{self, Method};
-use crate::operator::{Compiler, GroupSpec, SECTION_ROWS, Section, SlidingFunction, SlidingSpec};
+use crate::operator::{ASKED_FOR, Compiler, GroupSpec, SECTION_ROWS, Section, SlidingFunction, SlidingSpec};
 use crate::operator::{known, known_at, mismatch, own_columns, with_sequence};
 use crate::pattern::strategy::Strategy;
 use crate::store::Batch;
@@ -161,7 +161,7 @@ impl Reader<'_, '_> {
         waiting.into_iter().try_for_each(|Batch(rows)| self.emit(Section::new(snapshot::WAITING).with_rows(rows)))?;
         let (strategy, reason, floor) = match self.pieces.next_if(|piece| matches!(piece, Piece::Laziness { .. }))? {
             Some(Piece::Laziness { strategy, reason, floor }) => (*at(&STRATEGIES, strategy)?, reason, floor),
-            _ => (Strategy::Eager, "reprise.correlation asks for it".into(), MIN_TIME),
+            _ => (Strategy::Eager, ASKED_FOR.into(), MIN_TIME),
         };
         let record = snapshot::Correlation { paired, strategy: strategy.name().into(), reason, floor };
         self.emit(Section::new(TOTALS).with_records([record]))

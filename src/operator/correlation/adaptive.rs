@@ -24,6 +24,7 @@ pub(super) struct Adaptive {
 }
 
 /// What a lazy step took, in rows.
+#[derive(Default)]
 pub(super) struct Effort {
     pub read: u64,
     pub matched: u64,

@@ -39,8 +39,11 @@ pub(crate) struct PatternIdentity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Namespace(DataVersion, u64);
 
-/// With the time at which the entry's spans end, and its number.
-type Address = (Namespace, Key, Time, u64);
+/// The matches of one key there.
+pub(super) type Subject = (Namespace, Key);
+
+/// An entry's subject, the time at which its spans end, and its number.
+type Address = (Subject, Time, u64);
 
 struct Entry {
     address: Address,
@@ -97,7 +100,7 @@ impl ResultCache {
     /// Frees the room of streams that have been dropped.
     pub fn retain_streams(&self, exists: impl Fn(u64) -> bool) {
         let mut contents = self.lock();
-        let addresses = contents.index.iter().filter(|(Namespace(version, _), ..)| !exists(version.stream));
+        let addresses = contents.index.iter().filter(|((Namespace(version, _), _), ..)| !exists(version.stream));
         Vec::from_iter(addresses.map(|(.., number)| *number)).into_iter().for_each(|number| _ = contents.take(number));
     }
 
@@ -116,15 +119,9 @@ impl Contents {
         Namespace(version, number)
     }
 
-    /// Shows `reader` each entry of a key that may know of `starts`. It says whether it had a use for it.
-    pub fn read(
-        &mut self,
-        namespace: Namespace,
-        key: &Key,
-        starts: &Range<Time>,
-        mut reader: impl FnMut(&Known) -> bool,
-    ) {
-        let after = |time| Bound::Excluded((namespace, key.clone(), time, u64::MAX));
+    /// Shows `reader` each entry of a subject that may know of `starts`. It says whether it had a use for it.
+    pub fn read(&mut self, subject: &Subject, starts: &Range<Time>, mut reader: impl FnMut(&Known) -> bool) {
+        let after = |time| Bound::Excluded((subject.clone(), time, u64::MAX));
         for (.., number) in self.index.range((after(starts.start), after(END))) {
             if self.entries.peek(number).is_some_and(|entry| reader(&entry.known)) {
                 self.entries.promote(number);
@@ -132,39 +129,28 @@ impl Contents {
         }
     }
 
-    /// `rows` are all the matches that the key has in `spans`, in the order of their starts.
-    pub fn add(
-        &mut self,
-        namespace: Namespace,
-        key: &Key,
-        spans: &[Span],
-        packing: &Packing,
-        matches: &Matches,
-        mut rows: &[u64],
-    ) {
+    /// `rows` are all the matches that the subject has in `spans`, in the order of their starts.
+    pub fn add(&mut self, subject: &Subject, spans: &[Span], packing: &Packing, matches: &Matches, mut rows: &[u64]) {
         let mut from = spans.first().map_or(END, |span| span.from);
         while from < END {
-            let mut known = self.take_unfilled(namespace, key, from).unwrap_or_else(|| Known::new(packing));
+            let unfilled = self.take_unfilled(subject, from);
+            let mut known = unfilled.unwrap_or_else(|| Known { spans: Spans::default(), matches: packing.none() });
             let fitting = rows.get((ENTRY_MATCHES - known.matches.len()) as usize);
             // Matches that start together stay together.
             let to = fitting.map_or(END, |&row| matches.start(row).max(from + 1));
             let own;
             (own, rows) = rows.split_at(rows.partition_point(|&row| matches.start(row) < to));
-            for &row in own.iter().filter(|&&row| !known.spans.has(matches.start(row), matches.decided(row))) {
-                packing.copy(matches, row, &mut known.matches);
-            }
+            packing.copy_new(matches, own.iter().copied(), &known.spans, &mut known.matches);
             spans.iter().for_each(|span| known.spans.add(span.within(&(from..to))));
-            self.put(namespace, key, known);
+            self.put(subject, known);
             from = to;
         }
     }
 
-    /// The key's latest entry, if it has room and starts no later than `from`.
-    fn take_unfilled(&mut self, namespace: Namespace, key: &Key, from: Time) -> Option<Known> {
-        let (.., number) = self
-            .index
-            .range((namespace, key.clone(), MIN_TIME, 0)..(namespace, key.clone(), END, u64::MAX))
-            .next_back()?;
+    /// The subject's latest entry, if it has room and starts no later than `from`.
+    fn take_unfilled(&mut self, subject: &Subject, from: Time) -> Option<Known> {
+        let addresses = (subject.clone(), MIN_TIME, 0)..(subject.clone(), END, u64::MAX);
+        let (.., number) = self.index.range(addresses).next_back()?;
         let Known { spans, matches } = &self.entries.peek(number)?.known;
         let has_room = matches.len().max(spans.all().len() as u64) < ENTRY_MATCHES && spans.all().first()?.from <= from;
         if has_room { self.take(*number) } else { None }
@@ -177,12 +163,12 @@ impl Contents {
         Some(entry.known)
     }
 
-    fn put(&mut self, namespace: Namespace, key: &Key, mut known: Known) {
+    fn put(&mut self, subject: &Subject, mut known: Known) {
         let (Some(&Span { to, .. }), number) = (known.spans.all().last(), self.next_number()) else { return };
         if known.matches.len() >= ENTRY_MATCHES {
             known.matches.shrink_to_fit();
         }
-        let entry = Entry { address: (namespace, key.clone(), to, number), known };
+        let entry = Entry { address: (subject.clone(), to, number), known };
         let Some(room) = self.figures.capacity.checked_sub(entry.bytes()) else { return };
         while self.memory.size() > room || self.memory.try_grow(entry.bytes()).is_err() {
             let Some((&oldest, _)) = self.entries.peek_lru() else { return };
@@ -199,15 +185,9 @@ impl Contents {
     }
 }
 
-impl Known {
-    fn new(packing: &Packing) -> Self {
-        Self { spans: Spans::default(), matches: packing.none() }
-    }
-}
-
 impl Entry {
     fn bytes(&self) -> usize {
-        let (key, Known { spans, matches }) = (&self.address.1, &self.known);
+        let Self { address: ((_, key), ..), known: Known { spans, matches } } = self;
         ENTRY_BYTES + if key.spilled() { 2 * key.len() } else { 0 } + spans.bytes() + matches.bytes()
     }
 }

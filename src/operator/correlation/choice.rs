@@ -1,13 +1,13 @@
 //! Picks a correlation's strategy: the one that was asked for if it can be exact, or else by how rare each side is.
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::array::RecordBatch;
 use foldhash::HashMap;
 
 use super::plan::{CorrelationPlan, LEFT, RIGHT};
 use crate::error::Result;
 use crate::kernels::keys::Key;
 use crate::operator::matcher::MatchPlan;
+use crate::operator::runtime::pick;
 use crate::pattern::strategy::{Choice, Strategy};
 use crate::render::counted;
 use crate::types::time::{self, END, Time};
@@ -17,6 +17,8 @@ const WORTHWHILE_SHARE: f64 = 0.35;
 /// The strategy that matches a side lazily, by side.
 const LAZY: [Strategy; 2] = [Strategy::ArchiveFirst, Strategy::LiveFirst];
 const SIDES: [&str; 2] = ["left", "right"];
+/// The reason for a strategy that the settings name.
+pub(crate) const ASKED_FOR: &str = "reprise.correlation asks for it";
 
 /// By side: why it cannot be matched lazily, if it cannot.
 #[derive(Clone, Debug)]
@@ -31,7 +33,7 @@ impl Obstacles {
             return Some(eager(format!("{}; {}", right?, left?)));
         };
         let obstacle = LAZY.iter().position(|lazy| *lazy == strategy).and_then(|side| self.describe(side));
-        Some(obstacle.map_or_else(|| Choice { strategy, reason: "reprise.correlation asks for it".into() }, eager))
+        Some(obstacle.map_or_else(|| Choice { strategy, reason: ASKED_FOR.into() }, eager))
     }
 
     /// Unless the side has one already.
@@ -76,13 +78,11 @@ impl Survey {
             let (batch, last) = (pattern.conform(batch)?, batch.num_rows() - 1);
             for row in [0, last] {
                 let time = time::times(&batch.column(pattern.spec().order_by[0].0).slice(row, 1))?[0];
-                sample.times = if time == END {
-                    sample.times
-                } else {
-                    Some((sample.times.map_or(time, |(first, _)| first), time))
-                };
+                if time != END {
+                    sample.times.get_or_insert((time, time)).1 = time;
+                }
             }
-            if let Some(picked) = pick(&batch, sample.rows, stride)? {
+            if let Some(picked) = every_nth(&batch, sample.rows, stride)? {
                 let keys = pattern.keys_of(&picked)?;
                 sample.keys.extend((0..picked.num_rows()).map(|row| Key::from_slice(keys.get(row))));
             }
@@ -94,11 +94,11 @@ impl Survey {
     pub fn note_matches(&mut self, side: usize, plan: &CorrelationPlan, batches: &[RecordBatch]) -> Result<()> {
         let (sample, stride) = (&mut self.0[side], stride_for(batches));
         for batch in batches {
-            if let Some((picked, keys)) = pick(batch, sample.matches, stride)?.zip(plan.other_keys[side].as_ref()) {
+            if let (Some(picked), Some(keys)) = (every_nth(batch, sample.matches, stride)?, &plan.other_keys[side]) {
                 let keys = keys.of(&picked)?;
-                (0..picked.num_rows())
-                    .filter_map(|row| keys.get(row))
-                    .for_each(|key| *sample.wants.entry(Key::from_slice(key)).or_default() += stride);
+                for key in (0..picked.num_rows()).filter_map(|row| keys.get(row)) {
+                    *sample.wants.entry(Key::from_slice(key)).or_default() += stride;
+                }
             }
             sample.matches += batch.num_rows();
         }
@@ -119,12 +119,8 @@ impl Survey {
         let allowed = [RIGHT, LEFT].into_iter().filter(|&side| obstacles.allow(side));
         let best = allowed.reduce(|best, side| if cost(side) < cost(best) { side } else { best });
         let seen = [LEFT, RIGHT].map(|side| {
-            format!(
-                "{} on the {} in {}",
-                counted(self.0[side].matches, "match"),
-                SIDES[side],
-                counted(self.0[side].rows, "row")
-            )
+            let Sample { matches, rows, .. } = self.0[side];
+            format!("{} on the {} in {}", counted(matches, "match"), SIDES[side], counted(rows, "row"))
         });
         let outlook = [RIGHT, LEFT].map(|side| {
             obstacles.describe(side).unwrap_or_else(|| {
@@ -144,8 +140,7 @@ fn stride_for(batches: &[RecordBatch]) -> usize {
 }
 
 /// Each row whose number is a multiple of `stride`, when `before` rows have gone before these.
-fn pick(batch: &RecordBatch, before: usize, stride: usize) -> Result<Option<RecordBatch>> {
-    let rows = ((stride - before % stride) % stride..batch.num_rows()).step_by(stride).map(|row| row as u32);
-    let rows = UInt32Array::from_iter_values(rows);
-    Ok((!rows.is_empty()).then(|| take_record_batch(batch, &rows)).transpose()?)
+fn every_nth(batch: &RecordBatch, before: usize, stride: usize) -> Result<Option<RecordBatch>> {
+    let rows = Vec::from_iter(((stride - before % stride) % stride..batch.num_rows()).step_by(stride));
+    (!rows.is_empty()).then(|| pick(batch, &rows)).transpose()
 }

@@ -17,14 +17,14 @@ use crate::kernels::budget::Budget;
 use crate::kernels::parallel::grain;
 use crate::operator::expression::batch_of;
 use crate::operator::runtime::{
-    Delta, Handoff, Inbox, Output, Resources, RowErrors, SECTION_ROWS, Save, Section, SourceView, Stats, known,
-    mismatch, slices_of, too_large,
+    Delta, Handoff, Inbox, Output, Resources, RowErrors, Save, Section, SourceView, Stats, known, mismatch, slices_of,
+    too_large,
 };
 use crate::operator::spans::{KeySpans, Span};
 use crate::operator::stamps::{Stamps, stamped};
 use crate::store::bytes_of;
 use crate::store::format::snapshot::{PRECEDENTS, WAITING};
-use crate::types::time::{END, MIN_TIME, Time};
+use crate::types::time::{END, Time};
 
 /// Left matches are paired in slices of this many, which is also the unit of parallel work.
 const SLICE_ROWS: usize = 1_024;
@@ -45,7 +45,7 @@ pub(crate) struct Correlator {
     /// How many left matches have been numbered.
     pub(super) paired: i64,
     /// Present if precedents are fetched, or may come to be.
-    pub(super) probing: Option<Probing>,
+    pub(super) prober: Option<Prober>,
     /// How many left matches the next probe is for.
     pub(super) probe_rows: usize,
     /// How many precedents to allow before looking for some to drop.
@@ -53,14 +53,6 @@ pub(crate) struct Correlator {
     /// About how much one probe should fetch.
     probe_bytes: usize,
     errors: RowErrors,
-}
-
-/// How precedents are fetched.
-pub(super) struct Probing {
-    pub prober: Prober,
-    pub source: Handoff<SourceView>,
-    /// The precedents that start before this are never dropped to be fetched again.
-    pub floor: Time,
 }
 
 /// Some left matches that are being paired.
@@ -81,7 +73,7 @@ impl Correlator {
             ready: Inbox::default(),
             slices: VecDeque::new(),
             paired: 0,
-            probing: None,
+            prober: None,
             probe_rows: *PROBE_ROWS.start(),
             sweep_at: 0,
             probe_bytes: resources.limits().memory / 8,
@@ -95,22 +87,21 @@ impl Correlator {
     }
 
     /// Lets it fetch precedents from the stream that `source` shows.
-    pub fn with_prober(self, prober: Prober, source: Handoff<SourceView>) -> Self {
-        Self { probing: Some(Probing { prober, source, floor: MIN_TIME }), ..self }
+    pub fn with_prober(self, mut prober: Prober, source: Handoff<SourceView>) -> Self {
+        prober.source = source;
+        Self { prober: Some(prober), ..self }
     }
 
     pub(super) fn add_to(&self, stats: &mut Stats) {
         let held = self.waiting.iter().chain(self.slices.iter().flat_map(|slice| &slice.output));
         stats.bytes += self.precedents.bytes() + held.map(bytes_of).sum::<usize>();
-        stats.bytes += self.probing.as_ref().map_or(0, |probing| probing.prober.bytes());
+        stats.bytes += self.prober.as_ref().map_or(0, |prober| prober.given.bytes());
         stats.held_rows += self.waiting.iter().map(RecordBatch::num_rows).sum::<usize>();
     }
 
     /// Leaves out the precedents that start at or after `until`.
     pub(super) fn save(&self, until: Time, save: Save<'_>) -> Result<()> {
-        self.precedents
-            .batches(until, SECTION_ROWS)
-            .try_for_each(|rows| save(Section::new(PRECEDENTS).with_rows(rows?)))?;
+        self.precedents.batches(until).try_for_each(|rows| save(Section::new(PRECEDENTS).with_rows(rows?)))?;
         self.waiting.iter().try_for_each(|rows| save(Section::new(WAITING).with_rows(rows.clone())))
     }
 
@@ -201,33 +192,27 @@ impl Correlator {
     }
 
     pub(super) fn has_cache(&self) -> bool {
-        self.probing.as_ref().is_some_and(|probing| probing.prober.has_cache())
+        self.prober.as_ref().is_some_and(|prober| prober.cache.is_some())
     }
 
     /// Fetches the precedents that start in `wanted`, at or after the floor.
     pub(super) fn probe(&mut self, wanted: &KeySpans) -> Result<()> {
-        let Some(Probing { prober, source, floor }) = self.probing.as_mut().filter(|_| !wanted.is_empty()) else {
-            return Ok(());
-        };
-        prober
-            .probe(&SourceView::in_slot(source)?.history, wanted, *floor)?
-            .iter()
-            .try_for_each(|it| self.push_right(it))
+        let Some(prober) = self.prober.as_mut().filter(|_| !wanted.is_empty()) else { return Ok(()) };
+        prober.probe(wanted)?.iter().try_for_each(|batch| self.push_right(batch))
     }
 
     /// Drops the precedents that start from the floor up to `until`, which can be fetched again.
     pub(super) fn forget(&mut self, until: Time) {
-        if let Some(Probing { prober, floor, .. }) = &mut self.probing {
-            prober.forget_before(until);
-            self.precedents.retain(|past| !(*floor..until).contains(&past.start));
-            self.sweep_at = 2 * (self.precedents.len() + prober.keys());
-        }
+        let Some(Prober { given, floor, .. }) = &mut self.prober else { return };
+        given.forget_before(until);
+        self.precedents.retain(|past| !(*floor..until).contains(&past.start));
+        self.sweep_at = 2 * (self.precedents.len() + given.len() as u64);
     }
 
     /// Whether so much has been added since precedents were last dropped that it is worth looking for more.
     pub(super) fn is_due_to_sweep(&self, probes: bool) -> bool {
         const FEW: u64 = 4_096;
-        let probed_keys = self.probing.as_ref().filter(|_| probes).map_or(0, |probing| probing.prober.keys());
+        let probed_keys = self.prober.as_ref().filter(|_| probes).map_or(0, |prober| prober.given.len() as u64);
         self.precedents.len() + probed_keys >= self.sweep_at.max(FEW)
     }
 
@@ -254,28 +239,19 @@ impl Correlator {
         let slices: Vec<_> = slices_of(batches, 16 * SLICE_ROWS).collect();
         let is_large = slices.iter().map(RecordBatch::num_rows).sum::<usize>() > 16 * SLICE_ROWS;
         let parts = slices.par_iter().with_min_len(grain(is_large)).map(wanted_by);
-        parts.try_reduce(KeySpans::default, |mut all, part| {
-            all.merge(part);
-            Ok(all)
-        })
+        parts.try_reduce(KeySpans::default, |all, part| Ok(all.union(part)))
     }
 
     /// The starts of the left matches that could pair with a precedent.
     pub(super) fn wanted_by_precedents(&self) -> Result<KeySpans> {
-        self.precedents.batches(END, SECTION_ROWS).try_fold(KeySpans::default(), |mut all, batch| {
-            all.merge(self.wanted_by(RIGHT, &[batch?])?);
-            Ok(all)
-        })
+        let mut parts = self.precedents.batches(END).map(|batch| self.wanted_by(RIGHT, &[batch?]));
+        parts.try_fold(KeySpans::default(), |all, part| Ok(all.union(part?)))
     }
 
     /// When the earliest of the waiting left matches was decided.
     pub(super) fn waiting_since(&self) -> Time {
-        self.waiting
-            .iter()
-            .flat_map(|batch| Stamps::of(batch, self.plan.left_width).decided)
-            .copied()
-            .min()
-            .unwrap_or(END)
+        let decided = self.waiting.iter().flat_map(|batch| Stamps::of(batch, self.plan.left_width).decided);
+        decided.copied().fold(END, Time::min)
     }
 
     /// Of the precedents that start before `until`, drops those that no left match can pair with any more. A left
@@ -305,15 +281,13 @@ impl Slice {
         errors: &RowErrors,
         budget: Budget,
     ) -> Result<()> {
-        while self.left.num_rows() > 0
-            && (self.output.is_empty() || self.output.iter().map(bytes_of).sum::<usize>() < budget.bytes)
-        {
-            let first_number = self.first_number;
-            let block = |left: &RecordBatch| Pairing { plan, precedents, left, first_number, errors }.first_block();
-            let (rows, count) = errors.on_first_rows(self.left.clone(), block)?;
-            self.output.extend(rows.filter(|rows| rows.num_rows() > 0));
-            (self.left, self.first_number) =
-                (self.left.slice(count, self.left.num_rows() - count), first_number + count as i64);
+        let Self { left, first_number, output } = self;
+        while left.num_rows() > 0 && (output.is_empty() || output.iter().map(bytes_of).sum::<usize>() < budget.bytes) {
+            let (rows, count) = errors.on_first_rows(left.clone(), |left| {
+                Pairing { plan, precedents, left, first_number: *first_number, errors }.first_block()
+            })?;
+            output.extend(rows.filter(|rows| rows.num_rows() > 0));
+            (*left, *first_number) = (left.slice(count, left.num_rows() - count), *first_number + count as i64);
             if budget.is_out_of_time() {
                 break;
             }

@@ -7,6 +7,7 @@
 //! in snapshots. Every row from the floor on is kept from retention. So the precedents from the floor on can be
 //! dropped at any time, and found again by either strategy.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
@@ -14,13 +15,13 @@ use arrow::compute::filter_record_batch;
 
 use super::adaptive::{Adaptive, Effort};
 use super::choice::Obstacles;
-use super::correlator::{Correlator, Probing};
+use super::correlator::Correlator;
 use super::plan::{LEFT, RIGHT};
-use super::prober::{ProbeCounts, too_many_matches};
+use super::prober::{Prober, too_many_matches};
 use super::side::Side;
 use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
-use crate::operator::matcher::{PACK_ROWS, Unsettled, Wanted};
+use crate::operator::matcher::{Unsettled, Wanted};
 use crate::operator::runtime::{
     Delta, Operator, Probed, Resources, Save, Section, SourceView, Stats, Watermark, known_at, mismatch, with_known,
 };
@@ -28,7 +29,7 @@ use crate::operator::spans::{KeySpans, Span};
 use crate::operator::stamps::{STAMP_NAMES, Stamps};
 use crate::pattern::strategy::{Choice, Strategy};
 use crate::store::format::snapshot::{self, SIDES, TOTALS};
-use crate::store::{History, Key, Scan};
+use crate::store::{Key, Scan};
 use crate::types::time::{END, MIN_TIME, Time};
 
 /// Why the right side cannot be matched lazily.
@@ -47,7 +48,7 @@ pub(crate) struct Live {
     /// Which of the query's sources the right side probes.
     source: usize,
     /// In place of the correlator's, where only a snapshot from before the stream had a retention can call for it.
-    spare_probing: Option<Probing>,
+    spare_prober: Option<Prober>,
     /// With `archive_first`, the starts that the precedents want of the left side.
     wanted: KeySpans,
     /// No left match that is ready from now on ends before this, unless one of its attempts is open.
@@ -56,20 +57,11 @@ pub(crate) struct Live {
     next_raise: Time,
     /// Whether the last piece of a step has come, and the step has not been reviewed yet.
     is_step_over: bool,
-    /// The totals at the end of the last step.
-    totals: Totals,
     /// Present while the right side's matcher reads the rows that it has missed, with the scan until that has ended.
     catch_up: Option<Option<Scan>>,
     /// Those of the correlator's output that it emits.
     columns: Vec<usize>,
     round_bytes: usize,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Totals {
-    probes: ProbeCounts,
-    left_passed: u64,
-    left_matched: u64,
 }
 
 impl Live {
@@ -82,13 +74,13 @@ impl Live {
         width: usize,
         resources: &Resources,
     ) -> Self {
-        let spare_probing = correlator.probing.take_if(|_| !obstacles.allow(RIGHT));
+        let spare_prober = correlator.prober.take_if(|_| !obstacles.allow(RIGHT));
         let settled = obstacles.settle(asked);
         let adaptive = settled.is_none().then(|| Adaptive::new(obstacles));
         // Starting lazily costs nothing up front, however long the history is.
-        let strategy = if correlator.probing.is_some() { Strategy::LiveFirst } else { Strategy::Eager };
+        let strategy = if correlator.prober.is_some() { Strategy::LiveFirst } else { Strategy::Eager };
         let choice = settled.unwrap_or(Choice { strategy, reason: "it starts so, until the rates are known".into() });
-        correlator.probing.take_if(|_| choice.strategy != Strategy::LiveFirst);
+        correlator.prober.take_if(|_| choice.strategy != Strategy::LiveFirst);
         Self {
             sides,
             watermarks: Default::default(),
@@ -97,12 +89,11 @@ impl Live {
             choice: Arc::new(choice),
             adaptive,
             source,
-            spare_probing,
+            spare_prober,
             wanted: KeySpans::default(),
             reached: MIN_TIME,
             next_raise: MIN_TIME,
             is_step_over: false,
-            totals: Totals::default(),
             catch_up: None,
             round_bytes: resources.round_bytes(),
         }
@@ -136,19 +127,14 @@ impl Live {
             return self.correlator.push_left(matches, right.watermark.complete_before());
         }
         if strategy == Strategy::ArchiveFirst {
-            self.wanted.merge(self.correlator.wanted_by(RIGHT, &matches)?);
+            self.wanted = take(&mut self.wanted).union(self.correlator.wanted_by(RIGHT, &matches)?);
         }
         let floor = if self.catch_up.is_some() { self.floor() } else { MIN_TIME };
         matches.iter().try_for_each(|batch| self.correlator.push_right(&starting_from(batch, floor)?))
     }
 
     fn floor(&self) -> Time {
-        self.correlator.probing.as_ref().map_or(MIN_TIME, |probing| probing.floor)
-    }
-
-    /// The right side's stream, if it can be probed.
-    fn history(&self) -> Result<Option<History>> {
-        self.correlator.probing.as_ref().map(|probing| Ok(SourceView::in_slot(&probing.source)?.history)).transpose()
+        self.correlator.prober.as_ref().map_or(MIN_TIME, |prober| prober.floor)
     }
 
     /// The earliest row that the attempts from `floor` on can read. The row before one of them can be of any age.
@@ -159,8 +145,9 @@ impl Live {
     /// At the end of a step: drops what is no longer needed, and changes the strategy if that is due.
     fn review(&mut self) -> Result<()> {
         let [left, right] = self.sides.each_ref().map(|side| side.watermark.complete_before());
-        let (passed, history) = (self.reached..left.min(right).max(self.reached), self.history()?);
-        let retention = history.as_ref().and_then(|history| history.stream.options.retention);
+        let passed = self.reached..left.min(right).max(self.reached);
+        let view = self.correlator.prober.as_ref().map(|prober| SourceView::in_slot(&prober.source)).transpose()?;
+        let retention = view.as_ref().and_then(|view| view.history.stream.options.retention);
         self.reached = passed.end;
         self.release(left, retention)?;
         // Probes that read `PREV` keep every row of their stream, so they end once that has been given a retention.
@@ -169,31 +156,19 @@ impl Live {
             if self.is_lazy() {
                 return self.adopt(Choice { strategy: Strategy::Eager, reason: PREV_AND_RETENTION.into() });
             }
-            self.correlator.probing = None;
+            self.correlator.prober = None;
         }
-        let now = Totals {
-            probes: self.correlator.probing.as_ref().map(|probing| probing.prober.counts).unwrap_or_default(),
-            left_passed: self.sides[LEFT].rows_passed,
-            left_matched: self.sides[LEFT].matcher.shards.rows_in,
-        };
-        let (before, strategy) = (std::mem::replace(&mut self.totals, now), self.choice.strategy);
+        let probes = self.correlator.prober.as_mut().map(|prober| take(&mut prober.counts)).unwrap_or_default();
+        let (gated, strategy) = (take(&mut self.sides[LEFT].effort), self.choice.strategy);
         let missed = self.first_needed(self.reached.saturating_sub(self.correlator.plan.recency))..self.reached;
-        let choice = match (&mut self.adaptive, strategy, history) {
-            (None, ..) => None,
-            (Some(adaptive), Strategy::LiveFirst, Some(history)) => {
-                let (read, matched) = (
-                    now.probes.rows_read - before.probes.rows_read,
-                    now.probes.rows_matched - before.probes.rows_matched,
-                );
-                let effort = Effort { read, matched, passed: history.rows_within(passed) };
-                adaptive.weigh(strategy, effort, || history.rows_within(missed))
+        let choice = self.adaptive.as_mut().and_then(|adaptive| match (strategy, view) {
+            (Strategy::LiveFirst, Some(SourceView { history, .. })) => {
+                let (read, matched, passed) = (probes.rows_read, probes.rows_matched, history.rows_within(passed));
+                adaptive.weigh(strategy, Effort { read, matched, passed }, || history.rows_within(missed))
             }
-            (Some(adaptive), Strategy::ArchiveFirst, _) => {
-                let (passed, matched) = (now.left_passed - before.left_passed, now.left_matched - before.left_matched);
-                adaptive.weigh(strategy, Effort { read: passed, matched, passed }, || 0)
-            }
-            (Some(adaptive), ..) => adaptive.conclude(&self.correlator.plan),
-        };
+            (Strategy::ArchiveFirst, _) => adaptive.weigh(strategy, Effort { read: gated.passed, ..gated }, || 0),
+            _ => adaptive.conclude(&self.correlator.plan),
+        });
         choice.map_or(Ok(()), |choice| self.adopt(choice))
     }
 
@@ -205,8 +180,8 @@ impl Live {
     /// Lets go of the rows and the precedents that are no longer needed.
     fn release(&mut self, left_watermark: Time, retention: Option<i64>) -> Result<()> {
         let (recency, is_lazy) = (self.correlator.plan.recency, self.is_lazy());
-        match (&mut self.correlator.probing, retention) {
-            (Some(probing), _) if !is_lazy => probing.floor = probing.floor.max(self.reached.saturating_sub(recency)),
+        match (&mut self.correlator.prober, retention) {
+            (Some(prober), _) if !is_lazy => prober.floor = prober.floor.max(self.reached.saturating_sub(recency)),
             (Some(_), Some(retention)) if self.reached > self.next_raise => {
                 // Each left attempt that the floor passes costs a probe, so it stays behind most of them.
                 let lag = retention.max(recency) / 8;
@@ -229,11 +204,8 @@ impl Live {
     }
 
     fn sweep(&mut self, until: Time, left_watermark: Time) {
-        self.correlator.sweep(
-            until,
-            left_watermark,
-            self.sides[LEFT].matcher.shards.undecided().map(|(_, times)| times),
-        );
+        let undecided = self.sides[LEFT].matcher.shards.undecided().map(|(_, times)| times);
+        self.correlator.sweep(until, left_watermark, undecided);
     }
 
     /// Raises the floor to the recency before `end`, having fetched the precedents for open left attempts that can end
@@ -248,7 +220,7 @@ impl Live {
             }
         }
         self.correlator.probe(&wanted)?;
-        self.correlator.probing.iter_mut().for_each(|it| it.floor = it.floor.max(end.saturating_sub(plan.recency)));
+        self.correlator.prober.iter_mut().for_each(|it| it.floor = it.floor.max(end.saturating_sub(plan.recency)));
         Ok(())
     }
 
@@ -259,9 +231,9 @@ impl Live {
                 self.raise_floor(self.reached)?;
                 self.correlator.forget(END);
                 self.sides[RIGHT].clear();
-                let Probing { prober, source, floor } = self.correlator.probing.as_ref().ok_or_else(mismatch)?;
+                let Prober { plan, source, floor, .. } = self.correlator.prober.as_ref().ok_or_else(mismatch)?;
                 let (SourceView { history, through }, from) = (SourceView::in_slot(source)?, self.first_needed(*floor));
-                self.catch_up = Some(Some(history.between(&prober.plan().columns, Key::before(from), through)?));
+                self.catch_up = Some(Some(history.between(&plan.columns, Key::before(from), through)?));
                 // The step is reviewed again afterwards, under the new strategy.
                 self.is_step_over = true;
             }
@@ -281,23 +253,16 @@ impl Live {
         if self.correlator.is_due_to_sweep(false) {
             self.sweep(END, self.reached);
         }
-        let (Some(mut scan), Some(Probing { prober, .. })) = (self.catch_up.take().flatten(), &self.correlator.probing)
-        else {
+        let Some((mut scan, prober)) = self.catch_up.take().flatten().zip(self.correlator.prober.as_mut()) else {
             return Ok(());
         };
-        let (chunks, is_last) = scan.next_round(8 * PACK_ROWS, self.round_bytes)?;
-        let last = chunks.last().map_or(MIN_TIME, |chunk| chunk.last_key().time);
-        let (plan, rows) = (prober.plan(), Vec::from_iter(chunks.into_iter().map(|chunk| chunk.rows)));
+        let (rows, reached) = prober.next_round(&mut scan)?;
         // The side finds the time of each row by itself.
-        let schema = with_known(plan.pattern.spec().input.fields());
-        let rows = plan
-            .before
-            .apply(&rows)?
-            .into_iter()
-            .map(|it| known_at(&schema, it.columns().to_vec(), vec![0; it.num_rows()]));
-        let watermark = if is_last { self.watermarks[RIGHT] } else { Watermark { time: last, finished: false } };
+        let schema = with_known(prober.plan.pattern.spec().input.fields());
+        let rows = rows.iter().map(|batch| known_at(&schema, batch.columns().to_vec(), vec![0; batch.num_rows()]));
+        let watermark = reached.map_or(self.watermarks[RIGHT], |time| Watermark { time, finished: false });
         self.sides[RIGHT].push(Delta { rows: rows.collect::<Result<_>>()?, watermark, has_more: false });
-        self.catch_up = Some((!is_last).then_some(scan));
+        self.catch_up = Some(reached.map(|_| scan));
         Ok(())
     }
 }
@@ -320,7 +285,7 @@ impl Operator for Live {
                 self.advance(side, budget)?;
             } else if self.catch_up.is_some() {
                 self.read_missed_rows()?;
-            } else if std::mem::take(&mut self.is_step_over) && !Watermark::of_all(&self.watermarks).finished {
+            } else if take(&mut self.is_step_over) && !Watermark::of_all(&self.watermarks).finished {
                 self.review()?;
             } else {
                 break Vec::new();
@@ -346,7 +311,7 @@ impl Operator for Live {
         self.correlator.add_to(stats);
         stats.choices.push(self.choice.clone());
         let probed = Probed { source: self.source, from: self.first_needed(self.floor()), is_lazy: self.is_lazy() };
-        stats.probed.extend(self.correlator.probing.as_ref().map(|_| probed));
+        stats.probed.extend(self.correlator.prober.as_ref().map(|_| probed));
     }
 
     /// It blames the part that holds most.
@@ -365,14 +330,9 @@ impl Operator for Live {
     fn save(&self, save: Save<'_>) -> Result<()> {
         self.sides.iter().try_for_each(|side| side.save(save))?;
         self.correlator.save(self.irreplaceable_before(), save)?;
-        let (Choice { strategy, reason }, paired, floor) =
-            (Choice::clone(&self.choice), self.correlator.paired, self.floor());
-        save(Section::new(TOTALS).with_records([snapshot::Correlation {
-            paired,
-            strategy: strategy.name().into(),
-            reason,
-            floor,
-        }]))
+        let (strategy, reason) = (self.choice.strategy.name().into(), self.choice.reason.clone());
+        let record = snapshot::Correlation { paired: self.correlator.paired, strategy, reason, floor: self.floor() };
+        save(Section::new(TOTALS).with_records([record]))
     }
 
     fn restore(&mut self, section: Section) -> Result<()> {
@@ -384,11 +344,10 @@ impl Operator for Live {
         let snapshot::Correlation { paired, strategy, reason, floor } = section.record()?;
         let strategy = Strategy::ALL.into_iter().find(|it| it.name() == strategy).ok_or_else(mismatch)?;
         (self.choice, self.correlator.paired) = (Arc::new(Choice { strategy, reason }), paired);
-        if self.is_lazy() {
-            self.correlator.probing =
-                Some(self.correlator.probing.take().or(self.spare_probing.take()).ok_or_else(mismatch)?);
+        if self.is_lazy() && self.correlator.prober.is_none() {
+            self.correlator.prober = Some(self.spare_prober.take().ok_or_else(mismatch)?);
         }
-        self.correlator.probing.iter_mut().for_each(|probing| probing.floor = floor);
+        self.correlator.prober.iter_mut().for_each(|prober| prober.floor = floor);
         Ok(())
     }
 

@@ -22,7 +22,7 @@ mod side;
 mod spec;
 
 pub(crate) use cache::{PatternIdentity, ResultCache};
-pub(crate) use choice::{Obstacles, Survey};
+pub(crate) use choice::{ASKED_FOR, Obstacles, Survey};
 pub(crate) use correlator::Correlator;
 pub(crate) use live::{Live, PREV_AND_RETENTION};
 pub(crate) use one_time::OneTime;

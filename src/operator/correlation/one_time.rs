@@ -2,7 +2,7 @@
 
 use super::correlator::Correlator;
 use super::plan::{LEFT, RIGHT};
-use super::prober::too_many_matches;
+use super::prober::{ProbeCounts, too_many_matches};
 use crate::error::{Error, Place, Result};
 use crate::kernels::budget::Budget;
 use crate::operator::runtime::{Delta, Handoff, Operator, Resources, Stats, Watermark};
@@ -39,17 +39,9 @@ impl OneTime {
         mode: &Mode,
         resources: &Resources,
     ) -> Self {
-        let (is_finished, most_held_bytes) = ([false, correlator.probing.is_some()], resources.memory_limit() / 8);
-        Self {
-            correlator,
-            strategy,
-            wanted,
-            is_finished,
-            held: Delta::default(),
-            most_held_bytes,
-            mode: mode.clone(),
-            place,
-        }
+        let (is_finished, most_held_bytes) = ([false, correlator.prober.is_some()], resources.memory_limit() / 8);
+        let (held, mode) = (Delta::default(), mode.clone());
+        Self { correlator, strategy, wanted, is_finished, held, most_held_bytes, mode, place }
     }
 }
 
@@ -75,7 +67,7 @@ impl Operator for OneTime {
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Delta> {
-        let probes = self.correlator.probing.is_some();
+        let probes = self.correlator.prober.is_some();
         let is_enough =
             || self.held.row_count() >= self.correlator.probe_rows || self.held.bytes() >= self.most_held_bytes;
         if self.is_finished[RIGHT] && (!probes || self.is_finished[LEFT] || is_enough()) {
@@ -83,10 +75,9 @@ impl Operator for OneTime {
         }
         let rows =
             self.correlator.pair(budget, probes).map_err(|error| self.place.into_iter().fold(error, Error::at))?;
-        if let Some((counts, probing)) = self.mode.counts.as_ref().zip(self.correlator.probing.as_ref()) {
-            let (mut counts, of_probes) = (counts.lock(), probing.prober.counts);
-            (counts.rows_in, counts.cache_hits, counts.cache_misses) =
-                (of_probes.rows_matched, of_probes.hits, of_probes.misses);
+        if let (Some(counts), Some(prober)) = (&self.mode.counts, &self.correlator.prober) {
+            let (mut counts, ProbeCounts { rows_matched, hits, misses, .. }) = (counts.lock(), prober.counts);
+            (counts.rows_in, counts.cache_hits, counts.cache_misses) = (rows_matched, hits, misses);
         }
         let watermark = Watermark { time: MIN_TIME, finished: self.is_finished == [true; 2] };
         Ok(Delta::new(rows, watermark, self.correlator.pending()))

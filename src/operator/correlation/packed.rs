@@ -5,6 +5,7 @@ use arrow::datatypes::{Fields, Schema, SchemaRef};
 
 use crate::error::Result;
 use crate::operator::expression::batch_of;
+use crate::operator::spans::Spans;
 use crate::operator::stamps::{Stamps, stamp_columns, stamped};
 use crate::pattern::{Codec, Layout, Stamp, Tape};
 use crate::types::time::Time;
@@ -78,6 +79,11 @@ impl Packing {
     pub fn copy(&self, from: &Matches, row: u64, to: &mut Matches) {
         to.tape.push(&self.layout, &from.tape, row);
         to.decided.push(from.decided(row));
+    }
+
+    /// Copies those of `rows` that are not within `known`.
+    pub fn copy_new(&self, from: &Matches, rows: impl Iterator<Item = u64>, known: &Spans, to: &mut Matches) {
+        rows.filter(|&row| !known.has(from.start(row), from.decided(row))).for_each(|row| self.copy(from, row, to));
     }
 
     pub fn column(&self, matches: &Matches, column: usize, rows: &[u64]) -> Result<ArrayRef> {

@@ -12,7 +12,8 @@ use super::plan::{CorrelationPlan, Folds, LEFT, OnPairs};
 use super::precedents::Precedents;
 use crate::error::Result;
 use crate::operator::expression::{AggregateCall, batch_of};
-use crate::operator::runtime::{BLOCK_ROWS, RowErrors, pick};
+use crate::operator::join::passing;
+use crate::operator::runtime::{BLOCK_ROWS, RowErrors};
 use crate::operator::stamps::{STAMP_NAMES, Stamps};
 use crate::pattern::NO_ROW;
 use crate::types::time::END;
@@ -81,23 +82,23 @@ impl Pairing<'_> {
     }
 
     fn finish_block(&self, mut pairs: Pairs, rows: Range<u32>) -> Result<RecordBatch> {
-        let plan = self.plan;
+        let (plan, errors) = (self.plan, self.errors);
         if let Some(residual) = &plan.residual {
-            self.drop_failing(&mut pairs, residual, |rows| residual.what.test(rows).map(drop))?;
-            pairs.retain(&residual.what.test(&self.gather(&pairs, residual)?)?);
+            pairs.retain(&passing(&self.gather(&pairs, residual)?, errors, |rows| residual.what.test(rows))?);
         }
         if plan.is_left_join {
             pairs = pairs.with_unpaired(rows);
         }
         if let Some(filter) = &plan.filter {
-            self.drop_failing(&mut pairs, filter, |rows| filter.what.test(rows).map(drop))?;
-            pairs.retain(&filter.what.test(&self.gather(&pairs, filter)?)?);
+            pairs.retain(&passing(&self.gather(&pairs, filter)?, errors, |rows| filter.what.test(rows))?);
         }
-        if let Some(Folds { aggregates, .. }) = &plan.folds {
+        // A pair on which an operand of an aggregate fails must be left out of all of them.
+        if let Some(Folds { aggregates, .. }) = plan.folds.as_ref().filter(|_| errors.is_tolerant()) {
             let operands = aggregates.what.iter().flat_map(|call| call.inputs.iter().chain(&call.filter));
-            self.drop_failing(&mut pairs, aggregates, |rows| {
-                operands.clone().try_for_each(|it| it.evaluate(rows).map(drop))
-            })?;
+            pairs.retain(&passing(&self.gather(&pairs, aggregates)?, errors, |rows| {
+                operands.clone().try_for_each(|operand| operand.evaluate(rows).map(drop))?;
+                Ok(vec![true; rows.num_rows()].into())
+            })?);
         }
         let (mut columns, pairs) = match &plan.folds {
             Some(folds) => self.fold(&pairs, folds)?,
@@ -110,29 +111,11 @@ impl Pairing<'_> {
         batch_of(&plan.schema, columns, rows.len())
     }
 
-    /// Leaves out the pairs on which `work` raises a data error, if those are not to end the query.
-    fn drop_failing<T>(
-        &self,
-        pairs: &mut Pairs,
-        need: &OnPairs<T>,
-        work: impl Fn(&RecordBatch) -> Result<()>,
-    ) -> Result<()> {
-        if !self.errors.is_tolerant() {
-            return Ok(());
-        }
-        let rows = self.gather(pairs, need)?;
-        let (failures, mut are_sound) = (self.errors.split(&rows, work)?.1, vec![true; rows.num_rows()]);
-        failures.iter().for_each(|(pair, _)| are_sound[*pair] = false);
-        pairs.retain(&are_sound.into());
-        self.errors.record(failures, |failed| pick(&rows, failed))
-    }
-
     fn columns(&self, pairs: &Pairs, columns: impl Iterator<Item = usize>) -> Result<Vec<ArrayRef>> {
+        let numbers = || Int64Array::from_iter_values(pairs.left.iter().map(|&row| self.first_number + i64::from(row)));
         let column = |column: usize| match column.checked_sub(self.plan.left_width) {
             None => Ok(take(self.left.column(column), &UInt32Array::from(pairs.left.clone()), None)?),
-            Some(0) => Ok(Arc::new(Int64Array::from_iter_values(
-                pairs.left.iter().map(|&row| self.first_number + i64::from(row)),
-            )) as ArrayRef),
+            Some(0) => Ok(Arc::new(numbers()) as ArrayRef),
             Some(past_number) => self.precedents.column(past_number - 1, &pairs.right),
         };
         columns.map(column).collect()

@@ -1,5 +1,7 @@
 //! Splits a correlation into keys to look up, a test of each pair, and what is made of the pairs.
 
+use std::ops::Range;
+
 use arrow::datatypes::{DataType, Fields, SchemaRef};
 use datafusion::common::DFSchemaRef;
 use datafusion::execution::SessionState;
@@ -72,24 +74,20 @@ impl CorrelationPlan {
     ) -> Result<Self> {
         let compiler = Compiler::new(state, &spec.pairs);
         let (left, right) = (0..spec.left_width, spec.left_width + 1..spec.pairs.fields().len());
-        let reads_only = |expr: &Expr, side: &std::ops::Range<usize>| {
-            compiler
-                .columns_of([expr])
-                .is_ok_and(|columns| !columns.is_empty() && columns.iter().all(|column| side.contains(column)))
+        let reads_only = |expr: &Expr, side: &Range<usize>| {
+            let columns = compiler.columns_of([expr]).unwrap_or_default();
+            !columns.is_empty() && columns.iter().all(|column| side.contains(column))
         };
         let (mut equalities, mut rest) = (Vec::new(), Vec::new());
         for term in split_conjunction_owned(compiler.simplify(spec.on.clone())?) {
-            match term {
-                Expr::BinaryExpr(BinaryExpr { left: a, op: Operator::Eq, right: b })
-                    if a.get_type(&spec.pairs)? == b.get_type(&spec.pairs)? =>
-                {
-                    match () {
-                        () if reads_only(&a, &left) && reads_only(&b, &right) => equalities.push([*a, *b]),
-                        () if reads_only(&b, &left) && reads_only(&a, &right) => equalities.push([*b, *a]),
-                        () => rest.push(Expr::eq(*a, *b)),
-                    }
-                }
-                term => rest.push(term),
+            let Expr::BinaryExpr(BinaryExpr { left: a, op: Operator::Eq, right: b }) = term else {
+                rest.push(term);
+                continue;
+            };
+            match a.get_type(&spec.pairs)? == b.get_type(&spec.pairs)? {
+                true if reads_only(&a, &left) && reads_only(&b, &right) => equalities.push([*a, *b]),
+                true if reads_only(&b, &left) && reads_only(&a, &right) => equalities.push([*b, *a]),
+                _ => rest.push(Expr::eq(*a, *b)),
             }
         }
         let first_columns = [left.start, right.start];
@@ -117,7 +115,7 @@ impl CorrelationPlan {
             |expr: Expr| OnPairs::new(&compiler, std::slice::from_ref(&expr), |compiler| compiler.compile(&expr));
         let folds = spec.grouping.as_ref().map(|Grouping { keys, aggregates, .. }| -> Result<_> {
             Ok(Folds {
-                keys: OnPairs::new(&compiler, keys, |compiler| keys.iter().map(|key| compiler.compile(key)).collect())?,
+                keys: OnPairs::new(&compiler, keys, |compiler| compiler.compile_all(keys))?,
                 aggregates: OnPairs::new(&compiler, aggregates, |compiler| {
                     aggregates.iter().map(|call| compiler.aggregate(call)).collect()
                 })?,

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Fields;
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::packed::{Matches, Packing};
 use crate::error::Result;
 use crate::kernels::keys::Key;
 use crate::operator::join::JoinKeys;
+use crate::operator::runtime::SECTION_ROWS;
 use crate::types::time::{END, Time};
 
 /// One right match in the index.
@@ -60,9 +62,8 @@ impl Precedents {
     }
 
     pub fn bytes(&self) -> usize {
-        self.matches.bytes()
-            + self.len() as usize * size_of::<Precedent>()
-            + self.by_key.capacity() * size_of::<(Key, List)>()
+        let index = self.len() as usize * size_of::<Precedent>() + self.by_key.capacity() * size_of::<(Key, List)>();
+        self.matches.bytes() + index
     }
 
     /// Adds the stamped matches that can pair.
@@ -101,12 +102,12 @@ impl Precedents {
     }
 
     /// Those that start before `until`, as [`Self::add`] takes them.
-    pub fn batches(&self, until: Time, rows: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-        let mut all =
-            self.by_key.values().flat_map(|list| &list.all).filter(move |past| past.start < until).map(|past| past.row);
-        let parts =
-            std::iter::from_fn(move || Some(Vec::from_iter(all.by_ref().take(rows))).filter(|part| !part.is_empty()));
-        parts.map(|part| self.packing.unpack(&self.matches, &part))
+    pub fn batches(&self, until: Time) -> impl Iterator<Item = Result<RecordBatch>> {
+        let all = self.by_key.values().flat_map(|list| &list.all).filter(move |past| past.start < until);
+        all.map(|past| past.row).batching(|rest| {
+            let rows = Vec::from_iter(rest.take(SECTION_ROWS));
+            (!rows.is_empty()).then(|| self.packing.unpack(&self.matches, &rows))
+        })
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Precedent) -> bool) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
+use super::adaptive::Effort;
 use super::choice::Survey;
 use crate::error::Result;
 use crate::kernels::budget::Budget;
@@ -30,8 +31,8 @@ pub(crate) struct Side {
     expects_more: bool,
     /// That of its matches.
     pub(super) watermark: Watermark,
-    /// How many rows have been offered to the matcher.
-    pub(super) rows_passed: u64,
+    /// The rows that have been offered to the matcher since this was last taken, and those that it has matched.
+    pub(super) effort: Effort,
     resources: Resources,
 }
 
@@ -46,7 +47,7 @@ impl Side {
             is_busy: [false; 2],
             expects_more: false,
             watermark: Watermark::default(),
-            rows_passed: 0,
+            effort: Effort::default(),
             resources: resources.clone(),
         }
     }
@@ -74,10 +75,13 @@ impl Side {
         if !self.is_busy[1] {
             let ordered = self.ordering.poll(budget)?;
             survey.map(|survey| survey.note_rows(self.index, self.matcher.plan(), &ordered.rows)).transpose()?;
-            (self.is_busy[0], self.rows_passed) = (ordered.has_more, self.rows_passed + ordered.row_count() as u64);
+            self.effort.passed += ordered.row_count() as u64;
+            self.is_busy[0] = ordered.has_more;
             self.matcher.push(Delta { has_more: ordered.has_more || self.expects_more, ..ordered });
         }
+        let matched_before = self.matcher.shards.rows_in;
         let matches = self.matcher.poll(budget, wanted)?;
+        self.effort.matched += self.matcher.shards.rows_in - matched_before;
         (self.is_busy[1], self.watermark) = (matches.has_more, matches.watermark);
         self.steps.apply(&matches.rows)
     }

@@ -7,8 +7,7 @@ use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
 use smallvec::SmallVec;
 
-use super::condition::JoinSpec;
-use super::keys::{JoinKey, JoinKeys};
+use super::condition::{JoinKey, JoinKeys, JoinSpec};
 use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::kernels::counting_sort::rising_order;
@@ -72,10 +71,6 @@ impl OperatorSpec for AsOfSpec {
 
     fn layout(&self) -> Layout {
         Layout::Extends { nullable: [false, true] }
-    }
-
-    fn lets_filter_pass(&self, _: &Column, _: Origin) -> bool {
-        false
     }
 
     fn column_time(&self, origin: Origin, _: Reader) -> ColumnTime {
@@ -189,12 +184,8 @@ impl AsOf {
         }
         if self.nearest.is_forward {
             let (left, right) = (self.store.take(&slots)?, take_record_batch(batch, &UInt32Array::from(probing))?);
-            return ranked(
-                &self.schema,
-                payload(&left).chain(payload(&right)),
-                sequence(&right).into(),
-                known(&right).into(),
-            );
+            let columns = payload(&left).chain(payload(&right));
+            return ranked(&self.schema, columns, sequence(&right).into(), known(&right).into());
         }
         let times = known(batch).iter().map(|&time| self.known_at(time)).collect();
         ranked(&self.schema, payload(batch).chain(payload(&self.store.rows(&slots)?)), sequence(batch).into(), times)
@@ -230,16 +221,11 @@ impl AsOf {
         ranked(&self.schema, payload(&left).chain(payload(&nulls)), sequence(&left).into(), vec![END; slots.len()])
     }
 
-    /// The watermarks of the left side and of the right.
-    fn sides(&self) -> [Watermark; 2] {
-        let is_forward = usize::from(self.nearest.is_forward);
-        [self.watermarks[is_forward], self.watermarks[1 - is_forward]]
-    }
-
     /// By side: the left time before which it has given all that it can.
     fn reached(&self) -> [Time; 2] {
-        let [left, right] = self.sides();
-        [left.complete_before(), time::shifted(right.complete_before(), -self.nearest.offset)]
+        let [left, right] =
+            [0, 1].map(|input| self.watermarks[input ^ usize::from(self.nearest.is_forward)].complete_before());
+        [left, time::shifted(right, -self.nearest.offset)]
     }
 }
 
@@ -300,13 +286,11 @@ impl Operator for AsOf {
     }
 
     fn restore(&mut self, section: Section) -> Result<()> {
-        match QUEUED.iter().position(|name| *name == section.name) {
-            Some(side) => self.queues[side].extend([section.rows([&self.probe_schema, self.store.schema()][side])?]),
-            None if section.name == INDEXED[BUILD] => {
-                self.join(&[], vec![section.rows(self.store.schema())?]).map(drop)
-            }
-            None => Err(mismatch()),
+        if section.name == INDEXED[BUILD] {
+            return self.join(&[], vec![section.rows(self.store.schema())?]).map(drop);
         }
+        let side = QUEUED.iter().position(|name| *name == section.name).ok_or_else(mismatch)?;
+        self.queues[side].extend([section.rows([&self.probe_schema, self.store.schema()][side])?])
     }
 
     fn finish_restore(&mut self) -> Result<()> {

@@ -1,14 +1,16 @@
 //! The `ON` of a join: its keys, and the rest that each pair is tested on.
 
-use arrow::array::{ArrayRef, BooleanArray};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::buffer::NullBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::Expr;
 
-use super::keys::JoinKey;
 use crate::error::Result;
+use crate::kernels::keys::{KeyCodec, Keys};
 use crate::operator::expression::{Compiler, Expression, batch_of};
-use crate::operator::runtime::{RowErrors, pick};
+use crate::operator::runtime::{RowErrors, Section, pick};
 
 /// The condition and the type of a join. Each pair of values has that of the left side first.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +38,59 @@ impl JoinSpec {
     }
 }
 
+/// One side's operands of the equalities of `ON`. It makes a key of each row.
+#[derive(Debug)]
+pub(in crate::operator) struct JoinKey {
+    /// A value that its type cannot hold becomes NULL, as it equals nothing of that type.
+    parts: Vec<(Expression, DataType)>,
+    codec: KeyCodec,
+}
+
+/// The key of each row of a batch.
+pub(in crate::operator) struct JoinKeys {
+    keys: Keys,
+    nulls: Option<NullBuffer>,
+}
+
+impl JoinKey {
+    pub fn new(parts: Vec<(Expression, DataType)>) -> Result<Self> {
+        Ok(Self { codec: KeyCodec::new(parts.iter().map(|(_, data_type)| data_type.clone()))?, parts })
+    }
+
+    pub fn types(&self) -> impl Iterator<Item = DataType> {
+        self.parts.iter().map(|(_, data_type)| data_type.clone())
+    }
+
+    fn columns(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.parts.iter().map(|(part, data_type)| Ok(cast(&part.evaluate(rows)?, data_type)?)).collect()
+    }
+
+    /// A section that has these rows, with their keys.
+    pub fn section(&self, name: &str, rows: RecordBatch) -> Result<Section> {
+        Ok(Section::new(name).with_keys(self.columns(&rows)?, vec![0; rows.num_rows()])?.with_rows(rows))
+    }
+
+    pub fn of(&self, rows: &RecordBatch) -> Result<JoinKeys> {
+        let columns = self.columns(rows)?;
+        let nulls = columns.iter().filter_map(|column| column.logical_nulls());
+        let nulls = nulls.fold(None, |all, nulls| NullBuffer::union(all.as_ref(), Some(&nulls)));
+        Ok(JoinKeys { keys: self.codec.encode(&columns)?, nulls })
+    }
+}
+
+impl JoinKeys {
+    /// Those that have a NULL differ from all that have none.
+    pub fn with_nulls(&self) -> &Keys {
+        &self.keys
+    }
+
+    /// `None` if the key has a NULL, and so equals no other.
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<&[u8]> {
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| self.keys.get(row))
+    }
+}
+
 /// The part of the condition that is no equality of keys.
 pub(super) struct Residual {
     condition: Expression,
@@ -47,13 +102,12 @@ pub(super) struct Residual {
 
 impl Residual {
     pub fn new(spec: &JoinSpec, inputs: &[Compiler<'_>], errors: RowErrors) -> Result<Option<Self>> {
-        let (left, right) = (&inputs[0], &inputs[1]);
         let Some(condition) = &spec.residual else { return Ok(None) };
-        let (both, width) =
-            (left.over(&DFSchemaRef::new(left.schema().join(right.schema())?)), left.schema().fields().len());
+        let (left, right) = (inputs[0].schema(), inputs[1].schema());
+        let (both, width) = (inputs[0].over(&DFSchemaRef::new(left.join(right)?)), left.fields().len());
         let columns = both.columns_of([condition])?;
-        let (narrow, (of_left, of_right)) =
-            (both.narrowed(&columns)?, columns.split_at(columns.partition_point(|&at| at < width)));
+        let (of_left, of_right) = columns.split_at(columns.partition_point(|&column| column < width));
+        let narrow = both.narrowed(&columns)?;
         Ok(Some(Self {
             condition: narrow.compile(condition)?,
             columns: [of_left.to_vec(), of_right.iter().map(|column| column - width).collect()],
@@ -69,16 +123,22 @@ impl Residual {
         gather: impl Fn(usize, &[usize]) -> Result<Vec<ArrayRef>>,
     ) -> Result<BooleanArray> {
         let columns = [gather(0, &self.columns[0])?, gather(1, &self.columns[1])?];
-        let pairs = batch_of(&self.schema, columns.concat(), count)?;
-        let (mut verdicts, failures) = self.errors.split(&pairs, |pairs| self.condition.test(pairs))?;
-        if let Some(all) = verdicts.pop_if(|_| failures.is_empty()) {
-            return Ok(all);
-        }
-        // A pair whose condition has failed is none.
-        let (mut verdicts, mut failed) = (verdicts.iter().flat_map(|run| run.values()), failures.iter().peekable());
-        let all =
-            (0..count).map(|pair| failed.next_if(|(it, _)| *it == pair).is_none() && verdicts.next() == Some(true));
-        let all = BooleanArray::from(Vec::from_iter(all));
-        self.errors.record(failures, |rows| pick(&pairs, rows)).map(|()| all)
+        passing(&batch_of(&self.schema, columns.concat(), count)?, &self.errors, |pairs| self.condition.test(pairs))
     }
+}
+
+/// Which of `pairs` pass `test`. One that raises a data error is recorded and does not pass, if the query allows that.
+pub(in crate::operator) fn passing(
+    pairs: &RecordBatch,
+    errors: &RowErrors,
+    test: impl Fn(&RecordBatch) -> Result<BooleanArray>,
+) -> Result<BooleanArray> {
+    let (runs, failures) = errors.split(pairs, test)?;
+    if let ([all], []) = (&runs[..], &failures[..]) {
+        return Ok(all.clone());
+    }
+    let (mut verdicts, mut failed) = (runs.iter().flat_map(|run| run.values()), failures.iter().peekable());
+    let passes = |pair| failed.next_if(|(it, _)| *it == pair).is_none() && verdicts.next() == Some(true);
+    let all = BooleanArray::from(Vec::from_iter((0..pairs.num_rows()).map(passes)));
+    errors.record(failures, |rows| pick(pairs, rows)).map(|()| all)
 }

@@ -8,13 +8,11 @@ use std::ops::RangeInclusive;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::condition::{JoinSpec, Residual};
-use super::keys::JoinKey;
+use super::condition::{JoinKey, JoinSpec, Residual};
 use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::operator::buffers::{Id, KeyTable, NO_SLOT, Queue, RowStore, Slot};
@@ -23,7 +21,7 @@ use crate::operator::runtime::{
     BLOCK_ROWS, Delta, Operator, Output, SECTION_ROWS, Save, Section, Stats, Watermark, known, mismatch, out_of_memory,
     ranked, sequence, with_sequence,
 };
-use crate::operator::spec::{BuildContext, Layout, OperatorSpec, Origin, Timing};
+use crate::operator::spec::{BuildContext, Layout, OperatorSpec, Timing};
 use crate::store::format::snapshot::{INDEXED, JoinRow, QUEUED};
 use crate::types::time::{self, END, Time};
 
@@ -78,10 +76,6 @@ impl OperatorSpec for TimeJoinSpec {
 
     fn layout(&self) -> Layout {
         Layout::Extends { nullable: [self.join.keeps_unpaired[1], self.join.keeps_unpaired[0]] }
-    }
-
-    fn lets_filter_pass(&self, _: &Column, _: Origin) -> bool {
-        false
     }
 
     fn timing(&self, _: usize, _: &Compiler<'_>) -> Result<Timing> {
@@ -184,25 +178,11 @@ impl Side {
     }
 }
 
-/// Something that happens at one time, and that can give output. A task takes a fixed room, however many pairs it has.
-struct Task {
-    time: Time,
-    /// The second part of the rank of its output.
-    sequence: i64,
-    action: Action,
-}
-
-enum Action {
-    /// Pairs a left row with the right rows of these times.
-    Pair(Slot, RangeInclusive<Time>),
-    /// Lets go of a row of one side, and emits it if it has had no partner and the join keeps such rows.
-    Expire(usize, Slot),
-}
-
 /// A candidate for the output: a pair, or a row that expires and has [`NO_SLOT`] for its partner.
 #[derive(Clone, Copy)]
 struct Row {
     time: Time,
+    /// The second part of its rank.
     sequence: i64,
     slots: [Slot; 2],
 }
@@ -211,6 +191,14 @@ impl Row {
     fn lone_side(&self) -> Option<usize> {
         self.slots.iter().position(|&slot| slot == NO_SLOT).map(|missing| 1 - missing)
     }
+}
+
+/// Something that happens to one row at one time. A task takes a fixed room, however many pairs it has.
+struct Task {
+    row: Row,
+    /// If this is present, the row is a left one, and is paired with the right rows of these times. Otherwise it
+    /// expires, and is emitted if it has had no partner and the join keeps such rows.
+    partner_times: Option<RangeInclusive<Time>>,
 }
 
 /// Both inputs are in order of time. Pairs come in the order in which they were known, then by left row and right.
@@ -239,37 +227,34 @@ impl IntervalJoin {
         // One task pairs an earlier left row with all new right rows of its key.
         new_right.sort_unstable_by_key(|&slot| right.rows[slot as usize].key);
         new_right.dedup_by_key(|slot| right.rows[*slot as usize].key);
-        let earlier = new_right
-            .iter()
-            .flat_map(|&slot| left.partners(right, slot, right.within_reach(time, time::shifted(time, -1))));
+        let before = right.within_reach(time, time::shifted(time, -1));
+        let earlier = new_right.iter().flat_map(|&slot| left.partners(right, slot, before.clone()));
         let pairs = earlier.map(|slot| (slot, time..=time));
         for (slot, times) in pairs.chain(new_left.iter().map(|&slot| (slot, left.within_reach(time, time)))) {
-            let sequence = left.rows[slot as usize].sequence;
-            self.planned.push_back(Task { time, sequence, action: Action::Pair(slot, times) });
+            let row = Row { time, sequence: left.rows[slot as usize].sequence, slots: [slot, NO_SLOT] };
+            self.planned.push_back(Task { row, partner_times: Some(times) });
         }
         for (index, side) in self.sides.iter_mut().enumerate() {
             while side.next_expiry() == Some(time)
                 && let Some(slot) = side.in_order.pop_front()
             {
                 let sequence = side.rows[slot as usize].sequence + index as i64 * AFTER_LEFT_ROWS;
-                self.planned.push_back(Task { time, sequence, action: Action::Expire(index, slot) });
+                let slots = if index == 0 { [slot, NO_SLOT] } else { [NO_SLOT, slot] };
+                self.planned.push_back(Task { row: Row { time, sequence, slots }, partner_times: None });
             }
         }
-        self.planned.make_contiguous()[first..].sort_by_key(|task| task.sequence);
+        self.planned.make_contiguous()[first..].sort_by_key(|task| task.row.sequence);
         Ok(())
     }
 
     /// Works off tasks until they have about `most` candidates, and returns the output of those.
     fn run(&mut self, most: usize) -> Result<RecordBatch> {
         let (mut candidates, [left, right]) = (Vec::new(), &self.sides);
-        while let Some(Task { time, sequence, action }) = self.planned.pop_front_if(|_| candidates.len() < most) {
-            let row = |slots| Row { time, sequence, slots };
-            match action {
-                Action::Pair(slot, times) => {
-                    candidates.extend(right.partners(left, slot, times).map(|it| row([slot, it])))
-                }
-                Action::Expire(0, slot) => candidates.push(row([slot, NO_SLOT])),
-                Action::Expire(_, slot) => candidates.push(row([NO_SLOT, slot])),
+        while let Some(Task { row, partner_times }) = self.planned.pop_front_if(|_| candidates.len() < most) {
+            let pair = |partner| Row { slots: [row.slots[0], partner], ..row };
+            match partner_times {
+                Some(times) => candidates.extend(right.partners(left, row.slots[0], times).map(pair)),
+                None => candidates.push(row),
             }
         }
         let mut holds = self.test(&candidates)?.into_iter();
@@ -327,7 +312,7 @@ impl Operator for IntervalJoin {
             output.push(self.run(output.rows_that_fit(row_bytes, BLOCK_ROWS))?);
         }
         self.sides.iter_mut().try_for_each(|side| side.store.compact())?;
-        let pending = self.planned.front().map(|task| task.time).or(self.next_due(watermark));
+        let pending = self.planned.front().map(|task| task.row.time).or(self.next_due(watermark));
         Ok(Delta::new(output.rows, watermark, pending))
     }
 

@@ -6,8 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{take, take_arrays, take_record_batch};
 use arrow::datatypes::{Schema, SchemaRef};
 
-use super::condition::{JoinSpec, Residual};
-use super::keys::JoinKey;
+use super::condition::{JoinKey, JoinSpec, Residual};
 use crate::error::{Error, Result};
 use crate::kernels::keys::KeyIndex;
 use crate::operator::expression::Compiler;

@@ -3,11 +3,10 @@
 mod asof;
 mod condition;
 mod interval;
-mod keys;
 mod lookup;
 
 pub(crate) use asof::{AsOfSpec, Nearest};
 pub(crate) use condition::JoinSpec;
+pub(super) use condition::{JoinKey, JoinKeys, passing};
 pub(crate) use interval::TimeJoinSpec;
-pub(super) use keys::{JoinKey, JoinKeys};
 pub(crate) use lookup::Lookup;

@@ -22,97 +22,84 @@ use crate::operator::runtime::{Resources, Save, Section, out_of_memory};
 use crate::pattern::Interrupt;
 use crate::store::format::snapshot::Counter;
 
-/// The rows of one partition that a function keeps.
-#[derive(Default)]
-pub(super) struct Buffer {
-    /// The rows that count and may still be needed, each with its number.
-    rows: VecDeque<(u64, Slot)>,
+/// The rows that count for a function, and that a frame may still need.
+pub(super) struct Kept {
+    /// By partition: its rows in order, each with its number. A *place* is an index into such a list.
+    lists: Vec<VecDeque<(u64, Slot)>>,
+    store: RowStore,
 }
 
-impl Buffer {
-    /// Where in `rows` the rows from this number on are.
-    fn place(&self, number: u64) -> usize {
-        self.rows.partition_point(|&(row, _)| row < number)
+impl Kept {
+    /// The places of the rows of a frame.
+    fn places(&self, span: &Span) -> Range<usize> {
+        let place = |number| self.lists[span.partition as usize].partition_point(|&(row, _)| row < number);
+        place(span.start)..place(span.end)
     }
 
-    fn slots(&self, places: Range<usize>) -> Vec<Slot> {
-        self.rows.range(places).map(|&(_, slot)| slot).collect()
-    }
-
-    fn remove(&mut self, places: Range<usize>) -> impl Iterator<Item = Slot> {
-        self.rows.drain(places).map(|(_, slot)| slot)
+    fn rows(&self, partition: Id, places: Range<usize>) -> Result<RecordBatch> {
+        self.store.rows(&self.lists[partition as usize].range(places).map(|&(_, slot)| slot).collect_vec())
     }
 }
 
-/// What a function does with the rows that are kept for it.
+/// What a function does with the rows that are kept for it. Its methods are those of [`WindowFunction`].
 pub(super) trait FrameReader: Send {
-    fn read(
-        &mut self,
-        kept: (&mut [Buffer], &mut RowStore),
-        frames: (&[Span], bool),
-        rows: &RecordBatch,
-    ) -> Result<ArrayRef>;
+    fn read(&mut self, kept: &mut Kept, spans: &[Span], is_anchored: bool, rows: &RecordBatch) -> Result<ArrayRef>;
 
     fn clear(&mut self, _: Id) {}
 }
 
 /// Keeps the operands of a function for as long as a frame can have them.
 pub(super) struct Buffered<R> {
-    buffers: Vec<Buffer>,
-    store: RowStore,
+    kept: Kept,
     reader: R,
 }
 
 impl<R: FrameReader + 'static> Buffered<R> {
     pub fn boxed(operands: &Schema, reader: R) -> Result<Box<dyn WindowFunction>> {
-        Ok(Box::new(Self { buffers: Vec::new(), store: RowStore::new(operands)?, reader }))
+        Ok(Box::new(Self { kept: Kept { lists: Vec::new(), store: RowStore::new(operands)? }, reader }))
     }
 }
 
 impl<R: FrameReader> WindowFunction for Buffered<R> {
     fn grow(&mut self, capacity: usize) {
-        self.buffers.resize_with(capacity, Buffer::default);
+        self.kept.lists.resize_with(capacity, VecDeque::new);
     }
 
     fn append(&mut self, rows: &Arguments, places: &[(Id, u64)]) -> Result<()> {
-        for (row, (slot, &(partition, number))) in self.store.add(&rows.values)?.into_iter().zip(places).enumerate() {
-            match rows.counts(row) {
-                true => self.buffers[partition as usize].rows.push_back((number, slot)),
-                false => self.store.release(slot),
-            }
+        let Kept { lists, store } = &mut self.kept;
+        for (row, (slot, &(partition, number))) in store.add(&rows.values)?.into_iter().zip(places).enumerate() {
+            if rows.counts(row) { lists[partition as usize].push_back((number, slot)) } else { store.release(slot) }
         }
         Ok(())
     }
 
     fn evaluate(&mut self, spans: &[Span], is_anchored: bool, rows: &RecordBatch) -> Result<ArrayRef> {
-        let results = self.reader.read((&mut self.buffers, &mut self.store), (spans, is_anchored), rows)?;
-        self.store.compact()?;
-        Ok(results)
+        let results = self.reader.read(&mut self.kept, spans, is_anchored, rows)?;
+        self.kept.store.compact().map(|()| results)
     }
 
     fn clear(&mut self, partition: Id) {
-        let buffer = std::mem::take(&mut self.buffers[partition as usize]);
-        buffer.rows.into_iter().for_each(|(_, slot)| self.store.release(slot));
+        let list = std::mem::take(&mut self.kept.lists[partition as usize]);
+        list.into_iter().for_each(|(_, slot)| self.kept.store.release(slot));
         self.reader.clear(partition);
     }
 
     fn bytes(&self) -> usize {
-        self.store.bytes() + self.store.len() * size_of::<(u64, Slot)>() + size_of_val(&self.buffers[..])
+        self.kept.store.bytes() + self.kept.store.len() * size_of::<(u64, Slot)>() + size_of_val(&self.kept.lists[..])
     }
 
     fn save(&self, partitions: &[Id], keyed: Keyed<'_, Id>, save: Save<'_>) -> Result<()> {
-        let rows_of = |&id: &Id| self.buffers[id as usize].rows.iter().map(move |&(number, slot)| ((id, number), slot));
-        let numbered = |places: &[(Id, u64)]| {
-            let (ids, numbers): (Vec<_>, Vec<_>) =
-                places.iter().map(|&(id, it)| (id, Counter { value: it as i64 })).unzip();
-            Ok(keyed(&ids)?.with_records(numbers))
+        let rows_of = |&id: &Id| self.kept.lists[id as usize].iter().map(move |&(number, slot)| ((id, number), slot));
+        let numbered = |rows: &[(Id, u64)]| {
+            let numbers = rows.iter().map(|&(_, number)| Counter { value: number as i64 });
+            Ok(keyed(&rows.iter().map(|&(id, _)| id).collect_vec())?.with_records(numbers))
         };
-        self.store.save(partitions.iter().flat_map(rows_of), &numbered, save)
+        self.kept.store.save(partitions.iter().flat_map(rows_of), &numbered, save)
     }
 
     fn restore(&mut self, section: &Section, partitions: &[Id]) -> Result<()> {
         let places = partitions.iter().zip(section.records()?).map(|(&id, Counter { value })| (id, value as u64));
-        self.append(&Arguments::all(section.rows(self.store.schema())?), &places.collect_vec())
+        self.append(&Arguments::all(section.rows(self.kept.store.schema())?), &places.collect_vec())
     }
 }
 
@@ -125,28 +112,23 @@ pub(super) struct Picker {
 }
 
 impl FrameReader for Picker {
-    fn read(
-        &mut self,
-        (buffers, store): (&mut [Buffer], &mut RowStore),
-        (spans, is_anchored): (&[Span], bool),
-        rows: &RecordBatch,
-    ) -> Result<ArrayRef> {
+    fn read(&mut self, kept: &mut Kept, spans: &[Span], is_anchored: bool, rows: &RecordBatch) -> Result<ArrayRef> {
         let mut unneeded = Vec::new();
         let slots = Vec::from_iter(spans.iter().map(|span| {
-            let buffer = &mut buffers[span.partition as usize];
-            let (start, end) = (buffer.place(span.start), buffer.place(span.end));
+            let (Range { start, end }, list) = (kept.places(span), &mut kept.lists[span.partition as usize]);
             let place =
                 (end - start >= self.nth).then(|| if self.from_end { end - self.nth } else { start + self.nth - 1 });
-            let slot = place.map_or(NO_SLOT, |place| buffer.rows[place].1);
-            unneeded.extend(buffer.remove(match place {
+            let slot = place.map_or(NO_SLOT, |place| list[place].1);
+            let passed = match place {
                 Some(place) if self.from_end => 0..place,
                 Some(place) if is_anchored => place + 1..end,
                 _ => 0..start,
-            }));
+            };
+            unneeded.extend(list.drain(passed).map(|(_, slot)| slot));
             slot
         }));
-        let values = store.rows(&slots)?.column(0).clone();
-        unneeded.into_iter().for_each(|slot| store.release(slot));
+        let values = kept.store.rows(&slots)?.column(0).clone();
+        unneeded.into_iter().for_each(|slot| kept.store.release(slot));
         let Some(default) = &self.default else { return Ok(values) };
         let is_missing = BooleanArray::from_iter(slots.iter().map(|&slot| slot == NO_SLOT));
         Ok(zip(&is_missing, &cast(&default.evaluate(rows)?, values.data_type())?, &values)?)
@@ -156,7 +138,7 @@ impl FrameReader for Picker {
 /// Gives each frame's rows to a foreign aggregate.
 pub(super) struct Folder {
     function: Foreign,
-    /// By partition: an accumulator, and how many of the buffer's rows it has. It is not saved, but fed again.
+    /// By partition: an accumulator, and how many of the kept rows it has. It is not saved, but fed again.
     followers: Vec<Option<(Box<dyn Accumulator>, usize)>>,
     interrupt: Interrupt,
     /// What the results of one block may take, and what those of this block have taken so far.
@@ -179,27 +161,19 @@ impl Folder {
         self.interrupt.check().map(|()| result)
     }
 
-    /// `frames` are places in the buffer.
-    fn fold(
-        &mut self,
-        id: Id,
-        buffer: &Buffer,
-        store: &RowStore,
-        frames: &[Range<usize>],
-        is_anchored: bool,
-    ) -> Result<Vec<ScalarValue>> {
+    /// The results for some frames of one partition, which are given as places.
+    fn fold(&mut self, id: Id, kept: &Kept, frames: &[Range<usize>], is_anchored: bool) -> Result<Vec<ScalarValue>> {
         let (last_start, last_end) = frames.last().map_or((0, 0), |last| (last.start, last.end));
         let follower = match self.followers[id as usize].take() {
             Some(follower) => Some(follower),
             None => self.function.follower(is_anchored)?.map(|accumulator| (accumulator, 0)),
         };
         let Some((mut accumulator, fed)) = follower else {
-            let rows = store.rows(&buffer.slots(0..last_end))?;
+            let rows = kept.rows(id, 0..last_end)?;
             let fold = |frame: &Range<usize>| self.checked(self.function.fold(&rows.slice(frame.start, frame.len()))?);
             return frames.iter().map(fold).collect();
         };
-        let (leaving, entering) =
-            (store.rows(&buffer.slots(0..last_start))?, store.rows(&buffer.slots(fed..last_end))?);
+        let (leaving, entering) = (kept.rows(id, 0..last_start)?, kept.rows(id, fed..last_end)?);
         let (mut held, mut results) = (0..fed, Vec::new());
         for frame in frames {
             // One by one, so that floats come out the same after a restart.
@@ -220,25 +194,18 @@ impl Folder {
 }
 
 impl FrameReader for Folder {
-    fn read(
-        &mut self,
-        (buffers, store): (&mut [Buffer], &mut RowStore),
-        (spans, is_anchored): (&[Span], bool),
-        _: &RecordBatch,
-    ) -> Result<ArrayRef> {
+    fn read(&mut self, kept: &mut Kept, spans: &[Span], is_anchored: bool, _: &RecordBatch) -> Result<ArrayRef> {
         self.bytes.set(0);
-        self.followers.resize_with(buffers.len(), || None);
+        self.followers.resize_with(kept.lists.len(), || None);
         let (mut results, partition_of) = (vec![ScalarValue::Null; spans.len()], |&row: &usize| spans[row].partition);
         let by_partition = (0..spans.len()).sorted_by_key(partition_of).collect_vec();
         for rows in by_partition.chunk_by(|a, b| partition_of(a) == partition_of(b)) {
-            let id = partition_of(&rows[0]);
-            let buffer = &mut buffers[id as usize];
-            let frames =
-                rows.iter().map(|&row| buffer.place(spans[row].start)..buffer.place(spans[row].end)).collect_vec();
-            for (result, &row) in self.fold(id, buffer, store, &frames, is_anchored)?.into_iter().zip(rows) {
+            let (id, frames) = (partition_of(&rows[0]), rows.iter().map(|&row| kept.places(&spans[row])).collect_vec());
+            for (result, &row) in self.fold(id, kept, &frames, is_anchored)?.into_iter().zip(rows) {
                 results[row] = result;
             }
-            buffer.remove(0..frames[frames.len() - 1].start).for_each(|slot| store.release(slot));
+            let unneeded = kept.lists[id as usize].drain(..frames[frames.len() - 1].start);
+            unneeded.for_each(|(_, slot)| kept.store.release(slot));
         }
         self.function.column(results)
     }

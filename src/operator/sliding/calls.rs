@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use datafusion::logical_expr::Expr;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use serde::{Deserialize, Serialize};
 
 use super::buffered::{Buffered, Folder, Picker};
@@ -67,36 +68,41 @@ impl SlidingCall {
         }
     }
 
+    /// Whether it adds floats, so that the last digits of a result depend on where its frames began to overlap.
+    pub(super) fn adds_floats(&self, input: &DFSchema) -> bool {
+        let SlidingFunction::Aggregate(call) = &self.function else { return false };
+        let Expr::AggregateFunction(call) = call.clone().unalias() else { return false };
+        let is_float = |value: &Expr| value.get_type(input).is_ok_and(|of| of.is_floating());
+        !matches!(call.func.name(), "count" | "min" | "max") && call.params.args.iter().any(is_float)
+    }
+
     /// `index` is its place among the calls of its operator.
     pub(super) fn compile(&self, index: usize, input: &Compiler<'_>, resources: &Resources) -> Result<Call> {
-        let edge = |operands: &Operands, from_end| {
-            Buffered::boxed(&operands.schema, Picker { nth: 1, from_end, default: None })
-        };
         let mut is_wide = false;
         let (function, operands, table) = match &self.function {
             SlidingFunction::Rank { is_dense } => {
                 let ranking: Box<dyn WindowFunction> = Box::new(Ranking { is_dense: *is_dense, last: Vec::new() });
-                (ranking, Operands::new(input, &[], None, false)?, snapshot::call(index, snapshot::RANKS))
+                (ranking, Operands::new(input, &[])?, snapshot::call(index, snapshot::RANKS))
             }
             SlidingFunction::Pick { value, nth, from_end, skips_nulls, default } => {
                 let default = default.as_ref().map(|default| input.compile(default)).transpose()?;
-                let operands = Operands::new(input, std::slice::from_ref(value), None, *skips_nulls)?;
+                let mut operands = Operands::new(input, std::slice::from_ref(value))?;
+                operands.skips_nulls = *skips_nulls;
                 let picker = Picker { nth: *nth, from_end: *from_end, default };
                 (Buffered::boxed(&operands.schema, picker)?, operands, snapshot::call(index, snapshot::ROWS))
             }
             SlidingFunction::Aggregate(call) => {
                 let (operands, method) = aggregate::compile(input, call)?;
-                let table = method.table(index);
+                is_wide = matches!(&method, Method::Foreign(function) if !function.has_fixed_size());
+                let (table, schema) = (method.table(index), &operands.schema);
                 let function = match method {
-                    Method::Summed(wanted) => wanted.make::<Stackings>().ok_or_else(mismatch)?,
-                    Method::First => edge(&operands, false)?,
-                    Method::Last => edge(&operands, true)?,
-                    Method::Foreign(function) => {
-                        is_wide = !function.has_fixed_size();
-                        Buffered::boxed(&operands.schema, Folder::new(function, resources))?
+                    Method::Summed(wanted) => wanted.make::<Stackings>().ok_or_else(mismatch),
+                    Method::Edge { is_last } => {
+                        Buffered::boxed(schema, Picker { nth: 1, from_end: is_last, default: None })
                     }
+                    Method::Foreign(function) => Buffered::boxed(schema, Folder::new(function, resources)),
                 };
-                (function, operands, table)
+                (function?, operands, table)
             }
         };
         Ok(Call { operands, function, table, is_wide })

@@ -1,17 +1,12 @@
-//! The window functions of one `PARTITION BY` and `ORDER BY`, as the planner sees them.
+//! The window functions of one `PARTITION BY` and `ORDER BY`, and what their rows wait for.
 
-use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
-use super::calls::{SlidingCall, SlidingFunction};
-use super::window::{Sliding, Waits};
-use crate::error::{Error, Result};
+use super::calls::SlidingCall;
+use crate::error::Error;
 use crate::expr::portable;
-use crate::operator::expression::Compiler;
-use crate::operator::runtime::Operator;
-use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Timing, refuse};
-use crate::operator::time_role::Reader;
+use crate::operator::spec::refuse;
 
 /// Calls that share their partitions and their order. Each adds a column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,10 +24,12 @@ pub(crate) struct SlidingSpec {
 }
 
 impl SlidingSpec {
+    /// How many later rows of its partition a row must wait for.
     pub fn rows_ahead(&self) -> u64 {
         self.calls.iter().map(|call| call.frame.rows_ahead()).max().unwrap_or(0)
     }
 
+    /// How far past a row's position the input must have come, if it has to pass it at all.
     pub fn range_ahead(&self) -> Option<i64> {
         self.calls.iter().filter_map(|call| call.frame.range_ahead()).max()
     }
@@ -44,73 +41,8 @@ impl SlidingSpec {
     }
 
     /// What peers share, if a frame depends on that.
-    fn needed_peers(&self) -> Option<&[Expr]> {
+    pub(super) fn needed_peers(&self) -> Option<&[Expr]> {
         self.peers.as_deref().filter(|_| self.calls.iter().any(|call| call.frame.has_range()))
-    }
-}
-
-impl OperatorSpec for SlidingSpec {
-    fn name(&self) -> &'static str {
-        "SlidingWindow"
-    }
-
-    fn build(&self, context: &BuildContext<'_>) -> Result<Box<dyn Operator>> {
-        let waits = Waits {
-            rows_ahead: self.rows_ahead(),
-            range_ahead: self.range_ahead(),
-            memory: self.memory(),
-            is_closed_by_time: self.is_closed_by_time,
-            holds_watermark: self.holds_watermark,
-        };
-        Ok(Box::new(Sliding::new(&self.partition_by, self.needed_peers(), &self.calls, waits, context)?))
-    }
-
-    fn expressions(&self) -> Vec<&Expr> {
-        self.partition_by.iter().chain(self.calls.iter().flat_map(SlidingCall::expressions)).collect()
-    }
-
-    /// Only the next row of any partition tells that a run of peers is over, so then one shard must see them all.
-    fn key(&self, _: usize) -> Option<Vec<Expr>> {
-        Some(if self.needed_peers().is_some() { Vec::new() } else { self.partition_by.clone() })
-    }
-
-    fn lets_filter_pass(&self, column: &Column, _: Origin) -> bool {
-        self.partition_by.iter().any(|key| key.try_as_col() == Some(column))
-    }
-
-    fn column_time(&self, origin: Origin, reader: Reader) -> ColumnTime {
-        match (origin, self.rows_ahead(), self.range_ahead().unwrap_or(0)) {
-            (Origin::Own(_) | Origin::Above, ..) => ColumnTime::Computed,
-            (_, 0, 0) => ColumnTime::Passed,
-            (_, 1.., _) if reader == Reader::Results && !self.is_closed_by_time => ColumnTime::Unbounded,
-            (_, _, wait) => ColumnTime::Delayed(wait),
-        }
-    }
-
-    fn rising_column(&self, clock: Option<(&Column, usize)>) -> Option<Origin> {
-        clock.filter(|_| self.rows_ahead() == 0).map(|(_, column)| Origin::Input(0, column))
-    }
-
-    fn timing(&self, _: usize, input: &Compiler<'_>) -> Result<Timing> {
-        if self.is_closed_by_time {
-            return Ok(Timing::prompt(Some(0)));
-        }
-        // The last digits of a sliding sum of floats depend on where its frames began to overlap.
-        let adds_floats = |call: &SlidingCall| match &call.function {
-            SlidingFunction::Aggregate(call) if let Expr::AggregateFunction(call) = call.clone().unalias() => {
-                let is_float = |value: &Expr| value.get_type(input.schema()).is_ok_and(|of| of.is_floating());
-                !matches!(call.func.name(), "count" | "min" | "max") && call.params.args.iter().any(is_float)
-            }
-            _ => false,
-        };
-        let lag = (self.rows_ahead() == 0).then(|| self.range_ahead().unwrap_or(0));
-        let reach = lag.filter(|_| !self.calls.iter().any(adds_floats)).and_then(|lag| self.memory()?.checked_add(lag));
-        Ok(Timing { reach, lag, awaits_silence: false })
-    }
-
-    fn go_live(&mut self, reader: Reader) -> Result<()> {
-        self.holds_watermark = reader == Reader::Operator && !self.is_closed_by_time;
-        if self.rows_ahead() == u64::MAX && !self.is_closed_by_time { Err(never_ends()) } else { Ok(()) }
     }
 }
 

@@ -34,10 +34,8 @@ impl<S: Summary> Stacks<S> {
         if start >= self.end {
             (self.split, self.end, self.back) = (start, start, S::default());
         } else if start > self.split {
-            let mut later = S::default();
-            for summary in
-                self.summaries.range_mut((start - self.first) as usize..(self.end - self.first) as usize).rev()
-            {
+            let (mut later, rows) = (S::default(), (start - self.first) as usize..(self.end - self.first) as usize);
+            for summary in self.summaries.range_mut(rows).rev() {
                 later = summary.then(later);
                 *summary = later;
             }

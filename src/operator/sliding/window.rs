@@ -6,23 +6,27 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::calls::{Call, SlidingCall};
 use super::frame::{Bound, Cursor, Frame};
+use super::spec::{SlidingSpec, never_ends};
 use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::kernels::keys::{Key, KeyCodec};
 use crate::operator::aggregate::Operands;
 use crate::operator::buffers::{Id, KeyTable, Queue, RowStore, Slot};
+use crate::operator::expression::Compiler;
 use crate::operator::runtime::{
     Delta, Inbox, Operator, Output, SECTION_ROWS, Save, Section, Stats, Watermark, known, mismatch, out_of_memory,
     payload, ranked, sequence, with_sequence,
 };
-use crate::operator::spec::BuildContext;
+use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Timing};
+use crate::operator::time_role::Reader;
 use crate::store::format::snapshot::{Counter, KEYS, QUEUED, ROWS};
 use crate::types::time::{self, END, MIN_TIME, Time};
 
@@ -31,14 +35,84 @@ use crate::types::time::{self, END, MIN_TIME, Time};
 const BLOCK_ROWS: usize = 8_192;
 const WIDE_BLOCK_ROWS: usize = 256;
 
-/// What rows and partitions wait for. The methods and fields of the spec that have these names explain them.
-#[derive(Clone, Copy)]
-pub(super) struct Waits {
-    pub rows_ahead: u64,
-    pub range_ahead: Option<i64>,
-    pub memory: Option<i64>,
-    pub is_closed_by_time: bool,
-    pub holds_watermark: bool,
+impl OperatorSpec for SlidingSpec {
+    fn name(&self) -> &'static str {
+        "SlidingWindow"
+    }
+
+    fn build(&self, BuildContext { inputs, output, resources, .. }: &BuildContext<'_>) -> Result<Box<dyn Operator>> {
+        let (input, frames) = (&inputs[0], Vec::from_iter(self.calls.iter().map(|call| call.frame).dedup()));
+        let calls = self.calls.iter().enumerate().map(|(index, call)| {
+            Ok((call.compile(index, input, resources)?, frames.iter().take_while(|&&it| it != call.frame).count()))
+        });
+        let peers = self.needed_peers().map(|peers| -> Result<_> {
+            let key = Operands::new(input, peers)?;
+            Ok(Peers { codec: KeyCodec::new(key.types())?, key, last: None })
+        });
+        let (key, calls) = (Operands::new(input, &self.partition_by)?, calls.collect::<Result<Vec<_>>>()?);
+        Ok(Box::new(Sliding {
+            spec: self.clone(),
+            inbox: Inbox::default(),
+            partitions: KeyTable::new(key.types())?,
+            key,
+            peers: peers.transpose()?,
+            block_rows: if calls.iter().any(|(call, _)| call.is_wide) { WIDE_BLOCK_ROWS } else { BLOCK_ROWS },
+            calls,
+            frames,
+            cursors: Vec::new(),
+            held_positions: 0,
+            queue: Queue::default(),
+            queued: VecDeque::new(),
+            pending: Vec::new(),
+            pending_times: BTreeMap::new(),
+            store: RowStore::new(&with_sequence(input.schema().fields()))?,
+            last: (MIN_TIME, MIN_TIME),
+            swept: Watermark::default(),
+            ending: Default::default(),
+            schema: with_sequence(output.fields()),
+        }))
+    }
+
+    fn expressions(&self) -> Vec<&Expr> {
+        self.partition_by.iter().chain(self.calls.iter().flat_map(SlidingCall::expressions)).collect()
+    }
+
+    /// Only the next row of any partition tells that a run of peers is over, so then one shard must see them all.
+    fn key(&self, _: usize) -> Option<Vec<Expr>> {
+        Some(if self.needed_peers().is_some() { Vec::new() } else { self.partition_by.clone() })
+    }
+
+    fn lets_filter_pass(&self, column: &Column, _: Origin) -> bool {
+        self.partition_by.iter().any(|key| key.try_as_col() == Some(column))
+    }
+
+    fn column_time(&self, origin: Origin, reader: Reader) -> ColumnTime {
+        match (origin, self.rows_ahead(), self.range_ahead().unwrap_or(0)) {
+            (Origin::Own(_) | Origin::Above, ..) => ColumnTime::Computed,
+            (_, 0, 0) => ColumnTime::Passed,
+            (_, 1.., _) if reader == Reader::Results && !self.is_closed_by_time => ColumnTime::Unbounded,
+            (_, _, wait) => ColumnTime::Delayed(wait),
+        }
+    }
+
+    fn rising_column(&self, clock: Option<(&Column, usize)>) -> Option<Origin> {
+        clock.filter(|_| self.rows_ahead() == 0).map(|(_, column)| Origin::Input(0, column))
+    }
+
+    fn timing(&self, _: usize, input: &Compiler<'_>) -> Result<Timing> {
+        if self.is_closed_by_time {
+            return Ok(Timing::prompt(Some(0)));
+        }
+        let adds_floats = self.calls.iter().any(|call| call.adds_floats(input.schema()));
+        let lag = (self.rows_ahead() == 0).then(|| self.range_ahead().unwrap_or(0));
+        let reach = lag.filter(|_| !adds_floats).and_then(|lag| self.memory()?.checked_add(lag));
+        Ok(Timing { reach, lag, awaits_silence: false })
+    }
+
+    fn go_live(&mut self, reader: Reader) -> Result<()> {
+        self.holds_watermark = reader == Reader::Operator && !self.is_closed_by_time;
+        if self.rows_ahead() == u64::MAX && !self.is_closed_by_time { Err(never_ends()) } else { Ok(()) }
+    }
 }
 
 /// Numbers the runs of peers.
@@ -59,9 +133,9 @@ struct Due {
 }
 
 /// Adds a column for each call to rows that come in the order of the window.
-pub(super) struct Sliding {
+struct Sliding {
+    spec: SlidingSpec,
     inbox: Inbox,
-    waits: Waits,
     key: Operands,
     partitions: KeyTable,
     peers: Option<Peers>,
@@ -91,50 +165,11 @@ pub(super) struct Sliding {
 }
 
 impl Sliding {
-    pub fn new(
-        key: &[Expr],
-        peers: Option<&[Expr]>,
-        calls: &[SlidingCall],
-        waits: Waits,
-        BuildContext { inputs, output, resources, .. }: &BuildContext<'_>,
-    ) -> Result<Self> {
-        let (input, frames) = (&inputs[0], Vec::from_iter(calls.iter().map(|call| call.frame).dedup()));
-        let compiled = calls.iter().enumerate().map(|(index, call)| {
-            Ok((call.compile(index, input, resources)?, frames.iter().take_while(|&&it| it != call.frame).count()))
-        });
-        let peers = peers.map(|peers| -> Result<_> {
-            let key = Operands::new(input, peers, None, false)?;
-            Ok(Peers { codec: KeyCodec::new(key.types())?, key, last: None })
-        });
-        let (key, calls) = (Operands::new(input, key, None, false)?, compiled.collect::<Result<Vec<_>>>()?);
-        Ok(Self {
-            inbox: Inbox::default(),
-            waits,
-            partitions: KeyTable::new(key.types())?,
-            key,
-            peers: peers.transpose()?,
-            block_rows: if calls.iter().any(|(call, _)| call.is_wide) { WIDE_BLOCK_ROWS } else { BLOCK_ROWS },
-            calls,
-            frames,
-            cursors: Vec::new(),
-            held_positions: 0,
-            queue: Queue::default(),
-            queued: VecDeque::new(),
-            pending: Vec::new(),
-            pending_times: BTreeMap::new(),
-            store: RowStore::new(&with_sequence(input.schema().fields()))?,
-            last: (MIN_TIME, MIN_TIME),
-            swept: Watermark::default(),
-            ending: Default::default(),
-            schema: with_sequence(output.fields()),
-        })
-    }
-
     /// Makes room for the partitions that have been interned.
     fn grow(&mut self) {
         let capacity = self.partitions.capacity();
         self.cursors.resize_with(capacity, Cursor::default);
-        self.pending.resize_with(if self.waits.rows_ahead > 0 { capacity } else { 0 }, VecDeque::new);
+        self.pending.resize_with(if self.spec.rows_ahead() > 0 { capacity } else { 0 }, VecDeque::new);
         self.calls.iter_mut().for_each(|(call, _)| call.function.grow(capacity));
     }
 
@@ -153,7 +188,7 @@ impl Sliding {
     fn append(&mut self, batch: RecordBatch) -> Result<()> {
         let (positions, times) = (self.positions(&batch)?, known(&batch));
         let keys = self.partitions.encode(self.key.of_rows(&batch)?.values.columns())?;
-        let tag = |row: usize| if self.waits.is_closed_by_time { times[row] } else { 0 };
+        let tag = |row: usize| if self.spec.is_closed_by_time { times[row] } else { 0 };
         let ids = Vec::from_iter((0..times.len()).map(|row| self.partitions.intern(tag(row), keys.get(row)).0));
         self.grow();
         let has_range = self.frames.iter().any(|frame| frame.has_range());
@@ -170,19 +205,19 @@ impl Sliding {
             function.append(&operands.of_rows(&batch)?, &places)?;
         }
         self.last = (positions[ids.len() - 1], times[ids.len() - 1]);
-        self.queued.extend(itertools::izip!(ids, positions, sequence(&batch).iter().copied()));
+        self.queued.extend(izip!(ids, positions, sequence(&batch).iter().copied()));
         self.queue.extend([batch])
     }
 
     /// How many of the queued rows have `RANGE` frames that no further row can fall in.
     fn whole_rows(&self) -> usize {
-        let (watermark, (position, time)) = (self.reached(), self.last);
+        let (watermark, (position, time), ahead) = (self.reached(), self.last, self.spec.range_ahead());
         let unsettled = match &self.peers {
             Some(_) => position + i64::from(watermark.is_past(time)),
             None => watermark.time.max(position),
         };
         self.queued.partition_point(|&(_, position, _)| {
-            watermark.finished || self.waits.range_ahead.is_none_or(|ahead| time::shifted(position, ahead) < unsettled)
+            watermark.finished || ahead.is_none_or(|ahead| time::shifted(position, ahead) < unsettled)
         })
     }
 
@@ -191,63 +226,56 @@ impl Sliding {
         if self.inbox.is_empty() { self.inbox.watermark } else { Watermark::default() }
     }
 
-    /// When a row at `time` is known, if it waits for no later rows but those of its `RANGE` frames.
-    fn known_at(&self, time: Time) -> Time {
-        time::shifted(time, self.waits.range_ahead.unwrap_or(0))
+    /// When each row is known, if it waits for no later rows but those of its `RANGE` frames.
+    fn known_at(&self, rows: &RecordBatch) -> Vec<Time> {
+        let wait = self.spec.range_ahead().unwrap_or(0);
+        known(rows).iter().map(|&time| time::shifted(time, wait)).collect()
     }
 
     /// Returns what follows from rows that have left the queue.
     fn release(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let ids = Vec::from_iter(self.queued.drain(..batch.num_rows()).map(|(id, ..)| id));
-        let times = Vec::from_iter(known(batch).iter().map(|&time| self.known_at(time)));
-        if self.waits.rows_ahead == 0 {
-            return self.evaluate(batch, &ids, sequence(batch).into(), times);
+        if self.spec.rows_ahead() > 0 {
+            return self.hold(batch, &ids).and_then(|due| self.evaluate_held(&due));
         }
-        let due = self.hold(batch, &ids)?.into_iter().map(|(row, slot)| Due {
-            slot,
-            partition: ids[row],
-            time: times[row],
-            sequence: sequence(batch)[row],
-        });
-        self.evaluate_held(&due.collect_vec())
+        let columns = self.evaluate(batch, &ids)?;
+        ranked(&self.schema, columns, sequence(batch).into(), self.known_at(batch))
     }
 
-    /// Makes rows wait for later ones. Returns those that have waited for these, each after the row that ends its wait.
-    fn hold(&mut self, batch: &RecordBatch, ids: &[Id]) -> Result<Vec<(usize, Slot)>> {
-        for &time in known(batch).iter().filter(|_| self.waits.holds_watermark) {
-            *self.pending_times.entry(time::shifted(time, self.waits.range_ahead.unwrap_or(0))).or_default() += 1;
+    /// Makes rows wait for later ones. Returns the rows whose wait they end, with the ranks of those that end it.
+    fn hold(&mut self, batch: &RecordBatch, ids: &[Id]) -> Result<Vec<Due>> {
+        let (times, rows_ahead) = (self.known_at(batch), self.spec.rows_ahead());
+        for &time in times.iter().filter(|_| self.spec.holds_watermark) {
+            *self.pending_times.entry(time).or_default() += 1;
         }
-        let due = self.store.add(batch)?.into_iter().enumerate().filter_map(|(row, slot)| {
-            let pending = &mut self.pending[ids[row] as usize];
-            pending.push_back((slot, sequence(batch)[row]));
-            let is_due = pending.len() as u64 > self.waits.rows_ahead;
-            Some((row, pending.pop_front_if(|_| is_due)?.0))
+        let rows = izip!(self.store.add(batch)?, ids, times, sequence(batch));
+        let due = rows.filter_map(|(slot, &partition, time, &sequence)| {
+            let pending = &mut self.pending[partition as usize];
+            pending.push_back((slot, sequence));
+            let is_due = pending.len() as u64 > rows_ahead;
+            Some(Due { slot: pending.pop_front_if(|_| is_due)?.0, partition, time, sequence })
         });
         Ok(due.collect())
     }
 
     fn evaluate_held(&mut self, due: &[Due]) -> Result<RecordBatch> {
-        let (slots, ids, sequence, mut times): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        let (slots, ids, sequence, times): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             due.iter().map(|row| (row.slot, row.partition, row.sequence, row.time)).collect();
         let rows = self.store.take(&slots)?;
-        for (time, &own) in times.iter_mut().zip(known(&rows)).filter(|_| self.waits.holds_watermark) {
-            *time = time::shifted(own, self.waits.range_ahead.unwrap_or(0));
-            if let Entry::Occupied(count) = self.pending_times.entry(*time).and_modify(|count| *count -= 1)
+        let times = if self.spec.holds_watermark { self.known_at(&rows) } else { times };
+        for &time in times.iter().filter(|_| self.spec.holds_watermark) {
+            if let Entry::Occupied(count) = self.pending_times.entry(time).and_modify(|count| *count -= 1)
                 && *count.get() == 0
             {
                 count.remove();
             }
         }
-        self.evaluate(&rows, &ids, sequence, times)
+        let columns = self.evaluate(&rows, &ids)?;
+        ranked(&self.schema, columns, sequence, times)
     }
 
-    fn evaluate(
-        &mut self,
-        rows: &RecordBatch,
-        ids: &[Id],
-        sequence: Vec<i64>,
-        times: Vec<Time>,
-    ) -> Result<RecordBatch> {
+    /// The columns of `rows`, and then the results of the calls. Each row is the next of its partition in `ids`.
+    fn evaluate(&mut self, rows: &RecordBatch, ids: &[Id]) -> Result<Vec<ArrayRef>> {
         let mut spans = Vec::from_iter(self.frames.iter().map(|_| Vec::with_capacity(ids.len())));
         for &id in ids {
             let cursor = &mut self.cursors[id as usize];
@@ -258,21 +286,21 @@ impl Sliding {
         let results = self.calls.iter_mut().map(|(call, frame)| {
             call.function.evaluate(&spans[*frame], self.frames[*frame].start == Bound::Unbounded, rows)
         });
-        ranked(&self.schema, payload(rows).chain(results.collect::<Result<Vec<_>>>()?), sequence, times)
+        payload(rows).map(Ok).chain(results).collect()
     }
 
     /// Whether to look for partitions that have ended. Looking costs little, since each partition that stays has had a
     /// row since the last time.
     fn should_sweep(&self) -> bool {
         let (watermark, wait) =
-            (self.reached(), if self.waits.is_closed_by_time { Some(0) } else { self.waits.memory });
+            (self.reached(), if self.spec.is_closed_by_time { Some(0) } else { self.spec.memory() });
         !self.swept.finished
             && wait.map_or(watermark.finished, |wait| watermark.is_past(time::shifted(self.swept.time, wait)))
     }
 
     /// Finds the partitions that are over, or that later rows would find nothing in.
     fn sweep(&mut self) {
-        let (watermark, Waits { is_closed_by_time, memory, .. }) = (self.reached(), self.waits);
+        let (watermark, is_closed_by_time, memory) = (self.reached(), self.spec.is_closed_by_time, self.spec.memory());
         let (mut ids, mut due) = (self.partitions.ids(), Vec::new());
         ids.retain(|&id| match &self.cursors[id as usize] {
             _ if is_closed_by_time => watermark.is_past(self.partitions.tag(id)),
@@ -334,7 +362,7 @@ impl Operator for Sliding {
         let pending = has_more.then(|| {
             let times = [self.queue.first_time(), self.inbox.earliest(), self.ending.1.front().map(|row| row.time)];
             // A partition that is closed by time can still have rows from the time of the last sweep.
-            let unswept = Some(self.swept.time).filter(|_| self.waits.is_closed_by_time && self.ending.1.is_empty());
+            let unswept = Some(self.swept.time).filter(|_| self.spec.is_closed_by_time && self.ending.1.is_empty());
             times.into_iter().flatten().chain(unswept).fold(END, Time::min)
         });
         Ok(Delta::new(output.rows, Watermark { time: held_back.map_or(time, |&it| it.min(time)), finished }, pending))
@@ -391,7 +419,7 @@ impl Operator for Sliding {
         } else if section.name == QUEUED[0] {
             let rows = section.rows(self.store.schema())?;
             let positions = section.records()?.into_iter().map(|Counter { value }| value);
-            self.queued.extend(itertools::izip!(ids, positions, sequence(&rows).iter().copied()));
+            self.queued.extend(izip!(ids, positions, sequence(&rows).iter().copied()));
             self.last.1 = known(&rows).iter().copied().fold(self.last.1, Time::max);
             self.queue.extend([rows])?;
         } else {

@@ -1,6 +1,6 @@
 //! What one aggregate keeps of each open group.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 
 use crate::error::Result;
 use crate::expr::summary::{Durable, DurableMaker, Value, Wanted};
@@ -37,8 +37,7 @@ pub(super) fn state_for(operands: &Operands, method: Method) -> Result<Box<dyn G
     let store = RowStore::new(&operands.schema)?;
     Ok(match method {
         Method::Summed(wanted) => wanted.make::<Summings>().ok_or_else(mismatch)?,
-        Method::First => Box::new(Edge { is_last: false, slots: Vec::new(), store }),
-        Method::Last => Box::new(Edge { is_last: true, slots: Vec::new(), store }),
+        Method::Edge { is_last } => Box::new(Edge { is_last, slots: Vec::new(), store }),
         Method::Foreign(function) => {
             let seen = KeyTable::new(operands.types().take(function.distinct_width().unwrap_or(0)))?;
             Box::new(Gathering { function, rows: Vec::new(), seen, store })
@@ -117,7 +116,7 @@ impl GroupsState for Edge {
         if chosen.is_empty() {
             return Ok(());
         }
-        for (slot, &row) in self.store.add(&rows.only(chosen.clone())?)?.into_iter().zip(&chosen) {
+        for (slot, &row) in self.store.add(&rows.only(&chosen)?)?.into_iter().zip(&chosen) {
             self.slots[groups[row as usize] as usize] = slot;
         }
         self.store.compact()
@@ -168,7 +167,7 @@ impl GroupsState for Gathering {
             is_new.then_some((row as u32, id))
         });
         let (kept, ids): (Vec<_>, Vec<_>) = kept.collect();
-        for ((slot, id), &row) in self.store.add(&rows.only(kept.clone())?)?.into_iter().zip(ids).zip(&kept) {
+        for ((slot, id), &row) in self.store.add(&rows.only(&kept)?)?.into_iter().zip(ids).zip(&kept) {
             self.rows[groups[row as usize] as usize].push((slot, id));
         }
         self.store.compact()
@@ -178,7 +177,7 @@ impl GroupsState for Gathering {
         let lists = Vec::from_iter(groups.iter().map(|&group| std::mem::take(&mut self.rows[group as usize])));
         let (slots, ids): (Vec<_>, Vec<_>) = lists.iter().flatten().copied().collect();
         ids.into_iter().filter(|_| self.function.distinct_width().is_some()).for_each(|id| self.seen.remove(id));
-        let (all, mut start): (RecordBatch, _) = (self.store.take(&slots)?, 0);
+        let (all, mut start) = (self.store.take(&slots)?, 0);
         self.store.compact()?;
         let results = lists.iter().map(|list| {
             start += list.len();
@@ -188,10 +187,8 @@ impl GroupsState for Gathering {
     }
 
     fn bytes(&self) -> usize {
-        self.store.bytes()
-            + self.store.len() * size_of::<(Slot, Id)>()
-            + self.seen.bytes()
-            + size_of_val(&self.rows[..])
+        let lists = self.store.len() * size_of::<(Slot, Id)>() + size_of_val(&self.rows[..]);
+        self.store.bytes() + self.seen.bytes() + lists
     }
 
     fn save(&self, groups: &[Id], keyed: Keyed<'_, Id>, save: Save<'_>) -> Result<()> {

@@ -26,7 +26,6 @@ pub(crate) struct Grid {
 }
 
 /// The windows that hold a time.
-#[derive(Default)]
 struct Cover {
     first_start: Time,
     count: i64,
@@ -58,8 +57,7 @@ impl OperatorSpec for Grid {
     }
 
     fn build(&self, context: &BuildContext<'_>) -> Result<Box<dyn Operator>> {
-        let (schema, width) = (with_known(context.output.fields()), context.output.fields().len());
-        Ok(Streaming::boxed(FixedWindows { grid: *self, schema, width }))
+        Ok(Streaming::boxed(FixedWindows { grid: *self, schema: with_known(context.output.fields()) }))
     }
 
     fn expressions(&self) -> Vec<&Expr> {
@@ -96,8 +94,6 @@ impl OperatorSpec for Grid {
 struct FixedWindows {
     grid: Grid,
     schema: SchemaRef,
-    /// Its last two columns are the bounds.
-    width: usize,
 }
 
 impl FixedWindows {
@@ -120,7 +116,7 @@ impl FixedWindows {
         }
         let copies = if slide == size { batch.clone() } else { take_record_batch(batch, &UInt32Array::from(rows))? };
         let ends = starts.iter().map(|start| start.saturating_add(size)).collect();
-        let bounds = bounds(self.schema.field(self.width - 1).data_type(), starts, ends);
+        let bounds = bounds(self.schema.field(batch.num_columns() - 1).data_type(), starts, ends);
         known_at(&self.schema, own_columns(&copies).chain(bounds), known(&copies).to_vec())
     }
 }

@@ -40,7 +40,7 @@ pub(crate) struct GroupSpec {
 impl GroupSpec {
     /// How its output is computed. The first call picks the keys from the first row of a group.
     pub fn calls(&self, input: &Compiler<'_>) -> Result<Vec<(Operands, Method)>> {
-        let keys = Operands::new(input, &self.keys, None, false).map(|keys| (keys, Method::First));
+        let keys = Operands::new(input, &self.keys).map(|keys| (keys, Method::Edge { is_last: false }));
         [keys].into_iter().chain(self.aggregates.iter().map(|call| aggregate::compile(input, call))).collect()
     }
 }
@@ -54,7 +54,7 @@ impl OperatorSpec for GroupSpec {
         let calls = self.calls(&inputs[0])?.into_iter().enumerate().map(|(index, (operands, method))| {
             Ok(Call { table: method.table(index), state: state_for(&operands, method)?, operands })
         });
-        let own_key = Operands::new(&inputs[0], &self.own_keys, None, false)?;
+        let own_key = Operands::new(&inputs[0], &self.own_keys)?;
         Ok(Box::new(Groups {
             inbox: Inbox::default(),
             groups: KeyTable::new(own_key.types())?,

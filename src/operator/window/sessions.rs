@@ -39,7 +39,7 @@ impl OperatorSpec for SessionSpec {
     }
 
     fn build(&self, BuildContext { inputs, output, .. }: &BuildContext<'_>) -> Result<Box<dyn Operator>> {
-        let key = Operands::new(&inputs[0], &self.keys, None, false)?;
+        let key = Operands::new(&inputs[0], &self.keys)?;
         Ok(Box::new(Sessions {
             inbox: Inbox::default(),
             gap: self.gap,
@@ -59,6 +59,10 @@ impl OperatorSpec for SessionSpec {
 
     fn key(&self, _: usize) -> Option<Vec<Expr>> {
         Some(self.keys.clone())
+    }
+
+    fn lets_filter_pass(&self, column: &Column, _: Origin) -> bool {
+        self.keys.iter().any(|key| key.try_as_col() == Some(column))
     }
 
     fn column_time(&self, origin: Origin, _: Reader) -> ColumnTime {
