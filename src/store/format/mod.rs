@@ -14,9 +14,7 @@
 mod batch;
 mod convert;
 pub(crate) mod frame;
-#[rustfmt::skip]
 pub(crate) mod record;
-#[rustfmt::skip]
 pub(crate) mod snapshot;
 
 pub(crate) use batch::{Batch, decode_batch, encode_batch};

@@ -5,12 +5,24 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use prost::Message;
+
+/// Declares messages. As in a `.proto` file, a field is followed by its tag. The brackets have its encoding for `prost`.
+macro_rules! messages {
+    ($($(#[$doc:meta])* $name:ident {
+        $($(#[$field_doc:meta])* $field:ident: $type:ty = $tag:tt [$($encoding:tt)*],)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, PartialEq, prost::Message)]
+        pub(crate) struct $name {
+            $($(#[$field_doc])* #[prost(tag = $tag, $($encoding)*)] pub $field: $type,)*
+        }
+    )*};
+}
+pub(super) use messages;
 
 /// Declares an enumeration, as a message that has one of some variants. Its `kind` is `None` if the tag is unknown.
 macro_rules! oneof {
-    ($(#[$doc:meta])* $name:ident, $kind:ident { $($tag:tt => $variant:ident($payload:ty),)* }) => {
-        $(#[$doc])*
+    ($name:ident, $kind:ident { $($tag:tt => $variant:ident($payload:ty),)* }) => {
         #[derive(Clone, PartialEq, prost::Message)]
         pub(crate) struct $name {
             #[prost(oneof($kind), tags($($tag),*))] pub kind: Option<$kind>,
@@ -32,37 +44,82 @@ macro_rules! oneof {
 
 // The payloads of frames.
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Manifest {
-    #[prost(tag = 1, message, required)] pub catalog: Catalog,
-    #[prost(tag = 2, uint64)]            pub first_segment: u64,
-    #[prost(tag = 3, uint64)]            pub next_file: u64,
-    #[prost(tag = 4, message, required)] pub last_record: LogPosition,
-}
+messages! {
+    Manifest {
+        catalog: Catalog = 1 [message, required],
+        first_segment: u64 = 2 [uint64],
+        next_file: u64 = 3 [uint64],
+        last_record: LogPosition = 4 [message, required],
+    }
 
-/// The changes that one sync of the log has committed.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct LogRecord {
-    #[prost(tag = 1, message, required)] pub position: LogPosition,
-    #[prost(tag = 2, message, repeated)] pub changes: Vec<Change>,
-}
+    /// The changes that one sync of the log has committed.
+    LogRecord {
+        position: LogPosition = 1 [message, required],
+        changes: Vec<Change> = 2 [message, repeated],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct LogPosition {
-    #[prost(tag = 1, uint64)] pub sequence: u64,
-    #[prost(tag = 2, uint64)] pub epoch: u64,
+    LogPosition {
+        sequence: u64 = 1 [uint64],
+        epoch: u64 = 2 [uint64],
+    }
 }
-
 
 // The catalog and its relations.
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Catalog {
-    #[prost(tag = 1, btree_map = "string, message")] pub relations: BTreeMap<String, Relation>,
-    #[prost(tag = 2, uint64)]                        pub last_id: u64,
-    #[prost(tag = 3, btree_map = "string, uint64")]  pub producers: BTreeMap<String, u64>,
-    #[prost(tag = 4, message, required)]             pub table_log: TableLog,
-    #[prost(tag = 5, bool)]                          pub is_backup: bool,
+messages! {
+    Catalog {
+        relations: BTreeMap<String, Relation> = 1 [btree_map = "string, message"],
+        last_id: u64 = 2 [uint64],
+        producers: BTreeMap<String, u64> = 3 [btree_map = "string, uint64"],
+        table_log: TableLog = 4 [message, required],
+        is_backup: bool = 5 [bool],
+    }
+
+    Columns {
+        /// A batch of no rows.
+        schema: Bytes = 1 [bytes = "bytes"],
+        defaults: BTreeMap<String, String> = 2 [btree_map = "string, string"],
+        older_values: Option<Bytes> = 3 [bytes = "bytes", optional],
+    }
+
+    View {
+        id: u64 = 1 [uint64],
+        sql: String = 2 [string],
+        is_external_table: bool = 3 [bool],
+        column_names: Vec<String> = 4 [string, repeated],
+        reads: Vec<String> = 5 [string, repeated],
+        widths: BTreeMap<String, u64> = 6 [btree_map = "string, uint64"],
+        zone: String = 7 [string],
+    }
+
+    Table {
+        id: u64 = 1 [uint64],
+        columns: Columns = 2 [message, required],
+        rows: Vec<Bytes> = 3 [bytes = "bytes", repeated],
+        version: u64 = 4 [uint64],
+    }
+
+    TableLog {
+        last_number: u64 = 1 [uint64],
+        histories: BTreeMap<u64, TableHistory> = 2 [btree_map = "uint64, message"],
+        places: BTreeMap<u64, Place> = 3 [btree_map = "uint64, message"],
+    }
+
+    TableHistory {
+        base: Table = 1 [message, required],
+        edits: BTreeMap<u64, LoggedEdit> = 2 [btree_map = "uint64, message"],
+    }
+
+    LoggedEdit {
+        version: u64 = 1 [uint64],
+        edit: Edit = 2 [message, required],
+    }
+
+    Place {
+        table: u64 = 1 [uint64],
+        released: BTreeMap<u64, Progress> = 2 [btree_map = "uint64, message"],
+        awaited: Vec<u64> = 3 [uint64, repeated],
+    }
 }
 
 oneof!(Relation, RelationKind {
@@ -71,90 +128,80 @@ oneof!(Relation, RelationKind {
     3 => View(View),
 });
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Columns {
-    /// A batch of no rows.
-    #[prost(tag = 1, bytes = "bytes")]              pub schema: Bytes,
-    #[prost(tag = 2, btree_map = "string, string")] pub defaults: BTreeMap<String, String>,
-    #[prost(tag = 3, bytes = "bytes", optional)]    pub older_values: Option<Bytes>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct View {
-    #[prost(tag = 1, uint64)]                       pub id: u64,
-    #[prost(tag = 2, string)]                       pub sql: String,
-    #[prost(tag = 3, bool)]                         pub is_external_table: bool,
-    #[prost(tag = 4, string, repeated)]             pub column_names: Vec<String>,
-    #[prost(tag = 5, string, repeated)]             pub reads: Vec<String>,
-    #[prost(tag = 6, btree_map = "string, uint64")] pub widths: BTreeMap<String, u64>,
-    #[prost(tag = 7, string)]                       pub zone: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Table {
-    #[prost(tag = 1, uint64)]                    pub id: u64,
-    #[prost(tag = 2, message, required)]         pub columns: Columns,
-    #[prost(tag = 3, bytes = "bytes", repeated)] pub rows: Vec<Bytes>,
-    #[prost(tag = 4, uint64)]                    pub version: u64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TableLog {
-    #[prost(tag = 1, uint64)]                        pub last_number: u64,
-    #[prost(tag = 2, btree_map = "uint64, message")] pub histories: BTreeMap<u64, TableHistory>,
-    #[prost(tag = 3, btree_map = "uint64, message")] pub places: BTreeMap<u64, Place>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TableHistory {
-    #[prost(tag = 1, message, required)]             pub base: Table,
-    #[prost(tag = 2, btree_map = "uint64, message")] pub edits: BTreeMap<u64, LoggedEdit>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct LoggedEdit {
-    #[prost(tag = 1, uint64)]            pub version: u64,
-    #[prost(tag = 2, message, required)] pub edit: Edit,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Place {
-    #[prost(tag = 1, uint64)]                        pub table: u64,
-    #[prost(tag = 2, btree_map = "uint64, message")] pub released: BTreeMap<u64, Progress>,
-    #[prost(tag = 3, uint64, repeated)]              pub awaited: Vec<u64>,
-}
-
 // Streams and their files.
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Stream {
-    #[prost(tag = 1, uint64)]             pub id: u64,
-    #[prost(tag = 2, message, required)]  pub columns: Columns,
-    #[prost(tag = 3, uint64)]             pub time_column: u64,
-    #[prost(tag = 4, message, required)]  pub options: StreamOptions,
-    #[prost(tag = 5, sint64)]             pub watermark: i64,
-    #[prost(tag = 6, sint64)]             pub latest: i64,
-    #[prost(tag = 7, sint64)]             pub last_position: i64,
-    #[prost(tag = 8, uint64)]             pub late_count: u64,
-    #[prost(tag = 9, bool)]               pub closed: bool,
-    #[prost(tag = 10, message, optional)] pub query: Option<ContinuousQuery>,
-    #[prost(tag = 11, message, optional)] pub topic: Option<Topic>,
-    #[prost(tag = 12, message, required)] pub archive: Archive,
-    #[prost(tag = 13, bool)]              pub was_stamped: bool,
-    #[prost(tag = 14, message, repeated)] pub lost_positions: Vec<Range>,
-}
+messages! {
+    Stream {
+        id: u64 = 1 [uint64],
+        columns: Columns = 2 [message, required],
+        time_column: u64 = 3 [uint64],
+        options: StreamOptions = 4 [message, required],
+        watermark: i64 = 5 [sint64],
+        latest: i64 = 6 [sint64],
+        last_position: i64 = 7 [sint64],
+        late_count: u64 = 8 [uint64],
+        closed: bool = 9 [bool],
+        query: Option<ContinuousQuery> = 10 [message, optional],
+        topic: Option<Topic> = 11 [message, optional],
+        archive: Archive = 12 [message, required],
+        was_stamped: bool = 13 [bool],
+        lost_positions: Vec<Range> = 14 [message, repeated],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct StreamOptions {
-    #[prost(tag = 1, sint64)]            pub delay: i64,
-    #[prost(tag = 2, message, required)] pub on_late: OnLate,
-    #[prost(tag = 3, sint64, optional)]  pub max_future: Option<i64>,
-    #[prost(tag = 4, bool)]              pub stamps_rows: bool,
-    #[prost(tag = 5, uint64, optional)]  pub cluster_by: Option<u64>,
-    #[prost(tag = 6, sint64, optional)]  pub retention: Option<i64>,
-    #[prost(tag = 7, message, required)] pub idle_timeout: IdleTimeout,
-    #[prost(tag = 8, bool)]              pub skips_errors: bool,
-    #[prost(tag = 9, string, optional)]  pub error_stream: Option<String>,
+    StreamOptions {
+        delay: i64 = 1 [sint64],
+        on_late: OnLate = 2 [message, required],
+        max_future: Option<i64> = 3 [sint64, optional],
+        stamps_rows: bool = 4 [bool],
+        cluster_by: Option<u64> = 5 [uint64, optional],
+        retention: Option<i64> = 6 [sint64, optional],
+        idle_timeout: IdleTimeout = 7 [message, required],
+        skips_errors: bool = 8 [bool],
+        error_stream: Option<String> = 9 [string, optional],
+    }
+
+    Key {
+        time: i64 = 1 [sint64],
+        position: i64 = 2 [sint64],
+    }
+
+    /// From `start` up to, but not including, `end`.
+    Range {
+        start: i64 = 1 [sint64],
+        end: i64 = 2 [sint64],
+    }
+
+    Archive {
+        released: Vec<ArchiveFile> = 1 [message, repeated],
+        released_through: Key = 2 [message, required],
+        unordered: Vec<ArchiveFile> = 3 [message, repeated],
+        live: Option<ArchiveFile> = 4 [message, optional],
+        expired_rows: u64 = 5 [uint64],
+        expired_position: i64 = 6 [sint64],
+        inline: Option<Bytes> = 7 [bytes = "bytes", optional],
+    }
+
+    ArchiveFile {
+        stored: StoredFile = 1 [message, required],
+        is_late: bool = 2 [bool],
+        blocks: Vec<Block> = 3 [message, repeated],
+        checksums: Vec<u32> = 4 [fixed32, repeated],
+        tail: u64 = 5 [uint64],
+    }
+
+    Block {
+        first: Key = 1 [message, required],
+        last: Key = 2 [message, required],
+        positions: Range = 3 [message, required],
+        rows: u64 = 4 [uint64],
+        groups: Range = 5 [message, required],
+    }
+
+    StoredFile {
+        number: u64 = 1 [uint64],
+        path: String = 2 [string],
+        size: u64 = 3 [uint64],
+    }
 }
 
 oneof!(OnLate, OnLateKind {
@@ -169,133 +216,140 @@ oneof!(IdleTimeout, IdleTimeoutKind {
     3 => After(i64),
 });
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Key {
-    #[prost(tag = 1, sint64)] pub time: i64,
-    #[prost(tag = 2, sint64)] pub position: i64,
-}
-
-/// From `start` up to, but not including, `end`.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Range {
-    #[prost(tag = 1, sint64)] pub start: i64,
-    #[prost(tag = 2, sint64)] pub end: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Archive {
-    #[prost(tag = 1, message, repeated)]         pub released: Vec<ArchiveFile>,
-    #[prost(tag = 2, message, required)]         pub released_through: Key,
-    #[prost(tag = 3, message, repeated)]         pub unordered: Vec<ArchiveFile>,
-    #[prost(tag = 4, message, optional)]         pub live: Option<ArchiveFile>,
-    #[prost(tag = 5, uint64)]                    pub expired_rows: u64,
-    #[prost(tag = 6, sint64)]                    pub expired_position: i64,
-    #[prost(tag = 7, bytes = "bytes", optional)] pub inline: Option<Bytes>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ArchiveFile {
-    #[prost(tag = 1, message, required)] pub stored: StoredFile,
-    #[prost(tag = 2, bool)]              pub is_late: bool,
-    #[prost(tag = 3, message, repeated)] pub blocks: Vec<Block>,
-    #[prost(tag = 4, fixed32, repeated)] pub checksums: Vec<u32>,
-    #[prost(tag = 5, uint64)]            pub tail: u64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Block {
-    #[prost(tag = 1, message, required)] pub first: Key,
-    #[prost(tag = 2, message, required)] pub last: Key,
-    #[prost(tag = 3, message, required)] pub positions: Range,
-    #[prost(tag = 4, uint64)]            pub rows: u64,
-    #[prost(tag = 5, message, required)] pub groups: Range,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct StoredFile {
-    #[prost(tag = 1, uint64)] pub number: u64,
-    #[prost(tag = 2, string)] pub path: String,
-    #[prost(tag = 3, uint64)] pub size: u64,
-}
-
 // Kafka topics.
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Topic {
-    #[prost(tag = 1, string, repeated)]             pub brokers: Vec<String>,
-    #[prost(tag = 2, string)]                       pub name: String,
-    #[prost(tag = 3, string)]                       pub rejects: String,
-    #[prost(tag = 4, btree_map = "int32, message")] pub cursors: BTreeMap<i32, Cursor>,
-    #[prost(tag = 5, message, required)]            pub epoch_units: EpochUnits,
-}
+messages! {
+    Topic {
+        brokers: Vec<String> = 1 [string, repeated],
+        name: String = 2 [string],
+        rejects: String = 3 [string],
+        cursors: BTreeMap<i32, Cursor> = 4 [btree_map = "int32, message"],
+        epoch_units: EpochUnits = 5 [message, required],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct EpochUnits {
-    #[prost(tag = 1, sint64, optional)]             pub given: Option<i64>,
-    #[prost(tag = 2, btree_map = "string, sint64")] pub by_column: BTreeMap<String, i64>,
-}
+    EpochUnits {
+        given: Option<i64> = 1 [sint64, optional],
+        by_column: BTreeMap<String, i64> = 2 [btree_map = "string, sint64"],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Cursor {
-    #[prost(tag = 1, sint64)]            pub next: i64,
-    #[prost(tag = 2, sint64)]            pub latest: i64,
-    #[prost(tag = 3, message, optional)] pub last: Option<Mark>,
-}
+    Cursor {
+        next: i64 = 1 [sint64],
+        latest: i64 = 2 [sint64],
+        last: Option<Mark> = 3 [message, optional],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Mark {
-    #[prost(tag = 1, sint64)]  pub offset: i64,
-    #[prost(tag = 2, fixed32)] pub checksum: u32,
-}
+    Mark {
+        offset: i64 = 1 [sint64],
+        checksum: u32 = 2 [fixed32],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Consumed {
-    #[prost(tag = 1, message, required)]            pub stream: Target,
-    #[prost(tag = 2, btree_map = "int32, message")] pub from: BTreeMap<i32, Cursor>,
-    #[prost(tag = 3, btree_map = "int32, message")] pub to: BTreeMap<i32, Cursor>,
-    #[prost(tag = 4, bytes = "bytes", repeated)]    pub rows: Vec<Bytes>,
-    #[prost(tag = 5, message, repeated)]            pub rejects: Vec<Reject>,
-    #[prost(tag = 6, sint64)]                       pub watermark: i64,
-    #[prost(tag = 7, sint64)]                       pub time: i64,
-    #[prost(tag = 8, btree_map = "string, sint64")] pub epoch_units: BTreeMap<String, i64>,
-}
+    Consumed {
+        stream: Target = 1 [message, required],
+        from: BTreeMap<i32, Cursor> = 2 [btree_map = "int32, message"],
+        to: BTreeMap<i32, Cursor> = 3 [btree_map = "int32, message"],
+        rows: Vec<Bytes> = 4 [bytes = "bytes", repeated],
+        rejects: Vec<Reject> = 5 [message, repeated],
+        watermark: i64 = 6 [sint64],
+        time: i64 = 7 [sint64],
+        epoch_units: BTreeMap<String, i64> = 8 [btree_map = "string, sint64"],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Reject {
-    #[prost(tag = 1, int32)]                   pub partition: i32,
-    #[prost(tag = 2, sint64)]                  pub offset: i64,
-    #[prost(tag = 3, string)]                  pub reason: String,
-    #[prost(tag = 4, bytes = "vec", optional)] pub payload: Option<Vec<u8>>,
+    Reject {
+        partition: i32 = 1 [int32],
+        offset: i64 = 2 [sint64],
+        reason: String = 3 [string],
+        payload: Option<Vec<u8>> = 4 [bytes = "vec", optional],
+    }
 }
 
 // Continuous queries.
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ContinuousQuery {
-    #[prost(tag = 1, message, required)] pub definition: QueryDefinition,
-    #[prost(tag = 2, message, required)] pub status: Status,
-    #[prost(tag = 3, message, repeated)] pub progress: Vec<Progress>,
-    #[prost(tag = 4, message, optional)] pub snapshot: Option<Snapshot>,
-    #[prost(tag = 5, message, repeated)] pub lookups: Vec<Lookups>,
-    #[prost(tag = 6, sint64)]            pub skipped_offset: i64,
-}
+messages! {
+    ContinuousQuery {
+        definition: QueryDefinition = 1 [message, required],
+        status: Status = 2 [message, required],
+        progress: Vec<Progress> = 3 [message, repeated],
+        snapshot: Option<Snapshot> = 4 [message, optional],
+        lookups: Vec<Lookups> = 5 [message, repeated],
+        skipped_offset: i64 = 6 [sint64],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct QueryDefinition {
-    #[prost(tag = 1, string)]                    pub sql: String,
-    #[prost(tag = 2, string, repeated)]          pub reads: Vec<String>,
-    #[prost(tag = 3, message, required)]         pub engine: Engine,
-    #[prost(tag = 4, message, repeated)]         pub inputs: Vec<Input>,
-    #[prost(tag = 5, bytes = "bytes", repeated)] pub constants: Vec<Bytes>,
-    #[prost(tag = 6, message, repeated)]         pub time_columns: Vec<TimeColumn>,
-    #[prost(tag = 7, uint64)]                    pub revision: u64,
-    #[prost(tag = 8, sint64, optional)]          pub replaced_at: Option<i64>,
-    #[prost(tag = 9, message, required)]         pub correlation: CorrelationSettings,
-    #[prost(tag = 10, string)]                   pub zone: String,
-    #[prost(tag = 11, message, required)]        pub start: Start,
-    #[prost(tag = 12, uint64)]                   pub tables_as_of: u64,
-    #[prost(tag = 13, bool)]                     pub looks_ahead: bool,
-    #[prost(tag = 14, message, optional)]        pub handover: Option<Handover>,
+    QueryDefinition {
+        sql: String = 1 [string],
+        reads: Vec<String> = 2 [string, repeated],
+        engine: Engine = 3 [message, required],
+        inputs: Vec<Input> = 4 [message, repeated],
+        constants: Vec<Bytes> = 5 [bytes = "bytes", repeated],
+        time_columns: Vec<TimeColumn> = 6 [message, repeated],
+        revision: u64 = 7 [uint64],
+        replaced_at: Option<i64> = 8 [sint64, optional],
+        correlation: CorrelationSettings = 9 [message, required],
+        zone: String = 10 [string],
+        start: Start = 11 [message, required],
+        tables_as_of: u64 = 12 [uint64],
+        looks_ahead: bool = 13 [bool],
+        handover: Option<Handover> = 14 [message, optional],
+    }
+
+    CorrelationSettings {
+        strategy: Option<Strategy> = 1 [message, optional],
+        uses_cache: bool = 2 [bool],
+    }
+
+    Handover {
+        watermark: i64 = 1 [sint64],
+        last_position: i64 = 2 [sint64],
+    }
+
+    TimeColumn {
+        column: u64 = 1 [uint64],
+        is_loose: bool = 2 [bool],
+        offset: i64 = 3 [sint64],
+        lag: i64 = 4 [sint64],
+    }
+
+    Input {
+        stream: String = 1 [string],
+        width: u64 = 2 [uint64],
+        known_through: i64 = 3 [sint64],
+        first_position: i64 = 4 [sint64],
+        first_time: i64 = 5 [sint64],
+        reach: Reach = 6 [message, required],
+        is_history: bool = 7 [bool],
+        skipped_through: Key = 8 [message, required],
+        warm_up: Progress = 9 [message, required],
+    }
+
+    Progress {
+        through: Key = 1 [message, required],
+        finished: bool = 2 [bool],
+    }
+
+    Failure {
+        message: String = 1 [string],
+        /// A SQLSTATE.
+        code: Option<String> = 2 [string, optional],
+    }
+
+    Snapshot {
+        state: State = 1 [message, required],
+        revision: u64 = 2 [uint64],
+        progress: Vec<Progress> = 3 [message, repeated],
+        watermark: i64 = 4 [sint64],
+        rows_in: u64 = 5 [uint64],
+        probed: Vec<ProbedInput> = 6 [message, repeated],
+        format: u32 = 7 [uint32],
+    }
+
+    ProbedInput {
+        input: u64 = 1 [uint64],
+        from: i64 = 2 [sint64],
+    }
+
+    Lookups {
+        from: Vec<Progress> = 1 [message, repeated],
+        tables: Vec<Bytes> = 2 [bytes = "bytes", repeated],
+    }
 }
 
 oneof!(Engine, EngineKind {
@@ -303,12 +357,6 @@ oneof!(Engine, EngineKind {
     2 => Backtrack(()),
     3 => Table(()),
 });
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct CorrelationSettings {
-    #[prost(tag = 1, message, optional)] pub strategy: Option<Strategy>,
-    #[prost(tag = 2, bool)]              pub uses_cache: bool,
-}
 
 oneof!(Strategy, StrategyKind {
     1 => Eager(()),
@@ -323,44 +371,11 @@ oneof!(Start, StartKind {
     4 => NowWithoutHistory(()),
 });
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Handover {
-    #[prost(tag = 1, sint64)] pub watermark: i64,
-    #[prost(tag = 2, sint64)] pub last_position: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TimeColumn {
-    #[prost(tag = 1, uint64)] pub column: u64,
-    #[prost(tag = 2, bool)]   pub is_loose: bool,
-    #[prost(tag = 3, sint64)] pub offset: i64,
-    #[prost(tag = 4, sint64)] pub lag: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Input {
-    #[prost(tag = 1, string)]            pub stream: String,
-    #[prost(tag = 2, uint64)]            pub width: u64,
-    #[prost(tag = 3, sint64)]            pub known_through: i64,
-    #[prost(tag = 4, sint64)]            pub first_position: i64,
-    #[prost(tag = 5, sint64)]            pub first_time: i64,
-    #[prost(tag = 6, message, required)] pub reach: Reach,
-    #[prost(tag = 7, bool)]              pub is_history: bool,
-    #[prost(tag = 8, message, required)] pub skipped_through: Key,
-    #[prost(tag = 9, message, required)] pub warm_up: Progress,
-}
-
 oneof!(Reach, ReachKind {
     1 => All(()),
     2 => Within(i64),
     3 => None(()),
 });
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Progress {
-    #[prost(tag = 1, message, required)] pub through: Key,
-    #[prost(tag = 2, bool)]              pub finished: bool,
-}
 
 oneof!(Status, StatusKind {
     1 => Active(()),
@@ -368,42 +383,106 @@ oneof!(Status, StatusKind {
     3 => Failed(Failure),
 });
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Failure {
-    #[prost(tag = 1, string)]           pub message: String,
-    /// A SQLSTATE.
-    #[prost(tag = 2, string, optional)] pub code: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Snapshot {
-    #[prost(tag = 1, message, required)] pub state: State,
-    #[prost(tag = 2, uint64)]            pub revision: u64,
-    #[prost(tag = 3, message, repeated)] pub progress: Vec<Progress>,
-    #[prost(tag = 4, sint64)]            pub watermark: i64,
-    #[prost(tag = 5, uint64)]            pub rows_in: u64,
-    #[prost(tag = 6, message, repeated)] pub probed: Vec<ProbedInput>,
-    #[prost(tag = 7, uint32)]            pub format: u32,
-}
-
 oneof!(State, StateKind {
     1 => File(StoredFile),
     2 => Inline(Bytes),
 });
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ProbedInput {
-    #[prost(tag = 1, uint64)] pub input: u64,
-    #[prost(tag = 2, sint64)] pub from: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Lookups {
-    #[prost(tag = 1, message, repeated)]         pub from: Vec<Progress>,
-    #[prost(tag = 2, bytes = "bytes", repeated)] pub tables: Vec<Bytes>,
-}
-
 // Changes.
+
+messages! {
+    Target {
+        name: String = 1 [string],
+        id: u64 = 2 [uint64],
+    }
+
+    Writes {
+        writes: Vec<Write> = 1 [message, repeated],
+    }
+
+    Write {
+        edits: Vec<Edit> = 1 [message, repeated],
+        time: i64 = 2 [sint64],
+    }
+
+    Edit {
+        target: Target = 1 [message, required],
+        rows: NewRows = 2 [message, required],
+        replaces: Option<u64> = 3 [uint64, optional],
+        changed_rows: Vec<u64> = 4 [uint64, repeated],
+        truncates: bool = 5 [bool],
+        on_late: Option<OnLate> = 6 [message, optional],
+    }
+
+    NewRows {
+        batches: Vec<Bytes> = 1 [bytes = "bytes", repeated],
+        files: Vec<ArchiveFile> = 2 [message, repeated],
+    }
+
+    Results {
+        query: Target = 1 [message, required],
+        revision: u64 = 2 [uint64],
+        rows: NewRows = 3 [message, required],
+        progress: Vec<Progress> = 4 [message, repeated],
+        watermark: i64 = 5 [sint64],
+        errors: Option<Write> = 6 [message, optional],
+    }
+
+    Transaction {
+        id: Option<WriteId> = 1 [message, optional],
+        changes: Vec<Change> = 2 [message, repeated],
+    }
+
+    WriteId {
+        producer: String = 1 [string],
+        number: u64 = 2 [uint64],
+    }
+
+    Create {
+        name: String = 1 [string],
+        relation: Relation = 2 [message, required],
+        replaces: bool = 3 [bool],
+        reads: Vec<Target> = 4 [message, repeated],
+    }
+
+    Drop {
+        targets: Vec<Target> = 1 [message, repeated],
+        cascade: bool = 2 [bool],
+    }
+
+    AddColumns {
+        target: Target = 1 [message, required],
+        columns: Columns = 2 [message, required],
+    }
+
+    SetOptions {
+        target: Target = 1 [message, required],
+        old: StreamOptions = 2 [message, required],
+        new: StreamOptions = 3 [message, required],
+    }
+
+    Advance {
+        target: Target = 1 [message, required],
+        to: i64 = 2 [sint64],
+    }
+
+    AdvanceIdle {
+        target: Target = 1 [message, required],
+        last_position: i64 = 2 [sint64],
+        by: i64 = 3 [sint64],
+    }
+
+    Fail {
+        query: Target = 1 [message, required],
+        revision: u64 = 2 [uint64],
+        error: Failure = 3 [message, required],
+    }
+
+    AddLookups {
+        query: Target = 1 [message, required],
+        lookups: Lookups = 2 [message, required],
+    }
+}
 
 oneof!(Change, ChangeKind {
     1 => Writes(Writes),
@@ -424,111 +503,3 @@ oneof!(Change, ChangeKind {
     16 => AddLookups(AddLookups),
     17 => EndLookups(()),
 });
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Target {
-    #[prost(tag = 1, string)] pub name: String,
-    #[prost(tag = 2, uint64)] pub id: u64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Writes {
-    #[prost(tag = 1, message, repeated)] pub writes: Vec<Write>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Write {
-    #[prost(tag = 1, message, repeated)] pub edits: Vec<Edit>,
-    #[prost(tag = 2, sint64)]            pub time: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Edit {
-    #[prost(tag = 1, message, required)] pub target: Target,
-    #[prost(tag = 2, message, required)] pub rows: NewRows,
-    #[prost(tag = 3, uint64, optional)]  pub replaces: Option<u64>,
-    #[prost(tag = 4, uint64, repeated)]  pub changed_rows: Vec<u64>,
-    #[prost(tag = 5, bool)]              pub truncates: bool,
-    #[prost(tag = 6, message, optional)] pub on_late: Option<OnLate>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct NewRows {
-    #[prost(tag = 1, bytes = "bytes", repeated)] pub batches: Vec<Bytes>,
-    #[prost(tag = 2, message, repeated)]         pub files: Vec<ArchiveFile>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Results {
-    #[prost(tag = 1, message, required)] pub query: Target,
-    #[prost(tag = 2, uint64)]            pub revision: u64,
-    #[prost(tag = 3, message, required)] pub rows: NewRows,
-    #[prost(tag = 4, message, repeated)] pub progress: Vec<Progress>,
-    #[prost(tag = 5, sint64)]            pub watermark: i64,
-    #[prost(tag = 6, message, optional)] pub errors: Option<Write>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Transaction {
-    #[prost(tag = 1, message, optional)] pub id: Option<WriteId>,
-    #[prost(tag = 2, message, repeated)] pub changes: Vec<Change>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct WriteId {
-    #[prost(tag = 1, string)] pub producer: String,
-    #[prost(tag = 2, uint64)] pub number: u64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Create {
-    #[prost(tag = 1, string)]            pub name: String,
-    #[prost(tag = 2, message, required)] pub relation: Relation,
-    #[prost(tag = 3, bool)]              pub replaces: bool,
-    #[prost(tag = 4, message, repeated)] pub reads: Vec<Target>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Drop {
-    #[prost(tag = 1, message, repeated)] pub targets: Vec<Target>,
-    #[prost(tag = 2, bool)]              pub cascade: bool,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AddColumns {
-    #[prost(tag = 1, message, required)] pub target: Target,
-    #[prost(tag = 2, message, required)] pub columns: Columns,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct SetOptions {
-    #[prost(tag = 1, message, required)] pub target: Target,
-    #[prost(tag = 2, message, required)] pub old: StreamOptions,
-    #[prost(tag = 3, message, required)] pub new: StreamOptions,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Advance {
-    #[prost(tag = 1, message, required)] pub target: Target,
-    #[prost(tag = 2, sint64)]            pub to: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AdvanceIdle {
-    #[prost(tag = 1, message, required)] pub target: Target,
-    #[prost(tag = 2, sint64)]            pub last_position: i64,
-    #[prost(tag = 3, sint64)]            pub by: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Fail {
-    #[prost(tag = 1, message, required)] pub query: Target,
-    #[prost(tag = 2, uint64)]            pub revision: u64,
-    #[prost(tag = 3, message, required)] pub error: Failure,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AddLookups {
-    #[prost(tag = 1, message, required)] pub query: Target,
-    #[prost(tag = 2, message, required)] pub lookups: Lookups,
-}

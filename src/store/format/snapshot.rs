@@ -4,23 +4,8 @@
 //! say what their entries have. A keyed operator's rows end in their sequence number and the time they were known.
 
 use bytes::Bytes;
-use prost::Message;
 
-/// Some entries of one table of one operator. A section with no name starts the operator's state.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Section {
-    /// The kind of operator and its place among those in the query's text, such as `Session#2`.
-    #[prost(tag = 1, string)]                    pub operator: String,
-    #[prost(tag = 2, uint32)]                    pub version: u32,
-    #[prost(tag = 3, string)]                    pub name: String,
-    /// Arrow IPC, with a row for each entry.
-    #[prost(tag = 4, bytes = "bytes", optional)] pub keys: Option<Bytes>,
-    #[prost(tag = 5, sint64, repeated)]          pub tags: Vec<i64>,
-    /// One of the messages below for each entry.
-    #[prost(tag = 6, bytes = "bytes", repeated)] pub records: Vec<Bytes>,
-    /// Arrow IPC, with a row for each entry.
-    #[prost(tag = 7, bytes = "bytes", optional)] pub rows: Option<Bytes>,
-}
+use super::record::messages;
 
 /// Rows that the operator holds. A sliding window's wait for later rows of their partition.
 pub(crate) const ROWS: &str = "rows";
@@ -48,100 +33,105 @@ pub(crate) fn call(index: usize, kind: &str) -> String {
     format!("call {index}: {kind}")
 }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Counter {
-    #[prost(tag = 1, sint64)] pub value: i64,
-}
+messages! {
+    /// Some entries of one table of one operator. A section with no name starts the operator's state.
+    Section {
+        /// The kind of operator and its place among those in the query's text, such as `Session#2`.
+        operator: String = 1 [string],
+        version: u32 = 2 [uint32],
+        name: String = 3 [string],
+        /// Arrow IPC, with a row for each entry.
+        keys: Option<Bytes> = 4 [bytes = "bytes", optional],
+        tags: Vec<i64> = 5 [sint64, repeated],
+        /// One of the messages below for each entry.
+        records: Vec<Bytes> = 6 [bytes = "bytes", repeated],
+        /// Arrow IPC, with a row for each entry.
+        rows: Option<Bytes> = 7 [bytes = "bytes", optional],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Sharding {
-    #[prost(tag = 1, int64)] pub next_sequence: i64,
-    #[prost(tag = 2, bool)]  pub is_split: bool,
-}
+    Counter {
+        value: i64 = 1 [sint64],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Group {
-    /// The sequence number of its first row.
-    #[prost(tag = 1, int64)] pub sequence: i64,
-}
+    Sharding {
+        next_sequence: i64 = 1 [int64],
+        is_split: bool = 2 [bool],
+    }
 
-/// What an aggregate keeps of some rows. Each kind of summary uses a few of the fields.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Summary {
-    #[prost(tag = 1, uint64)]            pub count: u64,
-    /// A sum, an extreme or a mean of floats. It is optional so that a negative zero is kept.
-    #[prost(tag = 2, double, optional)]  pub float: Option<f64>,
-    /// A sum or an extreme of exact numbers, as a little-endian integer of 256 bits with no redundant sign bytes.
-    #[prost(tag = 3, bytes, optional)]   pub exact: Option<Vec<u8>>,
-    /// The sum of the squared distances from the mean.
-    #[prost(tag = 4, double)]            pub float_squares: f64,
-    /// The sum of the squares, with its lowest word first.
-    #[prost(tag = 5, uint64, repeated)]  pub exact_squares: Vec<u64>,
-    #[prost(tag = 6, bool, optional)]    pub truth: Option<bool>,
-}
+    Group {
+        /// The sequence number of its first row.
+        sequence: i64 = 1 [int64],
+    }
 
-/// The two stacks of one partition of a sliding aggregate.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Stacks {
-    #[prost(tag = 1, message, repeated)] pub summaries: Vec<Summary>,
-    #[prost(tag = 2, uint64)]            pub first: u64,
-    #[prost(tag = 3, uint64)]            pub split: u64,
-    #[prost(tag = 4, message, required)] pub back: Summary,
-    #[prost(tag = 5, uint64)]            pub end: u64,
-}
+    /// What an aggregate keeps of some rows. Each kind of summary uses a few of the fields.
+    Summary {
+        count: u64 = 1 [uint64],
+        /// A sum, an extreme or a mean of floats. It is optional so that a negative zero is kept.
+        float: Option<f64> = 2 [double, optional],
+        /// A sum or an extreme of exact numbers, as a little-endian integer of 256 bits with no redundant sign bytes.
+        exact: Option<Vec<u8>> = 3 [bytes, optional],
+        /// The sum of the squared distances from the mean.
+        float_squares: f64 = 4 [double],
+        /// The sum of the squares, with its lowest word first.
+        exact_squares: Vec<u64> = 5 [uint64, repeated],
+        truth: Option<bool> = 6 [bool, optional],
+    }
 
-/// The last ranks that `dense_rank` has given in one partition.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Rank {
-    #[prost(tag = 1, uint64)] pub plain: u64,
-    #[prost(tag = 2, uint64)] pub dense: u64,
-}
+    /// The two stacks of one partition of a sliding aggregate.
+    Stacks {
+        summaries: Vec<Summary> = 1 [message, repeated],
+        first: u64 = 2 [uint64],
+        split: u64 = 3 [uint64],
+        back: Summary = 4 [message, required],
+        end: u64 = 5 [uint64],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct WindowPartition {
-    #[prost(tag = 1, uint64)]           pub rows: u64,
-    #[prost(tag = 2, uint64)]           pub done: u64,
-    #[prost(tag = 3, sint64, repeated)] pub positions: Vec<i64>,
-    #[prost(tag = 4, sint64)]           pub last_position: i64,
-    /// The start and the end of each frame in turn.
-    #[prost(tag = 5, uint64, repeated)] pub frame_ends: Vec<u64>,
-}
+    /// The last ranks that `dense_rank` has given in one partition.
+    Rank {
+        plain: u64 = 1 [uint64],
+        dense: u64 = 2 [uint64],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct JoinRow {
-    #[prost(tag = 1, bool)] pub is_paired: bool,
-}
+    WindowPartition {
+        rows: u64 = 1 [uint64],
+        done: u64 = 2 [uint64],
+        positions: Vec<i64> = 3 [sint64, repeated],
+        last_position: i64 = 4 [sint64],
+        /// The start and the end of each frame in turn.
+        frame_ends: Vec<u64> = 5 [uint64, repeated],
+    }
 
-/// Where the search in one partition stands. Its rows follow, each with its ordinal and its time in front.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Bookmark {
-    #[prost(tag = 1, uint64)]            pub first_row: u64,
-    #[prost(tag = 2, uint64)]            pub untested: u64,
-    #[prost(tag = 3, message, repeated)] pub open: Vec<Attempt>,
-    #[prost(tag = 4, uint64)]            pub next: u64,
-    #[prost(tag = 5, int64)]             pub matches: i64,
-    #[prost(tag = 6, sint64)]            pub floor: i64,
-    #[prost(tag = 7, uint64)]            pub covered: u64,
-}
+    JoinRow {
+        is_paired: bool = 1 [bool],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Attempt {
-    #[prost(tag = 1, uint64)] pub start: u64,
-    #[prost(tag = 2, uint64)] pub reported: u64,
-}
+    /// Where the search in one partition stands. Its rows follow, each with its ordinal and its time in front.
+    Bookmark {
+        first_row: u64 = 1 [uint64],
+        untested: u64 = 2 [uint64],
+        open: Vec<Attempt> = 3 [message, repeated],
+        next: u64 = 4 [uint64],
+        matches: i64 = 5 [int64],
+        floor: i64 = 6 [sint64],
+        covered: u64 = 7 [uint64],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Matcher {
-    #[prost(tag = 1, uint64)] pub rows_in: u64,
-    #[prost(tag = 2, sint64)] pub latest: i64,
-}
+    Attempt {
+        start: u64 = 1 [uint64],
+        reported: u64 = 2 [uint64],
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Correlation {
-    /// How many left matches have been numbered.
-    #[prost(tag = 1, int64)]  pub paired: i64,
-    /// As the setting `reprise.correlation` spells it.
-    #[prost(tag = 2, string)] pub strategy: String,
-    #[prost(tag = 3, string)] pub reason: String,
-    #[prost(tag = 4, sint64)] pub floor: i64,
+    Matcher {
+        rows_in: u64 = 1 [uint64],
+        latest: i64 = 2 [sint64],
+    }
+
+    Correlation {
+        /// How many left matches have been numbered.
+        paired: i64 = 1 [int64],
+        /// As the setting `reprise.correlation` spells it.
+        strategy: String = 2 [string],
+        reason: String = 3 [string],
+        floor: i64 = 4 [sint64],
+    }
 }
