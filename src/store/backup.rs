@@ -27,10 +27,8 @@ pub(crate) fn is_data_folder(folder: &Path) -> bool {
 
 /// Whether a folder, given as its path in a data folder, has any of the database's files.
 pub(crate) fn is_used_by_store(folder: &Path) -> bool {
-    folder
-        .iter()
-        .next()
-        .is_none_or(|first| Kind::ALL.iter().any(|kind| first == kind.folder) || first == segment::FOLDER)
+    let Some(first) = folder.iter().next() else { return true };
+    Kind::ALL.iter().any(|kind| first == kind.folder) || first == segment::FOLDER
 }
 
 /// Takes a folder that is new or empty for a backup. From its first moment, it cannot be mistaken for a new database.

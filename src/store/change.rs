@@ -118,10 +118,8 @@ impl Change {
     }
 
     pub fn edits(&self) -> impl Iterator<Item = &Edit> {
-        let writes = self
-            .parts()
-            .into_iter()
-            .flat_map(|part| if let Self::Writes { writes } = part { &writes[..] } else { &[] });
+        let parts = self.parts().into_iter();
+        let writes = parts.flat_map(|part| if let Self::Writes { writes } = part { &writes[..] } else { &[] });
         writes.flat_map(|write| &write.edits)
     }
 

@@ -8,7 +8,7 @@ use super::archive::{Archive, ArchiveFile};
 use super::archiver::Archiver;
 use super::catalog::Catalog;
 use super::chunk::{Chunk, Key, bytes_of};
-use super::file::StoredFile;
+use super::file::FileList;
 use super::format::{Batch, Stored};
 use super::manifest::{self, Manifest};
 use super::query::Snapshot;
@@ -33,7 +33,7 @@ pub(crate) enum Extent {
 }
 
 impl Store {
-    /// A snapshot must cover no more than its query's committed results do.
+    /// Takes a checkpoint, and saves `snapshots` with it. None may cover more than its query's committed results do.
     pub fn checkpoint(&self, snapshots: &Snapshots) -> Result<()> {
         self.checkpoint_to(Extent::WorthAFile, snapshots)
     }
@@ -48,14 +48,12 @@ impl Store {
     pub fn collect_garbage(&self) {
         let (_no_checkpoint, catalog) = (self.listed.lock(), self.catalog());
         let live = catalog.streams().filter_map(|(_, stream)| Some(stream.archive.live.as_ref()?.stored.path.as_str()));
-        if let Err(error) = self.files.disk.collect_garbage(&live.collect()) {
-            // It is tried every few seconds, so only the first failure of a run is a warning.
-            match self.deletion_is_failing.swap(true, Ordering::Relaxed) {
-                true => tracing::info!("files that are no longer needed are still not deleted: {error}"),
-                false => tracing::warn!("files that are no longer needed cannot be deleted for now: {error}"),
-            }
-        } else {
-            self.deletion_is_failing.store(false, Ordering::Relaxed);
+        let deleted = self.files.disk.collect_garbage(&live.collect());
+        // It is tried every few seconds, so only the first failure of a run is a warning.
+        match (self.deletion_is_failing.swap(deleted.is_err(), Ordering::Relaxed), deleted) {
+            (_, Ok(())) => {}
+            (true, Err(error)) => tracing::info!("files that are no longer needed are still not deleted: {error}"),
+            (false, Err(error)) => tracing::warn!("files that are no longer needed cannot be deleted for now: {error}"),
         }
     }
 
@@ -79,11 +77,11 @@ impl Store {
         Ok(())
     }
 
-    fn attempt(&self, listed: &mut Vec<Arc<StoredFile>>, extent: Extent, snapshots: &Snapshots) -> Result<()> {
+    /// Takes a checkpoint, and a second one if the disk was full and room could be made. A failure is kept for writers.
+    fn attempt(&self, listed: &mut FileList, extent: Extent, snapshots: &Snapshots) -> Result<()> {
         let mut outcome = self.checkpoint_with(listed, extent, snapshots);
-        if outcome.as_ref().is_err_and(|error| error.code() == Code::DiskFull)
-            && self.delete_needless_files(listed) == Ok(true)
-        {
+        let is_full = outcome.as_ref().is_err_and(|error| error.code() == Code::DiskFull);
+        if is_full && self.delete_needless_files(listed) == Ok(true) {
             outcome = self.checkpoint_with(listed, extent, snapshots);
         }
         _ = self.keep_reserve();
@@ -96,16 +94,16 @@ impl Store {
     /// `listed` has every file that a manifest on disk, or a segment before this checkpoint, may name.
     pub(super) fn checkpoint_with(
         &self,
-        listed: &mut Vec<Arc<StoredFile>>,
+        listed: &mut FileList,
         extent: Extent,
         snapshots: &Snapshots,
     ) -> Result<Manifest> {
-        let (first_segment, last_record, frozen) = {
-            let mut log = self.log.lock();
-            let segment = log.rotate()?;
-            listed.append(&mut log.files);
-            (segment, log.last_record, self.catalog())
-        };
+        let mut log = self.log.lock();
+        let first_segment = log.rotate()?;
+        listed.append(&mut log.files);
+        let (last_record, frozen) = (log.last_record, self.catalog());
+        drop(log);
+
         self.files.disk.begin_changes();
         let (mut saved, share) = (Catalog::clone(&frozen), self.limits.unit / frozen.streams().count().max(1));
         let inline_bytes = if extent == Extent::All { 0 } else { self.limits.inline_bytes(frozen.relation_count()) };
@@ -170,10 +168,8 @@ impl Store {
         let mut log = self.log.lock();
         let mut catalog = Catalog::clone(&self.catalog());
         catalog.update_streams(|stream| {
-            let (Some((_, frozen)), Some((_, saved))) = (frozen.stream_by_id(stream.id), saved.stream_by_id(stream.id))
-            else {
-                return Ok(());
-            };
+            let versions = frozen.stream_by_id(stream.id).zip(saved.stream_by_id(stream.id));
+            let Some(((_, frozen), (_, saved))) = versions else { return Ok(()) };
             let mut archive = Archive { inline: None, ..Archive::clone(&saved.archive) };
             archive.unordered.extend_from_slice(&stream.archive.unordered[frozen.archive.unordered.len()..]);
             stream.archive = Arc::new(archive);
@@ -228,13 +224,12 @@ fn free_buffers(buffers: &mut Buffers, frozen: &Stream, archive: &Archive, kept_
         only_newer(&mut buffers.live, Key::MIN)?;
         only_newer(&mut buffers.recent, archive.released_through)?;
     }
-    let (archived, mut bytes) =
-        (buffers.recent.partition_point(|chunk| chunk.last_key() <= archive.released_through), 0);
+    let archived = buffers.recent.partition_point(|chunk| chunk.last_key() <= archive.released_through);
+    let mut bytes = 0;
     let too_old = buffers.recent[..archived].iter().rfind(|chunk| {
         bytes += chunk.bytes();
         bytes > kept_bytes
     });
-    let through = too_old.map_or(Key::MIN, |chunk| chunk.last_key());
-    buffers.forget_archived(archive, through);
+    buffers.forget_archived(archive, too_old.map_or(Key::MIN, |chunk| chunk.last_key()));
     Ok(())
 }

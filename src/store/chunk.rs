@@ -76,8 +76,8 @@ impl Chunk {
     /// Of rows that have their times and positions among their columns.
     pub(super) fn of_stored(rows: RecordBatch, time_column: &str) -> Result<Self> {
         let column = |name| rows.column_by_name(name).ok_or_else(|| damaged(format!("it has no column {name}")));
-        let (times, positions) =
-            (time::times(column(time_column)?)?, column(POSITION)?.as_primitive::<Int64Type>().values().clone());
+        let times = time::times(column(time_column)?)?;
+        let positions = column(POSITION)?.as_primitive::<Int64Type>().values().clone();
         Self::new(rows, times, positions)
     }
 
@@ -172,13 +172,8 @@ impl Chunk {
         let order = UInt32Array::from(order);
         let columns = all.rows.columns().iter().map(|column| take(column, &order, None)).collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(order.len()));
-        Ok(Self {
-            rows: RecordBatch::try_new_with_options(all.rows.schema(), columns, &options)?,
-            times,
-            positions,
-            span: all.span,
-            indexes: Indexes::default(),
-        })
+        let rows = RecordBatch::try_new_with_options(all.rows.schema(), columns, &options)?;
+        Ok(Self { rows, times, positions, ..all })
     }
 
     /// The rows by position if that is quick to find, since it is nearly the stream's order, and a sort gains from that.
@@ -251,9 +246,7 @@ pub(super) fn conform(rows: &RecordBatch, schema: &SchemaRef, older_values: Opti
     let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
         Some(column) => Ok(column.clone()),
         None => match older_values.and_then(|Batch(row)| row.column_by_name(field.name())) {
-            Some(value) => {
-                arrow::compute::take(value, &arrow::array::UInt32Array::from_value(0, rows.num_rows()), None)
-            }
+            Some(value) => take(value, &UInt32Array::from_value(0, rows.num_rows()), None),
             None => Ok(new_null_array(field.data_type(), rows.num_rows())),
         },
     });

@@ -102,14 +102,13 @@ impl Store {
         let locks = writes.iter().map(|write| self.write_locks_of(write)).collect_vec();
         let (mut shared, mut prompt, mut refused) = (Vec::new(), Vec::new(), Vec::new());
         for (write, locks) in writes.into_iter().zip(&locks) {
-            match locks.iter().map(|lock| lock.try_read()).collect::<Option<Vec<_>>>().filter(|_| !write.has_spilled())
-            {
-                Some(guards) => {
-                    shared.push(guards);
-                    prompt.push(write);
-                    refused.push(None);
-                }
-                None => refused.push(Some(write)),
+            let guards = locks.iter().map(|lock| lock.try_read()).collect::<Option<Vec<_>>>();
+            if guards.is_some() && !write.has_spilled() {
+                shared.push(guards);
+                prompt.push(write);
+                refused.push(None);
+            } else {
+                refused.push(Some(write));
             }
         }
         let mut outcomes = self.enqueue_all(prompt).into_iter();
@@ -118,8 +117,8 @@ impl Store {
 
     /// The locks of the streams that `change` writes to, in an order that is the same for everyone.
     fn write_locks_of(&self, change: &Change) -> Vec<Arc<RwLock<()>>> {
-        let (catalog, targets) =
-            (self.catalog(), change.targets().into_iter().sorted_by_key(|target| target.id).dedup());
+        let catalog = self.catalog();
+        let targets = change.targets().into_iter().sorted_by_key(|target| target.id).dedup();
         targets.filter_map(|target| Some(catalog.stream(target).ok()?.write_lock.clone())).collect()
     }
 }

@@ -15,19 +15,29 @@ use crate::error::{Code, Error, Result};
 
 /// All that the store asks of a file system, so that a test can put a failing one in its place.
 ///
-/// Paths are relative, with `/` between their parts.
+/// Paths are relative, with `/` between their parts. A disk that can only be read needs just the first two methods.
 pub(crate) trait Disk: Debug + Send + Sync {
-    /// Makes an empty file, and any folder that it needs.
-    fn create(&self, path: &str) -> io::Result<Arc<dyn File>>;
     fn open(&self, path: &str) -> io::Result<Arc<dyn File>>;
-    /// The paths of all files below `folder`, in order.
-    fn list(&self, folder: &str) -> io::Result<Vec<String>>;
-    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
-    fn remove(&self, path: &str) -> io::Result<()>;
-    /// Makes the file's name survive a power cut.
-    fn sync_name(&self, path: &str) -> io::Result<()>;
     /// The path as a user would look for it.
     fn locate(&self, path: &str) -> String;
+    /// Makes an empty file, and any folder that it needs.
+    fn create(&self, _path: &str) -> io::Result<Arc<dyn File>> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+    /// The paths of all files below `folder`, in order.
+    fn list(&self, _folder: &str) -> io::Result<Vec<String>> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+    fn rename(&self, _from: &str, _to: &str) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+    fn remove(&self, _path: &str) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+    /// Makes the file's name survive a power cut.
+    fn sync_name(&self, _path: &str) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
     /// Takes up a file that an earlier process has stored. Returns its size, if that can be told now.
     fn adopt(&self, path: &str) -> io::Result<Option<u64>> {
         self.open(path)?.size().map(Some)
@@ -114,15 +124,13 @@ impl Folder {
         let in_file = |error: io::Error| Error::from(error).within(path.display());
         fs::create_dir_all(root).and_then(|()| make_private(root)).map_err(in_file)?;
         let lock = create_private(&path).map_err(in_file)?;
-        match lock.try_lock() {
-            Ok(()) => {
-                Ok(Self { root: fs::canonicalize(root).map_err(in_file)?, _lock: lock, folders: Mutex::default() })
-            }
-            Err(fs::TryLockError::Error(error)) => Err(in_file(error)),
-            Err(fs::TryLockError::WouldBlock) => Err(Code::InUse
+        lock.try_lock().map_err(|error| match error {
+            fs::TryLockError::Error(error) => in_file(error),
+            fs::TryLockError::WouldBlock => Code::InUse
                 .error(format!("{}: another process is using this data folder", path.display()))
-                .with_hint("Stop that process, or connect to it with psql if it is a server.")),
-        }
+                .with_hint("Stop that process, or connect to it with psql if it is a server."),
+        })?;
+        Ok(Self { root: fs::canonicalize(root).map_err(in_file)?, _lock: lock, folders: Mutex::default() })
     }
 }
 
@@ -285,10 +293,6 @@ impl File for RwLock<Vec<u8>> {
 
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.write().resize(size as usize, 0);
-        Ok(())
-    }
-
-    fn sync(&self) -> io::Result<()> {
         Ok(())
     }
 }

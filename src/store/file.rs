@@ -30,6 +30,9 @@ impl Kind {
     pub const ALL: [Self; 4] = [Self::ON_TIME, Self::LATE, Self::SNAPSHOT, Self::SPILL];
 }
 
+/// Files that stay on disk for as long as they are in the list.
+pub(super) type FileList = Vec<Arc<StoredFile>>;
+
 /// An immutable file. Catalogs share it through an `Arc`, so it stays for as long as any query can read it.
 #[derive(Debug)]
 pub(crate) struct StoredFile {
@@ -109,7 +112,7 @@ impl Files {
         let path = format!("{folder}/{owner}/{number:08}{suffix}");
         let stored = StoredFile { number, path, size: 0, disk: self.disk.clone().into(), is_listed: false.into() };
         let handle = self.disk.create(&stored.path).in_file(&*self.disk, &stored.path)?;
-        Ok(NewFile { size: 0, stored, handle, disk: self.disk.clone() })
+        Ok(NewFile { stored, handle, disk: self.disk.clone() })
     }
 
     /// Whether [`Self::create`] gives such names. Any other file is the user's.
@@ -125,11 +128,9 @@ impl Files {
     pub fn adopt(&self, file: &StoredFile) -> Result<()> {
         file.find_on(&self.disk);
         self.next_number.fetch_max(file.number + 1, Ordering::Relaxed);
-        let checked = match self.disk.adopt(&file.path).in_file(&*self.disk, &file.path)? {
-            Some(size) if size != file.size => Err(damaged(format!("it has {size} bytes, not {}", file.size))),
-            _ => Ok(()),
-        };
-        checked.in_file(&*self.disk, &file.path)
+        let size = self.disk.adopt(&file.path).in_file(&*self.disk, &file.path)?;
+        let Some(size) = size.filter(|&size| size != file.size) else { return Ok(()) };
+        Err(damaged(format!("it has {size} bytes, not {}", file.size))).in_file(&*self.disk, &file.path)
     }
 }
 
@@ -138,7 +139,6 @@ impl Files {
 pub(crate) struct NewFile {
     pub(super) stored: StoredFile,
     pub(super) handle: Arc<dyn File>,
-    pub(super) size: u64,
     disk: Arc<dyn Disk>,
 }
 
@@ -149,7 +149,7 @@ impl NewFile {
 
     /// Appends a frame, and returns where it starts.
     pub fn write_frame(&mut self, payload: &[u8]) -> Result<u64> {
-        let offset = self.size;
+        let offset = self.stored.size;
         self.write_bytes(&frame::header(payload))?;
         self.write_bytes(payload).map(|()| offset)
     }
@@ -160,17 +160,16 @@ impl NewFile {
     }
 
     /// Makes the file survive a power cut, so that a manifest or the log may name it.
-    pub fn finish(mut self) -> Result<Arc<StoredFile>> {
+    pub fn finish(self) -> Result<Arc<StoredFile>> {
         self.in_file(self.handle.sync().and_then(|()| self.disk.sync_name(&self.stored.path)))?;
-        self.stored.size = self.size;
         Ok(Arc::new(self.stored))
     }
 }
 
 impl io::Write for NewFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.handle.write(self.size, bytes)?;
-        self.size += bytes.len() as u64;
+        self.handle.write(self.stored.size, bytes)?;
+        self.stored.size += bytes.len() as u64;
         Ok(bytes.len())
     }
 

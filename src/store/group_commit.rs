@@ -3,14 +3,20 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
+use arrow::compute::concat_batches;
 use itertools::Itertools;
 
 use super::catalog::Catalog;
 use super::change::{Change, Receipt};
-use super::coalesce::coalesce_writes;
+use super::format::Batch;
 use super::log::Log;
 use super::shared::{Request, Store};
+use super::write::{Edit, NewRows, Write};
 use crate::error::{Error, Result};
+use crate::types::time::{self, END};
+
+/// A write of more rows than this is not coalesced with others.
+const FEW_ROWS: usize = 256;
 
 impl Store {
     pub(super) fn enqueue(&self, change: Change) -> Result<Receipt> {
@@ -20,9 +26,8 @@ impl Store {
     /// Whichever thread gets the log first commits the changes of all the others too.
     pub(super) fn enqueue_all(&self, changes: Vec<Change>) -> Vec<Result<Receipt>> {
         let replies = changes.iter().map(|_| Arc::new(OnceLock::new())).collect_vec();
-        self.queue
-            .lock()
-            .extend(changes.into_iter().zip(replies.clone()).map(|(change, reply)| Request { change, reply }));
+        let requests = changes.into_iter().zip(replies.clone()).map(|(change, reply)| Request { change, reply });
+        self.queue.lock().extend(requests);
         let mut log = self.log.lock();
         if replies.iter().any(|reply| reply.get().is_none()) {
             let group = std::mem::take(&mut *self.queue.lock());
@@ -66,4 +71,40 @@ impl Store {
             _ = reply.set(written.clone().and(outcome));
         }
     }
+}
+
+/// One change that does what the first of `changes` do, and how many those are. None of their rows is late.
+///
+/// Storing and logging a write costs about the same for one row as for a hundred. So small writes that are committed
+/// together are made one, where nobody could tell.
+fn coalesce_writes<'a>(
+    catalog: &Catalog,
+    changes: impl Iterator<Item = &'a Change> + Clone,
+) -> Option<(Change, usize)> {
+    let changes = changes.map_while(|change| if let Change::Writes { writes } = change { Some(writes) } else { None });
+    let first = changes.clone().next()?.first()?.edits.first()?;
+    let now = changes.clone().filter_map(|writes| Some(writes.last()?.time)).max()?;
+    let (stream, schema) = (catalog.stream(&first.target).ok()?, first.rows.batches.first()?.0.schema_ref());
+    let mut watermark = stream.watermark;
+    let mut plain_rows = |write: &'a Write| {
+        let [Edit { target, rows: NewRows { batches, files, .. }, .. }] = &write.edits[..] else { return None };
+        let [Batch(rows)] = &batches[..] else { return None };
+        if *target != first.target || !files.is_empty() || rows.num_rows() > FEW_ROWS || rows.schema_ref() != schema {
+            return None;
+        }
+        let times = time::times(rows.column(stream.time_column)).ok()?;
+        let times = times.iter().map(|&time| if time == END { now } else { time });
+        let (earliest, latest) = (times.clone().min()?, times.max()?);
+        let is_on_time = earliest >= watermark;
+        watermark = watermark.max(latest.saturating_sub(stream.options.delay));
+        is_on_time.then_some(rows)
+    };
+    let plain = changes.map_while(|writes| writes.iter().map(&mut plain_rows).collect());
+    let batches: Vec<Vec<_>> = plain.collect();
+    if batches.iter().map(Vec::len).sum::<usize>() < 2 {
+        return None;
+    }
+    let rows = concat_batches(schema, batches.iter().flatten().copied()).ok()?;
+    let write = Write::new(vec![Edit::new(first.target.clone(), rows.into())], now);
+    Some((Change::Writes { writes: vec![write] }, batches.len()))
 }

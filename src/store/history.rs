@@ -11,7 +11,7 @@ use super::probes::Probes;
 use super::scan::{Scan, Selection};
 use super::stream::{Buffers, Stream};
 use crate::error::Result;
-use crate::types::time::{END, Time};
+use crate::types::time::{END, MIN_TIME, Time};
 
 /// One version of a stream without the late rows that a query skips. A correlation probes it for old rows.
 #[derive(Clone, Debug)]
@@ -97,7 +97,7 @@ impl History {
 
     /// The rows that `probes` want, and perhaps others.
     pub fn probe(&self, columns: &[String], probes: &Arc<Probes>) -> Result<Scan> {
-        let (after, through) = probes.outer_bounds();
+        let (after, through) = probes.bounds(MIN_TIME, END).unwrap_or_default();
         self.stream.scan(&Selection { after, through, probes: Some(probes.clone()), ..self.selection(columns)? })
     }
 

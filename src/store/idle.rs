@@ -53,11 +53,8 @@ impl IdleClock {
                 && (!stream.idles_on_demand()
                     || awaited.get_or_insert_with(|| store.awaited_streams()).contains(&stream.id))
             {
-                moves.push(Change::AdvanceIdle {
-                    target: Target { name: name.into(), id: stream.id },
-                    last_position,
-                    by,
-                });
+                let target = Target { name: name.into(), id: stream.id };
+                moves.push(Change::AdvanceIdle { target, last_position, by });
                 counted += by;
             }
             self.streams.insert(stream.id, (last_position, counted));

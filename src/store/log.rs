@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::change::Change;
 use super::disk::{Disk, File, InFile};
-use super::file::StoredFile;
+use super::file::FileList;
 use super::format::{Stored, damaged, decode, frame, record, stored_struct};
 use super::segment::{self, path_of};
 use crate::error::Result;
@@ -57,7 +57,7 @@ pub(super) struct Log {
     needs_truncation: bool,
     pub last_record: LogPosition,
     /// The files that its changes name, since they were last taken.
-    pub files: Vec<Arc<StoredFile>>,
+    pub files: FileList,
 }
 
 impl Log {

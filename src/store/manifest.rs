@@ -41,13 +41,13 @@ impl Manifest {
             let error = Code::Corrupt.error("this is a backup that was cut short, so it lacks some of the data");
             return Err(error.with_hint("Delete the folder, and use another backup.")).in_file(disk, UNFINISHED);
         }
-        let manifest = match read(disk)? {
-            None => return Self::initialize(disk),
-            Some((FORMAT_VERSION, payload)) => decode(payload).and_then(Self::from_record),
-            Some((older, _)) => Err(Error::internal(format!("data of format {older} has not been upgraded"))),
-        };
+        let Some((version, payload)) = read(disk)? else { return Self::initialize(disk) };
+        if version != FORMAT_VERSION {
+            return Err(Error::internal(format!("data of format {version} has not been upgraded"))).in_file(disk, PATH);
+        }
+        let manifest = decode(payload).and_then(Self::from_record).in_file(disk, PATH)?;
         // The last process may have stopped between the rename and its sync.
-        manifest.and_then(|manifest| Ok(disk.sync_name(PATH).map(|()| manifest)?)).in_file(disk, PATH)
+        disk.sync_name(PATH).map(|()| manifest).in_file(disk, PATH)
     }
 
     fn initialize(disk: &dyn Disk) -> Result<Self> {

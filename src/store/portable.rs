@@ -65,11 +65,9 @@ impl Stream {
         }
         for &KeyRange { after, through } in ranges {
             // Files that have no address are in this process's memory.
-            let all =
-                Selection { after, through, ..Selection::all((0..self.stored_schema().fields().len()).collect()) };
             let chunks = match address {
                 Some(_) => self.unarchived().map(|chunk| chunk.between(after, through)).collect(),
-                None => self.scan(&all)?.collect::<Result<Vec<_>>>()?,
+                None => self.scan(&Selection { after, through, ..self.everything() })?.collect::<Result<Vec<_>>>()?,
             };
             rows.extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()).map(|chunk| Batch(chunk.rows)));
         }
@@ -82,12 +80,11 @@ impl Stream {
 impl PortableStream {
     /// Only its ranges can be scanned.
     pub fn open(self) -> Result<Stream> {
-        let Self { stream, address, rows } = self;
-        let mut stream = Stream::from_record(decode(stream.into())?)?;
-        let disk: Arc<dyn Disk> = Arc::new(RemoteArchive(address.unwrap_or_default()));
+        let mut stream = Stream::from_record(decode(self.stream.into())?)?;
+        let disk: Arc<dyn Disk> = Arc::new(RemoteArchive(self.address.unwrap_or_default()));
         stream.files().for_each(|file| file.stored.find_on(&disk));
         let chunks =
-            rows.into_iter().map(|Batch(rows)| Chunk::of_stored(rows, stream.time_field().name()).map(Arc::new));
+            self.rows.into_iter().map(|Batch(rows)| Chunk::of_stored(rows, stream.time_field().name()).map(Arc::new));
         let (live, recent_after) = (chunks.collect::<Result<_>>()?, stream.archive.released_through);
         stream.buffers = Buffers { live, recent_after, ..Buffers::default() };
         Ok(stream)
@@ -97,10 +94,6 @@ impl PortableStream {
 /// The archive of another process, by its address. It can only be read.
 #[derive(Debug)]
 struct RemoteArchive(String);
-
-fn refused<T>() -> io::Result<T> {
-    Err(io::ErrorKind::ReadOnlyFilesystem.into())
-}
 
 impl Disk for RemoteArchive {
     fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {
@@ -112,25 +105,5 @@ impl Disk for RemoteArchive {
 
     fn locate(&self, path: &str) -> String {
         format!("{}/{path}", self.0.trim_end_matches('/'))
-    }
-
-    fn create(&self, _: &str) -> io::Result<Arc<dyn File>> {
-        refused()
-    }
-
-    fn list(&self, _: &str) -> io::Result<Vec<String>> {
-        refused()
-    }
-
-    fn rename(&self, _: &str, _: &str) -> io::Result<()> {
-        refused()
-    }
-
-    fn remove(&self, _: &str) -> io::Result<()> {
-        refused()
-    }
-
-    fn sync_name(&self, _: &str) -> io::Result<()> {
-        refused()
     }
 }

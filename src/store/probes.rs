@@ -8,11 +8,10 @@ use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::chunk::Indexes;
 use super::chunk::{self, Chunk};
 use crate::error::Result;
 use crate::kernels::keys::{Key, KeyCodec, KeyIndex};
-use crate::types::time::{END, MIN_TIME, Time};
+use crate::types::time::Time;
 
 /// A request for the rows of one key in a range of time.
 #[derive(Clone, Debug)]
@@ -68,9 +67,8 @@ impl Probes {
         if self.by_key.len() < index.groups().len() {
             self.by_key.iter().for_each(|(key, probes)| look_in(probes, index.rows_of(key)));
         } else {
-            index
-                .groups()
-                .for_each(|(key, rows)| self.by_key.get(key).into_iter().for_each(|probes| look_in(probes, rows)));
+            let wanted = index.groups().filter_map(|(key, rows)| Some((self.by_key.get(key)?, rows)));
+            wanted.for_each(|(probes, rows)| look_in(probes, rows));
         }
         found
     }
@@ -82,10 +80,6 @@ impl Probes {
         Some((chunk::Key::before(near.first()?.start), chunk::Key::before(near.last()?.end)))
     }
 
-    pub(super) fn outer_bounds(&self) -> (chunk::Key, chunk::Key) {
-        self.bounds(MIN_TIME, END).unwrap_or_default()
-    }
-
     /// For each column of the key, the values that are wanted from `first` to `last`, unless they are too many to
     /// rule out a row group.
     pub(super) fn values(&self, first: Time, last: Time) -> Result<Vec<(String, ArrayRef)>> {
@@ -93,13 +87,8 @@ impl Probes {
         let near = self.all.iter().filter(|probe| probe.times.start <= last && probe.times.end > first);
         let keys = near.map(|probe| &probe.key).dedup().take(MANY).collect_vec();
         let columns = if keys.len() < MANY { self.codec.decode(keys.into_iter())? } else { Vec::new() };
-        Ok(self
-            .columns
-            .iter()
-            .cloned()
-            .zip(columns)
-            .filter(|(_, values)| has_exact_statistics(values.data_type()))
-            .collect())
+        let named = self.columns.iter().cloned().zip(columns);
+        Ok(named.filter(|(_, values)| has_exact_statistics(values.data_type())).collect())
     }
 
     /// Some columns of the wanted rows of a chunk. Other rows are left in if they are few.
@@ -119,8 +108,7 @@ impl Probes {
     }
 
     fn index_of(&self, chunk: &Chunk) -> Result<Arc<KeyIndex>> {
-        let Indexes(indexes) = &chunk.indexes;
-        let mut indexes = indexes.lock();
+        let mut indexes = chunk.indexes.0.lock();
         if let Some((_, index)) = indexes.iter().find(|(columns, _)| *columns == self.columns) {
             return Ok(index.clone());
         }

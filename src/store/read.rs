@@ -1,11 +1,12 @@
 //! Reads a stream in order, from wherever its rows are.
 
 use std::ops::Range;
+use std::slice;
 use std::sync::Arc;
 
 use super::archive::ArchiveFile;
 use super::chunk::{Chunk, Key, bytes_of};
-use super::scan::{ALL_POSITIONS, BlockReader, Piece, Run, Scan, Selection};
+use super::scan::{BlockReader, Run, Scan, Selection};
 use super::stream::Stream;
 use crate::error::Result;
 
@@ -20,33 +21,35 @@ impl Stream {
                 Some(probes) => probes.select(chunk, columns),
                 None => Chunk::clone(chunk).project(columns),
             };
-            Some(chunk.and_then(|chunk| chunk.between(after, *through).with_positions(positions)).map(Piece::Memory))
+            Some(chunk.and_then(|chunk| chunk.between(after, *through).with_positions(positions)))
         };
         let archived = Selection { through: buffers.recent_after.min(*through), ..selection.clone() };
         let recent =
             buffers.recent.iter().filter_map(|chunk| in_memory(chunk, buffers.recent_after.max(*after), on_time));
-        let mut runs = vec![
-            archived.run_of(&self.archive.released),
-            Run::new(recent.collect::<Result<Vec<_>>>()?, *through, ALL_POSITIONS),
-        ];
-        runs.extend(self.archive.unordered.iter().map(|file| selection.run_of([file])));
+        let mut runs =
+            vec![archived.run_of(&self.archive.released), Run::in_memory(recent.collect::<Result<Vec<_>>>()?)];
+        runs.extend(self.archive.unordered.iter().map(|file| selection.run_of(slice::from_ref(file))));
         let live = buffers.live.iter().filter_map(|chunk| in_memory(chunk, *after, on_time));
-        for piece in live.chain(buffers.late.iter().filter_map(|chunk| in_memory(chunk, *after, late))) {
-            runs.push(Run::new([piece?], *through, ALL_POSITIONS));
+        for chunk in live.chain(buffers.late.iter().filter_map(|chunk| in_memory(chunk, *after, late))) {
+            runs.push(Run::in_memory([chunk?]));
         }
         self.scan_runs(runs, selection)
     }
 
+    /// Selects all its rows, with all the stored columns.
+    pub(super) fn everything(&self) -> Selection {
+        Selection::all((0..self.stored_schema().fields().len()).collect())
+    }
+
     /// All rows and columns of some of its files.
     pub(super) fn scan_files(&self, files: &[Arc<ArchiveFile>]) -> Result<Scan> {
-        let all = Selection::all((0..self.stored_schema().fields().len()).collect());
-        self.scan_runs(files.iter().map(|file| all.run_of([file])).collect(), &all)
+        let all = self.everything();
+        self.scan_runs(files.iter().map(|file| all.run_of(slice::from_ref(file))).collect(), &all)
     }
 
     fn scan_runs(&self, runs: Vec<Run>, selection: &Selection) -> Result<Scan> {
-        let (schema, time_column) =
-            (Arc::new(self.stored_schema().project(&selection.columns)?), self.time_field().name().clone());
-        let older_values = self.columns.older_values.clone();
+        let schema = Arc::new(self.stored_schema().project(&selection.columns)?);
+        let (time_column, older_values) = (self.time_field().name().clone(), self.columns.older_values.clone());
         Ok(Scan::new(runs, Some(BlockReader { schema, older_values, time_column, selection: selection.clone() })))
     }
 

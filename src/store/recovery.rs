@@ -13,6 +13,7 @@ use super::log::Log;
 use super::manifest::Manifest;
 use super::segment;
 use super::shared::Store;
+use super::state::State;
 use super::stream::Stream;
 use crate::error::Result;
 
@@ -22,7 +23,9 @@ impl Store {
         let (files, mut listed) = (Files::new(disk.clone(), next_file), Vec::from_iter(catalog.files().cloned()));
         listed.iter().try_for_each(|file| files.adopt(file))?;
         catalog.update_streams(fill_buffers)?;
-        catalog.streams().filter_map(|(_, it)| it.snapshot()?.state.file()).try_for_each(|file| check_frames(file))?;
+        // Snapshots in files are checked now. The manifest's checksum has covered those that are inline.
+        let states = catalog.streams().filter_map(|(_, stream)| Some(&stream.snapshot()?.state));
+        states.filter(|state| state.file().is_some()).flat_map(State::frames).try_for_each(|frame| frame.map(drop))?;
         let log = Log::recover(&disk, first_segment, last_record, |change| {
             change.files().try_for_each(|file| files.adopt(file))?;
             listed.extend(change.files().cloned());
@@ -47,14 +50,6 @@ fn fill_buffers(stream: &mut Stream) -> Result<()> {
     stream.buffers.recent_after = *released_through;
     if let Some(Batch(rows)) = inline {
         stream.buffers.recent = vec![Arc::new(Chunk::of_stored(rows.clone(), stream.time_field().name())?)];
-    }
-    Ok(())
-}
-
-fn check_frames(file: &StoredFile) -> Result<()> {
-    let mut offset = 0;
-    while offset < file.size {
-        file.read_frame(&mut offset)?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::catalog::Catalog;
 use super::chunk::Key;
 use super::disk::InFile;
-use super::file::StoredFile;
+use super::file::FileList;
 use super::format::Stored;
 use super::manifest::{self, Manifest};
 use super::shared::Store;
@@ -56,7 +56,7 @@ impl Store {
 
     /// Rewrites the last manifest without the files of dropped streams and those that have expired, and deletes them.
     /// The log stays as it is. Returns whether there were any.
-    pub(super) fn delete_needless_files(&self, listed: &mut Vec<Arc<StoredFile>>) -> Result<bool> {
+    pub(super) fn delete_needless_files(&self, listed: &mut FileList) -> Result<bool> {
         let (disk, mut readers, current) = (&*self.files.disk, self.readers.lock(), self.catalog());
         let mut manifest = Manifest::open(disk)?;
         let paths_of = |catalog: &Catalog| HashSet::<String>::from_iter(catalog.files().map(|file| file.path.clone()));

@@ -9,9 +9,8 @@ use super::archive::{Archive, ArchiveFile};
 use super::catalog::Catalog;
 use super::chunk::Key;
 use super::scan::Selection;
-use super::stream::Stream;
 use crate::error::Result;
-use crate::types::time::{self, Time};
+use crate::types::time;
 
 /// Keeps rows of a stream from retention, for as long as it lasts. A query that is running needs none: it
 /// holds the files of the catalog that it started with.
@@ -61,7 +60,11 @@ impl Readers {
         }
         let mut has_expired = false;
         saved.update_streams(|stream| {
-            if let Some(cutoff) = current.stream_by_id(stream.id).and_then(|(_, it)| it.expires_before(time::now())) {
+            if let Some((_, newest)) = current.stream_by_id(stream.id)
+                && let Some(retention) = newest.options.retention
+            {
+                // It counts from the clock if the watermark is ahead, so that one row from a wrong clock deletes nothing.
+                let cutoff = newest.watermark.min(time::now()).saturating_sub(retention);
                 let needs = needs.remove(&stream.id).unwrap_or_default();
                 let is_needed = |file: &ArchiveFile| needs.iter().any(|rows| rows.blocks_of(file).next().is_some());
                 let archive = stream.archive.without(|file| file.last().time < cutoff && !is_needed(file));
@@ -71,14 +74,6 @@ impl Readers {
             Ok(())
         })?;
         Ok(has_expired)
-    }
-}
-
-impl Stream {
-    /// Retention counts from the clock if the watermark is ahead of that, so that one row from a wrong clock deletes
-    /// nothing.
-    fn expires_before(&self, now: Time) -> Option<Time> {
-        Some(self.watermark.min(now).saturating_sub(self.options.retention?))
     }
 }
 

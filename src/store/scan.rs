@@ -15,7 +15,7 @@ use super::format::Batch;
 use super::probes::Probes;
 use crate::error::Result;
 
-pub(super) const ALL_POSITIONS: Range<i64> = 0..i64::MAX;
+const ALL_POSITIONS: Range<i64> = 0..i64::MAX;
 
 /// Which rows and columns to read.
 #[derive(Clone, Debug)]
@@ -68,18 +68,16 @@ impl Selection {
         })
     }
 
-    pub(super) fn run_of<'a>(&self, files: impl IntoIterator<Item = &'a Arc<ArchiveFile>>) -> Run {
-        let (mut pieces, mut positions) = (Vec::new(), &self.on_time);
-        for file in files {
-            pieces.extend(self.blocks_of(file).map(|block| Piece::Block(file.clone(), block)));
-            positions = self.positions_in(file);
-        }
-        Run::new(pieces, self.through, positions.clone())
+    /// The run of the selected blocks of `files`, which must be in order and apart.
+    pub(super) fn run_of(&self, files: &[Arc<ArchiveFile>]) -> Run {
+        let blocks = files.iter().flat_map(|file| self.blocks_of(file).map(|block| Piece::Block(file.clone(), block)));
+        Run { pieces: blocks.collect(), through: self.through, open: None }
     }
 }
 
 /// Part of an ordered run of rows.
-pub(super) enum Piece {
+enum Piece {
+    /// At least one row.
     Memory(Chunk),
     Block(Arc<ArchiveFile>, usize),
 }
@@ -87,10 +85,8 @@ pub(super) enum Piece {
 /// Rows in order, which other runs may interleave with.
 pub(super) struct Run {
     pieces: VecDeque<Piece>,
-    /// No row of the run is before this.
-    first: Key,
+    /// The rows of its blocks that come after this are left out.
     through: Key,
-    positions: Range<i64>,
     /// The file that was read last, so that its footer is decoded once.
     open: Option<OpenFile>,
 }
@@ -105,15 +101,16 @@ pub(super) struct BlockReader {
 
 impl BlockReader {
     fn read(&self, open: &OpenFile, block: usize, through: Key) -> Result<Option<Chunk>> {
-        let (Selection { after, wanted, probes, .. }, Block { first, last, .. }) =
-            (&self.selection, &open.file.blocks[block]);
+        let Selection { after, wanted, probes, .. } = &self.selection;
+        let Block { first, last, .. } = &open.file.blocks[block];
         let (mut wanted, mut bounds) = (wanted.clone(), (Key::MIN, Key::MAX));
         if let Some(probes) = probes {
             wanted.extend(probes.values(first.time, last.time)?);
             bounds = probes.bounds(first.time, last.time).unwrap_or(bounds);
         }
         let chunk = open.read(block, (&self.schema, self.older_values.as_ref()), &self.time_column, &wanted)?;
-        Ok(chunk.map(|chunk| chunk.between(bounds.0.max(*after), bounds.1.min(through))))
+        let chunk = chunk.map(|chunk| chunk.between(bounds.0.max(*after), bounds.1.min(through)));
+        chunk.map(|chunk| chunk.with_positions(self.selection.positions_in(&open.file))).transpose()
     }
 }
 
@@ -132,19 +129,22 @@ pub(crate) struct Scan {
 
 /// Merges chunks, each of which is in order.
 pub(super) fn in_order(chunks: impl IntoIterator<Item = Chunk>) -> Scan {
-    Scan::new(chunks.into_iter().map(|chunk| Run::new([Piece::Memory(chunk)], Key::MAX, ALL_POSITIONS)).collect(), None)
+    Scan::new(chunks.into_iter().map(|chunk| Run::in_memory([chunk])).collect(), None)
 }
 
 impl Run {
-    pub fn new(pieces: impl IntoIterator<Item = Piece>, through: Key, positions: Range<i64>) -> Self {
-        let has_rows = |piece: &Piece| !matches!(piece, Piece::Memory(chunk) if chunk.is_empty());
-        let pieces: VecDeque<_> = pieces.into_iter().filter(has_rows).collect();
-        let first = match pieces.front() {
+    pub fn in_memory(chunks: impl IntoIterator<Item = Chunk>) -> Self {
+        let pieces = chunks.into_iter().filter(|chunk| !chunk.is_empty()).map(Piece::Memory);
+        Self { pieces: pieces.collect(), through: Key::MAX, open: None }
+    }
+
+    /// No row of the run is before this.
+    fn first(&self) -> Key {
+        match self.pieces.front() {
             Some(Piece::Memory(chunk)) => chunk.key(0),
             Some(Piece::Block(file, block)) => file.blocks[*block].first,
             None => Key::MAX,
-        };
-        Self { pieces, first, through, positions, open: None }
+        }
     }
 
     fn next(&mut self, reader: Option<&BlockReader>) -> Result<Option<Chunk>> {
@@ -160,24 +160,16 @@ impl Run {
         let mut jobs = Vec::new();
         for piece in self.pieces.iter().take(rayon::current_num_threads().min(MAX_AHEAD)) {
             let Piece::Block(file, block) = piece else { break };
-            let open = self
-                .open
-                .take()
-                .filter(|open| Arc::ptr_eq(&open.file, file))
-                .map_or_else(|| OpenFile::new(file), Ok)?;
+            let known = self.open.take().filter(|open| Arc::ptr_eq(&open.file, file));
+            let open = known.map_or_else(|| OpenFile::new(file), Ok)?;
             jobs.push((self.open.insert(open).clone(), *block));
         }
-        let decoding = jobs.par_iter().map(|(open, block)| {
-            reader.read(open, *block, self.through)?.map(|chunk| chunk.with_positions(&self.positions)).transpose()
-        });
+        let decoding = jobs.par_iter().map(|(open, block)| reader.read(open, *block, self.through));
         let chunks: Vec<_> = decoding.collect::<Result<_>>()?;
         self.pieces.drain(..jobs.len());
-        chunks
-            .into_iter()
-            .flatten()
-            .filter(|chunk| !chunk.is_empty())
-            .rev()
-            .for_each(|chunk| self.pieces.push_front(Piece::Memory(chunk)));
+        for chunk in chunks.into_iter().flatten().filter(|chunk| !chunk.is_empty()).rev() {
+            self.pieces.push_front(Piece::Memory(chunk));
+        }
         Ok(())
     }
 }
@@ -185,16 +177,15 @@ impl Run {
 impl Scan {
     pub(super) fn new(mut waiting: Vec<Run>, reader: Option<BlockReader>) -> Self {
         waiting.retain(|run| !run.pieces.is_empty());
-        waiting.sort_by_key(|run| Reverse(run.first));
+        waiting.sort_by_key(|run| Reverse(run.first()));
         Self { waiting, begun: Vec::new(), reader, rest: None }
     }
 
-    /// The next chunk, with no more than `most` rows. It is empty if the next row is after `through`.
-    pub fn next_rows(&mut self, most: usize, through: Key) -> Result<Option<Chunk>> {
-        let Some(chunk) = self.rest.take().map_or_else(|| self.next_chunk(), |rest| Ok(Some(rest)))? else {
-            return Ok(None);
-        };
-        let count = chunk.rank(through).min(most);
+    /// The next chunk, with no more than `most` rows.
+    fn next_rows(&mut self, most: usize) -> Result<Option<Chunk>> {
+        let next = self.rest.take().map_or_else(|| self.next_chunk(), |rest| Ok(Some(rest)))?;
+        let Some(chunk) = next else { return Ok(None) };
+        let count = chunk.len().min(most);
         self.rest = (count < chunk.len()).then(|| chunk.slice(count..chunk.len()));
         Ok(Some(chunk.slice(0..count)))
     }
@@ -203,7 +194,7 @@ impl Scan {
     pub fn next_round(&mut self, mut rows: usize, mut bytes: usize) -> Result<(Vec<Chunk>, bool)> {
         let mut chunks = Vec::new();
         while rows > 0 && bytes > 0 {
-            let Some(chunk) = self.next_rows(rows, Key::MAX)? else { return Ok((chunks, true)) };
+            let Some(chunk) = self.next_rows(rows)? else { return Ok((chunks, true)) };
             (rows, bytes) = (rows - chunk.len(), bytes.saturating_sub(chunk.bytes()));
             chunks.push(chunk);
         }
@@ -219,7 +210,7 @@ impl Scan {
         self.begun.retain(|(chunk, _)| !chunk.is_empty());
         // Up to the end of the chunk that ends first, all rows are at hand.
         let mut bound = self.begun.iter().map(|(chunk, _)| chunk.last_key()).min().unwrap_or(Key::MAX);
-        while let Some(mut run) = self.waiting.pop_if(|run| run.first <= bound) {
+        while let Some(mut run) = self.waiting.pop_if(|run| run.first() <= bound) {
             if let Some(chunk) = run.next(self.reader.as_ref())? {
                 bound = bound.min(chunk.last_key());
                 self.begun.push((chunk, run));
@@ -239,6 +230,6 @@ impl Iterator for Scan {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_rows(usize::MAX, Key::MAX).transpose()
+        self.next_rows(usize::MAX).transpose()
     }
 }

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 
 use super::catalog::Catalog;
 use super::change::{Change, Receipt};
-use super::file::{Files, StoredFile};
+use super::file::{FileList, Files};
 use super::limits::BufferLimits;
 use super::log::Log;
 use super::retention::{Lease, Readers};
@@ -34,7 +34,7 @@ pub(crate) struct Store {
     /// Whoever holds this may replace the current catalog.
     pub(super) log: Mutex<Log>,
     /// The files that a restart may need. It is held for the whole of a checkpoint.
-    pub(super) listed: Mutex<Vec<Arc<StoredFile>>>,
+    pub(super) listed: Mutex<FileList>,
     /// The last error of a checkpoint, with its number among the failures.
     pub(super) last_failure: Mutex<Option<(u64, Error)>>,
     pub(super) readers: Mutex<Readers>,
@@ -56,13 +56,7 @@ pub(super) struct Request {
 }
 
 impl Store {
-    pub(super) fn new(
-        files: Files,
-        limits: BufferLimits,
-        catalog: Catalog,
-        log: Log,
-        listed: Vec<Arc<StoredFile>>,
-    ) -> Self {
+    pub(super) fn new(files: Files, limits: BufferLimits, catalog: Catalog, log: Log, listed: FileList) -> Self {
         Self {
             limits,
             files,

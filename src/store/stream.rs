@@ -93,20 +93,13 @@ pub(super) struct LateRows {
 }
 
 impl LateRows {
-    fn new(count: u64, earliest: Time, latest: Time) -> Self {
-        Self { count, earliest, latest }
-    }
-}
-
-impl Default for LateRows {
-    fn default() -> Self {
-        Self::new(0, END, MIN_TIME)
-    }
+    pub const NONE: Self = Self { count: 0, earliest: END, latest: MIN_TIME };
 }
 
 impl AddAssign for LateRows {
     fn add_assign(&mut self, more: Self) {
-        *self = Self::new(self.count + more.count, self.earliest.min(more.earliest), self.latest.max(more.latest));
+        self.count += more.count;
+        (self.earliest, self.latest) = (self.earliest.min(more.earliest), self.latest.max(more.latest));
     }
 }
 
@@ -160,10 +153,9 @@ impl Stream {
             return Ok(());
         }
         let [ahead, most] = [time.saturating_sub(now), most].map(time::describe_length);
-        let message = format!(
-            "{} is {ahead} ahead of the clock, and max_future of stream \"{name}\" allows {most}",
-            time::describe(time)
-        );
+        let time = time::describe(time);
+        let message =
+            format!("{time} is {ahead} ahead of the clock, and max_future of stream \"{name}\" allows {most}");
         Err(Code::OutOfRange.error(message).with_hint(format!(
             "Check the writer's clock and time zone: a TIMESTAMP counts as UTC. If such times are meant, run \
              ALTER STREAM {} SET (max_future = '…').",
@@ -275,7 +267,24 @@ impl Stream {
     /// Like [`Self::add`], for one batch.
     pub(super) fn add_batch(&mut self, rows: &RecordBatch, now: Time) -> Result<LateRows> {
         self.was_stamped = rows.column(self.time_column).null_count() == rows.num_rows();
-        self.append(&self.stamp(rows, now)?)
+        let rows = self.stamp(rows, now)?;
+        let positions = Int64Array::from_iter_values((self.last_position + 1..).take(rows.num_rows()));
+        let mut columns = conform(&rows, self.columns.schema(), self.columns.older_values.as_ref())?.columns().to_vec();
+        let times = time::times(&columns[self.time_column])?;
+        columns.push(Arc::new(positions.clone()));
+        let rows = RecordBatch::try_new(self.stored_schema(), columns)?;
+        let chunk = Chunk::new(rows, times, positions.values().clone())?;
+        let (late, on_time) = chunk.split(Key::before(self.watermark));
+        let late_rows = match late.len() {
+            0 => LateRows::NONE,
+            count => LateRows { count: count as u64, earliest: late.key(0).time, latest: late.last_key().time },
+        };
+        self.last_position += chunk.len() as i64;
+        self.latest = self.latest.max(chunk.last_key().time);
+        self.late_count += late_rows.count;
+        push_compacting(&mut self.buffers.late, late)?;
+        push_compacting(&mut self.buffers.live, on_time)?;
+        Ok(late_rows)
     }
 
     /// Gives the rows that have no event time the time of their commit, but none before the watermark.
@@ -294,15 +303,14 @@ impl Stream {
     /// Takes in files whose rows have the next positions, without moving the watermark.
     fn attach(&mut self, files: &[Arc<ArchiveFile>]) -> Result<LateRows> {
         if files.iter().map(|file| file.positions().start).min().is_some_and(|first| first != self.last_position + 1) {
-            return Err(Code::Conflict
-                .error("the stream changed while a large write was stored")
-                .with_hint("Run it again."));
+            let error = Code::Conflict.error("the stream changed while a large write was stored");
+            return Err(error.with_hint("Run it again."));
         }
-        let mut late = LateRows::default();
+        let mut late = LateRows::NONE;
         for file in files {
             (self.last_position, self.was_stamped) = (self.last_position + file.rows() as i64, false);
             if file.is_late {
-                late += LateRows::new(file.rows(), file.first().time, file.last().time);
+                late += LateRows { count: file.rows(), earliest: file.first().time, latest: file.last().time };
             }
             self.latest = self.latest.max(file.last().time);
             Arc::make_mut(&mut self.archive).unordered.push(file.clone());
@@ -357,27 +365,6 @@ impl Stream {
         Ok(Self { query: Some(ContinuousQuery::new(definition)), options: new.options.clone(), ..self.clone() })
     }
 
-    /// Stores rows without moving the watermark, and returns those that are late.
-    fn append(&mut self, rows: &RecordBatch) -> Result<LateRows> {
-        let positions = Int64Array::from_iter_values((self.last_position + 1..).take(rows.num_rows()));
-        let mut columns = conform(rows, self.columns.schema(), self.columns.older_values.as_ref())?.columns().to_vec();
-        let times = time::times(&columns[self.time_column])?;
-        columns.push(Arc::new(positions.clone()));
-        let rows = RecordBatch::try_new(self.stored_schema(), columns)?;
-        let chunk = Chunk::new(rows, times, positions.values().clone())?;
-        let (late, on_time) = chunk.split(Key::before(self.watermark));
-        let late_rows = match late.len() {
-            0 => LateRows::default(),
-            count => LateRows::new(count as u64, late.key(0).time, late.last_key().time),
-        };
-        self.last_position += chunk.len() as i64;
-        self.latest = self.latest.max(chunk.last_key().time);
-        self.late_count += late_rows.count;
-        push_compacting(&mut self.buffers.late, late)?;
-        push_compacting(&mut self.buffers.live, on_time)?;
-        Ok(late_rows)
-    }
-
     /// Moves the watermark up to `to`, and releases the rows at or before it.
     pub(super) fn advance(&mut self, to: Time) -> Result<()> {
         self.watermark = self.watermark.max(to);
@@ -407,9 +394,9 @@ impl Stream {
         self.columns = Arc::new(self.columns.followed_by(more)?);
         let schema = self.stored_schema();
         let Buffers { live, recent, late, .. } = &mut self.buffers;
-        live.iter_mut().chain(recent).chain(late).try_for_each(|chunk| {
+        for chunk in live.iter_mut().chain(recent).chain(late) {
             Arc::make_mut(chunk).rows = conform(&chunk.rows, &schema, more.older_values.as_ref())?;
-            Ok::<_, Error>(())
-        })
+        }
+        Ok(())
     }
 }

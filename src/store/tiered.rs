@@ -49,11 +49,8 @@ impl Tiered {
         let claim = match (Claim::recorded_in(&folder)?, wanted) {
             (None, None) => return Ok(Arc::new(folder)),
             (None, Some(prefix)) => Claim::acquire(&folder, prefix, |prefix| {
-                let paths = folder.list(ARCHIVE)?;
-                paths
-                    .iter()
-                    .filter(|path| Files::could_have_made(path))
-                    .try_for_each(|path| send(&folder, prefix, path))
+                let mut paths = folder.list(ARCHIVE)?.into_iter().filter(|path| Files::could_have_made(path));
+                paths.try_for_each(|path| send(&folder, prefix, &path))
             })?,
             (Some(Claim { prefix, .. }), Some(other)) if prefix.to_string() != other.to_string() => {
                 return Err(Code::InvalidParameter
@@ -181,10 +178,9 @@ impl Disk for Tiered {
         let deleted = paths.and_then(|mut paths: Vec<String>| {
             paths.retain(|path| !self.inventory.lock().in_use.contains(path));
             if paths.is_empty() {
-                Ok(())
-            } else {
-                self.claim.renew(&self.folder).and_then(|()| self.claim.prefix.remove(&paths))
+                return Ok(());
             }
+            self.claim.renew(&self.folder).and_then(|()| self.claim.prefix.remove(&paths))
         });
         Ok(deleted.inspect_err(|_| self.inventory.lock().to_delete = None)?)
     }

@@ -32,11 +32,8 @@ impl OpenFile {
     pub fn new(file: &Arc<ArchiveFile>) -> Result<Self> {
         file.stored.read(|opened| {
             let tail = fetch(opened, [((file.tail, file.stored.size - file.tail), file.checksums.last())].into_iter())?;
-            Ok(Self {
-                file: file.clone(),
-                metadata: ArrowReaderMetadata::load(&tail, ArrowReaderOptions::new())?,
-                tail,
-            })
+            let metadata = ArrowReaderMetadata::load(&tail, ArrowReaderOptions::new())?;
+            Ok(Self { file: file.clone(), metadata, tail })
         })
     }
 
@@ -74,12 +71,8 @@ impl OpenFile {
         });
         let rows: i64 = groups.iter().map(|&group| metadata.row_group(group).num_rows()).sum();
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetch(file, parts)?, self.metadata.clone());
-        let batches: Vec<_> = reader
-            .with_projection(mask)
-            .with_row_groups(groups)
-            .with_batch_size(rows as usize)
-            .build()?
-            .try_collect()?;
+        let reader = reader.with_projection(mask).with_row_groups(groups).with_batch_size(rows as usize);
+        let batches: Vec<_> = reader.build()?.try_collect()?;
         Ok(concat_batches(batches.first().ok_or_else(|| damaged("a block is empty"))?.schema_ref(), &batches)?)
     }
 
@@ -88,10 +81,8 @@ impl OpenFile {
         let group = self.metadata.metadata().row_group(group);
         let statistics = StatisticsConverter::try_new(column, self.metadata.schema(), self.metadata.parquet_schema())?;
         let bounds = [statistics.row_group_mins([group])?, statistics.row_group_maxes([group])?];
-        let (Some(leaf), true) = (statistics.parquet_column_index(), bounds.iter().all(|bound| bound.is_valid(0)))
-        else {
-            return Ok(true);
-        };
+        let has_bounds = bounds.iter().all(|bound| bound.is_valid(0));
+        let Some(leaf) = statistics.parquet_column_index().filter(|_| has_bounds) else { return Ok(true) };
         let format = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
         let [lowest, highest, sought] =
             [&bounds[0], &bounds[1], values].map(|column| format.convert_columns(std::slice::from_ref(column)));

@@ -31,32 +31,22 @@ pub(crate) fn stored_field(source: &Field) -> Result<Field> {
         }
     }
     let field = with_type_of(source, Field::new(source.name(), plain(source.data_type()), true));
-    check_archivable(&field).map(|()| field)
+    // A type that cannot be archived must not come to light only at a checkpoint. The writer panics on a union.
+    if has_union(field.data_type()) || round_trip(&field).is_err() {
+        let message = format!("column \"{}\" cannot be stored with the type {}", field.name(), field.data_type());
+        return Err(Code::Unsupported.error(message));
+    }
+    Ok(field)
 }
 
-/// Fails if values of this column could not be archived and read back, which must not come to light
-/// only at a checkpoint.
-fn check_archivable(field: &Field) -> Result<()> {
-    let round_trip = || {
-        let schema = Arc::new(Schema::new(vec![field.clone()]));
-        let rows = to_parquet(&RecordBatch::try_new(schema.clone(), vec![new_null_array(field.data_type(), 1)])?)?;
-        let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), None)?;
-        writer.write(&rows)?;
-        let mut reader = ParquetRecordBatchReader::try_new(Bytes::from(writer.into_inner()?), 1)?;
-        reader.try_for_each(|rows| conform(&from_parquet(&rows?, &schema)?, &schema, None).map(drop))
-    };
-    let unsupported = || {
-        Code::Unsupported.error(format!(
-            "column \"{}\" cannot be stored with the type {}",
-            field.name(),
-            field.data_type()
-        ))
-    };
-    // The writer panics on some types that it has no mapping for.
-    if has_union(field.data_type()) {
-        return Err(unsupported());
-    }
-    round_trip().map_err(|_| unsupported())
+/// Writes a value of this column to Parquet, and reads it back.
+fn round_trip(field: &Field) -> Result<()> {
+    let schema = Arc::new(Schema::new(vec![field.clone()]));
+    let rows = to_parquet(&RecordBatch::try_new(schema.clone(), vec![new_null_array(field.data_type(), 1)])?)?;
+    let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), None)?;
+    writer.write(&rows)?;
+    let mut reader = ParquetRecordBatchReader::try_new(Bytes::from(writer.into_inner()?), 1)?;
+    reader.try_for_each(|rows| conform(&from_parquet(&rows?, &schema)?, &schema, None).map(drop))
 }
 
 fn has_union(data_type: &DataType) -> bool {

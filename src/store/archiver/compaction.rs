@@ -48,10 +48,8 @@ impl Archiver<'_> {
         loop {
             let covering =
                 |key| files.iter().filter(|file| (file.first()..=file.last()).contains(&key)).cloned().collect_vec();
-            let Some(deep) = files.iter().map(|file| covering(file.first())).find(|deep| deep.len() > MAX_OVERLAP)
-            else {
-                return Ok(files);
-            };
+            let deep = files.iter().map(|file| covering(file.first())).find(|deep| deep.len() > MAX_OVERLAP);
+            let Some(deep) = deep else { return Ok(files) };
             let smallest = deep.into_iter().sorted_by_key(|file| file.rows()).collect_vec();
             // Of the larger ones, only those that are worth copying again.
             let count =

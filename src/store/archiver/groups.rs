@@ -19,6 +19,7 @@ use crate::store::file::NewFile;
 /// Fewer rows are not worth starting a thread for.
 const PARALLEL_ROWS: usize = 16_384;
 
+/// A Parquet writer that is given whole row groups.
 pub(super) struct GroupWriter<'a> {
     file: SerializedFileWriter<&'a mut NewFile>,
     factory: ArrowRowGroupWriterFactory,
@@ -45,17 +46,15 @@ impl<'a> GroupWriter<'a> {
             for batch in batches {
                 let (batch, mut own) = (to_parquet(batch)?, columns[first..].iter_mut());
                 for (field, values) in self.schema.fields().iter().zip(batch.columns()) {
-                    compute_leaves(field, values)?
-                        .into_iter()
-                        .zip(&mut own)
-                        .for_each(|(leaf, (_, leaves))| leaves.push(leaf));
+                    for (leaf, (_, leaves)) in compute_leaves(field, values)?.into_iter().zip(&mut own) {
+                        leaves.push(leaf);
+                    }
                 }
             }
         }
-        let (width, rows) =
-            (columns.len() / groups.len(), groups.iter().flatten().map(RecordBatch::num_rows).sum::<usize>());
-        let mut encoded =
-            encode(columns, if rows < PARALLEL_ROWS { 1 } else { rayon::current_num_threads() })?.into_iter();
+        let rows: usize = groups.iter().flatten().map(RecordBatch::num_rows).sum();
+        let threads = if rows < PARALLEL_ROWS { 1 } else { rayon::current_num_threads() };
+        let (width, mut encoded) = (columns.len() / groups.len(), encode(columns, threads)?.into_iter());
         for _ in groups {
             let mut group = self.file.next_row_group()?;
             encoded.by_ref().take(width).try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;

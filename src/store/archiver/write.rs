@@ -44,16 +44,14 @@ impl Archiver<'_> {
         let Some(first) = chunks.peek() else { return Ok(None) };
         let properties = self.properties(&first.as_ref().map_err(Error::clone)?.rows);
         let mut file = self.files.create(if is_late { Kind::LATE } else { Kind::ON_TIME }, self.stream.id)?;
-        let written = self
-            .fill(&mut file, properties, chunks)
-            .and_then(|(blocks, metadata)| Ok((blocks, checksums(&*file.handle, &metadata)?)));
-        let (blocks, (checksums, tail)) = match written {
-            // That is in a file that was read, and names it already.
+        let (blocks, metadata) = match self.fill(&mut file, properties, chunks) {
+            // Such an error is in a file that was read, and names it already.
             Err(error) if matches!(error.code(), Code::Corrupt | Code::UndefinedFile | Code::Unavailable) => {
                 return Err(error);
             }
             written => file.in_file(written)?,
         };
+        let (checksums, tail) = file.in_file(checksums(&*file.handle, &metadata))?;
         Ok(Some(Arc::new(ArchiveFile { stored: file.finish()?, is_late, blocks, checksums, tail })))
     }
 
@@ -101,11 +99,9 @@ impl Archiver<'_> {
                 .set_column_encoding(path(field.name()), encoding);
         }
         if let Some(key) = self.stream.options.cluster_by {
+            let column = path(self.stream.columns.schema().field(key).name());
             properties = properties
-                .set_column_bloom_filter_max_ndv(
-                    path(self.stream.columns.schema().field(key).name()),
-                    CLUSTERED_GROUP_ROWS as u64,
-                )
+                .set_column_bloom_filter_max_ndv(column, CLUSTERED_GROUP_ROWS as u64)
                 .set_bloom_filter_position(BloomFilterPosition::End);
         }
         properties.build()
@@ -156,10 +152,7 @@ fn checksums(file: &dyn File, metadata: &ParquetMetaData) -> Result<(Vec<u32>, u
         metadata.row_groups().iter().flat_map(|group| group.columns()).map(|column| column.byte_range()).collect_vec();
     let tail = columns.iter().map(|(start, length)| start + length).max().unwrap_or(0);
     let ranges = columns.into_iter().chain([(tail, file.size()? - tail)]);
-    Ok((
-        ranges
-            .map(|(start, length)| file.read(start, length as usize).map(|bytes| crc32fast::hash(&bytes)))
-            .try_collect()?,
-        tail,
-    ))
+    let checksums =
+        ranges.map(|(start, length)| file.read(start, length as usize).map(|bytes| crc32fast::hash(&bytes)));
+    Ok((checksums.try_collect()?, tail))
 }

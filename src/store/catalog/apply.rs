@@ -177,7 +177,7 @@ impl Catalog {
         topic.cursors = to.clone();
         topic.epoch_units.by_column.extend(consumed.epoch_units.clone());
         let kept_in = topic.rejects.clone();
-        let mut late = LateRows::default();
+        let mut late = LateRows::NONE;
         for Batch(rows) in rows {
             late += stream.add_batch(rows, *time)?;
         }

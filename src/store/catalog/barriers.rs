@@ -1,7 +1,9 @@
 //! Gives each change to a table its place among the rows of streams, and tells a query how far it may read before it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::table_log::{Place, TableReader};
 use super::version::Catalog;
@@ -130,14 +132,10 @@ impl Catalog {
             let barrier = self.next_barrier(&reader, results.snapshot().map_or(&start, |it| &it.progress))?;
             Some((barrier.number, reader.tables))
         });
-        let mut first_needed = HashMap::new();
-        for (number, tables) in
-            stored.chain(self.table_log.subscriptions().into_iter().map(|it| (it.passed + 1, it.tables)))
-        {
-            for table in tables {
-                first_needed.entry(table).and_modify(|first| *first = number.min(*first)).or_insert(number);
-            }
-        }
+        let subscribed = self.table_log.subscriptions().into_iter().map(|reader| (reader.passed + 1, reader.tables));
+        let needs =
+            stored.chain(subscribed).flat_map(|(number, tables)| tables.into_iter().map(move |id| (id, number)));
+        let first_needed = needs.into_grouping_map().min();
         let first = |table: &Table| first_needed.get(&table.id).copied().unwrap_or(u64::MAX);
         let bases = self.tables().map(|table| self.table_log.before(first(table), table, None));
         bases.collect::<Result<Vec<_>>>()?.iter().for_each(|base| self.table_log.rebase(base));

@@ -39,12 +39,9 @@ impl Catalog {
             }
         };
         let lateness = stream.watermark.saturating_sub(late.earliest);
-        let message = format!(
-            "{reason}: the row at {} is {} before the watermark, {}",
-            time::describe(late.earliest),
-            time::describe_length(lateness),
-            time::describe(stream.watermark)
-        );
+        let [earliest, watermark] = [late.earliest, stream.watermark].map(time::describe);
+        let length = time::describe_length(lateness);
+        let message = format!("{reason}: the row at {earliest} is {length} before the watermark, {watermark}");
         let seconds = stream.options.delay.saturating_add(lateness) / time::SECOND + 1;
         Err(Code::BadData.error(message).with_hint(format!(
             "Nothing was stored. To wait for such rows, give the stream a longer delay: ALTER STREAM {} SET (delay = \

@@ -123,10 +123,8 @@ impl TableLog {
     }
 
     pub fn subscribe(&self, reader: TableReader) -> Arc<Subscriber> {
-        let (subscriber, all) = (
-            Arc::new(Subscriber { passed: reader.passed.into(), is_left_behind: false.into(), reader }),
-            &mut self.subscribers.lock(),
-        );
+        let subscriber = Arc::new(Subscriber { passed: reader.passed.into(), is_left_behind: false.into(), reader });
+        let mut all = self.subscribers.lock();
         all.retain(|subscriber| subscriber.strong_count() > 0);
         all.push(Arc::downgrade(&subscriber));
         subscriber
@@ -163,10 +161,8 @@ impl TableLog {
 
     /// The numbers of the changes to a table that come after the change `passed`.
     pub(super) fn changes_after(&self, table: u64, passed: u64) -> impl Iterator<Item = u64> {
-        self.histories
-            .get(&table)
-            .into_iter()
-            .flat_map(move |it| it.edits.range(passed + 1..).map(|(&number, _)| number))
+        let history = self.histories.get(&table).into_iter();
+        history.flat_map(move |history| history.edits.range(passed + 1..).map(|(&number, _)| number))
     }
 
     pub(super) fn place(&self, number: u64) -> Option<&Place> {
@@ -223,9 +219,8 @@ impl TableLog {
 
     /// Forgets the edits that `base` has had.
     pub(super) fn rebase(&mut self, base: &Arc<Table>) {
-        let Some(history) = self.histories.get_mut(&base.id).filter(|it| it.base.version < base.version) else {
-            return;
-        };
+        let older = self.histories.get_mut(&base.id).filter(|history| history.base.version < base.version);
+        let Some(history) = older else { return };
         history.base = base.clone();
         while let Some((number, edit)) = history.edits.get_min().filter(|(_, it)| it.version < base.version).cloned() {
             history.edits.remove(&number);
