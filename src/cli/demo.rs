@@ -31,11 +31,8 @@ fn years() -> Result<Vec<(i32, RecordBatch)>> {
     let all = concat_batches(batches[0].schema_ref(), &batches)?;
     let days = all.column(0).as_primitive::<Date32Type>();
     let by_year = (0..days.len()).chunk_by(|&row| days.value_as_date(row).map_or(0, |day| day.year()));
-    Ok(by_year
-        .into_iter()
-        .map(|(year, rows)| (year, rows.collect_vec()))
-        .map(|(year, rows)| (year, all.slice(rows[0], rows.len())))
-        .collect())
+    let years = by_year.into_iter().map(|(year, rows)| (year, rows.collect_vec()));
+    Ok(years.map(|(year, rows)| (year, all.slice(rows[0], rows.len()))).collect())
 }
 
 async fn query(session: &mut Session, text: &str) -> Result<RecordBatch> {
@@ -48,12 +45,8 @@ async fn show_query(session: &mut Session, text: &str) -> Result<RecordBatch> {
     print(format!("{text}\n")).await?;
     let started = Instant::now();
     let rows = query(session, text).await?;
-    print(format!(
-        "{}({} ms)\n\n",
-        table(rows.schema_ref(), std::slice::from_ref(&rows), &Zone::default())?,
-        started.elapsed().as_millis()
-    ))
-    .await?;
+    let table = table(rows.schema_ref(), std::slice::from_ref(&rows), &Zone::default())?;
+    print(format!("{table}({} ms)\n\n", started.elapsed().as_millis())).await?;
     Ok(rows)
 }
 
@@ -112,11 +105,6 @@ fn summary(alerts: &RecordBatch) -> Result<String> {
     let order = arrow::compute::sort_to_indices(column("percent")?, None, Some(1))?;
     let Some(&largest) = order.values().first() else { return Ok("no alerts".into()) };
     let text = |name| Ok::<_, Error>(arrow::util::display::array_value_to_string(column(name)?, largest as usize)?);
-    Ok(format!(
-        "{:>3} alerts, the largest {} {}% on {}",
-        alerts.num_rows(),
-        text("currency")?,
-        text("percent")?,
-        text("day")?
-    ))
+    let (currency, percent, day) = (text("currency")?, text("percent")?, text("day")?);
+    Ok(format!("{:>3} alerts, the largest {currency} {percent}% on {day}", alerts.num_rows()))
 }

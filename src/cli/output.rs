@@ -3,13 +3,11 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::array::{Array, make_array};
-use arrow::datatypes::FieldRef;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{Array, RecordBatch, make_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, JsonArray, NullableEncoder, WriterBuilder};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use tokio::io::AsyncWriteExt;
 
 use crate::database::{Rows, copy_out};
@@ -54,10 +52,8 @@ pub(super) async fn print_rows(rows: Rows, format: Format) -> Result<()> {
 }
 
 async fn print_json(mut rows: Rows) -> Result<()> {
-    let mut writer = WriterBuilder::new()
-        .with_explicit_nulls(true)
-        .with_encoder_factory(Arc::new(Decimals))
-        .build::<_, JsonArray>(Vec::new());
+    let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Decimals));
+    let mut writer = builder.build::<_, JsonArray>(Vec::new());
     while let Some(batch) = rows.next(usize::MAX).await? {
         writer.write(&labelled(&batch, &rows.zone)?)?;
         print(std::mem::take(writer.get_mut())).await?;
@@ -141,10 +137,8 @@ pub(super) fn table(schema: &Schema, batches: &[RecordBatch], zone: &Zone) -> Re
     for (number, row) in rows.iter().enumerate() {
         let cells = row.iter().map(|cell| cell.lines().collect_vec()).collect_vec();
         for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0).max(1) {
-            let mut parts = cells.iter().zip(&widths).zip(schema.fields()).map(|((lines, &width), field)| match lines
-                .get(line)
-                .unwrap_or(&"")
-            {
+            let texts = cells.iter().map(|lines| lines.get(line).unwrap_or(&""));
+            let mut parts = izip!(texts, &widths, schema.fields()).map(|(text, &width, field)| match text {
                 name if number == 0 => format!(" {name:^width$} "),
                 value if field.data_type().is_numeric() => format!(" {value:>width$} "),
                 value => format!(" {value:<width$} "),

@@ -13,9 +13,7 @@ use tokio::time::Instant;
 
 use super::progress::with_spinner;
 use super::remote::Remote;
-use super::resources::Resources;
 use super::{output, script};
-use crate::database::{FileAccess, Session};
 use crate::error::{Code, Error, Result};
 use crate::render::counted;
 use crate::sql::{Name, quoted};
@@ -55,8 +53,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     let time_name = server.time_column_of(&stream).await?.ok_or_else(unknown)?;
     let target = server.describe(&format!("SELECT * FROM {}", quoted(&stream))).await?;
 
-    let mut session = Session::new(Resources::default().open(None, FileAccess::Anywhere)?);
-    session.keeps_order = true;
+    let mut session = script::ordered_session(None)?;
     let rows = script::rows_of(&mut session, &options.command).await?;
     let columns = columns_for(&rows.schema, &target)?;
     let time_column = columns.iter().position(|name| *name == time_name).ok_or_else(|| {
@@ -99,9 +96,8 @@ fn stream_name(written: &str) -> String {
 fn columns_for(given: &Schema, target: &Schema) -> Result<Vec<String>> {
     let names = || target.fields().iter().map(|field| field.name().clone());
     let namesake = |field: &Field| {
-        names()
-            .find(|name| name == field.name())
-            .or_else(|| names().find(|name| name.eq_ignore_ascii_case(field.name())))
+        let exact = names().find(|name| name == field.name());
+        exact.or_else(|| names().find(|name| name.eq_ignore_ascii_case(field.name())))
     };
     let namesakes = given.fields().iter().map(|field| namesake(field)).collect_vec();
     let is_in_place = |(namesake, name): (&Option<String>, String)| namesake.as_ref().is_none_or(|it| *it == name);

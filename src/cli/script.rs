@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::output::{self, Format};
 use super::progress::with_spinner;
-use crate::database::{Database, Outcome, Rows, Session, TransactionState, copy_out};
+use super::resources::Resources;
+use crate::database::{Database, FileAccess, Outcome, Rows, Session, TransactionState, copy_out};
 use crate::error::{Code, Error, Result};
 use crate::sql::{self, Statement};
 
@@ -84,6 +85,13 @@ async fn run_statement(session: &mut Session, statement: &Statement, format: For
     with_spinner("committing", session.settle()).await?;
     // Command tags are printed only with tables, since the other formats are for programs to read.
     if format == Format::Table { output::print(tag + "\n").await } else { Ok(()) }
+}
+
+/// Opens a database in this process, for a command that needs the rows of its query in their order.
+pub(super) fn ordered_session(data: Option<PathBuf>) -> Result<Session> {
+    let mut session = Session::new(Resources::default().open(data, FileAccess::Anywhere)?);
+    session.keeps_order = true;
+    Ok(session)
 }
 
 /// The rows of the query that `text` ends with.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -65,22 +66,18 @@ pub(super) async fn run(options: Options) -> Result<()> {
     allocator::return_memory_promptly();
     // The usual soft limit of 1,024 would be reached before --max-connections.
     _ = rlimit::increase_nofile_limit(u64::MAX);
-    let credentials = Credentials::new(
-        from_environment("REPRISE_PASSWORD")?.as_deref(),
-        options.tls_cert.as_deref().zip(options.tls_key.as_deref()),
-    )?;
+    let password = from_environment("REPRISE_PASSWORD")?;
+    let credentials =
+        Credentials::new(password.as_deref(), options.tls_cert.as_deref().zip(options.tls_key.as_deref()))?;
     let limits = Limits {
         max_connections: options.max_connections.into(),
         login_timeout: Duration::from_secs(options.login_timeout.into()),
     };
     let server = Server::bind(&options.listen, options.metrics_listen.as_deref(), credentials, limits).await?;
     std::fs::create_dir_all(&options.data).map_err(|error| Error::from(error).within(options.data.display()))?;
+    let tls_files = Vec::from_iter(options.tls_cert.into_iter().chain(options.tls_key));
     let files = match &options.import_dir {
-        Some(root) => FileAccess::under(
-            root,
-            &options.data,
-            &Vec::from_iter(options.tls_cert.into_iter().chain(options.tls_key)),
-        )?,
+        Some(root) => FileAccess::under(root, &options.data, &tls_files)?,
         None => FileAccess::Nowhere,
     };
     let (archive, brokers) = (options.archive, AllowedBrokers(Some(options.kafka_allow)));
@@ -90,10 +87,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     }
     let shutdown = CancellationToken::new();
     let stop = shutdown.clone().drop_guard();
-    tokio::spawn(async move {
-        stop_requested.await;
-        drop(stop);
-    });
+    tokio::spawn(stop_requested.map(|()| drop(stop)));
     let (address, metrics) = server.addresses()?;
     let metrics = metrics.map_or(String::new(), |address| format!("metrics on {address}\n"));
     output::print(format!("listening on {address}\n{metrics}")).await?;

@@ -49,13 +49,8 @@ impl Builder {
         result: DataType,
         body: impl Fn(&[ArrayRef]) -> FunctionResult + Send + Sync + 'static,
     ) -> Self {
-        self.with(Function {
-            name: name.into(),
-            arguments: arguments.into(),
-            result,
-            is_aggregate: false,
-            body: Arc::new(body),
-        })
+        let (name, arguments) = (name.into(), arguments.into());
+        self.with(Function { name, arguments, result, is_aggregate: false, body: Arc::new(body) })
     }
 
     /// Adds an aggregate. It is given the rows of one group, window or match, in their order, as a column for each
@@ -67,13 +62,8 @@ impl Builder {
         result: DataType,
         body: impl Fn(&[ArrayRef]) -> FunctionResult + Send + Sync + 'static,
     ) -> Self {
-        self.with(Function {
-            name: name.into(),
-            arguments: arguments.into(),
-            result,
-            is_aggregate: true,
-            body: Arc::new(body),
-        })
+        let (name, arguments) = (name.into(), arguments.into());
+        self.with(Function { name, arguments, result, is_aggregate: true, body: Arc::new(body) })
     }
 
     fn with(mut self, function: Function) -> Self {

@@ -57,19 +57,14 @@ pub(super) fn draw(lines: &Lines, spans: &[Span]) -> Drawn<String> {
     let spans = spans.iter().filter(|span| span.end >= start && span.start <= end).collect_vec();
     let labels = spans.iter().map(|span| &span.label).unique().collect_vec();
     let has_colours = labels.len() <= SPAN_COLOURS.len();
+    let labelled = |label: &Option<String>| spans.iter().copied().filter(|span| span.label == *label).collect();
     let groups = match has_colours {
-        true => labels
-            .into_iter()
-            .map(|label| (label, spans.iter().copied().filter(|it| it.label == *label).collect()))
-            .collect(),
+        true => labels.into_iter().map(|label| (label, labelled(label))).collect(),
         false => vec![(&None, spans.clone())],
     };
 
-    let of_lines = lines
-        .series
-        .iter()
-        .enumerate()
-        .map(|(index, (name, _))| (printable(name), colour(&LINE_COLOURS, index).filled(), 1));
+    let names = lines.series.iter().map(|(name, _)| printable(name));
+    let of_lines = names.enumerate().map(|(index, name)| (name, colour(&LINE_COLOURS, index).filled(), 1));
     let of_spans = groups.iter().enumerate().map(|(index, (label, spans))| {
         (format!("{} ({})", printable(label.as_deref().unwrap_or("matches")), spans.len()), shade(index), 7)
     });

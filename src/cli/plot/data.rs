@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Float64Type, Schema};
-use itertools::{Itertools, MinMaxResult};
+use itertools::Itertools;
 
 use crate::error::{Code, Result};
 use crate::render::type_name;
@@ -50,9 +50,8 @@ impl Lines {
             let xs = lines.places(batch.column(0), x)?;
             for ((_, points), column) in lines.series.iter_mut().zip(&batch.columns()[1..]) {
                 let ys = doubles(column)?;
-                points.extend(
-                    xs.iter().zip(&ys).filter_map(|(x, y)| x.zip(y)).filter(|(x, y)| x.is_finite() && y.is_finite()),
-                );
+                let pairs = xs.iter().zip(&ys).filter_map(|(x, y)| x.zip(y));
+                points.extend(pairs.filter(|(x, y)| x.is_finite() && y.is_finite()));
             }
         }
         lines.series.iter_mut().for_each(|(_, points)| points.sort_by(|a, b| a.0.total_cmp(&b.0)));
@@ -65,9 +64,8 @@ impl Lines {
     /// Reads the spans from the rows of their query. A row with no start is an empty match, and is left out.
     pub fn spans(&self, schema: &Schema, batches: &[RecordBatch]) -> Result<Vec<Span>> {
         if !(2..=3).contains(&schema.fields().len()) {
-            return Err(
-                Code::InvalidParameter.error("the query needs a start, an end and perhaps a label, and no more")
-            );
+            let message = "the query needs a start, an end and perhaps a label, and no more";
+            return Err(Code::InvalidParameter.error(message));
         }
         let mut spans = Vec::new();
         for batch in batches {
@@ -99,11 +97,9 @@ impl Lines {
 
     /// Returns the range of one coordinate over all points.
     pub fn extent(&self, coordinate: fn(&Point) -> f64) -> Range<f64> {
-        match self.series.iter().flat_map(|(_, points)| points).map(coordinate).minmax() {
-            MinMaxResult::MinMax(least, most) => least..most,
-            MinMaxResult::OneElement(only) => only..only,
-            MinMaxResult::NoElements => 0.0..0.0,
-        }
+        let values = self.series.iter().flat_map(|(_, points)| points).map(coordinate);
+        let (least, most) = values.minmax().into_option().unwrap_or_default();
+        least..most
     }
 }
 

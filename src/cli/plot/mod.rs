@@ -12,9 +12,8 @@ use clap::Args;
 
 use super::progress::with_spinner;
 use super::remote::Remote;
-use super::resources::Resources;
 use super::script;
-use crate::database::{FileAccess, Session};
+use crate::database::Session;
 use crate::error::{Code, Error, Result};
 use data::Lines;
 
@@ -61,11 +60,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     }
     let mut source = match &options.dsn {
         Some(dsn) => Source::Remote(Remote::connect(dsn, |notice| eprintln!("{notice}")).await?),
-        None => {
-            let mut session = Session::new(Resources::default().open(options.data, FileAccess::Anywhere)?);
-            session.keeps_order = true;
-            Source::Local(Box::new(session))
-        }
+        None => Source::Local(Box::new(script::ordered_session(options.data)?)),
     };
     let (schema, batches) = source.query(&options.command).await?;
     let lines = Lines::read(&schema, batches)?;
