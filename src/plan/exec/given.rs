@@ -11,46 +11,50 @@ use datafusion::common::DFSchemaRef;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::batches::{Batches, sort_keys};
+use super::batches::{Batches, Plan, into_output, sort_keys};
 use crate::error::{Error, Result};
 
-/// A plan that can be run once. The rows come in `order`.
-pub(in crate::plan) fn given(
+/// Returns a plan of `rows`, which come in `order`. It can be run only once.
+pub(in crate::plan) fn given(schema: SchemaRef, rows: Batches, order: &[(usize, SortOptions)]) -> Result<Plan> {
+    let rows = Mutex::new(Some(rows));
+    leaf(schema, order, move |_| rows.lock().take().ok_or_else(|| Error::internal("rows are read a second time")))
+}
+
+/// Returns a plan of one partition, which calls `start` each time that it is run. The rows come in `order`.
+pub(in crate::plan) fn leaf(
     schema: SchemaRef,
-    rows: Batches,
     order: &[(usize, SortOptions)],
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let (ordering, source) =
-        (LexOrdering::new(sort_keys(&schema, order)), Once { schema: schema.clone(), rows: Some(rows).into() });
-    Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(source)], None, ordering, false, None)?))
+    start: impl Fn(&TaskContext) -> Result<Batches> + Send + Sync + 'static,
+) -> Result<Plan> {
+    let ordering = LexOrdering::new(sort_keys(&schema, order));
+    let partition = Arc::new(Partition { schema: schema.clone(), start });
+    Ok(Arc::new(StreamingTableExec::try_new(schema, vec![partition], None, ordering, false, None)?))
 }
 
-struct Once {
+/// The only partition of a [`leaf`].
+struct Partition<F> {
     schema: SchemaRef,
-    rows: Mutex<Option<Batches>>,
+    start: F,
 }
 
-impl fmt::Debug for Once {
+impl<F> fmt::Debug for Partition<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Once")
+        f.write_str("Partition")
     }
 }
 
-impl PartitionStream for Once {
+impl<F: Fn(&TaskContext) -> Result<Batches> + Send + Sync> PartitionStream for Partition<F> {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let spent = || stream::iter([Err(Error::internal("rows are read a second time"))]).boxed();
-        let rows = self.rows.lock().take().unwrap_or_else(spent);
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows.map_err(Error::into)))
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let rows = (self.start)(&context).unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
+        into_output(self.schema.clone(), rows)
     }
 }
 
@@ -58,7 +62,7 @@ impl PartitionStream for Once {
 #[derive(Clone, Debug)]
 pub(in crate::plan) struct Ready {
     pub schema: DFSchemaRef,
-    pub exec: Arc<dyn ExecutionPlan>,
+    pub exec: Plan,
 }
 
 impl From<Ready> for LogicalPlan {

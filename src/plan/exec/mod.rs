@@ -11,9 +11,9 @@ mod sample;
 mod sort;
 
 pub(crate) use batches::Batches;
-pub(super) use batches::read_in_order;
+pub(super) use batches::{ExprVisitor, Plan, into_output, narrowed, numbered, read_in_order, read_up_to};
 pub(super) use correlate::{WorkerNumber, choose_strategy};
-pub(super) use given::{Ready, given};
+pub(super) use given::{Ready, given, leaf};
 pub(super) use operator::counts_in;
 pub(crate) use operator::properties_of;
 pub(super) use planner::physical_plan;

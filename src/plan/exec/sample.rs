@@ -2,23 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_planner::PhysicalPlanner;
-use futures::TryStreamExt;
 
-use super::batches::read_in_order;
+use super::batches::{read_in_order, read_up_to};
 use crate::error::Result;
 use crate::operator::{MatchPlan, Matcher, Mode, Purpose, Reorder, Resources, Steps, Survey, slices_of};
 use crate::plan::sides::Sides;
 use crate::plan::stateless::Stateless;
-use crate::store::bytes_of;
 use crate::types::time::MIN_TIME;
 
 const SAMPLE_ROWS: usize = 65_536;
 
-/// `None` if a side reads something that would have to be computed twice.
+/// Returns `None` if a side reads something that would have to be computed twice.
 pub(super) async fn survey(
     sides: &Sides<'_>,
     planner: &dyn PhysicalPlanner,
@@ -29,14 +26,19 @@ pub(super) async fn survey(
     for (index, side) in sides.sides.iter().enumerate() {
         let Some(side) = side else { return Ok(None) };
         let (spec, before) = (&side.recognition.spec, Stateless::of(side.input));
-        let Some(rows) = first_rows(before.source, planner, state, resources.round_bytes()).await? else {
-            return Ok(None);
+        let source = match before.source.clone() {
+            LogicalPlan::TableScan(scan) => LogicalPlan::TableScan(TableScan { fetch: Some(SAMPLE_ROWS), ..scan }),
+            values @ LogicalPlan::Values(_) => values,
+            _ => return Ok(None),
         };
+        let scan = planner.create_physical_plan(&source, state).await?;
+        let rows =
+            read_up_to(&mut read_in_order(&scan, &state.task_ctx()), SAMPLE_ROWS, resources.round_bytes()).await?;
         let pattern = Arc::new(MatchPlan::new(spec, state, side.recognition.engine, Purpose::Stamps)?);
         let steps = |steps| Steps { steps, ..Steps::default() };
         let (before, after) = (steps(before.compile(state, false)?), steps(side.after.compile(state, false)?));
-        let (plan, mut matcher) =
-            (sides.plan.clone(), Matcher::new(pattern.clone(), MIN_TIME, &Mode::default(), &resources));
+        let mut matcher = Matcher::new(pattern.clone(), MIN_TIME, &Mode::default(), &resources);
+        let plan = sides.plan.clone();
         let matching = tokio::task::spawn_blocking(move || -> Result<_> {
             let mut reorder = Reorder::new(&pattern.spec().input, &pattern.spec().order_by)?;
             before.apply(&rows)?.iter().try_for_each(|rows| reorder.add(pattern.conform(rows)?))?;
@@ -50,25 +52,4 @@ pub(super) async fn survey(
         survey = matching.await??;
     }
     Ok(Some(survey))
-}
-
-async fn first_rows(
-    source: &LogicalPlan,
-    planner: &dyn PhysicalPlanner,
-    state: &SessionState,
-    most_bytes: usize,
-) -> Result<Option<Vec<RecordBatch>>> {
-    let source = match source {
-        LogicalPlan::TableScan(scan) => LogicalPlan::TableScan(TableScan { fetch: Some(SAMPLE_ROWS), ..scan.clone() }),
-        LogicalPlan::Values(_) => source.clone(),
-        _ => return Ok(None),
-    };
-    let mut batches = read_in_order(&planner.create_physical_plan(&source, state).await?, &state.task_ctx());
-    let (mut sample, mut rows, mut bytes) = (Vec::new(), 0, 0);
-    while rows < SAMPLE_ROWS && bytes < most_bytes {
-        let Some(batch) = batches.try_next().await? else { break };
-        (rows, bytes) = (rows + batch.num_rows(), bytes + bytes_of(&batch));
-        sample.push(batch);
-    }
-    Ok(Some(sample))
 }

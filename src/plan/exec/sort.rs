@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
@@ -12,11 +12,11 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::batches::{Batches, read_in_order, sort_keys};
+use super::batches::{Batches, Plan, narrowed, numbered, read_in_order, sort_keys};
 use super::capped_pool::CappedPool;
 use super::given::given;
 use crate::error::{Error, Result};
-use crate::operator::{OrderCheck, Resources, batch_of};
+use crate::operator::{OrderCheck, Resources};
 use crate::store::bytes_of;
 
 /// The memory limit has room for so many of the batches that are sorted and merged.
@@ -24,16 +24,13 @@ const PIECES: usize = 512;
 const PIECE_ROWS: usize = 8_192;
 
 /// Whether `input` is known to come in this order.
-pub(super) fn is_sorted(input: &Arc<dyn ExecutionPlan>, order: &[(usize, SortOptions)]) -> bool {
+pub(super) fn is_sorted(input: &Plan, order: &[(usize, SortOptions)]) -> bool {
     let (keys, is_whole) = (sort_keys(&input.schema(), order), input.output_partitioning().partition_count() == 1);
     keys.is_empty() || is_whole && input.equivalence_properties().ordering_satisfy(keys).unwrap_or(false)
 }
 
-pub(in crate::plan) fn sorted(
-    input: &Arc<dyn ExecutionPlan>,
-    order: &[(usize, SortOptions)],
-    context: &Arc<TaskContext>,
-) -> Batches {
+/// Returns the rows of `input` in this order. Rows that tie keep the order that they had.
+pub(in crate::plan) fn sorted(input: &Plan, order: &[(usize, SortOptions)], context: &Arc<TaskContext>) -> Batches {
     let rows = read_in_order(input, context);
     match is_sorted(input, order) {
         true => rows,
@@ -49,9 +46,8 @@ async fn in_order(
     context: Arc<TaskContext>,
 ) -> Result<Batches> {
     let resources = Resources::new(context.clone());
-    let (mut check, mut held, memory) =
-        (OrderCheck::new(&schema, &order)?, Vec::new(), resources.reserve("ordered input"));
-    let mut row_bytes = 0;
+    let (mut check, memory) = (OrderCheck::new(&schema, &order)?, resources.reserve("ordered input"));
+    let (mut held, mut row_bytes) = (Vec::new(), 0);
     let is_ordered = loop {
         let Some(batch) = input.try_next().await? else { break true };
         let bytes = batch.get_array_memory_size();
@@ -81,35 +77,27 @@ fn sort(
 ) -> Result<Batches> {
     order.push((schema.fields().len(), SortOptions::default()));
     let limit = Resources::new(context.clone()).memory_limit();
-    let rows_for = move |row_bytes: usize| (limit / PIECES / (row_bytes + size_of::<u64>())).clamp(1, PIECE_ROWS);
-    let number = Field::new("__reprise_row", DataType::UInt64, false);
+    let rows_for = move |row_bytes: usize| (limit / PIECES / (row_bytes + size_of::<i64>())).clamp(1, PIECE_ROWS);
+    let number = Field::new("__reprise_row", DataType::Int64, false);
     let fields = schema.fields().iter().map(|field| without_views(field)).chain([number]);
-    let numbered = Arc::new(Schema::new(Vec::from_iter(fields)));
-    let (piece_schema, mut rows) = (numbered.clone(), 0);
-    let pieces = input.map(move |batch| {
-        let batch: RecordBatch = batch?;
-        let (count, numbers) = (batch.num_rows(), UInt64Array::from_iter_values((rows..).take(batch.num_rows())));
-        rows += count as u64;
-        let batch = batch_of(&piece_schema, batch.columns().iter().cloned().chain([Arc::new(numbers) as _]), count)?;
-        let step = rows_for(width_of(&batch));
-        let copy = move |start: usize| {
+    let piece_schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+    let pieces = numbered(input, piece_schema.clone(), 0).map_ok(move |batch| {
+        let (count, step) = (batch.num_rows(), rows_for(width_of(&batch)));
+        stream::iter((0..count).step_by(step)).map(move |start| {
             let indices = UInt32Array::from_iter_values(start as u32..count.min(start + step) as u32);
-            Ok(take_record_batch(&batch, &indices)?)
-        };
-        Ok::<_, Error>(stream::iter((0..count).step_by(step).map(copy)))
+            take_record_batch(&batch, &indices).map_err(Error::from)
+        })
     });
-    let ordering =
-        LexOrdering::new(sort_keys(&numbered, &order)).ok_or_else(|| Error::internal("a sort has no keys"))?;
-    let scan = given(numbered, pieces.try_flatten().boxed(), &[])?;
+    let ordering = LexOrdering::new(sort_keys(&piece_schema, &order));
+    let ordering = ordering.ok_or_else(|| Error::internal("a sort has no keys"))?;
+    let scan = given(piece_schema, pieces.try_flatten().boxed(), &[])?;
     let runtime = RuntimeEnvBuilder::from_runtime_env(&context.runtime_env())
         .with_memory_pool(Arc::new(CappedPool { pool: context.memory_pool().clone(), cap: limit / 3 }));
     let context = TaskContext::default()
         .with_session_config(context.session_config().clone().with_batch_size(rows_for(row_bytes)))
         .with_runtime(runtime.build_arc()?);
     let sorted = SortExec::new(ordering, scan).execute(0, Arc::new(context))?.map_err(Error::from);
-    Ok(sorted
-        .map(move |batch| batch.and_then(|rows| batch_of(&schema, rows.columns().to_vec(), rows.num_rows())))
-        .boxed())
+    Ok(narrowed(sorted.boxed(), schema))
 }
 
 fn width_of(batch: &RecordBatch) -> usize {

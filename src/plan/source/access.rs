@@ -92,16 +92,14 @@ impl FileAccess {
         let is_fixed = |part: &&Path| part.exists() && !part.to_string_lossy().contains(['*', '?', '[']);
         let (base, pattern) = (path.ancestors().find(is_fixed).unwrap_or(&path), Pattern::new(&path.to_string_lossy()));
         let is_wanted = |found: &PathBuf| base == path || pattern.as_ref().map_or(true, |it| it.matches_path(found));
-        let all = glob::glob(&escaped(base).join("**/*").to_string_lossy()).map_err(Error::internal)?;
+        let below_base = Path::new(&Pattern::escape(&base.to_string_lossy())).join("**/*");
+        let all = glob::glob(&below_base.to_string_lossy()).map_err(Error::internal)?;
         all.flatten().filter(is_wanted).try_for_each(|found| self.check(found, name).map(drop))
     }
 
     /// The folder at which a relative name starts.
     pub(super) fn base(&self) -> Result<PathBuf> {
-        match self {
-            Self::Under { root, .. } => Ok(root.clone()),
-            _ => Ok(std::env::current_dir()?),
-        }
+        Ok(if let Self::Under { root, .. } = self { root.clone() } else { std::env::current_dir()? })
     }
 
     /// Returns the files that a name, a glob or a folder stands for, in order. It fails if there are none. A symbolic
@@ -164,13 +162,10 @@ impl FileAccess {
             Tree::CopyTo(copy) => {
                 // The values of partition columns become names of folders, and an existing folder could be a link to
                 // elsewhere.
-                if !matches!(self, Self::Anywhere)
-                    && !copy.partitioned_by.is_empty()
-                    && self.resolve(&copy.target)?.exists()
-                {
-                    return Err(
-                        Code::Forbidden.error("over the wire, COPY … PARTITIONED BY writes only to a new folder")
-                    );
+                let is_confined = !matches!(self, Self::Anywhere);
+                if is_confined && !copy.partitioned_by.is_empty() && self.resolve(&copy.target)?.exists() {
+                    let message = "over the wire, COPY … PARTITIONED BY writes only to a new folder";
+                    return Err(Code::Forbidden.error(message));
                 }
                 copy.partitioned_by.iter_mut().for_each(unquote);
                 if copy.target.ends_with(".jsonl") || copy.target.ends_with(".ndjson") {
@@ -196,8 +191,4 @@ fn real_part(path: &Path) -> Option<PathBuf> {
     let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
     let goes_down = path.strip_prefix(existing).ok()?.components().all(|part| matches!(part, Component::Normal(_)));
     existing.canonicalize().ok().filter(|_| goes_down)
-}
-
-fn escaped(path: &Path) -> PathBuf {
-    Pattern::escape(&path.to_string_lossy()).into()
 }

@@ -26,18 +26,19 @@ pub(crate) struct RowCondition {
     pub test: Test,
 }
 
+/// What a [`RowCondition`] requires of its value.
 #[derive(Debug)]
 pub(crate) enum Test {
-    /// It is one of these, as [`KeyCodec`] encodes them.
+    /// The value is one of these, as [`KeyCodec`] encodes them.
     OneOf(Vec<Key>),
-    /// It is in one of these ranges, ends included, as [`sort_format`] encodes them. `None` is no bound.
+    /// The value is in one of these ranges, ends included, as [`sort_format`] encodes them. `None` is no bound.
     Within(Vec<[Option<OwnedRow>; 2]>),
 }
 
 type Range = [Option<ScalarValue>; 2];
 
 impl RowCondition {
-    /// The narrowest that the filters of `scan` have: equalities if there are any, and otherwise ranges.
+    /// Returns the narrowest condition among the filters of `scan`: equalities if there are any, and otherwise ranges.
     pub(in crate::plan) fn of(scan: &TableScan, state: &SessionState) -> Result<Option<Arc<Self>>> {
         let (schema, compiler) = (&scan.projected_schema, Compiler::new(state, &scan.projected_schema));
         let filter = conjunction(scan.filters.iter().filter_map(|filter| compiler.simplify(filter.clone()).ok()));
@@ -52,18 +53,12 @@ impl RowCondition {
             Test::OneOf((0..values.len()).map(|row| Key::from_slice(keys.get(row))).unique().collect())
         } else {
             let encode = |bound: &ScalarValue| Result::<_>::Ok(sort_format(&bound.to_array()?)?.row(0).owned());
-            let encoded = ranges
-                .iter()
-                .map(|[low, high]| Ok([low.as_ref().map(encode).transpose()?, high.as_ref().map(encode).transpose()?]));
-            Test::Within(encoded.collect::<Result<_>>()?)
+            let encode = |bound: &Option<ScalarValue>| bound.as_ref().map(encode).transpose();
+            Test::Within(ranges.iter().map(|[low, high]| Ok([encode(low)?, encode(high)?])).collect::<Result<_>>()?)
         };
         let columns = schema.fields().iter().map(|field| field.name().clone()).collect();
-        Ok(Some(Arc::new(Self {
-            compiled: compiler.compile(value)?,
-            value: unnormalize_col(value.clone()),
-            columns,
-            test,
-        })))
+        let compiled = compiler.compile(value)?;
+        Ok(Some(Arc::new(Self { value: unnormalize_col(value.clone()), columns, compiled, test })))
     }
 
     /// The tested value of each row. `rows` must have the columns that the query reads.
@@ -75,15 +70,15 @@ impl RowCondition {
 
 /// Bytes that sort as SQL sorts the values. NULLs come first.
 pub(crate) fn sort_format(values: &ArrayRef) -> Result<arrow::row::Rows> {
-    Ok(RowConverter::new(vec![SortField::new(values.data_type().clone())])?
-        .convert_columns(&[with_one_zero(values)])?)
+    let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
+    Ok(converter.convert_columns(&[with_one_zero(values)])?)
 }
 
 fn are_points(ranges: &[Range]) -> bool {
     ranges.iter().all(|[low, high]| low.is_some() && low == high)
 }
 
-/// A value, and ranges of which it is in one wherever `filter` holds.
+/// Returns an expression and some ranges. Wherever `filter` holds, the expression lies in one of the ranges.
 fn ranges_in(filter: &Expr) -> Option<(&Expr, Vec<Range>)> {
     let constant = |expr: &Expr| expr.as_literal().filter(|value| !value.is_null()).cloned();
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else {

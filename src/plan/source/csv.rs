@@ -12,7 +12,7 @@ use encoding_rs::Encoding;
 use itertools::Itertools;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Spanned};
 
-use super::text;
+use super::files::open_text;
 use crate::error::{Code, Error, Result};
 use crate::ingest::{EpochUnit, FileOptions};
 use crate::plan::Planner;
@@ -36,9 +36,8 @@ pub(in crate::plan) fn read_csv(planner: &Planner, arguments: &[FunctionArg]) ->
             other => return Err(misused().at(other.span())),
         };
         if seen.contains(&name.value) {
-            return Err(Code::InvalidParameter
-                .error(format!("the option {} is given twice", name.value))
-                .at(name.place));
+            let error = Code::InvalidParameter.error(format!("the option {} is given twice", name.value));
+            return Err(error.at(name.place));
         }
         set(planner, &mut options, &name.value, planner.constant(value)?).map_err(|error| error.at(name.place))?;
         seen.push(name.value);
@@ -47,24 +46,15 @@ pub(in crate::plan) fn read_csv(planner: &Planner, arguments: &[FunctionArg]) ->
         return Err(Code::InvalidParameter.error("decimal and thousands must differ"));
     }
     let name = planner.constant(path)?.try_as_str().flatten().map(String::from).ok_or_else(misused)?;
-    planner
-        .files
-        .list(&name)
-        .and_then(|paths| text::open(planner, &name, paths, options))
-        .map_err(|error| error.at(path.span()))
+    let provider = planner.files.list(&name).and_then(|paths| open_text(planner, &name, paths, options));
+    Ok(Arc::new(provider.map_err(|error| error.at(path.span()))?))
 }
 
 fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarValue) -> Result<()> {
     let wants = |what: &str| Code::InvalidParameter.error(format!("read_csv's {name} takes {what}, not {value}"));
     let text = || value.try_as_str().flatten();
     let character = || text().and_then(|text| if text == "\\t" { Some('\t') } else { text.chars().exactly_one().ok() });
-    let texts = || {
-        let values =
-            if let ScalarValue::List(list) = &value { list.values().clone() } else { value.to_array().ok()? };
-        cast(&values, &DataType::Utf8).ok()?.as_string::<i32>().iter().map(|text| text.map(String::from)).collect()
-    };
-    let list =
-        || -> Result<Vec<String>> { Option::ok_or_else(texts(), || wants("a list of texts, such as ['a', 'b']")) };
+    let list = || texts_of(&value).ok_or_else(|| wants("a list of texts, such as ['a', 'b']"));
     let lines = || match value.cast_to(&DataType::UInt32) {
         Ok(ScalarValue::UInt32(Some(lines))) if value.data_type().is_integer() => Ok(u64::from(lines)),
         _ => Err(wants("a number of lines")),
@@ -116,22 +106,25 @@ fn set(planner: &Planner, options: &mut FileOptions, name: &str, value: ScalarVa
         "skip" => options.skip = Some(lines()?),
         "footer" => options.footer = Some(lines()?),
         "decimal" | "thousands" => {
-            let mark = character()
-                .filter(|mark| !mark.is_alphanumeric())
-                .ok_or_else(|| wants("one character, such as ','"))?;
-            *(if name == "decimal" { &mut options.decimal } else { &mut options.thousands }) = Some(mark);
+            let mark = character().filter(|mark| !mark.is_alphanumeric());
+            let option = if name == "decimal" { &mut options.decimal } else { &mut options.thousands };
+            *option = Some(mark.ok_or_else(|| wants("one character, such as ','"))?);
         }
         _ => {
-            return Err(Code::InvalidParameter
-                .error(format!("read_csv has no option {name}"))
-                .with_hint(format!("It takes {OPTIONS}.")));
+            let error = Code::InvalidParameter.error(format!("read_csv has no option {name}"));
+            return Err(error.with_hint(format!("It takes {OPTIONS}.")));
         }
     }
     Ok(())
 }
 
+/// Returns the elements of a list, or any other value by itself, as texts. Returns `None` if one is NULL.
+fn texts_of(value: &ScalarValue) -> Option<Vec<String>> {
+    let values = if let ScalarValue::List(list) = value { list.values().clone() } else { value.to_array().ok()? };
+    cast(&values, &DataType::Utf8).ok()?.as_string::<i32>().iter().map(|text| text.map(String::from)).collect()
+}
+
 fn column_of_type(planner: &Planner, name: &str) -> Result<Field> {
-    planner
-        .column("", &parse_type(name).map_err(|_| Code::UndefinedObject.error(format!("there is no type \"{name}\"")))?)
-        .map_err(Error::without_place)
+    let declared = parse_type(name).map_err(|_| Code::UndefinedObject.error(format!("there is no type \"{name}\"")))?;
+    planner.column("", &declared).map_err(Error::without_place)
 }

@@ -1,27 +1,23 @@
 //! `CREATE EXTERNAL TABLE … STORED AS CSV`, which is read by the same code as `read_csv`.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::CreateExternalTable;
 use itertools::Itertools;
 
-use super::text;
+use super::files::open_text;
+use super::provider::Provider;
 use crate::error::{Code, Result};
 use crate::ingest::{EpochUnit, FileOptions, inner_extension};
 use crate::plan::Planner;
 
-pub(super) fn open(planner: &Planner, table: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn open(planner: &Planner, table: &CreateExternalTable) -> Result<Provider> {
     let fields = table.schema.fields().iter().map(|field| Field::clone(field)).collect_vec();
     let (mut paths, mut partition_names) = (Vec::<PathBuf>::new(), table.table_partition_cols.clone());
     for location in &table.locations {
-        let mut found = planner.files.list(location)?;
-        if fields.is_empty()
-            && let folder = Path::new(location)
-            && folder.is_dir()
-        {
+        let (mut found, folder) = (planner.files.list(location)?, Path::new(location));
+        if fields.is_empty() && folder.is_dir() {
             found.retain(|path| inner_extension(path).is_ok_and(|extension| extension == "csv"));
             let first =
                 found.first().ok_or_else(|| Code::UndefinedFile.error(format!("'{location}' has no .csv file")))?;
@@ -53,7 +49,7 @@ pub(super) fn open(planner: &Planner, table: &CreateExternalTable) -> Result<Arc
     };
     table.options.iter().sorted().try_for_each(|(name, value)| set(&mut options, name, value))?;
     let options = if options.is_declared { options.with_plain_numbers() } else { options };
-    text::open(planner, &table.locations.join(", "), paths, options)
+    open_text(planner, &table.locations.join(", "), paths, options)
 }
 
 /// Returns the partition columns that a path names, such as the `day` of `day=2026-01-31/part.csv`.

@@ -2,40 +2,61 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use datafusion::catalog::TableProvider;
+use tokio::task::block_in_place;
 
-use super::parquet::{Overrides, open_objects, open_paths, partition_columns};
-use super::{FileAccess, text};
+use super::access::FileAccess;
+use super::parquet::{Overrides, ParquetTable, partition_columns};
+use super::provider::Provider;
 use crate::bucket::SCHEME;
 use crate::error::{Code, Result};
-use crate::ingest::{EpochUnit, FileOptions, inner_extension};
+use crate::ingest::{EpochUnit, FileOptions, Surveys, inner_extension};
 use crate::plan::Planner;
+use crate::types::Type;
 
-pub(super) async fn open(planner: &Planner, name: &str) -> Result<Arc<dyn TableProvider>> {
+pub(super) async fn open(planner: &Planner, name: &str) -> Result<Provider> {
     if name.starts_with(SCHEME) && matches!(planner.files, FileAccess::Anywhere) {
-        return Ok(Arc::new(open_objects(planner, name).await?));
+        return ParquetTable::of_objects(planner, name).await.map(Provider::Parquet);
     }
     let paths = planner.files.list(name)?;
     let extension = format_of(&paths[0]).map_err(|error| error.within(paths[0].display()))?;
     let options = match extension.as_str() {
-        "parquet" => return Ok(Arc::new(open_paths(planner, name, paths, Overrides::default()).await?)),
+        "parquet" => {
+            return Ok(Provider::Parquet(ParquetTable::of_paths(planner, name, paths, Overrides::default()).await?));
+        }
         "json" | "jsonl" | "ndjson" => {
             FileOptions { is_json: true, epoch_unit: EpochUnit::None, ..FileOptions::default() }
         }
         "tsv" => FileOptions { delimiter: Some(b'\t'), ..FileOptions::default() },
         "csv" | "txt" | "psv" | "tab" | "dat" | "" => FileOptions::default(),
         _ => {
-            let error = Code::Unsupported.error(format!("the name of {} does not tell its format", paths[0].display()));
-            return Err(
-                error.with_hint("It can end in .csv, .tsv, .json, .jsonl or .parquet. read_csv(…) takes any name.")
-            );
+            return Err(Code::Unsupported
+                .error(format!("the name of {} does not tell its format", paths[0].display()))
+                .with_hint("It can end in .csv, .tsv, .json, .jsonl or .parquet. read_csv(…) takes any name."));
         }
     };
     let partition_columns = if options.is_json { Vec::new() } else { partition_columns(name, &paths) };
-    text::open(planner, name, paths, FileOptions { partition_columns, ..options })
+    open_text(planner, name, paths, FileOptions { partition_columns, ..options })
+}
+
+/// Surveys delimited files or JSON files, and sends the notices about them. `name` is what the statement calls them.
+pub(super) fn open_text(
+    planner: &Planner,
+    name: &str,
+    paths: Vec<PathBuf>,
+    mut options: FileOptions,
+) -> Result<Provider> {
+    if options.types.iter().any(|field| Type::of(field) == Type::TimestampTz) {
+        options.session_zone = planner.zone.clone();
+    }
+    let surveys = planner.state.config().get_extension::<Surveys>().unwrap_or_default();
+    let check_cancelled = || planner.system.iter().try_for_each(|system| system.check_cancelled());
+    let files = block_in_place(|| surveys.open(paths, options, &check_cancelled))?;
+    if let Some(system) = &planner.system {
+        files.notes.iter().for_each(|note| system.notify(format!("{name}: {note}")));
+    }
+    Ok(Provider::Text(files))
 }
 
 /// Returns the usual extension for a file's format. Parquet is recognised by the magic bytes at both its ends, since

@@ -9,8 +9,8 @@ use crate::error::{Code, Result};
 
 /// Fails if `folder` is part of such a table, unless that has only been appended to.
 pub(super) fn check_only_appended(folder: &Path) -> Result<()> {
-    match folder.ancestors().find(|table| has_delta_removals(&table.join("_delta_log")) || has_iceberg_removals(table))
-    {
+    let has_removals = |table: &&Path| has_delta_removals(&table.join("_delta_log")) || has_iceberg_removals(table);
+    match folder.ancestors().find(has_removals) {
         Some(table) => Err(Code::Unsupported
             .error(format!("{} is a table of Delta Lake or Iceberg that may keep replaced files", table.display()))
             .with_hint("Its log is not followed. Name one file, or export the table as plain Parquet.")),
@@ -37,6 +37,5 @@ fn values_in(folder: &Path, ending: &'static str) -> impl Iterator<Item = Value>
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let files = entries.filter(move |entry| entry.file_name().to_string_lossy().ends_with(ending));
     let readers = files.filter_map(|entry| std::fs::File::open(entry.path()).ok().map(std::io::BufReader::new));
-    readers
-        .flat_map(|reader| serde_json::Deserializer::from_reader(reader).into_iter().map_while(std::result::Result::ok))
+    readers.flat_map(|reader| serde_json::Deserializer::from_reader(reader).into_iter().map_while(Result::ok))
 }

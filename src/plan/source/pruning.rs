@@ -12,9 +12,8 @@ use crate::types::time;
 /// Restricts `selection` to the times, positions or values that `filter` allows.
 pub(super) fn narrow(selection: &mut Selection, stream: &Stream, filter: &Expr) {
     let Some((column, lowest, highest)) = bounds(filter, stream) else {
-        selection.wanted.extend(
-            equalities(filter).and_then(|(column, values)| Some((column, ScalarValue::iter_to_array(values).ok()?))),
-        );
+        let Some((column, values)) = equalities(filter) else { return };
+        selection.wanted.extend(ScalarValue::iter_to_array(values).ok().map(|values| (column, values)));
         return;
     };
     if column == *stream.time_field().name() {
@@ -36,10 +35,9 @@ fn bounds(filter: &Expr, stream: &Stream) -> Option<(String, i64, i64)> {
     let unqualified = unnormalize_col(Expr::clone(left));
     let column =
         std::iter::successors(Some(&unqualified), |expr| same_time(expr, &schema)).last()?.try_as_col()?.clone();
-    let value = right.as_literal()?;
-    let value = match value {
+    let value = match right.as_literal()? {
         ScalarValue::Int64(position) if column.name == POSITION => (*position)?,
-        _ => *time::times(&value.to_array().ok()?).ok()?.first()?,
+        other => *time::times(&other.to_array().ok()?).ok()?.first()?,
     };
     match op {
         Operator::Eq => Some((column.name, value, value)),

@@ -7,17 +7,15 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::parquet::{FileReader, TableFile, bounds};
-use super::text::TextTable;
-use super::{ParquetTable, StreamTable, provider_of};
+use super::parquet::{FileReader, ParquetTable, TableFile, integer_bounds};
+use super::provider::Provider;
+use super::stream::StreamTable;
 use crate::error::{Code, Error, Result};
 use crate::expr::portable;
 use crate::ingest::{FileOptions, Surveys};
@@ -42,7 +40,7 @@ pub(in crate::plan) enum Slicing {
 /// The slices that one worker reads, in a form that can be sent to it.
 #[derive(Serialize, Deserialize)]
 pub(in crate::plan) struct Share {
-    /// By slice: a number above those of all rows before it.
+    /// For each slice, a number that is above the numbers of all rows before it.
     first_numbers: Vec<i64>,
     source: Source,
 }
@@ -50,6 +48,7 @@ pub(in crate::plan) struct Share {
 /// Some files, and which of their row groups.
 type RowGroups = (Vec<TableFile>, Range<usize>);
 
+/// The slices of a [`Share`], with all that a worker needs to open them.
 #[derive(Serialize, Deserialize)]
 enum Source {
     Parquet {
@@ -73,28 +72,25 @@ enum Source {
 
 /// Whether a worker can read the source of `scan`.
 pub(in crate::plan) fn is_portable(scan: &LogicalPlan) -> bool {
-    StreamTable::of(scan).is_some_and(|table| !table.has_only_late_rows)
-        || provider_of(scan).is_some_and(|table| table.is::<ParquetTable>() || table.is::<TextTable>())
+    Provider::of(scan).is_some_and(|provider| !matches!(provider, Provider::Stream(table) if table.has_only_late_rows))
 }
 
 /// Divides a scan into at least one share, and at most one for each worker. This blocks.
 pub(in crate::plan) fn shares_of(scan: &LogicalPlan, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
-    let table = provider_of(scan).ok_or_else(|| Error::internal("a source is not scanned"))?;
-    if let Some(table) = table.downcast_ref::<StreamTable>() {
-        let is_in_order = |column: usize| table.time_role(Some(scan.schema().field(column).name())) == TimeRole::Event;
-        let is_usable = !matches!(slicing, Slicing::By { column, .. } if !is_in_order(column));
-        return of_stream(table, if is_usable { slicing } else { Slicing::Otherwise }, workers);
+    match Provider::of(scan).ok_or_else(|| Error::internal("a source is not portable"))? {
+        Provider::Stream(table) => {
+            let is_in_order = |column| table.time_role(Some(scan.schema().field(column).name())) == TimeRole::Event;
+            let is_usable = !matches!(slicing, Slicing::By { column, .. } if !is_in_order(column));
+            of_stream(&table, if is_usable { slicing } else { Slicing::Otherwise }, workers)
+        }
+        Provider::Parquet(table) => of_parquet(&table, slicing, workers),
+        Provider::Text(text) => {
+            let (paths, options) = text.origin();
+            let files = paths.into_iter().map(|path| path.metadata().map(|file| (path, file.len()))).try_collect()?;
+            let source = Source::Text { schema: text.schema.clone(), files, options: Box::new(options) };
+            Ok(vec![Share { first_numbers: vec![0], source }])
+        }
     }
-    if let Some(table) = table.downcast_ref() {
-        return of_parquet(table, slicing, workers);
-    }
-    let TextTable(text) = table.downcast_ref().ok_or_else(|| Error::internal("a source is not portable"))?;
-    let (paths, options) = text.origin();
-    let files = paths.into_iter().map(|path| path.metadata().map(|file| (path, file.len()))).try_collect()?;
-    Ok(vec![Share {
-        first_numbers: vec![0],
-        source: Source::Text { schema: text.schema.clone(), files, options: Box::new(options) },
-    }])
 }
 
 /// Joins pieces of these sizes into slices, and returns where each ends. One may end only where `can_end` says.
@@ -115,8 +111,8 @@ fn round_robin<T>(
     workers: usize,
     source: impl Fn(Vec<T>) -> Result<Source>,
 ) -> Result<Vec<Share>> {
-    let (mut assigned, mut number) =
-        (Vec::from_iter((0..workers.min(slices.len())).map(|_| (Vec::new(), Vec::new()))), 0);
+    let mut assigned = Vec::from_iter((0..workers.min(slices.len())).map(|_| (Vec::new(), Vec::new())));
+    let mut number = 0;
     for (index, (slice, rows)) in slices.into_iter().enumerate() {
         assigned[index % workers].extend([(number, slice)]);
         number += rows as i64;
@@ -140,26 +136,9 @@ fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Ve
         slices[start..].iter_mut().take_while(|(stretch, _)| stretch.after < last).for_each(|(_, most)| *most += rows);
     }
     round_robin(slices, workers, |slices| {
-        Ok(Source::Stream {
-            portable: table.stream.to_portable(&slices)?.into(),
-            columns: table.columns.clone(),
-            slices,
-        })
+        let portable = Box::new(table.stream.to_portable(&slices)?);
+        Ok(Source::Stream { portable, columns: table.columns.clone(), slices })
     })
-}
-
-/// By row group, the least and the greatest value of a column. If that has a NULL or no statistics, they are as far
-/// apart as can be.
-fn bounds_of(reader: &FileReader, column: Option<usize>, groups: usize) -> Vec<(i64, i64)> {
-    let known = || {
-        let ([least, greatest], nulls) = bounds(reader, column?)?;
-        let numbers =
-            |values: ArrayRef| Some(cast(&values, &DataType::Int64).ok()?.as_primitive::<Int64Type>().clone());
-        let (least, greatest) = (numbers(least)?, numbers(greatest)?);
-        let is_whole = nulls.iter().all(|count| count == Some(0)) && least.null_count() + greatest.null_count() == 0;
-        is_whole.then(|| least.values().iter().copied().zip(greatest.values().iter().copied()).collect())
-    };
-    known().unwrap_or_else(|| vec![(i64::MIN, i64::MAX); groups])
 }
 
 fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
@@ -168,13 +147,14 @@ fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<
         let reader = FileReader::open(file, &table.schema)?;
         places.extend((0..file.groups).map(|group| (index, group)));
         rows.extend(reader.group_rows()?);
-        bounds.extend(bounds_of(&reader, table.wanted_number(), file.groups));
+        let known = table.wanted_number().and_then(|column| integer_bounds(&reader, column));
+        bounds.extend(known.unwrap_or_else(|| vec![(i64::MIN, i64::MAX); file.groups]));
     }
     // Each group's least becomes that of all from there on, and its greatest that of all up to there.
     for at in 1..bounds.len() {
         let back = bounds.len() - at;
-        (bounds[at].1, bounds[back - 1].0) =
-            (bounds[at].1.max(bounds[at - 1].1), bounds[back - 1].0.min(bounds[back].0));
+        bounds[at].1 = bounds[at].1.max(bounds[at - 1].1);
+        bounds[back - 1].0 = bounds[back - 1].0.min(bounds[back].0);
     }
     let can_end = |end: usize| match slicing {
         Slicing::Unordered => true,
@@ -206,8 +186,8 @@ impl Share {
         self,
         surveys: &Surveys,
         check_cancelled: &dyn Fn() -> Result<()>,
-    ) -> Result<Vec<(i64, Arc<dyn TableProvider>)>> {
-        let mut tables = Vec::<Arc<dyn TableProvider>>::new();
+    ) -> Result<Vec<(i64, impl TableProvider + use<>)>> {
+        let mut tables = Vec::new();
         match self.source {
             Source::Parquet { schema, wanted, slices } => {
                 for TableFile { location: file, size, .. } in slices.iter().flat_map(|(files, _)| files).dedup() {
@@ -216,13 +196,13 @@ impl Share {
                 }
                 for (files, groups) in slices {
                     let (schema, files) = (schema.clone(), files.into());
-                    tables.push(Arc::new(ParquetTable { schema, files, groups, keeps_order: true, wanted }));
+                    tables.push(Provider::Parquet(ParquetTable { schema, files, groups, keeps_order: true, wanted }));
                 }
             }
             Source::Stream { portable, columns, slices } => {
                 let stream = Arc::new(portable.open()?);
                 for stretch in slices {
-                    tables.push(Arc::new(StreamTable::of_columns(stream.clone(), columns.clone(), stretch)?));
+                    tables.push(Provider::Stream(StreamTable::of_columns(stream.clone(), columns.clone(), stretch)?));
                 }
             }
             Source::Text { schema, files, options } => {
@@ -231,13 +211,10 @@ impl Share {
                     check_same(found.len() == *size, path.display())?;
                 }
                 if let Some((first, _)) = files.first() {
-                    let text = surveys.open(
-                        files.iter().map(|(path, _)| path.clone()).collect(),
-                        *options,
-                        check_cancelled,
-                    )?;
+                    let paths = files.iter().map(|(path, _)| path.clone()).collect();
+                    let text = surveys.open(paths, *options, check_cancelled)?;
                     check_same(text.schema == schema, first.display())?;
-                    tables.push(Arc::new(TextTable(text)));
+                    tables.push(Provider::Text(text));
                 }
             }
         }

@@ -4,18 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
-use futures::future::BoxFuture;
+use datafusion::catalog::Session;
+use datafusion::logical_expr::Expr;
 
 use super::old_versions::{OpenVersion, OpenVersions};
+use super::pruning;
 use super::scan::ordered_scan;
-use super::{provider_of, pruning, rescan};
 use crate::error::Result;
 use crate::operator::{PACK_ROWS, TimeRole, slices_of};
 use crate::plan::Planner;
-use crate::plan::async_method::async_method;
+use crate::plan::exec::Plan;
 use crate::plan::read_ahead::{ReadAhead, Slot, copy_of_first};
 use crate::store::{Chunk, KeyRange, Scan, Selection, Stream, TimeColumn, bytes_of};
 
@@ -27,10 +25,10 @@ pub(in crate::plan) struct StreamTable {
     /// How many columns are not hidden. They come first.
     pub width: usize,
     pub has_only_late_rows: bool,
-    pub(super) stretch: KeyRange,
+    stretch: KeyRange,
     /// The indexes of its columns in the stored schema.
     pub(super) columns: Vec<usize>,
-    schema: SchemaRef,
+    pub(super) schema: SchemaRef,
     _version: Option<Arc<OpenVersion>>,
 }
 
@@ -42,40 +40,46 @@ impl StreamTable {
             (Some(_), Some(versions)) => Some(versions.open(&planner.catalog, name, &planner.read_ahead()?.pool)?),
             _ => None,
         };
-        Ok(Self {
-            name: name.into(),
-            width,
-            _version: version,
-            ..Self::of_columns(stream.clone(), columns, KeyRange::ALL)?
-        })
+        let table = Self::of_columns(stream.clone(), columns, KeyRange::ALL)?;
+        Ok(Self { name: name.into(), width, _version: version, ..table })
     }
 
+    /// Returns a stretch of a stream as a table that has no name, which is how a worker reads it.
     pub(super) fn of_columns(stream: Arc<Stream>, columns: Vec<usize>, stretch: KeyRange) -> Result<Self> {
-        let (width, schema) = (columns.len(), Arc::new(stream.stored_schema().project(&columns)?));
-        Ok(Self {
-            name: String::new(),
-            stream,
-            width,
-            has_only_late_rows: false,
-            stretch,
-            columns,
-            schema,
-            _version: None,
-        })
+        let (name, width, schema) = (String::new(), columns.len(), Arc::new(stream.stored_schema().project(&columns)?));
+        Ok(Self { name, stream, width, has_only_late_rows: false, stretch, columns, schema, _version: None })
     }
 
     pub fn late_rows(self) -> Self {
         Self { has_only_late_rows: true, ..self }
     }
 
-    pub fn of(plan: &LogicalPlan) -> Option<Self> {
-        provider_of(plan)?.downcast_ref().cloned()
+    pub(super) fn with_hidden_columns(self) -> Result<Self> {
+        let columns = shown_columns(&self.stream, self.width, true);
+        Ok(Self { schema: Arc::new(self.stream.stored_schema().project(&columns)?), columns, ..self })
     }
 
-    pub fn scan_with_hidden_columns(self, scan: &LogicalPlan) -> Result<LogicalPlan> {
-        let columns = shown_columns(&self.stream, self.width, true);
-        let schema = Arc::new(self.stream.stored_schema().project(&columns)?);
-        rescan(scan, Self { columns, schema, ..self })
+    /// Plans a scan of some of the table's `columns`, whose fields are in `schema`.
+    pub(super) fn scan(
+        self,
+        session: &dyn Session,
+        columns: &[usize],
+        schema: SchemaRef,
+        filters: &[Expr],
+    ) -> Result<Plan> {
+        let rising = schema.fields().iter().position(|field| self.time_role(Some(field.name())) == TimeRole::Event);
+        let mut selection = Selection::all(columns.iter().map(|&column| self.columns[column]).collect());
+        (selection.after, selection.through) = (self.stretch.after, self.stretch.through);
+        if self.has_only_late_rows {
+            selection.on_time = 0..0;
+        }
+        filters.iter().for_each(|filter| pruning::narrow(&mut selection, &self.stream, filter));
+        let read_ahead = ReadAhead::of(session.config())?;
+        ordered_scan(schema, rising, move || {
+            let (table, unread, read_ahead) = (self.clone(), selection.clone(), read_ahead.clone());
+            let mut scan = ResumableScan { table, unread, decoded: read_ahead.slot(), read_ahead };
+            Ok(Box::new(std::iter::from_fn(move || scan.next_round().transpose())))
+        })
     }
 
     /// How the column `name` relates to the watermark. `None` stands for a column that is computed from others.
@@ -96,61 +100,6 @@ impl StreamTable {
 
 fn shown_columns(stream: &Stream, width: usize, shows_hidden: bool) -> Vec<usize> {
     (0..width).chain((stream.width()..stream.stored_schema().fields().len()).filter(|_| shows_hidden)).collect()
-}
-
-impl TableProvider for StreamTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
-        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
-    }
-
-    async_method! {
-        fn scan<'a, 'b, 'c>(
-            session: &'a dyn Session,
-            projection: Option<&'b Vec<usize>>,
-            filters: &'c [Expr],
-            limit: Option<usize>,
-        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> => plan_scan
-    }
-}
-
-impl StreamTable {
-    fn plan_scan<'a>(
-        &'a self,
-        session: &'a dyn Session,
-        projection: Option<&'a Vec<usize>>,
-        filters: &'a [Expr],
-        _: Option<usize>,
-    ) -> BoxFuture<'a, datafusion::common::Result<Arc<dyn ExecutionPlan>>> {
-        Box::pin(async move {
-            let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
-            let is_event_time =
-                |&column: &usize| self.time_role(Some(self.schema.field(column).name())) == TimeRole::Event;
-            let rising = projection.iter().position(is_event_time);
-            let mut selection = Selection::all(projection.iter().map(|&column| self.columns[column]).collect());
-            (selection.after, selection.through) = (self.stretch.after, self.stretch.through);
-            if self.has_only_late_rows {
-                selection.on_time = 0..0;
-            }
-            filters.iter().for_each(|filter| pruning::narrow(&mut selection, &self.stream, filter));
-            let (table, read_ahead) = (self.clone(), ReadAhead::of(session.config())?);
-            ordered_scan(Arc::new(self.schema.project(&projection)?), rising, move || {
-                let (table, unread, read_ahead) = (table.clone(), selection.clone(), read_ahead.clone());
-                let mut scan = ResumableScan { table, unread, decoded: read_ahead.slot(), read_ahead };
-                Ok(Box::new(std::iter::from_fn(move || scan.next_round().transpose())))
-            })
-        })
-    }
 }
 
 /// A scan that keeps its decoded blocks in the read-ahead cache, and starts again after its last row if it loses them.

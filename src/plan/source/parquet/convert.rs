@@ -133,11 +133,8 @@ fn from_int96(values: &FixedSizeBinaryArray, to: &DataType) -> Result<ArrayRef> 
     let ticks = |bytes| {
         let [low, high, day] = words(bytes);
         let of_day = (i64::from(high) << 32) | i64::from(low);
-        rescale(
-            (i128::from(day.cast_signed()) - i128::from(JULIAN_DAY_OF_1970)) * i128::from(DAY) + i128::from(of_day),
-            tick,
-            to,
-        )
+        let days = i128::from(day.cast_signed()) - i128::from(JULIAN_DAY_OF_1970);
+        rescale(days * i128::from(DAY) + i128::from(of_day), tick, to)
     };
     arrow_cast(&values.iter().map(|bytes| bytes.map(ticks).transpose()).collect::<Result<Int64Array>>()?, to)
 }

@@ -14,7 +14,7 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::footer::Footer;
 use super::location::Location;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::store::{Fetched, File};
 
 /// An open Parquet file with its footer. Its batches have the types that [`Footer`] has chosen for decoding.
@@ -26,8 +26,8 @@ pub(super) struct ParquetFile {
 
 impl ParquetFile {
     pub fn open(location: &Location) -> Result<Self> {
-        let file = location.open()?;
-        let source = Source { size: file.size()?, file, is_remote: matches!(location, Location::Object { .. }) };
+        let (file, is_remote) = (location.open()?, matches!(location, Location::Object { .. }));
+        let source = Source { size: file.size()?, file, is_remote, offset: 0 };
         let metadata = ParquetMetaDataReader::new().parse_and_finish(&source)?;
         let mut chunks = metadata.row_groups().iter().flat_map(|group| group.columns());
         let start_of = |chunk: &ColumnChunkMetaData| chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
@@ -70,9 +70,8 @@ impl ParquetFile {
         } else {
             self.reader(self.source.clone(), mask, group, batch_rows)?
         };
-        Ok(std::iter::from_fn(move || {
-            catch_panic(|| reader.next()).and_then(|batch| Ok(batch.transpose()?)).transpose()
-        }))
+        let mut next = move || catch_panic(|| reader.next())?.transpose().map_err(Error::from);
+        Ok(std::iter::from_fn(move || next().transpose()))
     }
 
     fn reader(
@@ -113,6 +112,8 @@ struct Source {
     file: Arc<dyn File>,
     size: u64,
     is_remote: bool,
+    /// Where the next sequential read starts.
+    offset: u64,
 }
 
 impl Length for Source {
@@ -122,10 +123,10 @@ impl Length for Source {
 }
 
 impl ChunkReader for Source {
-    type T = io::BufReader<SourceReader>;
+    type T = io::BufReader<Self>;
 
     fn get_read(&self, offset: u64) -> parquet::errors::Result<Self::T> {
-        Ok(io::BufReader::with_capacity(1024, SourceReader { source: self.clone(), offset }))
+        Ok(io::BufReader::with_capacity(1024, Self { offset, ..self.clone() }))
     }
 
     fn get_bytes(&self, offset: u64, length: usize) -> parquet::errors::Result<Bytes> {
@@ -136,16 +137,10 @@ impl ChunkReader for Source {
     }
 }
 
-/// A sequential reader of a [`Source`], from some offset on.
-struct SourceReader {
-    source: Source,
-    offset: u64,
-}
-
-impl Read for SourceReader {
+impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = buffer.len().min(self.source.size.saturating_sub(self.offset) as usize);
-        buffer[..length].copy_from_slice(&self.source.file.read(self.offset, length)?);
+        let length = buffer.len().min(self.size.saturating_sub(self.offset) as usize);
+        buffer[..length].copy_from_slice(&self.file.read(self.offset, length)?);
         self.offset += length as u64;
         Ok(length)
     }

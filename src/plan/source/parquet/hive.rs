@@ -55,9 +55,8 @@ pub(in crate::plan::source) fn partition_columns(name: &str, paths: &[PathBuf]) 
 
 /// Reads `NULL` as NULL in the partition of a file whose writer meant that.
 pub(super) fn adopt_writers_nulls(partition: &mut Partition, created_by: &str) {
-    if created_by == "DuckDB"
-        || ["DuckDB version v0.", "DuckDB version v1."].iter().any(|old| created_by.starts_with(old))
-    {
+    let is_old = ["DuckDB version v0.", "DuckDB version v1."].iter().any(|old| created_by.starts_with(old));
+    if is_old || created_by == "DuckDB" {
         partition.iter_mut().for_each(|(_, value)| _ = value.take_if(|text| text == DOUBTFUL_NULL_NAME));
     }
 }

@@ -49,10 +49,9 @@ impl Location {
             Self::Path(path) => Arc::new(std::fs::File::open(path)?),
             Self::Object { address, size, tail } => {
                 let object = Object::at(address)?;
-                let fetch = || {
-                    Object::read_each(vec![(object.clone(), tail_of(*size, SMALL_BYTES))]).map(|mut it| it.remove(0))
-                };
-                Arc::new(Remote { tail: tail.clone().map_or_else(fetch, Ok)?, object, size: *size })
+                let fetch = || Object::read_each(vec![(object.clone(), tail_of(*size, SMALL_BYTES))]);
+                let tail = if let Some(tail) = tail { tail.clone() } else { fetch()?.remove(0) };
+                Arc::new(Remote { object, size: *size, tail })
             }
         })
     }
@@ -82,13 +81,14 @@ impl Location {
         Self::fetched(found.iter().map(|(path, size)| prefix.join(path).map(|object| (object, *size))).try_collect()?)
     }
 
+    /// Returns the locations of objects with these sizes, and fetches as many of their tails as may be kept.
     fn fetched(objects: Vec<(Object, u64)>) -> Result<Vec<Self>> {
         let (share, mut bytes) = (SMALL_BYTES.min(KEPT_BYTES / objects.len() as u64), 0);
-        let tails =
-            objects.iter().map(|(object, size)| (object.clone(), tail_of(*size, share))).take_while(|(_, tail)| {
-                bytes += tail.end - tail.start;
-                bytes <= KEPT_BYTES
-            });
+        let tails = objects.iter().map(|(object, size)| (object.clone(), tail_of(*size, share)));
+        let tails = tails.take_while(|(_, tail)| {
+            bytes += tail.end - tail.start;
+            bytes <= KEPT_BYTES
+        });
         let mut tails = Object::read_each(tails.collect())?.into_iter();
         let location =
             |(object, size): (Object, u64)| Self::Object { address: object.to_string(), size, tail: tails.next() };

@@ -8,7 +8,6 @@
 //! array straight there. For most columns the three are the same.
 
 mod convert;
-mod external;
 mod file;
 mod footer;
 mod hive;
@@ -23,10 +22,10 @@ mod statistics;
 mod table;
 mod types;
 
-pub(super) use external::open_external;
 pub(super) use hive::partition_columns;
-pub(super) use open::{Overrides, open_objects, open_paths};
+pub(super) use open::Overrides;
 pub(super) use reader::{FileReader, TableFile};
 pub(in crate::plan) use sink::ExactCopy;
-pub(super) use statistics::bounds;
+pub(super) use statistics::integer_bounds;
 pub(in crate::plan) use table::ParquetTable;
+pub(super) use types::{position_in, scanned_type};

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::Array;
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::TimeUnit::{Microsecond, Nanosecond};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 use parquet::basic::Type as PhysicalType;
 use rayon::prelude::*;
@@ -23,54 +24,49 @@ use crate::plan::Planner;
 
 /// What the definition of an external table says about columns whose type the files leave open.
 #[derive(Default)]
-pub(in crate::plan::source) struct Overrides {
+pub(in crate::plan) struct Overrides {
     /// The declared columns. They set the types of partition columns, and say which binary columns are text.
-    pub(super) declared: Fields,
-    pub(super) binary_as_string: bool,
+    pub declared: Fields,
+    pub binary_as_string: bool,
 }
 
 /// Fails once the statement is cancelled.
 type CancelCheck<'a> = &'a (dyn Fn() -> Result<()> + Sync);
 
-/// Opens local files as a table. `name` is what the statement calls them.
-pub(in crate::plan::source) async fn open_paths(
-    planner: &Planner,
-    name: &str,
-    paths: Vec<PathBuf>,
-    overrides: Overrides,
-) -> Result<ParquetTable> {
-    let base = planner.files.base()?;
-    // Writers that had no rows can leave files of no bytes.
-    let paths = paths.into_iter().filter(|path| !path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0));
-    let files = paths.map(|path| {
-        let partition = hive::partition_of(&path.strip_prefix(&base).unwrap_or(&path).to_string_lossy());
-        (Location::Path(path), partition)
-    });
-    open(planner, name, files.collect(), overrides).await
-}
+/// The files of a table, each with the partition that its folders name.
+type Files = Vec<(Location, hive::Partition)>;
 
-/// The files that `name` stands for in object storage, as a table.
-pub(in crate::plan::source) async fn open_objects(planner: &Planner, name: &str) -> Result<ParquetTable> {
-    let own_name = name.to_owned();
-    let files = spawn_blocking(move || Location::in_bucket(&own_name)).await??.into_iter().map(|location| {
-        let partition = hive::partition_of(&location.to_string());
-        (location, partition)
-    });
-    open(planner, name, files.collect(), Overrides::default()).await
-}
+impl ParquetTable {
+    /// Opens local files as a table. `name` is what the statement calls them.
+    pub async fn of_paths(planner: &Planner, name: &str, paths: Vec<PathBuf>, overrides: Overrides) -> Result<Self> {
+        let base = planner.files.base()?;
+        // Writers that had no rows can leave files of no bytes.
+        let is_empty = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
+        let files = paths.into_iter().filter(|path| !is_empty(path)).map(|path| {
+            let partition = hive::partition_of(&path.strip_prefix(&base).unwrap_or(&path).to_string_lossy());
+            (Location::Path(path), partition)
+        });
+        Self::open(planner, name, files.collect(), overrides).await
+    }
 
-async fn open(
-    planner: &Planner,
-    name: &str,
-    files: Vec<(Location, hive::Partition)>,
-    overrides: Overrides,
-) -> Result<ParquetTable> {
-    let system = planner.system.clone();
-    let check_cancelled = move || system.iter().try_for_each(|system| system.check_cancelled());
-    let table = spawn_blocking(move || table_of(files, &overrides, &check_cancelled)).await??;
-    match table.schema.fields().is_empty() {
-        true => Err(Code::BadData.error(format!("'{name}' is empty, so it has no columns"))),
-        false => Ok(table),
+    /// Opens the files that `name` stands for in object storage as a table.
+    pub async fn of_objects(planner: &Planner, name: &str) -> Result<Self> {
+        let own_name = name.to_owned();
+        let files = spawn_blocking(move || Location::in_bucket(&own_name)).await??.into_iter().map(|location| {
+            let partition = hive::partition_of(&location.to_string());
+            (location, partition)
+        });
+        Self::open(planner, name, files.collect(), Overrides::default()).await
+    }
+
+    async fn open(planner: &Planner, name: &str, files: Files, overrides: Overrides) -> Result<Self> {
+        let system = planner.system.clone();
+        let check_cancelled = move || system.iter().try_for_each(|system| system.check_cancelled());
+        let table = spawn_blocking(move || table_of(files, &overrides, &check_cancelled)).await??;
+        match table.schema.fields().is_empty() {
+            true => Err(Code::BadData.error(format!("'{name}' is empty, so it has no columns"))),
+            false => Ok(table),
+        }
     }
 }
 
@@ -102,11 +98,7 @@ impl Summary {
     }
 }
 
-fn table_of(
-    files: Vec<(Location, hive::Partition)>,
-    overrides: &Overrides,
-    check_cancelled: CancelCheck<'_>,
-) -> Result<ParquetTable> {
+fn table_of(files: Files, overrides: &Overrides, check_cancelled: CancelCheck<'_>) -> Result<ParquetTable> {
     let summaries = files.into_par_iter().map(|(location, partition)| {
         check_cancelled()?;
         Summary::of(location.clone(), partition).map_err(|error| error.within(location))
@@ -174,9 +166,7 @@ fn within_range(
 ) -> Result<Field> {
     let field = schema.field(column);
     let coarser = replace_leaves(field.data_type(), |leaf| match leaf {
-        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
-            Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
-        }
+        DataType::Timestamp(Nanosecond, zone) => Some(DataType::Timestamp(Microsecond, zone.clone())),
         _ => None,
     });
     if coarser == *field.data_type() {

@@ -45,6 +45,9 @@ pub(in crate::plan::source) struct FileReader {
     location: Location,
 }
 
+/// An open file, and the index of one of its row groups.
+pub(super) type RowGroup = (Arc<FileReader>, usize);
+
 impl FileReader {
     pub fn open(planned: &TableFile, schema: &SchemaRef) -> Result<Arc<Self>> {
         Self::try_new(planned, schema).map(Arc::new).map_err(|error| error.within(&planned.location))

@@ -8,12 +8,12 @@ use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::reader::{FileReader, TableFile};
+use super::reader::{FileReader, RowGroup, TableFile};
 use super::sorted::SortedColumn;
 use super::statistics::Pruner;
 use crate::error::Result;
 use crate::operator::batch_of;
-use crate::plan::source::scan::Batches;
+use crate::plan::source::scan::Rounds;
 
 /// The most batches that one thread decodes in one round. A row group can have millions of rows, so it may take several
 /// rounds.
@@ -29,16 +29,14 @@ pub(super) struct Selection {
     pub step: usize,
     pub pruner: Pruner,
     pub columns: Vec<usize>,
+    /// The fields of `columns`.
+    pub schema: SchemaRef,
     pub batch_rows: usize,
 }
 
 impl Selection {
-    pub fn schema(&self) -> Result<SchemaRef> {
-        Ok(Arc::new(self.table_schema.project(&self.columns)?))
-    }
-
     /// Returns each selected row group with its file. A file is opened only when the iterator reaches it.
-    pub fn groups(&self) -> impl Iterator<Item = Result<(Arc<FileReader>, usize)>> + Send + use<> {
+    pub fn groups(&self) -> impl Iterator<Item = Result<RowGroup>> + Send + use<> {
         let (Self { table_schema, files, groups, step, pruner, .. }, mut passed) = (self.clone(), 0);
         let by_file = (0..files.len()).map(move |index| {
             let (file, first) = (&files[index], passed);
@@ -57,7 +55,7 @@ impl Selection {
 
     /// Reads the selection in order, with `threads` row groups being decoded at a time. If `sorted` is given, it must
     /// come from the same selection.
-    pub fn read(self, threads: usize, sorted: Option<Arc<SortedColumn>>) -> Batches {
+    pub fn read(self, threads: usize, sorted: Option<Arc<SortedColumn>>) -> Rounds {
         let (mut groups, mut pending) = (self.groups().enumerate(), Vec::new());
         let mut round = move || -> Result<Option<Vec<RecordBatch>>> {
             for (number, group) in groups.by_ref().take(threads - pending.len()) {
@@ -82,11 +80,11 @@ impl Selection {
     /// again.
     fn read_group(
         &self,
-        (reader, group): (Arc<FileReader>, usize),
+        (reader, group): RowGroup,
         sorted: Option<Arc<SortedColumn>>,
         number: usize,
     ) -> Result<GroupBatches> {
-        let (mut columns, schema) = (self.columns.clone(), self.schema()?);
+        let (mut columns, schema) = (self.columns.clone(), self.schema.clone());
         let place = sorted.as_ref().and_then(|sorted| columns.iter().position(|&column| column == sorted.column));
         let (Some(sorted), Some(place)) = (sorted, place) else {
             return Ok(Box::new(reader.read_group(group, columns, self.batch_rows)?));

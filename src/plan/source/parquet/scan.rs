@@ -3,28 +3,26 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::source::DataSource;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_expr::projection::ProjectionExprs;
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 
 use super::rounds::Selection;
-use crate::plan::source::scan::ordered_scan;
+use crate::plan::exec::{ExprVisitor, into_output};
+use crate::plan::source::scan::decode_ahead;
 
 /// A DataFusion source that deals the row groups out to its partitions in turn. With one partition, rows come in the
 /// order of the files.
 #[derive(Debug)]
 pub(super) struct ParquetScan {
     pub selection: Selection,
-    pub schema: SchemaRef,
     pub partitions: usize,
     pub metrics: ExecutionPlanMetricsSet,
 }
@@ -33,10 +31,9 @@ impl DataSource for ParquetScan {
     fn open(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (mut own, threads) = (self.selection.clone(), (rayon::current_num_threads() / self.partitions).max(1));
         (own.groups.start, own.step) = (own.groups.start + partition, self.partitions);
-        let scan = ordered_scan(self.schema.clone(), None, move || Ok(own.clone().read(threads, None)))?;
-        let count = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let batches = scan.execute(0, context)?.inspect_ok(move |batch| count.add(batch.num_rows()));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches)))
+        let (schema, count) = (own.schema.clone(), MetricBuilder::new(&self.metrics).output_rows(partition));
+        let batches = decode_ahead(own.read(threads, None), &context)?;
+        Ok(into_output(schema, batches.inspect_ok(move |batch| count.add(batch.num_rows())).boxed()))
     }
 
     fn metrics(&self) -> ExecutionPlanMetricsSet {
@@ -44,7 +41,7 @@ impl DataSource for ParquetScan {
     }
 
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = Vec::from_iter(self.schema.fields().iter().map(|field| field.name().as_str()));
+        let names = Vec::from_iter(self.selection.schema.fields().iter().map(|field| field.name().as_str()));
         let (files, partitions) = (self.selection.files.len(), self.partitions);
         write!(f, "parquet_files={files}, partitions={partitions}, projection=[{}]", names.join(", "))
     }
@@ -55,7 +52,7 @@ impl DataSource for ParquetScan {
 
     /// The scan promises no order, since a footer's `sorting_columns` holds only within each row group.
     fn eq_properties(&self) -> EquivalenceProperties {
-        EquivalenceProperties::new(self.schema.clone())
+        EquivalenceProperties::new(self.selection.schema.clone())
     }
 
     /// DataFusion uses the number of rows to answer `count(*)`, and to pick the smaller side of a join.
@@ -66,7 +63,7 @@ impl DataSource for ParquetScan {
             _ if self.selection.pruner.keeps_all() => Precision::Exact(rows),
             _ => Precision::Inexact(rows),
         };
-        Ok(Arc::new(Statistics::new_unknown(&self.schema).with_num_rows(rows)))
+        Ok(Arc::new(Statistics::new_unknown(&self.selection.schema).with_num_rows(rows)))
     }
 
     fn with_fetch(&self, _: Option<usize>) -> Option<Arc<dyn DataSource>> {
@@ -81,10 +78,7 @@ impl DataSource for ParquetScan {
         Ok(None)
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(&self, _: ExprVisitor<'_>) -> Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 }

@@ -21,8 +21,7 @@ use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use futures::StreamExt;
 use itertools::Itertools;
 use object_store::ObjectStore;
@@ -35,6 +34,7 @@ use super::hive;
 use super::types::{INTERVAL, interval_parts, replace_leaves, scanned_type, type_name, with_type};
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
+use crate::plan::exec::{Plan, into_output};
 use crate::types::ColumnText;
 use crate::types::numeric::QUOTIENT;
 
@@ -55,11 +55,7 @@ impl PhysicalOptimizerRule for ExactCopy {
         true
     }
 
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> datafusion::common::Result<Plan> {
         let rewritten = plan.transform_down(|plan| {
             let Some(copy) = plan.downcast_ref::<DataSinkExec>() else { return Ok(Transformed::no(plan)) };
             let Some(sink) = ExactSink::in_place_of(copy.sink())? else { return Ok(Transformed::no(plan)) };
@@ -88,13 +84,10 @@ impl Layout {
     fn new(config: &FileSinkConfig, stored_type: fn(&DataType) -> DataType) -> Result<Self> {
         let input = config.output_schema.clone();
         let keys: Vec<_> = config.table_partition_cols.iter().map(|(name, _)| input.index_of(name)).try_collect()?;
-        for field in keys.iter().map(|&key| input.field(key)) {
-            if !hive::can_partition(&scanned_type(field.data_type())) {
-                let (name, data_type) = (field.name(), type_name(field.data_type()));
-                return Err(
-                    Code::Unsupported.error(format!("column \"{name}\" of type {data_type} cannot name folders"))
-                );
-            }
+        let is_unfit = |field: &&Field| !hive::can_partition(&scanned_type(field.data_type()));
+        if let Some(field) = keys.iter().map(|&key| input.field(key)).find(is_unfit) {
+            let (name, data_type) = (field.name(), type_name(field.data_type()));
+            return Err(Code::Unsupported.error(format!("column \"{name}\" of type {data_type} cannot name folders")));
         }
         let stored = (0..input.fields().len()).filter(|at| config.keep_partition_by_columns || !keys.contains(at));
         let stored = stored.collect_vec();
@@ -171,6 +164,7 @@ fn is_finite(values: &ArrayRef) -> Result<bool> {
 }
 
 /// One of DataFusion's file sinks, whose rows and file names pass through a [`Layout`].
+#[derive(Debug)]
 struct ExactSink {
     layout: Layout,
     inner: Box<dyn FileSink>,
@@ -180,10 +174,8 @@ impl ExactSink {
     /// Returns the sink to use in place of `sink`, or `None` if `sink` already writes its rows exactly.
     fn in_place_of(sink: &dyn DataSink) -> Result<Option<Self>> {
         let (layout, inner): (_, Box<dyn FileSink>) = if let Some(sink) = sink.downcast_ref::<ParquetSink>() {
-            let (layout, mut options) = (
-                Layout::new(sink.config(), |column| replace_leaves(column, parquet_type))?,
-                sink.parquet_options().clone(),
-            );
+            let layout = Layout::new(sink.config(), |column| replace_leaves(column, parquet_type))?;
+            let mut options = sink.parquet_options().clone();
             if !layout.keys.is_empty() {
                 let keys = layout.keys.iter().map(|&key| layout.input.field(key)).collect_vec();
                 options.key_value_metadata.insert(hive::TYPES_KEY.into(), Some(hive::record_types(&keys)?));
@@ -199,12 +191,6 @@ impl ExactSink {
             return Ok(None);
         };
         Ok((layout.input != layout.output || layout.needs_finite_floats).then_some(Self { layout, inner }))
-    }
-}
-
-impl fmt::Debug for ExactSink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.inner.fmt(f)
     }
 }
 
@@ -226,9 +212,8 @@ impl DataSink for ExactSink {
         context: &Arc<TaskContext>,
     ) -> datafusion::common::Result<u64> {
         let layout = self.layout.clone();
-        let rows = rows.map(move |batch| Ok(layout.apply(&batch?)?));
-        FileSink::write_all(self, Box::pin(RecordBatchStreamAdapter::new(self.layout.output.clone(), rows)), context)
-            .await
+        let rows = rows.map(move |batch| layout.apply(&batch?)).boxed();
+        FileSink::write_all(self, into_output(self.layout.output.clone(), rows), context).await
     }
 }
 

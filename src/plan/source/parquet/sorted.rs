@@ -1,7 +1,5 @@
 //! Checks whether a column of Parquet files is sorted, and keeps its values so that they need not be decoded again.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
@@ -9,7 +7,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::reader::FileReader;
+use super::reader::RowGroup;
 use crate::error::Result;
 use crate::operator::PACK_ROWS;
 
@@ -35,7 +33,7 @@ pub(super) struct DeltaBatch {
 impl SortedColumn {
     /// Reads `column` of the row groups. Returns `None` as soon as a value is out of order or NULL.
     pub fn of(
-        groups: impl Iterator<Item = Result<(Arc<FileReader>, usize)>>,
+        groups: impl Iterator<Item = Result<RowGroup>>,
         column: usize,
         memory: MemoryReservation,
         most_bytes: usize,
@@ -46,11 +44,9 @@ impl SortedColumn {
         let (mut last, mut kept, mut has_room) = (i64::MIN, Vec::new(), true);
         for round in &groups.chunks(8 * rayon::current_num_threads()) {
             let round: Vec<_> = round.try_collect()?;
-            has_room &= round
-                .iter()
-                .all(|(reader, group)| reader.file.metadata().row_group(*group).num_rows() <= MAX_KEPT_ROWS);
-            let reading =
-                round.par_iter().with_max_len(1).map(|(file, group)| delta_batches(file, *group, column, has_room));
+            let rows_of = |(reader, group): &RowGroup| reader.file.metadata().row_group(*group).num_rows();
+            has_room &= round.iter().all(|group| rows_of(group) <= MAX_KEPT_ROWS);
+            let reading = round.par_iter().with_max_len(1).map(|group| delta_batches(group, column, has_room));
             let Some(round) = reading.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
             for group in round {
                 if !group.iter().all(|deltas| std::mem::replace(&mut last, deltas.last) <= deltas.first) {
@@ -65,17 +61,12 @@ impl SortedColumn {
     }
 }
 
-fn delta_batches(
-    file: &Arc<FileReader>,
-    group: usize,
-    column: usize,
-    keeps_values: bool,
-) -> Result<Option<Vec<DeltaBatch>>> {
-    let delta_batches = file.read_group(group, vec![column], PACK_ROWS)?.map(|batch| {
+/// Reads `column` of one row group. Returns `None` if a batch has a NULL, or is out of order in itself.
+fn delta_batches((file, group): &RowGroup, column: usize, keeps_values: bool) -> Result<Option<Vec<DeltaBatch>>> {
+    let delta_batches = file.read_group(*group, vec![column], PACK_ROWS)?.map(|batch| {
         let values = cast(batch?.column(0), &DataType::Int64)?;
-        Ok((values.null_count() == 0)
-            .then(|| DeltaBatch::of(values.as_primitive::<Int64Type>().values(), keeps_values))
-            .flatten())
+        let values = Some(values.as_primitive::<Int64Type>()).filter(|values| values.null_count() == 0);
+        Ok(values.and_then(|values| DeltaBatch::of(values.values(), keeps_values)))
     });
     delta_batches.collect()
 }
@@ -87,8 +78,8 @@ impl DeltaBatch {
             narrowed.collect::<Vec<_>>().into_flattened()
         }
         let differences = values.array_windows().map(|&[a, b]| b.wrapping_sub(a) as u64);
-        let (first, last, largest) =
-            (*values.first()?, *values.last()?, differences.clone().fold(0, |all, step| all | step));
+        let (first, last) = (*values.first()?, *values.last()?);
+        let largest = differences.clone().fold(0, |all, step| all | step);
         // A descent wraps around to a large difference, so only the widest case must check the order. Small differences
         // can wrap only if the last value is below the first.
         let (width, narrow): (_, fn(_) -> _) = match largest {

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
 use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::TreeNode;
@@ -18,10 +19,16 @@ use parquet::basic::{SortOrder, Type as PhysicalType};
 use super::convert::convert;
 use super::reader::{FileReader, Origin, repeated};
 
-/// Returns the least and the greatest value of a column in each row group, in the table's type, and its number of
-/// NULLs. An unknown figure is NULL.
-pub(in crate::plan::source) fn bounds(reader: &FileReader, column: usize) -> Option<([ArrayRef; 2], UInt64Array)> {
-    Some((extremes(reader, column)?, null_counts(reader, column)?))
+/// Returns the least and the greatest value of a column in each row group, as integers. Returns `None` if the column
+/// has a NULL, or if a row group has no statistics.
+pub(in crate::plan::source) fn integer_bounds(reader: &FileReader, column: usize) -> Option<Vec<(i64, i64)>> {
+    let integers = |values: ArrayRef| {
+        let values = cast(&values, &DataType::Int64).ok().filter(|values| values.null_count() == 0)?;
+        Some(values.as_primitive::<Int64Type>().values().to_vec())
+    };
+    let [least, greatest] = extremes(reader, column)?.map(integers);
+    let has_no_nulls = null_counts(reader, column)?.iter().all(|count| count == Some(0));
+    has_no_nulls.then_some(least?.into_iter().zip(greatest?).collect())
 }
 
 fn converter(reader: &FileReader, index: usize) -> Option<StatisticsConverter<'_>> {
@@ -31,6 +38,7 @@ fn converter(reader: &FileReader, index: usize) -> Option<StatisticsConverter<'_
     Some(converter.with_missing_null_counts_as_zero(false))
 }
 
+/// Returns the least and the greatest value of a column in each row group, in the table's type. An unknown one is NULL.
 pub(super) fn extremes(reader: &FileReader, column: usize) -> Option<[ArrayRef; 2]> {
     let (groups, data_type) = (reader.file.metadata().row_groups(), reader.schema.field(column).data_type());
     // Writers leave NaN out of the bounds of floats, and intervals have no order in Parquet.
@@ -48,13 +56,9 @@ pub(super) fn extremes(reader: &FileReader, column: usize) -> Option<[ArrayRef; 
         // Old writers compared all values as signed numbers or signed bytes.
         _ => chunk.statistics().is_none_or(|statistics| !statistics.is_min_max_deprecated()),
     });
-    let in_table_type = |values| convert(&values, data_type).ok();
-    is_trusted.then(|| {
-        Some([
-            in_table_type(converter.row_group_mins(groups).ok()?)?,
-            in_table_type(converter.row_group_maxes(groups).ok()?)?,
-        ])
-    })?
+    let [least, greatest] =
+        is_trusted.then(|| [converter.row_group_mins(groups), converter.row_group_maxes(groups)])?;
+    Some([convert(&least.ok()?, data_type).ok()?, convert(&greatest.ok()?, data_type).ok()?])
 }
 
 fn null_counts(reader: &FileReader, column: usize) -> Option<UInt64Array> {

@@ -11,7 +11,7 @@ pub(super) const UTC: &str = "+00:00";
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 /// The type that a scan gives to a type that is not nested.
-pub(super) fn scanned_type(leaf: &DataType) -> DataType {
+pub(in crate::plan::source) fn scanned_type(leaf: &DataType) -> DataType {
     use DataType::*;
     match leaf {
         UInt64 => Decimal128(20, 0),
@@ -64,7 +64,7 @@ pub(super) fn replace_leaves(data_type: &DataType, replace: fn(&DataType) -> Opt
 
 /// The index of the field of a file that holds the table's field `name`. Writers differ in letter case, so that is
 /// ignored unless the table has both spellings.
-pub(super) fn position_in(file: &Fields, name: &str, table: &Fields) -> Option<usize> {
+pub(in crate::plan::source) fn position_in(file: &Fields, name: &str, table: &Fields) -> Option<usize> {
     let is_respelled = |field: &FieldRef| field.name().eq_ignore_ascii_case(name) && table.find(field.name()).is_none();
     file.find(name).map(|(index, _)| index).or_else(|| file.iter().position(is_respelled))
 }
@@ -103,13 +103,11 @@ pub(super) fn common_type(known: &DataType, next: &DataType) -> Result<DataType>
         (Map(a, _), Map(b, _)) if let (Some(a), Some(b)) = (key_and_value(a), key_and_value(b)) => {
             map_of(common_type(a[0], b[0])?, common_type(a[1], b[1])?)
         }
-        _ if let (Some(a), Some(b)) = (digits(known), digits(next)) => match known.is_integer() && next.is_integer() {
-            true => if a > b { known } else { next }.clone(),
-            false => {
-                let (whole, scale) = (a.0.max(b.0), a.1.max(b.1));
-                Decimal128(whole.saturating_add_signed(scale).min(DECIMAL128_MAX_PRECISION), scale)
-            }
-        },
+        (Int16 | Int32, wider @ (Int32 | Int64)) | (wider @ (Int32 | Int64), Int16 | Int32) => wider.clone(),
+        _ if let (Some(a), Some(b)) = (digits(known), digits(next)) => {
+            let (whole, scale) = (a.0.max(b.0), a.1.max(b.1));
+            Decimal128(whole.saturating_add_signed(scale).min(DECIMAL128_MAX_PRECISION), scale)
+        }
         (wide @ Decimal256(..), other) | (other, wide @ Decimal256(..)) if digits(other).is_some() => wide.clone(),
         _ if known.is_numeric() && next.is_numeric() => Float64,
         _ => {

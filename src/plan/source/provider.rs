@@ -1,0 +1,106 @@
+//! The one table provider through which DataFusion reads streams and files.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType};
+use futures::future::BoxFuture;
+
+use super::parquet::ParquetTable;
+use super::scan::ordered_scan;
+use super::stream::StreamTable;
+use crate::error::{self, Error};
+use crate::ingest::TextFiles;
+use crate::plan::async_method::async_method;
+use crate::plan::exec::Plan;
+
+/// A source that this database scans with its own code.
+#[derive(Clone, Debug)]
+pub(super) enum Provider {
+    Stream(StreamTable),
+    Parquet(ParquetTable),
+    /// Surveyed delimited files or JSON files, which a scan reads in the order of their lines.
+    Text(Arc<TextFiles>),
+}
+
+impl Provider {
+    /// Returns the provider that `plan` reads, if it is a scan of one.
+    pub fn of(plan: &LogicalPlan) -> Option<Self> {
+        let LogicalPlan::TableScan(scan) = plan else { return None };
+        source_as_provider(&scan.source).ok()?.downcast_ref().cloned()
+    }
+
+    /// Returns a scan of this provider that has the table name of `scan`.
+    fn in_place_of(self, scan: &LogicalPlan) -> error::Result<LogicalPlan> {
+        let LogicalPlan::TableScan(scan) = scan else { return Err(Error::internal("a provider without a scan")) };
+        Ok(LogicalPlanBuilder::scan(scan.table_name.clone(), provider_as_source(Arc::new(self)), None)?.build()?)
+    }
+
+    fn plan_scan<'a>(
+        &'a self,
+        session: &'a dyn Session,
+        projection: Option<&'a Vec<usize>>,
+        filters: &'a [Expr],
+        limit: Option<usize>,
+    ) -> BoxFuture<'a, Result<Plan>> {
+        Box::pin(async move {
+            let columns = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
+            let schema = Arc::new(self.schema().project(&columns)?);
+            Ok(match self.clone() {
+                Self::Stream(table) => table.scan(session, &columns, schema, filters)?,
+                Self::Parquet(table) => table.scan(session, columns, schema, filters, limit).await?,
+                Self::Text(files) => ordered_scan(schema, None, move || files.clone().read(columns.clone()))?,
+            })
+        })
+    }
+}
+
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        match self {
+            Self::Stream(table) => table.schema.clone(),
+            Self::Parquet(table) => table.schema.clone(),
+            Self::Text(files) => files.schema.clone(),
+        }
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Inexact, Unsupported};
+        Ok(vec![if matches!(self, Self::Text(_)) { Unsupported } else { Inexact }; filters.len()])
+    }
+
+    async_method! {
+        fn scan<'a, 'b, 'c>(
+            session: &'a dyn Session,
+            projection: Option<&'b Vec<usize>>,
+            filters: &'c [Expr],
+            limit: Option<usize>,
+        ) -> Result<Plan> => plan_scan
+    }
+}
+
+impl StreamTable {
+    /// Returns the stream that `plan` reads, if it is a scan of one.
+    pub fn of(plan: &LogicalPlan) -> Option<Self> {
+        if let Provider::Stream(table) = Provider::of(plan)? { Some(table) } else { None }
+    }
+
+    pub fn scan_with_hidden_columns(self, scan: &LogicalPlan) -> error::Result<LogicalPlan> {
+        Provider::Stream(self.with_hidden_columns()?).in_place_of(scan)
+    }
+}
+
+impl ParquetTable {
+    /// If `scan` reads Parquet files, returns a scan of them that keeps their order.
+    pub fn in_place_of(scan: &LogicalPlan, wanted: Option<usize>) -> error::Result<Option<LogicalPlan>> {
+        let Some(Provider::Parquet(table)) = Provider::of(scan) else { return Ok(None) };
+        Provider::Parquet(Self { keeps_order: true, wanted, ..table }).in_place_of(scan).map(Some)
+    }
+}
