@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
@@ -26,17 +26,14 @@ pub(super) fn for_all(plan: &LogicalPlan, domain: &LogicalPlan) -> Result<Option
     Decorrelation { domain }.join_in(plan)?.map(|rows| project(rows, columns)).transpose()
 }
 
-/// Whether all its conditions on outer values are equalities. Otherwise each outer row may meet most of its rows.
+/// Whether all conditions of `plan` on outer values are equalities. Otherwise each outer row may meet most of its rows.
 pub(super) fn has_only_equalities(plan: &LogicalPlan) -> Result<bool> {
     let is_fine =
         |term: &Expr| !term.contains_outer() || matches!(term, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }));
-    let found = plan.apply(|plan| match plan {
-        LogicalPlan::Filter(filter) if !split_conjunction(&filter.predicate).into_iter().all(is_fine) => {
-            Ok(TreeNodeRecursion::Stop)
-        }
-        _ => Ok(TreeNodeRecursion::Continue),
-    })?;
-    Ok(found != TreeNodeRecursion::Stop)
+    let has_others = plan.exists(|plan| {
+        Ok(matches!(plan, LogicalPlan::Filter(it) if !split_conjunction(&it.predicate).into_iter().all(is_fine)))
+    });
+    Ok(!has_others?)
 }
 
 fn columns_of(plan: &LogicalPlan) -> impl Iterator<Item = Expr> + use<> {
@@ -49,11 +46,8 @@ pub(super) fn project(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>)
 
 /// The columns of `input` under the names that `plan` gives them.
 fn renamed(input: &LogicalPlan, plan: &LogicalPlan) -> Vec<Expr> {
-    let names = plan.schema().iter();
-    columns_of(input)
-        .zip(names)
-        .map(|(column, (table, field))| column.alias_qualified(table.cloned(), field.name()))
-        .collect()
+    let columns = columns_of(input).zip(plan.schema().iter());
+    columns.map(|(column, (table, field))| column.alias_qualified(table.cloned(), field.name())).collect()
 }
 
 /// The node, with its outer values read from the columns of its input.
@@ -67,6 +61,7 @@ fn reading_columns(plan: &LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan?.data)
 }
 
+/// The rewrite of one subquery, which joins `domain` into it.
 struct Decorrelation<'a> {
     domain: &'a LogicalPlan,
 }
@@ -104,13 +99,10 @@ impl Decorrelation<'_> {
     /// The domain joins the one side that reads it.
     fn join(&self, join: &Join) -> Result<Option<LogicalPlan>> {
         let mut join = join.clone();
+        let is_lateral = |plan: &LogicalPlan| Ok(matches!(plan, LogicalPlan::Subquery(_)));
         let side = match (join.join_type, is_correlated(&join.left)?, is_correlated(&join.right)?) {
             (JoinType::Inner | JoinType::Left, _, false) => &mut join.left,
-            (JoinType::Inner, false, true)
-                if !join.right.exists(|plan| Ok(matches!(plan, LogicalPlan::Subquery(_))))? =>
-            {
-                &mut join.right
-            }
+            (JoinType::Inner, false, true) if !join.right.exists(is_lateral)? => &mut join.right,
             _ => return Ok(None),
         };
         let Some(rows) = self.join_in(side)? else { return Ok(None) };
@@ -132,11 +124,8 @@ impl Decorrelation<'_> {
         const GROUP: &str = "__reprise_group";
         let name = |kind: &str, index: usize| format!("__reprise_{kind}_{index}");
         let calls = |kind| {
-            node.aggr_expr
-                .iter()
-                .enumerate()
-                .map(|(index, call)| call.clone().unalias().alias(name(kind, index)))
-                .collect_vec()
+            let calls = node.aggr_expr.iter().enumerate();
+            calls.map(|(index, call)| call.clone().unalias().alias(name(kind, index))).collect_vec()
         };
         let nothing =
             LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: rows.schema().clone() });

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{cast, concat, concat_batches, take, take_arrays};
-use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
+use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, apply_expression_roots};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::HashMap;
@@ -25,10 +24,9 @@ use super::node::{Apply, Kind};
 use super::results::Results;
 use crate::error::{Code, Error, Result};
 use crate::kernels::cancellation;
-use crate::operator::{Evaluator, batch_of, guarded};
-use crate::plan::exec::Batches;
+use crate::operator::{Evaluator, batch_of, guarded, slices_of};
+use crate::plan::exec::{Batches, ExprVisitor, Plan, into_output, read_up_to};
 use crate::plan::sort_keys::with_sort_keys;
-use crate::store::bytes_of;
 
 const BATCH_ROWS: usize = 8_192;
 const ROUND_BYTES: usize = 64 << 20;
@@ -36,7 +34,7 @@ const ROUND_BYTES: usize = 64 << 20;
 /// Runs a subquery for the rows of its input, a round of them at a time, and keeps their order.
 #[derive(Debug)]
 pub(in crate::plan) struct ApplyExec {
-    input: Arc<dyn ExecutionPlan>,
+    input: Plan,
     runner: Arc<Runner>,
     properties: Arc<PlanProperties>,
 }
@@ -46,7 +44,6 @@ pub(in crate::plan) struct ApplyExec {
 struct Runner {
     apply: Apply,
     arguments: Vec<Arc<dyn PhysicalExpr>>,
-    schema: SchemaRef,
     state: SessionState,
     /// A subquery that reads no outer value runs once.
     constant: OnceCell<Arc<Answers>>,
@@ -64,15 +61,15 @@ impl ApplyExec {
     pub fn new(
         apply: &Apply,
         arguments: Vec<Arc<dyn PhysicalExpr>>,
-        input: Arc<dyn ExecutionPlan>,
+        input: Plan,
         state: &SessionState,
     ) -> Result<Self> {
         Ok(Self::over(input, Runner::new(apply.clone(), arguments, state)?))
     }
 
-    fn over(input: Arc<dyn ExecutionPlan>, runner: Arc<Runner>) -> Self {
+    fn over(input: Plan, runner: Arc<Runner>) -> Self {
         let partitioning = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
-        let equivalences = EquivalenceProperties::new(runner.schema.clone());
+        let equivalences = EquivalenceProperties::new(runner.apply.schema.inner().clone());
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
         Self { input, runner, properties: Arc::new(properties) }
@@ -80,7 +77,8 @@ impl ApplyExec {
 }
 
 impl Apply {
-    /// For a continuous query, which gives it rows from a thread that may block. `subquery` has one version of the tables.
+    /// Returns a function that computes the added column for a continuous query, which calls it from a thread that may
+    /// block. `subquery` reads one version of the tables.
     pub fn evaluator(&self, subquery: LogicalPlan, state: &SessionState, runtime: Handle) -> Result<Evaluator> {
         let input = self.input.schema();
         let arguments = self.arguments.iter().map(|it| state.create_physical_expr(it.clone(), input)).try_collect()?;
@@ -97,13 +95,13 @@ impl Apply {
 
 impl Runner {
     fn new(apply: Apply, arguments: Vec<Arc<dyn PhysicalExpr>>, state: &SessionState) -> Result<Arc<Self>> {
-        let (mut state, schema) = (state.clone(), apply.schema.inner().clone());
+        let mut state = state.clone();
         if !apply.outer.is_empty() {
             // One partition keeps the order of each outer row's results, and is the quickest to plan.
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
         let arguments = arguments.into_iter().map(guarded).try_collect()?;
-        Ok(Arc::new(Self { apply, arguments, schema, state, constant: OnceCell::new() }))
+        Ok(Arc::new(Self { apply, arguments, state, constant: OnceCell::new() }))
     }
 
     async fn answers(&self, outer: &[ArrayRef], count: usize) -> Result<Arc<Answers>> {
@@ -118,23 +116,19 @@ impl Runner {
         let arguments = self.arguments.iter().map(|argument| argument.evaluate(&rows)?.into_array(rows.num_rows()));
         let mut outer: Vec<_> = arguments.try_collect()?;
         let operands = outer.split_off(self.apply.outer.len());
-        let (answers, ids) = match outer.is_empty() {
-            true => {
-                (self.constant.get_or_try_init(|| self.answers(&[], 1)).await?.clone(), vec![0; rows.num_rows()].into())
-            }
-            false => {
-                let (ids, firsts) = number_distinct(&outer)?;
-                (self.answers(&take_arrays(&outer, &firsts, None)?, firsts.len()).await?, ids)
-            }
+        let (answers, ids) = if outer.is_empty() {
+            (self.constant.get_or_try_init(|| self.answers(&[], 1)).await?.clone(), vec![0; rows.num_rows()].into())
+        } else {
+            let (ids, firsts) = number_distinct(&outer)?;
+            (self.answers(&take_arrays(&outer, &firsts, None)?, firsts.len()).await?, ids)
         };
         let (results, own_rows) = (&answers.results, || ids.values().iter().map(|&id| answers.results.rows_of(id)));
         let added: ArrayRef = match (self.apply.kind, &answers.members) {
-            (Kind::Lateral { keeps_unpaired }, _) => return Ok(self.pairs(rows, ids, answers, keeps_unpaired)),
+            (Kind::Lateral { .. }, _) => return Ok(self.pairs(rows, ids, answers)),
             (_, Some(members)) => Arc::new(members.test(&operands, &ids, results)?),
             (Kind::Scalar, _) if own_rows().any(|rows| rows.len() > 1) => {
-                return Err(
-                    Code::CardinalityViolation.error("more than one row returned by a subquery used as an expression")
-                );
+                let message = "more than one row returned by a subquery used as an expression";
+                return Err(Code::CardinalityViolation.error(message));
             }
             (Kind::Scalar, _) => {
                 take(&results.columns[0], &UInt32Array::from_iter(own_rows().map(|rows| rows.first().copied())), None)?
@@ -142,18 +136,12 @@ impl Runner {
             _ => Arc::new(BooleanArray::from_iter(own_rows().map(|rows| Some(!rows.is_empty())))),
         };
         let all = self.output(rows.columns().iter().cloned().chain([added]), rows.num_rows())?;
-        let starts = (0..all.num_rows()).step_by(BATCH_ROWS);
-        Ok(stream::iter(starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start))))).boxed())
+        Ok(stream::iter(slices_of(&[all], BATCH_ROWS).collect_vec()).map(Ok).boxed())
     }
 
-    /// Each row with each of its results, a batch at a time.
-    fn pairs(
-        self: Arc<Self>,
-        rows: RecordBatch,
-        ids: UInt32Array,
-        answers: Arc<Answers>,
-        keeps_unpaired: bool,
-    ) -> Batches {
+    /// Returns each row with each of its results, a batch at a time.
+    fn pairs(self: Arc<Self>, rows: RecordBatch, ids: UInt32Array, answers: Arc<Answers>) -> Batches {
+        let keeps_unpaired = self.apply.kind == Kind::Lateral { keeps_unpaired: true };
         let (mut row, mut nth) = (0, 0);
         let batches = std::iter::from_fn(move || {
             let (mut lefts, mut rights) = (Vec::new(), Vec::new());
@@ -167,18 +155,17 @@ impl Runner {
             }
             let (lefts, rights) = (UInt32Array::from(lefts), UInt32Array::from(rights));
             (!lefts.is_empty()).then(|| {
-                let sides =
-                    [take_arrays(rows.columns(), &lefts, None)?, take_arrays(&answers.results.columns, &rights, None)?];
-                self.output(sides.into_iter().flatten(), lefts.len())
+                let own = take_arrays(rows.columns(), &lefts, None)?.into_iter();
+                self.output(own.chain(take_arrays(&answers.results.columns, &rights, None)?), lefts.len())
             })
         });
         stream::iter(batches).boxed()
     }
 
     fn output(&self, columns: impl Iterator<Item = ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        let columns: Vec<_> =
-            columns.zip(self.schema.fields()).map(|(column, field)| cast(&column, field.data_type())).try_collect()?;
-        batch_of(&self.schema, columns, rows)
+        let schema = self.apply.schema.inner();
+        let columns = columns.zip(schema.fields()).map(|(column, field)| cast(&column, field.data_type()));
+        batch_of(schema, columns.collect::<Result<Vec<_>, _>>()?, rows)
     }
 }
 
@@ -212,7 +199,7 @@ impl ExecutionPlan for ApplyExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         vec![&self.input]
     }
 
@@ -220,49 +207,24 @@ impl ExecutionPlan for ApplyExec {
         vec![false]
     }
 
-    fn apply_expressions(
-        &self,
-        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> datafusion::common::Result<TreeNodeRecursion>,
-    ) -> datafusion::common::Result<TreeNodeRecursion> {
-        self.runner
-            .arguments
-            .iter()
-            .try_fold(TreeNodeRecursion::Continue, |next, argument| next.visit_sibling(|| visit(argument)))
+    fn apply_expressions(&self, visit: ExprVisitor<'_>) -> Result<TreeNodeRecursion, DataFusionError> {
+        apply_expression_roots(&self.runner.arguments, visit)
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> Result<Plan, DataFusionError> {
         Ok(Arc::new(Self::over(inputs.remove(0), self.runner.clone())))
     }
 
-    fn execute(
-        &self,
-        partition: usize,
-        context: Arc<TaskContext>,
-    ) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let (input, runner) =
-            (self.input.execute(partition, context)?.map_err(Error::from).boxed(), self.runner.clone());
+    fn execute(&self, index: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream, DataFusionError> {
+        // `flatten` drops the input as soon as it ends, so that its memory is free during the last round.
+        let input = stream::iter([self.input.execute(index, context)?]).flatten().map_err(Error::from).boxed();
         // Rounds grow: a `LIMIT` above may want only the first, and each one reads the subquery's tables again.
-        let growth = if runner.apply.outer.is_empty() { 1 } else { 8 };
-        let rounds = stream::try_unfold(Some((input, BATCH_ROWS)), move |state| async move {
-            let Some((mut input, most_rows)) = state else { return Ok::<_, Error>(None) };
-            let (round, is_last) = next_round(&mut input, most_rows).await?;
-            Ok(Some((round, (!is_last).then_some((input, (most_rows * growth).min(1 << 22))))))
+        let (runner, growth) = (self.runner.clone(), if self.runner.apply.outer.is_empty() { 1 } else { 8 });
+        let rounds = stream::try_unfold((input, BATCH_ROWS), move |(mut input, max_rows)| async move {
+            let round = read_up_to(&mut input, max_rows, ROUND_BYTES).await?;
+            Ok::<_, Error>((!round.is_empty()).then(|| (round, (input, (max_rows * growth).min(1 << 22)))))
         });
         let batches = rounds.and_then(move |round| runner.clone().round(round)).try_flatten();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(Error::into))))
+        Ok(into_output(self.schema(), batches.boxed()))
     }
-}
-
-/// About `most_rows` rows, and whether they are the last.
-async fn next_round(input: &mut Batches, most_rows: usize) -> Result<(Vec<RecordBatch>, bool)> {
-    let (mut round, mut rows, mut bytes) = (Vec::new(), 0, 0);
-    while rows < most_rows && bytes < ROUND_BYTES {
-        let Some(batch) = input.try_next().await? else { return Ok((round, true)) };
-        (rows, bytes) = (rows + batch.num_rows(), bytes + bytes_of(&batch));
-        round.push(batch);
-    }
-    Ok((round, false))
 }

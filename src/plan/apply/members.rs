@@ -26,7 +26,7 @@ pub(super) struct Members {
     candidates: Vec<Vec<u32>>,
 }
 
-/// Arrow's order is SQL's for these values.
+/// Converts a column to values for which Arrow's order is SQL's.
 fn comparable(column: &ArrayRef) -> Result<ArrayRef> {
     Ok(with_one_zero(&in_engine_type(column)?))
 }
@@ -57,12 +57,8 @@ impl Members {
             let keys = codec.encode(columns.iter().chain([&(Arc::new(results.ids.clone()) as ArrayRef)]))?;
             index = Some((codec, KeyIndex::new(&keys, results.ids.len())));
         }
-        let order = columns
-            .iter()
-            .exactly_one()
-            .ok()
-            .map(|only| make_comparator(only, only, SortOptions::default()))
-            .transpose()?;
+        let only = columns.iter().exactly_one().ok();
+        let order = only.map(|only| make_comparator(only, only, SortOptions::default())).transpose()?;
         let candidates = (0..results.id_count() as u32).map(|id| {
             let rows = results.rows_of(id).iter().copied();
             let mut with_nulls = rows.clone().filter(|&row| is_null(&nulls, row as usize));
@@ -122,13 +118,10 @@ impl Members {
             (!is_null(&nulls[0], rows[0]) && !is_null(&nulls[1], rows[1])).then(|| order(rows[0], rows[1]))
         });
         // Any unequal members make two rows unequal. Their order is that of the first that are not known to be equal.
-        let unequal = orders
-            .clone()
-            .flatten()
-            .find(|order| order.is_ne())
-            .filter(|_| matches!(self.op, Operator::Eq | Operator::NotEq));
-        let order = unequal
-            .or_else(|| orders.find(|order| *order != Some(Ordering::Equal)).unwrap_or(Some(Ordering::Equal)))?;
+        let order = match self.op {
+            Operator::Eq | Operator::NotEq if let Some(order) = orders.clone().flatten().find(|it| it.is_ne()) => order,
+            _ => orders.find(|order| *order != Some(Ordering::Equal)).unwrap_or(Some(Ordering::Equal))?,
+        };
         Some(match self.op {
             Operator::Eq => order.is_eq(),
             Operator::Lt => order.is_lt(),

@@ -74,15 +74,9 @@ pub(super) fn members_of(row: &Expr) -> Option<&[Expr]> {
 
 /// Whether a term of `WHERE` is a plain semi-join.
 fn suits_datafusion(term: &Expr) -> Result<bool> {
-    Ok(match term {
-        Expr::InSubquery(InSubquery { expr, subquery, negated: false }) => {
-            members_of(expr).is_none()
-                && expr.any_column_refs()
-                && !has_subquery(expr)
-                && !is_correlated(&subquery.subquery)?
-        }
-        _ => false,
-    })
+    let Expr::InSubquery(InSubquery { expr, subquery, negated: false }) = term else { return Ok(false) };
+    let is_plain_value = members_of(expr).is_none() && expr.any_column_refs() && !has_subquery(expr);
+    Ok(is_plain_value && !is_correlated(&subquery.subquery)?)
 }
 
 fn project(input: LogicalPlan, columns: &DFSchema) -> Result<LogicalPlan> {
@@ -109,20 +103,14 @@ impl Rewriter {
             LogicalPlan::Join(join) if is_correlated(&join.right)? => return self.lateral(join).map(Transformed::yes),
             other => other.map_children(|input| self.rewrite(input))?,
         };
-        let mut is_plain = true;
-        plan.data.apply_subqueries(|_| {
-            is_plain = false;
-            Ok(TreeNodeRecursion::Stop)
-        })?;
-        match plan.data {
-            node if is_plain && plan.transformed => node.recompute_schema().map(Transformed::yes),
-            node if is_plain => Ok(Transformed::no(node)),
-            LogicalPlan::Filter(node) => {
-                self.filter(Arc::unwrap_or_clone(node.input), node.predicate).map(Transformed::yes)
-            }
-            LogicalPlan::Join(join) => self.join(join).map(Transformed::yes),
-            node => self.unary(node).map(Transformed::yes),
-        }
+        let is_plain = plan.data.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? != TreeNodeRecursion::Stop;
+        Ok(Transformed::yes(match plan.data {
+            node if is_plain && !plan.transformed => return Ok(Transformed::no(node)),
+            node if is_plain => node.recompute_schema()?,
+            LogicalPlan::Filter(node) => self.filter(Arc::unwrap_or_clone(node.input), node.predicate)?,
+            LogicalPlan::Join(join) => self.join(join)?,
+            node => self.unary(node)?,
+        }))
     }
 
     /// The terms that have no subquery come first, so that a subquery runs only for the rows that they leave.
@@ -169,13 +157,10 @@ impl Rewriter {
             let has_all = |side: &&mut Arc<LogicalPlan>| {
                 outer.iter().map(|(_, column)| column).chain(expr.column_refs()).all(|it| side.schema().has_column(it))
             };
-            match [&mut join.left, &mut join.right].into_iter().find(has_all) {
-                Some(side) => {
-                    let extracted = self.extract(expr, Arc::make_mut(side))?.data;
-                    Ok(Transformed::new(extracted, true, TreeNodeRecursion::Jump))
-                }
-                None => unsupported("a subquery that reads both sides of an outer join"),
-            }
+            let Some(side) = [&mut join.left, &mut join.right].into_iter().find(has_all) else {
+                return unsupported("a subquery that reads both sides of an outer join");
+            };
+            Ok(Transformed::new(self.extract(expr, Arc::make_mut(side))?.data, true, TreeNodeRecursion::Jump))
         })?;
         project(LogicalPlan::Join(Join { filter: Some(extracted.data), ..join }).recompute_schema()?, &schema)
     }
@@ -211,10 +196,8 @@ impl Rewriter {
             let (kind, is_negated, subquery, operand) = match expr {
                 Expr::ScalarSubquery(scalar) if self.leaves_some && !is_correlated(&scalar.subquery)? => {
                     let scalar = self.uncorrelated(scalar)?;
-                    return Ok(Transformed::yes(Expr::ScalarSubquery(Subquery {
-                        subquery: nullable(scalar.subquery)?,
-                        ..scalar
-                    })));
+                    let subquery = nullable(scalar.subquery)?;
+                    return Ok(Transformed::yes(Expr::ScalarSubquery(Subquery { subquery, ..scalar })));
                 }
                 Expr::ScalarSubquery(subquery) => (Kind::Scalar, false, subquery, None),
                 Expr::Exists(Exists { subquery, negated }) => (Kind::Exists, negated, subquery, None),
@@ -297,6 +280,7 @@ fn nullable(subquery: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
     Ok(Arc::new(LogicalPlanBuilder::new_from_arc(subquery).project([value])?.build()?))
 }
 
+/// Returns an [`Apply`] node over `input`, unless the subquery reads the outer rows in a way that is not supported.
 fn apply(
     input: LogicalPlan,
     kind: Kind,
@@ -310,11 +294,10 @@ fn apply(
             .error(format!("subquery uses column \"{column}\", which the outer query does not have at that point"));
         return Err(error.with_hint("Add it to GROUP BY, or to the select list.").into());
     }
+    // PostgreSQL computes such an aggregate over the rows of the outer query.
+    let is_outer = |call: &Expr| call.contains_outer() && !call.any_column_refs();
     subquery.apply_with_subqueries(|plan| match plan {
-        // PostgreSQL computes such an aggregate over the rows of the outer query.
-        LogicalPlan::Aggregate(node)
-            if node.aggr_expr.iter().any(|call| call.contains_outer() && !call.any_column_refs()) =>
-        {
+        LogicalPlan::Aggregate(node) if node.aggr_expr.iter().any(is_outer) => {
             unsupported("an aggregate of only the outer query's columns in a subquery")
         }
         _ => Ok(TreeNodeRecursion::Continue),

@@ -21,8 +21,8 @@ use super::outer::replace_outer;
 use super::with_applies;
 use crate::error::Result;
 use crate::kernels::counting_sort::by_bucket;
-use crate::operator::{Resources, batch_of};
-use crate::plan::exec::{Batches, read_in_order};
+use crate::operator::{Resources, batch_of, slices_of};
+use crate::plan::exec::read_in_order;
 use crate::store::bytes_of;
 
 /// The rows of a subquery. Each belongs to one set of outer values, which is known by its number.
@@ -53,22 +53,20 @@ impl Results {
         let fields = subquery.schema().fields().iter().map(|field| Field::new("", field.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.chain([Field::new(ID, DataType::UInt32, true)]).collect_vec()));
         let memory = Resources::new(state.task_ctx()).reserve("subquery");
-        let mut collector = Collector { schema, batches: Vec::new(), seen: vec![0; count], memory };
-        match if count > 1 { for_all(apply, &subquery, outer)? } else { None } {
-            Some((plan, wanted)) => {
-                let wanted = wanted.start..wanted.end.min(wanted.start.saturating_add(most));
-                collector.add(run(plan, state).await?, None, wanted).await?;
+        let mut collector = Collector { state, schema, batches: Vec::new(), seen: vec![0; count], memory };
+        if count > 1
+            && let Some((plan, wanted)) = for_all(apply, &subquery, outer)?
+        {
+            let wanted = wanted.start..wanted.end.min(wanted.start.saturating_add(most));
+            collector.run(plan, None, wanted).await?;
+        } else {
+            if most != usize::MAX {
+                subquery = LogicalPlanBuilder::new(subquery).limit(0, Some(most))?.build()?;
             }
-            None => {
-                let first_rows = LogicalPlanBuilder::new(subquery.clone());
-                let subquery = if most == usize::MAX { subquery } else { first_rows.limit(0, Some(most))?.build()? };
-                for id in 0..count {
-                    collector
-                        .add(run(for_one(apply, &subquery, outer, id)?, state).await?, Some(id as u32), 0..most)
-                        .await?;
-                    // A run may never wait, so the thread is given up between two of them.
-                    tokio::task::yield_now().await;
-                }
+            for id in 0..count {
+                collector.run(for_one(apply, &subquery, outer, id)?, Some(id as u32), 0..most).await?;
+                // A run may never wait, so the thread is given up between two of them.
+                tokio::task::yield_now().await;
             }
         }
         let mut columns = concat_batches(&collector.schema, &collector.batches)?.columns().to_vec();
@@ -77,7 +75,7 @@ impl Results {
         Ok(Self { columns, ids, grouped, memory: collector.memory })
     }
 
-    /// In the order in which the subquery gave them.
+    /// Returns the rows that belong to `id`, in the order in which the subquery gave them.
     pub fn rows_of(&self, id: u32) -> &[u32] {
         let ((rows, ends), id) = (&self.grouped, id as usize);
         &rows[id.checked_sub(1).map_or(0, |before| ends[before] as usize)..ends[id] as usize]
@@ -86,11 +84,6 @@ impl Results {
     pub fn id_count(&self) -> usize {
         self.grouped.1.len()
     }
-}
-
-async fn run(plan: LogicalPlan, state: &SessionState) -> Result<Batches> {
-    let plan = state.create_physical_plan(&with_applies(plan)?).await?;
-    Ok(read_in_order(&plan, &state.task_ctx()))
 }
 
 fn for_one(apply: &Apply, subquery: &LogicalPlan, outer: &[ArrayRef], id: usize) -> Result<LogicalPlan> {
@@ -121,7 +114,7 @@ fn for_all(apply: &Apply, subquery: &LogicalPlan, outer: &[ArrayRef]) -> Result<
     let ids: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..count as u32));
     let rows = batch_of(&schema, [ids].into_iter().chain(outer.iter().cloned()), count)?;
     // In small batches, so that a join with them makes none that is huge.
-    let batches = crate::operator::slices_of(std::slice::from_ref(&rows), 8_192).collect();
+    let batches = slices_of(&[rows], 8_192).collect();
     let table = provider_as_source(Arc::new(MemTable::try_new(schema.clone(), vec![batches])?));
     let names =
         schema.fields().iter().map(|field| Expr::Column(Column::new(Some(ID), field.name())).alias(field.name()));
@@ -144,7 +137,8 @@ fn without_limit(plan: &LogicalPlan) -> Result<(&LogicalPlan, Range<usize>)> {
 }
 
 /// Gathers the wanted rows of a subquery, and counts their memory.
-struct Collector {
+struct Collector<'a> {
+    state: &'a SessionState,
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     /// By id, how many rows have come.
@@ -152,9 +146,11 @@ struct Collector {
     memory: MemoryReservation,
 }
 
-impl Collector {
-    /// All the rows belong to `id`. If that is `None`, the last column of each row has its id.
-    async fn add(&mut self, mut rows: Batches, id: Option<u32>, wanted: Range<usize>) -> Result<()> {
+impl Collector<'_> {
+    /// Runs `plan`, all of whose rows belong to `id`. If that is `None`, the last column of each row has its id.
+    async fn run(&mut self, plan: LogicalPlan, id: Option<u32>, wanted: Range<usize>) -> Result<()> {
+        let plan = self.state.create_physical_plan(&with_applies(plan)?).await?;
+        let mut rows = read_in_order(&plan, &self.state.task_ctx());
         while let Some(batch) = rows.try_next().await? {
             let ids = id.map(|id| Arc::new(UInt32Array::from_value(id, batch.num_rows())) as ArrayRef);
             let columns = batch.columns().iter().chain(&ids).zip(self.schema.fields());

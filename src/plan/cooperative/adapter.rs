@@ -8,7 +8,6 @@ use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
@@ -18,16 +17,17 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::task::block_in_place;
 
-pub(super) type Node = Arc<dyn ExecutionPlan>;
+use crate::plan::exec::{ExprVisitor, Plan};
+
 type Output = BoxStream<'static, Result<RecordBatch>>;
 
 /// Passes the output of each partition of `node` through `adaptation`, which must keep the rows and their order.
-pub(super) fn adapt(node: Node, adaptation: impl Fn(Output) -> Output + Send + Sync + 'static) -> Node {
+pub(super) fn adapt(node: Plan, adaptation: impl Fn(Output) -> Output + Send + Sync + 'static) -> Plan {
     Arc::new(Adapter { node, adaptation: Arc::new(adaptation) })
 }
 
 /// Shows each batch of `node` to `inspector`, which can fail the query.
-pub(super) fn inspect(node: Node, inspector: impl Fn(&RecordBatch) -> Result<()> + Send + Sync + 'static) -> Node {
+pub(super) fn inspect(node: Plan, inspector: impl Fn(&RecordBatch) -> Result<()> + Send + Sync + 'static) -> Plan {
     let inspector = Arc::new(inspector);
     adapt(node, move |batches| {
         let inspector = inspector.clone();
@@ -36,7 +36,7 @@ pub(super) fn inspect(node: Node, inspector: impl Fn(&RecordBatch) -> Result<()>
 }
 
 /// Cuts each batch of `node` into slices of at most `most_rows()`, which must not be zero.
-pub(super) fn in_slices(node: Node, most_rows: impl Fn() -> usize + Clone + Send + Sync + 'static) -> Node {
+pub(super) fn in_slices(node: Plan, most_rows: impl Fn() -> usize + Clone + Send + Sync + 'static) -> Plan {
     adapt(node, move |batches| {
         let most_rows = most_rows.clone();
         let slices = batches.map_ok(move |batch| {
@@ -49,24 +49,24 @@ pub(super) fn in_slices(node: Node, most_rows: impl Fn() -> usize + Clone + Send
 }
 
 /// For a node of which one poll can take long. Meanwhile another thread takes over the worker's other tasks.
-pub(super) fn off_workers(node: Node) -> Node {
+pub(super) fn off_workers(node: Plan) -> Plan {
     adapt(node, |mut batches| stream::poll_fn(move |task| block_in_place(|| batches.poll_next_unpin(task))).boxed())
 }
 
 /// Replaces each input of `node`. `change` is also given its index.
-pub(super) fn map_inputs(node: Node, change: impl Fn(usize, Node) -> Node) -> Result<Node> {
+pub(super) fn map_inputs(node: Plan, change: impl Fn(usize, Plan) -> Plan) -> Result<Plan> {
     let inputs = node.children().into_iter().enumerate().map(|(index, input)| change(index, input.clone())).collect();
     replace_children_if_necessary(node, inputs)
 }
 
-/// It takes the place of `node`: it has the same name, inputs and metrics, and is downcast to it.
+/// A node that takes the place of `node`. It has the same name, inputs and metrics, and is downcast to it.
 struct Adapter {
-    node: Node,
+    node: Plan,
     adaptation: Arc<dyn Fn(Output) -> Output + Send + Sync>,
 }
 
 impl Adapter {
-    fn around(&self, node: Node) -> Node {
+    fn around(&self, node: Plan) -> Plan {
         Arc::new(Self { node, adaptation: self.adaptation.clone() })
     }
 }
@@ -101,7 +101,7 @@ impl ExecutionPlan for Adapter {
         self.node.properties()
     }
 
-    fn children(&self) -> Vec<&Node> {
+    fn children(&self) -> Vec<&Plan> {
         self.node.children()
     }
 
@@ -117,22 +117,19 @@ impl ExecutionPlan for Adapter {
         self.node.statistics_from_inputs(inputs, args)
     }
 
-    fn apply_expressions(
-        &self,
-        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(&self, visit: ExprVisitor<'_>) -> Result<TreeNodeRecursion> {
         self.node.apply_expressions(visit)
     }
 
-    fn with_new_children(self: Arc<Self>, inputs: Vec<Node>) -> Result<Node> {
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> Result<Plan> {
         Ok(self.around(replace_children_if_necessary(self.node.clone(), inputs)?))
     }
 
-    fn reset_state(self: Arc<Self>) -> Result<Node> {
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
         Ok(self.around(self.node.clone().reset_state()?))
     }
 
-    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Node> {
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Plan> {
         Some(self.around(self.node.with_new_state(state)?))
     }
 }

@@ -6,7 +6,8 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
-use super::adapter::{Node, inspect};
+use super::adapter::inspect;
+use crate::plan::exec::Plan;
 
 /// Reserves memory on behalf of an operator that does not. All its partitions share one.
 #[derive(Debug)]
@@ -30,7 +31,7 @@ impl Backlog {
     }
 
     /// Has each row that `node` emits free the memory of an average row.
-    pub fn drained_by(self: Arc<Self>, node: Node) -> Node {
+    pub fn drained_by(self: Arc<Self>, node: Plan) -> Plan {
         inspect(node, move |batch| {
             let mut size = self.size.lock();
             let left = size.rows.saturating_sub(batch.num_rows());

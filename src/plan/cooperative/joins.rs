@@ -19,16 +19,17 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder};
 use itertools::Itertools;
 
-use super::adapter::{Node, in_slices, inspect, map_inputs, off_workers};
+use super::adapter::{in_slices, inspect, map_inputs, off_workers};
 use super::backlog::Backlog;
 use crate::kernels::cancellation;
+use crate::plan::exec::Plan;
 use crate::store::bytes_of;
 
 /// About how much a cross join may copy of its left side for one batch.
 const CROSS_BATCH_BYTES: usize = 4 << 20;
 
 /// Returns any node but a join as it is.
-pub(super) fn bounded(node: Node, pool: &Arc<dyn MemoryPool>) -> Result<Node> {
+pub(super) fn bounded(node: Plan, pool: &Arc<dyn MemoryPool>) -> Result<Plan> {
     if node.is::<CrossJoinExec>() {
         return bounded_cross_join(node);
     }
@@ -64,7 +65,7 @@ pub(super) fn bounded(node: Node, pool: &Arc<dyn MemoryPool>) -> Result<Node> {
 
 /// A cross join emits one left row beside a whole batch of the right side, and has read all left rows by then. So
 /// the wider those are, the smaller the batches that it is given.
-fn bounded_cross_join(join: Node) -> Result<Node> {
+fn bounded_cross_join(join: Plan) -> Result<Plan> {
     let (widths, output) = (Arc::new(Widths::default()), join.schema());
     map_inputs(join, |side, input| {
         if side == 0 {
@@ -87,7 +88,7 @@ struct Widths([[AtomicUsize; 2]; 2]);
 
 impl Widths {
     /// Only the columns that are also in `output` count.
-    fn measure(self: &Arc<Self>, side: usize, input: Node, output: &Schema) -> Node {
+    fn measure(self: &Arc<Self>, side: usize, input: Plan, output: &Schema) -> Plan {
         let is_copied = |field: &Arc<Field>| has_any_size(field) && output.fields().find(field.name()).is_some();
         let (widths, columns) = (self.clone(), input.schema().fields().iter().positions(is_copied).collect_vec());
         inspect(input, move |batch| {

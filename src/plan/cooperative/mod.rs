@@ -22,14 +22,14 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
+use super::exec::Plan;
 use crate::kernels::cancellation;
 use crate::store::bytes_of;
-use adapter::{Node, adapt, in_slices, inspect, map_inputs, off_workers};
+use adapter::{adapt, in_slices, inspect, map_inputs, off_workers};
 use backlog::Backlog;
 
 const TIME_SLICE: Duration = Duration::from_millis(5);
@@ -47,7 +47,7 @@ impl PhysicalOptimizerRule for Cooperative {
         true
     }
 
-    fn optimize(&self, plan: Node, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let token = cancellation::current();
         let adapted = plan.transform_up(|node| {
             let is_window = node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>();
@@ -59,7 +59,7 @@ impl PhysicalOptimizerRule for Cooperative {
 }
 
 /// The node is polled in the scope of `token`, on whichever task DataFusion runs it.
-fn yielding(node: Node, token: CancellationToken) -> Node {
+fn yielding(node: Plan, token: CancellationToken) -> Plan {
     adapt(node, move |mut batches| {
         let token = token.clone();
         let scoped = stream::poll_fn(move |task| cancellation::sync_scope(&token, || batches.poll_next_unpin(task)));
@@ -75,14 +75,11 @@ fn yielding(node: Node, token: CancellationToken) -> Node {
 }
 
 /// A window emits one row for each that it takes, so it holds those that it has taken and not yet emitted.
-fn bounded_window(window: Node, pool: &Arc<dyn MemoryPool>) -> Result<Node> {
-    /// It has the batches, their concatenation, and a result for each row.
-    fn held_bytes(batch: &RecordBatch) -> usize {
-        2 * bytes_of(batch) + 32 * batch.num_rows()
-    }
+fn bounded_window(window: Plan, pool: &Arc<dyn MemoryPool>) -> Result<Plan> {
     let backlog = Backlog::new("window function", pool);
     let taken = backlog.clone();
-    let count = move |batch: &RecordBatch| taken.add(batch.num_rows(), held_bytes(batch));
+    // The window has the batches, their concatenation, and a result for each row.
+    let count = move |batch: &RecordBatch| taken.add(batch.num_rows(), 2 * bytes_of(batch) + 32 * batch.num_rows());
     let window = map_inputs(window, |_, input| inspect(input, count.clone()))?;
     Ok(backlog.drained_by(in_slices(off_workers(window), || 8_192)))
 }
