@@ -38,9 +38,8 @@ impl Client {
         // These values go into headers. The library would panic on any other character when it signs a request.
         let headers = [AccessKeyId, Token, Region].into_iter().filter_map(|key| builder.get_config_value(&key));
         if !headers.collect::<String>().chars().all(|next| next.is_ascii_graphic()) {
-            return Err(refuse(
-                "the key, the token or the region has a space, a line break or a letter that is not ASCII",
-            ));
+            let reason = "the key, the token or the region has a space, a line break or a letter that is not ASCII";
+            return Err(refuse(reason));
         }
         let endpoint = [S3Endpoint, Endpoint].into_iter().find_map(|key| builder.get_config_value(&key));
         let is_url = |text: &String| {
@@ -91,10 +90,8 @@ impl Client {
     pub async fn abort_unfinished(&self) {
         let unfinished = std::mem::take(&mut *self.unfinished.lock());
         for (key, id) in unfinished {
-            if !matches!(
-                self.store.abort_multipart(&key, &id).await,
-                Ok(()) | Err(object_store::Error::NotFound { .. })
-            ) {
+            let aborted = self.store.abort_multipart(&key, &id).await;
+            if !matches!(aborted, Ok(()) | Err(object_store::Error::NotFound { .. })) {
                 self.unfinished.lock().push((key, id));
             }
         }
@@ -115,12 +112,11 @@ impl Client {
         let url = self.store.signed_url(Method::DELETE, &key, Duration::from_secs(300)).await?;
         let delete = async || -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
             let response = http.execute(Request::delete(url.as_str()).body(HttpRequestBody::empty())?).await?;
-            match response.status() {
-                status if status.is_success() || status == StatusCode::NOT_FOUND => Ok(()),
-                status => {
-                    Err(format!("{status}: {}", String::from_utf8_lossy(&response.into_body().bytes().await?)).into())
-                }
+            let status = response.status();
+            if status.is_success() || status == StatusCode::NOT_FOUND {
+                return Ok(());
             }
+            Err(format!("{status}: {}", String::from_utf8_lossy(&response.into_body().bytes().await?)).into())
         };
         delete().await.map_err(|source| object_store::Error::Generic { store: "S3", source })
     }

@@ -1,6 +1,5 @@
 //! Connections to workers. Each request says which build it is from, and each failure names its worker.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +24,7 @@ use tonic::transport::Endpoint;
 use url::Url;
 
 use super::socket::{SECRET_VARIABLE, Socket, other_secret};
-use super::step::{Codec, from_wire};
+use super::step::{Codec, Reply, from_wire};
 use super::tls::Tls;
 use crate::error::{Code, Error, Result, root_cause};
 use crate::operator::PACK_ROWS;
@@ -41,8 +40,6 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most bytes that may wait to be read from one peer.
 const BUFFER_BYTES: usize = 16 << 20;
 
-type Reply<T> = datafusion::common::Result<T>;
-
 /// Identifies this build. Plans and the hashes of keys agree only between processes of the same build.
 fn build() -> String {
     format!("{} on {}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH)
@@ -55,12 +52,6 @@ pub(super) struct Links {
     pub tls: Option<Tls>,
 }
 
-impl fmt::Debug for Links {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Links")
-    }
-}
-
 impl Links {
     pub fn from_environment() -> Result<Self> {
         let tls = from_environment(SECRET_VARIABLE)?.map(|secret| Tls::of_secret(&secret));
@@ -70,11 +61,9 @@ impl Links {
     /// Adds the settings for distributed plans to `config`. Both ends of a connection need them.
     pub fn configure(&self, config: SessionConfig) -> Result<SessionConfig> {
         let config = config.with_batch_size(PACK_ROWS).with_distributed_user_codec(Codec);
-        let config =
-            config.with_distributed_channel_resolver(self.clone()).with_distributed_metrics_collection(false)?;
-        Ok(config
-            .with_distributed_compression(None)?
-            .with_distributed_worker_connection_buffer_budget_bytes(BUFFER_BYTES)?)
+        let config = config.with_distributed_channel_resolver(self.clone());
+        let config = config.with_distributed_metrics_collection(false)?.with_distributed_compression(None)?;
+        Ok(config.with_distributed_worker_connection_buffer_budget_bytes(BUFFER_BYTES)?)
     }
 
     /// Checks that a request to a worker comes from a peer with the same secret and the same build.
@@ -94,59 +83,50 @@ impl ChannelResolver for Links {
     /// Opens a new connection for each request. On a shared connection, results that wait to be read would hold up the
     /// others.
     async fn get_worker_client_for_url(&self, url: &Url) -> Reply<Box<dyn WorkerChannel>> {
-        let worker =
-            Peer(format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0)).into());
-        let endpoint =
-            Endpoint::from_shared(url.to_string()).map_err(Error::internal)?.connect_timeout(CONNECT_TIMEOUT);
+        let worker = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
+        let endpoint = Endpoint::from_shared(url.to_string()).map_err(Error::internal)?;
         let endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
-        let (address, tls) = (worker.0.clone(), self.tls.clone());
+        let (address, tls) = (worker.clone(), self.tls.clone());
         let connect = tower::service_fn(move |_| {
             let (address, tls) = (address.clone(), tls.clone());
             async move { Socket::connect(&address, tls.as_ref()).await.map(TokioIo::new) }
         });
-        let channel = endpoint.connect_with_connector(connect).await;
-        let channel = channel.map_err(|error| worker.name_in_error(DataFusionError::External(error.into())))?;
-        let mut headers = HeaderMap::new();
-        headers.insert(BUILD_HEADER, HeaderValue::from_str(&build()).map_err(Error::internal)?);
-        Ok(Box::new(Link { client: create_worker_client(BoxCloneSyncChannel::new(channel)), worker, headers }))
+        let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).connect_with_connector(connect).await;
+        let channel = channel.map_err(|error| name_in_error(&worker, DataFusionError::External(error.into())))?;
+        let build = HeaderValue::from_str(&build()).map_err(Error::internal)?;
+        Ok(Box::new(Link { client: create_worker_client(BoxCloneSyncChannel::new(channel)), worker, build }))
     }
 }
 
-/// A worker, identified by its address.
-#[derive(Clone)]
-struct Peer(Arc<str>);
+/// Adds the address of `worker` to an error that is about the worker. An error in the query itself stays as one machine
+/// would report it.
+fn name_in_error(worker: &str, error: DataFusionError) -> DataFusionError {
+    let named = |error: Error| error.within(format!("worker {worker}"));
+    Error::into(match from_wire(&error) {
+        Some(error) if error.message().starts_with("worker ") => error,
+        Some(error) if error.code() == Code::UndefinedFile => {
+            named(error).with_hint("A worker needs the files at the server's paths or in object storage, and a TMPDIR.")
+        }
+        Some(error) if ["53", "58", "XX"].contains(&&error.code().sqlstate()[..2]) => named(error),
+        Some(error) => error,
+        None => named(match error.find_root() {
+            DataFusionError::External(inner) if let Some(status) = inner.downcast_ref::<Status>() => {
+                std::error::Error::source(status).map_or_else(|| Code::Unavailable.error(status.message()), lost)
+            }
+            other => lost(other),
+        }),
+    })
+}
 
-impl Peer {
-    /// Adds the worker's address to an error that is about the worker. An error in the query itself stays as one
-    /// machine would report it.
-    fn name_in_error(&self, error: DataFusionError) -> DataFusionError {
-        let named = |error: Error| error.within(format!("worker {}", self.0));
-        Error::into(match from_wire(&error) {
-            Some(error) if error.message().starts_with("worker ") => error,
-            Some(error) if error.code() == Code::UndefinedFile => named(error)
-                .with_hint("A worker needs the files at the server's paths or in object storage, and a TMPDIR."),
-            Some(error) if ["53", "58", "XX"].contains(&&error.code().sqlstate()[..2]) => named(error),
-            Some(error) => error,
-            None => named(match error.find_root() {
-                DataFusionError::External(inner) if let Some(status) = inner.downcast_ref::<Status>() => {
-                    std::error::Error::source(status).map_or_else(|| Code::Unavailable.error(status.message()), lost)
-                }
-                other => lost(other),
-            }),
-        })
-    }
-
-    fn name_in_errors<T: 'static>(&self, stream: BoxStream<'static, Reply<T>>) -> BoxStream<'static, Reply<T>> {
-        let own = self.clone();
-        stream.map_err(move |error| own.name_in_error(error)).boxed()
-    }
+fn name_in_errors<T: 'static>(worker: String, replies: BoxStream<'static, Reply<T>>) -> BoxStream<'static, Reply<T>> {
+    replies.map_err(move |error| name_in_error(&worker, error)).boxed()
 }
 
 /// A connection to one worker. It adds the build to each request, and the worker's address to each failure.
 struct Link {
     client: Box<dyn WorkerChannel>,
-    worker: Peer,
-    headers: HeaderMap,
+    worker: String,
+    build: HeaderValue,
 }
 
 #[async_trait]
@@ -159,9 +139,9 @@ impl WorkerChannel for Link {
         metrics: ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Reply<BoxStream<'static, Reply<WorkerToCoordinatorMsg>>> {
-        headers.extend(self.headers.clone());
+        headers.insert(BUILD_HEADER, self.build.clone());
         let replies = self.client.coordinator_channel(headers, request, messages, metrics, context).await;
-        Ok(self.worker.name_in_errors(replies.map_err(|error| self.worker.name_in_error(error))?))
+        Ok(name_in_errors(self.worker.clone(), replies.map_err(|error| name_in_error(&self.worker, error))?))
     }
 
     async fn execute_task(
@@ -171,10 +151,10 @@ impl WorkerChannel for Link {
         metrics: ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Reply<Vec<BoxStream<'static, Reply<RecordBatch>>>> {
-        headers.extend(self.headers.clone());
+        headers.insert(BUILD_HEADER, self.build.clone());
         let partitions = self.client.execute_task(headers, request, metrics, context).await;
-        let partitions = partitions.map_err(|error| self.worker.name_in_error(error))?;
-        Ok(partitions.into_iter().map(|rows| self.worker.name_in_errors(rows)).collect())
+        let partitions = partitions.map_err(|error| name_in_error(&self.worker, error))?;
+        Ok(partitions.into_iter().map(|rows| name_in_errors(self.worker.clone(), rows)).collect())
     }
 
     async fn get_worker_info(&mut self, request: GetWorkerInfoRequest) -> Reply<GetWorkerInfoResponse> {
@@ -183,7 +163,6 @@ impl WorkerChannel for Link {
 }
 
 fn lost(error: &(dyn std::error::Error + 'static)) -> Error {
-    Code::Unavailable
-        .error(root_cause(error))
-        .with_hint("It has ended, cannot be reached, or has not answered in time.")
+    let hint = "It has ended, cannot be reached, or has not answered in time.";
+    Code::Unavailable.error(root_cause(error)).with_hint(hint)
 }

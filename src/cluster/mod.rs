@@ -41,7 +41,7 @@ use link::Links;
 use step::{Step, StepExec};
 pub(crate) use worker::Worker;
 
-#[derive(Debug)]
+/// The workers that `--workers` names.
 pub(crate) struct Cluster {
     addresses: Vec<String>,
     urls: Vec<Url>,
@@ -53,8 +53,8 @@ impl Cluster {
     pub fn new(addresses: Vec<String>) -> Result<Self> {
         let url_of = |address: &String| {
             let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-            let url =
-                Url::parse(&format!("http://{address}")).ok().filter(|_| has_port && !address.contains(['/', '@']));
+            let is_plain = has_port && !address.contains(['/', '@']);
+            let url = Url::parse(&format!("http://{address}")).ok().filter(|_| is_plain);
             url.ok_or_else(|| Code::InvalidParameter.error("--workers takes a list such as one:5434,two:5434"))
         };
         if let Some(address) = addresses.iter().duplicates().next() {
@@ -76,28 +76,19 @@ impl Cluster {
         for feed in &job.feeds {
             for reading in &feed.readings {
                 let step = Step::Read { reading: reading[..].into(), worker: inputs.len() % self.urls.len() };
-                let by_key = RepartitionExec::try_new(
-                    StepExec::plan(step, feed.schema.clone(), Vec::new()),
-                    partitioning(feed)?,
-                )?;
+                let read = StepExec::plan(step, feed.schema.clone(), Vec::new());
+                let by_key = RepartitionExec::try_new(read, partitioning(feed)?)?;
                 inputs.push(named(&NetworkShuffleExec::try_new(Arc::new(by_key), 1)?)?);
             }
         }
-        let step = Step::Work {
-            work: job.work[..].into(),
-            readers: job.feeds.iter().map(|feed| feed.readings.len()).collect(),
-        };
-        let results = named(&NetworkCoalesceExec::try_new(
-            StepExec::plan(step, job.results.clone(), inputs),
-            self.urls.len(),
-            1,
-        )?)?;
-        let step = Step::Gather { job: job.clone(), addresses: self.addresses.clone() };
-        Ok(Arc::new(DistributedExec::new(StepExec::plan(step, job.schema(), vec![results]))))
+        let readers = job.feeds.iter().map(|feed| feed.readings.len()).collect();
+        let work = StepExec::plan(Step::Work { work: job.work[..].into(), readers }, job.results.clone(), inputs);
+        let results = named(&NetworkCoalesceExec::try_new(work, self.urls.len(), 1)?)?;
+        Ok(Arc::new(DistributedExec::new(StepExec::plan(Step::Gather(job.clone()), job.schema(), vec![results]))))
     }
 }
 
-/// Into one partition for each worker.
+/// Hashes the rows of `feed` by their keys, into one partition for each worker.
 fn partitioning(feed: &Feed) -> Result<Partitioning> {
     let key = |&index: &usize| -> Result<Arc<dyn PhysicalExpr>> {
         let field = feed.schema.field(index);
@@ -122,9 +113,8 @@ impl Workers for Cluster {
         let (mut config, urls) = (self.links.configure(context.session_config().clone())?, self.urls.clone());
         config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
             let reader = stage.plan.children().first().and_then(|child| child.downcast_ref::<StepExec>()?.reader());
-            Some(Ok(RouteTasksEventResponse::new(
-                reader.map_or_else(|| urls.clone(), |worker| vec![urls[worker].clone()]),
-            )))
+            let urls = reader.map_or_else(|| urls.clone(), |worker| vec![urls[worker].clone()]);
+            Some(Ok(RouteTasksEventResponse::new(urls)))
         });
         let context = TaskContext::default().with_session_config(config).with_runtime(context.runtime_env());
         Ok(self.plan(job)?.execute(0, Arc::new(context))?.map_err(Error::from).boxed())

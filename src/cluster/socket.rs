@@ -41,7 +41,7 @@ impl Socket {
         let socket = TcpStream::connect(&addresses[..]).await?;
         socket.set_nodelay(true)?;
         let Some(tls) = tls else { return Ok(Self::new(socket, false)) };
-        match tls.connect(socket).await {
+        match tls.connector.connect(socket.peer_addr()?.ip().into(), socket).await {
             Ok(secured) => Ok(Self::new(secured, true)),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(io::Error::other(other_secret())),
             Err(error) => Err(error),
@@ -55,7 +55,7 @@ impl Socket {
         socket.set_nodelay(true)?;
         socket.peek(&mut first).await?;
         match (first, tls) {
-            ([HANDSHAKE], Some(tls)) => Ok(Self::new(tls.accept(socket).await?, true)),
+            ([HANDSHAKE], Some(tls)) => Ok(Self::new(tls.acceptor.accept(socket).await?, true)),
             ([HANDSHAKE], None) => socket.write_all(b"no TLS here").await.and(Err(io::Error::other(other_secret()))),
             _ => Ok(Self::new(socket, false)),
         }
@@ -75,12 +75,8 @@ impl Connected for Socket {
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.stream.as_mut().poll_read(context, buffer)
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.stream.as_mut().poll_read(context, bytes)
     }
 }
 

@@ -23,26 +23,20 @@ use crate::plan::{Batches, Job, TaskExecutor, properties_of};
 use crate::store::Batch;
 
 type Plan = Arc<dyn ExecutionPlan>;
+/// The result of a call between this crate and DataFusion.
+pub(super) type Reply<T> = datafusion::common::Result<T>;
 
 /// What a [`StepExec`] does: read a share of the input, run the operator on a share of the keys, or merge the results.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Step {
-    Read {
-        reading: Arc<[u8]>,
-        worker: usize,
-    },
+    /// Reads a share of one input, on the worker with this index.
+    Read { reading: Arc<[u8]>, worker: usize },
     /// Runs the operator. The node's children are the readers of each input in turn, and `readers` says how many each
     /// input has.
-    Work {
-        work: Arc<[u8]>,
-        readers: Vec<usize>,
-    },
+    Work { work: Arc<[u8]>, readers: Vec<usize> },
     /// Merges the workers' results. It runs where the query was planned, so it is never serialised.
     #[serde(skip)]
-    Gather {
-        job: Arc<Job>,
-        addresses: Vec<String>,
-    },
+    Gather(Arc<Job>),
 }
 
 /// The DataFusion plan node for a [`Step`].
@@ -73,9 +67,9 @@ impl StepExec {
                 let worker = DistributedTaskContext::from_ctx(context).task_index;
                 stream::once(executor()?.work(work.clone(), worker, inputs)).try_flatten().boxed()
             }
-            Step::Gather { job, addresses } => {
-                let results = (0..addresses.len()).map(|worker| start(&self.children[0], worker, context));
-                job.gather(addresses.iter().cloned().zip(results.collect::<Result<Vec<_>>>()?).collect())
+            Step::Gather(job) => {
+                let workers = 0..job.workers.addresses().len();
+                job.gather(workers.map(|worker| start(&self.children[0], worker, context)).try_collect()?)
             }
         })
     }
@@ -84,8 +78,8 @@ impl StepExec {
 /// Starts a child at once, although its rows may be read much later. A worker forgets a task that nobody has asked for
 /// in ten minutes, by `TASK_CACHE_TTI` in `worker_service.rs` of `datafusion-distributed`.
 fn start(child: &Plan, partition: usize, context: &Arc<TaskContext>) -> Result<Batches> {
-    let (mut rows, mut builder) =
-        (child.execute(partition, context.clone())?, RecordBatchReceiverStreamBuilder::new(child.schema(), 1));
+    let mut rows = child.execute(partition, context.clone())?;
+    let mut builder = RecordBatchReceiverStreamBuilder::new(child.schema(), 1);
     let sender = builder.tx();
     builder.spawn(async move {
         while let Some(batch) = rows.next().await
@@ -123,20 +117,20 @@ impl ExecutionPlan for StepExec {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> datafusion::common::Result<TreeNodeRecursion>,
-    ) -> datafusion::common::Result<TreeNodeRecursion> {
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Reply<TreeNodeRecursion>,
+    ) -> Reply<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> datafusion::common::Result<Plan> {
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Reply<Plan> {
         Ok(Self::plan(self.step.clone(), self.schema(), children))
     }
 
-    fn execute(&self, _: usize, context: Arc<TaskContext>) -> datafusion::common::Result<SendableRecordBatchStream> {
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Reply<SendableRecordBatchStream> {
         // A panic is turned into an error, because `datafusion-distributed` would take it for the end of the rows.
         let rows = AssertUnwindSafe(self.run(&context).map_err(to_wire)?).catch_unwind();
         let rows = rows.map(|batch| batch.unwrap_or_else(|_| Err(Error::internal("a task panicked"))));
-        let send = if let Step::Gather { .. } = self.step { Error::into } else { to_wire };
+        let send = if let Step::Gather(_) = self.step { Error::into } else { to_wire };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.map_err(send))))
     }
 }
@@ -160,12 +154,7 @@ pub(super) fn from_wire(error: &DataFusionError) -> Option<Error> {
 pub(super) struct Codec;
 
 impl PhysicalExtensionCodec for Codec {
-    fn try_encode(
-        &self,
-        node: Plan,
-        bytes: &mut Vec<u8>,
-        _: &dyn PhysicalProtoConverterExtension,
-    ) -> datafusion::common::Result<()> {
+    fn try_encode(&self, node: Plan, bytes: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> Reply<()> {
         let exec = node.downcast_ref::<StepExec>().ok_or_else(|| Error::internal("an unknown node"))?;
         let shape = Batch(RecordBatch::new_empty(node.schema()));
         Ok(postcard::to_io(&(&exec.step, shape), bytes).map(drop).map_err(Error::internal)?)
@@ -177,7 +166,7 @@ impl PhysicalExtensionCodec for Codec {
         children: &[Plan],
         _: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
-    ) -> datafusion::common::Result<Plan> {
+    ) -> Reply<Plan> {
         let (step, Batch(shape)) = postcard::from_bytes(bytes).map_err(Error::internal)?;
         Ok(StepExec::plan(step, shape.schema(), children.into()))
     }

@@ -3,25 +3,19 @@
 //! Both ends derive one Ed25519 key from the shared secret, show it as a raw public key (RFC 7250), and accept no other.
 //! So each proves that it knows the secret, and the secret itself is never sent.
 
-use std::io;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use pgwire::tokio::tokio_rustls::rustls::client::AlwaysResolvesClientRawPublicKeys;
-use pgwire::tokio::tokio_rustls::rustls::client::danger::{
-    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
-};
-use pgwire::tokio::tokio_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use pgwire::tokio::tokio_rustls::rustls::server::AlwaysResolvesServerRawPublicKeys;
-use pgwire::tokio::tokio_rustls::rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use pgwire::tokio::tokio_rustls::rustls::sign::CertifiedKey;
-use pgwire::tokio::tokio_rustls::rustls::{
-    self, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
-};
-use pgwire::tokio::tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use pgwire::tokio::tokio_rustls::{TlsAcceptor, TlsConnector, rustls};
 use ring::pbkdf2;
-use tokio::net::TcpStream;
+use rustls::client::AlwaysResolvesClientRawPublicKeys;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::AlwaysResolvesServerRawPublicKeys;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
 
 use crate::security::crypto::crypto_provider;
 
@@ -33,8 +27,8 @@ const ITERATIONS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
 /// The client and server sides of TLS, with the key that is derived from the shared secret.
 #[derive(Clone)]
 pub(super) struct Tls {
-    connector: TlsConnector,
-    acceptor: TlsAcceptor,
+    pub connector: TlsConnector,
+    pub acceptor: TlsAcceptor,
 }
 
 impl Tls {
@@ -56,14 +50,6 @@ impl Tls {
             .with_client_cert_verifier(peer)
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(own)));
         Ok(Self { connector: Arc::new(client).into(), acceptor: Arc::new(server).into() })
-    }
-
-    pub async fn connect(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        self.connector.connect(socket.peer_addr()?.ip().into(), socket).await.map(TlsStream::from)
-    }
-
-    pub async fn accept(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        self.acceptor.accept(socket).await.map(TlsStream::from)
     }
 }
 

@@ -19,14 +19,14 @@ use tonic::transport::server::TcpIncoming;
 
 use super::link::{CONNECT_TIMEOUT, Links, PING_INTERVAL, PING_TIMEOUT};
 use super::socket::{KnowsSecret, SECRET_VARIABLE, Socket};
-use super::step::StepExec;
-use super::step::to_wire;
+use super::step::{Reply, StepExec, to_wire};
 use crate::error::{Code, Error, Result, root_cause};
 use crate::plan::TaskExecutor;
 
 /// How many connections can be in their handshake at once.
 const MAX_STRANGERS: usize = 1_000;
 
+/// A process that runs the tasks which servers send to it.
 pub(crate) struct Worker {
     listener: TcpListener,
     links: Links,
@@ -35,8 +35,8 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub fn bind(address: &str, threads: usize, memory_limit: usize) -> Result<Self> {
-        let (links, cannot) =
-            (Links::from_environment()?, |error| Error::from(error).within(format!("cannot listen on {address}")));
+        let links = Links::from_environment()?;
+        let cannot = |error| Error::from(error).within(format!("cannot listen on {address}"));
         let addresses = Vec::from_iter(address.to_socket_addrs().map_err(cannot)?);
         if links.tls.is_none() && !addresses.iter().all(|address| address.ip().is_loopback()) {
             return Err(Code::Authorization
@@ -50,17 +50,12 @@ impl Worker {
             RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(for_shuffles))).build_arc()?;
         let (executor, own_links) = (Arc::new(TaskExecutor::new(threads, memory_limit - for_shuffles)?), links.clone());
         let engine = datafusion_distributed::Worker::from_session_builder(move |mut query: WorkerQueryContext| {
-            let config =
-                own_links.configure(query.builder.config().take().unwrap_or_default().with_extension(executor.clone()));
-            async move {
-                Ok(query.builder.with_config(config?.with_distributed_worker_plan_rewrite_handler(only_steps)).build())
-            }
+            let config = query.builder.config().take().unwrap_or_default().with_extension(executor.clone());
+            let config = own_links.configure(config.with_distributed_worker_plan_rewrite_handler(only_steps));
+            async move { Ok(query.builder.with_config(config?).build()) }
         });
-        Ok(Self {
-            listener: TcpListener::bind(&addresses[..]).map_err(cannot)?,
-            links,
-            engine: engine.with_runtime_env(runtime),
-        })
+        let listener = TcpListener::bind(&addresses[..]).map_err(cannot)?;
+        Ok(Self { listener, links, engine: engine.with_runtime_env(runtime) })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -83,15 +78,14 @@ impl Worker {
         };
         let mut server =
             Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT));
-        let serving = server
-            .add_service(InterceptedService::new(engine.into_worker_server(), admit))
-            .serve_with_incoming(connections);
-        serving.await.map_err(|error| Code::Io.error(root_cause(&error)))
+        let router = server.add_service(InterceptedService::new(engine.into_worker_server(), admit));
+        router.serve_with_incoming(connections).await.map_err(|error| Code::Io.error(root_cause(&error)))
     }
 }
 
-/// The engine would run any of DataFusion's plans, also one that writes files.
-fn only_steps(task: WorkerPlanRewriteEvent<'_>) -> datafusion::common::Result<WorkerPlanRewriteEventResponse> {
+/// Refuses a plan that has other nodes than those of a job. The engine would run any of DataFusion's plans, also one
+/// that writes files.
+fn only_steps(task: WorkerPlanRewriteEvent<'_>) -> Reply<WorkerPlanRewriteEventResponse> {
     match task.plan.exists(|node| {
         Ok(!(node.is::<StepExec>() || node.is::<RepartitionExec>() || node.is::<NetworkShuffleExec>()))
     })? {

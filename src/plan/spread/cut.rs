@@ -1,7 +1,6 @@
 //! Whether an operator can be split by key and still give the answer of one machine, and where.
 
 use arrow::compute::SortOptions;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
@@ -14,6 +13,7 @@ use crate::plan::source::is_portable;
 use crate::plan::stateless::Stateless;
 use crate::types::time::MAX_TIME;
 
+/// A part of a plan that can run on workers, each of which has its own keys.
 pub(super) struct Cut {
     /// What the workers run, down to `inputs`.
     pub root: LogicalPlan,
@@ -22,38 +22,19 @@ pub(super) struct Cut {
     pub closing_column: Option<usize>,
 }
 
-/// What readers make: filters and projections of a scan.
+/// One input of a [`Cut`], which readers compute. It is filters and projections of a scan.
 pub(super) struct Input {
     pub plan: LogicalPlan,
     pub order: Vec<(usize, SortOptions)>,
     pub keys: Vec<usize>,
 }
 
-pub(super) enum Verdict {
-    NoOperator,
-    Split(Box<Cut>),
-    /// If it `is_sealed`, nothing below it is to be split either.
-    Whole {
-        reason: Obstacle,
-        is_sealed: bool,
-    },
-}
-
-type Obstacle = &'static str;
-
-impl Verdict {
-    /// For a walk from the top.
-    pub fn next(&self) -> TreeNodeRecursion {
-        match self {
-            Self::Split(_) | Self::Whole { is_sealed: true, .. } => TreeNodeRecursion::Jump,
-            _ => TreeNodeRecursion::Continue,
-        }
-    }
-}
+/// Why an operator has to run in one place, as `EXPLAIN` shows it.
+pub(super) type Obstacle = &'static str;
 
 impl Cut {
-    pub fn of(plan: &LogicalPlan, state: &SessionState) -> Result<Verdict> {
-        let Some(node) = OperatorNode::of(plan) else { return Ok(Verdict::NoOperator) };
+    /// Returns the cut at `plan`, which is the operator `node`, or the reason why there is none.
+    pub fn of(plan: &LogicalPlan, node: &OperatorNode, state: &SessionState) -> Result<Result<Self, Obstacle>> {
         let (first, one) = (&node.inputs[0], |input| vec![input]);
         let inputs = match &*node.kind {
             Kind::Match(recognition) => of_pattern(recognition, first, recognition.spec.reads_time()).map(one),
@@ -66,22 +47,17 @@ impl Cut {
             _ => Err("it cannot be sent to a worker"),
         };
         let closing_column = node.rising_column().filter(|_| matches!(*node.kind, Kind::Groups(_)));
-        // With a side that runs elsewhere, a correlation could not be lazy.
-        let is_sealed = matches!(*node.kind, Kind::Correlate(_));
-        Ok(match inputs {
-            Ok(inputs) => Verdict::Split(Box::new(Self { root: plan.clone(), inputs, closing_column })),
-            Err(reason) => Verdict::Whole { reason, is_sealed },
-        })
+        Ok(inputs.map(|inputs| Self { root: plan.clone(), inputs, closing_column }))
     }
 }
 
 fn input(plan: &LogicalPlan, order: Vec<(usize, SortOptions)>, keys: Vec<usize>) -> Result<Input, Obstacle> {
-    match () {
-        () if keys.is_empty() => Err("no column of its input partitions it"),
-        () if !is_portable(source_of(plan)) => {
-            Err("its input is more than filters and projections of a stream or of files")
-        }
-        () => Ok(Input { plan: plan.clone(), order, keys }),
+    if keys.is_empty() {
+        Err("no column of its input partitions it")
+    } else if !is_portable(source_of(plan)) {
+        Err("its input is more than filters and projections of a stream or of files")
+    } else {
+        Ok(Input { plan: plan.clone(), order, keys })
     }
 }
 
@@ -117,17 +93,14 @@ fn of_groups(node: &OperatorNode, spec: &GroupSpec) -> Result<Input, Obstacle> {
     };
     // For each key that is a column: whether that is one of the windows' input, or a bound of the window.
     let sources = spec.own_keys.iter().map(|key| Some(windows.origin(origin(rows, index_of(key, rows.schema())?).1?)));
-    let keys = Vec::from_iter(
-        sources.clone().filter_map(|it| if let Origin::Input(_, column) = it? { Some(column) } else { None }),
-    );
+    let input_column = |source| if let Origin::Input(_, column) = source { Some(column) } else { None };
+    let keys = Vec::from_iter(sources.clone().flatten().filter_map(input_column));
     if let Kind::Sessions(SessionSpec { keys: session_keys, .. }) = &*windows.kind {
         // Sessions that end together are in the order of their first rows, which only a whole session tells.
         let session_keys = Vec::from_iter(columns_among(session_keys, &windows.inputs[0]));
         let is_filtered = between.steps.iter().any(|step| matches!(step, LogicalPlan::Filter(_)));
-        if is_filtered
-            || sources.clone().any(|source| source.is_none())
-            || !keys.iter().all(|key| session_keys.contains(key))
-        {
+        let has_computed_key = sources.clone().any(|source| source.is_none());
+        if is_filtered || has_computed_key || !keys.iter().all(|key| session_keys.contains(key)) {
             return Err("its groups are parts of sessions");
         }
     }

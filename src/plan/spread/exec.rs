@@ -3,30 +3,26 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::{Job, Workers};
-use crate::error::Error;
-use crate::plan::exec::properties_of;
+use super::job::Job;
+use crate::plan::exec::{ExprVisitor, Plan, into_output, properties_of};
 use crate::plan::node::OperatorNode;
 
+/// A node that runs a [`Job`] on its workers.
 pub(super) struct SpreadExec {
     job: Arc<Job>,
-    workers: Arc<dyn Workers>,
     properties: Arc<PlanProperties>,
 }
 
 impl SpreadExec {
-    pub fn new(job: Job, workers: Arc<dyn Workers>) -> Self {
-        let properties =
-            properties_of(job.schema(), OperatorNode::of(&job.cut.root).and_then(OperatorNode::rising_column));
-        Self { job: Arc::new(job), workers, properties }
+    pub fn new(job: Job) -> Self {
+        let rising = OperatorNode::of(&job.cut.root).and_then(OperatorNode::rising_column);
+        Self { properties: properties_of(job.schema(), rising), job: Arc::new(job) }
     }
 }
 
@@ -39,7 +35,7 @@ impl fmt::Debug for SpreadExec {
 impl DisplayAs for SpreadExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reports = self.job.reports.lock();
-        let workers = self.workers.addresses().iter().zip(&*reports).map(|(address, report)| match report {
+        let workers = self.job.workers.addresses().iter().zip(&*reports).map(|(address, report)| match report {
             Some(report) => format!("{address} rows_in={} rows_out={}", report.rows_in, report.rows_out),
             None => address.clone(),
         });
@@ -56,27 +52,20 @@ impl ExecutionPlan for SpreadExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         vec![&self.job.likeness]
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> datafusion::common::Result<TreeNodeRecursion>,
-    ) -> datafusion::common::Result<TreeNodeRecursion> {
+    fn apply_expressions(&self, _: ExprVisitor<'_>) -> Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
     /// Its child is only there to be shown.
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         Ok(self)
     }
 
-    fn execute(&self, _: usize, context: Arc<TaskContext>) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let rows = self.workers.run(&self.job, &context)?.map_err(Error::into);
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        Ok(into_output(self.schema(), self.job.workers.run(&self.job, &context)?))
     }
 }

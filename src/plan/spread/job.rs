@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::execution::SessionState;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -20,17 +19,24 @@ use super::merge::merged;
 use super::outline::{Outline, Step, number_field};
 use crate::error::{Code, Error, Result};
 use crate::expr::portable::{self, Vocabulary};
-use crate::operator::{Counts, Kind, STAMP_NAMES, batch_of};
-use crate::plan::exec::{Batches, choose_strategy, counts_in, given, physical_plan};
+use crate::operator::{Counts, Kind, STAMP_NAMES};
+use crate::plan::exec::{Batches, Plan, choose_strategy, counts_in, given, narrowed, physical_plan};
 use crate::plan::lineage::{origin, source_of};
 use crate::plan::node::OperatorNode;
-use crate::plan::source::{Share, Slicing, shares_of};
+use crate::plan::source::{Slicing, shares_of};
 
-/// For one reader of one input.
+/// The engine that runs jobs on other machines.
+pub(crate) trait Workers: Send + Sync {
+    /// The address of each worker. There is at least one.
+    fn addresses(&self) -> &[String];
+    /// Starts `job`, and returns what [`Job::gather`] makes of the workers' results. Dropping that stops them.
+    fn run(&self, job: &Arc<Job>, context: &TaskContext) -> Result<Batches>;
+}
+
+/// What the readers of one input do to each slice. A reader is sent this together with its share of the slices.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Reading {
-    pub share: Share,
-    /// What the scan was given.
+    /// The projection and the filters of the scan.
     pub columns: Option<Vec<usize>>,
     #[serde(with = "portable")]
     pub filters: Vec<Expr>,
@@ -48,17 +54,18 @@ pub(super) struct Layout {
     pub order: Vec<(usize, SortOptions)>,
 }
 
-/// For every worker.
+/// What every worker does with the rows of its keys.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Work {
     pub operators: Outline,
     pub inputs: Vec<Layout>,
-    /// Those of the results that are sent back. The last has the numbers of their first rows.
+    /// The columns of the results that are sent back. The last has the numbers of their first rows.
     pub columns: Vec<usize>,
     pub is_analyzed: bool,
 }
 
-/// It comes in a last row, in a column of its own. Results that end without it are not whole.
+/// What a worker has counted. It comes in a last row, in a column of its own.
+/// Results that end without it are not whole.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Report {
     pub rows_in: usize,
@@ -71,21 +78,23 @@ pub(crate) struct Feed {
     pub schema: SchemaRef,
     /// Rows that are equal in these columns must go to one worker.
     pub keys: Vec<usize>,
-    /// By reader, for [`super::TaskExecutor::read`].
+    /// For each reader, the message for [`super::TaskExecutor::read`].
     pub readings: Vec<Vec<u8>>,
 }
 
+/// An operator that has been prepared to run on workers.
 pub(crate) struct Job {
+    pub workers: Arc<dyn Workers>,
     pub feeds: Vec<Feed>,
-    /// For [`super::TaskExecutor::work`].
+    /// The message for [`super::TaskExecutor::work`].
     pub work: Vec<u8>,
-    /// Of what that gives.
+    /// The schema of what each worker sends back.
     pub results: SchemaRef,
-    /// It also keeps the files of its streams from being deleted.
+    /// Holding the plan also keeps the files of its streams from being deleted.
     pub(super) cut: Cut,
     /// A plan like the workers', for `EXPLAIN`. It is never run, but gets the sum of their counts.
-    pub(super) likeness: Arc<dyn ExecutionPlan>,
-    /// By worker, once it is done.
+    pub(super) likeness: Plan,
+    /// The report of each worker, once it is done.
     pub(super) reports: Mutex<Vec<Option<Report>>>,
 }
 
@@ -101,7 +110,7 @@ impl Job {
     /// An error says why the operator cannot be spread after all.
     pub(super) async fn new(
         cut: Cut,
-        workers: usize,
+        workers: Arc<dyn Workers>,
         state: &SessionState,
         vocabulary: Vocabulary,
         is_analyzed: bool,
@@ -126,53 +135,46 @@ impl Job {
         let shown = all.iter().positions(|field| field.name() != NUMBER).take(width);
         let work = Work { operators, inputs, columns: shown.chain([number]).collect(), is_analyzed };
 
-        let mut feeds = Vec::new();
+        let (mut feeds, count) = (Vec::new(), workers.addresses().len());
         for (input, layout) in cut.inputs.iter().zip(&work.inputs) {
-            let (plan, slicing, own_layout, vocabulary) =
-                (input.plan.clone(), slicing(input), layout.clone(), vocabulary.clone());
-            let readings =
-                spawn_blocking(move || readings(&plan, slicing, &own_layout, workers, &vocabulary)).await??;
-            feeds.push(Feed { schema: layout.schema.clone(), keys: input.keys.clone(), readings });
+            feeds.push(Feed::new(input, layout.clone(), count, vocabulary.clone()).await?);
         }
         Ok(Self {
+            workers,
             feeds,
             results: work.result_schema(plan.schema().as_arrow()),
             work: vocabulary.encode(&work).ok_or_else(not_portable)?,
             likeness: physical_plan(&plan, state, is_analyzed).await?,
-            reports: vec![None; workers].into(),
+            reports: vec![None; count].into(),
             cut,
         })
     }
 
-    pub(super) fn describe(&self, workers: usize) -> String {
+    pub(super) fn describe(&self) -> String {
         let keys = self.cut.inputs[0].keys.iter().map(|&key| self.feeds[0].schema.field(key).name()).join(", ");
         let readers = self.feeds.iter().map(|feed| feed.readings.len()).join(" and ");
-        format!("by [{keys}] over {workers} workers, with its input read by {readers}")
+        format!("by [{keys}] over {} workers, with its input read by {readers}", self.workers.addresses().len())
     }
 
     pub fn schema(&self) -> SchemaRef {
         self.cut.root.schema().inner().clone()
     }
 
-    /// The results of each worker come with its address.
-    pub fn gather(self: &Arc<Self>, results: Vec<(String, Batches)>) -> Batches {
-        let whole = results
-            .into_iter()
-            .enumerate()
-            .map(|(worker, (address, rows))| self.clone().up_to_report(worker, address, rows));
-        let schema = self.schema();
-        let rows = merged(whole.collect(), self.cut.closing_column, schema.fields().len());
-        rows.map(move |batch| batch.and_then(|rows| batch_of(&schema, rows.columns().to_vec(), rows.num_rows())))
-            .boxed()
+    /// Merges the results of the workers, which are given in the order of their addresses.
+    pub fn gather(self: &Arc<Self>, results: Vec<Batches>) -> Batches {
+        let whole = results.into_iter().enumerate().map(|(worker, rows)| self.clone().up_to_report(worker, rows));
+        narrowed(merged(whole.collect(), self.cut.closing_column, self.schema().fields().len()), self.schema())
     }
 
-    fn up_to_report(self: Arc<Self>, worker: usize, address: String, rows: Batches) -> Batches {
-        let next = stream::try_unfold((self, rows, address), move |(job, mut rows, address)| async move {
+    /// Returns the results of one worker, and records the report that ends them.
+    fn up_to_report(self: Arc<Self>, worker: usize, rows: Batches) -> Batches {
+        let next = stream::try_unfold((self, rows), move |(job, mut rows)| async move {
+            let address = &job.workers.addresses()[worker];
             let cut_short = || Code::Unavailable.error(format!("worker {address}: its results end early"));
             let batch: RecordBatch = rows.try_next().await?.ok_or_else(cut_short)?;
             let reports = batch.column(batch.num_columns() - 1).as_string::<i32>();
             if reports.null_count() == reports.len() {
-                return Ok(Some((batch, (job, rows, address))));
+                return Ok(Some((batch, (job, rows))));
             }
             let report: Report = serde_json::from_str(reports.value(0)).map_err(Error::internal)?;
             counts_in(&job.likeness).iter().zip(&report.patterns).for_each(|(sum, own)| sum.lock().add(own));
@@ -184,9 +186,9 @@ impl Job {
 }
 
 impl Work {
-    /// `all` are the columns of the operators.
+    /// Returns the schema of what a worker sends back, if the operators make the columns `all`.
     pub fn result_schema(&self, all: &Schema) -> SchemaRef {
-        let report = Field::new("__reprise_report", arrow::datatypes::DataType::Utf8, true);
+        let report = Field::new("__reprise_report", DataType::Utf8, true);
         nullable(self.columns.iter().map(|&column| all.field(column).clone()).chain([report]))
     }
 }
@@ -206,21 +208,16 @@ fn slicing(input: &Input) -> Slicing {
     }
 }
 
-fn readings(
-    plan: &LogicalPlan,
-    slicing: Slicing,
-    layout: &Layout,
-    workers: usize,
-    vocabulary: &Vocabulary,
-) -> Result<Vec<Vec<u8>>> {
-    let source @ LogicalPlan::TableScan(scan) = source_of(plan) else {
-        return Err(Error::internal("a source is not scanned"));
-    };
-    let steps = Outline::of_steps(plan)?;
-    let reading = |share| {
-        let (columns, filters, steps, layout) =
-            (scan.projection.clone(), scan.filters.clone(), steps.clone(), layout.clone());
-        vocabulary.encode(&Reading { share, columns, filters, steps, layout }).ok_or_else(not_portable)
-    };
-    shares_of(source, slicing, workers)?.into_iter().map(reading).collect()
+impl Feed {
+    /// Divides the source of `input` among at most `workers` readers, and encodes the message for each.
+    async fn new(input: &Input, layout: Layout, workers: usize, vocabulary: Vocabulary) -> Result<Self> {
+        let (source, slicing, schema) = (source_of(&input.plan).clone(), slicing(input), layout.schema.clone());
+        let LogicalPlan::TableScan(scan) = &source else { return Err(Error::internal("a source is not scanned")) };
+        let steps = Outline::of_steps(&input.plan)?;
+        let reading = Reading { columns: scan.projection.clone(), filters: scan.filters.clone(), steps, layout };
+        let encode = move |share| vocabulary.encode(&(share, &reading)).ok_or_else(not_portable);
+        let dividing =
+            spawn_blocking(move || shares_of(&source, slicing, workers)?.into_iter().map(encode).try_collect());
+        Ok(Self { schema, keys: input.keys.clone(), readings: dividing.await?? })
+    }
 }

@@ -16,12 +16,14 @@ use crate::types::time::{self, Time};
 /// Runs that are shorter than this on average are copied together.
 const LONG_RUN: usize = 1_024;
 
+/// The rows of one worker.
 struct Source {
     batches: Batches,
-    /// `None` once it is used up.
+    /// The batch that is being merged, which is `None` once the source is used up.
     head: Option<Head>,
 }
 
+/// A batch with its sort keys, and the index of its first row that has not been taken.
 struct Head {
     rows: RecordBatch,
     times: ScalarBuffer<Time>,
@@ -35,8 +37,8 @@ impl Head {
     }
 }
 
-/// By the column `time`, if there is one, and then by `number`. No batch is empty. Sources that are only nearly in that
-/// order, as matches are, lose no row.
+/// Merges by the column `time`, if there is one, and then by `number`. No batch is empty. Sources that are only nearly
+/// in that order, as matches are, lose no row.
 pub(super) fn merged(sources: Vec<Batches>, time: Option<usize>, number: usize) -> Batches {
     let sources = Vec::from_iter(sources.into_iter().map(|batches| Source { batches, head: None }));
     let rounds = stream::try_unfold(sources, move |mut sources| async move {

@@ -15,43 +15,36 @@ mod merge;
 mod outline;
 mod task_executor;
 
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::exec::{Batches, Ready};
+use super::exec::Ready;
+use super::node::OperatorNode;
 use crate::error::{Code, Result};
 use crate::expr::portable::Vocabulary;
-use crate::operator::Compiler;
-use cut::{Cut, Verdict};
+use crate::operator::{Compiler, Kind};
+use cut::{Cut, Obstacle};
 use exec::SpreadExec;
-pub(crate) use job::{Feed, Job};
+pub(crate) use job::{Feed, Job, Workers};
 pub(crate) use task_executor::TaskExecutor;
 
 /// The column in which a row has its number.
 const NUMBER: &str = "__reprise_number";
 
-pub(crate) trait Workers: Debug + Send + Sync {
-    /// There is at least one.
-    fn addresses(&self) -> &[String];
-    /// Gives what [`Job::gather`] makes of their results. Dropping that stops them.
-    fn run(&self, job: &Arc<Job>, context: &TaskContext) -> Result<Batches>;
-}
-
 /// Where the operators of one statement run.
 pub(super) struct Placement {
     workers: Arc<dyn Workers>,
-    /// What a worker has, too.
+    /// The state that knows only the functions which a worker has too.
     base: Arc<SessionState>,
-    /// For `EXPLAIN`.
+    /// A line for `EXPLAIN` about each operator.
     notes: Mutex<Vec<String>>,
 }
 
@@ -60,57 +53,53 @@ impl Placement {
         Self { workers, base: base.clone(), notes: Mutex::default() }
     }
 
-    /// For an optimized plan.
+    /// Replaces each operator of an optimized plan that the workers can run.
     pub async fn spread(&self, plan: LogicalPlan, state: &SessionState, is_analyzed: bool) -> Result<LogicalPlan> {
-        // Making a job waits for files, which a walk of the plan cannot. So there are two, which meet the same nodes.
-        let mut verdicts = Vec::new();
+        // Making a job waits for files, which a walk of the plan cannot. So two walks meet the same operators.
+        let mut operators = Vec::new();
         plan.apply_with_subqueries(|plan| {
-            let verdict = Cut::of(plan, state)?;
-            let next = verdict.next();
-            verdicts.push((verdict, plan.clone()));
+            let Some(node) = OperatorNode::of(plan) else { return Ok(TreeNodeRecursion::Continue) };
+            let cut = Cut::of(plan, node, state)?;
+            // With a side that runs elsewhere, a correlation could not be lazy. So nothing below one is spread.
+            let is_last = cut.is_ok() || matches!(*node.kind, Kind::Correlate(_));
+            let next = if is_last { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
+            operators.push((node.kind.name().to_owned(), cut, next));
             Ok(next)
         })?;
         let mut replacements = Vec::new();
-        for (verdict, plan) in verdicts {
-            let next = verdict.next();
-            replacements.push((self.place(verdict, &plan, state, is_analyzed).await?, next));
+        for (name, cut, next) in operators {
+            replacements.push((self.place(&name, cut, state, is_analyzed).await?, next));
         }
         let mut replacements = replacements.into_iter();
         let replaced = plan.transform_down_with_subqueries(|plan| {
-            let (replacement, next) = replacements.next().unwrap_or((None, TreeNodeRecursion::Stop));
-            let is_replaced = replacement.is_some();
-            Ok(Transformed::new(replacement.unwrap_or(plan), is_replaced, next))
+            Ok(match OperatorNode::of(&plan).and_then(|_| replacements.next()) {
+                Some((Some(spread), next)) => Transformed::new(spread.into(), true, next),
+                Some((None, next)) => Transformed::new(plan, false, next),
+                None => Transformed::no(plan),
+            })
         });
         Ok(replaced?.data)
     }
 
+    /// Notes where the operator `name` runs. If that is on the workers, returns the node that stands in for it.
     async fn place(
         &self,
-        verdict: Verdict,
-        plan: &LogicalPlan,
+        name: &str,
+        cut: Result<Cut, Obstacle>,
         state: &SessionState,
         is_analyzed: bool,
-    ) -> Result<Option<LogicalPlan>> {
-        let LogicalPlan::Extension(operator) = plan else { return Ok(None) };
-        let (name, count) = (operator.node.name(), self.workers.addresses().len());
-        let job = match verdict {
-            Verdict::Split(cut) => Job::new(*cut, count, state, vocabulary(&self.base, state)?, is_analyzed).await,
-            Verdict::Whole { reason, .. } => Err(Code::Unsupported.error(reason)),
-            Verdict::NoOperator => return Ok(None),
+    ) -> Result<Option<Ready>> {
+        let job = match cut {
+            Ok(cut) => Job::new(cut, self.workers.clone(), state, vocabulary(&self.base, state)?, is_analyzed).await,
+            Err(obstacle) => Err(Code::Unsupported.error(obstacle)),
         };
-        match job {
-            Ok(job) => {
-                self.notes.lock().push(format!("{name} is spread {}", job.describe(count)));
-                let exec = Arc::new(SpreadExec::new(job, self.workers.clone()));
-                Ok(Some(Ready { schema: plan.schema().clone(), exec }.into()))
-            }
-            Err(error) if error.code() == Code::Cancelled => Err(error),
+        self.notes.lock().push(match &job {
+            Ok(job) => format!("{name} is spread {}", job.describe()),
+            Err(error) if error.code() == Code::Cancelled => return Err(error.clone()),
             // If the fault is the query's own, it will be reported when that is planned here.
-            Err(obstacle) => {
-                self.notes.lock().push(format!("{name} runs in one place: {}", obstacle.message()));
-                Ok(None)
-            }
-        }
+            Err(obstacle) => format!("{name} runs in one place: {}", obstacle.message()),
+        });
+        Ok(job.ok().map(|job| Ready { schema: job.cut.root.schema().clone(), exec: Arc::new(SpreadExec::new(job)) }))
     }
 
     /// Adds a row to those of `EXPLAIN`.
@@ -127,7 +116,7 @@ impl Placement {
 
 /// `base` has the functions that every process has, and `statement` knows the rest.
 fn vocabulary(base: &SessionState, statement: &SessionState) -> Result<Vocabulary> {
-    let (known, statement) = (base.clone(), statement.clone());
+    let statement = statement.clone();
     let restate_node = move |expr: Expr| match expr {
         // `now()` and its like.
         Expr::ScalarFunction(ref call)
@@ -140,5 +129,5 @@ fn vocabulary(base: &SessionState, statement: &SessionState) -> Result<Vocabular
         other => Ok(Transformed::no(other)),
     };
     let restate = Arc::new(move |expr: Expr| Ok(expr.transform_up(&restate_node)?.data));
-    Ok(Vocabulary { functions: known.task_ctx(), restate })
+    Ok(Vocabulary { functions: base.task_ctx(), restate })
 }

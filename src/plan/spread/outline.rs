@@ -5,31 +5,32 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, ident};
-use datafusion::physical_plan::ExecutionPlan;
 use serde::{Deserialize, Serialize};
 
 use super::NUMBER;
 use crate::error::{Code, Error, Result};
-use crate::expr::minimum;
-use crate::expr::portable;
+use crate::expr::{minimum, portable};
 use crate::operator::{Kind, Order, Recognition};
-use crate::plan::exec::Ready;
+use crate::plan::exec::{Plan, Ready};
+use crate::plan::lineage::source_of;
 use crate::plan::node::OperatorNode;
 use crate::plan::subqueries;
 
-#[derive(Clone, Serialize, Deserialize)]
+/// A logical plan in a form that can be serialised.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Outline {
     pub step: Step,
     inputs: Vec<Outline>,
 }
 
+/// One node of an [`Outline`].
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Step {
-    /// Its rows are supplied when the plan is made.
+    /// An input with these columns, whose rows are supplied when the plan is made.
     Leaf(#[serde(with = "portable")] DFSchemaRef),
     Filter(#[serde(with = "portable")] Expr),
     Projection(#[serde(with = "portable")] Vec<Expr>, #[serde(with = "portable")] DFSchemaRef),
-    /// With the columns that it makes.
+    /// An operator, with the orders of its inputs and the columns that it makes.
     Operator(Box<Kind>, Vec<Order>, #[serde(with = "portable")] DFSchemaRef),
 }
 
@@ -44,14 +45,14 @@ fn with_number(schema: &DFSchema) -> Result<DFSchemaRef> {
 }
 
 impl Outline {
-    /// Of filters and projections, down to what they read.
+    /// Outlines filters and projections, down to what they read.
     pub fn of_steps(plan: &LogicalPlan) -> Result<Self> {
         Self::of(plan, &|plan| plan.inputs().is_empty())
     }
 
-    /// Of operators, down to the filters and projections that read their sources.
+    /// Outlines operators, down to the filters and projections that read their sources.
     pub fn of_operators(plan: &LogicalPlan) -> Result<Self> {
-        Self::of(plan, &|plan| crate::plan::lineage::source_of(plan).inputs().is_empty())
+        Self::of(plan, &|plan| source_of(plan).inputs().is_empty())
     }
 
     fn of(plan: &LogicalPlan, is_leaf: &dyn Fn(&LogicalPlan) -> bool) -> Result<Self> {
@@ -62,19 +63,17 @@ impl Outline {
             }
             LogicalPlan::Filter(filter) => Step::Filter(filter.predicate.clone()),
             LogicalPlan::Projection(projection) => Step::Projection(projection.expr.clone(), projection.schema.clone()),
-            LogicalPlan::SubqueryAlias(alias) => Step::Projection(
-                alias.input.schema().columns().into_iter().map(Expr::Column).collect(),
-                alias.schema.clone(),
-            ),
+            LogicalPlan::SubqueryAlias(alias) => {
+                let columns = alias.input.schema().columns().into_iter().map(Expr::Column);
+                Step::Projection(columns.collect(), alias.schema.clone())
+            }
             _ if let Some(node) = OperatorNode::of(plan) => {
                 Step::Operator(Kind::clone(&node.kind).into(), node.orders.clone(), node.own.clone())
             }
             _ => return Err(Error::internal("a step cannot be outlined")),
         };
-        Ok(Self {
-            step,
-            inputs: plan.inputs().into_iter().map(|input| Self::of(input, is_leaf)).collect::<Result<_>>()?,
-        })
+        let inputs = plan.inputs().into_iter().map(|input| Self::of(input, is_leaf));
+        Ok(Self { step, inputs: inputs.collect::<Result<_>>()? })
     }
 
     /// Gives each leaf one more column, for the numbers of its rows, and passes that up. A group gets the number of its
@@ -105,8 +104,8 @@ impl Outline {
         Ok(true)
     }
 
-    /// `leaves` are taken from left to right.
-    pub fn plan(&self, leaves: &mut dyn Iterator<Item = Arc<dyn ExecutionPlan>>) -> Result<LogicalPlan> {
+    /// Makes the logical plan again. `leaves` are taken from left to right.
+    pub fn plan(&self, leaves: &mut dyn Iterator<Item = Plan>) -> Result<LogicalPlan> {
         let mut inputs = self.inputs.iter().map(|input| input.plan(leaves)).collect::<Result<Vec<_>>>()?;
         let missing = || Error::internal("an outline lacks an input");
         let mut only_input = || inputs.pop().map(Arc::new).ok_or_else(missing);

@@ -3,38 +3,29 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::Expr;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 
 use super::job::{Layout, Reading, Report, Work};
 use super::merge::merged;
-use super::outline::Outline;
 use super::vocabulary;
 use crate::error::{Code, Error, Result};
 use crate::expr::portable::Vocabulary;
 use crate::ingest::Surveys;
 use crate::operator::{OrderCheck, batch_of};
 use crate::plan::base_state;
-use crate::plan::exec::{Batches, WorkerNumber, counts_in, given, physical_plan, read_in_order, sorted};
+use crate::plan::exec::{Batches, WorkerNumber, counts_in, given, numbered, physical_plan, read_in_order, sorted};
+use crate::plan::source::Share;
 
+/// Runs the tasks that a worker is sent. All of them share its memory pool.
 #[derive(Clone)]
 pub(crate) struct TaskExecutor {
     state: Arc<SessionState>,
     vocabulary: Vocabulary,
-}
-
-/// What is done to each slice.
-struct Treatment {
-    state: Arc<SessionState>,
-    columns: Option<Vec<usize>>,
-    filters: Vec<Expr>,
-    steps: Outline,
-    layout: Layout,
 }
 
 impl TaskExecutor {
@@ -44,24 +35,31 @@ impl TaskExecutor {
         Ok(Self { vocabulary: vocabulary(&state, &state)?, state: Arc::new(state) })
     }
 
-    /// The rows of a reader's slices, in order and numbered.
-    pub async fn read(self, reading: Arc<[u8]>) -> Result<Batches> {
-        let (waiter, state) = (Arc::new(()), self.state.clone());
+    /// Returns the rows of a reader's slices, in order and numbered.
+    pub async fn read(self, message: Arc<[u8]>) -> Result<Batches> {
+        // Opening the slices stops if this future is dropped, and `waiter` with it.
+        let (waiter, executor) = (Arc::new(()), self.clone());
         let awaited = Arc::downgrade(&waiter);
         let opening = spawn_blocking(move || {
-            let Reading { share, columns, filters, steps, layout } = self.vocabulary.decode(&reading)?;
-            let surveys = state.config().get_extension::<Surveys>().unwrap_or_default();
+            let (share, reading): (Share, Reading) = executor.vocabulary.decode(&message)?;
+            let surveys = executor.state.config().get_extension::<Surveys>().unwrap_or_default();
             let slices = share.open(&surveys, &|| awaited.upgrade().map(drop).ok_or_else(Error::cancelled))?;
-            Ok::<_, Error>((slices, Arc::new(Treatment { state, columns, filters, steps, layout })))
+            Ok::<_, Error>((slices, Arc::new(reading)))
         });
-        let (slices, treatment) = opening.await??;
-        let beginnings =
-            Vec::from_iter(slices.into_iter().map(|(number, table)| treatment.clone().begin(table, number)));
+        let (slices, reading) = opening.await??;
+        let starts = slices.into_iter().map(|(number, table)| self.clone().read_slice(reading.clone(), table, number));
         // The order of the next slice is checked while one is read.
-        Ok(stream::iter(beginnings).buffered(2).try_flatten().boxed())
+        Ok(stream::iter(Vec::from_iter(starts)).buffered(2).try_flatten().boxed())
     }
 
-    /// The results for the keys of the `worker`th. `inputs` has, for each input, what each reader sends it.
+    async fn read_slice(self, reading: Arc<Reading>, table: impl TableProvider, first_number: i64) -> Result<Batches> {
+        let scan = table.scan(&*self.state, reading.columns.as_ref(), &reading.filters, None).await?;
+        let plan = physical_plan(&reading.steps.plan(&mut [scan].into_iter())?, &self.state, false).await?;
+        let rows = sorted(&plan, &reading.layout.order, &self.state.task_ctx());
+        Ok(numbered(rows, reading.layout.schema.clone(), first_number))
+    }
+
+    /// Returns the results for the keys of the `worker`th. `inputs` has, for each input, what each reader sends it.
     pub async fn work(self, work: Arc<[u8]>, worker: usize, inputs: Vec<Vec<Batches>>) -> Result<Batches> {
         let (work, mut state) = (self.vocabulary.decode::<Work>(&work)?, SessionState::clone(&self.state));
         state.config_mut().set_extension(Arc::new(WorkerNumber(worker)));
@@ -70,8 +68,8 @@ impl TaskExecutor {
             given(layout.schema.clone(), counted(in_order(layout, readers)?, &rows_in), &layout.order)
         });
         let plan = work.operators.plan(&mut leaves.collect::<Result<Vec<_>>>()?.into_iter())?;
-        let (schema, plan) =
-            (work.result_schema(plan.schema().as_arrow()), physical_plan(&plan, &state, work.is_analyzed).await?);
+        let schema = work.result_schema(plan.schema().as_arrow());
+        let plan = physical_plan(&plan, &state, work.is_analyzed).await?;
         let (own_schema, rows) = (schema.clone(), counted(read_in_order(&plan, &state.task_ctx()), &rows_out));
         let results = rows.map(move |batch| {
             let (batch, none) = (batch?, &own_schema.fields()[work.columns.len()]);
@@ -87,23 +85,8 @@ impl TaskExecutor {
     }
 }
 
-impl Treatment {
-    async fn begin(self: Arc<Self>, table: Arc<dyn TableProvider>, mut number: i64) -> Result<Batches> {
-        let scan = table.scan(&*self.state, self.columns.as_ref(), &self.filters, None).await?;
-        let plan = self.steps.plan(&mut [scan].into_iter())?;
-        let rows = sorted(&physical_plan(&plan, &self.state, false).await?, &self.layout.order, &self.state.task_ctx());
-        let numbered = rows.map(move |batch| {
-            let (batch, first) = (batch?, number);
-            number += batch.num_rows() as i64;
-            let columns =
-                batch.columns().iter().cloned().chain([Arc::new(Int64Array::from_iter_values(first..number)) as _]);
-            batch_of(&self.layout.schema, columns, batch.num_rows())
-        });
-        Ok(numbered.boxed())
-    }
-}
-
-/// It is checked, since slices rest on the statistics of files, and on each reader's rows coming as they were sent.
+/// Merges the rows of the readers. Their order is checked, since slices rest on the statistics of files, and on each
+/// reader's rows coming as they were sent.
 fn in_order(layout: &Layout, readers: Vec<Batches>) -> Result<Batches> {
     let (number, mut last) = (layout.schema.fields().len() - 1, -1);
     let (mut check, has_order) = (OrderCheck::new(&layout.schema, &layout.order)?, !layout.order.is_empty());
