@@ -16,12 +16,8 @@ type Decoded<T> = Result<T, Box<dyn StdError + Send + Sync>>;
 
 /// Returns the text form of a value that a client has sent in the binary format.
 pub(crate) fn binary_to_text(pg_type: &Type, bytes: &[u8]) -> Result<String> {
-    match AsText::from_sql(pg_type, bytes) {
-        Ok(AsText(text)) => Ok(text),
-        Err(error) => {
-            Err(Code::InvalidText.error(format!("invalid binary value for type {}: {error}", pg_type.name())))
-        }
-    }
+    let invalid = |error| Code::InvalidText.error(format!("invalid binary value for type {}: {error}", pg_type.name()));
+    AsText::from_sql(pg_type, bytes).map(|AsText(text)| text).map_err(invalid)
 }
 
 /// The text form of a binary value of any supported type, decoded by `postgres-types`.

@@ -27,12 +27,8 @@ pub(crate) struct CopyReader {
 
 impl CopyReader {
     pub fn new(decoder: CopyDecoder) -> Self {
-        Self {
-            can_cut: decoder.options.format != CopyFormat::Binary,
-            decoder,
-            pending: Vec::new(),
-            blocks: VecDeque::new(),
-        }
+        let can_cut = decoder.options.format != CopyFormat::Binary;
+        Self { decoder, pending: Vec::new(), can_cut, blocks: VecDeque::new() }
     }
 
     /// Takes more data, and returns the batches that are complete so far.

@@ -94,14 +94,13 @@ impl CopyDecoder {
         pending.extend_from_slice(data);
         let mut used = 0;
         while !self.has_ended {
-            match self.take_row(&pending[used..]) {
-                Ok(Some(length)) => used += length,
-                Ok(None) if pending.len() - used <= MAX_ROW_BYTES => break,
-                Ok(None) => {
+            match self.take_row(&pending[used..]).map_err(|error| self.rows.first_error(error))? {
+                Some(length) => used += length,
+                None if pending.len() - used <= MAX_ROW_BYTES => break,
+                None => {
                     let error = Code::LimitExceeded.error(format!("a row can have at most {} MB", MAX_ROW_BYTES >> 20));
                     return Err(self.rows.first_error(error));
                 }
-                Err(error) => return Err(self.rows.first_error(error)),
             }
             if self.rows.line_numbers.len() >= BATCH_ROWS || self.rows.bytes >= BATCH_BYTES {
                 self.rows.finish_batch()?;
@@ -119,10 +118,9 @@ impl CopyDecoder {
         let is_binary = self.options.format == CopyFormat::Binary;
         let mut batches = if self.pending.is_empty() || is_binary { Vec::new() } else { self.push(b"\n")? };
         if !self.has_ended && (!self.pending.is_empty() || is_binary && self.expects_header) {
-            let fault = if self.lines.is_in_quotes() {
-                "a quoted field has no closing quote"
-            } else {
-                "the data ends in the middle of a row"
+            let fault = match self.lines.is_in_quotes() {
+                true => "a quoted field has no closing quote",
+                false => "the data ends in the middle of a row",
             };
             return Err(self.rows.first_error(Code::BadCopyFormat.error(fault)));
         }
@@ -169,10 +167,9 @@ impl CopyDecoder {
         let mut rest = data;
         let Ok(count) = rest.try_get_i16() else { return Ok(None) };
         self.has_ended = count == -1;
-        if !self.has_ended && usize::try_from(count) != Ok(self.rows.columns.len()) {
-            return Err(
-                Code::BadCopyFormat.error(format!("the row has {count} fields, not {}", self.rows.columns.len()))
-            );
+        let width = self.rows.columns.len();
+        if !self.has_ended && usize::try_from(count) != Ok(width) {
+            return Err(Code::BadCopyFormat.error(format!("the row has {count} fields, not {width}")));
         }
         let mut values = Vec::new();
         for _ in 0..count {
@@ -199,7 +196,7 @@ impl PendingRows {
             let is_null =
                 field.spells_null && if field.was_quoted { column.forces_null } else { !column.forces_not_null };
             column.texts.append_option((!is_null).then_some(field.value));
-            Ok::<_, Error>(())
+            Ok(())
         })?;
         if columns.len() > 0 {
             let name = self.schema.field(width - columns.len()).name();
@@ -226,17 +223,11 @@ impl PendingRows {
         let mut names = Vec::new();
         fields::split(line, options, &mut self.scratch, |field| {
             names.push(String::from_utf8_lossy(field.value).into_owned());
-            Ok::<_, Error>(())
+            Ok(())
         })?;
         let expected: Vec<_> = self.schema.fields().iter().map(|field| field.name().clone()).collect();
-        match names == expected {
-            true => Ok(()),
-            false => Err(Code::BadCopyFormat.error(format!(
-                "the header names {}, not {}",
-                names.join(", "),
-                expected.join(", ")
-            ))),
-        }
+        let message = || format!("the header names {}, not {}", names.join(", "), expected.join(", "));
+        if names == expected { Ok(()) } else { Err(Code::BadCopyFormat.error(message())) }
     }
 
     /// Returns the error to report when the current line fails with `error`. The pending rows are parsed first, since

@@ -3,6 +3,7 @@
 //! The `csv` crate cannot do this. It does not tell a quoted empty string from a NULL, and it does not let a quote open
 //! in the middle of a field.
 
+use crate::error::Result;
 use crate::sql::{CopyFormat, CopyOptions};
 
 /// Finds the end of a line in data that arrives in pieces. It remembers how far it has searched, so a long line is
@@ -75,12 +76,12 @@ pub(super) struct Field<'a> {
 }
 
 /// Calls `take` with each field of `line`.
-pub(super) fn split<E>(
+pub(super) fn split(
     line: &[u8],
     options: &CopyOptions,
     scratch: &mut Vec<u8>,
-    mut take: impl FnMut(Field<'_>) -> Result<(), E>,
-) -> Result<(), E> {
+    mut take: impl FnMut(Field<'_>) -> Result<()>,
+) -> Result<()> {
     let (is_csv, delimiter, null) = (options.format == CopyFormat::Csv, options.delimiter(), options.null().as_bytes());
     let special = if is_csv { options.quote() } else { b'\\' };
     let mut rest = line;

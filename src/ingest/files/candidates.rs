@@ -19,6 +19,12 @@ pub(super) struct Candidates<T> {
     ambiguous_value: Option<String>,
 }
 
+impl<T> Default for Candidates<T> {
+    fn default() -> Self {
+        Self { remaining: Vec::new(), is_open: false, ambiguous_value: None }
+    }
+}
+
 impl<T: Copy + PartialEq> Candidates<T> {
     pub fn new(remaining: Vec<T>) -> Self {
         Self { is_open: !remaining.is_empty(), remaining, ambiguous_value: None }
@@ -39,13 +45,8 @@ impl<T: Copy + PartialEq> Candidates<T> {
         }
         self.is_open = fitting != 0;
         if self.is_open && fitting.count_ones() as usize != self.remaining.len() {
-            self.remaining = self
-                .remaining
-                .iter()
-                .enumerate()
-                .filter(|(index, _)| fitting >> index & 1 == 1)
-                .map(|it| *it.1)
-                .collect();
+            let fits = |&index: &usize| fitting >> index & 1 == 1;
+            self.remaining = (0..self.remaining.len()).filter(fits).map(|index| self.remaining[index]).collect();
         }
         first
     }

@@ -1,6 +1,5 @@
 //! Converts the cells of a column to an Arrow array.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
@@ -118,18 +117,15 @@ impl Column {
             Code::InvalidText.error(format!("invalid input for type {}: \"{}\"", type_name(to), abbreviate(text)))
         };
         let plain = |style: NumberStyle, text: &'a str| style.plain_amount(text).ok_or_else(|| invalid(text));
-        let values: ArrayRef = match (self.conversion.clone().map_err(|error| (0, error))?, to) {
+        let parse = |texts: StringArray| parse_column(&texts, &self.field, &options.session_zone);
+        Ok(match (self.conversion.clone().map_err(|error| (0, error))?, to) {
             (Conversion::Number(style), DataType::Int64) => Arc::new(each::<_, Int64Array>(texts, |text| {
                 plain(style, text)?.parse::<i64>().map_err(|_| invalid(text))
             })?),
             (Conversion::Number(style), DataType::Float64) => Arc::new(each::<_, Float64Array>(texts, |text| {
                 plain(style, text)?.parse::<f64>().map_err(|_| invalid(text))
             })?),
-            (Conversion::Number(style), _) => parse_column(
-                &each::<Cow<'_, str>, StringArray>(texts, |text| plain(style, text))?,
-                &self.field,
-                &options.session_zone,
-            )?,
+            (Conversion::Number(style), _) => parse(each(texts, |text| plain(style, text))?)?,
             (Conversion::Time(rule), _) => {
                 let formats = &options.timestamp_formats;
                 let read = |text| ticks(rule.read(text, formats).ok_or_else(|| invalid(text))?, text, to, options);
@@ -141,9 +137,8 @@ impl Column {
                 let step = if let DataType::Interval(_) = to { &DataType::Duration(TimeUnit::Nanosecond) } else { to };
                 cast(&ticks, step).and_then(|values| cast(&values, to)).map_err(|error| (0, error.into()))?
             }
-            (Conversion::Plain, _) => parse_column(&StringArray::from_iter(texts), &self.field, &options.session_zone)?,
-        };
-        Ok(values)
+            (Conversion::Plain, _) => parse(texts.collect())?,
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use super::formats::format_of;
 use super::notes::{self, as_option};
 use super::numbers::NumberStyle;
 use super::options::{EpochUnit, FileOptions};
-use super::profile::ColumnProfile;
+use super::profile::{ColumnProfile, NumberEvidence};
 use super::rules::{TimeRule, names_a_time};
 use super::tally::{Example, Kind};
 use super::times::{self, DateOrder};
@@ -86,19 +86,14 @@ impl Conventions<'_> {
     }
 
     fn style(&self, profile: &ColumnProfile) -> Result<NumberStyle> {
-        let (remaining, ambiguity) = (&profile.numbers.styles.remaining, profile.numbers.styles.ambiguity());
-        match (ambiguity, self.point) {
-            (None, _) => Ok(remaining[0]),
-            (Some(_), Some(',')) if self.delimiter != b',' => Ok(remaining[1]),
-            (Some(_), Some('.')) => Ok(remaining[0]),
-            (Some(value), None) if value.contains('.') && self.delimiter == b',' => Ok(remaining[0]),
-            // Nobody writes these currencies with three digits after a decimal comma.
-            (Some(value), None)
-                if value.contains(',')
-                    && matches!(&profile.numbers.units[..], [(unit, _)] if ["$", "£", "¥", "₹", "₩"].contains(&&**unit)) =>
-            {
-                Ok(remaining[0])
-            }
+        let NumberEvidence { styles, units, .. } = &profile.numbers;
+        // Nobody writes these currencies with three digits after a decimal comma.
+        let uses_commas = matches!(&units[..], [(unit, _)] if ["$", "£", "¥", "₹", "₩"].contains(&&**unit));
+        match (styles.ambiguity(), self.point) {
+            (None, _) | (_, Some('.')) => Ok(styles.remaining[0]),
+            (_, Some(',')) if self.delimiter != b',' => Ok(styles.remaining[1]),
+            (Some(value), None) if value.contains('.') && self.delimiter == b',' => Ok(styles.remaining[0]),
+            (Some(value), None) if value.contains(',') && uses_commas => Ok(styles.remaining[0]),
             (Some(value), _) => {
                 let fix = "decimal => ',' or decimal => '.'";
                 Err(ambiguous(profile, value, "can have a fraction or thousands", "decimal or thousands", fix))
@@ -215,10 +210,10 @@ pub(super) fn infer(profiles: &mut [ColumnProfile], delimiter: u8, options: &Fil
     let conventions = Conventions { options, delimiter, point: decimal_mark(profiles), dates };
     let mut columns = profiles.iter().map(|profile| conventions.column(profile)).collect_vec();
     let proven = columns.iter().fold(cells::marker("\\N", options), |all, column| all | column.missing);
-    for (column, profile) in columns.iter_mut().zip(profiles).filter(|(column, _)| column.field.data_type().is_string())
-    {
-        column.missing =
-            if profile.given.is_some() { 0 } else { profile.markers & proven & cells::UNAMBIGUOUS_MARKERS };
+    let texts = columns.iter_mut().zip(profiles).filter(|(column, _)| column.field.data_type().is_string());
+    // A column that is given a text type keeps all its texts.
+    for (column, profile) in texts.filter(|(_, profile)| profile.given.is_none()) {
+        column.missing = profile.markers & proven & cells::UNAMBIGUOUS_MARKERS;
     }
     check_options_are_used(profiles, &columns, options)?;
     notes::annotate(&mut columns, &profiles.iter().collect_vec(), options);

@@ -18,7 +18,7 @@ use super::layout::Layout;
 use super::limits::CancelCheck;
 use super::notes::as_option;
 use super::options::FileOptions;
-use super::profile::ColumnProfile;
+use super::profile::{ColumnProfile, has_time, has_value};
 use super::split::{Cell, Chunk, Chunks, at_line, is_blank};
 use super::tally::{Example, Kind, Origin};
 use super::{columns, decode};
@@ -99,13 +99,8 @@ impl DelimitedFile {
             }
             if row.len() != layout.width {
                 // Some programs end each line with a delimiter, or only the header.
-                let fits = match row.get(layout.width..) {
-                    Some(extra) => is_blank(extra),
-                    None => {
-                        self.options.allows_short_rows || layout.ends_with_delimiter() && row.len() + 1 == layout.width
-                    }
-                };
-                if !fits {
+                let lacks_last = layout.ends_with_delimiter() && row.len() + 1 == layout.width;
+                if !row.get(layout.width..).map_or(lacks_last || self.options.allows_short_rows, is_blank) {
                     return Err(self.ragged(row, line, chunk));
                 }
                 cells.resize(start + layout.width, Cell::default());
@@ -126,13 +121,10 @@ impl DelimitedFile {
             "Check the table's columns and delimiter.".into()
         } else if let Some(mark) = ["#", "//", "--", "%", ";", "```"].into_iter().find(is_comment) {
             comment_hint(mark)
-        } else if row.len() > width
-            && line <= MAX_TITLE_ROWS as u64
-            && row.iter().all(|cell| !ColumnProfile::of([cell], &self.options).is_typed())
-        {
+        } else if row.len() > width && line <= MAX_TITLE_ROWS as u64 && !has_value(row, &self.options) {
             format!("If the table starts on this line, give read_csv skip => {}.", line - 1)
         } else if let Some(count @ ..=MAX_FOOTER_LINES) = chunk.last_lines_from(line)
-            && (row.len() < width || row.iter().all(|cell| !ColumnProfile::of([cell], &self.options).is_time()))
+            && (row.len() < width || !has_time(row, &self.options))
         {
             let count = count as u64 + self.options.footer.unwrap_or(0);
             format!("If the table ends before this line, give read_csv footer => {count}.")
@@ -146,32 +138,29 @@ impl DelimitedFile {
         at_line(line)(error.with_hint(hint))
     }
 
-    /// Adds the rows of a chunk to the profiles of the columns, and returns what they show about the file.
-    fn profile_chunk(&self, chunk: &Chunk, profiles: &mut [ColumnProfile]) -> Result<Findings> {
+    /// Returns forks of the profiles that have seen the rows of a chunk, and what those rows show about the file.
+    fn profile_chunk(&self, chunk: &Chunk, profiles: &[ColumnProfile]) -> Result<(Vec<ColumnProfile>, Findings)> {
+        let mut forks = profiles.iter().map(ColumnProfile::fork).collect_vec();
         let Rows { cells, lines, has_repeated_header } = self.rows(chunk)?;
         let (file, rows) = (self.path.file_name().unwrap_or_default().to_string_lossy(), cells.chunks(self.width()));
         for (row, &line) in rows.clone().zip(&lines) {
             let origin = Origin { file: &file, line };
-            profiles.iter_mut().zip(row).for_each(|(profile, cell)| profile.observe(cell, origin, &self.options));
+            forks.iter_mut().zip(row).for_each(|(fork, cell)| fork.observe(cell, origin, &self.options));
         }
         let last_line = lines.last().filter(|_| chunk.is_last && self.options.footer != Some(0));
         let totals = last_line.and_then(|&line| Totals::of(&rows.collect_vec(), line, &self.options));
-        Ok(Findings { totals, has_repeated_header, encoding: None })
+        Ok((forks, Findings { totals, has_repeated_header, encoding: None }))
     }
 
     /// Adds all rows of the file to the profiles. Chunks are profiled in parallel, and merged in order.
     fn profile_rows(&self, profiles: &mut [ColumnProfile], check_cancelled: CancelCheck<'_>) -> Result<Findings> {
         let (mut chunks, mut findings) = (self.chunks()?, Findings::default());
-        let profile_fork = |chunk: &Chunk, profiles: &[ColumnProfile]| {
-            let mut forks = profiles.iter().map(ColumnProfile::fork).collect_vec();
-            self.profile_chunk(chunk, &mut forks).map(|findings| (forks, findings))
-        };
         let merge = |profiles: &mut [ColumnProfile], forks: Vec<ColumnProfile>| {
             profiles.iter_mut().zip(forks).for_each(|(profile, fork)| profile.merge(fork));
         };
         while let round @ [_, ..] = &chunks.round()?[..] {
             check_cancelled()?;
-            let results = Vec::from_par_iter(round.par_iter().map(|chunk| profile_fork(chunk, profiles)));
+            let results = Vec::from_par_iter(round.par_iter().map(|chunk| self.profile_chunk(chunk, profiles)));
             for (chunk, result) in round.iter().zip(results) {
                 let ((forks, own), before) = (result?, profiles.to_vec());
                 merge(profiles, forks);
@@ -180,7 +169,7 @@ impl DelimitedFile {
                 // of threads.
                 if before.iter().zip(&*profiles).any(|(before, now)| before.is_typed() && !now.is_typed()) {
                     profiles.clone_from_slice(&before);
-                    merge(profiles, profile_fork(chunk, &before)?.0);
+                    merge(profiles, self.profile_chunk(chunk, &before)?.0);
                 }
                 findings =
                     Findings { has_repeated_header: findings.has_repeated_header || own.has_repeated_header, ..own };
@@ -216,9 +205,7 @@ impl DelimitedFile {
     /// silently turn the columns into text.
     fn check_for_comments(&self, profiles: &[ColumnProfile]) -> Result<()> {
         let is_comment = |text: &str| {
-            let disabled = |rest: &str| {
-                ColumnProfile::of([&Cell { text: rest.into(), is_quoted: false }], &self.options).is_time()
-            };
+            let disabled = |rest: &str| has_time(&[Cell { text: rest.into(), is_quoted: false }], &self.options);
             text.strip_prefix('#').is_some_and(|rest| rest.starts_with(' ') || disabled(rest))
         };
         let first = profiles.first().filter(|first| first.tally.is_mostly(&[Kind::Number, Kind::Time]));
@@ -285,12 +272,10 @@ fn open_files(
     for path in paths {
         let in_file = |error: Error| error.within(path.display());
         let Some(mut layout) = Layout::of(path, &options, check_cancelled).map_err(in_file)? else { continue };
+        let differs = |other: &Layout| (&other.header, other.width) != (&layout.header, layout.width);
         if options.is_declared {
             (layout.header, layout.width) = (None, options.types.len());
-        } else if files
-            .first()
-            .is_some_and(|first| (&first.layout.header, first.layout.width) != (&layout.header, layout.width))
-        {
+        } else if files.first().is_some_and(|first| differs(&first.layout)) {
             return Err(in_file(Code::BadData.error("its columns differ from those of the files before it")));
         }
         options.header.get_or_insert(layout.header.is_some());
@@ -314,9 +299,8 @@ pub(super) fn survey(paths: &[PathBuf], options: &FileOptions, check_cancelled: 
         columns::declared(&profiles)
     } else {
         for file in &mut files {
-            notes.extend(
-                file.survey(&mut profiles, check_cancelled).map_err(|error| error.within(file.path.display()))?,
-            );
+            let surveyed = file.survey(&mut profiles, check_cancelled);
+            notes.extend(surveyed.map_err(|error| error.within(file.path.display()))?);
         }
         let has_no_name = first.is_some_and(|first| first.ends_with_delimiter()) && options.names.is_empty();
         profiles.pop_if(|last| has_no_name && !last.has_values);

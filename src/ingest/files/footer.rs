@@ -7,17 +7,13 @@ use std::path::Path;
 use super::decode;
 use super::limits::{CancelCheck, MAX_ROW_BYTES, MAX_VALUE_BYTES};
 use super::options::FileOptions;
-use super::profile::ColumnProfile;
+use super::profile::{has_time, has_value};
 use super::split::{Cell, is_filled};
 use crate::error::Result;
 
-/// Returns the number of the first of the last `count` lines that are not empty. This reads the whole file.
-pub(super) fn first_line(
-    path: &Path,
-    count: u64,
-    options: &FileOptions,
-    check_cancelled: CancelCheck<'_>,
-) -> Result<Option<u64>> {
+/// Returns the first of the lines that the option `footer` leaves out, if there are any. This reads the whole file.
+pub(super) fn first_line(path: &Path, options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Option<u64>> {
+    let Some(count @ 1..) = options.footer else { return Ok(None) };
     let (mut source, mut lines) = (decode::open(path, options.encoding)?, VecDeque::new());
     let (mut text, mut line) = (Vec::new(), 1_u64);
     while (&mut source).take(MAX_ROW_BYTES as u64).read_until(b'\n', &mut text)? > 0 {
@@ -45,28 +41,13 @@ pub(super) struct Totals {
 }
 
 fn is_label_of_totals(text: &str) -> bool {
-    const WORDS: [&str; 14] = [
-        "total",
-        "totals",
-        "subtotal",
-        "sum",
-        "summe",
-        "gesamt",
-        "gesamtsumme",
-        "totale",
-        "totaal",
-        "summa",
-        "suma",
-        "итого",
-        "合計",
-        "合计",
-    ];
+    const LABELS: &str = "total totals subtotal sum summe gesamt gesamtsumme totale totaal summa suma итого 合計 合计";
     if text.len() > MAX_VALUE_BYTES {
         return false;
     }
     let text = text.to_lowercase();
     let words = Vec::from_iter(text.split(|next: char| !next.is_alphanumeric()).filter(|word| !word.is_empty()));
-    words.len() <= 3 && [words.first(), words.last()].into_iter().flatten().any(|word| WORDS.contains(word))
+    words.len() <= 3 && LABELS.split(' ').any(|label| [words.first(), words.last()].contains(&Some(&label)))
 }
 
 impl Totals {
@@ -75,14 +56,10 @@ impl Totals {
         let (last, earlier) = rows.split_last()?;
         let column = last.iter().position(|cell| !cell.text.is_empty())?;
         let label = Some(last[column].text.trim()).filter(|text| is_label_of_totals(text))?;
-        let has = |row: &[Cell<'_>], test: fn(&ColumnProfile) -> bool| {
-            row.iter().any(|cell| test(&ColumnProfile::of([cell], options)))
-        };
-        let is_totals = has(last, ColumnProfile::is_typed)
-            && !has(last, ColumnProfile::is_time)
-            && !earlier.is_empty()
+        let is_totals = has_value(last, options)
+            && !has_time(last, options)
             && earlier.iter().all(|row| !is_label_of_totals(&row[column].text));
-        let is_certain = earlier.last().is_some_and(|row| has(row, ColumnProfile::is_time));
+        let is_certain = has_time(earlier.last()?, options);
         is_totals.then(|| Self { line, label: label.into(), is_certain })
     }
 }

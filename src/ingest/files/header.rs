@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::options::FileOptions;
-use super::profile::ColumnProfile;
+use super::profile::{ColumnProfile, has_value};
 use super::split::{Cell, is_blank};
 use crate::error::{Code, Result};
 
@@ -24,11 +24,6 @@ impl Row<'_> {
 
     fn text(&self, column: usize) -> &str {
         self.cells.get(column).map_or("", |cell| cell.text.trim())
-    }
-
-    /// Whether some cell is a number, a time or a boolean.
-    pub fn has_value(&self, options: &FileOptions) -> bool {
-        self.cells.iter().any(|cell| ColumnProfile::of([cell], options).is_typed())
     }
 }
 
@@ -64,7 +59,7 @@ pub(super) fn is_header(row: &Row<'_>, rest: &[Row<'_>], options: &FileOptions) 
 /// Returns the rows from the first that has a value, and the index of that row, if it is near the top. The last row is
 /// left out, since it may have totals.
 fn body<'r, 'a>(rows: &'r [Row<'a>], options: &FileOptions) -> Option<(usize, &'r [Row<'a>])> {
-    let start = rows.iter().take(MAX_HEADER_ROWS).position(|row| row.has_value(options))?;
+    let start = rows.iter().take(MAX_HEADER_ROWS).position(|row| has_value(&row.cells, options))?;
     Some((start, &rows[start..(rows.len() - 1).max(start + 1)]))
 }
 
@@ -112,8 +107,7 @@ fn index_row(rows: &[Row<'_>], options: &FileOptions) -> Option<usize> {
     let at = (2..rows.len().min(MAX_HEADER_ROWS)).find(|&at| is_index(&rows[at]))?;
     let (index_width, below) = (rows[at].filled(), &rows[at + 1..]);
     let is_level = |row: &Row<'_>| {
-        (index_width..width).all(|column| !row.text(column).is_empty())
-            && !ColumnProfile::of(&row.cells[..1], options).is_typed()
+        (index_width..width).all(|column| !row.text(column).is_empty()) && !has_value(&row.cells[..1], options)
     };
     let is_over_values = match below {
         [] => rows[..at].iter().all(|row| ["Price", "Ticker"].contains(&row.text(0))),
@@ -129,23 +123,21 @@ pub(super) fn header_rows(rows: &[Row<'_>], options: &FileOptions) -> usize {
     }
     let Some((count @ 1.., body)) = body(&rows[1..], options) else { return 1 };
     let profiles = (0..rows[0].cells.len()).map(|column| profile_of(column, body, options)).collect_vec();
+    let has_events = profiles.len() > 1 && profiles.iter().any(ColumnProfile::is_time);
     let is_header_row = |row: &&Row<'_>| {
-        let words = row.cells.iter().zip(&profiles).map(|(cell, profile)| (is_word(cell, options), profile.is_typed()));
-        let (over_values, over_texts): (Vec<_>, Vec<_>) = words.partition(|&(_, is_typed)| is_typed);
-        let has_word = |cells: &[(bool, bool)]| cells.iter().any(|&(is_word, _)| is_word);
+        // For each column with values, or for each with texts: whether the row has a word above it.
+        let words_over = |is_typed: bool| {
+            let columns = row.cells.iter().zip(&profiles).filter(|(_, profile)| profile.is_typed() == is_typed);
+            columns.map(|(cell, _)| is_word(cell, options)).collect_vec()
+        };
+        let (over_values, over_texts) = (words_over(true), words_over(false));
         let has_key = is_word(&row.cells[0], options) && !profiles[0].is_time();
-        let is_complete = over_values.len() > 1 && over_values.iter().all(|&(is_word, _)| is_word);
+        let is_complete = over_values.len() > 1 && !over_values.contains(&false);
         // A row of events would have its time. One that has texts of its own and repeats a word, as in
         // `A1,pending,pending`, is an event all the same.
-        match has_word(&over_texts) {
+        match over_texts.contains(&true) {
             true => is_complete && row.cells.iter().map(|cell| &cell.text).all_unique(),
-            false => {
-                is_complete
-                    || profiles.len() > 1
-                        && !has_key
-                        && has_word(&over_values)
-                        && profiles.iter().any(ColumnProfile::is_time)
-            }
+            false => is_complete || has_events && !has_key && over_values.contains(&true),
         }
     };
     1 + rows[1..=count].iter().take_while(is_header_row).count()
@@ -171,7 +163,7 @@ pub(super) fn names(rows: &[Row<'_>], count: usize, options: &FileOptions) -> Ve
     let levels = rows[..count].iter().collect_vec();
     let variety =
         |row: &Row<'_>| (0..width).map(|column| row.text(column)).filter(|it| !it.is_empty()).unique().count();
-    let best = levels.iter().rev().max_by_key(|row| (variety(row), count > 1 && !row.has_value(options)));
+    let best = levels.iter().rev().max_by_key(|row| (variety(row), count > 1 && !has_value(&row.cells, options)));
     let (best, all) =
         (texts(best.unwrap_or(&&rows[0])), (0..width).map(|column| joined(&levels, column)).collect_vec());
     if !best.iter().filter(|name| !name.is_empty()).all_unique() && all.iter().all_unique() { all } else { best }

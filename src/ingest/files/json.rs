@@ -16,18 +16,20 @@ use super::cells::{Column, Conversion, Converter, Rounds};
 use super::columns::Conventions;
 use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
 use super::notes;
-use super::objects::{Object, ObjectReader, compact};
+use super::objects::{Object, ObjectReader};
 use super::options::FileOptions;
 use super::profile::ColumnProfile;
 use super::shape::JsonShape;
 use super::split::{Cell, at_line};
 use super::tally::Origin;
 use crate::error::{Code, Result};
+use crate::types::json_text;
 use crate::types::json_type::Json;
 
 const BATCH_ROWS: usize = 8_192;
 
 /// The profile of the values under one key of the objects, which becomes a column.
+#[derive(Default)]
 struct Key {
     /// The position of the column, in the order in which the keys first appear.
     place: usize,
@@ -70,33 +72,6 @@ impl Key {
     }
 }
 
-fn profile_rows(
-    path: &Path,
-    keys: &mut HashMap<String, Key>,
-    options: &FileOptions,
-    check_cancelled: CancelCheck<'_>,
-) -> Result<()> {
-    let (mut objects, file) = (ObjectReader::open(path)?, path.file_name().unwrap_or_default().to_string_lossy());
-    for row in 0_usize.. {
-        if row.is_multiple_of(BATCH_ROWS) {
-            check_cancelled()?;
-        }
-        let Some(object) = objects.next()? else { break };
-        for (name, value) in object.members()? {
-            let place = keys.len();
-            let key = keys.entry(name).or_insert_with_key(|name| Key {
-                place,
-                shape: JsonShape::Unknown,
-                profile: ColumnProfile::new(name, None, options),
-                has_number: false,
-            });
-            key.observe(value, Origin { file: &file, line: object.line }, options).map_err(at_line(object.line))?;
-            check_width(keys.len())?;
-        }
-    }
-    Ok(())
-}
-
 /// Infers the columns of JSON files. This is the first pass.
 pub(super) fn survey(
     paths: &[PathBuf],
@@ -104,10 +79,26 @@ pub(super) fn survey(
     check_cancelled: CancelCheck<'_>,
 ) -> Result<Vec<Column>> {
     // JSON files take no option that could resolve `"1,234"`, so numbers cannot have separators here.
-    let (mut keys, options) = (HashMap::new(), &options.clone().with_plain_numbers());
-    for path in paths {
-        profile_rows(path, &mut keys, options, check_cancelled).map_err(|error| error.within(path.display()))?;
-    }
+    let (mut keys, options) = (HashMap::<String, Key>::new(), &options.clone().with_plain_numbers());
+    let mut profile_rows = |path: &Path| -> Result<()> {
+        let (mut objects, file) = (ObjectReader::open(path)?, path.file_name().unwrap_or_default().to_string_lossy());
+        for row in 0_usize.. {
+            if row.is_multiple_of(BATCH_ROWS) {
+                check_cancelled()?;
+            }
+            let Some(object) = objects.next()? else { break };
+            for (name, value) in object.members()? {
+                let place = keys.len();
+                let new =
+                    |name: &str| Key { place, profile: ColumnProfile::new(name, None, options), ..Key::default() };
+                let key = keys.entry(name).or_insert_with_key(|name| new(name));
+                key.observe(value, Origin { file: &file, line: object.line }, options).map_err(at_line(object.line))?;
+                check_width(keys.len())?;
+            }
+        }
+        Ok(())
+    };
+    paths.iter().try_for_each(|path| profile_rows(path).map_err(|error| error.within(path.display())))?;
     let keys = keys.values().sorted_by_key(|key| key.place).collect_vec();
     let conventions = Conventions { options, delimiter: b',', point: Some('.'), dates: Vec::new() };
     let mut columns = keys.iter().map(|key| key.column(&conventions)).collect_vec();
@@ -161,6 +152,7 @@ fn next_batch(objects: &mut ObjectReader, mixed: &[String], decoder: &mut Decode
 /// Rewrites an object with the values under `keys` as strings. Arrow's decoder cannot return the JSON text of a nested
 /// value in any other way.
 fn with_values_quoted(object: &Object<'_>, keys: &[String]) -> Result<String> {
+    let compact = |json| String::from_iter(json_text::tokens(json));
     let members = object.members()?.into_iter().map(|(key, value)| match value.get() {
         json if json != "null" && keys.contains(&key) => format!("{}:{}", Value::from(key), Value::from(compact(json))),
         json => format!("{}:{json}", Value::from(key)),

@@ -10,6 +10,7 @@ use super::header::{self, MAX_TITLE_ROWS, Row, is_header};
 use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
 use super::notes::as_list_option;
 use super::options::FileOptions;
+use super::profile::has_value;
 use super::split::{Dialect, RowParser, is_blank, length_of_lines, skip_lines};
 use super::{decode, footer};
 use crate::error::{Code, Result, abbreviate};
@@ -90,7 +91,7 @@ fn after_comments<'a>(text: &'a str, options: &FileOptions) -> Option<(&'a str, 
     let rest = text.starts_with('#').then_some(&text[length..]).filter(|_| count > 0)?;
     let rows = rows(rest, &Dialect::new(options.delimiter.unwrap_or_else(|| delimiter_of(rest, options)), options), 1);
     let (first, below) = rows.split_first()?;
-    (!first.has_value(options) && is_header(first, below, options) == Some(true)).then_some((rest, count))
+    (!has_value(&first.cells, options) && is_header(first, below, options) == Some(true)).then_some((rest, count))
 }
 
 impl Layout {
@@ -101,10 +102,7 @@ impl Layout {
 
     /// Works out the layout of a file. Returns `None` if the file is empty.
     pub fn of(path: &Path, options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Option<Self>> {
-        let end_line = match options.footer {
-            Some(count @ 1..) => footer::first_line(path, count, options, check_cancelled)?,
-            _ => None,
-        };
+        let end_line = footer::first_line(path, options, check_cancelled)?;
         let (sample, mut first_line) = (sample(path, end_line, options)?, options.skip.unwrap_or(0) + 1);
         let (mut text, mut delimiter, mut title) = (sample.as_str(), options.delimiter, None);
         // Excel names the delimiter in a first line such as `sep=;`.
@@ -130,15 +128,9 @@ impl Layout {
         let title = title.or_else(|| above.first().map(|row| row.cells.iter().map(|cell| &cell.text).join(" ")));
         let of_title =
             |title: String| format!("\"{}\" is taken for a title; skip => 0 would read it", abbreviate(title.trim()));
-        let mut layout = Self {
-            dialect,
-            skipped_lines: first.line - 1,
-            end_line,
-            width: first.cells.len(),
-            header: None,
-            may_repeat_header: false,
-            notes: title.map(of_title).into_iter().collect(),
-        };
+        let (skipped_lines, width, notes) = (first.line - 1, first.cells.len(), Vec::from_iter(title.map(of_title)));
+        let mut layout =
+            Self { dialect, skipped_lines, end_line, width, header: None, may_repeat_header: false, notes };
         if options.header.or_else(|| is_header(first, &rows[1..], options)).unwrap_or(options.names.is_empty()) {
             layout.take_header(rows, options)?;
         } else if options.header.is_none() && options.names.is_empty() {
@@ -154,7 +146,7 @@ impl Layout {
             && rest.iter().any(|row| !is_blank(&row.cells[self.width..]));
         let guessed = || if is_short { 1 } else { header::header_rows(rows, options) };
         let count = options.header_lines.unwrap_or_else(guessed).min(rows.len());
-        let (mut names, has_value) = (header::names(rows, count, options), first.has_value(options));
+        let (mut names, has_value) = (header::names(rows, count, options), has_value(&first.cells, options));
         if count > 1 && options.header_lines.is_none() {
             let lines = format!("lines {} to {}", first.line, rows[count - 1].last_line);
             self.notes.push(format!("{lines} are taken for its header; header => 1 would make all but the first rows"));
@@ -164,14 +156,12 @@ impl Layout {
         if is_short && options.names.len() != self.width {
             if options.names.is_empty() && !header::has_row_names(first, rest) {
                 let fix = |names: Vec<String>| format!("header => true, {}", as_list_option("names", &names));
-                let (before, after) = ([&["row".into()], &names[..]].concat(), [&names[..], &["last".into()]].concat());
+                let before = fix([&["row".into()], &names[..]].concat());
+                let (after, skip) = (fix([&names[..], &["last".into()]].concat()), first.last_line);
                 let message = format!("line {}: its header has one name fewer than its rows have values", first.line);
                 return Err(Code::BadData.error(message).with_hint(format!(
-                    "If the first column has no name, give read_csv {}. If the last has none, give it {}. If the line \
-                     is a title, give it skip => {}.",
-                    fix(before),
-                    fix(after),
-                    first.last_line
+                    "If the first column has no name, give read_csv {before}. If the last has none, give it {after}. \
+                     If the line is a title, give it skip => {skip}."
                 )));
             }
             names.insert(0, String::new());

@@ -60,6 +60,8 @@ fn notice(column: &Column, profile: &ColumnProfile, options: &FileOptions) -> Op
     let guesses_unit = is_guessed && options.epoch_unit == EpochUnit::Unknown;
     let of_epoch = |unit: &str| format!("numbers are taken for {unit}; epoch_unit => 'none' would keep them");
     let mismatch = profile.tally.outliers.first().or(profile.mismatch.as_ref());
+    let is_nearly_typed = !profile.is_typed() && profile.tally.is_mostly(&[Kind::Number, Kind::Time]);
+    let mismatch = mismatch.filter(|_| is_guessed && is_nearly_typed && !options.is_json);
     Some(match column.conversion {
         Ok(Conversion::Time(TimeRule::Epoch(unit))) if guesses_unit => {
             of_epoch(&format!("{} since 1970", UNITS.iter().find(|known| known.0 == unit)?.1))
@@ -68,17 +70,8 @@ fn notice(column: &Column, profile: &ColumnProfile, options: &FileOptions) -> Op
         Ok(Conversion::Number(_)) if guesses_unit && profile.times.is_by(TimeRule::SerialDays) => {
             "numbers may be a spreadsheet's dates; epoch_unit => 'excel' would read them so".into()
         }
-        Ok(Conversion::Plain)
-            if let Some(mismatch) = mismatch
-                && is_guessed
-                && !options.is_json
-                && !profile.is_typed()
-                && profile.tally.is_mostly(&[Kind::Number, Kind::Time]) =>
-        {
-            format!(
-                "all is text because of \"{}\" on line {}; null_values could make that NULL",
-                mismatch.text, mismatch.line
-            )
+        Ok(Conversion::Plain) if let Some(Example { text, line, .. }) = mismatch => {
+            format!("all is text because of \"{text}\" on line {line}; null_values could make that NULL")
         }
         Ok(Conversion::Time(TimeRule::Ordered(order))) if profile.times.has_short_year => {
             let place = if order == DateOrder::Ymd { "first" } else { "last" };
@@ -104,6 +97,9 @@ struct Hints<'a> {
     null_values: Vec<String>,
 }
 
+/// Why a column is text: a value that shows it, what is wrong with that value, and the fix.
+type Explanation<'a> = (&'a Example, &'static str, String);
+
 impl Hints<'_> {
     fn type_note(&self, index: usize, profile: &ColumnProfile) -> Option<String> {
         let (Example { file, line, text }, reason, fix) = match profile.tally.outliers.first() {
@@ -111,19 +107,17 @@ impl Hints<'_> {
             Some(outlier) => self.of_outlier(profile, outlier)?,
             None => {
                 let fix = match self.options.is_json || profile.tally.count(Kind::Number) > 0 {
-                    true => "Write all its values in one way.".into(),
-                    false => {
-                        "Write all its times in one way, or list their formats in read_csv's timestamp_format.".into()
-                    }
+                    true => "Write all its values in one way.",
+                    false => "Write all its times in one way, or list their formats in read_csv's timestamp_format.",
                 };
-                (profile.mismatch.as_ref()?, ", which is written unlike the values before it", fix)
+                (profile.mismatch.as_ref()?, ", which is written unlike the values before it", fix.into())
             }
         };
         Some(format!("Column \"{}\" is text because line {line} of {file} has \"{text}\"{reason}. {fix}", profile.name))
     }
 
     /// Returns an example, a reason and a fix for a column that is text although every value in it is a number.
-    fn of_numbers<'a>(&self, index: usize, profile: &'a ColumnProfile) -> Option<(&'a Example, &'static str, String)> {
+    fn of_numbers<'a>(&self, index: usize, profile: &'a ColumnProfile) -> Option<Explanation<'a>> {
         let numbers = &profile.numbers;
         let has_fractions = numbers.styles.remaining.iter().any(|&style| numbers.has_fractions(style));
         let wanted = match numbers.digits.data_type(has_fractions) {
@@ -154,18 +148,11 @@ impl Hints<'_> {
     }
 
     /// Returns an example, a reason and a fix for a column in which some values are neither numbers nor times.
-    fn of_outlier<'a>(
-        &self,
-        profile: &ColumnProfile,
-        outlier: &'a Example,
-    ) -> Option<(&'a Example, &'static str, String)> {
+    fn of_outlier<'a>(&self, profile: &ColumnProfile, outlier: &'a Example) -> Option<Explanation<'a>> {
         let (tally, name) = (&profile.tally, quoted(&profile.name));
         if tally.count(Kind::Duration) > 0 && tally.is_mostly(&[Kind::Duration, Kind::Time]) {
-            return Some((
-                outlier,
-                ", which is no plain time of day",
-                format!("For lengths of time, write {name}::INTERVAL."),
-            ));
+            let fix = format!("For lengths of time, write {name}::INTERVAL.");
+            return Some((outlier, ", which is no plain time of day", fix));
         }
         if tally.count(Kind::Text) + tally.count(Kind::Time) + tally.count(Kind::Duration) == 0 {
             let mut units = tally.outliers.iter().filter_map(|outlier| tally::unit_of_measure(&outlier.text));

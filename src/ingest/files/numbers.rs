@@ -68,21 +68,15 @@ impl NumberStyle {
             digits.split_at(digits.bytes().position(|byte| byte | 0x20 == b'e').unwrap_or(digits.len()));
         let (whole, fraction) = number.split_once(self.point).unwrap_or((number, ""));
         let is_special = || ["inf", "infinity", "nan"].iter().any(|word| word.eq_ignore_ascii_case(digits));
-        if whole.is_empty() && fraction.is_empty()
-            || !is_digits(fraction)
-            || !is_digits(whole) && !self.is_grouped(whole)
-        {
+        let has_digits = !whole.is_empty() || !fraction.is_empty();
+        if !(has_digits && is_digits(fraction) && (is_digits(whole) || self.is_grouped(whole))) {
             return is_special().then_some(text.into());
         }
-        let plain: Cow<'_, str> = match is_digits(whole) && (self.point == '.' || whole.len() == number.len()) {
+        let (sign, point) = (&text[..text.len() - digits.len()], if whole.len() < number.len() { "." } else { "" });
+        let ungrouped = || whole.replace(|next: char| !next.is_ascii_digit(), "");
+        let plain: Cow<'_, str> = match is_digits(whole) && (self.point == '.' || point.is_empty()) {
             true => text.into(),
-            false => {
-                let (sign, point) =
-                    (&text[..text.len() - digits.len()], if whole.len() < number.len() { "." } else { "" });
-                [sign, &whole.replace(|next: char| !next.is_ascii_digit(), ""), point, fraction, exponent]
-                    .concat()
-                    .into()
-            }
+            false => [sign, &ungrouped(), point, fraction, exponent].concat().into(),
         };
         Some(plain).filter(|plain| exponent.is_empty() || plain.parse().is_ok_and(f64::is_finite))
     }

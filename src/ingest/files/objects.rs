@@ -6,7 +6,7 @@ use std::fmt;
 use std::io::BufRead;
 use std::path::Path;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::decode::{self, Utf8Reader};
@@ -32,12 +32,6 @@ impl StringTracker {
         }
         true
     }
-}
-
-/// Returns `json` without the spaces between its tokens.
-pub(super) fn compact(json: &str) -> String {
-    let mut strings = StringTracker::default();
-    json.chars().filter(|&next| strings.step(u8::try_from(next).unwrap_or(b'?')) || !next.is_whitespace()).collect()
 }
 
 /// Replaces Python's bare `NaN` by `null`, and puts its `Infinity` in quotes, since JSON has neither.
@@ -141,7 +135,7 @@ impl ObjectReader {
 impl<'a> Object<'a> {
     /// Returns the members of the object, in the order in which they are written.
     pub fn members(&self) -> Result<Vec<(String, &'a RawValue)>> {
-        serde_json::from_str(self.text).map(|Members(members)| members).map_err(|error| {
+        serde_json::Deserializer::from_str(self.text).deserialize_map(MemberList).map_err(|error| {
             let message = error.to_string();
             let reason = message.rsplit_once(" at line ").map_or(&message[..], |(reason, _)| reason);
             malformed(self.line + error.line().saturating_sub(1) as u64, reason)
@@ -149,26 +143,17 @@ impl<'a> Object<'a> {
     }
 }
 
-/// The members of an object. A map would lose their order.
-struct Members<'a>(Vec<(String, &'a RawValue)>);
+/// A visitor that collects the members of an object in a list. A map would lose their order.
+struct MemberList;
 
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
+impl<'de> Visitor<'de> for MemberList {
+    type Value = Vec<(String, &'de RawValue)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
-        while let Some(member) = object.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| object.next_entry().transpose()).collect()
     }
 }

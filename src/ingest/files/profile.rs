@@ -20,7 +20,7 @@ use super::times::{ParsedTime, ParsedZone};
 ///
 /// Call [`Self::observe`] for each cell in order. To profile a file in parallel, [`Self::fork`] the profile for each
 /// chunk, and [`Self::merge`] the forks in the order of their chunks.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct ColumnProfile {
     pub name: String,
     /// The type that the statement gives the column, if any.
@@ -38,7 +38,7 @@ pub(super) struct ColumnProfile {
 }
 
 /// The evidence for reading a column as numbers.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct NumberEvidence {
     pub styles: Candidates<NumberStyle>,
     /// Whether some value has a fraction after a point, and after a comma.
@@ -57,7 +57,7 @@ pub(super) struct NumberEvidence {
 }
 
 /// The evidence for reading a column as times.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct TimeEvidence {
     pub rules: Candidates<TimeRule>,
     pub has_clock: bool,
@@ -73,20 +73,22 @@ pub(super) struct TimeEvidence {
     lengths: u64,
 }
 
+/// Whether one of `cells` is a number, a time or a boolean.
+pub(super) fn has_value(cells: &[Cell<'_>], options: &FileOptions) -> bool {
+    cells.iter().any(|cell| ColumnProfile::of([cell], options).is_typed())
+}
+
+pub(super) fn has_time(cells: &[Cell<'_>], options: &FileOptions) -> bool {
+    cells.iter().any(|cell| ColumnProfile::of([cell], options).is_time())
+}
+
 impl ColumnProfile {
     pub fn new(name: &str, given: Option<&Field>, options: &FileOptions) -> Self {
-        Self {
-            name: name.into(),
-            given: given.cloned(),
-            has_values: false,
-            markers: 0,
-            marker_texts: Vec::new(),
-            is_boolean: true,
-            numbers: NumberEvidence::new(numbers::styles(options)),
-            times: TimeEvidence::new(TimeRule::all_for(name, given, options)),
-            tally: Tally::default(),
-            mismatch: None,
-        }
+        let styles = Candidates::new(numbers::styles(options));
+        let numbers = NumberEvidence { styles, has_only_addresses: true, has_only_labels: true, ..Default::default() };
+        let rules = Candidates::new(TimeRule::all_for(name, given, options));
+        let times = TimeEvidence { rules, ..Default::default() };
+        Self { name: name.into(), given: given.cloned(), is_boolean: true, numbers, times, ..Self::default() }
     }
 
     /// Returns the profile of a column that has just these cells.
@@ -149,20 +151,6 @@ impl ColumnProfile {
 }
 
 impl NumberEvidence {
-    fn new(styles: Vec<NumberStyle>) -> Self {
-        Self {
-            styles: Candidates::new(styles),
-            fractions: [false; 2],
-            digits: Digits::default(),
-            long: None,
-            code: None,
-            has_only_addresses: true,
-            has_only_labels: true,
-            units: Vec::new(),
-            bare: None,
-        }
-    }
-
     pub fn has_fractions(&self, style: NumberStyle) -> bool {
         self.fractions[usize::from(style.point == ',')]
     }
@@ -201,10 +189,8 @@ impl NumberEvidence {
         }
         self.has_only_addresses = self.has_only_addresses && text.parse::<Ipv4Addr>().is_ok();
         self.has_only_labels &= amount.as_ref().is_some_and(|amount| amount.may_be_label);
-        match amount.as_ref().filter(|amount| !amount.unit.is_empty()) {
-            Some(amount) if self.is_new_unit(&amount.unit) => {
-                self.units.push((amount.unit.clone(), origin.example(text)));
-            }
+        match amount.as_ref().map(|amount| &amount.unit).filter(|unit| !unit.is_empty()) {
+            Some(unit) if self.is_new_unit(unit) => self.units.push((unit.clone(), origin.example(text))),
             None if self.bare.is_none() && number.parse() != Ok(0.0) => self.bare = Some(origin.example(text)),
             _ => {}
         }
@@ -231,19 +217,6 @@ impl NumberEvidence {
 }
 
 impl TimeEvidence {
-    fn new(rules: Vec<TimeRule>) -> Self {
-        Self {
-            rules: Candidates::new(rules),
-            has_clock: false,
-            has_far_time: false,
-            has_short_year: false,
-            passes_first_day: false,
-            zoned: Default::default(),
-            examples: Vec::new(),
-            lengths: 0,
-        }
-    }
-
     /// Whether `rule` is the preferred one of those that fit.
     pub fn is_by(&self, rule: TimeRule) -> bool {
         self.rules.is_open && self.rules.remaining.first() == Some(&rule)

@@ -67,9 +67,7 @@ impl TimeRule {
     pub fn read(self, text: &str, formats: &[String]) -> Option<ParsedTime> {
         match self {
             Self::Format => formats.iter().find_map(|format| formats::read(text, format)),
-            Self::Iso
-                if text.as_bytes().get(4) == Some(&b'-') && text.starts_with(|next: char| next.is_ascii_digit()) =>
-            {
+            Self::Iso if matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', ..]) => {
                 times::parse(text, DateOrder::Ymd).filter(|moment| !moment.has_short_year)
             }
             Self::Ordered(order) => times::parse(text, order),

@@ -63,12 +63,8 @@ pub(super) fn length_of_lines(text: &[u8], count: u64) -> usize {
 impl Dialect {
     pub fn new(delimiter: u8, options: &FileOptions) -> Self {
         let quote = options.quote.unwrap_or(b'"');
-        Self {
-            delimiter,
-            quote,
-            escape: options.escape.unwrap_or(quote),
-            comment: options.comment.as_deref().map(Arc::from),
-        }
+        let (escape, comment) = (options.escape.unwrap_or(quote), options.comment.as_deref().map(Arc::from));
+        Self { delimiter, quote, escape, comment }
     }
 
     fn starts_with_comment(&self, text: &[u8]) -> bool {
@@ -145,13 +141,8 @@ pub(super) struct Chunks<R> {
 impl<R: BufRead> Chunks<R> {
     pub fn new(mut source: R, dialect: Dialect, skipped_lines: u64, end_line: Option<u64>) -> Result<Self> {
         skip_lines(&mut source, skipped_lines)?;
-        Ok(Self {
-            source,
-            dialect,
-            pending: Vec::new(),
-            line: skipped_lines + 1,
-            end_line: end_line.unwrap_or(u64::MAX),
-        })
+        let (line, end_line) = (skipped_lines + 1, end_line.unwrap_or(u64::MAX));
+        Ok(Self { source, dialect, pending: Vec::new(), line, end_line })
     }
 
     /// Reads up to `room` more bytes into `pending`, and returns whether the table has ended.

@@ -102,9 +102,8 @@ impl<'a> Scanner<'a> {
 
     fn digits(&mut self) -> Option<Digits> {
         let digits = self.take(u8::is_ascii_digit);
-        (1..=9)
-            .contains(&digits.len())
-            .then(|| (digits.bytes().fold(0, |value, digit| 10 * value + u32::from(digit - b'0')), digits.len()))
+        let value = || digits.bytes().fold(0, |value, digit| 10 * value + u32::from(digit - b'0'));
+        (1..=9).contains(&digits.len()).then(|| (value(), digits.len()))
     }
 
     /// Moves past the next character, if it is one of these.
@@ -117,9 +116,8 @@ impl<'a> Scanner<'a> {
     /// If `read` accepts the next word, moves past it and the punctuation after it.
     fn word<T>(&mut self, read: impl Fn(&str) -> Option<T>) -> Option<T> {
         let mut ahead = *self;
-        let value = read(
-            Some(ahead.take(|next| next.is_ascii_alphabetic() || !next.is_ascii())).filter(|word| !word.is_empty())?,
-        )?;
+        let word = ahead.take(|next| next.is_ascii_alphabetic() || !next.is_ascii());
+        let value = Some(word).filter(|word| !word.is_empty()).and_then(read)?;
         ahead.take(|next| b"., -/".contains(next));
         *self = ahead;
         Some(value)
@@ -142,10 +140,8 @@ impl<'a> Scanner<'a> {
                 && clock.as_bytes().get(2) == Some(&b':')
             {
                 self.0 = clock;
-                return Some((
-                    date_of((year.parse().ok()?, year.len()), month, day).filter(|_| year.len() == 4)?,
-                    true,
-                ));
+                let year = (year.parse().ok().filter(|_| year.len() == 4)?, 4);
+                return Some((date_of(year, month, day)?, true));
             }
             return Some((date_of(self.digits()?, month, day)?, true));
         }
@@ -275,29 +271,6 @@ pub(super) fn parse(text: &str, order: DateOrder) -> Option<ParsedTime> {
 }
 
 pub(super) fn zone(text: &str) -> Option<ParsedZone> {
-    /// Each abbreviation with its hours east of UTC. Those that have two meanings, such as CST and IST, are left out.
-    const ABBREVIATIONS: [(&str, i32); 20] = [
-        ("Z", 0),
-        ("z", 0),
-        ("UTC", 0),
-        ("GMT", 0),
-        ("WET", 0),
-        ("WEST", 1),
-        ("CET", 1),
-        ("CEST", 2),
-        ("EET", 2),
-        ("EEST", 3),
-        ("HKT", 8),
-        ("SGT", 8),
-        ("JST", 9),
-        ("EST", -5),
-        ("EDT", -4),
-        ("CDT", -5),
-        ("MST", -7),
-        ("MDT", -6),
-        ("PST", -8),
-        ("PDT", -7),
-    ];
     let mut scanner = Scanner(text.strip_prefix("UTC").or(text.strip_prefix("GMT")).unwrap_or(text));
     if let Some(sign) = scanner.eat(b"+-") {
         let (hours, minutes) = match scanner.digits()? {
@@ -312,15 +285,27 @@ pub(super) fn zone(text: &str) -> Option<ParsedZone> {
         return is_offset
             .then(|| ParsedZone::Offset((hours * 3_600 + minutes * 60) as i32 * if sign == b'+' { 1 } else { -1 }));
     }
-    match ABBREVIATIONS.iter().find(|(name, _)| *name == text) {
-        Some((_, hours)) => Some(ParsedZone::Offset(hours * 3_600)),
-        None if text == "ET" => Some(ParsedZone::Named(chrono_tz::America::New_York)),
-        None if text.contains('/') => text.parse().ok().map(ParsedZone::Named),
-        None => {
-            (matches!(text.len(), 3 | 4) && text.ends_with('T') && text.bytes().all(|byte| byte.is_ascii_uppercase()))
-                .then_some(ParsedZone::Unclear)
+    // Abbreviations that have two meanings, such as CST and IST, are left out.
+    let hours = match text {
+        "Z" | "z" | "UTC" | "GMT" | "WET" => 0,
+        "WEST" | "CET" => 1,
+        "CEST" | "EET" => 2,
+        "EEST" => 3,
+        "HKT" | "SGT" => 8,
+        "JST" => 9,
+        "EDT" => -4,
+        "EST" | "CDT" => -5,
+        "MDT" => -6,
+        "MST" | "PDT" => -7,
+        "PST" => -8,
+        "ET" => return Some(ParsedZone::Named(chrono_tz::America::New_York)),
+        _ if text.contains('/') => return text.parse().ok().map(ParsedZone::Named),
+        _ => {
+            let is_capitals = matches!(text.len(), 3 | 4) && text.bytes().all(|byte| byte.is_ascii_uppercase());
+            return (is_capitals && text.ends_with('T')).then_some(ParsedZone::Unclear);
         }
-    }
+    };
+    Some(ParsedZone::Offset(hours * 3_600))
 }
 
 fn is_name(text: &str) -> bool {
