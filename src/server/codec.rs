@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use bytes::{Buf, BytesMut};
-use pgwire::error::PgWireError;
 use pgwire::messages::copy::CopyData;
 use pgwire::messages::{DecodeContext, PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
 use tokio_util::codec::{Decoder, Encoder};
@@ -53,10 +52,6 @@ struct Unbuffered {
     refusal: Option<Error>,
 }
 
-pub(super) fn protocol_error(error: PgWireError) -> Error {
-    Code::ProtocolViolation.error(error.to_string())
-}
-
 /// Fails if a message of this kind cannot be so long.
 fn check_length(tag: u8, bytes: usize) -> Result<()> {
     let (what, limit) = match tag {
@@ -64,12 +59,11 @@ fn check_length(tag: u8, bytes: usize) -> Result<()> {
         BIND => ("the parameters of a statement", MAX_ROW_BYTES),
         _ => ("a message of this kind", MAX_OTHER_BYTES),
     };
+    let too_long = |most: usize, unit| Code::LimitExceeded.error(format!("{what} can have at most {most} {unit}"));
     match limit >> 20 {
         _ if bytes <= limit => Ok(()),
-        0 => Err(Code::LimitExceeded.error(format!("{what} can have at most {} kB", limit >> 10))),
-        megabytes => Err(Code::LimitExceeded
-            .error(format!("{what} can have at most {megabytes} MB"))
-            .with_hint("COPY takes any number of rows.")),
+        0 => Err(too_long(limit >> 10, "kB")),
+        megabytes => Err(too_long(megabytes, "MB").with_hint("COPY takes any number of rows.")),
     }
 }
 
@@ -138,7 +132,8 @@ impl Decoder for Codec {
         let request = check(shape, &frame[HEADER_BYTES..]).and_then(|()| {
             let mut context = DecodeContext::default();
             (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (false, false);
-            Request::decode(&mut frame, &context).map_err(protocol_error)?.ok_or_else(malformed)
+            let request = Request::decode(&mut frame, &context);
+            request.map_err(|error| Code::ProtocolViolation.error(error.to_string()))?.ok_or_else(malformed)
         });
         Ok(Some(Message { tag, bytes, memory: self.memory.take(), request }))
     }
@@ -156,6 +151,7 @@ impl Encoder<Reply> for Codec {
     }
 }
 
+/// One field in the body of a message.
 #[derive(Clone, Copy)]
 enum Part {
     Text,
@@ -174,7 +170,7 @@ fn shape_of(tag: u8) -> Option<&'static [Part]> {
         PARSE => &[Text, Text, List(4)],
         BIND => &[Text, Text, List(2), Values, List(2)],
         b'C' | b'D' => &[Bytes(1), Text],
-        b'E' => &[Text, Bytes(4)],
+        EXECUTE => &[Text, Bytes(4)],
         SYNC | b'H' | b'X' | b'c' => &[],
         COPY_DATA | b'p' => &[Anything],
         _ => return None,

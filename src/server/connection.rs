@@ -16,7 +16,7 @@ use crate::database::{CopyIn, Outcome, Prepared, Rows, Session, TransactionState
 use crate::error::{Code, Result};
 use crate::operator::batch_of;
 use crate::plan::{Reservation, rows_within};
-use crate::render::{CopyEncoder, pg_type_of};
+use crate::render::{ColumnEncoder, CopyEncoder, Encoding, pg_type_of};
 use crate::sql::{Parsed, Statement};
 
 /// How many rows are sent between two looks at whether the statement has been cancelled.
@@ -32,6 +32,7 @@ pub(super) struct Portal {
     pub memory: Reservation,
 }
 
+/// How far a portal has run.
 pub(super) enum Stage {
     Bound(Vec<Option<ScalarValue>>),
     Sending(Rows),
@@ -46,8 +47,6 @@ pub(super) struct Connection {
     pub portals: HashMap<String, Portal>,
     /// The text of the current statement, which the place in an error refers to.
     pub text: Arc<str>,
-    /// After an error in the extended protocol, messages are skipped up to the next `Sync`.
-    pub is_skipping: bool,
     /// Whether the client has been told that the server is ready. A cancel that comes then is too late, and is ignored.
     pub is_between_exchanges: bool,
 }
@@ -101,13 +100,18 @@ impl Connection {
         let promised = promised.filter(|promised| pg_types(promised) != pg_types(&rows.schema));
         self.send_notices().await?;
         let (mut count, is_live, as_text) = (0, rows.is_subscription(), self.session.text_encoding());
+        let encoding = |index| if formats.is_binary(index) { Encoding::Binary } else { as_text };
         while count < most {
             let next = self.session.canceller.guard(rows.next(ROWS_AT_ONCE.min(most - count)));
             let Some(mut batch) = self.wire.wait_for(next, is_live).await? else { break };
             if let Some(promised) = promised {
                 batch = batch_of(promised, batch.columns().iter().cloned(), batch.num_rows())?;
             }
-            self.wire.send_rows(&batch, promised.unwrap_or(&rows.schema), formats, as_text, &rows.zone).await?;
+            let columns = batch.columns().iter().zip(promised.unwrap_or(&rows.schema).fields()).enumerate();
+            let encoders = columns
+                .map(|(index, (column, field))| ColumnEncoder::new(column, field, encoding(index), &rows.zone))
+                .collect::<Result<_>>()?;
+            self.wire.send_rows(encoders, batch.num_rows()).await?;
             count += batch.num_rows();
         }
         Ok(count)
@@ -115,9 +119,8 @@ impl Connection {
 
     async fn copy_in(&mut self, mut copy: CopyIn) -> Result<String> {
         let (format, width) = (i8::from(copy.is_binary), copy.width());
-        self.wire
-            .send(Reply::CopyInResponse(CopyInResponse::new(format, width as i16, vec![format.into(); width])))
-            .await?;
+        let response = CopyInResponse::new(format, width as i16, vec![format.into(); width]);
+        self.wire.send(Reply::CopyInResponse(response)).await?;
         self.wire.flush().await?;
         loop {
             match self.session.canceller.guard(self.wire.receive()).await?.request? {
@@ -134,9 +137,8 @@ impl Connection {
 
     async fn copy_out(&mut self, mut rows: Rows, mut encoder: CopyEncoder) -> Result<String> {
         let (format, width, mut count) = (i8::from(encoder.is_binary()), rows.schema.fields().len(), 0);
-        self.wire
-            .send(Reply::CopyOutResponse(CopyOutResponse::new(format, width as i16, vec![format.into(); width])))
-            .await?;
+        let response = CopyOutResponse::new(format, width as i16, vec![format.into(); width]);
+        self.wire.send(Reply::CopyOutResponse(response)).await?;
         self.send_copy_data(encoder.header()).await?;
         while let Some(batch) = self.wire.wait_for(self.session.canceller.guard(rows.next(ROWS_AT_ONCE)), true).await? {
             let step = rows_within(&batch, ENCODED_BYTES).max(1);

@@ -15,11 +15,11 @@ use pgwire::tokio::tokio_rustls::rustls::ServerConfig;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::wire::Socket;
+use super::wire::{Socket, client_left};
 use crate::error::{Code, Error, Result};
 use crate::security::crypto::crypto_provider;
 
-/// It is not `Debug`, so that it cannot reach a log.
+/// The server's password and certificate. It is not `Debug`, so that it cannot reach a log.
 pub(crate) struct Credentials {
     /// A salt, and the password hashed with it.
     secret: Option<(Vec<u8>, Vec<u8>)>,
@@ -48,7 +48,7 @@ impl Credentials {
         self.secret.is_some()
     }
 
-    /// By SCRAM-SHA-256, if there is a password.
+    /// Authenticates a client by SCRAM-SHA-256, if the server has a password.
     pub(super) async fn check(&self, socket: &mut Socket, user: &str) -> Result<()> {
         let Some((salt, hash)) = self.secret.clone() else { return Ok(()) };
         // A client that does not speak SCRAM may have sent its password, so what it sent is never quoted.
@@ -69,8 +69,8 @@ async fn ask(socket: &mut Socket, question: Authentication) -> Result<Vec<u8>> {
     match socket.try_next().await?.map(|message| message.request) {
         Some(Ok(Request::PasswordMessageFamily(PasswordMessageFamily::Raw(answer)))) => Ok(answer.into()),
         Some(_) => Err(Code::ProtocolViolation.error("the server asked for a password, and got something else")),
-        // As psql does, in order to ask its user.
-        None => Err(Code::BrokenPipe.error("the client has left")),
+        // psql hangs up here, in order to ask its user for the password.
+        None => Err(client_left()),
     }
 }
 

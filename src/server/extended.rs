@@ -1,5 +1,7 @@
 //! The extended protocol: `Parse`, `Bind`, `Describe`, `Execute` and `Close`.
 
+use std::sync::atomic::Ordering;
+
 use datafusion::common::ScalarValue;
 use pgwire::messages::PgWireBackendMessage as Reply;
 use pgwire::messages::data::{NoData, ParameterDescription};
@@ -40,14 +42,9 @@ impl Connection {
         if statements.len() > 1 {
             return Err(Code::Syntax.error("cannot insert multiple commands into a prepared statement"));
         }
-        let declared =
-            type_oids.into_iter().map(|oid| Type::from_oid(oid).filter(|declared| *declared != Type::UNKNOWN));
-        let preparing = self.session.prepare(
-            name.as_deref().unwrap_or_default(),
-            self.text.clone(),
-            statements.pop(),
-            declared.collect(),
-        );
+        let declared = |oid| Type::from_oid(oid).filter(|declared| *declared != Type::UNKNOWN);
+        let (name, types) = (name.unwrap_or_default(), type_oids.into_iter().map(declared).collect());
+        let preparing = self.session.prepare(&name, self.text.clone(), statements.pop(), types);
         self.wire.wait_for(preparing, false).await?;
         self.wire.send(Reply::ParseComplete(ParseComplete::new())).await
     }
@@ -106,7 +103,7 @@ impl Connection {
         let outcome = match (&prepared.statement, stage) {
             (None, _) => return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await,
             (Some(statement), Stage::Bound(parameters)) => {
-                self.server.counters.statements.add_one();
+                self.server.counters.statements.fetch_add(1, Ordering::Relaxed);
                 self.session.reserve_for_statement(prepared.running_bytes)?;
                 self.wire.wait_for(self.session.execute(statement, &parameters), false).await?
             }

@@ -13,7 +13,8 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Shared, metrics};
+use super::metrics;
+use super::shared::Shared;
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";

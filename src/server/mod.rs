@@ -28,9 +28,8 @@ use tokio_util::sync::CancellationToken;
 use crate::database::Database;
 use crate::error::{Code, Error, Result};
 pub(crate) use credentials::Credentials;
-use metrics::Counters;
 pub(crate) use shared::Limits;
-use shared::Shared;
+use shared::{Counters, Shared};
 
 /// How long connections get at a shutdown to tell their clients.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use pgwire::messages::PgWireFrontendMessage as Request;
 use tokio::net::TcpStream;
@@ -19,18 +20,11 @@ use crate::database::LONG_TEXT_BYTES;
 use crate::error::{Code, Result};
 
 pub(super) async fn serve(socket: TcpStream, server: Arc<Shared>, pending_login: OwnedSemaphorePermit) {
-    let Some(Login { socket, session, seat }) = handshake(socket, &server).await else { return };
+    let Some((socket, Login { session, seat })) = handshake(socket, &server).await else { return };
     drop(pending_login);
     let wire = Wire::new(socket, session.canceller.clone(), server.shutdown.clone());
-    let mut connection = Connection {
-        server,
-        wire,
-        session,
-        portals: HashMap::new(),
-        text: "".into(),
-        is_skipping: false,
-        is_between_exchanges: true,
-    };
+    let mut connection =
+        Connection { server, wire, session, portals: HashMap::new(), text: "".into(), is_between_exchanges: true };
     let Err(ending) = connection.run().await;
     tracing::info!(sqlstate = ending.code().sqlstate(), "disconnected");
     drop(seat);
@@ -40,7 +34,7 @@ pub(super) async fn serve(socket: TcpStream, server: Arc<Shared>, pending_login:
     };
 }
 
-/// For work that copies or drops a large syntax tree. Meanwhile another thread serves this one's other connections.
+/// Runs work that copies or drops a large syntax tree, while another thread serves this one's other connections.
 async fn off_workers<T>(work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     poll_fn(|task| block_in_place(|| work.as_mut().poll(task))).await
@@ -50,10 +44,12 @@ impl Connection {
     async fn run(&mut self) -> Result<std::convert::Infallible> {
         self.send_notices().await?;
         self.send_ready().await?;
+        // After an error in the extended protocol, messages are skipped up to the next `Sync`.
+        let mut is_skipping = false;
         loop {
             let Message { tag, bytes, memory, request } = self.wire.receive().await?;
-            let ends_exchange = tag == SYNC || tag == QUERY && !self.is_skipping;
-            if self.is_skipping && !ends_exchange {
+            let ends_exchange = tag == SYNC || tag == QUERY && !is_skipping;
+            if is_skipping && !ends_exchange {
                 continue;
             }
             let handling = async { self.handle(request?, bytes).await };
@@ -63,12 +59,12 @@ impl Connection {
             self.wire.on_disconnect =
                 if self.session.has_unsettled_changes() { OnDisconnect::Finish } else { OnDisconnect::CancelIfLast };
             self.send_notices().await?;
-            self.is_skipping = handled.is_err() && !ends_exchange;
+            is_skipping = handled.is_err() && !ends_exchange;
             match handled {
                 Ok(()) => {}
                 Err(error) if self.wire.has_ended(&error) => return Err(error),
                 Err(error) => {
-                    self.server.counters.errors.add_one();
+                    self.server.counters.errors.fetch_add(1, Ordering::Relaxed);
                     if matches!(error.code(), Code::Internal | Code::Corrupt) {
                         // The message can quote a value, so by default only the client sees it.
                         tracing::error!(sqlstate = error.code().sqlstate(), "a statement failed");

@@ -1,6 +1,7 @@
 //! The simple protocol: one `Query` message, with any number of statements.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use pgwire::messages::PgWireBackendMessage as Reply;
 use pgwire::messages::response::EmptyQueryResponse;
@@ -26,7 +27,7 @@ impl Connection {
         let (last_write, last_commit) = (last(may_write), last(|statement| matches!(statement, Statement::Commit)));
         for (number, parsed) in (1..).zip(&statements) {
             let statement = parsed.without_parameters()?;
-            self.server.counters.statements.add_one();
+            self.server.counters.statements.fetch_add(1, Ordering::Relaxed);
             self.session.begin_statement(&self.text);
             self.set_on_disconnect(statement, number <= last_write, number <= last_commit);
             if matches!(statement, Statement::Subscribe(subscribe) if subscribe.limit.is_none()) {

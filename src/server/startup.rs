@@ -1,6 +1,7 @@
 //! The first messages of a connection: either a client's login, or a request to cancel.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use futures::{SinkExt, StreamExt};
 use itertools::Itertools;
@@ -19,64 +20,53 @@ use crate::error::{Code, Result};
 
 /// 3.0, as a startup message spells it.
 const PROTOCOL: i32 = 3 << 16;
+const NOT_A_STARTUP: &str = "the connection does not start as version 3 of PostgreSQL's protocol does";
 
+/// What a client gets by logging in.
 pub(super) struct Login {
-    pub socket: Socket,
     pub session: Session,
     /// One of `--max-connections`.
     pub seat: OwnedSemaphorePermit,
 }
 
 /// Returns `None` if the client wanted no session, or was refused one.
-pub(super) async fn handshake(socket: TcpStream, server: &Shared) -> Option<Login> {
+pub(super) async fn handshake(socket: TcpStream, server: &Shared) -> Option<(Socket, Login)> {
     let (address, deadline) = (socket.peer_addr().ok()?, Instant::now() + server.limits.login_timeout);
-    let opening = async {
-        let mut socket =
-            pgwire::tokio::server::negotiate_tls::<()>(socket, server.credentials.tls.clone()).await.ok()??;
-        Some((
-            socket.next().await?,
-            socket.is_secure(),
-            socket.map_codec(|_| Codec::new(server.database.buffers.clone())),
-        ))
+    let negotiation = pgwire::tokio::server::negotiate_tls::<()>(socket, server.credentials.tls.clone());
+    let mut socket = timeout_at(deadline, negotiation).await.ok()?.ok()??;
+    let first = timeout_at(deadline, socket.next()).await.ok()??;
+    let lacks_tls = server.credentials.tls.is_some() && !socket.is_secure();
+    let mut socket = socket.map_codec(|_| Codec::new(server.database.buffers.clone()));
+    let admitted = match first {
+        // Most clients send a request to cancel without TLS. It has a secret of its own.
+        Ok(Request::CancelRequest(request)) => {
+            server.database.sessions.cancel(request.pid, Some(request.secret_key.as_i32()?));
+            return None;
+        }
+        Ok(Request::Startup(_)) if lacks_tls => Err(Code::Authorization
+            .error("this server takes only connections with TLS")
+            .with_hint("Connect with sslmode=require.")),
+        Ok(Request::Startup(startup)) => {
+            let user = startup.parameters.get("user").cloned().unwrap_or_default();
+            let admitting = admit(&mut socket, &startup, Client { user, address: Some(address) }, server);
+            let late = |_| Err(Code::Cancelled.error("the client has not logged in within --login-timeout"));
+            timeout_at(deadline, admitting).await.unwrap_or_else(late)
+        }
+        _ => Err(Code::ProtocolViolation.error(NOT_A_STARTUP)),
     };
-    let (first, is_secure, mut socket) = timeout_at(deadline, opening).await.ok()??;
-    let admitted =
-        match first {
-            // Most clients send this without TLS. It has a secret of its own.
-            Ok(Request::CancelRequest(request)) => {
-                server.database.sessions.cancel(request.pid, Some(request.secret_key.as_i32()?));
-                return None;
-            }
-            Ok(Request::Startup(_)) if server.credentials.tls.is_some() && !is_secure => Err(Code::Authorization
-                .error("this server takes only connections with TLS")
-                .with_hint("Connect with sslmode=require.")),
-            Ok(Request::Startup(startup)) => {
-                let user = startup.parameters.get("user").cloned().unwrap_or_default();
-                let admitting = admit(&mut socket, &startup, Client { user, address: Some(address) }, server);
-                let late = |_| Err(Code::Cancelled.error("the client has not logged in within --login-timeout"));
-                timeout_at(deadline, admitting).await.unwrap_or_else(late)
-            }
-            _ => Err(Code::ProtocolViolation
-                .error("the connection does not start as version 3 of PostgreSQL's protocol does")),
-        };
     match admitted {
-        Ok((session, seat)) => Some(Login { socket, session, seat }),
+        Ok(login) => Some((socket, login)),
         Err(error) if error.code() == Code::BrokenPipe => None,
         Err(error) => {
             tracing::warn!(%address, reason = error.message(), "refused a connection");
-            server.counters.refused_connections.add_one();
+            server.counters.refused_connections.fetch_add(1, Ordering::Relaxed);
             _ = socket.send(error_reply("FATAL", &error, "")).await;
             None
         }
     }
 }
 
-async fn admit(
-    socket: &mut Socket,
-    startup: &Startup,
-    client: Client,
-    server: &Shared,
-) -> Result<(Session, OwnedSemaphorePermit)> {
+async fn admit(socket: &mut Socket, startup: &Startup, client: Client, server: &Shared) -> Result<Login> {
     let extensions = startup.parameters.keys().filter(|name| name.starts_with("_pq_.")).cloned().collect_vec();
     if startup.protocol_number_minor > 0 || !extensions.is_empty() {
         socket.feed(Reply::NegotiateProtocolVersion(NegotiateProtocolVersion::new(PROTOCOL, extensions))).await?;
@@ -92,10 +82,10 @@ async fn admit(
     let (id, secret) = session.key();
     socket.feed(Reply::Authentication(Authentication::Ok)).await?;
     socket.feed(Reply::BackendKeyData(BackendKeyData::new(id, SecretKey::I32(secret)))).await?;
-    Ok((session, seat))
+    Ok(Login { session, seat })
 }
 
-/// Those among the parameters, and those in `options`, as `-c name=value` or `--name=value`.
+/// Returns the settings among the startup parameters, and those in `options` as `-c name=value` or `--name=value`.
 fn settings(parameters: &BTreeMap<String, String>) -> Vec<(String, String)> {
     let options = parameters.get("options").map_or(String::new(), |options| options.replace("\\ ", "\0"));
     let in_options = options.split_whitespace().filter_map(|option| {

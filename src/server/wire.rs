@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use bytes::BytesMut;
 use futures::{FutureExt, SinkExt, StreamExt};
@@ -18,8 +17,7 @@ use super::codec::{Codec, EXECUTE, Message, QUERY, SYNC, release_spare_capacity}
 use crate::database::{Canceller, Notice};
 use crate::error::{Code, Error, Result};
 use crate::plan::check_columns;
-use crate::render::{ColumnEncoder, Encoding, pg_type_of};
-use crate::types::Zone;
+use crate::render::{ColumnEncoder, pg_type_of};
 
 pub(super) type Socket = Framed<MaybeTls, Codec>;
 
@@ -80,7 +78,7 @@ impl Wire {
         }
     }
 
-    /// The error is what to tell the client before closing.
+    /// Returns the next message. An error is the reason to close the connection.
     pub async fn receive(&mut self) -> Result<Message> {
         loop {
             match (self.ahead.pop_front(), &self.ending) {
@@ -92,14 +90,12 @@ impl Wire {
     }
 
     async fn read_ahead(&mut self) {
-        match self.shutdown.run_until_cancelled(self.socket.next()).await {
-            Some(Some(Ok(Message { request: Ok(Request::Terminate(_)), .. })) | None) => {
-                self.ending = Some(client_left())
-            }
-            Some(Some(Ok(message))) => self.ahead.push_back(message),
-            Some(Some(Err(error))) => self.ending = Some(error),
-            None => self.ending = Some(shutting_down()),
-        }
+        self.ending = Some(match self.shutdown.run_until_cancelled(self.socket.next()).await {
+            Some(Some(Ok(Message { request: Ok(Request::Terminate(_)), .. })) | None) => client_left(),
+            Some(Some(Ok(message))) => return self.ahead.push_back(message),
+            Some(Some(Err(error))) => error,
+            None => shutting_down(),
+        });
     }
 
     /// Whether the client has sent `Sync` as its next message.
@@ -184,20 +180,10 @@ impl Wire {
         self.send(Reply::RowDescription(RowDescription::new(fields.collect()))).await
     }
 
-    /// `schema` is what the client has been told of them.
-    pub async fn send_rows(
-        &mut self,
-        batch: &RecordBatch,
-        schema: &Schema,
-        formats: &Formats,
-        as_text: Encoding,
-        zone: &Zone,
-    ) -> Result<()> {
-        let encoding = |index| if formats.is_binary(index) { Encoding::Binary } else { as_text };
-        let columns = batch.columns().iter().zip(schema.fields()).enumerate();
-        let columns = columns.map(|(index, (column, field))| ColumnEncoder::new(column, field, encoding(index), zone));
-        let (mut columns, mut buffer) = (columns.collect::<Result<Vec<_>>>()?, BytesMut::with_capacity(4_096));
-        for row in 0..batch.num_rows() {
+    /// Sends the first `rows` values of the columns, as one message for each row.
+    pub async fn send_rows(&mut self, mut columns: Vec<ColumnEncoder>, rows: usize) -> Result<()> {
+        let mut buffer = BytesMut::with_capacity(4_096);
+        for row in 0..rows {
             columns.iter_mut().try_for_each(|column| column.encode(row, &mut buffer))?;
             self.send(Reply::DataRow(DataRow::new(buffer.split(), columns.len() as i16))).await?;
         }
@@ -210,7 +196,7 @@ impl Wire {
         self.send(Reply::NoticeResponse(info.into())).await
     }
 
-    /// `text` is what the error's place refers to.
+    /// Sends an error, whose position refers to `text`.
     pub async fn send_error(&mut self, error: &Error, text: &str) -> Result<()> {
         let severity = if self.has_ended(error) { "FATAL" } else { "ERROR" };
         self.send(error_reply(severity, error, text)).await?;
@@ -222,7 +208,7 @@ impl Wire {
     }
 }
 
-fn client_left() -> Error {
+pub(super) fn client_left() -> Error {
     Code::BrokenPipe.error("the client has left")
 }
 
