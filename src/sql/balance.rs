@@ -3,6 +3,7 @@
 
 use std::ops::ControlFlow;
 
+use itertools::Itertools;
 use sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr, SetOperator, SetQuantifier, Value, VisitorMut};
 
 use super::compose::no_rows;
@@ -14,16 +15,6 @@ const LONG: usize = 32;
 
 /// The visitor that balances each long chain.
 pub(super) struct Balance;
-
-/// Builds a balanced tree by joining neighbours repeatedly, which keeps their order.
-fn balanced<T>(mut links: Vec<T>, join: impl Fn(T, T) -> T) -> Option<T> {
-    while links.len() > 1 {
-        let mut rest = links.into_iter();
-        let pair = || rest.next().map(|left| rest.next().into_iter().fold(left, &join));
-        links = std::iter::from_fn(pair).collect();
-    }
-    links.pop()
-}
 
 fn left_of<'a>(expr: &'a Expr, operator: &BinaryOperator) -> Option<&'a Expr> {
     match expr {
@@ -52,9 +43,8 @@ impl VisitorMut for Balance {
             {
                 links.extend([*right, *left]);
             }
-            links.reverse();
             let join = |left, right| Expr::BinaryOp { left: Box::new(left), op: op.clone(), right: Box::new(right) };
-            balanced(links, join).into_iter().for_each(|tree| *expr = tree);
+            links.into_iter().rev().tree_reduce(join).into_iter().for_each(|tree| *expr = tree);
         }
         ControlFlow::Continue(())
     }
@@ -67,10 +57,9 @@ impl VisitorMut for Balance {
             {
                 links.extend([right, left]);
             }
-            links.reverse();
             let (op, set_quantifier) = (SetOperator::Union, SetQuantifier::All);
             let join = |left, right| Box::new(SetExpr::SetOperation { op, set_quantifier, left, right });
-            balanced(links, join).into_iter().for_each(|tree| query.body = tree);
+            links.into_iter().rev().tree_reduce(join).into_iter().for_each(|tree| query.body = tree);
         }
         ControlFlow::Continue(())
     }

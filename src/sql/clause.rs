@@ -1,12 +1,10 @@
 //! Parses the inside of `MATCH_RECOGNIZE (…)`.
 
-use std::collections::HashMap;
-
 use sqlparser::ast::{Expr, Ident, Measure, OrderByExpr, SymbolDefinition};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::pattern::PatternText;
+use super::pattern::{self, Patterns};
 use super::tokens::is_word;
 use super::words::{ParserExt, parser_of};
 use crate::error::{Code, Place, Result};
@@ -54,49 +52,36 @@ pub(crate) fn variable_name(ident: &Ident) -> String {
 pub(super) fn parse(
     place: Place,
     tokens: Vec<TokenWithSpan>,
-    patterns: &HashMap<Place, PatternText<'_>>,
+    patterns: &Patterns<'_>,
 ) -> Result<(MatchClause, Expressions)> {
     let parser = &mut parser_of(join_semantics_to_calls(tokens));
-    let mut expressions = Expressions::default();
     parser.expect_token(&Token::LParen)?;
-    if parser.eat("PARTITION BY") {
-        expressions.partition_by = parser.list(|parser| Ok(parser.parse_expr()?))?;
-    }
-    if parser.eat("ORDER BY") {
-        expressions.order_by = parser.list(|parser| Ok(parser.parse_order_by_expr()?))?;
-    }
-    if parser.eat("MEASURES") {
-        expressions.measures = parser.list(measure)?;
-    }
+    let partition_by = parser.list_after("PARTITION BY", |parser| Ok(parser.parse_expr()?))?;
+    let order_by = parser.list_after("ORDER BY", |parser| Ok(parser.parse_order_by_expr()?))?;
+    let measures = parser.list_after("MEASURES", measure)?;
     let rows_per_match = rows_per_match(parser)?;
-    let mut incremental = parser.eat("INCREMENTAL MATCH");
+    let incremental = parser.eat("INCREMENTAL MATCH");
     let skip = skip(parser)?;
-    if !incremental && !parser.eat("MAXIMAL MATCH") {
-        incremental = parser.eat("INCREMENTAL MATCH");
-    }
-    let text = patterns.get(&parser.peek_token_ref().span.into()).ok_or_else(|| {
-        parser.unexpected("PATTERN (…)").with_hint(
-            "The order is PARTITION BY, ORDER BY, MEASURES, ONE ROW or ALL ROWS PER MATCH, AFTER MATCH SKIP, \
-             INCREMENTAL MATCH, PATTERN, WITHIN, SUBSET, DEFINE.",
-        )
-    })?;
+    let incremental = incremental || !parser.eat("MAXIMAL MATCH") && parser.eat("INCREMENTAL MATCH");
+    let Some(text) = patterns.get(&parser.peek_token_ref().span.into()) else {
+        let hint = "The order is PARTITION BY, ORDER BY, MEASURES, ONE ROW or ALL ROWS PER MATCH, AFTER MATCH SKIP, \
+                    INCREMENTAL MATCH, PATTERN, WITHIN, SUBSET, DEFINE.";
+        return Err(parser.unexpected("PATTERN (…)").with_hint(hint));
+    };
     parser.advance_token();
     let within = if parser.eat("WITHIN") { Some(parser.parse_expr()?) } else { None };
-    let subsets = if parser.eat("SUBSET") { parser.list(subset)? } else { Vec::new() };
-    if parser.eat("DEFINE") {
-        expressions.definitions = parser.list(definition)?;
-    }
+    let subsets = parser.list_after("SUBSET", subset)?;
+    let definitions = parser.list_after("DEFINE", definition)?;
     if !parser.consume_token(&Token::RParen) {
         let hint = "WITHIN, SUBSET and DEFINE follow PATTERN, in that order. Commas separate definitions.";
         return Err(parser.unexpected(") to close MATCH_RECOGNIZE").with_hint(hint));
     }
-    let defines_timeout =
-        expressions.definitions.iter().any(|definition| variable_name(&definition.symbol) == "TIMEOUT");
-    let (pattern, variables) = text.parse(!defines_timeout)?;
-    let pattern_place = text.place();
+    let defines_timeout = definitions.iter().any(|definition| variable_name(&definition.symbol) == "TIMEOUT");
+    let (pattern, variables) = pattern::parse(&mut text.clone(), !defines_timeout)?;
+    let pattern_place = text.place;
     let clause =
         MatchClause { place, rows_per_match, skip, incremental, pattern, pattern_place, variables, within, subsets };
-    Ok((clause, expressions))
+    Ok((clause, Expressions { partition_by, order_by, measures, definitions }))
 }
 
 /// Turns `FINAL count(*)` into `FINAL.count(*)`, which sqlparser reads as a call. Neither word is
@@ -130,13 +115,10 @@ fn rows_per_match(parser: &mut Parser<'_>) -> Result<RowsPerMatch> {
         parser.expect("ROW PER MATCH")?;
     } else if parser.eat("ALL") {
         parser.expect("ROWS PER MATCH")?;
-        return Ok(match () {
-            () if parser.eat("OMIT EMPTY MATCHES") => RowsPerMatch::AllOmitEmpty,
-            () if parser.eat("WITH UNMATCHED ROWS") => RowsPerMatch::AllWithUnmatched,
-            () => {
-                parser.eat("SHOW EMPTY MATCHES");
-                RowsPerMatch::AllShowEmpty
-            }
+        return Ok(match parser.eat_any(&["OMIT EMPTY MATCHES", "WITH UNMATCHED ROWS", "SHOW EMPTY MATCHES"]) {
+            Some("OMIT EMPTY MATCHES") => RowsPerMatch::AllOmitEmpty,
+            Some("WITH UNMATCHED ROWS") => RowsPerMatch::AllWithUnmatched,
+            _ => RowsPerMatch::AllShowEmpty,
         });
     }
     Ok(RowsPerMatch::One)
@@ -147,21 +129,15 @@ fn skip(parser: &mut Parser<'_>) -> Result<SkipTo> {
         return Ok(SkipTo::PastLastRow);
     }
     parser.expect("MATCH SKIP")?;
-    if parser.eat("PAST LAST ROW") {
-        return Ok(SkipTo::PastLastRow);
-    }
-    if !parser.eat("TO") {
-        return Err(parser.unexpected("PAST LAST ROW, TO NEXT ROW or TO [FIRST | LAST] a variable"));
-    }
-    if parser.eat("NEXT ROW") {
-        return Ok(SkipTo::NextRow);
+    match parser.eat_any(&["PAST LAST ROW", "TO NEXT ROW", "TO"]) {
+        Some("PAST LAST ROW") => return Ok(SkipTo::PastLastRow),
+        Some("TO NEXT ROW") => return Ok(SkipTo::NextRow),
+        Some(_) => {}
+        None => return Err(parser.unexpected("PAST LAST ROW, TO NEXT ROW or TO [FIRST | LAST] a variable")),
     }
     // A variable may itself be called FIRST or LAST.
     let names_edge = !is_word(parser.peek_nth_token_ref(1), "PATTERN");
-    let edge = if names_edge && parser.eat("FIRST") { Edge::First } else { Edge::Last };
-    if names_edge && edge == Edge::Last {
-        parser.eat("LAST");
-    }
+    let edge = if names_edge && parser.eat_any(&["FIRST", "LAST"]) == Some("FIRST") { Edge::First } else { Edge::Last };
     Ok(SkipTo::Variable(edge, parser.parse_identifier()?))
 }
 

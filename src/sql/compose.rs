@@ -1,4 +1,7 @@
 //! Constructors for the syntax that rewrites put into a statement.
+//!
+//! They name every field, so a clause that a new sqlparser adds does not compile here. It must then be honoured, or be
+//! refused in `unsupported.rs`.
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{

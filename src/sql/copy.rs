@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Token;
 
 use super::name::Name;
 use super::words::ParserExt;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 
 /// The format of the data of a `COPY`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,12 +70,8 @@ impl CopyOptions {
     /// Fails if an option names a column that is not copied.
     pub fn check_columns(&self, is_copied: impl Fn(&str) -> bool) -> Result<()> {
         let mut named = [&self.force_quote, &self.force_not_null, &self.force_null].into_iter().flatten().flatten();
-        match named.find(|name| !is_copied(name)) {
-            Some(name) => {
-                Err(Code::UndefinedColumn.error(format!("a FORCE option names \"{name}\", which is not copied")))
-            }
-            None => Ok(()),
-        }
+        let Some(name) = named.find(|name| !is_copied(name)) else { return Ok(()) };
+        Err(Code::UndefinedColumn.error(format!("a FORCE option names \"{name}\", which is not copied")))
     }
 
     pub(super) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
@@ -94,7 +90,7 @@ impl CopyOptions {
     fn parse_option(&mut self, parser: &mut Parser<'_>, is_new_syntax: bool) -> Result<()> {
         let Name { value: mut name, place } = parser.name()?;
         if name == "force" {
-            let kind = ["QUOTE", "NOT NULL", "NULL"].into_iter().find(|kind| parser.eat(kind)).unwrap_or_default();
+            let kind = parser.eat_any(&["QUOTE", "NOT NULL", "NULL"]).unwrap_or_default();
             name = format!("force_{}", kind.replace(' ', "_").to_lowercase());
         }
         parser.eat("AS");
@@ -103,12 +99,8 @@ impl CopyOptions {
             [byte] => Ok(Some(*byte)),
             _ => Err(invalid(format!("COPY {name} must be a single one-byte character"))),
         };
-        let switch = |parser: &mut Parser<'_>| match is_new_syntax
-            && !matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen)
-        {
-            true => parser.setting().map(|value| value.to_lowercase()),
-            false => Ok::<_, Error>("true".into()),
-        };
+        let has_value = is_new_syntax && !matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen);
+        let switch = |parser: &mut Parser<'_>| if has_value { parser.setting() } else { Ok("true".into()) };
         match name.as_str() {
             "csv" => self.format = CopyFormat::Csv,
             "binary" => self.format = CopyFormat::Binary,
@@ -117,13 +109,12 @@ impl CopyOptions {
                 "csv" => self.format = CopyFormat::Csv,
                 "binary" => self.format = CopyFormat::Binary,
                 other => {
-                    return Err(invalid(format!("COPY format \"{other}\" not recognized")).with_hint(
-                        "The formats are text, csv and binary. For Parquet or JSON, write \
-                         INSERT INTO s SELECT * FROM 'file', or COPY (…) TO 'file.parquet' with no options.",
-                    ));
+                    let hint = "The formats are text, csv and binary. For Parquet or JSON, write \
+                                INSERT INTO s SELECT * FROM 'file', or COPY (…) TO 'file.parquet' with no options.";
+                    return Err(invalid(format!("COPY format \"{other}\" not recognized")).with_hint(hint));
                 }
             },
-            "header" => match switch(parser)?.as_str() {
+            "header" => match switch(parser)?.to_lowercase().as_str() {
                 "true" | "on" | "1" => self.header = true,
                 "false" | "off" | "0" => self.header = false,
                 "match" => (self.header, self.check_header) = (true, true),
@@ -146,24 +137,21 @@ impl CopyOptions {
     }
 
     fn check(&self) -> Result<()> {
+        use CopyFormat::{Binary, Csv, Text};
         let forces = self.force_quote.is_some() || self.force_not_null.is_some() || self.force_null.is_some();
-        let (is_csv, delimiter) = (self.format == CopyFormat::Csv, self.delimiter());
-        let fault = match () {
-            () if self.format == CopyFormat::Binary
-                && (self.header || self.delimiter.is_some() || self.null.is_some()) =>
-            {
-                "binary COPY takes no HEADER, DELIMITER or NULL"
-            }
-            () if !is_csv && (forces || self.quote.is_some() || self.escape.is_some()) => {
-                "COPY takes QUOTE, ESCAPE and the FORCE options only with FORMAT csv"
-            }
-            () if matches!(delimiter, b'\r' | b'\n') => "the COPY delimiter cannot be a line break",
-            () if !is_csv && (delimiter == b'\\' || delimiter.is_ascii_alphanumeric()) => {
+        let has_csv_option = forces || self.quote.is_some() || self.escape.is_some();
+        let has_text_option = self.header || self.delimiter.is_some() || self.null.is_some();
+        let delimiter = self.delimiter();
+        let fault = match self.format {
+            Binary if has_text_option => "binary COPY takes no HEADER, DELIMITER or NULL",
+            Binary | Text if has_csv_option => "COPY takes QUOTE, ESCAPE and the FORCE options only with FORMAT csv",
+            _ if matches!(delimiter, b'\r' | b'\n') => "the COPY delimiter cannot be a line break",
+            Text if delimiter == b'\\' || delimiter.is_ascii_alphanumeric() => {
                 "in text format the COPY delimiter cannot be a backslash, a letter or a digit"
             }
-            () if is_csv && delimiter == self.quote() => "the COPY delimiter and quote must differ",
-            () if self.null().as_bytes().contains(&delimiter) => "the COPY delimiter must not appear in the NULL text",
-            () => return Ok(()),
+            Csv if delimiter == self.quote() => "the COPY delimiter and quote must differ",
+            _ if self.null().as_bytes().contains(&delimiter) => "the COPY delimiter must not appear in the NULL text",
+            _ => return Ok(()),
         };
         Err(Code::InvalidParameter.error(fault))
     }

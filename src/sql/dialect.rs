@@ -116,16 +116,11 @@ impl Dialect for RepriseDialect {
         Some(Ok(match parser.peek_token_ref().token {
             Word(_) if string_syntax::is_at_similar(parser) => self.prec_unknown(),
             Caret => POWER,
-            StringConcat
-            | CaretAt
-            | Tilde
-            | TildeAsterisk
-            | ExclamationMarkTilde
-            | ExclamationMarkTildeAsterisk
-            | DoubleTilde
-            | DoubleTildeAsterisk
-            | ExclamationMarkDoubleTilde
-            | ExclamationMarkDoubleTildeAsterisk => OTHER_OPERATOR,
+            StringConcat | CaretAt => OTHER_OPERATOR,
+            // The matches with a regular expression, and then those with a pattern of `LIKE`.
+            Tilde | TildeAsterisk | ExclamationMarkTilde | ExclamationMarkTildeAsterisk => OTHER_OPERATOR,
+            DoubleTilde | DoubleTildeAsterisk => OTHER_OPERATOR,
+            ExclamationMarkDoubleTilde | ExclamationMarkDoubleTildeAsterisk => OTHER_OPERATOR,
             _ => return None,
         }))
     }

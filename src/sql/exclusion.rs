@@ -10,7 +10,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::compose::{call_with, number};
 use super::name::function_name;
-use super::tokens::is_word;
+use super::tokens::{is_any_word, is_word};
 use crate::error::{Code, Error, Result};
 
 /// The window name that marks `EXCLUDE CURRENT ROW`. No statement can hold a NUL, so no user's window has this name.
@@ -24,10 +24,10 @@ fn unsupported() -> Error {
 
 /// Replaces each `EXCLUDE CURRENT ROW` by a mark at the start of its window.
 pub(super) fn mark(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
-    let is_clause = |pair: &[TokenWithSpan]| {
-        is_word(&pair[1], "EXCLUDE") && ["PRECEDING", "FOLLOWING", "ROW"].iter().any(|word| is_word(&pair[0], word))
+    let is_clause = |last: &TokenWithSpan, next: &TokenWithSpan| {
+        is_word(next, "EXCLUDE") && is_any_word(last, &["PRECEDING", "FOLLOWING", "ROW"])
     };
-    if !tokens.windows(2).any(is_clause) {
+    if !tokens.windows(2).any(|pair| is_clause(&pair[0], &pair[1])) {
         return Ok(());
     }
     let (mut rest, mut openings) = (std::mem::take(tokens).into_iter(), Vec::new());
@@ -37,24 +37,18 @@ pub(super) fn mark(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
             Token::RParen => _ = openings.pop(),
             _ => {}
         }
-        let span = token.span;
-        tokens.push(token);
-        let (Some(&opening), true) = (openings.last(), tokens.last_chunk::<2>().is_some_and(|pair| is_clause(pair)))
+        let Some(&opening) = openings.last().filter(|_| tokens.last().is_some_and(|last| is_clause(last, &token)))
         else {
+            tokens.push(token);
             continue;
         };
-        tokens.pop();
+        let follows_over = tokens[..opening].last().is_some_and(|before| is_word(before, "OVER"));
         match (rest.next(), rest.next()) {
             (Some(no), Some(others)) if is_word(&no, "NO") && is_word(&others, "OTHERS") => {}
-            (Some(current), Some(row))
-                if is_word(&current, "CURRENT")
-                    && is_word(&row, "ROW")
-                    && opening > 0
-                    && is_word(&tokens[opening - 1], "OVER") =>
-            {
-                tokens.insert(opening + 1, TokenWithSpan::new(Token::make_word(MARK, Some('"')), span));
+            (Some(current), Some(row)) if is_word(&current, "CURRENT") && is_word(&row, "ROW") && follows_over => {
+                tokens.insert(opening + 1, TokenWithSpan::new(Token::make_word(MARK, Some('"')), token.span));
             }
-            _ => return Err(unsupported().at(span)),
+            _ => return Err(unsupported().at(token.span)),
         }
     }
     Ok(())

@@ -99,7 +99,6 @@ impl VisitorMut for Expansion {
             },
             Expr::InList { list, .. } if list.len() <= 3 => first * list.len().saturating_sub(1),
             Expr::AnyOp { .. } | Expr::AllOp { .. } => 2 * first,
-
             _ => 0,
         };
         let size = 1 + all + copies;

@@ -5,7 +5,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::text::{Cursor, is_word_char};
 use super::tokens::begins_type;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 
 /// The most tokens in a text. Each takes some hundred bytes once it is parsed.
 const MAX_TOKENS: usize = 5_000_000;
@@ -39,12 +39,11 @@ pub(crate) fn check_size(text: &str) -> Result<Size> {
         let word = cursor.take_while(is_word_char);
         cursor.skip_after(word);
     }
-    match tokens > MAX_TOKENS {
-        true => Err(Code::LimitExceeded
-            .error(format!("a statement can have at most {MAX_TOKENS} words, values and symbols"))
-            .with_hint("COPY takes any number of rows.")),
-        false => Ok(size),
+    if tokens > MAX_TOKENS {
+        let message = format!("a statement can have at most {MAX_TOKENS} words, values and symbols");
+        return Err(Code::LimitExceeded.error(message).with_hint("COPY takes any number of rows."));
     }
+    Ok(size)
 }
 
 /// The counts of operators inside one pair of brackets.
@@ -90,18 +89,17 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             _ => level.other += 1,
         }
         level.longest_chain = level.longest_chain.max(level.logical).max(level.other);
+        let exceeded = |message: String| Code::LimitExceeded.error(message).at(*span);
         if outer.len() > MAX_NESTING {
-            return Err(too_deep().at(*span));
+            return Err(exceeded(format!("the statement is nested too deeply: it can have {MAX_NESTING} levels")));
         }
+        let too_long = |most: usize, of: &str| exceeded(format!("an expression can have at most {most} {of}"));
         if level.other > MAX_OTHER_OPERATORS {
-            let message = format!(
-                "an expression can have at most {MAX_OTHER_OPERATORS} operators with no AND or OR between them"
-            );
-            return Err(Code::LimitExceeded.error(message).at(*span));
+            return Err(too_long(MAX_OTHER_OPERATORS, "operators with no AND or OR between them"));
         }
         if level.depth() > MAX_OPERATORS {
-            let error = Code::LimitExceeded.error(format!("an expression can have at most {MAX_OPERATORS} operators"));
-            return Err(error.with_hint("A long chain of OR can be written with IN (…).").at(*span));
+            let hint = "A long chain of OR can be written with IN (…).";
+            return Err(too_long(MAX_OPERATORS, "operators").with_hint(hint));
         }
     }
     Ok(())
@@ -117,8 +115,4 @@ fn count_word(keyword: Keyword, level: &mut Level) {
         | NOT | NOTNULL | DIV | ARRAY | INTERVAL => level.other += 1,
         _ => {}
     }
-}
-
-fn too_deep() -> Error {
-    Code::LimitExceeded.error(format!("the statement is nested too deeply: it can have {MAX_NESTING} levels"))
 }

@@ -8,7 +8,7 @@ use sqlparser::ast::{
     OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Value, VisitorMut,
 };
 
-use super::compose::{alias_of, call_with, derived, no_rows, number, query_of, select};
+use super::compose::{alias_of, call, call_with, derived, no_rows, number, query_of, select};
 use super::name::function_name;
 use super::table_call::plain;
 use crate::error::{Code, Error, Result};
@@ -16,20 +16,14 @@ use crate::error::{Code, Error, Result};
 /// The visitor that applies these rewrites to a statement.
 pub(crate) struct Normalize;
 
-fn call(name: &str, arguments: Vec<Expr>) -> Expr {
-    call_with(Ident::new(name), arguments)
-}
-
 /// `FETCH FIRST` becomes `LIMIT`, and a count becomes a `BIGINT`.
 fn normalize_limit(query: &mut Query) -> Result<()> {
     if let Some(fetch) = query.fetch.take() {
         let none = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
-        match query.limit_clause.get_or_insert(none) {
-            LimitClause::LimitOffset { limit: limit @ None, .. } => {
-                *limit = Some(fetch.quantity.unwrap_or_else(|| number(1)))
-            }
-            _ => return Err(Code::Syntax.error("a query cannot have both LIMIT and FETCH")),
-        }
+        let LimitClause::LimitOffset { limit: limit @ None, .. } = query.limit_clause.get_or_insert(none) else {
+            return Err(Code::Syntax.error("a query cannot have both LIMIT and FETCH"));
+        };
+        *limit = Some(fetch.quantity.unwrap_or_else(|| number(1)));
     }
     if let Some(LimitClause::LimitOffset { limit, offset, .. }) = &mut query.limit_clause {
         for count in limit.iter_mut().chain(offset.iter_mut().map(|offset| &mut offset.value)) {
@@ -86,7 +80,6 @@ fn normalize_distinct_on(select: &mut Select, order: Option<&mut OrderBy>) -> Re
 /// among the columns only by its name, which binding changes.
 fn order_by_positions(order: &mut OrderBy, items: &[SelectItem]) {
     let OrderByKind::Expressions(keys) = &mut order.kind else { return };
-
     for key in keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Identifier(_) | Expr::Value(_))) {
         if let Some(index) = leading_exprs(items).position(|expr| *expr == key.expr) {
             key.expr = number(index + 1);
@@ -120,7 +113,7 @@ fn normalize_grouping(select: &mut Select) {
     }
     // With no keys, all rows are one group. DataFusion groups them only if it sees an aggregate, so one is added.
     if is_grouped && keys.is_empty() {
-        let counts = Expr::IsNotNull(Box::new(call("count", vec![number(1)])));
+        let counts = Expr::IsNotNull(Box::new(call("count", number(1))));
         let and =
             |right, left| Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) };
         select.having = Some(select.having.take().into_iter().fold(counts, and));
@@ -130,8 +123,8 @@ fn normalize_grouping(select: &mut Select) {
 /// Rewrites `ARRAY(query)` as an `array_agg` of the query's rows, in their order.
 fn array_of(query: Query) -> Expr {
     let element = Ident::new("element");
-    let elements = call("array_agg", vec![Expr::Identifier(element.clone())]);
-    let expr = call("coalesce", vec![elements, Expr::value(Value::SingleQuotedString("{}".into()))]);
+    let elements = call("array_agg", Expr::Identifier(element.clone()));
+    let expr = call_with(Ident::new("coalesce"), vec![elements, Expr::value(Value::SingleQuotedString("{}".into()))]);
     let rows = derived(query, Some(alias_of(ONE_COLUMN, [element])));
     Expr::Subquery(Box::new(query_of(select(SelectItem::ExprWithAlias { expr, alias: Ident::new("array") }, rows))))
 }

@@ -10,14 +10,12 @@ use crate::pattern::{Anchor, Pattern, Quantifier, Variable};
 const MAX_DEPTH: usize = 100;
 const MAX_VARIABLES: usize = 10_000;
 
-/// The position of a pattern in the text. It is parsed later, because whether `TIMEOUT` is a variable is not known
-/// until `DEFINE` has been read.
-#[derive(Clone)]
-pub(super) struct PatternText<'a>(Cursor<'a>);
+/// A cursor at the start of each pattern, by the position of its word `PATTERN`. A pattern is parsed later, because
+/// whether `TIMEOUT` is a variable is not known until `DEFINE` has been read.
+pub(super) type Patterns<'a> = HashMap<Place, Cursor<'a>>;
 
-/// Returns `text` with every pattern replaced by blanks, so that all else keeps its position. Also returns the
-/// patterns, by the position of their word `PATTERN`.
-pub(super) fn cut_out(text: &str) -> Result<(Cow<'_, str>, HashMap<Place, PatternText<'_>>)> {
+/// Returns `text` with every pattern replaced by blanks, so that all else keeps its position, and the patterns.
+pub(super) fn cut_out(text: &str) -> Result<(Cow<'_, str>, Patterns<'_>)> {
     let (mut patterns, mut blanked, mut copied) = (HashMap::new(), String::new(), 0);
     // The depths of the clauses whose patterns are still to come.
     let (mut depth, mut clauses) = (0_usize, Vec::new());
@@ -26,50 +24,36 @@ pub(super) fn cut_out(text: &str) -> Result<(Cow<'_, str>, HashMap<Place, Patter
         cursor.skip_blanks();
         let place = cursor.place;
         let word = cursor.take_while(is_word_char);
-        if let Some(symbol) = cursor.skip_after(word) {
-            if symbol == '(' {
-                depth += 1;
-            } else if symbol == ')' {
+        let opens = |name, at: &mut Cursor<'_>| word.eq_ignore_ascii_case(name) && at.peek_past_blanks() == Some('(');
+        match cursor.skip_after(word) {
+            Some('(') => depth += 1,
+            Some(')') => {
                 clauses.pop_if(|open| *open == depth);
                 depth = depth.saturating_sub(1);
             }
-        } else if word.is_empty() {
-            break;
-        } else if word.eq_ignore_ascii_case("match_recognize") && opens_parenthesis(&mut cursor) {
-            clauses.push(depth + 1);
-        } else if word.eq_ignore_ascii_case("pattern")
-            && clauses.last() == Some(&depth)
-            && opens_parenthesis(&mut cursor)
-        {
-            clauses.pop();
-            let start = cursor.clone();
-            PatternParser::new(&mut cursor, false).parenthesized()?;
-            blanked.push_str(&text[copied..start.offset]);
-            blanked.extend(text[start.offset..cursor.offset].chars().map(|next| if next == '\n' { next } else { ' ' }));
-            copied = cursor.offset;
-            patterns.insert(place, PatternText(start));
+            None if word.is_empty() => break,
+            None if opens("match_recognize", &mut cursor) => clauses.push(depth + 1),
+            None if clauses.last() == Some(&depth) && opens("pattern", &mut cursor) => {
+                clauses.pop();
+                let start = cursor.clone();
+                parse(&mut cursor, false)?;
+                let pattern = &text[start.offset..cursor.offset];
+                blanked.push_str(&text[copied..start.offset]);
+                blanked.extend(pattern.chars().map(|next| if next == '\n' { next } else { ' ' }));
+                copied = cursor.offset;
+                patterns.insert(place, start);
+            }
+            _ => {}
         }
     }
     let text = if patterns.is_empty() { Cow::Borrowed(text) } else { Cow::Owned(blanked + &text[copied..]) };
     Ok((text, patterns))
 }
 
-fn opens_parenthesis(cursor: &mut Cursor<'_>) -> bool {
-    cursor.skip_blanks();
-    cursor.peek() == Some('(')
-}
-
-impl PatternText<'_> {
-    pub fn place(&self) -> Place {
-        self.0.place
-    }
-
-    /// Returns the pattern, and the names of its variables.
-    pub fn parse(&self, timeout_is_anchor: bool) -> Result<(Pattern, Vec<String>)> {
-        let mut cursor = self.0.clone();
-        let mut parser = PatternParser::new(&mut cursor, timeout_is_anchor);
-        Ok((parser.parenthesized()?, parser.variables))
-    }
+/// Parses the pattern in parentheses at `cursor`. Returns it, and the names of its variables.
+pub(super) fn parse(cursor: &mut Cursor<'_>, timeout_is_anchor: bool) -> Result<(Pattern, Vec<String>)> {
+    let mut parser = PatternParser { cursor, timeout_is_anchor, variables: Vec::new(), depth: 0 };
+    Ok((parser.parenthesized()?, parser.variables))
 }
 
 /// A recursive-descent parser of one pattern, which numbers its variables in the order in which they appear.
@@ -80,11 +64,7 @@ struct PatternParser<'c, 'a> {
     depth: usize,
 }
 
-impl<'c, 'a> PatternParser<'c, 'a> {
-    fn new(cursor: &'c mut Cursor<'a>, timeout_is_anchor: bool) -> Self {
-        Self { cursor, timeout_is_anchor, variables: Vec::new(), depth: 0 }
-    }
-
+impl PatternParser<'_, '_> {
     fn eat(&mut self, expected: &str) -> bool {
         self.cursor.skip_blanks();
         self.cursor.eat(expected)
@@ -130,8 +110,7 @@ impl<'c, 'a> PatternParser<'c, 'a> {
                 Some(quantifier) => Pattern::Repeat(Box::new(primary), quantifier),
                 None => primary,
             });
-            self.cursor.skip_blanks();
-            let (place, symbol) = (self.cursor.place, self.cursor.peek().unwrap_or(' '));
+            let (symbol, place) = (self.cursor.peek_past_blanks().unwrap_or(' '), self.cursor.place);
             if self.quantifier()?.is_some() {
                 return Err(Code::Syntax
                     .error(format!("syntax error in PATTERN: the quantifier {symbol} follows another quantifier"))
@@ -147,8 +126,7 @@ impl<'c, 'a> PatternParser<'c, 'a> {
     }
 
     fn primary(&mut self) -> Result<Option<Pattern>> {
-        self.cursor.skip_blanks();
-        Ok(Some(match self.cursor.peek() {
+        Ok(Some(match self.cursor.peek_past_blanks() {
             Some('(') => self.parenthesized()?,
             _ if self.eat("^") => Pattern::Anchor(Anchor::Start),
             _ if self.eat("$") => Pattern::Anchor(Anchor::End),
@@ -157,10 +135,7 @@ impl<'c, 'a> PatternParser<'c, 'a> {
                 self.expect("-}")?;
                 Pattern::Exclude(Box::new(body))
             }
-            Some('"') => {
-                let name = self.quoted_name()?;
-                self.variable(name)?
-            }
+            Some('"') => self.quoted_variable()?,
             Some(next) if next.is_alphabetic() || next == '_' => {
                 match self.cursor.take_while(is_word_char).to_uppercase() {
                     name if name == "PERMUTE" && self.eat("(") => self.permute()?,
@@ -181,13 +156,13 @@ impl<'c, 'a> PatternParser<'c, 'a> {
         Ok(Pattern::Permute(terms))
     }
 
-    fn quoted_name(&mut self) -> Result<String> {
+    fn quoted_variable(&mut self) -> Result<Pattern> {
         let mut parts = Vec::new();
         while self.cursor.eat("\"") {
             parts.push(self.cursor.take_while(|next| next != '"'));
             self.expect("\"")?;
         }
-        Ok(parts.join("\""))
+        self.variable(parts.join("\""))
     }
 
     fn variable(&mut self, name: String) -> Result<Pattern> {
@@ -203,13 +178,12 @@ impl<'c, 'a> PatternParser<'c, 'a> {
     }
 
     fn quantifier(&mut self) -> Result<Option<Quantifier>> {
-        self.cursor.skip_blanks();
-        let (min, max) = match () {
-            () if self.eat("*") => (0, None),
-            () if self.eat("+") => (1, None),
-            () if self.eat("?") => (0, Some(1)),
-            () if self.cursor.peek() == Some('{') && !self.cursor.rest().starts_with("{-") => self.bounds()?,
-            () => return Ok(None),
+        let (min, max) = match self.cursor.peek_past_blanks() {
+            Some('{') if !self.cursor.rest().starts_with("{-") => self.bounds()?,
+            _ if self.eat("*") => (0, None),
+            _ if self.eat("+") => (1, None),
+            _ if self.eat("?") => (0, Some(1)),
+            _ => return Ok(None),
         };
         Ok(Some(Quantifier { min, max, greedy: !self.eat("?") }))
     }

@@ -69,9 +69,8 @@ impl WindowCall {
 /// Makes the first argument of a window a relation, so that it is looked up like any other.
 pub(super) fn reshape_window(factor: &mut TableFactor) -> Result<()> {
     let TableFactor::Table { name, args: Some(args), alias, .. } = factor else { return Ok(()) };
-    let Some((ident, function)) = only_part(name).and_then(|it| Some((it, WindowFunction::named(&it.value)?))) else {
-        return Ok(());
-    };
+    let Some(ident) = only_part(name) else { return Ok(()) };
+    let Some(function) = WindowFunction::named(&ident.value) else { return Ok(()) };
     let misused = || function.misused().at(ident.span);
     let mut arguments = plain(&args.args).filter(|arguments| arguments.len() >= 3).ok_or_else(misused)?;
     let table = Box::new(relation(arguments.remove(0)).ok_or_else(misused)?);
@@ -92,11 +91,10 @@ pub(crate) fn relation(argument: Expr) -> Option<TableFactor> {
         Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) => {
             (name, Some(TableFunctionArgs { args: list.args, settings: None }))
         }
-        Expr::Subquery(subquery) => {
-            return Some(derived(*subquery, None));
-        }
+        Expr::Subquery(subquery) => return Some(derived(*subquery, None)),
         _ => return None,
     };
+    // Every field is named, so that one which a new sqlparser adds is noticed, and judged in `unsupported.rs`.
     Some(TableFactor::Table {
         name,
         alias: None,
@@ -139,12 +137,10 @@ impl Lateral {
 }
 
 fn in_parentheses(relation: TableFactor, joins: Vec<Join>) -> TableFactor {
-    match joins.is_empty() {
-        true => relation,
-        false => {
-            TableFactor::NestedJoin { table_with_joins: Box::new(TableWithJoins { relation, joins }), alias: None }
-        }
+    if joins.is_empty() {
+        return relation;
     }
+    TableFactor::NestedJoin { table_with_joins: Box::new(TableWithJoins { relation, joins }), alias: None }
 }
 
 fn cross_join(relation: TableFactor) -> Join {
@@ -153,10 +149,8 @@ fn cross_join(relation: TableFactor) -> Join {
 
 /// Turns `a, b, unnest(…)` into `a CROSS JOIN b CROSS JOIN unnest(…)`.
 pub(super) fn join_listed_unnests(from: &mut Vec<TableWithJoins>) {
-    let Some(last @ 1..) = from.iter().rposition(|item| Lateral::of(&cross_join(item.relation.clone())).is_some())
-    else {
-        return;
-    };
+    let is_lateral = |item: &TableWithJoins| Lateral::of(&cross_join(item.relation.clone())).is_some();
+    let Some(last @ 1..) = from.iter().rposition(is_lateral) else { return };
     for TableWithJoins { relation, joins } in Vec::from_iter(from.drain(1..=last)) {
         from[0].joins.extend([cross_join(relation)].into_iter().chain(joins));
     }
@@ -169,23 +163,24 @@ pub(super) fn nest_joins(from: &mut TableWithJoins) {
         matches!(join.join_operator, JoinOperator::AsOf { .. }) || Lateral::of(join).is_some() || merges_columns(join)
     };
     while let Some(index) = from.joins.iter().position(is_own) {
-        let first = std::mem::replace(&mut from.relation, derived(query_of(no_rows()), None));
-        let left = in_parentheses(first, from.joins.drain(..index).collect());
-        from.relation = in_parentheses(left, vec![from.joins.remove(0)]);
+        nest_join(from, index);
     }
+}
+
+/// Puts the join at `index` in parentheses, with all that is before it as its left side.
+pub(super) fn nest_join(from: &mut TableWithJoins, index: usize) {
+    let first = std::mem::replace(&mut from.relation, derived(query_of(no_rows()), None));
+    let left = in_parentheses(first, from.joins.drain(..index).collect());
+    from.relation = in_parentheses(left, vec![from.joins.remove(0)]);
 }
 
 /// Returns the `ON`, `USING` or `NATURAL` of an inner or outer join.
 pub(crate) fn join_constraint(join: &Join) -> Option<&JoinConstraint> {
     use JoinOperator as J;
     match &join.join_operator {
-        J::Join(constraint)
-        | J::Inner(constraint)
-        | J::Left(constraint)
-        | J::LeftOuter(constraint)
-        | J::Right(constraint)
-        | J::RightOuter(constraint)
-        | J::FullOuter(constraint) => Some(constraint),
+        J::Join(constraint) | J::Inner(constraint) | J::FullOuter(constraint) => Some(constraint),
+        J::Left(constraint) | J::LeftOuter(constraint) => Some(constraint),
+        J::Right(constraint) | J::RightOuter(constraint) => Some(constraint),
         _ => None,
     }
 }

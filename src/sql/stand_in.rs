@@ -5,16 +5,16 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     BinaryOperator, Expr, Ident, Join, JoinConstraint, MatchRecognizePattern, MatchRecognizeSymbol, ObjectName,
-    ObjectNamePart, Query, Select, SetExpr, TableFactor, TableWithJoins, VisitorMut,
+    ObjectNamePart, Query, Select, SetExpr, TableFactor, VisitorMut,
 };
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::clause::{self, Expressions, MatchClause};
-use super::pattern::PatternText;
+use super::pattern::Patterns;
 use super::relations::join_constraint;
 use super::tokens::{closing_parenthesis, is_word};
 use super::{named_windows, relations};
-use crate::error::{Code, Error, Place, Result};
+use crate::error::{Code, Error, Result};
 
 /// The marker names in the stand-ins. No statement can hold a NUL, so no user's name is one of these.
 const CLAUSE: &str = "\0clause";
@@ -36,16 +36,18 @@ impl StandIns {
     /// Replaces each `MATCH_RECOGNIZE` in `tokens` by an `UNPIVOT`, which is the one suffix that sqlparser accepts
     /// after both tables and subqueries. `RECENCY x` becomes `OR marker = x`. `OR` binds most loosely, so that becomes
     /// the root of its `ON`.
-    pub fn cut_out(
-        tokens: &[TokenWithSpan],
-        patterns: &HashMap<Place, PatternText<'_>>,
-    ) -> Result<(Self, Vec<TokenWithSpan>)> {
+    pub fn cut_out(tokens: &[TokenWithSpan], patterns: &Patterns<'_>) -> Result<(Self, Vec<TokenWithSpan>)> {
         let (mut stand_ins, mut rest) = (Self::default(), VecDeque::<TokenWithSpan>::with_capacity(tokens.len()));
         // The tokens are walked backwards, so that an inner clause is already a stand-in when the outer one is parsed.
         for token in tokens.iter().rev() {
+            if let Some(TokenWithSpan { token: Token::SingleQuotedString(name), span }) = rest.front()
+                && (is_word(token, "FROM") || is_word(token, "JOIN"))
+            {
+                stand_ins.files.insert(name.clone(), *span);
+            }
             let stand_in = match rest.front() {
                 Some(next) if is_word(token, "RECENCY") && is_word(next, "INTERVAL") => {
-                    Some(vec![Token::make_keyword("OR"), quoted(RECENCY), Token::Eq])
+                    vec![Token::make_keyword("OR"), quoted(RECENCY), Token::Eq]
                 }
                 Some(next) if is_word(token, "MATCH_RECOGNIZE") && next.token == Token::LParen => {
                     let length = closing_parenthesis(&rest).map_or(rest.len(), |closing| closing + 1);
@@ -56,37 +58,24 @@ impl StandIns {
                     stand_in.extend([keyword("IN"), Token::LParen, quoted(CLAUSE), Token::RParen, Token::RParen]);
                     stand_ins.clauses.push(clause);
                     stand_ins.expressions.push(expressions);
-                    Some(stand_in)
+                    stand_in
                 }
-                Some(TokenWithSpan { token: Token::SingleQuotedString(name), span })
-                    if is_word(token, "FROM") || is_word(token, "JOIN") =>
-                {
-                    stand_ins.files.insert(name.clone(), *span);
-                    None
+                _ => {
+                    rest.push_front(token.clone());
+                    continue;
                 }
-                _ => None,
             };
-            match stand_in {
-                Some(parts) => {
-                    parts.into_iter().rev().for_each(|part| rest.push_front(TokenWithSpan::new(part, token.span)))
-                }
-                None => rest.push_front(token.clone()),
-            }
+            stand_in.into_iter().rev().for_each(|part| rest.push_front(TokenWithSpan::new(part, token.span)));
         }
         Ok((stand_ins, rest.into()))
     }
 
     /// Rewords an error in which sqlparser names a stand-in.
     pub fn explain(&self, error: Error) -> Error {
-        match error.place() {
-            Some(place) if self.clauses.iter().any(|clause| clause.place == place) => Code::Syntax
-                .error("syntax error: MATCH_RECOGNIZE must follow a table, a file or a subquery")
-                .with_hint(
-                    "Put anything else, such as a join or unnest, in a subquery: FROM (SELECT …) MATCH_RECOGNIZE (…).",
-                )
-                .at(place),
-            _ => error,
-        }
+        let Some(clause) = self.clauses.iter().find(|clause| error.place() == Some(clause.place)) else { return error };
+        let message = "syntax error: MATCH_RECOGNIZE must follow a table, a file or a subquery";
+        let hint = "Put anything else, such as a join or unnest, in a subquery: FROM (SELECT …) MATCH_RECOGNIZE (…).";
+        Code::Syntax.error(message).with_hint(hint).at(clause.place)
     }
 }
 
@@ -139,9 +128,8 @@ impl VisitorMut for StandIns {
             && !self.recencies.contains(&marker.span)
         {
             let error = Code::Syntax.error("syntax error: RECENCY must follow the ON condition of a join");
-            return ControlFlow::Break(
-                error.with_hint("Write JOIN … AS past ON … RECENCY INTERVAL '10' MINUTE.").at(marker.span),
-            );
+            let hint = "Write JOIN … AS past ON … RECENCY INTERVAL '10' MINUTE.";
+            return ControlFlow::Break(error.with_hint(hint).at(marker.span));
         }
         ControlFlow::Continue(())
     }
@@ -160,13 +148,11 @@ impl VisitorMut for StandIns {
         for from in &mut select.from {
             if let Some(span) = from.joins.iter().skip(1).find_map(recency_span) {
                 let error = Code::Unsupported.error("a join with RECENCY must be the first join of its FROM");
-                return ControlFlow::Break(
-                    error.with_hint("Put the two patterns first, then the other joins.").at(span),
-                );
+                let hint = "Put the two patterns first, then the other joins.";
+                return ControlFlow::Break(error.with_hint(hint).at(span));
             }
             if from.joins.first().and_then(recency_span).is_some() {
-                let pair = TableWithJoins { relation: from.relation.clone(), joins: vec![from.joins.remove(0)] };
-                from.relation = TableFactor::NestedJoin { table_with_joins: Box::new(pair), alias: None };
+                relations::nest_join(from, 0);
             }
         }
         relations::join_listed_unnests(&mut select.from);
@@ -183,10 +169,8 @@ impl VisitorMut for StandIns {
 
 /// Returns the index in `Query::clauses` of the clause that has `pattern` as the stand-in for its own.
 pub(crate) fn clause_number(pattern: &MatchRecognizePattern) -> Option<usize> {
-    match pattern {
-        MatchRecognizePattern::Symbol(MatchRecognizeSymbol::Named(number)) => number.value.parse().ok(),
-        _ => None,
-    }
+    let MatchRecognizePattern::Symbol(MatchRecognizeSymbol::Named(number)) = pattern else { return None };
+    number.value.parse().ok()
 }
 
 /// Whether `expr` is the stand-in for `RECENCY x`.

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::sql::parser::{CopyToSource, Statement as Tree};
-use sqlparser::ast::{self, ColumnDef, Expr, Ident, VisitMut, VisitorMut};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement as Tree};
+use sqlparser::ast::{self, ColumnDef, Expr, Ident, SelectItem::ExprWithAlias, VisitMut, VisitorMut};
 
 use super::clause::MatchClause;
 use super::compose::{query_of, select_from};
@@ -36,20 +36,14 @@ impl Query {
 
     /// A `SELECT` made of parts of this statement.
     pub fn select(&self, values: Vec<Expr>, from: Vec<ast::TableWithJoins>, filter: Option<Expr>) -> Result<Self> {
-        let named = |(index, expr): (usize, Expr)| ast::SelectItem::ExprWithAlias {
-            expr,
-            alias: Ident::new(index.to_string()),
-        };
-        let select =
-            ast::Select { selection: filter, ..select_from(values.into_iter().enumerate().map(named).collect(), from) };
+        let named = |(expr, index): (Expr, usize)| ExprWithAlias { expr, alias: Ident::new(index.to_string()) };
+        let items = values.into_iter().zip(0..).map(named).collect();
+        let select = ast::Select { selection: filter, ..select_from(items, from) };
         Ok(self.part(query_of(ast::SetExpr::Select(Box::new(select)))))
     }
 
     pub fn as_statement(&self) -> Option<&ast::Statement> {
-        match &self.tree {
-            Tree::Statement(statement) => Some(statement),
-            _ => None,
-        }
+        if let Tree::Statement(statement) = &self.tree { Some(statement) } else { None }
     }
 }
 
@@ -57,11 +51,8 @@ fn visit_tree<V: VisitorMut>(tree: &mut Tree, visitor: &mut V) -> ControlFlow<V:
     match tree {
         Tree::Statement(statement) => statement.visit(visitor),
         Tree::Explain(explain) => visit_tree(&mut explain.statement, visitor),
-        Tree::CopyTo(copy) => match &mut copy.source {
-            CopyToSource::Query(query) => query.visit(visitor),
-            CopyToSource::Relation(_) => ControlFlow::Continue(()),
-        },
-        Tree::CreateExternalTable(_) | Tree::Reset(_) => ControlFlow::Continue(()),
+        Tree::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => query.visit(visitor),
+        Tree::CopyTo(_) | Tree::CreateExternalTable(_) | Tree::Reset(_) => ControlFlow::Continue(()),
     }
 }
 
@@ -84,64 +75,35 @@ impl Parsed {
 }
 
 /// One SQL statement. Queries keep sqlparser's tree, and the other statements are parsed into their parts.
+///
+/// `Backup` has the folder to write to, and `Begin` the settings that its modes stand for. `NoOp` has the command tag
+/// of a statement that does nothing here, such as `UNLISTEN`. `Deallocate` and `CloseCursor` with no name mean `ALL`.
 #[derive(Clone, Debug)]
 pub(crate) enum Statement {
     Query(Query),
     Subscribe(Box<Subscribe>),
-    CopyFrom {
-        relation: Name,
-        columns: Vec<Name>,
-        file: Option<String>,
-        options: CopyOptions,
-    },
-    CopyTo {
-        source: Box<Statement>,
-        file: Option<String>,
-        options: CopyOptions,
-    },
+    CopyFrom { relation: Name, columns: Vec<Name>, file: Option<String>, options: CopyOptions },
+    CopyTo { source: Box<Statement>, file: Option<String>, options: CopyOptions },
     Define(Box<Definition>),
     Flush,
     Checkpoint,
-    /// `BACKUP TO` this folder.
     Backup(String),
-    /// `BEGIN`, with the settings that its modes stand for.
     Begin(Vec<Assignment>),
     Commit,
     Rollback,
     Savepoint(Name),
     Release(Name),
     RollbackTo(Name),
-    Set {
-        assignments: Vec<Assignment>,
-        is_local: bool,
-    },
+    Set { assignments: Vec<Assignment>, is_local: bool },
     Reset(Name),
     DiscardAll,
-    /// A statement that has nothing to do here, such as `UNLISTEN`, with its command tag.
     NoOp(&'static str),
     Show(Name),
-    Prepare {
-        name: Name,
-        types: Vec<ast::DataType>,
-        statement: Box<Parsed>,
-    },
-    Execute {
-        name: Name,
-        arguments: Vec<Expr>,
-    },
-    /// `DEALLOCATE` of one prepared statement, or of all if it is `None`.
+    Prepare { name: Name, types: Vec<ast::DataType>, statement: Box<Parsed> },
+    Execute { name: Name, arguments: Vec<Expr> },
     Deallocate(Option<Name>),
-    Declare {
-        name: Name,
-        outlives_transaction: bool,
-        source: Box<Statement>,
-    },
-    Fetch {
-        name: Name,
-        rows: usize,
-        timeout: Option<String>,
-    },
-    /// `CLOSE` of one cursor, or of all if it is `None`.
+    Declare { name: Name, outlives_transaction: bool, source: Box<Statement> },
+    Fetch { name: Name, rows: usize, timeout: Option<String> },
     CloseCursor(Option<Name>),
 }
 
@@ -199,30 +161,14 @@ pub(crate) enum IfExists {
     Replace,
 }
 
-/// The relation that a `CREATE` defines.
+/// The relation that a `CREATE` defines. `ExternalTable` has the whole statement, which DataFusion parses.
 #[derive(Clone, Debug)]
 pub(crate) enum NewRelation {
-    Stream {
-        columns: Vec<ColumnDef>,
-        time_column: Name,
-        delay: Option<Expr>,
-        options: Vec<(Name, String)>,
-    },
-    Table {
-        columns: Vec<ColumnDef>,
-        rows: Option<Query>,
-    },
-    View {
-        columns: Vec<Name>,
-        query: Query,
-    },
-    /// The whole `CREATE EXTERNAL TABLE` statement.
+    Stream { columns: Vec<ColumnDef>, time_column: Name, delay: Option<Expr>, options: Vec<(Name, String)> },
+    Table { columns: Vec<ColumnDef>, rows: Option<Query> },
+    View { columns: Vec<Name>, query: Query },
     ExternalTable(Query),
-    Continuous {
-        start: Start,
-        options: Vec<(Name, String)>,
-        query: Query,
-    },
+    Continuous { start: Start, options: Vec<(Name, String)>, query: Query },
 }
 
 /// The kind of relation that a statement names.

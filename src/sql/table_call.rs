@@ -1,8 +1,9 @@
 //! A function that stands in `FROM`, in any of the three forms that sqlparser has for it.
 
-use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 
-use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Ident, Spanned, TableAlias, TableFactor, visit_expressions};
+use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Ident, Spanned, TableAlias, TableFactor};
+use sqlparser::ast::{Visit, visit_expressions};
 
 use super::name::{Name, only_part};
 
@@ -40,12 +41,13 @@ impl TableCall {
     }
 
     pub(super) fn reads_columns(&self) -> bool {
-        let found = visit_expressions(&self.arguments, |expr| match expr {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
-        });
-        found.is_break()
+        has_expression(&self.arguments, |expr| matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_)))
     }
+}
+
+/// Whether some expression in `node`, at any depth, passes `test`.
+pub(super) fn has_expression(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+    visit_expressions(node, |expr| if test(expr) { Break(()) } else { Continue(()) }).is_break()
 }
 
 /// Returns the arguments as expressions, or `None` if one has a name or is no expression.

@@ -24,7 +24,12 @@ impl<'a> Cursor<'a> {
         self.rest().chars().next()
     }
 
-    pub fn bump(&mut self) -> Option<char> {
+    pub fn peek_past_blanks(&mut self) -> Option<char> {
+        self.skip_blanks();
+        self.peek()
+    }
+
+    fn bump(&mut self) -> Option<char> {
         let next = self.peek()?;
         self.offset += next.len_utf8();
         self.place = match next {
@@ -58,7 +63,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves past `end`, or to the end of the text.
-    pub fn skip_past(&mut self, end: &str) {
+    fn skip_past(&mut self, end: &str) {
         while !self.eat(end) && self.bump().is_some() {}
     }
 
@@ -85,21 +90,15 @@ impl<'a> Cursor<'a> {
 
     /// Moves past white space and comments.
     pub fn skip_blanks(&mut self) {
-        loop {
-            self.take_while(char::is_whitespace);
-            if self.eat("--") {
-                self.skip_past("\n");
-            } else if self.eat("/*") {
-                let mut depth = 1;
-                while depth > 0 && self.peek().is_some() {
-                    match () {
-                        () if self.eat("/*") => depth += 1,
-                        () if self.eat("*/") => depth -= 1,
-                        () => _ = self.bump(),
-                    }
-                }
-            } else {
-                return;
+        // Block comments nest.
+        let mut depth = 0;
+        while let Some(next) = self.peek() {
+            match next {
+                '/' if self.eat("/*") => depth += 1,
+                '*' if depth > 0 && self.eat("*/") => depth -= 1,
+                '-' if depth == 0 && self.eat("--") => self.skip_past("\n"),
+                _ if depth > 0 || next.is_whitespace() => _ = self.bump(),
+                _ => return,
             }
         }
     }

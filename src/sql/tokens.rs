@@ -5,10 +5,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 /// Drops white space, and rewrites the tokens that sqlparser would misread.
 pub(super) fn correct(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut corrected = Vec::<TokenWithSpan>::with_capacity(tokens.len());
-    for next in tokens.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
-        let keywords = |words: &[&str]| {
-            words.iter().map(|word| TokenWithSpan::new(Token::make_keyword(word), next.span)).collect::<Vec<_>>()
-        };
+    for mut next in tokens.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
         match (corrected.last_mut(), &next.token) {
             // A string continues on the next line. sqlparser would take the second part for an alias.
             (Some(TokenWithSpan { token: Token::SingleQuotedString(text), span }), Token::SingleQuotedString(more))
@@ -16,31 +13,28 @@ pub(super) fn correct(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             {
                 text.push_str(more);
                 span.end = next.span.end;
+                continue;
             }
-            (Some(last @ TokenWithSpan { token: Token::Question, .. }), Token::Pipe | Token::Ampersand)
-                if last.span.end == next.span.start =>
+            (Some(last), Token::Pipe | Token::Ampersand)
+                if last.token == Token::Question && last.span.end == next.span.start =>
             {
                 last.token = if next.token == Token::Pipe { Token::QuestionPipe } else { Token::QuestionAnd };
+                continue;
             }
-            (Some(last), Token::LParen) if is_word(last, "MATERIALIZED") => {
-                drop_materialized(&mut corrected);
-                corrected.push(next);
-            }
-            (Some(last), _) if is_word(last, "AS") || last.token == Token::Period => corrected.push(next),
-            (Some(_), Token::Placeholder(mark)) if mark == "?" => {
-                corrected.push(TokenWithSpan::new(Token::Question, next.span))
-            }
+            (Some(last), Token::LParen) if is_word(last, "MATERIALIZED") => drop_materialized(&mut corrected),
+            (Some(last), _) if is_word(last, "AS") || last.token == Token::Period => {}
+            (Some(_), Token::Placeholder(mark)) if mark == "?" => next.token = Token::Question,
             // No table inherits from another, so `ONLY` changes nothing.
-            (Some(last), _)
-                if is_word(&next, "ONLY") && ["FROM", "JOIN", "UPDATE"].iter().any(|it| is_word(last, it)) => {}
-            _ if is_word(&next, "PRECEDING") || is_word(&next, "FOLLOWING") => {
-                drop_interval_cast(&mut corrected);
-                corrected.push(next);
+            (Some(last), _) if is_word(&next, "ONLY") && is_any_word(last, &["FROM", "JOIN", "UPDATE"]) => continue,
+            _ if is_any_word(&next, &["PRECEDING", "FOLLOWING"]) => drop_interval_cast(&mut corrected),
+            _ if is_any_word(&next, &["ISNULL", "NOTNULL"]) => {
+                let words = if is_word(&next, "ISNULL") { "IS NULL" } else { "IS NOT NULL" };
+                corrected.extend(words.split(' ').map(|word| TokenWithSpan::new(Token::make_keyword(word), next.span)));
+                continue;
             }
-            _ if is_word(&next, "ISNULL") => corrected.extend(keywords(&["IS", "NULL"])),
-            _ if is_word(&next, "NOTNULL") => corrected.extend(keywords(&["IS", "NOT", "NULL"])),
-            _ => corrected.push(next),
+            _ => {}
         }
+        corrected.push(next);
     }
     drop_qualifiers(&mut corrected);
     split_type_ends(corrected)
@@ -69,7 +63,7 @@ fn split_type_ends(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 
 /// Whether a `<` after `token` opens a type.
 pub(super) fn begins_type(token: &TokenWithSpan) -> bool {
-    is_word(token, "ARRAY") || is_word(token, "STRUCT")
+    is_any_word(token, &["ARRAY", "STRUCT"])
 }
 
 /// Drops the `[NOT] MATERIALIZED` of a `WITH` query, which only advises PostgreSQL's planner.
@@ -125,6 +119,10 @@ fn drop_qualifiers(tokens: &mut Vec<TokenWithSpan>) {
 /// Whether `token` is the word `expected`, in any letter case and without quotes.
 pub(super) fn is_word(token: &TokenWithSpan, expected: &str) -> bool {
     matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
+}
+
+pub(super) fn is_any_word(token: &TokenWithSpan, words: &[&str]) -> bool {
+    words.iter().any(|word| is_word(token, word))
 }
 
 /// The index of the parenthesis that closes the first of `tokens`.

@@ -17,7 +17,11 @@ pub(super) fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
 pub(super) trait ParserExt: Sized {
     /// Moves past the words of `phrase`, if they all come next.
     fn eat(&mut self, phrase: &str) -> bool;
+    /// Moves past the first of `phrases` that comes next, and returns it.
+    fn eat_any(&mut self, phrases: &[&'static str]) -> Option<&'static str>;
     fn expect(&mut self, phrase: &str) -> Result<()>;
+    /// Returns an error that points at the word that has just been read.
+    fn unsupported(&self, message: &str) -> Error;
     fn unexpected(&self, expected: &str) -> Error;
     fn name(&mut self) -> Result<Name>;
     /// Parses the name of a relation, which may be qualified by the schema `public`.
@@ -25,6 +29,8 @@ pub(super) trait ParserExt: Sized {
     /// Parses the value of an option: a word, a number or a string.
     fn setting(&mut self) -> Result<String>;
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
+    /// Parses `phrase` and the list after it, if that phrase comes next.
+    fn list_after<T>(&mut self, phrase: &str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
     fn parenthesized<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
     /// Parses a list in parentheses, if one comes next.
     fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
@@ -37,6 +43,14 @@ impl ParserExt for Parser<'_> {
             phrase.split(' ').for_each(|_| self.advance_token());
         }
         found
+    }
+
+    fn eat_any(&mut self, phrases: &[&'static str]) -> Option<&'static str> {
+        phrases.iter().copied().find(|phrase| self.eat(phrase))
+    }
+
+    fn unsupported(&self, message: &str) -> Error {
+        Code::Unsupported.error(message).at(self.get_current_token().span)
     }
 
     fn expect(&mut self, phrase: &str) -> Result<()> {
@@ -84,6 +98,10 @@ impl ParserExt for Parser<'_> {
             items.push(item(self)?);
         }
         Ok(items)
+    }
+
+    fn list_after<T>(&mut self, phrase: &str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.eat(phrase) { self.list(item) } else { Ok(Vec::new()) }
     }
 
     fn parenthesized<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {

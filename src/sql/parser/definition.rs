@@ -4,15 +4,13 @@ use sqlparser::ast::{self, BinaryOperator, ColumnDef, Expr, LimitClause, SetExpr
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::{StatementParser, take_rest};
+use super::{StatementParser, take_query, take_rest};
 use crate::error::{Code, Result};
 use crate::sql::compose::{number, query_of};
 use crate::sql::name::Name;
 use crate::sql::statement::{Definition, IfExists, NewRelation, Query, RelationKind, Start};
-use crate::sql::tokens::is_word;
+use crate::sql::tokens::{is_any_word, is_word};
 use crate::sql::words::{ParserExt, parser_of};
-
-const KINDS: &str = "STREAM, TABLE, VIEW or CONTINUOUS QUERY";
 
 impl StatementParser<'_> {
     pub(super) fn definition(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Option<Definition>> {
@@ -34,10 +32,10 @@ impl StatementParser<'_> {
         let is_external = parser.eat("EXTERNAL");
         let is_materialized = is_word(parser.peek_token_ref(), "MATERIALIZED");
         let kind = kind(parser)?;
-        let if_exists = match (replaces, !replaces && parser.eat("IF NOT EXISTS")) {
-            (true, _) => IfExists::Replace,
-            (_, true) => IfExists::Skip,
-            _ => IfExists::Fail,
+        let if_exists = match replaces {
+            true => IfExists::Replace,
+            false if parser.eat("IF NOT EXISTS") => IfExists::Skip,
+            false => IfExists::Fail,
         };
         let name = parser.relation()?;
         let relation = match kind {
@@ -48,7 +46,7 @@ impl StatementParser<'_> {
             RelationKind::Stream => stream(parser, &name)?,
             RelationKind::Table => {
                 let columns = parser.optional_list(column)?;
-                let rows = if parser.eat("AS") { Some(self.table_query(parser, tokens)?) } else { None };
+                let rows = if parser.eat("AS") { Some(self.table_query(take_query(parser, tokens)?)?) } else { None };
                 if columns.is_empty() && rows.is_none() {
                     return Err(parser.unexpected("a list of columns, or AS and a query"));
                 }
@@ -57,7 +55,7 @@ impl StatementParser<'_> {
             RelationKind::View => {
                 let columns = parser.optional_list(ParserExt::name)?;
                 parser.expect("AS")?;
-                NewRelation::View { columns, query: self.trailing_query(parser, tokens)? }
+                NewRelation::View { columns, query: self.select(take_query(parser, tokens)?)? }
             }
             RelationKind::Continuous => {
                 let mut options = options(parser)?;
@@ -68,18 +66,15 @@ impl StatementParser<'_> {
                 };
                 options.extend(self::options(parser)?);
                 parser.expect("AS")?;
-                NewRelation::Continuous { start, options, query: self.trailing_query(parser, tokens)? }
+                NewRelation::Continuous { start, options, query: self.select(take_query(parser, tokens)?)? }
             }
         };
         Ok(Definition::Create { name, if_exists, relation })
     }
 
     /// The query of `CREATE TABLE … AS`, which may be followed by `WITH [NO] DATA`.
-    fn table_query(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Query> {
-        if parser.peek_token_ref().token == Token::EOF {
-            return Err(parser.unexpected("a query"));
-        }
-        match &tokens[take_rest(parser, tokens)] {
+    fn table_query(&self, tokens: &[TokenWithSpan]) -> Result<Query> {
+        match tokens {
             [query @ .., with, data] if is_word(with, "WITH") && is_word(data, "DATA") => self.select(query),
             [query @ .., with, no, data] if is_word(with, "WITH") && is_word(no, "NO") && is_word(data, "DATA") => {
                 let query = self.select(query)?;
@@ -115,15 +110,10 @@ impl StatementParser<'_> {
     }
 }
 
-fn check_permanent(parser: &Parser<'_>) -> Result<()> {
-    let next = parser.peek_token_ref();
-    match ["TEMP", "TEMPORARY", "LOCAL", "GLOBAL", "UNLOGGED"].into_iter().find(|word| is_word(next, word)) {
-        Some(word) => Err(Code::Unsupported
-            .error(format!("{word} relations are not supported"))
-            .with_hint("Create an ordinary one, and DROP it afterwards.")
-            .at(next.span)),
-        None => Ok(()),
-    }
+fn check_permanent(parser: &mut Parser<'_>) -> Result<()> {
+    let Some(word) = parser.eat_any(&["TEMP", "TEMPORARY", "LOCAL", "GLOBAL", "UNLOGGED"]) else { return Ok(()) };
+    let error = parser.unsupported(&format!("{word} relations are not supported"));
+    Err(error.with_hint("Create an ordinary one, and DROP it afterwards."))
 }
 
 fn kind(parser: &mut Parser<'_>) -> Result<RelationKind> {
@@ -132,7 +122,7 @@ fn kind(parser: &mut Parser<'_>) -> Result<RelationKind> {
         () if parser.eat("TABLE") => RelationKind::Table,
         () if parser.eat("VIEW") => RelationKind::View,
         () if parser.eat("CONTINUOUS QUERY") || parser.eat("MATERIALIZED VIEW") => RelationKind::Continuous,
-        () => return Err(parser.unexpected(KINDS)),
+        () => return Err(parser.unexpected("STREAM, TABLE, VIEW or CONTINUOUS QUERY")),
     })
 }
 
@@ -141,7 +131,7 @@ fn start(parser: &mut Parser<'_>) -> Result<Start> {
         () if parser.eat("START") => Start::Beginning,
         () if parser.eat("NOW WITHOUT HISTORY") => Start::NowWithoutHistory,
         () if parser.eat("NOW") => Start::Now,
-        () if ["TIMESTAMP", "TIMESTAMPTZ", "DATE"].iter().any(|word| is_word(parser.peek_token_ref(), word)) => {
+        () if is_any_word(parser.peek_token_ref(), &["TIMESTAMP", "TIMESTAMPTZ", "DATE"]) => {
             Start::Time(Box::new(parser.parse_expr()?))
         }
         () => return Err(parser.unexpected("START, NOW or TIMESTAMP '…'")),
@@ -161,22 +151,17 @@ fn option_list(parser: &mut Parser<'_>) -> Result<Vec<(Name, String)>> {
 }
 
 fn column(parser: &mut Parser<'_>) -> Result<ColumnDef> {
-    let next = parser.peek_token_ref();
-    if ["PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "CONSTRAINT"].iter().any(|word| is_word(next, word)) {
-        return Err(Code::Unsupported.error("constraints other than NOT NULL are not supported").at(next.span));
+    if parser.eat_any(&["PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "CONSTRAINT"]).is_some() {
+        return Err(parser.unsupported("constraints other than NOT NULL are not supported"));
     }
     Ok(parser.parse_column_def()?)
 }
 
 fn stream(parser: &mut Parser<'_>, name: &Name) -> Result<NewRelation> {
     let (mut columns, mut watermarks) = (Vec::new(), Vec::new());
-    parser.parenthesized(|parser| {
-        if parser.eat("WATERMARK FOR") {
-            watermarks.push(watermark(parser)?);
-        } else {
-            columns.push(column(parser)?);
-        }
-        Ok(())
+    parser.parenthesized(|parser| match parser.eat("WATERMARK FOR") {
+        true => watermark(parser).map(|watermark| watermarks.push(watermark)),
+        false => column(parser).map(|column| columns.push(column)),
     })?;
     let Ok([(time_column, delay)]) = <[_; 1]>::try_from(watermarks) else {
         return Err(Code::Syntax

@@ -3,13 +3,10 @@
 mod definition;
 mod session;
 
-use std::collections::HashMap;
-use std::ops::Range;
-
 use datafusion::sql::parser::DFParserBuilder;
 use sqlparser::ast::{DataType, Expr};
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
 
 use super::balance::Balance;
 use super::copy::CopyOptions;
@@ -17,14 +14,14 @@ use super::dialect::{RepriseDialect, refuel};
 use super::expansion::Expansion;
 use super::limits::{MAX_RECURSION, check_depth};
 use super::name::{Name, quoted};
-use super::pattern::{self, PatternText};
+use super::pattern::{self, Patterns};
 use super::stand_in::StandIns;
 use super::statement::{Parsed, Query, Statement, Subscribe, Subscribed};
 use super::text::Cursor;
-use super::tokens::{closing_parenthesis, is_word};
+use super::tokens::{closing_parenthesis, is_any_word, is_word};
 use super::unsupported::Unsupported;
 use super::words::{ParserExt, parser_of};
-use crate::error::{Code, Place, Result};
+use crate::error::{Code, Result};
 
 /// The most parameters that the protocol can bind.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -49,8 +46,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Parsed>> {
 /// Parses the stored text of a view, an external table or a continuous query.
 pub(crate) fn parse_query(text: &str) -> Result<Query> {
     let (blanked, patterns) = pattern::cut_out(text)?;
-    let tokens = tokenize(&blanked)?;
-    StatementParser { text, start: Cursor::new(text), patterns: &patterns }.query(&tokens)
+    StatementParser { text, start: Cursor::new(text), patterns: &patterns }.query(&tokenize(&blanked)?)
 }
 
 pub(crate) fn parse_type(text: &str) -> Result<DataType> {
@@ -80,37 +76,26 @@ struct StatementParser<'a> {
     text: &'a str,
     /// A cursor at or before the statement's first token.
     start: Cursor<'a>,
-    patterns: &'a HashMap<Place, PatternText<'a>>,
+    patterns: &'a Patterns<'a>,
 }
 
 impl StatementParser<'_> {
     fn parsed(&self, tokens: &[TokenWithSpan]) -> Result<Parsed> {
         refuel(tokens.len());
-        let mut parameters = 0;
-        for token in tokens {
-            if let Token::Placeholder(name) = &token.token {
-                let number = name.strip_prefix('$').and_then(|number| number.parse().ok());
-                let invalid = || {
-                    Code::Syntax
-                        .error(format!("{name} is not a parameter; they are $1, $2 and so on, up to ${MAX_PARAMETERS}"))
-                };
-                let number = number.filter(|number| (1..=MAX_PARAMETERS).contains(number));
-                parameters = parameters.max(number.ok_or_else(|| invalid().at(token.span))?);
-            }
-        }
+        let parameters = tokens.iter().try_fold(0, |most, token| parameter_number(token).map(|own| own.max(most)))?;
         let statement = self.statement(tokens)?;
         let binds_its_own = matches!(statement, Statement::Prepare { .. });
         Ok(Parsed { statement, parameters: if binds_its_own { 0 } else { parameters } })
     }
 
     fn statement(&self, tokens: &[TokenWithSpan]) -> Result<Statement> {
-        if tokens.first().is_some_and(|first| is_word(first, "SELECT") || is_word(first, "WITH"))
+        if tokens.first().is_some_and(|first| is_any_word(first, &["SELECT", "WITH"]))
             && let Some(definition) = self.select_into(tokens)?
         {
             return Ok(Statement::Define(Box::new(definition)));
         }
         // `SELECT` and `INSERT` can be very long, so they skip the copy of the tokens that the other statements need.
-        if tokens.first().is_some_and(|first| is_word(first, "SELECT") || is_word(first, "INSERT")) {
+        if tokens.first().is_some_and(|first| is_any_word(first, &["SELECT", "INSERT"])) {
             return self.query(tokens).map(Statement::Query);
         }
         let parser = &mut parser_of(tokens.to_vec());
@@ -120,10 +105,7 @@ impl StatementParser<'_> {
             () if parser.eat("FLUSH") => Some(Statement::Flush),
             () if parser.eat("CHECKPOINT") => Some(Statement::Checkpoint),
             () if parser.eat("EXPLAIN CREATE") => {
-                return Err(Code::Unsupported
-                    .error("EXPLAIN takes a query")
-                    .with_hint("Give it the SELECT alone.")
-                    .at(parser.get_current_token().span));
+                return Err(parser.unsupported("EXPLAIN takes a query").with_hint("Give it the SELECT alone."));
             }
             () if parser.eat("BACKUP TO") => Some(Statement::Backup(parser.setting()?)),
             () if parser.eat("PREPARE") => Some(self.prepare(parser, tokens)?),
@@ -162,14 +144,6 @@ impl StatementParser<'_> {
         Ok(query)
     }
 
-    /// The query that makes up the rest of the statement.
-    fn trailing_query(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Query> {
-        if parser.peek_token_ref().token == Token::EOF {
-            return Err(parser.unexpected("a query"));
-        }
-        self.select(&tokens[take_rest(parser, tokens)])
-    }
-
     fn select(&self, tokens: &[TokenWithSpan]) -> Result<Query> {
         let query = self.query(tokens)?;
         match query.as_statement() {
@@ -181,7 +155,7 @@ impl StatementParser<'_> {
     fn subscribe(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Statement> {
         parser.eat("TO");
         let source = match take_parenthesized(parser, tokens)? {
-            Some(inside) => Subscribed::Query(Box::new(self.select(&tokens[inside])?)),
+            Some(inside) => Subscribed::Query(Box::new(self.select(inside)?)),
             None => Subscribed::Relation(parser.relation()?),
         };
         let from_start = parser.eat("FROM START");
@@ -193,18 +167,13 @@ impl StatementParser<'_> {
     /// Parses the rest of a `COPY`. Returns `None` for DataFusion's own form, `COPY … TO 'file' [STORED AS …]`.
     fn copy(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
         let source = match take_parenthesized(parser, tokens)? {
-            Some(inside) if is_word(&tokens[inside.start], "SUBSCRIBE") => self.statement(&tokens[inside])?,
-            Some(inside) => Statement::Query(self.select(&tokens[inside])?),
+            Some(inside) if is_word(&inside[0], "SUBSCRIBE") => self.statement(inside)?,
+            Some(inside) => Statement::Query(self.select(inside)?),
             None => {
                 let (relation, columns) = (parser.relation()?, parser.optional_list(ParserExt::name)?);
                 if parser.eat("FROM") {
-                    let file = file_or(parser, "STDIN")?;
-                    return Ok(Some(Statement::CopyFrom {
-                        relation,
-                        columns,
-                        file,
-                        options: CopyOptions::parse(parser)?,
-                    }));
+                    let (file, options) = (file_or(parser, "STDIN")?, CopyOptions::parse(parser)?);
+                    return Ok(Some(Statement::CopyFrom { relation, columns, file, options }));
                 }
                 let quoted = |name: &Name| quoted(&name.value);
                 let list = if columns.is_empty() { vec!["*".into()] } else { columns.iter().map(quoted).collect() };
@@ -214,9 +183,7 @@ impl StatementParser<'_> {
         parser.expect("TO")?;
         let file = file_or(parser, "STDOUT")?;
         let next = parser.peek_token_ref();
-        let is_datafusions =
-            next.token == Token::EOF || ["STORED", "PARTITIONED", "OPTIONS"].iter().any(|word| is_word(next, word));
-        if file.is_some() && is_datafusions {
+        if file.is_some() && (next.token == Token::EOF || is_any_word(next, &["STORED", "PARTITIONED", "OPTIONS"])) {
             return Ok(None);
         }
         Ok(Some(Statement::CopyTo { source: Box::new(source), file, options: CopyOptions::parse(parser)? }))
@@ -224,18 +191,16 @@ impl StatementParser<'_> {
 
     fn declare(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Statement> {
         let name = parser.name()?;
-        while parser.eat("NO SCROLL") || parser.eat("INSENSITIVE") || parser.eat("ASENSITIVE") {}
+        while parser.eat_any(&["NO SCROLL", "INSENSITIVE", "ASENSITIVE"]).is_some() {}
         if parser.eat("SCROLL") || parser.eat("BINARY") {
-            return Err(Code::Unsupported
-                .error("a cursor cannot be SCROLL or BINARY")
-                .at(parser.get_current_token().span));
+            return Err(parser.unsupported("a cursor cannot be SCROLL or BINARY"));
         }
         parser.expect("CURSOR")?;
         let outlives_transaction = !parser.eat("WITHOUT HOLD") && parser.eat("WITH HOLD");
         parser.expect("FOR")?;
         let source = match parser.eat("SUBSCRIBE") {
             true => self.subscribe(parser, tokens)?,
-            false => Statement::Query(self.trailing_query(parser, tokens)?),
+            false => Statement::Query(self.select(take_query(parser, tokens)?)?),
         };
         Ok(Statement::Declare { name, outlives_transaction, source: Box::new(source) })
     }
@@ -243,21 +208,37 @@ impl StatementParser<'_> {
     fn prepare(&self, parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Statement> {
         let (name, types) = (parser.name()?, parser.optional_list(|parser| Ok(parser.parse_data_type()?))?);
         parser.expect("AS")?;
-        if ["PREPARE", "EXECUTE"].iter().any(|word| is_word(parser.peek_token_ref(), word)) {
+        if is_any_word(parser.peek_token_ref(), &["PREPARE", "EXECUTE"]) {
             return Err(parser.unexpected("a query"));
         }
-        Ok(Statement::Prepare { name, types, statement: Box::new(self.parsed(&tokens[take_rest(parser, tokens)])?) })
+        Ok(Statement::Prepare { name, types, statement: Box::new(self.parsed(take_rest(parser, tokens))?) })
     }
 }
 
-fn take_rest(parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Range<usize> {
-    let rest = parser.index().min(tokens.len())..tokens.len();
-    rest.clone().for_each(|_| parser.advance_token());
+/// Returns the `n` of `$n`, or 0 if `token` is no parameter.
+fn parameter_number(token: &TokenWithSpan) -> Result<usize> {
+    let Token::Placeholder(name) = &token.token else { return Ok(0) };
+    let Some(Ok(number @ 1..=MAX_PARAMETERS)) = name.strip_prefix('$').map(str::parse) else {
+        let message = format!("{name} is not a parameter; they are $1, $2 and so on, up to ${MAX_PARAMETERS}");
+        return Err(Code::Syntax.error(message).at(token.span));
+    };
+    Ok(number)
+}
+
+/// Moves to the end of the statement, and returns the tokens up to there.
+fn take_rest<'t>(parser: &mut Parser<'_>, tokens: &'t [TokenWithSpan]) -> &'t [TokenWithSpan] {
+    let rest = tokens.get(parser.index()..).unwrap_or_default();
+    rest.iter().for_each(|_| parser.advance_token());
     rest
 }
 
+/// Like [`take_rest`], where the rest must be a query.
+fn take_query<'t>(parser: &mut Parser<'_>, tokens: &'t [TokenWithSpan]) -> Result<&'t [TokenWithSpan]> {
+    Some(take_rest(parser, tokens)).filter(|rest| !rest.is_empty()).ok_or_else(|| parser.unexpected("a query"))
+}
+
 /// Moves past the parentheses that come next, if any do, and returns the tokens inside them.
-fn take_parenthesized(parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Result<Option<Range<usize>>> {
+fn take_parenthesized<'t>(parser: &mut Parser<'_>, tokens: &'t [TokenWithSpan]) -> Result<Option<&'t [TokenWithSpan]>> {
     if parser.peek_token_ref().token != Token::LParen {
         return Ok(None);
     }
@@ -265,7 +246,7 @@ fn take_parenthesized(parser: &mut Parser<'_>, tokens: &[TokenWithSpan]) -> Resu
     let closing = closing_parenthesis(&tokens[opening..]).filter(|&length| length > 1).map(|length| opening + length);
     let closing = closing.ok_or_else(|| parser.unexpected("a query between ( and )"))?;
     (opening..=closing).for_each(|_| parser.advance_token());
-    Ok(Some(opening + 1..closing))
+    Ok(Some(&tokens[opening + 1..closing]))
 }
 
 fn file_or(parser: &mut Parser<'_>, standard: &str) -> Result<Option<String>> {
@@ -280,9 +261,7 @@ fn file_or(parser: &mut Parser<'_>, standard: &str) -> Result<Option<String>> {
 pub(crate) fn has_same_tokens(one: &str, other: &str) -> bool {
     let folded = |token| match token {
         Token::Whitespace(_) | Token::SemiColon => None,
-        Token::Word(word) if word.quote_style.is_none() => {
-            Some(Token::make_word(&word.value.to_ascii_lowercase(), None))
-        }
+        Token::Word(Word { value, quote_style: None, .. }) => Some(Token::make_word(&value.to_ascii_lowercase(), None)),
         other => Some(other),
     };
     let tokens = |text| {

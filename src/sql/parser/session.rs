@@ -5,29 +5,28 @@ use arrow::datatypes::IntervalMonthDayNanoType;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::sql::name::Name;
 use crate::sql::statement::{Assignment, Statement};
-use crate::sql::tokens::is_word;
 use crate::sql::words::ParserExt;
 use crate::types::temporal::{Zone, interval_literal};
 use crate::types::time::SECOND;
 
+/// The words after `SHOW` that name no setting. DataFusion answers these.
+const LISTINGS: [&str; 6] = ["tables", "columns", "full", "extended", "functions", "create"];
+
 pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
-    let end_of_transaction = |parser: &mut Parser<'_>, statement| {
-        _ = parser.eat("TRANSACTION") || parser.eat("WORK");
-        statement
-    };
-    Ok(Some(match () {
-        () if parser.eat("BEGIN") || parser.eat("START TRANSACTION") => {
-            _ = parser.eat("TRANSACTION") || parser.eat("WORK");
-            Statement::Begin(modes(parser, "")?)
-        }
-        () if parser.eat("COMMIT") || parser.eat("END") => end_of_transaction(parser, Statement::Commit),
-        () if parser.eat("ROLLBACK") || parser.eat("ABORT") => match end_of_transaction(parser, Statement::Rollback) {
+    let name_or_all = |parser: &mut Parser<'_>| if parser.eat("ALL") { Ok(None) } else { parser.name().map(Some) };
+    if let Some(verb) = parser.eat_any(&["BEGIN", "START TRANSACTION", "COMMIT", "END", "ROLLBACK", "ABORT"]) {
+        parser.eat_any(&["TRANSACTION", "WORK"]);
+        return Ok(Some(match verb {
+            "BEGIN" | "START TRANSACTION" => Statement::Begin(modes(parser, "")?),
+            "COMMIT" | "END" => Statement::Commit,
             _ if parser.eat("TO") => Statement::RollbackTo(savepoint(parser)?),
-            rollback => rollback,
-        },
+            _ => Statement::Rollback,
+        }));
+    }
+    Ok(Some(match () {
         () if parser.eat("SAVEPOINT") => Statement::Savepoint(parser.name()?),
         () if parser.eat("RELEASE") => Statement::Release(savepoint(parser)?),
         () if parser.eat("SET") => set(parser)?,
@@ -38,32 +37,21 @@ pub(super) fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>> {
             Statement::NoOp("UNLISTEN")
         }
         () if parser.eat("LISTEN") || parser.eat("NOTIFY") => {
-            let error =
-                Code::Unsupported.error("LISTEN and NOTIFY are not supported").with_hint("SUBSCRIBE to a stream.");
-            return Err(error.at(parser.get_current_token().span));
+            return Err(parser.unsupported("LISTEN and NOTIFY are not supported").with_hint("SUBSCRIBE to a stream."));
         }
         () if parser.eat("SHOW") => match setting_name(parser)? {
-            name if matches!(
-                name.value.as_str(),
-                "tables" | "columns" | "full" | "extended" | "functions" | "create"
-            ) =>
-            {
-                return Ok(None);
-            }
+            name if LISTINGS.contains(&name.value.as_str()) => return Ok(None),
             name => Statement::Show(name),
         },
         () if parser.eat("EXECUTE") => Statement::Execute {
             name: parser.name()?,
-            arguments: parser.optional_list(|parser| parser.parse_expr().map_err(Error::from))?,
+            arguments: parser.optional_list(|parser| Ok(parser.parse_expr()?))?,
         },
-        () if parser.eat("DEALLOCATE") => {
-            parser.eat("PREPARE");
-            Statement::Deallocate(if parser.eat("ALL") { None } else { Some(parser.name()?) })
+        () if parser.eat_any(&["DEALLOCATE PREPARE", "DEALLOCATE"]).is_some() => {
+            Statement::Deallocate(name_or_all(parser)?)
         }
         () if parser.eat("FETCH") => fetch(parser)?,
-        () if parser.eat("CLOSE") => {
-            Statement::CloseCursor(if parser.eat("ALL") { None } else { Some(parser.name()?) })
-        }
+        () if parser.eat("CLOSE") => Statement::CloseCursor(name_or_all(parser)?),
         () => return Ok(None),
     }))
 }
@@ -96,7 +84,7 @@ fn set(parser: &mut Parser<'_>) -> Result<Statement> {
 /// The name of the zone that is ahead of UTC by what follows `INTERVAL`, such as `'-08:00' HOUR TO MINUTE`.
 fn zone_of_interval(parser: &mut Parser<'_>) -> Result<String> {
     let text = parser.setting()?;
-    let fields = ["HOUR TO MINUTE", "HOUR"].into_iter().find(|fields| parser.eat(fields)).unwrap_or_default();
+    let fields = parser.eat_any(&["HOUR TO MINUTE", "HOUR"]).unwrap_or_default();
     let offset = interval_literal(&text, fields)?.as_primitive::<IntervalMonthDayNanoType>().value(0);
     let zone = Zone::east(offset.nanoseconds / SECOND).filter(|_| (offset.months, offset.days) == (0, 0));
     zone.map(String::from).ok_or_else(|| Code::InvalidParameter.error(format!("INTERVAL '{text}' is no time zone")))
@@ -126,28 +114,23 @@ fn modes(parser: &mut Parser<'_>, prefix: &str) -> Result<Vec<Assignment>> {
 }
 
 fn fetch(parser: &mut Parser<'_>) -> Result<Statement> {
-    let next = parser.peek_token();
-    if next.token == Token::Minus
-        || ["BACKWARD", "PRIOR", "ABSOLUTE", "RELATIVE"].iter().any(|word| is_word(&next, word))
-    {
-        return Err(Code::Unsupported.error("a cursor can only move forward").at(next.span));
+    if parser.consume_token(&Token::Minus) || parser.eat_any(&["BACKWARD", "PRIOR", "ABSOLUTE", "RELATIVE"]).is_some() {
+        return Err(parser.unsupported("a cursor can only move forward"));
     }
-    _ = parser.eat("FORWARD") || parser.eat("NEXT");
+    parser.eat_any(&["FORWARD", "NEXT"]);
     let rows = match parser.peek_token().token {
         Token::Number(..) => usize::try_from(parser.parse_literal_uint()?).unwrap_or(usize::MAX),
         _ if parser.eat("ALL") => usize::MAX,
         _ => 1,
     };
-    _ = parser.eat("FROM") || parser.eat("IN");
-    let (name, mut timeout) = (parser.name()?, None);
-    if parser.eat("WITH") {
-        parser.parenthesized(|parser| {
-            parser.expect("timeout")?;
-            _ = parser.consume_token(&Token::Eq);
-            timeout = Some(parser.setting()?);
-            Ok(())
-        })?;
-    }
+    parser.eat_any(&["FROM", "IN"]);
+    let timeout = |parser: &mut Parser<'_>| {
+        parser.expect("timeout")?;
+        _ = parser.consume_token(&Token::Eq);
+        parser.setting()
+    };
+    let name = parser.name()?;
+    let timeout = if parser.eat("WITH") { parser.parenthesized(timeout)?.pop() } else { None };
     Ok(Statement::Fetch { name, rows, timeout })
 }
 
