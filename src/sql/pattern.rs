@@ -221,3 +221,16 @@ impl PatternParser<'_, '_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_is_found_after_any_name_string_or_comment() {
+        for before in ["a$b$", "a$$", r"E'it''s \' x'", r"'a\'", "$x$'$x$", "/* /* */ ' */", "-- '\n"] {
+            let text = format!("{before} MATCH_RECOGNIZE (PATTERN (A+))");
+            assert_eq!(cut_out(&text).unwrap().0, format!("{before} MATCH_RECOGNIZE (PATTERN     )"));
+        }
+    }
+}

@@ -68,11 +68,19 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves past the symbol at the cursor and returns it, unless a `word` has just been read. If the symbol opens a
-    /// string or a quoted name, moves past all of that. The word `E` counts as the start of a string.
+    /// string or a quoted name, moves past all of that. The word `E` counts as the start of a string, and a `$`
+    /// continues a name.
     pub fn skip_after(&mut self, word: &str) -> Option<char> {
-        if word.eq_ignore_ascii_case("e") && self.eat("'") {
-            while self.bump().is_some_and(|next| if next == '\\' { self.bump().is_some() } else { next != '\'' }) {}
+        if word.eq_ignore_ascii_case("e") && self.peek() == Some('\'') {
+            // Backslashes are still escapes after a doubled quote.
+            while self.eat("'") {
+                while self.bump().is_some_and(|next| if next == '\\' { self.bump().is_some() } else { next != '\'' }) {}
+            }
             return Some('\'');
+        }
+        if word.starts_with(|first: char| !first.is_ascii_digit()) && self.eat("$") {
+            self.take_while(|next| is_word_char(next) || next == '$');
+            return Some('$');
         }
         let symbol = word.is_empty().then(|| self.bump())??;
         match symbol {
