@@ -1,5 +1,6 @@
 //! Aggregates over the rows of a match. They fold in row order, so floats come out the same every time.
 
+use std::cmp::Ordering;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -12,35 +13,34 @@ use crate::types::float::{self, with_one_nan};
 
 /// Any aggregate function that [`Fold`] has no case for.
 pub(crate) trait ExternalAggregate: Debug + Send + Sync {
-    fn start(&self) -> Result<Box<dyn ExternalAccumulator>>;
+    fn start(&self) -> Result<ExternalAccumulator<'_>>;
     /// The state after one more row. That of no rows is empty.
     fn step(&self, state: &[Value], arguments: &[Value]) -> Result<Vec<Value>>;
     fn result(&self, state: &[Value]) -> Result<Value>;
 }
 
-/// One evaluation of an [`ExternalAggregate`], which takes rows as they come.
-pub(crate) trait ExternalAccumulator {
-    /// Adds rows, given as their arguments one after another, and returns the result so far.
-    fn extend(&mut self, arguments: &[Value]) -> Result<Value>;
-}
+/// One evaluation of an [`ExternalAggregate`]. Each call adds rows, given as their arguments one after another, and
+/// returns the result so far.
+pub(crate) type ExternalAccumulator<'a> = Box<dyn FnMut(&[Value]) -> Result<Value> + 'a>;
 
 /// How an aggregate combines its rows.
 #[derive(Debug)]
 pub(crate) enum Fold {
+    /// Of the rows whose argument is not NULL.
     Count,
+    /// Of doubles, integers or the digits of decimals.
     Sum,
     /// Of doubles. An exact average is bound as a sum and a count.
     Average,
+    /// Also `bool_and`.
     Min,
+    /// Also `bool_or`.
     Max,
     /// An external aggregate. The arguments of all its rows are gathered, and passed to it at the end.
     Other(Arc<dyn ExternalAggregate>),
     /// An external `DISTINCT` aggregate in a condition. Each argument is gathered once, and in order of value if the
     /// order of rows does not matter, so that more threads of the Pike VM are equal.
-    Distinct {
-        function: Arc<dyn ExternalAggregate>,
-        sorts: bool,
-    },
+    Distinct { function: Arc<dyn ExternalAggregate>, sorts: bool },
     /// Any other external aggregate in a condition. Only the function's own state is kept, for the same reason.
     Stepwise(Arc<dyn ExternalAggregate>),
 }
@@ -99,24 +99,22 @@ impl Aggregate {
     #[inline]
     pub(super) fn of_plain_column(&self, tape: &Tape, mapping: Mapping<'_>) -> Option<Value> {
         let (&[Scalar::Cell { cell, offset: 0 }], None) = (&self.arguments[..], &self.filter) else { return None };
-        let spans = mapping.spans().filter(|(label, _)| self.rows.contains(label.variable));
-        let rows = spans.flat_map(|(_, span)| tape.few_rows(span)).filter(|row| !cell.is_null(row));
-        let words = rows.map(|row| row[cell.word]);
-        let result = match (&self.fold, cell.kind) {
+        let rows = mapping.spans_of(&self.rows).flat_map(|span| tape.few_rows(span));
+        let words = rows.filter(|row| !cell.is_null(row)).map(|row| row[cell.word]);
+        match (&self.fold, cell.kind) {
             (Fold::Count, _) => Some(Value::Int(words.count() as i64)),
-            (Fold::Min, Kind::Int) => words.map(|word| word as i64).min().map(Value::Int),
-            (Fold::Max, Kind::Int) => words.map(|word| word as i64).max().map(Value::Int),
+            (Fold::Min, Kind::Int) => Some(words.map(|word| word as i64).min().map_or(Value::Null, Value::Int)),
+            (Fold::Max, Kind::Int) => Some(words.map(|word| word as i64).max().map_or(Value::Null, Value::Int)),
             (Fold::Sum, Kind::Float) => {
                 let sum = words.map(|word| Some(f64::from_bits(word))).reduce(|a, b| float::add(a?, b?).ok());
-                return sum.map_or(Some(Value::Null), |sum| sum.map(Value::Float));
+                sum.map_or(Some(Value::Null), |sum| sum.map(Value::Float))
             }
             (Fold::Sum, Kind::Int) => {
                 let sum = words.map(|word| Some(word as i64)).reduce(|a, b| a?.checked_add(b?));
-                return sum.map_or(Some(Value::Null), |sum| sum.map(Value::Int));
+                sum.map_or(Some(Value::Null), |sum| sum.map(Value::Int))
             }
-            _ => return None,
-        };
-        Some(result.unwrap_or_default())
+            _ => None,
+        }
     }
 
     fn gather(&self, gathered: &mut Value, scope: &Scope<'_>) {
@@ -124,13 +122,12 @@ impl Aggregate {
         let mut list = if let Value::List(list) = std::mem::take(gathered) { list } else { Arc::default() };
         match &self.fold {
             Fold::Stepwise(function) => {
-                return *gathered =
-                    function.step(&list, &arguments).map_or_else(Value::Error, |state| Value::List(state.into()));
+                let state = function.step(&list, &arguments);
+                return *gathered = state.map_or_else(Value::Error, |state| Value::List(state.into()));
             }
             Fold::Distinct { .. } if list.chunks(arguments.len()).any(|known| known == arguments) => {}
             Fold::Distinct { sorts: true, .. } => {
-                let place =
-                    list.partition_point(|known| known.compare(&arguments[0]).is_some_and(|order| order.is_lt()));
+                let place = list.partition_point(|known| known.compare(&arguments[0]) == Some(Ordering::Less));
                 Arc::make_mut(&mut list).splice(place..place, arguments);
             }
             _ => Arc::make_mut(&mut list).extend(arguments),
@@ -146,10 +143,9 @@ impl Aggregate {
             (Fold::Count, ..) => count.clone(),
             (Fold::Average, Value::Float(sum), Value::Int(count)) => Value::Float(with_one_nan(sum / *count as f64)),
             (Fold::Stepwise(function), ..) => function.result(listed(gathered)).unwrap_or_else(Value::Error),
-            (Fold::Other(function) | Fold::Distinct { function, .. }, ..) => function
-                .start()
-                .and_then(|mut accumulator| accumulator.extend(listed(gathered)))
-                .unwrap_or_else(Value::Error),
+            (Fold::Other(function) | Fold::Distinct { function, .. }, ..) => {
+                function.start().and_then(|mut add_rows| add_rows(listed(gathered))).unwrap_or_else(Value::Error)
+            }
             _ => gathered.clone(),
         }
     }

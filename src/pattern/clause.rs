@@ -8,7 +8,7 @@ use super::aggregate::{Aggregate, Partial};
 use super::mapping::{Edge, Field, Mapping, Navigation, VariableSet};
 use super::neighbours::NeighbourComparisons;
 use super::program::Program;
-use super::scalar::{Scalar, Scope, access_nothing};
+use super::scalar::{Scalar, Scope};
 use super::syntax::Variable;
 use super::tape::{Layout, Row, Tape};
 use super::value::Value;
@@ -54,29 +54,12 @@ pub(crate) enum Accessor {
 pub(crate) enum Measure {
     /// A column of the output row itself, with `ALL ROWS PER MATCH`.
     Column(usize),
+    /// The number of the match in its partition, from 1.
     MatchNumber,
-    /// In units of `tick` nanoseconds.
-    DecidedAt {
-        tick: i64,
-    },
-    Accessor {
-        accessor: Accessor,
-        running: bool,
-    },
-}
-
-impl Measure {
-    pub(super) fn reads_labels(&self) -> bool {
-        match self {
-            Self::Accessor { accessor: Accessor::Row(navigation), .. } => {
-                navigation.rows != VariableSet::All || navigation.field == Field::Classifier
-            }
-            Self::Accessor { accessor: Accessor::Aggregate(aggregate), .. } => {
-                aggregate.rows != VariableSet::All || !aggregate.counts_rows()
-            }
-            _ => false,
-        }
-    }
+    /// When the match was decided, in units of `tick` nanoseconds.
+    DecidedAt { tick: i64 },
+    /// A `running` accessor sees the match only as far as the output row.
+    Accessor { accessor: Accessor, running: bool },
 }
 
 /// A `MATCH_RECOGNIZE` clause in the form that the engines run: a program, a condition for each variable, and the
@@ -111,46 +94,23 @@ pub(crate) struct Clause {
 impl Clause {
     /// The accessors that a variable's condition reads.
     pub(super) fn accessors_of(&self, variable: Variable) -> BTreeSet<usize> {
-        let mut accessors = BTreeSet::new();
-        for term in &self.conditions[usize::from(variable)].by_row {
-            term.walk(&mut |node| {
-                if let Scalar::Accessor(index) = node {
-                    accessors.insert(*index);
-                }
-            });
-        }
-        accessors
+        let nodes = Scalar::nodes(&self.conditions[usize::from(variable)].by_row);
+        nodes.filter_map(|node| if let Scalar::Accessor(index) = node { Some(*index) } else { None }).collect()
     }
 
     /// Whether testing a row by the terms that read the match can give an error.
     pub(super) fn can_fail(&self, variable: Variable) -> bool {
-        let mut can_fail = false;
-        for term in &self.conditions[usize::from(variable)].by_row {
-            term.walk(&mut |node| {
-                can_fail |= match node {
-                    Scalar::Accessor(index) => {
-                        matches!(&self.accessors[*index], Accessor::Aggregate(all) if !all.counts_rows())
-                    }
-                    _ => {
-                        matches!(
-                            node,
-                            Scalar::Call(..)
-                                | Scalar::Floating(..)
-                                | Scalar::Exact(..)
-                                | Scalar::Within { .. }
-                                | Scalar::Sign { .. }
-                        )
-                    }
-                }
-            });
-        }
-        can_fail
+        Scalar::nodes(&self.conditions[usize::from(variable)].by_row).any(|node| match node {
+            Scalar::Accessor(index) => matches!(&self.accessors[*index], Accessor::Aggregate(it) if !it.counts_rows()),
+            Scalar::Call(..) | Scalar::Floating(..) | Scalar::Exact(..) => true,
+            _ => matches!(node, Scalar::Within { .. } | Scalar::Sign { .. }),
+        })
     }
 
     /// What the arguments of an aggregate see at one row of a match.
     #[inline]
     pub(super) fn scope<'a>(&'a self, tape: &'a Tape, row: Row, variable: Variable, match_number: i64) -> Scope<'a> {
-        Scope { tape, row, classifier: &self.names[usize::from(variable)], match_number, access: &access_nothing }
+        Scope { tape, row, classifier: &self.names[usize::from(variable)], match_number, access: &|_| Value::Null }
     }
 
     /// A field of the row at which a navigation arrived, if it arrived.
@@ -169,20 +129,14 @@ impl Clause {
     #[inline]
     pub(super) fn access(&self, accessor: &Accessor, tape: &Tape, mapping: Mapping<'_>, match_number: i64) -> Value {
         match accessor {
-            Accessor::Row(navigation) => {
-                let row = mapping.find(&navigation.rows, navigation.from, navigation.skip);
-                self.read(tape, mapping, row.and_then(|row| tape.neighbour(row, navigation.offset)), navigation.field)
-            }
-            Accessor::Aggregate(aggregate) if aggregate.counts_rows() => {
-                Value::Int(mapping.count(&aggregate.rows) as i64)
-            }
+            Accessor::Row(to) => self.read(tape, mapping, mapping.navigate(tape, to), to.field),
+            Accessor::Aggregate(it) if it.counts_rows() => Value::Int(mapping.count(&it.rows) as i64),
             Accessor::Aggregate(aggregate) if let Some(value) = aggregate.of_plain_column(tape, mapping) => value,
             Accessor::Aggregate(aggregate) => {
                 let mut partial = Partial::default();
                 for (label, span) in mapping.spans().filter(|(label, _)| aggregate.rows.contains(label.variable)) {
-                    span.for_each(|row| {
-                        aggregate.add(&mut partial, &self.scope(tape, row, label.variable, match_number))
-                    });
+                    let scope = |row| self.scope(tape, row, label.variable, match_number);
+                    span.for_each(|row| aggregate.add(&mut partial, &scope(row)));
                 }
                 aggregate.result(&partial)
             }

@@ -32,10 +32,9 @@ pub(crate) struct Codec {
 
 impl Codec {
     pub fn new(data_type: &DataType) -> Result<Self> {
-        use DataType as T;
         let kind = Self::native_kind(data_type);
         let row_format = match (kind, data_type) {
-            (Some(_), _) | (_, T::Null) => None,
+            (Some(_), _) | (_, DataType::Null) => None,
             _ => Some(Arc::new(RowConverter::new(vec![SortField::new(data_type.clone())])?)),
         };
         Ok(Self { data_type: data_type.clone(), kind: kind.unwrap_or(Kind::Bytes), row_format })
@@ -84,24 +83,16 @@ impl Codec {
             }
             (Kind::Wide, Some(decimals)) => {
                 let wides = &decimals.values()[..];
-                each(tape, order, |words, row| {
-                    [words[word], words[word + 1]] = [wides[row] as u64, (wides[row] >> 64) as u64]
-                });
+                each(tape, order, |words, row| [words[word], words[word + 1]] = halves(wides[row]));
             }
             (Kind::Wide, None) => {
                 each(tape, order, |words, row| words[word] = column.as_primitive::<UInt64Type>().value(row))
             }
-            (Kind::Bytes, _) => match &self.row_format {
-                Some(format) => {
-                    let encoded = format.convert_columns(std::slice::from_ref(column))?;
-                    tape.fill_texts(
-                        cell,
-                        &BinaryViewArray::from_iter_values(encoded.iter().map(|row| row.data())),
-                        order,
-                    );
-                }
-                None => tape.fill_texts(cell, cast(column, &DataType::BinaryView)?.as_binary_view(), order),
-            },
+            (Kind::Bytes, _) if let Some(format) = &self.row_format => {
+                let encoded = format.convert_columns(std::slice::from_ref(column))?;
+                tape.fill_texts(cell, &BinaryViewArray::from_iter_values(encoded.iter().map(|it| it.data())), order);
+            }
+            (Kind::Bytes, _) => tape.fill_texts(cell, cast(column, &DataType::BinaryView)?.as_binary_view(), order),
         }
         if let Some(nulls) = column.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
             each(tape, rows, |words, row| words[cell.null_word] |= cell.null_bit * u64::from(nulls.is_null(row)));
@@ -125,13 +116,8 @@ impl Codec {
     }
 
     pub fn builder(&self) -> ColumnBuilder {
-        ColumnBuilder {
-            codec: self.clone(),
-            words: Vec::new(),
-            heap: Vec::new(),
-            nulls: NullBufferBuilder::new(0),
-            failures: None,
-        }
+        let nulls = NullBufferBuilder::new(0);
+        ColumnBuilder { codec: self.clone(), words: Vec::new(), heap: Vec::new(), nulls, failures: None }
     }
 }
 
@@ -172,13 +158,13 @@ impl ColumnBuilder {
                 self.push_null();
                 return Ok(());
             }
-            Value::Int(int) if self.codec.kind == Kind::Wide => self.words.extend([*int as u64, (*int >> 63) as u64]),
+            Value::Int(int) if self.codec.kind == Kind::Wide => self.words.extend(halves((*int).into())),
             Value::Int(int) => self.words.push(*int as u64),
             Value::Wide(wide) if self.codec.kind == Kind::Int => {
                 self.words.push(i64::try_from(*wide).map_err(|_| out_of_range(&DataType::Int64))? as u64)
             }
             Value::Float(float) => self.words.push(float.to_bits()),
-            Value::Wide(wide) => self.words.extend([*wide as u64, (*wide >> 64) as u64]),
+            Value::Wide(wide) => self.words.extend(halves(*wide)),
             Value::Bytes(bytes) => self.push_bytes(bytes),
             Value::List(_) => return Err(Error::internal("an unfinished aggregate in a column")),
             Value::Error(error) => {
@@ -222,10 +208,9 @@ impl ColumnBuilder {
             words[cell.word]
         }));
         let has_null = nulls & cell.null_bit != 0;
-        if has_null {
-            self.words.truncate(before)
-        } else {
-            self.nulls.append_n_non_nulls(self.words.len() - before)
+        match has_null {
+            true => self.words.truncate(before),
+            false => self.nulls.append_n_non_nulls(self.words.len() - before),
         }
         !has_null
     }
@@ -267,6 +252,11 @@ impl ColumnBuilder {
         };
         Ok(cast(&column, data_type)?)
     }
+}
+
+/// The two words in which a tape holds a wide value.
+fn halves(wide: i128) -> [u64; 2] {
+    [wide as u64, (wide >> 64) as u64]
 }
 
 fn decode_rows(format: &RowConverter, data_type: &DataType, encoded: &LargeBinaryArray) -> Result<ArrayRef> {

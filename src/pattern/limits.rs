@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::tape::Row;
 use super::value::Value;
-use tokio_util::sync::CancellationToken;
-
 use crate::error::{Code, Error, Result};
 use crate::kernels::cancellation;
 use crate::types::time::Time;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::program::Label;
 use super::syntax::Variable;
-use super::tape::Row;
+use super::tape::{Row, Tape};
 
 /// Rows with the same label, from `start` until the next run or the end of the mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +72,7 @@ pub(super) struct Mapping<'a> {
 
 impl<'a> Mapping<'a> {
     #[inline]
-    pub fn spans(self) -> impl Iterator<Item = (Label, Range<Row>)> + 'a {
+    pub fn spans(self) -> impl DoubleEndedIterator<Item = (Label, Range<Row>)> + 'a {
         (0..self.runs.len()).map(move |index| {
             let end = self.runs.get(index + 1).map_or(self.end, |next| next.start);
             (self.runs[index].label, self.runs[index].start..end)
@@ -92,7 +92,7 @@ impl<'a> Mapping<'a> {
     }
 
     #[inline]
-    fn spans_of(self, rows: &VariableSet) -> impl Iterator<Item = Range<Row>> {
+    pub fn spans_of(self, rows: &VariableSet) -> impl DoubleEndedIterator<Item = Range<Row>> {
         self.spans().filter(|(label, _)| rows.contains(label.variable)).map(|(_, span)| span)
     }
 
@@ -110,13 +110,13 @@ impl<'a> Mapping<'a> {
         match (rows, from) {
             (VariableSet::All, _) => look_in(self.start..self.end),
             (_, Edge::First) => self.spans_of(rows).find_map(look_in),
-            (_, Edge::Last) => {
-                let mut end = self.end;
-                self.runs.iter().rev().find_map(|run| {
-                    let span = run.start..std::mem::replace(&mut end, run.start);
-                    if rows.contains(run.label.variable) { look_in(span) } else { None }
-                })
-            }
+            (_, Edge::Last) => self.spans_of(rows).rev().find_map(look_in),
         }
+    }
+
+    /// The row at which a navigation arrives, if the partition has it.
+    #[inline]
+    pub fn navigate(self, tape: &Tape, to: &Navigation) -> Option<Row> {
+        tape.neighbour(self.find(&to.rows, to.from, to.skip)?, to.offset)
     }
 }

@@ -31,7 +31,7 @@ mod value;
 pub(crate) use aggregate::{Aggregate, ExternalAccumulator, ExternalAggregate, Fold};
 pub(crate) use clause::{Accessor, Clause, Condition, Measure, RowsPerMatch, Skip};
 pub(crate) use column::Codec;
-pub(crate) use engine::{AcceptedRows, Engine, Engines, Frontier, Scratch, Searched};
+pub(crate) use engine::{AcceptedRows, Engine, Engines, Frontier, Open, Progress, Scratch, Searched};
 pub(crate) use limits::{ConditionError, Interrupt, Limits};
 pub(crate) use mapping::{Edge, Field, Navigation, VariableSet};
 pub(crate) use neighbours::NeighbourComparisons;

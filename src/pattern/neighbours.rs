@@ -55,16 +55,12 @@ impl NeighbourComparisons {
     #[inline]
     pub(super) fn mark(&self, tape: &mut Tape, rows: Range<Row>) {
         for pair in &self.0 {
-            let [(a, _), (b, _)] = pair.operands;
+            let ([(a, _), (b, _)], rows) = (pair.operands, rows.clone());
             match a.kind {
-                Kind::Int => pair.mark(tape, rows.clone(), |_, x, y| (x[a.word] as i64).cmp(&(y[b.word] as i64))),
-                Kind::Float => {
-                    pair.mark(tape, rows.clone(), |_, x, y| float_rank(x[a.word]).cmp(&float_rank(y[b.word])))
-                }
-                Kind::Wide => pair.mark(tape, rows.clone(), |_, x, y| a.wide(x).cmp(&b.wide(y))),
-                Kind::Bytes => {
-                    pair.mark(tape, rows.clone(), |tape, x, y| tape.text(x, a.word).cmp(tape.text(y, b.word)))
-                }
+                Kind::Int => pair.mark(tape, rows, |_, x, y| (x[a.word] as i64).cmp(&(y[b.word] as i64))),
+                Kind::Float => pair.mark(tape, rows, |_, x, y| float_rank(x[a.word]).cmp(&float_rank(y[b.word]))),
+                Kind::Wide => pair.mark(tape, rows, |_, x, y| a.wide(x).cmp(&b.wide(y))),
+                Kind::Bytes => pair.mark(tape, rows, |tape, x, y| tape.text(x, a.word).cmp(tape.text(y, b.word))),
             }
         }
     }
@@ -89,9 +85,8 @@ impl OperandPair {
             for (result, (x, y)) in results.iter_mut().zip(shifted(a_offset).zip(shifted(b_offset))) {
                 *result = (compare(tape, x, y) as i8 + 1) as u8 | (3 * u8::from(a.is_null(x) | b.is_null(y)));
             }
-            tape.flags_mut(start..end)
-                .zip(&results)
-                .for_each(|(flags, result)| *flags &= kept[usize::from(result & 3)]);
+            let rows = tape.flags_mut(start..end).zip(&results);
+            rows.for_each(|(flags, result)| *flags &= kept[usize::from(result & 3)]);
         }
     }
 }

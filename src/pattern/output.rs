@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 
-use super::aggregate::{Aggregate, ExternalAccumulator, Fold, Partial, listed};
+use super::aggregate::{Aggregate, Fold, Partial, listed};
 use super::clause::{Accessor, Clause, Measure, RowsPerMatch};
 use super::column::{Codec, ColumnBuilder};
 use super::limits::Limits;
@@ -28,6 +28,8 @@ pub(crate) struct Stamp {
 /// A match that is ready to be reported.
 #[derive(Clone, Copy)]
 pub(super) struct Match<'a> {
+    pub clause: &'a Clause,
+    pub tape: &'a Tape,
     pub mapping: Mapping<'a>,
     pub number: i64,
     pub decided: Time,
@@ -70,20 +72,19 @@ impl Output {
         Ok((self.columns.into_iter().map(ColumnBuilder::finish).collect::<Result<_>>()?, self.stamps))
     }
 
-    pub(super) fn add_match(&mut self, clause: &Clause, tape: &Tape, found: Match<'_>) -> Result<()> {
-        let Mapping { start, end, .. } = found.mapping;
+    pub(super) fn add_match(&mut self, found: &Match<'_>) -> Result<()> {
+        let Match { clause, tape, mapping: Mapping { start, end, .. }, decided, .. } = *found;
         let (first, last) = if start < end { (tape.time(start), tape.time(end - 1)) } else { (END, END) };
-        let stamp =
-            Stamp { ordinal: tape.ordinal(start), start: first, end: last, decided: found.decided, matched: true };
+        let stamp = Stamp { ordinal: tape.ordinal(start), start: first, end: last, decided, matched: true };
         match clause.rows_per_match {
             RowsPerMatch::AllOmitEmpty if start == end => return Ok(()),
             mode if mode == RowsPerMatch::One || start == end => {
                 for (measure, column) in clause.measures.iter().zip(&mut self.columns) {
-                    push_final(clause, tape, found, measure, start, column)?;
+                    found.push_final(measure, start, column)?;
                 }
                 self.stamps.push(stamp);
             }
-            _ => self.add_all_rows(clause, tape, found, stamp)?,
+            _ => self.add_all_rows(found, stamp)?,
         }
         self.count_bytes()
     }
@@ -99,28 +100,26 @@ impl Output {
         self.count_bytes()
     }
 
-    fn add_all_rows(&mut self, clause: &Clause, tape: &Tape, found: Match<'_>, stamp: Stamp) -> Result<()> {
-        let shown = || found.mapping.spans().filter(|(label, _)| !label.excluded).flat_map(|(_, span)| span);
-        let rows: usize = found.mapping.spans().filter(|(label, _)| !label.excluded).map(|(_, it)| it.count()).sum();
+    fn add_all_rows(&mut self, found: &Match<'_>, stamp: Stamp) -> Result<()> {
+        let spans = || found.mapping.spans().filter(|(label, _)| !label.excluded).map(|(_, span)| span);
+        let rows: usize = spans().map(Iterator::count).sum();
         let mut total = self.bytes + rows * size_of::<Stamp>();
-        for (measure, column) in clause.measures.iter().zip(&mut self.columns) {
+        for (measure, column) in found.clause.measures.iter().zip(&mut self.columns) {
             // One match can be larger than the limit, so the size is checked after each value.
             let others = total - column.bytes();
             let check = |column: &ColumnBuilder| check_size(&self.limits, others + column.bytes());
+            let mut push = |value: &Value| column.push(value).and_then(|()| check(column));
+            let mut shown = spans().flatten();
             match measure {
-                Measure::Accessor { accessor: Accessor::Row(navigation), running: true } => {
-                    push_running_rows(clause, tape, found.mapping, navigation, column, check)?;
-                }
-                Measure::Accessor { accessor: Accessor::Aggregate(aggregate), running: true } => {
-                    push_running_aggregate(clause, tape, found, aggregate, column, check)?;
-                }
+                Measure::Accessor { accessor, running: true } => match accessor {
+                    Accessor::Row(navigation) => found.running_rows(navigation, push)?,
+                    Accessor::Aggregate(aggregate) => found.running_aggregate(aggregate, push)?,
+                },
                 Measure::Accessor { accessor, running: false } => {
-                    let value = clause.access(accessor, tape, found.mapping, found.number);
-                    shown().try_for_each(|_| column.push(&value).and_then(|()| check(column)))?;
+                    let value = found.clause.access(accessor, found.tape, found.mapping, found.number);
+                    shown.try_for_each(|_| push(&value))?;
                 }
-                _ => shown().try_for_each(|row| {
-                    push_final(clause, tape, found, measure, row, column).and_then(|()| check(column))
-                })?,
+                _ => shown.try_for_each(|row| found.push_final(measure, row, column).and_then(|()| check(column)))?,
             }
             total = others + column.bytes();
         }
@@ -145,88 +144,59 @@ fn check_size(limits: &Limits, bytes: usize) -> Result<()> {
     limits.interrupt.check()
 }
 
-/// Appends a measure as it is at the end of the match, for the output row `row`.
-#[inline]
-fn push_final(
-    clause: &Clause,
-    tape: &Tape,
-    found: Match<'_>,
-    measure: &Measure,
-    row: Row,
-    column: &mut ColumnBuilder,
-) -> Result<()> {
-    match measure {
-        Measure::Column(index) => column.push_cell(tape, Some(row), clause.layout.cell(*index)),
-        Measure::Accessor { accessor: Accessor::Row(to @ Navigation { field: Field::Column(index), .. }), .. } => {
-            let row = found.mapping.find(&to.rows, to.from, to.skip).and_then(|row| tape.neighbour(row, to.offset));
-            column.push_cell(tape, row, clause.layout.cell(*index));
+impl Match<'_> {
+    /// Appends a measure as it is at the end of the match, for the output row `row`.
+    #[inline]
+    fn push_final(&self, measure: &Measure, row: Row, column: &mut ColumnBuilder) -> Result<()> {
+        let Self { clause, tape, mapping, number, decided } = *self;
+        match measure {
+            Measure::Column(index) => column.push_cell(tape, Some(row), clause.layout.cell(*index)),
+            Measure::Accessor { accessor: Accessor::Row(to), .. } if let Field::Column(index) = to.field => {
+                column.push_cell(tape, mapping.navigate(tape, to), clause.layout.cell(index));
+            }
+            Measure::Accessor { accessor, .. } => column.push(&clause.access(accessor, tape, mapping, number))?,
+            Measure::MatchNumber => column.push(&Value::Int(number))?,
+            Measure::DecidedAt { .. } if decided == END => column.push_null(),
+            Measure::DecidedAt { .. } if decided == MAX_TIME => {
+                let error = Code::OutOfRange.error("MATCH_DECIDED_AT() would be after the year 2261");
+                return Err(error.with_hint("Shorten the WITHIN."));
+            }
+            Measure::DecidedAt { tick } => column.push(&Value::Int(decided.div_euclid(*tick)))?,
         }
-        Measure::Accessor { accessor, .. } => {
-            column.push(&clause.access(accessor, tape, found.mapping, found.number))?
-        }
-        Measure::MatchNumber => column.push(&Value::Int(found.number))?,
-        Measure::DecidedAt { .. } if found.decided == END => column.push_null(),
-        Measure::DecidedAt { .. } if found.decided == MAX_TIME => {
-            return Err(Code::OutOfRange
-                .error("MATCH_DECIDED_AT() would be after the year 2261")
-                .with_hint("Shorten the WITHIN."));
-        }
-        Measure::DecidedAt { tick } => column.push(&Value::Int(found.decided.div_euclid(*tick)))?,
+        Ok(())
     }
-    Ok(())
-}
 
-fn push_running_rows(
-    clause: &Clause,
-    tape: &Tape,
-    mapping: Mapping<'_>,
-    navigation: &Navigation,
-    column: &mut ColumnBuilder,
-    check: impl Fn(&ColumnBuilder) -> Result<()>,
-) -> Result<()> {
-    let (mut seen, skip) = (Vec::new(), navigation.skip as usize);
-    for (label, row) in mapping.spans().flat_map(|(label, span)| span.map(move |row| (label, row))) {
-        if navigation.rows.contains(label.variable) {
-            seen.push(row);
+    /// Gives `push` the value of a navigation at each row that is shown.
+    fn running_rows(&self, navigation: &Navigation, mut push: impl FnMut(&Value) -> Result<()>) -> Result<()> {
+        let (mut seen, skip) = (Vec::new(), navigation.skip as usize);
+        for (label, row) in self.mapping.spans().flat_map(|(label, span)| span.map(move |row| (label, row))) {
+            if navigation.rows.contains(label.variable) {
+                seen.push(row);
+            }
+            if !label.excluded {
+                let from = if navigation.from == Edge::First { seen.get(skip) } else { seen.iter().nth_back(skip) };
+                let target = from.and_then(|&row| self.tape.neighbour(row, navigation.offset));
+                push(&self.clause.read(self.tape, self.mapping, target, navigation.field))?;
+            }
         }
-        if !label.excluded {
-            let from = if navigation.from == Edge::First { seen.get(skip) } else { seen.iter().nth_back(skip) };
-            let target = from.and_then(|&row| tape.neighbour(row, navigation.offset));
-            column.push(&clause.read(tape, mapping, target, navigation.field))?;
-            check(column)?;
-        }
+        Ok(())
     }
-    Ok(())
-}
 
-fn push_running_aggregate(
-    clause: &Clause,
-    tape: &Tape,
-    found: Match<'_>,
-    aggregate: &Aggregate,
-    column: &mut ColumnBuilder,
-    check: impl Fn(&ColumnBuilder) -> Result<()>,
-) -> Result<()> {
-    let mut partial = Partial::default();
-    // The accumulator is kept from row to row, since folding each prefix afresh is quadratic.
-    let mut accumulator: Option<Box<dyn ExternalAccumulator>> = match &aggregate.fold {
-        Fold::Other(function) => Some(function.start()?),
-        _ => None,
-    };
-    for (label, row) in found.mapping.spans().flat_map(|(label, span)| span.map(move |row| (label, row))) {
-        if aggregate.rows.contains(label.variable) {
-            aggregate.add(&mut partial, &clause.scope(tape, row, label.variable, found.number));
+    /// Gives `push` the value of an aggregate at each row that is shown.
+    fn running_aggregate(&self, aggregate: &Aggregate, mut push: impl FnMut(&Value) -> Result<()>) -> Result<()> {
+        let mut partial = Partial::default();
+        // The accumulator is kept from row to row, since folding each prefix afresh is quadratic.
+        let mut accumulator = if let Fold::Other(function) = &aggregate.fold { Some(function.start()?) } else { None };
+        for (label, row) in self.mapping.spans().flat_map(|(label, span)| span.map(move |row| (label, row))) {
+            if aggregate.rows.contains(label.variable) {
+                aggregate.add(&mut partial, &self.clause.scope(self.tape, row, label.variable, self.number));
+            }
+            match accumulator.as_mut().filter(|_| !matches!(partial[0], Value::Error(_))) {
+                _ if label.excluded => {}
+                Some(add_rows) => push(&add_rows(listed(&std::mem::take(&mut partial[0])))?)?,
+                None => push(&aggregate.result(&partial))?,
+            }
         }
-        if !label.excluded {
-            let value = match &mut accumulator {
-                Some(accumulator) if !matches!(partial[0], Value::Error(_)) => {
-                    accumulator.extend(listed(&std::mem::take(&mut partial[0])))?
-                }
-                _ => aggregate.result(&partial),
-            };
-            column.push(&value)?;
-            check(column)?;
-        }
+        Ok(())
     }
-    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::engine::{
-    AcceptedRows, Engine, Engines, Frontier, Meter, Open, PikeVm, Progress, Scratch, Search, Searched, Sequential, Stop,
+    Engine, Engines, Frontier, Meter, Open, PikeVm, Progress, Reporter, Scratch, Search, Searched, Sequential,
 };
 use super::limits::Limits;
 use super::output::Output;
@@ -16,6 +16,8 @@ use crate::types::time::{END, Time};
 const SAVED_ROWS: i64 = 256;
 /// What a search costs on the [`Meter`] even if it makes no attempt.
 const STEPS_PER_SEARCH: u64 = 16;
+/// A buffer that one hard search has made larger than this is freed, since nothing counts it afterwards.
+const MAX_SCRATCH_BYTES: usize = 1 << 20;
 /// The bound of a search that will add nothing more.
 const NO_MORE_OUTPUT: (Time, u64) = (END, u64::MAX);
 
@@ -53,17 +55,8 @@ pub(crate) struct Bookmark {
     pub rows: Range<u64>,
     /// The first of them that can still be tested. Those before it are kept only for `PREV`.
     pub untested: u64,
-    /// The attempts that are not over, in order. Each has its first row, and the end of the longest incremental match
-    /// that it has reported, or its first row again.
-    pub open: Vec<(u64, u64)>,
-    /// Where the attempt after those starts, unless a match skips it.
-    pub next: u64,
-    /// How many matches there have been.
-    pub matches: i64,
-    /// When the attempts so far were over, if later ones must wait for them.
-    pub floor: Time,
-    /// The rows before this are part of a match, or already reported as unmatched.
-    pub covered: u64,
+    /// Its open attempts include those that an engine was working on.
+    pub progress: Progress,
 }
 
 impl Partition {
@@ -73,26 +66,17 @@ impl Partition {
     }
 
     /// Restores a partition. The caller then appends the bookmark's rows, and searches.
-    pub fn resume(engines: &Engines, bookmark: Bookmark) -> Self {
-        let Bookmark { rows, untested, open, next, matches, floor, covered } = bookmark;
-        let open = open.into_iter().map(|(start, reported)| Open { start, reported }).collect();
-        Self {
-            tape: Tape::starting_at(&engines.clause.layout, rows.start),
-            progress: Progress { open, next, matches, floor, covered },
-            ready: untested,
-            ..Self::new(engines)
-        }
+    pub fn resume(engines: &Engines, Bookmark { rows, untested, progress }: Bookmark) -> Self {
+        let tape = Tape::starting_at(&engines.clause.layout, rows.start);
+        Self { tape, progress, ready: untested, ..Self::new(engines) }
     }
 
     /// Saves the position. That of a suspended search leads to the output that the search has not yet added.
     pub fn bookmark(&self, engines: &Engines) -> Bookmark {
         let (mut progress, untested) = (self.progress.clone(), self.oldest().min(self.ready));
         progress.open.extend(self.unfinished());
-        self.pikevm.iter().for_each(|pikevm| pikevm.hand_over(engines.analysis.independent, &mut progress));
-        let Progress { open, next, matches, floor, covered } = progress;
-        let rows = untested.saturating_sub(engines.clause.look_behind)..self.tape.end();
-        let open = open.iter().map(|open| (open.start, open.reported)).collect();
-        Bookmark { rows, untested, open, next, matches, floor, covered }
+        self.pikevm.iter().for_each(|pikevm| pikevm.attempts.hand_over(engines.analysis.independent, &mut progress));
+        Bookmark { rows: untested.saturating_sub(engines.clause.look_behind)..self.tape.end(), untested, progress }
     }
 
     /// The rows that the next search can test for the first time. Before that search, the caller sets their flags for
@@ -106,23 +90,19 @@ impl Partition {
     ///
     /// After [`Searched::Suspended`], call it again with the same frontier and no new rows. The output and the scratch
     /// may be others. Every call makes progress, and where a search is cut changes nothing that it adds.
-    #[expect(
-        clippy::too_many_arguments,
-        reason = "each has another owner: the plan, the query, the step or the thread"
-    )]
     pub fn search(
         &mut self,
         engines: &Engines,
         frontier: Frontier,
         limits: &Limits,
         budget: Budget,
-        accepted: Option<&AcceptedRows>,
         scratch: &mut Scratch,
         output: &mut Output,
     ) -> Result<Searched> {
         let (clause, analysis, fresh) = (&engines.clause, &engines.analysis, self.fresh_rows(engines, frontier));
         clause.comparisons.mark(&mut self.tape, fresh.clone());
         let meter = Meter::new(budget, limits, scratch.steps, analysis.step_weight(&self.tape), output);
+        let accepted = scratch.accepted.as_ref();
         let search = Search { clause, analysis, tape: &self.tape, ready: fresh.end, frontier, limits, accepted, meter };
         let (mut sequential, earlier_bound) = match self.suspension.take() {
             Some(suspension) => {
@@ -130,48 +110,45 @@ impl Partition {
                 (suspension.sequential, Some(suspension.output_bound))
             }
             None => {
-                let rows = fresh.end - fresh.start;
+                let (rows, fuel_per_row) = (fresh.end - fresh.start, analysis.fuel_per_row);
                 search.meter.spend(STEPS_PER_SEARCH + rows / 4);
                 search.count_accepted_from(fresh.start);
-                engines.sequential.note_rows(rows);
+                engines.sequential.jit.note_rows(rows as usize);
                 self.ready = fresh.end;
-                self.fuel =
-                    self.fuel.clamp(0, SAVED_ROWS * analysis.fuel_per_row) + rows as i64 * analysis.fuel_per_row;
+                self.fuel = self.fuel.clamp(0, SAVED_ROWS * fuel_per_row) + rows as i64 * fuel_per_row;
                 (self.pikevm.is_none().then(|| Sequential::new(&mut self.progress)), None)
             }
         };
 
-        let mut searched = Searched::Done;
-        if let Some(pass) = &mut sequential {
-            let stop = match engines.chosen {
-                Engine::General => Stop::OutOfFuel,
-                _ => {
-                    let scratch = &mut scratch.sequential;
-                    pass.run(&engines.sequential, &search, &mut self.progress, &mut self.fuel, scratch, output)?
-                }
-            };
-            match stop {
-                Stop::Done => self.alarm = self.progress.next_deadline(&search),
-                Stop::Suspended => searched = Searched::Suspended,
-                Stop::OutOfFuel => {
-                    self.progress.open.extend(pass.unfinished());
-                    self.pikevm = Some(Box::new(PikeVm::resume(&search, &mut self.progress)));
-                    sequential = None;
-                }
+        let mut reporter = Reporter { search: &search, progress: &mut self.progress, output };
+        let searched = if engines.chosen != Engine::General
+            && let Some(pass) = &mut sequential
+            && let Some(searched) = pass.run(&engines.sequential, &mut reporter, &mut self.fuel, &mut scratch.dfa)?
+        {
+            if searched == Searched::Done {
+                self.alarm = self.progress.next_deadline(&search);
             }
-        }
-        if let Some(pikevm) = &mut self.pikevm {
-            searched = pikevm.run(&engines.liveness, &search, &mut self.progress, &mut scratch.pikevm, output)?;
+            searched
+        } else {
+            // The Pike VM has the partition already, or now takes over what the faster engines have left.
+            reporter.progress.open.extend(sequential.take().iter().flat_map(Sequential::unfinished));
+            let pikevm = self.pikevm.get_or_insert_with(|| Box::new(PikeVm::resume(&search, reporter.progress)));
+            let searched = pikevm.run(&mut reporter, &mut scratch.pikevm)?;
             if searched == Searched::Done {
                 self.alarm = pikevm.next_deadline(frontier.horizon);
-                let is_idle = pikevm.oldest() >= self.ready;
+                let is_idle = pikevm.attempts.oldest >= self.ready;
                 if is_idle || engines.chosen != Engine::General && pikevm.has_only_short_attempts(self.ready) {
-                    pikevm.hand_over(analysis.independent, &mut self.progress);
+                    pikevm.attempts.hand_over(analysis.independent, &mut self.progress);
                     self.pikevm = None;
                 }
             }
+            searched
+        };
+        scratch.steps = search.meter.steps.get();
+        if search.meter.has_worked_long() {
+            scratch.dfa.trim(MAX_SCRATCH_BYTES);
+            scratch.pikevm.trim(MAX_SCRATCH_BYTES);
         }
-        scratch.end_call(&search.meter);
 
         match searched {
             Searched::Done => {
@@ -195,7 +172,7 @@ impl Partition {
 
     fn output_bound(&self, search: &Search<'_>, sequential: Option<&Sequential>) -> (Time, u64) {
         let (first, mut decided) = match &self.pikevm {
-            Some(pikevm) => (pikevm.first_open(), pikevm.earliest_decision(search)),
+            Some(pikevm) => (pikevm.attempts.first(), pikevm.earliest_decision(search)),
             None => {
                 let first = sequential.and_then(|pass| pass.unfinished().next());
                 (first.unwrap_or(Open::at(self.progress.next)), self.progress.floor)
@@ -227,7 +204,7 @@ impl Partition {
     /// The start of the first attempt that is not over.
     fn oldest(&self) -> Row {
         match (&self.pikevm, &self.suspension) {
-            (Some(pikevm), _) => pikevm.oldest(),
+            (Some(pikevm), _) => pikevm.attempts.oldest,
             (None, Some(_)) if let Some(open) = self.unfinished().next() => self.progress.oldest().min(open.start),
             (None, _) => self.progress.oldest(),
         }
@@ -245,7 +222,7 @@ impl Partition {
 
     /// An attempt that has to wait for an earlier one has not begun, in the standard's terms, and is not counted.
     pub fn open_attempts(&self, engines: &Engines) -> usize {
-        let open = self.pikevm.as_ref().map_or(self.progress.open.len(), |pikevm| pikevm.open_count());
+        let open = self.pikevm.as_ref().map_or(self.progress.open.len(), |pikevm| pikevm.attempts.open_count);
         if engines.analysis.independent { open } else { open.min(1) }
     }
 

@@ -58,10 +58,6 @@ impl Program {
         self.instructions.capacity() * size_of::<Instruction>()
     }
 
-    pub(super) fn asserts(&self, anchor: Anchor) -> bool {
-        self.instructions.contains(&Instruction::Assert(anchor))
-    }
-
     /// The instructions that can follow the one at `pc`.
     pub(super) fn successors(&self, pc: Pc) -> impl Iterator<Item = Pc> {
         let next = match self.at(pc) {

@@ -40,49 +40,41 @@ pub(super) const QUOTIENT_BITS: u32 = 46;
 /// with it, or bail out. A failure gives a [`Value::Error`], so evaluation itself never fails.
 #[derive(Clone, Debug)]
 pub(crate) enum Scalar {
+    /// A literal, or what DataFusion has folded into one.
     Constant(Value),
     /// A column of the current row, or of the row `offset` away from it.
-    Cell {
-        cell: Cell,
-        offset: i64,
-    },
+    Cell { cell: Cell, offset: i64 },
     /// The name of the variable of the current row.
     Classifier,
+    /// The number that the match will have if the attempt succeeds.
     MatchNumber,
     /// One of the clause's [`super::Accessor`]s.
     Accessor(usize),
+    /// A comparison of two values of one type.
     Compare(Comparison, Box<[Scalar; 2]>),
     /// Arithmetic on two doubles.
     Floating(Arithmetic, Box<[Scalar; 2]>),
     /// Arithmetic on integers, or on the digits of decimals. A quotient is truncated.
     Exact(Arithmetic, Box<[Scalar; 2]>),
     /// Fails if the digits are out of range.
-    Within {
-        value: Box<Scalar>,
-        range: RangeInclusive<i128>,
-        error: Error,
-    },
+    Within { value: Box<Scalar>, range: RangeInclusive<i128>, error: Error },
     /// The sign of the first operand divided by the second. Fails if rounding a quotient as large as the third could
     /// change it.
-    Sign {
-        operands: Box<[Scalar; 3]>,
-        is_tie_exact: bool,
-    },
+    Sign { operands: Box<[Scalar; 3]>, is_tie_exact: bool },
     /// `general` has the same value as `fast`, and is evaluated only where that fails.
-    Fallback {
-        fast: Box<Scalar>,
-        general: Box<Scalar>,
-    },
-    And(Box<[Scalar; 2]>),
-    Or(Box<[Scalar; 2]>),
+    Fallback { fast: Box<Scalar>, general: Box<Scalar> },
+    /// `AND` if `decisive` is 0, and `OR` if it is 1. An operand that equals it settles the result, even if the other
+    /// is NULL or fails.
+    Connect { operands: Box<[Scalar; 2]>, decisive: i64 },
+    /// `NOT`, which leaves NULL as it is.
     Not(Box<Scalar>),
+    /// `IS NULL`, which fails if its operand does.
     IsNull(Box<Scalar>),
     /// Converts an integer, or the digits of a decimal.
     ToFloat(Box<Scalar>),
-    Case {
-        branches: Vec<[Scalar; 2]>,
-        otherwise: Box<Scalar>,
-    },
+    /// A searched `CASE`. Each branch has its `WHEN` and its `THEN`.
+    Case { branches: Vec<[Scalar; 2]>, otherwise: Box<Scalar> },
+    /// Any other expression, with the values that it reads.
     Call(Arc<dyn ExternalFunction>, Vec<Scalar>),
 }
 
@@ -94,11 +86,6 @@ pub(super) struct Scope<'a> {
     pub classifier: &'a Value,
     pub match_number: i64,
     pub access: &'a dyn Fn(usize) -> Value,
-}
-
-/// The `access` of a [`Scope`] for expressions that read one row, such as the arguments of an aggregate.
-pub(super) fn access_nothing(_: usize) -> Value {
-    Value::Null
 }
 
 impl Scalar {
@@ -144,15 +131,14 @@ impl Scalar {
             Self::Exact(operation, operands) => {
                 operation.apply_exactly(operands[0].evaluate(scope), operands[1].evaluate(scope))
             }
-            Self::And(operands) => connect(operands, scope, 0),
-            Self::Or(operands) => connect(operands, scope, 1),
+            Self::Connect { operands, decisive } => connect(operands, scope, *decisive),
             Self::Not(operand) => match operand.evaluate(scope) {
                 Value::Int(truth) => Value::Int(1 - truth),
                 unknown => unknown,
             },
             Self::IsNull(operand) => match operand.evaluate(scope) {
                 error @ Value::Error(_) => error,
-                value => Value::from_bool(value.is_null()),
+                value => Value::from_bool(matches!(value, Value::Null)),
             },
             Self::ToFloat(operand) => match operand.evaluate(scope) {
                 Value::Int(int) => Value::Float(int as f64),
@@ -176,40 +162,26 @@ impl Scalar {
         }
     }
 
-    /// How many nodes `scalars` have together.
-    pub(super) fn size_of_all(scalars: &[Self]) -> usize {
-        let mut nodes = 0;
-        scalars.iter().for_each(|scalar| scalar.walk(&mut |_| nodes += 1));
-        nodes
-    }
-
-    /// Calls `visit` on this node and every one below it. A fallback reads what its fast form does, so it is left out.
-    pub(super) fn walk(&self, visit: &mut impl FnMut(&Scalar)) {
-        visit(self);
-        match self {
-            Self::Compare(_, pair)
-            | Self::Floating(_, pair)
-            | Self::Exact(_, pair)
-            | Self::And(pair)
-            | Self::Or(pair) => {
-                pair.iter().for_each(|operand| operand.walk(visit));
+    /// All nodes of `scalars`, in no order. A fallback reads what its fast form does, so its general one is left out.
+    pub(super) fn nodes<'a>(scalars: impl IntoIterator<Item = &'a Self>) -> impl Iterator<Item = &'a Self> {
+        let mut pending = Vec::from_iter(scalars);
+        std::iter::from_fn(move || {
+            let node = pending.pop()?;
+            match node {
+                Self::Compare(_, pair) | Self::Floating(_, pair) | Self::Exact(_, pair) => pending.extend(&**pair),
+                Self::Connect { operands, .. } => pending.extend(&**operands),
+                Self::Sign { operands, .. } => pending.extend(&**operands),
+                Self::Not(operand) | Self::IsNull(operand) | Self::ToFloat(operand) => pending.push(operand),
+                Self::Within { value, .. } | Self::Fallback { fast: value, .. } => pending.push(value),
+                Self::Case { branches, otherwise } => pending.extend(branches.iter().flatten().chain([&**otherwise])),
+                Self::Call(_, arguments) => pending.extend(arguments),
+                Self::Constant(_) | Self::Cell { .. } | Self::Classifier | Self::MatchNumber | Self::Accessor(_) => {}
             }
-            Self::Sign { operands, .. } => operands.iter().for_each(|operand| operand.walk(visit)),
-            Self::Not(operand)
-            | Self::IsNull(operand)
-            | Self::ToFloat(operand)
-            | Self::Within { value: operand, .. }
-            | Self::Fallback { fast: operand, .. } => operand.walk(visit),
-            Self::Case { branches, otherwise } => {
-                branches.iter().flatten().chain([&**otherwise]).for_each(|part| part.walk(visit));
-            }
-            Self::Call(_, arguments) => arguments.iter().for_each(|argument| argument.walk(visit)),
-            Self::Constant(_) | Self::Cell { .. } | Self::Classifier | Self::MatchNumber | Self::Accessor(_) => {}
-        }
+            Some(node)
+        })
     }
 }
 
-/// `AND` and `OR`: an operand that equals `decisive` settles the result, even if the other fails.
 fn connect(operands: &[Scalar; 2], scope: &Scope<'_>, decisive: i64) -> Value {
     let a = operands[0].evaluate(scope);
     if matches!(a, Value::Int(truth) if truth == decisive) {

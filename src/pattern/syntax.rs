@@ -55,29 +55,23 @@ impl Pattern {
 
     /// Whether every match has a row of `variable`.
     pub fn always_has(&self, variable: Variable) -> bool {
-        match self {
-            Self::Variable(own) => *own == variable,
-            Self::Anchor(_) => false,
-            Self::Sequence(terms) | Self::Permute(terms) => terms.iter().any(|term| term.always_has(variable)),
-            Self::Alternatives(terms) => terms.iter().all(|term| term.always_has(variable)),
-            Self::Exclude(body) => body.always_has(variable),
-            Self::Repeat(body, quantifier) => quantifier.min > 0 && body.always_has(variable),
-        }
+        self.always_takes(&|own| own == variable)
     }
 
     /// Whether some loop can go round without taking a row.
     pub fn has_empty_loop(&self) -> bool {
-        self.any(&|node| matches!(node, Self::Repeat(body, Quantifier { max: None, .. }) if body.can_be_empty()))
+        self.any(&|node| matches!(node, Self::Repeat(body, it) if it.max.is_none() && !body.always_takes(&|_| true)))
     }
 
-    fn can_be_empty(&self) -> bool {
+    /// Whether every match has a row of some variable for which `is_wanted` holds.
+    fn always_takes(&self, is_wanted: &impl Fn(Variable) -> bool) -> bool {
         match self {
-            Self::Variable(_) => false,
-            Self::Anchor(_) => true,
-            Self::Sequence(terms) | Self::Permute(terms) => terms.iter().all(Self::can_be_empty),
-            Self::Alternatives(terms) => terms.iter().any(Self::can_be_empty),
-            Self::Exclude(body) => body.can_be_empty(),
-            Self::Repeat(body, quantifier) => quantifier.min == 0 || body.can_be_empty(),
+            Self::Variable(variable) => is_wanted(*variable),
+            Self::Anchor(_) => false,
+            Self::Sequence(terms) | Self::Permute(terms) => terms.iter().any(|term| term.always_takes(is_wanted)),
+            Self::Alternatives(terms) => terms.iter().all(|term| term.always_takes(is_wanted)),
+            Self::Exclude(body) => body.always_takes(is_wanted),
+            Self::Repeat(body, quantifier) => quantifier.min > 0 && body.always_takes(is_wanted),
         }
     }
 }

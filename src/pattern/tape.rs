@@ -43,12 +43,12 @@ pub(crate) struct Cell {
 /// The words of a row: flags, ordinal, time, any further null bits, then one or two for each column.
 #[derive(Debug)]
 pub(crate) struct Layout {
-    cells: Vec<Cell>,
+    pub(super) cells: Vec<Cell>,
     /// The first words of the cells that have texts.
     text_words: Vec<usize>,
     /// Where times are not kept, ordinals stand in for them.
-    time_word: usize,
-    width: usize,
+    pub(super) time_word: usize,
+    pub(super) width: usize,
 }
 
 impl Layout {
@@ -68,20 +68,8 @@ impl Layout {
         Self { cells, text_words, time_word, width }
     }
 
-    pub(super) fn cells(&self) -> &[Cell] {
-        &self.cells
-    }
-
     pub fn cell(&self, column: usize) -> Cell {
         self.cells[column]
-    }
-
-    pub(super) fn width(&self) -> usize {
-        self.width
-    }
-
-    pub(super) fn time_word(&self) -> usize {
-        self.time_word
     }
 
     /// The first words of the cells of a row that point into the heap.
@@ -455,13 +443,13 @@ mod tests {
         tape.forget_before(&layout, 1);
         tape.give_back(&mut room);
         assert_holds(&tape, &layout, 1..4);
-        assert_eq!((room.capacity(), tape.words.capacity()), (1_000, 3 * layout.width()));
+        assert_eq!((room.capacity(), tape.words.capacity()), (1_000, 3 * layout.width));
     }
 
     #[test]
     fn every_column_has_a_null_bit_of_its_own() {
         let layout = Layout::new(&[Kind::Int; 100], false);
-        let bits = std::collections::BTreeSet::from_iter(layout.cells().iter().map(|it| (it.null_word, it.null_bit)));
+        let bits = std::collections::BTreeSet::from_iter(layout.cells.iter().map(|it| (it.null_word, it.null_bit)));
         assert_eq!(bits.len(), 100);
         for (word, bit) in bits {
             assert!(word != ORDINAL && word < layout.cell(0).word);

@@ -54,7 +54,7 @@ impl<'a> Run<'a> {
         let Self { engines, limits, scratch, .. } = self;
         let codecs = vec![Codec::new(&DataType::Int64)?; engines.clause.measures.len()];
         let mut output = Output::new(&codecs, limits);
-        let searched = self.partition.search(engines, frontier, limits, budget, None, scratch, &mut output)?;
+        let searched = self.partition.search(engines, frontier, limits, budget, scratch, &mut output)?;
         let (columns, stamps) = output.finish()?;
         let columns =
             columns.iter().map(|column| column.as_primitive::<Int64Type>().iter().collect_vec()).collect_vec();

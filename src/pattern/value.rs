@@ -52,10 +52,6 @@ impl Value {
         }
     }
 
-    pub fn is_null(&self) -> bool {
-        matches!(self, Self::Null)
-    }
-
     /// The order of two values of one type, or `None` if either is NULL or an error.
     pub fn compare(&self, other: &Self) -> Option<Ordering> {
         match (self, other) {

@@ -1,4 +1,4 @@
-//! What is evaluated by column for many partitions at once: conditions before a search, and measures after it.
+//! Searches partitions, and evaluates by column what many of them need at once: conditions before, and measures after.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,102 +8,101 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 
-use super::packing::Toggles;
+use super::packing::reject;
 use super::plan::{MatchPlan, OutputColumn};
 use crate::error::{Code, Error, Result};
+use crate::kernels::budget::Budget;
 use crate::kernels::keys::Key;
 use crate::operator::expression::batch_of;
 use crate::operator::runtime::{RowErrors, pick};
 use crate::operator::stamps::stamp_columns;
-use crate::pattern::{ConditionError, Frontier, Limits, Output, Partition, Stamp, UNEVALUATED};
+use crate::pattern::{ConditionError, Frontier, Limits, Output, Partition, Scratch, Searched, Stamp, UNEVALUATED};
 use crate::types::ColumnText;
 
 /// Partitions are searched in groups of about this many rows, so that their tapes stay in cache between
 /// the conditions and the search.
 pub(super) const GROUP_ROWS: u64 = 4_096;
 
-/// How many of `partitions` the next group has.
-pub(super) fn group_length<'a>(
-    plan: &MatchPlan,
-    partitions: impl Iterator<Item = &'a Partition>,
-    frontier: Frontier,
-) -> usize {
-    let mut rows = 0;
-    let group = partitions.take_while(|partition| {
-        let (fresh, has_room) = (partition.fresh_rows(&plan.engines, frontier), rows < GROUP_ROWS);
-        rows += fresh.end - fresh.start;
-        has_room
-    });
-    group.count()
+/// The keys that some output rows are of, in order, each with how many rows it has.
+type RowCounts = Vec<(Key, usize)>;
+
+/// Searches partitions on one thread, and collects their matches.
+pub(super) struct Collector<'a> {
+    plan: &'a MatchPlan,
+    errors: &'a RowErrors,
+    /// They collect the errors of conditions, if those are not to end the query.
+    limits: Limits,
+    pub scratch: &'a mut Scratch,
+    /// By fresh row of the partitions that have been tested and not yet searched: the flags that it loses, and
+    /// [`UNEVALUATED`] if it gains that.
+    rejected: std::vec::IntoIter<u64>,
+    pub output: Output,
+    pub keys: RowCounts,
 }
 
-/// Evaluates, for the fresh rows of a group, the terms that read neighbouring rows.
-pub(super) fn test_neighbours<'a, 'p>(
-    plan: &'a MatchPlan,
-    partitions: impl Iterator<Item = &'p Partition> + Clone,
-    frontier: Frontier,
-) -> Result<NeighbourFlags<'a>> {
-    let (terms, engines, mut toggles) = (&plan.by_neighbours, &plan.engines, Toggles::new(0));
-    if !terms.terms.is_empty() {
-        let rows = partitions.clone().map(|partition| partition.fresh_rows(engines, frontier).count()).sum();
+impl<'a> Collector<'a> {
+    pub fn new(plan: &'a MatchPlan, limits: &Limits, errors: &'a RowErrors, scratch: &'a mut Scratch) -> Self {
+        let limits = Limits { condition_errors: errors.is_tolerant().then(Default::default), ..limits.clone() };
+        let output = Output::new(&plan.measured_codecs, &limits);
+        Self { plan, errors, limits, scratch, rejected: Default::default(), output, keys: Vec::new() }
+    }
+
+    /// Evaluates the terms that read neighbouring rows for a group, which must be searched next, in the same order.
+    pub fn test<'p>(&mut self, group: impl Iterator<Item = &'p Partition> + Clone, frontier: Frontier) -> Result<()> {
+        let (terms, engines) = (&self.plan.by_neighbours, &self.plan.engines);
+        if terms.terms.is_empty() {
+            return Ok(());
+        }
+        let fresh = group.map(|partition| (&partition.tape, partition.fresh_rows(engines, frontier)));
+        let count: usize = fresh.clone().map(|(_, rows)| rows.count()).sum();
         let columns = terms.reads.iter().zip(&terms.codecs).map(|(&(column, offset), codec)| {
             let (mut builder, cell) = (codec.builder(), engines.clause.layout.cell(column));
-            partitions.clone().for_each(|partition| {
-                builder.push_neighbours(&partition.tape, partition.fresh_rows(engines, frontier), offset, cell)
-            });
+            fresh.clone().for_each(|(tape, rows)| builder.push_neighbours(tape, rows, offset, cell));
             builder.finish()
         });
-        let batch = batch_of(&terms.schema, columns.collect::<Result<Vec<_>>>()?, rows)?;
-        toggles = Toggles::new(rows);
+        let batch = batch_of(&terms.schema, columns.collect::<Result<Vec<_>>>()?, count)?;
+        let mut rejected = vec![0; count.next_multiple_of(64)];
         for (flag, term) in &terms.terms {
             match term.test(&batch) {
-                Ok(passed) => toggles.reject(*flag, &passed),
+                Ok(passed) => reject(&mut rejected, *flag, &passed),
                 // It may have failed on a row that no attempt will ask it about.
-                Err(_) => toggles.is_unsure = true,
+                Err(_) => rejected.iter_mut().for_each(|flags| *flags |= UNEVALUATED),
             }
         }
+        self.rejected = rejected.into_iter();
+        Ok(())
     }
-    Ok(NeighbourFlags {
-        plan,
-        frontier,
-        unevaluated: if toggles.is_unsure { UNEVALUATED } else { 0 },
-        rejected: toggles.rejected.into_iter(),
-    })
-}
 
-/// The flags that [`test_neighbours`] found for the fresh rows of a group. They must be applied to each of its
-/// partitions, in the same order.
-pub(super) struct NeighbourFlags<'a> {
-    plan: &'a MatchPlan,
-    frontier: Frontier,
-    /// [`UNEVALUATED`] if a term failed for the group, and otherwise 0.
-    unevaluated: u64,
-    rejected: std::vec::IntoIter<u64>,
-}
-
-impl NeighbourFlags<'_> {
-    /// Sets the flags of the group's next partition.
+    /// Searches the next partition of the group, or one that was suspended. Returns whether it is now suspended.
     #[inline]
-    pub fn apply_to(&mut self, partition: &mut Partition) {
-        if self.rejected.len() == 0 {
-            return;
+    pub fn search(&mut self, key: &Key, partition: &mut Partition, frontier: Frontier, budget: Budget) -> Result<bool> {
+        let (plan, before) = (self.plan, self.output.rows());
+        if self.rejected.len() > 0 {
+            let rows = partition.tape.flags_mut(partition.fresh_rows(&plan.engines, frontier));
+            rows.zip(&mut self.rejected).for_each(|(flags, it)| *flags = *flags & !it | it & UNEVALUATED);
         }
-        let flags = partition.tape.flags_mut(partition.fresh_rows(&self.plan.engines, self.frontier));
-        flags.zip(&mut self.rejected).for_each(|(flags, rejected)| *flags = *flags & !rejected | self.unevaluated);
+        let searched = partition.search(&plan.engines, frontier, &self.limits, budget, self.scratch, &mut self.output);
+        let searched = searched.map_err(|error| name_partition(plan, key, error))?;
+        record_condition_errors(plan, key, &self.limits, self.errors)?;
+        if self.output.rows() > before {
+            self.keys.push((Key::from_slice(key), self.output.rows() - before));
+        }
+        Ok(searched == Searched::Suspended)
+    }
+
+    /// The stamped matches, if there are any, and how many of them each entry of `keys` then has.
+    pub fn finish(self) -> Result<(Option<RecordBatch>, RowCounts)> {
+        let Self { plan, errors, output, mut keys, .. } = self;
+        Ok(((output.rows() > 0).then(|| measure(plan, output, &mut keys, errors)).transpose()?, keys))
     }
 }
 
-/// Evaluates the output columns. `keys` has the key of each partition and how many rows of `output` it has. A row whose
-/// measure fails is recorded in `errors` and left out, and its count in `keys` is lowered.
-pub(super) fn measure(
-    plan: &MatchPlan,
-    mut output: Output,
-    keys: &mut [(Key, usize)],
-    errors: &RowErrors,
-) -> Result<RecordBatch> {
+/// Evaluates the output columns. A row whose measure fails is recorded in `errors` and left out, and its count in
+/// `keys` is lowered.
+fn measure(plan: &MatchPlan, mut output: Output, keys: &mut [(Key, usize)], errors: &RowErrors) -> Result<RecordBatch> {
     let mut failures = output.take_failures();
-    let (columns, mut stamps) = output.finish()?;
-    let mut measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
+    let (columns, stamps) = output.finish()?;
+    let measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
     let whole = evaluate(plan, &measured, &stamps, keys);
     if failures.is_empty() && (whole.is_ok() || !errors.is_tolerant()) {
         return whole;
@@ -117,32 +116,32 @@ pub(super) fn measure(
     });
     failures.extend(of_measures?.1.into_iter().map(|(nth, error)| (matched[nth], error)));
     let failures = BTreeMap::from_iter(failures);
-    let owners =
-        Vec::from_iter(keys.iter().enumerate().flat_map(|(owner, (_, rows))| std::iter::repeat_n(owner, *rows)));
+    let owners = key_of_row(keys);
     for (&row, error) in &failures {
-        let (key, count) = &mut keys[owners[row]];
+        let (key, count) = &mut keys[owners[row] as usize];
         *count -= 1;
-        errors.record_once((&*key, stamps[row].ordinal), error.clone(), || {
-            with_key(plan, key, &measured.slice(row, 1))
-        })?;
+        let describe = || with_key(plan, key, &measured.slice(row, 1));
+        errors.record_once((&*key, stamps[row].ordinal), error.clone(), describe)?;
     }
     let kept = Vec::from_iter((0..stamps.len()).filter(|row| !failures.contains_key(row)));
-    (measured, stamps) = (pick(&measured, &kept)?, kept.iter().map(|&row| stamps[row]).collect());
-    evaluate(plan, &measured, &stamps, keys)
+    evaluate(plan, &pick(&measured, &kept)?, &kept.iter().map(|&row| stamps[row]).collect_vec(), keys)
+}
+
+/// By output row: its place in `keys`.
+fn key_of_row(keys: &[(Key, usize)]) -> Vec<u32> {
+    let mut places = Vec::with_capacity(keys.iter().map(|(_, rows)| rows).sum());
+    (0..).zip(keys).for_each(|(place, (_, rows))| places.resize(places.len() + rows, place));
+    places
 }
 
 fn evaluate(plan: &MatchPlan, measured: &RecordBatch, stamps: &[Stamp], keys: &[(Key, usize)]) -> Result<RecordBatch> {
     let mut key_columns = Vec::new();
     if plan.outputs.iter().any(|output| matches!(output, OutputColumn::Key(_))) {
-        let mut key_of_row = Vec::with_capacity(stamps.len());
-        (0..).zip(keys).for_each(|(index, (_, rows))| key_of_row.resize(key_of_row.len() + rows, index));
-        let keys = plan.keys.decode(keys.iter().map(|(key, _)| key))?;
-        key_columns = take_arrays(&keys, &UInt32Array::from(key_of_row), None)?;
+        let distinct = plan.keys.decode(keys.iter().map(|(key, _)| key))?;
+        key_columns = take_arrays(&distinct, &UInt32Array::from(key_of_row(keys)), None)?;
     }
-    let matched = stamps
-        .iter()
-        .any(|stamp| !stamp.matched)
-        .then(|| stamps.iter().map(|stamp| stamp.matched).collect::<BooleanArray>());
+    let matched = stamps.iter().map(|stamp| stamp.matched);
+    let matched = matched.clone().contains(&false).then(|| matched.collect::<BooleanArray>());
     let columns = plan.outputs.iter().map(|output| match (output, &matched) {
         (OutputColumn::Key(index), _) => Ok(key_columns[*index].clone()),
         (OutputColumn::Input(index), _) => Ok(measured.column(*index).clone()),
@@ -153,14 +152,9 @@ fn evaluate(plan: &MatchPlan, measured: &RecordBatch, stamps: &[Stamp], keys: &[
     batch_of(&plan.schema, columns.into_iter().chain(stamp_columns(stamps)), stamps.len())
 }
 
-/// The limits for the searches of one thread. They collect data errors, if those are not to end the query.
-pub(super) fn limits_for(limits: &Limits, errors: &RowErrors) -> Limits {
-    Limits { condition_errors: errors.is_tolerant().then(Default::default), ..limits.clone() }
-}
-
 /// Records the rows that have failed a condition by an error, in the search of the partition that has this key.
 #[inline]
-pub(super) fn record_condition_errors(plan: &MatchPlan, key: &Key, limits: &Limits, errors: &RowErrors) -> Result<()> {
+fn record_condition_errors(plan: &MatchPlan, key: &Key, limits: &Limits, errors: &RowErrors) -> Result<()> {
     let Some(condition_errors) = &limits.condition_errors else { return Ok(()) };
     for ConditionError { error, ordinal, time, values } in condition_errors.lock().take() {
         errors.record_once((key, ordinal, time), error, || {

@@ -105,31 +105,27 @@ impl Fraction {
     }
 
     /// Two numbers that compare as the two fractions do.
-    fn compared_with(self, mut other: Self) -> Option<[Scalar; 2]> {
-        let mut this = self;
-        match (this.quotient.clone(), other.quotient.take_if(|_| this.quotient.is_some())) {
-            (None, _) if other.quotient.is_none() => {
-                let scale = this.scale.max(other.scale);
-                return Some([this.at_scale(scale)?.digits, other.at_scale(scale)?.digits]);
-            }
+    fn compared_with(self, other: Self) -> Option<[Scalar; 2]> {
+        let scale = self.scale.max(other.scale);
+        let difference = match (self.quotient.clone(), other.quotient.clone()) {
+            (None, None) => return Some([self.at_scale(scale)?.digits, other.at_scale(scale)?.digits]),
             // Two quotients that are near each other have about the same error, so the first stands for both.
             (Some(own), Some(theirs)) if own.is_alone && theirs.is_alone => {
                 let divisor = exact(Arithmetic::Multiply, own.divisor.clone(), theirs.divisor.clone());
-                (this, other) = (this.over(&Some(theirs))?, other.over(&Some(own))?);
-                let quotient = Quotient { divisor, is_tie_exact: false, ..this.quotient.take()? };
-                let share =
-                    Self::whole(quotient.share.clone(), this.scale).at_scale(this.scale.max(other.scale))?.digits;
-                this =
-                    Self { quotient: Some(Quotient { share, ..quotient }), ..this.add(Arithmetic::Subtract, other)? };
+                let (mut this, other) = (self.over(&Some(theirs))?.at_scale(scale)?, other.over(&Some(own))?);
+                let quotient = Some(Quotient { divisor, is_tie_exact: false, ..this.quotient.take()? });
+                Self { quotient, ..this.add(Arithmetic::Subtract, Self { quotient: None, ..other })? }
             }
-            (_, Some(_)) => return None,
-            _ => this = this.add(Arithmetic::Subtract, other)?,
-        }
-        let Quotient { divisor, share, is_tie_exact, .. } = this.quotient?;
-        Some([
-            Scalar::Sign { operands: Box::new([this.digits, divisor, share]), is_tie_exact },
-            Scalar::Constant(Value::Int(0)),
-        ])
+            _ => self.add(Arithmetic::Subtract, other)?,
+        };
+        let Quotient { divisor, share, is_tie_exact, .. } = difference.quotient?;
+        let sign = Scalar::Sign { operands: Box::new([difference.digits, divisor, share]), is_tie_exact };
+        Some([sign, Scalar::Constant(Value::Int(0))])
+    }
+
+    /// The digits at the scale of `to`, unless it is a quotient or has more places.
+    fn digits_in(self, to: &DataType) -> Option<Scalar> {
+        self.at_scale(scale_of(to)?).filter(|value| value.quotient.is_none()).map(|value| value.digits)
     }
 }
 
@@ -164,10 +160,7 @@ pub(super) trait ExactLowering {
             (DataType::Float64, [value]) if call.is_cast() => return self.as_double(value),
             (DataType::Timestamp(..), [time, Expr::Literal(interval, _)]) => self.shifted(call, time, interval)?,
             (DataType::Decimal256(..), _) => None,
-            _ if let Some(scale) = scale_of(to) => {
-                let value = self.computed(call, operands)?.filter(|value| value.quotient.is_none());
-                value.and_then(|value| value.at_scale(scale)).map(|value| value.digits)
-            }
+            _ if scale_of(to).is_some() => self.computed(call, operands)?.and_then(|value| value.digits_in(to)),
             _ => None,
         };
         Ok(digits.map(|digits| within(digits, to)))
@@ -175,8 +168,7 @@ pub(super) trait ExactLowering {
 
     /// The digits of an exact number at the scale of `to`, which holds every value that it can have.
     fn digits_in(&mut self, value: &Expr, to: &DataType) -> Result<Option<Scalar>> {
-        let value = self.fraction(value)?.filter(|value| value.quotient.is_none());
-        Ok(value.zip(scale_of(to)).and_then(|(value, scale)| value.at_scale(scale)).map(|value| value.digits))
+        Ok(self.fraction(value)?.and_then(|value| value.digits_in(to)))
     }
 
     /// One division gives the nearest double, as long as the digits and the power of ten are doubles themselves.
@@ -199,35 +191,26 @@ pub(super) trait ExactLowering {
             return Ok(None);
         };
         let has_plain_days = interval.days == 0 || call.zone().is_fixed() || matches!(to, DataType::Timestamp(_, None));
+        let is_plain = interval.months == 0 && has_plain_days && call.argument(0).data_type() == to;
         let length = without_months(*interval);
-        match time::tick(to).map(i128::from) {
-            Some(tick)
-                if interval.months == 0
-                    && has_plain_days
-                    && length % tick == 0
-                    && call.argument(0).data_type() == to =>
-            {
-                Ok(Some(exact(operation, self.scalar(time)?, Scalar::Constant(Value::exact(length / tick)))))
-            }
-            _ => Ok(None),
-        }
+        let Some(tick) = time::tick(to).map(i128::from).filter(|tick| is_plain && length % tick == 0) else {
+            return Ok(None);
+        };
+        Ok(Some(exact(operation, self.scalar(time)?, Scalar::Constant(Value::exact(length / tick)))))
     }
 
     /// `None` unless `expr` is an exact number, or the length of the interval between two times.
     fn fraction(&mut self, expr: &Expr) -> Result<Option<Fraction>> {
         let data_type = self.type_of(expr)?;
         let Some(scale) = scale_of(&data_type) else { return Ok(None) };
+        let is_long = matches!(data_type, DataType::Decimal256(..));
         Ok(match (expr, Call::of(expr)) {
             (Expr::Literal(ScalarValue::Decimal256(Some(digits), ..), _), _) => constant(*digits, &data_type),
-            (Expr::Literal(ScalarValue::Decimal128(Some(digits), ..), _), _) => {
-                constant(i256::from_i128(*digits), &data_type)
-            }
+            (Expr::Literal(ScalarValue::Decimal128(Some(it), ..), _), _) => constant(i256::from_i128(*it), &data_type),
             (Expr::Cast(cast), _) if scale_of(&self.type_of(&cast.expr)?).is_some() => self.fraction(&cast.expr)?,
             (_, Some((call, [interval]))) if call.function() == SORT_KEY => self.time_between(interval)?,
-            (_, Some((call, operands))) if matches!(data_type, DataType::Decimal256(..)) => {
-                self.computed(call, operands)?
-            }
-            _ if matches!(data_type, DataType::Decimal256(..)) => None,
+            (_, Some((call, operands))) if is_long => self.computed(call, operands)?,
+            _ if is_long => None,
             _ => Some(Fraction::whole(self.scalar(expr)?, scale)),
         })
     }

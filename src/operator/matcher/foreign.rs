@@ -5,14 +5,18 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use datafusion::logical_expr::Accumulator;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::logical_expr::{Accumulator, Expr};
 
 use crate::error::Result;
 use crate::kernels::keys::with_one_zero;
 use crate::operator::expression::{AggregateCall, Compiler, Expression, batch_of};
 use crate::pattern::{Codec, ExternalAccumulator, ExternalAggregate, ExternalFunction, Value};
+
+/// The codecs of the columns that `compiler` reads.
+pub(super) fn codecs_of(compiler: &Compiler<'_>) -> Result<Vec<Codec>> {
+    compiler.schema().fields().iter().map(|field| Codec::new(field.data_type())).collect()
+}
 
 /// The types of what a call reads, and of what it gives.
 #[derive(Debug)]
@@ -23,10 +27,9 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    pub fn new(compiler: &Compiler<'_>, result: Codec) -> Result<Self> {
+    pub fn new(compiler: &Compiler<'_>, result: &DataType) -> Result<Self> {
         let schema = compiler.schema().inner().clone();
-        let arguments = schema.fields().iter().map(|field| Codec::new(field.data_type())).collect::<Result<_>>()?;
-        Ok(Self { schema, arguments, result })
+        Ok(Self { result: Codec::new(result)?, arguments: codecs_of(compiler)?, schema })
     }
 
     /// `values` has the arguments of each row in turn.
@@ -52,36 +55,28 @@ impl ExternalFunction for ForeignFunction {
 }
 
 /// An aggregate that one of DataFusion's accumulators computes.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct ForeignAggregate {
-    signature: Arc<Signature>,
-    function: Arc<AggregateFunctionExpr>,
-    inputs: Arc<[Expression]>,
+    signature: Signature,
+    call: AggregateCall,
     /// The codecs of the function's state, if the matcher can hold that.
-    state: Option<Arc<[Codec]>>,
+    pub state: Option<Vec<Codec>>,
 }
 
 impl ForeignAggregate {
-    /// The signature has one argument at least, so that the rows can be counted.
-    pub fn new(signature: Signature, call: AggregateCall) -> Self {
-        let state = call
-            .function
-            .state_fields()
-            .ok()
-            .and_then(|fields| fields.iter().map(|field| Codec::new(field.data_type()).ok()).collect());
-        Self { signature: Arc::new(signature), function: call.function, inputs: call.inputs.into(), state }
-    }
-
-    pub fn can_step(&self) -> bool {
-        self.state.is_some()
+    /// `compiler` has one column at least, so that the rows can be counted.
+    pub fn new(compiler: &Compiler<'_>, call: &Expr, result: &DataType) -> Result<Arc<Self>> {
+        let (signature, call) = (Signature::new(compiler, result)?, compiler.aggregate(call)?);
+        let fields = call.function.state_fields().ok();
+        let state = fields.and_then(|fields| fields.iter().map(|field| Codec::new(field.data_type()).ok()).collect());
+        Ok(Arc::new(Self { signature, call, state }))
     }
 
     fn resume(&self, state: &[Value]) -> Result<Box<dyn Accumulator>> {
-        let mut accumulator = self.function.create_accumulator()?;
+        let mut accumulator = self.call.function.create_accumulator()?;
         if let (Some(codecs), false) = (&self.state, state.is_empty()) {
-            accumulator.merge_batch(
-                &codecs.iter().zip(state).map(|(codec, value)| codec.column([value])).collect::<Result<Vec<_>>>()?,
-            )?;
+            let columns = codecs.iter().zip(state).map(|(codec, value)| codec.column([value]));
+            accumulator.merge_batch(&columns.collect::<Result<Vec<_>>>()?)?;
         }
         Ok(accumulator)
     }
@@ -91,36 +86,31 @@ impl ForeignAggregate {
             return Ok(());
         }
         let batch = self.signature.batch(arguments, arguments.len() / self.signature.arguments.len())?;
-        let input = |input: &Expression| {
-            input
-                .evaluate(&batch)
-                .map(|values| if self.function.is_distinct() { with_one_zero(&values) } else { values })
-        };
-        Ok(accumulator.update_batch(&self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?)?)
+        let mut inputs = self.call.inputs.iter().map(|input| input.evaluate(&batch)).collect::<Result<Vec<_>>>()?;
+        if self.call.function.is_distinct() {
+            inputs.iter_mut().for_each(|values| *values = with_one_zero(values));
+        }
+        Ok(accumulator.update_batch(&inputs)?)
     }
 }
 
 impl ExternalAggregate for ForeignAggregate {
-    fn start(&self) -> Result<Box<dyn ExternalAccumulator>> {
-        Ok(Box::new((self.clone(), self.resume(&[])?)))
+    fn start(&self) -> Result<ExternalAccumulator<'_>> {
+        let mut accumulator = self.resume(&[])?;
+        Ok(Box::new(move |arguments| {
+            self.update(&mut *accumulator, arguments)?;
+            self.signature.result.value(&accumulator.evaluate()?.to_array()?)
+        }))
     }
 
     fn step(&self, state: &[Value], arguments: &[Value]) -> Result<Vec<Value>> {
         let mut accumulator = self.resume(state)?;
         self.update(&mut *accumulator, arguments)?;
-        let parts = accumulator.state()?.into_iter().zip(self.state.as_deref().unwrap_or_default());
+        let parts = accumulator.state()?.into_iter().zip(self.state.iter().flatten());
         parts.map(|(part, codec)| codec.value(&part.to_array()?)).collect()
     }
 
     fn result(&self, state: &[Value]) -> Result<Value> {
         self.signature.result.value(&self.resume(state)?.evaluate()?.to_array()?)
-    }
-}
-
-impl ExternalAccumulator for (ForeignAggregate, Box<dyn Accumulator>) {
-    fn extend(&mut self, arguments: &[Value]) -> Result<Value> {
-        let (aggregate, accumulator) = self;
-        aggregate.update(&mut **accumulator, arguments)?;
-        aggregate.signature.result.value(&accumulator.evaluate()?.to_array()?)
     }
 }

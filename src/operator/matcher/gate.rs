@@ -82,12 +82,8 @@ impl Gate {
             let rows = plan.conform(&rows)?;
             Ok(Slice { index: plan.index(&rows)?, times: time::times(rows.column(plan.spec.order_by[0].0))?, rows })
         });
-        Ok(Self {
-            slices: indexing.collect::<Result<_>>()?,
-            next: 0,
-            passed: HashMap::default(),
-            watermark: input.watermark,
-        })
+        let slices = indexing.collect::<Result<_>>()?;
+        Ok(Self { slices, next: 0, passed: HashMap::default(), watermark: input.watermark })
     }
 
     /// Gives `shards` the rows of their next round. Returns the watermark of the piece, if those are its last.
@@ -100,9 +96,8 @@ impl Gate {
         let look_behind = shards.plan.context_rows() as usize;
         while let Some(Slice { index, times, .. }) = self.slices.get(self.next) {
             let (number, next_wanted) = (self.next, |key, rows: &[u32]| wanted.next(key, times[rows[0] as usize]));
-            let unwanted = index
-                .groups()
-                .filter(|(key, rows)| awake.contains(key) && next_wanted(key, rows) > times[rows[0] as usize]);
+            let is_unwanted = |key, rows: &[u32]| next_wanted(key, rows) > times[rows[0] as usize];
+            let unwanted = index.groups().filter(|(key, rows)| awake.contains(key) && is_unwanted(key, rows));
             needless += unwanted.map(|(_, rows)| rows.len()).sum::<usize>();
             if 16 * needless > given.len() {
                 break;

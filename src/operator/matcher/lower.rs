@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
-use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator};
 
 use super::exact::{ExactLowering, operation_of};
@@ -13,9 +12,7 @@ use super::spec::{MatchSpec, Slot};
 use crate::error::{Error, Result};
 use crate::expr::{Call, IN_NANOSECONDS, SORT_KEY};
 use crate::operator::expression::Compiler;
-use crate::pattern::{
-    Accessor, Aggregate, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Scalar, Value, VariableSet,
-};
+use crate::pattern::{Accessor, Aggregate, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Scalar, Value};
 use crate::types::order;
 
 /// Lowers the expressions of one clause, and collects the accessors that they need. Whatever has no [`Scalar`] node of
@@ -43,10 +40,7 @@ impl ExactLowering for Lowering<'_> {
             Expr::Not(operand) => Scalar::Not(self.boxed(operand)?),
             Expr::IsNull(operand) => Scalar::IsNull(self.boxed(operand)?),
             Expr::IsNotNull(operand) => Scalar::Not(Box::new(Scalar::IsNull(self.boxed(operand)?))),
-            Expr::BinaryExpr(binary) => match self.binary(binary, expr)? {
-                Some(scalar) => scalar,
-                None => self.call(expr)?,
-            },
+            Expr::BinaryExpr(binary) if let Some(scalar) = self.binary(binary, expr)? => scalar,
             Expr::Cast(cast) => match (self.type_of(&cast.expr)?, cast.field.data_type()) {
                 (from, to) if is_widening(&from, to) => self.scalar(&cast.expr)?,
                 (from, DataType::Float64) if from.is_signed_integer() => Scalar::ToFloat(self.boxed(&cast.expr)?),
@@ -60,15 +54,12 @@ impl ExactLowering for Lowering<'_> {
                 Some(scalar) => scalar,
                 None => self.call(expr)?,
             },
-            Expr::Case(Case { expr: None, when_then_expr, else_expr }) => Scalar::Case {
-                branches: when_then_expr
-                    .iter()
-                    .map(|(when, then)| Ok([self.scalar(when)?, self.scalar(then)?]))
-                    .collect::<Result<_>>()?,
-                otherwise: else_expr
-                    .as_ref()
-                    .map_or(Ok(Box::new(Scalar::Constant(Value::Null))), |expr| self.boxed(expr))?,
-            },
+            Expr::Case(Case { expr: None, when_then_expr, else_expr }) => {
+                let branches = when_then_expr.iter().map(|(when, then)| self.pair(when, then).map(|pair| *pair));
+                let branches = branches.collect::<Result<_>>()?;
+                let otherwise = else_expr.as_ref().map_or(Ok(Scalar::Constant(Value::Null)), |it| self.scalar(it))?;
+                Scalar::Case { branches, otherwise: Box::new(otherwise) }
+            }
             _ => self.call(expr)?,
         })
     }
@@ -83,10 +74,14 @@ impl Lowering<'_> {
         self.scalar(expr).map(Box::new)
     }
 
+    fn pair(&mut self, a: &Expr, b: &Expr) -> Result<Box<[Scalar; 2]>> {
+        Ok(Box::new([self.scalar(a)?, self.scalar(b)?]))
+    }
+
     fn binary(&mut self, BinaryExpr { left, op, right }: &BinaryExpr, whole: &Expr) -> Result<Option<Scalar>> {
         let comparison = match op {
-            Operator::And => return Ok(Some(Scalar::And(Box::new([self.scalar(left)?, self.scalar(right)?])))),
-            Operator::Or => return Ok(Some(Scalar::Or(Box::new([self.scalar(left)?, self.scalar(right)?])))),
+            Operator::And => return Ok(Some(Scalar::Connect { operands: self.pair(left, right)?, decisive: 0 })),
+            Operator::Or => return Ok(Some(Scalar::Connect { operands: self.pair(left, right)?, decisive: 1 })),
             Operator::Eq => Comparison::Equal,
             Operator::NotEq => Comparison::NotEqual,
             Operator::Lt => Comparison::Less,
@@ -102,7 +97,7 @@ impl Lowering<'_> {
             return self.or_general(Scalar::Compare(comparison, Box::new(operands)), whole).map(Some);
         }
         match Codec::native_kind(&data_type).is_some() && data_type == self.type_of(right)? {
-            true => Ok(Some(Scalar::Compare(comparison, Box::new([self.scalar(left)?, self.scalar(right)?])))),
+            true => Ok(Some(Scalar::Compare(comparison, self.pair(left, right)?))),
             false => Ok(None),
         }
     }
@@ -112,9 +107,7 @@ impl Lowering<'_> {
             !operands.is_empty() && (0..operands.len()).all(|index| call.argument(index).data_type().is_floating());
         Ok(match (operation_of(call), operands) {
             _ if !has_floats || *call.result().data_type() != DataType::Float64 => self.exact_call(call, operands)?,
-            (Some(operation), [a, b]) => {
-                Some(Scalar::Floating(operation, Box::new([self.scalar(a)?, self.scalar(b)?])))
-            }
+            (Some(operation), [a, b]) => Some(Scalar::Floating(operation, self.pair(a, b)?)),
             (None, [value]) if call.is_cast() => Some(self.scalar(value)?),
             _ => None,
         })
@@ -122,14 +115,10 @@ impl Lowering<'_> {
 
     /// Has the kernels compute `expr` where its `fast` form fails, since they have more room.
     fn or_general(&mut self, fast: Scalar, expr: &Expr) -> Result<Scalar> {
-        let is_plain =
-            |operand: &Scalar| matches!(operand, Scalar::Cell { .. } | Scalar::Accessor(_) | Scalar::Constant(_));
+        let is_plain = |it: &Scalar| matches!(it, Scalar::Cell { .. } | Scalar::Accessor(_) | Scalar::Constant(_));
+        let has_no_wider_form = |it: &Scalar| is_plain(it) || matches!(it, Scalar::Within { .. });
         Ok(match &fast {
-            Scalar::Compare(_, operands)
-                if operands.iter().all(|it| is_plain(it) || matches!(it, Scalar::Within { .. })) =>
-            {
-                fast
-            }
+            Scalar::Compare(_, operands) if operands.iter().all(has_no_wider_form) => fast,
             _ if is_plain(&fast) => fast,
             _ => Scalar::Fallback { fast: Box::new(fast), general: Box::new(self.call(expr)?) },
         })
@@ -159,37 +148,28 @@ impl Lowering<'_> {
     fn call(&mut self, expr: &Expr) -> Result<Scalar> {
         let slots = self.compiler.columns_of([expr])?;
         let compiler = self.compiler.narrowed(&slots)?;
-        let signature = Signature::new(&compiler, Codec::new(&self.type_of(expr)?)?)?;
-        Ok(Scalar::Call(
-            Arc::new(ForeignFunction { signature, expression: compiler.compile(expr)? }),
-            self.slots(&slots)?,
-        ))
+        let signature = Signature::new(&compiler, &self.type_of(expr)?)?;
+        let function = ForeignFunction { signature, expression: compiler.compile(expr)? };
+        Ok(Scalar::Call(Arc::new(function), self.slots(&slots)?))
     }
 
     pub fn access(&mut self, slot: usize, is_for_condition: bool) -> Result<Accessor> {
         match &self.spec.slots[slot] {
-            Slot::Navigate { to: to @ Navigation { field: Field::Column(column), .. }, .. } => {
-                Ok(Accessor::Row(Navigation { field: Field::Column(self.stored_index(*column)?), ..to.clone() }))
+            Slot::Navigate { to, .. } if let Field::Column(column) = to.field => {
+                Ok(Accessor::Row(Navigation { field: Field::Column(self.stored_index(column)?), ..to.clone() }))
             }
             Slot::Navigate { to, .. } => Ok(Accessor::Row(to.clone())),
-            Slot::Aggregate { call: Expr::AggregateFunction(call), rows, .. } => {
-                let result = self.compiler.schema().field(slot).data_type();
-                self.aggregate(call, rows.clone(), result, is_for_condition).map(Accessor::Aggregate)
-            }
-            _ => Err(Error::internal("an accessor that reads no match")),
+            _ => self.aggregate(slot, is_for_condition).map(Accessor::Aggregate),
         }
     }
 
-    fn aggregate(
-        &mut self,
-        call: &AggregateFunction,
-        rows: VariableSet,
-        result: &DataType,
-        is_for_condition: bool,
-    ) -> Result<Aggregate> {
-        let mut call = call.clone();
-        let filter =
-            call.params.filter.take().map(|filter| self.scalar(&self.compiler.simplify(*filter)?)).transpose()?;
+    fn aggregate(&mut self, slot: usize, is_for_condition: bool) -> Result<Aggregate> {
+        let Slot::Aggregate { call: Expr::AggregateFunction(mut call), rows, .. } = self.spec.slots[slot].clone()
+        else {
+            return Err(Error::internal("an accessor that reads no match"));
+        };
+        let result = self.compiler.schema().field(slot).data_type();
+        let filter = call.params.filter.take().map(|it| self.scalar(&self.compiler.simplify(*it)?)).transpose()?;
         if let ([argument], false, []) = (&call.params.args[..], call.params.distinct, &call.params.order_by[..]) {
             let argument = self.compiler.simplify(argument.clone())?;
             let data_type = self.type_of(&argument)?;
@@ -219,16 +199,8 @@ impl Lowering<'_> {
             let sorts = matches!(call.func.name(), "count" | "min" | "max")
                 || call.func.name() == "sum" && !data_type.is_floating();
             let compiler = self.compiler.for_one_column("value", data_type)?;
-            let function = ForeignAggregate::new(
-                Signature::new(&compiler, Codec::new(result)?)?,
-                compiler.aggregate(&Expr::AggregateFunction(call))?,
-            );
-            return Ok(Aggregate {
-                rows,
-                fold: Fold::Distinct { function: Arc::new(function), sorts },
-                arguments,
-                filter,
-            });
+            let function = ForeignAggregate::new(&compiler, &Expr::AggregateFunction(call), result)?;
+            return Ok(Aggregate { rows, fold: Fold::Distinct { function, sorts }, arguments, filter });
         }
         let call = Expr::AggregateFunction(call);
         let slots = self.compiler.columns_of([&call])?;
@@ -236,10 +208,9 @@ impl Lowering<'_> {
             true => (self.compiler.narrowed(&[0])?, vec![Scalar::Constant(Value::Null)]),
             false => (self.compiler.narrowed(&slots)?, self.slots(&slots)?),
         };
-        let function =
-            ForeignAggregate::new(Signature::new(&compiler, Codec::new(result)?)?, compiler.aggregate(&call)?);
-        let fold = if is_for_condition && function.can_step() { Fold::Stepwise } else { Fold::Other };
-        Ok(Aggregate { rows, fold: fold(Arc::new(function)), arguments, filter })
+        let function = ForeignAggregate::new(&compiler, &call, result)?;
+        let fold = if is_for_condition && function.state.is_some() { Fold::Stepwise } else { Fold::Other };
+        Ok(Aggregate { rows, fold: fold(function), arguments, filter })
     }
 }
 
@@ -259,25 +230,23 @@ fn is_widening(from: &DataType, to: &DataType) -> bool {
 /// Whether evaluating `expr` can give no error, whatever the row.
 pub(super) fn is_infallible(expr: &Expr, type_of: &impl Fn(&Column) -> Option<DataType>) -> bool {
     let check = |expr: &Expr| is_infallible(expr, type_of);
+    let is_to_double = |from: &DataType, to: &DataType| from.is_numeric() && *to == DataType::Float64;
     match expr {
         Expr::Column(_) | Expr::Literal(..) => true,
         Expr::Not(operand) | Expr::IsNull(operand) | Expr::IsNotNull(operand) => check(operand),
         Expr::InList(list) => check(&list.expr) && list.list.iter().all(check),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
             use Operator as O;
-            matches!(op, O::And | O::Or | O::Eq | O::NotEq | O::Lt | O::LtEq | O::Gt | O::GtEq)
-                && check(left)
-                && check(right)
+            let is_test = matches!(op, O::And | O::Or | O::Eq | O::NotEq | O::Lt | O::LtEq | O::Gt | O::GtEq);
+            is_test && check(left) && check(right)
         }
-        Expr::Cast(cast) => cast.expr.try_as_col().and_then(type_of).is_some_and(|from| {
-            is_widening(&from, cast.field.data_type())
-                || from.is_numeric() && *cast.field.data_type() == DataType::Float64
-        }),
+        Expr::Cast(cast) => {
+            let (from, to) = (cast.expr.try_as_col().and_then(type_of), cast.field.data_type());
+            from.is_some_and(|from| is_widening(&from, to) || is_to_double(&from, to))
+        }
         _ => Call::of(expr).is_some_and(|(call, operands)| {
-            let is_to_double = call.is_cast()
-                && call.argument(0).data_type().is_numeric()
-                && *call.result().data_type() == DataType::Float64;
-            (is_to_double || matches!(call.function(), IN_NANOSECONDS | SORT_KEY)) && operands.iter().all(check)
+            let is_safe_cast = call.is_cast() && is_to_double(call.argument(0).data_type(), call.result().data_type());
+            (is_safe_cast || matches!(call.function(), IN_NANOSECONDS | SORT_KEY)) && operands.iter().all(check)
         }),
     }
 }

@@ -8,7 +8,6 @@ mod columns;
 mod exact;
 mod foreign;
 mod gate;
-mod grouping;
 mod lower;
 mod packing;
 mod paged;

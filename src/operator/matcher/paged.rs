@@ -1,21 +1,21 @@
-//! A list that grows by small pages.
+//! A list of partitions that grows by small pages.
 //!
-//! A `Vec` of partitions would be up to half empty, and would leave as much again to the allocator each time it grew.
+//! A `Vec` would be up to half empty, and would leave as much again to the allocator each time it grew.
 
 use std::ops::{Index, IndexMut};
 
+use crate::pattern::Partition;
+
 const PAGE: usize = 64;
 
-pub(super) struct Paged<T> {
+/// The partitions of a shard, by id.
+#[derive(Default)]
+pub(super) struct Paged {
     /// All but the last are full.
-    pages: Vec<Vec<T>>,
+    pages: Vec<Vec<Partition>>,
 }
 
-impl<T> Paged<T> {
-    pub fn new() -> Self {
-        Self { pages: Vec::new() }
-    }
-
+impl Paged {
     #[inline]
     pub fn len(&self) -> usize {
         self.pages.last().map_or(0, |last| (self.pages.len() - 1) * PAGE + last.len())
@@ -25,7 +25,7 @@ impl<T> Paged<T> {
         self.len() + self.pages.last().map_or(0, |last| last.capacity() - last.len())
     }
 
-    pub fn push(&mut self, item: T) {
+    pub fn push(&mut self, item: Partition) {
         match self.pages.last_mut() {
             Some(last) if last.len() < PAGE => last.push(item),
             Some(_) => {
@@ -38,23 +38,23 @@ impl<T> Paged<T> {
         }
     }
 
-    pub fn into_items(self) -> impl Iterator<Item = T> {
+    pub fn into_items(self) -> impl Iterator<Item = Partition> {
         self.pages.into_iter().flatten()
     }
 }
 
-impl<T> Index<usize> for Paged<T> {
-    type Output = T;
+impl Index<u32> for Paged {
+    type Output = Partition;
 
     #[inline]
-    fn index(&self, index: usize) -> &T {
-        &self.pages[index / PAGE][index % PAGE]
+    fn index(&self, id: u32) -> &Partition {
+        &self.pages[id as usize / PAGE][id as usize % PAGE]
     }
 }
 
-impl<T> IndexMut<usize> for Paged<T> {
+impl IndexMut<u32> for Paged {
     #[inline]
-    fn index_mut(&mut self, index: usize) -> &mut T {
-        &mut self.pages[index / PAGE][index % PAGE]
+    fn index_mut(&mut self, id: u32) -> &mut Partition {
+        &mut self.pages[id as usize / PAGE][id as usize % PAGE]
     }
 }

@@ -9,7 +9,6 @@
 //!   tapes. If it fails for some row, the engines evaluate it instead, for the rows that they test.
 //! - *By row*, in the engine, if it reads the match so far.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -17,8 +16,10 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::split_conjunction_owned;
+use itertools::Itertools;
 
 use super::exact::ExactLowering;
+use super::foreign::codecs_of;
 use super::lower::{Lowering, is_infallible};
 use super::spec::{MatchSpec, Slot, Source};
 use crate::error::{Error, Result};
@@ -26,8 +27,7 @@ use crate::kernels::keys::{KeyCodec, KeyIndex, Keys};
 use crate::operator::expression::{Compiler, Expression, batch_of};
 use crate::operator::stamps::{STAMP_NAMES, stamped_with};
 use crate::pattern::{
-    CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Field, Layout, Measure, Navigation,
-    NeighbourComparisons, Program, Value,
+    CONDITION_BITS, Clause, Codec, Condition, Engine, Engines, Layout, Measure, NeighbourComparisons, Program, Value,
 };
 use crate::types::time;
 
@@ -63,6 +63,7 @@ pub(crate) struct MatchPlan {
     /// The input columns that tapes have.
     pub(super) stored: Vec<(usize, Codec)>,
     pub(super) on_arrival: ColumnTerms,
+    /// These read the columns of tapes, and not those of the input.
     pub(super) by_neighbours: ColumnTerms,
     pub(super) measured_codecs: Vec<Codec>,
     pub(super) measured_schema: SchemaRef,
@@ -95,40 +96,31 @@ impl MatchPlan {
     pub fn new(spec: &MatchSpec, state: &SessionState, fastest: Engine, purpose: Purpose) -> Result<Self> {
         let compiler = Compiler::new(state, &spec.slot_schema);
         let mut terms = Terms::split(spec, &compiler)?;
-        let measures =
-            spec.sources.iter().filter_map(|source| if let Source::Measure(expr) = source { Some(expr) } else { None });
-        let passed_on =
-            spec.sources.iter().filter_map(|source| if let Source::Input(slot) = source { Some(*slot) } else { None });
-        let measured = Vec::from_iter(BTreeSet::from_iter(compiler.columns_of(measures)?.into_iter().chain(passed_on)));
+        let passed_on = spec.sources.iter().filter_map(|it| if let Source::Input(it) = it { Some(*it) } else { None });
+        let measured =
+            compiler.columns_of(spec.measures())?.into_iter().chain(passed_on).sorted().dedup().collect_vec();
         let tested = compiler.columns_of(terms.by_neighbours.iter().chain(&terms.by_row).map(|(_, term)| term))?;
-        let (measure_reads, condition_reads) =
-            (with_arguments(spec, &compiler, &measured)?, with_arguments(spec, &compiler, &tested)?);
+        let measure_reads = with_arguments(spec, &compiler, &measured)?;
+        let condition_reads = with_arguments(spec, &compiler, &tested)?;
 
         let only_on_arrival = spec.slots.iter().filter(|_| purpose == Purpose::Snapshots);
-        let stored = measure_reads
-            .iter()
-            .chain(&condition_reads)
-            .copied()
-            .chain(only_on_arrival)
-            .filter_map(|slot| reach(slot).0);
-        let stored = Vec::from_iter(BTreeSet::from_iter(stored));
-        let codecs = stored
-            .iter()
-            .map(|&column| Codec::new(spec.input.field(column).data_type()))
-            .collect::<Result<Vec<_>>>()?;
+        let read = measure_reads.iter().chain(&condition_reads).copied().chain(only_on_arrival);
+        let stored = read.filter_map(|slot| slot.reach().0).sorted().dedup().collect_vec();
+        let codecs: Vec<_> = stored.iter().map(|&it| Codec::new(spec.input.field(it).data_type())).try_collect()?;
         let has_times = spec.is_ordered_by_time && (purpose >= Purpose::Stamps || spec.reads_time());
         let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>(), has_times);
         let mut lowering =
             Lowering { spec, compiler: &compiler, stored: &stored, layout: &layout, accessed: Vec::new() };
 
         let (conditions, comparisons) = terms.lower(&mut lowering)?;
-        let accessors =
-            lowering.accessed.clone().into_iter().map(|slot| lowering.access(slot, true)).collect::<Result<_>>()?;
+        let accessors = lowering.accessed.clone().into_iter().map(|slot| lowering.access(slot, true)).try_collect()?;
         let measures = measured.iter().map(|&slot| measure(&mut lowering, slot)).collect::<Result<_>>()?;
-        let on_arrival = ColumnTerms::new(&lowering, &terms.on_arrival, &terms.flags, Ok)?;
-        let by_neighbours =
-            ColumnTerms::new(&lowering, &terms.by_neighbours, &terms.flags, |column| lowering.stored_index(column))?;
-        let offsets = || spec.slots.iter().map(|slot| reach(slot).1).chain([0]);
+        let on_arrival = ColumnTerms::new(&lowering, &terms.on_arrival, &terms.flags)?;
+        let mut by_neighbours = ColumnTerms::new(&lowering, &terms.by_neighbours, &terms.flags)?;
+        for (column, _) in &mut by_neighbours.reads {
+            *column = lowering.stored_index(*column)?;
+        }
+        let offsets = || spec.slots.iter().map(|slot| slot.reach().1).chain([0]);
         let program = Program::compile(&spec.pattern)?;
         let clause = Clause {
             reads_before_match: reads_before_match(spec, &compiler, &program)?,
@@ -237,8 +229,7 @@ impl Terms {
 
     /// Lowers the terms that the engines evaluate, and moves plain comparisons out of `by_neighbours`.
     fn lower(&mut self, lowering: &mut Lowering<'_>) -> Result<(Vec<Condition>, NeighbourComparisons)> {
-        let mut conditions: Vec<_> =
-            self.flags.iter().map(|&flag| Condition { flag, ..Condition::default() }).collect();
+        let mut conditions = self.flags.iter().map(|&flag| Condition { flag, ..Condition::default() }).collect_vec();
         let mut comparisons = NeighbourComparisons::default();
         for (variable, term) in std::mem::take(&mut self.by_neighbours) {
             let scalar = lowering.scalar(&term)?;
@@ -255,51 +246,24 @@ impl Terms {
 }
 
 impl ColumnTerms {
-    /// `locate` maps an input column to the column that is read for it.
-    fn new(
-        lowering: &Lowering<'_>,
-        terms: &[(usize, Expr)],
-        flags: &[u64],
-        locate: impl Fn(usize) -> Result<usize>,
-    ) -> Result<Self> {
+    /// Its `reads` name input columns.
+    fn new(lowering: &Lowering<'_>, terms: &[(usize, Expr)], flags: &[u64]) -> Result<Self> {
         let slots = lowering.compiler.columns_of(terms.iter().map(|(_, term)| term))?;
         let compiler = lowering.compiler.narrowed(&slots)?;
         let reads = slots.iter().map(|&slot| match lowering.spec.slots[slot] {
-            Slot::Row { column, offset } => Ok((locate(column)?, offset)),
+            Slot::Row { column, offset } => Ok((column, offset)),
             _ => Err(Error::internal("a term that reads the match is evaluated by column")),
         });
-        Ok(Self {
-            reads: reads.collect::<Result<_>>()?,
-            codecs: codecs_of(&compiler)?,
-            schema: compiler.schema().inner().clone(),
-            terms: terms
-                .iter()
-                .map(|(variable, term)| Ok((flags[*variable], compiler.compile(term)?)))
-                .collect::<Result<_>>()?,
-        })
+        let terms = terms.iter().map(|(variable, term)| compiler.compile(term).map(|term| (flags[*variable], term)));
+        let (reads, schema) = (reads.try_collect()?, compiler.schema().inner().clone());
+        Ok(Self { reads, codecs: codecs_of(&compiler)?, schema, terms: terms.try_collect()? })
     }
-}
-
-fn codecs_of(compiler: &Compiler<'_>) -> Result<Vec<Codec>> {
-    compiler.schema().fields().iter().map(|field| Codec::new(field.data_type())).collect()
 }
 
 /// `slots`, and those that the aggregates among them read.
 fn with_arguments<'a>(spec: &'a MatchSpec, compiler: &Compiler<'_>, slots: &[usize]) -> Result<Vec<&'a Slot>> {
-    let calls = slots
-        .iter()
-        .filter_map(|&slot| if let Slot::Aggregate { call, .. } = &spec.slots[slot] { Some(call) } else { None });
+    let calls = slots.iter().filter_map(|&slot| spec.slots[slot].aggregate_call());
     Ok(slots.iter().copied().chain(compiler.columns_of(calls)?).map(|slot| &spec.slots[slot]).collect())
-}
-
-/// The input column that a slot reads, if any, and how far `PREV` or `NEXT` moves it.
-fn reach(slot: &Slot) -> (Option<usize>, i64) {
-    match *slot {
-        Slot::Row { column, offset }
-        | Slot::Navigate { to: Navigation { field: Field::Column(column), offset, .. }, .. } => (Some(column), offset),
-        Slot::Navigate { to: Navigation { offset, .. }, .. } => (None, offset),
-        _ => (None, 0),
-    }
 }
 
 /// Whether some `PREV` can reach a row before the first of the match.
@@ -307,11 +271,8 @@ fn reads_before_match(spec: &MatchSpec, compiler: &Compiler<'_>, program: &Progr
     let depths = program.least_depths(spec.variables.len());
     let reaches = |offset: i64, depth: u64| offset < 0 && offset.unsigned_abs() > depth;
     for (condition, &depth) in spec.conditions.iter().zip(&depths) {
-        if compiler
-            .columns_of(condition)?
-            .into_iter()
-            .any(|slot| matches!(spec.slots[slot], Slot::Row { offset, .. } if reaches(offset, depth)))
-        {
+        let looks_back = |slot: usize| matches!(spec.slots[slot], Slot::Row { offset, .. } if reaches(offset, depth));
+        if compiler.columns_of(condition)?.into_iter().any(looks_back) {
             return Ok(true);
         }
     }

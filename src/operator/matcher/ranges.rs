@@ -9,14 +9,14 @@ use arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
-use super::columns::{group_length, limits_for, measure, name_partition, record_condition_errors, test_neighbours};
+use super::columns::{Collector, GROUP_ROWS};
 use super::packing::{PACK_ROWS, PARALLEL_ROWS, SHARDS_PER_THREAD, tape_of};
 use super::plan::MatchPlan;
 use crate::error::Result;
 use crate::kernels::budget::Budget;
 use crate::kernels::parallel::grain;
 use crate::operator::runtime::{Resources, RowErrors, slices_of};
-use crate::pattern::{Frontier, Limits, Output, Partition, Scratch, Tape};
+use crate::pattern::{Frontier, Limits, Partition, Scratch, Tape};
 use crate::store::Probes;
 use crate::types::time::{self, MIN_TIME, Time};
 
@@ -97,16 +97,16 @@ impl<'a> RangeMatcher<'a> {
             slices.par_iter().with_min_len(grain(is_large)).map(|slice| self.pack(slice)).collect::<Result<_>>()?;
 
         let shares = if is_large { SHARDS_PER_THREAD * rayon::current_num_threads() } else { 1 };
-        let (plan, probes, limits, share) =
-            (self.plan, self.probes, &self.limits, self.lanes.len().div_ceil(shares).max(1));
-        let searching = self.lanes.par_chunks_mut(share).enumerate().with_min_len(grain(is_large)).with_max_len(1).map(
-            |(index, lanes)| {
-                let mut share = Share { plan, probes, first: index * share, lanes };
-                share.append(&slices);
-                share.search(horizon, &limits_for(limits, &self.errors), &self.errors)
-            },
-        );
-        let found: Vec<_> = searching.filter_map(Result::transpose).collect::<Result<_>>()?;
+        let mut lanes = std::mem::take(&mut self.lanes);
+        let share = lanes.len().div_ceil(shares).max(1);
+        let shares = lanes.par_chunks_mut(share).enumerate().with_min_len(grain(is_large)).with_max_len(1);
+        let searching = shares.map(|(index, lanes)| {
+            self.append(lanes, index * share, &slices);
+            self.search(lanes, index * share, horizon)
+        });
+        let found: Result<_> = searching.filter_map(Result::transpose).collect();
+        self.lanes = lanes;
+        let found = found?;
         let held = self.lanes.iter().map(|lane| size_of::<Lane>() + lane.partition.bytes()).sum();
         self.memory.try_resize(held).map_err(|_| Limits::exceeded())?;
         Ok(found)
@@ -127,23 +127,14 @@ impl<'a> RangeMatcher<'a> {
         let input = |column| Ok(rows.column(column).clone());
         Ok(PackedSlice { tape: tape_of(plan, rows.num_rows(), input, &order, |row| (0, times[row]))?, runs })
     }
-}
 
-/// The lanes that one thread has.
-struct Share<'a> {
-    plan: &'a MatchPlan,
-    probes: &'a Probes,
-    first: usize,
-    lanes: &'a mut [Lane],
-}
-
-impl Share<'_> {
-    fn append(&mut self, slices: &[PackedSlice]) {
-        let (engines, own) = (&self.plan.engines, self.first..self.first + self.lanes.len());
+    /// Gives their rows to the lanes of one thread, which are those of the probes from `first` on.
+    fn append(&self, lanes: &mut [Lane], first: usize, slices: &[PackedSlice]) {
+        let (engines, own) = (&self.plan.engines, first..first + lanes.len());
         for PackedSlice { tape, runs } in slices {
             let runs = runs[runs.partition_point(|(lane, ..)| *lane < own.start)..].iter();
             for (lane, rows, context) in runs.take_while(|(lane, ..)| own.contains(lane)) {
-                let (lane, first) = (&mut self.lanes[lane - own.start], rows.start + context);
+                let (lane, first) = (&mut lanes[lane - own.start], rows.start + context);
                 if *context > 0 {
                     lane.partition.tape.extend(&engines.clause.layout, tape, rows.start..first);
                     lane.partition.pass_over(engines);
@@ -160,38 +151,29 @@ impl Share<'_> {
         }
     }
 
-    fn search(&mut self, horizon: Option<Time>, limits: &Limits, errors: &RowErrors) -> Result<Option<Found>> {
-        let (plan, mut scratch) = (self.plan, Scratch::default());
-        let (mut output, mut keys, mut numbers) = (Output::new(&plan.measured_codecs, limits), Vec::new(), Vec::new());
-        let is_due = |partition: &Partition| match horizon {
-            Some(_) => partition.undecided().is_some(),
-            None => !partition.fresh_rows(&plan.engines, MORE_TO_COME).is_empty(),
-        };
-        let partitions = (self.first..).zip(self.lanes.iter_mut().map(|lane| &mut lane.partition));
+    fn search(&self, lanes: &mut [Lane], first: usize, horizon: Option<Time>) -> Result<Option<Found>> {
+        let (mut scratch, mut numbers, mut rows) = (Scratch::default(), Vec::new(), 0);
+        let mut found = Collector::new(self.plan, &self.limits, &self.errors, &mut scratch);
+        let fresh_rows = |partition: &Partition| partition.fresh_rows(&self.plan.engines, MORE_TO_COME).count() as u64;
+        let is_due = |it: &Partition| if horizon.is_some() { it.undecided().is_some() } else { fresh_rows(it) > 0 };
+        let partitions = (first..).zip(lanes.iter_mut().map(|lane| &mut lane.partition));
         let mut due: Vec<_> = partitions.filter(|(_, partition)| is_due(partition)).collect();
-        let mut rest = &mut due[..];
-        while !rest.is_empty() {
-            let group;
-            (group, rest) =
-                rest.split_at_mut(group_length(plan, rest.iter().map(|(_, partition)| &**partition), MORE_TO_COME));
-            let mut flags = test_neighbours(plan, group.iter().map(|(_, partition)| &**partition), MORE_TO_COME)?;
+        // A group ends with the partition that fills it.
+        let groups = due.chunk_by_mut(|(_, last), _| {
+            rows = fresh_rows(last) + if rows < GROUP_ROWS { rows } else { 0 };
+            rows < GROUP_ROWS
+        });
+        for group in groups {
+            found.test(group.iter().map(|(_, partition)| &**partition), MORE_TO_COME)?;
             for (number, partition) in group {
-                let (probe, before) = (&self.probes.all()[*number], output.rows());
+                let probe = &self.probes.all()[*number];
                 let horizon = horizon.map_or(MIN_TIME, |horizon| horizon.min(probe.times.end - 1));
-                flags.apply_to(partition);
-                let frontier = Frontier { horizon, ended: false };
                 // Only the interrupt stops this search, so it is never suspended.
-                _ = partition
-                    .search(&plan.engines, frontier, limits, Budget::UNLIMITED, None, &mut scratch, &mut output)
-                    .map_err(|error| name_partition(plan, &probe.key, error))?;
-                record_condition_errors(plan, &probe.key, limits, errors)?;
-                if output.rows() > before {
-                    keys.push((probe.key.clone(), output.rows() - before));
-                    numbers.push(*number);
-                }
+                found.search(&probe.key, partition, Frontier { horizon, ended: false }, Budget::UNLIMITED)?;
+                numbers.resize(found.keys.len(), *number);
             }
         }
-        let matches = (output.rows() > 0).then(|| measure(plan, output, &mut keys, errors)).transpose()?;
+        let (matches, keys) = found.finish()?;
         Ok(matches.map(|matches| (matches, numbers.into_iter().zip(keys.iter().map(|(_, rows)| *rows)).collect())))
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::gate::Wanted;
 use super::plan::{MatchPlan, Purpose};
 use super::rounds::Matcher;
-use super::spec::{MatchSpec, Slot, Source};
+use super::spec::{MatchSpec, Slot};
 use crate::error::{Error, Place, Result};
 use crate::kernels::budget::Budget;
 use crate::operator::expression::Compiler;
@@ -40,11 +40,7 @@ impl Recognition {
     /// Whether `WITHIN` bounds what an attempt reads, and the attempt depends on no earlier one.
     fn is_self_contained(&self, compiler: &Compiler<'_>) -> Result<bool> {
         let spec = &self.spec;
-        let reads_next = spec.slots.iter().any(|slot| match slot {
-            Slot::Row { offset, .. } => *offset > 0,
-            Slot::Navigate { to, .. } => to.offset > 0,
-            _ => false,
-        });
+        let reads_next = spec.slots.iter().any(|slot| slot.reach().1 > 0);
         let is_independent = spec.dependence().is_none() && spec.rows_per_match != RowsPerMatch::AllWithUnmatched;
         Ok(spec.within.is_some()
             && is_independent
@@ -79,14 +75,8 @@ impl OperatorSpec for Recognition {
 
     /// They read slots, and not the input's columns.
     fn expressions(&self) -> Vec<&Expr> {
-        let measures =
-            self.spec.sources.iter().filter_map(|it| if let Source::Measure(it) = it { Some(it) } else { None });
-        let calls = self
-            .spec
-            .slots
-            .iter()
-            .filter_map(|it| if let Slot::Aggregate { call, .. } = it { Some(call) } else { None });
-        self.spec.conditions.iter().flatten().chain(measures).chain(calls).collect()
+        let calls = self.spec.slots.iter().filter_map(Slot::aggregate_call);
+        self.spec.conditions.iter().flatten().chain(self.spec.measures()).chain(calls).collect()
     }
 
     fn describe(&self) -> Option<String> {

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::columns::name_partition;
 use super::gate::{Gate, Wanted};
 use super::packing::{PARALLEL_ROWS, PackedBatch};
 use super::plan::MatchPlan;
@@ -113,7 +114,7 @@ impl Matcher {
         let rows = Vec::from_iter(self.outbox.take(fitting));
         if let Some(counts) = &self.mode.counts {
             let (mut counts, workspaces) = (counts.lock(), self.workspaces.lock());
-            let count = |it| AcceptedRows::count(workspaces.iter().filter_map(|used| used.accepted.as_ref()), it);
+            let count = |it| AcceptedRows::count(workspaces.iter().flat_map(|used| &used.scratch.accepted), it);
             counts.rows_out += rows.iter().map(RecordBatch::num_rows).sum::<usize>();
             counts.rows_in = self.shards.rows_in;
             counts.accepted = (0..self.plan().spec.variables.len()).map(count).collect();
@@ -142,10 +143,8 @@ impl Matcher {
             None => {
                 let Some(input) = self.input.take() else { return Ok(()) };
                 self.shards.pack(&input.rows)?;
-                if input.has_more
-                    && rows_of(&self.shards.packed) < most_rows
-                    && bytes_in(&self.shards.packed) < most_bytes
-                {
+                let packed = &self.shards.packed;
+                if input.has_more && rows_of(packed) < most_rows && bytes_in(packed) < most_bytes {
                     return Ok(());
                 }
                 Some(input.watermark)
@@ -166,7 +165,7 @@ impl Matcher {
             shards.latest = shards.packed.iter().map(|batch| batch.latest).fold(shards.latest, Time::max);
             frontier.horizon = frontier.horizon.max(shards.latest);
         }
-        shards.all.iter_mut().for_each(Shard::begin_round);
+        shards.all.iter_mut().enumerate().for_each(|(index, shard)| shard.begin_round(index));
         self.round = Some(Search { batches: std::mem::take(&mut shards.packed), frontier, is_large, is_recovery });
     }
 
@@ -175,11 +174,10 @@ impl Matcher {
         let Some(Search { ref batches, frontier, is_large, is_recovery }) = self.round else { return Ok(()) };
         let (Shards { plan, all: shards, .. }, spare) = (&mut self.shards, &self.workspaces);
         let (limits, errors, is_by_time) = (&self.limits, &self.errors, self.mode.is_live);
-        let round =
-            Round { plan, batches, frontier, limits, errors, wakes_all: frontier.ended || is_recovery, is_by_time };
         let (most_held, held) = ((limits.memory / 8).min(64 << 20), AtomicUsize::new(self.merge.bytes));
-        let (share, counts_rows) =
-            (budget.with_bytes(most_held / rayon::current_num_threads() / 2), self.mode.counts.is_some());
+        let budget = budget.with_bytes(most_held / rayon::current_num_threads() / 2);
+        let (wakes_all, counts_rows) = (frontier.ended || is_recovery, self.mode.counts.is_some());
+        let round = Round { plan, batches, frontier, limits, errors, budget, wakes_all, is_by_time };
         // The shard that is furthest behind always goes on, since the others' matches wait for it.
         let last = shards.iter().positions(|it| it.bound().is_some()).min_by_key(|&index| shards[index].bound());
         let due = shards.iter_mut().enumerate().filter(|(_, shard)| shard.bound().is_some()).collect_vec();
@@ -187,8 +185,11 @@ impl Matcher {
             if Some(index) != last && (held.load(Ordering::Relaxed) >= most_held || budget.is_out_of_time()) {
                 return Ok(None);
             }
-            let mut workspace = spare.lock().pop().unwrap_or_else(|| Workspace::new(counts_rows));
-            let matches = shard.search(&round, index, &mut workspace, share)?;
+            let mut workspace = spare.lock().pop().unwrap_or_default();
+            if counts_rows {
+                workspace.scratch.accepted.get_or_insert_default();
+            }
+            let matches = shard.search(&round, &mut workspace)?;
             spare.lock().push(workspace);
             held.fetch_add(matches.as_ref().map_or(0, bytes_of), Ordering::Relaxed);
             Ok(matches)
@@ -206,20 +207,18 @@ impl Matcher {
     pub fn add_to(&self, stats: &mut Stats) {
         let (shards, workspaces) = (&self.shards.all, self.workspaces.lock());
         stats.program_bytes += self.plan().bytes();
-        stats.bytes += self.merge.bytes + shards.iter().map(Shard::bytes).sum::<usize>();
-        stats.bytes +=
-            workspaces.iter().filter_map(|used| used.accepted.as_ref()).map(AcceptedRows::bytes).sum::<usize>();
+        stats.bytes += self.merge.bytes + self.outbox.bytes() + shards.iter().map(Shard::bytes).sum::<usize>();
+        stats.bytes += workspaces.iter().flat_map(|it| &it.scratch.accepted).map(AcceptedRows::bytes).sum::<usize>();
         stats.bytes += bytes_in(&self.shards.packed) + self.round.as_ref().map_or(0, |round| bytes_in(&round.batches));
-        stats.bytes += self.outbox.bytes();
-        stats.open_attempts += shards.iter().map(Shard::open_attempts).sum::<usize>();
-        stats.next_deadline = shards.iter().filter_map(Shard::next_deadline).chain(stats.next_deadline).min();
+        stats.open_attempts += shards.iter().map(|shard| shard.open_attempts).sum::<usize>();
+        stats.next_deadline = shards.iter().filter_map(|it| it.timers.earliest()).chain(stats.next_deadline).min();
     }
 
     /// It names the largest partition.
     pub fn out_of_memory(&self) -> Error {
-        let suspects =
-            self.shards.all.iter().filter_map(|shard| shard.largest_partition(self.plan(), Limits::exceeded()));
-        suspects.max_by_key(|(bytes, _)| *bytes).map_or_else(Limits::exceeded, |(_, error)| error)
+        let sizes = self.shards.all.iter().flat_map(Shard::partitions).map(|(key, it)| (it.bytes(), key));
+        let largest = sizes.max().filter(|(bytes, _)| *bytes > 0);
+        largest.map_or_else(Limits::exceeded, |(_, key)| name_partition(self.plan(), key, Limits::exceeded()))
     }
 }
 

@@ -12,18 +12,18 @@ use arrow::array::RecordBatch;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::columns::{GROUP_ROWS, limits_for, measure, name_partition, record_condition_errors, test_neighbours};
+use super::columns::{Collector, GROUP_ROWS};
 use super::packing::PackedBatch;
 use super::paged::Paged;
 use super::plan::MatchPlan;
 use super::timers::Timers;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::kernels::budget::Budget;
 use crate::kernels::counting_sort::by_bucket;
 use crate::kernels::keys::{Key, is_same};
 use crate::operator::runtime::{Rank, RowErrors, shard_of};
-use crate::pattern::{AcceptedRows, Frontier, Limits, Output, Partition, Scratch, Searched, Tape};
-use crate::types::time::{MIN_TIME, Time};
+use crate::pattern::{Frontier, Limits, Partition, Scratch};
+use crate::types::time::MIN_TIME;
 
 /// A partition takes about as much of the cache as so many rows.
 const PARTITION_ROWS: u64 = 8;
@@ -31,17 +31,18 @@ const PARTITION_ROWS: u64 = 8;
 const MOST_SPARE_WORDS: usize = 1 << 18;
 
 /// The partitions that one thread searches at a time.
+#[derive(Default)]
 pub(super) struct Shard {
     hasher: RandomState,
     ids: HashTable<u32>,
     /// These two are by id. Those whose ids are in `free` are blank.
     keys: Vec<Key>,
-    partitions: Paged<Partition>,
+    partitions: Paged,
     free: Vec<u32>,
-    timers: Timers,
+    pub timers: Timers,
     /// Of the partitions that are at rest.
     partition_bytes: usize,
-    open_attempts: usize,
+    pub open_attempts: usize,
     /// Present while it has work left in the current round.
     search: Option<Search>,
 }
@@ -49,17 +50,12 @@ pub(super) struct Shard {
 /// How far a shard has come in a round.
 #[derive(Default)]
 struct Search {
+    /// The shard's place among the matcher's.
+    index: usize,
     /// The visits that are still to be made, once they have been listed.
     visits: Option<std::vec::IntoIter<Visit>>,
     /// The partitions that have run out of budget, by the lowest rank that each can still emit.
     suspended: BinaryHeap<Reverse<(Rank, u32)>>,
-}
-
-/// The matches of one call, with the keys that they are of and how many rows each of those has.
-struct Found {
-    output: Output,
-    keys: Vec<(Key, usize)>,
-    limits: Limits,
 }
 
 /// What the shards of a matcher are given at once.
@@ -69,6 +65,8 @@ pub(super) struct Round<'a> {
     pub frontier: Frontier,
     pub limits: &'a Limits,
     pub errors: &'a RowErrors,
+    /// For one call of one shard.
+    pub budget: Budget,
     /// Whether partitions are searched even if nothing has come for them.
     pub wakes_all: bool,
     /// Whether matches are ranked by when they were decided, and not only by their first rows.
@@ -76,11 +74,11 @@ pub(super) struct Round<'a> {
 }
 
 /// What one thread uses for one shard after another.
+#[derive(Default)]
 pub(super) struct Workspace {
-    scratch: Scratch,
+    pub scratch: Scratch,
     /// Lent to one tape after another, so that new rows go to memory that is in cache.
     spare: Vec<u64>,
-    pub accepted: Option<AcceptedRows>,
 }
 
 /// A reason to search a partition: rows of a batch, or none.
@@ -92,40 +90,16 @@ struct Visit {
     end: u32,
 }
 
-impl Workspace {
-    pub fn new(counts_rows: bool) -> Self {
-        Self { scratch: Scratch::default(), spare: Vec::new(), accepted: counts_rows.then(AcceptedRows::default) }
-    }
-}
-
 impl Shard {
-    pub fn new(hasher: &RandomState) -> Self {
-        Self {
-            hasher: hasher.clone(),
-            ids: HashTable::new(),
-            keys: Vec::new(),
-            partitions: Paged::new(),
-            free: Vec::new(),
-            timers: Timers::new(),
-            partition_bytes: 0,
-            open_attempts: 0,
-            search: None,
-        }
-    }
-
-    /// Ends a partition's open attempts, with no match. Then it takes `rows`, which are only for `PREV` to read.
-    pub fn pass_over(&mut self, plan: &MatchPlan, key: &[u8], rows: Option<(&PackedBatch, Range<u32>)>) {
+    /// Changes the partition that has `key` outside a search. If `may_forget`, it is dropped if that leaves it spent.
+    pub fn change(&mut self, plan: &MatchPlan, key: &[u8], may_forget: bool, change: impl FnOnce(&mut Partition)) {
         let id = self.find_or_add(plan, key);
-        let partition = self.check_out(plan, id);
-        if let Some((batch, rows)) = rows {
-            partition.tape.extend(&plan.engines.clause.layout, &batch.tape, rows.start.into()..rows.end.into());
-        }
-        partition.pass_over(&plan.engines);
-        self.check_in(plan, id, true);
+        change(self.check_out(plan, id));
+        self.check_in(plan, id, may_forget);
     }
 
     pub fn partition(&self, key: &[u8]) -> Option<&Partition> {
-        self.find(key).map(|id| &self.partitions[id as usize])
+        self.find(key).map(|id| &self.partitions[id])
     }
 
     #[inline]
@@ -144,13 +118,6 @@ impl Shard {
         self.check_in(plan, id, false);
     }
 
-    /// Gives a partition that has been restored the next of its rows.
-    pub fn extend(&mut self, plan: &MatchPlan, key: &[u8], tape: &Tape, rows: Range<u64>) {
-        let id = self.find_or_add(plan, key);
-        self.check_out(plan, id).tape.extend(&plan.engines.clause.layout, tape, rows);
-        self.check_in(plan, id, false);
-    }
-
     fn add(&mut self, key: Key, partition: Partition) -> u32 {
         let hash = self.hasher.hash_one(&key[..]);
         let id = self.free.pop().unwrap_or(self.partitions.len() as u32);
@@ -158,7 +125,7 @@ impl Shard {
             self.keys.push(key);
             self.partitions.push(partition);
         } else {
-            (self.keys[id as usize], self.partitions[id as usize]) = (key, partition);
+            (self.keys[id as usize], self.partitions[id]) = (key, partition);
         }
         self.ids.insert_unique(hash, id, |&id| self.hasher.hash_one(&self.keys[id as usize][..]));
         id
@@ -176,12 +143,8 @@ impl Shard {
             if let Some(rows) = batch.runs.single_rows(index) {
                 batch.tape.warm(rows.start.into()..rows.end.into());
             }
-            visits.extend(batch.runs.of(index).map(|(key, rows)| Visit {
-                id: self.find_or_add(round.plan, key),
-                batch: number,
-                first: rows.start,
-                end: rows.end,
-            }));
+            let visit = |id, rows: Range<u32>| Visit { id, batch: number, first: rows.start, end: rows.end };
+            visits.extend(batch.runs.of(index).map(|(key, rows)| visit(self.find_or_add(round.plan, key), rows)));
         }
         self.timers.fire(round.frontier.horizon, |id| visits.push(Visit { id, ..Visit::default() }));
         if round.wakes_all {
@@ -193,118 +156,82 @@ impl Shard {
             (visits, _) = by_bucket(self.partitions.len(), visits.iter().map(|&visit| (visit.id as usize, visit)));
         }
         for own in visits.chunk_by(|a, b| a.id == b.id) {
-            let tape = &self.partitions[own[0].id as usize].tape;
+            let tape = &self.partitions[own[0].id].tape;
             tape.warm(tape.first()..tape.end().min(tape.first() + PARTITION_ROWS));
         }
         visits
     }
 
-    pub fn begin_round(&mut self) {
-        self.search = Some(Search::default());
+    pub fn begin_round(&mut self, index: usize) {
+        self.search = Some(Search { index, ..Search::default() });
     }
 
     /// The lowest rank that it can still emit in this round, unless it is done with that.
     pub fn bound(&self) -> Option<Rank> {
         match self.search.as_ref()? {
-            Search { visits: Some(visits), suspended } if visits.len() == 0 => suspended.peek().map(|first| first.0.0),
+            Search { visits: Some(visits), suspended, .. } if visits.len() == 0 => suspended.peek().map(|it| it.0.0),
             _ => Some((MIN_TIME, i64::MIN)),
         }
     }
 
-    /// Goes on with the round as the shard `index`, and returns the matches that it finds within the budget.
+    /// Goes on with the round, and returns the matches that it finds within the budget.
     ///
     /// Each partition is first searched once. Those that were suspended then go on a little at a time, the one that is
     /// furthest behind first, so that their matches can be merged without holding them all.
-    pub fn search(
-        &mut self,
-        round: &Round<'_>,
-        index: usize,
-        workspace: &mut Workspace,
-        budget: Budget,
-    ) -> Result<Option<RecordBatch>> {
-        let Some(Search { visits, mut suspended }) = self.search.take() else { return Ok(None) };
-        let (plan, mut visits) = (round.plan, visits.unwrap_or_else(|| self.visits(round, index).into_iter()));
+    pub fn search(&mut self, round: &Round<'_>, workspace: &mut Workspace) -> Result<Option<RecordBatch>> {
+        let Some(Search { index, visits, mut suspended }) = self.search.take() else { return Ok(None) };
+        let mut visits = visits.unwrap_or_else(|| self.visits(round, index).into_iter());
         if visits.len() == 0 && suspended.is_empty() {
             return Ok(None);
         }
-        let limits = limits_for(round.limits, round.errors);
-        let mut found = Found { output: Output::new(&plan.measured_codecs, &limits), keys: Vec::new(), limits };
-        let mut group = Vec::new();
+        let (&Round { plan, frontier, budget, .. }, Workspace { scratch, spare }) = (round, workspace);
+        // The count of accepted rows includes rows that no attempt tests, and their `PREV` may reach further back.
+        let (may_forget, is_alone) = (scratch.accepted.is_none(), plan.by_neighbours.terms.is_empty());
+        let (mut found, mut group) = (Collector::new(plan, round.limits, round.errors, scratch), Vec::new());
         while visits.len() > 0 || !suspended.is_empty() {
-            let is_resumed = visits.len() == 0;
+            let (is_resumed, mut turn) = (visits.len() == 0, budget);
             if !is_resumed {
-                self.append_group(round, &mut visits, &mut workspace.spare, &mut group);
-                let mut flags =
-                    test_neighbours(plan, group.iter().map(|&id| &self.partitions[id as usize]), round.frontier)?;
-                for id in group.drain(..) {
-                    flags.apply_to(&mut self.partitions[id as usize]);
-                    suspended.extend(self.search_partition(round, id, workspace, budget, &mut found)?);
+                // A group has as many partitions as have their conditions evaluated together.
+                let mut rows = 0;
+                while rows < if is_alone { 1 } else { GROUP_ROWS }
+                    && let Some(own) = visits.as_slice().chunk_by(|a, b| a.id == b.id).next()
+                {
+                    rows += self.append(round, own, Some(&mut *spare).filter(|_| is_alone)) + PARTITION_ROWS;
+                    group.push(own[0].id);
+                    visits.nth(own.len() - 1);
                 }
+                found.test(group.iter().map(|&id| &self.partitions[id]), frontier)?;
             } else if let Some(Reverse((_, id))) = suspended.pop() {
-                let turn = budget.with_bytes(found.output.bytes() + budget.bytes / (suspended.len() + 1));
+                turn = budget.with_bytes(found.output.bytes() + budget.bytes / (suspended.len() + 1));
                 self.check_out(plan, id);
-                suspended.extend(self.search_partition(round, id, workspace, turn, &mut found)?);
+                group.push(id);
             }
-            if is_resumed && found.output.bytes() >= budget.bytes || workspace.scratch.is_out_of_time(budget) {
+            for id in group.drain(..) {
+                let partition = &mut self.partitions[id];
+                if found.search(&self.keys[id as usize], partition, frontier, turn)? {
+                    let rank = match partition.next_output_bound() {
+                        (time, _) if round.is_by_time => (time, i64::MAX),
+                        (_, ordinal) => (0, ordinal.try_into().unwrap_or(i64::MAX)),
+                    };
+                    suspended.push(Reverse((rank, id)));
+                }
+                partition.tape.give_back(spare);
+                self.check_in(plan, id, may_forget);
+            }
+            if is_resumed && found.output.bytes() >= budget.bytes || found.scratch.is_out_of_time(budget) {
                 break;
             }
         }
-        if workspace.spare.capacity() > MOST_SPARE_WORDS {
-            workspace.spare = Vec::new();
+        if spare.capacity() > MOST_SPARE_WORDS {
+            *spare = Vec::new();
         }
         if visits.len() > 0 || !suspended.is_empty() {
-            self.search = Some(Search { visits: Some(visits), suspended });
+            self.search = Some(Search { index, visits: Some(visits), suspended });
         } else if self.free.len() > 3 * self.ids.len() + 1_024 {
             // That gives back the room of the partitions that have been forgotten.
             *self = self.split(plan, 1, 1).remove(0);
         }
-        (found.output.rows() > 0).then(|| measure(plan, found.output, &mut found.keys, round.errors)).transpose()
-    }
-
-    /// Makes the next visits, for as many partitions as have their conditions evaluated together. Adds their ids.
-    #[inline]
-    fn append_group(
-        &mut self,
-        round: &Round<'_>,
-        visits: &mut std::vec::IntoIter<Visit>,
-        spare: &mut Vec<u64>,
-        group: &mut Vec<u32>,
-    ) {
-        let (is_alone, mut rows) = (round.plan.by_neighbours.terms.is_empty(), 0);
-        while rows < if is_alone { 1 } else { GROUP_ROWS }
-            && let Some(own) = visits.as_slice().chunk_by(|a, b| a.id == b.id).next()
-        {
-            rows += self.append(round, own, Some(&mut *spare).filter(|_| is_alone)) + PARTITION_ROWS;
-            group.push(own[0].id);
-            visits.nth(own.len() - 1);
-        }
-    }
-
-    /// Searches a partition that is checked out, and checks it in. Returns its entry in the heap if it is suspended.
-    #[inline]
-    fn search_partition(
-        &mut self,
-        &Round { plan, frontier, errors, is_by_time, .. }: &Round<'_>,
-        id: u32,
-        Workspace { scratch, spare, accepted }: &mut Workspace,
-        budget: Budget,
-        Found { output, keys, limits }: &mut Found,
-    ) -> Result<Option<Reverse<(Rank, u32)>>> {
-        let (partition, key, before) = (&mut self.partitions[id as usize], &self.keys[id as usize], output.rows());
-        let searched = partition.search(&plan.engines, frontier, limits, budget, accepted.as_ref(), scratch, output);
-        let is_suspended = searched.map_err(|error| name_partition(plan, key, error))? == Searched::Suspended;
-        record_condition_errors(plan, key, limits, errors)?;
-        partition.tape.give_back(spare);
-        if output.rows() > before {
-            keys.push((Key::from_slice(key), output.rows() - before));
-        }
-        let bound = is_suspended.then(|| match partition.next_output_bound() {
-            (time, _) if is_by_time => (time, i64::MAX),
-            (_, ordinal) => (0, ordinal.try_into().unwrap_or(i64::MAX)),
-        });
-        // The count of accepted rows includes rows that no attempt tests, and their `PREV` may reach further back.
-        self.check_in(plan, id, accepted.is_none());
-        Ok(bound.map(|bound| Reverse((bound, id))))
+        Ok(found.finish()?.0)
     }
 
     /// Gives a partition the rows of its visits, and returns how many those are.
@@ -322,7 +249,7 @@ impl Shard {
     /// Takes a partition out of the totals, since it is about to change.
     #[inline]
     fn check_out(&mut self, plan: &MatchPlan, id: u32) -> &mut Partition {
-        let partition = &mut self.partitions[id as usize];
+        let partition = &mut self.partitions[id];
         self.partition_bytes -= partition.bytes();
         self.open_attempts -= partition.open_attempts(&plan.engines);
         partition
@@ -331,7 +258,7 @@ impl Shard {
     /// Counts the partition and sets its timer, or forgets it if nothing depends on it.
     #[inline]
     fn check_in(&mut self, plan: &MatchPlan, id: u32, may_forget: bool) {
-        let partition = &mut self.partitions[id as usize];
+        let partition = &mut self.partitions[id];
         self.timers.set(id, partition.alarm());
         if may_forget && partition.is_spent(&plan.engines) {
             let hash = self.hasher.hash_one(&std::mem::take(&mut self.keys[id as usize])[..]);
@@ -345,12 +272,11 @@ impl Shard {
 
     /// Moves its partitions to `parts` new shards, which are its own share of `total`.
     pub fn split(&mut self, plan: &MatchPlan, parts: usize, total: usize) -> Vec<Self> {
-        let mut shards = Vec::from_iter((0..parts).map(|_| Self::new(&self.hasher)));
-        let Self { keys, partitions, mut free, .. } = std::mem::replace(self, Self::new(&shards[0].hasher));
+        let mut shards = Vec::from_iter((0..parts).map(|_| Self::default()));
+        let Self { keys, partitions, mut free, .. } = std::mem::take(self);
         free.sort_unstable();
-        for (_, (key, partition)) in
-            (0..).zip(keys.into_iter().zip(partitions.into_items())).filter(|(id, _)| free.binary_search(id).is_err())
-        {
+        let all = (0..).zip(keys.into_iter().zip(partitions.into_items()));
+        for (_, (key, partition)) in all.filter(|(id, _)| free.binary_search(id).is_err()) {
             shards[shard_of(&key, total) % parts].adopt(plan, key, partition);
         }
         shards
@@ -367,22 +293,7 @@ impl Shard {
             + self.timers.bytes()
     }
 
-    pub fn open_attempts(&self) -> usize {
-        self.open_attempts
-    }
-
-    /// No deadline is before this.
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.earliest()
-    }
-
     pub fn partitions(&self) -> impl Iterator<Item = (&Key, &Partition)> {
-        self.ids.iter().map(|&id| (&self.keys[id as usize], &self.partitions[id as usize]))
-    }
-
-    /// The size of the largest partition, and `error` with its key.
-    pub fn largest_partition(&self, plan: &MatchPlan, error: Error) -> Option<(usize, Error)> {
-        let sizes = self.partitions().map(|(key, partition)| (partition.bytes(), key));
-        sizes.max().filter(|(bytes, _)| *bytes > 0).map(|(bytes, key)| (bytes, name_partition(plan, key, error)))
+        self.ids.iter().map(|&id| (&self.keys[id as usize], &self.partitions[id]))
     }
 }

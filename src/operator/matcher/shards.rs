@@ -15,7 +15,7 @@ use crate::kernels::keys::Key;
 use crate::kernels::parallel::grain;
 use crate::operator::expression::batch_of;
 use crate::operator::runtime::{KEY_GROUPS, SECTION_ROWS, Save, Section, mismatch, shard_of, slices_of};
-use crate::pattern::{Bookmark, Partition, Tape};
+use crate::pattern::{Bookmark, Open, Partition, Progress, Tape};
 use crate::store::format::snapshot::{self, Attempt, KEYS, ROWS, TOTALS};
 use crate::types::time::{MIN_TIME, Time};
 
@@ -27,7 +27,6 @@ pub(in crate::operator) struct Shards {
     pub(super) plan: Arc<MatchPlan>,
     /// A power of two of them. They are split as the work grows.
     pub(super) all: Vec<Shard>,
-    hasher: foldhash::fast::RandomState,
     /// The rows that have come since the last round began.
     pub(super) packed: Vec<PackedBatch>,
     pub rows_in: u64,
@@ -37,8 +36,7 @@ pub(in crate::operator) struct Shards {
 
 impl Shards {
     pub(super) fn new(plan: Arc<MatchPlan>) -> Self {
-        let hasher = Default::default();
-        Self { plan, all: vec![Shard::new(&hasher)], hasher, packed: Vec::new(), rows_in: 0, latest: MIN_TIME }
+        Self { plan, all: vec![Shard::default()], packed: Vec::new(), rows_in: 0, latest: MIN_TIME }
     }
 
     pub(super) fn partition_count(&self) -> usize {
@@ -57,14 +55,19 @@ impl Shards {
     /// Ends the open attempts of one partition, with no match.
     pub(super) fn abandon(&mut self, key: &[u8]) {
         let shard = shard_of(key, self.all.len());
-        self.all[shard].pass_over(&self.plan, key, None);
+        self.all[shard].change(&self.plan, key, true, |partition| partition.pass_over(&self.plan.engines));
     }
 
     /// Gives partitions rows that start no attempt, and are there only for `PREV` to read.
     pub(super) fn add_context(&mut self, rows: &RecordBatch) -> Result<()> {
-        let batch = pack(&self.plan, rows, self.rows_in, &self.hasher, self.all.len())?;
+        let (batch, engines) = (pack(&self.plan, rows, self.rows_in, self.all.len())?, &self.plan.engines);
         for (index, shard) in self.all.iter_mut().enumerate() {
-            batch.runs.of(index).for_each(|(key, rows)| shard.pass_over(&self.plan, key, Some((&batch, rows))));
+            for (key, rows) in batch.runs.of(index) {
+                shard.change(&self.plan, key, true, |partition| {
+                    partition.tape.extend(&engines.clause.layout, &batch.tape, rows.start.into()..rows.end.into());
+                    partition.pass_over(engines);
+                });
+            }
         }
         self.rows_in += rows.num_rows() as u64;
         Ok(())
@@ -80,9 +83,9 @@ impl Shards {
         }
         let is_large = self.rows_in - first_ordinal >= PARALLEL_ROWS as u64;
         self.split(is_large);
-        let (plan, hasher, shards) = (&*self.plan, &self.hasher, self.all.len());
+        let (plan, shards) = (&*self.plan, self.all.len());
         let packing = slices.par_iter().with_min_len(grain(is_large)).with_max_len(1);
-        let packing = packing.map(|(batch, ordinal)| pack(plan, batch, *ordinal, hasher, shards));
+        let packing = packing.map(|(batch, ordinal)| pack(plan, batch, *ordinal, shards));
         self.packed.append(&mut packing.collect::<Result<_>>()?);
         Ok(())
     }
@@ -139,9 +142,9 @@ impl Shards {
 
     pub fn restore(&mut self, section: &Section) -> Result<()> {
         if section.name == TOTALS {
-            return section
-                .record()
-                .map(|snapshot::Matcher { rows_in, latest }| (self.rows_in, self.latest) = (rows_in, latest));
+            let totals: snapshot::Matcher = section.record()?;
+            (self.rows_in, self.latest) = (totals.rows_in, totals.latest);
+            return Ok(());
         }
         self.split(false);
         let (plan, count, shards) = (&*self.plan, section.tags.len(), self.all.len());
@@ -156,34 +159,28 @@ impl Shards {
         }
         let rows = section.rows(&self.saved_schema())?;
         let [ordinals, times] = [0, 1].map(|column| rows.column(column).as_primitive::<Int64Type>().values());
-        let input = |column| {
-            plan.stored
-                .iter()
-                .position(|(it, _)| *it == column)
-                .map(|it| rows.column(2 + it).clone())
-                .ok_or_else(mismatch)
-        };
+        let place_of = |column| plan.stored.iter().position(|(it, _)| *it == column).ok_or_else(mismatch);
+        let input = |column| Ok(rows.column(2 + place_of(column)?).clone());
         let all = Vec::from_iter(0..count as u32);
         let tape = tape_of(plan, count, input, &all, |row| (ordinals[row] as u64, times[row]))?;
         for run in all.chunk_by(|&a, &b| keys.get(a as usize) == keys.get(b as usize)) {
             let (key, first) = (keys.get(run[0] as usize), u64::from(run[0]));
-            self.all[shard_of(key, shards)].extend(plan, key, &tape, first..first + run.len() as u64);
+            let (layout, rows) = (&plan.engines.clause.layout, first..first + run.len() as u64);
+            self.all[shard_of(key, shards)].change(plan, key, false, |it| it.tape.extend(layout, &tape, rows));
         }
         Ok(())
     }
 }
 
-fn to_record(
-    &Bookmark { ref rows, untested, ref open, next, matches, floor, covered }: &Bookmark,
-) -> snapshot::Bookmark {
-    let open = open.iter().map(|&(start, reported)| Attempt { start, reported }).collect();
-    snapshot::Bookmark { first_row: rows.start, untested, open, next, matches, floor, covered }
+fn to_record(Bookmark { rows, untested, progress }: &Bookmark) -> snapshot::Bookmark {
+    let Progress { ref open, next, matches, floor, covered } = *progress;
+    let open = open.iter().map(|&Open { start, reported }| Attempt { start, reported }).collect();
+    snapshot::Bookmark { first_row: rows.start, untested: *untested, open, next, matches, floor, covered }
 }
 
 /// Its rows are appended afterwards.
-fn from_record(
-    snapshot::Bookmark { first_row, untested, open, next, matches, floor, covered }: snapshot::Bookmark,
-) -> Bookmark {
-    let open = open.into_iter().map(|Attempt { start, reported }| (start, reported)).collect();
-    Bookmark { rows: first_row..first_row, untested, open, next, matches, floor, covered }
+fn from_record(record: snapshot::Bookmark) -> Bookmark {
+    let snapshot::Bookmark { first_row, untested, open, next, matches, floor, covered } = record;
+    let open = open.into_iter().map(|Attempt { start, reported }| Open { start, reported }).collect();
+    Bookmark { rows: first_row..first_row, untested, progress: Progress { open, next, matches, floor, covered } }
 }

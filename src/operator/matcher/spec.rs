@@ -7,25 +7,22 @@ use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::portable;
-use crate::pattern::{Anchor, Navigation, Pattern, RowsPerMatch, Skip, VariableSet};
+use crate::pattern::{Anchor, Field, Navigation, Pattern, RowsPerMatch, Skip, VariableSet};
 
 /// Something that an expression of the clause reads. Each is a column of [`MatchSpec::slot_schema`],
 /// which makes the rest of the expression ordinary SQL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Slot {
     /// An input column of the current row, or of the row `offset` away from it.
-    Row {
-        column: usize,
-        offset: i64,
-    },
+    Row { column: usize, offset: i64 },
     /// The variable of the current row.
     Classifier,
+    /// `MATCH_NUMBER()`
     MatchNumber,
+    /// `MATCH_DECIDED_AT()`
     DecidedAt,
-    Navigate {
-        to: Navigation,
-        running: bool,
-    },
+    /// A value of another row of the match, or of one near that.
+    Navigate { to: Navigation, running: bool },
     /// The arguments of `call` read the slots of each of `rows` in turn.
     Aggregate {
         #[serde(with = "portable")]
@@ -33,6 +30,24 @@ pub(crate) enum Slot {
         rows: VariableSet,
         running: bool,
     },
+}
+
+impl Slot {
+    /// The input column that it reads, if any, and how far `PREV` or `NEXT` moves it.
+    pub(super) fn reach(&self) -> (Option<usize>, i64) {
+        match *self {
+            Self::Row { column, offset } => (Some(column), offset),
+            Self::Navigate { to: Navigation { field: Field::Column(column), offset, .. }, .. } => {
+                (Some(column), offset)
+            }
+            Self::Navigate { to: Navigation { offset, .. }, .. } => (None, offset),
+            _ => (None, 0),
+        }
+    }
+
+    pub(super) fn aggregate_call(&self) -> Option<&Expr> {
+        if let Self::Aggregate { call, .. } = self { Some(call) } else { None }
+    }
 }
 
 /// Where an output column comes from.
@@ -98,11 +113,12 @@ impl MatchSpec {
 
     /// Whether an output column is `MATCH_DECIDED_AT()`.
     pub fn is_decision_time(&self, column: usize) -> bool {
-        let slot = match &self.sources[column] {
-            Source::Measure(Expr::Column(slot)) => self.slot_schema.index_of_column(slot).ok(),
-            _ => None,
-        };
-        slot.is_some_and(|slot| self.slots[slot] == Slot::DecidedAt)
+        let Source::Measure(Expr::Column(slot)) = &self.sources[column] else { return false };
+        self.slot_schema.index_of_column(slot).is_ok_and(|slot| self.slots[slot] == Slot::DecidedAt)
+    }
+
+    pub(super) fn measures(&self) -> impl Iterator<Item = &Expr> {
+        self.sources.iter().filter_map(|source| if let Source::Measure(expr) = source { Some(expr) } else { None })
     }
 
     pub fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {

@@ -15,11 +15,13 @@ pub(super) struct Timers {
     earliest: Time,
 }
 
-impl Timers {
-    pub fn new() -> Self {
+impl Default for Timers {
+    fn default() -> Self {
         Self { times: Vec::new(), bounds: Vec::new(), earliest: END }
     }
+}
 
+impl Timers {
     /// [`END`] is for no timer.
     #[inline]
     pub fn set(&mut self, id: u32, time: Time) {
@@ -68,7 +70,7 @@ mod tests {
 
     #[test]
     fn only_the_last_setting_of_a_timer_fires_and_only_once() {
-        let (mut timers, mut woken) = (Timers::new(), Vec::new());
+        let (mut timers, mut woken) = (Timers::default(), Vec::new());
         [(3, 10), (200, 20), (3, 30), (70, 15), (70, END)].into_iter().for_each(|(id, time)| timers.set(id, time));
         [20, 25].into_iter().for_each(|horizon| timers.fire(horizon, |id| woken.push(id)));
         assert_eq!((woken, timers.earliest()), (vec![200], Some(30)));

@@ -2,8 +2,8 @@
 
 use crate::pattern::aggregate::{Aggregate, Fold};
 use crate::pattern::clause::{Accessor, Clause, Measure, RowsPerMatch, Skip};
-use crate::pattern::mapping::Mapping;
-use crate::pattern::program::Instruction;
+use crate::pattern::mapping::{Field, Mapping, VariableSet};
+use crate::pattern::program::{Instruction, Pc};
 use crate::pattern::scalar::Scalar;
 use crate::pattern::syntax::{Anchor, Variable};
 use crate::pattern::tape::Tape;
@@ -25,6 +25,8 @@ pub(in crate::pattern) struct Analysis {
     /// Whether the output depends on more than where a match starts and ends.
     pub reads_labels: bool,
     pub has_empty_matches: bool,
+    /// By instruction: a bit for each of the first 64 accessors, which is set if a condition can read it from there on.
+    pub live_accessors: Vec<u64>,
     /// The steps that each row earns for the DFA and the backtracker: about what the Pike VM would spend on it.
     pub fuel_per_row: i64,
     /// By variable: the cost of evaluating its condition once.
@@ -50,25 +52,26 @@ impl Analysis {
             Measure::Accessor { accessor, .. } => Some(accessor),
             _ => None,
         });
-        let has_all_rows = clause.rows_per_match != RowsPerMatch::One;
-        let largest_condition = clause.conditions.iter().map(|it| Scalar::size_of_all(&it.by_row)).max().unwrap_or(0);
+        let (has_all_rows, measures) = (clause.rows_per_match != RowsPerMatch::One, clause.measures.len() as u64);
+        let largest_condition = clause.conditions.iter().map(|it| Scalar::nodes(&it.by_row).count()).max().unwrap_or(0);
+        let has_start_anchor = clause.program.instructions.contains(&Instruction::Assert(Anchor::Start));
         Self {
             independent: clause.skip == Skip::ToNextRow
                 && !numbers_matches
                 && clause.rows_per_match != RowsPerMatch::AllWithUnmatched,
-            remembers_partitions: clause.reads_before_match || clause.program.asserts(Anchor::Start),
+            remembers_partitions: clause.reads_before_match || has_start_anchor,
             numbers_matches,
             reads_labels: has_all_rows
                 || matches!(clause.skip, Skip::ToVariable { .. })
-                || clause.measures.iter().any(Measure::reads_labels),
+                || measured.clone().any(reads_labels),
             has_empty_matches: clause.program.least_rows() == 0,
+            live_accessors: live_accessors(clause),
             fuel_per_row: 48 + 4 * takes as i64,
             test_cost: clause.conditions.iter().map(|it| cost(it.by_row.iter().chain(&it.by_column))).collect(),
             fold_cost: (0..clause.conditions.len() as Variable).map(fold_cost).collect(),
             record_cost: clause.accessors.iter().map(|accessor| 1 + row_cost(accessor)).sum(),
-            match_cost: 1 + clause.measures.len() as u64,
-            match_row_cost: measured.map(row_cost).sum::<u64>()
-                + u64::from(has_all_rows) * clause.measures.len() as u64,
+            match_cost: 1 + measures,
+            match_row_cost: measured.map(row_cost).sum::<u64>() + u64::from(has_all_rows) * measures,
             steps_per_test: 1 + (largest_condition + clause.accessors.len()) as u64 / 32,
         }
     }
@@ -86,14 +89,33 @@ impl Analysis {
     }
 }
 
-fn cost<'a>(scalars: impl Iterator<Item = &'a Scalar>) -> u64 {
-    let mut cost = 0;
-    for scalar in scalars {
-        scalar.walk(&mut |node| {
-            cost += if matches!(node, Scalar::Call(..) | Scalar::Fallback { .. }) { CALL_STEPS } else { 1 }
-        });
+fn reads_labels(accessor: &Accessor) -> bool {
+    match accessor {
+        Accessor::Row(navigation) => navigation.rows != VariableSet::All || navigation.field == Field::Classifier,
+        Accessor::Aggregate(aggregate) => aggregate.rows != VariableSet::All || !aggregate.counts_rows(),
     }
-    cost
+}
+
+/// A liveness analysis, which goes backwards over the program until nothing changes.
+fn live_accessors(clause: &Clause) -> Vec<u64> {
+    let program = &clause.program;
+    let bits = |variable| clause.accessors_of(variable).into_iter().filter(|&at| at < 64).map(|at| 1 << at).sum();
+    let read: Vec<u64> = (0..clause.conditions.len() as Variable).map(bits).collect();
+    let mut live = vec![0; program.instructions.len()];
+    let mut changed = !clause.accessors.is_empty();
+    while std::mem::take(&mut changed) {
+        for pc in (0..live.len() as Pc).rev() {
+            let own = if let Instruction::Take(label) = program.at(pc) { read[usize::from(label.variable)] } else { 0 };
+            let needed = program.successors(pc).fold(own, |bits, next| bits | live[next as usize]);
+            changed |= std::mem::replace(&mut live[pc as usize], needed) != needed;
+        }
+    }
+    live
+}
+
+fn cost<'a>(scalars: impl Iterator<Item = &'a Scalar>) -> u64 {
+    let is_call = |node: &Scalar| matches!(node, Scalar::Call(..) | Scalar::Fallback { .. });
+    Scalar::nodes(scalars).map(|node| if is_call(node) { CALL_STEPS } else { 1 }).sum()
 }
 
 /// What an accessor costs for each row of the mapping that it reads.

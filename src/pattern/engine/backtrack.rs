@@ -26,6 +26,7 @@ const MAX_TEST_STEPS: u64 = 1 << 20;
 /// What the DFA or the backtracker is asked to try.
 #[derive(Clone, Copy)]
 pub(super) struct Attempt<'a> {
+    pub search: &'a Search<'a>,
     pub open: Open,
     pub match_number: i64,
     /// Where the match ends, if the DFA has found that out, so that no later row need be tried. Otherwise `NO_ROW`.
@@ -105,11 +106,11 @@ impl Backtracker {
 
     /// Makes an attempt, or goes on with the one that was suspended. `fuel` is charged only when the attempt ends.
     #[inline]
-    pub fn attempt(&mut self, search: &Search<'_>, attempt: Attempt<'_>, fuel: &mut i64) -> Result<Outcome> {
-        let mut uses_code = true;
+    pub fn attempt(&mut self, attempt: Attempt<'_>, fuel: &mut i64) -> Result<Outcome> {
+        let (search, mut uses_code) = (attempt.search, true);
         loop {
-            let position = self.suspended_at.take().unwrap_or_else(|| self.start(search, attempt, *fuel, uses_code));
-            let exploration = self.explore(search, attempt, position)?;
+            let position = self.suspended_at.take().unwrap_or_else(|| self.start(attempt, *fuel, uses_code));
+            let exploration = self.explore(attempt, position)?;
             self.charge_meter(search);
             match exploration {
                 Exploration::Finished(Outcome::Suspended) => return Ok(Outcome::Suspended),
@@ -136,16 +137,16 @@ impl Backtracker {
     }
 
     #[inline]
-    fn start(&mut self, search: &Search<'_>, attempt: Attempt<'_>, fuel: i64, may_use_code: bool) -> Position {
-        let (start, slice) = (attempt.open.start, fuel.min(search.meter.slice() as i64));
+    fn start(&mut self, attempt: Attempt<'_>, fuel: i64, may_use_code: bool) -> Position {
+        let Attempt { search, open: Open { start, .. }, match_number, jit, .. } = attempt;
+        let slice = fuel.min(search.meter.slice() as i64);
         self.runs.clear();
         self.choices.clear();
         self.incremental.clear();
         self.incremental_runs.clear();
-        self.state = State::new(start, search.latest_before(search.deadline(start)), attempt.match_number, slice);
+        self.state = State::new(start, search.latest_before(search.deadline(start)), match_number, slice);
         (self.reserve, self.metered) = (fuel - slice, fuel);
-        let uses_code = may_use_code && attempt.jit.is_due();
-        Position { pc: 0, clock: search.tape.time(start), is_waiting: false, uses_code }
+        Position { pc: 0, clock: search.tape.time(start), is_waiting: false, uses_code: may_use_code && jit.is_due() }
     }
 
     #[inline]
@@ -172,8 +173,8 @@ impl Backtracker {
 
     /// Runs the attempt from `position`.
     #[inline]
-    fn explore(&mut self, search: &Search<'_>, attempt: Attempt<'_>, position: Position) -> Result<Exploration> {
-        let (clause, tape, start) = (search.clause, search.tape, attempt.open.start);
+    fn explore(&mut self, attempt: Attempt<'_>, position: Position) -> Result<Exploration> {
+        let (search @ &Search { clause, tape, .. }, start) = (attempt.search, attempt.open.start);
         let (deadline, ready) = (search.deadline(start), search.ready.min(attempt.known_end));
         let Position { mut pc, mut clock, mut is_waiting, uses_code } = position;
         let code: Option<&Code> = if uses_code { attempt.jit.code(search) } else { None };

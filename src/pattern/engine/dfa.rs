@@ -58,6 +58,23 @@ pub(super) struct Scan {
     found: (Row, u64),
 }
 
+/// The buffers of the DFA and of the backtracker, which it calls for labels.
+#[derive(Default)]
+pub(in crate::pattern) struct Scratch {
+    pub(super) backtracker: Backtracker,
+    /// Present only after an attempt of the DFA has been suspended.
+    pub(super) scan: Option<Scan>,
+    labels: LabelCache,
+}
+
+impl Scratch {
+    pub fn trim(&mut self, max_bytes: usize) {
+        if self.backtracker.bytes() > max_bytes {
+            self.backtracker = Backtracker::default();
+        }
+    }
+}
+
 impl Dfa {
     /// Declines a clause that it cannot run, or whose table would be too large.
     pub fn build(clause: &Clause) -> Option<Self> {
@@ -108,19 +125,11 @@ impl Dfa {
         self.transitions.capacity() * size_of::<State>()
     }
 
-    /// Makes an attempt, or goes on with the one that left `suspended`.
+    /// Makes an attempt, or goes on with the one that was suspended with this scratch.
     #[inline]
-    pub fn attempt(
-        &self,
-        search: &Search<'_>,
-        attempt: Attempt<'_>,
-        suspended: &mut Option<Scan>,
-        fuel: &mut i64,
-        backtracker: &mut Backtracker,
-        labels: &mut LabelCache,
-    ) -> Result<Outcome> {
-        let (start, deadline) = (attempt.open.start, search.deadline(attempt.open.start));
-        let mut scan = suspended.take().unwrap_or_else(|| self.start(start));
+    pub fn attempt(&self, attempt: Attempt<'_>, fuel: &mut i64, scratch: &mut Scratch) -> Result<Outcome> {
+        let (search, start) = (attempt.search, attempt.open.start);
+        let (deadline, mut scan) = (search.deadline(start), scratch.scan.take().unwrap_or_else(|| self.start(start)));
         let outcome = loop {
             let (from, limit) = (scan.row, scan.row + search.meter.slice());
             scan = self.advance(search, scan, search.ready.clamp(from, limit), search.latest_before(deadline));
@@ -130,12 +139,12 @@ impl Dfa {
                 () if *fuel < 0 => break Outcome::OutOfFuel,
                 () if scan.row == limit && search.meter.is_out_of_time()? => break Outcome::Suspended,
                 () if scan.row == limit => {}
-                () if scan.all_flags & UNEVALUATED != 0 => break backtracker.attempt(search, attempt, fuel)?,
-                () => break self.finish(search, attempt, scan, deadline, backtracker, labels)?,
+                () if scan.all_flags & UNEVALUATED != 0 => break scratch.backtracker.attempt(attempt, fuel)?,
+                () => break self.finish(attempt, scan, deadline, scratch)?,
             }
         };
         if outcome == Outcome::Suspended {
-            *suspended = Some(scan);
+            scratch.scan = Some(scan);
         }
         Ok(outcome)
     }
@@ -164,16 +173,9 @@ impl Dfa {
 
     /// Works out the outcome of a scan that can go no further, and labels its match if the clause reads labels.
     #[inline]
-    fn finish(
-        &self,
-        search: &Search<'_>,
-        attempt: Attempt<'_>,
-        Scan { state, row, found: (end, bytes), .. }: Scan,
-        deadline: Time,
-        backtracker: &mut Backtracker,
-        labels: &mut LabelCache,
-    ) -> Result<Outcome> {
-        let start = attempt.open.start;
+    fn finish(&self, attempt: Attempt<'_>, scan: Scan, deadline: Time, scratch: &mut Scratch) -> Result<Outcome> {
+        let (search, start) = (attempt.search, attempt.open.start);
+        let (Scan { state, row, found: (end, bytes), .. }, Scratch { backtracker, labels, .. }) = (scan, scratch);
         let mut at = if row > start { search.tested_at(row - 1) } else { search.tape.time(start) };
         if state & WANTS_ROW != 0 {
             let Next::Nothing(time) = search.next(row, deadline) else { return Ok(Outcome::Waiting) };
@@ -187,7 +189,7 @@ impl Dfa {
         if backtracker.is_suspended() || !key.is_some_and(|key| labels.get(key, start, &mut backtracker.runs)) {
             // The partition's fuel is left alone, so that what a thread's cache holds has no say in the engine.
             let mut fuel = ((end - start) as i64 + SPARE_LABELLING_ROWS) * search.analysis.fuel_per_row;
-            match backtracker.attempt(search, Attempt { known_end: end, ..attempt }, &mut fuel)? {
+            match backtracker.attempt(Attempt { known_end: end, ..attempt }, &mut fuel)? {
                 Outcome::Over { .. } => key.into_iter().for_each(|key| labels.insert(key, start, &backtracker.runs)),
                 unfinished => return Ok(unfinished),
             }
@@ -223,7 +225,7 @@ fn byte_automaton(clause: &Clause, all: u8) -> Option<NFA> {
 ///
 /// It is a direct-mapped cache of 1,024 matches with fewer than 64 rows each, so it never takes much over a megabyte.
 #[derive(Default)]
-pub(super) struct LabelCache {
+struct LabelCache {
     entries: Vec<(u64, Vec<Run>)>,
 }
 
@@ -245,8 +247,8 @@ impl LabelCache {
 
     fn insert(&mut self, key: u64, start: Row, runs: &[Run]) {
         self.entries.resize(1 << Self::SLOT_BITS, (0, Vec::new()));
-        self.entries[Self::slot(key)] =
-            (key, runs.iter().map(|run| Run { start: run.start - start, ..*run }).collect());
+        let from_zero = runs.iter().map(|run| Run { start: run.start - start, ..*run });
+        self.entries[Self::slot(key)] = (key, from_zero.collect());
     }
 }
 

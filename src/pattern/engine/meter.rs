@@ -29,7 +29,7 @@ pub(in crate::pattern) struct Meter<'a> {
     budget: Budget,
     interrupt: &'a Interrupt,
     /// The steps since the last check, those of earlier calls included.
-    steps: Cell<u64>,
+    pub steps: Cell<u64>,
     /// Each step counts `1 << weight` times.
     weight: u32,
     has_checked: Cell<bool>,
@@ -85,12 +85,8 @@ impl<'a> Meter<'a> {
         Ok(self.budget.is_out_of_time())
     }
 
-    pub(super) fn steps(&self) -> u64 {
-        self.steps.get()
-    }
-
     /// Whether the call can have done enough to make a buffer large.
-    pub(super) fn has_worked_long(&self) -> bool {
+    pub fn has_worked_long(&self) -> bool {
         self.has_checked.get() || self.is_due()
     }
 }

@@ -28,10 +28,11 @@ use std::fmt;
 pub(super) use meter::Meter;
 pub(crate) use meter::Searched;
 pub(super) use pikevm::PikeVm;
-pub(super) use progress::{Open, Progress};
+pub(super) use progress::Reporter;
+pub(crate) use progress::{Open, Progress};
 pub(super) use search::Search;
 pub(crate) use search::{AcceptedRows, Frontier};
-pub(super) use sequential::{Sequential, Stop};
+pub(super) use sequential::Sequential;
 
 use super::aggregate::{Aggregate, Fold};
 use super::clause::{Accessor, Clause};
@@ -39,7 +40,6 @@ use crate::kernels::budget::Budget;
 use analysis::Analysis;
 use dfa::Dfa;
 use jit::Jit;
-use pikevm::Liveness;
 use prefilter::Prefilter;
 
 /// A choice of engine, from slowest to fastest.
@@ -71,7 +71,6 @@ pub(crate) struct Engines {
     pub chosen: Engine,
     pub(super) analysis: Analysis,
     pub(super) sequential: sequential::Compiled,
-    pub(super) liveness: Liveness,
 }
 
 impl Engines {
@@ -89,18 +88,15 @@ impl Engines {
         };
         // One who asks for the backtracker by name gets its machine code from the first row.
         let jit = Jit::new(&clause, fastest == Engine::Backtrack);
-        Self {
-            chosen,
-            analysis: Analysis::new(&clause),
-            sequential: sequential::Compiled { dfa, jit, prefilter: Prefilter::build(&clause) },
-            liveness: Liveness::new(&clause),
-            clause,
-        }
+        let sequential = sequential::Compiled { dfa, jit, prefilter: Prefilter::build(&clause) };
+        Self { chosen, analysis: Analysis::new(&clause), sequential, clause }
     }
 
     /// The memory of the program, and of the tables and the machine code that have been made from it so far.
     pub fn bytes(&self) -> usize {
-        self.clause.program.bytes() + self.sequential.bytes() + self.liveness.bytes()
+        let sequential::Compiled { dfa, prefilter, jit } = &self.sequential;
+        let tables = dfa.as_ref().map_or(0, Dfa::bytes) + prefilter.as_ref().map_or(0, Prefilter::bytes);
+        self.clause.program.bytes() + size_of_val(&self.analysis.live_accessors[..]) + tables + jit.bytes()
     }
 }
 
@@ -110,29 +106,19 @@ impl Engines {
 /// most a few megabytes.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    pub(super) sequential: sequential::Scratch,
+    /// Present if the rows that each variable accepts are to be counted.
+    pub accepted: Option<AcceptedRows>,
+    pub(super) dfa: dfa::Scratch,
     pub(super) pikevm: pikevm::Scratch,
     /// The steps taken since the clock was last read.
     pub(super) steps: u64,
 }
 
 impl Scratch {
-    /// A buffer that one hard search has made larger than this is freed, since nothing counts it afterwards.
-    const MAX_KEPT_BYTES: usize = 1 << 20;
-
     /// For the caller to ask between partitions. It reads the clock only if enough work has been done since last time.
     pub fn is_out_of_time(&mut self, budget: Budget) -> bool {
         let is_due = self.steps >= meter::STEPS_PER_CHECK;
         self.steps = if is_due { 0 } else { self.steps };
         is_due && budget.is_out_of_time()
-    }
-
-    #[inline]
-    pub(super) fn end_call(&mut self, meter: &Meter<'_>) {
-        self.steps = meter.steps();
-        if meter.has_worked_long() {
-            self.sequential.trim(Self::MAX_KEPT_BYTES);
-            self.pikevm.trim(Self::MAX_KEPT_BYTES);
-        }
     }
 }

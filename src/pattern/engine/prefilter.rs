@@ -55,11 +55,8 @@ impl Prefilter {
         for bit in 0..WINDOW_BITS {
             (0..passes.len()).for_each(|window| passes[window] |= passes[window & !(1 << bit)]);
         }
-        (!passes[0] && clause.rows_per_match != RowsPerMatch::AllWithUnmatched).then_some(Self {
-            row_bits,
-            rows,
-            passes,
-        })
+        let may_skip = !passes[0] && clause.rows_per_match != RowsPerMatch::AllWithUnmatched;
+        may_skip.then_some(Self { row_bits, rows, passes })
     }
 
     pub fn bytes(&self) -> usize {

@@ -11,8 +11,8 @@ use crate::pattern::tape::Row;
 use crate::types::time::{END, MIN_TIME, Time};
 
 /// An attempt that has started and is not over.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::pattern) struct Open {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Open {
     pub start: Row,
     /// With `INCREMENTAL MATCH`, the end of the longest match reported. Otherwise `start`.
     pub reported: Row,
@@ -25,10 +25,8 @@ impl Open {
 }
 
 /// Which attempts of a partition are open, and what the earlier ones have left behind.
-///
-/// Every engine reports its matches through this, so numbering, skipping and decision times are the same for all.
-#[derive(Clone, Debug)]
-pub(in crate::pattern) struct Progress {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Progress {
     /// In order. More than one only if attempts are independent.
     pub open: SmallVec<[Open; 1]>,
     /// Where the attempt after those starts, unless a match skips it.
@@ -59,7 +57,7 @@ impl Progress {
 
     /// The first deadline of an open attempt that has not passed, or [`END`].
     #[inline]
-    pub fn next_deadline(&self, search: &Search<'_>) -> Time {
+    pub(in crate::pattern) fn next_deadline(&self, search: &Search<'_>) -> Time {
         let mut deadlines = self.open.iter().map(|open| search.deadline(open.start));
         deadlines.find(|&deadline| deadline > search.frontier.horizon).unwrap_or(END)
     }
@@ -68,59 +66,52 @@ impl Progress {
     pub fn bytes(&self) -> usize {
         if self.open.spilled() { self.open.capacity() * size_of::<Open>() } else { 0 }
     }
+}
 
+/// Every engine reports its matches through this, so numbering, skipping and decision times are the same for all.
+pub(in crate::pattern) struct Reporter<'a> {
+    pub search: &'a Search<'a>,
+    pub progress: &'a mut Progress,
+    pub output: &'a mut Output,
+}
+
+impl Reporter<'_> {
     /// Reports one more match of an incremental attempt.
-    pub(super) fn report_incremental(
-        &self,
-        search: &Search<'_>,
-        open: &mut Open,
-        mapping: Mapping<'_>,
-        output: &mut Output,
-    ) -> Result<()> {
+    pub(super) fn report_incremental(&mut self, open: &mut Open, mapping: Mapping<'_>) -> Result<()> {
         if mapping.end <= open.reported {
             return Ok(());
         }
         open.reported = mapping.end;
-        let decided = search.tested_at(mapping.end - 1).max(self.floor);
-        self.report(search, mapping, decided, output)
+        self.report(mapping, self.search.tested_at(mapping.end - 1).max(self.progress.floor))
     }
 
     #[inline]
-    fn report(&self, search: &Search<'_>, mapping: Mapping<'_>, decided: Time, output: &mut Output) -> Result<()> {
-        search.meter.spend(search.analysis.cost_of(mapping));
-        output.add_match(search.clause, search.tape, Match { mapping, number: self.match_number(), decided })
+    fn report(&mut self, mapping: Mapping<'_>, decided: Time) -> Result<()> {
+        let Search { clause, analysis, tape, meter, .. } = self.search;
+        meter.spend(analysis.cost_of(mapping));
+        self.output.add_match(&Match { clause, tape, mapping, number: self.progress.match_number(), decided })
     }
 
     /// Ends an attempt that was over at the time `over`, and returns where the next one starts.
     /// Incremental matches have been reported by then, so `found` is `None` for them.
     #[inline]
-    pub(super) fn conclude(
-        &mut self,
-        search: &Search<'_>,
-        Open { start, reported }: Open,
-        found: Option<Mapping<'_>>,
-        over: Time,
-        output: &mut Output,
-    ) -> Result<Row> {
-        let (clause, decided) = (search.clause, over.max(self.floor));
-        if !search.analysis.independent {
-            self.floor = decided;
+    pub(super) fn conclude(&mut self, open: Open, found: Option<Mapping<'_>>, over: Time) -> Result<Row> {
+        let (Open { start, reported }, clause, decided) = (open, self.search.clause, over.max(self.progress.floor));
+        if !self.search.analysis.independent {
+            self.progress.floor = decided;
         }
         let mapping = match found {
-            Some(mapping) => {
-                self.report(search, mapping, decided, output)?;
-                mapping
-            }
+            Some(mapping) => self.report(mapping, decided).map(|()| mapping)?,
             None if reported > start => Mapping { start, end: reported, runs: &[] },
             None => {
-                if clause.rows_per_match == RowsPerMatch::AllWithUnmatched && start >= self.covered {
-                    output.add_unmatched(clause, search.tape, start, decided)?;
+                if clause.rows_per_match == RowsPerMatch::AllWithUnmatched && start >= self.progress.covered {
+                    self.output.add_unmatched(clause, self.search.tape, start, decided)?;
                 }
                 return Ok(start + 1);
             }
         };
-        self.matches += 1;
-        self.covered = self.covered.max(mapping.end);
+        self.progress.matches += 1;
+        self.progress.covered = self.progress.covered.max(mapping.end);
         resume_after(&clause.skip, mapping)
     }
 }

@@ -171,7 +171,7 @@ impl Search<'_> {
                     error,
                     ordinal: self.tape.ordinal(row),
                     time: self.tape.time(row),
-                    values: self.clause.layout.cells().iter().map(|&cell| self.tape.value(row, cell)).collect(),
+                    values: self.clause.layout.cells.iter().map(|&cell| self.tape.value(row, cell)).collect(),
                 });
                 self.meter.spend(ERROR_STEPS);
                 self.limits.check_memory(bytes)?;

@@ -3,14 +3,14 @@
 //! Once a search is done they keep nothing. An attempt that ran out of rows is tried again by the next search.
 
 use super::backtrack::{Attempt, Backtracker, Outcome};
-use super::dfa::{Dfa, LabelCache, Scan};
+use super::dfa::{Dfa, Scan, Scratch};
 use super::jit::Jit;
+use super::meter::Searched;
 use super::prefilter::{Candidates, Prefilter};
-use super::progress::{Open, Progress};
+use super::progress::{Open, Progress, Reporter};
 use super::search::Search;
 use crate::error::Result;
 use crate::pattern::mapping::Mapping;
-use crate::pattern::output::Output;
 use crate::pattern::tape::NO_ROW;
 
 /// What these engines build from a clause.
@@ -18,43 +18,7 @@ use crate::pattern::tape::NO_ROW;
 pub(in crate::pattern) struct Compiled {
     pub(super) dfa: Option<Dfa>,
     pub(super) prefilter: Option<Prefilter>,
-    pub(super) jit: Jit,
-}
-
-impl Compiled {
-    /// Counts new rows towards compiling the backtracker.
-    #[inline]
-    pub fn note_rows(&self, rows: u64) {
-        self.jit.note_rows(rows as usize);
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.dfa.as_ref().map_or(0, Dfa::bytes) + self.prefilter.as_ref().map_or(0, Prefilter::bytes) + self.jit.bytes()
-    }
-}
-
-#[derive(Default)]
-pub(in crate::pattern) struct Scratch {
-    backtracker: Backtracker,
-    labels: LabelCache,
-}
-
-impl Scratch {
-    pub(super) fn trim(&mut self, max_bytes: usize) {
-        if self.backtracker.bytes() > max_bytes {
-            self.backtracker = Backtracker::default();
-        }
-    }
-}
-
-/// Why [`Sequential::run`] returned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::pattern) enum Stop {
-    /// Everything that the rows decide has been reported.
-    Done,
-    Suspended,
-    /// The Pike VM must take over, with the attempts that are [`Sequential::unfinished`].
-    OutOfFuel,
+    pub jit: Jit,
 }
 
 /// One pass over the attempts of a partition: first those that earlier searches left open, then new ones. It lives for
@@ -64,12 +28,10 @@ pub(in crate::pattern) struct Sequential {
     candidates: Candidates,
     /// The attempt that the pass stopped in.
     current: Option<Open>,
-    /// How far the DFA had come in that attempt.
-    scan: Option<Scan>,
     /// Its outcome, if only its incremental matches remained to be reported.
     outcome: Option<Outcome>,
-    /// The backtracker's stacks for it.
-    parked: Option<Box<Backtracker>>,
+    /// The backtracker's stacks for it, and how far the DFA had come.
+    parked: Option<Box<(Backtracker, Option<Scan>)>>,
 }
 
 impl Sequential {
@@ -77,7 +39,7 @@ impl Sequential {
     #[inline]
     pub fn new(progress: &mut Progress) -> Self {
         let retries = std::mem::take(&mut progress.open).into_iter();
-        Self { retries, candidates: Candidates::default(), current: None, scan: None, outcome: None, parked: None }
+        Self { retries, candidates: Candidates::default(), current: None, outcome: None, parked: None }
     }
 
     /// The open attempts that the pass has not finished with, in order.
@@ -86,34 +48,33 @@ impl Sequential {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(self.retries.as_slice())
-            + self.parked.as_ref().map_or(0, |it| size_of::<Backtracker>() + it.bytes())
+        size_of_val(self.retries.as_slice()) + self.parked.as_deref().map_or(0, |it| size_of_val(it) + it.0.bytes())
     }
 
+    /// Returns `None` if the fuel runs out. The Pike VM must then take over the attempts that are [`Self::unfinished`].
     pub fn run(
         &mut self,
         compiled: &Compiled,
-        search: &Search<'_>,
-        progress: &mut Progress,
+        reporter: &mut Reporter<'_>,
         fuel: &mut i64,
-        Scratch { backtracker, labels }: &mut Scratch,
-        output: &mut Output,
-    ) -> Result<Stop> {
+        scratch: &mut Scratch,
+    ) -> Result<Option<Searched>> {
+        let (search, jit) = (reporter.search, &compiled.jit);
         if let Some(parked) = self.parked.take() {
-            *backtracker = *parked;
+            (scratch.backtracker, scratch.scan) = *parked;
         }
-        while let Some(mut open) = self.next_attempt(compiled, search, progress) {
+        while let Some(mut open) = self.next_attempt(compiled, search, reporter.progress) {
             let attempt =
-                Attempt { open, match_number: progress.match_number(), known_end: NO_ROW, jit: &compiled.jit };
+                Attempt { search, open, match_number: reporter.progress.match_number(), known_end: NO_ROW, jit };
             let mut outcome = match (&compiled.dfa, self.outcome.take()) {
-                (Some(dfa), _) => dfa.attempt(search, attempt, &mut self.scan, fuel, backtracker, labels)?,
+                (Some(dfa), _) => dfa.attempt(attempt, fuel, scratch)?,
                 (None, Some(outcome)) => outcome,
-                (None, None) => backtracker.attempt(search, attempt, fuel)?,
+                (None, None) => scratch.backtracker.attempt(attempt, fuel)?,
             };
             if search.clause.incremental && matches!(outcome, Outcome::Over { .. } | Outcome::Waiting) {
-                while let Some(mapping) = backtracker.next_incremental_match(open.start) {
-                    progress.report_incremental(search, &mut open, mapping, output)?;
-                    if search.meter.is_out_of_budget(output)? {
+                while let Some(mapping) = scratch.backtracker.next_incremental_match(open.start) {
+                    reporter.report_incremental(&mut open, mapping)?;
+                    if search.meter.is_out_of_budget(reporter.output)? {
                         self.outcome = Some(std::mem::replace(&mut outcome, Outcome::Suspended));
                         break;
                     }
@@ -121,29 +82,30 @@ impl Sequential {
             }
             match outcome {
                 Outcome::Over { end, at } => {
-                    let found = end.map(|end| Mapping { start: open.start, end, runs: &backtracker.runs });
-                    progress.next = progress.next.max(progress.conclude(search, open, found, at, output)?);
+                    let found = end.map(|end| Mapping { start: open.start, end, runs: &scratch.backtracker.runs });
+                    reporter.progress.next = reporter.conclude(open, found, at)?.max(reporter.progress.next);
                 }
                 Outcome::Waiting => {
-                    progress.open.push(open);
+                    reporter.progress.open.push(open);
                     if !search.analysis.independent {
                         break;
                     }
                 }
                 Outcome::Suspended => {
-                    (self.current, self.parked) = (Some(open), Some(Box::new(std::mem::take(backtracker))));
-                    return Ok(Stop::Suspended);
+                    self.current = Some(open);
+                    self.parked = Some(Box::new((std::mem::take(&mut scratch.backtracker), scratch.scan.take())));
+                    return Ok(Some(Searched::Suspended));
                 }
                 Outcome::OutOfFuel => {
                     self.current = Some(open);
-                    return Ok(Stop::OutOfFuel);
+                    return Ok(None);
                 }
             }
-            if search.meter.is_out_of_budget(output)? {
-                return Ok(Stop::Suspended);
+            if search.meter.is_out_of_budget(reporter.output)? {
+                return Ok(Some(Searched::Suspended));
             }
         }
-        Ok(Stop::Done)
+        Ok(Some(Searched::Done))
     }
 
     #[inline]

@@ -2,9 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F64, I32, I64};
-use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, InstBuilder, JumpTableData, MemFlagsData, Signature, Value as Word,
-};
+use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, JumpTableData, MemFlagsData, Signature, Value as Word};
 use cranelift_frontend::{FunctionBuilder, Variable};
 
 use crate::pattern::scalar::Arithmetic;
@@ -163,7 +161,7 @@ impl Assembler<'_> {
     }
 
     pub fn jump(&mut self, block: Block) {
-        self.builder.ins().jump(block, &[] as &[BlockArg]);
+        self.builder.ins().jump(block, &[]);
     }
 
     /// Goes to `block` if `condition` is not 0, and otherwise on.

@@ -48,7 +48,7 @@ pub(super) struct RowTest<'a, 'f> {
 
 impl<'f> RowTest<'_, 'f> {
     pub fn address(&mut self, row: Word) -> Word {
-        let offset = self.code.multiply(row, (self.clause.layout.width() * WORD) as i64);
+        let offset = self.code.multiply(row, (self.clause.layout.width * WORD) as i64);
         self.code.add(self.invariants.origin, offset)
     }
 
@@ -143,8 +143,7 @@ impl<'f> RowTest<'_, 'f> {
             Scalar::Exact(operation, operands) => {
                 self.binary(operands, |test, _, [a, b], is_null| test.exactly(*operation, a.word, b.word, is_null))
             }
-            Scalar::And(operands) => self.connect(operands, 0),
-            Scalar::Or(operands) => self.connect(operands, 1),
+            Scalar::Connect { operands, decisive } => self.connect(operands, *decisive),
             Scalar::Not(operand) => self.unary(operand, Assembler::not),
             Scalar::ToFloat(operand) => self.unary(operand, Assembler::double_of),
             Scalar::IsNull(operand) => known(self.scalar(operand).is_null),
@@ -152,12 +151,9 @@ impl<'f> RowTest<'_, 'f> {
                 let otherwise = self.scalar(otherwise);
                 branches.iter().rev().fold(otherwise, |otherwise, [when, then]| {
                     let (holds, then) = (self.is_known_as(when, 1), self.scalar(then));
-                    let mut choose = |part: fn(Datum) -> Word| self.code.select(holds, part(then), part(otherwise));
-                    Datum {
-                        word: choose(|datum| datum.word),
-                        is_null: choose(|datum| datum.is_null),
-                        length: choose(|datum| datum.length),
-                    }
+                    let word = self.code.select(holds, then.word, otherwise.word);
+                    let is_null = self.code.select(holds, then.is_null, otherwise.is_null);
+                    Datum { word, is_null, length: self.code.select(holds, then.length, otherwise.length) }
                 })
             }
         }
@@ -175,7 +171,6 @@ impl<'f> RowTest<'_, 'f> {
         Datum { word: compute(self, kind, [a, b], is_null), is_null, length: self.code.word(0) }
     }
 
-    /// `AND` and `OR`: an operand that equals `decisive` settles the result, even if the other is NULL.
     fn connect(&mut self, operands: &[Scalar; 2], decisive: i64) -> Datum {
         let [a, b] = operands.each_ref().map(|operand| self.scalar(operand));
         let settles = [a, b].map(|operand| self.equals(operand, decisive));
@@ -232,10 +227,8 @@ impl<'f> RowTest<'_, 'f> {
         let [difference, divisor, share] = operands.each_ref().map(|operand| self.scalar(operand));
         let is_null = self.code.or(difference.is_null, divisor.is_null);
         let [distance, size] = [difference.word, share.word].map(|word| self.code.absolute(word));
-        let (error, margin) = (
-            self.code.shift_right(size, i64::from(QUOTIENT_BITS)),
-            self.code.larger(distance, i64::from(is_tie_exact)),
-        );
+        let error = self.code.shift_right(size, i64::from(QUOTIENT_BITS));
+        let margin = self.code.larger(distance, i64::from(is_tie_exact));
         let is_unsure = self.code.is(error, IntCC::UnsignedGreaterThanOrEqual, margin);
         // A negative divisor is rare, so the trees get it along with a zero.
         let is_odd = self.code.is(divisor.word, IntCC::SignedLessThanOrEqual, 0);

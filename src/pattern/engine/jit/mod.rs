@@ -27,7 +27,6 @@ use crate::pattern::program::Pc;
 use crate::pattern::tape::Row;
 use abi::Frame;
 pub(super) use abi::{BACKTRACK, BAIL_OUT, EXHAUSTED, STACK_FULL, State};
-use registers::Registers;
 
 /// The largest clause that is compiled, in instructions and nodes of expressions.
 const MAX_SIZE: usize = 20_000;
@@ -36,16 +35,19 @@ const ROWS_PER_SIZE: usize = 32;
 
 /// Compiles a clause when it is due, and keeps the code.
 #[derive(Debug)]
-pub(super) struct Jit {
+pub(in crate::pattern) struct Jit {
     /// The second also counts accepted rows, for `EXPLAIN ANALYZE`.
     variants: [OnceLock<Option<Code>>; 2],
     /// How many rows are to come before it is worth compiling.
     rows_due: AtomicUsize,
 }
 
+/// The function that the code is. It is passed the frame and where to go on, and returns where it stopped.
+type Entry = unsafe extern "C" fn(&mut Frame, u64) -> u64;
+
 /// The compiled backtracker of one clause.
 pub(super) struct Code {
-    entry: unsafe extern "C" fn(&mut Frame, u64) -> u64,
+    entry: Entry,
     /// It owns the executable memory.
     module: Mutex<Option<JITModule>>,
     bytes: usize,
@@ -75,7 +77,7 @@ impl Jit {
 
     /// Compiles the clause on first use. `None` if the clause is too large, or if the system forbids making code.
     #[inline]
-    pub fn code(&self, search: &Search<'_>) -> Option<&Code> {
+    pub(super) fn code(&self, search: &Search<'_>) -> Option<&Code> {
         let (clause, counts_accepted) = (search.clause, search.accepted.is_some());
         let compile = || {
             let compiled = (program::size(clause) <= MAX_SIZE).then(|| Code::compile(clause, counts_accepted))?;
@@ -96,15 +98,11 @@ impl Code {
         context.func.signature.returns = vec![AbiParam::new(types::I64)];
         let id = module.declare_anonymous_function(&context.func.signature)?;
         let builder = FunctionBuilder::new(&mut context.func, &mut buffers);
-        program::emit(builder, clause, &Registers::plan(clause), counts_accepted).finalize(module.target_config());
+        program::emit(builder, clause, counts_accepted).finalize(module.target_config());
         module.define_function(id, &mut context)?;
         module.finalize_definitions()?;
         // SAFETY: that is the signature given above, in the host's calling convention.
-        let entry = unsafe {
-            std::mem::transmute::<*const u8, unsafe extern "C" fn(&mut Frame, u64) -> u64>(
-                module.get_finalized_function(id),
-            )
-        };
+        let entry = unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
         let bytes = context.compiled_code().map_or(0, |code| code.code_buffer().len());
         Ok(Self { entry, module: Mutex::new(Some(module)), bytes })
     }

@@ -17,7 +17,7 @@ use crate::pattern::program::{Instruction, Label, Pc};
 use crate::pattern::scalar::Scalar;
 use crate::pattern::tape::{FLAGS, UNEVALUATED};
 
-/// Writes the code of one program. The counters and the registers of the attempt are Cranelift's variables.
+/// Writes the code of one program.
 struct Emitter<'a, 'f> {
     code: Assembler<'f>,
     clause: &'a Clause,
@@ -26,14 +26,25 @@ struct Emitter<'a, 'f> {
     frame: Word,
     state: Word,
     invariants: Invariants,
+    attempt: Variables,
+    blocks: Blocks,
+}
+
+/// The counters and the registers of the attempt, as Cranelift's variables.
+struct Variables {
     row: Variable,
     tested: Variable,
     fuel: Variable,
     run_count: Variable,
     choices_used: Variable,
     registers: Vec<Variable>,
+}
+
+/// The blocks that the code so far refers to.
+#[derive(Default)]
+struct Blocks {
     /// By instruction, or [`BACKTRACK`]. Those in `unwritten` have no code yet.
-    blocks: BTreeMap<Pc, Block>,
+    at: BTreeMap<Pc, Block>,
     unwritten: Vec<Pc>,
     /// By what the function returns.
     stops: BTreeMap<Pc, Block>,
@@ -44,7 +55,7 @@ struct Emitter<'a, 'f> {
 
 /// About how much code a clause needs.
 pub(super) fn size(clause: &Clause) -> usize {
-    let nodes = Scalar::size_of_all;
+    let nodes = |scalars: &[Scalar]| Scalar::nodes(scalars).count();
     let of_accessor = |accessor: &Accessor| match accessor {
         Accessor::Row(_) => 1,
         Accessor::Aggregate(aggregate) => 2 + nodes(&aggregate.arguments) + nodes(aggregate.filter.as_slice()),
@@ -59,13 +70,8 @@ pub(super) fn size(clause: &Clause) -> usize {
 }
 
 /// Writes the function of a [`Code`](super::Code).
-pub(super) fn emit<'f>(
-    builder: FunctionBuilder<'f>,
-    clause: &Clause,
-    plan: &Registers,
-    counts_accepted: bool,
-) -> FunctionBuilder<'f> {
-    let mut code = Assembler { builder };
+pub(super) fn emit<'f>(builder: FunctionBuilder<'f>, clause: &Clause, counts_accepted: bool) -> FunctionBuilder<'f> {
+    let (mut code, plan) = (Assembler { builder }, &Registers::plan(clause));
     let (start, dispatch) = (code.block(), code.block());
     code.builder.append_block_params_for_function_params(start);
     code.enter(start);
@@ -80,27 +86,9 @@ pub(super) fn emit<'f>(
     };
     let [row, tested, fuel, run_count, choices_used] = [(); 5].map(|()| code.variable());
     let registers = (0..plan.count).map(|_| code.variable()).collect();
-    let (blocks, unwritten, stops, choices) = Default::default();
-    let mut emitter = Emitter {
-        code,
-        clause,
-        plan,
-        counts_accepted,
-        frame,
-        state,
-        invariants,
-        row,
-        tested,
-        fuel,
-        run_count,
-        choices_used,
-        registers,
-        blocks,
-        unwritten,
-        stops,
-        entries: [0, BACKTRACK].into(),
-        choices,
-    };
+    let attempt = Variables { row, tested, fuel, run_count, choices_used, registers };
+    let blocks = Blocks { entries: [0, BACKTRACK].into(), ..Blocks::default() };
+    let mut emitter = Emitter { code, clause, plan, counts_accepted, frame, state, invariants, attempt, blocks };
     for (variable, address, offset) in emitter.homes() {
         let value = emitter.code.load(address, offset);
         emitter.code.set(variable, value);
@@ -109,7 +97,7 @@ pub(super) fn emit<'f>(
     emitter.instructions();
     emitter.backtrack();
     emitter.code.enter(dispatch);
-    emitter.switch(pc, &Vec::from_iter(emitter.entries.iter().copied()));
+    emitter.switch(pc, &Vec::from_iter(emitter.blocks.entries.iter().copied()));
     emitter.stop();
     emitter.code.builder.seal_all_blocks();
     emitter.code.builder
@@ -118,21 +106,21 @@ pub(super) fn emit<'f>(
 impl Emitter<'_, '_> {
     /// Where each variable is kept between calls.
     fn homes(&self) -> Vec<(Variable, Word, usize)> {
-        let registers = (0..).zip(&self.registers).map(|(index, &register)| (register, self.state, index * WORD));
-        let registers = registers.map(|(register, state, at)| (register, state, offset_of!(State, registers) + at));
+        let Variables { row, tested, fuel, run_count, choices_used, ref registers } = self.attempt;
+        let registers = registers.iter().zip((offset_of!(State, registers)..).step_by(WORD));
         let counters = [
-            (self.row, self.state, offset_of!(State, row)),
-            (self.tested, self.state, offset_of!(State, tested)),
-            (self.fuel, self.state, offset_of!(State, fuel)),
-            (self.choices_used, self.state, offset_of!(State, choices_used)),
-            (self.run_count, self.frame, offset_of!(Frame, run_count)),
+            (row, self.state, offset_of!(State, row)),
+            (tested, self.state, offset_of!(State, tested)),
+            (fuel, self.state, offset_of!(State, fuel)),
+            (choices_used, self.state, offset_of!(State, choices_used)),
+            (run_count, self.frame, offset_of!(Frame, run_count)),
         ];
-        registers.chain(counters).collect()
+        registers.map(|(&register, offset)| (register, self.state, offset)).chain(counters).collect()
     }
 
     fn block(&mut self, pc: Pc) -> Block {
-        *self.blocks.entry(pc).or_insert_with(|| {
-            self.unwritten.extend((pc != BACKTRACK).then_some(pc));
+        *self.blocks.at.entry(pc).or_insert_with(|| {
+            self.blocks.unwritten.extend((pc != BACKTRACK).then_some(pc));
             self.code.block()
         })
     }
@@ -148,7 +136,7 @@ impl Emitter<'_, '_> {
     }
 
     fn stop_with(&mut self, result: Pc) -> Block {
-        *self.stops.entry(result).or_insert_with(|| self.code.cold_block())
+        *self.blocks.stops.entry(result).or_insert_with(|| self.code.cold_block())
     }
 
     /// Leaves the rest of an instruction to the interpreter, which calls again if that holds.
@@ -156,24 +144,24 @@ impl Emitter<'_, '_> {
         let stop = self.stop_with(pc);
         self.code.jump(stop);
         if self.clause.program.at(pc) != Instruction::Accept {
-            self.entries.insert(pc + 1);
+            self.blocks.entries.insert(pc + 1);
             self.block(pc + 1);
         }
     }
 
     /// Every loop in the code has this check, so that the code cannot run for long. The next call goes on from `pc`.
     fn stop_if_out_of_fuel(&mut self, pc: Pc) {
-        let (stop, is_spent) = (self.stop_with(pc), self.code.is(self.fuel, IntCC::SignedLessThan, 0));
+        let (stop, is_spent) = (self.stop_with(pc), self.code.is(self.attempt.fuel, IntCC::SignedLessThan, 0));
         self.code.leave_if(is_spent, stop);
     }
 
     fn instructions(&mut self) {
         self.block(0);
-        while let Some(pc) = self.unwritten.pop() {
-            self.code.enter(self.blocks[&pc]);
+        while let Some(pc) = self.blocks.unwritten.pop() {
+            self.code.enter(self.blocks.at[&pc]);
             if self.clause.program.successors(pc).any(|next| next <= pc) {
                 self.stop_if_out_of_fuel(pc);
-                self.entries.insert(pc);
+                self.blocks.entries.insert(pc);
             }
             match self.clause.program.at(pc) {
                 Instruction::Take(label) => self.take(pc, label, None),
@@ -197,22 +185,22 @@ impl Emitter<'_, '_> {
         let (rejected, bail_out, no_row) =
             (self.block(other.unwrap_or(BACKTRACK)), self.stop_with(BAIL_OUT), self.code.cold_block());
         let (code, invariants) = (&mut self.code, self.invariants);
-        let (row, ready) = (code.word(self.row), code.read(self.frame, offset_of!(Frame, ready)));
+        let (row, ready) = (code.word(self.attempt.row), code.read(self.frame, offset_of!(Frame, ready)));
         let is_ready = code.is(row, IntCC::UnsignedLessThan, ready);
         code.leave_unless(is_ready, no_row);
-        let registers = self.registers.iter().map(|&register| code.word(register)).collect();
+        let registers = self.attempt.registers.iter().map(|&register| code.word(register)).collect();
         let mut test = RowTest { code, clause, plan, invariants, bail_out, row, registers };
         let address = test.address(row);
         if clause.within.is_some() {
-            let time = test.code.read(address, clause.layout.time_word() * WORD);
+            let time = test.code.read(address, clause.layout.time_word * WORD);
             let latest = test.code.read(self.state, offset_of!(State, latest));
             let is_late = test.code.is(time, IntCC::SignedGreaterThan, latest);
             test.code.leave_if(is_late, no_row);
         }
         let next = test.code.add(row, 1);
-        let tested = test.code.larger(self.tested, next);
-        test.code.set(self.tested, tested);
-        test.code.increase(self.fuel, -1);
+        let tested = test.code.larger(self.attempt.tested, next);
+        test.code.set(self.attempt.tested, tested);
+        test.code.increase(self.attempt.fuel, -1);
 
         let flags = test.code.read(address, FLAGS * WORD);
         if condition.flag != 0 {
@@ -234,7 +222,7 @@ impl Emitter<'_, '_> {
         if let Some(other) = other {
             self.push_choice(other);
         }
-        self.registers.iter().zip(updated).for_each(|(&register, value)| self.code.set(register, value));
+        self.attempt.registers.iter().zip(updated).for_each(|(&register, value)| self.code.set(register, value));
         if condition.by_row.iter().all(|term| plan.can_compute(term)) {
             // Only the instruction itself leads to the end of a loop over one variable, so its run goes on.
             self.accept_row(label, split.is_some_and(|(split, _)| split == pc + 1));
@@ -254,12 +242,12 @@ impl Emitter<'_, '_> {
         let code = &mut self.code;
         if self.counts_accepted {
             let (search, variable) = (code.read(self.frame, offset_of!(Frame, search)), i64::from(label.variable));
-            let arguments = [search, code.word(variable), code.word(self.row)];
+            let arguments = [search, code.word(variable), code.word(self.attempt.row)];
             code.call(count_accepted as _, &arguments);
         }
         if !continues_run {
             // A run is written in any case, and counted if its label differs from the last one's.
-            let (runs, run_count) = (code.read(self.frame, offset_of!(Frame, runs)), code.word(self.run_count));
+            let (runs, run_count) = (code.read(self.frame, offset_of!(Frame, runs)), code.word(self.attempt.run_count));
             let offset = code.multiply(run_count, size_of::<Run>() as i64);
             let new = code.add(runs, offset);
             let before = code.subtract(new, size_of::<Run>() as i64);
@@ -270,15 +258,16 @@ impl Emitter<'_, '_> {
             let differs = code.is(last_label, IntCC::NotEqual, bits);
             let is_new = code.select(run_count, differs, 1);
             code.store(new, offset_of!(Run, label), bits);
-            code.store(new, offset_of!(Run, start), self.row);
-            code.increase(self.run_count, is_new);
+            code.store(new, offset_of!(Run, start), self.attempt.row);
+            code.increase(self.attempt.run_count, is_new);
         }
-        code.increase(self.row, 1);
+        code.increase(self.attempt.row, 1);
     }
 
     /// What a choice saves after the instruction to go on at, each with its offset.
     fn saved(&self) -> Vec<(usize, Variable)> {
-        (WORD..).step_by(WORD).zip([self.row, self.run_count].into_iter().chain(self.registers.clone())).collect()
+        let Variables { row, run_count, ref registers, .. } = self.attempt;
+        (WORD..).step_by(WORD).zip([row, run_count].into_iter().chain(registers.clone())).collect()
     }
 
     fn choice_bytes(&self) -> i64 {
@@ -287,49 +276,49 @@ impl Emitter<'_, '_> {
 
     fn top_of_choices(&mut self) -> Word {
         let choices = self.code.read(self.frame, offset_of!(Frame, choices));
-        self.code.add(choices, self.choices_used)
+        self.code.add(choices, self.attempt.choices_used)
     }
 
     /// Pushes a choice that goes on at `pc`.
     fn push_choice(&mut self, pc: Pc) {
-        if !self.choices.contains(&pc) {
-            self.choices.push(pc);
+        if !self.blocks.choices.contains(&pc) {
+            self.blocks.choices.push(pc);
             self.block(pc);
         }
         let (full, room) = (self.stop_with(STACK_FULL), self.code.read(self.frame, offset_of!(Frame, choices_room)));
-        let used = self.code.add(self.choices_used, self.choice_bytes());
+        let used = self.code.add(self.attempt.choices_used, self.choice_bytes());
         let (overflows, top) = (self.code.is(used, IntCC::UnsignedGreaterThan, room), self.top_of_choices());
         self.code.leave_if(overflows, full);
         self.code.store(top, 0, i64::from(pc));
         self.saved().into_iter().for_each(|(offset, variable)| self.code.store(top, offset, variable));
-        self.code.set(self.choices_used, used);
+        self.code.set(self.attempt.choices_used, used);
     }
 
     /// Writes the block that pops a choice and goes on from it.
     fn backtrack(&mut self) {
         let (back, exhausted) = (self.block(BACKTRACK), self.stop_with(EXHAUSTED));
         self.code.enter(back);
-        if self.choices.is_empty() {
+        if self.blocks.choices.is_empty() {
             return self.code.jump(exhausted);
         }
-        let used = self.code.word(self.choices_used);
+        let used = self.code.word(self.attempt.choices_used);
         self.code.leave_unless(used, exhausted);
         self.stop_if_out_of_fuel(BACKTRACK);
-        self.code.increase(self.fuel, -1);
-        self.code.increase(self.choices_used, -self.choice_bytes());
+        self.code.increase(self.attempt.fuel, -1);
+        self.code.increase(self.attempt.choices_used, -self.choice_bytes());
         let top = self.top_of_choices();
         for (offset, variable) in self.saved() {
             let value = self.code.load(top, offset);
             self.code.set(variable, value);
         }
         let pc = self.code.load(top, 0);
-        self.switch(pc, &self.choices.clone());
+        self.switch(pc, &self.blocks.choices.clone());
     }
 
     /// Writes the blocks that store the variables and return.
     fn stop(&mut self) {
         let (exit, result) = (self.code.block(), self.code.variable());
-        for (&pc, &block) in &self.stops {
+        for (&pc, &block) in &self.blocks.stops {
             self.code.enter(block);
             self.code.set(result, i64::from(pc));
             self.code.jump(exit);

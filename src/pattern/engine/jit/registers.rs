@@ -51,16 +51,12 @@ impl Registers {
 
     /// Whether the code can evaluate `scalar` by itself.
     pub fn can_compute(&self, scalar: &Scalar) -> bool {
-        let mut can_compute = true;
-        scalar.walk(&mut |node| {
-            can_compute &= match node {
-                Scalar::Call(..) | Scalar::Classifier | Scalar::Constant(Value::List(_) | Value::Error(_)) => false,
-                Scalar::Constant(Value::Wide(digits)) => i64::try_from(*digits).is_ok(),
-                Scalar::Accessor(index) => matches!(self.kept.get(*index), Some(Some(_))),
-                _ => true,
-            }
-        });
-        can_compute
+        Scalar::nodes([scalar]).all(|node| match node {
+            Scalar::Call(..) | Scalar::Classifier | Scalar::Constant(Value::List(_) | Value::Error(_)) => false,
+            Scalar::Constant(Value::Wide(digits)) => i64::try_from(*digits).is_ok(),
+            Scalar::Accessor(index) => matches!(self.kept.get(*index), Some(Some(_))),
+            _ => true,
+        })
     }
 }
 

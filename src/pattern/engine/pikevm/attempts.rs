@@ -4,10 +4,8 @@ use std::collections::VecDeque;
 
 use super::history::Finding;
 use crate::error::{Error, Result};
-use crate::pattern::engine::progress::{Open, Progress};
-use crate::pattern::engine::search::Search;
+use crate::pattern::engine::progress::{Open, Progress, Reporter};
 use crate::pattern::mapping::{Mapping, Run};
-use crate::pattern::output::Output;
 use crate::pattern::tape::Row;
 use crate::types::time::{END, Time};
 
@@ -27,10 +25,13 @@ struct Attempt {
 }
 
 /// The attempts that the Pike VM has started, from the oldest that is not concluded: one for each row, with no gaps.
-pub(super) struct Attempts {
+#[derive(Default)]
+pub(in crate::pattern) struct Attempts {
     queue: VecDeque<Attempt>,
-    oldest: Row,
-    open_count: usize,
+    /// The start of the first.
+    pub oldest: Row,
+    /// How many are not over.
+    pub open_count: usize,
     waiting_match_bytes: usize,
 }
 
@@ -59,18 +60,9 @@ impl Attempts {
         Open { start: self.oldest, reported: self.queue.front().map_or(self.oldest, |attempt| attempt.reported) }
     }
 
-    pub fn oldest(&self) -> Row {
-        self.oldest
-    }
-
     /// The first row at which no attempt has been started.
     pub fn end(&self) -> Row {
         self.oldest + self.queue.len() as Row
-    }
-
-    /// How many are not over.
-    pub fn open_count(&self) -> usize {
-        self.open_count
     }
 
     pub fn bytes(&self) -> usize {
@@ -90,26 +82,20 @@ impl Attempts {
         self.queue.get((row - self.oldest) as usize).is_some_and(|attempt| attempt.over.is_none())
     }
 
-    /// Takes in what the attempt at `start` found, and when it was over, if it is.
-    pub fn note(
-        &mut self,
-        search: &Search<'_>,
-        progress: &mut Progress,
-        (start, finding): (Row, Finding<'_>),
-        over: Option<Time>,
-        output: &mut Output,
-    ) -> Result<()> {
+    /// Takes in the start and the finding of an attempt, and when it was over, if it is.
+    pub fn note(&mut self, reporter: &mut Reporter<'_>, found: (Row, Finding<'_>), over: Option<Time>) -> Result<()> {
+        let (start, finding) = found;
         // An earlier match may have skipped the attempt.
         let Some(attempt) = start.checked_sub(self.oldest).and_then(|at| self.queue.get_mut(at as usize)) else {
             return Ok(());
         };
         self.open_count -= usize::from(over.is_some());
         attempt.over = over;
-        if search.analysis.independent {
+        if reporter.search.analysis.independent {
             let mut open = Open { start, reported: attempt.reported };
             match (over, finding?) {
-                (Some(over), found) => _ = progress.conclude(search, open, found, over, output)?,
-                (None, Some(mapping)) => progress.report_incremental(search, &mut open, mapping, output)?,
+                (Some(over), found) => _ = reporter.conclude(open, found, over)?,
+                (None, Some(mapping)) => reporter.report_incremental(&mut open, mapping)?,
                 (None, None) => {}
             }
             attempt.reported = open.reported;
@@ -130,22 +116,22 @@ impl Attempts {
 
     /// Reports the next match of the oldest attempt, or concludes that attempt and drops those that its match skips.
     /// Returns false if it can do neither yet.
-    pub fn release(&mut self, search: &Search<'_>, progress: &mut Progress, output: &mut Output) -> Result<bool> {
+    pub fn release(&mut self, reporter: &mut Reporter<'_>) -> Result<bool> {
         let Some(attempt) = self.queue.front_mut() else { return Ok(false) };
         let (mut open, waiting) =
             (Open { start: self.oldest, reported: attempt.reported }, attempt.matches.pop_front());
         let found = waiting.as_ref().map(|(end, runs)| Mapping { start: open.start, end: *end, runs });
         self.waiting_match_bytes -= found.map_or(0, |mapping| match_bytes(mapping.runs));
-        if let Some(mapping) = found.filter(|_| search.clause.incremental) {
-            progress.report_incremental(search, &mut open, mapping, output)?;
+        if let Some(mapping) = found.filter(|_| reporter.search.clause.incremental) {
+            reporter.report_incremental(&mut open, mapping)?;
             attempt.reported = open.reported;
             return Ok(true);
         }
         let Some(over) = attempt.over else { return Ok(false) };
         let next = match attempt.error.take() {
             Some(error) => return Err(error),
-            None if search.analysis.independent => open.start + 1,
-            None => progress.conclude(search, open, found, over, output)?,
+            None if reporter.search.analysis.independent => open.start + 1,
+            None => reporter.conclude(open, found, over)?,
         };
         self.drop_first(self.queue.len().min((next - open.start) as usize));
         self.oldest = next;

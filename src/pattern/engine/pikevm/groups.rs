@@ -5,7 +5,6 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::HashMap;
 
-use super::history::ByteCounter;
 use super::threads::{Group, Thread};
 
 /// Groups in order of their earliest starts, and so of their deadlines.
@@ -15,7 +14,7 @@ use super::threads::{Group, Thread};
 pub(super) struct GroupQueue {
     groups: VecDeque<Group>,
     /// How many threads the groups have, and how many they have room for.
-    threads: usize,
+    pub threads: usize,
     thread_capacity: usize,
 }
 
@@ -26,10 +25,6 @@ impl GroupQueue {
 
     pub fn is_empty(&self) -> bool {
         self.groups.is_empty()
-    }
-
-    pub fn threads(&self) -> usize {
-        self.threads
     }
 
     pub fn bytes(&self) -> usize {
@@ -61,25 +56,14 @@ impl GroupQueue {
         Some(group)
     }
 
-    /// Adds `group` at the back, or merges it into one that has the same future. `index` has the place of each group
-    /// that has been added in this way, by the hash of its future.
-    pub fn push_or_merge(
-        &mut self,
-        group: Group,
-        index: &mut HashMap<u64, usize>,
-        keeps_labels: bool,
-        counter: &ByteCounter,
-    ) {
+    /// Finds a group that has the same future as `group`. If there is none, the caller must add `group` at the back.
+    /// `index` has the place of each group that has been added in this way, by the hash of its future.
+    pub fn twin_of(&mut self, group: &Group, index: &mut HashMap<u64, usize>) -> Option<&mut Group> {
         let mut hasher = index.hasher().build_hasher();
         group.deadline.hash(&mut hasher);
         group.future().for_each(|thread| thread.hash(&mut hasher));
         let place = *index.entry(hasher.finish()).or_insert(self.groups.len());
-        match self.groups.get_mut(place) {
-            Some(twin) if twin.deadline == group.deadline && twin.future().eq(group.future()) => {
-                twin.absorb(group, keeps_labels, counter);
-            }
-            _ => self.push_back(group),
-        }
+        self.groups.get_mut(place).filter(|twin| twin.deadline == group.deadline && twin.future().eq(group.future()))
     }
 
     /// Moves all the groups of `earlier` in front of these.

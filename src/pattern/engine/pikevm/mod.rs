@@ -23,21 +23,18 @@ mod threads;
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
-
 use super::meter::Searched;
-use super::progress::{Open, Progress};
+use super::progress::{Progress, Reporter};
 use super::search::{Next, Search};
 use crate::error::Result;
 use crate::pattern::clause::Skip;
-use crate::pattern::output::Output;
 use crate::pattern::tape::Row;
 use crate::types::time::{END, MIN_TIME, Time};
 use attempts::Attempts;
 use groups::GroupQueue;
 use history::{ByteCounter, Ending, Members, Resolver};
-pub(in crate::pattern) use registers::Liveness;
-use threads::{Group, Step, Tables};
+pub(in crate::pattern) use threads::Scratch;
+use threads::{Group, Step};
 
 /// An attempt of at most this many rows is cheap to make again.
 const SHORT_ATTEMPT: Row = 16;
@@ -45,9 +42,10 @@ const SHORT_ATTEMPT: Row = 16;
 const THREAD_LIMIT_GROWTH: usize = 4;
 
 /// What the VM does at each row, in this order. Each phase is a loop of small units, and can stop after any of them.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
     /// End the groups that cannot take the row.
+    #[default]
     Settle,
     /// Report what the groups have found.
     Report,
@@ -64,41 +62,13 @@ struct Found {
     is_final: bool,
 }
 
-/// The state of a [`Phase::Step`]. A search that is suspended in that phase takes it along.
-#[derive(Default)]
-pub(in crate::pattern) struct Scratch {
-    tables: Tables,
-    /// For merging: the places of the groups that have been stepped, by the hashes of their futures.
-    futures: HashMap<u64, usize>,
-    /// The deadline of the groups whose threads shadow those of the next one.
-    scope_deadline: Option<Time>,
-    /// How many threads of the first group have yet to see the row, and what those before them have led to.
-    unstepped: usize,
-    ending: Option<Ending>,
-}
-
-impl Scratch {
-    fn futures_bytes(&self) -> usize {
-        2 * self.futures.capacity() * size_of::<(u64, usize)>()
-    }
-
-    fn bytes(&self) -> usize {
-        self.tables.bytes() + self.futures_bytes()
-    }
-
-    pub(super) fn trim(&mut self, max_bytes: usize) {
-        if self.tables.growing_bytes() + self.futures_bytes() > max_bytes {
-            *self = Self::default();
-        }
-    }
-}
-
 /// The threads and attempts of one partition. Unlike the other engines it keeps them from one search to the next.
+#[derive(Default)]
 pub(in crate::pattern) struct PikeVm {
     /// The next row to read.
     row: Row,
     phase: Phase,
-    attempts: Attempts,
+    pub attempts: Attempts,
     /// The groups that the phase has yet to visit, and those that it has visited and kept.
     groups: GroupQueue,
     visited: GroupQueue,
@@ -123,45 +93,13 @@ impl PikeVm {
     /// Takes over from `progress`, whose open attempts it will run again.
     pub fn resume(search: &Search<'_>, progress: &mut Progress) -> Self {
         let attempts = Attempts::resume(progress);
-        let row = attempts.oldest();
-        Self {
-            row,
-            phase: Phase::Settle,
-            attempts,
-            groups: GroupQueue::default(),
-            visited: GroupQueue::default(),
-            found: VecDeque::new(),
-            resolver: Resolver::default(),
-            thread_limit: initial_thread_limit(search),
-            furthest: row,
-            looked_ahead: row,
-            settled: None,
-            history_bytes: ByteCounter::default(),
-            register_bytes: 0,
-            parked: None,
-        }
-    }
-
-    /// Records in `progress` what another engine needs to take over.
-    pub fn hand_over(&self, independent: bool, progress: &mut Progress) {
-        self.attempts.hand_over(independent, progress);
-    }
-
-    pub fn first_open(&self) -> Open {
-        self.attempts.first()
-    }
-
-    pub fn oldest(&self) -> Row {
-        self.attempts.oldest()
-    }
-
-    pub fn open_count(&self) -> usize {
-        self.attempts.open_count()
+        let (row, thread_limit) = (attempts.oldest, initial_thread_limit(search));
+        Self { row, attempts, thread_limit, furthest: row, looked_ahead: row, ..Self::default() }
     }
 
     /// Whether the open attempts, which reach as far as `end`, would be cheap to make again.
     pub fn has_only_short_attempts(&self, end: Row) -> bool {
-        end.saturating_sub(self.oldest()) <= SHORT_ATTEMPT
+        end.saturating_sub(self.attempts.oldest) <= SHORT_ATTEMPT
     }
 
     /// The next deadline that can decide something.
@@ -192,14 +130,8 @@ impl PikeVm {
             + self.parked.as_deref().map_or(0, Scratch::bytes)
     }
 
-    pub fn run(
-        &mut self,
-        liveness: &Liveness,
-        search: &Search<'_>,
-        progress: &mut Progress,
-        scratch: &mut Scratch,
-        output: &mut Output,
-    ) -> Result<Searched> {
+    pub fn run(&mut self, reporter: &mut Reporter<'_>, scratch: &mut Scratch) -> Result<Searched> {
+        let search = reporter.search;
         if let Some(parked) = self.parked.take() {
             *scratch = *parked;
         }
@@ -207,18 +139,18 @@ impl PikeVm {
             search.meter.spend(2);
             let phase = self.phase;
             match phase {
-                Phase::Settle => self.settle_next(search, &mut scratch.tables),
-                Phase::Report if self.report_next(search, progress, output)? => {}
+                Phase::Settle => self.settle_next(search, scratch),
+                Phase::Report if self.report_next(reporter)? => {}
                 Phase::Report if self.row < search.ready => self.begin_step(search, scratch),
-                Phase::Report if self.start_untestable(search, &mut scratch.tables) => {}
+                Phase::Report if self.start_untestable(search, scratch) => {}
                 Phase::Report => break,
-                Phase::Step => self.step_next(liveness, search, progress.match_number(), scratch),
+                Phase::Step => self.step_next(search, reporter.progress.match_number(), scratch),
             }
             // Memory grows only with the steps that the meter counts, so it cannot grow much between two checks.
             if search.meter.is_due() {
                 search.limits.check_memory(self.bytes() + scratch.bytes())?;
             }
-            if search.meter.is_out_of_budget(output)? {
+            if search.meter.is_out_of_budget(reporter.output)? {
                 self.parked = (self.phase == Phase::Step).then(|| Box::new(std::mem::take(scratch)));
                 return Ok(Searched::Suspended);
             }
@@ -232,7 +164,7 @@ impl PikeVm {
     }
 
     /// Ends the next group, if it can take no further row.
-    fn settle_next(&mut self, search: &Search<'_>, tables: &mut Tables) {
+    fn settle_next(&mut self, search: &Search<'_>, scratch: &mut Scratch) {
         let row = self.row;
         let has_row = |group: &Group| search.next(row, group.deadline) == Next::Row;
         // Once a group can take the row, so can all later ones, and the step sees to their anchors.
@@ -243,7 +175,7 @@ impl PikeVm {
             return;
         };
         let waits_for_test = has_row(&group) && group.wants_row(search);
-        if !waits_for_test && group.settle(search, row, tables) == Some(true) {
+        if !waits_for_test && group.settle(search, row, scratch) == Some(true) {
             self.drop_skipped_groups(search);
         }
         match group.threads.is_empty() {
@@ -264,18 +196,18 @@ impl PikeVm {
     }
 
     /// Reports one match, or comes one step nearer to that. Returns false if there is nothing left to report.
-    fn report_next(&mut self, search: &Search<'_>, progress: &mut Progress, output: &mut Output) -> Result<bool> {
-        let number = progress.match_number();
-        if self.attempts.release(search, progress, output)? {
-            if search.clause.conditions_read_match_number && progress.match_number() != number {
+    fn report_next(&mut self, reporter: &mut Reporter<'_>) -> Result<bool> {
+        let (search, number) = (reporter.search, reporter.progress.match_number());
+        if self.attempts.release(reporter)? {
+            if search.clause.conditions_read_match_number && reporter.progress.match_number() != number {
                 // The later attempts were tested with a match number that has just been taken.
                 self.attempts.clear();
                 self.go_to_oldest(initial_thread_limit(search));
-            } else if self.attempts.end() == self.oldest() {
-                let growth = if self.oldest() < self.row { THREAD_LIMIT_GROWTH } else { 1 };
+            } else if self.attempts.end() == self.attempts.oldest {
+                let growth = if self.attempts.oldest < self.row { THREAD_LIMIT_GROWTH } else { 1 };
                 self.go_to_oldest(self.thread_limit.saturating_mul(growth));
             }
-            self.row = self.row.max(self.oldest());
+            self.row = self.row.max(self.attempts.oldest);
             return Ok(true);
         }
         let Some(found) = self.found.front_mut() else { return Ok(false) };
@@ -284,7 +216,7 @@ impl PikeVm {
         }
         if let Some(member) = self.resolver.step() {
             search.meter.spend(if let Ok(Some(mapping)) = &member.1 { mapping.runs.len() as u64 } else { 0 });
-            self.attempts.note(search, progress, member, found.is_final.then_some(found.at), output)?;
+            self.attempts.note(reporter, member, found.is_final.then_some(found.at))?;
         }
         if self.resolver.is_finished() {
             self.found.pop_front();
@@ -294,7 +226,7 @@ impl PikeVm {
 
     /// Starts afresh at the oldest attempt, once no started attempt is left.
     fn go_to_oldest(&mut self, thread_limit: usize) {
-        (self.row, self.looked_ahead, self.thread_limit) = (self.oldest(), self.oldest(), thread_limit);
+        (self.row, self.looked_ahead, self.thread_limit) = (self.attempts.oldest, self.attempts.oldest, thread_limit);
         self.groups.clear();
         self.found.clear();
         self.resolver.clear();
@@ -302,15 +234,15 @@ impl PikeVm {
 
     /// A row that waits for what its `NEXT` reads cannot be tested, but an attempt there may be over without a test.
     /// Looks at the next such row, and returns false if there is none.
-    fn start_untestable(&mut self, search: &Search<'_>, tables: &mut Tables) -> bool {
+    fn start_untestable(&mut self, search: &Search<'_>, scratch: &mut Scratch) -> bool {
         let start = self.looked_ahead.max(self.row);
         if start >= search.tape.end() || start > self.attempts.end() {
             return false;
         }
         self.looked_ahead = start + 1;
         if self.attempts.start(start) {
-            let mut group = Group::start(search, start, tables);
-            if group.settle(search, start, tables).is_some() {
+            let mut group = Group::start(search, start, scratch);
+            if group.settle(search, start, scratch).is_some() {
                 self.retire(group);
             }
         }
@@ -318,42 +250,38 @@ impl PikeVm {
     }
 
     fn begin_step(&mut self, search: &Search<'_>, scratch: &mut Scratch) {
-        scratch.tables.begin_step();
-        let futures = scratch.futures.len();
-        scratch.futures.clear();
-        scratch.futures.shrink_to(4 * futures);
-        (scratch.scope_deadline, scratch.unstepped, scratch.ending) = (None, 0, None);
+        scratch.begin_step();
         self.furthest = self.furthest.max(self.row + 1);
         if self.has_only_short_attempts(self.furthest) {
             self.thread_limit = initial_thread_limit(search);
         }
-        let is_needed = search.analysis.independent || self.row == self.oldest() || self.row < self.attempts.end();
-        if (is_needed || self.groups.threads() <= self.thread_limit) && self.attempts.start(self.row) {
-            self.groups.push_back(Group::start(search, self.row, &mut scratch.tables));
+        let is_needed =
+            search.analysis.independent || self.row == self.attempts.oldest || self.row < self.attempts.end();
+        if (is_needed || self.groups.threads <= self.thread_limit) && self.attempts.start(self.row) {
+            self.groups.push_back(Group::start(search, self.row, scratch));
         }
         self.phase = Phase::Step;
     }
 
     /// Offers the row to the threads of the next group, or to as many of them as the meter allows.
-    fn step_next(&mut self, liveness: &Liveness, search: &Search<'_>, match_number: i64, scratch: &mut Scratch) {
+    fn step_next(&mut self, search: &Search<'_>, match_number: i64, scratch: &mut Scratch) {
         let (row, shadows) = (self.row, search.clause.skip == Skip::PastLastRow);
         let Some(mut group) = self.groups.pop_front_if(|_| true) else {
             self.groups.prepend(&mut self.visited);
-            (self.row, self.phase, self.register_bytes) = (row + 1, Phase::Settle, scratch.tables.register_bytes);
+            (self.row, self.phase, self.register_bytes) = (row + 1, Phase::Settle, scratch.register_bytes);
             return;
         };
-        if group.latest_start < self.oldest() {
+        if group.latest_start < self.attempts.oldest {
             return;
         }
         if search.next(row, group.deadline) == Next::Row {
             if scratch.unstepped == 0 {
                 scratch.unstepped = group.threads.len();
                 if !shadows || scratch.scope_deadline.replace(group.deadline) != Some(group.deadline) {
-                    scratch.tables.begin_scope(search);
+                    scratch.begin_scope(search);
                 }
             }
-            let step = Step { search, liveness, counter: &self.history_bytes, row, match_number };
-            group.step(step, &mut scratch.unstepped, &mut scratch.ending, &mut scratch.tables);
+            group.step(Step { search, counter: &self.history_bytes, row, match_number }, scratch);
             if scratch.unstepped > 0 {
                 return self.groups.push_front(group);
             }
@@ -362,15 +290,17 @@ impl PikeVm {
             }
         } else {
             // A row with no time is past even its own attempt's deadline.
-            group.settle(search, row, &mut scratch.tables);
+            group.settle(search, row, scratch);
             scratch.scope_deadline = None;
         }
-        if group.threads.is_empty() {
-            self.retire(group);
-        } else if shadows || self.groups.is_empty() && self.visited.is_empty() {
-            self.visited.push_back(group);
-        } else {
-            self.visited.push_or_merge(group, &mut scratch.futures, search.analysis.reads_labels, &self.history_bytes);
+        let is_alone = self.groups.is_empty() && self.visited.is_empty();
+        match group.threads.is_empty() {
+            true => self.retire(group),
+            false if shadows || is_alone => self.visited.push_back(group),
+            false => match self.visited.twin_of(&group, &mut scratch.futures) {
+                Some(twin) => twin.absorb(group, search.analysis.reads_labels, &self.history_bytes),
+                None => self.visited.push_back(group),
+            },
         }
     }
 

@@ -9,7 +9,7 @@ use crate::pattern::aggregate::{Partial, listed};
 use crate::pattern::clause::{Accessor, Clause};
 use crate::pattern::engine::search::Search;
 use crate::pattern::mapping::{Edge, Field, Navigation};
-use crate::pattern::program::{Instruction, Pc};
+use crate::pattern::program::Pc;
 use crate::pattern::syntax::Variable;
 use crate::pattern::tape::Row;
 use crate::pattern::value::Value;
@@ -17,43 +17,12 @@ use crate::pattern::value::Value;
 /// The registers of a thread: one for each accessor of the clause. Threads whose registers are equal share them.
 pub(super) type Registers = Arc<[Partial]>;
 
-/// Liveness analysis of the registers: which of them a later condition can still read, at each instruction.
-#[derive(Debug)]
-pub(in crate::pattern) struct Liveness {
-    /// By instruction, a bit for each of the first 64 registers. The others always count as live.
-    live: Vec<u64>,
-}
-
-impl Liveness {
-    pub fn new(clause: &Clause) -> Self {
-        let program = &clause.program;
-        let bits = |variable| clause.accessors_of(variable).into_iter().filter(|&at| at < 64).map(|at| 1 << at).sum();
-        let read: Vec<u64> = (0..clause.conditions.len() as Variable).map(bits).collect();
-        let mut live = vec![0; program.instructions.len()];
-        let mut changed = !clause.accessors.is_empty();
-        while std::mem::take(&mut changed) {
-            for pc in (0..live.len() as Pc).rev() {
-                let own = match program.at(pc) {
-                    Instruction::Take(label) => read[usize::from(label.variable)],
-                    _ => 0,
-                };
-                let needed = program.successors(pc).fold(own, |bits, next| bits | live[next as usize]);
-                changed |= std::mem::replace(&mut live[pc as usize], needed) != needed;
-            }
-        }
-        Self { live }
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.live[..])
-    }
-
-    /// Blanks the registers that nothing reads from `pc` on, so that they keep no threads apart.
-    pub(super) fn clear_dead(&self, pc: Pc, registers: &mut [Partial]) {
-        for (index, register) in registers.iter_mut().enumerate().take(64) {
-            if self.live[pc as usize] & 1 << index == 0 {
-                *register = Partial::default();
-            }
+/// Blanks the registers that no condition reads from `pc` on, so that they keep no threads apart. Those after the
+/// first 64 always count as live.
+pub(super) fn clear_dead(search: &Search<'_>, registers: &mut [Partial], pc: Pc) {
+    for (index, register) in registers.iter_mut().enumerate().take(64) {
+        if search.analysis.live_accessors[pc as usize] & 1 << index == 0 {
+            *register = Partial::default();
         }
     }
 }
@@ -67,19 +36,17 @@ pub(super) fn record(search: &Search<'_>, registers: &mut [Partial], row: Row, v
             Accessor::Aggregate(aggregate) if aggregate.rows.contains(variable) => {
                 aggregate.add(register, &clause.scope(search.tape, row, variable, match_number));
             }
-            Accessor::Row(navigation) if reads_earlier_label(navigation) => {
-                capture_earlier_label(navigation, register, variable, &clause.names);
+            Accessor::Row(to) if reads_earlier_label(to) => {
+                capture_earlier_label(to, register, variable, &clause.names)
             }
-            Accessor::Row(navigation) if needs_all_labels(navigation) => {
-                append(&mut register[0], Value::Int(variable.into()))
-            }
-            Accessor::Row(navigation) if navigation.rows.contains(variable) => {
-                let value = || match (navigation.field, search.tape.neighbour(row, navigation.offset)) {
+            Accessor::Row(to) if needs_all_labels(to) => append(&mut register[0], Value::Int(variable.into())),
+            Accessor::Row(to) if to.rows.contains(variable) => {
+                let value = || match (to.field, search.tape.neighbour(row, to.offset)) {
                     (_, None) => Value::Null,
                     (Field::Column(column), Some(row)) => search.tape.value(row, clause.layout.cell(column)),
                     (Field::Classifier, _) => clause.names[usize::from(variable)].clone(),
                 };
-                capture(navigation, register, value);
+                capture(to, register, value);
             }
             _ => {}
         }
@@ -100,14 +67,7 @@ fn capture(navigation: &Navigation, [captured, rest]: &mut Partial, value: impl 
             }
         }
         (Edge::Last, 0) => *captured = value(),
-        (Edge::Last, skip) => {
-            append(rest, value());
-            if let Value::List(later) = rest
-                && later.len() as u64 > skip
-            {
-                *captured = Arc::make_mut(later).remove(0);
-            }
-        }
+        (Edge::Last, skip) => *captured = delay(rest, value(), skip),
     }
 }
 
@@ -118,19 +78,22 @@ fn append(list: &mut Value, value: Value) {
     }
 }
 
+/// Appends `value` to a queue that keeps `length` values. Returns the one that leaves it, or NULL while it fills.
+fn delay(queue: &mut Value, value: Value, length: u64) -> Value {
+    append(queue, value);
+    match queue {
+        Value::List(values) if values.len() as u64 > length => Arc::make_mut(values).remove(0),
+        _ => Value::Null,
+    }
+}
+
 fn reads_earlier_label(navigation: &Navigation) -> bool {
     navigation.field == Field::Classifier && navigation.offset < 0
 }
 
 /// Keeps as many of the last labels as `PREV` goes back, beside what [`capture`] keeps.
 fn capture_earlier_label(navigation: &Navigation, [recent, kept]: &mut Partial, variable: Variable, names: &[Value]) {
-    append(recent, names[usize::from(variable)].clone());
-    let earlier = match recent {
-        Value::List(labels) if labels.len() as u64 > navigation.offset.unsigned_abs() => {
-            Arc::make_mut(labels).remove(0)
-        }
-        _ => Value::Null,
-    };
+    let earlier = delay(recent, names[usize::from(variable)].clone(), navigation.offset.unsigned_abs());
     if navigation.rows.contains(variable) {
         let mut captured = Partial::try_from(listed(kept).to_vec()).unwrap_or_default();
         capture(navigation, &mut captured, || earlier);
@@ -158,7 +121,7 @@ pub(super) fn read(clause: &Clause, registers: &[Partial], index: usize) -> Valu
             let target = from.and_then(|at| variable_at(at.checked_add_signed(navigation.offset as isize)?));
             target.map_or(Value::Null, |variable| clause.names[usize::from(variable)].clone())
         }
-        Accessor::Row(navigation) if reads_earlier_label(navigation) => {
+        Accessor::Row(to) if reads_earlier_label(to) => {
             listed(&registers[index][1]).first().cloned().unwrap_or_default()
         }
         Accessor::Row(_) => registers[index][0].clone(),

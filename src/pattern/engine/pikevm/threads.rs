@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::{HashMap, HashSet};
 
 use super::history::{ARC_HEADER, ByteCounter, Ending, History, Members, Part};
-use super::registers::{self, Liveness, Registers};
+use super::registers::{self, Registers};
 use crate::error::Result;
 use crate::pattern::aggregate::Partial;
 use crate::pattern::engine::search::{Next, Search};
@@ -42,15 +42,15 @@ pub(super) struct Group {
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
     pub search: &'a Search<'a>,
-    pub liveness: &'a Liveness,
     pub counter: &'a ByteCounter,
     pub row: Row,
     pub match_number: i64,
 }
 
-/// The tables that tell, within one step, whether two threads have the same future.
+/// The state of one step, above all the tables that tell whether two threads have the same future. A search that is
+/// suspended within a step takes it along.
 #[derive(Default)]
-pub(super) struct Tables {
+pub(in crate::pattern) struct Scratch {
     /// A thread that comes to a point where another has been is dropped: it is less preferred, and has the same future.
     /// A visit counts only in the scope in which it was made.
     scope: u64,
@@ -63,17 +63,26 @@ pub(super) struct Tables {
     /// The registers of the thread that is being stepped.
     draft: Vec<Partial>,
     stack: Vec<Pc>,
+    /// For merging: the places of the groups that have been stepped, by the hashes of their futures.
+    pub futures: HashMap<u64, usize>,
+    /// The deadline of the groups whose threads shadow those of the next one.
+    pub scope_deadline: Option<Time>,
+    /// How many threads of the first group have yet to see the row, and what those before them have led to.
+    pub unstepped: usize,
+    pub(super) ending: Option<Ending>,
 }
 
-impl Tables {
+impl Scratch {
     pub fn begin_step(&mut self) {
         // Clearing costs as much as the table's capacity, so what one hard row needed is given back.
-        let (visits, interned) = (self.visits.len(), self.interned.len());
+        let (visits, interned, futures) = (self.visits.len(), self.interned.len(), self.futures.len());
         self.visits.clear();
         self.visits.shrink_to(4 * visits);
         self.interned.clear();
         self.interned.shrink_to(4 * interned);
-        self.register_bytes = 0;
+        self.futures.clear();
+        self.futures.shrink_to(4 * futures);
+        (self.register_bytes, self.scope_deadline, self.unstepped, self.ending) = (0, None, 0, None);
     }
 
     pub fn begin_scope(&mut self, search: &Search<'_>) {
@@ -82,15 +91,22 @@ impl Tables {
     }
 
     /// The memory that can grow with the rows.
-    pub fn growing_bytes(&self) -> usize {
+    fn growing_bytes(&self) -> usize {
         // A hash table has spare buckets, and while it grows it is there twice.
         let tables = self.visits.capacity() * size_of::<(u64, Pc, u32)>()
-            + self.interned.capacity() * size_of::<(Registers, u32)>();
+            + self.interned.capacity() * size_of::<(Registers, u32)>()
+            + self.futures.capacity() * size_of::<(u64, usize)>();
         2 * tables + self.register_bytes
     }
 
     pub fn bytes(&self) -> usize {
         self.growing_bytes() + self.blank_visits.capacity() * size_of::<u64>() + self.stack.capacity() * size_of::<Pc>()
+    }
+
+    pub fn trim(&mut self, max_bytes: usize) {
+        if self.growing_bytes() > max_bytes {
+            *self = Self::default();
+        }
     }
 
     fn is_first_visit(&mut self, pc: Pc, registers_id: u32) -> bool {
@@ -139,11 +155,11 @@ impl Tables {
 
 impl Group {
     /// The group of the attempt that starts at `row`.
-    pub fn start(search: &Search<'_>, row: Row, tables: &mut Tables) -> Self {
+    pub fn start(search: &Search<'_>, row: Row, scratch: &mut Scratch) -> Self {
         let first = Thread { pc: 0, registers_id: 0, registers: None, history: History::Origin(0) };
         let mut threads = VecDeque::new();
-        tables.begin_scope(search);
-        let is_empty_match = tables.follow(search, &first, row, &mut threads) && !search.clause.incremental;
+        scratch.begin_scope(search);
+        let is_empty_match = scratch.follow(search, &first, row, &mut threads) && !search.clause.incremental;
         Self {
             members: Members::One(row),
             latest_start: row,
@@ -158,31 +174,30 @@ impl Group {
         self.threads.iter().any(|thread| matches!(search.clause.program.at(thread.pc), Instruction::Take(_)))
     }
 
-    /// Offers the row to the first `unstepped` threads, and puts their successors at the back. It stops early when the
-    /// meter is due, and leaves in `unstepped` how many remain. `ending` gets the preferred ending that the row leads
-    /// to.
-    pub fn step(&mut self, step: Step<'_>, unstepped: &mut usize, ending: &mut Option<Ending>, tables: &mut Tables) {
+    /// Offers the row to as many threads as `scratch` counts as unstepped, and puts their successors at the back. It
+    /// stops early when the meter is due. `scratch` gets the preferred ending that the row leads to.
+    pub fn step(&mut self, step: Step<'_>, scratch: &mut Scratch) {
         let Step { search, row, .. } = step;
         self.clock = self.clock.max(search.tape.time(row));
-        while let Some(thread) = self.threads.pop_front_if(|_| *unstepped > 0) {
-            *unstepped -= 1;
+        while let Some(thread) = self.threads.pop_front_if(|_| scratch.unstepped > 0) {
+            scratch.unstepped -= 1;
             search.meter.spend(2);
             // The row itself makes `$` and `TIMEOUT` fail.
             let Instruction::Take(label) = search.clause.program.at(thread.pc) else { continue };
             self.clock = self.clock.max(search.tested_at(row));
-            let cuts_off_the_rest = match thread.take(step, label, tables) {
-                Ok(Some(thread)) if tables.follow(search, &thread, row + 1, &mut self.threads) => {
-                    ending.get_or_insert(Ending::Match { end: row + 1, history: thread.history });
+            let cuts_off_the_rest = match thread.take(step, label, scratch) {
+                Ok(Some(thread)) if scratch.follow(search, &thread, row + 1, &mut self.threads) => {
+                    scratch.ending.get_or_insert(Ending::Match { end: row + 1, history: thread.history });
                     !search.clause.incremental
                 }
                 Ok(_) => false,
                 Err(error) => {
-                    *ending = Some(Ending::Error(error));
+                    scratch.ending = Some(Ending::Error(error));
                     true
                 }
             };
             if cuts_off_the_rest {
-                self.threads.drain(..std::mem::take(unstepped));
+                self.threads.drain(..std::mem::take(&mut scratch.unstepped));
             }
             if search.meter.is_due() {
                 break;
@@ -195,20 +210,20 @@ impl Group {
 
     /// Ends every thread, given that none takes `row`. Returns whether that made a new match. If the result depends on
     /// input that has not come, it returns `None` and changes nothing.
-    pub fn settle(&mut self, search: &Search<'_>, row: Row, tables: &mut Tables) -> Option<bool> {
+    pub fn settle(&mut self, search: &Search<'_>, row: Row, scratch: &mut Scratch) -> Option<bool> {
         let (mut clock, mut ending) = (self.clock, None);
-        tables.begin_scope(search);
+        scratch.begin_scope(search);
         'threads: for thread in &self.threads {
-            tables.stack.clear();
-            tables.stack.push(thread.pc);
-            while let Some(pc) = tables.stack.pop() {
+            scratch.stack.clear();
+            scratch.stack.push(thread.pc);
+            while let Some(pc) = scratch.stack.pop() {
                 search.meter.spend(1);
-                if !tables.is_first_visit(pc, 0) {
+                if !scratch.is_first_visit(pc, 0) {
                     continue;
                 }
                 match search.clause.program.at(pc) {
-                    Instruction::Split(first, second) => tables.stack.extend([second, first]),
-                    Instruction::Jump(target) => tables.stack.push(target),
+                    Instruction::Split(first, second) => scratch.stack.extend([second, first]),
+                    Instruction::Jump(target) => scratch.stack.push(target),
                     Instruction::Take(_) => match search.next(row, self.deadline) {
                         Next::Nothing(time) => clock = clock.max(time),
                         _ => return None,
@@ -216,7 +231,7 @@ impl Group {
                     Instruction::Assert(anchor) => {
                         let (holds, time) = search.anchor(anchor, row, self.deadline)?;
                         clock = clock.max(time);
-                        tables.stack.extend(holds.then_some(pc + 1));
+                        scratch.stack.extend(holds.then_some(pc + 1));
                     }
                     Instruction::Accept => {
                         ending = Some(Ending::Match { end: row, history: thread.history.clone() });
@@ -257,27 +272,27 @@ impl Group {
 impl Thread {
     /// The thread after the row, if the row meets the condition.
     #[inline]
-    fn take(mut self, step: Step<'_>, label: Label, tables: &mut Tables) -> Result<Option<Self>> {
-        let Step { search, liveness, counter, row, match_number } = step;
+    fn take(mut self, step: Step<'_>, label: Label, scratch: &mut Scratch) -> Result<Option<Self>> {
+        let Step { search, counter, row, match_number } = step;
         let (clause, by_flags) = (search.clause, search.test_flags(label.variable, row));
         if by_flags == Some(false) {
             return Ok(None);
         }
         let has_registers = !clause.accessors.is_empty();
         if has_registers {
-            tables.draft.clear();
-            tables.draft.extend_from_slice(self.registers.as_deref().unwrap_or_default());
-            tables.draft.resize(clause.accessors.len(), Partial::default());
-            registers::record(search, &mut tables.draft, row, label.variable, match_number);
+            scratch.draft.clear();
+            scratch.draft.extend_from_slice(self.registers.as_deref().unwrap_or_default());
+            scratch.draft.resize(clause.accessors.len(), Partial::default());
+            registers::record(search, &mut scratch.draft, row, label.variable, match_number);
         }
-        let access = |index| registers::read(clause, &tables.draft, index);
+        let access = |index| registers::read(clause, &scratch.draft, index);
         if by_flags.is_none() && !search.test_by_row(label.variable, row, match_number, &access)? {
             return Ok(None);
         }
         self.pc += 1;
         if has_registers {
-            liveness.clear_dead(self.pc, &mut tables.draft);
-            let (registers, id) = tables.intern_draft(search);
+            registers::clear_dead(search, &mut scratch.draft, self.pc);
+            let (registers, id) = scratch.intern_draft(search);
             (self.registers, self.registers_id) = (Some(registers), id);
         }
         if search.analysis.reads_labels {
