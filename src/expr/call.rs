@@ -103,8 +103,8 @@ impl Call {
     fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let Body::Kernel(kernel) = self.function.body else { return Err(Error::internal("a call has no kernel")) };
         let columns: Vec<_> = columns.iter().map(in_engine_type).try_collect()?;
-        let values =
-            kernel(&Args { columns: &columns, fields: &self.arguments, rows, result: &self.result, zone: &self.zone })?;
+        let (name, fields, result, zone) = (self.function.name, &self.arguments, &self.result, &self.zone);
+        let values = kernel(&Args { name, columns: &columns, fields, rows, result, zone })?;
         match values.data_type() == self.result.data_type() {
             true => Ok(values),
             false => Ok(arrow::compute::cast(&values, self.result.data_type())?),

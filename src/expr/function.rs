@@ -1,10 +1,12 @@
 //! One signature of a function or an operator, with the kernel that computes it.
 
+use std::collections::BTreeMap;
+
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::ScalarValue;
-use hashbrown::HashMap;
+use itertools::Itertools;
 
 use crate::error::Result;
 use crate::types::rows::{self, Input, Output, Reader};
@@ -35,7 +37,7 @@ pub(crate) enum Body {
 }
 
 /// One signature of a function or an operator. The name of an operator is its symbol.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub name: &'static str,
     pub parameters: Vec<Type>,
@@ -48,6 +50,8 @@ pub(crate) struct Function {
     pub is_extension: bool,
     /// Whether the kernel returns an array for each row, whose elements each become a row.
     pub returns_set: bool,
+    /// How many of the last parameters a call can leave out. [`Table::with_variants`] adds the shorter signatures.
+    optional: usize,
 }
 
 impl Function {
@@ -58,6 +62,12 @@ impl Function {
 
     pub fn extension(&mut self) -> &mut Self {
         self.is_extension = true;
+        self
+    }
+
+    /// Lets a call leave out up to `count` of the last parameters. The kernel reads those with [`Args::get_or`].
+    pub fn optional(&mut self, count: usize) -> &mut Self {
+        self.optional = count;
         self
     }
 
@@ -87,37 +97,44 @@ impl Function {
 /// The signatures of functions, by name. A name that begins with a backslash is for the binder's own use, and no
 /// statement can call it.
 #[derive(Default)]
-pub(crate) struct Table(HashMap<&'static str, Vec<Function>>);
+pub(crate) struct Table(BTreeMap<&'static str, Vec<Function>>);
 
 impl Table {
-    pub fn add(&mut self, name: &'static str, parameters: &[Type], result: Type, kernel: Kernel) -> &mut Function {
-        self.insert(name, parameters, result, Body::Kernel(kernel))
+    /// Adds a signature that `kernel` computes. `names` is its name, or several with commas, as in `"power, pow, ^"`.
+    pub fn add(&mut self, names: &'static str, parameters: &[Type], result: Type, kernel: Kernel) -> &mut Function {
+        self.insert(names, parameters, result, Body::Kernel(kernel))
     }
 
-    /// Has DataFusion's function `theirs` compute this signature. Its result is cast to `result`.
-    pub fn delegate(
-        &mut self,
-        name: &'static str,
-        parameters: &[Type],
-        result: Type,
-        theirs: &'static str,
-    ) -> &mut Function {
-        self.insert(name, parameters, result, Body::DataFusion(theirs))
+    /// Has DataFusion's function of the same name compute this signature. Its result is cast to `result`.
+    pub fn delegate(&mut self, name: &'static str, parameters: &[Type], result: Type) -> &mut Function {
+        self.insert(name, parameters, result, Body::DataFusion(name))
     }
 
     pub fn insert(&mut self, name: &'static str, parameters: &[Type], result: Type, body: Body) -> &mut Function {
-        let (parameters, result_rule) = (parameters.to_vec(), None);
-        let function = Function {
+        self.0.entry(name).or_default().push_mut(Function {
             name,
-            parameters,
+            parameters: parameters.to_vec(),
             result,
             body,
-            result_rule,
+            result_rule: None,
             is_variadic: false,
             is_extension: false,
             returns_set: false,
-        };
-        self.0.entry(name).or_default().push_mut(function)
+            optional: 0,
+        })
+    }
+
+    /// Completes the table: each name of a function, and each number of arguments that it takes, gets a signature of
+    /// its own. Their order is the same in every process, since a worker finds a signature by its index.
+    pub fn with_variants(self) -> Self {
+        let mut table = Self::default();
+        for function in self.all() {
+            for (name, omitted) in function.name.split(", ").cartesian_product(0..=function.optional) {
+                let parameters = function.parameters[..function.parameters.len() - omitted].to_vec();
+                table.0.entry(name).or_default().push(Function { name, parameters, optional: 0, ..function.clone() });
+            }
+        }
+        table
     }
 
     pub fn get(&self, name: &str) -> &[Function] {
@@ -133,6 +150,8 @@ impl Table {
 ///
 /// The `map` methods apply a rule to each row, and return NULL where an argument is NULL.
 pub(crate) struct Args<'a> {
+    /// The name that the function was called by.
+    pub name: &'static str,
     /// The arguments, each in its engine type. A constant has one value, and any other column has one for each row.
     pub columns: &'a [ArrayRef],
     pub fields: &'a [FieldRef],
@@ -197,5 +216,20 @@ impl<'a> Args<'a> {
         self.each_row(|row| {
             a(row).zip(b(row)).zip(c(row).zip(d(row))).map(|((a, b), (c, d))| rule(a, b, c, d)).transpose()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_name_and_each_number_of_arguments_gets_a_signature() {
+        let mut table = Table::default();
+        table.add("f, ^", &[Type::Text, Type::Int4], Type::Text, |args| args.full_column(0)).optional(1).extension();
+        let table = table.with_variants();
+        let signatures = table.all().map(|function| (function.name, function.parameters.len())).collect_vec();
+        assert_eq!(signatures, [("^", 2), ("^", 1), ("f", 2), ("f", 1)]);
+        assert!(table.all().all(|function| function.is_extension));
     }
 }

@@ -45,14 +45,14 @@ pub(super) fn datafusion_function(name: &str) -> Result<Arc<ScalarUDF>> {
     static ALL: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         let mut config = ConfigOptions::default();
         config.execution.time_zone = Some("+00:00".into());
+        let mut all = HashMap::new();
         // `version` is left out, because the session provides its own.
-        let functions =
-            SessionStateDefaults::default_scalar_functions().into_iter().filter(|it| it.name() != "version");
-        let functions =
-            functions.map(|function| function.inner().with_updated_config(&config).map_or(function, Arc::new));
-        let names =
-            |function: &ScalarUDF| function.aliases().iter().cloned().chain([function.name().into()]).collect_vec();
-        functions.flat_map(|function| names(&function).into_iter().map(move |name| (name, function.clone()))).collect()
+        for function in SessionStateDefaults::default_scalar_functions().iter().filter(|it| it.name() != "version") {
+            let function = function.inner().with_updated_config(&config).map_or_else(|| function.clone(), Arc::new);
+            all.extend(function.aliases().iter().map(|alias| (alias.clone(), function.clone())));
+            all.insert(function.name().into(), function);
+        }
+        all
     });
     ALL.get(name).cloned().ok_or_else(|| Error::internal(format!("DataFusion has no function {name}")))
 }
@@ -136,16 +136,9 @@ pub(crate) fn signatures() -> Vec<Listing> {
         () if syntax::is_operator(function.name) => "operator",
         () => "scalar",
     };
-    let own = FUNCTIONS
-        .all()
-        .filter(|function| !function.name.starts_with('\\'))
-        .map(|function| Listing::of(function, kind(function)));
+    let own = FUNCTIONS.all().filter(|it| !it.name.starts_with('\\')).map(|function| (function, kind(function)));
+    let typed = own.chain(aggregate::signatures()).map(|(function, kind)| Listing::of(function, kind));
     let forms = special_forms().map(|name| Listing::by_name(name, "form", false));
     let theirs = EXTENSIONS.split_whitespace().filter(|name| FUNCTIONS.get(name).is_empty());
-    let over_rows = aggregate::signatures().map(|(function, kind)| Listing::of(function, kind));
-    own.chain(over_rows)
-        .chain(forms)
-        .chain(theirs.map(|name| Listing::by_name(name, "scalar", true)))
-        .sorted()
-        .collect()
+    typed.chain(forms).chain(theirs.map(|name| Listing::by_name(name, "scalar", true))).sorted().collect()
 }

@@ -1,7 +1,5 @@
 //! The kernels for casts and sort keys, which only the binder calls, and `greatest` and `least`.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, ArrayRef, AsArray, make_comparator, new_null_array};
 use arrow::compute::{SortOptions, cast, concat, interleave};
 use arrow::datatypes::{DataType, Int64Type};
@@ -9,10 +7,10 @@ use itertools::Itertools;
 
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
+use crate::kernels::keys::with_one_zero;
 use crate::types::Type::{self, Any, AnyElement, Text};
 use crate::types::size::{byte_size, check_column_size};
-use crate::types::time;
-use crate::types::{self, CastKind, order};
+use crate::types::{self, CastKind, order, time};
 
 pub(in crate::expr) const CAST: &str = "\\cast";
 /// A cast to a coarser unit of time, which fails if it would drop digits.
@@ -50,8 +48,8 @@ fn convert(values: &ArrayRef, args: &Args<'_>) -> Result<ArrayRef> {
 
 fn lossless_cast(args: &Args<'_>) -> Result<ArrayRef> {
     let values = convert(&args.columns[0], args)?;
-    match types::cast(&values, args.result, &args.fields[0], CastKind::Explicit, args.zone)? == args.columns[0].clone()
-    {
+    let restored = types::cast(&values, args.result, &args.fields[0], CastKind::Explicit, args.zone)?;
+    match *restored == *args.columns[0] {
         true => Ok(values),
         false => Err(Code::DatetimeOutOfRange
             .error("a timestamp with nanoseconds cannot stand beside one that is outside the years 1678 to 2261")
@@ -74,26 +72,21 @@ fn try_cast(values: &ArrayRef, args: &Args<'_>) -> Result<ArrayRef> {
 fn in_nanoseconds(args: &Args<'_>) -> Result<ArrayRef> {
     let tick = time::tick(args.columns[0].data_type()).ok_or_else(|| Error::internal("a timestamp has no unit"))?;
     let ticks = cast(&args.columns[0], &DataType::Int64)?;
-    let nanoseconds: ArrayRef =
-        Arc::new(ticks.as_primitive::<Int64Type>().unary::<_, Int64Type>(|ticks| ticks.saturating_mul(tick)));
+    let nanoseconds = ticks.as_primitive::<Int64Type>().unary::<_, Int64Type>(|ticks| ticks.saturating_mul(tick));
     Ok(cast(&nanoseconds, args.result.data_type())?)
 }
 
 /// Computes `greatest` or `least`. NULLs are ignored, and of equal values the first is returned.
 fn extreme(args: &Args<'_>, is_greatest: bool) -> Result<ArrayRef> {
-    let columns: Vec<_> = (0..args.columns.len())
-        .map(|index| Ok::<_, Error>(cast(&args.full_column(index)?, args.result.data_type())?))
-        .try_collect()?;
-    let keys = columns
-        .iter()
-        .map(|column| Ok::<_, Error>(crate::kernels::keys::with_one_zero(&order::sort_keys(column, args.result)?)));
-    let keys: Vec<_> = keys.try_collect()?;
+    let (mut columns, mut keys) = (Vec::new(), Vec::new());
+    for index in 0..args.columns.len() {
+        let column = cast(&args.full_column(index)?, args.result.data_type())?;
+        keys.push(with_one_zero(&order::sort_keys(&column, args.result)?));
+        columns.push(column);
+    }
     let all_keys = concat(&keys.iter().map(AsRef::as_ref).collect_vec())?;
     let compare = make_comparator(&all_keys, &all_keys, SortOptions { descending: is_greatest, nulls_first: false })?;
-    let best =
-        |row: usize| (0..columns.len()).min_by(|a, b| compare(a * args.rows + row, b * args.rows + row)).unwrap_or(0);
-    Ok(interleave(
-        &columns.iter().map(AsRef::as_ref).collect_vec(),
-        &(0..args.rows).map(|row| (best(row), row)).collect_vec(),
-    )?)
+    let best = |row: usize| (0..columns.len()).min_by(|a, b| compare(a * args.rows + row, b * args.rows + row));
+    let picks = (0..args.rows).map(|row| (best(row).unwrap_or(0), row)).collect_vec();
+    Ok(interleave(&columns.iter().map(AsRef::as_ref).collect_vec(), &picks)?)
 }

@@ -10,82 +10,68 @@ use arrow::datatypes::Field;
 use bigdecimal::{BigDecimal, One, RoundingMode, Signed, ToPrimitive, Zero};
 use datafusion::common::ScalarValue;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Kernel, Table};
 use crate::types::Type::{Float8, Numeric};
 use crate::types::float::{checked, divide, multiply};
 use crate::types::numeric::{self, nearest_double};
-use crate::types::rows;
+use crate::types::rows::{self, Input};
 
 const RADIANS_PER_DEGREE: f64 = 0.017_453_292_519_943_295;
 
 pub(super) fn register(table: &mut Table) {
-    let of_doubles: [(&str, Kernel); 23] = [
-        ("sqrt", |args| args.map1(root)),
-        ("|/", |args| args.map1(root)),
-        ("cbrt", |args| unbounded(args, f64::cbrt)),
-        ("||/", |args| unbounded(args, f64::cbrt)),
-        ("exp", |args| args.map1(|x: f64| checked(x.exp(), x.is_infinite(), x.is_infinite()))),
-        ("ln", |args| args.map1(|x| positive(x).map(f64::ln))),
-        ("log", |args| args.map1(|x| positive(x).map(f64::log10))),
-        ("log10", |args| args.map1(|x| positive(x).map(f64::log10))),
-        ("degrees", |args| args.map1(|x| divide(x, RADIANS_PER_DEGREE))),
-        ("radians", |args| args.map1(|x| multiply(x, RADIANS_PER_DEGREE))),
-        ("sin", |args| defined(args, f64::sin)),
-        ("cos", |args| defined(args, f64::cos)),
-        ("tan", |args| defined(args, f64::tan)),
-        ("cot", |args| defined(args, |x| 1.0 / x.tan())),
-        ("asin", |args| defined(args, f64::asin)),
-        ("acos", |args| defined(args, f64::acos)),
-        ("atan", |args| unbounded(args, f64::atan)),
-        ("sinh", |args| unbounded(args, f64::sinh)),
-        ("cosh", |args| unbounded(args, f64::cosh)),
-        ("tanh", |args| unbounded(args, f64::tanh)),
-        ("asinh", |args| {
-            unbounded(args, |x| if x.abs() > 1e150 { (x.abs().ln() + 2_f64.ln()).copysign(x) } else { x.asinh() })
-        }),
-        ("acosh", |args| defined(args, inverse_cosh)),
-        ("atanh", |args| defined(args, |x| ((x.abs().ln_1p() - (-x.abs()).ln_1p()) / 2.0).copysign(x))),
-    ];
-    for (name, kernel) in of_doubles {
-        table.add(name, &[Float8], Float8, kernel);
-    }
+    let mut of_double = |names, kernel: Kernel| _ = table.add(names, &[Float8], Float8, kernel);
+    of_double("sqrt, |/", |args| args.map1(root));
+    of_double("cbrt, ||/", |args| defined(args, f64::cbrt));
+    of_double("exp", |args| args.map1(|x: f64| checked(x.exp(), x.is_infinite(), x.is_infinite())));
+    of_double("ln", |args| args.map1(|x| positive(x).map(f64::ln)));
+    of_double("log, log10", |args| args.map1(|x| positive(x).map(f64::log10)));
+    of_double("degrees", |args| args.map1(|x| divide(x, RADIANS_PER_DEGREE)));
+    of_double("radians", |args| args.map1(|x| multiply(x, RADIANS_PER_DEGREE)));
+    of_double("sin", |args| defined(args, f64::sin));
+    of_double("cos", |args| defined(args, f64::cos));
+    of_double("tan", |args| defined(args, f64::tan));
+    of_double("cot", |args| defined(args, |x| 1.0 / x.tan()));
+    of_double("asin", |args| defined(args, f64::asin));
+    of_double("acos", |args| defined(args, f64::acos));
+    of_double("atan", |args| defined(args, f64::atan));
+    of_double("sinh", |args| defined(args, f64::sinh));
+    of_double("cosh", |args| defined(args, f64::cosh));
+    of_double("tanh", |args| defined(args, f64::tanh));
+    of_double("asinh", |args| defined(args, inverse_sinh));
+    of_double("acosh", |args| defined(args, inverse_cosh));
+    of_double("atanh", |args| defined(args, |x| ((x.abs().ln_1p() - (-x.abs()).ln_1p()) / 2.0).copysign(x)));
     table.add("atan2", &[Float8, Float8], Float8, |args| args.map2(|y: f64, x: f64| Ok(y.atan2(x))));
     table.add("log2", &[Float8], Float8, |args| args.map1(|x| positive(x).map(f64::log2))).extension();
     table.add("pi", &[], Float8, |args| args.each_row(|_| Ok(Some(PI))));
-    table.delegate("random", &[], Float8, "random");
-    table
-        .add("log", &[Float8, Float8], Float8, |args| {
-            args.map2(|base, x| divide(positive(x)?.ln(), positive(base)?.ln()).map(snapped))
-        })
-        .extension();
+    table.delegate("random", &[], Float8);
+    table.add("log", &[Float8; 2], Float8, |args| logarithms(args, |x| positive(x).map(f64::ln))).extension();
+    table.add("power, pow, ^", &[Float8; 2], Float8, |args| args.map2(power));
 
     table.add("sqrt", &[Numeric], Float8, |args| args.map1(|x| root(nearest_double(&x)).map(snapped)));
     table.add("exp", &[Numeric], Float8, |args| args.map1(|x| decimal_exp(&x)));
     table.add("ln", &[Numeric], Float8, |args| args.map1(|x| decimal_ln(&x)));
-    table.add("log", &[Numeric, Numeric], Float8, |args| {
-        args.map2(|base, x| divide(decimal_ln(&x)?, decimal_ln(&base)?).map(snapped))
-    });
-    for name in ["log", "log10"] {
-        table.add(name, &[Numeric], Float8, |args| args.map1(|x| Ok(snapped(decimal_ln(&x)? / LN_10))));
-    }
-    for name in ["power", "pow", "^"] {
-        table.add(name, &[Float8, Float8], Float8, |args| args.map2(power));
-        table.add(name, &[Numeric, Numeric], Numeric, decimal_powers).returning(power_type);
-    }
+    table.add("log", &[Numeric; 2], Float8, |args| logarithms(args, |x| decimal_ln(&x)));
+    table.add("log, log10", &[Numeric], Float8, |args| args.map1(|x| Ok(snapped(decimal_ln(&x)? / LN_10))));
+    table.add("power, pow, ^", &[Numeric; 2], Numeric, decimal_powers).returning(power_type);
 }
 
-/// Applies a function that is defined for every double.
-fn unbounded(args: &Args<'_>, function: fn(f64) -> f64) -> Result<ArrayRef> {
-    args.map1(|x| Ok(function(x)))
+/// Computes `log(base, x)` from the natural logarithm `ln`.
+fn logarithms<'a, T: Input<'a> + 'a>(args: &Args<'a>, ln: impl Fn(T) -> Result<f64>) -> Result<ArrayRef> {
+    args.map2(|base, x| divide(ln(x)?, ln(base)?).map(snapped))
 }
 
-/// Applies a function that returns NaN outside its domain, and makes that an error.
+/// Applies a function, and fails outside its domain, where it returns NaN.
 fn defined(args: &Args<'_>, function: fn(f64) -> f64) -> Result<ArrayRef> {
     args.map1(|x: f64| match function(x) {
         result if result.is_nan() && !x.is_nan() => Err(Code::OutOfRange.error("input is out of range")),
         result => Ok(result),
     })
+}
+
+/// Computes `asinh`. The standard library's formula overflows for the largest doubles.
+fn inverse_sinh(x: f64) -> f64 {
+    if x.abs() > 1e150 { (x.abs().ln() + 2_f64.ln()).copysign(x) } else { x.asinh() }
 }
 
 /// Computes `acosh`. The standard library's formula loses digits near 1, and overflows for the largest doubles.
@@ -99,7 +85,8 @@ fn inverse_cosh(x: f64) -> f64 {
 }
 
 fn root(x: f64) -> Result<f64> {
-    if x < 0.0 { Err(invalid_power("cannot take square root of a negative number")) } else { Ok(x.sqrt()) }
+    let negative = || Code::InvalidPowerArgument.error("cannot take square root of a negative number");
+    if x < 0.0 { Err(negative()) } else { Ok(x.sqrt()) }
 }
 
 fn positive(x: f64) -> Result<f64> {
@@ -110,16 +97,12 @@ fn positive(x: f64) -> Result<f64> {
     }
 }
 
-fn invalid_power(message: &str) -> Error {
-    Code::InvalidPowerArgument.error(message)
-}
-
 fn check_power(is_zero: bool, is_negative: bool, exponent_is_negative: bool, exponent_is_whole: bool) -> Result<()> {
+    let invalid = |message: &str| Err(Code::InvalidPowerArgument.error(message));
+    let is_complex = is_negative && !exponent_is_whole;
     match () {
-        () if is_zero && exponent_is_negative => Err(invalid_power("zero raised to a negative power is undefined")),
-        () if is_negative && !exponent_is_whole => {
-            Err(invalid_power("a negative number raised to a non-integer power yields a complex result"))
-        }
+        () if is_zero && exponent_is_negative => invalid("zero raised to a negative power is undefined"),
+        () if is_complex => invalid("a negative number raised to a non-integer power yields a complex result"),
         () => Ok(()),
     }
 }

@@ -4,6 +4,7 @@ mod arithmetic;
 mod array;
 mod conversion;
 mod json;
+mod kernel;
 mod math;
 mod rounding;
 mod series;
@@ -27,5 +28,5 @@ pub(super) static FUNCTIONS: LazyLock<Table> = LazyLock::new(|| {
     array::register(&mut table);
     json::register(&mut table);
     series::register(&mut table);
-    table
+    table.with_variants()
 });

@@ -12,9 +12,8 @@ use itertools::Itertools;
 use super::lists::{Builder, Lists};
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Argument, Table};
-use crate::types::rows;
 use crate::types::size::check_value_size;
-use crate::types::{ColumnText, Type, array, element_of, list_of, record};
+use crate::types::{ColumnText, Type, array, element_of, list_of, record, rows};
 
 /// PostgreSQL's limit on the dimensions of an array.
 const MAX_DIMENSIONS: usize = 6;
@@ -25,20 +24,12 @@ pub(super) fn register(table: &mut Table) {
     table.add("\\list", &[AnyElement], AnyArray, list).variadic();
     table.add("\\flatten", &[AnyArray], AnyArray, |args| Ok(Arc::new(Lists::flat(args, 0)?.0))).returning(flat_type);
     table.add("\\row", &[Any], Other, row).variadic().returning(row_type);
-    for name in ["||", "array_cat"] {
-        table.add(name, &[AnyArray, AnyArray], AnyArray, concatenate);
-    }
+    table.add("||, array_cat", &[AnyArray, AnyArray], AnyArray, concatenate);
     table.add("array_cat", &[AnyArray, AnyArray, AnyArray], AnyArray, concatenate).variadic().extension();
-    for name in ["||", "array_append"] {
-        table.add(name, &[AnyArray, AnyElement], AnyArray, concatenate);
-    }
-    for name in ["||", "array_prepend"] {
-        table.add(name, &[AnyElement, AnyArray], AnyArray, concatenate);
-    }
-    table.add("array_fill", &[AnyElement, Array(&Int4)], AnyArray, fill).returning(fill_type);
-    table.add("array_fill", &[AnyElement, Array(&Int4), Array(&Int4)], AnyArray, fill).returning(fill_type);
-    table.add("array_to_string", &[AnyArray, Text], Text, to_string);
-    table.add("array_to_string", &[AnyArray, Text, Text], Text, to_string);
+    table.add("||, array_append", &[AnyArray, AnyElement], AnyArray, concatenate);
+    table.add("||, array_prepend", &[AnyElement, AnyArray], AnyArray, concatenate);
+    table.add("array_fill", &[AnyElement, Array(&Int4), Array(&Int4)], AnyArray, fill).optional(1).returning(fill_type);
+    table.add("array_to_string", &[AnyArray, Text, Text], Text, to_string).optional(1);
 }
 
 /// `[…]` without the word `ARRAY`, whose inner arrays may differ in length.
@@ -64,12 +55,9 @@ fn regular_array(args: &Args<'_>) -> Result<ArrayRef> {
 
 /// Makes for each row an array of its first `count` arguments.
 fn of_arguments(args: &Args<'_>, count: impl Fn(usize) -> Result<usize>) -> Result<ArrayRef> {
-    let mut result = Builder::new(args.result.data_type(), args.columns)?;
-    for row in 0..args.rows {
-        (0..count(row)?).try_for_each(|source| result.repeat(source, row, 1))?;
-        result.end_row(true);
-    }
-    result.finish()
+    Builder::for_rows(args.rows, args.result.data_type(), args.columns, |row, array| {
+        (0..count(row)?).try_for_each(|source| array.repeat(source, row, 1)).map(|()| true)
+    })
 }
 
 fn flat_type(arguments: &[Argument]) -> Result<Field> {
@@ -87,9 +75,7 @@ fn row_type(arguments: &[Argument]) -> Result<Field> {
 }
 
 fn row(args: &Args<'_>) -> Result<ArrayRef> {
-    let DataType::Struct(fields) = args.result.data_type() else {
-        return Err(Error::internal("a record is no struct"));
-    };
+    let DataType::Struct(fields) = args.result.data_type() else { return Err(Error::internal("a row is no struct")) };
     let member = |(index, field): (usize, &Arc<Field>)| Ok(cast(&args.full_column(2 * index + 1)?, field.data_type())?);
     let members = fields.iter().enumerate().map(member).collect::<Result<_>>()?;
     Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), members, None, args.rows)?))
@@ -99,15 +85,14 @@ fn row(args: &Args<'_>) -> Result<ArrayRef> {
 /// arrays.
 fn concatenate(args: &Args<'_>) -> Result<ArrayRef> {
     let depth = array::depth(args.result.data_type());
-    let has_depth = |index: usize, depth| array::depth(args.columns[index].data_type()) == depth;
-    let as_lists = |index, depth| has_depth(index, depth).then(|| Lists::of(args, index)).transpose();
-    let arrays: Vec<_> = (0..args.columns.len()).map(|index| as_lists(index, depth)).try_collect()?;
+    let is_array = |index: usize| array::depth(args.columns[index].data_type()) == depth;
+    let as_lists = |index| is_array(index).then(|| Lists::of(args, index)).transpose();
+    let arrays: Vec<_> = (0..args.columns.len()).map(as_lists).try_collect()?;
     if depth > 1 {
         check_inner_dimensions(args, depth)?;
     }
     let sources = arrays.iter().zip(args.columns).map(|(lists, column)| lists.as_ref().map_or(column, Lists::values));
-    let mut result = Builder::new(args.result.data_type(), sources)?;
-    for row in 0..args.rows {
+    Builder::for_rows(args.rows, args.result.data_type(), sources, |row, result| {
         let mut is_valid = false;
         for (source, lists) in arrays.iter().enumerate() {
             match lists.as_ref().map(|lists| lists.range(row)) {
@@ -117,9 +102,8 @@ fn concatenate(args: &Args<'_>) -> Result<ArrayRef> {
             }
             is_valid = true;
         }
-        result.end_row(is_valid);
-    }
-    result.finish()
+        Ok(is_valid)
+    })
 }
 
 /// Fails unless the arrays agree in every dimension but the first, along which they are joined.
@@ -157,18 +141,14 @@ fn fill(args: &Args<'_>) -> Result<ArrayRef> {
     let depth = array::depth(args.result.data_type());
     let shapes: Vec<_> = (0..args.rows).map(|row| shape_to_fill(args, row, depth)).try_collect()?;
     let count = |lengths: &[usize]| lengths.iter().fold(1, |count: usize, &length| count.saturating_mul(length));
-    let mut flat = Builder::new(list_of(&args.fields[0]).data_type(), &args.columns[..1])?;
-    for (row, shape) in shapes.iter().enumerate() {
-        flat.repeat(0, row, count(shape))?;
-        flat.end_row(true);
-    }
-    let mut values = flat.finish()?.as_list::<i32>().values().clone();
-    let mut element = Field::clone(&args.fields[0]).with_data_type(values.data_type().clone());
+    let flat = Builder::for_rows(args.rows, list_of(&args.fields[0]).data_type(), &args.columns[..1], |row, array| {
+        array.repeat(0, row, count(&shapes[row])).map(|()| true)
+    })?;
+    let mut values = flat.as_list::<i32>().values().clone();
     for level in (0..depth).rev() {
         let lengths = shapes.iter().flat_map(|shape| std::iter::repeat_n(shape[level], count(&shape[..level])));
-        element = list_of(&element);
-        let DataType::List(item) = element.data_type().clone() else { break };
-        values = Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), values, None)?);
+        let element = Field::new_list_field(values.data_type().clone(), true);
+        values = Arc::new(ListArray::try_new(element.into(), OffsetBuffer::from_lengths(lengths), values, None)?);
     }
     Ok(cast(&values, args.result.data_type())?)
 }
@@ -183,17 +163,15 @@ fn shape_to_fill(args: &Args<'_>, row: usize, depth: usize) -> Result<Vec<usize>
     };
     let lengths = integers(1)?;
     let bounds = if args.columns.len() > 2 { integers(2)? } else { vec![1; lengths.len()] };
+    let has_bounds = bounds.iter().any(|&bound| bound != 1);
+    let unsupported = |message: &str| Err(Code::Unsupported.error(message));
     match () {
         () if bounds.len() != lengths.len() => Err(Code::ArraySubscript.error("wrong number of array subscripts")),
         () if lengths.iter().any(|&length| length < 0) => Err(Code::LimitExceeded.error("array size is negative")),
         () if lengths.is_empty() || lengths.contains(&0) => Ok(vec![0; depth]),
-        () if bounds.iter().any(|&bound| bound != 1) => {
-            Err(Code::Unsupported.error("array bounds are not supported: every array begins at 1"))
-        }
-        () if lengths.len() != depth => {
-            Err(Code::Unsupported.error("array_fill takes several dimensions only as a constant, such as '{2,3}'"))
-        }
-        () => Ok(lengths.into_iter().map(|length| length as usize).collect()),
+        () if has_bounds => unsupported("array bounds are not supported: every array begins at 1"),
+        () if lengths.len() == depth => Ok(lengths.into_iter().map(|length| length as usize).collect()),
+        () => unsupported("array_fill takes several dimensions only as a constant, such as '{2,3}'"),
     }
 }
 

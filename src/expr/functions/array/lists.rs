@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, NullBufferBuilder, new_empty_array};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Builder, ListArray, ListBuilder, new_empty_array};
 use arrow::compute::{cast, interleave};
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::DataType;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::expr::function::Args;
+use crate::expr::functions::kernel::{array_column, element_field, position};
 use crate::types::size::{byte_size, check_column_size, check_value_size};
 use crate::types::{array, order};
 
@@ -55,70 +55,70 @@ impl Lists {
     }
 }
 
-/// Where the value of a row is in an argument, which may be a constant.
-pub(super) fn position(column: &dyn Array, row: usize) -> usize {
-    if column.len() == 1 { 0 } else { row }
+/// Makes a column of `INTEGER[]`. `rule` returns the elements of a row, or `None` for NULL.
+pub(super) fn integer_arrays<I: Iterator<Item = i32>>(
+    rows: usize,
+    rule: impl Fn(usize) -> Result<Option<I>>,
+) -> Result<ArrayRef> {
+    let mut result = ListBuilder::new(Int32Builder::new());
+    for row in 0..rows {
+        result.append_option(rule(row)?.map(|elements| elements.map(Some)));
+        check_column_size(size_of_val(result.values().values_slice()))?;
+    }
+    Ok(Arc::new(result.finish()))
 }
 
 /// Builds a column of arrays, row by row, from the values of other columns.
 ///
-/// It records only which values to take, and copies them in [`Self::finish`]. So the limits on size are checked before
-/// any value is copied.
+/// It records only which values to take, and copies them at the end. So the limits on size are checked before any value
+/// is copied.
 pub(super) struct Builder {
-    element: FieldRef,
     sources: Vec<ArrayRef>,
     /// The source and the index of each element.
     picks: Vec<(usize, usize)>,
-    offsets: Vec<i32>,
-    nulls: NullBufferBuilder,
     row_bytes: usize,
     column_bytes: usize,
 }
 
 impl Builder {
-    pub fn new<'a>(to: &DataType, sources: impl IntoIterator<Item = &'a ArrayRef>) -> Result<Self> {
-        let DataType::List(element) = to else { return Err(Error::internal(format!("{to} is no array type"))) };
-        let sources = sources.into_iter().map(|source| cast(source, element.data_type())).collect::<Result<_, _>>()?;
-        let (element, nulls) = (element.clone(), NullBufferBuilder::new(0));
-        Ok(Self { element, sources, picks: Vec::new(), offsets: vec![0], nulls, row_bytes: 0, column_bytes: 0 })
+    /// Makes a column of the type `to`. `rule` adds the elements of a row, or adds none and returns `false` for NULL.
+    pub fn for_rows<'a>(
+        rows: usize,
+        to: &DataType,
+        sources: impl IntoIterator<Item = &'a ArrayRef>,
+        mut rule: impl FnMut(usize, &mut Self) -> Result<bool>,
+    ) -> Result<ArrayRef> {
+        let (element, mut lengths) = (element_field(to)?.data_type(), Vec::with_capacity(rows));
+        let sources = sources.into_iter().map(|source| cast(source, element)).collect::<Result<_, _>>()?;
+        let mut builder = Self { sources, picks: Vec::new(), row_bytes: 0, column_bytes: 0 };
+        for row in 0..rows {
+            let start = builder.picks.len();
+            lengths.push(rule(row, &mut builder)?.then_some(builder.picks.len() - start));
+            builder.column_bytes += std::mem::take(&mut builder.row_bytes);
+        }
+        let values = match builder.picks.is_empty() {
+            true => new_empty_array(element),
+            false => interleave(&Vec::from_iter(builder.sources.iter().map(AsRef::as_ref)), &builder.picks)?,
+        };
+        array_column(to, &lengths, values)
     }
 
     pub fn extend(&mut self, source: usize, range: Range<usize>) -> Result<()> {
-        self.count(size(&self.sources[source], range.clone()))?;
-        self.picks.extend(range.map(|index| (source, index)));
-        Ok(())
+        self.count(source, range.clone(), 1).map(|()| self.picks.extend(range.map(|index| (source, index))))
     }
 
     /// Adds the value that the argument `source` has in `row`, `times` times.
     pub fn repeat(&mut self, source: usize, row: usize, times: usize) -> Result<()> {
         let index = position(&self.sources[source], row);
-        self.count(size(&self.sources[source], index..index + 1).saturating_mul(times))?;
+        self.count(source, index..index + 1, times)?;
         self.picks.extend(std::iter::repeat_n((source, index), times));
         Ok(())
     }
 
-    fn count(&mut self, bytes: usize) -> Result<()> {
-        self.row_bytes = self.row_bytes.saturating_add(bytes);
+    /// Counts the memory that it takes to copy some values so many `times`, including the index of each.
+    fn count(&mut self, source: usize, range: Range<usize>, times: usize) -> Result<()> {
+        let bytes = range.len() * size_of::<(usize, usize)>() + byte_size(&self.sources[source], range);
+        self.row_bytes = self.row_bytes.saturating_add(bytes.saturating_mul(times));
         check_value_size(self.row_bytes).and_then(|()| check_column_size(self.column_bytes + self.row_bytes))
     }
-
-    pub fn end_row(&mut self, is_valid: bool) {
-        self.column_bytes += std::mem::take(&mut self.row_bytes);
-        self.offsets.push(self.picks.len() as i32);
-        self.nulls.append(is_valid);
-    }
-
-    pub fn finish(mut self) -> Result<ArrayRef> {
-        let values = match self.picks.is_empty() {
-            true => new_empty_array(self.element.data_type()),
-            false => interleave(&Vec::from_iter(self.sources.iter().map(AsRef::as_ref)), &self.picks)?,
-        };
-        let offsets = OffsetBuffer::new(self.offsets.into());
-        Ok(Arc::new(ListArray::try_new(self.element, offsets, values, self.nulls.finish())?))
-    }
-}
-
-/// The memory that it takes to copy some values, including the index of each.
-fn size(values: &dyn Array, range: Range<usize>) -> usize {
-    range.len() * size_of::<(usize, usize)>() + byte_size(values, range)
 }

@@ -3,7 +3,6 @@
 mod build;
 mod lists;
 mod search;
-mod shape;
 mod subscript;
 
 use crate::expr::function::Table;
@@ -11,6 +10,5 @@ use crate::expr::function::Table;
 pub(super) fn register(table: &mut Table) {
     build::register(table);
     search::register(table);
-    shape::register(table);
     subscript::register(table);
 }

@@ -1,15 +1,14 @@
 //! Compares the elements of arrays with a value or with each other.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryArray, Int32Builder, ListBuilder};
+use arrow::array::{Array, ArrayRef, BinaryArray};
 
-use super::lists::{Builder, Lists, position};
+use super::lists::{Builder, Lists, integer_arrays};
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
+use crate::expr::functions::kernel::position;
 use crate::types::Type;
-use crate::types::size::check_column_size;
 
 pub(super) fn register(table: &mut Table) {
     use Type::*;
@@ -18,8 +17,7 @@ pub(super) fn register(table: &mut Table) {
     table.add("@>", &[AnyArray, AnyArray], Bool, |args| has_elements(args, [0, 1], true));
     table.add("<@", &[AnyArray, AnyArray], Bool, |args| has_elements(args, [1, 0], true));
     table.add("&&", &[AnyArray, AnyArray], Bool, |args| has_elements(args, [0, 1], false));
-    table.add("array_position", &[AnyArray, AnyElement], Int4, first_position);
-    table.add("array_position", &[AnyArray, AnyElement, Int4], Int4, first_position);
+    table.add("array_position", &[AnyArray, AnyElement, Int4], Int4, first_position).optional(1);
     table.add("array_positions", &[AnyArray, AnyElement], Array(&Int4), positions);
     table.add("array_remove", &[AnyArray, AnyElement], AnyArray, replace);
     table.add("array_replace", &[AnyArray, AnyElement, AnyElement], AnyArray, replace);
@@ -117,10 +115,6 @@ impl Search {
         key(&self.elements, index) == key(&self.sought, position(&self.sought, row))
     }
 
-    fn is_empty(&self, row: usize) -> bool {
-        self.lists.range(row).is_none_or(|elements| elements.is_empty())
-    }
-
     /// Returns the positions of the matching elements, counted from 1, or `None` if the array is NULL.
     fn positions(&self, row: usize) -> Option<impl Iterator<Item = i32>> {
         Some(self.lists.range(row)?.zip(1..).filter(move |&(index, _)| self.matches(row, index)).map(|(_, at)| at))
@@ -130,34 +124,31 @@ impl Search {
 fn first_position(args: &Args<'_>) -> Result<ArrayRef> {
     let (search, start) = (Search::new(args)?, args.get_or::<i64>(2, 1)?);
     args.each_row(|row| {
-        let Some(positions) = search.positions(row).filter(|_| !search.is_empty(row)) else { return Ok(None) };
+        let has_elements = search.lists.range(row).is_some_and(|elements| !elements.is_empty());
+        let Some(positions) = search.positions(row).filter(|_| has_elements) else { return Ok(None) };
         let start = start(row).ok_or_else(|| Code::NullNotAllowed.error("initial position must not be null"))?;
         Ok(positions.map(i64::from).find(|&position| position >= start))
     })
 }
 
 fn positions(args: &Args<'_>) -> Result<ArrayRef> {
-    let (search, mut result) = (Search::new(args)?, ListBuilder::new(Int32Builder::new()));
-    for row in 0..args.rows {
-        result.append_option(search.positions(row).map(|positions| positions.map(Some)));
-        check_column_size(size_of_val(result.values().values_slice()))?;
-    }
-    Ok(Arc::new(result.finish()))
+    let search = Search::new(args)?;
+    integer_arrays(args.rows, |row| Ok(search.positions(row)))
 }
 
 /// Puts the third argument in place of each element that is found, or nothing if there is no third.
 fn replace(args: &Args<'_>) -> Result<ArrayRef> {
     let (search, replacement) = (Search::new(args)?, args.columns.get(2));
-    let mut result = Builder::new(args.result.data_type(), [search.lists.values()].into_iter().chain(replacement))?;
-    for row in 0..args.rows {
-        for index in search.lists.range(row).unwrap_or_default() {
+    let sources = [search.lists.values()].into_iter().chain(replacement);
+    Builder::for_rows(args.rows, args.result.data_type(), sources, |row, result| {
+        let Some(elements) = search.lists.range(row) else { return Ok(false) };
+        for index in elements {
             match search.matches(row, index) {
                 false => result.extend(0, index..index + 1)?,
                 true if replacement.is_some() => result.repeat(1, row, 1)?,
                 true => {}
             }
         }
-        result.end_row(search.lists.range(row).is_some());
-    }
-    result.finish()
+        Ok(true)
+    })
 }

@@ -1,4 +1,6 @@
-//! Takes an element or a slice of an array. Each has one subscript or pair of bounds for each dimension.
+//! The subscripts of arrays: their bounds, and the element or the slice that they pick.
+//!
+//! Each dimension takes one subscript or pair of bounds. An empty array has no dimensions, so its bounds are NULL.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,11 +10,11 @@ use arrow::compute::take;
 use arrow::datatypes::Field;
 use itertools::Itertools;
 
-use super::lists::{Builder, Lists, position};
+use super::lists::{Builder, Lists, integer_arrays};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
+use crate::expr::functions::kernel::position;
 use crate::types::size::{byte_size, check_column_size};
-
 use crate::types::{Type, array, element_of};
 
 pub(super) fn register(table: &mut Table) {
@@ -20,6 +22,24 @@ pub(super) fn register(table: &mut Table) {
     table.add("\\subscript", &[AnyArray, Int4], AnyElement, element).variadic().returning(element_type);
     table.add("\\slice", &[AnyArray, Int4, Int4], AnyArray, slice).variadic();
     table.add("trim_array", &[AnyArray, Int4], AnyArray, trim);
+
+    table.add("array_length, array_upper", &[AnyArray, Int4], Int4, |args| of_length(args, |length| length));
+    table.add("array_length", &[AnyArray], Int4, |args| count(args, &Lists::of(args, 0)?)).extension();
+    table.add("array_lower", &[AnyArray, Int4], Int4, |args| of_length(args, |_| 1));
+    table.add("cardinality", &[AnyArray], Int4, |args| count(args, &Lists::flat(args, 0)?));
+    table.add("cardinality", &[Other], Int4, entries).extension();
+    table.add("array_ndims", &[AnyArray], Int4, |args| {
+        let (lists, depth) = (Lists::of(args, 0)?, array::depth(args.columns[0].data_type()));
+        args.each_row(|row| Ok(length(&lists, row, Some(1))?.map(|_| depth as i64)))
+    });
+    table.add("array_dims", &[AnyArray], Text, |args| {
+        let lists = Lists::of(args, 0)?;
+        args.each_row(|row| {
+            let bounds = String::from_iter(lists.dimensions(row)?.iter().map(|length| format!("[1:{length}]")));
+            Ok((!bounds.is_empty()).then_some(bounds))
+        })
+    });
+    table.add("generate_subscripts", &[AnyArray, Int4, Bool], Array(&Int4), subscripts).optional(1).set_returning();
 }
 
 /// The result rule of a subscript. Too few subscripts are an error: PostgreSQL would return NULL, where the user of a
@@ -64,19 +84,16 @@ fn slice(args: &Args<'_>) -> Result<ArrayRef> {
 }
 
 fn slice_dimensions(lists: &Lists, bounds: Vec<Option<&[(i64, i64)]>>) -> Result<ArrayRef> {
-    let (mut outer, mut inner_bounds) = (Builder::new(lists.0.data_type(), [lists.values()])?, Vec::new());
-    for (row, bounds) in bounds.into_iter().enumerate() {
-        let chosen = lists.range(row).zip(bounds);
-        if let Some((elements, bounds)) = chosen.clone()
-            && !is_empty(lists.values(), elements.clone(), bounds)
-        {
+    let mut inner_bounds = Vec::new();
+    let outer = Builder::for_rows(bounds.len(), lists.0.data_type(), [lists.values()], |row, outer| {
+        let Some((elements, bounds)) = lists.range(row).zip(bounds[row]) else { return Ok(false) };
+        if !is_empty(lists.values(), elements.clone(), bounds) {
             let kept = within(elements, bounds[0]);
             outer.extend(0, kept.clone())?;
             inner_bounds.extend(kept.filter(|_| bounds.len() > 1).map(|_| Some(&bounds[1..])));
         }
-        outer.end_row(chosen.is_some());
-    }
-    let outer = outer.finish()?;
+        Ok(true)
+    })?;
     if inner_bounds.is_empty() {
         return Ok(outer);
     }
@@ -104,17 +121,47 @@ fn is_empty(values: &ArrayRef, elements: Range<usize>, bounds: &[(i64, i64)]) ->
 /// Removes elements from the end.
 fn trim(args: &Args<'_>) -> Result<ArrayRef> {
     let (lists, count) = (Lists::of(args, 0)?, args.get::<i64>(1)?);
-    let mut result = Builder::new(args.result.data_type(), [lists.values()])?;
-    for row in 0..args.rows {
-        let trimmed = lists.range(row).zip(count(row));
-        if let Some((elements, count)) = trimmed.clone() {
-            let length = elements.len();
-            let count = usize::try_from(count).ok().filter(|&count| count <= length).ok_or_else(|| {
-                Code::ArraySubscript.error(format!("number of elements to trim must be between 0 and {length}"))
-            })?;
-            result.extend(0, elements.start..elements.end - count)?;
-        }
-        result.end_row(trimmed.is_some());
-    }
-    result.finish()
+    Builder::for_rows(args.rows, args.result.data_type(), [lists.values()], |row, result| {
+        let Some((elements, count)) = lists.range(row).zip(count(row)) else { return Ok(false) };
+        let length = elements.len();
+        let count = usize::try_from(count).ok().filter(|&count| count <= length).ok_or_else(|| {
+            Code::ArraySubscript.error(format!("number of elements to trim must be between 0 and {length}"))
+        })?;
+        result.extend(0, elements.start..elements.end - count).map(|()| true)
+    })
+}
+
+fn count(args: &Args<'_>, lists: &Lists) -> Result<ArrayRef> {
+    args.each_row(|row| Ok(lists.range(row).map(|elements| elements.len() as i64)))
+}
+
+/// Returns the number of entries in each map. Only a file can have maps.
+fn entries(args: &Args<'_>) -> Result<ArrayRef> {
+    let maps = args.full_column(0)?;
+    let maps = maps.as_map_opt().ok_or_else(|| Code::TypeMismatch.error("cardinality takes an array or a map"))?;
+    args.each_row(|row| Ok(maps.is_valid(row).then(|| i64::from(maps.value_length(row)))))
+}
+
+/// Returns the length of a dimension. The first dimension has one even if the inner arrays differ in theirs.
+fn length(lists: &Lists, row: usize, dimension: Option<i64>) -> Result<Option<i64>> {
+    let length = match dimension {
+        Some(1) => lists.range(row).map(|elements| elements.len()),
+        Some(dimension @ 2..) => lists.dimensions(row)?.get(dimension as usize - 1).copied(),
+        _ => None,
+    };
+    Ok(length.filter(|&length| length > 0).map(|length| length as i64))
+}
+
+fn of_length(args: &Args<'_>, rule: fn(i64) -> i64) -> Result<ArrayRef> {
+    let (lists, dimension) = (Lists::of(args, 0)?, args.get(1)?);
+    args.each_row(|row| Ok(length(&lists, row, dimension(row))?.map(rule)))
+}
+
+fn subscripts(args: &Args<'_>) -> Result<ArrayRef> {
+    let (lists, dimension, is_reversed) = (Lists::of(args, 0)?, args.get(1)?, args.get_or(2, false)?);
+    integer_arrays(args.rows, |row| {
+        let last = length(&lists, row, dimension(row))?;
+        let (Some(last), Some(is_reversed)) = (last, is_reversed(row)) else { return Ok(None) };
+        Ok(Some((1..=last).map(move |at| if is_reversed { last + 1 - at } else { at } as i32)))
+    })
 }

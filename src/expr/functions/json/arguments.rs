@@ -2,10 +2,10 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::expr::function::Args;
 use crate::types::json_type::Json;
-use crate::types::rows::{self, Reader};
+use crate::types::rows::{self, Input, Reader};
 use crate::types::{Type, array, to_json_texts};
 
 /// The texts of an array. They can be the steps of a path.
@@ -25,20 +25,18 @@ pub(super) fn result_kind(args: &Args<'_>) -> Json {
     Json::of(args.result).unwrap_or(Json::Plain)
 }
 
-/// Reads an argument that is an array of texts.
-pub(super) fn text_arrays<'a>(args: &Args<'a>, index: usize) -> Result<Reader<'a, Option<Texts<'a>>>> {
-    let lists = args.columns[index].as_list_opt::<i32>().ok_or_else(|| Error::internal("a path is no array"))?;
-    let text = rows::read::<&str>(lists.values())?;
-    Ok(Box::new(move |row| {
-        let row = if lists.len() == 1 { 0 } else { row };
-        lists.is_valid(row).then(|| array::range(lists, row).map(&text).collect())
-    }))
+impl<'a> Input<'a> for Texts<'a> {
+    fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
+        let lists = column.as_list_opt::<i32>()?;
+        let text = rows::read::<&str>(lists.values()).ok()?;
+        Some(Box::new(move |row| array::range(lists, row).map(&text).collect()))
+    }
 }
 
 /// Reads as texts the arguments from `first` on. An array of texts stands for its elements.
 pub(super) fn texts_from<'a>(args: &Args<'a>, first: usize) -> Result<Reader<'a, Option<Texts<'a>>>> {
     if array::depth(args.columns[first].data_type()) > 0 {
-        return text_arrays(args, first);
+        return args.get(first);
     }
     let texts = (first..args.columns.len()).map(|index| args.get::<&str>(index)).collect::<Result<Vec<_>>>()?;
     Ok(Box::new(move |row| texts.iter().map(|text| text(row).map(Some)).collect()))

@@ -1,15 +1,15 @@
 //! Makes JSON of SQL values. The `JSONB` functions make the same text as the `JSON` ones, and bring it to normal form.
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field};
 use itertools::Itertools;
 
-use super::arguments::{Texts, result_kind, text_arrays};
+use super::arguments::{Texts, result_kind};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
-use crate::types::rows;
+use crate::expr::functions::kernel::ArgumentText;
 use crate::types::size::check_value_size;
-use crate::types::{ColumnText, Type, json_text};
+use crate::types::{Type, json_text, rows};
 
 pub(super) fn register(table: &mut Table) {
     use Type::*;
@@ -26,10 +26,8 @@ pub(super) fn register(table: &mut Table) {
         table.add(of_texts, &[AnyArray], result, object_of_table).extension();
         table.add(of_texts, &[Array(&Text), Array(&Text)], result, object_of_keys_and_values);
     }
-    table.add("array_to_json", &[AnyArray], Json, to_json);
-    table.add("array_to_json", &[AnyArray, Bool], Json, to_json);
-    table.add("row_to_json", &[Any], Json, to_json).returning(json_of_record);
-    table.add("row_to_json", &[Any, Bool], Json, to_json).returning(json_of_record);
+    table.add("array_to_json", &[AnyArray, Bool], Json, to_json).optional(1);
+    table.add("row_to_json", &[Any, Bool], Json, to_json).optional(1).returning(json_of_record);
 }
 
 fn json_of_record(arguments: &[Argument]) -> Result<Field> {
@@ -45,39 +43,21 @@ fn each_document(args: &Args<'_>, write: impl Fn(usize) -> Result<Option<String>
     args.each_row(|row| write(row)?.map(|document| kind.reformat(document.into())).transpose())
 }
 
-/// Writes an argument as JSON.
-struct Writer {
-    column: ColumnText,
-    is_constant: bool,
+/// Writes the value that an argument has in a row as JSON. Returns `None` for NULL.
+fn write(argument: &ArgumentText, row: usize, separator: &str) -> Result<Option<String>> {
+    let (Some(at), mut text) = (argument.position(row), String::new()) else { return Ok(None) };
+    argument.texts.write_json(at, separator, &mut text).map(|()| Some(text))
 }
 
-impl Writer {
-    fn new(args: &Args<'_>, index: usize) -> Result<Self> {
-        let column = ColumnText::of_field(&args.columns[index], &args.fields[index], 9, args.zone)?;
-        Ok(Self { column, is_constant: args.columns[index].len() == 1 })
-    }
-
-    fn all(args: &Args<'_>) -> Result<Vec<Self>> {
-        (0..args.columns.len()).map(|index| Self::new(args, index)).collect()
-    }
-
-    fn get(&self, row: usize, separator: &str) -> Result<Option<String>> {
-        let (row, mut text) = (if self.is_constant { 0 } else { row }, String::new());
-        self.column.write_json(row, separator, &mut text)?;
-        Ok((!self.column.is_null(row)).then_some(text))
-    }
-
-    fn value(&self, row: usize) -> Result<String> {
-        Ok(self.get(row, ",")?.unwrap_or_else(|| "null".into()))
-    }
+fn write_or_null(argument: &ArgumentText, row: usize) -> Result<String> {
+    Ok(write(argument, row, ",")?.unwrap_or_else(|| "null".into()))
 }
 
 /// Computes `to_json`. If the second argument is true, each element or member gets a line of its own.
 fn to_json(args: &Args<'_>) -> Result<ArrayRef> {
-    let (writer, has_lines) = (Writer::new(args, 0)?, args.get_or(1, false)?);
-    each_document(args, |row| {
-        has_lines(row).map_or(Ok(None), |lines| writer.get(row, if lines { ",\n " } else { "," }))
-    })
+    let (value, has_lines) = (ArgumentText::new(args, 0)?, args.get_or(1, false)?);
+    let separator = |row| has_lines(row).map(|has_lines| if has_lines { ",\n " } else { "," });
+    each_document(args, |row| separator(row).map_or(Ok(None), |separator| write(&value, row, separator)))
 }
 
 fn enclose([open, close]: [char; 2], items: impl Iterator<Item = Result<String>>) -> Result<Option<String>> {
@@ -91,26 +71,26 @@ fn enclose([open, close]: [char; 2], items: impl Iterator<Item = Result<String>>
 }
 
 fn build_array(args: &Args<'_>) -> Result<ArrayRef> {
-    let writers = Writer::all(args)?;
-    each_document(args, |row| enclose(['[', ']'], writers.iter().map(|writer| writer.value(row))))
+    let values = ArgumentText::all(args, 0)?;
+    each_document(args, |row| enclose(['[', ']'], values.iter().map(|value| write_or_null(value, row))))
 }
 
 fn build_object(args: &Args<'_>) -> Result<ArrayRef> {
-    let writers = Writer::all(args)?;
+    let values = ArgumentText::all(args, 0)?;
     let is_scalar = |key: &Field| !matches!(Type::of(key), Type::Array(_) | Type::Other | Type::Json | Type::Jsonb);
     let problem = match () {
-        () if writers.len() % 2 == 1 => Some("argument list must have even number of elements"),
+        () if values.len() % 2 == 1 => Some("argument list must have even number of elements"),
         () if args.fields.iter().step_by(2).all(|key| is_scalar(key)) => None,
         () => Some("key value must be scalar, not array, composite, or json"),
     };
     each_document(args, |row| {
         problem.map_or(Ok(()), |problem| Err(Code::InvalidParameter.error(problem)))?;
-        let member = |(key, value): (&Writer, &Writer)| {
-            let key = key.get(row, ",")?.ok_or_else(|| Code::InvalidParameter.error("object key cannot be null"))?;
+        let member = |(key, value): (&ArgumentText, &ArgumentText)| {
+            let key = write(key, row, ",")?.ok_or_else(|| Code::InvalidParameter.error("object key cannot be null"))?;
             let quote = if key.starts_with('"') { "" } else { "\"" };
-            Ok(format!("{quote}{key}{quote} : {}", value.value(row)?))
+            Ok(format!("{quote}{key}{quote} : {}", write_or_null(value, row)?))
         };
-        enclose(['{', '}'], writers.iter().tuples().map(member))
+        enclose(['{', '}'], values.iter().tuples().map(member))
     })
 }
 
@@ -128,16 +108,14 @@ fn quoted(text: &str) -> String {
     string
 }
 
-fn object_of_turns(texts: Texts<'_>) -> Result<Option<String>> {
-    match texts.len() % 2 {
-        0 => object_of_texts(texts.into_iter().tuples()),
-        _ => Err(Code::ArraySubscript.error("array must have even number of elements")),
-    }
-}
-
+/// Takes an array of alternating keys and values.
 fn object_of_pairs(args: &Args<'_>) -> Result<ArrayRef> {
-    let texts = text_arrays(args, 0)?;
-    each_document(args, |row| texts(row).map_or(Ok(None), object_of_turns))
+    let texts = args.get::<Texts<'_>>(0)?;
+    each_document(args, |row| match texts(row) {
+        None => Ok(None),
+        Some(texts) if texts.len().is_multiple_of(2) => object_of_texts(texts.into_iter().tuples()),
+        Some(_) => Err(Code::ArraySubscript.error("array must have even number of elements")),
+    })
 }
 
 /// Takes a two-dimensional array, with a key and a value in each row.
@@ -145,19 +123,17 @@ fn object_of_table(args: &Args<'_>) -> Result<ArrayRef> {
     let tables = args.get::<ArrayRef>(0)?;
     each_document(args, |row| {
         let Some(table) = tables(row) else { return Ok(None) };
-        let pairs = table.as_list_opt::<i32>().filter(|pairs| {
-            matches!(pairs.value_type(), DataType::Utf8 | DataType::Utf8View)
-                && pairs.offsets().lengths().all(|it| it == 2)
-        });
+        let pairs = table.as_list_opt::<i32>().filter(|pairs| pairs.offsets().lengths().all(|length| length == 2));
+        let pairs = pairs.filter(|pairs| matches!(pairs.value_type(), DataType::Utf8 | DataType::Utf8View));
         let pairs = pairs.ok_or_else(|| Code::ArraySubscript.error("array must have two columns of text"))?;
         let text = rows::read::<&str>(pairs.values())?;
-        let starts = pairs.offsets().iter().rev().skip(1).rev().map(|&start| start as usize);
+        let starts = pairs.offsets()[..pairs.len()].iter().map(|&start| start as usize);
         object_of_texts(starts.map(|start| (text(start), text(start + 1))))
     })
 }
 
 fn object_of_keys_and_values(args: &Args<'_>) -> Result<ArrayRef> {
-    let (keys, values) = (text_arrays(args, 0)?, text_arrays(args, 1)?);
+    let (keys, values) = (args.get::<Texts<'_>>(0)?, args.get::<Texts<'_>>(1)?);
     each_document(args, |row| match keys(row).zip(values(row)) {
         None => Ok(None),
         Some((keys, values)) if keys.len() == values.len() => object_of_texts(keys.into_iter().zip(values)),

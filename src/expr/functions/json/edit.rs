@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::array::ArrayRef;
 use hashbrown::HashSet;
 
-use super::arguments::{result_kind, text_arrays, texts_from};
+use super::arguments::{Texts, result_kind, texts_from};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::jsonb::{Key, Value};
@@ -14,22 +14,16 @@ use crate::types::{Type, json_text};
 pub(super) fn register(table: &mut Table) {
     use Type::*;
     const PATH: Type = Array(&Text);
-    for name in ["||", "jsonb_concat"] {
-        table.add(name, &[Jsonb, Jsonb], Jsonb, |args| args.map2(concatenate));
-    }
-    for name in ["-", "jsonb_delete"] {
-        table.add(name, &[Jsonb, Text], Jsonb, delete_keys);
-        // PostgreSQL's function takes the keys one by one, and only its operator takes an array.
-        table.add(name, &[Jsonb, PATH], Jsonb, delete_keys).is_extension = name != "-";
-        table.add(name, &[Jsonb, Int4], Jsonb, |args| args.map2(delete_element));
-    }
-    for name in ["#-", "jsonb_delete_path"] {
-        table.add(name, &[Jsonb, PATH], Jsonb, delete_path);
-    }
-    for parameters in [&[Jsonb, PATH, Jsonb][..], &[Jsonb, PATH, Jsonb, Bool]] {
-        table.add("jsonb_set", parameters, Jsonb, |args| put(args, true, [Change::Replace, Change::Set]));
-        table.add("jsonb_insert", parameters, Jsonb, |args| put(args, false, [Change::Before, Change::After]));
-    }
+    table.add("||, jsonb_concat", &[Jsonb, Jsonb], Jsonb, |args| args.map2(concatenate));
+    table.add("-, jsonb_delete", &[Jsonb, Text], Jsonb, delete_keys);
+    // PostgreSQL's function takes the keys one by one, and only its operator takes an array.
+    table.add("-", &[Jsonb, PATH], Jsonb, delete_keys);
+    table.add("jsonb_delete", &[Jsonb, PATH], Jsonb, delete_keys).extension();
+    table.add("-, jsonb_delete", &[Jsonb, Int4], Jsonb, |args| args.map2(delete_element));
+    table.add("#-, jsonb_delete_path", &[Jsonb, PATH], Jsonb, |args| args.map2(delete_path));
+    let parameters = &[Jsonb, PATH, Jsonb, Bool];
+    table.add("jsonb_set", parameters, Jsonb, |args| put(args, true, [Change::Replace, Change::Set])).optional(1);
+    table.add("jsonb_insert", parameters, Jsonb, |args| put(args, false, [Change::Before, Change::After])).optional(1);
     for (name, document) in [("json_strip_nulls", Json), ("jsonb_strip_nulls", Jsonb)] {
         table.add(name, &[document], document, |args| {
             args.map1(|document| result_kind(args).reformat(strip_nulls(document)?.into()))
@@ -60,13 +54,12 @@ fn delete_keys(args: &Args<'_>) -> Result<ArrayRef> {
     let (document, keys) = (args.get::<&str>(0)?, texts_from(args, 1)?);
     args.each_row(|row| {
         let Some((document, keys)) = document(row).zip(keys(row)) else { return Ok(None) };
-        let (mut value, keys) =
-            (container(document, "delete from")?, HashSet::<_>::from_iter(keys.into_iter().flatten()));
+        let mut value = container(document, "delete from")?;
+        let keys: HashSet<_> = keys.into_iter().flatten().collect();
+        let is_key = |value: &Value<'_>| matches!(value, Value::String(text) if keys.contains(&**text));
         match &mut value {
-            Value::Object(members) => keys.into_iter().for_each(|key| _ = members.remove(&Key::new(key))),
-            Value::Array(elements) => {
-                elements.retain(|it| !matches!(it, Value::String(text) if keys.contains(&**text)))
-            }
+            Value::Object(members) => keys.iter().for_each(|&key| _ = members.remove(&Key::new(key))),
+            Value::Array(elements) => elements.retain(|element| !is_key(element)),
             _ => {}
         }
         value.to_text().map(Some)
@@ -91,35 +84,26 @@ enum Change {
     After,
 }
 
-fn delete_path(args: &Args<'_>) -> Result<ArrayRef> {
-    let (document, path) = (args.get::<&str>(0)?, text_arrays(args, 1)?);
-    args.each_row(|row| {
-        let Some((document, path)) = document(row).zip(path(row)) else { return Ok(None) };
-        change_at(container(document, "delete path in")?, &path, Change::Delete, Value::Null).map(Some)
-    })
+fn delete_path<'a>(document: &'a str, path: Texts<'a>) -> Result<String> {
+    change_at(container(document, "delete path in")?, &path, Change::Delete, Value::Null)
 }
 
 /// Computes `jsonb_set` or `jsonb_insert`. The fourth argument, which defaults to `default`, picks one of the two
 /// `changes`: the first if it is false.
-fn put(args: &Args<'_>, default: bool, changes: [Change; 2]) -> Result<ArrayRef> {
-    let (document, path) = (args.get::<&str>(0)?, text_arrays(args, 1)?);
-    let (new, choice) = (args.get::<&str>(2)?, args.get_or(3, default)?);
-    args.each_row(|row| {
-        let Some(((document, path), (new, choice))) = document(row).zip(path(row)).zip(new(row).zip(choice(row)))
-        else {
-            return Ok(None);
-        };
+fn put<'a>(args: &Args<'a>, default: bool, changes: [Change; 2]) -> Result<ArrayRef> {
+    let apply = |document, path: Texts<'a>, new, choice: bool| {
         change_at(container(document, "set path in")?, &path, changes[usize::from(choice)], Value::parse(new)?)
-            .map(Some)
-    })
+    };
+    match args.columns.len() {
+        3 => args.map3(|document, path, new| apply(document, path, new, default)),
+        _ => args.map4(apply),
+    }
 }
 
 /// Applies a change at the end of `path`, and returns the new document. A path that leads nowhere changes nothing.
 fn change_at<'a>(mut document: Value<'a>, path: &[Option<&'a str>], change: Change, new: Value<'a>) -> Result<String> {
-    let is_empty = match &document {
-        Value::Array(elements) => elements.is_empty(),
-        other => matches!(other, Value::Object(members) if members.is_empty()),
-    };
+    let is_empty = matches!(&document, Value::Array(elements) if elements.is_empty())
+        || matches!(&document, Value::Object(members) if members.is_empty());
     // PostgreSQL does not look at the path if there is nothing to change.
     let path = if is_empty && matches!(change, Change::Delete | Change::Replace) { &[] } else { path };
     let (mut reached, mut steps) = (Some(&mut document), path.iter().zip(1..));
@@ -150,12 +134,9 @@ fn from_start(index: i64, elements: &[Value<'_>]) -> i64 {
     if index < 0 { index + elements.len() as i64 } else { index }
 }
 
-fn change_member<'a>(
-    members: &mut BTreeMap<Key<'a>, Value<'a>>,
-    key: Key<'a>,
-    change: Change,
-    new: Value<'a>,
-) -> Result<()> {
+type Members<'a> = BTreeMap<Key<'a>, Value<'a>>;
+
+fn change_member<'a>(members: &mut Members<'a>, key: Key<'a>, change: Change, new: Value<'a>) -> Result<()> {
     match (change, members.contains_key(&key)) {
         (Change::Before | Change::After, true) => {
             return Err(Code::InvalidParameter.error("cannot replace existing key").with_hint("Use jsonb_set."));

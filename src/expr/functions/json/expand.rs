@@ -3,19 +3,22 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, StructArray};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::array::{ArrayRef, StructArray};
 use arrow::datatypes::{DataType, Field};
 
 use super::arguments::documents;
-use crate::error::{Code, Error, Result};
-use crate::expr::function::{Args, Table};
+use crate::error::{Code, Result};
+use crate::expr::function::{Args, Kernel, Table};
+use crate::expr::functions::kernel::{array_column, element_field};
 use crate::types::rows::{self, Output};
 use crate::types::size::check_column_size;
 use crate::types::{Type, json_text, list_of, record};
 
 pub(super) fn register(table: &mut Table) {
     use Type::*;
+    let elements: Kernel = |args| expand(args, |document| list_elements(document, AS_JSON));
+    let each: Kernel = |args| expand(args, |document| list_members(document, AS_JSON));
+    let each_text: Kernel = |args| expand(args, |document| list_members(document, json_text::as_text));
     table.add("json_array_elements", &[Json], Array(&Json), elements).set_returning();
     table.add("jsonb_array_elements", &[Jsonb], Array(&Jsonb), elements).set_returning();
     table.add("json_each", &[Json], Array(&Other), each).set_returning().returning(|_| Ok(pairs_of(Json)));
@@ -58,7 +61,6 @@ type Item<'a> = (Option<Cow<'a, str>>, Option<Cow<'a, str>>);
 /// Makes an array for each document, of the items that `list` finds in it. The elements are pairs of a key and a value
 /// if the result's are structs, and otherwise values alone.
 fn expand(args: &Args<'_>, list: impl Fn(&str) -> Result<Option<Vec<Item<'_>>>>) -> Result<ArrayRef> {
-    let DataType::List(element) = args.result.data_type() else { return Err(Error::internal("a set is no array")) };
     let documents = documents(args)?;
     let (document, mut bytes) = (rows::read::<&str>(&documents)?, 0);
     let (mut items, mut lengths) = (Vec::new(), Vec::new());
@@ -71,13 +73,11 @@ fn expand(args: &Args<'_>, list: impl Fn(&str) -> Result<Option<Vec<Item<'_>>>>)
     }
     let (keys, values): (Vec<_>, Vec<_>) = items.into_iter().unzip();
     let mut items = Output::column(values, &DataType::Utf8)?;
-    if let DataType::Struct(members) = element.data_type() {
+    if let DataType::Struct(members) = element_field(args.result.data_type())?.data_type() {
         let columns = vec![Output::column(keys, &DataType::Utf8)?, items];
         items = Arc::new(StructArray::try_new(members.clone(), columns, None)?);
     }
-    let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
-    let nulls = NullBuffer::from_iter(lengths.iter().map(Option::is_some));
-    Ok(Arc::new(ListArray::try_new(element.clone(), offsets, items, Some(nulls))?))
+    array_column(args.result.data_type(), &lengths, items)
 }
 
 /// How a value is returned: as it is, or as text.
@@ -96,24 +96,12 @@ fn list_members(document: &str, form: Form) -> Result<Option<Vec<Item<'_>>>> {
     members.map(|member| member.and_then(|(key, value)| Ok((Some(key), form(value)?)))).collect::<Result<_>>().map(Some)
 }
 
-fn elements(args: &Args<'_>) -> Result<ArrayRef> {
-    expand(args, |document| list_elements(document, AS_JSON))
-}
-
 fn element_texts(args: &Args<'_>) -> Result<ArrayRef> {
     expand(args, |document| json_text::check_escapes(document).and(list_elements(document, json_text::as_text)))
 }
 
 fn elements_if_array(args: &Args<'_>) -> Result<ArrayRef> {
     expand(args, |it| if json_text::kind(it) == "array" { list_elements(it, AS_JSON) } else { Ok(None) })
-}
-
-fn each(args: &Args<'_>) -> Result<ArrayRef> {
-    expand(args, |document| list_members(document, AS_JSON))
-}
-
-fn each_text(args: &Args<'_>) -> Result<ArrayRef> {
-    expand(args, |document| list_members(document, json_text::as_text))
 }
 
 fn object_keys(args: &Args<'_>) -> Result<ArrayRef> {

@@ -21,9 +21,7 @@ pub(crate) fn zone_of(args: &Args<'_>, index: usize) -> Zone {
 /// The nanoseconds in a constant whose type can have them.
 fn nanoseconds_in(argument: &Argument) -> Option<i128> {
     match argument.constant.as_ref()? {
-        ScalarValue::TimestampNanosecond(count, _) | ScalarValue::Time64Nanosecond(count) => {
-            Some(count.unwrap_or(0).into())
-        }
+        ScalarValue::TimestampNanosecond(at, _) | ScalarValue::Time64Nanosecond(at) => Some(at.unwrap_or(0).into()),
         ScalarValue::IntervalMonthDayNano(span) => Some(span.map_or(0, interval_length)),
         _ => None,
     }
@@ -50,13 +48,10 @@ pub(crate) fn finest_unit(arguments: &[Argument]) -> TimeUnit {
     let reach: Option<i128> = arguments.iter().map(|argument| nanoseconds_in(argument).map(i128::abs)).sum();
     let literals_yield = reach.is_some_and(|reach| reach > i128::from(i64::MAX / 20 * 19))
         || arguments.iter().filter_map(unit).any(|unit| unit != TimeUnit::Nanosecond);
-    let needs_nanoseconds = |argument: &Argument| {
-        let has_them = unit(argument) == Some(TimeUnit::Nanosecond);
-        if argument.constant.is_some() {
-            may_have_nanoseconds(argument) || has_them && !literals_yield
-        } else {
-            has_them
-        }
+    let needs_nanoseconds = |argument: &Argument| match (&argument.constant, unit(argument)) {
+        (None, Some(TimeUnit::Nanosecond)) => true,
+        (_, Some(TimeUnit::Nanosecond)) if !literals_yield => true,
+        (constant, _) => constant.is_some() && may_have_nanoseconds(argument),
     };
     if arguments.iter().any(needs_nanoseconds) { TimeUnit::Nanosecond } else { TimeUnit::Microsecond }
 }
@@ -80,21 +75,4 @@ pub(super) fn unit_named(name: &str, of: Type) -> Result<Unit> {
 
 pub(super) fn unsupported_unit(name: &str, of: Type) -> Error {
     Code::Unsupported.error(format!("unit \"{}\" not supported for type {of}", abbreviate(name)))
-}
-
-/// A cache of the last text that was parsed. A unit, a zone or a template is nearly always the same in every row.
-pub(super) struct LastParsed<'a, T>(Option<(&'a str, T)>);
-
-impl<'a, T> LastParsed<'a, T> {
-    pub fn new() -> Self {
-        Self(None)
-    }
-
-    pub fn get(&mut self, text: &'a str, parse: impl FnOnce(&'a str) -> Result<T>) -> Result<&T> {
-        self.0.take_if(|(last, _)| !std::ptr::eq(*last, text) && *last != text);
-        match &mut self.0 {
-            Some((_, parsed)) => Ok(parsed),
-            empty => Ok(&empty.insert((text, parse(text)?)).1),
-        }
-    }
 }

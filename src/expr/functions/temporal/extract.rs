@@ -5,9 +5,10 @@ use arrow::datatypes::{DataType, Field, i256};
 use bigdecimal::BigDecimal;
 use chrono::Datelike;
 
-use super::arguments::{LastParsed, constant_text, may_have_nanoseconds, unit_named, unsupported_unit};
+use super::arguments::{constant_text, may_have_nanoseconds, unit_named, unsupported_unit};
 use crate::error::Result;
 use crate::expr::function::{Args, Argument, Table};
+use crate::expr::functions::kernel::LastParsed;
 use crate::types::rows::Output;
 use crate::types::temporal::{HOUR, Interval, JULIAN_DAY_OF_1970, MINUTE, Moment, Unit, year_in_era};
 use crate::types::time::{DAY, MICROSECOND, SECOND};
@@ -29,46 +30,33 @@ pub(super) fn register(table: &mut Table) {
 /// digit.
 enum Part {
     Whole(i64),
-    /// The seconds of a minute, in a unit of so many nanoseconds.
-    Seconds {
-        nanoseconds: i64,
-        unit: i64,
-    },
+    /// The nanoseconds within a minute, and those in the unit that they are to be counted in.
+    Seconds(i64, i64),
     /// Nanoseconds and whole seconds, which are to be added up in seconds.
     Epoch(i128, [i64; 3]),
     Julian(Moment),
 }
 
-/// Returns how many digits a result has before and after its point, not counting nanoseconds.
-fn shape(unit: Unit, source: Type) -> (u8, u8) {
-    match unit {
-        Unit::Epoch if source != Type::Date => (17, 6),
-        Unit::Epoch => (14, 0),
-        Unit::Second => (2, 6),
-        Unit::Millisecond => (5, 3),
-        Unit::Microsecond => (8, 0),
-        _ => (11, 0),
-    }
-}
-
 fn exact_field(arguments: &[Argument]) -> Result<Field> {
-    let source = Type::of(&arguments[1].field);
+    let is_date = Type::of(&arguments[1].field) == Type::Date;
+    // Nanoseconds take three more places than the microseconds that PostgreSQL has.
+    let extra = if may_have_nanoseconds(&arguments[1]) { 3 } else { 0 };
+    let fraction = |digits: u8, places: i8| DataType::Decimal128(digits + extra, places + extra as i8);
     let data_type = match constant_text(&arguments[0]).and_then(Unit::named) {
         None => numeric::WIDE,
-        Some(Unit::Julian) if source != Type::Date => numeric::QUOTIENT,
-        Some(unit) => {
-            let (whole, scale) = shape(unit, source);
-            let is_fraction = matches!(unit, Unit::Epoch | Unit::Second | Unit::Millisecond | Unit::Microsecond);
-            let scale = scale + if is_fraction && may_have_nanoseconds(&arguments[1]) { 3 } else { 0 };
-            DataType::Decimal128(whole + scale, scale as i8)
-        }
+        Some(Unit::Julian) if !is_date => numeric::QUOTIENT,
+        Some(Unit::Epoch) if is_date => fraction(14, 0),
+        Some(Unit::Epoch) => fraction(23, 6),
+        Some(Unit::Second) => fraction(8, 6),
+        Some(Unit::Millisecond) => fraction(8, 3),
+        Some(Unit::Microsecond) => fraction(8, 0),
+        Some(_) => DataType::Decimal128(11, 0),
     };
     Ok(Field::new("", data_type, true))
 }
 
 fn extract(args: &Args<'_>) -> Result<ArrayRef> {
-    let to = args.result.data_type();
-    let (_, scale) = numeric::shape(to).unwrap_or_default();
+    let (to, scale) = (args.result.data_type(), numeric::scale_of(args.result.data_type()));
     let rescaled = |digits: i128, places: u8| {
         let power = numeric::power_of_ten(scale.abs_diff(places)).ok_or_else(numeric::overflow)?;
         Ok(match scale.cmp(&places) {
@@ -79,7 +67,7 @@ fn extract(args: &Args<'_>) -> Result<ArrayRef> {
     };
     each_part(args, Type::of(&args.fields[1]), |part| match part {
         Part::Whole(count) => rescaled(count.into(), 0),
-        Part::Seconds { nanoseconds, unit } => rescaled(nanoseconds.into(), unit.ilog10() as u8),
+        Part::Seconds(nanoseconds, unit) => rescaled(nanoseconds.into(), unit.ilog10() as u8),
         Part::Epoch(nanoseconds, seconds) => {
             rescaled(nanoseconds + i128::from(seconds.iter().sum::<i64>()) * i128::from(SECOND), 9)
         }
@@ -103,7 +91,7 @@ impl Part {
         };
         match *self {
             Self::Whole(count) => count as f64,
-            Self::Seconds { nanoseconds, unit } => in_unit(nanoseconds, unit),
+            Self::Seconds(nanoseconds, unit) => in_unit(nanoseconds, unit),
             Self::Epoch(nanoseconds, seconds) => {
                 seconds.into_iter().fold(micros(nanoseconds) / 1e6, |sum, seconds| sum + seconds as f64)
             }
@@ -130,7 +118,7 @@ fn of_clock(time: i64, unit: Unit) -> Option<Part> {
     Some(match unit {
         Unit::Hour => Part::Whole(time / HOUR),
         Unit::Minute => Part::Whole(time % HOUR / MINUTE),
-        _ if unit <= Unit::Second => Part::Seconds { nanoseconds: time % MINUTE, unit: unit.nanoseconds()? },
+        _ if unit <= Unit::Second => Part::Seconds(time % MINUTE, unit.nanoseconds()?),
         _ => return None,
     })
 }
@@ -161,8 +149,7 @@ fn of_moment(moment: Moment, unit: Unit, source: Type, zone: &Zone) -> Result<Op
     let local = moment.plus(offset.unwrap_or(0));
     match source {
         Type::Time => return Ok(of_clock(moment.0 as i64, unit)),
-        Type::Date if unit <= Unit::Hour => return Ok(None),
-        _ if unit <= Unit::Hour => return Ok(of_clock(local.split().1, unit)),
+        _ if unit <= Unit::Hour => return Ok(of_clock(local.split().1, unit).filter(|_| source != Type::Date)),
         _ => {}
     }
     let date = local.civil()?.0;

@@ -1,12 +1,11 @@
 //! The functions and operators of dates, times, timestamps and intervals.
 
 mod arguments;
+mod arithmetic;
 mod construct;
 mod extract;
 mod from_template;
-mod operators;
 mod scanner;
-mod spans;
 mod strftime;
 mod template;
 mod to_char;
@@ -17,8 +16,7 @@ pub(super) use arguments::{finest_unit, zone_of};
 use crate::expr::function::Table;
 
 pub(super) fn register(table: &mut Table) {
-    operators::register(table);
-    spans::register(table);
+    arithmetic::register(table);
     construct::register(table);
     extract::register(table);
     truncate::register(table);

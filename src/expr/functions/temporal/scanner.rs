@@ -1,41 +1,49 @@
 //! Reads the fields of a template from a text, with PostgreSQL's leniency about blanks and separators.
 
-use super::template::{Field, Item, Pattern, ROMAN_MONTHS, is_separator};
+use std::ops::Index;
+
+use super::template::{Field, Item, Pattern, is_separator};
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::types::array::is_space;
-use crate::types::temporal::{MONTH_NAMES, WEEKDAY_NAMES};
 
-/// The numbers that a text gives. As in PostgreSQL, 0 also stands for a field that it does not give.
+/// What a text gives for the fields of a template.
+///
+/// Indexing it by a field returns that field's number. As in PostgreSQL, 0 also stands for a field that is not given.
+/// Fields that mean the same share one number, such as a month and its name. BC and PM are 1, and so is Sunday.
 #[derive(Default)]
 pub(super) struct Scanned {
-    pub is_bc: i64,
-    pub century: i64,
-    pub year: i64,
-    pub year_digits: u8,
-    pub month: i64,
-    pub week_of_year: i64,
-    pub week_of_month: i64,
-    pub day_of_year: i64,
-    pub day: i64,
-    /// The day of the week, from 1 for Sunday.
-    pub weekday: i64,
-    pub julian: i64,
-    pub is_pm: i64,
+    /// The fields after `ZoneMinute` have no number.
+    numbers: [i64; Field::ZoneMinute as usize + 1],
+    pub year_digits: usize,
     pub has_12_hours: bool,
-    pub hour: i64,
-    pub minute: i64,
-    pub second: i64,
-    pub second_of_day: i64,
-    pub millisecond: i64,
-    pub microsecond: i64,
     /// How many digits of a second are kept.
-    pub precision: Option<u8>,
+    pub precision: Option<usize>,
     /// 1 or -1, if there is an offset.
     pub zone_sign: i64,
-    pub zone_hour: i64,
-    pub zone_minute: i64,
     /// Whether the date is an ISO 8601 week date, once a field has settled that.
     pub is_iso: Option<bool>,
+}
+
+impl Index<Field> for Scanned {
+    type Output = i64;
+
+    fn index(&self, field: Field) -> &i64 {
+        &self.numbers[slot(field)]
+    }
+}
+
+/// Where the number of a field is in [`Scanned`].
+fn slot(field: Field) -> usize {
+    (match field {
+        Field::IsoYear | Field::YearWithComma => Field::Year,
+        Field::MonthName | Field::RomanMonth => Field::Month,
+        Field::IsoWeek => Field::WeekOfYear,
+        Field::IsoDayOfYear => Field::DayOfYear,
+        Field::IsoDayOfWeek | Field::DayName => Field::DayOfWeek,
+        Field::Hour12 => Field::Hour24,
+        Field::Fraction => Field::Microsecond,
+        other => other,
+    }) as usize
 }
 
 pub(super) fn scan(text: &str, items: &[Item<'_>]) -> Result<Scanned> {
@@ -67,18 +75,8 @@ pub(super) fn scan(text: &str, items: &[Item<'_>]) -> Result<Scanned> {
 fn is_delimited(pattern: &Pattern<'_>, next: Option<&Item<'_>>) -> bool {
     use Field::*;
     let next_is_no_digit = match next {
-        Some(Item::Pattern(next)) => matches!(
-            next.field,
-            Era { .. }
-                | Meridiem { .. }
-                | MonthName { .. }
-                | DayName { .. }
-                | RomanMonth
-                | ZoneName
-                | ZoneHour
-                | Offset
-                | Exact
-        ),
+        Some(Item::Pattern(next)) if !next.names().is_empty() => true,
+        Some(Item::Pattern(next)) => matches!(next.field, ZoneName | ZoneHour | Offset | Exact),
         Some(Item::Literal(next)) => !next.is_ascii_digit(),
         _ => true,
     };
@@ -97,9 +95,7 @@ struct Scanner<'a> {
 
 impl Scanner<'_> {
     fn skip_character(&mut self) {
-        let mut characters = self.rest.chars();
-        characters.next();
-        self.rest = characters.as_str();
+        self.rest = &self.rest[self.rest.ceil_char_boundary(1)..];
     }
 
     fn skip_surplus_blanks(&mut self) {
@@ -137,10 +133,9 @@ impl Scanner<'_> {
         Ok((value.into(), taken))
     }
 
-    /// Reads the longest of `names` that comes next, and returns its index. Only the first `letters` letters of each
-    /// name count.
-    fn name(&mut self, pattern: &Pattern<'_>, names: &[&str], letters: usize) -> Result<i64> {
-        let names = (0..).zip(names.iter().map(|name| name.get(..letters).unwrap_or(name)));
+    /// Reads the longest of the field's names that comes next, and returns its index.
+    fn name(&mut self, pattern: &Pattern<'_>) -> Result<i64> {
+        let names = (0..).zip(pattern.names().iter().map(|&name| if pattern.is_short() { &name[..3] } else { name }));
         let comes_next = |name: &str| self.rest.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
         let found = names.filter(|(_, name)| comes_next(name)).max_by_key(|(_, name)| name.len());
         let (index, name) = found.ok_or_else(|| self.invalid(pattern))?;
@@ -153,36 +148,14 @@ impl Scanner<'_> {
         let value = self.value(pattern, is_delimited)?;
         let found = &mut self.found;
         match pattern.field {
-            Field::Meridiem { .. } | Field::Hour12 => found.has_12_hours = true,
-            Field::Year(digits) | Field::IsoYear(digits) => found.year_digits = digits,
-            Field::YearWithComma => found.year_digits = 4,
-            Field::Fraction(digits) => found.precision = Some(digits),
+            Field::Meridiem | Field::Hour12 => found.has_12_hours = true,
+            Field::Year | Field::IsoYear | Field::YearWithComma => found.year_digits = pattern.digits(),
+            Field::Fraction => found.precision = Some(pattern.digits()),
             Field::ZoneMinute if found.zone_sign == 0 => found.zone_sign = 1,
+            Field::Quarter | Field::Exact => return Ok(()),
             _ => {}
         }
-        let place = match pattern.field {
-            Field::Era { .. } => &mut found.is_bc,
-            Field::Meridiem { .. } => &mut found.is_pm,
-            Field::Century => &mut found.century,
-            Field::Year(_) | Field::IsoYear(_) | Field::YearWithComma => &mut found.year,
-            Field::Month | Field::MonthName { .. } | Field::RomanMonth => &mut found.month,
-            Field::WeekOfYear | Field::IsoWeek => &mut found.week_of_year,
-            Field::WeekOfMonth => &mut found.week_of_month,
-            Field::DayOfYear | Field::IsoDayOfYear => &mut found.day_of_year,
-            Field::Day => &mut found.day,
-            Field::DayOfWeek | Field::IsoDayOfWeek | Field::DayName { .. } => &mut found.weekday,
-            Field::Julian => &mut found.julian,
-            Field::Hour12 | Field::Hour24 => &mut found.hour,
-            Field::Minute => &mut found.minute,
-            Field::Second => &mut found.second,
-            Field::SecondOfDay => &mut found.second_of_day,
-            Field::Millisecond => &mut found.millisecond,
-            Field::Microsecond | Field::Fraction(_) => &mut found.microsecond,
-            Field::ZoneHour => &mut found.zone_hour,
-            Field::ZoneMinute => &mut found.zone_minute,
-            Field::Quarter | Field::ZoneName | Field::Offset | Field::Exact => return Ok(()),
-        };
-        if ![0, value].contains(&std::mem::replace(place, value)) {
+        if ![0, value].contains(&std::mem::replace(&mut found.numbers[slot(pattern.field)], value)) {
             let message = format!("conflicting values for \"{}\" field in formatting string", pattern.spelling);
             return Err(Code::InvalidDatetimeFormat.error(message));
         }
@@ -192,8 +165,8 @@ impl Scanner<'_> {
     fn note_calendar(&mut self, field: Field) -> Result<()> {
         use Field::*;
         let is_iso = match field {
-            IsoYear(_) | IsoWeek | IsoDayOfYear | IsoDayOfWeek => true,
-            Year(_) | YearWithComma | Month | MonthName { .. } | RomanMonth => false,
+            IsoYear | IsoWeek | IsoDayOfYear | IsoDayOfWeek => true,
+            Year | YearWithComma | Month | MonthName | RomanMonth => false,
             WeekOfYear | WeekOfMonth | DayOfYear | Day | DayOfWeek => false,
             _ => return Ok(()),
         };
@@ -206,15 +179,9 @@ impl Scanner<'_> {
     }
 
     fn value(&mut self, pattern: &Pattern<'_>, is_delimited: bool) -> Result<i64> {
-        let letters = |is_short| if is_short { 3 } else { usize::MAX };
-        let width = match pattern.field {
-            Field::Era { has_dots: false } => return self.name(pattern, &["AD", "BC"], 2),
-            Field::Era { has_dots: true } => return self.name(pattern, &["A.D.", "B.C."], 4),
-            Field::Meridiem { has_dots: false } => return self.name(pattern, &["AM", "PM"], 2),
-            Field::Meridiem { has_dots: true } => return self.name(pattern, &["A.M.", "P.M."], 4),
-            Field::MonthName { is_short } => return Ok(self.name(pattern, &MONTH_NAMES, letters(is_short))? + 1),
-            Field::DayName { is_short } => return Ok(self.name(pattern, &WEEKDAY_NAMES, letters(is_short))? + 1),
-            Field::RomanMonth => return Ok(self.name(pattern, &ROMAN_MONTHS, 4)? + 1),
+        match pattern.field {
+            Field::Era | Field::Meridiem => return self.name(pattern),
+            Field::MonthName | Field::DayName | Field::RomanMonth => return Ok(self.name(pattern)? + 1),
             Field::ZoneName | Field::Offset => {
                 let message = format!("formatting field \"{}\" is only supported in to_char", pattern.spelling);
                 return Err(Code::Unsupported.error(message).with_hint("Use TZH and TZM."));
@@ -225,23 +192,16 @@ impl Scanner<'_> {
                 let sign = self.rest.chars().next().filter(|next| "+- ".contains(*next));
                 self.found.zone_sign = if sign.map_or(took_minus, |sign| sign == '-') { -1 } else { 1 };
                 self.rest = &self.rest[usize::from(sign.is_some())..];
-                2
             }
-            Field::YearWithComma => 3,
-            Field::Hour12 | Field::Hour24 | Field::ZoneMinute => 2,
-            Field::Millisecond | Field::IsoDayOfYear => 3,
-            Field::Microsecond => 6,
-            Field::Fraction(digits) => digits.into(),
-            Field::IsoDayOfWeek => 1,
-            _ => pattern.spelling.len(),
-        };
+            _ => {}
+        }
         let (value, length) = match pattern.field {
             Field::YearWithComma => {
                 let thousands = self.number(pattern, None)?.0;
                 self.rest = self.rest.strip_prefix(',').ok_or_else(|| self.invalid(pattern))?;
-                (thousands * 1_000 + self.number(pattern, Some(width))?.0, 4)
+                (thousands * 1_000 + self.number(pattern, Some(pattern.digits()))?.0, 4)
             }
-            _ => self.number(pattern, (!is_delimited).then_some(width))?,
+            _ => self.number(pattern, (!is_delimited).then_some(pattern.digits()))?,
         };
         if !matches!(pattern.field, Field::ZoneHour | Field::ZoneMinute) {
             pattern.suffix.chars().for_each(|_| self.skip_character());
@@ -249,16 +209,11 @@ impl Scanner<'_> {
         let as_fraction = |digits: usize| value * 10_i64.pow(digits.saturating_sub(length) as u32);
         Ok(match pattern.field {
             Field::Millisecond => as_fraction(3),
-            Field::Microsecond | Field::Fraction(_) => as_fraction(6),
-            Field::IsoDayOfWeek => {
-                if value < 7 {
-                    value + 1
-                } else {
-                    1
-                }
-            }
+            Field::Microsecond | Field::Fraction => as_fraction(6),
+            Field::IsoDayOfWeek if value < 7 => value + 1,
+            Field::IsoDayOfWeek => 1,
             // A short year is the one that is nearest to 2020.
-            Field::Year(..4) | Field::IsoYear(..4) if length < 4 => match value {
+            Field::Year | Field::IsoYear if pattern.digits() < 4 && length < 4 => match value {
                 ..70 | 100..520 => value + 2_000,
                 70..100 => value + 1_900,
                 _ => value + 1_000,

@@ -1,26 +1,38 @@
 //! The templates of `to_char`, `to_date` and `to_timestamp`, such as `YYYY-MM-DD HH24:MI`.
 
+use std::sync::LazyLock;
+
+use chrono::Month;
+
+use super::strftime;
+use crate::error::Result;
 use crate::types::array::is_space;
+
+/// The format that `to_char`, `to_date` or `to_timestamp` is given. It is strftime's if it has a `%`.
+pub(super) enum Format<'a> {
+    Template(Vec<Item<'a>>),
+    Strftime(strftime::Format<'a>),
+}
+
+impl<'a> Format<'a> {
+    pub fn new(text: &'a str) -> Result<Self> {
+        Ok(if text.contains('%') { Self::Strftime(strftime::Format::new(text)?) } else { Self::Template(parse(text)) })
+    }
+}
 
 /// What a pattern of a template stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Field {
-    Era {
-        has_dots: bool,
-    },
-    Meridiem {
-        has_dots: bool,
-    },
+    Era,
+    Meridiem,
     Century,
-    /// This many of the year's last digits. Four means all of them.
-    Year(u8),
+    /// As many of the year's last digits as the pattern has letters. Four means all of them.
+    Year,
     YearWithComma,
-    IsoYear(u8),
+    IsoYear,
     Quarter,
     Month,
-    MonthName {
-        is_short: bool,
-    },
+    MonthName,
     RomanMonth,
     WeekOfYear,
     WeekOfMonth,
@@ -30,9 +42,7 @@ pub(super) enum Field {
     Day,
     DayOfWeek,
     IsoDayOfWeek,
-    DayName {
-        is_short: bool,
-    },
+    DayName,
     Julian,
     Hour12,
     Hour24,
@@ -41,80 +51,56 @@ pub(super) enum Field {
     SecondOfDay,
     Millisecond,
     Microsecond,
-    /// So many digits of a second.
-    Fraction(u8),
-    ZoneName,
+    /// From one to six digits of a second.
+    Fraction,
     ZoneHour,
     ZoneMinute,
+    ZoneName,
     Offset,
     /// `FX`, which makes reading strict about blanks and separators.
     Exact,
 }
 
-/// The spellings of the fields. A longer one comes before any that is its prefix. Each can also be written in lower
-/// case.
-const PATTERNS: &[(&str, Field)] = &[
-    ("A.D.", Field::Era { has_dots: true }),
-    ("A.M.", Field::Meridiem { has_dots: true }),
-    ("AD", Field::Era { has_dots: false }),
-    ("AM", Field::Meridiem { has_dots: false }),
-    ("B.C.", Field::Era { has_dots: true }),
-    ("BC", Field::Era { has_dots: false }),
-    ("CC", Field::Century),
-    ("DAY", Field::DayName { is_short: false }),
-    ("DDD", Field::DayOfYear),
-    ("DD", Field::Day),
-    ("DY", Field::DayName { is_short: true }),
-    ("Day", Field::DayName { is_short: false }),
-    ("Dy", Field::DayName { is_short: true }),
-    ("D", Field::DayOfWeek),
-    ("FF1", Field::Fraction(1)),
-    ("FF2", Field::Fraction(2)),
-    ("FF3", Field::Fraction(3)),
-    ("FF4", Field::Fraction(4)),
-    ("FF5", Field::Fraction(5)),
-    ("FF6", Field::Fraction(6)),
-    ("FX", Field::Exact),
-    ("HH24", Field::Hour24),
-    ("HH12", Field::Hour12),
-    ("HH", Field::Hour12),
-    ("IDDD", Field::IsoDayOfYear),
-    ("ID", Field::IsoDayOfWeek),
-    ("IW", Field::IsoWeek),
-    ("IYYY", Field::IsoYear(4)),
-    ("IYY", Field::IsoYear(3)),
-    ("IY", Field::IsoYear(2)),
-    ("I", Field::IsoYear(1)),
-    ("J", Field::Julian),
-    ("MI", Field::Minute),
-    ("MM", Field::Month),
-    ("MONTH", Field::MonthName { is_short: false }),
-    ("MON", Field::MonthName { is_short: true }),
-    ("MS", Field::Millisecond),
-    ("Month", Field::MonthName { is_short: false }),
-    ("Mon", Field::MonthName { is_short: true }),
-    ("OF", Field::Offset),
-    ("P.M.", Field::Meridiem { has_dots: true }),
-    ("PM", Field::Meridiem { has_dots: false }),
-    ("Q", Field::Quarter),
-    ("RM", Field::RomanMonth),
-    ("SSSSS", Field::SecondOfDay),
-    ("SSSS", Field::SecondOfDay),
-    ("SS", Field::Second),
-    ("TZH", Field::ZoneHour),
-    ("TZM", Field::ZoneMinute),
-    ("TZ", Field::ZoneName),
-    ("US", Field::Microsecond),
-    ("WW", Field::WeekOfYear),
-    ("W", Field::WeekOfMonth),
-    ("Y,YYY", Field::YearWithComma),
-    ("YYYY", Field::Year(4)),
-    ("YYY", Field::Year(3)),
-    ("YY", Field::Year(2)),
-    ("Y", Field::Year(1)),
+/// The spellings of each field. A spelling can also be written in lower case.
+const SPELLINGS: &[(Field, &[&str])] = &[
+    (Field::Era, &["AD", "BC", "A.D.", "B.C."]),
+    (Field::Meridiem, &["AM", "PM", "A.M.", "P.M."]),
+    (Field::Century, &["CC"]),
+    (Field::Year, &["Y", "YY", "YYY", "YYYY"]),
+    (Field::YearWithComma, &["Y,YYY"]),
+    (Field::IsoYear, &["I", "IY", "IYY", "IYYY"]),
+    (Field::Quarter, &["Q"]),
+    (Field::Month, &["MM"]),
+    (Field::MonthName, &["MON", "Mon", "MONTH", "Month"]),
+    (Field::RomanMonth, &["RM"]),
+    (Field::WeekOfYear, &["WW"]),
+    (Field::WeekOfMonth, &["W"]),
+    (Field::IsoWeek, &["IW"]),
+    (Field::DayOfYear, &["DDD"]),
+    (Field::IsoDayOfYear, &["IDDD"]),
+    (Field::Day, &["DD"]),
+    (Field::DayOfWeek, &["D"]),
+    (Field::IsoDayOfWeek, &["ID"]),
+    (Field::DayName, &["DY", "Dy", "DAY", "Day"]),
+    (Field::Julian, &["J"]),
+    (Field::Hour12, &["HH", "HH12"]),
+    (Field::Hour24, &["HH24"]),
+    (Field::Minute, &["MI"]),
+    (Field::Second, &["SS"]),
+    (Field::SecondOfDay, &["SSSS", "SSSSS"]),
+    (Field::Millisecond, &["MS"]),
+    (Field::Microsecond, &["US"]),
+    (Field::Fraction, &["FF1", "FF2", "FF3", "FF4", "FF5", "FF6"]),
+    (Field::ZoneHour, &["TZH"]),
+    (Field::ZoneMinute, &["TZM"]),
+    (Field::ZoneName, &["TZ"]),
+    (Field::Offset, &["OF"]),
+    (Field::Exact, &["FX"]),
 ];
 
-pub(super) const ROMAN_MONTHS: [&str; 12] = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
+static MONTH_NAMES: LazyLock<Vec<&str>> =
+    LazyLock::new(|| (1..=12).flat_map(Month::try_from).map(|month| month.name()).collect());
+const WEEKDAY_NAMES: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
 /// A field with its modifiers.
 #[derive(Clone, Copy, Debug)]
@@ -133,6 +119,37 @@ impl Pattern<'_> {
     pub fn is_compact(&self) -> bool {
         self.prefix.eq_ignore_ascii_case("FM")
     }
+
+    /// How many digits a number has if nothing delimits it.
+    pub fn digits(&self) -> usize {
+        match self.field {
+            Field::IsoDayOfWeek => 1,
+            Field::Hour12 | Field::Hour24 | Field::ZoneHour | Field::ZoneMinute => 2,
+            Field::YearWithComma | Field::IsoDayOfYear | Field::Millisecond => 3,
+            Field::Microsecond => 6,
+            Field::Fraction => usize::from(self.spelling.as_bytes()[2] - b'0'),
+            _ => self.spelling.len(),
+        }
+    }
+
+    /// The words that the field chooses from, in the calendar's order. A number has none.
+    pub fn names(&self) -> &'static [&'static str] {
+        match (self.field, self.spelling.contains('.')) {
+            (Field::Era, false) => &["AD", "BC"],
+            (Field::Era, true) => &["A.D.", "B.C."],
+            (Field::Meridiem, false) => &["AM", "PM"],
+            (Field::Meridiem, true) => &["A.M.", "P.M."],
+            (Field::MonthName, _) => MONTH_NAMES.as_slice(),
+            (Field::DayName, _) => &WEEKDAY_NAMES,
+            (Field::RomanMonth, _) => &["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"],
+            _ => &[],
+        }
+    }
+
+    /// Whether a name is cut to three letters, as by `Mon` and `Dy`.
+    pub fn is_short(&self) -> bool {
+        matches!((self.field, self.spelling.len()), (Field::MonthName, 3) | (Field::DayName, 2))
+    }
 }
 
 /// One element of a parsed template.
@@ -148,7 +165,7 @@ pub(super) fn is_separator(next: char) -> bool {
     next.is_ascii_punctuation() || is_space(next)
 }
 
-pub(super) fn parse(mut rest: &str) -> Vec<Item<'_>> {
+fn parse(mut rest: &str) -> Vec<Item<'_>> {
     let mut items = Vec::new();
     while !rest.is_empty() {
         let prefix = take_any(&mut rest, &["FM", "fm", "TM", "tm"]);
@@ -156,7 +173,8 @@ pub(super) fn parse(mut rest: &str) -> Vec<Item<'_>> {
             let start = rest.as_bytes().get(..name.len()).unwrap_or_default();
             start == name.as_bytes() || start.iter().copied().eq(name.bytes().map(|byte| byte.to_ascii_lowercase()))
         };
-        if let Some(&(name, field)) = PATTERNS.iter().find(|(name, _)| is_spelled(name)) {
+        let spellings = SPELLINGS.iter().flat_map(|&(field, names)| names.iter().map(move |name| (field, name)));
+        if let Some((field, name)) = spellings.filter(|(_, name)| is_spelled(name)).max_by_key(|(_, name)| name.len()) {
             let spelling;
             (spelling, rest) = rest.split_at(name.len());
             // PostgreSQL takes `SP`, and does nothing for it.
@@ -172,8 +190,8 @@ pub(super) fn parse(mut rest: &str) -> Vec<Item<'_>> {
                 }
             }
             Some('\\') if characters.as_str().starts_with('"') => items.extend(characters.next().map(Item::Separator)),
-            next => items
-                .extend(next.map(|next| if is_separator(next) { Item::Separator(next) } else { Item::Literal(next) })),
+            Some(next) if is_separator(next) => items.push(Item::Separator(next)),
+            next => items.extend(next.map(Item::Literal)),
         }
         rest = characters.as_str();
     }

@@ -5,14 +5,12 @@ use std::fmt::Write;
 use arrow::array::ArrayRef;
 use chrono::{Datelike, NaiveDate};
 
-use super::arguments::{LastParsed, zone_of};
-use super::strftime;
-use super::template::{self, Field, Item, Pattern, ROMAN_MONTHS};
+use super::arguments::zone_of;
+use super::template::{Field, Format, Item, Pattern};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
-use crate::types::temporal::{
-    HOUR, Interval, JULIAN_DAY_OF_1970, MINUTE, MONTH_NAMES, Moment, WEEKDAY_NAMES, year_in_era,
-};
+use crate::expr::functions::kernel::{LastParsed, ordinal_suffix};
+use crate::types::temporal::{HOUR, Interval, JULIAN_DAY_OF_1970, MINUTE, Moment, year_in_era};
 use crate::types::time::{DAY, SECOND};
 use crate::types::{Type, Zone};
 
@@ -22,25 +20,9 @@ pub(super) fn register(table: &mut Table) {
     table.add("to_char", &[Type::Interval, Type::Text], Type::Text, of_intervals);
 }
 
-/// The second argument of `to_char`. It is a strftime format if it has a `%`.
-enum Format<'a> {
-    Template(Vec<Item<'a>>),
-    Strftime(strftime::Format<'a>),
-}
-
-impl<'a> Format<'a> {
-    fn new(text: &'a str) -> Result<Self> {
-        Ok(if text.contains('%') {
-            Self::Strftime(strftime::Format::new(text)?)
-        } else {
-            Self::Template(template::parse(text))
-        })
-    }
-}
-
 fn of_moments(args: &Args<'_>) -> Result<ArrayRef> {
-    let (zone, has_zone, mut format) =
-        (zone_of(args, 0), Type::of(&args.fields[0]) == Type::TimestampTz, LastParsed::new());
+    let (zone, has_zone) = (zone_of(args, 0), Type::of(&args.fields[0]) == Type::TimestampTz);
+    let mut format = LastParsed::new();
     args.map2(|moment: Moment, text: &str| {
         let offset = zone.offset_at(moment);
         match format.get(text, Format::new)? {
@@ -104,61 +86,62 @@ impl Parts<'_> {
 
     /// Writes one field. Returns `None` if the field needs a date, and the value is an interval.
     fn write_pattern(&self, pattern: &Pattern<'_>, out: &mut String) -> Option<()> {
-        let dotted = |name: &str, has_dots: bool| {
-            name.chars().flat_map(|letter| [letter, '.']).filter(|&next| has_dots || next != '.').collect()
-        };
-        let (sign, minutes) = (if self.offset < 0 { '-' } else { '+' }, self.offset.abs() / MINUTE);
-        let (text, width): (String, usize) = match pattern.field {
+        // `TM` also leaves out the blanks that fill up the name of a month or a day.
+        let name_width = if pattern.prefix.is_empty() && !pattern.is_short() { 9 } else { 0 };
+        let (index, width) = match pattern.field {
             Field::Exact => return Some(()),
             Field::Quarter if self.month == 0 => return Some(()),
             Field::RomanMonth if (self.year, self.month) == (0, 0) => return Some(()),
-            Field::Era { has_dots } => (dotted(if self.date?.year() > 0 { "AD" } else { "BC" }, has_dots), 0),
-            Field::Meridiem { has_dots } => {
-                (dotted(if self.time % DAY < 12 * HOUR { "AM" } else { "PM" }, has_dots), 0)
-            }
-            Field::MonthName { is_short } => name(MONTH_NAMES[self.date?.month0() as usize], is_short, pattern),
-            Field::DayName { is_short } => {
-                name(WEEKDAY_NAMES[self.date?.weekday().num_days_from_sunday() as usize], is_short, pattern)
-            }
+            Field::Era => (usize::from(self.date?.year() <= 0), 0),
+            Field::Meridiem => (usize::from(self.time % DAY >= 12 * HOUR), 0),
+            Field::MonthName => (self.date?.month0() as usize, name_width),
+            Field::DayName => (self.date?.weekday().num_days_from_sunday() as usize, name_width),
             // A negative month counts back from December.
-            Field::RomanMonth => {
-                let is_negative = self.month < 0 || self.year < 0;
-                (ROMAN_MONTHS[(self.month - i64::from(!is_negative)).rem_euclid(12) as usize].into(), 4)
-            }
-            Field::ZoneName => {
-                self.date?;
-                let name = self.zone.map(|(zone, instant)| zone.abbreviation_at(instant)).unwrap_or_default();
-                out.push_str(&if pattern.spelling == "tz" { name.to_lowercase() } else { name });
-                return Some(());
-            }
-            Field::ZoneHour => (self.date.map(|_| format!("{sign}{:02}", minutes / 60))?, 0),
-            Field::ZoneMinute => (self.date.map(|_| format!("{:02}", minutes % 60))?, 0),
-            Field::Offset => {
-                let hours = format!("{sign}{:0width$}", minutes / 60, width = if pattern.is_compact() { 0 } else { 2 });
-                self.date?;
-                (if self.offset % HOUR == 0 { hours } else { format!("{hours}:{:02}", minutes % 60) }, 0)
+            Field::RomanMonth if self.month < 0 || self.year < 0 => (self.month.rem_euclid(12) as usize, 4),
+            Field::RomanMonth => ((self.month - 1).rem_euclid(12) as usize, 4),
+            Field::ZoneName | Field::ZoneHour | Field::ZoneMinute | Field::Offset => {
+                return self.write_zone(pattern, out);
             }
             _ => return self.write_number(pattern, out),
         };
-        let text = match pattern.spelling.as_bytes() {
-            [b'a'..=b'z', ..] => text.to_ascii_lowercase(),
-            [_, b'a'..=b'z', ..] => text,
-            _ => text.to_ascii_uppercase(),
+        let (start, name) = (out.len(), pattern.names()[index]);
+        let name = if pattern.is_short() { &name[..3] } else { name };
+        write!(out, "{name:width$}", width = if pattern.is_compact() { 0 } else { width }).ok()?;
+        match pattern.spelling.as_bytes() {
+            [b'a'..=b'z', ..] => out[start..].make_ascii_lowercase(),
+            [_, b'a'..=b'z', ..] => {}
+            _ => out[start..].make_ascii_uppercase(),
+        }
+        Some(())
+    }
+
+    fn write_zone(&self, pattern: &Pattern<'_>, out: &mut String) -> Option<()> {
+        self.date?;
+        let (sign, hours) = (if self.offset < 0 { '-' } else { '+' }, self.offset.abs() / HOUR);
+        let (minutes, width) = (self.offset.abs() % HOUR / MINUTE, if pattern.is_compact() { 0 } else { 2 });
+        let name = || self.zone.map(|(zone, instant)| zone.abbreviation_at(instant)).unwrap_or_default();
+        let written = match pattern.field {
+            Field::ZoneHour => write!(out, "{sign}{hours:02}"),
+            Field::ZoneMinute => write!(out, "{minutes:02}"),
+            Field::Offset if self.offset % HOUR == 0 => write!(out, "{sign}{hours:0width$}"),
+            Field::Offset => write!(out, "{sign}{hours:0width$}:{minutes:02}"),
+            _ if pattern.spelling == "tz" => out.write_str(&name().to_lowercase()),
+            _ => out.write_str(&name()),
         };
-        write!(out, "{text:width$}", width = if pattern.is_compact() { 0 } else { width }).ok()
+        written.ok()
     }
 
     fn write_number(&self, pattern: &Pattern<'_>, out: &mut String) -> Option<()> {
-        let (start, hour) = (out.len(), self.time / HOUR);
+        let (start, hour, digits) = (out.len(), self.time / HOUR, pattern.digits());
         let day_of_year = self.date.map_or((self.year * 12 + self.month) * 30 + self.day, |date| date.ordinal().into());
         // If `of` is negative, the field is one wider, to make room for the sign.
         let signed = |value: i64, width: usize, of: i64| (value, width + usize::from(of < 0));
-        let last_digits = |year: i64, digits: u8| match digits {
+        let last_digits = |year: i64| match digits {
             1 => (year % 10, 0),
-            2 | 3 => signed(year % 10_i64.pow(digits.into()), digits.into(), year),
+            2 | 3 => signed(year % 10_i64.pow(digits as u32), digits, year),
             _ => signed(year, 4, year),
         };
-        let fraction = |digits: u8| (self.time % SECOND / 10_i64.pow(9 - u32::from(digits)), usize::from(digits));
+        let is_fraction = matches!(pattern.field, Field::Millisecond | Field::Microsecond | Field::Fraction);
         let weekday = || self.date.map(|date| date.weekday());
         let (value, width) = match pattern.field {
             Field::Century => {
@@ -168,8 +151,8 @@ impl Parts<'_> {
                 };
                 signed(century, 2, century)
             }
-            Field::Year(digits) => last_digits(self.year, digits),
-            Field::IsoYear(digits) => last_digits(year_in_era(self.date?.iso_week().year()).into(), digits),
+            Field::Year => last_digits(self.year),
+            Field::IsoYear => last_digits(year_in_era(self.date?.iso_week().year()).into()),
             Field::YearWithComma => {
                 write!(out, "{},", self.year / 1_000).ok()?;
                 (self.year % 1_000, 3)
@@ -190,31 +173,14 @@ impl Parts<'_> {
             Field::Minute => signed(self.time % HOUR / MINUTE, 2, self.time % HOUR / MINUTE),
             Field::Second => signed(self.time % MINUTE / SECOND, 2, self.time % MINUTE / SECOND),
             Field::SecondOfDay => (self.time / SECOND, 0),
-            Field::Millisecond => fraction(3),
-            Field::Microsecond => fraction(6),
-            Field::Fraction(digits) => fraction(digits),
+            _ if is_fraction => (self.time % SECOND / 10_i64.pow(9 - digits as u32), digits),
             _ => return None,
         };
-        let keeps_zeros = matches!(
-            pattern.field,
-            Field::Millisecond | Field::Microsecond | Field::Fraction(_) | Field::YearWithComma
-        );
+        let keeps_zeros = is_fraction || pattern.field == Field::YearWithComma;
         write!(out, "{value:0width$}", width = if pattern.is_compact() && !keeps_zeros { 0 } else { width }).ok()?;
         if !pattern.suffix.is_empty() {
-            let ordinal = match out.as_bytes()[start..] {
-                [.., b'1', _] => "th",
-                [.., b'1'] => "st",
-                [.., b'2'] => "nd",
-                [.., b'3'] => "rd",
-                _ => "th",
-            };
-            out.push_str(&if pattern.suffix == "TH" { ordinal.to_ascii_uppercase() } else { ordinal.into() });
+            out.push_str(ordinal_suffix(&out[start..], pattern.suffix == "TH"));
         }
         Some(())
     }
-}
-
-/// The name of a month or a day, and the width that it is filled up to. `TM` also leaves out the blanks.
-fn name(full: &str, is_short: bool, pattern: &Pattern<'_>) -> (String, usize) {
-    if is_short { (full[..3].into(), 0) } else { (full.into(), if pattern.prefix.is_empty() { 9 } else { 0 }) }
 }

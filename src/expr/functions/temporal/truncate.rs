@@ -4,13 +4,13 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, TimeUnit};
 use chrono::{Datelike, NaiveDate};
 
-use super::arguments::{LastParsed, constant_text, finest_unit, unit_named, unsupported_unit, zone_of};
+use super::arguments::{constant_text, finest_unit, unit_named, unsupported_unit, zone_of};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
+use crate::expr::functions::kernel::LastParsed;
 use crate::types::rows::Input;
 use crate::types::temporal::{Interval, Moment, Ticks, Unit, in_unit, interval};
-use crate::types::time;
-use crate::types::{Type, Zone};
+use crate::types::{Type, Zone, time};
 
 /// A Monday, from which weeks are counted.
 const MONDAY: Moment = Moment::of_day(4);
@@ -77,9 +77,8 @@ fn date_trunc_in_zone(args: &Args<'_>) -> Result<ArrayRef> {
 }
 
 fn period(name: &str, source: Type) -> Result<Unit> {
-    Some(unit_named(name, source)?)
-        .filter(|&unit| unit <= Unit::Millennium)
-        .ok_or_else(|| unsupported_unit(name, source))
+    let unit = unit_named(name, source)?;
+    if unit <= Unit::Millennium { Ok(unit) } else { Err(unsupported_unit(name, source)) }
 }
 
 /// Truncates a moment to `unit`. A unit shorter than a day keeps the moment's offset, so that the two occurrences of a

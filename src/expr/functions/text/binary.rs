@@ -1,12 +1,11 @@
 //! Hashes, encodings, and the single bytes and bits of a `BYTEA`.
 
-use arrow::array::ArrayRef;
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 
 use crate::error::{Code, Error, Result, abbreviate};
-use crate::expr::function::{Args, Table};
+use crate::expr::function::Table;
 use crate::types::Type::{Bytea, Int4, Int8, Text};
 use crate::types::bytea;
 
@@ -14,17 +13,18 @@ const BASE64: GeneralPurpose =
     GeneralPurpose::new(&STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
 /// The bytes that make a line of 76 characters in base64.
 const BASE64_LINE_BYTES: usize = 57;
+const BASE64_SPACES: [char; 4] = [' ', '\t', '\n', '\r'];
 
 pub(super) fn register(table: &mut Table) {
-    table.delegate("md5", &[Text], Text, "md5");
-    table.delegate("md5", &[Bytea], Text, "md5");
+    table.delegate("md5", &[Text], Text);
+    table.delegate("md5", &[Bytea], Text);
     for name in ["sha224", "sha256", "sha384", "sha512"] {
-        table.delegate(name, &[Bytea], Bytea, name);
-        table.delegate(name, &[Text], Bytea, name).extension();
+        table.delegate(name, &[Bytea], Bytea);
+        table.delegate(name, &[Text], Bytea).extension();
     }
 
     table.add("encode", &[Bytea, Text], Text, |args| args.map2(encode));
-    table.add("encode", &[Text, Text], Text, encode_text).extension();
+    table.add("encode", &[Text; 2], Text, |args| args.map2(|text, to| encode(str::as_bytes(text), to))).extension();
     table.add("decode", &[Text, Text], Bytea, |args| args.map2(decode));
     table.add("convert_to", &[Text, Text], Bytea, |args| {
         args.map2(|text: &str, encoding: &str| require_utf8(encoding).map(|()| text.as_bytes().to_vec()))
@@ -39,11 +39,7 @@ pub(super) fn register(table: &mut Table) {
     table.add("get_byte", &[Bytea, Int4], Int4, |args| {
         args.map2(|bytes: &[u8], index: i64| within(index, bytes.len()).map(|index| i64::from(bytes[index])))
     });
-    table.add("get_bit", &[Bytea, Int8], Int4, |args| {
-        args.map2(|bytes: &[u8], index: i64| {
-            within(index, bytes.len() * 8).map(|index| i64::from((bytes[index / 8] >> (index % 8)) & 1))
-        })
-    });
+    table.add("get_bit", &[Bytea, Int8], Int4, |args| args.map2(get_bit));
     table.add("set_byte", &[Bytea, Int4, Int4], Bytea, |args| args.map3(set_byte));
     table.add("set_bit", &[Bytea, Int8, Int4], Bytea, |args| args.map3(set_bit));
 }
@@ -71,30 +67,20 @@ fn encode(bytes: &[u8], format: &str) -> Result<String> {
     Ok(text)
 }
 
-fn encode_text(args: &Args<'_>) -> Result<ArrayRef> {
-    args.map2(|text: &str, format: &str| encode(text.as_bytes(), format))
-}
-
 fn decode(text: &str, format: &str) -> Result<Vec<u8>> {
     let (bytes, code) = match format.to_ascii_lowercase().as_str() {
         "hex" => (bytea::parse_hex(text), Code::InvalidParameter),
         "escape" => (bytea::parse_escaped(text), Code::InvalidText),
-        "base64" | "base64pad" => {
-            (BASE64.decode(text.replace([' ', '\t', '\n', '\r'], "")).ok(), Code::InvalidParameter)
-        }
+        "base64" | "base64pad" => (BASE64.decode(text.replace(BASE64_SPACES, "")).ok(), Code::InvalidParameter),
         _ => return Err(unknown_format(format)),
     };
     bytes.ok_or_else(|| code.error(format!("invalid {format} data: \"{}\"", abbreviate(text))))
 }
 
 fn require_utf8(encoding: &str) -> Result<()> {
-    match encoding.replace(['-', '_'], "").to_ascii_lowercase().as_str() {
-        "utf8" | "unicode" => Ok(()),
-        _ => {
-            Err(Code::Unsupported
-                .error(format!("the encoding \"{}\" is not supported, only UTF8", abbreviate(encoding))))
-        }
-    }
+    let is_utf8 = matches!(encoding.replace(['-', '_'], "").to_ascii_lowercase().as_str(), "utf8" | "unicode");
+    let message = || format!("the encoding \"{}\" is not supported, only UTF8", abbreviate(encoding));
+    if is_utf8 { Ok(()) } else { Err(Code::Unsupported.error(message())) }
 }
 
 fn as_text(bytes: &[u8]) -> Result<&str> {
@@ -105,6 +91,10 @@ fn as_text(bytes: &[u8]) -> Result<&str> {
 fn within(index: i64, length: usize) -> Result<usize> {
     let outside = || Code::ArraySubscript.error(format!("index {index} out of valid range, 0..{}", length as i64 - 1));
     usize::try_from(index).ok().filter(|&index| index < length).ok_or_else(outside)
+}
+
+fn get_bit(bytes: &[u8], index: i64) -> Result<i64> {
+    within(index, bytes.len() * 8).map(|index| i64::from((bytes[index / 8] >> (index % 8)) & 1))
 }
 
 fn set_byte(bytes: &[u8], index: i64, value: i64) -> Result<Vec<u8>> {

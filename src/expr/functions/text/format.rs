@@ -1,20 +1,19 @@
-//! `format`, and the functions that quote a value for use in a statement.
+//! Makes a text of values of any type: `||`, `concat`, `format`, and the functions that quote a value for a statement.
 
 use std::borrow::Cow;
 use std::iter::repeat_n;
 use std::sync::LazyLock;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
 use hashbrown::HashSet;
 
-use super::concat::{OutputText, cast_to_text};
-use super::kernel::{append, count, write_rows};
 use super::substring::length;
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::expr::function::{Args, Table};
-use crate::types::Type::{Any, AnyElement, Text};
-use crate::types::rows;
+use crate::expr::functions::kernel::{ArgumentText, append, count, write_rows};
+use crate::types::Type::{self, Any, AnyElement, Bytea, Int4, Text};
 use crate::types::size::check_value_size;
+use crate::types::{CastKind, cast, rows};
 
 /// The words that PostgreSQL does not accept as a bare name in every place.
 const KEYWORDS: &str = "\
@@ -38,6 +37,19 @@ pub(super) fn register(table: &mut Table) {
         table.add("quote_literal", &[of], Text, |args| quote_values(args, None));
         table.add("quote_nullable", &[of], Text, |args| quote_values(args, Some("NULL")));
     }
+
+    table.add("||", &[Text, Text], Text, join_two);
+    for &other in Type::SCALARS.iter().filter(|other| !other.is_text()) {
+        table.add("||", &[Text, other], Text, join_two);
+        table.add("||", &[other, Text], Text, join_two);
+    }
+    table.add("||", &[Bytea, Bytea], Bytea, |args| {
+        args.map2(|a: &[u8], b: &[u8]| check_value_size(a.len() + b.len()).map(|()| [a, b].concat()))
+    });
+    table.add("concat", &[Any], Text, |args| join(args, 0, |_| Some(""))).variadic();
+    table.add("concat_ws", &[Text, Any], Text, |args| join(args, 1, args.get::<&str>(0)?)).variadic();
+    table.add("num_nulls", &[Any], Int4, |args| count_nulls(args, true)).variadic();
+    table.add("num_nonnulls", &[Any], Int4, |args| count_nulls(args, false)).variadic();
 }
 
 fn quote_identifier(name: &str) -> Cow<'_, str> {
@@ -60,7 +72,7 @@ fn quote_values(args: &Args<'_>, for_null: Option<&str>) -> Result<ArrayRef> {
 }
 
 fn format(args: &Args<'_>) -> Result<ArrayRef> {
-    let (template, values) = (args.get::<&str>(0)?, OutputText::of_arguments(args, 1)?);
+    let (template, values) = (args.get::<&str>(0)?, ArgumentText::all(args, 1)?);
     write_rows(args, |row, out| {
         template(row)
             .map_or(Ok(false), |rest| Formatter { rest, values: &values, row, next: 0 }.write(out).map(|()| true))
@@ -71,7 +83,7 @@ fn format(args: &Args<'_>) -> Result<ArrayRef> {
 struct Formatter<'a> {
     /// What has not been read of the template.
     rest: &'a str,
-    values: &'a [OutputText],
+    values: &'a [ArgumentText],
     row: usize,
     /// The index of the value for a specifier that has no position.
     next: usize,
@@ -79,10 +91,6 @@ struct Formatter<'a> {
 
 fn invalid(message: impl Into<String>) -> Error {
     Code::InvalidParameter.error(message)
-}
-
-fn number_out_of_range() -> Error {
-    Code::OutOfRange.error("number is out of range")
 }
 
 impl Formatter<'_> {
@@ -101,18 +109,14 @@ impl Formatter<'_> {
             is_left_aligned = true;
         }
         let width = if self.eat('*') { self.width_argument()? } else { self.number()?.unwrap_or(0) };
-        let hint = "For a single \"%\" use \"%%\".";
+        let malformed = |problem: &str| Err(invalid(problem).with_hint("For a single \"%\" use \"%%\"."));
+        let null_name = || Code::NullNotAllowed.error("null values cannot be formatted as an SQL identifier");
         let text = match self.rest.chars().next() {
             Some('s') => self.value(position)?.unwrap_or_default(),
             Some('L') => self.value(position)?.map_or_else(|| "NULL".into(), |text| quote_literal(&text)),
-            Some('I') => self
-                .value(position)?
-                .map(|name| quote_identifier(&name).into_owned())
-                .ok_or_else(|| Code::NullNotAllowed.error("null values cannot be formatted as an SQL identifier"))?,
-            Some(other) => {
-                return Err(invalid(format!("unrecognized format() type specifier \"{other}\"")).with_hint(hint));
-            }
-            None => return Err(invalid("unterminated format() type specifier").with_hint(hint)),
+            Some('I') => quote_identifier(&self.value(position)?.ok_or_else(null_name)?).into_owned(),
+            Some(other) => return malformed(&format!("unrecognized format() type specifier \"{other}\"")),
+            None => return malformed("unterminated format() type specifier"),
         };
         self.rest = &self.rest[1..];
         let blanks = count(i64::from(width).abs() - length(&text));
@@ -129,7 +133,8 @@ impl Formatter<'_> {
     fn number(&mut self) -> Result<Option<i32>> {
         let (digits, rest) = self.rest.split_at(self.rest.bytes().take_while(u8::is_ascii_digit).count());
         self.rest = rest;
-        (!digits.is_empty()).then(|| digits.parse().map_err(|_| number_out_of_range())).transpose()
+        let too_large = |_| Code::OutOfRange.error("number is out of range");
+        (!digits.is_empty()).then(|| digits.parse().map_err(too_large)).transpose()
     }
 
     /// Reads a position such as `2$` if one is next, and returns the index of its value.
@@ -153,6 +158,46 @@ impl Formatter<'_> {
     fn value(&mut self, position: Option<usize>) -> Result<Option<String>> {
         let index = position.unwrap_or(self.next);
         self.next = index + 1;
-        self.values.get(index).ok_or_else(|| invalid("too few arguments for format()"))?.get(self.row)
+        let value = self.values.get(index).ok_or_else(|| invalid("too few arguments for format()"))?;
+        value.position(self.row).map_or(Ok(None), |at| value.texts.get(at))
     }
+}
+
+fn cast_to_text(args: &Args<'_>, index: usize) -> Result<ArrayRef> {
+    match Type::of(&args.fields[index]) {
+        Text => Ok(args.columns[index].clone()),
+        _ => cast(&args.columns[index], &args.fields[index], &Text.field(), CastKind::Explicit, args.zone),
+    }
+}
+
+fn join_two(args: &Args<'_>) -> Result<ArrayRef> {
+    let (left, right) = (cast_to_text(args, 0)?, cast_to_text(args, 1)?);
+    let (left, right) = (rows::read::<&str>(&left)?, rows::read::<&str>(&right)?);
+    write_rows(args, |row, out| {
+        let Some((left, right)) = left(row).zip(right(row)) else { return Ok(false) };
+        check_value_size(left.len() + right.len())?;
+        out.extend([left, right]);
+        Ok(true)
+    })
+}
+
+/// Joins the arguments from the one at `first` on that are not NULL.
+fn join<'s>(args: &Args<'_>, first: usize, separator: impl Fn(usize) -> Option<&'s str>) -> Result<ArrayRef> {
+    let values = ArgumentText::all(args, first)?;
+    write_rows(args, |row, out| {
+        let Some(separator) = separator(row) else { return Ok(false) };
+        for (place, (value, at)) in values.iter().filter_map(|value| Some((value, value.position(row)?))).enumerate() {
+            append(out, if place > 0 { separator } else { "" })?;
+            value.texts.write(at, out)?;
+        }
+        Ok(true)
+    })
+}
+
+fn count_nulls(args: &Args<'_>, counts_nulls: bool) -> Result<ArrayRef> {
+    let masks: Vec<_> = args.columns.iter().filter_map(|column| column.logical_nulls()).collect();
+    args.each_row(|row| {
+        let nulls = masks.iter().filter(|mask| mask.is_null(if mask.len() == 1 { 0 } else { row })).count();
+        Ok(Some(if counts_nulls { nulls } else { args.columns.len() - nulls } as i64))
+    })
 }

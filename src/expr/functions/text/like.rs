@@ -1,4 +1,4 @@
-//! `LIKE` and `ILIKE`.
+//! `LIKE` and `ILIKE`, and `SIMILAR TO`, whose patterns are rewritten to regular expressions.
 
 use std::sync::Arc;
 
@@ -6,8 +6,9 @@ use arrow::array::{Array, ArrayRef, Scalar};
 use arrow::compute::kernels::{cast::cast, comparison};
 use itertools::Itertools;
 
-use super::case::write_lower;
-use crate::error::{Code, Error, Result};
+use super::regex::first_group;
+use super::strings::write_lower;
+use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{Bool, Bytea, Char, Text};
 
@@ -19,15 +20,11 @@ const MAX_ARROW_PATTERN_BYTES: usize = 256;
 pub(super) fn register(table: &mut Table) {
     // The padding of a `CHAR(n)` takes part in a match.
     for of in [Text, Char] {
-        table.add("~~", &[of, Text], Bool, |args| like(args, true));
-        table.add("!~~", &[of, Text], Bool, |args| like(args, false));
-        table.add("~~*", &[of, Text], Bool, |args| ilike(args, true));
-        table.add("!~~*", &[of, Text], Bool, |args| ilike(args, false));
+        table.add("~~, !~~", &[of, Text], Bool, like);
+        table.add("~~*, !~~*", &[of, Text], Bool, ilike);
     }
-    table.add("~~", &[Bytea, Bytea], Bool, |args| args.map2(matches_bytes));
-    table.add("!~~", &[Bytea, Bytea], Bool, |args| {
-        args.map2(|bytes: &[u8], pattern: &[u8]| matches_bytes(bytes, pattern).map(|found| !found))
-    });
+    table.add("~~", &[Bytea; 2], Bool, |args| args.map2(|bytes, pattern| matches(bytes, pattern, |_| 1)));
+    table.add("!~~", &[Bytea; 2], Bool, |args| args.map2(|bytes, pattern| Ok(!matches(bytes, pattern, |_| 1)?)));
     table.add("like_escape", &[Text, Text], Text, |args| {
         args.map2(|pattern: &str, escape: &str| with_backslashes::<char, String>(pattern.chars(), escape.chars()))
     });
@@ -36,10 +33,16 @@ pub(super) fn register(table: &mut Table) {
             with_backslashes::<u8, Vec<u8>>(pattern.iter().copied(), escape.iter().copied())
         })
     });
+
+    table.add("similar_to_escape", &[Text], Text, |args| args.map1(|pattern: &str| to_regex(pattern, "\\")));
+    table.add("similar_to_escape", &[Text, Text], Text, |args| args.map2(to_regex));
+    table.add("substring", &[Text, Text, Text], Text, |args| {
+        args.map3(|text: &str, pattern: &str, escape: &str| first_group(text, &to_regex(pattern, escape)?))
+    });
 }
 
-fn like(args: &Args<'_>, expected: bool) -> Result<ArrayRef> {
-    let (texts, patterns) = (&args.columns[0], &args.columns[1]);
+fn like(args: &Args<'_>) -> Result<ArrayRef> {
+    let (texts, patterns, expected) = (&args.columns[0], &args.columns[1], !args.name.starts_with('!'));
     if texts.len() >= MIN_ARROW_ROWS
         && patterns.len() == 1
         && let Some(pattern) = args.get::<&str>(1)?(0)
@@ -52,8 +55,8 @@ fn like(args: &Args<'_>, expected: bool) -> Result<ArrayRef> {
     args.map2(|text: &str, pattern: &str| Ok(matches_text(text, pattern)? == expected))
 }
 
-fn ilike(args: &Args<'_>, expected: bool) -> Result<ArrayRef> {
-    let (mut lower_text, mut lower_pattern) = (String::new(), String::new());
+fn ilike(args: &Args<'_>) -> Result<ArrayRef> {
+    let (mut lower_text, mut lower_pattern, expected) = (String::new(), String::new(), !args.name.starts_with('!'));
     args.map2(|text: &str, pattern: &str| {
         write_lower(text, &mut lower_text);
         write_lower(pattern, &mut lower_pattern);
@@ -63,14 +66,6 @@ fn ilike(args: &Args<'_>, expected: bool) -> Result<ArrayRef> {
 
 fn matches_text(text: &str, pattern: &str) -> Result<bool> {
     matches(text.as_bytes(), pattern.as_bytes(), |first| first.leading_ones().max(1) as usize)
-}
-
-fn matches_bytes(bytes: &[u8], pattern: &[u8]) -> Result<bool> {
-    matches(bytes, pattern, |_| 1)
-}
-
-fn ends_with_escape() -> Error {
-    Code::InvalidEscape.error("LIKE pattern must not end with escape character")
 }
 
 /// Matches a `LIKE` pattern. `width` returns the length of a character from its first byte.
@@ -84,7 +79,7 @@ fn matches(mut text: &[u8], mut pattern: &[u8], width: impl Fn(u8) -> usize) -> 
             [b'%'] => return Ok(true),
             [b'%', rest @ ..] => *retry.insert((text, rest)),
             [b'_', rest @ ..] => (&text[width(next)..], rest),
-            [b'\\'] => return Err(ends_with_escape()),
+            [b'\\'] => return Err(Code::InvalidEscape.error("LIKE pattern must not end with escape character")),
             [b'\\', literal, rest @ ..] if *literal == next => (&text[1..], rest),
             [literal, rest @ ..] if *literal == next && next != b'\\' => (&text[1..], rest),
             _ => match retry {
@@ -97,7 +92,7 @@ fn matches(mut text: &[u8], mut pattern: &[u8], width: impl Fn(u8) -> usize) -> 
 }
 
 /// The character of an `ESCAPE` clause. An empty clause turns escapes off.
-pub(super) fn escape_character<T>(escape: impl Iterator<Item = T>) -> Result<Option<T>> {
+fn escape_character<T>(escape: impl Iterator<Item = T>) -> Result<Option<T>> {
     let hint = "Escape string must be empty or one character.";
     escape.at_most_one().map_err(|_| Code::InvalidEscape.error("invalid escape string").with_hint(hint))
 }
@@ -116,4 +111,42 @@ fn with_backslashes<T: Copy + PartialEq + From<u8>, Pattern: Default + Extend<T>
         }
     }
     Ok(rewritten)
+}
+
+/// Rewrites a `SIMILAR TO` pattern as a regular expression. Two escaped double quotes mark the part that `substring`
+/// returns, which becomes the only capturing group.
+fn to_regex(pattern: &str, escape: &str) -> Result<String> {
+    let escape = escape_character(escape.chars())?;
+    let (mut regex, mut characters) = (String::from("^(?:"), pattern.chars());
+    // The part before the marks matches as little as it can, and the part between them as much.
+    let mut separators = ["){1,1}?(", "){1,1}(?:"].into_iter();
+    let message = "SQL regular expression may not contain more than two escape-double-quote separators";
+    let too_many = || Code::InvalidEscape.error(message);
+    let (mut open_brackets, mut class_start) = (0_usize, 0);
+    while let Some(next) = characters.next() {
+        match next {
+            _ if Some(next) == escape => match characters.next() {
+                Some('"') if open_brackets == 0 => regex.push_str(separators.next().ok_or_else(too_many)?),
+                Some(escaped) => regex.extend(['\\', escaped]),
+                None => {}
+            },
+            '\\' => regex.push_str(r"\\"),
+            '[' => {
+                regex.push(next);
+                class_start = if open_brackets == 0 { regex.len() } else { class_start };
+                open_brackets += 1;
+            }
+            _ if open_brackets > 0 => {
+                // A bracket that is the first member of a class does not close it.
+                open_brackets -= usize::from(next == ']' && !matches!(&regex[class_start..], "" | "^"));
+                regex.push(next);
+            }
+            '%' => regex.push_str(".*"),
+            '_' => regex.push('.'),
+            '(' => regex.push_str("(?:"),
+            '.' | '^' | '$' => regex.extend(['\\', next]),
+            _ => regex.push(next),
+        }
+    }
+    Ok(regex + ")$")
 }

@@ -1,45 +1,42 @@
-//! Functions that pad, repeat, replace in and split a text.
+//! Functions that pad, repeat, replace in and split a text, or change its letter case.
 
 use arrow::array::ArrayRef;
 use hashbrown::HashMap;
+use itertools::Itertools;
 
-use super::kernel::{TEXTS, TextArrays, append, count, rewrite, write_rows};
 use super::substring::{length, split};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
+use crate::expr::functions::kernel::{TEXTS, TextArrays, append, count, rewrite, write_rows};
 use crate::types::Type::{Bool, Int4, Int8, Text};
 use crate::types::size::check_value_size;
 
 pub(super) fn register(table: &mut Table) {
-    for name in ["starts_with", "^@"] {
-        table.add(name, &[Text, Text], Bool, |args| args.map2(|text: &str, start: &str| Ok(text.starts_with(start))));
-    }
-    for parameters in [&[Text, Int4][..], &[Text, Int4, Text]] {
-        table.add("lpad", parameters, Text, |args| pad(args, true));
-        table.add("rpad", parameters, Text, |args| pad(args, false));
-    }
-    table.add("repeat", &[Text, Int4], Text, |args| {
-        args.map2(|text: &str, times: i64| {
-            check_value_size(text.len().saturating_mul(count(times))).map(|()| text.repeat(count(times)))
-        })
-    });
+    table.add("starts_with, ^@", &[Text; 2], Bool, |args| args.map2(|a: &str, b: &str| Ok(a.starts_with(b))));
+    table.add("lpad", &[Text, Int4, Text], Text, |args| pad(args, true)).optional(1);
+    table.add("rpad", &[Text, Int4, Text], Text, |args| pad(args, false)).optional(1);
+    table.add("repeat", &[Text, Int4], Text, |args| args.map2(repeat));
     table.add("reverse", &[Text], Text, |args| rewrite(args, |text, out| out.extend(text.chars().rev())));
     table.add("replace", &[Text, Text, Text], Text, replace);
     table.add("translate", &[Text, Text, Text], Text, translate);
 
-    table.add("ascii", &[Text], Int4, |args| {
-        args.map1(|text: &str| Ok(i64::from(text.chars().next().map_or(0, u32::from))))
-    });
+    table.add("ascii", &[Text], Int4, |args| args.map1(|text: &str| Ok(text.chars().next().map_or(0, |it| it as i64))));
     table.add("chr", &[Int4], Text, |args| args.map1(chr));
     table.add("unistr", &[Text], Text, |args| args.map1(unistr));
     table.add("to_hex", &[Int4], Text, |args| args.map1(|value: i64| Ok(format!("{:x}", value as i32))));
     table.add("to_hex", &[Int8], Text, |args| args.map1(|value: i64| Ok(format!("{value:x}"))));
 
     table.add("split_part", &[Text, Text, Int4], Text, |args| args.map3(split_part));
-    for parameters in [&[Text, Text][..], &[Text, Text, Text]] {
-        table.add("string_to_array", parameters, TEXTS, string_to_array);
-        table.add("string_to_table", parameters, TEXTS, string_to_array).set_returning();
-    }
+    table.add("string_to_array", &[Text; 3], TEXTS, string_to_array).optional(1);
+    table.add("string_to_table", &[Text; 3], TEXTS, string_to_array).optional(1).set_returning();
+
+    table.add("lower", &[Text], Text, |args| rewrite(args, write_lower));
+    table.add("upper", &[Text], Text, |args| rewrite(args, write_upper));
+    table.add("initcap", &[Text], Text, |args| rewrite(args, write_capitalized));
+}
+
+fn repeat(text: &str, times: i64) -> Result<String> {
+    check_value_size(text.len().saturating_mul(count(times))).map(|()| text.repeat(count(times)))
 }
 
 fn pad(args: &Args<'_>, at_start: bool) -> Result<ArrayRef> {
@@ -90,11 +87,8 @@ fn chr(code: i64) -> Result<String> {
     match code {
         ..0 => Err(Code::InvalidParameter.error("character number must be positive")),
         0 => Err(Code::LimitExceeded.error("null character not permitted")),
-        _ => u32::try_from(code)
-            .ok()
-            .and_then(char::from_u32)
-            .map(String::from)
-            .ok_or_else(|| Code::LimitExceeded.error(format!("requested character not valid for encoding: {code}"))),
+        _ if let Some(character) = u32::try_from(code).ok().and_then(char::from_u32) => Ok(character.into()),
+        _ => Err(Code::LimitExceeded.error(format!("requested character not valid for encoding: {code}"))),
     }
 }
 
@@ -149,4 +143,47 @@ fn string_to_array(args: &Args<'_>) -> Result<ArrayRef> {
         }
         Ok(true)
     })
+}
+
+/// Returns a letter in lower case. As in PostgreSQL, one character always becomes one character, whatever its context.
+pub(super) fn lower(letter: char) -> char {
+    letter.to_lowercase().next().unwrap_or(letter)
+}
+
+pub(super) fn upper(letter: char) -> char {
+    // Rust expands a Greek letter with an iota below it to two capitals, although it has a single one too.
+    let distance = match letter {
+        '\u{1f80}'..='\u{1f87}' | '\u{1f90}'..='\u{1f97}' | '\u{1fa0}'..='\u{1fa7}' => 8,
+        '\u{1fb3}' | '\u{1fc3}' | '\u{1ff3}' => 9,
+        _ => return letter.to_uppercase().exactly_one().unwrap_or(letter),
+    };
+    char::from_u32(u32::from(letter) + distance).unwrap_or(letter)
+}
+
+/// Replaces the contents of `out` by `text` in lower case.
+pub(super) fn write_lower(text: &str, out: &mut String) {
+    write_mapped(text, str::make_ascii_lowercase, lower, out);
+}
+
+fn write_upper(text: &str, out: &mut String) {
+    write_mapped(text, str::make_ascii_uppercase, upper, out);
+}
+
+fn write_mapped(text: &str, map_ascii: fn(&mut str), map: fn(char) -> char, out: &mut String) {
+    out.clear();
+    if text.is_ascii() {
+        out.push_str(text);
+        map_ascii(out);
+    } else {
+        out.extend(text.chars().map(map));
+    }
+}
+
+fn write_capitalized(text: &str, out: &mut String) {
+    let mut is_in_word = false;
+    for next in text.chars() {
+        out.push(if is_in_word { lower(next) } else { upper(next) });
+        // Fractions and superscripts are numeric in Rust, and are no part of a word in PostgreSQL.
+        is_in_word = next.is_alphanumeric() && regex_syntax::is_word_character(next);
+    }
 }

@@ -4,60 +4,44 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use memchr::memmem;
 
-use super::kernel::count;
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
+use crate::expr::functions::kernel::count;
 use crate::types::Type::{Bytea, Char, Int4, Text};
 use crate::types::rows::out_of_range;
 
 pub(super) fn register(table: &mut Table) {
-    for name in ["length", "char_length", "character_length"] {
-        table.add(name, &[Text], Int4, |args| args.map1(|text: &str| Ok(length(text))));
-        table.add(name, &[Char], Int4, |args| args.map1(|text: &str| Ok(length(text.trim_end_matches(' ')))));
-    }
-    for name in ["length", "octet_length"] {
-        table.add(name, &[Bytea], Int4, |args| args.map1(|bytes: &[u8]| Ok(bytes.len() as i64)));
-    }
+    let names = "length, char_length, character_length";
+    table.add(names, &[Text], Int4, |args| args.map1(|text| Ok(length(text))));
+    table.add(names, &[Char], Int4, |args| args.map1(|text: &str| Ok(length(text.trim_end_matches(' ')))));
+    table.add("length, octet_length", &[Bytea], Int4, |args| args.map1(|bytes: &[u8]| Ok(bytes.len() as i64)));
     for of in [Text, Char] {
         table.add("octet_length", &[of], Int4, |args| args.map1(|text: &str| Ok(text.len() as i64)));
     }
     table.add("bit_length", &[Text], Int4, |args| args.map1(|text: &str| Ok(text.len() as i64 * 8)));
     table.add("bit_length", &[Bytea], Int4, |args| args.map1(|bytes: &[u8]| Ok(bytes.len() as i64 * 8)));
 
-    for name in ["strpos", "position"] {
-        table.add(name, &[Text, Text], Int4, |args| {
-            args.map2(|text: &str, part: &str| Ok(text.find(part).map_or(0, |at| length(&text[..at]) + 1)))
-        });
-    }
+    table.add("strpos, position", &[Text, Text], Int4, |args| {
+        args.map2(|text: &str, part: &str| Ok(text.find(part).map_or(0, |at| length(&text[..at]) + 1)))
+    });
     table.add("position", &[Bytea, Bytea], Int4, |args| {
         args.map2(|bytes: &[u8], part: &[u8]| Ok(memmem::find(bytes, part).map_or(0, |at| at as i64 + 1)))
     });
 
-    for name in ["substr", "substring"] {
-        table.add(name, &[Text, Int4], Text, |args| {
-            args.map2(|text: &str, start: i64| Ok(split(text, before(start)).1))
-        });
-        table.add(name, &[Text, Int4, Int4], Text, |args| {
-            args.map3(|text: &str, start: i64, length: i64| {
-                span(start, length).map(|(skipped, taken)| split(split(text, skipped).1, taken).0)
-            })
-        });
-        table.add(name, &[Bytea, Int4], Bytea, |args| {
-            args.map2(|bytes: &[u8], start: i64| Ok(split_bytes(bytes, before(start)).1.to_vec()))
-        });
-        table.add(name, &[Bytea, Int4, Int4], Bytea, |args| {
-            args.map3(|bytes: &[u8], start: i64, length: i64| {
-                span(start, length).map(|(skipped, taken)| split_bytes(split_bytes(bytes, skipped).1, taken).0.to_vec())
-            })
-        });
-    }
+    let names = "substr, substring";
+    table.add(names, &[Text, Int4], Text, |args| args.map2(|text, start| Ok(split(text, before(start)).1)));
+    table.add(names, &[Text, Int4, Int4], Text, |args| args.map3(substring));
+    table.add(names, &[Bytea, Int4], Bytea, |args| {
+        args.map2(|bytes, start| Ok(split_bytes(bytes, before(start)).1.to_vec()))
+    });
+    table.add(names, &[Bytea, Int4, Int4], Bytea, |args| args.map3(substring_bytes));
     table.add("left", &[Text, Int4], Text, |args| {
         args.map2(|text: &str, n: i64| Ok(split(text, count(if n < 0 { length(text) + n } else { n })).0))
     });
     table.add("right", &[Text, Int4], Text, |args| args.map2(right));
 
     table.add("overlay", &[Text, Text, Int4], Text, |args| {
-        args.map3(|text: &str, new: &str, start: i64| overlay(text, new, start, length(new)))
+        args.map3(|text, new, start| overlay(text, new, start, length(new)))
     });
     table.add("overlay", &[Text, Text, Int4, Int4], Text, |args| args.map4(overlay));
     table.add("overlay", &[Bytea, Bytea, Int4], Bytea, |args| {
@@ -65,11 +49,9 @@ pub(super) fn register(table: &mut Table) {
     });
     table.add("overlay", &[Bytea, Bytea, Int4, Int4], Bytea, |args| args.map4(overlay_bytes));
 
-    for parameters in [&[Text][..], &[Text, Text]] {
-        table.add("btrim", parameters, Text, |args| trim(args, |text, set| trim_end(trim_start(text, set), set)));
-        table.add("ltrim", parameters, Text, |args| trim(args, trim_start));
-        table.add("rtrim", parameters, Text, |args| trim(args, trim_end));
-    }
+    table.add("btrim", &[Text, Text], Text, |args| trim(args, true, true)).optional(1);
+    table.add("ltrim", &[Text, Text], Text, |args| trim(args, true, false)).optional(1);
+    table.add("rtrim", &[Text, Text], Text, |args| trim(args, false, true)).optional(1);
     table.add("btrim", &[Bytea, Bytea], Bytea, |args| trim_bytes(args, true, true));
     table.add("ltrim", &[Bytea, Bytea], Bytea, |args| trim_bytes(args, true, false));
     table.add("rtrim", &[Bytea, Bytea], Bytea, |args| trim_bytes(args, false, true));
@@ -116,6 +98,14 @@ fn span(start: i64, length: i64) -> Result<(usize, usize)> {
     Ok((before(start), before(start.saturating_add(length)) - before(start)))
 }
 
+fn substring(text: &str, start: i64, length: i64) -> Result<&str> {
+    span(start, length).map(|(skipped, taken)| split(split(text, skipped).1, taken).0)
+}
+
+fn substring_bytes(bytes: &[u8], start: i64, length: i64) -> Result<Vec<u8>> {
+    span(start, length).map(|(skipped, taken)| split_bytes(split_bytes(bytes, skipped).1, taken).0.to_vec())
+}
+
 /// Returns how many places are kept at the start, and how many lie before those that are kept at the end.
 fn overlaid(start: i64, length: i64) -> Result<(usize, usize)> {
     if start < 1 {
@@ -133,17 +123,13 @@ fn overlay_bytes(bytes: &[u8], new: &[u8], start: i64, length: i64) -> Result<Ve
     overlaid(start, length).map(|(start, end)| [split_bytes(bytes, start).0, new, split_bytes(bytes, end).1].concat())
 }
 
-fn trim(args: &Args<'_>, rule: impl for<'t> Fn(&'t str, &str) -> &'t str) -> Result<ArrayRef> {
+fn trim(args: &Args<'_>, at_start: bool, at_end: bool) -> Result<ArrayRef> {
     let (text, set) = (args.get::<&str>(0)?, args.get_or(1, " ")?);
-    args.each_row(|row| Ok(text(row).zip(set(row)).map(|(text, set)| rule(text, set))))
-}
-
-fn trim_start<'t>(text: &'t str, set: &str) -> &'t str {
-    text.trim_start_matches(|next: char| set.contains(next))
-}
-
-fn trim_end<'t>(text: &'t str, set: &str) -> &'t str {
-    text.trim_end_matches(|next: char| set.contains(next))
+    args.each_row(|row| {
+        let Some((text, set)) = text(row).zip(set(row)) else { return Ok(None) };
+        let text = text.trim_start_matches(|next: char| at_start && set.contains(next));
+        Ok(Some(text.trim_end_matches(|next: char| at_end && set.contains(next))))
+    })
 }
 
 fn trim_bytes(args: &Args<'_>, at_start: bool, at_end: bool) -> Result<ArrayRef> {

@@ -5,17 +5,17 @@ mod template;
 mod write;
 
 use arrow::array::ArrayRef;
-use bigdecimal::BigDecimal;
 
 use crate::error::Result;
 use crate::expr::function::{Args, Table};
+use crate::expr::functions::kernel::LastParsed;
 use crate::types::Type::{Float4, Float8, Int4, Int8, Numeric, Text};
 use crate::types::rows::{Input, Output};
 use template::Template;
 
 pub(super) fn register(table: &mut Table) {
     for of in [Int8, Numeric] {
-        table.add("to_char", &[of, Text], Text, |args| with_template::<BigDecimal, _>(args, write::exact));
+        table.add("to_char", &[of, Text], Text, |args| with_template(args, write::exact));
     }
     table.add("to_char", &[Int4, Text], Text, |args| with_template(args, write::integer));
     table.add("to_char", &[Float4, Text], Text, |args| with_template(args, write::real));
@@ -28,11 +28,6 @@ fn with_template<'a, T: Input<'a> + 'a, R: Output>(
     args: &Args<'a>,
     rule: impl Fn(T, &Template) -> Result<R>,
 ) -> Result<ArrayRef> {
-    let mut latest = ("", Template::default());
-    args.map2(|value: T, source: &'a str| {
-        if latest.0 != source {
-            latest = (source, Template::parse(source)?);
-        }
-        rule(value, &latest.1)
-    })
+    let mut template = LastParsed::new();
+    args.map2(|value, source| rule(value, template.get(source, Template::parse)?))
 }

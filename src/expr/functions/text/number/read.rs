@@ -41,12 +41,10 @@ impl Reader<'_> {
         match token {
             Token::Nine | Token::Zero | Token::Point => self.cell(token),
             Token::GroupSeparator if !self.template.is_fill_mode => _ = self.eat(b","),
-            Token::Sign { minus, plus } => match self.eat(&b"-+"[usize::from(!minus)..=usize::from(plus)]) {
-                Some(sign) => self.sign = Some(sign),
-                None => self.skip_symbol(),
-            },
-            Token::Currency => self.skip_symbol(),
-            Token::Ordinal { .. } if !self.template.has_point => (0..2).for_each(|_| self.skip_symbol()),
+            Token::Minus | Token::Sign if self.eat(b"-").is_some() => self.sign = Some(b'-'),
+            Token::Plus | Token::Sign if self.eat(b"+").is_some() => self.sign = Some(b'+'),
+            Token::Minus | Token::Plus | Token::Sign | Token::Currency => self.skip_symbol(),
+            Token::Ordinal(_) if !self.template.has_point => (0..2).for_each(|_| self.skip_symbol()),
             Token::Literal(_) => self.skip_character(),
             _ => {}
         }

@@ -18,23 +18,22 @@ pub(super) enum Token {
     Currency,
     /// `S`, a sign that stands directly beside the digits.
     AnchoredSign,
-    /// `MI`, `PL` and `SG`, which show these signs in a fixed place.
-    Sign {
-        minus: bool,
-        plus: bool,
-    },
+    /// `MI`, which shows a minus sign in a fixed place.
+    Minus,
+    /// `PL`, which shows a plus sign in a fixed place.
+    Plus,
+    /// `SG`, which shows either sign in a fixed place.
+    Sign,
     /// `PR`, which puts a negative number in angle brackets.
     Brackets,
     /// `FM`, which leaves out padding and trailing zeros.
     FillMode,
     /// `V`, which multiplies by ten for each `9` after it.
     Shift,
-    Roman {
-        is_upper: bool,
-    },
-    Ordinal {
-        is_upper: bool,
-    },
+    /// `RN`, a Roman numeral, and whether it is in capitals.
+    Roman(bool),
+    /// `TH`, the suffix of an ordinal number, and whether it is in capitals.
+    Ordinal(bool),
     Exponent,
     /// `B`, `C` and `SP`, which PostgreSQL accepts and ignores.
     Ignored,
@@ -55,7 +54,9 @@ pub(super) struct Template {
     /// How many digits stand before an `S`. A point counts as one.
     pub digits_before_sign: Option<usize>,
     pub has_point: bool,
+    /// Whether there is an `MI` or an `SG`.
     pub has_minus: bool,
+    /// Whether there is a `PL`.
     pub has_plus: bool,
     pub has_brackets: bool,
     pub has_shift: bool,
@@ -75,16 +76,16 @@ fn keyword(text: &str) -> Option<(Token, usize)> {
         (",", Token::GroupSeparator),
         ("g", Token::GroupSeparator),
         ("l", Token::Currency),
-        ("mi", Token::Sign { minus: true, plus: false }),
-        ("pl", Token::Sign { minus: false, plus: true }),
-        ("sg", Token::Sign { minus: true, plus: true }),
+        ("mi", Token::Minus),
+        ("pl", Token::Plus),
+        ("sg", Token::Sign),
         ("sp", Token::Ignored),
         ("s", Token::AnchoredSign),
         ("pr", Token::Brackets),
         ("fm", Token::FillMode),
         ("v", Token::Shift),
-        ("rn", Token::Roman { is_upper }),
-        ("th", Token::Ordinal { is_upper }),
+        ("rn", Token::Roman(is_upper)),
+        ("th", Token::Ordinal(is_upper)),
         ("eeee", Token::Exponent),
         ("b", Token::Ignored),
         ("c", Token::Ignored),
@@ -124,6 +125,9 @@ impl Template {
     fn conflict(&self, token: Token) -> Option<&'static str> {
         let (has_anchored_sign, has_fixed_sign) = (self.digits_before_sign.is_some(), self.has_minus || self.has_plus);
         let has_sign = has_anchored_sign || has_fixed_sign || self.has_brackets;
+        let is_fixed_sign = matches!(token, Token::Minus | Token::Plus | Token::Sign);
+        let with_anchored_sign = "cannot use \"S\" and \"PL\"/\"MI\"/\"SG\"/\"PR\" together";
+        let with_brackets = "cannot use \"PR\" and \"S\"/\"PL\"/\"MI\"/\"SG\" together";
         Some(match token {
             _ if self.has_exponent => "\"EEEE\" must be the last pattern used",
             Token::Nine | Token::Zero if self.has_brackets => "\"9\" and \"0\" must be ahead of \"PR\"",
@@ -131,12 +135,10 @@ impl Template {
             Token::Point if self.has_shift => "cannot use \"V\" and decimal point together",
             Token::Shift if self.has_point => "cannot use \"V\" and decimal point together",
             Token::AnchoredSign if has_anchored_sign => "cannot use \"S\" twice",
-            Token::AnchoredSign if has_sign => "cannot use \"S\" and \"PL\"/\"MI\"/\"SG\"/\"PR\" together",
-            Token::Sign { .. } if has_anchored_sign => "cannot use \"S\" and \"PL\"/\"MI\"/\"SG\"/\"PR\" together",
-            Token::Sign { .. } if self.has_brackets => "cannot use \"PR\" and \"S\"/\"PL\"/\"MI\"/\"SG\" together",
-            Token::Brackets if has_anchored_sign || has_fixed_sign => {
-                "cannot use \"PR\" and \"S\"/\"PL\"/\"MI\"/\"SG\" together"
-            }
+            Token::AnchoredSign if has_sign => with_anchored_sign,
+            _ if is_fixed_sign && has_anchored_sign => with_anchored_sign,
+            _ if is_fixed_sign && self.has_brackets => with_brackets,
+            Token::Brackets if has_anchored_sign || has_fixed_sign => with_brackets,
             Token::Exponent if has_sign || self.is_fill_mode || self.is_roman || self.has_shift => {
                 "\"EEEE\" is incompatible with other formats"
             }
@@ -160,13 +162,12 @@ impl Template {
             Token::AnchoredSign => {
                 self.digits_before_sign = Some(self.whole_digits - self.shift + usize::from(self.has_point));
             }
-            Token::Sign { minus, plus } => {
-                (self.has_minus, self.has_plus) = (self.has_minus | minus, self.has_plus | plus)
-            }
+            Token::Minus | Token::Sign => self.has_minus = true,
+            Token::Plus => self.has_plus = true,
             Token::Brackets => self.has_brackets = true,
             Token::FillMode => self.is_fill_mode = true,
             Token::Shift => self.has_shift = true,
-            Token::Roman { .. } => self.is_roman = true,
+            Token::Roman(_) => self.is_roman = true,
             Token::Exponent => self.has_exponent = true,
             _ => {}
         }

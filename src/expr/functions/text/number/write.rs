@@ -7,6 +7,7 @@ use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 
 use super::template::{Template, Token};
 use crate::error::{Code, Result};
+use crate::expr::functions::kernel::ordinal_suffix;
 use crate::types::rows::out_of_range;
 
 /// The characters of the longest Roman numeral.
@@ -80,8 +81,8 @@ fn roman(value: i64, template: &Template) -> Result<String> {
     let (width, mut out) = (if template.is_fill_mode { 0 } else { ROMAN_WIDTH }, String::new());
     for token in &template.tokens {
         match token {
-            Token::Roman { is_upper: true } => _ = write!(out, "{numeral:>width$}"),
-            Token::Roman { is_upper: false } => _ = write!(out, "{:>width$}", numeral.to_lowercase()),
+            Token::Roman(true) => _ = write!(out, "{numeral:>width$}"),
+            Token::Roman(false) => _ = write!(out, "{:>width$}", numeral.to_lowercase()),
             Token::Literal(literal) => out.push(*literal),
             Token::FillMode => {}
             _ => return Err(Code::Unsupported.error("\"RN\" can be combined only with \"FM\" and literal text")),
@@ -92,13 +93,27 @@ fn roman(value: i64, template: &Template) -> Result<String> {
 
 /// Writes a number that has been rounded to so many `places`.
 fn lay_out(number: &str, places: usize, template: &Template) -> Result<String> {
-    let layout = Layout::new(number, places, template);
-    let (is_negative, blank) = (layout.is_negative, (!template.is_fill_mode).then_some(' '));
+    let layout = Layout::new(number.trim_start_matches('-'), places, template);
+    let (is_negative, blank) = (number.starts_with('-'), (!template.is_fill_mode).then_some(' '));
+    let sign = if is_negative { '-' } else { '+' };
+    // These are the signs or brackets before the digits, and after the last cell.
+    let (opening, closing) = match template.digits_before_sign {
+        Some(before) if before < template.whole_digits => (Some(sign), None),
+        Some(_) => (None, Some(sign)),
+        None if template.has_minus => (None, None),
+        None if template.has_brackets && is_negative => (Some('<'), Some('>')),
+        None if template.has_brackets => (blank, blank),
+        None if is_negative => (Some('-'), None),
+        None => (blank, None),
+    };
+    let first_shown = layout.padding + usize::from(layout.hides_zero);
+    let opening_cell = template.first_zero.map_or(first_shown, |zero| zero.min(layout.padding));
+    let cells = template.whole_digits + places + usize::from(template.has_point);
     let (mut out, mut cell, mut follows_digit) = (String::new(), 0, false);
     for &token in &template.tokens {
         match token {
             Token::Nine | Token::Zero | Token::Point => {
-                out.extend(layout.opening.filter(|_| cell == layout.opening_cell));
+                out.extend(opening.filter(|_| cell == opening_cell));
                 // PostgreSQL's text ends where the template has a cell that the number has nothing for.
                 let Some(shown) = layout.cell(cell, token) else { break };
                 follows_digit = matches!(shown, Cell::Digit(_));
@@ -107,15 +122,17 @@ fn lay_out(number: &str, places: usize, template: &Template) -> Result<String> {
                     Cell::Blank => blank,
                 });
                 cell += 1;
-                out.extend(layout.closing.filter(|_| cell == layout.cells));
+                out.extend(closing.filter(|_| cell == cells));
             }
             Token::GroupSeparator => out.extend(if follows_digit { Some(',') } else { blank }),
-            Token::Sign { minus: true, .. } if is_negative => out.push('-'),
-            Token::Sign { plus: true, .. } if !is_negative => out.push('+'),
-            Token::Sign { .. } => out.extend(blank),
-            Token::Ordinal { is_upper } if !is_negative && !template.has_point && !layout.digits.starts_with('#') => {
-                let suffix = ordinal_suffix(&layout.digits)?;
-                out.extend(suffix.chars().map(|letter| if is_upper { letter.to_ascii_uppercase() } else { letter }));
+            Token::Minus | Token::Sign if is_negative => out.push('-'),
+            Token::Plus | Token::Sign if !is_negative => out.push('+'),
+            Token::Minus | Token::Plus => out.extend(blank),
+            Token::Ordinal(is_upper) if !is_negative && !template.has_point && !layout.digits.starts_with('#') => {
+                if !layout.digits.ends_with(|last: char| last.is_ascii_digit()) {
+                    return Err(Code::InvalidText.error(format!("\"{}\" is not a number", layout.digits)));
+                }
+                out.push_str(ordinal_suffix(&layout.digits, is_upper));
             }
             Token::Currency => out.push(' '),
             Token::Literal(literal) => out.push(literal),
@@ -123,17 +140,6 @@ fn lay_out(number: &str, places: usize, template: &Template) -> Result<String> {
         }
     }
     Ok(out)
-}
-
-fn ordinal_suffix(digits: &str) -> Result<&'static str> {
-    Ok(match digits.as_bytes() {
-        [.., b'1', b'0'..=b'9'] => "th",
-        [.., b'1'] => "st",
-        [.., b'2'] => "nd",
-        [.., b'3'] => "rd",
-        [.., b'0'..=b'9'] => "th",
-        _ => return Err(Code::InvalidText.error(format!("\"{digits}\" is not a number"))),
-    })
 }
 
 /// What one digit position of a template shows.
@@ -147,26 +153,18 @@ enum Cell {
 /// How a number fills the cells of a template, which are its `9`s, its `0`s and its point.
 struct Layout<'t> {
     template: &'t Template,
-    is_negative: bool,
     /// The digits and the point. Each digit is `#` if the number does not fit.
     digits: String,
     /// The cells before the first digit.
     padding: usize,
-    cells: usize,
     /// The index in `digits` after which the fill mode drops zeros.
     last_kept: Option<usize>,
     /// Whether the zero of a number such as 0.5 is left out.
     hides_zero: bool,
-    /// The sign or bracket before the digits, and the cell that it precedes.
-    opening: Option<char>,
-    opening_cell: usize,
-    /// The sign or bracket after the last cell.
-    closing: Option<char>,
 }
 
 impl<'t> Layout<'t> {
-    fn new(number: &str, places: usize, template: &'t Template) -> Self {
-        let (is_negative, digits) = (number.starts_with('-'), number.trim_start_matches('-'));
+    fn new(digits: &str, places: usize, template: &'t Template) -> Self {
         let (digits, padding) = match template.whole_digits.checked_sub(digits.find('.').unwrap_or(digits.len())) {
             Some(padding) => (digits.to_string(), padding),
             None => (format!("{}.{}", "#".repeat(template.whole_digits), "#".repeat(places)), 0),
@@ -177,20 +175,7 @@ impl<'t> Layout<'t> {
         });
         let keeps_no_places = last_kept.is_some() && last_kept == digits.find('.');
         let hides_zero = template.first_zero.is_none() && digits.starts_with('0') && places > 0 && !keeps_no_places;
-
-        let (sign, blank) = (if is_negative { '-' } else { '+' }, (!template.is_fill_mode).then_some(' '));
-        let (opening, closing) = match template.digits_before_sign {
-            Some(before) if before < template.whole_digits => (Some(sign), None),
-            Some(_) => (None, Some(sign)),
-            None if template.has_minus => (None, None),
-            None if template.has_brackets && is_negative => (Some('<'), Some('>')),
-            None if template.has_brackets => (blank, blank),
-            None if is_negative => (Some('-'), None),
-            None => (blank, None),
-        };
-        let opening_cell = template.first_zero.map_or(padding + usize::from(hides_zero), |zero| zero.min(padding));
-        let cells = template.whole_digits + places + usize::from(template.has_point);
-        Self { template, is_negative, digits, padding, cells, last_kept, hides_zero, opening, opening_cell, closing }
+        Self { template, digits, padding, last_kept, hides_zero }
     }
 
     /// Returns what a cell shows, or `None` if the number has no digits left for it.

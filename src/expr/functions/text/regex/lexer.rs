@@ -4,7 +4,7 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Dot, Hir, HirKin
 
 use super::options::{Options, invalid, too_complex, unsupported};
 use crate::error::{Error, Result};
-use crate::expr::functions::text::case::{lower, upper};
+use crate::expr::functions::text::strings::{lower, upper};
 
 /// The most that a bound such as `{1,9}` can count.
 const MAX_REPETITIONS: u32 = 255;
