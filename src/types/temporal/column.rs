@@ -1,4 +1,4 @@
-//! How temporal values are read from Arrow's columns and put into them.
+//! How temporal values are read from Arrow's columns, put into them, and cast from one to another.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -6,17 +6,17 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Date32Array, Int64Array, IntervalMonthDayNanoArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{
-    DataType, Date32Type, Field, IntervalMonthDayNanoType, Time64NanosecondType, TimeUnit, TimestampMicrosecondType,
-    TimestampMillisecondType, TimestampNanosecondType, TimestampSecondType,
+    DataType, Date32Type, Field, IntervalMonthDayNanoType, IntervalUnit, Time64NanosecondType, TimeUnit,
+    TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType, TimestampSecondType,
 };
 
-use super::interval::Interval;
+use super::interval::{self, Interval};
 use super::moment::Moment;
+use super::zone::Zone;
 use crate::error::{Code, Error, Result};
-use crate::types::rows::arrow_cast;
-use crate::types::rows::{Input, Output, Reader, primitive};
+use crate::types::rows::{self, Input, Output, Reader, arrow_cast, primitive};
 use crate::types::sql_type::Type;
-use crate::types::time;
+use crate::types::time::{self, DAY};
 
 /// A nameless field for `TIMESTAMP` or `TIMESTAMPTZ` values that are counted in `unit`.
 pub(crate) fn in_unit(sql_type: Type, unit: TimeUnit) -> Field {
@@ -83,7 +83,7 @@ pub(super) fn count_in(moment: Moment, to: &DataType) -> Result<i64> {
         DataType::Date32 => Some(moment.split().0),
         _ => time::tick(to).map(|size| {
             let (days, time_of_day) = moment.rounded(size).split();
-            days * (time::DAY / size) + time_of_day / size
+            days * (DAY / size) + time_of_day / size
         }),
     };
     count.ok_or_else(|| out_of_range(to))
@@ -135,5 +135,37 @@ impl<'a> Input<'a> for Interval {
 impl Output for Interval {
     fn column(values: Vec<Option<Self>>, _: &DataType) -> Result<ArrayRef> {
         Ok(Arc::new(IntervalMonthDayNanoArray::from(values)))
+    }
+}
+
+/// Casts between two temporal types, or units of one. The values may have any of Arrow's forms, such as a duration.
+pub(in crate::types) fn cast(values: &ArrayRef, to: &DataType, zone: &Zone) -> Result<ArrayRef> {
+    use DataType::{Date32, Date64, Duration, Time32, Time64, Timestamp};
+    const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+    let has_zone = |data_type: &DataType| matches!(data_type, Timestamp(_, Some(_)));
+    match (values.data_type(), to) {
+        (from, _) if from == to => Ok(values.clone()),
+        (Duration(unit), _) => {
+            let size = i128::from(time::nanoseconds_in(*unit));
+            let in_days = |count: i64| interval::in_days(i128::from(count) * size);
+            cast(&rows::map(&arrow_cast(values, &DataType::Int64)?, &INTERVAL, in_days)?, to, zone)
+        }
+        (Date64, _) => cast(&arrow_cast(values, &Date32)?, to, zone),
+        (Time32(_) | Time64(_), Time64(_)) | (DataType::Interval(_), &INTERVAL) => arrow_cast(values, to),
+        (Time64(_), _) => rows::map(values, to, |time: Moment| interval::new(0, 0, time.0)),
+        (&INTERVAL, _) => rows::map(values, to, |span: Interval| Ok(Moment(span.nanoseconds.rem_euclid(DAY).into()))),
+        (from, _) => {
+            let keeps_clock = has_zone(from) == has_zone(to) || zone.is_utc();
+            let convert = |moment: Moment| {
+                let moment = match has_zone(to) {
+                    _ if keeps_clock => moment,
+                    true => zone.instant(moment),
+                    false => zone.local(moment),
+                };
+                Ok(if matches!(to, Time64(_)) { Moment(moment.split().1.into()) } else { moment })
+            };
+            let exact = Ticks::of(values).filter(|_| keeps_clock).and_then(|ticks| ticks.map(to, Some));
+            exact.map_or_else(|| rows::map(values, to, convert), Ok)
+        }
     }
 }

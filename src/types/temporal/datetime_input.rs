@@ -1,8 +1,8 @@
 //! Reads a date, a time or a timestamp in any of the forms that PostgreSQL takes with `DateStyle` MDY.
 
-use chrono::NaiveDate;
+use chrono::{Datelike, Month, NaiveDate, Weekday};
 
-use super::moment::{HOUR, JULIAN_DAY_OF_1970, MONTH_NAMES, Moment};
+use super::moment::{HOUR, JULIAN_DAY_OF_1970, Moment};
 use super::tokens::{self, ParseError, ParseResult, Token, whole};
 use super::zone::Zone;
 use crate::types::time::DAY;
@@ -78,11 +78,8 @@ pub(super) fn read(text: &str, needs_date: bool) -> ParseResult<ParsedDateTime> 
     let (date, time) = (parts.date()?, parts.time_of_day()?);
     // A zone whose offset changes over the year cannot be applied to a time that has no date.
     let lacks_date = parts.is_complete && matches!(&parts.zone, Some(ParsedZone::Named(zone)) if !zone.is_fixed());
-    if needs_date || time.is_some() && !lacks_date {
-        Ok(ParsedDateTime { date, time, zone: parts.zone })
-    } else {
-        Err(ParseError::Syntax)
-    }
+    let is_valid = needs_date || time.is_some() && !lacks_date;
+    if is_valid { Ok(ParsedDateTime { date, time, zone: parts.zone }) } else { Err(ParseError::Syntax) }
 }
 
 fn set<T>(part: &mut Option<T>, value: T) -> ParseResult<()> {
@@ -90,13 +87,11 @@ fn set<T>(part: &mut Option<T>, value: T) -> ParseResult<()> {
 }
 
 fn month_named(word: &str) -> Option<u32> {
-    let is_it = |name: &&str| name.eq_ignore_ascii_case(word) || name[..3].eq_ignore_ascii_case(word);
-    (1..).zip(MONTH_NAMES).find(|(_, name)| is_it(name)).map(|(month, _)| month).or((word == "sept").then_some(9))
+    if word == "sept" { Some(9) } else { word.parse::<Month>().ok().map(|month| month.number_from_month()) }
 }
 
 fn is_weekday(word: &str) -> bool {
-    matches!(word, "sun" | "mon" | "tue" | "tues" | "wed" | "weds" | "thu" | "thur" | "thurs" | "fri" | "sat")
-        || super::moment::WEEKDAY_NAMES.iter().any(|name| name.eq_ignore_ascii_case(word))
+    matches!(word, "tues" | "weds" | "thur" | "thurs") || word.parse::<Weekday>().is_ok()
 }
 
 impl Parts {
@@ -109,7 +104,6 @@ impl Parts {
     }
 
     fn set_date(&mut self, date: NaiveDate) -> ParseResult<()> {
-        use chrono::Datelike;
         self.is_complete = true;
         set(&mut self.year, date.year()).and(set(&mut self.month, date.month())).and(set(&mut self.day, date.day()))
     }
@@ -221,9 +215,7 @@ impl Parts {
     }
 
     fn date(&self) -> ParseResult<NaiveDate> {
-        let (Some(year), Some(month), Some(day)) = (self.year, self.month, self.day) else {
-            return Err(ParseError::Syntax);
-        };
+        let ((year, month), day) = self.year.zip(self.month).zip(self.day).ok_or(ParseError::Syntax)?;
         let year = match year {
             _ if self.is_complete => year,
             1.. if self.is_bc == Some(true) => 1 - year,
@@ -231,11 +223,11 @@ impl Parts {
             1.. => year,
             _ => return Err(ParseError::FieldOutOfRange),
         };
-        match self.day_of_year {
+        let date = match self.day_of_year {
             Some(day) => NaiveDate::from_yo_opt(year, day),
             None => NaiveDate::from_ymd_opt(year, month, day),
-        }
-        .ok_or(ParseError::FieldOutOfRange)
+        };
+        date.ok_or(ParseError::FieldOutOfRange)
     }
 
     fn time_of_day(&self) -> ParseResult<Option<i64>> {

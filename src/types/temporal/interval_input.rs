@@ -150,13 +150,10 @@ fn read_words(text: &str, fields: Fields) -> ParseResult<Sum> {
         }
         lacks_number = false;
     }
-    match sum {
-        _ if lacks_number || sum.seen == 0 => Err(ParseError::Syntax),
-        Sum { months, days, nanoseconds, seen } if is_ago => {
-            Ok(Sum { months: -months, days: -days, nanoseconds: -nanoseconds, seen })
-        }
-        _ => Ok(sum),
+    if is_ago {
+        (sum.months, sum.days, sum.nanoseconds) = (-sum.months, -sum.days, -sum.nanoseconds);
     }
+    if lacks_number || sum.seen == 0 { Err(ParseError::Syntax) } else { Ok(sum) }
 }
 
 /// Reads what follows the `P` of `P1Y2M3DT4H5M6S`, `P0001-02-03T04:05:06` or `P00010203T040506`.
@@ -167,9 +164,8 @@ fn read_iso(period: &str) -> ParseResult<Sum> {
     }
     let (date, time) = period.split_once('T').unwrap_or((period, ""));
     let mut sum = Sum::default();
-    for (text, units, joint, packed_length) in
-        [(date, [Year, Month, Day], '-', 8), (time, [Hour, Minute, Second], ':', 6)]
-    {
+    let halves = [(date, [Year, Month, Day], '-', 8), (time, [Hour, Minute, Second], ':', 6)];
+    for (text, units, joint, packed_length) in halves {
         if text.ends_with(|last: char| last.is_ascii_uppercase()) {
             for part in text.split_inclusive(|next: char| next.is_ascii_uppercase()) {
                 let (number, letter) = part.split_at(part.len() - 1);

@@ -10,17 +10,15 @@ use crate::types::time::SECOND;
 /// text, which the general parser then reads or refuses.
 #[inline]
 pub(super) fn read(text: &str) -> Option<ParsedDateTime> {
-    let (&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2], rest) = text.as_bytes().split_first_chunk()? else {
-        return None;
-    };
+    let (date, rest) = text.as_bytes().split_first_chunk()?;
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = date else { return None };
     let year = Some(pair(y1, y2, 99)? * 100 + pair(y3, y4, 99)?).filter(|&year| year > 0)?;
     let date = NaiveDate::from_ymd_opt(year as i32, pair(m1, m2, 12)? as u32, pair(d1, d2, 31)? as u32)?;
     if rest.is_empty() {
         return Some(ParsedDateTime { date, time: None, zone: None });
     }
-    let (&[b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2], mut rest) = rest.split_first_chunk()? else {
-        return None;
-    };
+    let (clock, mut rest) = rest.split_first_chunk()?;
+    let &[b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2] = clock else { return None };
     let mut time = pair(h1, h2, 23)? * HOUR + pair(m1, m2, 59)? * MINUTE + pair(s1, s2, 59)? * SECOND;
     if let [b'.', decimals @ ..] = rest {
         rest = decimals;

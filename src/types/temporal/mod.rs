@@ -1,7 +1,5 @@
 //! Dates, times, timestamps and intervals: their calendar, their zones and their text.
 
-mod abbreviations;
-mod cast;
 mod column;
 mod datetime_input;
 pub(crate) mod interval;
@@ -14,10 +12,10 @@ mod tokens;
 mod unit;
 mod zone;
 
-pub(super) use cast::cast;
+pub(super) use column::cast;
 pub(crate) use column::{Ticks, in_unit};
 pub(crate) use interval::Interval;
-pub(crate) use moment::{HOUR, JULIAN_DAY_OF_1970, MINUTE, MONTH_NAMES, Moment, WEEKDAY_NAMES, year_in_era};
+pub(crate) use moment::{HOUR, JULIAN_DAY_OF_1970, MINUTE, Moment, year_in_era};
 pub(super) use output::write;
 pub(crate) use parse::{interval_literal, parse_instant, parse_offset, without_offset};
 pub(super) use parse::{parse, parse_utc_dates};

@@ -11,23 +11,6 @@ pub(crate) const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 /// The number of 1970-01-01, if 0001-01-01 is day 1.
 const DAYS_FROM_CE: i32 = 719_163;
 
-pub(crate) const MONTH_NAMES: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
-pub(crate) const WEEKDAY_NAMES: [&str; 7] =
-    ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
-
 /// Nanoseconds since 1970-01-01 00:00, whatever the unit of the column that they come from.
 ///
 /// A date is its midnight, and a time of day lies on that first day. Only a `TIMESTAMPTZ` counts in UTC; the others

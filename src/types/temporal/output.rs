@@ -94,12 +94,8 @@ fn write_interval(Interval { months, days, nanoseconds }: Interval, digits: usiz
     let (start, mut plus) = (out.len(), "");
     for (count, unit) in [(months / 12, "year"), (months % 12, "mon"), (days, "day")] {
         if count != 0 {
-            _ = write!(
-                out,
-                "{}{count} {unit}{} ",
-                if count > 0 { plus } else { "" },
-                if count == 1 { "" } else { "s" }
-            );
+            let (sign, plural) = (if count > 0 { plus } else { "" }, if count == 1 { "" } else { "s" });
+            _ = write!(out, "{sign}{count} {unit}{plural} ");
             plus = if count < 0 { "+" } else { "" };
         }
     }

@@ -18,13 +18,16 @@ use crate::error::{Code, Error, Result, abbreviate};
 use crate::types::sql_type::Type;
 use crate::types::time::SECOND;
 
-/// Parses `texts` as the type `to`. An error comes with the first row that has it.
+/// The result of parsing a column. An error comes with the first row that has it.
+type Parsed<T> = Result<T, (usize, Error)>;
+
+/// Parses `texts` as the type `to`.
 ///
 /// A `TIMESTAMP` that is written with an offset is converted to UTC. A `DATE` is the day that is written.
-pub(in crate::types) fn parse(texts: &StringArray, to: &DataType, zone: &Zone) -> Result<ArrayRef, (usize, Error)> {
+pub(in crate::types) fn parse(texts: &StringArray, to: &DataType, zone: &Zone) -> Parsed<ArrayRef> {
     match Type::of(&Field::new("", to.clone(), true)) {
         Type::Interval => {
-            let spans = read_all(texts, parse_interval)?;
+            let spans = read_all(texts, |text| read_interval(text, Fields::ALL))?;
             Ok(Arc::new(IntervalMonthDayNanoArray::new(spans.into(), texts.nulls().cloned())))
         }
         Type::Date => moments(texts, to, |text| Ok(Moment::new(read(text, Type::Date)?.date, 0))),
@@ -52,10 +55,6 @@ pub(crate) fn parse_instant(text: &str, zone: &Zone) -> Result<Moment> {
         Some(ParsedZone::Named(named)) => named.instant(local(&parsed)),
         None => zone.instant(local(&parsed)),
     })
-}
-
-fn parse_interval(text: &str) -> Result<Interval> {
-    interval_input::read(text, Fields::ALL).map_err(|error| explain(error, text, Type::Interval))
 }
 
 /// Reads an offset with the sign of ISO 8601, such as `+05:30`, as a zone.
@@ -87,7 +86,7 @@ pub(crate) fn interval_literal(text: &str, fields: &str) -> Result<ArrayRef> {
         [first, "to", last] if unit(first)? > unit(last)? => Fields { first: unit(first)?, last: unit(last)? },
         _ => return Err(unsupported()),
     };
-    let mut span = interval_input::read(text, range).map_err(|error| explain(error, text, Type::Interval))?;
+    let mut span = read_interval(text, range)?;
     // The standard's fields drop what is smaller than they are. `WEEK` and plurals only name a unit.
     if let Some(&("year" | "month" | "day" | "hour" | "minute")) = names.last() {
         span = interval::truncated(span, range.last).unwrap_or(span);
@@ -95,6 +94,10 @@ pub(crate) fn interval_literal(text: &str, fields: &str) -> Result<ArrayRef> {
     let (tick, time) = (10_i128.pow(9_u32.saturating_sub(digits)), i128::from(span.nanoseconds));
     let span = interval::new(span.months, span.days, (time + time.signum() * (tick / 2)) / tick * tick)?;
     Ok(Arc::new(IntervalMonthDayNanoArray::from(vec![span])))
+}
+
+fn read_interval(text: &str, fields: Fields) -> Result<Interval> {
+    interval_input::read(text, fields).map_err(|error| explain(error, text, Type::Interval))
 }
 
 #[inline]
@@ -121,17 +124,13 @@ fn in_utc(parsed: &ParsedDateTime) -> Moment {
     }
 }
 
-fn moments(
-    texts: &StringArray,
-    to: &DataType,
-    read: impl Fn(&str) -> Result<Moment>,
-) -> Result<ArrayRef, (usize, Error)> {
+fn moments(texts: &StringArray, to: &DataType, read: impl Fn(&str) -> Result<Moment>) -> Parsed<ArrayRef> {
     let counts = read_all(texts, |text| count_in(read(text)?, to))?;
     column_of(Int64Array::new(counts.into(), texts.nulls().cloned()), to).map_err(|error| (0, error))
 }
 
 /// Parses each text with `read`. A NULL gets the default value.
-fn read_all<T: Default>(texts: &StringArray, read: impl Fn(&str) -> Result<T>) -> Result<Vec<T>, (usize, Error)> {
+fn read_all<T: Default>(texts: &StringArray, read: impl Fn(&str) -> Result<T>) -> Parsed<Vec<T>> {
     let mut values = Vec::with_capacity(texts.len());
     for (row, text) in texts.iter().enumerate() {
         values.push(text.map(&read).transpose().map_err(|error| (row, error))?.unwrap_or_default());

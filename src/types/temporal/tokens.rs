@@ -71,14 +71,11 @@ pub(super) fn split(text: &str, is_keyword: impl Fn(&str) -> bool) -> ParseResul
             }
             b'+' | b'-' => {
                 let from = text.len() - text[start + 1..].trim_ascii_start().len();
-                if !bytes.get(from).is_some_and(u8::is_ascii_digit) {
-                    return Err(if text[from..].starts_with("infinity") {
-                        ParseError::Infinite
-                    } else {
-                        ParseError::Syntax
-                    });
+                match &bytes[from..] {
+                    [b'0'..=b'9', ..] => start = run(from, false, b":.-"),
+                    rest if rest.starts_with(b"infinity") => return Err(ParseError::Infinite),
+                    _ => return Err(ParseError::Syntax),
                 }
-                start = run(from, false, b":.-");
                 tokens.push(Token::Signed { is_negative: first == b'-', digits: &text[from..start] });
                 continue;
             }

@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
-use chrono::{Datelike, NaiveDate, NaiveTime, Offset, TimeDelta, TimeZone};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
 use chrono_tz::{OffsetName, TZ_VARIANTS, Tz, TzOffset};
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::abbreviations;
 use super::moment::Moment;
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::types::time::{DAY, SECOND};
@@ -70,10 +69,14 @@ impl Zone {
 
     pub(super) fn abbreviated(text: &str) -> Option<Self> {
         let name = text.to_ascii_uppercase();
-        let rules = match abbreviations::minutes_east(&name) {
-            Some(minutes) => Rules::Fixed(minutes * 60),
-            None if name == "MSK" => Rules::MoscowStandard,
-            None => Rules::Iana(abbreviations::zone_of(&name)?),
+        let rules = match name.as_str() {
+            // The offsets of these have changed over the years.
+            "ART" => Rules::Iana(Tz::America__Argentina__Buenos_Aires),
+            "CLT" => Rules::Iana(Tz::America__Santiago),
+            "SGT" => Rules::Iana(Tz::Asia__Singapore),
+            "VET" => Rules::Iana(Tz::America__Caracas),
+            "MSK" => Rules::MoscowStandard,
+            fixed => Rules::Fixed(minutes_east(fixed)? * 60),
         };
         Some(Self { name: name.into(), rules })
     }
@@ -83,10 +86,9 @@ impl Zone {
         static BY_NAME: LazyLock<HashMap<String, Tz>> =
             LazyLock::new(|| TZ_VARIANTS.iter().map(|&zone| (zone.name().to_ascii_uppercase(), zone)).collect());
         let name = text.to_ascii_uppercase();
+        let is_utc = matches!(name.trim_start_matches("ETC/"), "UTC" | "GMT");
         Some(match BY_NAME.get(&name) {
-            Some(zone) if matches!(name.trim_start_matches("ETC/"), "UTC" | "GMT") => {
-                Self { name: zone.name().into(), rules: Rules::Fixed(0) }
-            }
+            Some(zone) if is_utc => Self { name: zone.name().into(), rules: Rules::Fixed(0) },
             Some(&zone) => Self { name: zone.name().into(), rules: Rules::Iana(zone) },
             None => Self { rules: Rules::Fixed(-split_posix(&name)?.1), name: name.into() },
         })
@@ -103,9 +105,9 @@ impl Zone {
     }
 
     /// The time in UTC at which the clocks show `local`.
-    pub fn in_utc(&self, local: chrono::NaiveDateTime) -> Option<chrono::NaiveDateTime> {
-        let seconds = Moment(i128::from(local.and_utc().timestamp()) * i128::from(crate::types::time::SECOND));
-        local.checked_sub_signed(chrono::TimeDelta::nanoseconds((seconds.0 - self.instant(seconds).0).try_into().ok()?))
+    pub fn in_utc(&self, local: NaiveDateTime) -> Option<NaiveDateTime> {
+        let seconds = Moment(i128::from(local.and_utc().timestamp()) * i128::from(SECOND));
+        local.checked_sub_signed(TimeDelta::nanoseconds((seconds.0 - self.instant(seconds).0).try_into().ok()?))
     }
 
     pub fn is_utc(&self) -> bool {
@@ -164,6 +166,45 @@ impl From<Zone> for String {
     fn from(zone: Zone) -> Self {
         zone.name().into()
     }
+}
+
+/// The minutes east of UTC that a common abbreviation in capitals stands for in PostgreSQL, by default.
+fn minutes_east(abbreviation: &str) -> Option<i32> {
+    Some(match abbreviation {
+        "HST" => -600,
+        "AKST" => -540,
+        "PST" | "AKDT" => -480,
+        "MST" | "PDT" => -420,
+        "CST" | "MDT" => -360,
+        "EST" | "CDT" | "COT" | "PET" | "ACT" => -300,
+        "AST" | "EDT" | "BOT" | "AMT" => -240,
+        "NST" | "NFT" => -210,
+        "ADT" | "BRT" | "CLST" | "UYT" => -180,
+        "NDT" => -150,
+        "BRST" => -120,
+        "AZOT" => -60,
+        "UTC" | "UT" | "UCT" | "GMT" | "Z" | "ZULU" | "WET" | "AZOST" => 0,
+        "CET" | "MET" | "MEZ" | "BST" | "WAT" | "WETDST" => 60,
+        "CEST" | "MEST" | "MESZ" | "EET" | "IST" | "SAST" | "CETDST" | "METDST" => 120,
+        "EEST" | "EAT" | "IDT" | "FET" | "EETDST" => 180,
+        "IRT" => 210,
+        "MSD" | "MUT" => 240,
+        "AFT" => 270,
+        "PKT" | "UZT" => 300,
+        "NPT" => 345,
+        "BDT" | "BTT" => 360,
+        "MMT" => 390,
+        "ICT" => 420,
+        "HKT" | "AWST" | "MYT" | "PHT" | "CCT" => 480,
+        "JST" | "KST" => 540,
+        "ACST" => 570,
+        "AEST" => 600,
+        "ACDT" | "LHST" => 630,
+        "AEDT" => 660,
+        "NZST" | "NZT" | "FJT" => 720,
+        "NZDT" => 780,
+        _ => return None,
+    })
 }
 
 /// The abbreviation of a POSIX zone, which may be empty, and its seconds to the *west* of UTC.
