@@ -34,6 +34,10 @@ impl Notice {
     pub(super) fn new(message: String) -> Self {
         Self { is_warning: false, message, hint: None }
     }
+
+    pub(super) fn warning(message: String, hint: impl Into<String>) -> Self {
+        Self { is_warning: true, message, hint: Some(hint.into()) }
+    }
 }
 
 /// The part of a session that other threads see.
@@ -103,14 +107,11 @@ impl Sessions {
 pub(super) fn fit_to_show(statement: &str) -> String {
     const SHOWN: usize = 1_000;
     const SECRET_WORDS: [&str; 7] = ["password", "secret", "token", "credential", "_key", "key_", "://"];
-    let (mut start, mut rest) = (String::from_iter(statement.chars().take(SHOWN)), "");
+    let mut start = String::from_iter(statement.chars().take(SHOWN));
     let folded = start.to_lowercase();
     if SECRET_WORDS.iter().any(|word| folded.contains(word)) {
         let ends = ["'", "\"", "$", "/*", "--"].iter().filter_map(|mark| start.find(mark));
         start.truncate(ends.min().unwrap_or(start.len()));
     }
-    if start.len() < statement.len() {
-        rest = "…";
-    }
-    start + rest
+    if start.len() < statement.len() { start + "…" } else { start }
 }

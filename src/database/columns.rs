@@ -12,25 +12,28 @@ use sqlparser::ast::{ColumnDef, ColumnOption, Expr, Value, visit_expressions_mut
 use crate::error::{Code, Error, Result};
 use crate::plan::Planner;
 use crate::render::type_name;
-use crate::sql::{Name, parse_expression, print_expression};
+use crate::sql::{Name, function_name, parse_expression, print_expression};
 use crate::store::{Batch, Columns, POSITION, Stream, StreamOptions, stored_field};
-use crate::types::time;
-use crate::types::{ColumnText, Type, assign, declared_field};
+use crate::types::{ColumnText, Type, assign, declared_field, time};
 
 /// PostgreSQL's limit.
 const MAX_COLUMNS: usize = 1_600;
 
-pub(super) fn columns(planner: &Planner, definitions: &[ColumnDef]) -> Result<Columns> {
+pub(super) fn repeated_column(name: &str) -> Error {
+    Code::DuplicateColumn.error(format!("column \"{name}\" specified more than once"))
+}
+
+pub(super) fn check_distinct(columns: &[Name]) -> Result<()> {
+    let repeated = columns.iter().duplicates_by(|name| &name.value).next();
+    repeated.map_or(Ok(()), |name| Err(repeated_column(&name.value).at(name.place)))
+}
+
+pub(super) fn declared_columns(planner: &Planner, definitions: &[ColumnDef]) -> Result<Columns> {
     let names = definitions.iter().map(|definition| Name::from(&definition.name)).collect_vec();
-    if let Some(name) = names.iter().duplicates_by(|name| &name.value).next() {
-        return Err(Code::DuplicateColumn
-            .error(format!("column \"{}\" specified more than once", name.value))
-            .at(name.place));
-    }
+    check_distinct(&names)?;
     if let Some(name) = names.get(MAX_COLUMNS) {
-        return Err(Code::LimitExceeded
-            .error(format!("a relation can have at most {MAX_COLUMNS} columns"))
-            .at(name.place));
+        let message = format!("a relation can have at most {MAX_COLUMNS} columns");
+        return Err(Code::LimitExceeded.error(message).at(name.place));
     }
     let (mut fields, mut defaults) = (Vec::new(), BTreeMap::new());
     for (definition, name) in definitions.iter().zip(names) {
@@ -95,17 +98,14 @@ fn with_fixed_instants(planner: &Planner, default: &Expr, column: &Field) -> Res
 }
 
 fn check_not_hidden(definitions: &[ColumnDef]) -> Result<()> {
-    match definitions.iter().map(|definition| Name::from(&definition.name)).find(|name| name.value == POSITION) {
-        Some(name) => {
-            Err(Code::DuplicateColumn.error(format!("every stream has a {POSITION} of its own")).at(name.place))
-        }
-        None => Ok(()),
-    }
+    let hidden = definitions.iter().map(|definition| Name::from(&definition.name)).find(|name| name.value == POSITION);
+    let taken = || Code::DuplicateColumn.error(format!("every stream has a {POSITION} of its own"));
+    hidden.map_or(Ok(()), |name| Err(taken().at(name.place)))
 }
 
 pub(super) fn added_column(planner: &Planner, definition: &ColumnDef) -> Result<Columns> {
     check_not_hidden(std::slice::from_ref(definition))?;
-    let mut added = columns(planner, std::slice::from_ref(definition))?;
+    let mut added = declared_columns(planner, std::slice::from_ref(definition))?;
     let (field, mut planner) = (added.schema().field(0).clone(), planner.clone());
     // What a continuous query may compute is the same at any time.
     planner.is_continuous = true;
@@ -122,33 +122,28 @@ pub(super) fn added_column(planner: &Planner, definition: &ColumnDef) -> Result<
     Ok(added)
 }
 
-pub(super) fn stream(
-    planner: &Planner,
-    definitions: &[ColumnDef],
-    time: &Name,
-    delay: Option<&Expr>,
-) -> Result<Stream> {
-    check_not_hidden(definitions)?;
-    let declared = columns(planner, definitions)?;
+/// Whether a default is just the current time. The event time then gets the time of each row's commit.
+fn is_now(default: &str) -> bool {
+    let Ok(Expr::Function(call)) = parse_expression(default) else { return false };
+    matches!(function_name(&call.name).as_deref(), Some("now" | "current_timestamp" | "current_date"))
+}
+
+pub(super) fn stream(planner: &Planner, columns: &[ColumnDef], time: &Name, delay: Option<&Expr>) -> Result<Stream> {
+    check_not_hidden(columns)?;
+    let declared = declared_columns(planner, columns)?;
     let mut fields = declared.schema().fields().iter().map(|field| Field::clone(field)).collect_vec();
     let Some((time_column, time_field)) = fields.iter_mut().find_position(|field| *field.name() == time.value) else {
         return Err(Code::UndefinedColumn.error(format!("column \"{}\" does not exist", time.value)).at(time.place));
     };
     if time::tick(time_field.data_type()).is_none() {
-        let message = format!(
-            "an event time must be a TIMESTAMP, TIMESTAMPTZ or DATE, and {} is {}",
-            time.value,
-            type_name(time_field.data_type())
-        );
+        let (column, found) = (&time.value, type_name(time_field.data_type()));
+        let message = format!("an event time must be a TIMESTAMP, TIMESTAMPTZ or DATE, and {column} is {found}");
         return Err(Code::TypeMismatch.error(message).at(time.place));
     }
     time_field.set_nullable(false);
-    let is_now = |default: &String| {
-        matches!(default.to_lowercase().trim_end_matches("()"), "now" | "current_timestamp" | "current_date")
-    };
     let options = StreamOptions {
         delay: delay.map_or(Ok(0), |delay| planner.duration(delay, "the watermark's delay"))?,
-        stamps_rows: declared.defaults.get(&time.value).is_some_and(is_now),
+        stamps_rows: declared.defaults.get(&time.value).is_some_and(|default| is_now(default)),
         ..StreamOptions::default()
     };
     Ok(Stream::new(Columns::new(fields, declared.defaults), time_column, options, None))

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
-use tokio::io::{AsyncWriteExt, BufWriter};
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::destination::Destination;
 use super::outcome::{CopyIn, Outcome};
@@ -43,12 +43,9 @@ impl Session {
             copy.read_from(file).await.map(|()| copy)
         });
         let copied = async { self.finish_copy(reading.await?).await }.await.map(Outcome::Done);
-        copied.map_err(|error| {
-            if may_be_csv && error.code().is_in_the_data() {
-                error.with_hint("For CSV with a header line, add CSV HEADER.")
-            } else {
-                error
-            }
+        copied.map_err(|error| match may_be_csv && error.code().is_in_the_data() {
+            true => error.with_hint("For CSV with a header line, add CSV HEADER."),
+            false => error,
         })
     }
 
@@ -66,8 +63,8 @@ impl Session {
         let path = self.database.planner.files.resolve_for_writing(file)?;
         let writing = self.compute(async move {
             let target = AtomicFile::of(&path)?;
-            let count =
-                copy_out(rows, encoder, tokio::fs::File::create(&target.path).await.map_err(in_file(&path))?).await?;
+            let file = tokio::fs::File::create(&target.path).await.map_err(in_file(&path))?;
+            let count = copy_out(rows, encoder, file).await?;
             target.commit().map(|()| count)
         });
         Ok(Outcome::Done(format!("COPY {}", writing.await?)))
@@ -93,13 +90,8 @@ pub(super) struct AtomicFile {
 impl AtomicFile {
     pub fn of(target: &Path) -> Result<Self> {
         let (folder, name) = (target.parent().unwrap_or(target), target.file_name().unwrap_or_default());
-        let mut builder = tempfile::Builder::new();
-        let file = builder
-            .suffix(name)
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)
-            .map_err(in_file(target))?;
-        Ok(Self { path: file.into_temp_path(), target: target.into() })
+        let file = tempfile::Builder::new().suffix(name).permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+        Ok(Self { path: file.map_err(in_file(target))?.into_temp_path(), target: target.into() })
     }
 
     pub fn commit(self) -> Result<()> {
@@ -112,11 +104,7 @@ fn in_file(path: &Path) -> impl Fn(std::io::Error) -> Error {
 }
 
 /// Writes rows as they come, and returns how many they were.
-pub(crate) async fn copy_out(
-    mut rows: Rows,
-    mut encoder: CopyEncoder,
-    sink: impl AsyncWriteExt + Unpin,
-) -> Result<usize> {
+pub(crate) async fn copy_out(mut rows: Rows, mut encoder: CopyEncoder, sink: impl AsyncWrite + Unpin) -> Result<usize> {
     let (mut sink, mut count) = (BufWriter::with_capacity(256 << 10, sink), 0);
     sink.write_all(&encoder.header().unwrap_or_default()).await?;
     while let Some(batch) = rows.next(usize::MAX).await? {

@@ -1,4 +1,4 @@
-//! `CREATE CONTINUOUS QUERY`, and `SET` of its options.
+//! `CREATE CONTINUOUS QUERY`.
 
 use std::sync::Arc;
 
@@ -13,18 +13,21 @@ use crate::plan::{ContinuousPlan, Planner};
 use crate::sql::{self, Name, Query};
 use crate::store::{
     Catalog, Change, IdleTimeout, Key, Progress, QueryDefinition, Reach, Relation, Start, Status, Store, Stream,
-    StreamOptions, Target,
+    StreamOptions,
 };
 use crate::types::time;
 
-pub(super) async fn create(
+/// What a definition comes to: changes to the catalog, and notices for the client.
+pub(super) type Planned = (Vec<Change>, Vec<Notice>);
+
+pub(super) async fn create_query(
     store: &Store,
     mut planner: Planner,
     name: &Name,
     origin: Origin,
     given: &[(Name, String)],
     query: &Query,
-) -> Result<(Vec<Change>, Vec<Notice>)> {
+) -> Result<Planned> {
     // It must be possible to plan the query again when no session is there.
     planner.system = None;
     let (mut results, plan) = continuous::define(&planner, query, &[], origin).await?;
@@ -53,20 +56,8 @@ pub(super) async fn create(
     Ok((changes, notices))
 }
 
-pub(super) fn set_options(
-    store: &Store,
-    catalog: &Catalog,
-    (name, query): (&Name, Target),
-    given: &[(Name, String)],
-) -> Result<Vec<Change>> {
-    let mut options = options::altered(catalog.stream(&query)?, given)?;
-    let old = catalog.stream(&query)?.options.clone();
-    let creation = new_error_stream(store, catalog, name, &mut options)?;
-    Ok(creation.into_iter().chain([Change::SetOptions { target: query, old, new: options }]).collect())
-}
-
 /// Creates the stream for the rows that a query leaves out, if it needs one and has none.
-fn new_error_stream(
+pub(super) fn new_error_stream(
     store: &Store,
     catalog: &Catalog,
     query: &Name,
@@ -105,19 +96,15 @@ fn can_go_on(old: &Stream, new: &Stream) -> bool {
 /// warned, since it then has what a backtest has.
 fn lost_history_warning(catalog: &Catalog, results: &Stream, replaces: bool) -> Option<Notice> {
     let mut inputs = catalog.inputs_of(results).filter(|(input, _)| input.warm_up != Progress::default());
-    let lacking = inputs.find(|(input, stream)| {
+    let (input, stream) = inputs.find(|(input, stream)| {
         let is_wanted = if input.reach == Reach::All { replaces } else { input.reach != Reach::None };
         is_wanted && stream.has_expired_rows_from(input.unread(Key::MIN).after.time)
-    });
-    lacking.map(|(input, stream)| Notice {
-        is_warning: true,
-        message: format!(
-            "retention has deleted the rows of \"{}\" before {}, so the query's first results can lack some",
-            input.stream,
-            time::describe(stream.first_kept_time())
-        ),
-        hint: Some("Give the stream a retention that covers the query's windows and patterns.".into()),
-    })
+    })?;
+    let (name, kept) = (&input.stream, time::describe(stream.first_kept_time()));
+    let message = format!(
+        "retention has deleted the rows of \"{name}\" before {kept}, so the query's first results can lack some"
+    );
+    Some(Notice::warning(message, "Give the stream a retention that covers the query's windows and patterns."))
 }
 
 /// For a replacement that takes up a stream which has yet to come as far as the stored results.
@@ -128,21 +115,20 @@ fn lagging_input_warning(catalog: &Catalog, results: &Stream) -> Option<Notice> 
     let message = format!(
         "\"{name}\" is behind the stored results, and nothing that is decided before {watermark} will be added"
     );
-    Some(Notice { is_warning: true, message, hint: Some("A new query would have those results too.".into()) })
+    Some(Notice::warning(message, "A new query would have those results too."))
 }
 
 /// One for each stream whose silence the query waits for, and whose watermark stands still while it is silent.
 fn silence_notices(catalog: &Catalog, plan: &ContinuousPlan) -> Vec<Notice> {
     let awaited = plan.reads.iter().filter(|read| read.route.awaits_silence);
     let sources = awaited.flat_map(|read| catalog.upstream(&read.name).into_iter().chain([read.name.as_str()]));
-    let stands_still = |name: &&str| match catalog.get(name) {
-        Some(Relation::Stream(stream)) if stream.query.is_none() && !stream.closed => match stream.options.idle_timeout
-        {
+    let stands_still = |name: &&str| {
+        let stream = catalog.stream_named(name).filter(|stream| stream.query.is_none() && !stream.closed);
+        stream.is_some_and(|stream| match stream.options.idle_timeout {
             IdleTimeout::Off => true,
             IdleTimeout::After(_) => false,
             IdleTimeout::Auto => !stream.options.stamps_rows,
-        },
-        _ => false,
+        })
     };
     let notice = |name: &str| Notice {
         is_warning: false,

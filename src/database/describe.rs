@@ -7,14 +7,12 @@ use datafusion::logical_expr::LogicalPlan;
 use postgres_types::Type;
 use sqlparser::ast;
 
-use super::parameters::{Types, infer, samples};
 use super::query::{plan_reading, subscription_schema};
 use super::session::{Prepared, Session, no_cursor};
-use super::{define, insert, system, update};
+use super::{insert, system, update};
 use crate::error::{Code, Result};
-use crate::plan::{Planner, note_parameter_type, statement_bytes};
-use crate::render::pg_type_of;
-use crate::sql::{Name, Parsed, Statement, Subscribed};
+use crate::plan::{ParameterTypes, Planner, note_parameter_type, sample_values, statement_bytes};
+use crate::sql::{Definition, Parsed, Statement, Subscribed};
 
 /// What even the shortest prepared statement takes.
 const PREPARED_BYTES: usize = 8 << 10;
@@ -95,57 +93,42 @@ impl Session {
             _ => None,
         })
     }
-
-    pub(super) async fn prepare_by_name(
-        &mut self,
-        name: &Name,
-        types: &[ast::DataType],
-        parsed: &Parsed,
-    ) -> Result<()> {
-        let planner = self.defining_planner()?;
-        let declared =
-            types.iter().map(|sql_type| Ok(Some(pg_type_of(&planner.column("", sql_type)?)))).collect::<Result<_>>()?;
-        self.prepare(&name.value, "".into(), Some(parsed.clone()), declared).await
-    }
 }
 
-async fn describe(planner: &Planner, statement: &Statement, types: &mut Types) -> Result<Option<SchemaRef>> {
-    let as_text = |types: &mut Types| {
+/// Fills the gaps in `types`, and returns the columns of the statement's rows if planning finds any.
+async fn describe(planner: &Planner, statement: &Statement, types: &mut ParameterTypes) -> Result<Option<SchemaRef>> {
+    let as_text = |types: &mut ParameterTypes| {
         types.iter_mut().for_each(|known| _ = known.get_or_insert(Type::TEXT));
-        samples(types)
+        sample_values(types)
     };
     match statement {
         Statement::Query(query) => match query.as_statement() {
-            Some(ast::Statement::Insert(insert)) => insert::infer(planner, query, insert, types).await.map(|()| None),
-            Some(ast::Statement::Update(_) | ast::Statement::Delete(_)) => {
-                update::infer(planner, query, types).await.map(|()| None)
-            }
+            Some(ast::Statement::Insert(insert)) => insert::infer(planner, query, insert, types).await?,
+            Some(ast::Statement::Update(_) | ast::Statement::Delete(_)) => update::infer(planner, query, types).await?,
             _ => {
-                infer(planner, query, types).await?;
-                match plan_reading(planner, query, &as_text(types)).await? {
-                    LogicalPlan::Copy(_) => Ok(None),
-                    plan => planner.result_schema(plan).map(Some),
+                planner.infer_types(query, types).await?;
+                let plan = plan_reading(planner, query, &as_text(types)).await?;
+                if !matches!(plan, LogicalPlan::Copy(_)) {
+                    return planner.result_schema(plan).map(Some);
                 }
             }
         },
         Statement::Subscribe(subscribe) => {
-            subscribe
-                .after
-                .iter()
-                .chain(&subscribe.limit)
-                .for_each(|count| note_parameter_type(count, Type::INT8, types));
-            if let Subscribed::Query(query) = &subscribe.source {
-                infer(planner, query, types).await?;
+            for count in subscribe.after.iter().chain(&subscribe.limit) {
+                note_parameter_type(count, Type::INT8, types);
             }
-            subscription_schema(planner, subscribe, &as_text(types)).await.map(Some)
+            if let Subscribed::Query(query) = &subscribe.source {
+                planner.infer_types(query, types).await?;
+            }
+            return subscription_schema(planner, subscribe, &as_text(types)).await.map(Some);
         }
         Statement::CopyTo { source, .. } | Statement::Declare { source, .. } => {
-            Box::pin(describe(planner, source, types)).await.map(|_| None)
+            Box::pin(describe(planner, source, types)).await?;
         }
-        Statement::Define(definition) => {
-            define::infer(definition, types);
-            Ok(None)
+        Statement::Define(definition) if let Definition::Advance(_, time) = &**definition => {
+            note_parameter_type(time, Type::TIMESTAMP, types);
         }
-        _ => Ok(None),
+        _ => {}
     }
+    Ok(None)
 }

@@ -6,13 +6,17 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use itertools::{Itertools, izip};
 
+use super::columns::check_distinct;
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
 use crate::plan::Planner;
 use crate::sql::{Name, parse_expression};
 use crate::store::{Columns, Edit, Relation, Store, Stream, Target};
-use crate::types::time;
-use crate::types::{CastKind, cast};
+use crate::types::{CastKind, cast, time};
+
+pub(super) fn relation_named<'a>(planner: &'a Planner, name: &Name) -> Result<&'a Relation> {
+    planner.catalog.require(&name.value).map_err(|error| error.at(name.place))
+}
 
 /// The relation that a statement writes to, and the columns that it gives.
 pub(super) struct Destination {
@@ -20,50 +24,39 @@ pub(super) struct Destination {
     pub target: Target,
     columns: Columns,
     pub stream: Option<Arc<Stream>>,
-    /// Of `columns`.
+    /// The indices in `columns` of those that the statement gives.
     pub listed: Vec<usize>,
 }
 
 impl Destination {
     /// No `names` stand for all columns.
     pub fn new(planner: &Planner, relation: &Name, names: &[Name]) -> Result<Self> {
-        let refuse = |code: Code, why: String| {
+        let refuse = |code: Code, why: &str| {
             Err(code.error(format!("cannot write to \"{}\": {why}", relation.value)).at(relation.place))
         };
-        let (columns, stream) =
-            match planner.catalog.require(&relation.value).map_err(|error| error.at(relation.place))? {
-                Relation::Stream(stream) if stream.query.is_none() && stream.closed => {
-                    return refuse(Code::WrongState, "the stream is closed".into());
-                }
-                Relation::Stream(stream) if stream.topic.is_some() => {
-                    return refuse(Code::WrongObjectType, "its rows come from a Kafka topic".into());
-                }
-                Relation::Stream(stream) if stream.query.is_none() => {
-                    (Columns::clone(&stream.columns), Some(stream.clone()))
-                }
-                Relation::Table(table) => (table.columns.clone(), None),
-                Relation::View(view) if view.is_external_table => {
-                    return refuse(Code::WrongObjectType, "it is an external table".into());
-                }
-                other => return refuse(Code::WrongObjectType, format!("it is a {}", other.kind())),
-            };
-        if let Some(name) = names.iter().duplicates_by(|name| &name.value).next() {
-            return Err(Code::DuplicateColumn
-                .error(format!("column \"{}\" specified more than once", name.value))
-                .at(name.place));
-        }
-        let find = |name: &Name| {
-            let unknown = |_| {
-                Code::UndefinedColumn
-                    .error(format!("column \"{}\" of \"{}\" does not exist", name.value, relation.value))
-            };
-            columns.schema().index_of(&name.value).map_err(|error| unknown(error).at(name.place))
+        let (columns, stream) = match relation_named(planner, relation)? {
+            Relation::Stream(stream) if stream.query.is_none() && stream.closed => {
+                return refuse(Code::WrongState, "the stream is closed");
+            }
+            Relation::Stream(stream) if stream.topic.is_some() => {
+                return refuse(Code::WrongObjectType, "its rows come from a Kafka topic");
+            }
+            Relation::Stream(stream) if stream.query.is_none() => {
+                (Columns::clone(&stream.columns), Some(stream.clone()))
+            }
+            Relation::Table(table) => (table.columns.clone(), None),
+            Relation::View(view) if view.is_external_table => {
+                return refuse(Code::WrongObjectType, "it is an external table");
+            }
+            other => return refuse(Code::WrongObjectType, &format!("it is a {}", other.kind())),
         };
-        let listed = if names.is_empty() {
-            (0..columns.schema().fields().len()).collect()
-        } else {
-            names.iter().map(find).try_collect()?
+        check_distinct(names)?;
+        let find = |Name { value: name, place }: &Name| {
+            let message = || format!("column \"{name}\" of \"{}\" does not exist", relation.value);
+            columns.schema().index_of(name).map_err(|_| Code::UndefinedColumn.error(message()).at(*place))
         };
+        let width = columns.schema().fields().len();
+        let listed = if names.is_empty() { (0..width).collect() } else { names.iter().map(find).try_collect()? };
         Ok(Self { planner: planner.clone(), target: planner.catalog.target(&relation.value)?, columns, stream, listed })
     }
 
@@ -121,16 +114,7 @@ impl Destination {
         Ok(values)
     }
 
-    /// Whole rows, from values for the first of the listed columns.
-    fn complete(&self, given: &[ArrayRef], source: &Schema) -> Result<RecordBatch> {
-        self.check_width(given.len(), false)?;
-        let checked: Vec<_> = izip!(&self.listed, given, source.fields())
-            .map(|(&column, values, source)| self.checked(column, values, source))
-            .try_collect()?;
-        self.assemble(&checked, given.first().map_or(0, |values| values.len()))
-    }
-
-    /// Likewise, from values that have been checked.
+    /// Whole rows, from checked values for the first of the listed columns.
     pub fn assemble(&self, checked: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
         let fields = self.columns.schema().fields();
         let columns = (0..fields.len()).map(|column| {
@@ -171,6 +155,11 @@ impl Writer {
 
     /// Values for the first of the listed columns. `source` has their SQL types, which a batch can lose on its way.
     pub fn add_listed(&mut self, values: &RecordBatch, source: &Schema) -> Result<()> {
-        self.add(self.destination.complete(values.columns(), source)?)
+        let (destination, given) = (&self.destination, values.columns());
+        destination.check_width(given.len(), false)?;
+        let checked: Vec<_> = izip!(&destination.listed, given, source.fields())
+            .map(|(&column, values, source)| destination.checked(column, values, source))
+            .try_collect()?;
+        self.add(destination.assemble(&checked, given.first().map_or(0, |values| values.len()))?)
     }
 }

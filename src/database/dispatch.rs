@@ -1,19 +1,20 @@
 //! Hands each statement to the code that runs it.
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
 use sqlparser::ast::{self, Expr};
 
 use super::destination::Destination;
 use super::outcome::Outcome;
-use super::parameters::Parameters;
 use super::rows::Rows;
-use super::session::{Session, no_cursor};
+use super::session::{Session, TransactionState, no_cursor};
 use crate::error::{Code, Error, Result};
 use crate::ingest::parse_parameter;
-use crate::render::arrow_type;
-use crate::sql::{self, Name, Statement};
-use crate::types::assign;
+use crate::plan::Parameters;
+use crate::render::{arrow_type, pg_type_of};
+use crate::sql::{self, Name, Parsed, Statement};
+use crate::types::{assign, declared_field};
 
 impl Session {
     /// After any error, also one from the rows of the outcome, the caller calls [`Session::abort`].
@@ -48,21 +49,9 @@ impl Session {
                 self.copy_to(rows, file.as_deref(), options).await
             }
             Statement::Define(definition) => self.define(definition, parameters).await.map(Outcome::Done),
-            Statement::Flush => {
-                self.settle_for("FLUSH").await?;
-                self.canceller.guard(self.database.queries.flush()).await?;
-                done("FLUSH")
-            }
-            Statement::Checkpoint => {
-                self.settle_for("CHECKPOINT").await?;
-                self.canceller.guard(self.database.checkpoint()).await?;
-                done("CHECKPOINT")
-            }
-            Statement::Backup(folder) => {
-                self.settle_for("BACKUP").await?;
-                self.canceller.guard(self.database.back_up(folder)).await?;
-                done("BACKUP")
-            }
+            Statement::Flush => self.on_committed("FLUSH", self.database.queries.clone().flush()).await,
+            Statement::Checkpoint => self.on_committed("CHECKPOINT", self.database.clone().checkpoint()).await,
+            Statement::Backup(folder) => self.on_committed("BACKUP", self.database.clone().back_up(folder)).await,
             Statement::Begin(modes) => self.set(modes, true).and_then(|()| done(self.begin())),
             Statement::Commit => done(self.end(true).await?),
             Statement::Rollback => done(self.end(false).await?),
@@ -78,7 +67,11 @@ impl Session {
                 Ok(Outcome::Rows(Rows::of_batches("SHOW", value.schema(), vec![value])))
             }
             Statement::Prepare { name, types, statement } => {
-                self.prepare_by_name(name, types, statement).await.and(done("PREPARE"))
+                let declared = types.iter().map(|sql_type| Ok(Some(pg_type_of(&declared_field(sql_type)?))));
+                let declared = declared.collect::<Result<_>>()?;
+                self.prepare(&name.value, "".into(), Some(Parsed::clone(statement)), declared)
+                    .await
+                    .and(done("PREPARE"))
             }
             Statement::Execute { name, arguments } => self.execute_by_name(name, arguments, parameters).await,
             Statement::Deallocate(Some(name)) => {
@@ -104,6 +97,17 @@ impl Session {
                 done("CLOSE CURSOR ALL")
             }
         }
+    }
+
+    /// Runs a statement that acts on all that is committed. Outside `BEGIN`, it commits the statements before it.
+    async fn on_committed(&mut self, statement: &str, work: impl Future<Output = Result<()>>) -> Result<Outcome> {
+        if self.transaction.state == TransactionState::Open && !self.transaction.pending.is_empty() {
+            let message = format!("{statement} cannot run after the writes of a transaction block");
+            let hint = "COMMIT first, or turn the driver's autocommit on.";
+            return Err(Code::InTransaction.error(message).with_hint(hint));
+        }
+        self.settle().await?;
+        self.canceller.guard(work).await.map(|()| Outcome::Done(statement.into()))
     }
 
     /// Adds rows to a stream or table, as an `INSERT` that lists their columns would.
@@ -153,18 +157,14 @@ impl Session {
         }
         let values = arguments.iter().zip(&prepared.parameter_types).map(|(argument, pg_type)| {
             let value = planner.constant_or_parameter(argument, parameters)?;
-            match arrow_type(pg_type) {
-                Some(data_type) => {
-                    let value =
-                        assign(&value.to_array()?, &arrow::datatypes::Field::new("", data_type, true), &planner.zone)?;
-                    Ok(ScalarValue::try_from_array(&value, 0)?)
-                }
-                None => {
-                    parse_parameter(pg_type, (!value.is_null()).then(|| value.to_string()).as_deref(), &planner.zone)
-                }
-            }
+            let Some(data_type) = arrow_type(pg_type) else {
+                let text = (!value.is_null()).then(|| value.to_string());
+                return parse_parameter(pg_type, text.as_deref(), &planner.zone).map(Some);
+            };
+            let value = assign(&value.to_array()?, &Field::new("", data_type, true), &planner.zone)?;
+            Ok(Some(ScalarValue::try_from_array(&value, 0)?))
         });
-        let values: Vec<_> = values.map(|value| value.map(Some)).collect::<Result<_>>()?;
+        let values: Vec<_> = values.collect::<Result<_>>()?;
         match &prepared.statement {
             Some(Statement::Execute { .. }) | None => {
                 Err(Code::Unsupported.error("only a query or a write can be run by EXECUTE"))

@@ -4,13 +4,12 @@ use arrow::array::{Array, ArrayRef, StringArray};
 use arrow::compute::interleave;
 use futures::TryStreamExt;
 use itertools::Itertools;
-use sqlparser::ast::{self, Expr, SelectItem, SetExpr, Spanned, TableObject, UnaryOperator, Value};
+use sqlparser::ast::{self, Expr, Insert, SelectItem, SetExpr, Spanned, TableObject, UnaryOperator, Value};
 
 use super::destination::{Destination, Writer};
-use super::parameters::{self, Parameters, Types};
 use super::session::Session;
 use crate::error::{Code, Error, Result};
-use crate::plan::{Planner, note_parameter_type, parameter_of};
+use crate::plan::{ParameterTypes, Parameters, Planner, note_parameter_type, parameter_of};
 use crate::render::pg_type_of;
 use crate::sql::{Name, Query};
 use crate::types::parse_column;
@@ -18,23 +17,14 @@ use crate::types::parse_column;
 const FEW_ROWS: usize = 16;
 
 impl Session {
-    pub(super) async fn insert(
-        &mut self,
-        query: &Query,
-        insert: &ast::Insert,
-        parameters: &Parameters,
-    ) -> Result<String> {
+    pub(super) async fn insert(&mut self, query: &Query, insert: &Insert, parameters: &Parameters) -> Result<String> {
         if !self.begin_write() {
             return Ok("INSERT 0 0".into());
         }
         // Only a statement that reads needs to see the session's own writes, which takes time.
-        let reads = literal_rows(insert).is_none_or(|rows| {
-            rows.iter().flat_map(|row| &row.content).any(|value| matches!(cell(value), Cell::Computed))
-        });
+        let reads = literal_rows(insert).is_none_or(|rows| computed_values(rows).next().is_some());
         let catalog = if reads { self.visible_catalog().await? } else { self.defined_catalog()? };
-        let planner = self.planner(catalog);
-        let destination = destination_of(&planner, insert)?;
-        let mut writer = self.writer(destination);
+        let mut writer = self.writer(destination_of(&self.planner(catalog), insert)?);
         // Going to another thread and back would take longer than a few literals do.
         if !reads && literal_rows(insert).is_some_and(|rows| rows.len() <= FEW_ROWS) {
             add_rows(&mut writer, query, parameters).await.map_err(|error| error.at(query.place))?;
@@ -49,7 +39,7 @@ impl Session {
     }
 }
 
-fn destination_of(planner: &Planner, insert: &ast::Insert) -> Result<Destination> {
+fn destination_of(planner: &Planner, insert: &Insert) -> Result<Destination> {
     let unsupported = |what: &str| {
         Err(Code::Unsupported.error(format!("INSERT with {what} is not supported")).at(insert.insert_token.0.span))
     };
@@ -69,11 +59,15 @@ fn destination_of(planner: &Planner, insert: &ast::Insert) -> Result<Destination
 }
 
 /// The rows of a bare `VALUES`.
-fn literal_rows(insert: &ast::Insert) -> Option<&[ast::Parens<Vec<Expr>>]> {
+fn literal_rows(insert: &Insert) -> Option<&[ast::Parens<Vec<Expr>>]> {
     let source = insert.source.as_ref()?;
     let is_bare =
         source.with.is_none() && source.order_by.is_none() && source.limit_clause.is_none() && source.fetch.is_none();
     if let (SetExpr::Values(values), true) = (&*source.body, is_bare) { Some(&values.rows) } else { None }
+}
+
+fn computed_values(rows: &[ast::Parens<Vec<Expr>>]) -> impl Iterator<Item = &Expr> {
+    rows.iter().flat_map(|row| &row.content).filter(|value| matches!(cell(value), Cell::Computed))
 }
 
 async fn add_rows(writer: &mut Writer, query: &Query, parameters: &Parameters) -> Result<()> {
@@ -86,9 +80,8 @@ async fn add_rows(writer: &mut Writer, query: &Query, parameters: &Parameters) -
         (_, Some(rows)) => {
             let width = rows.first().map_or(0, |row| row.content.len());
             if let Some(row) = rows.iter().find(|row| row.content.len() != width) {
-                return Err(Code::Syntax
-                    .error("VALUES lists must all be the same length")
-                    .at(row.opening_token.0.span));
+                let error = Code::Syntax.error("VALUES lists must all be the same length");
+                return Err(error.at(row.opening_token.0.span));
             }
             destination.check_width(width, !insert.columns.is_empty())?;
             let mut columns = Vec::new();
@@ -187,11 +180,10 @@ async fn column_of_values(
             return Err(not_one_value(values[rows[0]]));
         };
         for (result, source, &row) in itertools::izip!(results.columns(), sources.fields(), rows) {
-            let checked = if result.len() == 1 {
-                destination.checked(column, result, source)
-            } else {
-                Err(not_one_value(values[row]))
-            };
+            if result.len() != 1 {
+                return Err(not_one_value(values[row]));
+            }
+            let checked = destination.checked(column, result, source);
             parts.push((checked.map_err(|error| error.at(values[row].span()))?, vec![row]));
         }
     }
@@ -209,7 +201,7 @@ fn not_one_value(expr: &Expr) -> Error {
     Code::Syntax.error("each expression of VALUES must give one value").at(expr.span())
 }
 
-pub(super) async fn infer(planner: &Planner, query: &Query, insert: &ast::Insert, types: &mut Types) -> Result<()> {
+pub(super) async fn infer(planner: &Planner, query: &Query, insert: &Insert, types: &mut ParameterTypes) -> Result<()> {
     let (destination, Some(source)) = (destination_of(planner, insert)?, &insert.source) else { return Ok(()) };
     let mut note_row = |row: &mut dyn Iterator<Item = &Expr>| {
         let listed = row.take(destination.listed.len()).enumerate();
@@ -218,9 +210,8 @@ pub(super) async fn infer(planner: &Planner, query: &Query, insert: &ast::Insert
     match (literal_rows(insert), &*source.body) {
         (Some(rows), _) => {
             rows.iter().for_each(|row| note_row(&mut row.content.iter()));
-            for value in rows.iter().flat_map(|row| &row.content).filter(|value| matches!(cell(value), Cell::Computed))
-            {
-                parameters::infer(planner, &query.select(vec![value.clone()], Vec::new(), None)?, types).await?;
+            for value in computed_values(rows) {
+                planner.infer_types(&query.select(vec![value.clone()], Vec::new(), None)?, types).await?;
             }
             return Ok(());
         }
@@ -230,5 +221,5 @@ pub(super) async fn infer(planner: &Planner, query: &Query, insert: &ast::Insert
         })),
         _ => {}
     }
-    parameters::infer(planner, &query.part(*source.clone()), types).await
+    planner.infer_types(&query.part(*source.clone()), types).await
 }

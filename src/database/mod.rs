@@ -22,7 +22,6 @@ mod kafka;
 mod memory_limit;
 mod options;
 mod outcome;
-mod parameters;
 mod pending;
 mod query;
 mod rows;

@@ -105,13 +105,11 @@ impl Pending {
     pub fn definitions_on(&mut self, committed: Arc<Catalog>) -> Result<Arc<Catalog>> {
         let Some((base, defined)) = &mut self.defined else { return Ok(committed) };
         if !Arc::ptr_eq(base, &committed) {
-            let apply_all = || {
+            let apply_all = || -> Result<_> {
                 let mut catalog = Catalog::clone(&committed);
                 let parts = self.named.iter().chain(&self.changes).flat_map(Change::parts);
-                parts
-                    .filter(|part| !part.has_only_writes())
-                    .try_for_each(|part| catalog.apply(part).map(drop))
-                    .map(|()| catalog)
+                parts.filter(|part| !part.has_only_writes()).try_for_each(|part| catalog.apply(part).map(drop))?;
+                Ok(catalog)
             };
             // Applying them all at each statement would be quadratic, in a long transaction beside a busy writer.
             *defined = Arc::new(defined.rebased(base, &committed).map_or_else(apply_all, Ok)?);

@@ -12,13 +12,13 @@ use sqlparser::ast::{Expr, Spanned};
 use tokio::task::spawn_blocking;
 
 use super::copy::AtomicFile;
+use super::destination::relation_named;
 use super::outcome::Outcome;
-use super::parameters::Parameters;
 use super::rows::Rows;
 use super::session::{Cursor, Session, TransactionState, no_cursor};
 use crate::continuous::{self, Origin, Place, Subscription};
 use crate::error::{Code, Error, Result};
-use crate::plan::{Planner, interval_nanoseconds};
+use crate::plan::{Parameters, Planner, interval_nanoseconds};
 use crate::sql::{Name, Query, Statement, Subscribe, Subscribed};
 use crate::store::{Relation, Stream, Target};
 
@@ -133,9 +133,8 @@ impl Session {
             return Err(error.with_hint("Run BEGIN first, or declare the cursor WITH HOLD."));
         }
         if self.cursors.contains_key(&name.value) {
-            return Err(Code::DuplicateCursor
-                .error(format!("cursor \"{}\" already exists", name.value))
-                .at(name.place));
+            let error = Code::DuplicateCursor.error(format!("cursor \"{}\" already exists", name.value));
+            return Err(error.at(name.place));
         }
         let memory = self.reserve_for_cursor()?;
         let rows = self.rows_of(source, parameters).await?.holding(memory);
@@ -170,17 +169,14 @@ pub(super) async fn subscription_schema(
 }
 
 fn subscribed_stream<'a>(planner: &'a Planner, name: &Name) -> Result<&'a Stream> {
-    match planner.catalog.require(&name.value).map_err(|error| error.at(name.place))? {
-        Relation::Stream(stream) => Ok(stream),
-        other => Err(Code::WrongObjectType
-            .error(format!(
-                "\"{}\" is a {}, and only a stream or a continuous query can be subscribed to",
-                name.value,
-                other.kind()
-            ))
-            .with_hint("For a view of a stream, write SUBSCRIBE (SELECT * FROM …).")
-            .at(name.place)),
-    }
+    let kind = match relation_named(planner, name)? {
+        Relation::Stream(stream) => return Ok(stream),
+        other => other.kind(),
+    };
+    let message =
+        format!("\"{}\" is a {kind}, and only a stream or a continuous query can be subscribed to", name.value);
+    let hint = "For a view of a stream, write SUBSCRIBE (SELECT * FROM …).";
+    Err(Code::WrongObjectType.error(message).with_hint(hint).at(name.place))
 }
 
 fn count(planner: &Planner, expr: &Expr, parameters: &Parameters, what: &str) -> Result<i64> {

@@ -107,9 +107,13 @@ impl Rows {
 
     /// Like [`Self::next`], but it waits no longer than `timeout` for rows to be written.
     pub async fn next_within(&mut self, timeout: Duration) -> Result<Ready> {
+        self.ready_within(usize::MAX, timeout).await
+    }
+
+    async fn ready_within(&mut self, most: usize, timeout: Duration) -> Result<Ready> {
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
         loop {
-            match self.ready(usize::MAX).await? {
+            match self.ready(most).await? {
                 Ready::Nothing => tokio::select! {
                     changed = self.changed() => changed?,
                     () = &mut deadline => return Ok(Ready::Nothing),
@@ -131,27 +135,20 @@ impl Rows {
     /// longer than `timeout`. It also stops early if memory is short, since the rest can be fetched later.
     pub(super) async fn fetch(
         &mut self,
-        mut most: usize,
+        most: usize,
         timeout: Duration,
         memory: &Reservation,
     ) -> Result<Vec<RecordBatch>> {
-        let (mut batches, mut deadline) = (Vec::new(), std::pin::pin!(tokio::time::sleep(timeout)));
-        while most > 0 {
-            match self.ready(most).await? {
-                Ready::Rows(rows) => {
-                    most -= rows.num_rows();
-                    let counted = memory.grow(bytes_of(&rows));
-                    batches.push(rows);
-                    match counted {
-                        Err(_) if self.is_subscription() => break,
-                        counted => counted?,
-                    }
-                }
-                Ready::Nothing if batches.is_empty() => tokio::select! {
-                    changed = self.changed() => changed?,
-                    () = &mut deadline => break,
-                },
-                Ready::Nothing | Ready::Ended => break,
+        let (mut batches, mut room) = (Vec::new(), most);
+        while room > 0 {
+            let ready = if room == most { self.ready_within(room, timeout).await } else { self.ready(room).await };
+            let Ready::Rows(rows) = ready? else { break };
+            room -= rows.num_rows();
+            let counted = memory.grow(bytes_of(&rows));
+            batches.push(rows);
+            match counted {
+                Err(_) if self.is_subscription() => break,
+                counted => counted?,
             }
         }
         Ok(batches)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 
-use super::session::{Session, TransactionState};
+use super::session::{Session, Transaction, TransactionState};
 use super::settings::Scope;
 use crate::error::{Code, Result};
 use crate::render::Encoding;
@@ -54,19 +54,19 @@ impl Session {
     }
 
     fn assign(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
+        let Transaction { pending, state, .. } = &mut self.transaction;
+        let is_in_block = *state == TransactionState::Open;
         match (name, value) {
-            ("all", None) => self.reset_all(),
-            (WRITE_ID, _) => self.name_write(
-                value.filter(|id| !id.is_empty()).map(parse_write_id).transpose()?,
-                scope == Scope::Transaction,
-            ),
+            ("all", None) => {
+                self.presence.settings.reset_all();
+                if pending.write_id().is_none() { pending.name(None, is_in_block, false) } else { Ok(()) }
+            }
+            (WRITE_ID, _) => {
+                let id = value.filter(|id| !id.is_empty()).map(parse_write_id).transpose()?;
+                pending.name(id, is_in_block, scope == Scope::Transaction)
+            }
             _ => self.presence.settings.set(name, value, scope),
         }
-    }
-
-    fn reset_all(&mut self) -> Result<()> {
-        self.presence.settings.reset_all();
-        if self.transaction.pending.write_id().is_none() { self.name_write(None, false) } else { Ok(()) }
     }
 
     /// Makes the session as good as new, for a pool to hand out again.
@@ -74,7 +74,7 @@ impl Session {
         if self.transaction_state() != TransactionState::Idle {
             return Err(Code::InTransaction.error("DISCARD ALL cannot run inside a transaction block"));
         }
-        self.reset_all()?;
+        self.assign("all", None, Scope::Session)?;
         self.cursors.clear();
         self.prepared.retain(|name, _| name.is_empty());
         Ok(())

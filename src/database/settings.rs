@@ -255,11 +255,9 @@ impl Settings {
         if std::mem::replace(&mut values.is_reported, true) {
             return Vec::new();
         }
-        let current = SETTINGS.iter().filter(|it| it.is_reported).map(|it| (it.name, values.of(it))).collect_vec();
-        current
-            .into_iter()
-            .filter(|(name, value)| values.reported.insert(name, value.clone()).as_ref() != Some(value))
-            .collect()
+        let mut reports = SETTINGS.iter().filter(|it| it.is_reported).map(|it| (it.name, values.of(it))).collect_vec();
+        reports.retain(|(name, value)| values.reported.insert(name, value.clone()).as_ref() != Some(value));
+        reports
     }
 
     pub fn engine(&self) -> Engine {

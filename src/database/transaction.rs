@@ -119,21 +119,6 @@ impl Session {
         self.commit().await.map(|_| "COMMIT")
     }
 
-    /// For a statement that acts on all that is committed. Outside `BEGIN`, it commits the statements before it.
-    pub(super) async fn settle_for(&mut self, statement: &str) -> Result<()> {
-        if self.transaction.state == TransactionState::Open && !self.transaction.pending.is_empty() {
-            let message = format!("{statement} cannot run after the writes of a transaction block");
-            return Err(Code::InTransaction
-                .error(message)
-                .with_hint("COMMIT first, or turn the driver's autocommit on."));
-        }
-        self.settle().await
-    }
-
-    pub(super) fn name_write(&mut self, id: Option<WriteId>, is_local: bool) -> Result<()> {
-        self.transaction.pending.name(id, self.transaction.state == TransactionState::Open, is_local)
-    }
-
     /// For a statement that writes rows. Returns false if it need not run, since its transaction is a repeat.
     pub(super) fn begin_write(&mut self) -> bool {
         self.transaction.pending.begin_write();
@@ -141,11 +126,8 @@ impl Session {
     }
 
     pub(super) fn writer(&mut self, destination: Destination) -> Writer {
-        let edit = self.transaction.pending.take_edit(
-            &destination.target,
-            destination.stream.is_some(),
-            self.presence.settings.on_late(),
-        );
+        let on_late = self.presence.settings.on_late();
+        let edit = self.transaction.pending.take_edit(&destination.target, destination.stream.is_some(), on_late);
         Writer { edit, destination, store: self.database.store.clone(), rows: 0 }
     }
 
@@ -163,12 +145,8 @@ impl Session {
         self.transaction.pending.write_id().is_some_and(|id| self.database.store.catalog().has_committed(id))
     }
 
-    /// Outside `BEGIN`, keeps other sessions from changing a table until this one has committed.
+    /// Keeps other sessions from changing a table until this one has committed.
     pub(super) async fn lock_tables(&mut self) -> Result<()> {
-        if self.transaction.state == TransactionState::Idle { self.take_table_lock().await } else { Ok(()) }
-    }
-
-    async fn take_table_lock(&mut self) -> Result<()> {
         if self.transaction.table_lock.is_none() {
             let tables = self.database.tables.clone();
             self.transaction.table_lock = Some(self.canceller.guard(async { Ok(tables.lock_owned().await) }).await?);
@@ -212,7 +190,7 @@ impl Session {
     async fn store(&mut self, change: Change) -> Result<Receipt> {
         let catalog = self.database.store.catalog();
         if change.edits().any(|edit| matches!(catalog.get(&edit.target.name), Some(Relation::Table(_)))) {
-            self.take_table_lock().await?;
+            self.lock_tables().await?;
         }
         let _table_lock = self.transaction.table_lock.take();
         self.database.commit(change).await

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use sqlparser::ast::{self, Spanned};
 
-use super::parameters::parameter_of;
+use super::parameters::{Parameters, parameter_of};
 use super::planner::Planner;
 use crate::error::{Code, Error, Result};
 use crate::expr::desugared;
@@ -16,6 +16,8 @@ use crate::operator::{Compiler, batch_of};
 use crate::store::Stream;
 use crate::types::time::{self, DAY, Time};
 use crate::types::{Type, Zone, assign, declared_field};
+
+const WRITE_AN_INTERVAL: &str = "Write INTERVAL '10' MINUTE.";
 
 /// A time that a statement names, before it is known which kind of event time it is compared with.
 #[derive(Clone, Copy, Debug)]
@@ -42,18 +44,15 @@ fn starts_with_parameter(expr: &ast::Expr) -> bool {
 }
 
 impl Planner {
-    fn logical(&self, expr: &ast::Expr) -> Result<datafusion::logical_expr::Expr> {
-        let mut state = SessionState::clone(&self.state);
-        self.bind_expressions_in(&mut state, &[])?;
-        let aliased = ast::ExprWithAlias { expr: desugared(expr.clone(), &state)?, alias: None };
-        Ok(state.create_logical_expr_from_sql_expr(aliased, &DFSchema::empty())?)
-    }
-
     /// Evaluates an expression that reads no column, once for each of `rows`.
     pub fn evaluate(&self, expr: &ast::Expr, rows: usize) -> Result<ArrayRef> {
         let evaluate = || {
-            let compiled = Compiler::new(&self.state, &Arc::new(DFSchema::empty())).compile(&self.logical(expr)?)?;
-            compiled.evaluate(&batch_of(&SchemaRef::new(arrow::datatypes::Schema::empty()), [], rows)?)
+            let (mut state, no_columns) = (SessionState::clone(&self.state), Arc::new(DFSchema::empty()));
+            self.bind_expressions_in(&mut state, &[])?;
+            let aliased = ast::ExprWithAlias { expr: desugared(expr.clone(), &state)?, alias: None };
+            let logical = state.create_logical_expr_from_sql_expr(aliased, &no_columns)?;
+            let compiled = Compiler::new(&self.state, &no_columns).compile(&logical)?;
+            compiled.evaluate(&batch_of(&Arc::new(Schema::empty()), [], rows)?)
         };
         evaluate().map_err(|error| error.at(expr.span()))
     }
@@ -62,7 +61,7 @@ impl Planner {
         Ok(ScalarValue::try_from_array(&self.evaluate(expr, 1)?, 0)?)
     }
 
-    pub fn constant_or_parameter(&self, expr: &ast::Expr, parameters: &[Option<ScalarValue>]) -> Result<ScalarValue> {
+    pub fn constant_or_parameter(&self, expr: &ast::Expr, parameters: &Parameters) -> Result<ScalarValue> {
         parameter_of(expr, parameters).cloned().map_or_else(|| self.constant(expr), Ok)
     }
 
@@ -73,31 +72,29 @@ impl Planner {
     /// The nanoseconds in an interval. `what` is the clause that it stands in.
     pub fn duration(&self, expr: &ast::Expr, what: &str) -> Result<i64> {
         if starts_with_parameter(expr) {
-            return Err(Code::Unsupported
-                .error(format!("{what} cannot be a parameter"))
-                .with_hint("Write INTERVAL '10' MINUTE.")
-                .at(expr.span()));
+            let error = Code::Unsupported.error(format!("{what} cannot be a parameter"));
+            return Err(error.with_hint(WRITE_AN_INTERVAL).at(expr.span()));
         }
         interval_nanoseconds(&self.constant(expr)?, what).map_err(|error| error.at(expr.span()))
     }
 
-    pub fn time(&self, expr: &ast::Expr, parameters: &[Option<ScalarValue>]) -> Result<PointInTime> {
-        let convert = || match self.constant_or_parameter(expr, parameters)? {
-            value
-                if value.is_null() || !(value.data_type().is_string() || time::tick(&value.data_type()).is_some()) =>
-            {
-                Err(Code::TypeMismatch
-                    .error(format!("{expr} is not a time"))
-                    .with_hint("Write TIMESTAMP '2026-01-31 12:00:00'."))
+    pub fn time(&self, expr: &ast::Expr, parameters: &Parameters) -> Result<PointInTime> {
+        let convert = || {
+            let value = self.constant_or_parameter(expr, parameters)?;
+            if value.is_null() || !(value.data_type().is_string() || time::tick(&value.data_type()).is_some()) {
+                let error = Code::TypeMismatch.error(format!("{expr} is not a time"));
+                return Err(error.with_hint("Write TIMESTAMP '2026-01-31 12:00:00'."));
             }
-            value => {
-                let as_a =
-                    |to: Type| assign(&value.to_array()?, &to.field(), &self.zone).and_then(|at| time::times(&at));
-                Ok(PointInTime { local: as_a(Type::Timestamp)?[0], instant: as_a(Type::TimestampTz)?[0] })
-            }
+            let as_a = |to: Type| assign(&value.to_array()?, &to.field(), &self.zone).and_then(|at| time::times(&at));
+            Ok(PointInTime { local: as_a(Type::Timestamp)?[0], instant: as_a(Type::TimestampTz)?[0] })
         };
         convert().map_err(|error: Error| error.at(expr.span()))
     }
+}
+
+/// The value of an integer of any width, if it is not NULL.
+pub(super) fn whole_number(value: &ScalarValue) -> Option<i64> {
+    value.cast_to(&DataType::Int64).ok().filter(|_| value.data_type().is_integer())?.try_into().ok()
 }
 
 pub(crate) fn interval_nanoseconds(value: &ScalarValue, what: &str) -> Result<i64> {
@@ -115,7 +112,7 @@ pub(super) fn signed_nanoseconds(value: &ScalarValue, what: &str) -> Result<i64>
     let Some(ScalarValue::IntervalMonthDayNano(Some(interval))) = interval else {
         return Err(Code::TypeMismatch
             .error(format!("{what} needs an interval, not {value}"))
-            .with_hint("Write INTERVAL '10' MINUTE."));
+            .with_hint(WRITE_AN_INTERVAL));
     };
     if interval.months != 0 {
         let message = format!("{what} cannot be in months or years, which differ in length");

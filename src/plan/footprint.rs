@@ -54,21 +54,20 @@ pub(crate) fn check_columns(count: usize) -> Result<()> {
 #[derive(Default)]
 pub(super) struct BindingCost {
     pub bytes: usize,
-    depth: usize,
-    /// The depths of the expressions around the current query.
-    outer_depths: Vec<usize>,
+    /// For each query and each expression around this point, whether it is an expression.
+    enclosing: Vec<bool>,
 }
 
 impl VisitorMut for BindingCost {
     type Break = Error;
 
     fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
-        self.outer_depths.push(std::mem::take(&mut self.depth));
+        self.enclosing.push(false);
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
-        self.depth = self.outer_depths.pop().unwrap_or_default();
+        self.enclosing.pop();
         ControlFlow::Continue(())
     }
 
@@ -77,13 +76,13 @@ impl VisitorMut for BindingCost {
     }
 
     fn pre_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
-        self.bytes += if self.depth == 0 { ROOT_BYTES } else { EXPRESSION_BYTES };
-        self.depth += 1;
+        self.bytes += if self.enclosing.last() == Some(&true) { EXPRESSION_BYTES } else { ROOT_BYTES };
+        self.enclosing.push(true);
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
-        self.depth -= 1;
+        self.enclosing.pop();
         ControlFlow::Continue(())
     }
 }

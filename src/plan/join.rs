@@ -9,6 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, NullEquality, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator};
+use itertools::Itertools;
 
 use super::constant::signed_nanoseconds;
 use super::lineage::reads_stream;
@@ -94,25 +95,26 @@ fn is_any_date(side: &LogicalPlan, column: usize) -> bool {
 
 /// The narrowest comes first. `above` are the terms of the filters that all pairs go through.
 pub(super) fn time_bounds(join: &Join, above: &[Expr]) -> Vec<TimeBound> {
-    let Ok(both) = join.left.schema().join(join.right.schema()) else { return Vec::new() };
-    let above = above.iter().filter(|_| join.join_type == JoinType::Inner).cloned();
     let mut limits = BTreeMap::<_, (Option<i64>, Option<i64>)>::new();
-    for term in terms_of(join).into_iter().chain(above) {
-        if let Some(Difference { columns, op, limit }) = difference(&term, &both, join.left.schema().fields().len()) {
-            let (low, high) = limits.entry(columns).or_default();
-            if matches!(op, Operator::Eq | Operator::Gt | Operator::GtEq) {
-                *low = (*low).max(Some(limit));
-            }
-            if matches!(op, Operator::Eq | Operator::Lt | Operator::LtEq) {
-                *high = Some(high.map_or(limit, |high| high.min(limit)));
-            }
+    for Difference { columns, op, limit } in differences(join, above) {
+        let (low, high) = limits.entry(columns).or_default();
+        if matches!(op, Operator::Eq | Operator::Gt | Operator::GtEq) {
+            *low = (*low).max(Some(limit));
+        }
+        if matches!(op, Operator::Eq | Operator::Lt | Operator::LtEq) {
+            *high = Some(high.map_or(limit, |high| high.min(limit)));
         }
     }
     let bounds =
         limits.into_iter().filter_map(|(columns, (low, high))| Some(TimeBound { columns, reach: low?..=high? }));
-    let mut bounds = Vec::from_iter(bounds);
-    bounds.sort_by_key(|bound| bound.reach.end().saturating_sub(*bound.reach.start()));
-    bounds
+    bounds.sorted_by_key(|bound| bound.reach.end().saturating_sub(*bound.reach.start())).collect()
+}
+
+/// The comparisons of a time of each side that all pairs pass.
+pub(super) fn differences(join: &Join, above: &[Expr]) -> Vec<Difference> {
+    let Ok(both) = join.left.schema().join(join.right.schema()) else { return Vec::new() };
+    let terms = terms_of(join).into_iter().chain(above.iter().filter(|_| join.join_type == JoinType::Inner).cloned());
+    terms.filter_map(|term| difference(&term, &both, join.left.schema().fields().len())).collect()
 }
 
 /// The right column minus the left one, compared with a constant.
@@ -125,14 +127,13 @@ pub(super) struct Difference {
 /// What `term` says of two times, of which one is among the first `left_width` columns of `both`.
 pub(super) fn difference(term: &Expr, both: &DFSchema, left_width: usize) -> Option<Difference> {
     let Expr::BinaryExpr(BinaryExpr { left: a, op, right: b }) = term else { return None };
-    let op = *op;
     let are_keys =
         [a, b].into_iter().any(|operand| Call::of(operand).is_some_and(|(call, _)| call.function() == SORT_KEY));
     let sum = |operand: &Expr| if are_keys { Sum::of_key(operand, both) } else { Sum::of(operand, both) };
     let Sum { mut columns, constant } = sum(a)?.plus(sum(b)?, -1)?;
     columns.sort_unstable();
     let (columns, op, limit) = match columns[..] {
-        [(left, -1), (right, 1)] => ([left, right], op, constant.checked_neg()?),
+        [(left, -1), (right, 1)] => ([left, right], *op, constant.checked_neg()?),
         [(left, 1), (right, -1)] => ([left, right], op.swap()?, constant),
         _ => return None,
     };

@@ -4,12 +4,16 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+use super::same_time::same_time;
 use super::source::StreamTable;
 use crate::error::Result;
 use crate::types::time::{MAX_TIME, Time};
 
 /// Starts the name of each column that is added to keep rows in order.
 pub(super) const ORDER_PREFIX: &str = "__reprise_order_";
+
+/// The columns that `TUMBLE`, `HOP` and `SESSION` add.
+pub(super) const WINDOW_BOUNDS: [&str; 2] = ["window_start", "window_end"];
 
 /// The node that a column is made in, and its index there.
 pub(super) fn origin(plan: &LogicalPlan, column: usize) -> (&LogicalPlan, Option<usize>) {
@@ -26,12 +30,8 @@ pub(super) fn origin(plan: &LogicalPlan, column: usize) -> (&LogicalPlan, Option
 
 /// The first node below `plan` that is not a filter or a projection.
 pub(super) fn source_of(plan: &LogicalPlan) -> &LogicalPlan {
-    match plan {
-        LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Projection(_) => {
-            source_of(plan.inputs()[0])
-        }
-        _ => plan,
-    }
+    let is_step = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Projection(_));
+    if is_step { source_of(plan.inputs()[0]) } else { plan }
 }
 
 pub(super) fn index_of(expr: &Expr, schema: &DFSchema) -> Option<usize> {
@@ -40,6 +40,11 @@ pub(super) fn index_of(expr: &Expr, schema: &DFSchema) -> Option<usize> {
         Expr::Column(column) => schema.index_of_column(column).ok(),
         _ => None,
     }
+}
+
+/// Like [`index_of`], and it also sees through what only gives a time another type.
+pub(super) fn index_of_time(expr: &Expr, schema: &DFSchema) -> Option<usize> {
+    same_time(expr, schema).map_or_else(|| index_of(expr, schema), |inner| index_of_time(inner, schema))
 }
 
 pub(super) fn reads_stream(plan: &LogicalPlan) -> bool {

@@ -5,18 +5,19 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, ResolvedTableReference, ScalarValue};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator, WindowFrameBound,
+    BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, Window, WindowFrameBound,
 };
 
-use super::join::{Difference, difference, terms_of};
-use super::lineage::{index_of, reads_stream};
+use super::constant::whole_number;
+use super::join::{Difference, differences};
+use super::lineage::{WINDOW_BOUNDS, index_of, index_of_time, origin, reads_stream};
 use super::node::OperatorNode;
-use super::same_time::same_time;
+use super::planner::CATALOG;
 use super::source::StreamTable;
 use super::time_role::time_role;
 use crate::error::{Code, Result};
@@ -47,53 +48,38 @@ pub(super) fn is_in_results(plan: &LogicalPlan) -> bool {
 
 /// `time` is `None` if the rows' time is computed from several columns. `above` are the filters straight above a join.
 fn find(plan: &LogicalPlan, time: Option<usize>, above: &[Expr]) -> Option<String> {
-    let source_in = |expr: &Expr, input: &LogicalPlan| {
-        index_of(std::iter::successors(Some(expr), |expr| same_time(expr, input.schema())).last()?, input.schema())
-    };
+    let source_in = |exprs: &[Expr], input: &LogicalPlan| index_of_time(exprs.get(time?)?, input.schema());
+    let passed_by = |input: &LogicalPlan| time.filter(|&time| time < input.schema().fields().len());
     match plan {
         _ if has_later_subquery(plan) => Some("a subquery of a stream".into()),
-        LogicalPlan::Filter(filter) => find(
-            &filter.input,
-            time,
-            &Vec::from_iter(above.iter().chain(split_conjunction(&filter.predicate)).cloned()),
-        ),
-        LogicalPlan::Projection(it) => find(&it.input, time.and_then(|time| source_in(&it.expr[time], &it.input)), &[]),
-        LogicalPlan::Aggregate(it) => {
-            find(&it.input, time.and_then(|time| source_in(it.group_expr.get(time)?, &it.input)), &[])
+        LogicalPlan::Filter(filter) => {
+            let terms = above.iter().chain(split_conjunction(&filter.predicate)).cloned();
+            find(&filter.input, time, &Vec::from_iter(terms))
         }
-        LogicalPlan::Window(window) => {
-            let (input, time) =
-                (window.input.schema(), time.filter(|&time| time < window.input.schema().fields().len()));
-            window
-                .window_expr
-                .iter()
-                .find_map(|call| in_window(call, input, time))
-                .or_else(|| find(&window.input, time, &[]))
+        LogicalPlan::Projection(it) => find(&it.input, source_in(&it.expr, &it.input), &[]),
+        LogicalPlan::Aggregate(it) => find(&it.input, source_in(&it.group_expr, &it.input), &[]),
+        LogicalPlan::Window(Window { input, window_expr: calls, .. }) => {
+            let time = passed_by(input);
+            calls.iter().find_map(|call| in_window(call, input, time)).or_else(|| find(input, time, &[]))
         }
         LogicalPlan::Join(join) => in_join(join, time, above),
         LogicalPlan::Unnest(unnest) => find(&unnest.input, time.map(|time| unnest.dependency_indices[time]), &[]),
-        _ if let Some(table) = StreamTable::of(plan) => table
-            .stream
-            .definition()
-            .iter()
-            .any(|query| query.looks_ahead)
-            .then(|| format!("continuous query \"{}\"", table.name)),
-        _ if let Some(node) = OperatorNode::of(plan) => match &*node.kind {
-            Kind::Match(it) => find(&node.inputs[0], it.spec.order_by.first().map(|(column, _)| *column), &[]),
-            Kind::Correlate(_) => find(&node.inputs[0], None, &[]),
+        _ if let Some(table) = StreamTable::of(plan) => {
+            table.stream.definition()?.looks_ahead.then(|| format!("continuous query \"{}\"", table.name))
+        }
+        _ if let Some(OperatorNode { kind, inputs, orders, .. }) = OperatorNode::of(plan) => match &**kind {
+            Kind::Match(it) => find(&inputs[0], it.spec.order_by.first().map(|(column, _)| *column), &[]),
+            Kind::Correlate(_) => find(&inputs[0], None, &[]),
             Kind::AsOf(it) if it.nearest.is_forward || it.nearest.offset > 0 => Some("an ASOF JOIN".into()),
             // A window is known only at its end, and a match after its start.
-            Kind::AsOf(_) if is_ordered_before_known(&node.inputs[1], &node.orders[1]) => Some("an ASOF JOIN".into()),
-            Kind::Sliding(spec) => {
-                let input = &node.inputs[0];
-                let time = time.filter(|&time| time < input.schema().fields().len());
-                let looks_ahead = in_sliding(spec, &node.orders[0], input.schema(), time);
-                looks_ahead.then(|| "a window function".into()).or_else(|| find(input, time, &[]))
+            Kind::AsOf(_) if is_ordered_before_known(&inputs[1], &orders[1]) => Some("an ASOF JOIN".into()),
+            Kind::Sliding(spec) if in_sliding(spec, &orders[0], &inputs[0], passed_by(&inputs[0])) => {
+                Some("a window function".into())
             }
-            _ => node
-                .inputs
+            Kind::Sliding(_) => find(&inputs[0], passed_by(&inputs[0]), &[]),
+            _ => inputs
                 .iter()
-                .zip(&node.orders)
+                .zip(orders)
                 .find_map(|(input, order)| find(input, order.clock(input.schema()).map(|clock| clock.column), &[])),
         },
         _ => plan.inputs().into_iter().find_map(|input| find(input, time, &[])),
@@ -105,11 +91,13 @@ fn is_ordered_before_known(plan: &LogicalPlan, order: &Order) -> bool {
     matches!(role, Some((TimeRole::BeforeKnown, _) | (TimeRole::WindowStart { .. }, 0)))
 }
 
-/// Whether all rows of a partition by `key` are known at once.
-fn is_at_once(key: &Expr, input: &DFSchema, time: Option<usize>) -> bool {
-    index_of(key, input).is_some_and(|column| {
-        Some(column) == time || matches!(input.field(column).name().as_str(), "window_start" | "window_end")
-    })
+/// Whether all rows of a partition by `key` are known at once. A window's bounds are told by the names that they have
+/// where they are made or stored, so an alias neither makes nor hides one.
+fn is_at_once(key: &Expr, input: &LogicalPlan, time: Option<usize>) -> bool {
+    let Some(column) = index_of(key, input.schema()) else { return false };
+    let (source, index) = origin(input, column);
+    let is_bound = |index| WINDOW_BOUNDS.contains(&source.schema().field(index).name().as_str());
+    Some(column) == time || index.is_some_and(is_bound)
 }
 
 /// Whether `key` rises with time.
@@ -118,9 +106,9 @@ fn is_time(key: &Expr, input: &DFSchema) -> bool {
         || key.try_as_col().is_some_and(|it| it.name == POSITION)
 }
 
-fn in_sliding(spec: &SlidingSpec, order: &Order, input: &DFSchema, time: Option<usize>) -> bool {
+fn in_sliding(spec: &SlidingSpec, order: &Order, input: &LogicalPlan, time: Option<usize>) -> bool {
     let runs_backwards =
-        order.keys.iter().any(|(key, options)| options.descending && is_time(&Expr::Column(key.clone()), input));
+        order.keys.iter().any(|(key, options)| options.descending && is_time(&key.clone().into(), input.schema()));
     let reads_later = |call: &SlidingCall| match runs_backwards {
         true => !matches!(call.frame.start, Bound::Rows(0..) | Bound::Range(0..)),
         false => !matches!(call.frame.end, Bound::Rows(..=0) | Bound::Range(..=0)),
@@ -131,23 +119,21 @@ fn in_sliding(spec: &SlidingSpec, order: &Order, input: &DFSchema, time: Option<
 }
 
 /// For a window function that DataFusion runs.
-fn in_window(call: &Expr, input: &DFSchema, time: Option<usize>) -> Option<String> {
+fn in_window(call: &Expr, input: &LogicalPlan, time: Option<usize>) -> Option<String> {
     let Expr::WindowFunction(call) = call.clone().unalias_nested().data else { return None };
     let WindowFunction { fun, params } = *call;
-    let runs_backwards = params.order_by.iter().any(|key| !key.asc && is_time(&key.expr, input));
-    let offset = params.args.get(1).map_or(Some(1), |offset| offset.as_literal()?.to_string().parse::<i64>().ok());
-    let reads = |bound: &WindowFrameBound, is_end: bool| match (bound, is_end) {
-        (WindowFrameBound::Following(rows), true) | (WindowFrameBound::Preceding(rows), false) => {
-            rows.to_string() != "0"
-        }
-        _ => false,
-    };
+    let runs_backwards = params.order_by.iter().any(|key| !key.asc && is_time(&key.expr, input.schema()));
+    let offset = params.args.get(1).map_or(Some(1), |offset| whole_number(offset.as_literal()?));
+    let is_zero = |length: &ScalarValue| ScalarValue::new_zero(&length.data_type()).is_ok_and(|zero| zero == *length);
     let (reads_earlier, reads_later) = match fun.name() {
         "lead" => (offset.is_none_or(|offset| offset < 0), offset.is_none_or(|offset| offset > 0)),
         "lag" => (offset.is_none_or(|offset| offset > 0), offset.is_none_or(|offset| offset < 0)),
         "row_number" | "rank" | "dense_rank" => (true, false),
         "ntile" | "percent_rank" | "cume_dist" => (true, true),
-        _ => (reads(&params.window_frame.start_bound, false), reads(&params.window_frame.end_bound, true)),
+        _ => (
+            matches!(&params.window_frame.start_bound, WindowFrameBound::Preceding(length) if !is_zero(length)),
+            matches!(&params.window_frame.end_bound, WindowFrameBound::Following(length) if !is_zero(length)),
+        ),
     };
     let looks_ahead = if runs_backwards { reads_earlier } else { reads_later };
     (looks_ahead && !params.partition_by.iter().any(|key| is_at_once(key, input, time)))
@@ -161,11 +147,9 @@ fn in_join(join: &Join, time: Option<usize>, above: &[Expr]) -> Option<String> {
         let is_data = |input: &&LogicalPlan| reads_stream(input) || !sides.into_iter().any(reads_stream);
         return sides.into_iter().filter(is_data).find_map(|input| find(input, None, &[]));
     };
-    let (own, other, both) = (sides[side], sides[1 - side], join.left.schema().join(join.right.schema()).ok()?);
-    let above = above.iter().filter(|_| join.join_type == JoinType::Inner).cloned();
+    let (own, other) = (sides[side], sides[1 - side]);
     // For each comparison of times, by how much the other side can be known after this one, if that has a bound.
-    let leads = terms_of(join).into_iter().chain(above).filter_map(|term| {
-        let Difference { columns, op, limit } = difference(&term, &both, width)?;
+    let leads = differences(join, above).into_iter().filter_map(|Difference { columns, op, limit }| {
         let (op, limit) = if side == 0 { (op, limit) } else { (op.swap()?, -limit) };
         let offset_of = |plan, column| time_role(plan, column).offset_and_lag().map(|(offset, _)| offset);
         let own_offset =
@@ -189,10 +173,12 @@ fn in_join(join: &Join, time: Option<usize>, above: &[Expr]) -> Option<String> {
     }
 }
 
-fn scanned(plan: &LogicalPlan) -> HashSet<String> {
+fn scanned(plan: &LogicalPlan) -> HashSet<ResolvedTableReference> {
     let mut names = HashSet::new();
     _ = plan.apply(|plan| {
-        names.extend(if let LogicalPlan::TableScan(scan) = plan { Some(scan.table_name.to_string()) } else { None });
+        if let LogicalPlan::TableScan(scan) = plan {
+            names.insert(scan.table_name.clone().resolve(CATALOG, "public"));
+        }
         Ok(TreeNodeRecursion::Continue)
     });
     names

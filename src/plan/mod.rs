@@ -12,7 +12,6 @@ mod cancellable;
 mod constant;
 mod continuous;
 mod cooperative;
-mod distinct;
 mod exec;
 mod footprint;
 mod identity;
@@ -34,7 +33,6 @@ mod sides;
 mod sort_keys;
 mod source;
 mod spread;
-mod state;
 mod stateless;
 mod subqueries;
 mod subquery_order;
@@ -45,7 +43,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -67,7 +64,9 @@ pub(crate) use continuous::{ContinuousPlan, LookupColumn, Part, StreamRead, Tabl
 pub(crate) use exec::{Batches, properties_of};
 pub(crate) use footprint::{check_columns, statement_bytes};
 pub(crate) use node::OperatorNode;
-pub(crate) use parameters::{note_parameter_type, parameter_of, parameter_types};
+pub(crate) use parameters::{
+    ParameterTypes, Parameters, first_parameter, note_parameter_type, parameter_of, sample_values,
+};
 use planner::CATALOG;
 pub(crate) use planner::Planner;
 pub(crate) use read_ahead::{ReadAhead, Slot, copy_of_first, rows_within};
@@ -120,7 +119,7 @@ pub(crate) struct Planned {
 
 impl Planner {
     /// Makes the logical plan of a query. A parameter that is `None` stays a placeholder.
-    pub async fn plan(&self, query: &Query, parameters: &[Option<ScalarValue>]) -> Result<Planned> {
+    pub async fn plan(&self, query: &Query, parameters: &Parameters) -> Result<Planned> {
         // A few names have a meaning here that PostgreSQL lacks. They get it only after PostgreSQL's has failed.
         let mut missing = Vec::new();
         loop {
@@ -135,7 +134,18 @@ impl Planner {
         }
     }
 
-    async fn bind(&self, query: &Query, parameters: &[Option<ScalarValue>], missing: &[String]) -> Result<Planned> {
+    /// Fills gaps in `types` from how `query` uses its parameters.
+    pub async fn infer_types(&self, query: &Query, types: &mut ParameterTypes) -> Result<()> {
+        // What cannot be planned without their types may still work with text. If not, that is reported then.
+        if types.contains(&None)
+            && let Ok(planned) = self.plan(query, &sample_values(types)).await
+        {
+            parameters::parameter_types(&planned.plan, types)?;
+        }
+        Ok(())
+    }
+
+    async fn bind(&self, query: &Query, parameters: &Parameters, missing: &[String]) -> Result<Planned> {
         if let (Some(memory), 1..) = (&self.memory, self.view_depth) {
             memory.grow(statement_bytes(&query.text)?)?;
         }
@@ -147,11 +157,13 @@ impl Planner {
         let shows_hidden = names::mentions_hidden_column(&query.text);
         self.system.iter().try_for_each(|system| system.rewrite(&mut query))?;
         query.visit(&mut Normalize)?;
-        query.visit(&mut names::Wildcards::new(&self.catalog, shows_hidden))?;
+        query.visit(&mut names::Wildcards::new(&self.catalog, shows_hidden, missing))?;
         self.files.confine(&mut query.tree)?;
         let relations = source::register(self, shows_hidden, &mut state)?;
         self.bind_expressions_in(&mut state, parameters)?;
-        query.visit(&mut reshape::Reshape::new(&state, missing))?;
+        let mut reshape = reshape::Reshape::new(&state, missing);
+        query.visit(&mut reshape)?;
+        let misplaced = reshape.misplaced_calls;
         cancellation::check()?;
         query.visit(&mut Desugar::new(&state))?;
         state.register_relation_planner(Arc::new(footprint::CheckEachRelation::new(self.memory.clone())))?;
@@ -165,8 +177,12 @@ impl Planner {
                     let plan = bind::fuse_groupings(sort_keys::with_window_keys(plan)?)?;
                     return Ok(Planned { plan, reads: relations.reads() });
                 }
-                Err(error) if names::adopt_spelling(&mut query, &error)? => {}
-                Err(error) => return Err(relations.locate(bind::explain_misplaced_function(error.into()), &mut query)),
+                Err(error) if names::adopt_spelling(&mut query, &error) => {}
+                Err(error) => {
+                    return Err(
+                        relations.locate(bind::explain_misplaced_function(error.into(), &misplaced), &mut query)
+                    );
+                }
             }
         }
     }
@@ -198,12 +214,10 @@ impl Planner {
         let token = cancellation::current().child_token();
         let guard = token.clone().drop_guard();
         let rows = cancellation::scope(token, self.plan_and_run(plan, keeps_order)).await?;
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            rows.schema(),
-            rows.inspect_ok(move |_| {
-                let _held = &guard;
-            }),
-        )))
+        let hold_guard = move |_: &RecordBatch| {
+            let _held = &guard;
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.inspect_ok(hold_guard))))
     }
 
     async fn plan_and_run(&self, plan: LogicalPlan, keeps_order: bool) -> Result<SendableRecordBatchStream> {

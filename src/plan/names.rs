@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::common::{DataFusionError, SchemaError, TableReference};
+use datafusion::common::{DataFusionError, Location, SchemaError, TableReference};
 use datafusion::logical_expr::{Expr as Logical, LogicalPlan, Projection};
 use itertools::Itertools;
 use sqlparser::ast::{
@@ -23,6 +23,34 @@ pub(super) fn mentions_hidden_column(text: &str) -> bool {
     words.any(|word| word.eq_ignore_ascii_case(POSITION) || word.eq_ignore_ascii_case(TIME))
 }
 
+/// Calls `visit` on each expression of `query`, the inner ones first.
+pub(super) fn for_each_expression(query: &mut Query, visit: impl FnMut(&mut Expr)) {
+    struct Each<F>(F);
+    impl<F: FnMut(&mut Expr)> VisitorMut for Each<F> {
+        type Break = Error;
+
+        fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+            self.0(expr);
+            ControlFlow::Continue(())
+        }
+    }
+    _ = query.visit(&mut Each(visit));
+}
+
+/// The parts of the name that `expr` is. There are none if it is not a name.
+pub(super) fn path_of(expr: &Expr) -> &[Ident] {
+    match expr {
+        Expr::Identifier(name) => std::slice::from_ref(name),
+        Expr::CompoundIdentifier(path) => path,
+        _ => &[],
+    }
+}
+
+/// The name without its table, if `expr` is a column that is written at `place`.
+pub(super) fn column_at(expr: &Expr, place: Place) -> Option<&Ident> {
+    path_of(expr).last().filter(|_| path_of(expr).iter().any(|part| Place::from(part.span) == place))
+}
+
 /// The hidden column that tells apart the left matches of the correlation whose `RECENCY` is at `span`.
 pub(super) fn match_column(span: Span) -> String {
     format!("__reprise_match_{}_{}", span.start.line, span.start.column)
@@ -32,6 +60,8 @@ pub(super) fn match_column(span: Span) -> String {
 pub(super) struct Wildcards<'a> {
     catalog: &'a Catalog,
     shows_hidden: bool,
+    /// Whether an earlier planning has failed as it does for two columns of one name.
+    has_clashed: bool,
     /// For each query around this point: the names in its `WITH`, and how many are in scope by now.
     common_tables: Vec<(Vec<String>, usize)>,
 }
@@ -48,8 +78,13 @@ struct Scope {
 }
 
 impl<'a> Wildcards<'a> {
-    pub fn new(catalog: &'a Catalog, shows_hidden: bool) -> Self {
-        Self { catalog, shows_hidden, common_tables: Vec::new() }
+    pub fn new(catalog: &'a Catalog, shows_hidden: bool, missing: &[String]) -> Self {
+        Self {
+            catalog,
+            shows_hidden,
+            has_clashed: missing.iter().any(|name| name == UNNAMED),
+            common_tables: Vec::new(),
+        }
     }
 
     fn survey(&self, from: &TableWithJoins, scope: &mut Scope) {
@@ -114,48 +149,43 @@ pub(super) fn with_shown_names(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Projection(Projection::try_new(shown.collect(), Arc::new(plan))?))
 }
 
-/// The name of the column that `item` makes, if the statement spells it out.
-fn written_name(item: &SelectItem) -> Option<&Ident> {
-    match item {
-        SelectItem::ExprWithAlias { alias: name, .. } | SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name),
-        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(path)) => path.last(),
-        _ => None,
-    }
+/// Whether a `*` has no `EXCEPT` or other clause.
+fn is_plain(options: &WildcardAdditionalOptions) -> bool {
+    *options == WildcardAdditionalOptions::default()
 }
 
 /// DataFusion refuses `SELECT a, a`, `SELECT *, a` and `SELECT a, b AS a`, so the later column has a hidden name.
-fn hide_repeats(items: &mut [SelectItem]) {
+fn hide_repeats(items: &mut [SelectItem], scope: &Scope) {
     let has_all = items.iter().any(|item| match item {
-        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => options.to_string().is_empty(),
+        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => is_plain(options),
         _ => false,
     });
     let mut earlier: HashMap<String, Vec<Option<String>>> = HashMap::new();
     for (index, item) in items.iter_mut().enumerate() {
-        let Some(name) = written_name(item).map(|name| Name::from(name).value) else { continue };
-        let (expr, table, is_column) = match &*item {
-            SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(path)) => {
-                (expr, Some(Name::from(&path[0]).value), true)
-            }
-            SelectItem::UnnamedExpr(expr) => (expr, None, true),
-            SelectItem::ExprWithAlias { expr, .. } => (expr, None, false),
+        let (expr, path, is_column) = match &*item {
+            SelectItem::UnnamedExpr(expr) => (expr, path_of(expr), true),
+            SelectItem::ExprWithAlias { expr, alias } => (expr, std::slice::from_ref(alias), false),
             _ => continue,
         };
+        let [tables @ .., ident] = path else { continue };
+        let (name, table) = (Name::from(ident).value, tables.first().map(|table| Name::from(table).value));
         let tables = earlier.entry(name.clone()).or_default();
         let is_repeated = tables.iter().any(|other| other.is_none() || table.is_none() || *other == table);
         tables.push(table);
-        if is_repeated || has_all && is_column && !mentions_hidden_column(&name) {
+        if is_repeated || has_all && is_column && !scope.hides(ident) {
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: hidden_name(&name, index + 2) };
         }
     }
 }
 
-/// DataFusion refuses `SELECT 0, 0` and `SELECT a, a::TEXT`, since both columns would have one name.
-fn name_repeats(items: &mut [SelectItem]) {
-    let has_all = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if options.to_string().is_empty());
-    let (is_alone, has_wildcard) = (items.len() == 1, items.iter().any(has_all));
-    let mut counts = HashMap::new();
+/// DataFusion refuses `SELECT 0, 0` and `SELECT a, a::TEXT`, since both columns would have one name. The later one gets
+/// a number. Another column can have that name too, so after a clash it is hidden.
+fn name_repeats(items: &mut [SelectItem], scope: &Scope, has_clashed: bool) {
+    let has_all = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if is_plain(options));
+    let (is_alone, has_wildcard, mut counts) = (items.len() == 1, items.iter().any(has_all), HashMap::new());
     // A plain column is the one that keeps its name.
-    for item in items.iter_mut().sorted_by_key(|item| !matches!(item, SelectItem::UnnamedExpr(Expr::Identifier(_)))) {
+    let is_column = |item: &SelectItem| matches!(item, SelectItem::UnnamedExpr(Expr::Identifier(_)));
+    for (index, item) in items.iter_mut().enumerate().sorted_by_key(|(_, item)| !is_column(item)) {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
         let name = match expr {
             _ if has_clause_on_alias(expr) => expr.to_string(),
@@ -163,18 +193,16 @@ fn name_repeats(items: &mut [SelectItem]) {
             Expr::Subquery(_) => "subquery".into(),
             _ => without_casts(expr).to_string(),
         };
-        let is_in_wildcard = has_wildcard
-            && matches!(without_casts(expr), Expr::Identifier(column) if !mentions_hidden_column(&column.value));
-        let name = match *counts
-            .entry(name.clone())
-            .and_modify(|count| *count += 1)
-            .or_insert(1 + usize::from(is_in_wildcard))
-        {
-            1 if has_clause_on_alias(expr) => name,
+        let is_in_wildcard = has_wildcard && matches!(without_casts(expr), Expr::Identifier(it) if !scope.hides(it));
+        let count = counts.entry(name.clone()).or_insert(usize::from(is_in_wildcard));
+        *count += 1;
+        let alias = match *count {
+            1 if has_clause_on_alias(expr) => Ident::with_quote('"', name),
             1 => continue,
-            count => format!("{name}_{count}"),
+            count if has_clashed => hidden_name(&format!("{name}_{count}"), index + 2),
+            count => Ident::with_quote('"', format!("{name}_{count}")),
         };
-        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', name) };
+        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
     }
 }
 
@@ -195,9 +223,9 @@ fn name_of(factor: &TableFactor) -> Option<Ident> {
         | TableFactor::Derived { alias: Some(alias), .. }
         | TableFactor::Unpivot { alias: Some(alias), .. }
         | TableFactor::UNNEST { alias: Some(alias), .. }
+        | TableFactor::Function { alias: Some(alias), .. }
         | TableFactor::MatchRecognize { alias: Some(alias), .. } => Some(alias.name.clone()),
         TableFactor::Unpivot { table: windowed, .. } => name_of(windowed),
-        TableFactor::Function { alias: Some(alias), .. } => Some(alias.name.clone()),
         TableFactor::Table { name, args: None, .. } => name.0.last()?.as_ident().cloned(),
         _ => None,
     }
@@ -217,6 +245,11 @@ fn exclude<'n>(options: &mut WildcardAdditionalOptions, names: impl IntoIterator
 }
 
 impl Scope {
+    /// Whether `column` is one that `*` leaves out.
+    fn hides(&self, column: &Ident) -> bool {
+        self.relations.iter().any(|(_, hidden)| hidden.contains(&Name::from(column).value.as_str()))
+    }
+
     fn expand(&self, mut item: SelectItem) -> Result<Vec<SelectItem>> {
         let hidden = || self.relations.iter().flat_map(|(_, hidden)| hidden.iter().copied());
         match &mut item {
@@ -230,10 +263,10 @@ impl Scope {
             }
             // An exclusion must name one column, so `*` becomes `a.*, b.*`.
             SelectItem::Wildcard(options) => {
-                let is_plain = options.to_string().is_empty() && !self.merges_columns;
+                let can_split = is_plain(options) && !self.merges_columns;
                 let each = self.relations.iter().map(|(name, hidden)| {
                     let (name, mut options) =
-                        (ObjectName::from(vec![name.clone().filter(|_| is_plain)?]), options.clone());
+                        (ObjectName::from(vec![name.clone().filter(|_| can_split)?]), options.clone());
                     exclude(&mut options, hidden.iter().copied());
                     Some(SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options))
                 });
@@ -253,12 +286,8 @@ impl VisitorMut for Wildcards<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
-        let names: Vec<_> = query
-            .with
-            .iter()
-            .flat_map(|with| &with.cte_tables)
-            .map(|table| Name::from(&table.alias.name).value)
-            .collect();
+        let tables = query.with.iter().flat_map(|with| &with.cte_tables);
+        let names = tables.map(|table| Name::from(&table.alias.name).value).collect_vec();
         let known = if query.with.as_ref().is_some_and(|with| with.recursive) { names.len() } else { 0 };
         self.common_tables.push((names, known));
         ControlFlow::Continue(())
@@ -272,10 +301,10 @@ impl VisitorMut for Wildcards<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        hide_repeats(&mut select.projection);
-        name_repeats(&mut select.projection);
         let mut scope = Scope::default();
         select.from.iter().for_each(|from| self.survey(from, &mut scope));
+        hide_repeats(&mut select.projection, &scope);
+        name_repeats(&mut select.projection, &scope, self.has_clashed);
         if scope.is_natural && scope.relations.iter().any(|(_, hidden)| !hidden.is_empty()) {
             let error =
                 Code::Unsupported.error("NATURAL JOIN of a stream cannot be used together with its hidden columns");
@@ -300,21 +329,26 @@ impl VisitorMut for Wildcards<'_> {
 
 /// If `error` is that an unquoted name finds no column, and just one column differs from it only in
 /// letter case and spaces, as those of files do, spells it that way. Returns whether the query changed.
-pub(super) fn adopt_spelling(query: &mut Query, error: &DataFusionError) -> Result<bool> {
-    let DataFusionError::SchemaError(error, _) = error.find_root() else { return Ok(false) };
-    let SchemaError::FieldNotFound { field, valid_fields } = &**error else { return Ok(false) };
+pub(super) fn adopt_spelling(query: &mut Query, error: &DataFusionError) -> bool {
+    let DataFusionError::SchemaError(error, _) = error.find_root() else { return false };
+    let SchemaError::FieldNotFound { field, valid_fields } = &**error else { return false };
     let in_reach = valid_fields.iter().filter(|column| field.relation.is_none() || column.relation == field.relation);
     let alike = in_reach.map(|column| column.name()).filter(|name| loosely(name) == loosely(&field.name));
-    let Ok(spelling) = alike.unique().exactly_one() else { return Ok(false) };
-    let span = field.spans().first().map(|span| {
-        Place { line: span.start.line, column: span.start.column }..Place {
-            line: span.end.line,
-            column: span.end.column,
+    let Ok(spelling) = alike.unique().exactly_one() else { return false };
+    let place = |Location { line, column }| Place { line, column };
+    let (span, mut is_changed) = (field.spans().first().map(|span| place(span.start)..place(span.end)), false);
+    let mut respell = |ident: &mut Ident| {
+        let is_there = span.as_ref().is_none_or(|span| span.contains(&Place::from(ident.span)));
+        if is_there && ident.quote_style.is_none() && loosely(&ident.value) == loosely(spelling) {
+            (ident.value, ident.quote_style, is_changed) = (spelling.into(), Some('"'), true);
         }
+    };
+    for_each_expression(query, |expr| match expr {
+        Expr::Identifier(ident) => respell(ident),
+        Expr::CompoundIdentifier(parts) => parts.iter_mut().skip(1).for_each(&mut respell),
+        _ => {}
     });
-    let mut respelling = Respelling { spelling, span, changed: false };
-    query.visit(&mut respelling)?;
-    Ok(respelling.changed)
+    is_changed
 }
 
 /// A name without the differences that [`adopt_spelling`] overlooks. MetaTrader writes its names as `<DATE>`.
@@ -331,61 +365,10 @@ pub(super) fn missing_column(query: &Query, error: &Error) -> Option<String> {
     match error.code() {
         Code::Invalid | Code::DuplicateColumn | Code::AmbiguousColumn => Some(UNNAMED.into()),
         Code::UndefinedColumn => {
-            let mut search = ColumnAt { place: error.place()?, name: None };
-            query.clone().visit(&mut search).ok().and(search.name)
+            let (place, mut found) = (error.place()?, None);
+            for_each_expression(&mut query.clone(), |expr| found = column_at(expr, place).cloned().or(found.take()));
+            found.map(|name| Name::from(&name).value)
         }
         _ => None,
-    }
-}
-
-/// Finds the name, without its table, of the column that is written at a place.
-struct ColumnAt {
-    place: Place,
-    name: Option<String>,
-}
-
-impl VisitorMut for ColumnAt {
-    type Break = Error;
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        let path = match expr {
-            Expr::Identifier(name) => std::slice::from_ref(name),
-            Expr::CompoundIdentifier(path) => path,
-            _ => &[],
-        };
-        if path.iter().any(|part| Place::from(part.span) == self.place) {
-            self.name = path.last().map(|name| Name::from(name).value);
-        }
-        ControlFlow::Continue(())
-    }
-}
-
-/// Gives a name in a query the spelling that its column has.
-struct Respelling<'a> {
-    spelling: &'a str,
-    /// Where the name is, if that is known.
-    span: Option<std::ops::Range<Place>>,
-    changed: bool,
-}
-
-impl Respelling<'_> {
-    fn respell(&mut self, ident: &mut Ident) {
-        let is_there = self.span.as_ref().is_none_or(|span| span.contains(&ident.span.into()));
-        if is_there && ident.quote_style.is_none() && loosely(&ident.value) == loosely(self.spelling) {
-            (ident.value, ident.quote_style, self.changed) = (self.spelling.into(), Some('"'), true);
-        }
-    }
-}
-
-impl VisitorMut for Respelling<'_> {
-    type Break = Error;
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        match expr {
-            Expr::Identifier(ident) => self.respell(ident),
-            Expr::CompoundIdentifier(parts) => parts.iter_mut().skip(1).for_each(|ident| self.respell(ident)),
-            _ => {}
-        }
-        ControlFlow::Continue(())
     }
 }

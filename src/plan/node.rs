@@ -1,7 +1,7 @@
 //! The logical plan's node for an operator: a pattern, a correlation, a window or a join by time.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -76,12 +76,8 @@ impl OperatorNode {
     /// The same pattern or correlation, with the stamps after its columns.
     pub fn with_stamps(&self) -> Result<LogicalPlan> {
         let stamps = DFSchema::from_unqualified_fields(stamp_fields().collect(), Default::default())?;
-        Self::plan(
-            Kind::clone(&self.kind),
-            self.inputs.clone(),
-            Vec::new(),
-            Arc::new(output_of(&self.kind)?.join(&stamps)?),
-        )
+        let own = Arc::new(output_of(&self.kind)?.join(&stamps)?);
+        Self::plan(Kind::clone(&self.kind), self.inputs.clone(), Vec::new(), own)
     }
 
     pub fn blueprint(&self, state: &Arc<SessionState>, mode: Mode) -> Blueprint {
@@ -202,9 +198,7 @@ impl UserDefinedLogicalNodeCore for OperatorNode {
                 Origin::Input(from, column) if from == index => Some(column),
                 _ => None,
             });
-            BTreeSet::from_iter(named.filter_map(|it| input.maybe_index_of_column(it)).chain(passed))
-                .into_iter()
-                .collect()
+            named.filter_map(|it| input.maybe_index_of_column(it)).chain(passed).sorted().dedup().collect()
         });
         Some(needs.collect())
     }

@@ -6,13 +6,22 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{FunctionalDependencies, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
-use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
 use super::identity::opaque;
 
+/// DataFusion's rules for logical plans, with the guards of this module.
+pub(super) fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    let (mut rules, distinct) = (Optimizer::new().rules, Arc::new(GuardedDistinct(SingleDistinctToGroupBy::new())));
+    rules.iter_mut().filter(|rule| rule.name() == distinct.name()).for_each(|rule| *rule = distinct.clone());
+    rules.insert(0, Arc::new(Safeguards));
+    rules
+}
+
 /// The first rule of each of the optimizer's passes. It hides from the later rules what they would get wrong.
 #[derive(Debug)]
-pub(super) struct Safeguards;
+struct Safeguards;
 
 impl OptimizerRule for Safeguards {
     fn name(&self) -> &str {
@@ -79,5 +88,36 @@ fn without_false_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             Ok(Transformed::yes(LogicalPlan::Unnest(unnest)))
         }
         other => Ok(Transformed::new_transformed(other, is_changed)),
+    }
+}
+
+/// DataFusion's rule for an aggregate with `DISTINCT`, applied only where it changes no result.
+///
+/// The rule groups by the distinct values first, and takes the other aggregates in two steps. That loses the order and
+/// the sort keys of the values, and a sum of sums of integers has another type.
+#[derive(Debug)]
+struct GuardedDistinct(SingleDistinctToGroupBy);
+
+impl OptimizerRule for GuardedDistinct {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
+        let mut calls = aggregate.aggr_expr.iter().rev().zip(aggregate.schema.fields().iter().rev());
+        let is_safe = calls.all(|(call, result)| match call {
+            Expr::AggregateFunction(call) if call.func.name() == "sum" => result.data_type().is_floating(),
+            // The binder has given `count` sort keys, and DataFusion's other aggregates have no rules of ours.
+            Expr::AggregateFunction(call) => {
+                matches!(call.func.name(), "min" | "max") || crate::expr::in_row_order(&call.func).is_none()
+            }
+            _ => false,
+        });
+        if is_safe { self.0.rewrite(plan, config) } else { Ok(Transformed::no(plan)) }
     }
 }

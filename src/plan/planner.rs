@@ -1,9 +1,11 @@
 //! Everything that the planning of one statement depends on.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
+use chrono::DateTime;
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -13,7 +15,6 @@ use super::cancellable;
 use super::read_ahead::ReadAhead;
 use super::source::access::FileAccess;
 use super::source::system::System;
-use super::state::StatementState;
 use crate::error::{Code, Result};
 use crate::expr::ExpressionPlanner;
 use crate::operator::ResultCache;
@@ -21,6 +22,7 @@ use crate::pattern::Engine;
 use crate::pattern::strategy::CorrelationSettings;
 use crate::store::Catalog;
 use crate::types::Zone;
+use crate::types::time::{self, Time};
 
 pub(super) const CATALOG: &str = "reprise";
 
@@ -52,13 +54,11 @@ pub(crate) struct Planner {
 impl Planner {
     /// The planner knows no relation until it is given a catalog.
     pub fn new(state: SessionState, files: FileAccess) -> Self {
-        let (state, catalog, engine) =
-            (StatementState::starting_now(Arc::new(state)), Arc::default(), Engine::default());
         Self {
-            state,
-            catalog,
+            state: StatementState::starting_now(Arc::new(state)),
+            catalog: Arc::default(),
             files,
-            engine,
+            engine: Engine::default(),
             correlation: CorrelationSettings::default(),
             zone: Zone::default(),
             system: None,
@@ -90,16 +90,9 @@ impl Planner {
     }
 
     /// Has `state` hand each expression that has been desugared to the binder.
-    pub(super) fn bind_expressions_in(
-        &self,
-        state: &mut SessionState,
-        parameters: &[Option<ScalarValue>],
-    ) -> Result<()> {
-        let planner = ExpressionPlanner {
-            zone: self.zone.clone(),
-            parameters: parameters.into(),
-            is_continuous: self.is_continuous,
-        };
+    pub(super) fn bind_expressions_in(&self, state: &mut SessionState, values: &[Option<ScalarValue>]) -> Result<()> {
+        let (zone, is_continuous) = (self.zone.clone(), self.is_continuous);
+        let planner = ExpressionPlanner { zone, parameters: values.into(), is_continuous };
         state.register_expr_planner(Arc::new(cancellable::CheckEachExpression))?;
         Ok(state.register_expr_planner(Arc::new(planner))?)
     }
@@ -110,5 +103,34 @@ impl Planner {
             return Err(Code::LimitExceeded.error(format!("view \"{name}\" is nested in more than {MAX_DEPTH} others")));
         }
         Ok(Self { view_depth: self.view_depth + 1, ..self.clone() })
+    }
+}
+
+/// A copy of DataFusion's shared state whose `now()` is the start of one statement.
+///
+/// The copy is made on first use, because that takes longer than a whole `INSERT` of literals, which needs none.
+#[derive(Clone, Debug)]
+pub(super) struct StatementState {
+    pub base: Arc<SessionState>,
+    started: Time,
+    own: Arc<OnceLock<SessionState>>,
+}
+
+impl StatementState {
+    fn starting_now(base: Arc<SessionState>) -> Self {
+        Self { base, started: time::now(), own: Arc::default() }
+    }
+}
+
+impl Deref for StatementState {
+    type Target = SessionState;
+
+    fn deref(&self) -> &SessionState {
+        self.own.get_or_init(|| {
+            let mut state = SessionState::clone(&self.base);
+            state.mark_start_execution();
+            state.execution_props_mut().query_execution_start_time = Some(DateTime::from_timestamp_nanos(self.started));
+            state
+        })
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
+use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
@@ -24,7 +25,7 @@ impl QueryPlanner for OperatorPlanner {
         fn create_physical_plan<'a, 'b>(
             plan: &'a LogicalPlan,
             session: &'b dyn Session,
-        ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> => plan_query
+        ) -> Result<Arc<dyn ExecutionPlan>> => plan_query
     }
 }
 
@@ -33,7 +34,7 @@ impl OperatorPlanner {
         &'a self,
         plan: &'a LogicalPlan,
         session: &'a dyn Session,
-    ) -> BoxFuture<'a, datafusion::common::Result<Arc<dyn ExecutionPlan>>> {
+    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
         Box::pin(async move {
             let (is_analyzed, mut plan) = (matches!(plan, LogicalPlan::Analyze(_)), with_timed_joins(plan.clone())?);
             let Some(state) = session.as_any().downcast_ref::<SessionState>() else {

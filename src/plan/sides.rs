@@ -67,10 +67,8 @@ impl<'a> Side<'a> {
         let has_key = |column, key| {
             origin(self.whole, column).1.and_then(|column| spec.sources.get(column)) == Some(&Source::Key(key))
         };
-        spec.key_types()
-            .enumerate()
-            .map(|(key, data_type)| (data_type, (0..width).filter(|&column| has_key(column, key)).collect()))
-            .collect()
+        let columns_of = |key| (0..width).filter(|&column| has_key(column, key)).collect();
+        spec.key_types().enumerate().map(|(key, data_type)| (data_type, columns_of(key))).collect()
     }
 
     /// The stream whose rows can be looked up by the pattern's key and time, if it reads one so.
@@ -110,14 +108,11 @@ impl<'a> Side<'a> {
     /// `None` if the same rows could give other matches another time.
     fn identity(&self, before: &Stateless<'_>, columns: &[String]) -> Option<PatternIdentity> {
         let mut spec = self.recognition.spec.clone();
-        let steps = Vec::from_iter(
-            before.steps.iter().map(|step| (matches!(step, LogicalPlan::Filter(_)), step.expressions())),
-        );
+        let outline = |step: &&LogicalPlan| (matches!(step, LogicalPlan::Filter(_)), step.expressions());
+        let steps = Vec::from_iter(before.steps.iter().map(outline));
         let is_mutable = |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable);
-        let exprs = spec.expressions_mut().map(|expr| &*expr);
-        if exprs
-            .chain(steps.iter().flat_map(|(_, exprs)| exprs))
-            .any(|expr| expr.exists(|expr| Ok(is_mutable(expr))).unwrap_or(true))
+        let can_differ = |expr: &Expr| expr.exists(|expr| Ok(is_mutable(expr))).unwrap_or(true);
+        if spec.expressions_mut().any(|expr| can_differ(expr)) || steps.iter().flat_map(|step| &step.1).any(can_differ)
         {
             return None;
         }

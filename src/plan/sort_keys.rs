@@ -1,12 +1,13 @@
 //! Puts a value's sort key in its place wherever DataFusion sorts, groups or partitions rows by it.
 
+use std::iter::zip;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::functions_aggregate::expr_fn::first_value;
-use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
@@ -58,9 +59,8 @@ fn key_window(call: &mut WindowFunction, schema: &DFSchema) -> Result<()> {
     for sort in &mut params.order_by {
         match key_of(&sort.expr, schema)? {
             Some(_) if measures => {
-                return Err(
-                    Code::Unsupported.error("RANGE with an offset needs rows in the order of a number or a time")
-                );
+                let message = "RANGE with an offset needs rows in the order of a number or a time";
+                return Err(Code::Unsupported.error(message));
             }
             key => key.into_iter().for_each(|key| sort.expr = key),
         }
@@ -150,41 +150,32 @@ fn grouped_by_keys(aggregate: Aggregate) -> Result<LogicalPlan> {
     }
     let key_for = |value: &Expr| values.iter().position(|known| known == value).and_then(|index| keys[index].clone());
     let replace = |value: Expr| Ok(key_for(&value).map_or(Transformed::no(value), Transformed::yes));
-    let mut groups = Vec::new();
-    for group in aggregate.group_expr {
-        groups.push(
-            if matches!(group, Expr::GroupingSet(_)) { group.map_children(replace)? } else { replace(group)? }.data,
-        );
-    }
-    let (mut calls, mut has_grouping) = (Vec::new(), false);
-    for call in aggregate.aggr_expr {
-        calls.push(match call.clone().unalias() {
-            grouping if matches!(&grouping, Expr::AggregateFunction(AggregateFunction { func, .. }) if func.name() == "grouping") => {
-                has_grouping = true;
-                grouping.map_children(replace)?.data.alias(call.schema_name().to_string())
-            }
-            _ => call,
-        });
+    let keyed_group = |group: Expr| match group {
+        Expr::GroupingSet(_) => group.map_children(replace).data(),
+        _ => replace(group).data(),
+    };
+    let groups = aggregate.group_expr.into_iter().map(keyed_group).try_collect()?;
+    let (mut calls, mut has_grouping) = (aggregate.aggr_expr, false);
+    for call in &mut calls {
+        let unaliased = call.clone().unalias();
+        if matches!(&unaliased, Expr::AggregateFunction(it) if it.func.name() == "grouping") {
+            (*call, has_grouping) = (unaliased.map_children(replace)?.data.alias(call.schema_name().to_string()), true);
+        }
     }
     let first = |index: usize| format!("__reprise_first_{index}");
-    let firsts = keys
-        .iter()
-        .positions(Option::is_some)
-        .map(|index| first_value(values[index].clone().unalias(), Vec::new()).alias(first(index)));
-    let grouped = Aggregate::try_new(aggregate.input, groups, calls.into_iter().chain(firsts).collect())?;
-    let zone = Zone::default();
-    let outputs = grouped.schema.columns().into_iter().zip(aggregate.schema.iter()).enumerate().map(
-        |(index, (column, (table, field)))| {
-            let mut value = Expr::Column(column);
-            if matches!(keys.get(index), Some(Some(_))) {
-                // The key is also NULL in a grouping set that does not have it.
-                let shown = when(value.is_not_null(), Expr::Column(Column::from_name(first(index)))).end()?;
-                value = Binder::new(&grouped.schema, &zone).labelled(shown, field)?.expr;
-            }
-            Ok(value.alias_qualified(table.cloned(), field.name()))
-        },
-    );
-    let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+    for index in keys.iter().positions(Option::is_some) {
+        calls.push(first_value(values[index].clone().unalias(), Vec::new()).alias(first(index)));
+    }
+    let (grouped, mut outputs) = (Aggregate::try_new(aggregate.input, groups, calls)?, Vec::new());
+    for (index, (column, (table, field))) in zip(grouped.schema.columns(), aggregate.schema.iter()).enumerate() {
+        let mut value = Expr::Column(column);
+        if matches!(keys.get(index), Some(Some(_))) {
+            // The key is also NULL in a grouping set that does not have it.
+            let shown = when(value.is_not_null(), Expr::Column(Column::from_name(first(index)))).end()?;
+            value = Binder::new(&grouped.schema, &Zone::default()).labelled(shown, field)?.expr;
+        }
+        outputs.push(value.alias_qualified(table.cloned(), field.name()));
+    }
     // The analyzer drops this column when it computes `grouping` from it.
     outputs.retain(|output| !has_grouping || output.qualified_name().1 != Aggregate::INTERNAL_GROUPING_ID);
     Ok(LogicalPlan::Projection(Projection::try_new(outputs, Arc::new(LogicalPlan::Aggregate(grouped)))?))

@@ -115,9 +115,7 @@ fn compare_with_all(SetComparison { expr, op, quantifier, .. }: SetComparison, v
 
 fn replace(plan: LogicalPlan, mut replacement: impl FnMut(Expr) -> Result<Expr>) -> Result<LogicalPlan> {
     let replaced = plan.transform_up_with_subqueries(|plan| {
-        let Some((node, recognition)) = OperatorNode::of_match(&plan) else {
-            return Ok(Transformed::no(plan));
-        };
+        let Some((node, recognition)) = OperatorNode::of_match(&plan) else { return Ok(Transformed::no(plan)) };
         let (mut recognition, place) = (Recognition::clone(recognition), recognition.place);
         for expr in recognition.spec.expressions_mut() {
             let replaced = std::mem::take(expr).transform_up(|expr| {

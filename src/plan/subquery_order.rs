@@ -8,10 +8,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use datafusion::physical_expr::{Distribution, OrderingRequirements};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
+
+type Node = Arc<dyn ExecutionPlan>;
 
 /// Who sees the order of a node's rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,31 +79,13 @@ fn follows_rows(call: &Expr) -> bool {
 }
 
 /// Keeps DataFusion from dropping a sort whose parent asks for no order. It must come before DataFusion's own rules.
-#[derive(Debug)]
-pub(super) struct KeepSorts;
-
-impl PhysicalOptimizerRule for KeepSorts {
-    fn name(&self) -> &str {
-        "keep_sorts"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let kept = plan.transform_up(|plan| match plan.downcast_ref::<SortExec>() {
-            Some(sort) if config.execution.target_partitions == 1 => {
-                let (order, fetch) = (OrderingRequirements::from(sort.expr().clone()), sort.fetch());
-                Ok(Transformed::yes(Arc::new(OutputRequirementExec::new(
-                    plan,
-                    Some(order),
-                    Distribution::SinglePartition,
-                    fetch,
-                )) as _))
-            }
-            _ => Ok(Transformed::no(plan)),
-        });
-        Ok(kept?.data)
-    }
+pub(super) fn keep_sorts(plan: Node, config: &ConfigOptions) -> Result<Transformed<Node>> {
+    plan.transform_up(|plan| match plan.downcast_ref::<SortExec>() {
+        Some(sort) if config.execution.target_partitions == 1 => {
+            let (order, fetch) = (OrderingRequirements::from(sort.expr().clone()), sort.fetch());
+            let required = OutputRequirementExec::new(plan, Some(order), Distribution::SinglePartition, fetch);
+            Ok(Transformed::yes(Arc::new(required) as Node))
+        }
+        _ => Ok(Transformed::no(plan)),
+    })
 }

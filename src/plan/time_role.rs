@@ -1,13 +1,12 @@
 //! Finds the [`TimeRole`] of a column of a plan, from the streams up.
 
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, Window};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Window};
 
 use super::apply::Apply;
 use super::join::{TimeBound, keeps_unpaired, time_bounds};
-use super::lineage::{ORDER_PREFIX, index_of, reads_stream};
+use super::lineage::{ORDER_PREFIX, index_of_time, reads_stream};
 use super::node::OperatorNode;
-use super::same_time::same_time;
 use super::source::StreamTable;
 use crate::operator::{Clock, ColumnTime, Order, Origin, Reader, TimeRole};
 
@@ -34,10 +33,8 @@ fn role(plan: &LogicalPlan, column: Option<usize>, reader: Reader, above: &[Expr
             role(&filter.input, column, reader, &Vec::from_iter(terms))
         }
         LogicalPlan::SubqueryAlias(alias) => below(&alias.input, column),
-        LogicalPlan::Projection(projection) => {
-            let (expr, schema) = (column.map(|column| &projection.expr[column]), projection.input.schema());
-            let inner = std::iter::successors(expr, |expr| same_time(expr, schema)).last();
-            below(&projection.input, inner.and_then(|expr| index_of(expr, schema)))
+        LogicalPlan::Projection(Projection { expr, input, .. }) => {
+            below(input, column.and_then(|column| index_of_time(&expr[column], input.schema())))
         }
         LogicalPlan::Window(window) if is_numbering(window) => {
             below(&window.input, column.filter(|&column| column < window.input.schema().fields().len()))
@@ -45,10 +42,8 @@ fn role(plan: &LogicalPlan, column: Option<usize>, reader: Reader, above: &[Expr
         LogicalPlan::Unnest(unnest) => {
             let source = column.map(|column| unnest.dependency_indices[column]);
             let is_list = |source: &usize| unnest.list_type_columns.iter().any(|(list, _)| list == source);
-            below(
-                &unnest.input,
-                source.filter(|source| !is_list(source) && !unnest.struct_type_columns.contains(source)),
-            )
+            let is_passed = |source: &usize| !is_list(source) && !unnest.struct_type_columns.contains(source);
+            below(&unnest.input, source.filter(is_passed))
         }
         LogicalPlan::Union(union) => {
             let roles = union.inputs.iter().map(|branch| below(branch, column).delayed(0));

@@ -3,7 +3,6 @@
 //! Each has a [`reader`], which commits the rows of some messages together with the offsets after them. Kafka keeps no
 //! offsets for it. After any error, and after a crash, it starts again from the stored ones.
 
-mod allowed;
 #[cfg_attr(not(feature = "kafka"), path = "no_client.rs")]
 mod client;
 mod idleness;
@@ -12,8 +11,7 @@ pub(super) mod options;
 mod partitions;
 mod reader;
 mod readers;
-mod status;
 
-pub(crate) use allowed::AllowedBrokers;
+pub(crate) use options::AllowedBrokers;
+pub(crate) use reader::Status;
 pub(crate) use readers::Readers;
-pub(crate) use status::Status;

@@ -22,22 +22,19 @@ pub(super) struct Gap {
 impl Gap {
     pub fn error(&self, stream: &str, partition: i32) -> Error {
         let Self { next, nearest, is_rewritten } = self;
-        let (message, remedy) = match () {
-            () if *is_rewritten => (
-                format!(
-                    "the topic has been created anew or truncated: partition {partition} has other messages before \
-                     offset {next} than those that were read"
-                ),
-                format!("reads all that it has, from offset {nearest}"),
-            ),
-            () => {
-                let (which, edge) = if next < nearest { ("were not read", "starts") } else { ("were read", "ended") };
-                let message = format!(
-                    "the broker has deleted messages that {which}: partition {partition} was to go on at offset {next}, \
-                     but {edge} at {nearest}"
-                );
-                (message, "goes on from there".into())
-            }
+        let (which, edge) = if next < nearest { ("were not read", "starts") } else { ("were read", "ended") };
+        let (message, remedy) = if *is_rewritten {
+            let message = format!(
+                "the topic has been created anew or truncated: partition {partition} has other messages before \
+                 offset {next} than those that were read"
+            );
+            (message, format!("reads all that it has, from offset {nearest}"))
+        } else {
+            let message = format!(
+                "the broker has deleted messages that {which}: partition {partition} was to go on at offset {next}, \
+                 but {edge} at {nearest}"
+            );
+            (message, "goes on from there".into())
         };
         Code::WrongState.error(message).with_hint(format!("ALTER STREAM {stream} SKIP DELETED MESSAGES {remedy}."))
     }

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 
-use super::allowed::AllowedBrokers;
 use super::client::Client;
 use super::idleness::{Idleness, watermark};
 use super::message::{Decoded, Message, Polled};
+use super::options::AllowedBrokers;
 use super::partitions::{Gap, Partitions};
-use super::status::Shared;
 use crate::database::destination::Destination;
 use crate::error::{Error, Result};
 use crate::plan::Planner;
@@ -26,21 +26,42 @@ const END_INTERVAL: Duration = Duration::from_millis(250);
 const PARTITION_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_COMMIT_BYTES: usize = 4 << 20;
 
+/// What a reader has last heard from the brokers.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Status {
+    /// By partition, the offset after its last message.
+    pub ends: BTreeMap<i32, i64>,
+    pub idle: Vec<i32>,
+    /// Why it is not reading.
+    pub error: Option<Error>,
+    /// By partition. One stays until it is skipped, since a partition that grows again would hide it.
+    pub(super) gaps: BTreeMap<i32, Gap>,
+}
+
+impl Status {
+    /// How many offsets are yet to be read, once that is known.
+    pub fn lag(&self, topic: &Topic) -> Option<i64> {
+        let behind = |(partition, end): (_, &i64)| (end - topic.cursors.get(partition).map_or(0, |at| at.next)).max(0);
+        (!self.ends.is_empty()).then(|| self.ends.iter().map(behind).sum())
+    }
+}
+
 /// Polls one topic on a thread of its own, and commits the rows together with their offsets.
 pub(super) struct Reader {
     pub store: Arc<Store>,
     pub planner: Planner,
     pub allowed: AllowedBrokers,
     pub target: Target,
-    pub shared: Arc<Shared>,
+    pub status: Mutex<Status>,
+    pub must_stop: AtomicBool,
 }
 
 impl Reader {
-    pub fn run(self) {
+    pub fn run(&self) {
         while let Some((_, topic)) = self.stream() {
             let ending = catch_unwind(AssertUnwindSafe(|| self.read(&topic)));
             let Err(error) = ending.unwrap_or_else(|_| Err(Error::internal("a reader panicked"))) else { continue };
-            if self.shared.status.lock().error.replace(error.clone()).is_none() && self.stream().is_some() {
+            if self.status.lock().error.replace(error.clone()).is_none() && self.stream().is_some() {
                 tracing::warn!("stream {:?} is not reading: {:?}", self.target.name, error.message());
             }
             std::thread::sleep(RETRY);
@@ -51,14 +72,14 @@ impl Reader {
     fn stream(&self) -> Option<(Arc<Stream>, Arc<Topic>)> {
         let stream = self.store.catalog().stream(&self.target).ok()?.clone();
         let topic = stream.topic.clone()?;
-        (!stream.closed && !self.shared.must_stop.load(Ordering::Relaxed)).then_some((stream, topic))
+        (!stream.closed && !self.must_stop.load(Ordering::Relaxed)).then_some((stream, topic))
     }
 
     /// From the stored offsets on, until the first error.
     fn read(&self, topic: &Topic) -> Result<()> {
         self.allowed.check(topic)?;
         // The start of a partition moves on, so a gap before it is looked for anew.
-        if self.shared.status.lock().gaps.values().any(|gap| gap.nearest < gap.next) {
+        if self.status.lock().gaps.values().any(|gap| gap.nearest < gap.next) {
             self.stop_at_gaps(&topic.cursors, [])?;
         }
         let (mut client, mut idleness, mut stored) = (Client::new(topic)?, Idleness::default(), topic.cursors.clone());
@@ -82,10 +103,10 @@ impl Reader {
             partitions.confirm(&mut messages, &cursors).or_else(|gap| self.stop_at_gaps(&cursors, [gap]))?;
             idleness.note_messages(messages.iter().map(|message| message.partition).dedup());
             idleness.note_drained(drained);
-            for Message { partition, mark, .. } in &messages {
+            for &Message { partition, mark, .. } in &messages {
                 cursors
-                    .entry(*partition)
-                    .and_modify(|cursor| (cursor.next, cursor.last) = (mark.offset + 1, Some(*mark)));
+                    .entry(partition)
+                    .and_modify(|cursor| (cursor.next, cursor.last) = (mark.offset + 1, Some(mark)));
             }
             for (partition, next) in positions {
                 cursors.entry(partition).and_modify(|cursor| cursor.next = cursor.next.max(next));
@@ -103,7 +124,7 @@ impl Reader {
                 }
                 let is_read = |partition: &i32| cursors.get(partition).map(|at| &at.next) >= ends.get(partition);
                 idle = idleness.find_idle(is_read, idle_timeout);
-                let mut status = self.shared.status.lock();
+                let mut status = self.status.lock();
                 (status.ends, status.idle, ends_due) = (ends, idle.clone(), Instant::now() + END_INTERVAL);
             }
             stored = self.commit(&stream, stored, cursors, &messages, &idle)?;
@@ -112,7 +133,7 @@ impl Reader {
                 let (target, last_position) = (self.target.clone(), stream.last_position);
                 self.store.commit(Change::AdvanceIdle { target, last_position, by })?;
             }
-            self.shared.status.lock().error = None;
+            self.status.lock().error = None;
         }
         Ok(())
     }
@@ -133,14 +154,14 @@ impl Reader {
                 Err(gap) => gaps.push((partition, gap)),
             }
         }
-        self.shared.status.lock().ends.extend(&ends);
+        self.status.lock().ends.extend(&ends);
         self.stop_at_gaps(cursors, gaps)?;
         client.read_from(&offsets)
     }
 
     /// Adds to the gaps that have not been skipped, and fails if there is any.
     fn stop_at_gaps(&self, cursors: &Cursors, new: impl IntoIterator<Item = (i32, Gap)>) -> Result<()> {
-        let gaps = &mut self.shared.status.lock().gaps;
+        let gaps = &mut self.status.lock().gaps;
         gaps.retain(|partition, gap| gap.next == cursors.get(partition).map_or(0, |cursor| cursor.next));
         gaps.extend(new);
         gaps.first_key_value().map_or(Ok(()), |(partition, gap)| Err(gap.error(&self.target.name, *partition)))

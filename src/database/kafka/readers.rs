@@ -1,23 +1,23 @@
 //! Starts and stops the readers of topics.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-use super::allowed::AllowedBrokers;
+use super::options::AllowedBrokers;
 use super::partitions::Gap;
-use super::reader::Reader;
-use super::status::{Shared, Status};
+use super::reader::{Reader, Status};
 use crate::database::compute::STACK_BYTES;
 use crate::error::{Code, Result};
 use crate::plan::Planner;
 use crate::store::{Change, Consumed, Cursor, Reject, Store, Stream, Target};
 use crate::types::time::{self, MIN_TIME};
 
-type Running = (Arc<Shared>, JoinHandle<()>);
+/// The thread owns its reader, so that one which has ended holds nothing.
+type Running = (Weak<Reader>, JoinHandle<()>);
 
 /// A thread for each open stream that reads a topic.
 pub(crate) struct Readers {
@@ -44,11 +44,12 @@ impl Readers {
             if stream.closed || running.contains_key(&stream.id) {
                 continue;
             }
-            let (target, shared) = (Target { name: name.into(), id: stream.id }, Arc::<Shared>::default());
+            let (target, (status, must_stop)) = (Target { name: name.into(), id: stream.id }, Default::default());
             let (store, planner, allowed) = (store.clone(), planner.clone(), self.allowed.clone());
-            let reader = Reader { store, planner, allowed, target, shared: shared.clone() };
-            match std::thread::Builder::new().name("kafka".into()).stack_size(STACK_BYTES).spawn(|| reader.run()) {
-                Ok(thread) => _ = running.insert(stream.id, (shared, thread)),
+            let reader = Arc::new(Reader { store, planner, allowed, target, status, must_stop });
+            let (weak, builder) = (Arc::downgrade(&reader), std::thread::Builder::new().stack_size(STACK_BYTES));
+            match builder.name("kafka".into()).spawn(move || reader.run()) {
+                Ok(thread) => _ = running.insert(stream.id, (weak, thread)),
                 Err(error) => tracing::warn!("stream {name:?} cannot read its topic: {error}"),
             }
         }
@@ -56,8 +57,8 @@ impl Readers {
 
     /// Their threads end within seconds.
     pub fn stop(&self) -> Vec<JoinHandle<()>> {
-        let stop = |(shared, thread): (Arc<Shared>, _)| {
-            shared.must_stop.store(true, Ordering::Relaxed);
+        let stop = |(reader, thread): Running| {
+            reader.upgrade().inspect(|reader| reader.must_stop.store(true, Ordering::Relaxed));
             thread
         };
         self.running.lock().take().into_iter().flat_map(HashMap::into_values).map(stop).collect()
@@ -67,7 +68,8 @@ impl Readers {
         match &*self.running.lock() {
             _ if stream.topic.is_none() || stream.closed => Status::default(),
             Some(running) => {
-                running.get(&stream.id).map(|(shared, _)| shared.status.lock().clone()).unwrap_or_default()
+                let reader = running.get(&stream.id).and_then(|(reader, _)| reader.upgrade());
+                reader.map(|reader| reader.status.lock().clone()).unwrap_or_default()
             }
             None => Status { error: Some(Code::WrongState.error("only a server reads topics")), ..Status::default() },
         }
@@ -87,21 +89,11 @@ impl Readers {
             }
         }
         if rejects.is_empty() {
-            return Err(
-                Code::WrongState.error(format!("stream \"{}\" is not stopped at deleted messages", target.name))
-            );
+            let message = format!("stream \"{}\" is not stopped at deleted messages", target.name);
+            return Err(Code::WrongState.error(message));
         }
-        let (rows, watermark, time) = (Vec::new(), MIN_TIME, time::now());
-        Ok(Change::Consumed(Consumed {
-            stream: target,
-            from,
-            to,
-            rows,
-            rejects,
-            watermark,
-            time,
-            epoch_units: BTreeMap::new(),
-        }))
+        let (rows, watermark, time, epoch_units) = (Vec::new(), MIN_TIME, time::now(), BTreeMap::new());
+        Ok(Change::Consumed(Consumed { stream: target, from, to, rows, rejects, watermark, time, epoch_units }))
     }
 }
 

@@ -1,12 +1,12 @@
 //! PostgreSQL's functions about the session and the catalog, as far as its tools and drivers call them.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::new_empty_array;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::utils::quote_identifier;
+use datafusion::logical_expr::ptr_eq::PtrEq;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
@@ -37,9 +37,7 @@ impl Call<'_> {
     }
 
     fn is_true(&self, index: usize) -> bool {
-        self.arguments
-            .get(index)
-            .is_some_and(|value| value.cast_to(&DataType::Boolean).is_ok_and(|it| it == true.into()))
+        self.arguments.get(index).and_then(|value| value.cast_to(&DataType::Boolean).ok()) == Some(true.into())
     }
 
     /// The one that the first argument is the oid or the name of.
@@ -154,47 +152,28 @@ fn set_config(call: &Call<'_>) -> Result<ScalarValue> {
 }
 
 pub(super) fn all(system: &SessionSystem) -> Vec<ScalarUDF> {
-    let system = Arc::new(system.clone());
-    let function = |&(name, body): &(&'static str, Body)| {
+    let system = PtrEq::from(Arc::new(system.clone()));
+    let function = |(index, &(name, _)): (usize, &(&str, Body))| {
         // The planner calls a stable function itself, also for an EXPLAIN.
         let acts = matches!(name, "set_config" | "pg_cancel_backend");
         let arguments = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
         let signature = Signature::one_of(arguments, if acts { Volatility::Volatile } else { Volatility::Stable });
-        ScalarUDF::new_from_impl(Function { name, body, signature, system: system.clone() })
+        ScalarUDF::new_from_impl(Function { index, signature, system: system.clone() })
     };
-    FUNCTIONS.iter().map(function).collect()
+    FUNCTIONS.iter().enumerate().map(function).collect()
 }
 
+/// The function at `index` in [`FUNCTIONS`], for one statement of one session.
+#[derive(Debug, PartialEq, Eq, Hash)]
 struct Function {
-    name: &'static str,
-    body: Body,
+    index: usize,
     signature: Signature,
-    system: Arc<SessionSystem>,
-}
-
-impl std::fmt::Debug for Function {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-impl PartialEq for Function {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Function {}
-
-impl Hash for Function {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
+    system: PtrEq<Arc<SessionSystem>>,
 }
 
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
-        self.name
+        FUNCTIONS[self.index].0
     }
 
     fn signature(&self) -> &Signature {
@@ -202,7 +181,7 @@ impl ScalarUDFImpl for Function {
     }
 
     fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
-        Ok(match self.body {
+        Ok(match FUNCTIONS[self.index].1 {
             Text(_) | Setting(_) => DataType::Utf8,
             Oid(_) => DataType::Int32,
             Truth(_) => DataType::Boolean,
@@ -216,7 +195,7 @@ impl ScalarUDFImpl for Function {
                 ColumnarValue::Array(values) => ScalarValue::try_from_array(values, row),
             });
             let call = Call { system: &self.system, arguments: arguments.collect::<Result<_, _>>()? };
-            match self.body {
+            match FUNCTIONS[self.index].1 {
                 Text(body) => Ok(ScalarValue::Utf8(body(&call))),
                 Oid(body) => Ok(ScalarValue::Int32(body(&call).and_then(|oid| oid.try_into().ok()))),
                 Truth(body) => Ok(body(&call).into()),

@@ -27,6 +27,7 @@ use crate::sql::Query;
 use crate::store::Catalog;
 pub(super) use rewrite::equivalent_of;
 
+/// What one statement sees of the database and of its session.
 #[derive(Clone)]
 pub(super) struct SessionSystem {
     catalog: Arc<Catalog>,
@@ -88,7 +89,7 @@ impl System for SessionSystem {
     }
 
     fn notify(&self, message: String) {
-        let (notice, mut notices) = (Notice { is_warning: false, message, hint: None }, self.presence.notices.lock());
+        let (notice, mut notices) = (Notice::new(message), self.presence.notices.lock());
         if !self.is_describing && !notices.contains(&notice) {
             notices.push(notice);
         }

@@ -7,7 +7,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::json::ReaderBuilder;
 use serde_json::Value;
 
-use super::{SessionSystem, views};
+use super::SessionSystem;
+use super::views::VIEWS;
 use crate::error::Result;
 use crate::plan::Planner;
 use crate::store::{Relation, TIME};
@@ -38,13 +39,8 @@ pub(super) struct Column {
 
 fn system_views<'a>() -> impl Iterator<Item = Object<'a>> {
     let (schema, schema_oid) = SYSTEM;
-    (schema_oid + 1..).zip(views::NAMES).map(move |(oid, name)| Object {
-        oid,
-        schema,
-        schema_oid,
-        name,
-        relation: None,
-    })
+    let view = move |(oid, name)| Object { oid, schema, schema_oid, name, relation: None };
+    (schema_oid + 1..).zip(VIEWS.map(|(name, _)| name)).map(view)
 }
 
 impl<'a> Object<'a> {
@@ -123,10 +119,8 @@ impl SessionSystem {
                 Some(_) => declared.map(|columns| columns.schema().clone()),
                 None => self.view(object.name)?.map(|rows| rows.schema()),
             };
-            let shown = schema
-                .iter()
-                .flat_map(|schema| schema.fields())
-                .filter(|field| object.kind() != "m" || field.name() != TIME);
+            let fields = schema.iter().flat_map(|schema| schema.fields());
+            let shown = fields.filter(|field| object.kind() != "m" || field.name() != TIME);
             for (number, field) in (1..).zip(shown) {
                 let default = declared.and_then(|columns| columns.defaults.get(field.name()).cloned());
                 let field = Field::clone(field).with_nullable(field.is_nullable() || declared.is_none());

@@ -19,29 +19,27 @@ use crate::render::{pg_type_of, type_modifier};
 
 const OWNER_OID: i32 = 10;
 pub(super) const UTF8: i32 = 6;
-const WITH_ROWS: [&str; 11] = [
-    "pg_attrdef",
-    "pg_attribute",
-    "pg_class",
-    "pg_database",
-    "pg_matviews",
-    "pg_namespace",
-    "pg_roles",
-    "pg_settings",
-    "pg_tables",
-    "pg_type",
-    "pg_views",
+/// The tables that can have rows, without the `pg_` that their names start with.
+const WITH_ROWS: &[&str] = &[
+    "attrdef",
+    "attribute",
+    "class",
+    "database",
+    "matviews",
+    "namespace",
+    "roles",
+    "settings",
+    "tables",
+    "type",
+    "views",
 ];
 
 /// Only for the columns of each table, and for the list of types.
 static POSTGRESQL: LazyLock<Result<PgCatalogSchemaProvider<Arc<dyn CatalogProviderList>, EmptyContextProvider>>> =
     LazyLock::new(|| {
         let nothing: Arc<dyn CatalogProviderList> = Arc::new(MemoryCatalogProviderList::new());
-        Ok(PgCatalogSchemaProvider::try_new(
-            nothing,
-            Arc::new(PgCatalogStaticTables::try_new()?),
-            EmptyContextProvider,
-        )?)
+        let tables = Arc::new(PgCatalogStaticTables::try_new()?);
+        Ok(PgCatalogSchemaProvider::try_new(nothing, tables, EmptyContextProvider)?)
     });
 
 pub(super) fn exists(name: &str) -> bool {
@@ -49,7 +47,7 @@ pub(super) fn exists(name: &str) -> bool {
 }
 
 pub(super) fn is_always_empty(name: &str) -> bool {
-    exists(name) && !WITH_ROWS.contains(&name)
+    exists(name) && name.strip_prefix("pg_").is_some_and(|name| !WITH_ROWS.contains(&name))
 }
 
 pub(super) async fn table(system: &SessionSystem, planner: &Planner, name: &str) -> Result<Option<RecordBatch>> {
@@ -82,18 +80,13 @@ pub(super) async fn table(system: &SessionSystem, planner: &Planner, name: &str)
             "oid": 1, "datname": OWNER, "datdba": OWNER_OID, "encoding": UTF8, "datlocprovider": "c", "datcollate": "C",
             "datctype": "C", "datallowconn": true, "datconnlimit": -1,
         })],
-        ("pg_roles", _) => {
-            vec![
-                json!({"oid": OWNER_OID, "rolname": OWNER, "rolinherit": true, "rolcanlogin": true, "rolconnlimit": -1}),
-            ]
+        ("pg_roles", _) => vec![json!({
+            "oid": OWNER_OID, "rolname": OWNER, "rolinherit": true, "rolcanlogin": true, "rolconnlimit": -1,
+        })],
+        ("pg_settings", _) => {
+            let settings = system.presence.settings.all().into_iter();
+            settings.map(|(name, value)| json!({"name": name, "setting": value})).collect()
         }
-        ("pg_settings", _) => system
-            .presence
-            .settings
-            .all()
-            .into_iter()
-            .map(|(name, value)| json!({"name": name, "setting": value}))
-            .collect(),
         ("pg_tables", _) => listed("r", "table"),
         ("pg_views", _) => listed("v", "view"),
         ("pg_matviews", _) => listed("m", "matview"),

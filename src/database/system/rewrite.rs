@@ -6,11 +6,11 @@
 use std::ops::ControlFlow;
 
 use postgres_types::Type;
+use sqlparser::ast::BinaryOperator::And;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    ArrayElemTypeDef, BinaryOperator, CharacterLength, DataType, Expr, FunctionArguments, GroupByExpr, Ident,
-    JoinOperator, ObjectName, Query, Select, SelectItem, SetExpr, TableFactor, Value, Visit, Visitor, VisitorMut,
-    visit_expressions,
+    ArrayElemTypeDef, CharacterLength, DataType, Expr, FunctionArguments, GroupByExpr, Ident, JoinOperator, ObjectName,
+    Query, Select, SelectItem, SetExpr, TableFactor, Value, Visit, Visitor, VisitorMut, visit_expressions,
 };
 
 use super::pg_catalog;
@@ -54,12 +54,8 @@ fn select_of(query: &Query) -> Option<&Select> {
 
 /// Whether it is what [`Rewriter::prune`] leaves of a query that has no rows.
 fn is_void(query: &Query) -> bool {
-    select_of(query)
-        .is_some_and(|select| select.from.is_empty() && select.selection == Some(never()) && is_pruned(select))
-}
-
-fn is_pruned(select: &Select) -> bool {
-    select.select_token.0.span.start.line == 0
+    let is_pruned = |select: &Select| select.select_token.0.span.start.line == 0;
+    select_of(query).is_some_and(|it| it.from.is_empty() && it.selection == Some(never()) && is_pruned(it))
 }
 
 /// Whether a column that `expr` reads passes the test.
@@ -74,17 +70,14 @@ fn reads(expr: &Expr, test: impl Fn(&[Ident]) -> bool) -> bool {
 
 fn conjuncts(expr: Expr) -> Vec<Expr> {
     match expr {
-        Expr::BinaryOp { left, op: BinaryOperator::And, right } => [conjuncts(*left), conjuncts(*right)].concat(),
+        Expr::BinaryOp { left, op: And, right } => [conjuncts(*left), conjuncts(*right)].concat(),
         other => vec![other],
     }
 }
 
 fn all_of(conditions: Vec<Expr>) -> Option<Expr> {
-    conditions.into_iter().reduce(|left, right| Expr::BinaryOp {
-        left: left.into(),
-        op: BinaryOperator::And,
-        right: right.into(),
-    })
+    let and = |left: Expr, right: Expr| Expr::BinaryOp { left: left.into(), op: And, right: right.into() };
+    conditions.into_iter().reduce(and)
 }
 
 /// Whether it has an aggregate outside its subqueries.
@@ -218,9 +211,7 @@ fn plain_type(data_type: &mut DataType) {
 fn reference(value: &Expr, to: &DataType) -> Option<Expr> {
     let kind = match to {
         DataType::Regclass => "regclass".into(),
-        DataType::Custom(name, _) => {
-            Some(last_of(name)).filter(|name| matches!(name.as_str(), "regtype" | "regnamespace"))?
-        }
+        DataType::Custom(name, _) if matches!(last_of(name).as_str(), "regtype" | "regnamespace") => last_of(name),
         _ => return None,
     };
     let is_column = reads(value, |_| true);

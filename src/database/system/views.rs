@@ -12,9 +12,18 @@ use crate::error::{Error, Result};
 use crate::pattern::strategy::Choice;
 use crate::types::time::{MIN_TIME, Time};
 
-pub(super) const NAMES: [&str; 7] =
-    ["archive_files", "functions", "kafka_partitions", "queries", "result_cache", "statements", "streams"];
+/// Each with the function that computes its columns.
+pub(super) const VIEWS: [(&str, View); 7] = [
+    ("archive_files", SessionSystem::archive_files),
+    ("functions", |_| functions()),
+    ("kafka_partitions", SessionSystem::kafka_partitions),
+    ("queries", SessionSystem::queries),
+    ("result_cache", SessionSystem::result_cache),
+    ("statements", SessionSystem::statements),
+    ("streams", SessionSystem::streams),
+];
 
+type View = fn(&SessionSystem) -> NamedColumns;
 type NamedColumns = Vec<(&'static str, ArrayRef)>;
 
 fn texts<'a, T>(rows: &'a [T], value: impl Fn(&'a T) -> Option<&'a str>) -> ArrayRef {
@@ -26,9 +35,8 @@ fn counts<T, N: TryInto<i64>>(rows: &[T], value: impl Fn(&T) -> N) -> ArrayRef {
 }
 
 fn times<T>(rows: &[T], value: impl Fn(&T) -> Time) -> ArrayRef {
-    Arc::new(
-        rows.iter().map(|row| Some(value(row)).filter(|&time| time != MIN_TIME)).collect::<TimestampNanosecondArray>(),
-    )
+    let times = rows.iter().map(|row| Some(value(row)).filter(|&time| time != MIN_TIME));
+    Arc::new(times.collect::<TimestampNanosecondArray>())
 }
 
 fn functions() -> NamedColumns {
@@ -44,19 +52,9 @@ fn functions() -> NamedColumns {
 
 impl SessionSystem {
     pub(super) fn view(&self, name: &str) -> Result<Option<RecordBatch>> {
-        let columns = match name {
-            "archive_files" => self.archive_files(),
-            "functions" => functions(),
-            "kafka_partitions" => self.kafka_partitions(),
-            "queries" => self.queries(),
-            "result_cache" => self.result_cache(),
-            "statements" => self.statements(),
-            "streams" => self.streams(),
-            _ => return Ok(None),
-        };
-        Ok(Some(RecordBatch::try_from_iter_with_nullable(
-            columns.into_iter().map(|(name, column)| (name, column, true)),
-        )?))
+        let Some((_, view)) = VIEWS.into_iter().find(|(known, _)| *known == name) else { return Ok(None) };
+        let columns = view(self).into_iter().map(|(name, column)| (name, column, true));
+        Ok(Some(RecordBatch::try_from_iter_with_nullable(columns)?))
     }
 
     fn statements(&self) -> NamedColumns {
@@ -76,6 +74,7 @@ impl SessionSystem {
         let rows = self.catalog.streams().filter(|(_, stream)| stream.query.is_none()).collect_vec();
         let statuses = rows.iter().map(|(_, stream)| self.readers.status(stream)).collect_vec();
         let lags = rows.iter().zip(&statuses).map(|((_, stream), status)| status.lag(stream.topic.as_ref()?));
+        let errors = statuses.iter().map(|status| status.error.as_ref().map(Error::in_one_line));
         vec![
             ("name", texts(&rows, |(name, _)| Some(name))),
             ("row_count", counts(&rows, |(_, stream)| stream.row_count())),
@@ -84,15 +83,7 @@ impl SessionSystem {
             ("closed", Arc::new(rows.iter().map(|(_, stream)| stream.closed).collect::<BooleanArray>())),
             ("time_column", texts(&rows, |(_, stream)| Some(stream.time_field().name()))),
             ("lag", Arc::new(lags.collect::<Int64Array>())),
-            (
-                "error",
-                Arc::new(
-                    statuses
-                        .iter()
-                        .map(|status| status.error.as_ref().map(Error::in_one_line))
-                        .collect::<StringArray>(),
-                ),
-            ),
+            ("error", Arc::new(errors.collect::<StringArray>())),
         ]
     }
 
@@ -150,11 +141,8 @@ impl SessionSystem {
     }
 
     fn archive_files(&self) -> NamedColumns {
-        let rows = self
-            .catalog
-            .streams()
-            .flat_map(|(name, stream)| stream.files().map(move |file| (name, file)))
-            .collect_vec();
+        let streams = self.catalog.streams();
+        let rows = streams.flat_map(|(name, stream)| stream.files().map(move |file| (name, file))).collect_vec();
         vec![
             ("stream", texts(&rows, |(name, _)| Some(name))),
             ("path", texts(&rows, |(_, file)| Some(&file.stored.path))),

@@ -3,30 +3,28 @@
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use sqlparser::ast::{self, JoinConstraint, Spanned};
 
-use super::order::{Numbering, only};
-use super::plan_expression;
+use super::context::{Context, only};
+use super::order::Numbering;
 use crate::error::{Code, Error, Result};
-use crate::operator::{AsOfSpec, Compiler, Kind, Nearest, RISING};
-use crate::plan::Planner;
+use crate::operator::{AsOfSpec, Compiler, Kind, Nearest, Order, RISING};
 use crate::plan::join::{self, Difference};
 use crate::plan::node::OperatorNode;
 
 pub(super) fn bind(
-    planner: &Planner,
+    context: &mut Context<'_>,
     sides: [LogicalPlan; 2],
-    (condition, on): (ast::Expr, JoinConstraint),
-    context: &mut dyn RelationPlannerContext,
+    condition: &ast::Expr,
+    on: &JoinConstraint,
 ) -> Result<LogicalPlan> {
     let (place, schemas) = (condition.span(), sides.each_ref().map(|side| side.schema().clone()));
     let both = schemas[0].join(&schemas[1]).and_then(|both| both.check_names().map(|()| Arc::new(both)));
     let both = both.map_err(|error| Error::from(error).with_hint("Give the two sides different aliases.").at(place))?;
-    let compiler = Compiler::new(&planner.state, &both);
-    let condition = compiler.coerce(plan_expression(condition, &both, context)?)?;
+    let compiler = Compiler::new(&context.planner.state, &both);
+    let condition = compiler.coerce(context.expression(condition.clone(), &both)?)?;
     let (columns, nearest) = nearest(&condition, &both, schemas[0].fields().len()).ok_or_else(|| {
         Code::Unsupported
             .error("MATCH_CONDITION must compare a time of each side, with >=, >, <= or <")
@@ -40,7 +38,7 @@ pub(super) fn bind(
     let (terms, on_place) = match on {
         JoinConstraint::None => (Vec::new(), place),
         JoinConstraint::On(on) => {
-            (split_conjunction_owned(compiler.coerce(plan_expression(on.clone(), &both, context)?)?), on.span())
+            (split_conjunction_owned(compiler.coerce(context.expression(on.clone(), &both)?)?), on.span())
         }
         _ => return Err(not_equalities().at(place)),
     };
@@ -48,15 +46,14 @@ pub(super) fn bind(
     if spec.residual.is_some() {
         return Err(not_equalities().at(on_place));
     }
-    let mut numbering = Numbering::after(&sides);
-    let inputs = sides.into_iter().zip(columns).map(|(side, column)| {
-        let (side, mut order) = numbering.sorted(side, &[(column, RISING)])?;
-        order.place = Some(place.into());
-        Ok((side, order))
-    });
-    let (inputs, orders) = inputs.collect::<Result<_>>()?;
-    let plan =
-        OperatorNode::plan(Kind::AsOf(AsOfSpec { join: spec, nearest }), inputs, orders, Arc::new(DFSchema::empty()))?;
+    let (mut numbering, mut inputs, mut orders) = (Numbering::after(&sides), Vec::new(), Vec::new());
+    for (side, column) in sides.into_iter().zip(columns) {
+        let (input, order) = numbering.sorted(side, &[(column, RISING)])?;
+        inputs.push(input);
+        orders.push(Order { place: Some(place.into()), ..order });
+    }
+    let kind = Kind::AsOf(AsOfSpec { join: spec, nearest });
+    let plan = OperatorNode::plan(kind, inputs, orders, Arc::new(DFSchema::empty()))?;
     only(plan, both.columns().into_iter().map(Expr::Column))
 }
 

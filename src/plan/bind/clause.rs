@@ -5,26 +5,23 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{Expr as Logical, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr as Logical, LogicalPlan};
 use itertools::Itertools;
 use sqlparser::ast::{Expr, Measure, OrderByExpr, Spanned, SymbolDefinition};
 
-use super::slots::{Slots, find_column};
+use super::context::{Context, invalid, only};
+use super::order::{Numbering, check_order_is_known};
+use super::slots::{Slots, find_column, has_table};
 use super::variables::Variables;
-use super::{invalid, order};
 use crate::error::{Code, Place, Result};
 use crate::operator::{Kind, MatchSpec, Recognition, Slot, Source, TimeRole};
 use crate::pattern::{Anchor, Pattern, Program, RowsPerMatch, Skip};
-use crate::plan::Planner;
-use crate::plan::lineage;
-use crate::plan::look_ahead;
-use crate::plan::node::OperatorNode;
 use crate::plan::sort_keys::key_of;
 use crate::plan::source::StreamTable;
 use crate::plan::time_role::time_role;
+use crate::plan::{OperatorNode, Planner, lineage, look_ahead};
 use crate::render::type_name;
-use crate::sql::{MatchClause, Name, SkipTo};
+use crate::sql::{MatchClause, Name, SkipTo, variable_name};
 use crate::types::time::{self, DAY};
 use crate::types::with_type_of;
 
@@ -36,14 +33,9 @@ pub(super) struct Parts<'a> {
     pub definitions: Vec<SymbolDefinition>,
 }
 
-pub(super) fn bind(
-    planner: &Planner,
-    parts: Parts<'_>,
-    input: LogicalPlan,
-    context: &mut dyn RelationPlannerContext,
-) -> Result<LogicalPlan> {
+pub(super) fn bind(context: &mut Context<'_>, parts: Parts<'_>, input: LogicalPlan) -> Result<LogicalPlan> {
     let Parts { clause, partition_by, order_by, measures, definitions } = parts;
-    let (schema, variables) = (input.schema().clone(), Variables::new(clause)?);
+    let (planner, schema, variables) = (context.planner, input.schema().clone(), Variables::new(clause)?);
     check_options(clause)?;
     if !input.all_out_ref_exprs().is_empty() {
         let error = Code::Unsupported.error("a pattern's input cannot read the rows of an outer query");
@@ -51,35 +43,22 @@ pub(super) fn bind(
     }
     let keys: Vec<_> =
         partition_by.iter().map(|key| key_column(&schema, key, "PARTITION BY of a pattern")).try_collect()?;
-    let order: Vec<_> = order_by
-        .iter()
-        .map(|key| {
-            Ok::<_, crate::error::Error>((key_column(&schema, &key.expr, "ORDER BY of a pattern")?, sort_options(key)))
-        })
-        .try_collect()?;
+    let sort_key =
+        |key: &OrderByExpr| Ok((key_column(&schema, &key.expr, "ORDER BY of a pattern")?, sort_options(key)));
+    let order = order_by.iter().map(sort_key).collect::<Result<Vec<_>>>()?;
     let order_place = order_by.first().map_or(clause.place, |key| key.expr.span().into());
     let rising = order.first().filter(|(column, options)| {
         !(options.descending || options.nulls_first && schema.field(*column).is_nullable())
     });
     let rising = rising.map(|(column, _)| *column);
     let time_field = rising.map(|column| schema.field(column)).filter(|field| time::tick(field.data_type()).is_some());
-    let within = clause
-        .within
-        .as_ref()
-        .map(|within| bind_within(planner, within, order_by.first(), time_field.is_some()))
-        .transpose()?;
+    let within = clause.within.as_ref();
+    let within = within.map(|it| bind_within(planner, it, order_by.first(), time_field.is_some())).transpose()?;
 
     let time_type = time_field.map(|field| decision_type(field.data_type(), within));
-    let mut slots = Slots {
-        planner,
-        context,
-        input: schema.clone(),
-        variables: &variables,
-        time_type,
-        columns: vec![],
-        slots: vec![],
-        fields: vec![],
-    };
+    let (context, (columns, slots, fields)) = (&mut *context.sql, Default::default());
+    let mut slots =
+        Slots { planner, context, input: schema.clone(), variables: &variables, time_type, columns, slots, fields };
     let mut partition_by: Vec<_> = keys.iter().unique().map(|&column| slots.use_column(column)).collect();
     let mut order_by: Vec<_> = order.iter().map(|&(column, options)| (slots.use_column(column), options)).collect();
     let conditions = bind_conditions(&mut slots, definitions, clause.variables.len())?;
@@ -87,26 +66,18 @@ pub(super) fn bind(
     let (fields, sources) = bind_outputs(&mut slots, clause, &input, leading.collect(), partition_by.len(), measures)?;
 
     let order_role = rising.map_or(TimeRole::Other, |column| time_role(&input, column));
-    if matches!(order_role, TimeRole::BeforeKnown | TimeRole::WindowStart { .. })
-        && slots.slots.contains(&Slot::DecidedAt)
-    {
-        return Err(order::sees_the_future("MATCH_DECIDED_AT()").at(order_place));
-    }
     if slots.slots.contains(&Slot::DecidedAt) {
+        check_order_is_known(order_role, "MATCH_DECIDED_AT()").map_err(|error| error.at(order_place))?;
         look_ahead::check(&input, rising, "MATCH_DECIDED_AT()").map_err(|error| error.at(order_place))?;
     }
     let horizon = lineage::horizon(&input)?;
-    let (input, tie_breakers) =
-        order::Numbering::after([&input]).keep_source_order(&input, rising, !order.is_empty())?;
-    order_by.extend(
-        (slots.columns.len()..)
-            .take(tie_breakers.len())
-            .map(|column| (column, SortOptions { descending: false, nulls_first: false })),
-    );
-    let columns = slots.columns.iter().map(|&column| Column::from(schema.qualified_field(column))).chain(tie_breakers);
+    let (input, ties) = Numbering::after([&input]).keep_source_order(&input, rising, !order.is_empty())?;
+    let ascending = SortOptions { descending: false, nulls_first: false };
+    order_by.extend((slots.columns.len()..).take(ties.len()).map(|column| (column, ascending)));
+    let columns = slots.columns.iter().map(|&column| Column::from(schema.qualified_field(column))).chain(ties);
     let mut columns = columns.map(Logical::Column).collect_vec();
     add_keys(planner, input.schema(), &mut columns, &mut partition_by, &mut order_by)?;
-    let input = LogicalPlan::Projection(Projection::try_new(columns, Arc::new(input))?);
+    let input = only(input, columns)?;
 
     let nullable =
         input.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
@@ -176,43 +147,34 @@ fn add_keys(
 fn check_options(clause: &MatchClause) -> Result<()> {
     let (pattern, place) = (&clause.pattern, clause.pattern_place);
     Program::compile(pattern).map_err(|error| error.at(place))?;
-    let (message, hint) = match () {
-        () if pattern.has_anchor(Anchor::Timeout) && clause.within.is_none() => {
-            ("TIMEOUT needs WITHIN, to say how long to wait", "Write PATTERN (…) WITHIN INTERVAL '10' MINUTE.")
-        }
-        () if clause.rows_per_match == RowsPerMatch::AllWithUnmatched
-            && pattern.any(&|term| matches!(term, Pattern::Exclude(_))) =>
-        {
-            (
-                "an exclusion {- -} cannot be used together with WITH UNMATCHED ROWS",
-                "Leave the exclusion out, and filter on CLASSIFIER().",
-            )
-        }
-        () if !clause.incremental => return Ok(()),
-        () if clause.rows_per_match != RowsPerMatch::One => {
-            ("INCREMENTAL MATCH needs ONE ROW PER MATCH", "Leave out one of the two.")
-        }
-        () if matches!(clause.skip, SkipTo::Variable(..)) => {
-            ("INCREMENTAL MATCH cannot skip to a variable", "Write AFTER MATCH SKIP PAST LAST ROW, or TO NEXT ROW.")
-        }
-        () if pattern.has_anchor(Anchor::End) || pattern.has_anchor(Anchor::Timeout) => (
-            "INCREMENTAL MATCH cannot be used with $ or TIMEOUT",
-            "Such a match can end at only one row, so leave INCREMENTAL MATCH out.",
-        ),
-        () => return Ok(()),
-    };
-    invalid(message.into(), hint, place)
+    let refuse = |message, hint| invalid(message, hint, place);
+    if pattern.has_anchor(Anchor::Timeout) && clause.within.is_none() {
+        let hint = "Write PATTERN (…) WITHIN INTERVAL '10' MINUTE.";
+        return refuse("TIMEOUT needs WITHIN, to say how long to wait", hint);
+    }
+    let excludes = pattern.any(&|term| matches!(term, Pattern::Exclude(_)));
+    if excludes && clause.rows_per_match == RowsPerMatch::AllWithUnmatched {
+        let hint = "Leave the exclusion out, and filter on CLASSIFIER().";
+        return refuse("an exclusion {- -} cannot be used together with WITH UNMATCHED ROWS", hint);
+    }
+    if !clause.incremental {
+        Ok(())
+    } else if clause.rows_per_match != RowsPerMatch::One {
+        refuse("INCREMENTAL MATCH needs ONE ROW PER MATCH", "Leave out one of the two.")
+    } else if matches!(clause.skip, SkipTo::Variable(..)) {
+        refuse("INCREMENTAL MATCH cannot skip to a variable", "Write AFTER MATCH SKIP PAST LAST ROW, or TO NEXT ROW.")
+    } else if pattern.has_anchor(Anchor::End) || pattern.has_anchor(Anchor::Timeout) {
+        let hint = "Such a match can end at only one row, so leave INCREMENTAL MATCH out.";
+        refuse("INCREMENTAL MATCH cannot be used with $ or TIMEOUT", hint)
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn key_column(schema: &DFSchema, key: &Expr, clause: &str) -> Result<usize> {
     match key {
         Expr::Identifier(column) => find_column(schema, column),
-        Expr::CompoundIdentifier(path)
-            if path.len() == 2
-                && schema
-                    .iter()
-                    .any(|(table, _)| table.is_some_and(|table| table.table() == Name::from(&path[0]).value)) =>
-        {
+        Expr::CompoundIdentifier(path) if path.len() == 2 && has_table(schema, &path[0]) => {
             find_column(schema, &path[1])
         }
         Expr::Nested(inner) => key_column(schema, inner, clause),
@@ -231,18 +193,18 @@ fn sort_options(key: &OrderByExpr) -> SortOptions {
 
 fn bind_within(planner: &Planner, within: &Expr, first_key: Option<&OrderByExpr>, is_time: bool) -> Result<i64> {
     let hint = "Start ORDER BY with a timestamp or date, ascending, with NULLs last. Cast text to one in a subquery.";
-    match (first_key, planner.duration(within, "WITHIN")?) {
-        (None, _) => invalid("WITHIN needs an ORDER BY".into(), hint, within.span()),
-        (Some(key), _) if !is_time => invalid(
-            format!("WITHIN needs rows in order of time, and ORDER BY {key} is not that"),
-            hint,
-            key.expr.span(),
-        ),
-        (_, 0) => Err(Code::InvalidParameter
-            .error("WITHIN must be longer than zero, or no row could join a match")
-            .at(within.span())),
-        (_, nanoseconds) => Ok(nanoseconds),
+    let (nanoseconds, span) = (planner.duration(within, "WITHIN")?, within.span());
+    let Some(key) = first_key else { return invalid("WITHIN needs an ORDER BY", hint, span) };
+    if !is_time {
+        let message = format!("WITHIN needs rows in order of time, and ORDER BY {key} is not that");
+        return invalid(message, hint, key.expr.span());
     }
+    if nanoseconds == 0 {
+        return Err(Code::InvalidParameter
+            .error("WITHIN must be longer than zero, or no row could join a match")
+            .at(span));
+    }
+    Ok(nanoseconds)
 }
 
 /// A date, where every deadline falls on one.
@@ -253,28 +215,19 @@ fn decision_type(time_type: &DataType, within: Option<i64>) -> DataType {
     }
 }
 
-fn bind_conditions(
-    slots: &mut Slots<'_>,
-    definitions: Vec<SymbolDefinition>,
-    variables: usize,
-) -> Result<Vec<Option<Logical>>> {
-    let mut conditions = vec![None; variables];
-    for SymbolDefinition { symbol, definition } in definitions {
+fn bind_conditions(slots: &mut Slots<'_>, given: Vec<SymbolDefinition>, count: usize) -> Result<Vec<Option<Logical>>> {
+    let mut conditions = vec![None; count];
+    for SymbolDefinition { symbol, definition } in given {
         let (variable, span) = (slots.variables.defined(&symbol)?, definition.span());
         let (condition, field) = slots.bind(definition, Some(variable))?;
-        let data_type = field.data_type().clone();
-        if !matches!(data_type, DataType::Boolean | DataType::Null) {
-            return Err(Code::TypeMismatch
-                .error(format!("the condition of {symbol} must be boolean, not {}", type_name(&data_type)))
-                .with_hint("Compare the value with something, as in price > 0.")
-                .at(span));
+        if !matches!(field.data_type(), DataType::Boolean | DataType::Null) {
+            let message = format!("the condition of {symbol} must be boolean, not {}", type_name(field.data_type()));
+            let hint = "Compare the value with something, as in price > 0.";
+            return Err(Code::TypeMismatch.error(message).with_hint(hint).at(span));
         }
         if conditions[usize::from(variable)].replace(condition).is_some() {
-            return invalid(
-                format!("{} is defined twice", crate::sql::variable_name(&symbol)),
-                "Join the two conditions with AND.",
-                symbol.span,
-            );
+            let message = format!("{} is defined twice", variable_name(&symbol));
+            return invalid(message, "Join the two conditions with AND.", symbol.span);
         }
     }
     Ok(conditions)
@@ -310,24 +263,18 @@ fn bind_outputs(
         scanned = &alias.input;
     }
     let visible = StreamTable::of(scanned).map_or(schema.fields().len(), |table| table.width);
-    outputs.extend(
-        (0..visible).filter(|column| has_all_rows && !leading.contains(column)).map(|column| passed_on(slots, column)),
-    );
+    let rest = (0..visible).filter(|column| has_all_rows && !leading.contains(column));
+    outputs.extend(rest.map(|column| passed_on(slots, column)));
 
-    if let Some((field, ..)) = outputs.iter().duplicates_by(|(field, ..)| field.name()).next() {
-        let places = outputs.iter().filter(|(other, ..)| other.name() == field.name()).map(|(.., place)| *place);
-        let error =
-            Code::DuplicateColumn.error(format!("the pattern's output has two columns named \"{}\"", field.name()));
-        return Err(error
-            .with_hint("Give the measure a name that no other output column has.")
-            .at(places.max().unwrap_or(clause.place)));
+    if let Some(name) = outputs.iter().map(|(field, ..)| field.name()).duplicates().next() {
+        let places = outputs.iter().filter(|(field, ..)| field.name() == name).map(|(.., place)| *place);
+        let error = Code::DuplicateColumn.error(format!("the pattern's output has two columns named \"{name}\""));
+        let hint = "Give the measure a name that no other output column has.";
+        return Err(error.with_hint(hint).at(places.max().unwrap_or(clause.place)));
     }
     if outputs.is_empty() {
-        return invalid(
-            "MATCH_RECOGNIZE has no output columns".into(),
-            "Add MEASURES, such as count(*) AS n, or PARTITION BY.",
-            clause.place,
-        );
+        let hint = "Add MEASURES, such as count(*) AS n, or PARTITION BY.";
+        return invalid("MATCH_RECOGNIZE has no output columns", hint, clause.place);
     }
     Ok(outputs.into_iter().map(|(field, source, _)| (field, source)).unzip())
 }

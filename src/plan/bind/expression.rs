@@ -7,11 +7,11 @@ use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
 use itertools::Itertools;
-use sqlparser::ast::{self, AccessExpr, Expr, Ident, Subscript, VisitMut, VisitorMut};
+use sqlparser::ast::{self, AccessExpr, Expr, Ident, Spanned, Subscript, VisitMut, VisitorMut};
 use sqlparser::tokenizer::Span;
 
-use super::invalid;
-use super::slots::{Slots, find_column};
+use super::context::invalid;
+use super::slots::{Planned, Slots, find_column, has_table};
 use crate::error::{Error, Result};
 use crate::operator::Slot;
 use crate::pattern::{Edge, Field, Navigation, Variable, VariableSet};
@@ -25,6 +25,7 @@ pub(super) enum Within {
     Aggregate { function: String },
 }
 
+/// The visitor that replaces by slots whatever an expression reads.
 pub(super) struct Walk<'w, 'a> {
     pub slots: &'w mut Slots<'a>,
     /// The variable whose condition this is, if it is not a measure.
@@ -33,6 +34,15 @@ pub(super) struct Walk<'w, 'a> {
     /// Inside a function: the rows that its argument reads, and how they were first named.
     rows: Option<(VariableSet, String)>,
     subquery_depth: usize,
+}
+
+impl Slots<'_> {
+    /// Binds the condition of the variable `defining`, or else a measure.
+    pub fn bind(&mut self, mut expr: Expr, defining: Option<Variable>) -> Result<Planned> {
+        let span = expr.span();
+        let walked = Walk::new(self, defining, Within::Nothing).descend(&mut expr);
+        walked.and_then(|()| self.plan(expr)).map_err(|error| error.at(span))
+    }
 }
 
 impl VisitorMut for Walk<'_, '_> {
@@ -59,11 +69,11 @@ impl VisitorMut for Walk<'_, '_> {
 }
 
 impl<'w, 'a> Walk<'w, 'a> {
-    pub fn new(slots: &'w mut Slots<'a>, defining: Option<Variable>, within: Within) -> Self {
+    fn new(slots: &'w mut Slots<'a>, defining: Option<Variable>, within: Within) -> Self {
         Self { slots, defining, within, rows: None, subquery_depth: 0 }
     }
 
-    pub fn descend(&mut self, node: &mut impl VisitMut) -> Result<()> {
+    fn descend(&mut self, node: &mut impl VisitMut) -> Result<()> {
         node.visit(self).break_value().map_or(Ok(()), Err)
     }
 
@@ -85,36 +95,24 @@ impl<'w, 'a> Walk<'w, 'a> {
             Expr::Function(function) => return self.function(function),
             Expr::Identifier(ident) if ident.span != Span::empty() => (vec![ident.clone()], Vec::new()),
             Expr::CompoundIdentifier(path) => (path.clone(), Vec::new()),
-            Expr::CompoundFieldAccess { root, access_chain } => {
-                let name_of = |access: &AccessExpr| {
-                    if let AccessExpr::Dot(Expr::Identifier(name)) = access { Some(name.clone()) } else { None }
-                };
-                let root = if let Expr::Identifier(root) = &**root {
-                    Some(root.clone()).filter(|root| root.span != Span::empty())
-                } else {
-                    None
-                };
-                let Some(root) = root else {
-                    access_chain
-                        .iter_mut()
-                        .for_each(|access| name_of(access).into_iter().for_each(|name| *access = field_access(&name)));
-                    return Ok(None);
-                };
-                let path: Vec<_> = [root].into_iter().chain(access_chain.iter().map_while(name_of)).collect();
-                let rest = access_chain[path.len() - 1..]
-                    .iter()
-                    .map(|access| name_of(access).map_or(access.clone(), |name| field_access(&name)));
-                let rest = rest.collect();
+            Expr::CompoundFieldAccess { root, access_chain }
+                if let Expr::Identifier(root) = &**root
+                    && root.span != Span::empty() =>
+            {
+                let path = [root].into_iter().chain(access_chain.iter().map_while(member_of)).cloned().collect_vec();
+                let rest = access_chain[path.len() - 1..].iter().map(as_subscript).collect();
                 (path, rest)
+            }
+            Expr::CompoundFieldAccess { access_chain, .. } => {
+                access_chain.iter_mut().for_each(|access| *access = as_subscript(access));
+                return Ok(None);
             }
             _ => return Ok(None),
         };
         let input = self.slots.input.clone();
-        let names_input =
-            |ident| input.iter().any(|(table, _)| table.is_some_and(|table| table.table() == Name::from(ident).value));
         let (rows, used) = match (&path[..], self.slots.variables.find(&path[0])) {
             ([_, _, ..], Some(rows)) => (rows, 2),
-            ([first, _, ..], None) if names_input(first) => (VariableSet::All, 2),
+            ([first, _, ..], None) if has_table(&input, first) => (VariableSet::All, 2),
             ([first, _, ..], None) if find_column(&input, first).is_err() => {
                 return Err(self.slots.variables.unknown(first));
             }
@@ -125,29 +123,21 @@ impl<'w, 'a> Walk<'w, 'a> {
         let leaf = self.leaf(rows, field, name, input.field(column).data_type().clone(), path[0].span)?;
         self.slots.keep_kind(&leaf, input.field(column));
         accesses.splice(0..0, path[used..].iter().map(field_access));
-        Ok(Some(if accesses.is_empty() {
-            leaf
-        } else {
-            Expr::CompoundFieldAccess { root: Box::new(leaf), access_chain: accesses }
-        }))
+        if accesses.is_empty() {
+            return Ok(Some(leaf));
+        }
+        Ok(Some(Expr::CompoundFieldAccess { root: Box::new(leaf), access_chain: accesses }))
     }
 
-    /// The slot for one column or classifier.
-    pub fn leaf(
-        &mut self,
-        rows: VariableSet,
-        field: Field,
-        name: String,
-        data_type: DataType,
-        span: Span,
-    ) -> Result<Expr> {
+    /// The slot for one column or classifier, which has the type `of`.
+    pub fn leaf(&mut self, rows: VariableSet, field: Field, name: String, of: DataType, span: Span) -> Result<Expr> {
         self.agree_on_rows(&rows, &name, span)?;
         let own_row = |offset| match field {
             Field::Column(column) => Slot::Row { column, offset },
             Field::Classifier => Slot::Classifier,
         };
         let (mut to, running, name) = match self.within.clone() {
-            Within::Aggregate { .. } => return Ok(self.slot(own_row(0), name, data_type)),
+            Within::Aggregate { .. } => return Ok(self.slot(own_row(0), name, of)),
             Within::Nothing => (Navigation { rows, from: Edge::Last, skip: 0, offset: 0, field }, true, name),
             Within::Navigation { function, from, skip, offset, running } => {
                 (Navigation { rows, from, skip, offset, field }, running, format!("{function}({name})"))
@@ -157,33 +147,39 @@ impl<'w, 'a> Walk<'w, 'a> {
         let is_last = to.from == Edge::Last && to.skip == 0;
         if is_last && self.defining.is_some_and(|variable| to.rows.contains(variable)) {
             if field != Field::Classifier || to.offset == 0 {
-                return Ok(self.slot(own_row(to.offset), name, data_type));
+                return Ok(self.slot(own_row(to.offset), name, of));
             }
             to.rows = VariableSet::All;
         }
         if field == Field::Classifier && to.rows == VariableSet::All && to.from == Edge::Last && to.offset < 0 {
             (to.skip, to.offset) = (to.skip + to.offset.unsigned_abs(), 0);
         }
-        Ok(self.slot(Slot::Navigate { to, running }, name, data_type))
+        Ok(self.slot(Slot::Navigate { to, running }, name, of))
     }
 
     fn agree_on_rows(&mut self, rows: &VariableSet, name: &str, span: Span) -> Result<()> {
         let (Within::Navigation { function, .. } | Within::Aggregate { function }) = &self.within else {
             return Ok(());
         };
-        match self.rows.get_or_insert_with(|| (rows.clone(), name.into())) {
-            (first_rows, first) if first_rows != rows => invalid(
-                format!("the argument of {function} mixes {first} and {name}, which are of different rows"),
-                format!("Give all its columns the same variable, or call {function} on each."),
-                span,
-            ),
-            _ => Ok(()),
+        let (first_rows, first) = self.rows.get_or_insert_with(|| (rows.clone(), name.into()));
+        if first_rows == rows {
+            return Ok(());
         }
+        let message = format!("the argument of {function} mixes {first} and {name}, which are of different rows");
+        invalid(message, format!("Give all its columns the same variable, or call {function} on each."), span)
     }
 }
 
+fn member_of(access: &AccessExpr) -> Option<&Ident> {
+    if let AccessExpr::Dot(Expr::Identifier(name)) = access { Some(name) } else { None }
+}
+
+/// Writes `.name` as `['name']`, so that the name is not taken for a column.
+fn as_subscript(access: &AccessExpr) -> AccessExpr {
+    member_of(access).map_or_else(|| access.clone(), field_access)
+}
+
 fn field_access(name: &Ident) -> AccessExpr {
-    AccessExpr::Subscript(Subscript::Index {
-        index: Expr::value(ast::Value::SingleQuotedString(Name::from(name).value)),
-    })
+    let index = Expr::value(ast::Value::SingleQuotedString(Name::from(name).value));
+    AccessExpr::Subscript(Subscript::Index { index })
 }

@@ -1,16 +1,18 @@
 //! Binds the functions that read a match: navigation, aggregates, `CLASSIFIER` and their like.
 
-use arrow::datatypes::{DataType, Field as ArrowField};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Expr as Logical;
+use arrow::datatypes::DataType;
+use sqlparser::ast::FunctionArgExpr::{QualifiedWildcard, Wildcard};
 use sqlparser::ast::{self, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Spanned};
 use sqlparser::tokenizer::Span;
 
+use super::context::invalid;
 use super::expression::{Walk, Within};
-use super::invalid;
-use crate::error::{Code, Error, Result};
+use super::slots::Planned;
+use crate::error::{Code, Result};
 use crate::operator::Slot;
 use crate::pattern::{Edge, Field, VariableSet};
+use crate::plan::constant::whole_number;
+use crate::sql::compose::number;
 use crate::types::numeric;
 
 /// A thread of the general engine keeps as many values as `LAST` skips.
@@ -33,22 +35,13 @@ impl Walk<'_, '_> {
         if let (true, Within::Navigation { function: outer, .. } | Within::Aggregate { function: outer }) =
             (is_navigation || is_aggregate, &self.within)
         {
-            let (name, is_physical) = (
-                if is_aggregate { name.to_lowercase() } else { name.clone() },
-                matches!(outer.as_str(), "PREV" | "NEXT"),
-            );
-            return match name.as_str() {
-                "FIRST" | "LAST" if is_physical => invalid(
-                    format!("{name} can be nested in {outer} only as its whole argument"),
-                    format!("Write {outer}({name}(…)), and compute outside it."),
-                    span,
-                ),
-                _ => invalid(
-                    format!("{name} cannot be nested in {outer}"),
-                    "Only FIRST and LAST can be nested, in PREV or NEXT. For another row's value, use lag or lead in a subquery.",
-                    span,
-                ),
-            };
+            if matches!(name.as_str(), "FIRST" | "LAST") && matches!(outer.as_str(), "PREV" | "NEXT") {
+                let hint = format!("Write {outer}({name}(…)), and compute outside it.");
+                return invalid(format!("{name} can be nested in {outer} only as its whole argument"), hint, span);
+            }
+            let name = if is_aggregate { name.to_lowercase() } else { name.clone() };
+            let hint = "Only FIRST and LAST can be nested, in PREV or NEXT. For another row's value, use lag or lead in a subquery.";
+            return invalid(format!("{name} cannot be nested in {outer}"), hint, span);
         }
         Ok(Some(match (name.as_str(), &call.arguments[..]) {
             _ if is_navigation => self.navigation(call)?,
@@ -64,11 +57,7 @@ impl Walk<'_, '_> {
                 self.leaf(rows, Field::Classifier, format!("CLASSIFIER({variable})"), DataType::Utf8, span)?
             }
             ("CLASSIFIER", _) => {
-                return invalid(
-                    "CLASSIFIER takes one pattern variable, or nothing".into(),
-                    "Write CLASSIFIER().",
-                    span,
-                );
+                return invalid("CLASSIFIER takes one pattern variable, or nothing", "Write CLASSIFIER().", span);
             }
             ("MATCH_NUMBER", []) => self.slot(Slot::MatchNumber, "MATCH_NUMBER()".into(), DataType::Int64),
             ("MATCH_DECIDED_AT", []) => self.decided_at(span)?,
@@ -81,36 +70,28 @@ impl Walk<'_, '_> {
 
     fn check_semantics(&self, call: &Call, is_aggregate: bool) -> Result<()> {
         match (call.semantics.as_deref(), call.name.as_str()) {
-            (Some(word), name) if !is_aggregate && !matches!(name, "FIRST" | "LAST") => invalid(
-                format!("{word} cannot be applied to {}", call.spelling),
-                format!("{word} goes straight before FIRST, LAST or an aggregate."),
-                call.span,
-            ),
-            (Some("FINAL"), _) if self.defining.is_some() => invalid(
-                "FINAL cannot be used in DEFINE".into(),
-                "A condition sees only the match so far. Leave FINAL out, or test the measure in WHERE.",
-                call.span,
-            ),
+            (Some(word), name) if !is_aggregate && !matches!(name, "FIRST" | "LAST") => {
+                let hint = format!("{word} goes straight before FIRST, LAST or an aggregate.");
+                invalid(format!("{word} cannot be applied to {}", call.spelling), hint, call.span)
+            }
+            (Some("FINAL"), _) if self.defining.is_some() => {
+                let hint = "A condition sees only the match so far. Leave FINAL out, or test the measure in WHERE.";
+                invalid("FINAL cannot be used in DEFINE", hint, call.span)
+            }
             _ => Ok(()),
         }
     }
 
     fn decided_at(&mut self, span: Span) -> Result<Expr> {
-        match (self.slots.time_type.clone(), self.defining, &self.within) {
-            (Some(data_type), None, Within::Nothing) => {
-                Ok(self.slot(Slot::DecidedAt, "MATCH_DECIDED_AT()".into(), data_type))
-            }
-            (None, ..) => invalid(
-                "MATCH_DECIDED_AT() needs rows in order of time".into(),
-                "Start ORDER BY with a timestamp or date, ascending.",
-                span,
-            ),
-            _ => invalid(
-                "MATCH_DECIDED_AT() cannot be used in DEFINE, an aggregate or a navigation".into(),
-                "Use it by itself in MEASURES.",
-                span,
-            ),
+        let Some(data_type) = self.slots.time_type.clone() else {
+            let hint = "Start ORDER BY with a timestamp or date, ascending.";
+            return invalid("MATCH_DECIDED_AT() needs rows in order of time", hint, span);
+        };
+        if self.defining.is_some() || !matches!(self.within, Within::Nothing) {
+            let message = "MATCH_DECIDED_AT() cannot be used in DEFINE, an aggregate or a navigation";
+            return invalid(message, "Use it by itself in MEASURES.", span);
         }
+        Ok(self.slot(Slot::DecidedAt, "MATCH_DECIDED_AT()".into(), data_type))
     }
 
     fn navigation(&mut self, call: Call) -> Result<Expr> {
@@ -132,14 +113,11 @@ impl Walk<'_, '_> {
         let from = if logical.as_ref().is_some_and(|call| call.name == "FIRST") { Edge::First } else { Edge::Last };
         let running = logical.is_none_or(|call| call.is_running());
         let within = Within::Navigation { function: function.clone(), from, skip: count, offset, running };
-        match self.descend_within(within, &mut argument)? {
-            Some(_) => Ok(Expr::Nested(Box::new(argument))),
-            None => invalid(
-                format!("the argument of {function} reads no column"),
-                format!("Write {function}(A.price), or CLASSIFIER() inside it."),
-                span,
-            ),
+        if self.descend_within(within, &mut argument)?.is_none() {
+            let hint = format!("Write {function}(A.price), or CLASSIFIER() inside it.");
+            return invalid(format!("the argument of {function} reads no column"), hint, span);
         }
+        Ok(Expr::Nested(Box::new(argument)))
     }
 
     fn navigation_arguments(&self, call: &Call) -> Result<(Expr, u64)> {
@@ -147,100 +125,71 @@ impl Walk<'_, '_> {
         let usage = format!("Write {name}(value) or {name}(value, 2).");
         let (argument, offset) = match &call.arguments[..] {
             _ if call.has_clauses => {
-                return invalid(
-                    format!("{name} takes no DISTINCT, FILTER, ORDER BY, WITHIN GROUP or IGNORE NULLS"),
-                    usage,
-                    call.span,
-                );
+                let message = format!("{name} takes no DISTINCT, FILTER, ORDER BY, WITHIN GROUP or IGNORE NULLS");
+                return invalid(message, usage, call.span);
             }
             [Some(argument)] => return Ok((argument.clone(), u64::from(matches!(name.as_str(), "PREV" | "NEXT")))),
             [Some(argument), Some(offset)] => (argument.clone(), offset),
             all => return invalid(format!("{name} takes one or two arguments, not {}", all.len()), usage, call.span),
         };
-        let value = self.slots.planner.constant(offset).ok().filter(|value| value.data_type().is_integer());
-        match value.and_then(|value| value.cast_to(&DataType::Int64).ok()) {
-            Some(ScalarValue::Int64(Some(..0))) => invalid(
-                format!("the offset of {name} cannot be negative"),
-                "PREV goes back, and NEXT forward.",
-                offset.span(),
-            ),
-            Some(ScalarValue::Int64(Some(count))) if count as u64 <= MAX_OFFSET => Ok((argument, count as u64)),
-            Some(ScalarValue::Int64(Some(_))) => Err(Code::LimitExceeded
-                .error(format!("the offset of {name} can be at most {MAX_OFFSET}"))
-                .at(offset.span())),
-            _ => invalid(format!("the offset of {name} must be a constant whole number"), usage, offset.span()),
+        let span = offset.span();
+        match self.slots.planner.constant(offset).ok().as_ref().and_then(whole_number).map(u64::try_from) {
+            Some(Ok(count @ ..=MAX_OFFSET)) => Ok((argument, count)),
+            Some(Ok(_)) => {
+                Err(Code::LimitExceeded.error(format!("the offset of {name} can be at most {MAX_OFFSET}")).at(span))
+            }
+            Some(Err(_)) => {
+                invalid(format!("the offset of {name} cannot be negative"), "PREV goes back, and NEXT forward.", span)
+            }
+            None => invalid(format!("the offset of {name} must be a constant whole number"), usage, span),
         }
     }
 
-    fn aggregate(&mut self, mut function: Function, call: &Call) -> Result<Expr> {
-        let (name, shown) = (call.name.to_lowercase(), function.to_string());
-        function.name = vec![Ident::with_span(call.span, &name)].into();
-        let mut starred = None;
-        if let FunctionArguments::List(list) = &mut function.args {
-            for argument in &mut list.args {
-                let FunctionArg::Unnamed(star @ (FunctionArgExpr::Wildcard | FunctionArgExpr::QualifiedWildcard(_))) =
-                    argument
-                else {
-                    continue;
-                };
-                if name != "count" || list.duplicate_treatment.is_some() {
-                    return invalid(
-                        format!("only a plain count accepts {star}"),
-                        format!("Give {name} a column."),
-                        call.span,
-                    );
-                }
-                if let FunctionArgExpr::QualifiedWildcard(path) = star {
-                    starred = path
-                        .0
-                        .last()
-                        .and_then(|part| part.as_ident())
-                        .map(|variable| self.slots.variables.require(variable))
-                        .transpose()?;
-                }
-                *star = FunctionArgExpr::Expr(Expr::value(ast::Value::Number("1".into(), false)));
+    /// Replaces the `*` of a `count` by a constant. Returns the rows that `A.*` stands for.
+    fn take_star(&self, function: &mut Function, name: &str, span: Span) -> Result<Option<VariableSet>> {
+        let (FunctionArguments::List(list), mut starred) = (&mut function.args, None) else { return Ok(None) };
+        for argument in &mut list.args {
+            let FunctionArg::Unnamed(star @ (Wildcard | QualifiedWildcard(_))) = argument else { continue };
+            if name != "count" || list.duplicate_treatment.is_some() {
+                return invalid(format!("only a plain count accepts {star}"), format!("Give {name} a column."), span);
             }
+            if let QualifiedWildcard(path) = star {
+                let variable = path.0.last().and_then(|part| part.as_ident());
+                starred = variable.map(|variable| self.slots.variables.require(variable)).transpose()?;
+            }
+            *star = FunctionArgExpr::Expr(number(1));
         }
+        Ok(starred)
+    }
+
+    fn aggregate(&mut self, mut function: Function, call: &Call) -> Result<Expr> {
+        let (name, shown, span) = (call.name.to_lowercase(), function.to_string(), call.span);
+        let starred = self.take_star(&mut function, &name, span)?;
+        function.name = vec![Ident::with_span(span, &name)].into();
         let rows = match (starred, self.descend_within(Within::Aggregate { function: name }, &mut function)?) {
             (Some(starred), Some(read)) if read != starred && read != VariableSet::All => {
-                return invalid(
-                    format!("{shown} mixes different variables"),
-                    "Give all its columns the same variable.",
-                    call.span,
-                );
+                let hint = "Give all its columns the same variable.";
+                return invalid(format!("{shown} mixes different variables"), hint, span);
             }
             (starred, read) => starred.or(read).unwrap_or(VariableSet::All),
         };
-        let (planned, field) = self.slots.plan(Expr::Function(function.clone()))?;
-        let is_exact_mean = call.name == "AVG" && *field.data_type() == numeric::QUOTIENT;
+        let planned = self.slots.plan(Expr::Function(function.clone()))?;
+        let is_exact_mean = call.name == "AVG" && *planned.1.data_type() == numeric::QUOTIENT;
         if !is_exact_mean {
-            return Ok(self.aggregate_slot(planned, &field, rows, call, shown));
+            return Ok(self.aggregate_slot(planned, rows, call, shown));
         }
         // The engines keep a sum and a count in machine words, and compare their quotient without computing it.
-        let [sum, count] = ["sum", "count"].map(|name| {
-            function.name = vec![Ident::with_span(call.span, name)].into();
-            let (planned, field) = self.slots.plan(Expr::Function(function.clone()))?;
-            Ok::<_, Error>(Box::new(self.aggregate_slot(
-                planned,
-                &field,
-                rows.clone(),
-                call,
-                format!("{name} of {shown}"),
-            )))
+        let [sum, count] = ["sum", "count"].map(|name| -> Result<_> {
+            function.name = vec![Ident::with_span(span, name)].into();
+            let planned = self.slots.plan(Expr::Function(function.clone()))?;
+            Ok(Box::new(self.aggregate_slot(planned, rows.clone(), call, format!("{name} of {shown}"))))
         });
         let data_type = ast::DataType::Numeric(ast::ExactNumberInfo::None);
         let sum = Expr::Cast { kind: ast::CastKind::Cast, expr: sum?, data_type, array: false, format: None };
         Ok(Expr::BinaryOp { left: Box::new(sum), op: ast::BinaryOperator::Divide, right: count? })
     }
 
-    fn aggregate_slot(
-        &mut self,
-        planned: Logical,
-        field: &ArrowField,
-        rows: VariableSet,
-        call: &Call,
-        shown: String,
-    ) -> Expr {
+    fn aggregate_slot(&mut self, (planned, field): Planned, rows: VariableSet, call: &Call, shown: String) -> Expr {
         // The slot's field takes the place of a cast that only says what the result's Arrow type does not.
         let planned = match crate::expr::Call::of(&planned) {
             Some((_, [inner])) => inner.clone(),
@@ -248,7 +197,7 @@ impl Walk<'_, '_> {
         };
         let slot = Slot::Aggregate { call: planned, rows, running: call.is_running() };
         let leaf = self.slot(slot, shown, field.data_type().clone());
-        self.slots.keep_kind(&leaf, field);
+        self.slots.keep_kind(&leaf, &field);
         leaf
     }
 }

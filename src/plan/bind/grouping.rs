@@ -6,10 +6,9 @@ use super::order::Numbering;
 use crate::error::Result;
 use crate::operator::{GroupSpec, Kind, Order, RISING};
 use crate::plan::lineage::{index_of, origin};
-use crate::plan::node::OperatorNode;
 use crate::plan::sort_keys::keyed;
-use crate::plan::subqueries;
 use crate::plan::time_role::time_role;
+use crate::plan::{OperatorNode, subqueries};
 
 /// Of the columns that `keys` are, the one that closes a group soonest, and what must be added to it.
 pub(super) fn closing_column(input: &LogicalPlan, keys: &[Expr]) -> Option<(usize, i64)> {

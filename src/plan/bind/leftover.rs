@@ -41,13 +41,12 @@ pub(super) fn bind(mut input: LogicalPlan, mut function: WindowFunction, name: &
     }
     // It would cut the offset of a `RANGE` down to the unit of the key.
     if let ([key], WindowFrameUnits::Range, false) = (&mut function.params.order_by[..], frame.units, is_whole(frame)) {
-        let zone = match key.expr.get_type(input.schema())? {
-            DataType::Date32 => Some(None),
-            DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) => Some(zone),
-            _ => None,
-        };
-        zone.into_iter()
-            .for_each(|zone| key.expr = cast(key.expr.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone)));
+        let in_microseconds = |zone| cast(key.expr.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone));
+        match key.expr.get_type(input.schema())? {
+            DataType::Date32 => key.expr = in_microseconds(None),
+            DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) => key.expr = in_microseconds(zone),
+            _ => {}
+        }
     }
     // Where peers count, a further key would split them.
     let ignores_peers = match function.fun.name() {
@@ -61,10 +60,8 @@ pub(super) fn bind(mut input: LogicalPlan, mut function: WindowFunction, name: &
         }
         let ties;
         (input, ties) = Numbering::after([&input]).always(&input)?;
-        function
-            .params
-            .order_by
-            .extend(ties.into_iter().map(|name| Expr::Column(Column::from_name(name)).sort(true, false)));
+        let ties = ties.into_iter().map(|name| Expr::Column(Column::from_name(name)).sort(true, false));
+        function.params.order_by.extend(ties);
     }
     Ok(LogicalPlanBuilder::new(input).window([Expr::from(function).alias(name)])?.build()?)
 }

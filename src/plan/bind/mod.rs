@@ -2,6 +2,7 @@
 
 mod asof;
 mod clause;
+mod context;
 mod correlation;
 mod expression;
 mod function;
@@ -17,18 +18,15 @@ mod using;
 mod variables;
 mod window;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
-use sqlparser::ast::{self, Ident, JoinOperator, Spanned, TableAlias, TableFactor};
+use sqlparser::ast::{Ident, JoinOperator, Spanned, TableAlias, TableFactor};
 
 use super::Planner;
 use super::reshape::Marker;
@@ -37,15 +35,16 @@ use super::source::read_csv;
 use super::subquery_order::{Observer, without_unseen_sorts};
 use super::time_role::is_numbering;
 use crate::error::{Code, Error, Result};
-use crate::expr::desugared;
 use crate::sql::compose::alias_of;
 use crate::sql::{
     Lateral, MatchClause, Name, ONE_COLUMN, TableCall, WindowCall, clause_number, function_name, merges_columns,
     recency_of,
 };
+use context::{Context, numbered_repeats, too_many_names};
 pub(super) use order::{keep_order_of_elements, sees_the_future};
 pub(super) use over::{not_by_time, why_not_live};
 
+/// Plans the relations that DataFusion does not know, or would plan in another way than PostgreSQL.
 #[derive(Debug)]
 pub(super) struct Binder {
     planner: Planner,
@@ -58,87 +57,81 @@ impl Binder {
     pub fn new(planner: &Planner, clauses: Arc<[MatchClause]>, missing: &[String]) -> Self {
         Self { planner: planner.clone(), clauses, missing: missing.into() }
     }
+}
 
-    /// Plans a relation as far as its final column types.
-    fn input(
-        &self,
-        relation: TableFactor,
-        context: &mut dyn RelationPlannerContext,
-    ) -> datafusion::common::Result<LogicalPlan> {
-        let (plan, _) = without_unseen_sorts(using::closed(bounded(context.plan(relation)?)?)?, Observer::Nobody)?;
-        let coerced = TypeCoercion::new().analyze(with_window_keys(plan)?, self.planner.state.config_options())?;
-        Ok(with_stages(fuse_groupings(coerced)?)?.data)
-    }
+/// Plans a relation as far as its final column types. It keeps DataFusion's error, from which a name may be respelled.
+fn input(context: &mut Context<'_>, relation: TableFactor) -> datafusion::common::Result<LogicalPlan> {
+    let (plan, _) = without_unseen_sorts(using::closed(bounded(context.sql.plan(relation)?)?)?, Observer::Nobody)?;
+    let coerced = TypeCoercion::new().analyze(with_window_keys(plan)?, context.planner.state.config_options())?;
+    Ok(with_stages(fuse_groupings(coerced)?)?.data)
 }
 
 impl RelationPlanner for Binder {
     fn plan_relation(
         &self,
         mut relation: TableFactor,
-        context: &mut dyn RelationPlannerContext,
+        sql: &mut dyn RelationPlannerContext,
     ) -> datafusion::common::Result<RelationPlanning> {
-        let functions = |context| lateral::Functions { planner: &self.planner, missing: &self.missing, context };
+        let context = &mut Context { planner: &self.planner, missing: &self.missing, sql };
         let (plan, alias) = match relation {
             TableFactor::Derived { subquery, alias: Some(alias), .. } if let Some(marker) = Marker::of(&alias) => {
-                (sets::Sets { zone: &self.planner.zone, context }.marked(marker, *subquery)?, None)
+                (sets::bind(context, marker, *subquery)?, None)
             }
-            ref factor if let Some(call) = TableCall::of(factor) => (functions(context).alone(call)?, None),
+            ref factor if let Some(call) = TableCall::of(factor) => {
+                (lateral::bind(context, None, Lateral { call, is_outer: false, condition: None })?, None)
+            }
             TableFactor::Table { alias: ref mut alias @ Some(_), .. }
             | TableFactor::Derived { alias: ref mut alias @ Some(_), .. }
                 if alias.iter().any(|alias| !alias.columns.is_empty()) =>
             {
                 let alias = alias.take();
-                completed(context.plan(relation)?, alias)?
+                completed(context.sql.plan(relation)?, alias)?
             }
-            TableFactor::NestedJoin { table_with_joins, alias: alias @ Some(_) } => completed(
-                using::closed(context.plan(TableFactor::NestedJoin { table_with_joins, alias: None })?)?,
-                alias,
-            )?,
+            TableFactor::NestedJoin { table_with_joins, alias: alias @ Some(_) } => {
+                let join = context.sql.plan(TableFactor::NestedJoin { table_with_joins, alias: None })?;
+                completed(using::closed(join)?, alias)?
+            }
             TableFactor::MatchRecognize {
                 table, partition_by, order_by, measures, pattern, symbols, alias, ..
             } => {
                 let clause = clause_number(&pattern).and_then(|number| self.clauses.get(number));
                 let clause = clause.ok_or_else(|| Error::internal("a pattern was not parsed"))?;
-                let input = self.input(*table, context)?;
+                let input = input(context, *table)?;
                 let parts = clause::Parts { clause, partition_by, order_by, measures, definitions: symbols };
-                (clause::bind(&self.planner, parts, input, context).map_err(|error| error.at(clause.place))?, alias)
+                (clause::bind(context, parts, input).map_err(|error| error.at(clause.place))?, alias)
             }
             TableFactor::NestedJoin { table_with_joins: mut pair, alias }
                 if pair.joins.iter().any(|join| recency_of(join).is_some()) =>
             {
                 let join = pair.joins.remove(0);
-                let sides = [self.input(pair.relation, context)?, self.input(join.relation.clone(), context)?];
-                (correlation::bind(&self.planner, sides, &join, context)?, alias)
+                let sides = [input(context, pair.relation)?, input(context, join.relation.clone())?];
+                (correlation::bind(context, sides, &join)?, alias)
             }
             TableFactor::NestedJoin { table_with_joins: ref pair, alias }
-                if let [
-                    ast::Join { relation, join_operator: JoinOperator::AsOf { match_condition, constraint }, .. },
-                ] = &pair.joins[..] =>
+                if let [join] = &pair.joins[..]
+                    && let JoinOperator::AsOf { match_condition, constraint } = &join.join_operator =>
             {
-                let sides = [self.input(pair.relation.clone(), context)?, self.input(relation.clone(), context)?];
-                (asof::bind(&self.planner, sides, (match_condition.clone(), constraint.clone()), context)?, alias)
+                let sides = [input(context, pair.relation.clone())?, input(context, join.relation.clone())?];
+                (asof::bind(context, sides, match_condition, constraint)?, alias)
             }
             TableFactor::NestedJoin { table_with_joins: pair, alias }
                 if let [join] = &pair.joins[..]
                     && let Some(call) = Lateral::of(join) =>
             {
-                let input = context.plan(pair.relation)?;
-                (functions(context).joined(Some(input), call)?, alias)
+                let input = context.sql.plan(pair.relation)?;
+                (lateral::bind(context, Some(input), call)?, alias)
             }
             TableFactor::NestedJoin { table_with_joins: mut pair, alias } if matches!(&pair.joins[..], [join] if merges_columns(join)) =>
             {
                 let join = pair.joins.remove(0);
-                let sides = [context.plan(pair.relation)?, context.plan(join.relation.clone())?];
-                (using::bind(sides, &join, &self.planner.zone, context)?, alias)
+                let sides = [context.sql.plan(pair.relation)?, context.sql.plan(join.relation.clone())?];
+                (using::bind(context, sides, &join)?, alias)
             }
             ref factor @ TableFactor::Unpivot { ref table, ref alias, .. }
                 if let Some(call) = WindowCall::of(factor) =>
             {
-                let input = self.input(*table.clone(), context)?;
-                (
-                    window::bind(&self.planner, &call, input, context).map_err(|error| error.at(call.place))?,
-                    alias.clone(),
-                )
+                let input = input(context, *table.clone())?;
+                (window::bind(context, &call, input).map_err(|error| error.at(call.place))?, alias.clone())
             }
             TableFactor::Table { name, args: Some(call), alias, .. }
                 if function_name(&name).as_deref() == Some("read_csv") =>
@@ -149,7 +142,7 @@ impl RelationPlanner for Binder {
             TableFactor::Table { name, args: Some(call), alias, .. }
                 if function_name(&name).as_deref() == Some("range") =>
             {
-                (series::range(call.args, context).map_err(|error| error.at(name.span()))?, alias)
+                (series::range(context, call.args).map_err(|error| error.at(name.span()))?, alias)
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
@@ -174,20 +167,6 @@ fn completed(plan: LogicalPlan, mut alias: Option<TableAlias>) -> Result<(Logica
     Ok((plan, alias))
 }
 
-fn too_many_names(table: &str, available: usize, given: usize) -> Error {
-    Code::Invalid.error(format!("table \"{table}\" has {available} columns available but {given} columns specified"))
-}
-
-/// The columns of one table need different names. A repeated one gets a number, as it does in DataFusion's subqueries.
-fn numbered_repeats(names: impl Iterator<Item = String>) -> Vec<String> {
-    let mut counts = HashMap::new();
-    let numbered = names.map(|name| match *counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(0) {
-        0 => name,
-        count => format!("{name}:{count}"),
-    });
-    numbered.collect()
-}
-
 /// Fails if `plan` would take too long to optimize. Each use of a view or a `WITH` query is a copy of it there, so a
 /// short statement can have any number of steps.
 pub(super) fn bounded(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -197,13 +176,13 @@ pub(super) fn bounded(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.apply_with_subqueries(|plan| {
         steps += 1;
         joins += usize::from(matches!(plan, LogicalPlan::Join(_)));
-        let (most, what) = if joins > MAX_JOINS { (MAX_JOINS, "joins") } else { (MAX_STEPS, "steps") };
-        match joins > MAX_JOINS || steps > MAX_STEPS {
-            true => Err(Code::LimitExceeded
-                .error(format!("a query can have at most {most} {what}, with its views and WITH queries written out"))
-                .into()),
-            false => Ok(TreeNodeRecursion::Continue),
-        }
+        let (most, what) = match (joins > MAX_JOINS, steps > MAX_STEPS) {
+            (true, _) => (MAX_JOINS, "joins"),
+            (_, true) => (MAX_STEPS, "steps"),
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        let message = format!("a query can have at most {most} {what}, with its views and WITH queries written out");
+        Err(Code::LimitExceeded.error(message).into())
     })?;
     Ok(plan)
 }
@@ -238,25 +217,13 @@ fn replace_nodes(
         .transform_up_with_subqueries(|plan| Ok(replacement(&plan)?.map_or(Transformed::no(plan), Transformed::yes)))?)
 }
 
-/// An expression over `schema`, with its columns named in full.
-fn plan_expression(expr: ast::Expr, schema: &DFSchema, context: &mut dyn RelationPlannerContext) -> Result<Expr> {
-    let expr = desugared(expr, &context.context_provider())?;
-    Ok(normalize_col_with_schemas_and_ambiguity_check(context.sql_to_expr(expr, schema)?, &[&[schema]], &[])?)
-}
-
-/// DataFusion takes the functions of a pattern for misspellings when they stand outside one.
-pub(super) fn explain_misplaced_function(error: Error) -> Error {
-    let is_named = |name: &&str| error.message() == format!("function {} does not exist", name.to_lowercase());
-    let Some(name) = ["CLASSIFIER", "MATCH_NUMBER", "MATCH_DECIDED_AT", "PREV", "NEXT"].into_iter().find(is_named)
-    else {
-        return error;
-    };
-    let explained = Code::UndefinedFunction
+/// DataFusion takes the functions of a pattern for misspellings when they stand outside one, as `calls` do.
+pub(super) fn explain_misplaced_function(error: Error, calls: &[Name]) -> Error {
+    let is_meant = |call: &&Name| error.code() == Code::UndefinedFunction && error.place() == Some(call.place);
+    let Some(call) = calls.iter().find(is_meant) else { return error };
+    let name = call.value.to_uppercase();
+    Code::UndefinedFunction
         .error(format!("{name} can be used only in the MEASURES or DEFINE of MATCH_RECOGNIZE"))
-        .with_hint(format!("Make {name}(…) a measure, and use that measure's name here."));
-    error.place().into_iter().fold(explained, Error::at)
-}
-
-fn invalid<T>(message: String, hint: impl Into<String>, place: impl Into<crate::error::Place>) -> Result<T> {
-    Err(Code::Syntax.error(message).with_hint(hint).at(place))
+        .with_hint(format!("Make {name}(…) a measure, and use that measure's name here."))
+        .at(call.place)
 }

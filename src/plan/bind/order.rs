@@ -11,10 +11,11 @@ use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
-    Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, Union, WindowFrame, WindowFrameBound,
+    Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, Union, WindowFrame, WindowFrameBound,
     WindowFrameUnits, cast, lit,
 };
 
+use super::context::only;
 use crate::error::{Code, Error, Result};
 use crate::operator::{Kind, Order, RISING, STAMP_NAMES, TimeRole};
 use crate::plan::lineage::{self, ORDER_PREFIX};
@@ -25,11 +26,6 @@ use crate::store::POSITION;
 
 /// A plan, and the names of the columns that were added to it.
 pub(super) type Extended = (LogicalPlan, Vec<String>);
-
-/// A projection, with its expressions as they are.
-pub(super) fn only(plan: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Projection(Projection::try_new(exprs.into_iter().collect(), Arc::new(plan))?))
-}
 
 /// Replaces the node below the filters and projections of `plan`, and passes its new columns up.
 pub(super) fn extend_source(
@@ -126,10 +122,8 @@ impl Numbering {
             LogicalPlan::Limit(_) | LogicalPlan::Unnest(_) => {
                 let (input, names) = extend_source(plan.inputs()[0], &mut |source| self.where_needed(source))?;
                 let expressions = if let LogicalPlan::Limit(_) = plan { plan.expressions() } else { Vec::new() };
-                return Ok((
-                    if names.is_empty() { plan.clone() } else { plan.with_new_exprs(expressions, vec![input])? },
-                    names,
-                ));
+                let plan = if names.is_empty() { plan.clone() } else { plan.with_new_exprs(expressions, vec![input])? };
+                return Ok((plan, names));
             }
             LogicalPlan::Join(join) => {
                 matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full)
@@ -153,25 +147,21 @@ impl Numbering {
                 let (input, names) = self.always(source.inputs()[0])?;
                 Ok((source.with_new_exprs(source.expressions(), vec![input])?, names))
             }
-            _ => match self.where_needed(source)? {
+            _ => {
+                let (plan, mut names) = self.where_needed(source)?;
                 // The elements of one row, and the rows of one match, have the same columns and come in their order.
-                (plan, names)
-                    if names.is_empty()
-                        || matches!(source, LogicalPlan::Unnest(_))
-                        || OperatorNode::of_pattern(source).is_some() =>
-                {
-                    let name = self.name();
-                    // The frame changes nothing. It keeps the optimizer from taking two such calls for one.
-                    let start = WindowFrameBound::Preceding((self.last as u64).into());
-                    let frame = WindowFrame::new_bounds(WindowFrameUnits::Rows, start, WindowFrameBound::CurrentRow);
-                    let number = row_number().window_frame(frame).build()?;
-                    Ok((
-                        LogicalPlanBuilder::new(plan).window([number.alias(&name)])?.build()?,
-                        [names, vec![name]].concat(),
-                    ))
+                let has_ties = matches!(source, LogicalPlan::Unnest(_)) || OperatorNode::of_pattern(source).is_some();
+                if !names.is_empty() && !has_ties {
+                    return Ok((plan, names));
                 }
-                extended => Ok(extended),
-            },
+                let name = self.name();
+                // The frame changes nothing. It keeps the optimizer from taking two such calls for one.
+                let start = WindowFrameBound::Preceding((self.last as u64).into());
+                let frame = WindowFrame::new_bounds(WindowFrameUnits::Rows, start, WindowFrameBound::CurrentRow);
+                let number = row_number().window_frame(frame).build()?.alias(&name);
+                names.push(name);
+                Ok((LogicalPlanBuilder::new(plan).window([number])?.build()?, names))
+            }
         })
     }
 
@@ -212,6 +202,12 @@ pub(in crate::plan) fn keep_order_of_elements(plan: LogicalPlan) -> Result<Logic
         other => Ok(Transformed::no(other)),
     });
     Ok(kept?.data)
+}
+
+/// Fails if a column of this `role` has a time before its row is known. `what` is that which is ordered by it.
+pub(super) fn check_order_is_known(role: TimeRole, what: &str) -> Result<()> {
+    let is_early = matches!(role, TimeRole::BeforeKnown | TimeRole::WindowStart { .. });
+    if is_early { Err(sees_the_future(what)) } else { Ok(()) }
 }
 
 /// For ordering derived rows by a time before the one at which they were known.

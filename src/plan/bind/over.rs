@@ -11,28 +11,28 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
+use super::context::only;
 use super::grouping::closing_column;
 use super::leftover;
-use super::order::{Numbering, only};
+use super::order::Numbering;
 use crate::error::{Error, Result};
 use crate::operator::{
     Bound, Frame, Kind, RISING, SlidingCall, SlidingFunction, SlidingSpec, TimeRole, never_ends, refuse,
 };
+use crate::plan::constant::{interval_nanoseconds, whole_number};
 use crate::plan::lineage::index_of;
-use crate::plan::node::OperatorNode;
 use crate::plan::time_role::time_role;
-use crate::plan::{interval_nanoseconds, subqueries};
+use crate::plan::{OperatorNode, subqueries};
 use crate::types::time;
 
 /// `None` if DataFusion can run it as it is.
 pub(super) fn bind(window: &Window) -> Result<Option<LogicalPlan>> {
     let (mut functions, mut plan) = (functions_of(window)?, LogicalPlan::clone(&window.input));
-    if functions.iter().all(|(function, _)| leftover::is_indifferent_to_order(function))
-        && !is_closed(window, &functions)
+    let input = &*window.input;
+    if functions.iter().all(|(function, _)| leftover::is_indifferent_to_order(function) && !is_closed(function, input))
     {
         return Ok(None);
     }
-    let input = &*window.input;
     let others = Vec::from_iter(functions.extract_if(.., |(function, _)| sliding_call(function, input).is_err()));
     while let Some((WindowFunction { params, .. }, _)) = functions.first().cloned() {
         let is_alike = |(other, _): &mut (WindowFunction, _)| {
@@ -67,9 +67,9 @@ fn functions_of(window: &Window) -> Result<Vec<(WindowFunction, usize)>> {
     window.window_expr.iter().zip(window.input.schema().fields().len()..).map(function).collect()
 }
 
-/// Whether time ends the partitions of one of them.
-fn is_closed(window: &Window, functions: &[(WindowFunction, usize)]) -> bool {
-    functions.iter().any(|(function, _)| closing_column(&window.input, &function.params.partition_by).is_some())
+/// Whether time ends its partitions.
+fn is_closed(function: &WindowFunction, input: &LogicalPlan) -> bool {
+    closing_column(input, &function.params.partition_by).is_some()
 }
 
 /// The type of the key that rows rise by, if it is a time or a whole number.
@@ -83,7 +83,7 @@ fn sliding_call(function: &WindowFunction, input: &LogicalPlan) -> Result<Slidin
     if subqueries::is_in(&function.clone().into()) {
         return Err(refuse("have a subquery in a window function", "Join with a table instead."));
     }
-    let is_closed = closing_column(input, &function.params.partition_by).is_some();
+    let is_closed = is_closed(function, input);
     let only_key = function.params.order_by.iter().exactly_one().ok().filter(|_| !is_closed);
     let call = call(function, only_key.and_then(|key| rising_type(key, input.schema())).as_ref())?;
     // DataFusion finds one result for the whole partition.
@@ -100,7 +100,7 @@ fn over(
 ) -> Result<LogicalPlan> {
     let shown = input.schema().columns().into_iter().chain(own.columns()).map(Expr::Column).collect_vec();
     let closing = closing_column(&input, &params.partition_by);
-    let (input, asked) = with_sort_columns(input, params)?;
+    let (input, asked) = with_sort_columns(input, &params.order_by)?;
     let schema = input.schema().clone();
     let keys = closing.iter().map(|&(column, _)| (column, RISING)).chain(asked).collect_vec();
     let measures = |call: &SlidingCall| {
@@ -138,12 +138,9 @@ pub(in crate::plan) fn not_by_time() -> Error {
 }
 
 /// Gives each `ORDER BY` expression a column.
-fn with_sort_columns(
-    input: LogicalPlan,
-    params: &WindowFunctionParams,
-) -> Result<(LogicalPlan, Vec<(usize, SortOptions)>)> {
+fn with_sort_columns(input: LogicalPlan, order: &[Sort]) -> Result<(LogicalPlan, Vec<(usize, SortOptions)>)> {
     let (schema, mut added) = (input.schema().clone(), Vec::new());
-    let keys = params.order_by.iter().map(|key| {
+    let keys = order.iter().map(|key| {
         let column = index_of(&key.expr, &schema).unwrap_or_else(|| {
             added.push(key.expr.clone().alias(format!("__reprise_sort_{}", added.len())));
             schema.fields().len() + added.len() - 1
@@ -169,7 +166,7 @@ fn call(WindowFunction { fun, params }: &WindowFunction, position: Option<&DataT
         let function = SlidingFunction::Pick { value, nth: nth as usize, from_end, skips_nulls, default };
         SlidingCall { function, frame }
     };
-    let number = args.get(1).map_or(Some(1), |number| whole(number.as_literal()?));
+    let number = args.get(1).map_or(Some(1), |number| whole_number(number.as_literal()?));
     Ok(match (fun.name(), number) {
         ("row_number", _) => SlidingCall::rank(Bound::Rows(0), false),
         ("rank", _) => SlidingCall::rank(Bound::Range(0), false),
@@ -190,13 +187,6 @@ fn call(WindowFunction { fun, params }: &WindowFunction, position: Option<&DataT
     })
 }
 
-fn whole(value: &ScalarValue) -> Option<i64> {
-    match value.cast_to(&DataType::Int64) {
-        Ok(ScalarValue::Int64(number)) if value.data_type().is_integer() => number,
-        _ => None,
-    }
-}
-
 fn frame(frame: &WindowFrame, position: Option<&DataType>) -> Result<Frame> {
     let unsupported = || {
         let hint = "Write ROWS, or RANGE with an interval of days or less and the event time alone in ORDER BY.";
@@ -210,11 +200,11 @@ fn frame(frame: &WindowFrame, position: Option<&DataType>) -> Result<Frame> {
             WindowFrameBound::Following(length) => (1, Some(length)),
         };
         let measure = |length: &ScalarValue| match position? {
-            of if of.is_integer() => whole(length),
+            of if of.is_integer() => whole_number(length),
             _ => interval_nanoseconds(length, "RANGE").ok(),
         };
         let bound = match frame.units {
-            WindowFrameUnits::Rows => length.map_or(Some(0), whole).map(|rows| Bound::Rows(sign * rows)),
+            WindowFrameUnits::Rows => length.map_or(Some(0), whole_number).map(|rows| Bound::Rows(sign * rows)),
             WindowFrameUnits::Range => length.map_or(Some(0), measure).map(|length| Bound::Range(sign * length)),
             WindowFrameUnits::Groups => length.is_none().then_some(Bound::Range(0)),
         };

@@ -2,21 +2,20 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use itertools::Itertools;
 use sqlparser::ast::{FunctionArg, FunctionArgExpr};
 
-use super::order::only;
+use super::context::{Context, only};
 use crate::error::{Code, Result};
 use crate::expr::Call;
 use crate::types::element_of;
 use crate::types::time::{self, DAY};
 
 /// The elements of `array` as the column `name`, if it is a series of integers or times in constant steps.
-pub(super) fn scan(array: &Expr, name: &str, context: &dyn RelationPlannerContext) -> Result<Option<LogicalPlan>> {
+pub(super) fn scan(context: &Context<'_>, array: &Expr, name: &str) -> Result<Option<LogicalPlan>> {
     let Some((data_type, bounds)) = in_integers(array) else { return Ok(None) };
-    let source = context.context_provider().get_table_function_source("generate_series", bounds.map(lit).into())?;
+    let source = context.sql.context_provider().get_table_function_source("generate_series", bounds.map(lit).into())?;
     let scan = LogicalPlanBuilder::scan("generate_series", source, None)?.build()?;
     let values =
         scan.schema().columns().into_iter().map(|value| cast(Expr::Column(value), data_type.clone()).alias(name));
@@ -24,16 +23,16 @@ pub(super) fn scan(array: &Expr, name: &str, context: &dyn RelationPlannerContex
 }
 
 /// `range` is DataFusion's own series, which takes no integer but a `BIGINT`.
-pub(super) fn range(arguments: Vec<FunctionArg>, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
+pub(super) fn range(context: &mut Context<'_>, arguments: Vec<FunctionArg>) -> Result<LogicalPlan> {
     let (nothing, mut bounds) = (DFSchema::empty(), Vec::new());
     for argument in arguments {
         let FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) = argument else {
             return Err(Code::Syntax.error(format!("range does not take {argument}")));
         };
-        let bound = context.sql_to_expr(argument, &nothing)?;
+        let bound = context.sql.sql_to_expr(argument, &nothing)?;
         bounds.push(if bound.get_type(&nothing)?.is_integer() { cast(bound, DataType::Int64) } else { bound });
     }
-    let source = context.context_provider().get_table_function_source("range", bounds)?;
+    let source = context.sql.context_provider().get_table_function_source("range", bounds)?;
     Ok(LogicalPlanBuilder::scan("range()", source, None)?.build()?)
 }
 

@@ -8,28 +8,23 @@ use datafusion::common::{Column, DFSchema, ScalarValue, UnnestOptions};
 use datafusion::functions::expr_fn::least;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_nested::expr_fn::range;
-use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union, Values, col, lit,
 };
 use itertools::Itertools;
+use sqlparser::ast::SetQuantifier::{All, AllByName, ByName, DistinctByName};
 use sqlparser::ast::{self, Ident, Query, SetExpr, SetOperator, SetQuantifier};
 
-use super::order::only;
+use super::context::{Context, only};
 use super::using::settle;
 use crate::error::{Code, Error, Result};
 use crate::expr::{Binder, Typed};
-use crate::plan::names::{shown_name, with_shown_names};
+use crate::plan::names::{hidden_name, shown_name, with_shown_names};
 use crate::plan::reshape::Marker;
 use crate::plan::subqueries;
-use crate::sql::compose::{derived, query_of};
+use crate::sql::compose::{derived, no_rows, query_of};
 use crate::sql::relation;
 use crate::types::{CastKind, Type, Zone, same_type, type_name};
-
-pub(super) struct Sets<'a> {
-    pub zone: &'a Zone,
-    pub context: &'a mut dyn RelationPlannerContext,
-}
 
 /// A query whose columns have yet to get their common types. A quoted literal in its select list has none so far.
 struct Branch {
@@ -91,164 +86,153 @@ fn fix_text(value: &mut Typed, is_computed: bool) {
 /// Names that differ. A repeated one is shown as it was.
 fn distinct_names(names: &[String]) -> impl Iterator<Item = String> {
     names.iter().enumerate().map(|(index, name)| match names[..index].contains(name) {
-        true => crate::plan::names::hidden_name(shown_name(name), names.len() + index).value,
+        true => hidden_name(shown_name(name), names.len() + index).value,
         false => name.clone(),
     })
 }
 
-impl Sets<'_> {
-    pub fn marked(&mut self, marker: Marker, query: Query) -> Result<LogicalPlan> {
-        let plan = match *query.body {
-            SetExpr::Select(_) => settle(self.context.plan(derived(query, None))?)?,
-            body => self.body(body)?,
+pub(super) fn bind(context: &mut Context<'_>, marker: Marker, query: Query) -> Result<LogicalPlan> {
+    let plan = match *query.body {
+        SetExpr::Select(_) => settle(context.sql.plan(derived(query, None))?)?,
+        body => bind_body(context, body)?,
+    };
+    with_shown_names(match marker {
+        Marker::Query => plan,
+        Marker::FirstTerm => first_term(plan, &context.planner.zone)?,
+        Marker::RecursiveTerm(name) => recursive_term(context, plan, name)?,
+    })
+}
+
+fn bind_body(context: &mut Context<'_>, body: SetExpr) -> Result<LogicalPlan> {
+    match body {
+        SetExpr::SetOperation { op, set_quantifier, .. } => chain(context, body, (op, set_quantifier)),
+        SetExpr::Values(rows) => values(context, rows),
+        other => settle(context.sql.plan(derived(query_of(other), None))?),
+    }
+}
+
+type Operation = (SetOperator, SetQuantifier);
+
+/// Takes out the branches that `operation` joins, and leaves the shape of their tree.
+fn take_branches(body: &mut SetExpr, operation: Operation) -> Vec<SetExpr> {
+    match body {
+        SetExpr::SetOperation { op, set_quantifier, left, right } if (*op, *set_quantifier) == operation => {
+            [left, right].into_iter().flat_map(|side| take_branches(side, operation)).collect()
+        }
+        branch => vec![std::mem::replace(branch, no_rows())],
+    }
+}
+
+/// Joins the plans of the branches in the shape that they had, by which a snapshot finds its operators.
+fn joined(shape: &SetExpr, branches: &mut impl Iterator<Item = Result<LogicalPlan>>) -> Result<LogicalPlan> {
+    let SetExpr::SetOperation { op, set_quantifier, left, right } = shape else {
+        return branches.next().ok_or_else(|| Error::internal("a set operation has no branch"))?;
+    };
+    combine(*op, matches!(set_quantifier, All | AllByName), [joined(left, branches)?, joined(right, branches)?])
+}
+
+/// All branches that one operator joins get their types together, since a long chain has been balanced.
+fn chain(context: &mut Context<'_>, mut body: SetExpr, (operator, quantifier): Operation) -> Result<LogicalPlan> {
+    let (zone, mut branches) = (&context.planner.zone, Vec::new());
+    for branch in take_branches(&mut body, (operator, quantifier)) {
+        let (computed, mut branch) = (computed_columns(&branch), Branch::of(bind_body(context, branch)?, zone)?);
+        branch.columns.iter_mut().zip(computed).for_each(|(value, is_computed)| fix_text(value, is_computed));
+        branches.push(branch);
+    }
+    if matches!(quantifier, ByName | AllByName | DistinctByName) {
+        let names = branches.iter().flat_map(|branch| branch.names.clone()).unique().collect_vec();
+        branches.iter_mut().for_each(|branch| branch.align(&names));
+    }
+    if !branches.iter().map(|branch| branch.columns.len()).all_equal() {
+        return Err(Code::Syntax.error(format!("each {operator} query must have the same number of columns")));
+    }
+    let fields = distinct_names(&branches[0].names).enumerate().map(|(index, name)| {
+        let values = branches.iter().map(|branch| branch.columns[index].clone()).collect_vec();
+        Ok(Binder::new(&DFSchema::empty(), zone).common_field(&values, &operator.to_string())?.with_name(name))
+    });
+    let fields: Vec<_> = fields.collect::<Result<_>>()?;
+    joined(&body, &mut branches.into_iter().map(|branch| branch.finish(&fields, CastKind::Implicit, zone)))
+}
+
+fn values(context: &mut Context<'_>, values: ast::Values) -> Result<LogicalPlan> {
+    let (nothing, width) = (DFSchema::empty(), values.rows.first().map_or(0, |row| row.content.len()));
+    let (binder, mut columns) = (Binder::new(&nothing, &context.planner.zone), vec![Vec::new(); width]);
+    let mut rows = vec![Vec::with_capacity(width); values.rows.len()];
+    for row in values.rows {
+        if row.content.len() != width || width == 0 {
+            return Err(Code::Syntax.error("VALUES lists must all be the same length").at(row.opening_token.0.span));
+        }
+        for (value, column) in row.content.into_iter().zip(&mut columns) {
+            let is_computed = !is_literal(&value);
+            let mut value = binder.typed(context.sql.sql_to_expr(value, &nothing)?)?;
+            fix_text(&mut value, is_computed);
+            column.push(value);
+        }
+    }
+    let mut fields = Vec::new();
+    for (number, column) in (1..).zip(columns) {
+        // A column of nothing but untyped NULLs takes its type from its use, as an empty one of a file does.
+        let is_untyped = column.iter().all(|value| value.constant() == Some(&ScalarValue::Null));
+        let field = if is_untyped { Type::Unknown.field() } else { binder.common_field(&column, "VALUES")? };
+        let mut is_nullable = false;
+        for (value, row) in column.into_iter().zip(&mut rows) {
+            let value = binder.cast(value, &field, CastKind::Implicit)?.into_expr();
+            is_nullable |= value.as_literal().map_or_else(|| value.nullable(&nothing), |it| Ok(it.is_null()))?;
+            row.push(value);
+        }
+        fields.push(field.with_name(format!("column{number}")).with_nullable(is_nullable));
+    }
+    // DataFusion computes `VALUES` while it plans, when no subquery can run.
+    if rows.iter().flatten().any(subqueries::is_in) {
+        let select = |row: Vec<Expr>| {
+            let named = row.into_iter().zip(&fields).map(|(value, field)| value.alias(field.name()));
+            only(LogicalPlanBuilder::empty(true).build()?, named)
         };
-        with_shown_names(match marker {
-            Marker::Query => plan,
-            Marker::FirstTerm => self.first_term(plan)?,
-            Marker::RecursiveTerm(name) => self.recursive_term(plan, name)?,
-        })
+        return union_of(rows.into_iter().map(select).try_collect()?);
     }
+    let schema = DFSchema::from_unqualified_fields(fields.into(), Default::default())?;
+    Ok(LogicalPlan::Values(Values { schema: Arc::new(schema), values: rows }))
+}
 
-    fn body(&mut self, body: SetExpr) -> Result<LogicalPlan> {
-        match body {
-            SetExpr::SetOperation { op, set_quantifier, .. } => self.chain(body, op, set_quantifier),
-            SetExpr::Values(values) => self.values(values),
-            other => settle(self.context.plan(derived(query_of(other), None))?),
-        }
-    }
+/// Its types are those of the whole query, so they must have room for what later rounds compute.
+fn first_term(plan: LogicalPlan, zone: &Zone) -> Result<LogicalPlan> {
+    let branch = Branch::of(plan, zone)?;
+    let widened = |(value, name): (&Typed, String)| match value.sql_type {
+        Type::Unknown => Type::Text.field().with_name(name),
+        Type::Other | Type::Array(Type::Other | Type::Unknown) => Field::clone(&value.field).with_name(name),
+        known => known.field().with_name(name),
+    };
+    let fields = branch.columns.iter().zip(distinct_names(&branch.names)).map(widened).collect_vec();
+    branch.finish(&fields, CastKind::Implicit, zone)
+}
 
-    /// All branches that one operator joins get their types together, since a long chain has been balanced. The plan
-    /// keeps the shape of the tree, by which a snapshot finds its operators.
-    fn chain(&mut self, body: SetExpr, operator: SetOperator, quantifier: SetQuantifier) -> Result<LogicalPlan> {
-        use SetQuantifier::{All, AllByName, ByName, DistinctByName};
-        // In postfix order: whether each step is a branch, or joins the two results before it.
-        let (mut pending, mut steps, mut branches) = (vec![Some(body)], Vec::new(), Vec::new());
-        while let Some(next) = pending.pop() {
-            match next {
-                Some(SetExpr::SetOperation { op, set_quantifier, left, right })
-                    if (op, set_quantifier) == (operator, quantifier) =>
-                {
-                    pending.extend([None, Some(*right), Some(*left)]);
-                }
-                Some(branch) => {
-                    let computed = computed_columns(&branch);
-                    let mut branch = Branch::of(self.body(branch)?, self.zone)?;
-                    branch
-                        .columns
-                        .iter_mut()
-                        .zip(computed)
-                        .for_each(|(value, is_computed)| fix_text(value, is_computed));
-                    branches.push(branch);
-                    steps.push(true);
-                }
-                None => steps.push(false),
-            }
-        }
-        if matches!(quantifier, ByName | AllByName | DistinctByName) {
-            let names = branches.iter().flat_map(|branch| branch.names.clone()).unique().collect_vec();
-            branches.iter_mut().for_each(|branch| branch.align(&names));
-        }
-        if !branches.iter().map(|branch| branch.columns.len()).all_equal() {
-            return Err(Code::Syntax.error(format!("each {operator} query must have the same number of columns")));
-        }
-        let fields = distinct_names(&branches[0].names).enumerate().map(|(index, name)| {
-            let values = branches.iter().map(|branch| branch.columns[index].clone()).collect_vec();
-            Ok(Binder::new(&DFSchema::empty(), self.zone).common_field(&values, &operator.to_string())?.with_name(name))
-        });
-        let fields: Vec<_> = fields.collect::<Result<_>>()?;
-        let (mut branches, mut results, is_all) =
-            (branches.into_iter(), Vec::new(), matches!(quantifier, All | AllByName));
-        for is_branch in steps {
-            let result = match is_branch {
-                true => branches.next().map(|branch| branch.finish(&fields, CastKind::Implicit, self.zone)),
-                false => results.pop().zip(results.pop()).map(|(right, left)| combine(operator, is_all, [left, right])),
-            };
-            results.extend(result.transpose()?);
-        }
-        results.pop().ok_or_else(|| Error::internal("a set operation has no branch"))
+fn recursive_term(context: &mut Context<'_>, plan: LogicalPlan, name: Ident) -> Result<LogicalPlan> {
+    let zone = &context.planner.zone;
+    let (branch, place) = (Branch::of(plan, zone)?, name.span);
+    let table =
+        relation(ast::Expr::Identifier(name.clone())).ok_or_else(|| Error::internal("a name is no relation"))?;
+    let fields: Vec<FieldRef> = context.sql.plan(table)?.schema().fields().to_vec();
+    if fields.len() != branch.columns.len() {
+        return Err(Code::Syntax.error("each UNION query must have the same number of columns").at(place));
     }
-
-    fn values(&mut self, values: ast::Values) -> Result<LogicalPlan> {
-        let (nothing, width) = (DFSchema::empty(), values.rows.first().map_or(0, |row| row.content.len()));
-        let (binder, mut columns) = (Binder::new(&nothing, self.zone), vec![Vec::new(); width]);
-        let mut rows = vec![Vec::with_capacity(width); values.rows.len()];
-        for row in values.rows {
-            if row.content.len() != width || width == 0 {
-                return Err(Code::Syntax
-                    .error("VALUES lists must all be the same length")
-                    .at(row.opening_token.0.span));
-            }
-            for (value, column) in row.content.into_iter().zip(&mut columns) {
-                let is_computed = !is_literal(&value);
-                let mut value = binder.typed(self.context.sql_to_expr(value, &nothing)?)?;
-                fix_text(&mut value, is_computed);
-                column.push(value);
-            }
+    for (number, (field, value)) in (1..).zip(fields.iter().zip(&branch.columns)) {
+        let first = Typed::new(col("first"), field.clone());
+        let common = Binder::new(&DFSchema::empty(), zone).common_field(&[first, value.clone()], "UNION")?;
+        // An integer that does not fit is an error, so nothing is cut.
+        let is_whole = Type::of(field).is_integer() && Type::of(&common).is_integer();
+        let is_same =
+            same_type(field, &common) || Type::of(field) == Type::of(&common) && Type::of(field) != Type::Other;
+        if !is_whole && !is_same {
+            let (first, overall) = (type_name(field), type_name(&common));
+            let message = format!(
+                "recursive query \"{}\" column {number} has type {first} in non-recursive term but type {overall} overall",
+                name.value
+            );
+            let hint = "Cast the output of the non-recursive term to the correct type.";
+            return Err(Code::TypeMismatch.error(message).with_hint(hint).at(place));
         }
-        let mut fields = Vec::new();
-        for (number, column) in (1..).zip(columns) {
-            // A column of nothing but untyped NULLs takes its type from its use, as an empty one of a file does.
-            let is_untyped = column.iter().all(|value| value.constant() == Some(&ScalarValue::Null));
-            let field = if is_untyped { Type::Unknown.field() } else { binder.common_field(&column, "VALUES")? };
-            let mut is_nullable = false;
-            for (value, row) in column.into_iter().zip(&mut rows) {
-                let value = binder.cast(value, &field, CastKind::Implicit)?.into_expr();
-                is_nullable |= value.as_literal().map_or_else(|| value.nullable(&nothing), |it| Ok(it.is_null()))?;
-                row.push(value);
-            }
-            fields.push(field.with_name(format!("column{number}")).with_nullable(is_nullable));
-        }
-        // DataFusion computes `VALUES` while it plans, when no subquery can run.
-        if rows.iter().flatten().any(subqueries::is_in) {
-            let select = |row: Vec<Expr>| {
-                let named = row.into_iter().zip(&fields).map(|(value, field)| value.alias(field.name()));
-                only(LogicalPlanBuilder::empty(true).build()?, named)
-            };
-            return union_of(rows.into_iter().map(select).try_collect()?);
-        }
-        let schema = DFSchema::from_unqualified_fields(fields.into(), Default::default())?;
-        Ok(LogicalPlan::Values(Values { schema: Arc::new(schema), values: rows }))
     }
-
-    /// Its types are those of the whole query, so they must have room for what later rounds compute.
-    fn first_term(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let branch = Branch::of(plan, self.zone)?;
-        let widened = |(value, name): (&Typed, String)| match value.sql_type {
-            Type::Unknown => Type::Text.field().with_name(name),
-            Type::Other | Type::Array(Type::Other | Type::Unknown) => Field::clone(&value.field).with_name(name),
-            known => known.field().with_name(name),
-        };
-        let fields = branch.columns.iter().zip(distinct_names(&branch.names)).map(widened).collect_vec();
-        branch.finish(&fields, CastKind::Implicit, self.zone)
-    }
-
-    fn recursive_term(&mut self, plan: LogicalPlan, name: Ident) -> Result<LogicalPlan> {
-        let (branch, place) = (Branch::of(plan, self.zone)?, name.span);
-        let table =
-            relation(ast::Expr::Identifier(name.clone())).ok_or_else(|| Error::internal("a name is no relation"))?;
-        let fields: Vec<FieldRef> = self.context.plan(table)?.schema().fields().to_vec();
-        if fields.len() != branch.columns.len() {
-            return Err(Code::Syntax.error("each UNION query must have the same number of columns").at(place));
-        }
-        for (number, (field, value)) in (1..).zip(fields.iter().zip(&branch.columns)) {
-            let first = Typed::new(col("first"), field.clone());
-            let common = Binder::new(&DFSchema::empty(), self.zone).common_field(&[first, value.clone()], "UNION")?;
-            // An integer that does not fit is an error, so nothing is cut.
-            let is_whole = Type::of(field).is_integer() && Type::of(&common).is_integer();
-            let is_same =
-                same_type(field, &common) || Type::of(field) == Type::of(&common) && Type::of(field) != Type::Other;
-            if !is_whole && !is_same {
-                let (first, overall) = (type_name(field), type_name(&common));
-                let message = format!(
-                    "recursive query \"{}\" column {number} has type {first} in non-recursive term but type {overall} overall",
-                    name.value
-                );
-                let hint = "Cast the output of the non-recursive term to the correct type.";
-                return Err(Code::TypeMismatch.error(message).with_hint(hint).at(place));
-            }
-        }
-        branch.finish(&fields.iter().map(|field| Field::clone(field)).collect_vec(), CastKind::Assignment, self.zone)
-    }
+    branch.finish(&fields.iter().map(|field| Field::clone(field)).collect_vec(), CastKind::Assignment, zone)
 }
 
 fn union_of(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {

@@ -1,25 +1,29 @@
 //! The slots of a clause, and the planning of expressions over them.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr as Logical, ExprSchemable};
 use itertools::Itertools;
-use sqlparser::ast::{Expr, Ident, Spanned};
+use sqlparser::ast::{Expr, Ident, visit_expressions};
 
-use super::expression::{Walk, Within};
 use super::variables::Variables;
 use crate::error::{Code, Error, Result};
 use crate::expr::desugared;
 use crate::operator::{Compiler, Slot};
-use crate::pattern::Variable;
 use crate::plan::Planner;
-use crate::plan::names::loosely;
+use crate::plan::apply::subquery_of;
+use crate::plan::names::{column_at, loosely};
 use crate::sql::Name;
 
+/// An expression over slots, and its type.
+pub(super) type Planned = (Logical, FieldRef);
+
+/// The slots that the conditions and the measures of one clause have read so far, each with its name and type.
 pub(super) struct Slots<'a> {
     pub planner: &'a Planner,
     pub context: &'a mut dyn RelationPlannerContext,
@@ -52,6 +56,11 @@ pub(super) fn find_column(schema: &DFSchema, ident: &Ident) -> Result<usize> {
             .with_hint("Rename one in a subquery.")
             .at(ident.span)),
     }
+}
+
+/// Whether `ident` names a table of `schema`.
+pub(super) fn has_table(schema: &DFSchema, ident: &Ident) -> bool {
+    schema.iter().any(|(table, _)| table.is_some_and(|table| table.table() == Name::from(ident).value))
 }
 
 impl Slots<'_> {
@@ -87,41 +96,24 @@ impl Slots<'_> {
         }
     }
 
-    /// Returns the expression over slots, and its type.
-    pub fn bind(&mut self, mut expr: Expr, defining: Option<Variable>) -> Result<(Logical, FieldRef)> {
-        let span = expr.span();
-        let mut walk = Walk::new(self, defining, Within::Nothing);
-        walk.descend(&mut expr)
-            .and_then(|()| self.plan(expr).map_err(|error| self.explain(error)))
-            .map_err(|error| error.at(span))
+    /// All other columns of `expr` have been resolved by now, so one that is unknown stands in a subquery.
+    fn explain(&self, error: Error, expr: &Expr) -> Error {
+        let Some(place) = error.place().filter(|_| error.code() == Code::UndefinedColumn) else { return error };
+        let read = visit_expressions(expr, |expr| match column_at(expr, place) {
+            Some(name) if find_column(&self.input, name).is_ok() => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        if read.is_break() { correlated_subquery().at(place) } else { error }
     }
 
-    /// All other columns have been resolved by now, so one that is unknown stands in a subquery.
-    fn explain(&self, error: Error) -> Error {
-        let name =
-            error.message().split('"').nth(1).filter(|_| error.code() == Code::UndefinedColumn).unwrap_or_default();
-        match find_column(&self.input, &Ident::new(name.rsplit('.').next().unwrap_or_default())) {
-            Ok(_) => error.place().into_iter().fold(correlated_subquery(), Error::at),
-            Err(_) => error,
+    /// Plans an expression that reads only slots.
+    pub fn plan(&mut self, expr: Expr) -> Result<Planned> {
+        let (schema, expr) = (self.schema()?, desugared(expr, &self.context.context_provider())?);
+        let planned = self.context.sql_to_expr(expr.clone(), &schema);
+        let planned = planned.map_err(|error| self.explain(error.into(), &expr))?.unalias();
+        if planned.exists(|part| Ok(subquery_of(part).is_some_and(|it| !it.outer_ref_columns.is_empty())))? {
+            return Err(correlated_subquery());
         }
-    }
-
-    pub fn plan(&mut self, expr: Expr) -> Result<(Logical, FieldRef)> {
-        let schema = self.schema()?;
-        let planned = self.context.sql_to_expr(desugared(expr, &self.context.context_provider())?, &schema)?.unalias();
-        planned.apply(|part| {
-            let is_correlated = match part {
-                Logical::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
-                Logical::Exists(exists) => !exists.subquery.outer_ref_columns.is_empty(),
-                Logical::InSubquery(member) => !member.subquery.outer_ref_columns.is_empty(),
-                Logical::SetComparison(set) => !set.subquery.outer_ref_columns.is_empty(),
-                _ => false,
-            };
-            match is_correlated {
-                true => Err(correlated_subquery().into()),
-                false => Ok(TreeNodeRecursion::Continue),
-            }
-        })?;
         let coerced = Compiler::new(&self.planner.state, &schema).coerce(planned)?;
         Ok((coerced.clone(), coerced.to_field(&schema)?.1))
     }

@@ -8,17 +8,16 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, NullEquality};
-use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, JoinConstraint, JoinType, LogicalPlan, Operator, when};
 use itertools::Itertools;
 use sqlparser::ast::{self, JoinOperator};
 
-use super::order::only;
+use super::context::{Context, only};
 use crate::error::{Code, Result};
 use crate::expr::{Binder, MERGED};
 use crate::sql::{Name, join_constraint};
-use crate::types::{CastKind, Zone};
+use crate::types::CastKind;
 
 fn is_merged(column: &Column) -> bool {
     column.relation.as_ref().is_some_and(|table| table.table() == MERGED)
@@ -52,12 +51,12 @@ fn names_of(join: &ast::Join, sides: &[LogicalPlan; 2]) -> Result<Vec<String>> {
         _ => Err(Code::Syntax.error(format!("USING takes the name of a column, not {name}"))),
     };
     let names: Vec<_> = names.iter().map(name).try_collect()?;
-    match names.iter().duplicates().next() {
-        Some(name) => {
-            Err(Code::DuplicateColumn.error(format!("column name \"{name}\" appears more than once in USING clause")))
-        }
-        None => Ok(names),
+    if let Some(name) = names.iter().duplicates().next() {
+        return Err(
+            Code::DuplicateColumn.error(format!("column name \"{name}\" appears more than once in USING clause"))
+        );
     }
+    Ok(names)
 }
 
 /// A key with no table of its own could not stand beside the other side's, so it gets a name that nothing else has.
@@ -79,8 +78,8 @@ fn with_named_keys(side: LogicalPlan, keys: &mut [Column], table: &str) -> Resul
 
 /// DataFusion would take the name of a merged column for that of an outer query's. Only for `USING` are the names known
 /// in time to prevent that.
-fn check_not_outer(name: &str, context: &mut dyn RelationPlannerContext) -> Result<()> {
-    match context.sql_to_expr(ast::Expr::Identifier(ast::Ident::with_quote('"', name)), &DFSchema::empty()) {
+fn check_not_outer(context: &mut Context<'_>, name: &str) -> Result<()> {
+    match context.sql.sql_to_expr(ast::Expr::Identifier(ast::Ident::with_quote('"', name)), &DFSchema::empty()) {
         Ok(Expr::OuterReferenceColumn(..)) => Err(Code::Unsupported
             .error(format!("a NATURAL JOIN cannot merge \"{name}\" in a subquery whose outer query has that column"))
             .with_hint("Join with USING.")),
@@ -88,12 +87,7 @@ fn check_not_outer(name: &str, context: &mut dyn RelationPlannerContext) -> Resu
     }
 }
 
-pub(super) fn bind(
-    sides: [LogicalPlan; 2],
-    join: &ast::Join,
-    zone: &Zone,
-    context: &mut dyn RelationPlannerContext,
-) -> Result<LogicalPlan> {
+pub(super) fn bind(context: &mut Context<'_>, sides: [LogicalPlan; 2], join: &ast::Join) -> Result<LogicalPlan> {
     const TABLES: [&str; 2] = ["__reprise_left", "__reprise_right"];
     let join_type = match join.join_operator {
         JoinOperator::Left(_) | JoinOperator::LeftOuter(_) => JoinType::Left,
@@ -103,7 +97,7 @@ pub(super) fn bind(
     };
     let (names, [left, right]) = (names_of(join, &sides)?, sides);
     if matches!(join_constraint(join), Some(ast::JoinConstraint::Natural)) {
-        names.iter().try_for_each(|name| check_not_outer(name, context))?;
+        names.iter().try_for_each(|name| check_not_outer(context, name))?;
     }
     let mut left_keys: Vec<_> = names.iter().map(|name| find(left.schema(), name, "left")).try_collect()?;
     let mut right_keys: Vec<_> = names.iter().map(|name| find(right.schema(), name, "right")).try_collect()?;
@@ -112,7 +106,7 @@ pub(super) fn bind(
     let (constraint, nulls) = (JoinConstraint::Using, NullEquality::NullEqualsNothing);
     let mut joined = Join::try_new(left, right, Vec::new(), None, join_type, constraint, nulls, false)?;
     let (schema, mut terms, mut first, mut last) = (joined.schema.clone(), Vec::new(), Vec::new(), Vec::new());
-    let (binder, columns) = (Binder::new(&schema, zone), schema.columns());
+    let (binder, columns) = (Binder::new(&schema, &context.planner.zone), schema.columns());
     for (name, (left, right)) in names.iter().zip(left_keys.into_iter().zip(right_keys)) {
         let pair = [binder.typed(left.into())?, binder.typed(right.into())?];
         let common = binder.common_field(&pair, "JOIN/USING")?;
@@ -149,11 +143,8 @@ pub(super) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
     let is_ours = |join: &Join| join.on.iter().all(|(left, _)| left.try_as_col().is_some_and(is_merged));
     let settled = plan.transform_up(|plan| match plan {
         LogicalPlan::Join(join) if join.join_constraint == JoinConstraint::Using && is_ours(&join) => {
-            Ok(Transformed::yes(LogicalPlan::Join(Join {
-                on: Vec::new(),
-                join_constraint: JoinConstraint::On,
-                ..join
-            })))
+            let ordinary = Join { on: Vec::new(), join_constraint: JoinConstraint::On, ..join };
+            Ok(Transformed::yes(LogicalPlan::Join(ordinary)))
         }
         other => Ok(Transformed::no(other)),
     });

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::Ident;
 
-use super::invalid;
+use super::context::invalid;
 use crate::error::{Code, Error, Result};
 use crate::pattern::{Variable, VariableSet};
 use crate::sql::{MatchClause, variable_name};
@@ -17,22 +17,20 @@ impl<'a> Variables<'a> {
         let mut variables = Self { names: &clause.variables, subsets: Vec::new() };
         for (name, members) in &clause.subsets {
             let hint = "Give the subset another name.";
-            match (variables.primary(name), variables.find(name)) {
-                (Some(_), _) => {
-                    return invalid(format!("{name} is both a subset and a variable of PATTERN"), hint, name.span);
-                }
-                (_, Some(_)) => return invalid(format!("the subset {name} is declared twice"), hint, name.span),
-                _ => {}
+            if variables.primary(name).is_some() {
+                return invalid(format!("{name} is both a subset and a variable of PATTERN"), hint, name.span);
+            }
+            if variables.find(name).is_some() {
+                return invalid(format!("the subset {name} is declared twice"), hint, name.span);
             }
             let is_subset =
                 |member| clause.subsets.iter().any(|(name, _)| variable_name(name) == variable_name(member));
             let members = members.iter().map(|member| match variables.primary(member) {
                 Some(variable) => Ok(variable),
-                None if is_subset(member) => invalid(
-                    format!("{member} is a subset, and cannot be a member of another"),
-                    "List its variables instead.",
-                    member.span,
-                ),
+                None if is_subset(member) => {
+                    let hint = "List its variables instead.";
+                    invalid(format!("{member} is a subset, and cannot be a member of another"), hint, member.span)
+                }
                 None => Err(variables.unknown(member)),
             });
             let members = members.collect::<Result<_>>()?;

@@ -4,33 +4,26 @@ use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use sqlparser::ast::{self, Spanned};
 
 use super::clause::key_column;
-use super::order::{Numbering, only};
-use super::plan_expression;
+use super::context::{Context, only};
+use super::order::Numbering;
 use crate::error::{Code, Result};
 use crate::operator::{Grid, Kind, RISING, SessionSpec};
-use crate::plan::Planner;
 use crate::plan::constant::signed_nanoseconds;
+use crate::plan::lineage::WINDOW_BOUNDS;
 use crate::plan::node::OperatorNode;
 use crate::plan::sort_keys::keyed;
 use crate::render::type_name;
 use crate::sql::{WindowCall, WindowFunction};
 use crate::types::time;
 
-const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 /// How many windows a row may be in.
 const MAX_OVERLAP: usize = 100_000;
 
-pub(super) fn bind(
-    planner: &Planner,
-    call: &WindowCall,
-    input: LogicalPlan,
-    context: &mut dyn RelationPlannerContext,
-) -> Result<LogicalPlan> {
+pub(super) fn bind(context: &mut Context<'_>, call: &WindowCall, input: LogicalPlan) -> Result<LogicalPlan> {
     let (name, schema) = (call.function.name(), input.schema().clone());
     let time_column = key_column(&schema, &call.time, &format!("time of {name}"))?;
     let time_field = schema.field(time_column);
@@ -42,7 +35,7 @@ pub(super) fn bind(
             .at(call.time.span()));
     }
     // The bounds of an inner window give way to the new ones.
-    let is_bound = |column: &Column| BOUNDS.contains(&column.name());
+    let is_bound = |column: &Column| WINDOW_BOUNDS.contains(&column.name());
     let hidden = |column: Column| match is_bound(&column) {
         true => Expr::Column(column.clone()).alias(format!("__reprise_inner_{}", column.flat_name())),
         false => Expr::Column(column),
@@ -51,8 +44,8 @@ pub(super) fn bind(
         true => only(input, schema.columns().into_iter().map(hidden))?,
         false => input,
     };
-    let kind = kind(planner, call, input.schema(), context)?;
-    let bounds = BOUNDS.map(|name| Field::new(name, time::timestamp_type(time_field.data_type()), true));
+    let kind = kind(context, call, input.schema())?;
+    let bounds = WINDOW_BOUNDS.map(|name| Field::new(name, time::timestamp_type(time_field.data_type()), true));
     let own = Arc::new(DFSchema::from_unqualified_fields(Vec::from(bounds).into(), Default::default())?);
     let (input, mut order) = Numbering::after([&input]).sorted(input, &[(time_column, RISING)])?;
     (order.offset, order.place) = (Some(0), Some(call.time.span().into()));
@@ -60,13 +53,8 @@ pub(super) fn bind(
     only(OperatorNode::plan(kind, vec![input], vec![order], own.clone())?, shown.map(Expr::Column))
 }
 
-fn kind(
-    planner: &Planner,
-    call: &WindowCall,
-    input: &DFSchema,
-    context: &mut dyn RelationPlannerContext,
-) -> Result<Kind> {
-    let name = call.function.name();
+fn kind(context: &mut Context<'_>, call: &WindowCall, input: &DFSchema) -> Result<Kind> {
+    let (planner, name) = (context.planner, call.function.name());
     let length = |expr: &ast::Expr, what: &str| match planner.duration(expr, &format!("the {what} of {name}"))? {
         0 => {
             Err(Code::InvalidParameter.error(format!("the {what} of {name} must be longer than zero")).at(expr.span()))
@@ -77,7 +65,7 @@ fn kind(
         (WindowFunction::Tumble, [size, offset @ ..]) if offset.len() <= 1 => (size, size, offset.first()),
         (WindowFunction::Hop, [slide, size, offset @ ..]) if offset.len() <= 1 => (slide, size, offset.first()),
         (WindowFunction::Session, [gap, keys @ ..]) => {
-            let keys = keys.iter().map(|key| keyed(plan_expression(key.clone(), input, context)?, input));
+            let keys = keys.iter().map(|key| keyed(context.expression(key.clone(), input)?, input));
             return Ok(Kind::Sessions(SessionSpec { gap: length(gap, "gap")?, keys: keys.collect::<Result<_>>()? }));
         }
         _ => return Err(call.function.misused()),
