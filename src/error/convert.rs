@@ -4,6 +4,7 @@ use std::io;
 
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
+use itertools::Itertools;
 use parquet::errors::ParquetError;
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{Location, Span, TokenizerError};
@@ -135,7 +136,7 @@ fn from_arrow(error: &ArrowError) -> Error {
     match error {
         ArrowError::ExternalError(inner) => from_any(inner.as_ref()),
         ArrowError::IoError(_, inner) => from_io(inner),
-        ArrowError::DivideByZero => Code::DivisionByZero.error("division by zero"),
+        ArrowError::DivideByZero => Error::division_by_zero(),
         ArrowError::ArithmeticOverflow(message) => Code::OutOfRange.error(message),
         ArrowError::CastError(message) | ArrowError::ParseError(message) => Code::InvalidText.error(message),
         ArrowError::OffsetOverflowError(_) => {
@@ -161,18 +162,20 @@ fn from_parser(error: &ParserError) -> Error {
     Code::Syntax.error(format!("syntax error: {message}")).at(place)
 }
 
+fn at_span(error: Error, span: Option<datafusion::common::Span>) -> Error {
+    let Some(span) = span else { return error };
+    error.at(Place { line: span.start.line, column: span.start.column })
+}
+
 fn from_schema(error: &SchemaError) -> Error {
     match error {
         SchemaError::FieldNotFound { field, valid_fields } => {
             let mut error = Code::UndefinedColumn.error(format!("column \"{}\" does not exist", field.flat_name()));
             if !valid_fields.is_empty() {
-                let names: Vec<_> = valid_fields.iter().map(|column| column.name()).collect();
-                error = error.with_hint(format!("The columns here are: {}.", names.join(", ")));
+                let names = valid_fields.iter().map(|column| column.name()).join(", ");
+                error = error.with_hint(format!("The columns here are: {names}."));
             }
-            match field.spans().first() {
-                Some(span) => error.at(Place { line: span.start.line, column: span.start.column }),
-                None => error,
-            }
+            at_span(error, field.spans().first())
         }
         SchemaError::AmbiguousReference { .. } => Code::AmbiguousColumn.error(error.to_string()),
         _ => Code::DuplicateColumn.error(error.to_string()),
@@ -191,11 +194,9 @@ fn from_planner(message: &str) -> Error {
         let error = Code::UndefinedFunction.error(format!("function {name} does not exist"));
         return if suggestion.trim().is_empty() { error } else { error.with_hint(suggestion.trim()) };
     }
-    let is_function = message.contains("No function matches");
-    let is_type = message.contains("coerce") || message.contains("Cannot infer common");
-    match (is_function, is_type) {
-        (true, _) => Code::UndefinedFunction.error(message),
-        (_, true) => Code::TypeMismatch.error(message),
+    match message {
+        _ if message.contains("No function matches") => Code::UndefinedFunction.error(message),
+        _ if message.contains("coerce") || message.contains("Cannot infer common") => Code::TypeMismatch.error(message),
         _ => Code::Invalid.error(message),
     }
 }
@@ -206,10 +207,7 @@ fn from_datafusion(error: &DataFusionError) -> Error {
         DataFusionError::Shared(inner) => from_datafusion(inner),
         DataFusionError::Context(_, inner) => from_datafusion(inner),
         DataFusionError::Collection(errors) if !errors.is_empty() => from_datafusion(&errors[0]),
-        DataFusionError::Diagnostic(diagnostic, inner) => match diagnostic.span {
-            Some(span) => from_datafusion(inner).at(Place { line: span.start.line, column: span.start.column }),
-            None => from_datafusion(inner),
-        },
+        DataFusionError::Diagnostic(diagnostic, inner) => at_span(from_datafusion(inner), diagnostic.span),
         DataFusionError::ArrowError(inner, _) => from_arrow(inner),
         DataFusionError::IoError(inner) => from_io(inner),
         DataFusionError::SQL(inner, _) => from_parser(inner),
