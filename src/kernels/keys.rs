@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use crate::error::Result;
 use crate::kernels::counting_sort::by_bucket;
+use crate::types::float::with_one_nan;
 
 /// Short keys, which are most, need no allocation.
 pub(crate) type Key = SmallVec<[u8; VIEW_BYTES]>;
@@ -33,16 +34,10 @@ pub(crate) enum KeyCodec {
     Rows(RowConverter),
 }
 
+/// The encoded keys of a batch. Where their lengths vary, the last of the `starts` is the end of the last key.
 pub(crate) enum Keys {
-    Fixed {
-        bytes: Buffer,
-        width: usize,
-    },
-    /// The last start is the end.
-    Varying {
-        bytes: Vec<u8>,
-        starts: Vec<usize>,
-    },
+    Fixed { bytes: Buffer, width: usize },
+    Varying { bytes: Vec<u8>, starts: Vec<usize> },
     Rows(Rows),
 }
 
@@ -216,17 +211,11 @@ impl KeyIndex {
 
 /// Gives all zeros the same bits, and all NaNs those that Arrow sorts last. Adding zero turns -0.0 into 0.0.
 pub(crate) fn with_one_zero(column: &ArrayRef) -> ArrayRef {
+    let single = |value: f32| if value.is_nan() { f32::NAN } else { value + 0.0 };
+    let double = |value: f64| with_one_nan(value + 0.0);
     match column.data_type() {
-        DataType::Float32 => Arc::new(
-            column
-                .as_primitive::<Float32Type>()
-                .unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value + 0.0 }),
-        ),
-        DataType::Float64 => Arc::new(
-            column
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value + 0.0 }),
-        ),
+        DataType::Float32 => Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(single)),
+        DataType::Float64 => Arc::new(column.as_primitive::<Float64Type>().unary::<_, Float64Type>(double)),
         _ => column.clone(),
     }
 }

@@ -2,16 +2,14 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
-use arrow::datatypes::{
-    DataType, Field, Float32Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
-};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Int64Type, IntervalMonthDayNanoType, TimeUnit};
 use bytes::{BufMut, BytesMut};
 use postgres_types::{Kind, Type};
 
 use super::types::pg_type_of;
 use crate::error::{Code, Error, Result};
 use crate::types::time::{self, DAY, MICROSECOND};
-use crate::types::{ColumnText, Zone, arrow_cast};
+use crate::types::{ColumnText, Type as SqlType, Zone, arrow_cast};
 
 /// The byte that precedes the text of a binary `jsonb`.
 pub(crate) const JSONB_VERSION: u8 = 1;
@@ -43,11 +41,8 @@ enum Form {
     /// Values of a fixed width. Each is sent as this many of its low bytes, in big-endian order.
     Bits(ScalarBuffer<i64>, usize),
     Interval(ArrayRef),
-    Array {
-        offsets: OffsetBuffer<i32>,
-        element_oid: u32,
-        elements: Box<ColumnEncoder>,
-    },
+    /// The offsets of the arrays, the OID of their elements, and the encoder of those.
+    Array(OffsetBuffer<i32>, u32, Box<ColumnEncoder>),
 }
 
 impl Form {
@@ -77,22 +72,14 @@ impl Form {
             Type::DATE => Self::Bits(since_2000(DAY)?, 4),
             Type::TIMESTAMP | Type::TIMESTAMPTZ => Self::Bits(since_2000(MICROSECOND)?, 8),
             Type::TIME => Self::Bits(integers(&arrow_cast(column, &DataType::Time64(TimeUnit::Microsecond))?)?, 8),
-            Type::INTERVAL => Self::Interval(arrow_cast(column, &DataType::Interval(IntervalUnit::MonthDayNano))?),
+            Type::INTERVAL => Self::Interval(arrow_cast(column, &SqlType::Interval.data_type())?),
             Type::BYTEA => Self::Bytes(arrow_cast(column, &DataType::LargeBinary)?),
             Type::NUMERIC => Self::Numeric,
             Type::JSONB => Self::Jsonb,
             _ if let (Kind::Array(element), Some(lists)) = (pg_type.kind(), column.as_list_opt::<i32>()) => {
-                let elements = ColumnEncoder::with_form(
-                    lists.values(),
-                    Self::binary(lists.values(), element)?,
-                    9,
-                    &Zone::default(),
-                )?;
-                Self::Array {
-                    offsets: lists.offsets().clone(),
-                    element_oid: element.oid(),
-                    elements: Box::new(elements),
-                }
+                let form = Self::binary(lists.values(), element)?;
+                let elements = ColumnEncoder::with_form(lists.values(), form, 9, &Zone::default())?;
+                Self::Array(lists.offsets().clone(), element.oid(), Box::new(elements))
             }
             _ => Self::Text,
         })
@@ -104,11 +91,9 @@ impl ColumnEncoder {
     pub fn new(column: &ArrayRef, described: &Field, encoding: Encoding, zone: &Zone) -> Result<Self> {
         let form = match encoding {
             Encoding::Binary => {
-                let field = match column.data_type().equals_datatype(described.data_type()) {
-                    true => described.clone(),
-                    false => described.clone().with_data_type(column.data_type().clone()),
-                };
-                Form::binary(column, &pg_type_of(&field))?
+                let is_as_described = column.data_type().equals_datatype(described.data_type());
+                let data_type = if is_as_described { described.data_type() } else { column.data_type() };
+                Form::binary(column, &pg_type_of(&described.clone().with_data_type(data_type.clone())))?
             }
             _ => Form::Text,
         };
@@ -132,7 +117,7 @@ impl ColumnEncoder {
                 out.put_i32(interval.days);
                 out.put_i32(interval.months);
             }
-            Form::Array { offsets, element_oid, elements } => {
+            Form::Array(offsets, element_oid, elements) => {
                 let mut rows = offsets[row] as usize..offsets[row + 1] as usize;
                 out.put_i32((!rows.is_empty()).into());
                 out.put_i32(rows.clone().any(|row| elements.text.is_null(row)).into());

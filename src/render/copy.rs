@@ -3,6 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::{BufMut, Bytes, BytesMut};
+use itertools::Itertools;
 
 use super::binary::{ColumnEncoder, Encoding};
 use crate::error::Result;
@@ -56,10 +57,9 @@ impl CopyEncoder {
     /// Encodes a batch, as one message for each row.
     pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<Bytes>> {
         if self.is_binary() {
-            let columns = batch.columns().iter().zip(self.schema.fields());
-            let mut columns = columns
-                .map(|(column, field)| ColumnEncoder::new(column, field, Encoding::Binary, &self.zone))
-                .collect::<Result<Vec<_>>>()?;
+            let encoder = |(column, field)| ColumnEncoder::new(column, field, Encoding::Binary, &self.zone);
+            let fields = self.schema.fields().iter().map(|field| &**field);
+            let mut columns: Vec<_> = batch.columns().iter().zip(fields).map(encoder).try_collect()?;
             let encode = |row| {
                 self.buffer.put_i16(columns.len() as i16);
                 columns.iter_mut().try_for_each(|column| column.encode(row, &mut self.buffer))?;
@@ -67,8 +67,7 @@ impl CopyEncoder {
             };
             return (0..batch.num_rows()).map(encode).collect();
         }
-        let columns =
-            batch.columns().iter().map(|column| ColumnText::with(column, 9, &self.zone)).collect::<Result<Vec<_>>>()?;
+        let columns: Vec<_> = batch.columns().iter().map(|it| ColumnText::with(it, 9, &self.zone)).try_collect()?;
         let forced: Vec<_> = self.schema.fields().iter().map(|field| self.options.forces_quote(field.name())).collect();
         let encode = |row| {
             for (index, column) in columns.iter().enumerate() {

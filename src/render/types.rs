@@ -1,32 +1,42 @@
 //! The PostgreSQL type that stands for each Arrow type, and back.
 
-use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, Field};
 use postgres_types::{Kind, Type};
 
 use crate::types::{self, Type as SqlType, element_of, is_bare_numeric, is_varchar, max_length};
+
+/// The PostgreSQL type that stands for each SQL type, and the one for its arrays.
+static TYPES: [(SqlType, [Type; 2]); 17] = [
+    (SqlType::Bool, [Type::BOOL, Type::BOOL_ARRAY]),
+    (SqlType::Int2, [Type::INT2, Type::INT2_ARRAY]),
+    (SqlType::Int4, [Type::INT4, Type::INT4_ARRAY]),
+    (SqlType::Int8, [Type::INT8, Type::INT8_ARRAY]),
+    (SqlType::Float4, [Type::FLOAT4, Type::FLOAT4_ARRAY]),
+    (SqlType::Float8, [Type::FLOAT8, Type::FLOAT8_ARRAY]),
+    (SqlType::Numeric, [Type::NUMERIC, Type::NUMERIC_ARRAY]),
+    (SqlType::Text, [Type::TEXT, Type::TEXT_ARRAY]),
+    (SqlType::Char, [Type::BPCHAR, Type::BPCHAR_ARRAY]),
+    (SqlType::Bytea, [Type::BYTEA, Type::BYTEA_ARRAY]),
+    (SqlType::Date, [Type::DATE, Type::DATE_ARRAY]),
+    (SqlType::Time, [Type::TIME, Type::TIME_ARRAY]),
+    (SqlType::Timestamp, [Type::TIMESTAMP, Type::TIMESTAMP_ARRAY]),
+    (SqlType::TimestampTz, [Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY]),
+    (SqlType::Interval, [Type::INTERVAL, Type::INTERVAL_ARRAY]),
+    (SqlType::Json, [Type::JSON, Type::JSON_ARRAY]),
+    (SqlType::Jsonb, [Type::JSONB, Type::JSONB_ARRAY]),
+];
+
+fn sql_type_of(pg_type: &Type) -> Option<SqlType> {
+    TYPES.iter().find(|(_, [plain, _])| plain == pg_type).map(|&(sql_type, _)| sql_type)
+}
 
 /// Returns the PostgreSQL type in which a column is sent. A type that has no counterpart is sent as text.
 pub(crate) fn pg_type_of(column: &Field) -> Type {
     let (element, is_array) = element_of(column).map_or((column, false), |element| (element, true));
     let [plain, array] = match SqlType::of(element) {
-        SqlType::Bool => [Type::BOOL, Type::BOOL_ARRAY],
-        SqlType::Int2 => [Type::INT2, Type::INT2_ARRAY],
-        SqlType::Int4 => [Type::INT4, Type::INT4_ARRAY],
-        SqlType::Int8 => [Type::INT8, Type::INT8_ARRAY],
-        SqlType::Float4 => [Type::FLOAT4, Type::FLOAT4_ARRAY],
-        SqlType::Float8 => [Type::FLOAT8, Type::FLOAT8_ARRAY],
-        SqlType::Numeric => [Type::NUMERIC, Type::NUMERIC_ARRAY],
         SqlType::Text if is_varchar(element) => [Type::VARCHAR, Type::VARCHAR_ARRAY],
-        SqlType::Text | SqlType::Unknown => [Type::TEXT, Type::TEXT_ARRAY],
-        SqlType::Char => [Type::BPCHAR, Type::BPCHAR_ARRAY],
-        SqlType::Bytea => [Type::BYTEA, Type::BYTEA_ARRAY],
-        SqlType::Date => [Type::DATE, Type::DATE_ARRAY],
-        SqlType::Time => [Type::TIME, Type::TIME_ARRAY],
-        SqlType::Timestamp => [Type::TIMESTAMP, Type::TIMESTAMP_ARRAY],
-        SqlType::TimestampTz => [Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY],
-        SqlType::Interval => [Type::INTERVAL, Type::INTERVAL_ARRAY],
-        SqlType::Json => [Type::JSON, Type::JSON_ARRAY],
-        SqlType::Jsonb => [Type::JSONB, Type::JSONB_ARRAY],
+        SqlType::Unknown => [Type::TEXT, Type::TEXT_ARRAY],
+        sql_type if let Some((_, pair)) = TYPES.iter().find(|(known, _)| *known == sql_type) => pair.clone(),
         _ => return Type::TEXT,
     };
     match column.data_type() {
@@ -53,25 +63,13 @@ pub(crate) fn type_modifier(column: &Field) -> i32 {
 /// Returns the Arrow type for a PostgreSQL type. Returns `None` for an unknown type, and for `numeric`, whose precision
 /// depends on the value.
 pub(crate) fn arrow_type(pg_type: &Type) -> Option<DataType> {
-    Some(match *pg_type {
-        Type::BOOL => DataType::Boolean,
-        Type::INT2 => DataType::Int16,
-        Type::INT4 => DataType::Int32,
-        Type::INT8 | Type::OID => DataType::Int64,
-        Type::FLOAT4 => DataType::Float32,
-        Type::FLOAT8 => DataType::Float64,
-        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON | Type::JSONB => DataType::Utf8,
-        Type::BYTEA => DataType::Binary,
-        Type::DATE => DataType::Date32,
-        Type::TIME => DataType::Time64(TimeUnit::Nanosecond),
-        Type::TIMESTAMP => DataType::Timestamp(TimeUnit::Nanosecond, None),
-        Type::TIMESTAMPTZ => DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into())),
-        Type::INTERVAL => DataType::Interval(IntervalUnit::MonthDayNano),
-        _ => match pg_type.kind() {
-            Kind::Array(element) => DataType::new_list(arrow_type(element)?, true),
-            _ => return None,
-        },
-    })
+    match *pg_type {
+        Type::NUMERIC => None,
+        Type::OID => Some(DataType::Int64),
+        Type::VARCHAR | Type::NAME => Some(DataType::Utf8),
+        _ if let Kind::Array(element) = pg_type.kind() => Some(DataType::new_list(arrow_type(element)?, true)),
+        _ => sql_type_of(pg_type).map(SqlType::data_type),
+    }
 }
 
 /// Returns the short SQL name of a type, for messages.
@@ -81,26 +79,15 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
         DataType::Timestamp(_, None) => "timestamp".into(),
         DataType::Time32(_) | DataType::Time64(_) => "time".into(),
         DataType::List(element) if element.data_type().is_temporal() => type_name(element.data_type()) + "[]",
-        other => types::type_name(&Field::new("", other.clone(), true)),
+        other => types::type_name(&types::plain_field(other.clone())),
     }
 }
 
 /// Returns the name of a type as PostgreSQL's catalog spells it.
 pub(crate) fn standard_name(pg_type: &Type) -> String {
-    let name = match *pg_type {
-        Type::BOOL => "boolean",
-        Type::INT2 => "smallint",
-        Type::INT4 => "integer",
-        Type::INT8 => "bigint",
-        Type::FLOAT4 => "real",
-        Type::FLOAT8 => "double precision",
-        Type::TIME => "time without time zone",
-        Type::TIMESTAMP => "timestamp without time zone",
-        Type::TIMESTAMPTZ => "timestamp with time zone",
-        Type::VARCHAR => "character varying",
-        Type::BPCHAR => "character",
-        _ if let Kind::Array(element) = pg_type.kind() => return standard_name(element) + "[]",
-        _ => pg_type.name(),
-    };
-    name.into()
+    match *pg_type {
+        Type::VARCHAR => "character varying".into(),
+        _ if let Kind::Array(element) = pg_type.kind() => standard_name(element) + "[]",
+        _ => sql_type_of(pg_type).map_or_else(|| pg_type.name().into(), |sql_type| sql_type.to_string()),
+    }
 }

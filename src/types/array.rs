@@ -2,7 +2,6 @@
 //!
 //! An array of several dimensions is held as a list of lists, so its type says how many dimensions it has.
 
-use std::fmt::Write;
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
@@ -19,14 +18,14 @@ pub(crate) fn is_space(next: char) -> bool {
 /// Writes an array from the texts of its elements. If it `is_nested`, the elements are arrays, and are not quoted.
 pub(crate) fn write(elements: Vec<Option<String>>, is_nested: bool, out: &mut String) {
     let is_special = |next: char| is_space(next) || "{},\"\\".contains(next);
+    let needs_quotes = |text: &str| text.is_empty() || text.eq_ignore_ascii_case("null") || text.contains(is_special);
     out.push('{');
     for (index, element) in elements.into_iter().enumerate() {
         out.extend((index > 0).then_some(','));
         match element {
             None => out.push_str("NULL"),
-            Some(text) if is_nested => out.push_str(&text),
-            Some(text) if text.is_empty() || text.eq_ignore_ascii_case("null") || text.contains(is_special) => {
-                _ = write!(out, "\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+            Some(text) if !is_nested && needs_quotes(&text) => {
+                out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]);
             }
             Some(text) => out.push_str(&text),
         }

@@ -9,14 +9,14 @@ use bigdecimal::{BigDecimal, RoundingMode};
 
 use super::engine::in_engine_type;
 use super::format::{ColumnText, to_json_texts};
+use super::json_type::Json;
 use super::parse::{digits_for, fit, parse_column};
 use super::rows::{self, arrow_cast, out_of_range};
 use super::size::ColumnSize;
 use super::sql_type::{Type, element_of, engine_type, has_declared_scale, max_length, same_type, type_name};
 use super::temporal::{self, Zone};
 use super::{array, float, numeric, record};
-use crate::error::{Code, Error, Result};
-use crate::types::json_type::Json;
+use crate::error::{Code, Error, Result, abbreviate};
 
 /// The context in which a cast is applied. Each kind allows all the casts that the one before it allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -93,11 +93,13 @@ struct Cast<'a> {
 impl Cast<'_> {
     fn apply(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let (from, to, data_type) = (Type::of(self.from), Type::of(self.to), self.to.data_type());
+        let limits_elements = element_of(self.to).is_some_and(|element| max_length(element).is_some());
         match (from, to) {
             (Type::Unknown, _) => Ok(new_null_array(data_type, values.len())),
             (_, Type::Text | Type::Char) => self.to_text(values),
-            (Type::Text | Type::Char, Type::Array(_)) if self.kind == CastKind::Explicit => {
-                self.parse_array_text(values)
+            // In an explicit cast, elements that are too long for their type are cut, not refused.
+            (Type::Text | Type::Char, _) if limits_elements && self.kind == CastKind::Explicit => {
+                self.parse_through(Type::Text.array(), values)
             }
             (Type::Text | Type::Char, Type::Date) if self.kind != CastKind::Assignment => {
                 temporal::parse_utc_dates(arrow_cast(values, &DataType::Utf8)?.as_string())
@@ -107,19 +109,15 @@ impl Cast<'_> {
                 kind.convert(&to_json_texts(values, self.from, self.zone)?).map_err(|(_, error)| error)
             }
             (Type::Jsonb, _) => self.unpack_documents(values),
-            _ if let Some((from, to)) = element_of(self.from).zip(element_of(self.to)) => {
-                self.elements(values, from, to)
-            }
+            _ if let Some((from, to)) = element_of(self.from).zip(element_of(self.to)) => self.lists(values, from, to),
             (Type::Other, _) if let (Some(rows), DataType::Struct(members)) = (values.as_struct_opt(), data_type) => {
                 self.members(rows, members)
             }
             _ if from.is_temporal() && to.is_temporal() => temporal::cast(values, data_type, self.zone),
             _ if from.is_number() && to.is_number() => self.number(values),
             (_, Type::Timestamp | Type::TimestampTz) => {
-                let seconds = arrow_cast(
-                    &arrow_cast(values, &DataType::Int64)?,
-                    temporal::in_unit(to, TimeUnit::Second).data_type(),
-                )?;
+                let in_seconds = temporal::in_unit(to, TimeUnit::Second);
+                let seconds = arrow_cast(&arrow_cast(values, &DataType::Int64)?, in_seconds.data_type())?;
                 temporal::cast(&seconds, data_type, self.zone)
             }
             _ if can_cast_types(values.data_type(), data_type) => arrow_cast(values, data_type),
@@ -137,51 +135,37 @@ impl Cast<'_> {
             _ if values.data_type().is_string() => values.clone(),
             _ => ColumnText::with(values, 9, self.zone)?.to_column()?,
         };
-        match max_length(self.to) {
-            Some(_) => {
-                let (text, may_cut) = (rows::read(&texts)?, self.kind == CastKind::Explicit);
-                let fitted = (0..texts.len()).map(|row| text(row).map(|text| fit(text, self.to, may_cut)).transpose());
-                rows::collect(fitted, ColumnSize::new(std::slice::from_ref(&texts)), to)
-            }
-            None => Ok(texts),
+        if max_length(self.to).is_none() {
+            return Ok(texts);
         }
+        let (text, may_cut) = (rows::read(&texts)?, self.kind == CastKind::Explicit);
+        let fitted = (0..texts.len()).map(|row| text(row).map(|text| fit(text, self.to, may_cut)).transpose());
+        rows::collect(fitted, ColumnSize::new(std::slice::from_ref(&texts)), to)
     }
 
     fn parse_texts(&self, texts: &ArrayRef) -> Result<ArrayRef> {
         parse_column(arrow_cast(texts, &DataType::Utf8)?.as_string(), self.to, self.zone).map_err(|(_, error)| error)
     }
 
-    /// Parses arrays in an explicit cast. Elements that are too long for their type are cut, not refused.
-    fn parse_array_text(&self, texts: &ArrayRef) -> Result<ArrayRef> {
-        if element_of(self.to).is_none_or(|element| max_length(element).is_none()) {
-            return self.parse_texts(texts);
-        }
-        let plain = Type::Text.array().field();
-        cast(&Cast { to: &plain, ..*self }.parse_texts(texts)?, &plain, self.to, self.kind, self.zone)
+    /// Parses texts as values of the type `through`, and then casts those.
+    fn parse_through(&self, through: Type, texts: &ArrayRef) -> Result<ArrayRef> {
+        let field = through.field();
+        cast(&Cast { to: &field, ..*self }.parse_texts(texts)?, &field, self.to, self.kind, self.zone)
     }
 
     /// Casts JSONB numbers and booleans, which have the same text as in SQL.
     fn unpack_documents(&self, documents: &ArrayRef) -> Result<ArrayRef> {
-        let wants_truth = Type::of(self.to) == Type::Bool;
+        let (to, name) = (Type::of(self.to), type_name(self.to));
+        let refusal = |text: &str| format!("cannot cast the jsonb value {} to type {name}", abbreviate(text));
         let texts = rows::map(documents, &DataType::Utf8, |text: &str| match text.bytes().next() {
-            Some(b't' | b'f') if wants_truth => Ok(text),
-            Some(b'-' | b'0'..=b'9') if !wants_truth => Ok(text),
-            _ => Err(Code::InvalidParameter.error(format!(
-                "cannot cast the jsonb value {} to type {}",
-                crate::error::abbreviate(text),
-                type_name(self.to)
-            ))),
+            Some(b't' | b'f') if to == Type::Bool => Ok(text),
+            Some(b'-' | b'0'..=b'9') if to != Type::Bool => Ok(text),
+            _ => Err(Code::InvalidParameter.error(refusal(text))),
         })?;
-        match Type::of(self.to).is_integer() {
-            true => {
-                let exact = Type::Numeric.field();
-                cast(&Cast { to: &exact, ..*self }.parse_texts(&texts)?, &exact, self.to, self.kind, self.zone)
-            }
-            false => self.parse_texts(&texts),
-        }
+        if to.is_integer() { self.parse_through(Type::Numeric, &texts) } else { self.parse_texts(&texts) }
     }
 
-    fn elements(&self, lists: &ArrayRef, from: &Field, to: &FieldRef) -> Result<ArrayRef> {
+    fn lists(&self, lists: &ArrayRef, from: &Field, to: &FieldRef) -> Result<ArrayRef> {
         // A slice or a NULL can hide elements that are no row's, and those must not raise an error.
         let (_, offsets, elements, nulls) = array::compact(lists.as_list())?.into_parts();
         let from = from.clone().with_data_type(elements.data_type().clone());
@@ -195,14 +179,11 @@ impl Cast<'_> {
         if !is_by_name && rows.num_columns() != to.len() {
             return Err(no_cast(self.from, self.to, self.kind));
         }
+        let kind = self.kind.max(CastKind::Assignment);
         let member = |(position, to): (usize, &FieldRef)| {
             let found = if is_by_name { rows.fields().find(to.name()).map(|(index, _)| index) } else { Some(position) };
-            match found {
-                Some(index) => {
-                    cast(rows.column(index), &rows.fields()[index], to, self.kind.max(CastKind::Assignment), self.zone)
-                }
-                None => Ok(new_null_array(to.data_type(), rows.len())),
-            }
+            let Some(index) = found else { return Ok(new_null_array(to.data_type(), rows.len())) };
+            cast(rows.column(index), &rows.fields()[index], to, kind, self.zone)
         };
         let members = to.iter().enumerate().map(member).collect::<Result<_>>()?;
         Ok(Arc::new(StructArray::try_new_with_length(to.clone(), members, rows.nulls().cloned(), rows.len())?))
@@ -210,6 +191,7 @@ impl Cast<'_> {
 
     fn number(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let (from, to, data_type) = (Type::of(self.from), Type::of(self.to), self.to.data_type());
+        let scale = numeric::scale_of(values.data_type());
         match to {
             _ if from.is_integer() && (to.is_integer() || to.is_float()) => {
                 arrow_cast(values, data_type).map_err(|_| out_of_range(data_type))
@@ -217,10 +199,7 @@ impl Cast<'_> {
             Type::Float4 | Type::Float8 if from.is_float() => rows::map(values, data_type, |value: f64| Ok(value)),
             // The digits are parsed directly, because rounding to a double first could move a value across a tie.
             Type::Float4 => self.parse_texts(&ColumnText::new(values)?.to_column()?),
-            Type::Float8 => {
-                let scale = numeric::scale_of(values.data_type());
-                rows::map(values, data_type, |digits| Ok(numeric::to_double(digits, scale)))
-            }
+            Type::Float8 => rows::map(values, data_type, |digits| Ok(numeric::to_double(digits, scale))),
             Type::Numeric if from.is_float() => {
                 let significant = if from == Type::Float4 { 6 } else { 15 };
                 rows::map(values, data_type, |value| digits_for(&numeric::from_float(value, significant)?, self.to))
@@ -230,12 +209,9 @@ impl Cast<'_> {
                 rows::map(values, data_type, |value| float::to_integer(value).ok_or_else(|| out_of_range(data_type)))
             }
             _ => {
-                let one = numeric::power_of_ten(numeric::scale_of(values.data_type())).ok_or_else(numeric::overflow)?;
-                rows::map(values, data_type, |digits| {
-                    let whole =
-                        numeric::divide_rounding(digits, one).to_i128().and_then(|whole| i64::try_from(whole).ok());
-                    whole.ok_or_else(|| out_of_range(data_type))
-                })
+                let one = numeric::power_of_ten(scale).ok_or_else(numeric::overflow)?;
+                let whole = |digits| i64::try_from(numeric::divide_rounding(digits, one).to_i128()?).ok();
+                rows::map(values, data_type, |digits| whole(digits).ok_or_else(|| out_of_range(data_type)))
             }
         }
     }

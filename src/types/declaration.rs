@@ -3,8 +3,8 @@
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, TimezoneInfo};
 
-use super::sql_type::{Type, bare_numeric_field, character_field, list_of};
-use crate::error::{Code, Error, Result};
+use super::sql_type::{Type, bare_numeric_field, character_field, list_of, plain_field};
+use crate::error::{Code, Result};
 
 /// PostgreSQL's limit on the `n` of `VARCHAR(n)` and `CHAR(n)`.
 const MAX_LENGTH: u64 = 10_485_760;
@@ -17,22 +17,17 @@ pub(crate) fn declared_field(declared: &ast::DataType) -> Result<Field> {
         Sql::Boolean | Sql::Bool => Type::Bool,
         Sql::TinyInt(_) | Sql::TinyIntUnsigned(_) | Sql::SmallInt(_) | Sql::Int2(_) => Type::Int2,
         Sql::Int(_) | Sql::Integer(_) | Sql::Int4(_) | Sql::SmallIntUnsigned(_) | Sql::Int2Unsigned(_) => Type::Int4,
-        Sql::BigInt(_) | Sql::Int8(_) | Sql::IntUnsigned(_) | Sql::IntegerUnsigned(_) | Sql::Int4Unsigned(_) => {
-            Type::Int8
-        }
+        Sql::BigInt(_) | Sql::Int8(_) => Type::Int8,
+        Sql::IntUnsigned(_) | Sql::IntegerUnsigned(_) | Sql::Int4Unsigned(_) => Type::Int8,
         Sql::BigIntUnsigned(_) | Sql::Int8Unsigned(_) => return decimal(20, 0),
         Sql::Real | Sql::Float4 | Sql::Float(ExactNumberInfo::Precision(1..=24)) => Type::Float4,
-        Sql::Double(ExactNumberInfo::None)
-        | Sql::DoublePrecision
-        | Sql::Float8
-        | Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => Type::Float8,
-        Sql::Numeric(size) | Sql::Decimal(size) | Sql::Dec(size) => {
-            return match *size {
-                ExactNumberInfo::None => Ok(bare_numeric_field()),
-                ExactNumberInfo::Precision(digits) => decimal(digits, 0),
-                ExactNumberInfo::PrecisionAndScale(digits, scale) => decimal(digits, scale),
-            };
-        }
+        Sql::Double(ExactNumberInfo::None) | Sql::DoublePrecision | Sql::Float8 => Type::Float8,
+        Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => Type::Float8,
+        Sql::Numeric(size) | Sql::Decimal(size) | Sql::Dec(size) => match *size {
+            ExactNumberInfo::None => return Ok(bare_numeric_field()),
+            ExactNumberInfo::Precision(digits) => return decimal(digits, 0),
+            ExactNumberInfo::PrecisionAndScale(digits, scale) => return decimal(digits, scale),
+        },
         Sql::Text | Sql::String(_) => Type::Text,
         Sql::Varchar(length) | Sql::CharacterVarying(length) | Sql::CharVarying(length) => {
             return Ok(character_field("varchar", length.as_ref().map(characters).transpose()?));
@@ -75,16 +70,14 @@ fn normalized(name: &ast::Ident) -> String {
 
 fn decimal(digits: u64, scale: i64) -> Result<Field> {
     match (digits, u64::try_from(scale)) {
-        (1..=38, Ok(scale)) if scale <= digits => {
-            Ok(Field::new("", DataType::Decimal128(digits as u8, scale as i8), true))
-        }
+        (1..=38, Ok(scale)) if scale <= digits => Ok(plain_field(DataType::Decimal128(digits as u8, scale as i8))),
         _ => Err(Code::InvalidParameter
             .error(format!("numeric({digits},{scale}) is not supported"))
             .with_hint("The precision can be from 1 to 38, and the scale from 0 to the precision.")),
     }
 }
 
-fn characters(length: &CharacterLength) -> Result<u64, Error> {
+fn characters(length: &CharacterLength) -> Result<u64> {
     match length {
         CharacterLength::IntegerLength { length: length @ 1..=MAX_LENGTH, unit: None } => Ok(*length),
         _ => Err(Code::InvalidParameter.error(format!("the length of a text type must be from 1 to {MAX_LENGTH}"))),

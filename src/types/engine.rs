@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
-
 use arrow::datatypes::DataType;
 
 use super::rows::arrow_cast;

@@ -8,10 +8,9 @@ use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, Int6
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::engine::in_engine_type;
-use super::rows;
 use super::size::{ColumnSize, check_column_size};
 use super::temporal::{self, Zone};
-use super::{array, bytea, float, json_text, numeric, record};
+use super::{array, bytea, float, json_text, numeric, record, rows};
 use crate::error::Result;
 use crate::types::json_type::Json;
 
@@ -75,7 +74,7 @@ impl ColumnText {
     /// The text of a value, or `None` for NULL.
     pub fn get(&self, row: usize) -> Result<Option<String>> {
         let mut text = String::new();
-        (!self.is_null(row)).then(|| self.write(row, &mut text)).transpose().map(|written| written.map(|()| text))
+        if self.is_null(row) { Ok(None) } else { self.write(row, &mut text).map(|()| Some(text)) }
     }
 
     /// Returns the texts of all values, as a column. It fails if they exceed the limit on a computed column.

@@ -28,10 +28,8 @@ pub(crate) fn check(text: &str) -> Result<()> {
 
 /// Fails if a string has an escape that is no character. A `JSON` value may have one until it is taken apart.
 pub(crate) fn check_escapes(document: &str) -> Result<()> {
-    match document.contains("\\u") {
-        true => tokens(document).filter(|token| token.starts_with('"')).try_for_each(|token| unquote(token).map(drop)),
-        false => Ok(()),
-    }
+    let mut strings = tokens(document).filter(|token| token.starts_with('"'));
+    if document.contains("\\u") { strings.try_for_each(|string| unquote(string).map(drop)) } else { Ok(()) }
 }
 
 /// Returns the kind of a document, as `json_typeof` names it.

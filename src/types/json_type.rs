@@ -26,20 +26,11 @@ impl Json {
     }
 
     pub fn field(self, name: &str) -> Field {
-        self.mark(Field::new(name, DataType::Utf8, true))
+        Field::new(name, DataType::Utf8, true).with_metadata(self.metadata())
     }
 
-    fn mark(self, field: Field) -> Field {
-        let extension = [(EXTENSION, self.extension()), ("ARROW:extension:metadata", "")];
-        field.with_metadata(extension.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
-    }
-
-    /// Returns `field` with the JSON type of `source`, or with none if `source` is not JSON.
-    pub fn copy_kind(source: &Field, field: Field) -> Field {
-        match Self::of(source) {
-            Some(kind) => kind.mark(field),
-            None if Self::of(&field).is_some() => field.with_metadata(HashMap::new()),
-            None => field,
-        }
+    /// The metadata that gives a text field this type.
+    pub(super) fn metadata(self) -> HashMap<String, String> {
+        [(EXTENSION.into(), self.extension().into()), ("ARROW:extension:metadata".into(), String::new())].into()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringBuilder};
@@ -119,7 +118,7 @@ impl<'a> Value<'a> {
         match self {
             Self::String(text) => json_text::quote(text, out),
             Self::Number(digits) => out.push_str(digits),
-            Self::Bool(truth) => _ = write!(out, "{truth}"),
+            Self::Bool(truth) => out.push_str(if *truth { "true" } else { "false" }),
             _ => out.push_str("null"),
         }
     }

@@ -30,6 +30,6 @@ pub(crate) use parse::{from_json, parse_column};
 pub(crate) use rows::arrow_cast;
 pub(crate) use sql_type::{
     TYPE_NOTE, Type, bare_numeric_field, element_of, engine_type, is_bare_numeric, is_varchar, list_of, max_length,
-    same_type, type_name, with_type_of,
+    plain_field, same_type, type_name, type_only, with_type_of,
 };
 pub(crate) use temporal::Zone;

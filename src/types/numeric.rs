@@ -10,19 +10,20 @@ use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Decimal256Array};
-use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, i256};
+use arrow::datatypes::DataType::{self, Decimal128, Decimal256};
+use arrow::datatypes::{Decimal128Type, Decimal256Type, i256};
 use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
 
 use super::rows::{Input, Output, Reader, primitive};
-use super::sql_type::{BARE_NUMERIC, WIDE_NUMERIC};
+use super::sql_type::BARE_NUMERIC;
+pub(crate) use super::sql_type::WIDE;
 use crate::error::{Code, Error, Result};
 
 pub(crate) const MAX_DIGITS: u8 = 38;
-pub(crate) const WIDE: DataType = WIDE_NUMERIC;
 /// The type of quotients. It has one digit of precision fewer than [`WIDE`], only so that the two can be told apart:
 /// the Arrow type is all that every plan node keeps.
-pub(crate) const QUOTIENT: DataType = DataType::Decimal256(75, 38);
+pub(crate) const QUOTIENT: DataType = Decimal256(75, 38);
 
 /// A rounded result has at least so many digits right, or is an error.
 const ACCURATE_DIGITS: u64 = 15;
@@ -35,9 +36,7 @@ pub(crate) fn shape(data_type: &DataType) -> Option<(u8, u8)> {
         DataType::Int16 => Some((5, 0)),
         DataType::Int32 => Some((10, 0)),
         DataType::Int64 => Some((19, 0)),
-        DataType::Decimal128(digits, scale @ 0..) | DataType::Decimal256(digits, scale @ 0..) => {
-            Some((digits, scale as u8))
-        }
+        Decimal128(digits, scale @ 0..) | Decimal256(digits, scale @ 0..) => Some((digits, scale as u8)),
         _ => None,
     }
 }
@@ -49,12 +48,12 @@ pub(crate) fn scale_of(data_type: &DataType) -> u8 {
 
 /// The type for an exact result of `operands` that can have so many digits before and after the point.
 pub(crate) fn result_type<'a>(operands: impl IntoIterator<Item = &'a DataType>, whole: u8, scale: u8) -> DataType {
-    let wide = operands.into_iter().filter(|operand| matches!(operand, DataType::Decimal256(..)));
+    let wide = operands.into_iter().filter(|operand| matches!(operand, Decimal256(..)));
     match wide.max_by_key(|&operand| *operand == QUOTIENT) {
         Some(&QUOTIENT) => QUOTIENT,
-        None if whole + scale <= MAX_DIGITS => DataType::Decimal128((whole + scale).max(1), scale as i8),
+        None if whole + scale <= MAX_DIGITS => Decimal128((whole + scale).max(1), scale as i8),
         // Twenty digits before the point are room enough for sums of sums.
-        None if scale <= 18 => DataType::Decimal128(MAX_DIGITS, scale as i8),
+        None if scale <= 18 => Decimal128(MAX_DIGITS, scale as i8),
         _ => WIDE,
     }
 }
@@ -72,7 +71,7 @@ pub(crate) fn common_type(types: &[&DataType]) -> DataType {
 pub(crate) fn type_of(value: &BigDecimal) -> Option<DataType> {
     let (whole, scale) = (whole_digits(value), value.fractional_digit_count().max(0));
     match whole + scale {
-        digits @ ..=38 => Some(DataType::Decimal128(digits.max(1) as u8, scale as i8)),
+        digits @ ..=38 => Some(Decimal128(digits.max(1) as u8, scale as i8)),
         _ => digits_in(value, &WIDE).ok().map(|_| WIDE),
     }
 }
@@ -83,8 +82,7 @@ fn whole_digits(value: &BigDecimal) -> i64 {
 
 /// Whether the scale of a type is only the most that it can hold, so that trailing zeros are not shown.
 fn hides_trailing_zeros(data_type: &DataType) -> bool {
-    let bare_scale = scale_of(&BARE_NUMERIC);
-    matches!(shape(data_type), Some((MAX_DIGITS.., scale)) if scale >= bare_scale)
+    matches!(shape(data_type), Some((MAX_DIGITS.., scale)) if scale >= scale_of(&BARE_NUMERIC))
 }
 
 /// Returns ten to the power `exponent`, or `None` if that does not fit in 256 bits.
@@ -101,13 +99,6 @@ pub(crate) fn overflow() -> Error {
         .with_hint("Cast an operand to DOUBLE PRECISION, or round it to fewer places.")
 }
 
-/// Returns the digits of each row, without the point.
-pub(crate) fn digits_reader(column: &dyn Array) -> Option<Reader<'_, i256>> {
-    primitive::<Decimal128Type, _>(column, i256::from_i128)
-        .or_else(|| primitive::<Decimal256Type, _>(column, |digits| digits))
-        .or_else(|| i64::reader(column).map(|value| Box::new(move |row| i256::from(value(row))) as _))
-}
-
 /// Makes a column of digits that are at the scale of `to`.
 pub(crate) fn digits_column(digits: impl Iterator<Item = Result<Option<i256>>>, to: &DataType) -> Result<ArrayRef> {
     let limit = shape(to).and_then(|(precision, _)| power_of_ten(precision)).ok_or_else(overflow)?;
@@ -116,7 +107,7 @@ pub(crate) fn digits_column(digits: impl Iterator<Item = Result<Option<i256>>>, 
         digits => Ok(digits),
     });
     Ok(match to {
-        DataType::Decimal128(..) => {
+        Decimal128(..) => {
             let narrow = digits.map(|digits| Ok(digits?.map(i256::as_i128)));
             Arc::new(narrow.collect::<Result<Decimal128Array>>()?.with_data_type(to.clone()))
         }
@@ -126,12 +117,15 @@ pub(crate) fn digits_column(digits: impl Iterator<Item = Result<Option<i256>>>, 
 
 /// The value of `digits` in a column of `data_type`, with the places that PostgreSQL would show.
 pub(crate) fn value_of(digits: i256, data_type: &DataType) -> BigDecimal {
-    let (mut digits, mut scale) = (digits, scale_of(data_type));
-    if hides_trailing_zeros(data_type) {
-        (digits, scale) = without_trailing_zeros(digits, scale);
-    }
+    let (digits, scale) = as_shown(digits, data_type);
     let digits = digits.to_i128().map_or_else(|| BigInt::from_signed_bytes_le(&digits.to_le_bytes()), BigInt::from);
     BigDecimal::new(digits, scale.into())
+}
+
+/// Returns the digits of a value of `data_type` and their scale, without the zeros that are not shown.
+fn as_shown(digits: i256, data_type: &DataType) -> (i256, u8) {
+    let scale = scale_of(data_type);
+    if hides_trailing_zeros(data_type) { without_trailing_zeros(digits, scale) } else { (digits, scale) }
 }
 
 /// Drops the trailing zeros of a fraction, and returns the remaining digits and their scale.
@@ -176,11 +170,10 @@ pub(super) fn is_accurate(rounded: &BigDecimal) -> bool {
 
 /// Rounds to `places` places, which may be negative. A value that has no more places is returned as it is.
 pub(crate) fn round(value: &BigDecimal, places: i64, mode: RoundingMode) -> BigDecimal {
-    let dropped = value.fractional_digit_count().saturating_sub(places);
-    match dropped {
+    match value.fractional_digit_count().saturating_sub(places) {
         ..=0 => value.clone(),
         // The library would write out every zero between the last digit and the place.
-        _ if dropped > value.digits() as i64 + 1 => {
+        dropped if dropped > value.digits() as i64 + 1 => {
             BigDecimal::new(value.as_bigint_and_scale().0.signum(), places + 2).with_scale_round(places, mode)
         }
         _ => value.with_scale_round(places, mode),
@@ -250,9 +243,7 @@ pub(crate) fn divide(dividend: &BigDecimal, divisor: &BigDecimal) -> Result<BigD
 /// numbers need no allocation.
 pub(crate) fn divide_digits([dividend, divisor]: [(i256, &DataType); 2]) -> Result<i256> {
     let small = |(digits, data_type): (i256, &DataType)| {
-        let (_, scale) = shape(data_type)?;
-        let (digits, scale) =
-            if hides_trailing_zeros(data_type) { without_trailing_zeros(digits, scale) } else { (digits, scale) };
+        let (digits, scale) = as_shown(digits, data_type);
         Some((digits.to_i128()?, scale))
     };
     let quickly = || {
@@ -341,7 +332,7 @@ pub(super) fn write(column: &dyn Array, row: usize, out: &mut String) {
 /// Reads a `NUMERIC` or an integer.
 impl<'a> Input<'a> for BigDecimal {
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
-        let digits = digits_reader(column)?;
+        let digits = i256::reader(column)?;
         Some(Box::new(move |row| value_of(digits(row), column.data_type())))
     }
 }
@@ -355,7 +346,9 @@ impl Output for BigDecimal {
 /// Reads the digits of a `NUMERIC` or an integer, without the point.
 impl<'a> Input<'a> for i256 {
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>> {
-        digits_reader(column)
+        primitive::<Decimal128Type, _>(column, Self::from_i128)
+            .or_else(|| primitive::<Decimal256Type, _>(column, |digits| digits))
+            .or_else(|| i64::reader(column).map(|value| Box::new(move |row| Self::from(value(row))) as _))
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Resu
         _ if let Some(element) = element_of(to) => lists(texts, element, to, zone)?,
         Type::Text | Type::Char if let Some(length) = max_length(to) => {
             if sql_type == Type::Char {
-                check_column_size(length * (texts.len() - texts.null_count())).map_err(|error| (0, error))?;
+                check_column_size(length * (texts.len() - texts.null_count())).map_err(in_first_row)?;
             }
             each(texts, to, |text| fit(text, to, false).map(Some))?
         }
@@ -54,7 +54,7 @@ pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Resu
             (row, invalid(texts.value(row), to))
         })?,
     };
-    arrow_cast(&values, to.data_type()).map_err(|error| (0, error))
+    arrow_cast(&values, to.data_type()).map_err(in_first_row)
 }
 
 fn invalid(text: &str, to: &Field) -> Error {
@@ -80,7 +80,7 @@ fn each<'a, T: Output>(
     to: &Field,
     read: impl Fn(&'a str) -> Result<Option<T>>,
 ) -> Result<ArrayRef, RowError> {
-    T::column(read_all(texts, to, read)?, &engine_type(to.data_type())).map_err(|error| (0, error))
+    T::column(read_all(texts, to, read)?, &engine_type(to.data_type())).map_err(in_first_row)
 }
 
 /// Trims white space as PostgreSQL does, which counts only ASCII.
@@ -91,19 +91,10 @@ pub(super) fn trim(text: &str) -> &str {
 
 /// Parses a boolean. As in PostgreSQL, any prefix of one of its words is accepted, unless it is ambiguous.
 fn boolean(text: &str) -> Option<bool> {
-    const WORDS: [(&str, bool); 8] = [
-        ("true", true),
-        ("false", false),
-        ("yes", true),
-        ("no", false),
-        ("on", true),
-        ("off", false),
-        ("1", true),
-        ("0", false),
-    ];
     let begins = |word: &str| word.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text));
-    let mut begun = WORDS.iter().filter(|(word, _)| begins(word));
-    begun.next().filter(|_| begun.next().is_none()).map(|&(_, truth)| truth)
+    let is_true = ["true", "yes", "on", "1"].into_iter().any(begins);
+    let is_false = ["false", "no", "off", "0"].into_iter().any(begins);
+    (is_true != is_false).then_some(is_true)
 }
 
 #[inline]
@@ -127,7 +118,7 @@ fn decimals(texts: &StringArray, to: &Field) -> Result<ArrayRef, RowError> {
         Some(digits) if digits.wrapping_abs() < limit => Ok(Some(digits)),
         _ => numeric::parse(trim(text)).map(|value| digits_for(&value, to)).transpose(),
     };
-    numeric::digits_column(read_all(texts, to, read)?.into_iter().map(Ok), to.data_type()).map_err(|error| (0, error))
+    numeric::digits_column(read_all(texts, to, read)?.into_iter().map(Ok), to.data_type()).map_err(in_first_row)
 }
 
 /// The digits with which `value` is stored in the column `to`. Only a declared scale rounds it.
@@ -155,15 +146,13 @@ pub(super) fn fit<'a>(text: &'a str, to: &Field, may_cut: bool) -> Result<Cow<'a
 
 fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Result<ArrayRef, RowError> {
     let is_nested = element_of(element).is_some();
-    let (mut elements, lists) =
-        (StringBuilder::new(), read_all(texts, to, |text| array::read(text, is_nested).map(Some))?);
+    let lists = read_all(texts, to, |text| array::read(text, is_nested).map(Some))?;
     let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
+    let mut elements = StringBuilder::new();
     elements.extend(lists.into_iter().flatten().flatten());
-    let values =
-        parse_column(&elements.finish(), element, zone).map_err(|(at, error)| (row_of(&offsets, at), error))?;
+    let values = parse_column(&elements.finish(), element, zone).map_err(|error| in_list(&offsets, error))?;
     let element = element_of(&list_of(element)).unwrap_or(element).clone();
-    let lists =
-        ListArray::try_new(element, offsets, values, texts.nulls().cloned()).map_err(|error| (0, error.into()))?;
+    let lists = ListArray::try_new(element, offsets, values, texts.nulls().cloned()).map_err(in_first_row)?;
     match (0..lists.len()).find(|&row| is_nested && array::dimensions(&lists, row).is_none()) {
         Some(row) => Err((row, array::malformed(texts.value(row)))),
         None => Ok(Arc::new(lists)),
@@ -179,15 +168,14 @@ fn from_documents(documents: Vec<Option<&str>>, to: &Field, zone: &Zone) -> Resu
         Some((row, document)) => Err((row, invalid(document, to))),
         None => Ok(()),
     };
-    let made = match to.data_type() {
+    match to.data_type() {
         DataType::List(element) => {
             expect("array")?;
             let lengths = documents.iter().map(|document| document.map_or(0, |it| json_text::children(it).count()));
             let offsets = OffsetBuffer::from_lengths(lengths);
             let elements = rows().flat_map(|(_, document)| json_text::children(document).map(Some)).collect();
-            let values =
-                from_documents(elements, element, zone).map_err(|(at, error)| (row_of(&offsets, at), error))?;
-            ListArray::try_new(element.clone(), offsets, values, nulls).map(|lists| Arc::new(lists) as _)
+            let values = from_documents(elements, element, zone).map_err(|error| in_list(&offsets, error))?;
+            Ok(Arc::new(ListArray::try_new(element.clone(), offsets, values, nulls).map_err(in_first_row)?))
         }
         DataType::Struct(fields) => {
             expect("object")?;
@@ -199,20 +187,23 @@ fn from_documents(documents: Vec<Option<&str>>, to: &Field, zone: &Zone) -> Resu
                 }
             }
             let members = members.into_iter().zip(fields).map(|(values, field)| from_documents(values, field, zone));
-            StructArray::try_new_with_length(fields.clone(), members.collect::<Result<_, _>>()?, nulls, documents.len())
-                .map(|structs| Arc::new(structs) as _)
+            let members = members.collect::<Result<_, _>>()?;
+            let structs = StructArray::try_new_with_length(fields.clone(), members, nulls, documents.len());
+            Ok(Arc::new(structs.map_err(in_first_row)?))
         }
-        _ if Json::of(to).is_some() => return parse_column(&documents.into(), to, zone),
-        _ => {
-            let texts = StringArray::from(documents);
-            return parse_column(&read_all(&texts, to, json_text::as_text)?.into_iter().collect(), to, zone);
-        }
-    };
-    made.map_err(|error| (0, error.into()))
+        _ if Json::of(to).is_some() => parse_column(&documents.into(), to, zone),
+        _ => parse_column(&read_all(&documents.into(), to, json_text::as_text)?.into_iter().collect(), to, zone),
+    }
 }
 
-fn row_of(offsets: &OffsetBuffer<i32>, element: usize) -> usize {
-    offsets.partition_point(|&start| start as usize <= element).saturating_sub(1)
+/// Moves the error of an element to the row whose list has that element.
+fn in_list(offsets: &OffsetBuffer<i32>, (element, error): RowError) -> RowError {
+    (offsets.partition_point(|&start| start as usize <= element).saturating_sub(1), error)
+}
+
+/// Gives a row to an error that concerns the whole column.
+fn in_first_row(error: impl Into<Error>) -> RowError {
+    (0, error.into())
 }
 
 /// Parses JSON texts with Arrow's decoder. If `is_strict` is set, a key that is no field of a struct is an error.

@@ -5,7 +5,7 @@
 use arrow::datatypes::{Field, Fields};
 
 use super::array::is_space;
-use super::sql_type::with_type_of;
+use super::sql_type::type_only;
 
 /// The metadata key that marks a record. It is put on the members, where it is part of the Arrow type and cannot get
 /// lost.
@@ -13,7 +13,7 @@ const MARK: &str = "reprise.record";
 
 /// The field for a member of a record that has the type of `source`.
 pub(crate) fn member(name: &str, source: &Field) -> Field {
-    let mut field = with_type_of(source, Field::new(name, source.data_type().clone(), true));
+    let mut field = type_only(source).with_name(name);
     field.metadata_mut().insert(MARK.into(), String::new());
     field
 }

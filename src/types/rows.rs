@@ -7,12 +7,11 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float32Array, Float64Array, PrimitiveArray, StringBuilder,
 };
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Field, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
-};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
 
+use super::float;
 use super::size::{ColumnSize, check_offsets};
-use super::sql_type::Type;
+use super::sql_type::{Type, plain_field};
 use crate::error::{Code, Error, Result};
 
 /// Returns the value of a row. It is called only for rows that are not NULL.
@@ -81,7 +80,7 @@ pub(crate) fn collect<R: Output>(
 
 /// Returns an error such as `integer out of range`.
 pub(crate) fn out_of_range(data_type: &DataType) -> Error {
-    Code::OutOfRange.error(format!("{} out of range", Type::of(&Field::new("", data_type.clone(), true))))
+    Code::OutOfRange.error(format!("{} out of range", Type::of(&plain_field(data_type.clone()))))
 }
 
 pub(super) fn primitive<'a, P: ArrowPrimitiveType, T>(
@@ -172,52 +171,33 @@ impl Output for i64 {
 /// Every NaN becomes the one that sorts above all numbers. Arrow would sort a NaN by its sign.
 impl Output for f64 {
     fn column(values: Vec<Option<Self>>, to: &DataType) -> Result<ArrayRef> {
-        let values = values.into_iter().map(|value| value.map(super::float::with_one_nan));
+        let values = values.into_iter().map(|value| value.map(float::with_one_nan));
+        let narrow = |value: Option<f64>| value.map(float::narrow).transpose();
         Ok(match to {
-            DataType::Float32 => {
-                let values = values.map(|value| value.map(super::float::narrow).transpose());
-                Arc::new(values.collect::<Result<Float32Array>>()?)
-            }
+            DataType::Float32 => Arc::new(values.map(narrow).collect::<Result<Float32Array>>()?),
             _ => Arc::new(values.collect::<Float64Array>()),
         })
     }
 }
 
-fn text_column(values: Vec<Option<impl AsRef<str>>>) -> Result<ArrayRef> {
-    let bytes = values.iter().flatten().map(|value| value.as_ref().len()).sum();
-    check_offsets(bytes)?;
-    let mut texts = StringBuilder::with_capacity(values.len(), bytes);
-    texts.extend(values);
-    Ok(Arc::new(texts.finish()))
-}
+/// A Rust type that a column of texts can be made of.
+pub(crate) trait Text: AsRef<str> {}
 
-impl Output for String {
+impl Text for String {}
+impl Text for &str {}
+impl Text for Cow<'_, str> {}
+
+impl<T: Text> Output for T {
     fn byte_len(&self) -> usize {
-        self.len()
+        self.as_ref().len()
     }
 
     fn column(values: Vec<Option<Self>>, _: &DataType) -> Result<ArrayRef> {
-        text_column(values)
-    }
-}
-
-impl Output for &str {
-    fn byte_len(&self) -> usize {
-        self.len()
-    }
-
-    fn column(values: Vec<Option<Self>>, _: &DataType) -> Result<ArrayRef> {
-        text_column(values)
-    }
-}
-
-impl Output for Cow<'_, str> {
-    fn byte_len(&self) -> usize {
-        self.len()
-    }
-
-    fn column(values: Vec<Option<Self>>, _: &DataType) -> Result<ArrayRef> {
-        text_column(values)
+        let bytes = values.iter().flatten().map(Self::byte_len).sum();
+        check_offsets(bytes)?;
+        let mut texts = StringBuilder::with_capacity(values.len(), bytes);
+        texts.extend(values);
+        Ok(Arc::new(texts.finish()))
     }
 }
 

@@ -38,10 +38,8 @@ pub(crate) fn value_limit() -> usize {
 }
 
 fn check(bytes: usize, limit: usize, subject: &str, reason: &str) -> Result<()> {
-    match bytes > limit {
-        true => Err(Code::LimitExceeded.error(format!("{subject} can have at most {} MB{reason}", limit >> 20))),
-        false => Ok(()),
-    }
+    let message = || format!("{subject} can have at most {} MB{reason}", limit >> 20);
+    if bytes > limit { Err(Code::LimitExceeded.error(message())) } else { Ok(()) }
 }
 
 /// Fails if a function may not compute a value of this size.

@@ -6,7 +6,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
+use arrow::datatypes::TimeUnit::Nanosecond;
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
 
 use crate::types::json_type::Json;
 
@@ -19,7 +20,7 @@ pub(crate) const TYPE_NOTE: &str = "reprise.type_note";
 /// A bare `NUMERIC` column has 20 digits before the point and 18 after it.
 pub(super) const BARE_NUMERIC: DataType = DataType::Decimal128(38, 18);
 /// A computed `NUMERIC` whose scale is not known until it is computed. It is exact.
-pub(super) const WIDE_NUMERIC: DataType = DataType::Decimal256(76, 38);
+pub(crate) const WIDE: DataType = DataType::Decimal256(76, 38);
 /// The Arrow time zone of every `TIMESTAMPTZ`. The session's zone is not part of a value.
 const UTC: &str = "+00:00";
 
@@ -122,30 +123,48 @@ impl Type {
         Self::Array(Self::SCALARS.iter().find(|&&scalar| scalar == self).unwrap_or(otherwise))
     }
 
+    /// Returns the name that PostgreSQL's catalog has for the type, and the Arrow type that holds its computed values.
+    fn definition(self) -> (&'static str, DataType) {
+        match self {
+            Self::Unknown => ("unknown", DataType::Null),
+            Self::Bool => ("boolean", DataType::Boolean),
+            Self::Int2 => ("smallint", DataType::Int16),
+            Self::Int4 => ("integer", DataType::Int32),
+            Self::Int8 => ("bigint", DataType::Int64),
+            Self::Numeric => ("numeric", WIDE),
+            Self::Float4 => ("real", DataType::Float32),
+            Self::Float8 => ("double precision", DataType::Float64),
+            Self::Text => ("text", DataType::Utf8),
+            Self::Char => ("character", DataType::Utf8),
+            Self::Bytea => ("bytea", DataType::Binary),
+            Self::Date => ("date", DataType::Date32),
+            Self::Time => ("time without time zone", DataType::Time64(Nanosecond)),
+            Self::Timestamp => ("timestamp without time zone", DataType::Timestamp(Nanosecond, None)),
+            Self::TimestampTz => ("timestamp with time zone", DataType::Timestamp(Nanosecond, Some(UTC.into()))),
+            Self::Interval => ("interval", DataType::Interval(IntervalUnit::MonthDayNano)),
+            Self::Json => ("json", DataType::Utf8),
+            Self::Jsonb => ("jsonb", DataType::Utf8),
+            Self::Array(element) => ("array", list_of(&element.field()).data_type().clone()),
+            Self::Other => ("record", DataType::Null),
+            Self::Any => ("any", DataType::Null),
+            Self::AnyElement => ("anyelement", DataType::Null),
+            Self::AnyArray => ("anyarray", DataType::Null),
+        }
+    }
+
+    /// The Arrow type of [`Self::field`].
+    pub fn data_type(self) -> DataType {
+        self.definition().1
+    }
+
     /// A nameless field that can hold a computed value of this type.
     pub fn field(self) -> Field {
-        let data_type = match self {
-            Self::Json => return Json::Plain.field(""),
-            Self::Jsonb => return Json::Normal.field(""),
-            Self::Char => return character_field("char", None),
-            Self::Array(element) => return list_of(&element.field()),
-            Self::Bool => DataType::Boolean,
-            Self::Int2 => DataType::Int16,
-            Self::Int4 => DataType::Int32,
-            Self::Int8 => DataType::Int64,
-            Self::Numeric => WIDE_NUMERIC,
-            Self::Float4 => DataType::Float32,
-            Self::Float8 => DataType::Float64,
-            Self::Text => DataType::Utf8,
-            Self::Bytea => DataType::Binary,
-            Self::Date => DataType::Date32,
-            Self::Time => DataType::Time64(TimeUnit::Nanosecond),
-            Self::Timestamp => DataType::Timestamp(TimeUnit::Nanosecond, None),
-            Self::TimestampTz => DataType::Timestamp(TimeUnit::Nanosecond, Some(UTC.into())),
-            Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
-            Self::Unknown | Self::Other | Self::Any | Self::AnyElement | Self::AnyArray => DataType::Null,
-        };
-        Field::new("", data_type, true)
+        match self {
+            Self::Json => Json::Plain.field(""),
+            Self::Jsonb => Json::Normal.field(""),
+            Self::Char => character_field("char", None),
+            _ => plain_field(self.data_type()),
+        }
     }
 
     pub fn is_integer(self) -> bool {
@@ -156,8 +175,12 @@ impl Type {
         matches!(self, Self::Float4 | Self::Float8)
     }
 
+    pub fn is_exact_number(self) -> bool {
+        self.is_integer() || self == Self::Numeric
+    }
+
     pub fn is_number(self) -> bool {
-        self.is_integer() || self.is_float() || self == Self::Numeric
+        self.is_exact_number() || self.is_float()
     }
 
     pub fn is_text(self) -> bool {
@@ -176,32 +199,21 @@ impl Type {
 /// Writes the name that PostgreSQL's catalog has for the type.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Array(element) => return write!(f, "{element}[]"),
-            Self::Unknown => "unknown",
-            Self::Bool => "boolean",
-            Self::Int2 => "smallint",
-            Self::Int4 => "integer",
-            Self::Int8 => "bigint",
-            Self::Numeric => "numeric",
-            Self::Float4 => "real",
-            Self::Float8 => "double precision",
-            Self::Text => "text",
-            Self::Char => "character",
-            Self::Bytea => "bytea",
-            Self::Date => "date",
-            Self::Time => "time without time zone",
-            Self::Timestamp => "timestamp without time zone",
-            Self::TimestampTz => "timestamp with time zone",
-            Self::Interval => "interval",
-            Self::Json => "json",
-            Self::Jsonb => "jsonb",
-            Self::Other => "record",
-            Self::Any => "any",
-            Self::AnyElement => "anyelement",
-            Self::AnyArray => "anyarray",
-        })
+        match self {
+            Self::Array(element) => write!(f, "{element}[]"),
+            _ => f.write_str(self.definition().0),
+        }
     }
+}
+
+/// A nameless field whose SQL type follows from its Arrow type alone.
+pub(crate) fn plain_field(data_type: DataType) -> Field {
+    Field::new("", data_type, true)
+}
+
+/// A nameless field that has the type of `source`, and nothing else of it.
+pub(crate) fn type_only(source: &Field) -> Field {
+    with_type_of(source, plain_field(source.data_type().clone()))
 }
 
 fn variant(field: &Field) -> Option<&str> {
@@ -211,13 +223,12 @@ fn variant(field: &Field) -> Option<&str> {
 /// Returns a nameless text field of the `variant` `char` or `varchar`.
 pub(super) fn character_field(variant: &str, length: Option<u64>) -> Field {
     let length = length.map(|length| (LENGTH.into(), length.to_string()));
-    Field::new("", DataType::Utf8, true)
-        .with_metadata([(VARIANT.into(), variant.into())].into_iter().chain(length).collect())
+    plain_field(DataType::Utf8).with_metadata([(VARIANT.into(), variant.into())].into_iter().chain(length).collect())
 }
 
 /// The field of a column that was declared `NUMERIC`, with no scale.
 pub(crate) fn bare_numeric_field() -> Field {
-    Field::new("", BARE_NUMERIC, true).with_metadata([(VARIANT.into(), "numeric".into())].into())
+    plain_field(BARE_NUMERIC).with_metadata([(VARIANT.into(), "numeric".into())].into())
 }
 
 /// Whether a `NUMERIC` field was declared with a scale. A value with more places is then rounded, and otherwise it is
@@ -248,14 +259,14 @@ pub(crate) fn element_of(field: &Field) -> Option<&FieldRef> {
 
 /// A nameless field for arrays of `element`.
 pub(crate) fn list_of(element: &Field) -> Field {
-    let element = with_type_of(element, Field::new_list_field(element.data_type().clone(), true));
-    Field::new("", DataType::List(Arc::new(element)), true)
+    plain_field(DataType::List(Arc::new(type_only(element).with_name(Field::LIST_FIELD_DEFAULT_NAME))))
 }
 
 /// Gives `field` the metadata that is part of the SQL type of `source`, and no other.
 pub(crate) fn with_type_of(source: &Field, field: Field) -> Field {
     let kept = source.metadata().iter().filter(|(key, _)| [VARIANT, LENGTH].contains(&key.as_str()));
-    Json::copy_kind(source, field.with_metadata(kept.map(|(key, value)| (key.clone(), value.clone())).collect()))
+    let kept = kept.map(|(key, value)| (key.clone(), value.clone())).collect();
+    field.with_metadata(Json::of(source).map_or(kept, Json::metadata))
 }
 
 /// Whether two fields have one type, with the same length, scale and unit.
@@ -279,7 +290,7 @@ pub(crate) fn engine_type(data_type: &DataType) -> DataType {
         }
         other => match Type::of_arrow(other) {
             Type::Other => other.clone(),
-            known => known.field().data_type().clone(),
+            known => known.data_type(),
         },
     }
 }

@@ -42,10 +42,7 @@ pub(crate) fn nanoseconds_in(unit: TimeUnit) -> i64 {
 
 /// The timestamp type that holds any time derived from a column of `data_type`.
 pub(crate) fn timestamp_type(data_type: &DataType) -> DataType {
-    let zone = match data_type {
-        DataType::Timestamp(_, zone) => zone.clone(),
-        _ => None,
-    };
+    let zone = if let DataType::Timestamp(_, zone) = data_type { zone.clone() } else { None };
     DataType::Timestamp(TimeUnit::Nanosecond, zone)
 }
 
