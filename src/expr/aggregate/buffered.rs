@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, UInt32Array, new_empty_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, concat, filter, take, take_arrays};
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{Field, FieldRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use itertools::Itertools;
 
@@ -19,6 +19,8 @@ use crate::types::size::{byte_size, check_value_size};
 
 /// The arguments of some groups, with the rows of each group together and in order.
 pub(super) struct Groups<'a> {
+    /// The name of the aggregate.
+    pub name: &'a str,
     pub columns: &'a [ArrayRef],
     pub fields: &'a [FieldRef],
     pub offsets: OffsetBuffer<i32>,
@@ -32,7 +34,7 @@ impl Groups<'_> {
 }
 
 /// Computes the result of each group from its rows.
-pub(super) type Finish = Box<dyn Fn(&Groups<'_>) -> Result<ArrayRef> + Send + Sync>;
+pub(super) type Finish = fn(&Groups<'_>) -> Result<ArrayRef>;
 
 /// Which rows of a group matter.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +49,7 @@ pub(super) enum Keep {
 
 /// How one aggregate call treats the rows that it buffers.
 pub(super) struct BufferSpec {
+    pub name: &'static str,
     /// The fields of the arguments, followed by those of the keys of `ORDER BY`.
     pub fields: Vec<FieldRef>,
     /// The number of arguments.
@@ -60,8 +63,6 @@ pub(super) struct BufferSpec {
     pub skips_nulls: bool,
     /// Whether the oldest rows can be taken back, so that all must be held.
     pub slides: bool,
-    /// Whether a result holds all the values of its group, as that of `string_agg` does.
-    pub joins_values: bool,
     pub result: FieldRef,
     pub finish: Finish,
 }
@@ -79,11 +80,6 @@ pub(super) struct BufferedState {
     value_bytes: usize,
     /// How many rows were left when those that do not matter were last dropped.
     pruned_to: usize,
-}
-
-/// The type in which a column of the rows of each group is passed on.
-pub(super) fn state_type(column: &DataType) -> DataType {
-    DataType::new_list(column.clone(), true)
 }
 
 /// Encodes rows of keys as bytes that compare as PostgreSQL compares the values.
@@ -132,19 +128,19 @@ impl BufferedState {
 
     /// Fails as soon as the result of the only group is sure to be too large, before more rows are buffered for it.
     fn check_size(&self, indices: GroupIndices<'_>) -> Result<()> {
-        let is_one_value = self.spec.joins_values && self.spec.keep == Keep::All && indices.count == 1;
+        // The result of an aggregate such as `string_agg` holds all the values of its group.
+        let is_one_value = self.spec.name.ends_with("_agg") && self.spec.keep == Keep::All && indices.count == 1;
         if is_one_value { check_value_size(self.value_bytes) } else { Ok(()) }
     }
 
     /// Joins the parts of each column.
     fn columns(&mut self) -> Result<Vec<ArrayRef>> {
         let join = |(parts, field): (&mut Vec<ArrayRef>, &FieldRef)| {
-            let whole = match &parts[..] {
-                [] => return Ok(new_empty_array(field.data_type())),
-                all => concat(&all.iter().map(AsRef::as_ref).collect_vec())?,
-            };
-            *parts = vec![whole.clone()];
-            Ok(whole)
+            if parts.is_empty() {
+                return Ok(new_empty_array(field.data_type()));
+            }
+            *parts = vec![concat(&parts.iter().map(AsRef::as_ref).collect_vec())?];
+            Ok(parts[0].clone())
         };
         self.parts.iter_mut().zip(&self.spec.fields).map(join).collect()
     }
@@ -207,9 +203,8 @@ impl BufferedState {
         let (mut rows, ends) = by_bucket(count, kept.filter(|&(group, _)| group < count));
         let starts = || [0].into_iter().chain(ends.iter().map(|&end| end as usize));
         if let Some(keys) = self.keys(&columns, if is_sorted { &self.spec.order } else { &[] })? {
-            starts()
-                .tuple_windows()
-                .for_each(|(start, end)| rows[start..end].sort_by_key(|&row| keys.row(row as usize)));
+            let groups = starts().tuple_windows();
+            groups.for_each(|(start, end)| rows[start..end].sort_by_key(|&row| keys.row(row as usize)));
         }
         let offsets = OffsetBuffer::from_lengths(starts().tuple_windows().map(|(start, end)| end - start));
         Ok((take_arrays(&columns, &UInt32Array::from(rows), None)?, offsets))
@@ -250,8 +245,8 @@ impl AggregateState for BufferedState {
 
     fn results(&mut self, count: usize) -> Result<ArrayRef> {
         let (columns, offsets) = self.arranged(count, true)?;
-        let BufferSpec { fields, width, result, finish, .. } = &self.spec;
-        finish(&Groups { columns: &columns[..*width], fields, offsets, result })
+        let BufferSpec { name, fields, width, result, finish, .. } = &self.spec;
+        finish(&Groups { name, columns: &columns[..*width], fields: &fields[..*width], offsets, result })
     }
 
     fn states(&mut self, count: usize) -> Result<Vec<ArrayRef>> {
@@ -270,11 +265,8 @@ impl AggregateState for BufferedState {
 
     fn forget(&mut self, count: usize) -> Result<()> {
         let (columns, count) = (self.columns()?, count as u32);
-        self.retain(
-            &columns,
-            self.groups.iter().positions(|&group| group >= count).map(|row| row as u32).collect(),
-            count,
-        )
+        let later = self.groups.iter().positions(|&group| group >= count).map(|row| row as u32).collect();
+        self.retain(&columns, later, count)
     }
 
     fn bytes(&self) -> usize {

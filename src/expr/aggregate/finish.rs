@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, ListArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt32Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, take};
-use arrow::datatypes::{DataType, Field, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use arrow::datatypes::{Field, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use itertools::Itertools;
 
 use super::buffered::{Groups, comparable};
+use super::state::GroupIndices;
+use super::summarized;
 use crate::error::{Code, Error, Result};
 use crate::types::json_type::Json;
 use crate::types::rows::{self, Output};
@@ -29,13 +31,24 @@ pub(super) fn array(groups: &Groups<'_>) -> Result<ArrayRef> {
     lists(groups.result, groups.offsets.clone(), groups.columns[0].clone(), nulls)
 }
 
+/// Returns the first argument in each of `rows`, or NULL for `None`.
+fn values_at(groups: &Groups<'_>, rows: impl Iterator<Item = Option<usize>>) -> Result<ArrayRef> {
+    Ok(take(&groups.columns[0], &UInt32Array::from_iter(rows.map(|row| Some(row? as u32))), None)?)
+}
+
 /// Returns the one row of each group, or NULL for a group that has none.
 pub(super) fn only_value(groups: &Groups<'_>) -> Result<ArrayRef> {
-    Ok(take(
-        &groups.columns[0],
-        &UInt32Array::from_iter(groups.ranges().map(|mut rows| Some(rows.next()? as u32))),
-        None,
-    )?)
+    values_at(groups, groups.ranges().map(|mut rows| rows.next()))
+}
+
+/// Computes a summary, for a call that first had to sort its rows or drop duplicates.
+pub(super) fn summary(groups: &Groups<'_>) -> Result<ArrayRef> {
+    let state = summarized::state(groups.name, groups.fields, groups.result, false);
+    let mut state = state.ok_or_else(|| Error::internal("an aggregate was not bound"))?;
+    let of_rows = Vec::from_iter(groups.ranges().enumerate().flat_map(|(group, rows)| rows.map(move |_| group)));
+    let count = groups.offsets.len() - 1;
+    state.update(groups.columns, None, GroupIndices { groups: Some(&of_rows), count })?;
+    state.results(count)
 }
 
 /// Builds a text or bytes for each group that has rows. `write` is given a row, the rows of its group, and the output
@@ -105,9 +118,9 @@ pub(super) fn mode(groups: &Groups<'_>) -> Result<ArrayRef> {
     let keys = comparable([(&groups.columns[0], &groups.fields[0], SortOptions::default())])?;
     let most_frequent = |rows: Range<usize>| {
         let runs = rows.dedup_by_with_count(|&a, &b| keys.row(a) == keys.row(b));
-        runs.min_by_key(|&(length, _)| std::cmp::Reverse(length)).map(|(_, row)| row as u32)
+        runs.min_by_key(|&(length, _)| std::cmp::Reverse(length)).map(|(_, row)| row)
     };
-    Ok(take(&groups.columns[0], &UInt32Array::from_iter(groups.ranges().map(most_frequent)), None)?)
+    values_at(groups, groups.ranges().map(most_frequent))
 }
 
 /// A percentile to compute: its fraction, and the rows of its group. It is `None` if the result is NULL.
@@ -118,9 +131,8 @@ fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Percentile>) -> Result<Ar
     let fractions = &groups.columns[1];
     let keys = comparable([(fractions, &groups.fields[1], SortOptions::default())])?;
     if !groups.ranges().all(|rows| rows.map(|row| keys.row(row)).all_equal()) {
-        return Err(
-            Code::InvalidParameter.error("the fraction of a percentile must be the same for all rows of a group")
-        );
+        let message = "the fraction of a percentile must be the same for all rows of a group";
+        return Err(Code::InvalidParameter.error(message));
     }
     let (mut percentiles, mut lengths) = (Vec::new(), Vec::new());
     for rows in groups.ranges() {
@@ -129,12 +141,9 @@ fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Percentile>) -> Result<Ar
             None => fractions.slice(rows.start, 1),
         });
         lengths.push(own.as_ref().map(|own| own.len()));
-        match own {
-            Some(own) => {
-                percentiles.extend(own.as_primitive::<Float64Type>().iter().map(|it| Some((it?, rows.clone()))))
-            }
-            None => percentiles.extend(fractions.data_type().is_floating().then_some(None)),
-        }
+        let values = own.iter().flat_map(|own| own.as_primitive::<Float64Type>());
+        percentiles.extend(values.map(|fraction| Some((fraction?, rows.clone()))));
+        percentiles.extend((own.is_none() && fractions.data_type().is_floating()).then_some(None));
     }
     if let Some((fraction, _)) = percentiles.iter().flatten().find(|(fraction, _)| !(0.0..=1.0).contains(fraction)) {
         return Err(Code::OutOfRange.error(format!("percentile value {fraction} is not between 0 and 1")));
@@ -148,29 +157,26 @@ fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Percentile>) -> Result<Ar
 
 pub(super) fn discrete_percentile(groups: &Groups<'_>) -> Result<ArrayRef> {
     let row = |(fraction, rows): (f64, Range<usize>)| {
-        (rows.start + ((fraction * rows.len() as f64).ceil() as usize).saturating_sub(1)) as u32
+        rows.start + ((fraction * rows.len() as f64).ceil() as usize).saturating_sub(1)
     };
-    at_fractions(groups, |percentiles| {
-        Ok(take(
-            &groups.columns[0],
-            &UInt32Array::from_iter(percentiles.into_iter().map(|percentile| percentile.map(row))),
-            None,
-        )?)
-    })
+    at_fractions(groups, |percentiles| values_at(groups, percentiles.into_iter().map(|percentile| percentile.map(row))))
 }
 
-/// The value that lies a fraction of the way through the sorted `values` of some rows.
-fn interpolated<T: Copy>(
+/// Computes the values that lie each fraction of the way through the sorted `values` of each group.
+fn interpolated<T: Copy + Output>(
+    groups: &Groups<'_>,
     values: &[T],
-    percentiles: Vec<Percentile>,
     between: impl Fn(T, T, f64) -> Result<T>,
-) -> Result<Vec<Option<T>>> {
+) -> Result<ArrayRef> {
     let value = |(fraction, rows): (f64, Range<usize>)| {
         let position = fraction * (rows.len() - 1) as f64;
         let [low, high] = [position.floor(), position.ceil()].map(|row| values[rows.start + row as usize]);
         if position.fract() == 0.0 { Ok(low) } else { between(low, high, position.fract()) }
     };
-    percentiles.into_iter().map(|percentile| percentile.map(value).transpose()).collect()
+    at_fractions(groups, |percentiles| {
+        let results = percentiles.into_iter().map(|percentile| percentile.map(value).transpose());
+        T::column(results.collect::<Result<_>>()?, groups.columns[0].data_type())
+    })
 }
 
 pub(super) fn continuous_percentile(groups: &Groups<'_>) -> Result<ArrayRef> {
@@ -178,18 +184,9 @@ pub(super) fn continuous_percentile(groups: &Groups<'_>) -> Result<ArrayRef> {
         let step = interval::scaled(high.checked_sub(low).ok_or_else(interval::out_of_range)?, |part| part * share)?;
         low.checked_add(step).ok_or_else(interval::out_of_range)
     };
-    at_fractions(groups, |percentiles| match groups.columns[0].as_primitive_opt::<IntervalMonthDayNanoType>() {
-        Some(intervals) => Ok(Arc::new(IntervalMonthDayNanoArray::from(interpolated(
-            intervals.values(),
-            percentiles,
-            between_intervals,
-        )?))),
-        None => {
-            let doubles = groups.columns[0].as_primitive::<Float64Type>().values();
-            f64::column(
-                interpolated(doubles, percentiles, |low, high, share| Ok(low + share * (high - low)))?,
-                &DataType::Float64,
-            )
-        }
-    })
+    let between_doubles = |low: f64, high: f64, share: f64| Ok(low + share * (high - low));
+    match groups.columns[0].as_primitive_opt::<IntervalMonthDayNanoType>() {
+        Some(intervals) => interpolated(groups, intervals.values(), between_intervals),
+        None => interpolated(groups, groups.columns[0].as_primitive::<Float64Type>().values(), between_doubles),
+    }
 }

@@ -5,11 +5,10 @@
 //! [`buffered`]. DataFusion's own implementations remain for `count`, `grouping`, the ranks, and the functions whose
 //! names PostgreSQL lacks.
 
-mod finish;
-mod state;
-
 mod buffered;
+mod finish;
 mod normalize;
+mod state;
 mod summarized;
 pub(crate) mod summary;
 mod table;
@@ -43,10 +42,8 @@ pub(super) fn register(state: &mut SessionState) -> Result<()> {
 
 /// Lists the signatures, each with its kind: `aggregate` or `window`.
 pub(super) fn signatures() -> impl Iterator<Item = (&'static Function, &'static str)> {
-    AGGREGATES
-        .all()
-        .map(|function| (function, "aggregate"))
-        .chain(WINDOW_FUNCTIONS.all().map(|function| (function, "window")))
+    let aggregates = AGGREGATES.all().map(|function| (function, "aggregate"));
+    aggregates.chain(WINDOW_FUNCTIONS.all().map(|function| (function, "window")))
 }
 
 /// `min(value)`, for a plan that no statement has spelled out.

@@ -8,7 +8,7 @@ use sqlparser::ast::{
 };
 
 use crate::error::{Error, Result};
-use crate::expr::syntax::fields_of;
+use crate::expr::syntax::{fields_of, text};
 use crate::types::ColumnText;
 use crate::types::temporal::interval_literal;
 
@@ -39,31 +39,27 @@ pub(in crate::expr) fn normalize_call(name: &str, call: &mut Function) -> Result
 
 /// Rewrites the offset of a frame as a bare number or interval, which are the only forms that DataFusion accepts.
 fn plain_offset(offset: &Expr, is_range: bool) -> Result<Expr> {
-    let as_text = |text: String| {
-        let (value, none) = (Box::new(Expr::value(Value::SingleQuotedString(text))), None);
-        let (leading_field, last_field) = (None, None);
+    let as_text = |spelled: &str| {
         Expr::Interval(ast::Interval {
-            value,
-            leading_field,
-            last_field,
-            leading_precision: none,
-            fractional_seconds_precision: none,
+            value: Box::new(text(spelled)),
+            leading_field: None,
+            leading_precision: None,
+            last_field: None,
+            fractional_seconds_precision: None,
         })
     };
     Ok(match offset {
         Expr::Nested(inner) => plain_offset(inner, is_range)?,
         Expr::Cast { expr, data_type, .. } if keeps_value(expr, data_type) => plain_offset(expr, is_range)?,
-        Expr::Value(literal) if is_range && let Value::SingleQuotedString(text) = &literal.value => {
-            as_text(text.clone())
-        }
+        Expr::Value(literal) if is_range && let Value::SingleQuotedString(text) = &literal.value => as_text(text),
         Expr::Interval(interval) if is_range && let Expr::Value(literal) = &*interval.value => {
             let text = literal.clone().into_string().unwrap_or_else(|| literal.to_string());
             let meant = interval_literal(&text, &fields_of(interval))?;
             // The text is part of the name of a column with no `AS`, so it is kept unless it would be misread.
             let passed_on = interval.leading_field.iter().fold(text, |text, field| format!("{text} {field}"));
             match interval_literal(&passed_on, "") {
-                Ok(read) if *read == *meant => as_text(passed_on),
-                _ => as_text(ColumnText::new(&meant)?.get(0)?.ok_or_else(|| Error::internal("an interval is NULL"))?),
+                Ok(read) if *read == *meant => as_text(&passed_on),
+                _ => as_text(&ColumnText::new(&meant)?.get(0)?.ok_or_else(|| Error::internal("an interval is NULL"))?),
             }
         }
         other => other.clone(),
@@ -74,7 +70,8 @@ fn plain_offset(offset: &Expr, is_range: bool) -> Result<Expr> {
 fn keeps_value(literal: &Expr, to: &DataType) -> bool {
     use DataType as T;
     let Expr::Value(literal) = literal else { return false };
-    let fits = |most: i64| matches!(&literal.value, Value::Number(digits, _) if digits.parse().is_ok_and(|number: i64| number <= most));
+    let whole = if let Value::Number(digits, _) = &literal.value { digits.parse::<i64>().ok() } else { None };
+    let fits = |most: i64| whole.is_some_and(|whole| whole <= most);
     match to {
         T::Interval { fields: None, precision: None } => matches!(literal.value, Value::SingleQuotedString(_)),
         T::Numeric(ExactNumberInfo::None) | T::Decimal(ExactNumberInfo::None) | T::Float8 | T::DoublePrecision => true,

@@ -1,14 +1,14 @@
-//! The state of an aggregate, and its adapters to DataFusion's two accumulator traits.
+//! The state of an aggregate, and its adapter to DataFusion's two accumulator traits.
 
 use std::fmt;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
 use datafusion::common::{Result as DataFusionResult, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::expr::typed::constant_of;
 
 /// The group that each row of a batch belongs to.
 #[derive(Clone, Copy)]
@@ -19,9 +19,9 @@ pub(super) struct GroupIndices<'a> {
     pub count: usize,
 }
 
-impl GroupIndices<'_> {
-    pub const ONLY_GROUP: Self = Self { groups: None, count: 1 };
+const ONLY_GROUP: GroupIndices<'_> = GroupIndices { groups: None, count: 1 };
 
+impl GroupIndices<'_> {
     pub fn group(&self, row: usize) -> usize {
         self.groups.map_or(0, |groups| groups[row])
     }
@@ -29,7 +29,7 @@ impl GroupIndices<'_> {
 
 /// The state of one aggregate call, for any number of groups.
 ///
-/// Each aggregate implements this once. [`SingleAccumulator`] and [`GroupedAccumulator`] adapt it to DataFusion.
+/// Each aggregate implements this once. [`StateAccumulator`] adapts it to DataFusion.
 pub(super) trait AggregateState: Send + Sync {
     /// Adds the `selected` rows. `columns` has the arguments, followed by the keys of the call's `ORDER BY`.
     fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, indices: GroupIndices<'_>) -> Result<()>;
@@ -43,47 +43,50 @@ pub(super) trait AggregateState: Send + Sync {
     /// Drops the first `count` groups, and renumbers the others from zero.
     fn forget(&mut self, count: usize) -> Result<()>;
     fn bytes(&self) -> usize;
-
     /// Removes this many of the oldest rows of the only group. Only a state for a sliding frame supports this.
-    fn retract(&mut self, _: usize) -> Result<()> {
-        Err(Error::internal("an aggregate cannot take back rows"))
-    }
+    fn retract(&mut self, rows: usize) -> Result<()>;
 }
 
-/// Adapts an [`AggregateState`] to DataFusion's accumulator for a single group.
-pub(super) struct SingleAccumulator {
+/// Adapts an [`AggregateState`] to DataFusion's accumulator for a single group, or to the one for all groups of a
+/// `GROUP BY`.
+pub(super) struct StateAccumulator {
     state: Box<dyn AggregateState>,
     slides: bool,
+    /// How many groups of a `GROUP BY` there are.
+    count: usize,
 }
 
-impl SingleAccumulator {
-    pub fn boxed(state: Box<dyn AggregateState>, slides: bool) -> Box<dyn Accumulator> {
-        Box::new(Self { state, slides })
+impl StateAccumulator {
+    pub fn new(state: Box<dyn AggregateState>, slides: bool) -> Self {
+        Self { state, slides, count: 0 }
+    }
+
+    fn emit<T>(&mut self, which: EmitTo, read: impl FnOnce(&mut dyn AggregateState, usize) -> Result<T>) -> Result<T> {
+        let count = if let EmitTo::First(count) = which { count } else { self.count };
+        let emitted = read(&mut *self.state, count)?;
+        self.state.forget(count)?;
+        self.count -= count;
+        Ok(emitted)
     }
 }
 
-impl fmt::Debug for SingleAccumulator {
+impl fmt::Debug for StateAccumulator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Accumulator")
     }
 }
 
-impl Accumulator for SingleAccumulator {
+impl Accumulator for StateAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> DataFusionResult<()> {
-        Ok(self.state.update(columns, None, GroupIndices::ONLY_GROUP)?)
+        Ok(self.state.update(columns, None, ONLY_GROUP)?)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> DataFusionResult<()> {
-        Ok(self.state.merge(states, GroupIndices::ONLY_GROUP)?)
+        Ok(self.state.merge(states, ONLY_GROUP)?)
     }
 
     fn evaluate(&mut self) -> DataFusionResult<ScalarValue> {
-        let result = self.state.results(1)?;
-        match result.as_list_opt::<i32>() {
-            // DataFusion's conversion would drop the metadata of the elements, which is part of their type.
-            Some(list) => Ok(ScalarValue::List(Arc::new(list.clone()))),
-            None => ScalarValue::try_from_array(&result, 0),
-        }
+        Ok(constant_of(&self.state.results(1)?)?)
     }
 
     fn state(&mut self) -> DataFusionResult<Vec<ScalarValue>> {
@@ -103,35 +106,11 @@ impl Accumulator for SingleAccumulator {
     }
 }
 
-/// Adapts an [`AggregateState`] to DataFusion's accumulator for all groups of a `GROUP BY`.
-pub(super) struct GroupedAccumulator {
-    state: Box<dyn AggregateState>,
-    count: usize,
-}
-
-impl GroupedAccumulator {
-    pub fn boxed(state: Box<dyn AggregateState>) -> Box<dyn GroupsAccumulator> {
-        Box::new(Self { state, count: 0 })
-    }
-
-    fn emit<T>(
-        &mut self,
-        which: EmitTo,
-        read: impl FnOnce(&mut dyn AggregateState, usize) -> Result<T>,
-    ) -> DataFusionResult<T> {
-        let count = if let EmitTo::First(count) = which { count } else { self.count };
-        let emitted = read(&mut *self.state, count)?;
-        self.state.forget(count)?;
-        self.count -= count;
-        Ok(emitted)
-    }
-}
-
 fn selected(filter: Option<&BooleanArray>) -> Option<NullBuffer> {
     NullBuffer::union(Some(&NullBuffer::new(filter?.values().clone())), filter?.nulls())
 }
 
-impl GroupsAccumulator for GroupedAccumulator {
+impl GroupsAccumulator for StateAccumulator {
     fn update_batch(
         &mut self,
         columns: &[ArrayRef],
@@ -149,11 +128,11 @@ impl GroupsAccumulator for GroupedAccumulator {
     }
 
     fn evaluate(&mut self, which: EmitTo) -> DataFusionResult<ArrayRef> {
-        self.emit(which, |state, count| state.results(count))
+        Ok(self.emit(which, |state, count| state.results(count))?)
     }
 
     fn state(&mut self, which: EmitTo) -> DataFusionResult<Vec<ArrayRef>> {
-        self.emit(which, |state, count| state.states(count))
+        Ok(self.emit(which, |state, count| state.states(count))?)
     }
 
     fn convert_to_state(&self, columns: &[ArrayRef], filter: Option<&BooleanArray>) -> DataFusionResult<Vec<ArrayRef>> {

@@ -8,36 +8,44 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryBuilder, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::nullif;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, FieldRef};
 
 use super::state::{AggregateState, GroupIndices};
-use super::summary::{Maker, Summary, Value, Wanted};
+use super::summary::{Bits, Deviations, Durable, DurableMaker, IntervalSum, Regression, Summary, Value, Wanted};
 use crate::error::{Error, Result};
 
 pub(super) const SUMMARY_TYPE: DataType = DataType::LargeBinary;
 
-/// Makes the [`SummarizedState`] for a kind of summary.
-pub(super) struct SummarizedMaker;
-
-impl Maker for SummarizedMaker {
-    /// A constructor, which takes the number of arguments.
-    type Made = Box<dyn FnOnce(usize) -> Box<dyn AggregateState>>;
-
-    fn make<S: Summary>(wanted: Wanted) -> Self::Made {
-        Box::new(|width| Box::new(SummarizedState::<S> { summaries: Vec::new(), frame: None, wanted, width }))
-    }
+/// Returns the state for a call of the aggregate `name`, or `None` if that has no summary for these `inputs`. A state
+/// that `slides` has one group, whose oldest rows can be removed.
+pub(super) fn state(name: &str, inputs: &[FieldRef], result: &Field, slides: bool) -> Option<Box<dyn AggregateState>> {
+    let (input, output) = (inputs[0].data_type(), result.data_type().clone());
+    let wanted = Wanted { function: name.into(), input: input.clone(), output };
+    let new = match name {
+        "sum" | "avg" if matches!(input, DataType::Interval(_)) => boxed::<IntervalSum>,
+        "bit_and" | "bool_and" => boxed::<Bits<'&'>>,
+        "bit_or" | "bool_or" => boxed::<Bits<'|'>>,
+        "bit_xor" => boxed::<Bits<'^'>>,
+        _ if ["corr", "covar_", "regr_"].iter().any(|family| name.starts_with(family)) => boxed::<Regression>,
+        _ if wanted.is_variance() && input.is_floating() => boxed::<Deviations>,
+        // The rest are the summaries that windows keep too.
+        _ => wanted.clone().make::<Constructors>()?,
+    };
+    Some(new(wanted, inputs.len(), slides))
 }
 
-/// Like [`SummarizedMaker`], for one group whose oldest rows can be removed.
-pub(super) struct SlidingMaker;
+fn boxed<S: Summary>(wanted: Wanted, width: usize, slides: bool) -> Box<dyn AggregateState> {
+    Box::new(SummarizedState::<S> { summaries: Vec::new(), frame: slides.then(Frame::default), wanted, width })
+}
 
-impl Maker for SlidingMaker {
-    type Made = <SummarizedMaker as Maker>::Made;
+/// Picks the instance of [`boxed`] for a kind of summary.
+struct Constructors;
 
-    fn make<S: Summary>(wanted: Wanted) -> Self::Made {
-        Box::new(|width| {
-            Box::new(SummarizedState::<S> { summaries: Vec::new(), frame: Some(Frame::default()), wanted, width })
-        })
+impl DurableMaker for Constructors {
+    type Made = fn(Wanted, usize, bool) -> Box<dyn AggregateState>;
+
+    fn make<S: Durable>(_: Wanted) -> Self::Made {
+        boxed::<S>
     }
 }
 

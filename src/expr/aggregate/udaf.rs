@@ -12,14 +12,14 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, StatisticsArgs,
 };
 
-use super::buffered::{BufferSpec, BufferedState, Finish, Groups, Keep, state_type};
+use super::buffered::{BufferSpec, BufferedState, Finish, Keep};
 use super::finish;
-use super::state::{AggregateState, GroupIndices, GroupedAccumulator, SingleAccumulator};
-use super::summarized::{SUMMARY_TYPE, SlidingMaker, SummarizedMaker};
-use super::summary::{Wanted, definition};
+use super::state::StateAccumulator;
+use super::summarized::{self, SUMMARY_TYPE};
+use super::summary::definition;
 use crate::error::{Error, Result};
 use crate::expr::syntax::any_arguments;
-use crate::types::{Type, list_of, numeric, order, with_type_of};
+use crate::types::{Type, list_of, numeric, order, plain_field, type_only};
 
 const RISING: SortOptions = SortOptions { descending: false, nulls_first: false };
 
@@ -60,63 +60,56 @@ impl Aggregate {
         agrees.then(|| if self.name == "min" { min_udaf() } else { max_udaf() })
     }
 
-    fn wanted(&self, value: &Field, result: &Field) -> Wanted {
-        Wanted { function: self.name.into(), input: value.data_type().clone(), output: result.data_type().clone() }
-    }
-
     fn result(&self, arguments: &[FieldRef]) -> Option<Field> {
         let value = arguments.first()?;
-        let own = || with_type_of(value, Field::new("", value.data_type().clone(), true));
-        let plain = |data_type| Field::new("", data_type, true);
-        let for_each_fraction = |one: Field| {
-            if arguments.last().is_some_and(|it| it.data_type().is_nested()) { list_of(&one) } else { one }
-        };
         Some(match (self.name, Type::of(value)) {
             ("sum", Type::Int2 | Type::Int4) | ("regr_count", _) => Type::Int8.field(),
             ("sum", Type::Int8 | Type::Numeric) => {
                 let (_, scale) = numeric::shape(value.data_type())?;
-                plain(numeric::result_type([value.data_type()], numeric::MAX_DIGITS, scale))
+                plain_field(numeric::result_type([value.data_type()], numeric::MAX_DIGITS, scale))
             }
-            ("avg", Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric) => plain(numeric::QUOTIENT),
-            ("avg", Type::Interval) | ("sum" | "min" | "max" | "first_value" | "last_value" | "mode", _) => own(),
-            ("bit_and" | "bit_or" | "bit_xor" | "bool_and" | "bool_or", _) => own(),
+            ("avg", Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric) => plain_field(numeric::QUOTIENT),
+            ("avg", Type::Interval) | ("sum" | "min" | "max" | "first_value" | "last_value", _) => type_only(value),
+            ("bit_and" | "bit_or" | "bit_xor" | "bool_and" | "bool_or", _) => type_only(value),
             ("string_agg", Type::Bytea) => Type::Bytea.field(),
             ("string_agg", _) => Type::Text.field(),
-            ("array_agg", _) => list_of(&own()),
+            ("array_agg", _) => list_of(value),
             ("json_agg" | "json_object_agg", _) => Type::Json.field(),
             ("jsonb_agg" | "jsonb_object_agg", _) => Type::Jsonb.field(),
-            ("percentile_cont" | "percentile_disc", _) => for_each_fraction(own()),
+            ("percentile_cont" | "percentile_disc", _) if arguments.last()?.data_type().is_nested() => list_of(value),
+            ("percentile_cont" | "percentile_disc" | "mode", _) => type_only(value),
             _ => definition(self.name).map_or(Type::Float8, |it| it.result).field(),
         })
     }
 
-    /// Whether a summary can take the rows as they come.
-    fn is_summed(&self, value: &Field, result: &Field, is_distinct: bool, is_ordered: bool) -> bool {
-        (self.is_extreme() || !is_distinct)
-            && !is_ordered
-            && self.wanted(value, result).make_any::<SummarizedMaker>().is_some()
+    /// Whether the rows can be summarised as they come, with no need to sort them or to drop duplicates.
+    fn is_incremental(&self, is_distinct: bool, is_ordered: bool) -> bool {
+        (self.is_extreme() || !is_distinct) && !is_ordered
     }
 
-    fn state(&self, call: &AccumulatorArgs<'_>, slides: bool) -> Result<Box<dyn AggregateState>> {
-        let (value, width) = (&call.expr_fields[0], call.expr_fields.len());
-        let wanted = self.wanted(value, &call.return_field);
-        if self.is_summed(value, &call.return_field, call.is_distinct, !call.order_bys.is_empty()) {
-            let make = if slides { wanted.make_any::<SlidingMaker>() } else { wanted.make_any::<SummarizedMaker>() };
-            return make.map(|make| make(width)).ok_or_else(unbound);
-        }
-        let (finish, skips_nulls): (Finish, _) = match self.name {
-            "array_agg" => (Box::new(finish::array), call.ignore_nulls),
-            "first_value" | "last_value" => (Box::new(finish::only_value), call.ignore_nulls),
-            "min" | "max" => (Box::new(finish::only_value), true),
-            "string_agg" => (Box::new(finish::joined), true),
-            "json_agg" | "jsonb_agg" => (Box::new(finish::json_array), false),
-            "json_object_agg" | "jsonb_object_agg" => (Box::new(finish::json_object), false),
-            "mode" => (Box::new(finish::mode), true),
-            "percentile_cont" => (Box::new(finish::continuous_percentile), true),
-            "percentile_disc" => (Box::new(finish::discrete_percentile), true),
-            _ => (Box::new(move |groups: &Groups<'_>| summed(groups, wanted.clone())), true),
+    fn state_accumulator(&self, call: &AccumulatorArgs<'_>, slides: bool) -> Result<Box<StateAccumulator>> {
+        let state = match summarized::state(self.name, call.expr_fields, &call.return_field, slides) {
+            Some(state) if self.is_incremental(call.is_distinct, !call.order_bys.is_empty()) => state,
+            _ => BufferedState::boxed(self.buffer_spec(call, slides)?),
         };
-        let keep = match self.name {
+        Ok(Box::new(StateAccumulator::new(state, slides)))
+    }
+
+    fn buffer_spec(&self, call: &AccumulatorArgs<'_>, slides: bool) -> Result<BufferSpec> {
+        let (name, width, result) = (self.name, call.expr_fields.len(), call.return_field.clone());
+        let (finish, skips_nulls): (Finish, _) = match name {
+            "array_agg" => (finish::array, call.ignore_nulls),
+            "first_value" | "last_value" => (finish::only_value, call.ignore_nulls),
+            "min" | "max" => (finish::only_value, true),
+            "string_agg" => (finish::joined, true),
+            "json_agg" | "jsonb_agg" => (finish::json_array, false),
+            "json_object_agg" | "jsonb_object_agg" => (finish::json_object, false),
+            "mode" => (finish::mode, true),
+            "percentile_cont" => (finish::continuous_percentile, true),
+            "percentile_disc" => (finish::discrete_percentile, true),
+            _ => (finish::summary, true),
+        };
+        let keep = match name {
             "first_value" => Keep::First,
             "last_value" | "min" | "max" => Keep::Last,
             _ if call.is_distinct => Keep::Distinct,
@@ -124,46 +117,25 @@ impl Aggregate {
         };
         // A JSON aggregate has two arguments that make its document. `DISTINCT` compares the original values, which
         // follow them.
-        let compared = if self.name.starts_with("json") { 2..width } else { 0..width };
+        let compared = if name.starts_with("json") { 2..width } else { 0..width };
         let keys = call.order_bys.iter().map(|key| key.expr.return_field(call.schema));
         let fields = [call.expr_fields, &keys.collect::<DataFusionResult<Vec<_>>>()?].concat();
         let mut order = Vec::from_iter((width..).zip(call.order_bys.iter().map(|key| key.options)));
-        match self.name {
+        match name {
             // Of equal values, PostgreSQL returns the last.
-            "min" | "max" => order = vec![(0, SortOptions { descending: self.name == "min", ..RISING })],
+            "min" | "max" => order = vec![(0, SortOptions { descending: name == "min", ..RISING })],
             _ if self.supports_within_group_clause() && order.is_empty() => order.push((0, RISING)),
             _ if keep == Keep::Distinct && !self.keeps_row_order => {
                 order.extend(compared.clone().map(|column| (column, RISING)))
             }
             _ => {}
         }
-        let (result, joins_values) = (call.return_field.clone(), self.name.ends_with("_agg"));
-        Ok(BufferedState::boxed(BufferSpec {
-            fields,
-            width,
-            compared,
-            order,
-            keep,
-            skips_nulls,
-            slides,
-            joins_values,
-            result,
-            finish,
-        }))
+        Ok(BufferSpec { name, fields, width, compared, order, keep, skips_nulls, slides, result, finish })
     }
 }
 
 fn unbound() -> Error {
     Error::internal("an aggregate was not bound")
-}
-
-/// Computes a summary from buffered rows, for a call that first had to sort them or drop duplicates.
-fn summed(groups: &Groups<'_>, wanted: Wanted) -> Result<arrow::array::ArrayRef> {
-    let mut state = wanted.make_any::<SummarizedMaker>().ok_or_else(unbound)?(groups.columns.len());
-    let of_rows = Vec::from_iter(groups.ranges().enumerate().flat_map(|(group, rows)| rows.map(move |_| group)));
-    let count = groups.offsets.len() - 1;
-    state.update(groups.columns, None, GroupIndices { groups: Some(&of_rows), count })?;
-    state.results(count)
 }
 
 impl AggregateUDFImpl for Aggregate {
@@ -196,14 +168,15 @@ impl AggregateUDFImpl for Aggregate {
     }
 
     fn state_fields(&self, call: StateFieldsArgs<'_>) -> DataFusionResult<Vec<FieldRef>> {
-        let (value, arguments) = (&call.input_fields[0], call.input_fields.iter());
-        if let Some(theirs) = self.delegate(value) {
+        if let Some(theirs) = self.delegate(&call.input_fields[0]) {
             return theirs.state_fields(call);
         }
-        let types = match self.is_summed(value, &call.return_field, call.is_distinct, !call.ordering_fields.is_empty())
-        {
-            true => Vec::from_iter([SUMMARY_TYPE].into_iter().chain(arguments.map(|field| field.data_type().clone()))),
-            false => arguments.chain(call.ordering_fields).map(|field| state_type(field.data_type())).collect(),
+        let has_summary = summarized::state(self.name, call.input_fields, &call.return_field, false).is_some();
+        let inputs = call.input_fields.iter().chain(call.ordering_fields).map(|field| field.data_type().clone());
+        let types = match has_summary && self.is_incremental(call.is_distinct, !call.ordering_fields.is_empty()) {
+            true => Vec::from_iter([SUMMARY_TYPE].into_iter().chain(inputs)),
+            // Each column of the buffered rows is passed on as a list for each group.
+            false => inputs.map(|input| DataType::new_list(input, true)).collect(),
         };
         let field = |(index, data_type)| Arc::new(Field::new(format!("{}[{index}]", call.name), data_type, true));
         Ok(types.into_iter().enumerate().map(field).collect())
@@ -212,14 +185,14 @@ impl AggregateUDFImpl for Aggregate {
     fn accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn Accumulator>> {
         match self.delegate(&call.expr_fields[0]) {
             Some(theirs) => theirs.accumulator(call),
-            None => Ok(SingleAccumulator::boxed(self.state(&call, false)?, false)),
+            None => Ok(self.state_accumulator(&call, false)?),
         }
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn Accumulator>> {
         match self.delegate(&call.expr_fields[0]) {
             Some(theirs) => theirs.create_sliding_accumulator(call),
-            None => Ok(SingleAccumulator::boxed(self.state(&call, true)?, true)),
+            None => Ok(self.state_accumulator(&call, true)?),
         }
     }
 
@@ -230,7 +203,7 @@ impl AggregateUDFImpl for Aggregate {
     fn create_groups_accumulator(&self, call: AccumulatorArgs<'_>) -> DataFusionResult<Box<dyn GroupsAccumulator>> {
         match self.delegate(&call.expr_fields[0]) {
             Some(theirs) => theirs.create_groups_accumulator(call),
-            None => Ok(GroupedAccumulator::boxed(self.state(&call, false)?)),
+            None => Ok(self.state_accumulator(&call, false)?),
         }
     }
 
@@ -245,7 +218,7 @@ impl AggregateUDFImpl for Aggregate {
 
     /// Only DataFusion's own aggregates use statistics, which say nothing of NaN or of the order of sort keys.
     fn value_from_stats(&self, statistics: &StatisticsArgs<'_>) -> Option<ScalarValue> {
-        self.delegate(&Field::new("", statistics.return_type.clone(), true))?.value_from_stats(statistics)
+        self.delegate(&plain_field(statistics.return_type.clone()))?.value_from_stats(statistics)
     }
 
     fn supports_null_handling_clause(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::compute::{cast, interleave};
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result as DataFusionResult, ScalarValue};
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{PartitionEvaluator, Signature, WindowUDF, WindowUDFImpl};
@@ -13,7 +13,7 @@ use datafusion::logical_expr::{PartitionEvaluator, Signature, WindowUDF, WindowU
 use crate::error::{Code, Error, Result};
 use crate::expr::syntax::any_arguments;
 use crate::types::rows::{self, Output};
-use crate::types::with_type_of;
+use crate::types::type_only;
 
 /// `lag`, `lead`, `ntile` or `nth_value`. It evaluates one whole partition, with its rows in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -72,7 +72,7 @@ impl WindowUDFImpl for WindowFunction {
 
     fn field(&self, call: WindowUDFFieldArgs<'_>) -> DataFusionResult<FieldRef> {
         let first = call.get_input_field(0).ok_or_else(|| Error::internal("a window function was not bound"))?;
-        Ok(Arc::new(with_type_of(&first, Field::new(call.name(), first.data_type().clone(), true))))
+        Ok(Arc::new(type_only(&first).with_name(call.name())))
     }
 
     fn partition_evaluator(&self, _: PartitionEvaluatorArgs<'_>) -> DataFusionResult<Box<dyn PartitionEvaluator>> {

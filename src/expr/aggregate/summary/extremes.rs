@@ -14,8 +14,14 @@ use crate::types::numeric;
 use crate::types::rows::Output;
 
 /// A value that has an order.
-pub(crate) trait Ordered: Value + Default + Send + Sync + Serialize + DeserializeOwned + 'static {
-    fn is_below(self, other: Self) -> bool;
+pub(crate) trait Ordered:
+    Value + PartialOrd + Default + Send + Sync + Serialize + DeserializeOwned + 'static
+{
+    #[inline]
+    fn is_below(self, other: Self) -> bool {
+        self < other
+    }
+
     fn column(values: impl Iterator<Item = Option<Self>>, to: &DataType) -> Result<ArrayRef>;
 }
 
@@ -32,11 +38,6 @@ impl Ordered for f64 {
 }
 
 impl Ordered for i128 {
-    #[inline]
-    fn is_below(self, other: Self) -> bool {
-        self < other
-    }
-
     fn column(values: impl Iterator<Item = Option<Self>>, to: &DataType) -> Result<ArrayRef> {
         Ok(match to {
             DataType::Decimal128(..) => Arc::new(Decimal128Array::from_iter(values).with_data_type(to.clone())),
@@ -46,10 +47,6 @@ impl Ordered for i128 {
 }
 
 impl Ordered for Wide {
-    fn is_below(self, other: Self) -> bool {
-        self < other
-    }
-
     fn column(values: impl Iterator<Item = Option<Self>>, to: &DataType) -> Result<ArrayRef> {
         numeric::digits_column(values.map(|value| Ok(value.map(Into::into))), to)
     }
@@ -84,7 +81,7 @@ impl<T: Ordered, const IS_MAX: bool> Summary for Extreme<T, IS_MAX> {
 
 /// Integers or truth values that are joined by one of Rust's operators on bits.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Bits<const OPERATOR: char>(Option<i64>);
+pub(crate) struct Bits<const OPERATOR: char>(Option<i64>);
 
 impl<const OPERATOR: char> Summary for Bits<OPERATOR> {
     type Value = i64;

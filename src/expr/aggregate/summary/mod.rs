@@ -19,14 +19,13 @@ use serde::de::DeserializeOwned;
 
 use crate::error::Result;
 use crate::types::{numeric, time};
-use extremes::Bits;
-pub(crate) use extremes::Extreme;
+pub(crate) use extremes::{Bits, Extreme};
 use function::{Definition, SummaryFunction};
 pub(crate) use moments::{ExactMoments, Moments};
-use regression::{Deviations, Regression};
+pub(crate) use regression::{Deviations, Regression};
 pub(crate) use stored::Durable;
-use sums::{Count, IntervalSum};
-pub(crate) use sums::{ExactSum, FloatSum, WideSum};
+use sums::Count;
+pub(crate) use sums::{ExactSum, FloatSum, IntervalSum, WideSum};
 pub(crate) use values::{Value, Wide};
 
 macro_rules! summary_functions {
@@ -75,32 +74,17 @@ pub(crate) struct Wanted {
     pub output: DataType,
 }
 
-/// Makes something for a kind of summary, which is known only when a statement is planned.
-pub(crate) trait Maker {
-    type Made;
-
-    fn make<S: Summary>(wanted: Wanted) -> Self::Made;
-}
-
-/// Like [`Maker`], for the summaries that windows keep.
+/// Makes something for a kind of summary that windows keep. The kind is known only when a statement is planned.
 pub(crate) trait DurableMaker {
     type Made;
 
     fn make<S: Durable>(wanted: Wanted) -> Self::Made;
 }
 
-impl<M: Maker> DurableMaker for M {
-    type Made = M::Made;
-
-    fn make<S: Durable>(wanted: Wanted) -> M::Made {
-        M::make::<S>(wanted)
-    }
-}
-
-impl Maker for () {
+impl DurableMaker for () {
     type Made = ();
 
-    fn make<S: Summary>(_: Wanted) {}
+    fn make<S: Durable>(_: Wanted) {}
 }
 
 impl Wanted {
@@ -112,13 +96,9 @@ impl Wanted {
 
     /// Tells its summaries from those of another function, kind of number or scale, in a snapshot.
     pub fn state_name(&self) -> String {
-        let scale = numeric::shape(&self.input).map_or(0, |(_, scale)| scale);
-        let unit = time::tick(&self.input).unwrap_or(1);
-        format!(
-            "{} of {} at {scale}, {unit}",
-            self.function,
-            if self.input.is_floating() { "floats" } else { "digits" }
-        )
+        let (scale, unit) = (numeric::scale_of(&self.input), time::tick(&self.input).unwrap_or(1));
+        let kind = if self.input.is_floating() { "floats" } else { "digits" };
+        format!("{} of {kind} at {scale}, {unit}", self.function)
     }
 
     pub fn is_variance(&self) -> bool {
@@ -145,20 +125,6 @@ impl Wanted {
             _ if self.is_variance() && is_float => M::make::<Moments>,
             _ if self.is_variance() => M::make::<ExactMoments>,
             name => maker_of::<M>(name)?,
-        };
-        Some(make(self))
-    }
-
-    /// For the summaries that accumulators keep, which are more.
-    pub(super) fn make_any<M: Maker>(self) -> Option<M::Made> {
-        let make = match self.function.as_str() {
-            "sum" | "avg" if matches!(self.input, DataType::Interval(_)) => M::make::<IntervalSum>,
-            "bit_and" | "bool_and" => M::make::<Bits<'&'>>,
-            "bit_or" | "bool_or" => M::make::<Bits<'|'>>,
-            "bit_xor" => M::make::<Bits<'^'>>,
-            name if ["corr", "covar_", "regr_"].iter().any(|family| name.starts_with(family)) => M::make::<Regression>,
-            _ if self.is_variance() && self.input.is_floating() => M::make::<Deviations>,
-            _ => return self.make::<M>(),
         };
         Some(make(self))
     }

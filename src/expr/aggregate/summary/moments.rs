@@ -44,10 +44,8 @@ impl Summary for Moments {
         if summaries.iter().any(|moments| moments.squares.is_infinite()) {
             return Err(float::overflow());
         }
-        f64::column(
-            summaries.iter().map(|moments| wanted.spread(moments.count, moments.squares)).collect(),
-            &wanted.output,
-        )
+        let results = summaries.iter().map(|moments| wanted.spread(moments.count, moments.squares));
+        f64::column(results.collect(), &wanted.output)
     }
 }
 
@@ -135,13 +133,10 @@ impl Summary for ExactMoments {
         let unit = BigUint::from(100_u8).pow(scale.into()).to_f64().unwrap_or(f64::NAN);
         let result = |moments: &Self| {
             let count = moments.total.count as f64;
-            match wanted.spread(count, moments.scatter() / (count * unit))? {
-                // A smaller one keeps 15 digits there.
-                root @ 1_000.0.. if wanted.function.starts_with("stddev") => {
-                    moments.rounded_root(wanted).or(Some(root))
-                }
-                spread => Some(spread),
-            }
+            let spread = wanted.spread(count, moments.scatter() / (count * unit))?;
+            // PostgreSQL's rounding leaves 15 digits of a smaller standard deviation.
+            let is_rounded = spread >= 1_000.0 && wanted.function.starts_with("stddev");
+            Some(if is_rounded { moments.rounded_root(wanted).unwrap_or(spread) } else { spread })
         };
         f64::column(summaries.iter().map(result).collect(), &wanted.output)
     }

@@ -13,7 +13,7 @@ use crate::types::float;
 use crate::types::rows::Output;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Deviations {
+pub(crate) struct Deviations {
     count: f64,
     sum: f64,
     /// The sum of the squared distances from the mean.
@@ -80,7 +80,7 @@ impl Summary for Deviations {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Regression {
+pub(crate) struct Regression {
     x: Deviations,
     y: Deviations,
     /// The sum of the products of the distances from the two means.

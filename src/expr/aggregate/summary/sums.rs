@@ -148,26 +148,24 @@ fn exact_results(totals: impl Iterator<Item = (i256, u64)>, wanted: &Wanted) -> 
     let Wanted { function, input, output } = wanted;
     let totals = totals.map(|total| Some(total).filter(|&(_, count)| count > 0));
     if function == "avg" {
-        let mean = |(sum, count): (_, u64)| {
-            numeric::divide_digits([(sum, input), (i256::from_i128(count.into()), &DataType::Int64)])
-        };
+        let divisor = |count: u64| (i256::from_i128(count.into()), &DataType::Int64);
+        let mean = |(sum, count)| numeric::divide_digits([(sum, input), divisor(count)]);
         return numeric::digits_column(totals.map(|total| total.map(mean).transpose()), output);
     }
+    let sums = totals.map(|total| total.map(|(sum, _)| sum));
     if *output == DataType::Int64 {
-        let narrow = |(sum, _): (i256, _)| {
-            sum.to_i128().and_then(|sum| i64::try_from(sum).ok()).ok_or_else(|| out_of_range(output))
-        };
-        return Ok(Arc::new(totals.map(|total| total.map(narrow).transpose()).collect::<Result<Int64Array>>()?));
+        let as_bigint = |sum: i256| i64::try_from(sum.to_i128()?).ok();
+        let narrow = |sum| as_bigint(sum).ok_or_else(|| out_of_range(output));
+        return Ok(Arc::new(sums.map(|sum| sum.map(narrow).transpose()).collect::<Result<Int64Array>>()?));
     }
     let [from, to] = [input, output].map(numeric::scale_of);
     let factor = to.checked_sub(from).and_then(numeric::power_of_ten).ok_or_else(numeric::overflow)?;
-    let rescaled =
-        |(sum, _): (i256, _)| if from == to { Ok(sum) } else { sum.checked_mul(factor).ok_or_else(numeric::overflow) };
-    numeric::digits_column(totals.map(|total| total.map(rescaled).transpose()), output)
+    let rescaled = |sum: i256| if from == to { Ok(sum) } else { sum.checked_mul(factor).ok_or_else(numeric::overflow) };
+    numeric::digits_column(sums.map(|sum| sum.map(rescaled).transpose()), output)
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct IntervalSum {
+pub(crate) struct IntervalSum {
     months: i128,
     days: i128,
     nanoseconds: i128,
