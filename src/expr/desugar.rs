@@ -10,8 +10,8 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::Span;
 
 use super::registry::Registry;
-use super::rewrite::{literal, rewrite, start_of, text};
-use super::syntax::{self, Unbound};
+use super::rewrite::{literal, rewrite, start_of};
+use super::syntax::{self, Unbound, text};
 use super::whole_row::{Relation, Unmatched, relations};
 use crate::error::{Error, Result};
 use crate::sql::{Lateral, Name, TableCall, function_name, recency_of};
@@ -61,10 +61,6 @@ pub(crate) fn desugared(mut expr: Expr, functions: &dyn Registry) -> Result<Expr
     expr.visit(&mut Desugar::new(functions)).break_value().map_or(Ok(expr), Err)
 }
 
-fn null() -> Expr {
-    Expr::value(Value::Null)
-}
-
 fn is_marked(expr: &Expr) -> bool {
     matches!(expr, Expr::BinaryOp { op: BinaryOperator::Custom(mark), .. } if mark == ROOT || mark == UNNAMED_ROOT)
 }
@@ -94,11 +90,8 @@ impl<'a> Desugar<'a> {
         let is_stored = table.as_ref().is_some_and(|table| !self.common_tables.contains(table));
         let flags = [is_stored, *unmatched != Unmatched::Never, *unmatched != Unmatched::Unknown];
         let flags = flags.map(|flag| Expr::value(Value::Boolean(flag)));
-        Some(Unbound::write(
-            syntax::WHOLE_ROW,
-            ident.span,
-            [expr.clone(), text(name)].into_iter().chain(flags).collect(),
-        ))
+        let operands = [expr.clone(), text(name)].into_iter().chain(flags).collect();
+        Some(Unbound::write(syntax::WHOLE_ROW, ident.span, operands))
     }
 }
 
@@ -145,9 +138,8 @@ impl VisitorMut for Desugar<'_> {
             TableFactor::MatchRecognize { .. } | TableFactor::Unpivot { .. } => true,
             TableFactor::Table { name, .. } => function_name(name).as_deref() == Some("read_csv"),
             TableFactor::NestedJoin { table_with_joins, .. } => table_with_joins.joins.iter().any(|join| {
-                recency_of(join).is_some()
-                    || matches!(join.join_operator, JoinOperator::AsOf { .. })
-                    || Lateral::of(join).is_some()
+                let is_as_of = matches!(join.join_operator, JoinOperator::AsOf { .. });
+                is_as_of || recency_of(join).is_some() || Lateral::of(join).is_some()
             }),
             _ => false,
         };
@@ -188,22 +180,22 @@ impl VisitorMut for Desugar<'_> {
         let is_plain = match expr {
             Expr::Value(number) => is_root && scope.ordinals.contains(&number.span),
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Wildcard(_) | Expr::QualifiedWildcard(..) => true,
-            _ => node.is_list || node.is_skipped,
+            _ => node.is_list,
         };
-        if !is_root
-            && !node.is_skipped
-            && let Some(row) = self.whole_row(expr)
-        {
+        if node.is_skipped {
+            return ControlFlow::Continue(());
+        }
+        if let Some(row) = self.whole_row(expr).filter(|_| !is_root) {
             *expr = row;
         }
-        if is_plain || node.is_skipped {
+        if is_plain {
             return ControlFlow::Continue(());
         }
         if let Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) = expr {
             window.window_frame = take(&mut node.frame);
         }
         let span = start_of(expr);
-        *expr = match rewrite(replace(expr, null()), self.functions) {
+        *expr = match rewrite(replace(expr, Expr::value(Value::Null)), self.functions) {
             Ok(rewritten) if is_root => {
                 let op = BinaryOperator::Custom(if is_unnamed { UNNAMED_ROOT } else { ROOT }.into());
                 Expr::BinaryOp { left: Box::new(rewritten), op, right: Box::new(Unbound::write("", span, Vec::new())) }

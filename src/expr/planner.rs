@@ -13,7 +13,8 @@ use sqlparser::ast::BinaryOperator;
 use super::bind::Binder;
 use super::desugar::{ROOT, UNNAMED_ROOT};
 use super::syntax::{CARRIER, Unbound, WHOLE_ROW};
-use crate::error::Code;
+use super::typed::Typed;
+use crate::error::{Code, Error};
 use crate::types::Zone;
 
 /// The table name of a column that `USING` has merged. The bare name of such a column means the first column of that
@@ -45,14 +46,10 @@ impl ExprPlanner for ExpressionPlanner {
             }
             other => Ok(Transformed::no(other)),
         })?;
-        let bound = Binder::new(schema, &self.zone).with_parameters(&self.parameters).bind(unbound.data);
-        let bound =
-            bound.and_then(
-                |bound| if self.is_continuous { check_repeatable(&bound.expr).map(|()| bound) } else { Ok(bound) },
-            );
-        let bound = bound
-            .map_err(|error| Unbound::take(root.right).into_iter().fold(error, |error, mark| error.at(mark.place)))?;
-        let bound = bound.into_expr();
+        let binder = Binder { schema, zone: &self.zone, parameters: &self.parameters };
+        let check = |bound: Typed| if self.is_continuous { check_repeatable(bound) } else { Ok(bound) };
+        let at_root = |error| Unbound::take(root.right).map(|mark| mark.place).into_iter().fold(error, Error::at);
+        let bound = binder.bind(unbound.data).and_then(check).map_err(at_root)?.into_expr();
         // The members of a struct become columns with their own names.
         let is_expanded =
             matches!(&bound, Expr::Unnest(unnest) if matches!(unnest.expr.get_type(schema), Ok(DataType::Struct(_))));
@@ -63,10 +60,10 @@ impl ExprPlanner for ExpressionPlanner {
     }
 }
 
-/// Fails if `expr` calls a function whose result can change, such as `now()`. A backtest, a live run and a replay must
+/// Fails if `value` calls a function whose result can change, such as `now()`. A backtest, a live run and a replay must
 /// all agree.
-fn check_repeatable(expr: &Expr) -> crate::error::Result<()> {
-    expr.apply(|expr| match expr {
+fn check_repeatable(value: Typed) -> Result<Typed, Error> {
+    value.expr.apply(|expr| match expr {
         Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
             let error = Code::Unsupported.error(format!("a continuous query cannot call {}()", call.name()));
             let hint = "Its answer must depend only on its input. Use the event time or MATCH_DECIDED_AT(), or store the value in the stream.";
@@ -74,7 +71,7 @@ fn check_repeatable(expr: &Expr) -> crate::error::Result<()> {
         }
         _ => Ok(TreeNodeRecursion::Continue),
     })?;
-    Ok(())
+    Ok(value)
 }
 
 /// Returns the name of a result column that has no `AS`. If the name cannot be written, the expression is malformed,
@@ -86,15 +83,13 @@ fn name_of(expr: &Expr) -> String {
         name
     };
     // In the clauses of an aggregate, DataFusion would print the carrier function and not ask it for the node's name.
-    let named = expr.clone().transform_up(|expr| match Unbound::peek(&expr) {
-        Some(_) => Ok(Transformed::yes(Column::from_name(spelled(&expr)).into())),
-        None => Ok(match expr {
-            // `count(*)` has been given its name already.
-            Expr::Alias(alias) if alias.name.contains(CARRIER) => {
-                Transformed::yes(Column::from_name(spelled(&alias.expr).replacen("Int64(1)", "*", 1)).into())
-            }
-            other => Transformed::no(other),
-        }),
+    let named = expr.clone().transform_up(|expr| match expr {
+        _ if Unbound::peek(&expr).is_some() => Ok(Transformed::yes(Column::from_name(spelled(&expr)).into())),
+        // `count(*)` has been given its name already.
+        Expr::Alias(alias) if alias.name.contains(CARRIER) => {
+            Ok(Transformed::yes(Column::from_name(spelled(&alias.expr).replacen("Int64(1)", "*", 1)).into()))
+        }
+        other => Ok(Transformed::no(other)),
     });
     named.map(|named| spelled(&named.data)).unwrap_or_default()
 }

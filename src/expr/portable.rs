@@ -95,15 +95,37 @@ fn map_columns(expr: Expr, map: impl Fn(Column) -> Option<Column>) -> Option<Exp
     Some(mapped.ok()?.data)
 }
 
-impl Portable for SchemaRef {
-    type Packed = Batch;
+/// Implements [`Portable`] for a type that travels as another. Packing it cannot fail.
+macro_rules! portable_as {
+    ($name:ty => $packed:ty, |$value:pat_param| $pack:expr, |$sent:pat_param| $unpack:expr) => {
+        impl Portable for $name {
+            type Packed = $packed;
 
-    fn pack(&self) -> Option<Batch> {
-        Some(Batch(RecordBatch::new_empty(self.clone())))
-    }
+            fn pack(&self) -> Option<$packed> {
+                let $value = self;
+                Some($pack)
+            }
 
-    fn unpack(Batch(empty): Batch) -> Option<Self> {
-        Some(empty.schema())
+            fn unpack($sent: $packed) -> Option<Self> {
+                $unpack
+            }
+        }
+    };
+}
+
+portable_as!(usize => Self, |number| *number, |number| Some(number));
+portable_as!(Tz => String, |zone| zone.to_string(), |name| name.parse().ok());
+portable_as!(&'static Encoding => String, |it| it.name().into(), |name| Encoding::for_label(name.as_bytes()));
+portable_as!(SortOptions => (bool, bool), |it| (it.descending, it.nulls_first), |it| Some(Self::new(it.0, it.1)));
+portable_as!(SchemaRef => Batch, |it| Batch(RecordBatch::new_empty(it.clone())), |Batch(empty)| Some(empty.schema()));
+portable_as!(TableReference => Vec<String>, |table| table.to_vec(), |parts| table_of(&parts));
+
+fn table_of(parts: &[String]) -> Option<TableReference> {
+    match parts {
+        [table] => Some(TableReference::bare(&**table)),
+        [schema, table] => Some(TableReference::partial(&**schema, &**table)),
+        [catalog, schema, table] => Some(TableReference::full(&**catalog, &**schema, &**table)),
+        _ => None,
     }
 }
 
@@ -116,23 +138,6 @@ impl Portable for Field {
 
     fn unpack(Batch(empty): Batch) -> Option<Self> {
         empty.schema().fields().first().map(|field| Self::clone(field))
-    }
-}
-
-impl Portable for TableReference {
-    type Packed = Vec<String>;
-
-    fn pack(&self) -> Option<Vec<String>> {
-        Some(self.to_vec())
-    }
-
-    fn unpack(parts: Vec<String>) -> Option<Self> {
-        match &Vec::from_iter(parts.iter().map(String::as_str))[..] {
-            [table] => Some(Self::bare(*table)),
-            [schema, table] => Some(Self::partial(*schema, *table)),
-            [catalog, schema, table] => Some(Self::full(*catalog, *schema, *table)),
-            _ => None,
-        }
     }
 }
 
@@ -159,54 +164,6 @@ impl Portable for Column {
 
     fn unpack((table, name): Self::Packed) -> Option<Self> {
         Some(Self::new(Option::<TableReference>::unpack(table)?, name))
-    }
-}
-
-impl Portable for SortOptions {
-    type Packed = (bool, bool);
-
-    fn pack(&self) -> Option<(bool, bool)> {
-        Some((self.descending, self.nulls_first))
-    }
-
-    fn unpack((descending, nulls_first): (bool, bool)) -> Option<Self> {
-        Some(Self { descending, nulls_first })
-    }
-}
-
-impl Portable for Tz {
-    type Packed = String;
-
-    fn pack(&self) -> Option<String> {
-        Some(self.to_string())
-    }
-
-    fn unpack(name: String) -> Option<Self> {
-        name.parse().ok()
-    }
-}
-
-impl Portable for &'static Encoding {
-    type Packed = String;
-
-    fn pack(&self) -> Option<String> {
-        Some(self.name().into())
-    }
-
-    fn unpack(name: String) -> Option<Self> {
-        Encoding::for_label(name.as_bytes())
-    }
-}
-
-impl Portable for usize {
-    type Packed = Self;
-
-    fn pack(&self) -> Option<Self> {
-        Some(*self)
-    }
-
-    fn unpack(packed: Self) -> Option<Self> {
-        Some(packed)
     }
 }
 

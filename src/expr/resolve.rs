@@ -58,11 +58,8 @@ fn accepts(function: &Function, arguments: &[Type], may_narrow: bool) -> bool {
         (Type::Any, _) | (_, Type::Unknown) => true,
         (Type::AnyElement, element) | (Type::AnyArray, Type::Array(&element)) => {
             // An array can be an element only of an array of arrays, whose element type is `Other`.
-            elements.push(if matches!(element, Type::Array(_)) && function.parameters.contains(&Type::AnyArray) {
-                Type::Other
-            } else {
-                element
-            });
+            let is_inner = matches!(element, Type::Array(_)) && function.parameters.contains(&Type::AnyArray);
+            elements.push(if is_inner { Type::Other } else { element });
             true
         }
         (Type::Int4, Type::Int8) => may_narrow,
@@ -74,23 +71,15 @@ fn accepts(function: &Function, arguments: &[Type], may_narrow: bool) -> bool {
 /// Picks the signature for a call. PostgreSQL's own signatures are tried first, and then the extensions. As a last
 /// resort a `BIGINT` may stand for an `INTEGER`, because every whole number in a file is a `BIGINT`.
 pub(super) fn resolve<'f>(name: &str, known: &'f [Function], arguments: &[Type]) -> Result<&'f Function> {
-    let rounds =
-        [(false, false), (true, false), (false, true), (true, true)].into_iter().map(|(is_extension, may_narrow)| {
-            let fitting = known
-                .iter()
-                .filter(|function| function.is_extension == is_extension && accepts(function, arguments, may_narrow));
-            fitting.collect_vec()
-        });
-    let Some(candidates) = rounds.into_iter().find(|candidates| !candidates.is_empty()) else {
-        return Err(no_such(name, arguments));
-    };
+    let rounds = [(false, false), (true, false), (false, true), (true, true)];
+    let mut rounds = rounds.into_iter().map(|(is_extension, may_narrow)| {
+        let offered = known.iter().filter(|function| function.is_extension == is_extension);
+        offered.filter(|function| accepts(function, arguments, may_narrow)).collect_vec()
+    });
+    let candidates = rounds.find(|candidates| !candidates.is_empty()).ok_or_else(|| no_such(name, arguments))?;
     best(candidates, arguments, is_operator(name)).ok_or_else(|| {
-        Code::AmbiguousFunction
-            .error(match is_operator(name) {
-                true => format!("operator is not unique: {}", describe(name, arguments)),
-                false => format!("function {} is not unique", describe(name, arguments)),
-            })
-            .with_hint("Cast an argument, to say which one is meant.")
+        let error = Code::AmbiguousFunction.error(message(name, arguments, "is not unique"));
+        error.with_hint("Cast an argument, to say which one is meant.")
     })
 }
 
@@ -103,16 +92,11 @@ fn best<'f>(mut candidates: Vec<&'f Function>, arguments: &[Type], is_operator: 
         return Some(exact);
     }
     candidates = candidates.into_iter().max_set_by_key(|function| {
-        let is_exact = |&(index, argument): &(usize, Type)| function.parameter(index) == argument;
-        let is_favoured = |&(index, argument): &(usize, Type)| {
-            is_exact(&(index, argument))
-                || is_preferred(function.parameter(index)) && category(function.parameter(index)) == category(argument)
-        };
-        (known().filter(is_exact).count(), known().filter(is_favoured).count())
+        let pairs = || known().map(|(index, argument)| (function.parameter(index), argument));
+        let is_favoured = |&(to, from): &(Type, Type)| to == from || is_preferred(to) && category(to) == category(from);
+        (pairs().filter(|(to, from)| to == from).count(), pairs().filter(is_favoured).count())
     });
-    if let Some(narrowed) = by_unknown_arguments(&candidates, arguments) {
-        candidates = narrowed;
-    }
+    candidates = by_unknown_arguments(&candidates, arguments).unwrap_or(candidates);
     if candidates.len() > 1
         && let Some(only) = only_type
     {
@@ -141,20 +125,18 @@ fn by_unknown_arguments<'f>(candidates: &[&'f Function], arguments: &[Type]) -> 
     Some(kept).filter(|kept| !kept.is_empty())
 }
 
-fn describe(name: &str, arguments: &[Type]) -> String {
+/// Says of a call of `name` that it has a `problem`, in PostgreSQL's words.
+fn message(name: &str, arguments: &[Type], problem: &str) -> String {
+    let call = format!("{}({})", name.trim_start_matches('\\'), arguments.iter().join(", "));
     match arguments {
-        [operand] if is_operator(name) => format!("{name} {operand}"),
-        [left, right] if is_operator(name) => format!("{left} {name} {right}"),
-        _ => format!("{}({})", name.trim_start_matches('\\'), arguments.iter().join(", ")),
+        _ if !is_operator(name) => format!("function {call} {problem}"),
+        [operand] => format!("operator {problem}: {name} {operand}"),
+        [left, right] => format!("operator {problem}: {left} {name} {right}"),
+        _ => format!("operator {problem}: {call}"),
     }
 }
 
 pub(super) fn no_such(name: &str, arguments: &[Type]) -> Error {
-    let message = match is_operator(name) {
-        true => format!("operator does not exist: {}", describe(name, arguments)),
-        false => format!("function {} does not exist", describe(name, arguments)),
-    };
-    Code::UndefinedFunction
-        .error(message)
-        .with_hint("Cast an argument to a type that it takes. The view reprise.functions lists them.")
+    let error = Code::UndefinedFunction.error(message(name, arguments, "does not exist"));
+    error.with_hint("Cast an argument to a type that it takes. The view reprise.functions lists them.")
 }

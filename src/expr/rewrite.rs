@@ -9,14 +9,13 @@ use sqlparser::tokenizer::Span;
 use super::aggregate::normalize_call;
 use super::functions::FUNCTIONS;
 use super::registry::{Registry, is_callable};
-use super::syntax::{self, CARRIER, Unbound, is_special_form};
+use super::syntax::{self, CARRIER, Unbound, is_special_form, text};
 use crate::error::{Code, Result};
 use crate::sql::compose::number;
 use crate::sql::{Name, function_name, print_type};
 
-pub(super) fn text(text: impl ToString) -> Expr {
-    Expr::value(Value::SingleQuotedString(text.to_string()))
-}
+/// The form of `ceil` and `floor` that has neither a `TO` nor a scale.
+const TO_INTEGER: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
 
 /// Returns the position for an error in `expr`. Asking sqlparser for the span of each node would take quadratic time.
 pub(super) fn start_of(expr: &Expr) -> Span {
@@ -65,7 +64,8 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
             (Some(first), Some(second)) => unbound("overlaps", [first, second].concat()),
             _ => unsupported("OVERLAPS on anything but two pairs"),
         },
-        Expr::BinaryOp { left, op, right } => unbound(&symbol(&op), vec![*left, *right]),
+        Expr::BinaryOp { left, op: BinaryOperator::Xor, right } => unbound("#", vec![*left, *right]),
+        Expr::BinaryOp { left, op, right } => unbound(&op.to_string(), vec![*left, *right]),
         Expr::AnyOp { left, compare_op, right, .. } if !matches!(*right, Expr::Subquery(_)) => {
             unbound(syntax::ANY, vec![*left, *right, text(compare_op)])
         }
@@ -93,19 +93,13 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
         Expr::Extract { field, expr, .. } => {
             unbound("extract", vec![text(field.to_string().trim_matches('\'').to_lowercase()), *expr])
         }
-        Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-            unbound("ceil", vec![*expr])
-        }
-        Expr::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-            unbound("floor", vec![*expr])
-        }
+        Expr::Ceil { expr, field: TO_INTEGER } => unbound("ceil", vec![*expr]),
+        Expr::Floor { expr, field: TO_INTEGER } => unbound("floor", vec![*expr]),
         Expr::Position { expr, r#in } => unbound("position", vec![*r#in, *expr]),
         Expr::Substring { expr, substring_from, substring_for, shorthand, .. } => {
             let from = substring_from.map_or_else(|| number(1), |from| *from);
-            unbound(
-                if shorthand { "substr" } else { "substring" },
-                [*expr, from].into_iter().chain(substring_for.map(|it| *it)).collect(),
-            )
+            let operands = [*expr, from].into_iter().chain(substring_for.map(|length| *length));
+            unbound(if shorthand { "substr" } else { "substring" }, operands.collect())
         }
         Expr::Trim { expr, trim_where, trim_what, trim_characters } => {
             let name = match trim_where {
@@ -113,19 +107,13 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
                 Some(TrimWhereField::Trailing) => "rtrim",
                 Some(TrimWhereField::Both) | None => "btrim",
             };
-            unbound(
-                name,
-                [*expr]
-                    .into_iter()
-                    .chain(trim_what.map(|it| *it))
-                    .chain(trim_characters.into_iter().flatten())
-                    .collect(),
-            )
+            let characters = trim_what.map(|what| *what).into_iter().chain(trim_characters.unwrap_or_default());
+            unbound(name, [*expr].into_iter().chain(characters).collect())
         }
-        Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => unbound(
-            "overlay",
-            [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(|it| *it).collect(),
-        ),
+        Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
+            let operands = [expr, overlay_what, overlay_from].into_iter().chain(overlay_for);
+            unbound("overlay", operands.map(|operand| *operand).collect())
+        }
         Expr::Array(array) => unbound(if array.named { syntax::ARRAY } else { syntax::LIST }, array.elem),
         Expr::Tuple(members) => unbound(syntax::ROW, members),
         Expr::CompoundFieldAccess { root, access_chain } => accesses(*root, access_chain, span),
@@ -141,17 +129,13 @@ fn function(mut call: Function, functions: &dyn Registry) -> Result<Expr> {
     let is_theirs = is_callable(&name, functions) || functions.has_aggregate(&name);
     let is_known = is_special_form(&name) || !FUNCTIONS.get(&name).is_empty();
     let is_ours = !is_theirs && (is_known || functions.has_scalar(&name));
-    let (span, has_clause) = (
-        ident.span,
-        call.over.is_some() || call.filter.is_some() || call.null_treatment.is_some() || !call.within_group.is_empty(),
-    );
+    let (span, has_order) = (ident.span, call.over.is_some() || !call.within_group.is_empty());
+    let is_plain = is_ours && !has_order && call.filter.is_none() && call.null_treatment.is_none();
     let arguments = match call.args {
-        FunctionArguments::List(list)
-            if is_ours && list.duplicate_treatment.is_none() && list.clauses.is_empty() && !has_clause =>
-        {
+        FunctionArguments::List(list) if is_plain && list.duplicate_treatment.is_none() && list.clauses.is_empty() => {
             list.args
         }
-        FunctionArguments::None if is_ours && !has_clause => Vec::new(),
+        FunctionArguments::None if is_plain => Vec::new(),
         _ if is_ours => {
             let message =
                 format!("{name} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER, WITHIN GROUP or OVER");
@@ -181,17 +165,12 @@ fn positional(function: &str, arguments: Vec<FunctionArg>) -> Result<Vec<Expr>> 
             (Some(index), FunctionArgExpr::Expr(value)) => values[index] = Some(value),
             (Some(_), star) => return Err(Code::Syntax.error(format!("{function} does not take {star}"))),
             (None, _) => {
-                return Err(
-                    Code::UndefinedFunction.error(format!("{function} has no such parameter, or it is given twice"))
-                );
+                let message = format!("{function} has no such parameter, or it is given twice");
+                return Err(Code::UndefinedFunction.error(message));
             }
         }
     }
     Ok(values.into_iter().map(|value| value.unwrap_or_else(|| number(0))).collect())
-}
-
-fn symbol(operator: &BinaryOperator) -> String {
-    if *operator == BinaryOperator::Xor { "#".into() } else { operator.to_string() }
 }
 
 /// The members of a row that has been rewritten.
@@ -202,10 +181,8 @@ fn members(row: Expr) -> Option<Vec<Expr>> {
 }
 
 fn escaped(pattern: Expr, escape: Option<ast::ValueWithSpan>, span: Span) -> Expr {
-    match escape {
-        Some(escape) => Unbound::write("like_escape", span, vec![pattern, Expr::Value(escape)]),
-        None => pattern,
-    }
+    let Some(escape) = escape else { return pattern };
+    Unbound::write("like_escape", span, vec![pattern, Expr::Value(escape)])
 }
 
 /// Rewrites a chain such as `t.a[1].b`. The names before the first subscript are left to DataFusion, which knows which

@@ -19,6 +19,7 @@ use sqlparser::ast::{self, Ident, Value};
 use sqlparser::tokenizer::Span;
 
 use crate::error::{Error, Place};
+use crate::sql::compose::number;
 use crate::sql::{BETWEEN_SYMMETRIC, call_with};
 use crate::types::temporal::interval_literal;
 
@@ -54,30 +55,12 @@ pub(super) const ALL: &str = "\\all";
 pub(super) const CASTS: [&str; 10] =
     ["bool", "int2", "int4", "int8", "float4", "float8", "text", "date", "json", "jsonb"];
 /// The names that look like functions, and that the binder handles by a rule of its own.
-const FORMS: [&str; 19] = [
-    "coalesce",
-    "ifnull",
-    "nvl",
-    "nullif",
-    "pg_typeof",
-    "row",
-    "unnest",
-    "make_array",
-    "make_list",
-    "map",
-    "now",
-    "transaction_timestamp",
-    "statement_timestamp",
-    "current_timestamp",
-    "current_date",
-    "today",
-    "current_time",
-    "localtime",
-    "localtimestamp",
-];
+const FORMS: &str = "
+    coalesce ifnull nvl nullif pg_typeof row unnest make_array make_list map now transaction_timestamp
+    statement_timestamp current_timestamp current_date today current_time localtime localtimestamp";
 
 pub(super) fn special_forms() -> impl Iterator<Item = &'static str> {
-    FORMS.into_iter().chain(CASTS)
+    FORMS.split_ascii_whitespace().chain(CASTS)
 }
 
 pub(super) fn is_special_form(name: &str) -> bool {
@@ -94,30 +77,23 @@ pub(super) struct Unbound {
 impl Unbound {
     /// Returns the syntax tree that DataFusion will plan into such a node.
     pub fn write(name: &str, span: Span, operands: Vec<ast::Expr>) -> ast::Expr {
-        let place = Value::Number((span.start.line << 32 | span.start.column).to_string(), false);
-        let head = [ast::Expr::value(Value::SingleQuotedString(name.into())), ast::Expr::value(place)];
+        let head = [text(name), number(span.start.line << 32 | span.start.column)];
         call_with(Ident::with_span(span, CARRIER), head.into_iter().chain(operands).collect())
     }
 
     /// Returns the name and the operands of `expr`, if it is an unbound node.
     pub fn peek(expr: &Expr) -> Option<(&str, &[Expr])> {
-        match expr {
-            Expr::ScalarFunction(call) if call.name() == CARRIER => {
-                Some((text_of(call.args.first()?)?, call.args.get(2..)?))
-            }
-            _ => None,
-        }
+        let Expr::ScalarFunction(call) = expr else { return None };
+        let [name, _, operands @ ..] = &call.args[..] else { return None };
+        Some((text_of(name).filter(|_| call.name() == CARRIER)?, operands))
     }
 
     /// Takes `expr` apart if it is an unbound node, and otherwise returns it as the error.
     pub fn take(expr: Expr) -> std::result::Result<Self, Box<Expr>> {
         match (Self::peek(&expr).map(|(name, _)| name.to_owned()), expr) {
             (Some(name), Expr::ScalarFunction(mut call)) => {
-                let place = if let Some(&ScalarValue::Int64(Some(place))) = call.args[1].as_literal() {
-                    place as u64
-                } else {
-                    0
-                };
+                let place = call.args[1].as_literal().and_then(|place| i64::try_from(place.clone()).ok());
+                let place = place.unwrap_or(0) as u64;
                 let place = Place { line: place >> 32, column: place & u64::from(u32::MAX) };
                 Ok(Self { name, place, operands: call.args.split_off(2) })
             }
@@ -126,14 +102,18 @@ impl Unbound {
     }
 }
 
+/// The syntax of a quoted text.
+pub(super) fn text(text: impl ToString) -> ast::Expr {
+    ast::Expr::value(Value::SingleQuotedString(text.to_string()))
+}
+
 pub(super) fn text_of(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 
 /// What follows the text of an interval, such as `DAY TO SECOND(3)`.
 pub(super) fn fields_of(interval: &ast::Interval) -> String {
-    let value = Box::new(ast::Expr::value(Value::SingleQuotedString(String::new())));
-    let whole = ast::Interval { value, ..interval.clone() }.to_string();
+    let whole = ast::Interval { value: Box::new(text("")), ..interval.clone() }.to_string();
     whole.trim_start_matches("INTERVAL ''").trim().replace(" (", "(")
 }
 
@@ -184,14 +164,12 @@ impl ScalarUDFImpl for Carrier {
             ("position", _) => call("strpos"),
             ("unnest", _) => call("UNNEST"),
             (symbol, [value]) if is_operator(symbol) => format!("({symbol} {value})"),
-            (symbol, [left, right]) if is_operator(symbol) => {
-                let spelled =
-                    [("<>", "!="), ("~~", "LIKE"), ("!~~", "NOT LIKE"), ("~~*", "ILIKE"), ("!~~*", "NOT ILIKE")];
-                format!(
-                    "{left} {} {right}",
-                    spelled.iter().find(|(own, _)| *own == symbol).map_or(symbol, |(_, words)| words)
-                )
-            }
+            ("<>", [left, right]) => format!("{left} != {right}"),
+            ("~~", [left, right]) => format!("{left} LIKE {right}"),
+            ("!~~", [left, right]) => format!("{left} NOT LIKE {right}"),
+            ("~~*", [left, right]) => format!("{left} ILIKE {right}"),
+            ("!~~*", [left, right]) => format!("{left} NOT ILIKE {right}"),
+            (symbol, [left, right]) if is_operator(symbol) => format!("{left} {symbol} {right}"),
             (function, _) => call(function.trim_start_matches('\\')),
         })
     }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{Field, FieldRef};
+use arrow::datatypes::FieldRef;
 use datafusion::common::ScalarValue;
 use datafusion::common::metadata::FieldMetadata;
 use datafusion::logical_expr::Expr;
 
 use super::function::Argument;
 use crate::error::{Code, Result};
-use crate::types::{TYPE_NOTE, Type, engine_type, with_type_of};
+use crate::types::{TYPE_NOTE, Type, engine_type, plain_field, type_only};
 
 /// Returns the first value of a column. DataFusion's own conversion would forget that the elements of an array are
 /// JSON.
@@ -40,9 +40,14 @@ impl Typed {
 
     /// Makes a constant. A text is untyped until its use gives it a type.
     pub fn literal(value: ScalarValue) -> Self {
-        let field = Field::new("", value.data_type(), true);
+        let field = plain_field(value.data_type());
         let sql_type = if field.data_type().is_string() { Type::Unknown } else { Type::of(&field) };
         Self { sql_type, ..Self::new(Expr::Literal(value, None), field) }
+    }
+
+    /// Makes a constant of the first value of a column.
+    pub(super) fn first_of(column: &ArrayRef) -> Result<Self> {
+        Ok(Self::literal(constant_of(column)?))
     }
 
     pub fn boolean(expr: Expr) -> Self {
@@ -51,6 +56,11 @@ impl Typed {
 
     pub fn constant(&self) -> Option<&ScalarValue> {
         self.expr.as_literal()
+    }
+
+    /// Whether PostgreSQL would have no float here.
+    pub(super) fn is_exact_in_postgresql(&self) -> bool {
+        self.stands_for_numeric || !self.sql_type.is_float()
     }
 
     /// Returns the expression for use in a plan. A constant keeps the metadata that is part of its SQL type.
@@ -65,7 +75,7 @@ impl Typed {
 
     /// The field with nothing but its type, as kernels see it.
     pub fn engine_field(&self) -> FieldRef {
-        Arc::new(with_type_of(&self.field, Field::new("", engine_type(self.field.data_type()), true)))
+        Arc::new(type_only(&self.field).with_data_type(engine_type(self.field.data_type())))
     }
 
     pub(super) fn as_argument(&self) -> Argument {

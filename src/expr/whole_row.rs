@@ -27,6 +27,7 @@ pub(super) struct Relation {
 pub(super) fn relations(from: &TableWithJoins) -> Vec<Relation> {
     let mut found = Vec::from_iter(relation(&from.relation));
     for join in &from.joins {
+        use JoinConstraint::{On, Using};
         use JoinOperator::*;
         if matches!(join.join_operator, Right(_) | RightOuter(_) | FullOuter(_)) {
             found.iter_mut().for_each(|earlier| earlier.unmatched = Unmatched::Unknown);
@@ -34,11 +35,8 @@ pub(super) fn relations(from: &TableWithJoins) -> Vec<Relation> {
         let Some(mut joined) = relation(&join.relation) else { continue };
         joined.unmatched = match &join.join_operator {
             Join(_) | Inner(_) | CrossJoin(_) | Right(_) | RightOuter(_) => Unmatched::Never,
-            Left(on) | LeftOuter(on) => match on {
-                JoinConstraint::Using(_) => Unmatched::IfAllNull,
-                JoinConstraint::On(condition) if compares_column(condition, &joined.name) => Unmatched::IfAllNull,
-                _ => Unmatched::Unknown,
-            },
+            Left(Using(_)) | LeftOuter(Using(_)) => Unmatched::IfAllNull,
+            Left(On(on)) | LeftOuter(On(on)) if compares_column(on, &joined.name) => Unmatched::IfAllNull,
             _ => Unmatched::Unknown,
         };
         found.push(joined);

@@ -4,16 +4,16 @@ use std::mem::take;
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit, when};
+use itertools::Itertools;
 
 use super::{Binder, frame};
 use crate::error::{Code, Result};
 use crate::expr::aggregate::summary::definition;
 use crate::expr::aggregate::{self, AGGREGATES, Aggregate, WINDOW_FUNCTIONS, canonical};
-
 use crate::expr::typed::Typed;
-use crate::types::{CastKind, Type, order};
+use crate::types::{Type, order};
 
 /// An aggregate with its arguments, before the clauses of the call are added.
 struct Resolved {
@@ -24,11 +24,12 @@ struct Resolved {
 impl Resolved {
     fn new(binder: &Binder<'_>, function: Arc<AggregateUDF>, arguments: Vec<Expr>, is_distinct: bool) -> Result<Self> {
         let (mut arguments, known) = (binder.bind_all(arguments)?, AGGREGATES.get(function.name()));
-        let Some(name) = known.first().map(|signature| signature.name) else {
-            // The arguments of `grouping` must stay the keys that they are.
-            let arguments =
-                if function.name() == "grouping" { arguments } else { binder.in_datafusion_types(arguments)? };
+        // The arguments of `grouping` must stay the keys that they are.
+        if function.name() == "grouping" {
             return Ok(Self { function, arguments });
+        }
+        let Some(name) = known.first().map(|signature| signature.name) else {
+            return Ok(Self { function, arguments: binder.in_datafusion_types(arguments)? });
         };
         // PostgreSQL finds `sum(NULL)` ambiguous, but an empty column of a file has that type too, and must work.
         let is_untyped =
@@ -52,21 +53,16 @@ impl Resolved {
             let arguments = arguments.into_iter().map(|argument| counted(binder, argument, is_distinct));
             return Ok(Self { function, arguments: arguments.collect::<Result<_>>()? });
         }
-        let in_engine_type = |value: Typed| binder.cast(value.clone(), &value.engine_field(), CastKind::Explicit);
-        let arguments = arguments.into_iter().map(in_engine_type).collect::<Result<_>>()?;
-        Ok(Self {
-            function: Aggregate::named(name),
-            arguments: prepared_arguments(binder, name, arguments, is_distinct)?,
-        })
+        let arguments = arguments.into_iter().map(|argument| binder.in_engine_type(argument)).try_collect()?;
+        let arguments = prepared(binder, name, arguments, is_distinct)?;
+        Ok(Self { function: Aggregate::named(name), arguments })
     }
 
     /// Whether the aggregate returns a double where PostgreSQL returns a `NUMERIC`.
     fn stands_for_numeric(&self) -> bool {
         let Some(value) = self.arguments.first() else { return false };
         match self.function.name() {
-            "var_samp" | "var_pop" | "stddev_samp" | "stddev_pop" => {
-                value.stands_for_numeric || !value.sql_type.is_float()
-            }
+            "var_samp" | "var_pop" | "stddev_samp" | "stddev_pop" => value.is_exact_in_postgresql(),
             "sum" | "avg" | "min" | "max" => value.stands_for_numeric,
             _ => false,
         }
@@ -99,51 +95,33 @@ fn counted(binder: &Binder<'_>, value: Typed, is_distinct: bool) -> Result<Typed
 
 /// Converts the arguments to the form that the aggregate `name` computes on. Whatever depends on the session, such as
 /// the text of a time, is done here.
-fn prepared_arguments(
-    binder: &Binder<'_>,
-    name: &str,
-    mut arguments: Vec<Typed>,
-    is_distinct: bool,
-) -> Result<Vec<Typed>> {
+fn prepared(binder: &Binder<'_>, name: &str, mut values: Vec<Typed>, is_distinct: bool) -> Result<Vec<Typed>> {
     let is_composite = |value: &Typed| matches!(value.sql_type, Type::Array(_) | Type::Other);
-    let to_json =
-        |value: Typed| binder.call(if name.starts_with("jsonb") { "to_jsonb" } else { "to_json" }, vec![value]);
-    match (name, &arguments[..]) {
+    let to_json = if name.starts_with("jsonb") { "to_jsonb" } else { "to_json" };
+    let parts = match (name, &values[..]) {
         _ if let Some(function) = definition(name) => {
-            arguments.into_iter().map(|argument| binder.typed((function.operand)(argument.into_expr()))).collect()
+            return values.into_iter().map(|value| binder.typed((function.operand)(value.into_expr()))).collect();
         }
-        ("string_agg", [value, ..]) if value.sql_type != Type::Bytea || arguments.len() == 1 => {
-            arguments.resize(2, Typed::literal("".into()));
-            let as_text = |it: Typed| {
-                if it.sql_type == Type::Text {
-                    Ok(it)
-                } else {
-                    binder.cast(it, &Type::Text.field(), CastKind::Explicit)
-                }
-            };
-            arguments.into_iter().map(as_text).collect()
+        ("string_agg", [value, ..]) if value.sql_type != Type::Bytea || values.len() == 1 => {
+            values.resize(2, Typed::literal("".into()));
+            let as_text = |it: Typed| if it.sql_type == Type::Text { Ok(it) } else { binder.cast_to(it, Type::Text) };
+            return values.into_iter().map(as_text).collect();
         }
-        // With `DISTINCT`, the original value is passed too, because values do not sort as their JSON texts do.
         ("json_agg" | "jsonb_agg", [value]) => {
             let starts_line = Typed::literal((name == "json_agg" && is_composite(value)).into());
-            let compared = arguments.iter().filter(|_| is_distinct).cloned();
-            Ok([to_json(value.clone())?, starts_line].into_iter().chain(compared).collect())
-        }
-        ("json_object_agg" | "jsonb_object_agg", [key, _])
-            if is_composite(key) || matches!(key.sql_type, Type::Json | Type::Jsonb) =>
-        {
-            Err(Code::InvalidParameter.error("key value must be scalar, not array, composite, or json"))
+            [binder.call(to_json, vec![value.clone()])?, starts_line]
         }
         ("json_object_agg" | "jsonb_object_agg", [key, value]) => {
-            let compared = arguments.iter().filter(|_| is_distinct).cloned();
+            if is_composite(key) || matches!(key.sql_type, Type::Json | Type::Jsonb) {
+                return Err(Code::InvalidParameter.error("key value must be scalar, not array, composite, or json"));
+            }
             // As a key, a number keeps the text that it has in `JSON`.
-            Ok([binder.call("to_json", vec![key.clone()])?, to_json(value.clone())?]
-                .into_iter()
-                .chain(compared)
-                .collect())
+            [binder.call("to_json", vec![key.clone()])?, binder.call(to_json, vec![value.clone()])?]
         }
-        _ => Ok(arguments),
-    }
+        _ => return Ok(values),
+    };
+    // With `DISTINCT`, the original values are passed too, because values do not sort as their JSON texts do.
+    Ok(parts.into_iter().chain(values.into_iter().filter(|_| is_distinct)).collect())
 }
 
 fn filter(binder: &Binder<'_>, filter: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
@@ -153,10 +131,9 @@ fn filter(binder: &Binder<'_>, filter: Option<Box<Expr>>) -> Result<Option<Box<E
 /// Makes each computed argument NULL in the rows that `filter` leaves out. DataFusion computes arguments before it
 /// filters, so such a row could otherwise raise an error.
 fn guarded(binder: &Binder<'_>, arguments: Vec<Typed>, filter: Option<&Expr>) -> Result<Vec<Expr>> {
+    let is_computed = |argument: &Expr| argument.try_as_col().is_none() && argument.any_column_refs();
     let guard = |argument: Typed| match filter {
-        Some(filter)
-            if !filter.is_volatile() && argument.expr.try_as_col().is_none() && argument.expr.any_column_refs() =>
-        {
+        Some(filter) if !filter.is_volatile() && is_computed(&argument.expr) => {
             Ok(binder.labelled(when(filter.clone(), argument.expr).end()?, &argument.field)?.into_expr())
         }
         _ => Ok(argument.into_expr()),
@@ -164,18 +141,11 @@ fn guarded(binder: &Binder<'_>, arguments: Vec<Typed>, filter: Option<&Expr>) ->
     arguments.into_iter().map(guard).collect()
 }
 
-fn exprs(values: Vec<Typed>) -> Vec<Expr> {
-    values.into_iter().map(Typed::into_expr).collect()
-}
-
 /// Types the result of a call. DataFusion's own functions can return an unsigned integer, which is cast to a type that
 /// SQL has.
 fn in_sql_type(binder: &Binder<'_>, call: Expr, stands_for_numeric: bool) -> Result<Typed> {
     let result = Typed { stands_for_numeric, ..binder.typed(call)? };
-    match result.field.data_type().is_unsigned_integer() {
-        true => binder.cast(result.clone(), &result.engine_field(), CastKind::Explicit),
-        false => Ok(result),
-    }
+    if result.field.data_type().is_unsigned_integer() { binder.in_engine_type(result) } else { Ok(result) }
 }
 
 pub(super) fn bind_aggregate(
@@ -200,62 +170,51 @@ pub(super) fn bind_aggregate(
 
 pub(super) fn bind_window(binder: &Binder<'_>, WindowFunction { fun, mut params }: WindowFunction) -> Result<Typed> {
     params.filter = filter(binder, params.filter)?;
-    let (fun, arguments, stands_for_numeric) = match fun {
+    let (fun, stands_for_numeric) = match fun {
         WindowFunctionDefinition::AggregateUDF(function) => {
             let resolved = Resolved::new(binder, function, take(&mut params.args), params.distinct)?;
             let stands_for_numeric = resolved.stands_for_numeric();
-            (
-                resolved.function.into(),
-                guarded(binder, resolved.arguments, params.filter.as_deref())?,
-                stands_for_numeric,
-            )
+            params.args = guarded(binder, resolved.arguments, params.filter.as_deref())?;
+            (resolved.function.into(), stands_for_numeric)
         }
         theirs if params.distinct || params.filter.is_some() => {
             let message = format!("{} is not an aggregate, so it takes no DISTINCT or FILTER", theirs.name());
             return Err(Code::WrongObjectType.error(message));
         }
-        theirs => {
-            let skips_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
-            let (function, arguments) = window_function(binder, theirs, take(&mut params.args), skips_nulls)?;
-            (function, arguments, false)
-        }
+        theirs => (window_function(binder, theirs, &mut params)?, false),
     };
     let keys = take(&mut params.partition_by).into_iter().map(|key| binder.sort_key(frame::key(binder, key)?));
-    params.partition_by = exprs(keys.collect::<Result<_>>()?);
+    params.partition_by = keys.map_ok(Typed::into_expr).try_collect()?;
     params.order_by = frame::bind(binder, take(&mut params.order_by), &mut params.window_frame)?;
-    params.args = arguments;
     in_sql_type(binder, WindowFunction { fun, params }.into(), stands_for_numeric)
 }
 
+/// Binds the arguments in `call` of a window function that is no aggregate, and returns the function that computes it.
 fn window_function(
     binder: &Binder<'_>,
     theirs: WindowFunctionDefinition,
-    arguments: Vec<Expr>,
-    skips_nulls: bool,
-) -> Result<(WindowFunctionDefinition, Vec<Expr>)> {
-    let (signature, arguments, _) =
-        binder.resolve(theirs.name(), WINDOW_FUNCTIONS.get(theirs.name()), binder.bind_all(arguments)?)?;
-    let mut arguments = exprs(arguments);
+    call: &mut WindowFunctionParams,
+) -> Result<WindowFunctionDefinition> {
+    let arguments = binder.bind_all(take(&mut call.args))?;
+    let (signature, arguments, _) = binder.resolve(theirs.name(), WINDOW_FUNCTIONS.get(theirs.name()), arguments)?;
+    call.args = arguments.into_iter().map(Typed::into_expr).collect();
     // The streaming operators and DataFusion's functions expect a constant offset to be a `BIGINT` literal.
-    let number = arguments.get(1).map_or(Some(1), |number| match number.as_literal() {
+    let number = call.args.get(1).map_or(Some(1), |number| match number.as_literal() {
         Some(&ScalarValue::Int32(number)) => number.map(i64::from),
         _ => None,
     });
-    if let Some((argument, number)) = arguments.get_mut(1).zip(number) {
+    if let Some((argument, number)) = call.args.get_mut(1).zip(number) {
         *argument = lit(number);
     }
-    let is_constant = number.is_some() && arguments.get(2).is_none_or(|default| default.as_literal().is_some());
+    let is_constant = number.is_some() && call.args.get(2).is_none_or(|default| default.as_literal().is_some());
+    let skips_nulls = call.null_treatment == Some(NullTreatment::IgnoreNulls);
     match (signature.name, number) {
-        ("nth_value", Some(1..)) => Ok((theirs, arguments)),
-        ("lag" | "lead", Some(1..)) if skips_nulls && (is_constant || signature.name == "lag") => {
-            Ok((theirs, arguments))
-        }
+        ("nth_value", Some(1..)) => Ok(theirs),
+        ("lag" | "lead", Some(1..)) if skips_nulls && (is_constant || signature.name == "lag") => Ok(theirs),
         (name @ ("lag" | "lead" | "nth_value"), _) if skips_nulls => Err(Code::Unsupported.error(format!(
             "with IGNORE NULLS, {name} takes only a constant offset above zero, and a constant default"
         ))),
-        (name @ ("lag" | "lead" | "nth_value" | "ntile"), _) => {
-            Ok((aggregate::WindowFunction::named(name).into(), arguments))
-        }
-        _ => Ok((theirs, arguments)),
+        (name @ ("lag" | "lead" | "nth_value" | "ntile"), _) => Ok(aggregate::WindowFunction::named(name).into()),
+        _ => Ok(theirs),
     }
 }

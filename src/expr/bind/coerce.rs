@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::Placeholder;
 use itertools::Itertools;
 
 use super::literal::is_oversized;
@@ -13,9 +14,7 @@ use crate::expr::functions::{CAST, LOSSLESS_CAST};
 use crate::expr::resolve::common_type;
 use crate::expr::typed::{Typed, constant_of};
 use crate::types::temporal::in_unit;
-use crate::types::{
-    self, CastKind, Type, can_cast, element_of, list_of, no_cast, numeric, record, same_type, with_type_of,
-};
+use crate::types::{self, CastKind, Type, element_of, list_of, numeric, plain_field, record, same_type, type_only};
 
 /// Returns the field of the type `to` that holds every value of `from` without loss.
 fn natural_field(from: &Field, to: Type) -> Field {
@@ -23,10 +22,10 @@ fn natural_field(from: &Field, to: Type) -> Field {
     match (to, &held_as) {
         (Type::Array(&element), _) if let Some(from) = element_of(from) => list_of(&natural_field(from, element)),
         _ if Type::of(from) == to || to == Type::Other && element_of(from).is_some() => {
-            with_type_of(from, Field::new("", held_as, true))
+            type_only(from).with_data_type(held_as)
         }
         (Type::Numeric, _) if let Some((digits, _)) = numeric::shape(&held_as) => {
-            Field::new("", DataType::Decimal128(digits, 0), true)
+            plain_field(DataType::Decimal128(digits, 0))
         }
         (Type::Timestamp | Type::TimestampTz, DataType::Timestamp(TimeUnit::Nanosecond, _)) => to.field(),
         // Unlike nanoseconds, microseconds reach the year 9999.
@@ -39,20 +38,16 @@ fn natural_field(from: &Field, to: Type) -> Field {
 
 /// The field that holds the values of all `fields`, which have the type `sql_type`.
 fn widest_field(fields: &[Field], sql_type: Type) -> Field {
-    let plain = |data_type| Field::new("", data_type, true);
     match (fields, sql_type) {
         ([first, rest @ ..], _) if rest.iter().all(|field| same_type(first, field)) => first.clone(),
-        (_, Type::Numeric) => plain(numeric::common_type(&fields.iter().map(Field::data_type).collect_vec())),
+        (_, Type::Numeric) => plain_field(numeric::common_type(&fields.iter().map(Field::data_type).collect_vec())),
         (_, Type::Timestamp | Type::TimestampTz) => {
             in_unit(sql_type, fields.iter().filter_map(unit_of).max().unwrap_or(TimeUnit::Nanosecond))
         }
         (_, Type::Array(_)) => {
-            let elements = fields.iter().filter_map(element_of).map(|element| Field::clone(element)).collect_vec();
-            let element_type = common_type(elements.iter().map(Type::of)).unwrap_or(Type::Other);
-            list_of(&widest_field(
-                &elements.iter().map(|element| natural_field(element, element_type)).collect_vec(),
-                element_type,
-            ))
+            let elements = fields.iter().filter_map(element_of).collect_vec();
+            let element_type = common_type(elements.iter().map(|element| Type::of(element))).unwrap_or(Type::Other);
+            list_of(&widest_as(&elements, element_type))
         }
         ([first, ..], Type::Other) if let Some(members) = widest_members(fields) => {
             first.clone().with_data_type(members)
@@ -60,6 +55,11 @@ fn widest_field(fields: &[Field], sql_type: Type) -> Field {
         ([first, ..], Type::Other) => first.clone(),
         _ => sql_type.field(),
     }
+}
+
+/// The field that holds the values of all `fields`, once they are cast to `sql_type`.
+fn widest_as(fields: &[&FieldRef], sql_type: Type) -> Field {
+    widest_field(&fields.iter().map(|field| natural_field(field, sql_type)).collect_vec(), sql_type)
 }
 
 /// Returns the struct type that holds the values of all `fields`, if they are structs with matching members. The
@@ -74,8 +74,7 @@ fn widest_members(fields: &[Field]) -> Option<DataType> {
             members.find(first.name()).filter(|_| !is_record).map(|(_, named)| named).or(members.get(index))
         });
         let alike: Vec<_> = alike.collect::<Option<_>>()?;
-        let sql_type = common_type(alike.iter().map(|member| Type::of(member))).ok()?;
-        let field = widest_field(&alike.iter().map(|member| natural_field(member, sql_type)).collect_vec(), sql_type);
+        let field = widest_as(&alike, common_type(alike.iter().map(|member| Type::of(member))).ok()?);
         Some(if is_record { record::member(first.name(), &field) } else { field.with_name(first.name()) })
     });
     Some(DataType::Struct(widest.collect::<Option<Vec<_>>>()?.into()))
@@ -117,7 +116,7 @@ impl Binder<'_> {
                 self.decimal(&constant.to_string())
             }
             (Type::Numeric, Some(constant)) if constant.is_null() => {
-                self.cast(value, &Field::new("", DataType::Decimal128(1, 0), true), kind)
+                self.cast(value, &plain_field(DataType::Decimal128(1, 0)), kind)
             }
             (Type::Numeric, _) if value.stands_for_numeric => Ok(value),
             (Type::Timestamp | Type::TimestampTz, _) if text.is_some() => {
@@ -144,14 +143,22 @@ impl Binder<'_> {
         Ok(Typed { stands_for_numeric: cast.stands_for_numeric && to == Type::Numeric, ..cast })
     }
 
+    /// Casts a value to the field that computed values of the type `to` have, as an explicit cast would.
+    pub(super) fn cast_to(&self, value: Typed, to: Type) -> Result<Typed> {
+        self.cast(value, &to.field(), CastKind::Explicit)
+    }
+
+    /// Casts a value to the Arrow type in which kernels read it.
+    pub(super) fn in_engine_type(&self, value: Typed) -> Result<Typed> {
+        let to = value.engine_field();
+        self.cast(value, &to, CastKind::Explicit)
+    }
+
     /// Casts a value to exactly the type of `to`.
     pub fn cast(&self, value: Typed, to: &Field, kind: CastKind) -> Result<Typed> {
-        let to = with_type_of(to, Field::new("", to.data_type().clone(), true));
+        let to = type_only(to);
         if let (Expr::Placeholder(placeholder), Type::Unknown) = (&value.expr, value.sql_type) {
-            let placeholder = datafusion::logical_expr::expr::Placeholder {
-                field: Some(Arc::new(to.clone())),
-                ..placeholder.clone()
-            };
+            let placeholder = Placeholder::new_with_field(placeholder.id.clone(), Some(Arc::new(to.clone())));
             return Ok(Typed::new(Expr::Placeholder(placeholder), to));
         }
         // An explicit cast to the same type is kept if the column has a type note, because the cast is how a user
@@ -159,8 +166,8 @@ impl Binder<'_> {
         if same_type(&value.field, &to) && (kind != CastKind::Explicit || value.type_note().is_none()) {
             return Ok(Typed { sql_type: Type::of(&to), ..value });
         }
-        if !can_cast(value.sql_type, Type::of(&to), kind) {
-            return Err(no_cast(&value.field, &to, kind));
+        if !types::can_cast(value.sql_type, Type::of(&to), kind) {
+            return Err(types::no_cast(&value.field, &to, kind));
         }
         if let Some(constant) = value.constant() {
             let is_quoted = value.sql_type == Type::Unknown;
@@ -186,7 +193,7 @@ impl Binder<'_> {
     /// Gives one of DataFusion's nodes the full SQL type of `field`. DataFusion by itself would keep only the Arrow
     /// type.
     pub fn labelled(&self, expr: Expr, field: &Field) -> Result<Typed> {
-        let field = with_type_of(field, Field::new("", field.data_type().clone(), true));
+        let field = type_only(field);
         let value = Typed::new(expr, field.clone());
         if field.metadata().is_empty() { Ok(value) } else { self.apply_own(CAST, value, field) }
     }
@@ -206,16 +213,14 @@ impl Binder<'_> {
             let sized = is_sized.then(|| self.coerce(value.clone(), sql_type)).transpose()?;
             let field = sized.as_ref().map_or_else(|| value.field.clone(), Typed::engine_field);
             if let Some(time) = sized.filter(|_| sql_type.is_timestamp()) {
-                needs_microseconds |= self.cast(time, &sql_type.field(), CastKind::Explicit)?.constant().is_none();
+                needs_microseconds |= self.cast_to(time, sql_type)?.constant().is_none();
             }
             if Type::of(&field) == Type::Float8 && sql_type == Type::Numeric {
                 return Ok(Type::Float8.field());
             }
             fields.push(natural_field(&field, sql_type));
         }
-        if values.iter().any(is_oversized)
-            && values.iter().any(|value| !value.sql_type.is_float() && value.sql_type.is_number())
-        {
+        if values.iter().any(is_oversized) && values.iter().any(|value| value.sql_type.is_exact_number()) {
             return Err(numeric::overflow());
         }
         Ok(if needs_microseconds { in_unit(sql_type, TimeUnit::Microsecond) } else { widest_field(&fields, sql_type) })

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
 use arrow::datatypes::TimeUnit;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
@@ -16,16 +15,14 @@ use super::{Binder, with_type_note};
 use crate::error::{Code, Result};
 use crate::expr::functions::{IN_NANOSECONDS, SORT_KEY};
 use crate::expr::resolve::{common_type, no_such};
-use crate::expr::syntax::{self, Unbound};
+use crate::expr::syntax::{self, Unbound, text_of};
 use crate::expr::typed::Typed;
-use crate::types::{self, CastKind, Type, order};
+use crate::types::{self, CastKind, Type, element_of, order};
 
 pub(super) fn comparison_of(symbol: &str) -> Option<Operator> {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-    [("=", Eq), ("<>", NotEq), ("<", Lt), ("<=", LtEq), (">", Gt), (">=", GtEq)]
-        .into_iter()
-        .find(|(known, _)| *known == symbol)
-        .map(|(_, op)| op)
+    let known = [("=", Eq), ("<>", NotEq), ("<", Lt), ("<=", LtEq), (">", Gt), (">=", GtEq)];
+    known.into_iter().find(|(known, _)| *known == symbol).map(|(_, op)| op)
 }
 
 /// The members of `(a, b)`.
@@ -56,10 +53,10 @@ impl Binder<'_> {
             (None, _) => Ok(value),
             (Some(_), Some(constant)) => {
                 let keys = order::sort_keys(&types::in_engine_type(&constant.to_array()?)?, &field)?;
-                let key = Typed::literal(ScalarValue::try_from_array(&keys, 0)?);
+                let key = Typed::first_of(&keys)?;
                 Ok(Typed::new(key.expr, key.field))
             }
-            (Some(key_type), None) => self.apply_own(SORT_KEY, value, arrow::datatypes::Field::new("", key_type, true)),
+            (Some(key_type), None) => self.apply_own(SORT_KEY, value, types::plain_field(key_type)),
         }
     }
 
@@ -88,11 +85,8 @@ impl Binder<'_> {
             _ if common.is_timestamp() => self.in_one_unit([self.coerce(a, common)?, self.coerce(b, common)?])?,
             _ => {
                 let pair = [self.coerce(a, common)?, self.coerce(b, common)?];
-                let field = if pair.iter().any(|it| it.sql_type == Type::Float8) {
-                    Type::Float8.field()
-                } else {
-                    self.common_field(&pair, "comparison")?
-                };
+                let has_double = pair.iter().any(|value| value.sql_type == Type::Float8);
+                let field = if has_double { Type::Float8.field() } else { self.common_field(&pair, "comparison")? };
                 let [a, b] = pair.map(|value| self.cast(value, &field, CastKind::Implicit));
                 [a?, b?]
             }
@@ -122,21 +116,15 @@ impl Binder<'_> {
             Type::Float8 => other.sql_type.is_float(),
             _ => common.is_number() || common == Type::Timestamp,
         };
-        if !keeps_order
-            || constant.constant().is_none()
-            || other.constant().is_some()
-            || other.sql_type == Type::Unknown
-        {
+        let is_computed = other.constant().is_none() && other.sql_type != Type::Unknown;
+        if !keeps_order || constant.constant().is_none() || !is_computed {
             return Ok(None);
         }
         let wide = self.coerce(constant.clone(), common)?;
         let narrow = self.cast(wide.clone(), &other.engine_field(), CastKind::Explicit)?;
         let is_same = self.cast(narrow.clone(), &wide.field, CastKind::Explicit)?.expr == wide.expr;
-        Ok((is_same
-            && narrow.field.data_type() == other.field.data_type()
-            && narrow.sql_type == other.sql_type
-            && wide.sql_type == common)
-            .then_some(narrow))
+        let matches_other = narrow.field.data_type() == other.field.data_type() && narrow.sql_type == other.sql_type;
+        Ok((is_same && matches_other && wide.sql_type == common).then_some(narrow))
     }
 
     /// Casts two timestamps to the finer of their units. Nanoseconds reach fewer years, so a time beyond their range is
@@ -145,11 +133,10 @@ impl Binder<'_> {
         let finest = pair.iter().filter_map(|value| unit_of(&value.field)).max().unwrap_or(TimeUnit::Nanosecond);
         let [a, b] = pair.map(|value| {
             let field = types::temporal::in_unit(value.sql_type, finest);
-            match unit_of(&value.field) {
-                Some(unit) if unit != finest && finest == TimeUnit::Nanosecond => {
-                    self.apply_own(IN_NANOSECONDS, value, field)
-                }
-                _ => self.cast(value, &field, CastKind::Implicit),
+            let may_overflow = finest == TimeUnit::Nanosecond && unit_of(&value.field).is_some_and(|it| it != finest);
+            match may_overflow {
+                true => self.apply_own(IN_NANOSECONDS, value, field),
+                false => self.cast(value, &field, CastKind::Implicit),
             }
         });
         Ok([a?, b?])
@@ -178,10 +165,8 @@ impl Binder<'_> {
     }
 
     pub(super) fn between(&self, [value, low, high]: [Expr; 3], is_negated: bool) -> Result<Typed> {
-        let within = self
-            .comparison(value.clone(), Operator::GtEq, low)?
-            .expr
-            .and(self.comparison(value, Operator::LtEq, high)?.expr);
+        let above = self.comparison(value.clone(), Operator::GtEq, low)?.expr;
+        let within = above.and(self.comparison(value, Operator::LtEq, high)?.expr);
         Ok(Typed::boolean(if is_negated { !within } else { within }))
     }
 
@@ -196,12 +181,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn in_list(&self, value: Expr, list: Vec<Expr>, is_negated: bool) -> Result<Typed> {
+        let equals = |row| Ok(self.comparison(value.clone(), Operator::Eq, row)?.expr);
         let found = match row_of(&value) {
-            Some(_) => any_of(
-                list.into_iter()
-                    .map(|row| Ok(self.comparison(value.clone(), Operator::Eq, row)?.expr))
-                    .collect::<Result<_>>()?,
-            ),
+            Some(_) => any_of(list.into_iter().map(equals).collect::<Result<_>>()?),
             None => self.one_of(self.bind(value)?, self.bind_all(list)?)?,
         };
         Ok(Typed::boolean(match found {
@@ -215,28 +197,22 @@ impl Binder<'_> {
     /// first.
     fn one_of(&self, mut value: Typed, list: Vec<Typed>) -> Result<Expr> {
         let (mut items, others): (Vec<_>, Vec<_>) = list.into_iter().partition(|item| !item.expr.any_column_refs());
-        if let (Ok(common), 2..) =
-            (common_type([&value].into_iter().chain(&items).map(|item| item.sql_type)), items.len())
-        {
+        let common = common_type([&value].into_iter().chain(&items).map(|item| item.sql_type));
+        if let (Ok(common), 2..) = (common, items.len()) {
             let common = if common == Type::Unknown { Type::Text } else { common };
             items = items.into_iter().map(|item| self.coerce(item, common)).try_collect()?;
             value = if value.sql_type == Type::Unknown { self.coerce(value, common)? } else { value };
         }
-        let constants = self.equals_any(&value, items.into_iter())?;
-        let others: Vec<_> =
-            others.into_iter().map(|item| self.compare(value.clone(), Operator::Eq, item)).try_collect()?;
-        Ok(any_of(
-            [constants]
-                .into_iter()
-                .filter(|test| *test != lit(false))
-                .chain(others.into_iter().map(|test| test.expr))
-                .collect(),
-        ))
+        let mut tests = Vec::from_iter(Some(self.equals_any(&value, items)?).filter(|test| *test != lit(false)));
+        for item in others {
+            tests.push(self.compare(value.clone(), Operator::Eq, item)?.expr);
+        }
+        Ok(any_of(tests))
     }
 
     /// Tests `value` against `items`. Items that need the same cast of the value share one `IN` list, which DataFusion
     /// searches by hashing.
-    fn equals_any(&self, value: &Typed, items: impl Iterator<Item = Typed>) -> Result<Expr> {
+    fn equals_any(&self, value: &Typed, items: Vec<Typed>) -> Result<Expr> {
         let mut lists: Vec<(Expr, Vec<Expr>)> = Vec::new();
         for item in items {
             let [value, item] = self.comparable(value.clone(), Operator::Eq, item)?;
@@ -249,58 +225,42 @@ impl Binder<'_> {
     }
 
     /// `value op ANY (array)`, or `ALL`.
-    pub(super) fn quantified(&self, name: &str, [value, array, symbol]: [Typed; 3]) -> Result<Typed> {
-        let op = symbol.constant().and_then(|symbol| comparison_of(symbol.try_as_str()??));
-        let Some(op) = op else { return self.any_operator(name, [value, array, symbol]) };
-        let array = if array.sql_type == Type::Unknown {
-            self.coerce(array, self.coerce_unknown(value.clone())?.sql_type.array())?
-        } else {
-            array
-        };
+    pub(super) fn quantified(&self, name: &str, [value, mut array, symbol]: [Typed; 3]) -> Result<Typed> {
+        let spelled = text_of(&symbol.expr).unwrap_or_default();
+        let Some(op) = comparison_of(spelled) else { return self.any_operator(name, value, spelled, array) };
+        if array.sql_type == Type::Unknown {
+            array = self.coerce(array, self.coerce_unknown(value.clone())?.sql_type.array())?;
+        }
         let is_membership = op == if name == syntax::ANY { Operator::Eq } else { Operator::NotEq };
-        if let (true, Some(ScalarValue::List(list)), Some(element)) =
-            (is_membership, array.constant(), types::element_of(&array.field))
-            && let Some(elements) = list
-                .iter()
-                .next()
-                .flatten()
-                .filter(|elements| !elements.is_empty() && elements.as_list_opt::<i32>().is_none())
+        if is_membership
+            && let Some(items) = constant_elements(&array)?
+            && items.first().is_some_and(|first| !matches!(first.constant(), Some(ScalarValue::List(_))))
         {
-            let item = |row| {
-                Ok(Typed::new(Expr::Literal(ScalarValue::try_from_array(&elements, row)?, None), element.clone()))
-            };
-            let items: Vec<_> = (0..elements.len()).map(item).collect::<Result<_>>()?;
-            let found = self.equals_any(&value, items.into_iter())?;
+            let found = self.equals_any(&value, items)?;
             return Ok(Typed::boolean(if op == Operator::Eq { found } else { !found }));
         }
         // An operator would widen a `REAL` that meets another number, and the common type of the two would not.
-        let element = types::element_of(&array.field).map(|element| Typed::new(Expr::default(), element.clone()));
-        match element
-            .and_then(|element| comparison_type(&value, &element))
-            .filter(|common| matches!(common, Type::Float8 | Type::Text | Type::Char))
-        {
-            Some(common) => {
-                self.call(name, vec![self.coerce(value, common)?, self.coerce(array, common.array())?, symbol])
+        let element = element_of(&array.field).map(|element| Typed::new(Expr::default(), element.clone()));
+        let operands = match element.and_then(|element| comparison_type(&value, &element)) {
+            Some(common @ (Type::Float8 | Type::Text | Type::Char)) => {
+                vec![self.coerce(value, common)?, self.coerce(array, common.array())?, symbol]
             }
-            None => self.call(name, vec![value, array, symbol]),
-        }
+            _ => vec![value, array, symbol],
+        };
+        self.call(name, operands)
     }
 
     /// Binds `ANY` or `ALL` with an operator that is no comparison, such as `LIKE`. The array must be a constant.
-    fn any_operator(&self, name: &str, [value, array, symbol]: [Typed; 3]) -> Result<Typed> {
-        let symbol = symbol.constant().and_then(|symbol| symbol.try_as_str()?).unwrap_or_default();
-        let (Some(ScalarValue::List(list)), Some(element)) = (array.constant(), types::element_of(&array.field)) else {
+    fn any_operator(&self, name: &str, value: Typed, symbol: &str, array: Typed) -> Result<Typed> {
+        if !matches!(array.constant(), Some(ScalarValue::List(_))) {
             return Err(Code::Unsupported.error(format!("{symbol} takes ANY or ALL only of a constant array")));
-        };
-        let Some(elements) = list.iter().next().flatten() else {
-            return self.coerce(Typed::literal(ScalarValue::Null), Type::Bool);
-        };
-        let test = |row| {
-            let item = Typed::new(Expr::Literal(ScalarValue::try_from_array(&elements, row)?, None), element.clone());
+        }
+        let Some(items) = constant_elements(&array)? else { return Ok(Typed::literal(ScalarValue::Boolean(None))) };
+        let test = |item| {
             let holds = self.coerce(self.call(symbol, vec![value.clone(), item])?, Type::Bool)?.expr;
             Ok(if name == syntax::ANY { holds } else { !holds })
         };
-        let found = any_of((0..elements.len()).map(test).collect::<Result<_>>()?);
+        let found = any_of(items.into_iter().map(test).collect::<Result<_>>()?);
         Ok(Typed::boolean(if name == syntax::ANY { found } else { !found }))
     }
 
@@ -316,11 +276,8 @@ impl Binder<'_> {
         let column = Expr::Column((table, field).into());
         let [value, member] = self.comparable(self.bind(value)?, op, Typed::new(column.clone(), field.clone()))?;
         if member.expr != column {
-            subquery.subquery = Arc::new(
-                LogicalPlanBuilder::new_from_arc(subquery.subquery.clone())
-                    .project([member.expr.alias("member")])?
-                    .build()?,
-            );
+            let rows = LogicalPlanBuilder::new_from_arc(subquery.subquery.clone());
+            subquery.subquery = Arc::new(rows.project([member.expr.alias("member")])?.build()?);
         }
         Ok(value.expr)
     }
@@ -345,6 +302,14 @@ impl Binder<'_> {
             Arc::new(LogicalPlanBuilder::new(rows).project([row.call(columns).alias("member")])?.build()?);
         Ok(row.call(values))
     }
+}
+
+/// Returns the elements of an array, or `None` if it is NULL or no constant.
+fn constant_elements(array: &Typed) -> Result<Option<Vec<Typed>>> {
+    let Some(ScalarValue::List(list)) = array.constant() else { return Ok(None) };
+    let Some((values, field)) = list.iter().next().flatten().zip(element_of(&array.field)) else { return Ok(None) };
+    let element = |row| Ok(Typed::new(Expr::Literal(ScalarValue::try_from_array(&values, row)?, None), field.clone()));
+    (0..values.len()).map(element).collect::<Result<_>>().map(Some)
 }
 
 /// Joins `tests` with `OR`, as a balanced tree.

@@ -33,10 +33,8 @@ impl Binder<'_> {
             arguments = self.in_datafusion_types(arguments)?;
         }
         let fields = arguments.iter().map(|argument| argument.field.clone()).collect_vec();
-        let wanted = match fields_with_udf(&fields, &**function) {
-            Ok(wanted) => wanted,
-            Err(_) => return Err(with_type_note(no_such(function.name(), &types), &arguments)),
-        };
+        let no_signature = |_| with_type_note(no_such(function.name(), &types), &arguments);
+        let wanted = fields_with_udf(&fields, &**function).map_err(no_signature)?;
         // The binder makes the casts that it knows. DataFusion adds any others when it analyses the plan.
         let cast = |(argument, to): (Typed, Arc<Field>)| match Type::of(&to) {
             _ if argument.field.data_type() == to.data_type() || *to.data_type() != engine_type(to.data_type()) => {
@@ -52,12 +50,8 @@ impl Binder<'_> {
         let arguments: Vec<_> = arguments.into_iter().zip(wanted).map(cast).try_collect()?;
         let result = self.typed(function.call(arguments.into_iter().map(Typed::into_expr).collect()))?;
         match result.field.data_type() {
-            DataType::UInt8
-            | DataType::UInt16
-            | DataType::UInt32
-            | DataType::UInt64
-            | DataType::Int8
-            | DataType::Duration(_) => self.cast(result.clone(), &result.engine_field(), CastKind::Explicit),
+            DataType::Int8 | DataType::Duration(_) => self.in_engine_type(result),
+            held_as if held_as.is_unsigned_integer() => self.in_engine_type(result),
             _ if ENLARGING.split(' ').any(|name| name == function.name()) => {
                 self.apply_own(CHECK_SIZE, result.clone(), Field::clone(&result.field))
             }

@@ -2,8 +2,9 @@
 
 use arrow::datatypes::IntervalMonthDayNano;
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::WindowFrameBound::{self, CurrentRow, Following, Preceding};
 use datafusion::logical_expr::expr::Sort;
-use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameUnits};
 
 use super::Binder;
 use crate::error::{Code, Error, Result};
@@ -20,10 +21,8 @@ pub(super) fn key(binder: &Binder<'_>, expr: Expr) -> Result<Typed> {
 /// Returns the offset of a frame's bound, if it has one. For a `RANGE`, DataFusion has left it as text.
 fn offset(bound: &mut WindowFrameBound) -> Option<&mut ScalarValue> {
     match bound {
-        WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) => {
-            Some(offset).filter(|it| !it.is_null())
-        }
-        WindowFrameBound::CurrentRow => None,
+        Preceding(offset) | Following(offset) if !offset.is_null() => Some(offset),
+        _ => None,
     }
 }
 
@@ -48,16 +47,12 @@ pub(super) fn bind(binder: &Binder<'_>, order_by: Vec<Sort>, frame: &mut WindowF
 }
 
 fn check_bounds(frame: &WindowFrame) -> Result<()> {
-    use WindowFrameBound::{CurrentRow, Following, Preceding};
-    match (&frame.start_bound, &frame.end_bound) {
-        (CurrentRow, Preceding(_)) => {
-            Err(Code::Syntax.error("frame starting from current row cannot have preceding rows"))
-        }
-        (Following(_), Preceding(_) | CurrentRow) => {
-            Err(Code::Syntax.error("frame starting from following row cannot have preceding rows"))
-        }
-        _ => Ok(()),
-    }
+    let start = match (&frame.start_bound, &frame.end_bound) {
+        (CurrentRow, Preceding(_)) => "current",
+        (Following(_), Preceding(_) | CurrentRow) => "following",
+        _ => return Ok(()),
+    };
+    Err(Code::Syntax.error(format!("frame starting from {start} row cannot have preceding rows")))
 }
 
 /// Parses the `offsets` of a `RANGE`, and returns the key in a type that they can be added to.
@@ -79,11 +74,9 @@ fn measured(binder: &Binder<'_>, key: Typed, offsets: Vec<&mut ScalarValue>) -> 
         Type::Date | Type::Timestamp | Type::TimestampTz => key,
         // DataFusion takes a bound that overflows for the edge of the partition, so integers are widened.
         Type::Numeric | Type::Int2 | Type::Int4 | Type::Int8 => {
-            let key = binder.coerce(key, Type::Numeric)?;
-            let common = binder.common_field(&[&values[..], std::slice::from_ref(&key)].concat(), "RANGE")?;
-            values =
-                values.into_iter().map(|it| binder.cast(it, &common, CastKind::Implicit)).collect::<Result<_>>()?;
-            binder.cast(key, &common, CastKind::Implicit)?
+            values.push(binder.coerce(key, Type::Numeric)?);
+            values = binder.unify(values, "RANGE")?;
+            values.remove(offsets.len())
         }
         _ => binder.cast(key, &offset_type.field(), CastKind::Implicit)?,
     };
@@ -92,9 +85,8 @@ fn measured(binder: &Binder<'_>, key: Typed, offsets: Vec<&mut ScalarValue>) -> 
             ScalarValue::IntervalMonthDayNano(Some(interval)) => in_time(binder, *interval, key_type)?,
             ScalarValue::Float64(Some(number)) if number.is_nan() || *number < 0.0 => return Err(negative_offset()),
             ScalarValue::Float64(Some(f64::INFINITY)) => {
-                return Err(Code::Unsupported
-                    .error("the offset of a RANGE cannot be infinite")
-                    .with_hint("Write UNBOUNDED."));
+                let error = Code::Unsupported.error("the offset of a RANGE cannot be infinite");
+                return Err(error.with_hint("Write UNBOUNDED."));
             }
             number if *number < ScalarValue::new_zero(&number.data_type())? => return Err(negative_offset()),
             number => number.clone(),

@@ -31,31 +31,20 @@ impl Binder<'_> {
     pub(super) fn decimal(&self, text: &str) -> Result<Typed> {
         let exact = numeric::parse(text.trim());
         if let Some((value, data_type)) = exact.clone().zip(exact.as_ref().and_then(numeric::type_of)) {
-            return Ok(Typed::literal(ScalarValue::try_from_array(
-                &Output::column(vec![Some(value)], &data_type)?,
-                0,
-            )?));
+            return Typed::first_of(&Output::column(vec![Some(value)], &data_type)?);
         }
-        let double =
-            parse_column(&StringArray::from(vec![text]), &Type::Float8.field(), self.zone).map_err(
-                |_| match exact {
-                    Some(_) => numeric::overflow(),
-                    None => {
-                        Code::InvalidText.error(format!("invalid input for type numeric: \"{}\"", abbreviate(text)))
-                    }
-                },
-            )?;
-        Ok(Typed { stands_for_numeric: true, ..Typed::literal(ScalarValue::try_from_array(&double, 0)?) })
+        match parse_column(&StringArray::from(vec![text]), &Type::Float8.field(), self.zone) {
+            Ok(double) => Ok(Typed { stands_for_numeric: true, ..Typed::first_of(&double)? }),
+            Err(_) if exact.is_some() => Err(numeric::overflow()),
+            Err(_) => Err(Code::InvalidText.error(format!("invalid input for type numeric: \"{}\"", abbreviate(text)))),
+        }
     }
 
     pub(super) fn parameter(&self, name: &str) -> Typed {
         let index = name.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
-        match index.and_then(|index| self.parameters.get(index)?.clone()) {
-            Some(value) => Typed::literal(value),
-            None => {
-                Typed::new(Expr::Placeholder(Placeholder::new_with_field(name.into(), None)), Type::Unknown.field())
-            }
-        }
+        let value = index.and_then(|index| self.parameters.get(index)?.clone());
+        let placeholder = || Expr::Placeholder(Placeholder::new_with_field(name.into(), None));
+        value.map_or_else(|| Typed::new(placeholder(), Type::Unknown.field()), Typed::literal)
     }
 }
 
@@ -70,6 +59,6 @@ pub(super) fn is_too_close(value: &Typed, other: &Typed) -> bool {
     let Some(&ScalarValue::Float64(Some(double))) = value.constant().filter(|_| is_oversized(value)) else {
         return false;
     };
-    let is_exact = other.sql_type.is_number() && !other.sql_type.is_float();
-    is_exact && (1e-38..=1e38).contains(&double.abs()) || is_oversized(other) && other.constant() == value.constant()
+    other.sql_type.is_exact_number() && (1e-38..=1e38).contains(&double.abs())
+        || is_oversized(other) && other.constant() == value.constant()
 }

@@ -32,16 +32,12 @@ use crate::types::{CastKind, Type, Zone, element_of, list_of};
 pub(crate) struct Binder<'a> {
     pub schema: &'a DFSchema,
     pub zone: &'a Zone,
-    parameters: &'a [Option<ScalarValue>],
+    pub(super) parameters: &'a [Option<ScalarValue>],
 }
 
 impl<'a> Binder<'a> {
     pub fn new(schema: &'a DFSchema, zone: &'a Zone) -> Self {
         Self { schema, zone, parameters: &[] }
-    }
-
-    pub(super) fn with_parameters(self, parameters: &'a [Option<ScalarValue>]) -> Self {
-        Self { parameters, ..self }
     }
 
     /// Finds the type of an expression that is bound already, such as a column.
@@ -107,12 +103,9 @@ impl<'a> Binder<'a> {
             Expr::ScalarFunction(call) => self.foreign(&call.func, self.bind_all(call.args)?),
             Expr::AggregateFunction(call) => aggregate::bind_aggregate(self, call),
             Expr::WindowFunction(call) => aggregate::bind_window(self, *call),
-            Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::ScalarSubquery(_) | Expr::Exists(_) => {
-                self.typed(expr)
-            }
-            other => {
-                Err(Code::Unsupported.error(format!("the expression {} is not supported here", other.schema_name())))
-            }
+            Expr::Column(_) | Expr::OuterReferenceColumn(..) => self.typed(expr),
+            Expr::ScalarSubquery(_) | Expr::Exists(_) => self.typed(expr),
+            _ => Err(Code::Unsupported.error(format!("the expression {} is not supported here", expr.schema_name()))),
         }
     }
 
@@ -154,7 +147,7 @@ impl<'a> Binder<'a> {
         &self,
         name: &str,
         known: &'static [Function],
-        mut arguments: Vec<Typed>,
+        arguments: Vec<Typed>,
     ) -> Result<(&'static Function, Vec<Typed>, Field)> {
         if known.is_empty() && !is_operator(name) {
             return Err(Code::UndefinedFunction.error(format!("function {name} does not exist")));
@@ -164,7 +157,7 @@ impl<'a> Binder<'a> {
         if matches!(name, "min" | "max" | "least" | "greatest") {
             arguments.iter().try_for_each(Typed::check_order_is_meant)?;
         }
-        let element = self.polymorphic_element(function, &mut arguments)?;
+        let element = self.polymorphic_element(function, &arguments)?;
         let cast = |(index, argument): (usize, Typed)| match function.parameter(index) {
             Type::Any => self.coerce_unknown(argument),
             Type::AnyElement => self.cast(argument, &element, CastKind::Implicit),
@@ -182,17 +175,13 @@ impl<'a> Binder<'a> {
     }
 
     /// The type that the polymorphic parameters of `function` stand for in this call.
-    fn polymorphic_element(&self, function: &Function, arguments: &mut [Typed]) -> Result<Field> {
-        let mut elements = Vec::new();
-        for (index, argument) in arguments.iter().enumerate() {
-            match (function.parameter(index), element_of(&argument.field)) {
-                (Type::AnyElement, _) => elements.push(argument.clone()),
-                (Type::AnyArray, Some(element)) => {
-                    elements.push(Typed::new(argument.expr.clone().alias(""), element.clone()))
-                }
-                _ => {}
-            }
-        }
+    fn polymorphic_element(&self, function: &Function, arguments: &[Typed]) -> Result<Field> {
+        let element = |(index, argument): (usize, &Typed)| match function.parameter(index) {
+            Type::AnyElement => Some(argument.clone()),
+            Type::AnyArray => Some(Typed::new(argument.expr.clone().alias(""), element_of(&argument.field)?.clone())),
+            _ => None,
+        };
+        let elements = arguments.iter().enumerate().filter_map(element).collect_vec();
         // The elements of an untyped array literal can have any scale, so they need the widest `NUMERIC`.
         let is_quoted = |(index, argument): (usize, &Typed)| {
             function.parameter(index) == Type::AnyArray && argument.sql_type == Type::Unknown

@@ -1,6 +1,6 @@
 //! Subscripts, records, and the calls that go through all dimensions of an array.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::functions::core;
 use datafusion::logical_expr::utils::conjunction;
@@ -93,11 +93,9 @@ impl Binder<'_> {
 
     /// What `IS NULL` looks at: the members of a record, or any other value itself.
     pub(super) fn null_tested(&self, value: Typed) -> Vec<Expr> {
+        let read = |member: &FieldRef| core::get_field().call(vec![value.expr.clone(), lit(member.name())]);
         match value.field.data_type() {
-            DataType::Struct(members) if record::is_record(members) => members
-                .iter()
-                .map(|member| core::get_field().call(vec![value.expr.clone(), lit(member.name())]))
-                .collect(),
+            DataType::Struct(members) if record::is_record(members) => members.iter().map(read).collect(),
             _ => vec![value.expr],
         }
     }

@@ -16,16 +16,15 @@ use crate::expr::call::Call;
 use crate::expr::functions::{TRY_CAST, TYPE_OF};
 use crate::expr::registry::datafusion_function;
 use crate::expr::resolve::no_such;
-use crate::expr::syntax::{self, CASTS, is_special_form, text_of};
+use crate::expr::syntax::{self, CASTS, Unbound, is_special_form, text_of};
 use crate::expr::typed::Typed;
 use crate::sql::{BETWEEN_SYMMETRIC, parse_type};
 use crate::types::temporal::interval_literal;
-use crate::types::{CastKind, Type, declared_field, element_of, numeric};
+use crate::types::{CastKind, Type, declared_field, element_of, numeric, plain_field};
 
 fn exactly<const N: usize, T>(name: &str, operands: Vec<T>) -> Result<[T; N]> {
-    operands
-        .try_into()
-        .map_err(|_| Code::Syntax.error(format!("{} takes {N} arguments", name.trim_start_matches('\\'))))
+    let name = name.trim_start_matches('\\');
+    operands.try_into().map_err(|_| Code::Syntax.error(format!("{name} takes {N} arguments")))
 }
 
 impl Binder<'_> {
@@ -37,9 +36,7 @@ impl Binder<'_> {
             syntax::NUMBER => self.number(text(0)),
             syntax::WHOLE_ROW => self.whole_row(&operands),
             syntax::PARAMETER => Ok(self.parameter(text(0))),
-            syntax::INTERVAL => {
-                Ok(Typed::literal(ScalarValue::try_from_array(&interval_literal(text(0), text(1))?, 0)?))
-            }
+            syntax::INTERVAL => Typed::first_of(&interval_literal(text(0), text(1))?),
             syntax::CAST | syntax::TRY_CAST => {
                 let declared = declared_field(&parse_type(text(1)).map_err(Error::without_place)?)?;
                 self.written_cast(name, operands.swap_remove(0), &declared)
@@ -61,14 +58,13 @@ impl Binder<'_> {
     fn written_cast(&self, name: &str, value: Expr, declared: &Field) -> Result<Typed> {
         // A cast of an array constructor is applied to its elements. That types its untyped elements, and is the only
         // way to type an empty array.
-        let value = match (syntax::Unbound::peek(&value), element_of(declared)) {
+        let value = match (Unbound::peek(&value), element_of(declared)) {
             (Some((syntax::ARRAY | syntax::LIST, [])), Some(_)) => Typed::literal("{}".into()),
             (Some((form @ (syntax::ARRAY | syntax::LIST), elements)), Some(element)) => {
-                let cast = |it: &Expr| {
-                    let is_array = syntax::Unbound::peek(it)
-                        .is_some_and(|(name, _)| [syntax::ARRAY, syntax::LIST].contains(&name))
-                        && element_of(element).is_none();
-                    self.written_cast(name, it.clone(), if is_array { declared } else { element })
+                let cast = |item: &Expr| {
+                    let is_array = matches!(Unbound::peek(item), Some((syntax::ARRAY | syntax::LIST, _)));
+                    let to = if is_array && element_of(element).is_none() { declared } else { element };
+                    self.written_cast(name, item.clone(), to)
                 };
                 return self.form(form, elements.iter().map(cast).try_collect()?);
             }
@@ -81,9 +77,8 @@ impl Binder<'_> {
     }
 
     fn form(&self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
-        let now =
-            || Ok::<_, Error>(Typed::new(datafusion_function("now")?.call(Vec::new()), Type::TimestampTz.field()));
-        let now_as = |sql_type: Type| self.cast(now()?, &sql_type.field(), CastKind::Explicit);
+        let now = || datafusion_function("now").map(|now| Typed::new(now.call(Vec::new()), Type::TimestampTz.field()));
+        let now_as = |sql_type| self.cast_to(now()?, sql_type);
         let types = arguments.iter().map(|argument| argument.sql_type).collect_vec();
         match (name, &types[..]) {
             ("now" | "current_timestamp" | "transaction_timestamp" | "statement_timestamp", []) => now(),
@@ -110,10 +105,8 @@ impl Binder<'_> {
             ("map", [Type::Array(_), Type::Array(_)]) => self.foreign(&datafusion_function("map")?, arguments),
             ("map", [_, _, ..]) if types.len() % 2 == 0 => {
                 let (keys, values) = arguments.into_iter().tuples().unzip();
-                self.foreign(
-                    &datafusion_function("map")?,
-                    vec![self.form(syntax::LIST, keys)?, self.form(syntax::LIST, values)?],
-                )
+                let lists = vec![self.form(syntax::LIST, keys)?, self.form(syntax::LIST, values)?];
+                self.foreign(&datafusion_function("map")?, lists)
             }
             (syntax::ARRAY | syntax::LIST | "make_array" | "make_list", []) => {
                 Ok(Typed::literal(ScalarValue::List(ScalarValue::new_list_nullable(&[], &DataType::Null))))
@@ -139,11 +132,7 @@ impl Binder<'_> {
             (_, [_]) if CASTS.contains(&name) => {
                 self.explicit_cast(arguments.remove(0), &declared_field(&parse_type(name)?)?)
             }
-            ("round", [Type::Numeric] | [Type::Numeric, Type::Int4])
-                if let Some(it) = self.rounded_float(&arguments) =>
-            {
-                it
-            }
+            ("round", [Type::Numeric] | [Type::Numeric, Type::Int4]) => self.round(arguments),
             _ if is_special_form(name) => Err(no_such(name, &types)),
             _ => self.arithmetic(name, arguments),
         }
@@ -151,14 +140,12 @@ impl Binder<'_> {
 
     /// Calls a function of the table, and tracks whether a double in the result stands for a `NUMERIC`.
     fn arithmetic(&self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
-        let is_exact = |value: &Typed| !value.sql_type.is_float();
-        if arguments.iter().any(is_oversized)
-            && arguments.iter().all(|value| is_exact(value) || is_oversized(value))
-            && matches!((name, arguments.len()), ("+" | "-" | "*" | "%" | "mod", 2))
-        {
+        let keeps_digits = matches!((name, arguments.len()), ("+" | "-" | "*" | "%" | "mod", 2));
+        let has_double = arguments.iter().any(|value| value.sql_type.is_float() && !is_oversized(value));
+        if keeps_digits && !has_double && arguments.iter().any(is_oversized) {
             return Err(numeric::overflow());
         }
-        let all_numeric = arguments.iter().all(|value| is_exact(value) || value.stands_for_numeric);
+        let all_numeric = arguments.iter().all(Typed::is_exact_in_postgresql);
         let has_stand_in = arguments.iter().any(|value| value.stands_for_numeric);
         if (name, arguments.len(), has_stand_in) == ("round", 1, true) {
             arguments.push(Typed::literal(0.into()));
@@ -166,27 +153,24 @@ impl Binder<'_> {
         let result = self.call(name, arguments)?;
         let takes_numeric = Call::of(&result.expr)
             .is_some_and(|(call, operands)| !operands.is_empty() && Type::of(call.argument(0)) == Type::Numeric);
-        Ok(Typed {
-            stands_for_numeric: result.sql_type == Type::Float8 && all_numeric && (has_stand_in || takes_numeric),
-            ..result
-        })
+        let stands_for_numeric = result.sql_type == Type::Float8 && all_numeric && (has_stand_in || takes_numeric);
+        Ok(Typed { stands_for_numeric, ..result })
     }
 
-    /// Binds `round(float::NUMERIC, n)` as a single cast. A float near zero has more places than an intermediate
-    /// `NUMERIC` could hold.
-    fn rounded_float(&self, arguments: &[Typed]) -> Option<Result<Typed>> {
-        let (cast, [float]) = Call::of(&arguments[0].expr)? else { return None };
-        let places = match arguments.get(1).map(Typed::constant) {
-            None => 0,
-            Some(Some(&ScalarValue::Int32(Some(places @ 0..18)))) => places as i8,
-            Some(_) => return None,
-        };
-        let is_unrounded = cast.is_cast() && *cast.result().data_type() == numeric::WIDE;
-        let (float, rounded) = (
-            Typed::new(float.clone(), cast.argument(0).clone()),
-            Field::new("", DataType::Decimal128(numeric::MAX_DIGITS, places), true),
-        );
-        (is_unrounded && float.sql_type.is_float()).then(|| self.cast(float, &rounded, CastKind::Explicit))
+    /// Binds `round` of a `NUMERIC`. `round(float::NUMERIC, n)` becomes a single cast, because a float near zero has more
+    /// places than an intermediate `NUMERIC` could hold.
+    fn round(&self, arguments: Vec<Typed>) -> Result<Typed> {
+        let places = arguments.get(1).map_or(Some(0_i32.into()), |places| places.constant().cloned());
+        if let Some(ScalarValue::Int32(Some(places @ 0..18))) = places
+            && let Some((cast, [float])) = Call::of(&arguments[0].expr)
+            && cast.is_cast()
+            && *cast.result().data_type() == numeric::WIDE
+            && Type::of(cast.argument(0)).is_float()
+        {
+            let rounded = plain_field(DataType::Decimal128(numeric::MAX_DIGITS, places as i8));
+            return self.cast(Typed::new(float.clone(), cast.argument(0).clone()), &rounded, CastKind::Explicit);
+        }
+        self.arithmetic("round", arguments)
     }
 
     /// Computes a call of constants now, so that `= ANY (ARRAY[…])` can become a list.
