@@ -1,5 +1,7 @@
 //! Continuous queries work in bounded pieces, take turns, and give one answer on any number of threads.
 
+use futures::TryStreamExt;
+
 use crate::support::{Server, sql_on};
 
 const STATES: &str = "SELECT name, state FROM reprise.queries ORDER BY name";
@@ -118,6 +120,45 @@ async fn a_query_skips_any_number_of_bad_rows_however_wide_they_are() {
         .await;
     let counts = "FLUSH; SELECT state, rows_out FROM reprise.queries";
     assert_eq!(client.run(counts).await, ["running 1", "running 1"]);
+}
+
+#[tokio::test]
+async fn a_query_on_a_shared_scan_reads_its_late_rows_again_when_it_resumes() {
+    let server = Server::start();
+    let client = server.connect().await;
+    for statement in [
+        "CREATE STREAM s (ts TIMESTAMP, k INT, v INT, WATERMARK FOR ts AS ts)",
+        "INSERT INTO s VALUES (to_timestamp(10), 1, 1)",
+        "INSERT INTO s VALUES (to_timestamp(5), 1, 1)",
+        "CREATE CONTINUOUS QUERY q FROM START AS SELECT sum(10 / v) OVER (ORDER BY ts ROWS UNBOUNDED PRECEDING) AS total
+         FROM s WHERE k = 1",
+        "FLUSH",
+        "INSERT INTO s VALUES (to_timestamp(20), 1, 0), (to_timestamp(30), 1, 1), (to_timestamp(40), 2, 1)",
+    ] {
+        client.run(statement).await;
+    }
+    client.wait_for(STATES, &["q failed"]).await;
+    client.run("ALTER CONTINUOUS QUERY q SET (on_error = 'skip')").await;
+    client.run("ALTER CONTINUOUS QUERY q RESUME").await;
+    assert_eq!(client.run("FLUSH; SELECT total FROM q ORDER BY _position").await, ["10", "20", "30"]);
+}
+
+#[tokio::test]
+async fn a_subscription_to_a_quiet_stream_keeps_up_with_the_changes_to_its_table() {
+    let server = Server::with(&["--memory-limit", "16MB"]);
+    let (client, subscriber) = (server.connect().await, server.connect().await);
+    client.run("CREATE STREAM s (ts TIMESTAMP, k INT, WATERMARK FOR ts AS ts)").await;
+    client.run("CREATE TABLE t AS SELECT 1 AS k, 0 AS version, '' AS pad").await;
+    let subscribe = "COPY (SUBSCRIBE (SELECT version FROM s JOIN t USING (k)) FROM START LIMIT 1) TO STDOUT";
+    let rows = subscriber.copy_out(subscribe).await.unwrap();
+    // Together, the changes are three times as large as what is kept for a subscription that is behind.
+    for version in 1..=30 {
+        client.run(&format!("UPDATE t SET version = {version}, pad = repeat('x', 100000)")).await;
+        client.run("CHECKPOINT").await;
+    }
+    client.run("INSERT INTO s VALUES (to_timestamp(1), 1)").await;
+    let lines: Vec<_> = rows.try_collect().await.unwrap();
+    assert!(lines.concat().starts_with(b"1\t30\t"), "{lines:?}");
 }
 
 #[tokio::test]

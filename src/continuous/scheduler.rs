@@ -274,4 +274,36 @@ mod tests {
         assert_eq!(has_run.iter().take(3).count(), 3);
         drop(unblock);
     }
+
+    /// Its first slice ends during the call of `on_overrun`, so it cannot see what that call changes.
+    struct Overrunning {
+        meeting: std::sync::Barrier,
+        slices: mpsc::Sender<()>,
+        is_first: Mutex<[bool; 2]>,
+    }
+
+    impl Job for Overrunning {
+        fn run(&self, _: &Waker) -> Next {
+            if std::mem::take(&mut self.is_first.lock()[0]) {
+                self.meeting.wait();
+            }
+            _ = self.slices.send(());
+            Next::WhenWoken
+        }
+
+        fn on_overrun(&self) {
+            if std::mem::take(&mut self.is_first.lock()[1]) {
+                self.meeting.wait();
+            }
+        }
+    }
+
+    #[test]
+    fn a_job_runs_again_after_it_was_told_of_an_overrun() {
+        let (scheduler, (slices, has_run)) = (Scheduler::start(1, 1 << 20).unwrap(), mpsc::channel());
+        let job = Overrunning { meeting: std::sync::Barrier::new(2), slices, is_first: Mutex::new([true; 2]) };
+        let handle = scheduler.spawner().add(Arc::new(job), Priority::Fair);
+        handle.waker().wake();
+        assert!((0..2).all(|_| has_run.recv_timeout(Duration::from_secs(60)).is_ok()));
+    }
 }

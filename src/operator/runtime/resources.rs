@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::{SessionState, TaskContext};
 use parking_lot::Mutex;
 
 use super::row_errors::RowErrors;
@@ -45,6 +45,15 @@ pub(crate) struct Resources {
 impl Resources {
     pub fn new(context: Arc<TaskContext>) -> Self {
         Self { context, interrupt: Interrupt::default(), errors: RowErrors::default() }
+    }
+
+    /// Unlike `SessionState::task_ctx`, this does not copy the tables of functions, which take 35 kB for each query.
+    pub fn of(state: &SessionState) -> Self {
+        let (config, runtime) = (state.config().clone(), state.runtime_env().clone());
+        let (scalar, higher_order, aggregate, window) = Default::default();
+        Self::new(
+            TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, runtime).into(),
+        )
     }
 
     pub fn reserve(&self, name: &str) -> MemoryReservation {

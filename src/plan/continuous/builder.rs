@@ -64,7 +64,7 @@ enum Start {
 impl<'a> Builder<'a> {
     pub fn new(planner: &'a Planner) -> Self {
         let (reads, tables, parts, names) = Default::default();
-        Self { planner, resources: Resources::new(planner.state.task_ctx()), reads, tables, parts, names }
+        Self { planner, resources: Resources::of(&planner.state.base), reads, tables, parts, names }
     }
 
     pub fn build_root(&mut self, plan: &LogicalPlan, is_muted: &Arc<AtomicBool>) -> Result<Node> {
