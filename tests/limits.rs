@@ -276,7 +276,9 @@ async fn wait_until_idle(server: &Server) {
     panic!("the server is still working");
 }
 
-const ENDLESS: [&str; 8] = [
+const ENDLESS: [&str; 9] = [
+    "SELECT max(m) FROM (SELECT avedev(value) OVER (ORDER BY value ROWS BETWEEN 1 PRECEDING AND UNBOUNDED FOLLOWING) AS m
+     FROM range(400000)) AS t",
     "SELECT max(a.value # b.value) FROM range(1000000) a, range(10000000) b",
     "SELECT count(*) FROM range(1000000) a JOIN range(10000000) b ON a.value + b.value < 0",
     "SELECT count(*) FROM range(200000) a JOIN range(10000000) b ON a.value / 1000000 = b.value / 100000000",
@@ -461,6 +463,20 @@ async fn computed_values_are_limited_by_the_memory_limit() {
         "array_repeat(repeat('x', 1000), 100 + value)",
     ] {
         refuses(&client, &format!("SELECT {many} FROM range(10000)"), "at most 32 MB under this --memory-limit").await;
+    }
+    // Each of these columns is within the limit, and a hundred of them would take gigabytes.
+    for column in [
+        "repeat('x', 3000 + value % 2 + @)",
+        "repeat('x', 3000 + @)",
+        "array_repeat(value + @, 300)",
+        "CASE WHEN value > @ THEN repeat('x', 3000 + value % 2 + @) END",
+    ] {
+        let columns = (0..100).map(|number| format!("{} AS c{number}", column.replace('@', &number.to_string())));
+        refuses(&client, &format!("SELECT {} FROM range(10000)", columns.format(", ")), "at most 96 MB under this")
+            .await;
+        let calls = (0..100).map(|number| format!("first_value({})", column.replace('@', &number.to_string())));
+        let grouped = format!("SELECT {} FROM range(10000) GROUP BY value % 2", calls.format(", "));
+        refuses(&client, &grouped, "at most 96 MB under this").await;
     }
     let few = "SELECT length(string_agg(repeat('x', 1000000), '')) FROM range(10)";
     assert_eq!(client.run(few).await, ["10000000"]);

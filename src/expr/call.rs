@@ -17,7 +17,9 @@ use super::functions::{CAST, FUNCTIONS, LOSSLESS_CAST};
 use super::syntax::{self, any_arguments};
 use super::typed::constant_of;
 use crate::error::{Error, Result};
+use crate::kernels::cancellation;
 use crate::store::Batch;
+use crate::types::size::count_column;
 use crate::types::{Zone, in_engine_type, type_name};
 
 /// A bound call of one signature in the function table, as a DataFusion scalar function.
@@ -181,11 +183,14 @@ impl ScalarUDFImpl for Call {
         Ok(self.result.data_type().clone())
     }
 
+    /// DataFusion asks for this all through its planning, so it is where a long pass notices a cancel.
     fn return_field_from_args(&self, _: ReturnFieldArgs<'_>) -> datafusion::common::Result<FieldRef> {
+        cancellation::check()?;
         Ok(self.result.clone())
     }
 
     fn invoke_with_args(&self, input: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
+        cancellation::check()?;
         // A call on constants must not fail in a branch that no row takes.
         if input.number_rows == 0 {
             return Ok(ColumnarValue::Array(new_empty_array(self.result.data_type())));
@@ -194,7 +199,7 @@ impl ScalarUDFImpl for Call {
         let columns: Vec<_> = input.args.into_iter().map(|argument| argument.into_array(1)).try_collect()?;
         Ok(match is_constant {
             true => ColumnarValue::Scalar(constant_of(&self.evaluate(&columns, 1)?)?),
-            false => ColumnarValue::Array(self.evaluate(&columns, input.number_rows)?),
+            false => ColumnarValue::Array(count_column(self.evaluate(&columns, input.number_rows)?)?),
         })
     }
 }

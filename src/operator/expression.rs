@@ -18,6 +18,7 @@ use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggrega
 use super::guarded;
 use crate::error::Result;
 use crate::expr::in_row_order;
+use crate::types::size::count_column;
 
 /// A batch that may have no columns. Those that it has are cast to the types of `schema`.
 pub(crate) fn batch_of(
@@ -41,7 +42,8 @@ pub(crate) struct Expression(Arc<dyn PhysicalExpr>);
 
 impl Expression {
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        Ok(self.0.evaluate(batch)?.into_array(batch.num_rows())?)
+        let values = self.0.evaluate(batch)?.into_array(batch.num_rows())?;
+        if self.is_column() { Ok(values) } else { count_column(values) }
     }
 
     /// Whether it only picks a column.

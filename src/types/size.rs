@@ -1,10 +1,13 @@
 //! The limits on the size of computed values.
 //!
 //! The memory pool counts what operators hold between batches, but not the columns that an expression computes for one
-//! batch. So each kernel that can make values grow checks these limits, before or while it allocates.
+//! batch. So each kernel that can make values grow checks these limits, before or while it allocates. A step of a query can
+//! have many expressions, so their results are also [counted together](count_column).
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
@@ -17,6 +20,8 @@ const MAX_VALUE_BYTES: usize = 256 << 20;
 const MAX_COLUMN_BYTES: usize = 1 << 30;
 /// A computed column of this size is allowed under any memory limit.
 pub(crate) const MIN_COLUMN_BYTES: usize = 32 << 20;
+/// The columns that are computed for one batch may together be as large as so many columns that are at the limit.
+pub(crate) const COLUMNS_AT_LIMIT: usize = 3;
 
 /// The most bytes in a computed column, or 0 before a database has been opened. Kernels know nothing of their
 /// database, so this belongs to the process, like the pool of threads.
@@ -64,6 +69,36 @@ pub(crate) fn check_column_size(bytes: usize) -> Result<()> {
 /// Fails if one Arrow array cannot hold values of this total size.
 pub(super) fn check_offsets(bytes: usize) -> Result<()> {
     check(bytes, MAX_COLUMN_BYTES, "the values of a batch of rows", "")
+}
+
+thread_local! {
+    /// The large columns that have been computed for the current batch, with their sizes. Absent outside [`one_batch`].
+    static COMPUTED: RefCell<Option<Vec<(Weak<dyn Array>, usize)>>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`, which computes the columns of one batch. If it reads its input through another such call, it is taken
+/// to have moved on to the next batch.
+pub(crate) fn one_batch<T>(work: impl FnOnce() -> T) -> T {
+    let outer = COMPUTED.replace(Some(Vec::new()));
+    let result = work();
+    COMPUTED.set(outer.map(|_| Vec::new()));
+    result
+}
+
+/// Fails if `column` and the others that are still in use for this batch are too large together.
+pub(crate) fn count_column(column: ArrayRef) -> Result<ArrayRef> {
+    /// No larger than a full batch of any type of fixed width. The limit on the number of columns bounds those.
+    const SMALL_BYTES: usize = 128 << 10;
+    let bytes = byte_size(&column, 0..column.len());
+    COMPUTED.with_borrow_mut(|computed| {
+        let Some(computed) = computed.as_mut().filter(|_| bytes > SMALL_BYTES) else { return Ok(column) };
+        computed.retain(|(earlier, _)| earlier.upgrade().is_some_and(|earlier| !Arc::ptr_eq(&earlier, &column)));
+        computed.push((Arc::downgrade(&column), bytes));
+        let sizes = computed.iter().map(|&(_, bytes)| bytes);
+        let limit = COLUMNS_AT_LIMIT * sizes.clone().fold(column_limit(), usize::max);
+        check(sizes.sum(), limit, "all the computed columns of a batch of rows", " under this --memory-limit")?;
+        Ok(column)
+    })
 }
 
 /// The size of a column that is being computed from `inputs`.

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use crate::error::Result;
 use crate::expr::typed::constant_of;
+use crate::kernels::cancellation;
 
 /// The group that each row of a batch belongs to.
 #[derive(Clone, Copy)]
@@ -85,7 +86,9 @@ impl Accumulator for StateAccumulator {
         Ok(self.state.merge(states, ONLY_GROUP)?)
     }
 
+    /// DataFusion calls this for every frame of a partition without yielding, so it has to notice a cancel.
     fn evaluate(&mut self) -> DataFusionResult<ScalarValue> {
+        cancellation::check()?;
         Ok(constant_of(&self.state.results(1)?)?)
     }
 

@@ -19,6 +19,7 @@ use super::summarized::{self, SUMMARY_TYPE};
 use super::summary::definition;
 use crate::error::{Error, Result};
 use crate::expr::syntax::any_arguments;
+use crate::kernels::cancellation;
 use crate::types::{Type, list_of, numeric, order, plain_field, type_only};
 
 const RISING: SortOptions = SortOptions { descending: false, nulls_first: false };
@@ -156,6 +157,7 @@ impl AggregateUDFImpl for Aggregate {
     }
 
     fn return_field(&self, arguments: &[FieldRef]) -> DataFusionResult<FieldRef> {
+        cancellation::check()?;
         Ok(Arc::new(self.result(arguments).ok_or_else(unbound)?.with_name(self.name)))
     }
 

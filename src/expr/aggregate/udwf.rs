@@ -12,6 +12,7 @@ use datafusion::logical_expr::{PartitionEvaluator, Signature, WindowUDF, WindowU
 
 use crate::error::{Code, Error, Result};
 use crate::expr::syntax::any_arguments;
+use crate::kernels::cancellation;
 use crate::types::rows::{self, Output};
 use crate::types::type_only;
 
@@ -90,6 +91,7 @@ impl PartitionEvaluator for WindowFunction {
     }
 
     fn evaluate(&mut self, arguments: &[ArrayRef], frame: &Range<usize>) -> DataFusionResult<ScalarValue> {
+        cancellation::check()?;
         let nth = rows::read::<i64>(&arguments[1])?(self.done).map(|nth| self.positive(nth)).transpose()?;
         self.done += 1;
         match nth.and_then(|nth| frame.clone().nth(nth - 1)) {

@@ -16,6 +16,7 @@ use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::Column;
 
 use super::{Body, Function};
+use crate::kernels::cancellation;
 
 /// A [`Function`] as an aggregate of DataFusion's.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -121,6 +122,7 @@ impl Accumulator for Rows {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
+        cancellation::check()?;
         let columns = self.whole()?;
         match columns[0].is_empty() {
             true => ScalarValue::try_from(&self.function.result),

@@ -18,6 +18,7 @@ use crate::operator::runtime::{RowErrors, pick};
 use crate::operator::stamps::stamp_columns;
 use crate::pattern::{ConditionError, Frontier, Limits, Output, Partition, Scratch, Searched, Stamp, UNEVALUATED};
 use crate::types::ColumnText;
+use crate::types::size::one_batch;
 
 /// Partitions are searched in groups of about this many rows, so that their tapes stay in cache between
 /// the conditions and the search.
@@ -103,7 +104,7 @@ fn measure(plan: &MatchPlan, mut output: Output, keys: &mut [(Key, usize)], erro
     let mut failures = output.take_failures();
     let (columns, stamps) = output.finish()?;
     let measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
-    let whole = evaluate(plan, &measured, &stamps, keys);
+    let whole = one_batch(|| evaluate(plan, &measured, &stamps, keys));
     if failures.is_empty() && (whole.is_ok() || !errors.is_tolerant()) {
         return whole;
     }

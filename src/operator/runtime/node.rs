@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::pattern::Interrupt;
 use crate::store::format::snapshot;
+use crate::types::size::one_batch;
 
 /// About what a batch takes beside its values.
 const BATCH_OVERHEAD: usize = 512;
@@ -88,7 +89,7 @@ impl Node {
         if !self.is_busy {
             self.pull(budget)?;
         }
-        let (mut output, mut stats) = (self.operator.poll(budget)?, Stats::default());
+        let (mut output, mut stats) = (one_batch(|| self.operator.poll(budget))?, Stats::default());
         self.operator.add_to(&mut stats);
         self.memory.try_resize(stats.bytes + stats.program_bytes).map_err(|_| self.operator.out_of_memory())?;
         self.is_busy = output.has_more;

@@ -22,6 +22,7 @@ use crate::kernels::keys::KeyCodec;
 use crate::kernels::parallel::grain;
 use crate::operator::expression::{Compiler, Expression};
 use crate::store::format::snapshot;
+use crate::types::size::one_batch;
 use crate::types::time::MIN_TIME;
 
 /// A push of fewer rows is not worth other threads.
@@ -165,7 +166,7 @@ impl Sharded {
             self.shards.iter_mut().filter(|it| it.bound.is_some() && (has_room || it.bound == lowest)).collect_vec();
         let (share, merge) = (budget.with_bytes(budget.bytes / due.len().max(1)), &self.merge);
         let polling = due.into_par_iter().with_min_len(grain(self.is_large)).map(|shard| {
-            let Delta { rows, watermark, has_more } = shard.operator.poll(share)?;
+            let Delta { rows, watermark, has_more } = one_batch(|| shard.operator.poll(share))?;
             let last = rows.iter().rfind(|it| it.num_rows() > 0).map(|it| merge.rank(it, it.num_rows() - 1));
             (shard.bound, shard.watermark) = (last.or(shard.bound).filter(|_| has_more), watermark);
             Ok(rows)

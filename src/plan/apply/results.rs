@@ -52,7 +52,7 @@ impl Results {
         }
         let fields = subquery.schema().fields().iter().map(|field| Field::new("", field.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.chain([Field::new(ID, DataType::UInt32, true)]).collect_vec()));
-        let memory = Resources::new(state.task_ctx()).reserve("subquery");
+        let memory = Resources::of(state).reserve("subquery");
         let mut collector = Collector { state, schema, batches: Vec::new(), seen: vec![0; count], memory };
         if count > 1
             && let Some((plan, wanted)) = for_all(apply, &subquery, outer)?

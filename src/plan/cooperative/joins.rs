@@ -3,17 +3,13 @@
 //! The only code of ours that DataFusion calls from the inner loop of a join is its filter, which is given the
 //! candidate pairs before they are copied into the output. So that is where both are checked.
 
-use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{JoinType, Result};
 use datafusion::execution::memory_pool::MemoryPool;
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder};
@@ -21,7 +17,7 @@ use itertools::Itertools;
 
 use super::adapter::{in_slices, inspect, map_inputs, off_workers};
 use super::backlog::Backlog;
-use crate::kernels::cancellation;
+use super::watched::watched;
 use crate::plan::exec::Plan;
 use crate::store::bytes_of;
 
@@ -48,8 +44,12 @@ pub(super) fn bounded(node: Plan, pool: &Arc<dyn MemoryPool>) -> Result<Plan> {
     }
     let always = JoinFilter::new(lit(true), Vec::new(), Arc::new(Schema::empty()));
     let filter = filter.unwrap_or(&always);
-    let output = copies_wide_rows.then(|| (widths.clone(), backlog.clone()));
-    let checked = Arc::new(CheckedFilter { condition: filter.expression().clone(), output });
+    let (of_pairs, pending) = (widths.clone(), backlog.clone());
+    let checked = watched(filter.expression().clone(), move |passes| {
+        let count = passes.as_boolean_opt().filter(|_| copies_wide_rows).map_or(0, |passes| passes.true_count());
+        // The pairs are copied once more when they are gathered into a batch.
+        pending.add(count, 2 * count * of_pairs.of_pair()).map(|()| passes)
+    });
     let filter = Some(JoinFilter::new(checked, filter.column_indices().into(), filter.schema().clone()));
     let mut join = match (hash, nested) {
         (Some(join), _) => join.builder().with_filter(filter).build_exec()?,
@@ -77,7 +77,7 @@ fn bounded_cross_join(join: Plan) -> Result<Plan> {
 }
 
 /// Whether a copy of one value can be large. A view shares its bytes with its copies.
-fn has_any_size(field: &Field) -> bool {
+pub(super) fn has_any_size(field: &Field) -> bool {
     let data_type = field.data_type();
     !data_type.is_primitive() && !matches!(data_type, DataType::Boolean | DataType::Utf8View | DataType::BinaryView)
 }
@@ -102,65 +102,5 @@ impl Widths {
     /// The bytes of an average row of each side.
     fn of_pair(&self) -> usize {
         self.0.iter().map(|[rows, bytes]| bytes.load(Relaxed) / rows.load(Relaxed).max(1)).sum()
-    }
-}
-
-/// A join's filter that first checks for cancellation, and then reserves memory for the pairs that pass.
-#[derive(Debug)]
-struct CheckedFilter {
-    condition: Arc<dyn PhysicalExpr>,
-    output: Option<(Arc<Widths>, Arc<Backlog>)>,
-}
-
-impl PhysicalExpr for CheckedFilter {
-    fn evaluate(&self, pairs: &RecordBatch) -> Result<ColumnarValue> {
-        cancellation::check()?;
-        let passes = self.condition.evaluate(pairs)?.into_array(pairs.num_rows())?;
-        if let Some((widths, backlog)) = &self.output {
-            let count = passes.as_boolean_opt().map_or(0, |passes| passes.true_count());
-            // The pairs are copied once more when they are gathered into a batch.
-            backlog.add(count, 2 * count * widths.of_pair())?;
-        }
-        Ok(ColumnarValue::Array(passes))
-    }
-
-    fn data_type(&self, pairs: &Schema) -> Result<DataType> {
-        self.condition.data_type(pairs)
-    }
-
-    fn nullable(&self, pairs: &Schema) -> Result<bool> {
-        self.condition.nullable(pairs)
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
-        vec![&self.condition]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn PhysicalExpr>>) -> Result<Arc<dyn PhysicalExpr>> {
-        Ok(Arc::new(Self { condition: children.remove(0), output: self.output.clone() }))
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.condition.fmt_sql(f)
-    }
-}
-
-impl fmt::Display for CheckedFilter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.condition, f)
-    }
-}
-
-impl PartialEq for CheckedFilter {
-    fn eq(&self, other: &Self) -> bool {
-        self.condition.eq(&other.condition)
-    }
-}
-
-impl Eq for CheckedFilter {}
-
-impl Hash for CheckedFilter {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.condition.hash(state);
     }
 }

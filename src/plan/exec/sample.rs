@@ -21,7 +21,7 @@ pub(super) async fn survey(
     planner: &dyn PhysicalPlanner,
     state: &SessionState,
 ) -> Result<Option<Survey>> {
-    let (mut survey, resources) = (Survey::default(), Resources::new(state.task_ctx()));
+    let (mut survey, resources) = (Survey::default(), Resources::of(state));
     let _interrupt = resources.interrupt_on_drop();
     for (index, side) in sides.sides.iter().enumerate() {
         let Some(side) = side else { return Ok(None) };
