@@ -25,7 +25,7 @@ mod syntax;
 mod typed;
 mod whole_row;
 
-pub(crate) use aggregate::{in_row_order, minimum, summary};
+pub(crate) use aggregate::{gathering_accumulator, in_row_order, minimum, summary};
 pub(crate) use bind::Binder;
 pub(crate) use call::Call;
 pub(crate) use desugar::{Desugar, desugared};

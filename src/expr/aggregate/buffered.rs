@@ -9,9 +9,11 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, concat, filter, take, take_arrays};
 use arrow::datatypes::{Field, FieldRef};
 use arrow::row::{RowConverter, Rows, SortField};
+use datafusion::logical_expr::Accumulator;
+use datafusion::logical_expr::function::AccumulatorArgs;
 use itertools::Itertools;
 
-use super::state::{AggregateState, GroupIndices};
+use super::state::{AggregateState, GroupIndices, StateAccumulator};
 use crate::error::Result;
 use crate::kernels::counting_sort::by_bucket;
 use crate::types::order;
@@ -34,7 +36,7 @@ impl Groups<'_> {
 }
 
 /// Computes the result of each group from its rows.
-pub(super) type Finish = fn(&Groups<'_>) -> Result<ArrayRef>;
+pub(super) type Finish = Box<dyn Fn(&Groups<'_>) -> Result<ArrayRef> + Send + Sync>;
 
 /// Which rows of a group matter.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,6 +82,20 @@ pub(super) struct BufferedState {
     value_bytes: usize,
     /// How many rows were left when those that do not matter were last dropped.
     pruned_to: usize,
+}
+
+/// Returns an accumulator for an aggregate that is not in the table. `compute` is given the arguments of all its rows,
+/// in the order in which they arrived, and returns a column of one value.
+pub(crate) fn gathering_accumulator(
+    call: &AccumulatorArgs<'_>,
+    compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Box<dyn Accumulator> {
+    let (fields, result) = (call.expr_fields.to_vec(), call.return_field.clone());
+    let (width, order, keep, slides) = (fields.len(), Vec::new(), Keep::All, true);
+    let finish: Finish = Box::new(move |groups| compute(groups.columns));
+    let spec =
+        BufferSpec { name: "", fields, width, compared: 0..0, order, keep, skips_nulls: false, slides, result, finish };
+    StateAccumulator::boxed(BufferedState::boxed(spec), slides)
 }
 
 /// Encodes rows of keys as bytes that compare as PostgreSQL compares the values.
@@ -198,6 +214,11 @@ impl BufferedState {
     fn arranged(&mut self, count: usize, is_sorted: bool) -> Result<(Vec<ArrayRef>, OffsetBuffer<i32>)> {
         self.prune(16)?;
         let columns = self.columns()?;
+        // The rows of a single frame or match are often arranged already, and then need no copy.
+        let keeps_all = self.spec.keep == Keep::All && !self.spec.skips_nulls && self.spec.order.is_empty();
+        if keeps_all && count == 1 && self.groups.iter().all(|&group| group == 0) {
+            return Ok((columns, OffsetBuffer::from_lengths([self.groups.len()])));
+        }
         let kept = self.kept(&columns)?;
         let kept = kept.iter().map(|&row| (self.groups[row as usize] as usize, row));
         let (mut rows, ends) = by_bucket(count, kept.filter(|&(group, _)| group < count));

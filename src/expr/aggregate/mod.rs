@@ -18,14 +18,16 @@ mod udwf;
 use std::sync::Arc;
 
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowUDF};
+use datafusion::logical_expr::{Expr, WindowUDF};
 use itertools::Itertools;
 
 use super::function::Function;
 use crate::error::Result;
+pub(crate) use buffered::gathering_accumulator;
 pub(super) use normalize::normalize_call;
 pub(super) use table::{AGGREGATES, WINDOW_FUNCTIONS, canonical};
 pub(super) use udaf::Aggregate;
+pub(crate) use udaf::in_row_order;
 pub(super) use udwf::WindowFunction;
 
 /// Lets statements, and workers, find the functions by name.
@@ -49,10 +51,4 @@ pub(super) fn signatures() -> impl Iterator<Item = (&'static Function, &'static 
 /// `min(value)`, for a plan that no statement has spelled out.
 pub(crate) fn minimum(value: Expr) -> Expr {
     Aggregate::named("min").call(vec![value])
-}
-
-/// Returns the variant of an aggregate whose `DISTINCT` keeps the order of the rows, for patterns, time windows and
-/// correlations. Returns `None` for one of DataFusion's, whose `DISTINCT` has no certain order.
-pub(crate) fn in_row_order(function: &AggregateUDF) -> Option<Arc<AggregateUDF>> {
-    Aggregate::of(function).map(Aggregate::in_row_order)
 }

@@ -58,8 +58,8 @@ pub(super) struct StateAccumulator {
 }
 
 impl StateAccumulator {
-    pub fn new(state: Box<dyn AggregateState>, slides: bool) -> Self {
-        Self { state, slides, count: 0 }
+    pub fn boxed(state: Box<dyn AggregateState>, slides: bool) -> Box<Self> {
+        Box::new(Self { state, slides, count: 0 })
     }
 
     fn emit<T>(&mut self, which: EmitTo, read: impl FnOnce(&mut dyn AggregateState, usize) -> Result<T>) -> Result<T> {

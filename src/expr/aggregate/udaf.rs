@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, StatisticsArgs,
 };
 
-use super::buffered::{BufferSpec, BufferedState, Finish, Keep};
+use super::buffered::{BufferSpec, BufferedState, Groups, Keep};
 use super::finish;
 use super::state::StateAccumulator;
 use super::summarized::{self, SUMMARY_TYPE};
@@ -44,10 +44,6 @@ impl Aggregate {
 
     pub fn of(function: &AggregateUDF) -> Option<&Self> {
         function.inner().downcast_ref()
-    }
-
-    pub fn in_row_order(&self) -> Arc<AggregateUDF> {
-        Arc::new(Self { keeps_row_order: true, ..self.clone() }.into())
     }
 
     fn is_extreme(&self) -> bool {
@@ -93,12 +89,12 @@ impl Aggregate {
             Some(state) if self.is_incremental(call.is_distinct, !call.order_bys.is_empty()) => state,
             _ => BufferedState::boxed(self.buffer_spec(call, slides)?),
         };
-        Ok(Box::new(StateAccumulator::new(state, slides)))
+        Ok(StateAccumulator::boxed(state, slides))
     }
 
     fn buffer_spec(&self, call: &AccumulatorArgs<'_>, slides: bool) -> Result<BufferSpec> {
         let (name, width, result) = (self.name, call.expr_fields.len(), call.return_field.clone());
-        let (finish, skips_nulls): (Finish, _) = match name {
+        let (finish, skips_nulls): (fn(&Groups<'_>) -> _, _) = match name {
             "array_agg" => (finish::array, call.ignore_nulls),
             "first_value" | "last_value" => (finish::only_value, call.ignore_nulls),
             "min" | "max" => (finish::only_value, true),
@@ -131,8 +127,25 @@ impl Aggregate {
             }
             _ => {}
         }
-        Ok(BufferSpec { name, fields, width, compared, order, keep, skips_nulls, slides, result, finish })
+        Ok(BufferSpec {
+            name,
+            fields,
+            width,
+            compared,
+            order,
+            keep,
+            skips_nulls,
+            slides,
+            result,
+            finish: Box::new(finish),
+        })
     }
+}
+
+/// Returns the variant of an aggregate whose `DISTINCT` keeps the order of the rows, for patterns, time windows and
+/// correlations. Returns `None` for one of DataFusion's, whose `DISTINCT` has no certain order.
+pub(crate) fn in_row_order(function: &AggregateUDF) -> Option<Arc<AggregateUDF>> {
+    Some(Arc::new(Aggregate { keeps_row_order: true, ..Aggregate::of(function)?.clone() }.into()))
 }
 
 fn unbound() -> Error {
