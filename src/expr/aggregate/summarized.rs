@@ -11,7 +11,7 @@ use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Field, FieldRef};
 
 use super::state::{AggregateState, GroupIndices};
-use super::summary::{Bits, Deviations, Durable, DurableMaker, IntervalSum, Regression, Summary, Value, Wanted};
+use super::summary::{Bits, Deviations, Durable, ForSummary, IntervalSum, Regression, Stacks, Summary, Value, Wanted};
 use crate::error::{Error, Result};
 
 pub(super) const SUMMARY_TYPE: DataType = DataType::LargeBinary;
@@ -29,44 +29,32 @@ pub(super) fn state(name: &str, inputs: &[FieldRef], result: &Field, slides: boo
         _ if ["corr", "covar_", "regr_"].iter().any(|family| name.starts_with(family)) => boxed::<Regression>,
         _ if wanted.is_variance() && input.is_floating() => boxed::<Deviations>,
         // The rest are the summaries that windows keep too.
-        _ => wanted.clone().make::<Constructors>()?,
+        _ => wanted.clone().make::<Constructor>()?,
     };
     Some(new(wanted, inputs.len(), slides))
 }
 
 fn boxed<S: Summary>(wanted: Wanted, width: usize, slides: bool) -> Box<dyn AggregateState> {
-    Box::new(SummarizedState::<S> { summaries: Vec::new(), frame: slides.then(Frame::default), wanted, width })
+    Box::new(SummarizedState::<S> { summaries: Vec::new(), frame: slides.then(Stacks::default), wanted, width })
 }
 
-/// Picks the instance of [`boxed`] for a kind of summary.
-struct Constructors;
+/// The instance of [`boxed`] for a kind of summary.
+type Constructor = fn(Wanted, usize, bool) -> Box<dyn AggregateState>;
 
-impl DurableMaker for Constructors {
-    type Made = fn(Wanted, usize, bool) -> Box<dyn AggregateState>;
-
-    fn make<S: Durable>(_: Wanted) -> Self::Made {
+impl ForSummary for Constructor {
+    fn make<S: Durable>(_: Wanted) -> Self {
         boxed::<S>
     }
 }
 
 /// An [`AggregateState`] that keeps one summary of constant size for each group.
 struct SummarizedState<S> {
-    /// The summary of each group. With a frame there is only one, which covers the frame's newer rows.
     summaries: Vec<S>,
-    frame: Option<Frame<S>>,
+    /// The rows of a sliding frame. A state that has these uses them instead of `summaries`.
+    frame: Option<Stacks<S>>,
     wanted: Wanted,
     /// The number of arguments, which all have one type.
     width: usize,
-}
-
-/// The rows of a sliding frame, as two stacks. Removing the oldest row is then a pop, so nothing is ever subtracted,
-/// and floats do not drift.
-#[derive(Default)]
-struct Frame<S> {
-    /// For each older row, the summary of it and of the older rows that follow it. The oldest row is last.
-    older: Vec<S>,
-    /// The summary of each newer row alone.
-    newer: Vec<S>,
 }
 
 impl<S: Summary> SummarizedState<S> {
@@ -82,8 +70,9 @@ impl<S: Summary> AggregateState for SummarizedState<S> {
         let counted =
             columns.iter().fold(selected, |counted, column| NullBuffer::union(counted.as_ref(), column.nulls()));
         let counts = |row| counted.as_ref().is_none_or(|counted| counted.is_valid(row));
-        if let Some(Frame { newer, .. }) = &mut self.frame {
-            S::Value::each(columns, |row, value| newer.push(if counts(row) { S::of(value) } else { S::default() }))?;
+        if let Some(Stacks { summaries, .. }) = &mut self.frame {
+            let of_row = |row, value| if counts(row) { S::of(value) } else { S::default() };
+            return S::Value::each(columns, |row, value| summaries.push_back(of_row(row, value)));
         }
         let summaries = &mut self.summaries[..];
         match (indices.groups, &counted) {
@@ -123,8 +112,8 @@ impl<S: Summary> AggregateState for SummarizedState<S> {
 
     fn results(&mut self, count: usize) -> Result<ArrayRef> {
         self.first(count);
-        match self.frame.as_ref().and_then(|frame| frame.older.last()) {
-            Some(older) => S::results(&[older.then(self.summaries[0])], &self.wanted),
+        match &mut self.frame {
+            Some(frame) => S::results(&[frame.skip(0)], &self.wanted),
             None => S::results(&self.summaries[..count], &self.wanted),
         }
     }
@@ -153,22 +142,12 @@ impl<S: Summary> AggregateState for SummarizedState<S> {
     }
 
     fn bytes(&self) -> usize {
-        let framed = self.frame.as_ref().map_or(0, |frame| frame.older.capacity() + frame.newer.capacity());
+        let framed = self.frame.as_ref().map_or(0, |frame| frame.summaries.capacity());
         (self.summaries.capacity() + framed) * size_of::<S>()
     }
 
     fn retract(&mut self, rows: usize) -> Result<()> {
-        let Frame { older, newer } = self.frame.as_mut().ok_or_else(|| Error::internal("a summary has no frame"))?;
-        for _ in 0..rows {
-            if older.is_empty() {
-                older.extend(newer.drain(..).rev().scan(S::default(), |later, row| {
-                    *later = row.then(*later);
-                    Some(*later)
-                }));
-                self.summaries.clear();
-            }
-            older.pop();
-        }
+        self.frame.as_mut().ok_or_else(|| Error::internal("a summary has no frame"))?.skip(rows);
         Ok(())
     }
 }

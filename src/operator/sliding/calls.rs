@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::buffered::{Buffered, Folder, Picker};
 use super::frame::{Bound, Frame, Span};
 use super::function::WindowFunction;
-use super::stacks::Stackings;
 use crate::error::Result;
 use crate::expr::portable;
 use crate::operator::aggregate::{self, Arguments, Method, Operands};
@@ -96,7 +95,7 @@ impl SlidingCall {
                 is_wide = matches!(&method, Method::Foreign(function) if !function.has_fixed_size());
                 let (table, schema) = (method.table(index), &operands.schema);
                 let function = match method {
-                    Method::Summed(wanted) => wanted.make::<Stackings>().ok_or_else(mismatch),
+                    Method::Summed(wanted) => wanted.make::<Box<dyn WindowFunction>>().ok_or_else(mismatch),
                     Method::Edge { is_last } => {
                         Buffered::boxed(schema, Picker { nth: 1, from_end: is_last, default: None })
                     }

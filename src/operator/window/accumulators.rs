@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 
 use crate::error::Result;
-use crate::expr::summary::{Durable, DurableMaker, Value, Wanted};
+use crate::expr::summary::{Durable, ForSummary, Value, Wanted};
 use crate::operator::aggregate::{Arguments, Foreign, Method, Operands};
 use crate::operator::buffers::{Id, KeyTable, Keyed, NO_SLOT, RowStore, Slot};
 use crate::operator::runtime::{Save, Section, mismatch};
@@ -23,12 +23,8 @@ pub(super) trait GroupsState: Send {
     fn restore(&mut self, section: &Section, groups: &[Id]) -> Result<()>;
 }
 
-struct Summings;
-
-impl DurableMaker for Summings {
-    type Made = Box<dyn GroupsState>;
-
-    fn make<S: Durable>(wanted: Wanted) -> Self::Made {
+impl ForSummary for Box<dyn GroupsState> {
+    fn make<S: Durable>(wanted: Wanted) -> Self {
         Box::new(Summing::<S> { summaries: Vec::new(), wanted })
     }
 }
@@ -36,7 +32,7 @@ impl DurableMaker for Summings {
 pub(super) fn state_for(operands: &Operands, method: Method) -> Result<Box<dyn GroupsState>> {
     let store = RowStore::new(&operands.schema)?;
     Ok(match method {
-        Method::Summed(wanted) => wanted.make::<Summings>().ok_or_else(mismatch)?,
+        Method::Summed(wanted) => wanted.make::<Box<dyn GroupsState>>().ok_or_else(mismatch)?,
         Method::Edge { is_last } => Box::new(Edge { is_last, slots: Vec::new(), store }),
         Method::Foreign(function) => {
             let seen = KeyTable::new(operands.types().take(function.distinct_width().unwrap_or(0)))?;

@@ -4,9 +4,9 @@
 //! snapshot.
 
 mod extremes;
-mod function;
 mod moments;
 mod regression;
+mod stacks;
 mod stored;
 mod sums;
 mod until;
@@ -14,25 +14,46 @@ mod values;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Result;
-use crate::types::{numeric, time};
+use crate::types::{Type, numeric, time};
 pub(crate) use extremes::{Bits, Extreme};
-use function::{Definition, SummaryFunction};
 pub(crate) use moments::{ExactMoments, Moments};
 pub(crate) use regression::{Deviations, Regression};
+pub(crate) use stacks::Stacks;
 pub(crate) use stored::Durable;
 use sums::Count;
 pub(crate) use sums::{ExactSum, FloatSum, IntervalSum, WideSum};
 pub(crate) use values::{Value, Wide};
 
+/// An aggregate that is defined wholly by a summary, in a file of its own. Once it is in the list below, it can be
+/// called in every kind of query, also as a window function, runs in parallel, and is saved in snapshots. It is given
+/// its rows in order.
+trait SummaryFunction: Durable {
+    const DEFINITION: Definition;
+}
+
+/// What the binder has to know of a [`SummaryFunction`].
+pub(crate) struct Definition {
+    pub name: &'static str,
+    /// They all have one type.
+    pub parameters: &'static [Type],
+    pub result: Type,
+    /// The result for no rows.
+    pub empty: fn() -> ScalarValue,
+    /// What the summary is given in the place of each argument. A row is left out if one of those is NULL.
+    pub operand: fn(Expr) -> Expr,
+}
+
 macro_rules! summary_functions {
     ($($function:ty),*) => {
         pub(crate) const DEFINITIONS: &[Definition] = &[$(<$function>::DEFINITION),*];
 
-        fn maker_of<M: DurableMaker>(name: &str) -> Option<fn(Wanted) -> M::Made> {
+        fn maker_of<M: ForSummary>(name: &str) -> Option<fn(Wanted) -> M> {
             $(if name == <$function>::DEFINITION.name {
                 return Some(M::make::<$function>);
             })*
@@ -74,16 +95,13 @@ pub(crate) struct Wanted {
     pub output: DataType,
 }
 
-/// Makes something for a kind of summary that windows keep. The kind is known only when a statement is planned.
-pub(crate) trait DurableMaker {
-    type Made;
-
-    fn make<S: Durable>(wanted: Wanted) -> Self::Made;
+/// Something that can be made for each kind of summary that windows keep. The kind is known only when a statement is
+/// planned.
+pub(crate) trait ForSummary {
+    fn make<S: Durable>(wanted: Wanted) -> Self;
 }
 
-impl DurableMaker for () {
-    type Made = ();
-
+impl ForSummary for () {
     fn make<S: Durable>(_: Wanted) {}
 }
 
@@ -106,7 +124,7 @@ impl Wanted {
     }
 
     /// For the summaries that windows keep. `None` if none of those gives the result.
-    pub fn make<M: DurableMaker>(self) -> Option<M::Made> {
+    pub fn make<M: ForSummary>(self) -> Option<M> {
         use DataType::{Date32, Decimal128, Decimal256, Float32, Timestamp};
         let (is_float, is_wide) = (self.input.is_floating(), matches!(self.input, Decimal256(..)));
         let is_exact = self.input.is_integer() || matches!(self.input, Decimal128(..) | Timestamp(..) | Date32);

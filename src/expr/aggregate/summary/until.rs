@@ -6,8 +6,7 @@ use arrow::array::{ArrayRef, BooleanArray};
 use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
-use super::function::{Definition, SummaryFunction};
-use super::{Durable, Summary, Value, Wanted};
+use super::{Definition, Durable, Summary, SummaryFunction, Value, Wanted};
 use crate::error::Result;
 use crate::store::format::snapshot::Summary as Record;
 use crate::types::Type;
