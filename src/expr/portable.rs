@@ -118,16 +118,6 @@ portable_as!(Tz => String, |zone| zone.to_string(), |name| name.parse().ok());
 portable_as!(&'static Encoding => String, |it| it.name().into(), |name| Encoding::for_label(name.as_bytes()));
 portable_as!(SortOptions => (bool, bool), |it| (it.descending, it.nulls_first), |it| Some(Self::new(it.0, it.1)));
 portable_as!(SchemaRef => Batch, |it| Batch(RecordBatch::new_empty(it.clone())), |Batch(empty)| Some(empty.schema()));
-portable_as!(TableReference => Vec<String>, |table| table.to_vec(), |parts| table_of(&parts));
-
-fn table_of(parts: &[String]) -> Option<TableReference> {
-    match parts {
-        [table] => Some(TableReference::bare(&**table)),
-        [schema, table] => Some(TableReference::partial(&**schema, &**table)),
-        [catalog, schema, table] => Some(TableReference::full(&**catalog, &**schema, &**table)),
-        _ => None,
-    }
-}
 
 impl Portable for Field {
     type Packed = Batch;
@@ -142,28 +132,35 @@ impl Portable for Field {
 }
 
 impl Portable for DFSchemaRef {
-    type Packed = (Vec<Option<Vec<String>>>, Batch);
+    type Packed = (Vec<Vec<String>>, Batch);
 
     fn pack(&self) -> Option<Self::Packed> {
-        (Vec::from_iter(self.iter().map(|(table, _)| table.cloned())), self.inner().clone()).pack()
+        (self.columns(), self.inner().clone()).pack()
     }
 
     fn unpack(packed: Self::Packed) -> Option<Self> {
-        let (tables, schema): (Vec<Option<TableReference>>, SchemaRef) = Portable::unpack(packed)?;
-        let fields = tables.into_iter().zip(schema.fields().iter().cloned()).collect();
+        let (columns, schema): (Vec<Column>, SchemaRef) = Portable::unpack(packed)?;
+        let fields = columns.into_iter().map(|column| column.relation).zip(schema.fields().iter().cloned()).collect();
         DFSchema::new_with_metadata(fields, schema.metadata().clone()).ok().map(Arc::new)
     }
 }
 
+/// A column travels as the parts of its qualified name.
 impl Portable for Column {
-    type Packed = (Option<Vec<String>>, String);
+    type Packed = Vec<String>;
 
-    fn pack(&self) -> Option<Self::Packed> {
-        Some((self.relation.pack()?, self.name.clone()))
+    fn pack(&self) -> Option<Vec<String>> {
+        Some(self.relation.iter().flat_map(TableReference::to_vec).chain([self.name.clone()]).collect())
     }
 
-    fn unpack((table, name): Self::Packed) -> Option<Self> {
-        Some(Self::new(Option::<TableReference>::unpack(table)?, name))
+    fn unpack(parts: Vec<String>) -> Option<Self> {
+        Some(match Vec::from_iter(parts.iter().map(String::as_str))[..] {
+            [name] => Self::from_name(name),
+            [table, name] => Self::new(Some(TableReference::bare(table)), name),
+            [schema, table, name] => Self::new(Some(TableReference::partial(schema, table)), name),
+            [catalog, schema, table, name] => Self::new(Some(TableReference::full(catalog, schema, table)), name),
+            _ => return None,
+        })
     }
 }
 
@@ -188,18 +185,6 @@ impl<T: Portable> Portable for Option<T> {
 
     fn unpack(packed: Self::Packed) -> Option<Self> {
         packed.map_or(Some(None), |packed| T::unpack(packed).map(Some))
-    }
-}
-
-impl<T: Portable> Portable for Box<T> {
-    type Packed = T::Packed;
-
-    fn pack(&self) -> Option<T::Packed> {
-        T::pack(self)
-    }
-
-    fn unpack(packed: T::Packed) -> Option<Self> {
-        T::unpack(packed).map(Self::new)
     }
 }
 

@@ -148,10 +148,8 @@ fn in_sql_type(binder: &Binder<'_>, call: Expr, stands_for_numeric: bool) -> Res
     if result.field.data_type().is_unsigned_integer() { binder.in_engine_type(result) } else { Ok(result) }
 }
 
-pub(super) fn bind_aggregate(
-    binder: &Binder<'_>,
-    AggregateFunction { func, mut params }: AggregateFunction,
-) -> Result<Typed> {
+pub(super) fn bind_aggregate(binder: &Binder<'_>, call: AggregateFunction) -> Result<Typed> {
+    let AggregateFunction { func, mut params } = call;
     let resolved = Resolved::new(binder, func, take(&mut params.args), params.distinct)?;
     for sort in &mut params.order_by {
         let key = frame::key(binder, take(&mut sort.expr))?;

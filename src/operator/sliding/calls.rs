@@ -1,4 +1,4 @@
-//! The window functions, and what evaluates each.
+//! The calls of window functions that one operator runs: what their rows wait for, and what evaluates each.
 
 use std::sync::Arc;
 
@@ -10,13 +10,59 @@ use serde::{Deserialize, Serialize};
 use super::buffered::{Buffered, Folder, Picker};
 use super::frame::{Bound, Frame, Span};
 use super::function::WindowFunction;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::expr::portable;
 use crate::operator::aggregate::{self, Arguments, Method, Operands};
 use crate::operator::buffers::{Id, Keyed};
 use crate::operator::expression::Compiler;
 use crate::operator::runtime::{Resources, Save, Section, mismatch};
+use crate::operator::spec::refuse;
 use crate::store::format::snapshot;
+
+/// Calls that share their partitions and their order. Each adds a column.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SlidingSpec {
+    #[serde(with = "portable")]
+    pub partition_by: Vec<Expr>,
+    /// What peers share, unless that is just the time at which they are known.
+    #[serde(with = "portable")]
+    pub peers: Option<Vec<Expr>>,
+    /// Whether that time also partitions the rows, as the end of a window does.
+    pub is_closed_by_time: bool,
+    /// Whether a row that waits for later ones keeps its own time, and holds the watermark back to that.
+    pub holds_watermark: bool,
+    pub calls: Vec<SlidingCall>,
+}
+
+impl SlidingSpec {
+    /// How many later rows of its partition a row must wait for.
+    pub fn rows_ahead(&self) -> u64 {
+        self.calls.iter().map(|call| call.frame.rows_ahead()).max().unwrap_or(0)
+    }
+
+    /// How far past a row's position the input must have come, if it has to pass it at all.
+    pub fn range_ahead(&self) -> Option<i64> {
+        self.calls.iter().filter_map(|call| call.frame.range_ahead()).max()
+    }
+
+    /// For how long after its last row a partition can matter, unless that is for ever.
+    pub fn memory(&self) -> Option<i64> {
+        let longest = self.calls.iter().try_fold(0, |longest, call| Some(call.memory()?.max(longest)));
+        longest.filter(|_| self.peers.is_none())
+    }
+
+    /// What peers share, if a frame depends on that.
+    pub(super) fn needed_peers(&self) -> Option<&[Expr]> {
+        self.peers.as_deref().filter(|_| self.calls.iter().any(|call| call.frame.has_range()))
+    }
+}
+
+pub(crate) fn never_ends() -> Error {
+    refuse(
+        "have a window function whose frame ends only with the stream",
+        "Write OVER (… ORDER BY the event time), with a frame that ends at CURRENT ROW or n FOLLOWING, or PARTITION BY window_end.",
+    )
+}
 
 /// One call of a window function.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,7 +83,7 @@ pub(crate) enum SlidingFunction {
         from_end: bool,
         skips_nulls: bool,
         #[serde(with = "portable")]
-        default: Option<Box<Expr>>,
+        default: Option<Expr>,
     },
     /// Its frame starts at the first row that has the same rank.
     Rank {
@@ -54,13 +100,13 @@ impl SlidingCall {
     pub fn expressions(&self) -> Vec<&Expr> {
         match &self.function {
             SlidingFunction::Aggregate(call) => vec![call],
-            SlidingFunction::Pick { value, default, .. } => [value].into_iter().chain(default.as_deref()).collect(),
+            SlidingFunction::Pick { value, default, .. } => [value].into_iter().chain(default).collect(),
             SlidingFunction::Rank { .. } => Vec::new(),
         }
     }
 
     /// For how long a row can matter to later ones, unless that is for ever.
-    pub(super) fn memory(&self) -> Option<i64> {
+    fn memory(&self) -> Option<i64> {
         match (&self.function, self.frame.start) {
             (SlidingFunction::Rank { .. }, _) | (_, Bound::Unbounded | Bound::Rows(_)) => None,
             (_, Bound::Range(offset)) => Some(-offset.min(0)),

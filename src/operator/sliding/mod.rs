@@ -4,10 +4,8 @@ mod buffered;
 mod calls;
 mod frame;
 mod function;
-mod spec;
 mod stacks;
 mod window;
 
-pub(crate) use calls::{SlidingCall, SlidingFunction};
+pub(crate) use calls::{SlidingCall, SlidingFunction, SlidingSpec, never_ends};
 pub(crate) use frame::{Bound, Frame};
-pub(crate) use spec::{SlidingSpec, never_ends};

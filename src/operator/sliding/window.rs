@@ -12,9 +12,8 @@ use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
 use itertools::{Itertools, izip};
 
-use super::calls::{Call, SlidingCall};
+use super::calls::{Call, SlidingCall, SlidingSpec, never_ends};
 use super::frame::{Bound, Cursor, Frame};
-use super::spec::{SlidingSpec, never_ends};
 use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::kernels::keys::{Key, KeyCodec};

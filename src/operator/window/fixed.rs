@@ -1,6 +1,6 @@
 //! `TUMBLE` and `HOP`: windows whose bounds follow from a row's time alone.
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::UInt32Array;
 use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Column;
@@ -96,9 +96,13 @@ struct FixedWindows {
     schema: SchemaRef,
 }
 
-impl FixedWindows {
-    fn assign(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let (times, Grid { slide, size, .. }) = (known(batch), self.grid);
+impl Transform for FixedWindows {
+    const PURPOSE: (&str, &str) = ("a window", "Make it slide in larger steps");
+
+    fn step(&mut self, inbox: &mut Inbox, output: &mut Output) -> Result<()> {
+        let room = output.rows_that_fit(inbox.peek().map_or(0, row_bytes), 2 * BLOCK_ROWS);
+        let Some(batch) = inbox.take(room.div_ceil(self.grid.overlap())) else { return Ok(()) };
+        let (times, Grid { slide, size, .. }) = (known(&batch), self.grid);
         let (mut rows, mut starts, mut row) = (Vec::new(), Vec::with_capacity(times.len()), 0);
         while let Some(&time) = times.get(row) {
             let Cover { first_start, count, until } =
@@ -114,19 +118,10 @@ impl FixedWindows {
                 rows.resize(starts.len(), row as u32);
             }
         }
-        let copies = if slide == size { batch.clone() } else { take_record_batch(batch, &UInt32Array::from(rows))? };
+        let copies = if slide == size { batch.clone() } else { take_record_batch(&batch, &UInt32Array::from(rows))? };
         let ends = starts.iter().map(|start| start.saturating_add(size)).collect();
         let bounds = bounds(self.schema.field(batch.num_columns() - 1).data_type(), starts, ends);
         known_at(&self.schema, own_columns(&copies).chain(bounds), known(&copies).to_vec())
-    }
-}
-
-impl Transform for FixedWindows {
-    const PURPOSE: (&str, &str) = ("a window", "Make it slide in larger steps");
-
-    fn step(&mut self, inbox: &mut Inbox, output: &mut Output) -> Result<()> {
-        let copies = output.rows_that_fit(inbox.peek().map_or(0, row_bytes), 2 * BLOCK_ROWS);
-        let Some(batch) = inbox.take(copies.div_ceil(self.grid.overlap())) else { return Ok(()) };
-        self.assign(&batch).map(|rows| output.push(rows))
+            .map(|rows| output.push(rows))
     }
 }

@@ -162,7 +162,7 @@ fn call(WindowFunction { fun, params }: &WindowFunction, position: Option<&DataT
     }
     let skips_nulls = null_treatment == Some(NullTreatment::IgnoreNulls);
     let pick = |nth: i64, from_end, frame| {
-        let (value, default) = (args[0].clone(), args.get(2).cloned().map(Box::new));
+        let (value, default) = (args[0].clone(), args.get(2).cloned());
         let function = SlidingFunction::Pick { value, nth: nth as usize, from_end, skips_nulls, default };
         SlidingCall { function, frame }
     };
