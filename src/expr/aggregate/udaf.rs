@@ -127,18 +127,8 @@ impl Aggregate {
             }
             _ => {}
         }
-        Ok(BufferSpec {
-            name,
-            fields,
-            width,
-            compared,
-            order,
-            keep,
-            skips_nulls,
-            slides,
-            result,
-            finish: Box::new(finish),
-        })
+        let finish = Box::new(finish);
+        Ok(BufferSpec { name, fields, width, compared, order, keep, skips_nulls, slides, result, finish })
     }
 }
 

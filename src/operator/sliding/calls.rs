@@ -37,17 +37,26 @@ pub(crate) struct SlidingSpec {
 impl SlidingSpec {
     /// How many later rows of its partition a row must wait for.
     pub fn rows_ahead(&self) -> u64 {
-        self.calls.iter().map(|call| call.frame.rows_ahead()).max().unwrap_or(0)
+        let rows = self.calls.iter().map(|call| match call.frame.end {
+            Bound::Unbounded => u64::MAX,
+            Bound::Rows(offset) => offset.try_into().unwrap_or(0),
+            Bound::Range(_) => 0,
+        });
+        rows.max().unwrap_or(0)
     }
 
     /// How far past a row's position the input must have come, if it has to pass it at all.
     pub fn range_ahead(&self) -> Option<i64> {
-        self.calls.iter().filter_map(|call| call.frame.range_ahead()).max()
+        let ends = self.calls.iter().map(|call| call.frame.end);
+        ends.filter_map(|end| if let Bound::Range(offset @ 0..) = end { Some(offset) } else { None }).max()
     }
 
     /// For how long after its last row a partition can matter, unless that is for ever.
     pub fn memory(&self) -> Option<i64> {
-        let longest = self.calls.iter().try_fold(0, |longest, call| Some(call.memory()?.max(longest)));
+        let longest = self.calls.iter().try_fold(0_i64, |longest, call| match (&call.function, call.frame.start) {
+            (SlidingFunction::Rank { .. }, _) | (_, Bound::Unbounded | Bound::Rows(_)) => None,
+            (_, Bound::Range(offset)) => Some(longest.max(-offset.min(0))),
+        });
         longest.filter(|_| self.peers.is_none())
     }
 
@@ -102,14 +111,6 @@ impl SlidingCall {
             SlidingFunction::Aggregate(call) => vec![call],
             SlidingFunction::Pick { value, default, .. } => [value].into_iter().chain(default).collect(),
             SlidingFunction::Rank { .. } => Vec::new(),
-        }
-    }
-
-    /// For how long a row can matter to later ones, unless that is for ever.
-    fn memory(&self) -> Option<i64> {
-        match (&self.function, self.frame.start) {
-            (SlidingFunction::Rank { .. }, _) | (_, Bound::Unbounded | Bound::Rows(_)) => None,
-            (_, Bound::Range(offset)) => Some(-offset.min(0)),
         }
     }
 

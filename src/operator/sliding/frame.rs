@@ -29,20 +29,6 @@ impl Frame {
     pub fn has_range(self) -> bool {
         matches!(self.start, Bound::Range(_)) || matches!(self.end, Bound::Range(_))
     }
-
-    /// How many later rows of its partition a row must wait for.
-    pub fn rows_ahead(self) -> u64 {
-        match self.end {
-            Bound::Unbounded => u64::MAX,
-            Bound::Rows(offset) => offset.try_into().unwrap_or(0),
-            Bound::Range(_) => 0,
-        }
-    }
-
-    /// How far past a row's position the input must have come, if it has to pass it at all.
-    pub fn range_ahead(self) -> Option<i64> {
-        if let Bound::Range(offset @ 0..) = self.end { Some(offset) } else { None }
-    }
 }
 
 /// The rows in a frame, by their number in their partition. In one partition, neither end ever moves back.
