@@ -41,7 +41,6 @@ struct PendingRows {
     bytes: usize,
     line: u64,
     scratch: Vec<u8>,
-    batches: Vec<RecordBatch>,
 }
 
 /// The fields of one column of [`PendingRows`], and the options that apply to it.
@@ -59,21 +58,12 @@ impl CopyDecoder {
         let columns = schema.fields().iter().map(|field| Column {
             texts: BinaryBuilder::new(),
             pg_type: pg_type_of(field),
-            forces_null: options.forces_null(field.name()),
-            forces_not_null: options.forces_not_null(field.name()),
+            forces_null: options.force_null.contains(field.name()),
+            forces_not_null: options.force_not_null.contains(field.name()),
         });
         let (relation, columns) = (relation.into(), columns.collect());
-        let rows = PendingRows {
-            relation,
-            schema,
-            zone,
-            columns,
-            line_numbers: vec![],
-            bytes: 0,
-            line: 1,
-            scratch: vec![],
-            batches: vec![],
-        };
+        let rows =
+            PendingRows { relation, schema, zone, columns, line_numbers: vec![], bytes: 0, line: 1, scratch: vec![] };
         let expects_header = options.header || options.format == CopyFormat::Binary;
         Ok(Self { options, pending: Vec::new(), lines: LineFinder::default(), expects_header, has_ended: false, rows })
     }
@@ -92,7 +82,7 @@ impl CopyDecoder {
     pub fn push(&mut self, data: &[u8]) -> Result<Vec<RecordBatch>> {
         let mut pending = std::mem::take(&mut self.pending);
         pending.extend_from_slice(data);
-        let mut used = 0;
+        let (mut used, mut batches) = (0, Vec::new());
         while !self.has_ended {
             match self.take_row(&pending[used..]).map_err(|error| self.rows.first_error(error))? {
                 Some(length) => used += length,
@@ -103,7 +93,7 @@ impl CopyDecoder {
                 }
             }
             if self.rows.line_numbers.len() >= BATCH_ROWS || self.rows.bytes >= BATCH_BYTES {
-                self.rows.finish_batch()?;
+                batches.extend(self.rows.finish_batch()?);
             }
         }
         if self.has_ended && !pending[used..].trim_ascii().is_empty() {
@@ -111,21 +101,20 @@ impl CopyDecoder {
         }
         pending.drain(..used);
         self.pending = pending;
-        Ok(std::mem::take(&mut self.rows.batches))
+        Ok(batches)
     }
 
     pub fn finish(&mut self) -> Result<Vec<RecordBatch>> {
         let is_binary = self.options.format == CopyFormat::Binary;
         let mut batches = if self.pending.is_empty() || is_binary { Vec::new() } else { self.push(b"\n")? };
         if !self.has_ended && (!self.pending.is_empty() || is_binary && self.expects_header) {
-            let fault = match self.lines.is_in_quotes() {
+            let fault = match self.lines.in_quotes {
                 true => "a quoted field has no closing quote",
                 false => "the data ends in the middle of a row",
             };
             return Err(self.rows.first_error(Code::BadCopyFormat.error(fault)));
         }
-        self.rows.finish_batch()?;
-        batches.append(&mut self.rows.batches);
+        batches.extend(self.rows.finish_batch()?);
         Ok(batches)
     }
 
@@ -236,7 +225,8 @@ impl PendingRows {
         self.finish_batch().err().unwrap_or_else(|| error.within(format!("COPY {}, line {}", self.relation, self.line)))
     }
 
-    fn finish_batch(&mut self) -> Result<()> {
+    /// Parses the pending rows, if there are any.
+    fn finish_batch(&mut self) -> Result<Option<RecordBatch>> {
         let lines = std::mem::take(&mut self.line_numbers);
         self.bytes = 0;
         let (mut columns, mut errors) = (Vec::new(), Vec::new());
@@ -266,9 +256,6 @@ impl PendingRows {
             let line = lines.get(row).unwrap_or(&self.line);
             return Err(error.within(format!("COPY {}, line {line}, column {}", self.relation, field.name())));
         }
-        if !lines.is_empty() {
-            self.batches.push(RecordBatch::try_new(self.schema.clone(), columns)?);
-        }
-        Ok(())
+        Ok(if lines.is_empty() { None } else { Some(RecordBatch::try_new(self.schema.clone(), columns)?) })
     }
 }

@@ -12,7 +12,7 @@ use crate::sql::{CopyFormat, CopyOptions};
 pub(super) struct LineFinder {
     /// How much of the current line has been searched.
     searched: usize,
-    in_quotes: bool,
+    pub in_quotes: bool,
 }
 
 impl LineFinder {
@@ -49,10 +49,6 @@ impl LineFinder {
                 byte => (self.in_quotes, self.searched) = (self.in_quotes ^ (byte == quote), at + 1),
             }
         }
-    }
-
-    pub fn is_in_quotes(&self) -> bool {
-        self.in_quotes
     }
 }
 

@@ -68,7 +68,7 @@ impl CopyEncoder {
             return (0..batch.num_rows()).map(encode).collect();
         }
         let columns: Vec<_> = batch.columns().iter().map(|it| ColumnText::with(it, 9, &self.zone)).try_collect()?;
-        let forced: Vec<_> = self.schema.fields().iter().map(|field| self.options.forces_quote(field.name())).collect();
+        let forced = self.schema.fields().iter().map(|it| self.options.force_quote.contains(it.name())).collect_vec();
         let encode = |row| {
             for (index, column) in columns.iter().enumerate() {
                 self.put_field(index, column.get(row)?.as_deref(), forced[index]);

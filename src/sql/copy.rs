@@ -28,10 +28,9 @@ pub(crate) struct CopyOptions {
     null: Option<String>,
     quote: Option<u8>,
     escape: Option<u8>,
-    /// The columns of `FORCE_QUOTE`. In this option and the next two, an empty list stands for every column.
-    force_quote: Option<Vec<String>>,
-    force_not_null: Option<Vec<String>>,
-    force_null: Option<Vec<String>>,
+    pub force_quote: ForcedColumns,
+    pub force_not_null: ForcedColumns,
+    pub force_null: ForcedColumns,
 }
 
 impl CopyOptions {
@@ -55,21 +54,10 @@ impl CopyOptions {
         self.escape.unwrap_or(self.quote())
     }
 
-    pub fn forces_quote(&self, column: &str) -> bool {
-        lists(&self.force_quote, column)
-    }
-
-    pub fn forces_not_null(&self, column: &str) -> bool {
-        lists(&self.force_not_null, column)
-    }
-
-    pub fn forces_null(&self, column: &str) -> bool {
-        lists(&self.force_null, column)
-    }
-
     /// Fails if an option names a column that is not copied.
     pub fn check_columns(&self, is_copied: impl Fn(&str) -> bool) -> Result<()> {
-        let mut named = [&self.force_quote, &self.force_not_null, &self.force_null].into_iter().flatten().flatten();
+        let mut named =
+            [&self.force_quote.0, &self.force_not_null.0, &self.force_null.0].into_iter().flatten().flatten();
         let Some(name) = named.find(|name| !is_copied(name)) else { return Ok(()) };
         Err(Code::UndefinedColumn.error(format!("a FORCE option names \"{name}\", which is not copied")))
     }
@@ -126,9 +114,9 @@ impl CopyOptions {
             "quote" => self.quote = byte(parser)?,
             "escape" => self.escape = byte(parser)?,
             "null" => self.null = Some(parser.setting()?),
-            "force_quote" => self.force_quote = Some(columns(parser)?),
-            "force_not_null" => self.force_not_null = Some(columns(parser)?),
-            "force_null" => self.force_null = Some(columns(parser)?),
+            "force_quote" => self.force_quote.0 = Some(columns(parser)?),
+            "force_not_null" => self.force_not_null.0 = Some(columns(parser)?),
+            "force_null" => self.force_null.0 = Some(columns(parser)?),
             "encoding" if parser.setting()?.to_lowercase().replace('-', "") == "utf8" => {}
             "encoding" => return Err(Code::Unsupported.error("COPY reads and writes only UTF8").at(place)),
             _ => return Err(Code::Syntax.error(format!("COPY option \"{name}\" not recognized")).at(place)),
@@ -138,7 +126,7 @@ impl CopyOptions {
 
     fn check(&self) -> Result<()> {
         use CopyFormat::{Binary, Csv, Text};
-        let forces = self.force_quote.is_some() || self.force_not_null.is_some() || self.force_null.is_some();
+        let forces = self.force_quote.0.is_some() || self.force_not_null.0.is_some() || self.force_null.0.is_some();
         let has_csv_option = forces || self.quote.is_some() || self.escape.is_some();
         let has_text_option = self.header || self.delimiter.is_some() || self.null.is_some();
         let delimiter = self.delimiter();
@@ -157,8 +145,14 @@ impl CopyOptions {
     }
 }
 
-fn lists(columns: &Option<Vec<String>>, column: &str) -> bool {
-    columns.as_ref().is_some_and(|names| names.is_empty() || names.iter().any(|name| name == column))
+/// The columns that one of the `FORCE` options names, if it is given. An empty list stands for every column.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ForcedColumns(Option<Vec<String>>);
+
+impl ForcedColumns {
+    pub fn contains(&self, column: &str) -> bool {
+        self.0.as_ref().is_some_and(|names| names.is_empty() || names.iter().any(|name| name == column))
+    }
 }
 
 fn columns(parser: &mut Parser<'_>) -> Result<Vec<String>> {

@@ -76,8 +76,8 @@ pub(super) struct Column {
 /// An error, with the first row that has it.
 type RowError = (usize, Error);
 
-/// The batches of a file, in order. Each item has the batches that were decoded in parallel in one round.
-pub(super) type Rounds = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
+/// A reader that blocks. Each item has the batches that were decoded in parallel in one round.
+pub(crate) type Rounds = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
 
 /// Everything that the second pass needs to convert the cells of a table's files to batches.
 #[derive(Debug)]

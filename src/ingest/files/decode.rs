@@ -35,10 +35,7 @@ pub(super) struct Utf8Reader {
 /// Opens a file, which may be compressed. Its encoding is detected unless it is `given`.
 pub(super) fn open(path: &Path, given: Option<&'static Encoding>) -> Result<Utf8Reader> {
     let bytes = unpack::open(path)?;
-    let source = match given {
-        Some(encoding) => decoded(bytes, encoding),
-        None => bytes,
-    };
+    let source = if let Some(encoding) = given { decoded(bytes, encoding) } else { bytes };
     Ok(Utf8Reader { source, encoding: given, ends_with_returns: None, chunk: Cursor::default() })
 }
 

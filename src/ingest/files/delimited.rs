@@ -11,10 +11,10 @@ use encoding_rs::Encoding;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::cells::{Column, Converter, Rounds};
+use super::cells::{Converter, Rounds};
 use super::footer::Totals;
 use super::header::MAX_TITLE_ROWS;
-use super::layout::Layout;
+use super::layout::{Layout, Survey};
 use super::limits::CancelCheck;
 use super::notes::as_option;
 use super::options::FileOptions;
@@ -29,14 +29,6 @@ use crate::render::counted;
 const MAX_FOOTER_LINES: usize = 30;
 /// The most notices that are sent about the files of one glob.
 const MAX_FILE_NOTES: usize = 8;
-
-/// The result of the first pass over the files of one table.
-pub(super) struct Survey {
-    /// The files that are not empty, each with its layout.
-    pub files: Vec<(PathBuf, Layout)>,
-    pub columns: Vec<Column>,
-    pub notes: Vec<String>,
-}
 
 /// The rows of one chunk, all of the same width.
 struct Rows<'a> {
@@ -171,8 +163,8 @@ impl DelimitedFile {
                     profiles.clone_from_slice(&before);
                     merge(profiles, self.profile_chunk(chunk, &before)?.0);
                 }
-                findings =
-                    Findings { has_repeated_header: findings.has_repeated_header || own.has_repeated_header, ..own };
+                findings.has_repeated_header |= own.has_repeated_header;
+                findings.totals = own.totals;
             }
         }
         Ok(Findings { encoding: chunks.source.legacy_encoding(), ..findings })
@@ -308,7 +300,7 @@ pub(super) fn survey(paths: &[PathBuf], options: &FileOptions, check_cancelled: 
         let delimiter = files.iter().map(|file| file.layout.dialect.delimiter).find(|&it| it != b',').unwrap_or(b',');
         columns::infer(&mut profiles, delimiter, options).map_err(in_first)?
     };
-    let files = files.into_iter().map(|file| (file.path, file.layout)).collect();
+    let files = files.into_iter().map(|file| (file.path, Some(file.layout))).collect();
     Ok(Survey { files, columns, notes: notes.into_iter().unique().take(MAX_FILE_NOTES).collect() })
 }
 

@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 
 use super::cells::{Column, Conversion, Converter, Rounds};
 use super::columns::Conventions;
+use super::layout::Survey;
 use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
 use super::notes;
 use super::objects::{Object, ObjectReader};
@@ -73,11 +74,7 @@ impl Key {
 }
 
 /// Infers the columns of JSON files. This is the first pass.
-pub(super) fn survey(
-    paths: &[PathBuf],
-    options: &FileOptions,
-    check_cancelled: CancelCheck<'_>,
-) -> Result<Vec<Column>> {
+pub(super) fn survey(paths: &[PathBuf], options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Survey> {
     // JSON files take no option that could resolve `"1,234"`, so numbers cannot have separators here.
     let (mut keys, options) = (HashMap::<String, Key>::new(), &options.clone().with_plain_numbers());
     let mut profile_rows = |path: &Path| -> Result<()> {
@@ -103,7 +100,7 @@ pub(super) fn survey(
     let conventions = Conventions { options, delimiter: b',', point: Some('.'), dates: Vec::new() };
     let mut columns = keys.iter().map(|key| key.column(&conventions)).collect_vec();
     notes::annotate(&mut columns, &keys.iter().map(|key| &key.profile).collect_vec(), options);
-    Ok(columns)
+    Ok(Survey { files: paths.iter().map(|path| (path.clone(), None)).collect(), columns, notes: Vec::new() })
 }
 
 /// Reads the columns with the indexes `wanted` from one file. This is the second pass.

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::io::{BufRead, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use super::cells::Column;
 use super::header::{self, MAX_TITLE_ROWS, Row, is_header};
 use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
 use super::notes::as_list_option;
@@ -31,6 +32,14 @@ pub(super) struct Layout {
     /// Whether a row that repeats the header is left out, as it must be where files have been joined.
     pub may_repeat_header: bool,
     /// Notices for the user about guesses.
+    pub notes: Vec<String>,
+}
+
+/// The result of the first pass over the files of one table.
+pub(super) struct Survey {
+    /// The files to be read, each with its layout, which is `None` for JSON.
+    pub files: Vec<(PathBuf, Option<Layout>)>,
+    pub columns: Vec<Column>,
     pub notes: Vec<String>,
 }
 

@@ -45,9 +45,10 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::error::{Code, Result};
-use cells::{Converter, Rounds};
+use cells::Converter;
+pub(crate) use cells::Rounds;
 pub(crate) use delimited::NULL_PARTITION;
-use layout::Layout;
+use layout::{Layout, Survey};
 use limits::CancelCheck;
 pub(crate) use options::{EpochUnit, FileOptions};
 pub(crate) use rules::Epoch;
@@ -67,13 +68,8 @@ pub(crate) struct TextFiles {
 
 impl TextFiles {
     fn survey(paths: Vec<PathBuf>, options: FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Self> {
-        let (files, columns, mut notes) = if options.is_json {
-            let columns = json::survey(&paths, &options, check_cancelled)?;
-            (paths.iter().map(|path| (path.clone(), None)).collect(), columns, Vec::new())
-        } else {
-            let delimited::Survey { files, columns, notes } = delimited::survey(&paths, &options, check_cancelled)?;
-            (files.into_iter().map(|(path, layout)| (path, Some(layout))).collect(), columns, notes)
-        };
+        let survey = if options.is_json { json::survey } else { delimited::survey };
+        let Survey { files, columns, mut notes } = survey(&paths, &options, check_cancelled)?;
         if columns.is_empty() {
             return Err(Code::BadData.error("it is empty, so it has no columns").within(paths[0].display()));
         }

@@ -36,20 +36,15 @@ impl StringTracker {
 
 /// Replaces Python's bare `NaN` by `null`, and puts its `Infinity` in quotes, since JSON has neither.
 fn without_special_numbers(mut json: &[u8]) -> Vec<u8> {
-    const SPECIALS: [(&str, &str); 3] = [("NaN", "null"), ("Infinity", "\"Infinity\""), ("-Infinity", "\"-Infinity\"")];
+    const SPECIALS: [(&[u8], &[u8]); 3] =
+        [(b"NaN", b"null"), (b"Infinity", b"\"Infinity\""), (b"-Infinity", b"\"-Infinity\"")];
     let (mut strings, mut plain) = (StringTracker::default(), Vec::with_capacity(json.len()));
-    while let [byte, rest @ ..] = json {
-        let is_in_string = strings.step(*byte);
-        json = match SPECIALS.iter().find(|(special, _)| !is_in_string && json.starts_with(special.as_bytes())) {
-            Some((special, replacement)) => {
-                plain.extend(replacement.bytes());
-                &json[special.len()..]
-            }
-            None => {
-                plain.push(*byte);
-                rest
-            }
-        };
+    while let Some(next) = json.get(..1) {
+        let is_in_string = strings.step(next[0]);
+        let special = SPECIALS.into_iter().find(|(special, _)| !is_in_string && json.starts_with(special));
+        let (old, new) = special.unwrap_or((next, next));
+        plain.extend(new);
+        json = &json[old.len()..];
     }
     plain
 }

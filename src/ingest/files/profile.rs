@@ -225,17 +225,18 @@ impl TimeEvidence {
     /// Takes `text` into account, and returns whether it is a time by one of the remaining rules.
     fn observe(&mut self, text: &str, has_given_type: bool, options: &FileOptions) -> bool {
         let is_declared = has_given_type && options.epoch_unit != EpochUnit::Unknown;
+        let is_plausible = |rule, time: &ParsedTime| match rule {
+            // The format `%s` would fit every column of whole numbers, so it too counts only for likely years.
+            TimeRule::Format if has_given_type || time.zone != ParsedZone::Absolute => true,
+            TimeRule::Digits | TimeRule::Epoch(_) | TimeRule::SerialDays if is_declared => true,
+            TimeRule::Iso | TimeRule::Ordered(_) | TimeRule::Clock => true,
+            _ => LIKELY_YEARS.contains(&time.local.year()),
+        };
         let read = |rule: TimeRule, first: Option<&ParsedTime>| match rule {
             // Once `timestamp_format` has fitted one value of a column, it must fit all of them.
             _ if first.is_some() && !options.timestamp_formats.is_empty() => None,
             TimeRule::Ordered(_) if first.is_some_and(|first| first.is_in_any_order) => first.copied(),
-            // The format `%s` would fit every column of whole numbers, so it counts only for likely years.
-            TimeRule::Format if !has_given_type => rule
-                .read(text, &options.timestamp_formats)
-                .filter(|it| it.zone != ParsedZone::Absolute || LIKELY_YEARS.contains(&it.local.year())),
-            _ => rule
-                .read(text, &options.timestamp_formats)
-                .filter(|it| is_declared || !rule.reads_numbers() || LIKELY_YEARS.contains(&it.local.year())),
+            _ => rule.read(text, &options.timestamp_formats).filter(|time| is_plausible(rule, time)),
         };
         let Some(moment) = self.rules.narrow(text, read) else { return false };
         self.has_clock |= moment.has_clock;

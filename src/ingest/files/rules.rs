@@ -59,11 +59,6 @@ impl TimeRule {
         rules
     }
 
-    /// Whether the texts that this rule reads could also be numbers.
-    pub fn reads_numbers(self) -> bool {
-        matches!(self, Self::Digits | Self::Epoch(_) | Self::SerialDays)
-    }
-
     pub fn read(self, text: &str, formats: &[String]) -> Option<ParsedTime> {
         match self {
             Self::Format => formats.iter().find_map(|format| formats::read(text, format)),
