@@ -10,12 +10,12 @@ use object_store::client::{HttpClient, HttpConnector, HttpRequestBody};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::signer::Signer;
-use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, MultipartId, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, MultipartId, ObjectStore, Result, RetryConfig};
 use parking_lot::Mutex;
 use url::Url;
 
 use super::http::Connector;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error};
 
 /// How many small requests are under way at once.
 pub(super) const CONCURRENCY: usize = 16;
@@ -30,7 +30,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(bucket: &str) -> Result<Self> {
+    pub fn new(bucket: &str) -> Result<Self, Error> {
         use AmazonS3ConfigKey::{AccessKeyId, Client, Endpoint, Region, S3Endpoint, Token};
         use ClientConfigKey::{AllowHttp, AllowInvalidCertificates, ConnectTimeout, ProxyUrl, Timeout};
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_http_connector(Connector);
@@ -64,13 +64,9 @@ impl Client {
         Ok(Self { store, options, unfinished: Mutex::default() })
     }
 
-    pub async fn put_in_parts(
-        &self,
-        key: &Path,
-        parts: impl Iterator<Item = object_store::Result<Bytes>>,
-    ) -> object_store::Result<()> {
+    pub async fn put_in_parts(&self, key: &Path, parts: impl Iterator<Item = Result<Bytes>>) -> Result<()> {
         let id = self.store.create_multipart(key).await?;
-        let put = |(index, part): (usize, object_store::Result<Bytes>)| {
+        let put = |(index, part): (usize, Result<Bytes>)| {
             let id = &id;
             async move { self.store.put_part(key, id, index, part?.into()).await }
         };
@@ -98,7 +94,7 @@ impl Client {
     }
 
     /// Deletes objects. A missing object is no error.
-    pub async fn delete(&self, keys: Vec<Path>) -> object_store::Result<()> {
+    pub async fn delete(&self, keys: Vec<Path>) -> Result<()> {
         let in_bulk = self.store.delete_stream(stream::iter(keys.clone()).map(Ok).boxed()).map_ok(drop);
         if in_bulk.try_collect::<()>().await.is_ok() {
             return Ok(());
@@ -108,7 +104,7 @@ impl Client {
         stream::iter(keys).map(|key| self.delete_one(http, key)).buffer_unordered(CONCURRENCY).try_collect().await
     }
 
-    async fn delete_one(&self, http: &HttpClient, key: Path) -> object_store::Result<()> {
+    async fn delete_one(&self, http: &HttpClient, key: Path) -> Result<()> {
         let url = self.store.signed_url(Method::DELETE, &key, Duration::from_secs(300)).await?;
         let delete = async || -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
             let response = http.execute(Request::delete(url.as_str()).body(HttpRequestBody::empty())?).await?;

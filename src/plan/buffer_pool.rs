@@ -20,7 +20,8 @@ const ALWAYS_GRANTED: usize = 128 << 10;
 pub(crate) struct BufferPool {
     used: Mutex<usize>,
     overflow: MemoryReservation,
-    soft_limit: usize,
+    /// How much may be spent on buffers that only make work faster.
+    pub(super) soft_limit: usize,
 }
 
 impl BufferPool {
@@ -39,11 +40,6 @@ impl BufferPool {
     pub fn reserve(self: &Arc<Self>, purpose: &'static str, bytes: usize) -> Result<Reservation> {
         let reservation = self.reservation(purpose);
         reservation.change(|_| bytes, 0).map(|()| reservation)
-    }
-
-    /// How much may be spent on buffers that only make work faster.
-    pub(super) fn soft_limit(&self) -> usize {
-        self.soft_limit
     }
 
     /// Whether so much is in use that work should go on with small buffers, even though that is slower.

@@ -92,7 +92,7 @@ impl<T: Send + 'static> Slot<T> {
 
     /// Fills the empty slot, and evicts the oldest entries until all fit. The newest stays, however large it is.
     pub fn put(&self, content: T, bytes: usize) {
-        let (mut cache, capacity) = (self.owner.cache.lock(), self.owner.pool.soft_limit());
+        let (mut cache, capacity) = (self.owner.cache.lock(), self.owner.pool.soft_limit);
         cache.bytes += bytes;
         while (cache.memory.resize(cache.bytes).is_err() || cache.bytes > capacity)
             && let Some((_, (_, evicted))) = cache.entries.pop_lru()
@@ -129,7 +129,7 @@ mod tests {
     #[test]
     fn the_reader_that_has_waited_longest_loses_its_entry() {
         let pool = BufferPool::new(&(Arc::new(GreedyMemoryPool::new(0)) as Arc<dyn MemoryPool>));
-        let (half, cache) = (pool.soft_limit() / 2, ReadAhead::new(pool, 1));
+        let (half, cache) = (pool.soft_limit / 2, ReadAhead::new(pool, 1));
         let [idle, busy, new] = [(); 3].map(|()| cache.slot());
         busy.put("busy", half);
         idle.put("idle", half);

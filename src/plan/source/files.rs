@@ -17,39 +17,33 @@ use crate::types::Type;
 
 pub(super) async fn open(planner: &Planner, name: &str) -> Result<Provider> {
     if name.starts_with(SCHEME) && matches!(planner.files, FileAccess::Anywhere) {
-        return ParquetTable::of_objects(planner, name).await.map(Provider::Parquet);
+        return ParquetTable::of_objects(name).await.map(Provider::Parquet);
     }
     let paths = planner.files.list(name)?;
     let extension = format_of(&paths[0]).map_err(|error| error.within(paths[0].display()))?;
-    let options = match extension.as_str() {
-        "parquet" => {
-            return Ok(Provider::Parquet(ParquetTable::of_paths(planner, name, paths, Overrides::default()).await?));
-        }
-        "json" | "jsonl" | "ndjson" => {
-            FileOptions { is_json: true, epoch_unit: EpochUnit::None, ..FileOptions::default() }
-        }
-        "tsv" => FileOptions { delimiter: Some(b'\t'), ..FileOptions::default() },
-        "csv" | "txt" | "psv" | "tab" | "dat" | "" => FileOptions::default(),
+    if extension == "parquet" {
+        return ParquetTable::of_paths(planner, name, paths, Overrides::default()).await.map(Provider::Parquet);
+    }
+    let mut options = FileOptions::default();
+    match extension.as_str() {
+        "json" | "jsonl" | "ndjson" => (options.is_json, options.epoch_unit) = (true, EpochUnit::None),
+        "tsv" => options.delimiter = Some(b'\t'),
+        "csv" | "txt" | "psv" | "tab" | "dat" | "" => {}
         _ => {
             return Err(Code::Unsupported
                 .error(format!("the name of {} does not tell its format", paths[0].display()))
                 .with_hint("It can end in .csv, .tsv, .json, .jsonl or .parquet. read_csv(…) takes any name."));
         }
-    };
-    let partition_columns = if options.is_json { Vec::new() } else { partition_columns(name, &paths) };
-    open_text(planner, name, paths, FileOptions { partition_columns, ..options })
+    }
+    options.partition_columns = if options.is_json { Vec::new() } else { partition_columns(name, &paths) };
+    open_text(planner, name, paths, options)
 }
 
 /// Surveys delimited files or JSON files, and sends the notices about them. `name` is what the statement calls them.
-pub(super) fn open_text(
-    planner: &Planner,
-    name: &str,
-    paths: Vec<PathBuf>,
-    mut options: FileOptions,
-) -> Result<Provider> {
-    if options.types.iter().any(|field| Type::of(field) == Type::TimestampTz) {
-        options.session_zone = planner.zone.clone();
-    }
+pub(super) fn open_text(planner: &Planner, name: &str, paths: Vec<PathBuf>, options: FileOptions) -> Result<Provider> {
+    // Sessions in different zones share a survey, unless a column depends on the zone.
+    let needs_zone = options.types.iter().any(|field| Type::of(field) == Type::TimestampTz);
+    let options = if needs_zone { FileOptions { session_zone: planner.zone.clone(), ..options } } else { options };
     let surveys = planner.state.config().get_extension::<Surveys>().unwrap_or_default();
     let check_cancelled = || planner.system.iter().try_for_each(|system| system.check_cancelled());
     let files = block_in_place(|| surveys.open(paths, options, &check_cancelled))?;

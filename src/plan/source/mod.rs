@@ -3,11 +3,9 @@
 pub(super) mod access;
 mod condition;
 mod csv;
-mod external_csv;
-mod external_parquet;
+mod external;
 mod files;
 mod lakehouse;
-mod old_versions;
 mod parquet;
 mod provider;
 mod pruning;
@@ -25,7 +23,7 @@ use arrow::array::RecordBatch;
 use datafusion::catalog::information_schema::InformationSchemaProvider;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
-    TableFunctionArgs, TableFunctionImpl, TableProvider,
+    TableFunctionArgs, TableFunctionImpl,
 };
 use datafusion::common::DataFusionError;
 use datafusion::datasource::{MemTable, ViewTable};
@@ -44,18 +42,14 @@ use crate::store::{Relation, Table, View};
 pub(crate) use access::FileAccess;
 pub(crate) use condition::{RowCondition, Test, sort_format};
 pub(super) use csv::read_csv;
-pub(super) use old_versions::OpenVersions;
-use provider::Provider;
+use provider::{AnyTable, Provider};
 pub(super) use pruning::equalities;
 pub(super) use slices::{Share, Slicing, is_portable, shares_of};
-pub(super) use stream::StreamTable;
+pub(super) use stream::{OpenVersions, StreamTable};
 pub(crate) use system::System;
 
 /// The table name of [`Planner::given_rows`]. It has a NUL, so no statement can spell it.
 pub(crate) const GIVEN_ROWS: &str = "\0rows";
-
-/// Any table that DataFusion can scan.
-type AnyTable = Arc<dyn TableProvider>;
 
 /// The relations that one statement can name. DataFusion looks up each name here, and this records which relations of
 /// the catalog the statement reads.
@@ -152,23 +146,13 @@ impl Planner {
         (planner.widths, planner.zone) = (view.widths.clone().into_iter().collect(), view.zone.clone());
         let mut plan = planner.plan(&parse_query(&view.sql)?, &[]).await?.plan;
         if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(definition)) = &plan {
-            if definition.file_type.eq_ignore_ascii_case("csv") {
-                return Ok(Arc::new(external_csv::open(self, definition)?));
-            }
-            if definition.file_type.eq_ignore_ascii_case("parquet") {
-                return external_parquet::open(self, definition).await;
-            }
-            let factory = self.state.table_factories().get(&definition.file_type.to_uppercase());
-            let unknown =
-                || Code::Unsupported.error(format!("files of the type {} cannot be read", definition.file_type));
-            return Ok(factory.ok_or_else(unknown)?.create(&*self.state, definition).await?);
+            return external::open(self, definition).await;
         }
         if !view.column_names.is_empty() {
-            let columns = plan.schema().columns();
-            if columns.len() < view.column_names.len() {
+            let mut renamed = Vec::from_iter(plan.schema().columns().into_iter().map(Expr::Column));
+            if renamed.len() < view.column_names.len() {
                 return Err(Code::Syntax.error("the view has more column names than its query has columns"));
             }
-            let mut renamed = Vec::from_iter(columns.into_iter().map(Expr::Column));
             for (column, name) in renamed.iter_mut().zip(&view.column_names) {
                 *column = column.clone().alias(name);
             }
@@ -223,8 +207,9 @@ impl TableFunctionImpl for Relations {
         match self.planner.catalog.require(name)? {
             Relation::Stream(stream) if stream.query.is_none() => {
                 self.reads.lock().insert(name.into());
-                let table = StreamTable::new(&self.planner, name, stream, self.shows_hidden)?;
-                Ok(Arc::new(Provider::Stream(table.late_rows())))
+                let mut table = StreamTable::new(&self.planner, name, stream, self.shows_hidden)?;
+                table.has_only_late_rows = true;
+                Ok(Arc::new(Provider::Stream(table)))
             }
             other => Err(Code::WrongObjectType.error(format!("\"{name}\" is a {}, not a stream", other.kind())).into()),
         }

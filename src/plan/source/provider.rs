@@ -17,6 +17,9 @@ use crate::ingest::TextFiles;
 use crate::plan::async_method::async_method;
 use crate::plan::exec::Plan;
 
+/// Any table that DataFusion can scan.
+pub(super) type AnyTable = Arc<dyn TableProvider>;
+
 /// A source that this database scans with its own code.
 #[derive(Clone, Debug)]
 pub(super) enum Provider {
@@ -48,12 +51,14 @@ impl Provider {
     ) -> BoxFuture<'a, Result<Plan>> {
         Box::pin(async move {
             let columns = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
-            let schema = Arc::new(self.schema().project(&columns)?);
-            Ok(match self.clone() {
-                Self::Stream(table) => table.scan(session, &columns, schema, filters)?,
-                Self::Parquet(table) => table.scan(session, columns, schema, filters, limit).await?,
-                Self::Text(files) => ordered_scan(schema, None, move || files.clone().read(columns.clone()))?,
-            })
+            match self.clone() {
+                Self::Stream(table) => Ok(table.scan(session, &columns, filters)?),
+                Self::Parquet(table) => table.scan(session, &columns, filters, limit.is_some()).await,
+                Self::Text(files) => {
+                    let schema = Arc::new(files.schema.project(&columns)?);
+                    Ok(ordered_scan(schema, None, move || files.clone().read(columns.clone()))?)
+                }
+            }
         })
     }
 }

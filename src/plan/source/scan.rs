@@ -9,14 +9,12 @@ use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::error::{Error, Result};
+use crate::ingest::Rounds;
 use crate::operator::RISING;
 use crate::plan::buffer_pool::Reservation;
 use crate::plan::exec::{Batches, Plan, leaf};
 use crate::plan::read_ahead::ReadAhead;
 use crate::store::bytes_of;
-
-/// A reader that blocks. Each item has the batches of one round of decoding.
-pub(super) type Rounds = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
 
 /// A scan that returns the batches of `start()` in their order. `rising` is a column that never falls and is never NULL.
 pub(super) fn ordered_scan(

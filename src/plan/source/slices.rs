@@ -105,19 +105,16 @@ fn ends_of(rows: &[u64], can_end: impl Fn(usize) -> bool, workers: usize) -> Vec
     ends.chain([rows.len()]).collect()
 }
 
-/// Assigns the slices to the workers in turn. Each slice comes with an upper bound on its rows.
-fn round_robin<T>(
-    slices: Vec<(T, u64)>,
-    workers: usize,
-    source: impl Fn(Vec<T>) -> Result<Source>,
-) -> Result<Vec<Share>> {
+/// Assigns the slices to the workers in turn. Each slice comes with an upper bound on its rows. Returns the first numbers
+/// and the slices of each worker.
+fn round_robin<T>(slices: Vec<(T, u64)>, workers: usize) -> impl Iterator<Item = (Vec<i64>, Vec<T>)> {
     let mut assigned = Vec::from_iter((0..workers.min(slices.len())).map(|_| (Vec::new(), Vec::new())));
     let mut number = 0;
     for (index, (slice, rows)) in slices.into_iter().enumerate() {
         assigned[index % workers].extend([(number, slice)]);
         number += rows as i64;
     }
-    assigned.into_iter().map(|(first_numbers, slices)| Ok(Share { first_numbers, source: source(slices)? })).collect()
+    assigned.into_iter()
 }
 
 fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
@@ -135,10 +132,11 @@ fn of_stream(table: &StreamTable, slicing: Slicing, workers: usize) -> Result<Ve
         let start = slices.partition_point(|(stretch, _)| stretch.through < first);
         slices[start..].iter_mut().take_while(|(stretch, _)| stretch.after < last).for_each(|(_, most)| *most += rows);
     }
-    round_robin(slices, workers, |slices| {
-        let portable = Box::new(table.stream.to_portable(&slices)?);
-        Ok(Source::Stream { portable, columns: table.columns.clone(), slices })
-    })
+    let shares = round_robin(slices, workers).map(|(first_numbers, slices)| {
+        let (portable, columns) = (Box::new(table.stream.to_portable(&slices)?), table.columns.clone());
+        Ok(Share { first_numbers, source: Source::Stream { portable, columns, slices } })
+    });
+    shares.collect()
 }
 
 fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
@@ -168,9 +166,9 @@ fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<
         };
         ((files[first..=last].to_vec(), group..group + end - start), rows[start..end].iter().sum())
     });
-    round_robin(slices.collect(), workers, |slices| {
-        Ok(Source::Parquet { schema: table.schema.clone(), wanted: table.wanted, slices })
-    })
+    let source = |slices| Source::Parquet { schema: table.schema.clone(), wanted: table.wanted, slices };
+    let shares = round_robin(slices.collect(), workers);
+    Ok(shares.map(|(first_numbers, slices)| Share { first_numbers, source: source(slices) }).collect())
 }
 
 fn check_same(is_same: bool, file: impl std::fmt::Display) -> Result<()> {
@@ -191,8 +189,8 @@ impl Share {
         match self.source {
             Source::Parquet { schema, wanted, slices } => {
                 for TableFile { location: file, size, .. } in slices.iter().flat_map(|(files, _)| files).dedup() {
-                    let found = file.open().and_then(|file| Ok(file.size()?)).map_err(|error| error.within(file))?;
-                    check_same(found == *size, file).and_then(|()| check_cancelled())?;
+                    let found = file.open().map_err(|error| error.within(file))?;
+                    check_same(found.size == *size, file).and_then(|()| check_cancelled())?;
                 }
                 for (files, groups) in slices {
                     let (schema, files) = (schema.clone(), files.into());

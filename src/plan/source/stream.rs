@@ -1,21 +1,26 @@
 //! One version of a stream, as a table.
+//!
+//! A query reads one version for as long as it runs, and a cursor can be open for hours. The buffers of the current
+//! version count as the store's memory. Once a checkpoint has moved their rows to the archive, they count here.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::logical_expr::Expr;
+use parking_lot::Mutex;
 
-use super::old_versions::{OpenVersion, OpenVersions};
 use super::pruning;
 use super::scan::ordered_scan;
 use crate::error::Result;
 use crate::operator::{PACK_ROWS, TimeRole, slices_of};
 use crate::plan::Planner;
+use crate::plan::buffer_pool::{BufferPool, Reservation};
 use crate::plan::exec::Plan;
 use crate::plan::read_ahead::{ReadAhead, Slot, copy_of_first};
-use crate::store::{Chunk, KeyRange, Scan, Selection, Stream, TimeColumn, bytes_of};
+use crate::store::{Catalog, Chunk, KeyRange, Scan, Selection, Stream, Target, TimeColumn, bytes_of};
 
 /// A stream as DataFusion sees it. Every scan returns the same rows, in the stream's order.
 #[derive(Clone, Debug)]
@@ -50,23 +55,14 @@ impl StreamTable {
         Ok(Self { name, stream, width, has_only_late_rows: false, stretch, columns, schema, _version: None })
     }
 
-    pub fn late_rows(self) -> Self {
-        Self { has_only_late_rows: true, ..self }
-    }
-
     pub(super) fn with_hidden_columns(self) -> Result<Self> {
         let columns = shown_columns(&self.stream, self.width, true);
         Ok(Self { schema: Arc::new(self.stream.stored_schema().project(&columns)?), columns, ..self })
     }
 
-    /// Plans a scan of some of the table's `columns`, whose fields are in `schema`.
-    pub(super) fn scan(
-        self,
-        session: &dyn Session,
-        columns: &[usize],
-        schema: SchemaRef,
-        filters: &[Expr],
-    ) -> Result<Plan> {
+    /// Plans a scan of some of the table's `columns`.
+    pub(super) fn scan(self, session: &dyn Session, columns: &[usize], filters: &[Expr]) -> Result<Plan> {
+        let schema = Arc::new(self.schema.project(columns)?);
         let rising = schema.fields().iter().position(|field| self.time_role(Some(field.name())) == TimeRole::Event);
         let mut selection = Selection::all(columns.iter().map(|&column| self.columns[column]).collect());
         (selection.after, selection.through) = (self.stretch.after, self.stretch.through);
@@ -110,11 +106,8 @@ struct ResumableScan {
     decoded: Slot<Decoded>,
 }
 
-struct Decoded {
-    scan: Scan,
-    /// A chunk of which only so many rows have been returned.
-    begun: Option<(Chunk, usize)>,
-}
+/// A scan that is under way, and a chunk of it of which only so many rows have been returned.
+type Decoded = (Scan, Option<(Chunk, usize)>);
 
 impl ResumableScan {
     fn next_round(&mut self) -> Result<Option<Vec<RecordBatch>>> {
@@ -122,9 +115,9 @@ impl ResumableScan {
         const SMALL_ROUND_BYTES: usize = 64 << 10;
         /// A scan decodes a block on each thread, up to so many.
         const MAX_BLOCKS_AHEAD: usize = 8;
-        let Decoded { mut scan, begun } = match self.decoded.take() {
+        let (mut scan, begun) = match self.decoded.take() {
             Some(decoded) => decoded,
-            None => Decoded { scan: self.table.stream.scan(&self.unread)?, begun: None },
+            None => (self.table.stream.scan(&self.unread)?, None),
         };
         let (chunk, start) = match begun {
             Some(begun) => begun,
@@ -139,7 +132,45 @@ impl ResumableScan {
         self.unread.after = chunk.key(end - 1);
         let block_bytes = bytes_of(&chunk.rows) + chunk.len() * size_of_val(&self.unread.after);
         let bytes = block_bytes * rayon::current_num_threads().min(MAX_BLOCKS_AHEAD);
-        self.decoded.put(Decoded { scan, begun: (end < chunk.len()).then_some((chunk, end)) }, bytes);
+        self.decoded.put((scan, (end < chunk.len()).then_some((chunk, end))), bytes);
         Ok(Some(slices_of(&[rows], PACK_ROWS).collect()))
+    }
+}
+
+/// The versions of streams that are being read.
+#[derive(Debug, Default)]
+pub(in crate::plan) struct OpenVersions(Mutex<Vec<Weak<OpenVersion>>>);
+
+/// The versions of one stream between two checkpoints, which share their buffers. Each of their readers holds this.
+#[derive(Debug)]
+struct OpenVersion {
+    target: Target,
+    stream: Arc<Stream>,
+    /// The log has the same rows as the buffers, and those of other streams too.
+    log_bytes: AtomicUsize,
+    memory: Reservation,
+}
+
+impl OpenVersions {
+    /// Notes a new reader of the stream `name`. It is refused if the versions older than `catalog` take too much.
+    fn open(&self, catalog: &Catalog, name: &str, pool: &Arc<BufferPool>) -> Result<Arc<OpenVersion>> {
+        let (target, mut versions, mut same) = (catalog.target(name)?, self.0.lock(), None);
+        versions.retain(|version| version.strong_count() > 0);
+        for version in versions.iter().filter_map(Weak::upgrade) {
+            if !catalog.stream(&version.target).is_ok_and(|current| current.has_archive_of(&version.stream)) {
+                version.memory.grow_to(version.log_bytes.load(Relaxed))?;
+            } else if version.target.id == target.id {
+                same = Some(version);
+            }
+        }
+        let stream = catalog.stream(&target)?.clone();
+        let version = same.unwrap_or_else(|| {
+            let memory = pool.reservation("keeping old rows for open cursors and queries");
+            let version = Arc::new(OpenVersion { target, stream, log_bytes: AtomicUsize::new(0), memory });
+            versions.push(Arc::downgrade(&version));
+            version
+        });
+        version.log_bytes.fetch_max(catalog.log_bytes as usize, Relaxed);
+        Ok(version)
     }
 }

@@ -42,8 +42,8 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let scale = numeric::scale_of(&numeric::QUOTIENT);
             rows::map(values, to, |digits| Ok(numeric::to_double(digits, scale)))?
         }
-        (_, Float32) => with_one_nan::<Float32Type>(exactly(values, to)?, f32::NAN, f32::is_nan),
-        (_, Float64) => with_one_nan::<Float64Type>(exactly(values, to)?, f64::NAN, f64::is_nan),
+        (_, Float32) => with_one_nan::<Float32Type>(exactly(values, to)?, f32::NAN),
+        (_, Float64) => with_one_nan::<Float64Type>(exactly(values, to)?, f64::NAN),
         (from, _) if from == to => values.clone(),
         (FixedSizeBinary(12), Timestamp(..)) => from_int96(values.as_fixed_size_binary(), to)?,
         (FixedSizeBinary(12), Interval(_)) => Arc::new(from_parquet_intervals(values.as_fixed_size_binary())),
@@ -88,11 +88,8 @@ fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 
 /// Replaces every NaN by the positive one. In SQL all NaNs are equal, but Arrow orders a NaN by its sign, and `0.0 /
 /// 0.0` is negative on x86.
-fn with_one_nan<T: ArrowPrimitiveType>(
-    values: ArrayRef,
-    nan: T::Native,
-    is_nan: impl Fn(T::Native) -> bool,
-) -> ArrayRef {
+fn with_one_nan<T: ArrowPrimitiveType>(values: ArrayRef, nan: T::Native) -> ArrayRef {
+    let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
     let floats = values.as_primitive::<T>();
     // A fold without an early exit is vectorized.
     match floats.values().iter().fold(false, |any, &value| any | is_nan(value)) {

@@ -19,44 +19,30 @@ use crate::error::{Code, Error, Result};
 /// The size of an INT96 timestamp, and of a Parquet interval.
 const RAW_BYTES: i32 = 12;
 
-/// A file's footer, prepared for reading. `metadata` and `fields` list the columns in the same order.
-#[derive(Clone, Debug)]
-pub(super) struct Footer {
-    /// The metadata for the reader, with the types that the columns are decoded to.
-    pub metadata: ArrowReaderMetadata,
-    /// The columns with the engine's types.
-    pub fields: Fields,
+/// Prepares a footer for reading. Returns the metadata for the reader, which has the types that the columns are decoded
+/// to, and the same columns with the engine's types.
+pub(super) fn prepare(metadata: ParquetMetaData) -> Result<(ArrowReaderMetadata, Fields)> {
+    let file = metadata.file_metadata();
+    let arrow_schema = value_of(file, ARROW_SCHEMA_META_KEY);
+    arrow_schema.map(check_integer_widths).transpose()?;
+    let written = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
+    if let Some(name) = written.fields().iter().map(|field| field.name()).duplicates().next() {
+        return Err(Code::DuplicateColumn.error(format!("it has more than one column \"{name}\"")));
+    }
+    let writer = match arrow_schema {
+        Some(_) => Writer::Arrow,
+        None if value_of(file, "org.apache.spark.sql.parquet.row.metadata").is_some() => Writer::Spark,
+        None => Writer::Other,
+    };
+    let mut walk = SchemaWalk { leaves: file.schema_descr().columns().iter(), writer };
+    let columns = written.fields().iter().map(|field| walk.column(field));
+    let (decoded, fields): (Vec<_>, Vec<_>) = columns.collect::<Result<_>>()?;
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(decoded)));
+    Ok((ArrowReaderMetadata::try_new(Arc::new(with_raw_leaves(metadata, writer)?), options)?, fields.into()))
 }
 
-impl Footer {
-    pub fn new(metadata: ParquetMetaData) -> Result<Self> {
-        let file = metadata.file_metadata();
-        let arrow_schema = value_of(file, ARROW_SCHEMA_META_KEY);
-        arrow_schema.map(check_integer_widths).transpose()?;
-        let written = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-        if let Some(name) = written.fields().iter().map(|field| field.name()).duplicates().next() {
-            return Err(Code::DuplicateColumn.error(format!("it has more than one column \"{name}\"")));
-        }
-        let writer = match arrow_schema {
-            Some(_) => Writer::Arrow,
-            None if value_of(file, "org.apache.spark.sql.parquet.row.metadata").is_some() => Writer::Spark,
-            None => Writer::Other,
-        };
-        let mut walk = SchemaWalk { leaves: file.schema_descr().columns().iter(), writer };
-        let columns = written.fields().iter().map(|field| walk.column(field));
-        let (decoded, fields): (Vec<_>, Vec<_>) = columns.collect::<Result<_>>()?;
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(decoded)));
-        let metadata = ArrowReaderMetadata::try_new(Arc::new(with_raw_leaves(metadata, writer)?), options)?;
-        Ok(Self { metadata, fields: fields.into() })
-    }
-
-    /// The value of a key in the file's own metadata.
-    pub fn value_of(&self, key: &str) -> Option<&str> {
-        value_of(self.metadata.metadata().file_metadata(), key)
-    }
-}
-
-fn value_of<'a>(file: &'a FileMetaData, key: &str) -> Option<&'a str> {
+/// The value of a key in the file's own metadata.
+pub(super) fn value_of<'a>(file: &'a FileMetaData, key: &str) -> Option<&'a str> {
     file.key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_deref()
 }
 

@@ -1,18 +1,21 @@
-//! Where a Parquet file is.
+//! Where a Parquet file is, and how its bytes are read.
 
+use std::fmt;
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, io};
 
 use bytes::Bytes;
 use itertools::Itertools;
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
 use serde::{Deserialize, Serialize};
 
 use crate::bucket::Object;
 use crate::error::{Code, Result};
 use crate::plan::source::selector::Selector;
-use crate::store::File;
+use crate::store::{Fetched, File};
 
 /// A file up to this size is fetched whole, since a request takes about as long as transferring a megabyte.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -44,16 +47,20 @@ impl fmt::Display for Location {
 }
 
 impl Location {
-    pub fn open(&self) -> Result<Arc<dyn File>> {
-        Ok(match self {
-            Self::Path(path) => Arc::new(std::fs::File::open(path)?),
+    pub fn open(&self) -> Result<Source> {
+        match self {
+            Self::Path(path) => {
+                let file = std::fs::File::open(path)?;
+                Ok(Source { size: file.size()?, file: Arc::new(file), fetched: None, offset: 0 })
+            }
             Self::Object { address, size, tail } => {
                 let object = Object::at(address)?;
                 let fetch = || Object::read_each(vec![(object.clone(), tail_of(*size, SMALL_BYTES))]);
                 let tail = if let Some(tail) = tail { tail.clone() } else { fetch()?.remove(0) };
-                Arc::new(Remote { object, size: *size, tail })
+                let fetched = Fetched(vec![(size.saturating_sub(tail.len() as u64), tail)]);
+                Ok(Source { size: *size, file: Arc::new(object), fetched: Some(Arc::new(fetched)), offset: 0 })
             }
-        })
+        }
     }
 
     /// Lists the objects that an address, a glob or a prefix stands for, in order. It fails if there are none, and it
@@ -100,29 +107,62 @@ fn tail_of(size: u64, small: u64) -> Range<u64> {
     if size <= small { 0..size } else { size.saturating_sub(FOOTER_BYTES)..size }
 }
 
-/// An object in a bucket, whose last bytes have already been fetched.
-#[derive(Debug)]
-struct Remote {
-    object: Object,
-    size: u64,
-    tail: Bytes,
+/// An open file that is read by offset. The `parquet` crate's reader of `std::fs::File` seeks, so threads cannot share
+/// it.
+#[derive(Clone)]
+pub(in crate::plan) struct Source {
+    file: Arc<dyn File>,
+    pub size: u64,
+    /// The parts of an object that need no further request. It is `None` for a local file.
+    fetched: Option<Arc<Fetched>>,
+    /// Where the next sequential read starts.
+    offset: u64,
 }
 
-impl File for Remote {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.size)
+impl Source {
+    /// Returns a source from which `ranges` can be read in small pieces. Each page and each header is read separately,
+    /// which is too slow over a network, so the ranges of an object are fetched first.
+    pub fn prefetch(&self, ranges: impl Iterator<Item = Range<u64>>) -> Result<Self> {
+        let Some(fetched) = &self.fetched else { return Ok(self.clone()) };
+        let ranges = ranges.sorted_by_key(|range| range.start).collect_vec();
+        if ranges.iter().all(|range| fetched.get_bytes(range.start, (range.end - range.start) as usize).is_ok()) {
+            return Ok(self.clone());
+        }
+        let parts = ranges.iter().map(|range| range.start).zip(self.file.read_ranges(&ranges)?);
+        Ok(Self { fetched: Some(Arc::new(Fetched(parts.collect()))), ..self.clone() })
+    }
+}
+
+impl Length for Source {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for Source {
+    type T = Box<dyn Read>;
+
+    fn get_read(&self, offset: u64) -> Result<Self::T, ParquetError> {
+        Ok(match self.fetched.as_ref().and_then(|fetched| fetched.get_read(offset).ok()) {
+            Some(part) => Box::new(part),
+            None => Box::new(BufReader::with_capacity(1024, Self { offset, ..self.clone() })),
+        })
     }
 
-    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-        Ok(self.read_ranges(std::slice::from_ref(&(offset..offset + length as u64)))?.concat())
+    fn get_bytes(&self, offset: u64, length: usize) -> Result<Bytes, ParquetError> {
+        if offset.saturating_add(length as u64) > self.size {
+            return Err(ParquetError::EOF("a page lies past the end of the file".into()));
+        }
+        let fetched = self.fetched.as_ref().and_then(|fetched| fetched.get_bytes(offset, length).ok());
+        fetched.map_or_else(|| Ok(self.file.read(offset, length)?.into()), Ok)
     }
+}
 
-    fn read_ranges(&self, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
-        let start = self.size.saturating_sub(self.tail.len() as u64);
-        let in_tail = |range: &Range<u64>| {
-            (range.start >= start && range.end <= self.size)
-                .then(|| self.tail.slice((range.start - start) as usize..(range.end - start) as usize))
-        };
-        ranges.iter().map(in_tail).collect::<Option<_>>().map_or_else(|| self.object.read_ranges(ranges), Ok)
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len().min(self.size.saturating_sub(self.offset) as usize);
+        buffer[..length].copy_from_slice(&self.file.read(self.offset, length)?);
+        self.offset += length as u64;
+        Ok(length)
     }
 }

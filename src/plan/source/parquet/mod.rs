@@ -12,7 +12,6 @@ mod file;
 mod footer;
 mod hive;
 mod location;
-mod open;
 mod reader;
 mod rounds;
 mod scan;
@@ -23,9 +22,9 @@ mod table;
 mod types;
 
 pub(super) use hive::partition_columns;
-pub(super) use open::Overrides;
 pub(super) use reader::{FileReader, TableFile};
 pub(in crate::plan) use sink::ExactCopy;
 pub(super) use statistics::integer_bounds;
+pub(super) use table::Overrides;
 pub(in crate::plan) use table::ParquetTable;
 pub(super) use types::{position_in, scanned_type};

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::convert::convert;
-use super::file::ParquetFile;
+use super::file::{GroupBatches, ParquetFile};
 use super::hive::{self, Partition};
 use super::location::Location;
 use super::types::position_in;
@@ -27,7 +27,6 @@ pub(in crate::plan::source) struct TableFile {
 }
 
 /// Where the values of a table's column come from in one file.
-#[derive(Debug)]
 pub(super) enum Origin {
     /// The file's column with this index.
     Stored(usize),
@@ -36,7 +35,6 @@ pub(super) enum Origin {
 }
 
 /// An open file whose batches have the columns and types of its table. Several threads can share one.
-#[derive(Debug)]
 pub(in crate::plan::source) struct FileReader {
     pub(super) file: ParquetFile,
     pub(super) schema: SchemaRef,
@@ -55,11 +53,11 @@ impl FileReader {
 
     fn try_new(planned: &TableFile, schema: &SchemaRef) -> Result<Self> {
         let file = ParquetFile::open(&planned.location)?;
-        if (file.size(), file.metadata().num_row_groups()) != (planned.size, planned.groups) {
+        if (file.source.size, file.metadata().num_row_groups()) != (planned.size, planned.groups) {
             return Err(Code::UndefinedFile.error("it is not the file that the query was planned on"));
         }
         let origin = |field: &Field| {
-            if let Some(index) = position_in(&file.footer.fields, field.name(), schema.fields()) {
+            if let Some(index) = position_in(&file.fields, field.name(), schema.fields()) {
                 return Ok(Origin::Stored(index));
             }
             let value = hive::value_in(&planned.partition, field.name()).flatten();
@@ -75,26 +73,19 @@ impl FileReader {
     }
 
     /// The batches of a row group, with the given columns of the table.
-    pub(super) fn read_group(
-        self: &Arc<Self>,
-        group: usize,
-        columns: Vec<usize>,
-        batch_rows: usize,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+    pub fn read_group(self: &Arc<Self>, group: usize, columns: Vec<usize>, batch_rows: usize) -> Result<GroupBatches> {
         let stored = columns.iter().filter_map(|&column| match self.origins[column] {
             Origin::Stored(index) => Some(index),
             Origin::Constant(_) => None,
         });
         let (stored, schema) = (stored.sorted().dedup().collect_vec(), Arc::new(self.schema.project(&columns)?));
-        let batches = self.file.read_group(group, stored.clone(), batch_rows);
-        let (batches, reader) = (batches.map_err(|error| error.within(&self.location))?, self.clone());
-        Ok(batches.map(move |batch| {
-            let converted = batch.and_then(|batch| {
-                let arrays = columns.iter().map(|&column| reader.column_of(&batch, &stored, column));
-                batch_of(&schema, arrays.collect::<Result<Vec<_>>>()?, batch.num_rows())
-            });
-            converted.map_err(|error| error.within(&reader.location))
-        }))
+        let (reader, name) = (self.clone(), self.location.to_string());
+        let batches = self.file.read_group(group, stored.clone(), batch_rows).map_err(|error| error.within(&name))?;
+        let to_table = move |batch: RecordBatch| {
+            let arrays = columns.iter().map(|&column| reader.column_of(&batch, &stored, column));
+            batch_of(&schema, arrays.collect::<Result<Vec<_>>>()?, batch.num_rows())
+        };
+        Ok(Box::new(batches.map(move |batch| batch.and_then(&to_table).map_err(|error| error.within(&name)))))
     }
 
     /// Returns a column of the table for the rows of `batch`, which has the file's columns with the indexes `stored`.

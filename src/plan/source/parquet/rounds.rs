@@ -1,19 +1,20 @@
 //! Decodes row groups on several threads, and returns their batches in order.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::reader::{FileReader, RowGroup, TableFile};
+use super::file::GroupBatches;
+use super::reader::{FileReader, RowGroup};
 use super::sorted::SortedColumn;
-use super::statistics::Pruner;
+use super::table::ParquetTable;
 use crate::error::Result;
+use crate::ingest::Rounds;
 use crate::operator::batch_of;
-use crate::plan::source::scan::Rounds;
 
 /// The most batches that one thread decodes in one round. A row group can have millions of rows, so it may take several
 /// rounds.
@@ -22,12 +23,10 @@ const ROUND_BATCHES: usize = 8;
 /// The rows and columns that a scan reads of a table.
 #[derive(Clone, Debug)]
 pub(super) struct Selection {
-    pub table_schema: SchemaRef,
-    pub files: Arc<[TableFile]>,
-    /// The range of row groups, numbered through all files. Every `step`th of them is read, unless it is pruned.
-    pub groups: Range<usize>,
+    pub table: ParquetTable,
+    /// Every `step`th row group of the table is read, unless it is pruned.
     pub step: usize,
-    pub pruner: Pruner,
+    pub pruner: Option<Arc<PruningPredicate>>,
     pub columns: Vec<usize>,
     /// The fields of `columns`.
     pub schema: SchemaRef,
@@ -37,7 +36,8 @@ pub(super) struct Selection {
 impl Selection {
     /// Returns each selected row group with its file. A file is opened only when the iterator reaches it.
     pub fn groups(&self) -> impl Iterator<Item = Result<RowGroup>> + Send + use<> {
-        let (Self { table_schema, files, groups, step, pruner, .. }, mut passed) = (self.clone(), 0);
+        let Self { table: ParquetTable { schema, files, groups, .. }, step, pruner, .. } = self.clone();
+        let mut passed = 0;
         let by_file = (0..files.len()).map(move |index| {
             let (file, first) = (&files[index], passed);
             passed += file.groups;
@@ -46,9 +46,11 @@ impl Selection {
             if own.is_empty() {
                 return Ok(Vec::new());
             }
-            let reader = FileReader::open(file, &table_schema)?;
-            let is_kept = pruner.keeps(&reader);
-            Ok(own.into_iter().filter(|&group| is_kept[group]).map(|group| (reader.clone(), group)).collect_vec())
+            let reader = FileReader::open(file, &schema)?;
+            // If pruning fails, every row group is read. A bound may overflow in an expression although no row does.
+            let kept = pruner.as_ref().and_then(|pruner| pruner.prune(&*reader).ok());
+            let is_kept = |&group: &usize| kept.as_ref().is_none_or(|kept| kept[group]);
+            Ok(own.into_iter().filter(is_kept).map(|group| (reader.clone(), group)).collect_vec())
         });
         by_file.flatten_ok()
     }
@@ -78,16 +80,11 @@ impl Selection {
 
     /// Reads the `number`th row group of the selection. The values of the `sorted` column are reused, not decoded
     /// again.
-    fn read_group(
-        &self,
-        (reader, group): RowGroup,
-        sorted: Option<Arc<SortedColumn>>,
-        number: usize,
-    ) -> Result<GroupBatches> {
-        let (mut columns, schema) = (self.columns.clone(), self.schema.clone());
+    fn read_group(&self, group: RowGroup, sorted: Option<Arc<SortedColumn>>, number: usize) -> Result<GroupBatches> {
+        let ((reader, group), mut columns, schema) = (group, self.columns.clone(), self.schema.clone());
         let place = sorted.as_ref().and_then(|sorted| columns.iter().position(|&column| column == sorted.column));
         let (Some(sorted), Some(place)) = (sorted, place) else {
-            return Ok(Box::new(reader.read_group(group, columns, self.batch_rows)?));
+            return reader.read_group(group, columns, self.batch_rows);
         };
         columns.remove(place);
         Ok(Box::new(reader.read_group(group, columns, self.batch_rows)?.enumerate().map(move |(index, batch)| {
@@ -99,8 +96,6 @@ impl Selection {
         })))
     }
 }
-
-type GroupBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// A row group that is being decoded, with the batches that wait for earlier row groups to finish.
 struct PendingGroup {

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::reader::RowGroup;
 use crate::error::Result;
-use crate::operator::PACK_ROWS;
+use crate::operator::{PACK_ROWS, Resources};
 
 /// Proof that a column is in ascending order and has no NULL, in the row groups of one scan.
 ///
@@ -32,15 +32,11 @@ pub(super) struct DeltaBatch {
 
 impl SortedColumn {
     /// Reads `column` of the row groups. Returns `None` as soon as a value is out of order or NULL.
-    pub fn of(
-        groups: impl Iterator<Item = Result<RowGroup>>,
-        column: usize,
-        memory: MemoryReservation,
-        most_bytes: usize,
-    ) -> Result<Option<Self>> {
+    pub fn of(groups: impl Iterator<Item = Result<RowGroup>>, column: usize, pool: Resources) -> Result<Option<Self>> {
         /// The values of a larger row group are not kept, because several groups are decoded before memory is reserved
         /// for them.
         const MAX_KEPT_ROWS: i64 = 1 << 21;
+        let (memory, most_bytes) = (pool.reserve("event times"), (pool.memory_limit() / 8).min(256 << 20));
         let (mut last, mut kept, mut has_room) = (i64::MIN, Vec::new(), true);
         for round in &groups.chunks(8 * rayon::current_num_threads()) {
             let round: Vec<_> = round.try_collect()?;

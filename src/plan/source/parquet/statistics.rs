@@ -32,7 +32,7 @@ pub(in crate::plan::source) fn integer_bounds(reader: &FileReader, column: usize
 }
 
 fn converter(reader: &FileReader, index: usize) -> Option<StatisticsConverter<'_>> {
-    let metadata = &reader.file.footer.metadata;
+    let metadata = &reader.file.footer;
     let name = metadata.schema().field(index).name();
     let converter = StatisticsConverter::try_new(name, metadata.schema(), metadata.parquet_schema()).ok()?;
     Some(converter.with_missing_null_counts_as_zero(false))
@@ -70,30 +70,11 @@ fn null_counts(reader: &FileReader, column: usize) -> Option<UInt64Array> {
     }
 }
 
-/// Skips the row groups in which no row can pass the filters of a scan. The filters are still applied to the rest.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Pruner(Option<Arc<PruningPredicate>>);
-
-impl Pruner {
-    pub fn new(filters: &[Expr], schema: &DFSchema, state: &dyn Session) -> Self {
-        let predicate = || {
-            let usable = filters.iter().filter(|filter| !filter.exists(|expr| Ok(breaks_order(expr))).unwrap_or(true));
-            let filter = state.create_physical_expr(conjunction(usable.cloned())?, schema).ok()?;
-            PruningPredicateBuilder::new().with_file_schema(schema.inner().clone()).build(filter)
-        };
-        Self(predicate())
-    }
-
-    pub fn keeps_all(&self) -> bool {
-        self.0.is_none()
-    }
-
-    /// Whether each row group of a file has to be read.
-    pub fn keeps(&self, reader: &FileReader) -> Vec<bool> {
-        // If pruning fails, every row group is read. A bound may overflow in an expression although no row does.
-        let kept = self.0.as_ref().and_then(|predicate| predicate.prune(reader).ok());
-        kept.unwrap_or_else(|| vec![true; reader.num_containers()])
-    }
+/// Returns a test for the row groups in which no row can pass `filters`. The filters are still applied to the rest.
+pub(super) fn pruner(filters: &[Expr], schema: &DFSchema, state: &dyn Session) -> Option<Arc<PruningPredicate>> {
+    let usable = filters.iter().filter(|filter| !filter.exists(|expr| Ok(breaks_order(expr))).unwrap_or(true));
+    let filter = state.create_physical_expr(conjunction(usable.cloned())?, schema).ok()?;
+    PruningPredicateBuilder::new().with_file_schema(schema.inner().clone()).build(filter)
 }
 
 /// Whether `expr` is a cast that may not keep the order of values, such as one to a time of day. Bounds say nothing

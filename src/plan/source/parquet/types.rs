@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Fields, IntervalUnit};
 
 use crate::error::{Code, Result};
-use crate::types;
+use crate::types::{self, numeric, plain_field};
 
 pub(super) const UTC: &str = "+00:00";
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -24,7 +24,7 @@ pub(in crate::plan::source) fn scanned_type(leaf: &DataType) -> DataType {
 
 /// The name of a type in SQL, for messages.
 pub(super) fn type_name(data_type: &DataType) -> String {
-    types::type_name(&Field::new("", data_type.clone(), true))
+    types::type_name(&plain_field(data_type.clone()))
 }
 
 /// The fields of the struct that stands for an interval in a file. Parquet's own interval has only milliseconds, and no
@@ -106,7 +106,7 @@ pub(super) fn common_type(known: &DataType, next: &DataType) -> Result<DataType>
         (Int16 | Int32, wider @ (Int32 | Int64)) | (wider @ (Int32 | Int64), Int16 | Int32) => wider.clone(),
         _ if let (Some(a), Some(b)) = (digits(known), digits(next)) => {
             let (whole, scale) = (a.0.max(b.0), a.1.max(b.1));
-            Decimal128(whole.saturating_add_signed(scale).min(DECIMAL128_MAX_PRECISION), scale)
+            Decimal128(whole.saturating_add(scale).min(DECIMAL128_MAX_PRECISION), scale as i8)
         }
         (wide @ Decimal256(..), other) | (other, wide @ Decimal256(..)) if digits(other).is_some() => wide.clone(),
         _ if known.is_numeric() && next.is_numeric() => Float64,
@@ -117,13 +117,8 @@ pub(super) fn common_type(known: &DataType, next: &DataType) -> Result<DataType>
     })
 }
 
-/// How many digits an exact number can have before the point and after it.
-fn digits(data_type: &DataType) -> Option<(u8, i8)> {
-    match *data_type {
-        DataType::Int16 => Some((5, 0)),
-        DataType::Int32 => Some((10, 0)),
-        DataType::Int64 => Some((19, 0)),
-        DataType::Decimal128(precision, scale) => Some((precision.saturating_sub_signed(scale), scale)),
-        _ => None,
-    }
+/// How many digits an exact number of at most 128 bits can have before the point and after it.
+fn digits(data_type: &DataType) -> Option<(u8, u8)> {
+    let (precision, scale) = numeric::shape(data_type).filter(|_| !matches!(data_type, DataType::Decimal256(..)))?;
+    Some((precision.saturating_sub(scale), scale))
 }
