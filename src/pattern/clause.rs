@@ -87,7 +87,8 @@ pub(crate) struct Clause {
     pub look_ahead: u64,
     /// Whether some `PREV` can reach a row before the first of the match.
     pub reads_before_match: bool,
-    pub measures_read_match_number: bool,
+    /// Whether a measure or a condition reads `MATCH_NUMBER()`, and whether a condition does.
+    pub reads_match_number: bool,
     pub conditions_read_match_number: bool,
 }
 

@@ -244,10 +244,7 @@ impl ColumnBuilder {
             Kind::Bytes => {
                 let ends = std::iter::once(0).chain(words.iter().map(|&end| end as i64));
                 let bytes = LargeBinaryArray::try_new(OffsetBuffer::new(ends.collect()), self.heap.into(), nulls)?;
-                match row_format {
-                    Some(format) => return decode_rows(format, data_type, &bytes),
-                    None => Arc::new(bytes),
-                }
+                if let Some(format) = row_format { decode_rows(format, data_type, &bytes)? } else { Arc::new(bytes) }
             }
         };
         Ok(cast(&column, data_type)?)
@@ -262,6 +259,5 @@ fn halves(wide: i128) -> [u64; 2] {
 fn decode_rows(format: &RowConverter, data_type: &DataType, encoded: &LargeBinaryArray) -> Result<ArrayRef> {
     let (null, parser) = (format.convert_columns(&[new_null_array(data_type, 1)])?, format.parser());
     let rows = encoded.iter().map(|bytes| bytes.map_or(null.row(0), |bytes| parser.parse(bytes)));
-    let column = format.convert_rows(rows)?.remove(0);
-    Ok(cast(&column, data_type)?)
+    Ok(format.convert_rows(rows)?.remove(0))
 }

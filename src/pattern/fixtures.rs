@@ -60,7 +60,7 @@ pub fn clause(pattern: &Pattern) -> Clause {
         look_behind: 0,
         look_ahead: 0,
         reads_before_match: false,
-        measures_read_match_number: false,
+        reads_match_number: false,
         conditions_read_match_number: false,
     }
 }

@@ -35,7 +35,8 @@ pub(crate) struct Partition {
     /// Present while the Pike VM has the partition.
     pikevm: Option<Box<PikeVm>>,
     suspension: Option<Box<Suspension>>,
-    alarm: Time,
+    /// The horizon at which to search again even if no row comes, or [`END`].
+    pub alarm: Time,
 }
 
 /// What a search that ran out of budget leaves for the next call.
@@ -210,11 +211,6 @@ impl Partition {
         }
     }
 
-    /// The horizon at which to search again even if no row comes, or [`END`].
-    pub fn alarm(&self) -> Time {
-        self.alarm
-    }
-
     /// The times of the first and last rows that can still become part of a match.
     pub fn undecided(&self) -> Option<(Time, Time)> {
         (self.oldest() < self.tape.end()).then(|| (self.tape.time(self.oldest()), self.tape.time(self.tape.end() - 1)))
@@ -228,7 +224,7 @@ impl Partition {
 
     /// Whether a new partition would treat further rows in the same way, so that this one can be dropped.
     pub fn is_spent(&self, engines: &Engines) -> bool {
-        let has_numbered = engines.analysis.numbers_matches && self.progress.matches > 0;
+        let has_numbered = engines.clause.reads_match_number && self.progress.matches > 0;
         let has_work = self.suspension.is_some() || self.oldest() < self.tape.end();
         !engines.analysis.remembers_partitions && !has_numbered && !has_work
     }

@@ -15,14 +15,11 @@ pub(crate) trait ExternalFunction: Debug + Send + Sync {
     fn call(&self, arguments: &[Value]) -> Result<Value>;
 }
 
+/// A test of the order of two values. `a <= b` is "not greater", and `a <> b` is "not equal".
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Comparison {
-    Equal,
-    NotEqual,
-    Less,
-    LessOrEqual,
-    Greater,
-    GreaterOrEqual,
+    Is(Ordering),
+    IsNot(Ordering),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +75,9 @@ pub(crate) enum Scalar {
     Call(Arc<dyn ExternalFunction>, Vec<Scalar>),
 }
 
+/// Gives the value of the accessor that has an index.
+pub(super) type Access<'a> = &'a dyn Fn(usize) -> Value;
+
 /// What an expression can see.
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
@@ -85,7 +85,7 @@ pub(super) struct Scope<'a> {
     pub row: Row,
     pub classifier: &'a Value,
     pub match_number: i64,
-    pub access: &'a dyn Fn(usize) -> Value,
+    pub access: Access<'a>,
 }
 
 impl Scalar {
@@ -125,12 +125,8 @@ impl Scalar {
                 Value::Error(_) => general.evaluate(scope),
                 value => value,
             },
-            Self::Floating(operation, operands) => {
-                operation.apply(operands[0].evaluate(scope), operands[1].evaluate(scope))
-            }
-            Self::Exact(operation, operands) => {
-                operation.apply_exactly(operands[0].evaluate(scope), operands[1].evaluate(scope))
-            }
+            Self::Floating(operation, pair) => operation.apply(pair[0].evaluate(scope), pair[1].evaluate(scope)),
+            Self::Exact(operation, pair) => operation.apply_exactly(pair[0].evaluate(scope), pair[1].evaluate(scope)),
             Self::Connect { operands, decisive } => connect(operands, scope, *decisive),
             Self::Not(operand) => match operand.evaluate(scope) {
                 Value::Int(truth) => Value::Int(1 - truth),
@@ -198,12 +194,8 @@ impl Comparison {
     #[inline]
     pub(super) fn holds(self, order: Ordering) -> bool {
         match self {
-            Self::Equal => order.is_eq(),
-            Self::NotEqual => order.is_ne(),
-            Self::Less => order.is_lt(),
-            Self::LessOrEqual => order.is_le(),
-            Self::Greater => order.is_gt(),
-            Self::GreaterOrEqual => order.is_ge(),
+            Self::Is(wanted) => order == wanted,
+            Self::IsNot(unwanted) => order != unwanted,
         }
     }
 }

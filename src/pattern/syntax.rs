@@ -39,14 +39,12 @@ pub(crate) struct Quantifier {
 impl Pattern {
     /// Whether `test` holds for this node or one below it.
     pub fn any(&self, test: &impl Fn(&Pattern) -> bool) -> bool {
-        test(self)
-            || match self {
-                Self::Variable(_) | Self::Anchor(_) => false,
-                Self::Sequence(terms) | Self::Alternatives(terms) | Self::Permute(terms) => {
-                    terms.iter().any(|term| term.any(test))
-                }
-                Self::Exclude(body) | Self::Repeat(body, _) => body.any(test),
-            }
+        match self {
+            _ if test(self) => true,
+            Self::Variable(_) | Self::Anchor(_) => false,
+            Self::Sequence(all) | Self::Alternatives(all) | Self::Permute(all) => all.iter().any(|term| term.any(test)),
+            Self::Exclude(body) | Self::Repeat(body, _) => body.any(test),
+        }
     }
 
     pub fn has_anchor(&self, anchor: Anchor) -> bool {

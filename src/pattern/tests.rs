@@ -134,13 +134,14 @@ fn random_case(seed: u64, engine: Engine) -> (Engines, Tape) {
     }
     if random.random_bool(0.2) {
         clause.measures.push(Measure::MatchNumber);
-        clause.measures_read_match_number = true;
+        clause.reads_match_number = true;
     }
     if random.random_bool(0.4) {
         let distance = Scalar::Exact(Arithmetic::Subtract, Box::new([value_of(&clause), Scalar::Accessor(0)]));
         let least = Scalar::Constant(Value::Int(random.random_range(0..30)));
         clause.accessors.push(first_value(VariableSet::All));
-        clause.conditions[2].by_row.push(Scalar::Compare(Comparison::Greater, Box::new([distance, least])));
+        let is_greater = Comparison::Is(std::cmp::Ordering::Greater);
+        clause.conditions[2].by_row.push(Scalar::Compare(is_greater, Box::new([distance, least])));
     }
     let runs = (0..8).flat_map(|_| vec![random.random_range(0..8); random.random_range(1..25)]);
     let rows = tape(&clause, &runs.collect_vec());

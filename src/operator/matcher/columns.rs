@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
 use arrow::compute::take_arrays;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{FieldRef, Schema};
 use itertools::Itertools;
 
 use super::packing::reject;
@@ -44,7 +44,7 @@ pub(super) struct Collector<'a> {
 impl<'a> Collector<'a> {
     pub fn new(plan: &'a MatchPlan, limits: &Limits, errors: &'a RowErrors, scratch: &'a mut Scratch) -> Self {
         let limits = Limits { condition_errors: errors.is_tolerant().then(Default::default), ..limits.clone() };
-        let output = Output::new(&plan.measured_codecs, &limits);
+        let output = Output::new(&plan.measured.codecs, &limits);
         Self { plan, errors, limits, scratch, rejected: Default::default(), output, keys: Vec::new() }
     }
 
@@ -56,12 +56,12 @@ impl<'a> Collector<'a> {
         }
         let fresh = group.map(|partition| (&partition.tape, partition.fresh_rows(engines, frontier)));
         let count: usize = fresh.clone().map(|(_, rows)| rows.count()).sum();
-        let columns = terms.reads.iter().zip(&terms.codecs).map(|(&(column, offset), codec)| {
+        let columns = terms.reads.iter().zip(&terms.shape.codecs).map(|(&(column, offset), codec)| {
             let (mut builder, cell) = (codec.builder(), engines.clause.layout.cell(column));
             fresh.clone().for_each(|(tape, rows)| builder.push_neighbours(tape, rows, offset, cell));
             builder.finish()
         });
-        let batch = batch_of(&terms.schema, columns.collect::<Result<Vec<_>>>()?, count)?;
+        let batch = batch_of(&terms.shape.schema, columns.collect::<Result<Vec<_>>>()?, count)?;
         let mut rejected = vec![0; count.next_multiple_of(64)];
         for (flag, term) in &terms.terms {
             match term.test(&batch) {
@@ -103,7 +103,7 @@ impl<'a> Collector<'a> {
 fn measure(plan: &MatchPlan, mut output: Output, keys: &mut [(Key, usize)], errors: &RowErrors) -> Result<RecordBatch> {
     let mut failures = output.take_failures();
     let (columns, stamps) = output.finish()?;
-    let measured = batch_of(&plan.measured_schema, columns, stamps.len())?;
+    let measured = batch_of(&plan.measured.schema, columns, stamps.len())?;
     let whole = one_batch(|| evaluate(plan, &measured, &stamps, keys));
     if failures.is_empty() && (whole.is_ok() || !errors.is_tolerant()) {
         return whole;
@@ -136,15 +136,15 @@ fn key_of_row(keys: &[(Key, usize)]) -> Vec<u32> {
 }
 
 fn evaluate(plan: &MatchPlan, measured: &RecordBatch, stamps: &[Stamp], keys: &[(Key, usize)]) -> Result<RecordBatch> {
-    let mut key_columns = Vec::new();
+    let mut keys_by_row = Vec::new();
     if plan.outputs.iter().any(|output| matches!(output, OutputColumn::Key(_))) {
         let distinct = plan.keys.decode(keys.iter().map(|(key, _)| key))?;
-        key_columns = take_arrays(&distinct, &UInt32Array::from(key_of_row(keys)), None)?;
+        keys_by_row = take_arrays(&distinct, &UInt32Array::from(key_of_row(keys)), None)?;
     }
     let matched = stamps.iter().map(|stamp| stamp.matched);
     let matched = matched.clone().contains(&false).then(|| matched.collect::<BooleanArray>());
     let columns = plan.outputs.iter().map(|output| match (output, &matched) {
-        (OutputColumn::Key(index), _) => Ok(key_columns[*index].clone()),
+        (OutputColumn::Key(index), _) => Ok(keys_by_row[*index].clone()),
         (OutputColumn::Input(index), _) => Ok(measured.column(*index).clone()),
         (OutputColumn::Measure(expression), None) => expression.evaluate(measured),
         (OutputColumn::Measure(expression), Some(matched)) => expression.evaluate_where(measured, matched),
@@ -176,24 +176,24 @@ fn record_condition_errors(plan: &MatchPlan, key: &Key, limits: &Limits, errors:
 
 /// One row, after the columns of its partition's key that it lacks.
 fn with_key(plan: &MatchPlan, key: &Key, row: &RecordBatch) -> Result<RecordBatch> {
-    let fields = plan.spec.partition_by.iter().map(|&column| plan.spec.input.fields()[column].clone());
-    let key =
-        fields.zip(plan.keys.decode([key].into_iter())?).filter(|(it, _)| row.column_by_name(it.name()).is_none());
+    let key = key_columns(plan, key)?.filter(|(field, _)| row.column_by_name(field.name()).is_none());
     let own = row.schema_ref().fields().iter().cloned().zip(row.columns().iter().cloned());
     let (fields, columns): (Vec<_>, Vec<_>) = key.chain(own).unzip();
     batch_of(&Arc::new(Schema::new(fields)), columns, 1)
 }
 
+/// The columns of one key, each with one row.
+fn key_columns(plan: &MatchPlan, key: &Key) -> Result<impl Iterator<Item = (FieldRef, ArrayRef)>> {
+    let fields = plan.spec.partition_by.iter().map(|&column| plan.spec.input.fields()[column].clone());
+    Ok(fields.zip(plan.keys.decode([key].into_iter())?))
+}
+
 /// Names the key of a partition in its error.
 pub(super) fn name_partition(plan: &MatchPlan, key: &Key, error: Error) -> Error {
-    let describe = || {
-        let names = plan.spec.partition_by.iter().map(|&column| plan.spec.input.field(column).name());
-        let pairs = names.zip(plan.keys.decode([key].into_iter())?).map(|(name, column)| {
-            Ok(format!("{name} = {}", ColumnText::new(&column)?.get(0)?.as_deref().unwrap_or("NULL")))
-        });
-        pairs.collect::<Result<Vec<_>>>()
+    let describe = |(field, column): (FieldRef, ArrayRef)| -> Result<_> {
+        Ok(format!("{} = {}", field.name(), ColumnText::new(&column)?.get(0)?.as_deref().unwrap_or("NULL")))
     };
-    match describe() {
+    match key_columns(plan, key).and_then(|columns| columns.map(describe).collect::<Result<Vec<_>>>()) {
         Ok(pairs) if !pairs.is_empty() && error.code() != Code::Cancelled => {
             error.within(format!("in the partition {}", pairs.join(", ")))
         }

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, i256};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
+use super::lower::{Lowering, operation_of};
 use crate::error::Result;
 use crate::expr::{Call, SORT_KEY};
 use crate::pattern::{Arithmetic, Scalar, Value};
@@ -17,7 +18,7 @@ use crate::types::time;
 
 /// The number `digits / divisor / 10^scale`.
 #[derive(Clone)]
-pub(super) struct Fraction {
+struct Fraction {
     digits: Scalar,
     scale: i32,
     quotient: Option<Quotient>,
@@ -98,10 +99,9 @@ impl Fraction {
     }
 
     fn divide(self, other: Self) -> Option<Self> {
-        let quotient =
-            Quotient { divisor: other.digits, share: self.digits.clone(), is_alone: true, is_tie_exact: true };
-        let is_plain = self.quotient.is_none() && other.quotient.is_none();
-        is_plain.then(|| Self { digits: self.digits, scale: self.scale - other.scale, quotient: Some(quotient) })
+        let (share, is_plain) = (self.digits.clone(), self.quotient.is_none() && other.quotient.is_none());
+        let quotient = Some(Quotient { divisor: other.digits, share, is_alone: true, is_tie_exact: true });
+        is_plain.then(|| Self { digits: self.digits, scale: self.scale - other.scale, quotient })
     }
 
     /// Two numbers that compare as the two fractions do.
@@ -141,20 +141,14 @@ fn within(digits: Scalar, data_type: &DataType) -> Scalar {
     Scalar::Within { value: Box::new(digits), range: lowest..=highest, error: out_of_range(data_type) }
 }
 
-/// The lowering of exact arithmetic. The implementer lowers the operands that are not themselves exact arithmetic.
-pub(super) trait ExactLowering {
-    fn type_of(&self, expr: &Expr) -> Result<DataType>;
-
-    /// Lowers any expression. It has been simplified, so operands have their common type.
-    fn scalar(&mut self, expr: &Expr) -> Result<Scalar>;
-
+impl Lowering<'_> {
     /// The operands of a comparison of two numbers or lengths of time, if the engines can compute them.
-    fn exact_operands(&mut self, left: &Expr, right: &Expr) -> Result<Option<[Scalar; 2]>> {
+    pub fn exact_operands(&mut self, left: &Expr, right: &Expr) -> Result<Option<[Scalar; 2]>> {
         Ok(self.fraction(left)?.zip(self.fraction(right)?).and_then(|(left, right)| left.compared_with(right)))
     }
 
     /// A call that gives an integer, a decimal of up to 38 digits, a time or a double, from exact operands.
-    fn exact_call(&mut self, call: &Call, operands: &[Expr]) -> Result<Option<Scalar>> {
+    pub fn exact_call(&mut self, call: &Call, operands: &[Expr]) -> Result<Option<Scalar>> {
         let to = call.result().data_type();
         let digits = match (to, operands) {
             (DataType::Float64, [value]) if call.is_cast() => return self.as_double(value),
@@ -167,7 +161,7 @@ pub(super) trait ExactLowering {
     }
 
     /// The digits of an exact number at the scale of `to`, which holds every value that it can have.
-    fn digits_in(&mut self, value: &Expr, to: &DataType) -> Result<Option<Scalar>> {
+    pub fn digits_in(&mut self, value: &Expr, to: &DataType) -> Result<Option<Scalar>> {
         Ok(self.fraction(value)?.and_then(|value| value.digits_in(to)))
     }
 
@@ -186,10 +180,8 @@ pub(super) trait ExactLowering {
     /// A time plus or minus an interval whose length does not depend on the calendar.
     fn shifted(&mut self, call: &Call, time: &Expr, interval: &ScalarValue) -> Result<Option<Scalar>> {
         let to = call.result().data_type();
-        let (Some(operation), ScalarValue::IntervalMonthDayNano(Some(interval))) = (operation_of(call), interval)
-        else {
-            return Ok(None);
-        };
+        let ScalarValue::IntervalMonthDayNano(Some(interval)) = interval else { return Ok(None) };
+        let Some(operation) = operation_of(call) else { return Ok(None) };
         let has_plain_days = interval.days == 0 || call.zone().is_fixed() || matches!(to, DataType::Timestamp(_, None));
         let is_plain = interval.months == 0 && has_plain_days && call.argument(0).data_type() == to;
         let length = without_months(*interval);
@@ -222,9 +214,7 @@ pub(super) trait ExactLowering {
                 let keeps_places = scale_of(call.argument(0).data_type()) <= scale_of(to);
                 self.fraction(value)?.filter(|_| keeps_places)
             }
-            (Some(Arithmetic::Subtract), [value]) => {
-                self.fraction(value)?.and_then(|value| value.map(|digits| times(-1, digits)))
-            }
+            (Some(Arithmetic::Subtract), [a]) => self.fraction(a)?.and_then(|a| a.map(|digits| times(-1, digits))),
             (Some(operation), [a, b]) => self.fraction(a)?.zip(self.fraction(b)?).and_then(|(a, b)| match operation {
                 Arithmetic::Divide if to.is_integer() => Some(Fraction::whole(exact(operation, a.digits, b.digits), 0)),
                 Arithmetic::Divide => a.divide(b),
@@ -252,14 +242,4 @@ fn constant(digits: i256, data_type: &DataType) -> Option<Fraction> {
     let value = numeric::value_of(digits, data_type).normalized();
     let (digits, scale) = value.with_scale(value.fractional_digit_count().max(0)).into_bigint_and_exponent();
     Some(Fraction::whole(Scalar::Constant(Value::exact(digits.try_into().ok()?)), scale.try_into().ok()?))
-}
-
-pub(super) fn operation_of(call: &Call) -> Option<Arithmetic> {
-    match call.function() {
-        "+" => Some(Arithmetic::Add),
-        "-" => Some(Arithmetic::Subtract),
-        "*" => Some(Arithmetic::Multiply),
-        "/" => Some(Arithmetic::Divide),
-        _ => None,
-    }
 }

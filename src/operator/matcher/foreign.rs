@@ -13,30 +13,23 @@ use crate::kernels::keys::with_one_zero;
 use crate::operator::expression::{AggregateCall, Compiler, Expression, batch_of};
 use crate::pattern::{Codec, ExternalAccumulator, ExternalAggregate, ExternalFunction, Value};
 
-/// The codecs of the columns that `compiler` reads.
-pub(super) fn codecs_of(compiler: &Compiler<'_>) -> Result<Vec<Codec>> {
-    compiler.schema().fields().iter().map(|field| Codec::new(field.data_type())).collect()
-}
-
-/// The types of what a call reads, and of what it gives.
+/// The columns of the batches that some expressions are evaluated on, with the codecs that build them.
 #[derive(Debug)]
-pub(super) struct Signature {
-    schema: SchemaRef,
-    arguments: Vec<Codec>,
-    result: Codec,
+pub(super) struct Shape {
+    pub schema: SchemaRef,
+    pub codecs: Vec<Codec>,
 }
 
-impl Signature {
-    pub fn new(compiler: &Compiler<'_>, result: &DataType) -> Result<Self> {
-        let schema = compiler.schema().inner().clone();
-        Ok(Self { result: Codec::new(result)?, arguments: codecs_of(compiler)?, schema })
+impl Shape {
+    pub fn of(compiler: &Compiler<'_>) -> Result<Self> {
+        let codecs = compiler.schema().fields().iter().map(|field| Codec::new(field.data_type()));
+        Ok(Self { schema: compiler.schema().inner().clone(), codecs: codecs.collect::<Result<_>>()? })
     }
 
     /// `values` has the arguments of each row in turn.
     fn batch(&self, values: &[Value], rows: usize) -> Result<RecordBatch> {
-        let width = self.arguments.len();
-        let columns =
-            self.arguments.iter().enumerate().map(|(at, codec)| codec.column(values.iter().skip(at).step_by(width)));
+        let values_of = |column| values.iter().skip(column).step_by(self.codecs.len());
+        let columns = self.codecs.iter().enumerate().map(|(column, codec)| codec.column(values_of(column)));
         batch_of(&self.schema, columns.collect::<Result<Vec<_>>>()?, rows)
     }
 }
@@ -44,20 +37,22 @@ impl Signature {
 /// A scalar expression that DataFusion evaluates.
 #[derive(Debug)]
 pub(super) struct ForeignFunction {
-    pub signature: Signature,
+    pub arguments: Shape,
+    pub result: Codec,
     pub expression: Expression,
 }
 
 impl ExternalFunction for ForeignFunction {
     fn call(&self, arguments: &[Value]) -> Result<Value> {
-        self.signature.result.value(&self.expression.evaluate(&self.signature.batch(arguments, 1)?)?)
+        self.result.value(&self.expression.evaluate(&self.arguments.batch(arguments, 1)?)?)
     }
 }
 
 /// An aggregate that one of DataFusion's accumulators computes.
 #[derive(Debug)]
 pub(super) struct ForeignAggregate {
-    signature: Signature,
+    arguments: Shape,
+    result: Codec,
     call: AggregateCall,
     /// The codecs of the function's state, if the matcher can hold that.
     pub state: Option<Vec<Codec>>,
@@ -66,10 +61,10 @@ pub(super) struct ForeignAggregate {
 impl ForeignAggregate {
     /// `compiler` has one column at least, so that the rows can be counted.
     pub fn new(compiler: &Compiler<'_>, call: &Expr, result: &DataType) -> Result<Arc<Self>> {
-        let (signature, call) = (Signature::new(compiler, result)?, compiler.aggregate(call)?);
+        let (result, arguments, call) = (Codec::new(result)?, Shape::of(compiler)?, compiler.aggregate(call)?);
         let fields = call.function.state_fields().ok();
         let state = fields.and_then(|fields| fields.iter().map(|field| Codec::new(field.data_type()).ok()).collect());
-        Ok(Arc::new(Self { signature, call, state }))
+        Ok(Arc::new(Self { arguments, result, call, state }))
     }
 
     fn resume(&self, state: &[Value]) -> Result<Box<dyn Accumulator>> {
@@ -85,7 +80,7 @@ impl ForeignAggregate {
         if arguments.is_empty() {
             return Ok(());
         }
-        let batch = self.signature.batch(arguments, arguments.len() / self.signature.arguments.len())?;
+        let batch = self.arguments.batch(arguments, arguments.len() / self.arguments.codecs.len())?;
         let mut inputs = self.call.inputs.iter().map(|input| input.evaluate(&batch)).collect::<Result<Vec<_>>>()?;
         if self.call.function.is_distinct() {
             inputs.iter_mut().for_each(|values| *values = with_one_zero(values));
@@ -99,7 +94,7 @@ impl ExternalAggregate for ForeignAggregate {
         let mut accumulator = self.resume(&[])?;
         Ok(Box::new(move |arguments| {
             self.update(&mut *accumulator, arguments)?;
-            self.signature.result.value(&accumulator.evaluate()?.to_array()?)
+            self.result.value(&accumulator.evaluate()?.to_array()?)
         }))
     }
 
@@ -111,6 +106,6 @@ impl ExternalAggregate for ForeignAggregate {
     }
 
     fn result(&self, state: &[Value]) -> Result<Value> {
-        self.signature.result.value(&self.resume(state)?.evaluate()?.to_array()?)
+        self.result.value(&self.resume(state)?.evaluate()?.to_array()?)
     }
 }

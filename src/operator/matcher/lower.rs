@@ -1,22 +1,24 @@
 //! Translates DataFusion's expressions into those that the engines evaluate row by row.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, ident};
 
-use super::exact::{ExactLowering, operation_of};
-use super::foreign::{ForeignAggregate, ForeignFunction, Signature};
+use super::foreign::{ForeignAggregate, ForeignFunction, Shape};
 use super::spec::{MatchSpec, Slot};
 use crate::error::{Error, Result};
 use crate::expr::{Call, IN_NANOSECONDS, SORT_KEY};
 use crate::operator::expression::Compiler;
-use crate::pattern::{Accessor, Aggregate, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Scalar, Value};
+use crate::pattern::{
+    Accessor, Aggregate, Arithmetic, Codec, Comparison, Field, Fold, Kind, Layout, Navigation, Scalar, Value,
+};
 use crate::types::order;
 
 /// Lowers the expressions of one clause, and collects the accessors that they need. Whatever has no [`Scalar`] node of
-/// its own becomes a call to DataFusion.
+/// its own becomes a call to DataFusion. The methods for exact arithmetic are in `exact.rs`.
 pub(super) struct Lowering<'a> {
     pub spec: &'a MatchSpec,
     pub compiler: &'a Compiler<'a>,
@@ -27,12 +29,13 @@ pub(super) struct Lowering<'a> {
     pub accessed: Vec<usize>,
 }
 
-impl ExactLowering for Lowering<'_> {
-    fn type_of(&self, expr: &Expr) -> Result<DataType> {
+impl Lowering<'_> {
+    pub fn type_of(&self, expr: &Expr) -> Result<DataType> {
         Ok(expr.get_type(self.compiler.schema())?)
     }
 
-    fn scalar(&mut self, expr: &Expr) -> Result<Scalar> {
+    /// Lowers any expression. It has been simplified, so operands have their common type.
+    pub fn scalar(&mut self, expr: &Expr) -> Result<Scalar> {
         Ok(match expr {
             Expr::Column(column) => self.slot(self.compiler.schema().index_of_column(column)?)?,
             Expr::Alias(alias) => self.scalar(&alias.expr)?,
@@ -47,13 +50,7 @@ impl ExactLowering for Lowering<'_> {
                 (_, to @ DataType::Decimal128(..)) if let Some(digits) = self.digits_in(&cast.expr, to)? => digits,
                 _ => self.call(expr)?,
             },
-            _ if let Some((call, operands)) = Call::of(expr) => match self.native_call(call, operands)? {
-                Some(fast) if call.is_cast() && call.result().data_type().is_floating() => {
-                    self.or_general(fast, expr)?
-                }
-                Some(scalar) => scalar,
-                None => self.call(expr)?,
-            },
+            _ if let Some(scalar) = self.native_call(expr)? => scalar,
             Expr::Case(Case { expr: None, when_then_expr, else_expr }) => {
                 let branches = when_then_expr.iter().map(|(when, then)| self.pair(when, then).map(|pair| *pair));
                 let branches = branches.collect::<Result<_>>()?;
@@ -63,9 +60,7 @@ impl ExactLowering for Lowering<'_> {
             _ => self.call(expr)?,
         })
     }
-}
 
-impl Lowering<'_> {
     pub fn stored_index(&self, column: usize) -> Result<usize> {
         self.stored.binary_search(&column).map_err(|_| Error::internal("a pattern reads a column that it did not keep"))
     }
@@ -82,12 +77,12 @@ impl Lowering<'_> {
         let comparison = match op {
             Operator::And => return Ok(Some(Scalar::Connect { operands: self.pair(left, right)?, decisive: 0 })),
             Operator::Or => return Ok(Some(Scalar::Connect { operands: self.pair(left, right)?, decisive: 1 })),
-            Operator::Eq => Comparison::Equal,
-            Operator::NotEq => Comparison::NotEqual,
-            Operator::Lt => Comparison::Less,
-            Operator::LtEq => Comparison::LessOrEqual,
-            Operator::Gt => Comparison::Greater,
-            Operator::GtEq => Comparison::GreaterOrEqual,
+            Operator::Eq => Comparison::Is(Ordering::Equal),
+            Operator::NotEq => Comparison::IsNot(Ordering::Equal),
+            Operator::Lt => Comparison::Is(Ordering::Less),
+            Operator::LtEq => Comparison::IsNot(Ordering::Greater),
+            Operator::Gt => Comparison::Is(Ordering::Greater),
+            Operator::GtEq => Comparison::IsNot(Ordering::Less),
             _ => return Ok(None),
         };
         let data_type = self.type_of(left)?;
@@ -96,21 +91,22 @@ impl Lowering<'_> {
         {
             return self.or_general(Scalar::Compare(comparison, Box::new(operands)), whole).map(Some);
         }
-        match Codec::native_kind(&data_type).is_some() && data_type == self.type_of(right)? {
-            true => Ok(Some(Scalar::Compare(comparison, self.pair(left, right)?))),
-            false => Ok(None),
-        }
+        let is_native = Codec::native_kind(&data_type).is_some() && data_type == self.type_of(right)?;
+        Ok(if is_native { Some(Scalar::Compare(comparison, self.pair(left, right)?)) } else { None })
     }
 
-    fn native_call(&mut self, call: &Call, operands: &[Expr]) -> Result<Option<Scalar>> {
-        let has_floats =
-            !operands.is_empty() && (0..operands.len()).all(|index| call.argument(index).data_type().is_floating());
-        Ok(match (operation_of(call), operands) {
-            _ if !has_floats || *call.result().data_type() != DataType::Float64 => self.exact_call(call, operands)?,
+    fn native_call(&mut self, expr: &Expr) -> Result<Option<Scalar>> {
+        let Some((call, operands)) = Call::of(expr) else { return Ok(None) };
+        let (result, is_float) = (call.result().data_type(), |index| call.argument(index).data_type().is_floating());
+        let has_floats = !operands.is_empty() && (0..operands.len()).all(is_float);
+        let fast = match (operation_of(call), operands) {
+            _ if !has_floats || *result != DataType::Float64 => self.exact_call(call, operands)?,
             (Some(operation), [a, b]) => Some(Scalar::Floating(operation, self.pair(a, b)?)),
             (None, [value]) if call.is_cast() => Some(self.scalar(value)?),
             _ => None,
-        })
+        };
+        let is_cast_to_float = call.is_cast() && result.is_floating();
+        fast.map(|fast| if is_cast_to_float { self.or_general(fast, expr) } else { Ok(fast) }).transpose()
     }
 
     /// Has the kernels compute `expr` where its `fast` form fails, since they have more room.
@@ -148,8 +144,8 @@ impl Lowering<'_> {
     fn call(&mut self, expr: &Expr) -> Result<Scalar> {
         let slots = self.compiler.columns_of([expr])?;
         let compiler = self.compiler.narrowed(&slots)?;
-        let signature = Signature::new(&compiler, &self.type_of(expr)?)?;
-        let function = ForeignFunction { signature, expression: compiler.compile(expr)? };
+        let (result, arguments) = (Codec::new(&self.type_of(expr)?)?, Shape::of(&compiler)?);
+        let function = ForeignFunction { arguments, result, expression: compiler.compile(expr)? };
         Ok(Scalar::Call(Arc::new(function), self.slots(&slots)?))
     }
 
@@ -184,17 +180,14 @@ impl Lowering<'_> {
                 _ => None,
             };
             if let Some(fold) = fold {
-                let counts_rows =
-                    matches!((&fold, &argument), (Fold::Count, Expr::Literal(value, _)) if !value.is_null());
+                let counts_rows = matches!(fold, Fold::Count) && argument.as_literal().is_some_and(|it| !it.is_null());
                 let arguments = if counts_rows { Vec::new() } else { vec![self.scalar(&argument)?] };
                 return Ok(Aggregate { rows, fold, arguments, filter });
             }
         }
-        if let (true, true, [argument], []) =
-            (is_for_condition, call.params.distinct, &mut call.params.args[..], &call.params.order_by[..])
-        {
-            let value =
-                self.compiler.simplify(std::mem::replace(argument, Expr::Column(Column::from_name("value"))))?;
+        let is_distinct = call.params.distinct && call.params.order_by.is_empty();
+        if let ([argument], true) = (&mut call.params.args[..], is_for_condition && is_distinct) {
+            let value = self.compiler.simplify(std::mem::replace(argument, ident("value")))?;
             let (data_type, arguments) = (self.type_of(&value)?, vec![self.scalar(&value)?]);
             let sorts = matches!(call.func.name(), "count" | "min" | "max")
                 || call.func.name() == "sum" && !data_type.is_floating();
@@ -214,14 +207,22 @@ impl Lowering<'_> {
     }
 }
 
+pub(super) fn operation_of(call: &Call) -> Option<Arithmetic> {
+    match call.function() {
+        "+" => Some(Arithmetic::Add),
+        "-" => Some(Arithmetic::Subtract),
+        "*" => Some(Arithmetic::Multiply),
+        "/" => Some(Arithmetic::Divide),
+        _ => None,
+    }
+}
+
 /// Whether a cast leaves a [`Value`] as it is.
 fn is_widening(from: &DataType, to: &DataType) -> bool {
     use DataType as T;
     match (from, to) {
         (T::Float32, T::Float64) => true,
-        (T::Decimal128(from_digits, from_scale), T::Decimal128(digits, scale)) => {
-            from_scale == scale && from_digits <= digits
-        }
+        (T::Decimal128(digits, scale), T::Decimal128(to_digits, to_scale)) => scale == to_scale && digits <= to_digits,
         _ if from.is_string() => to.is_string(),
         _ => from.is_signed_integer() && to.is_signed_integer() && from.primitive_width() <= to.primitive_width(),
     }

@@ -61,7 +61,7 @@ pub(super) fn tape_of(
     let (layout, early, mut rejected) = (&plan.engines.clause.layout, &plan.on_arrival, Vec::new());
     if !early.terms.is_empty() {
         let columns = early.reads.iter().map(|(column, _)| input(*column)).collect::<Result<Vec<_>>>()?;
-        let read = batch_of(&early.schema, columns, count)?;
+        let read = batch_of(&early.shape.schema, columns, count)?;
         rejected = vec![0; count.next_multiple_of(64)];
         for (flag, term) in &early.terms {
             reject(&mut rejected, *flag, &term.test(&read)?);

@@ -26,16 +26,12 @@ impl Paged {
     }
 
     pub fn push(&mut self, item: Partition) {
-        match self.pages.last_mut() {
-            Some(last) if last.len() < PAGE => last.push(item),
-            Some(_) => {
-                let mut page = Vec::with_capacity(PAGE);
-                page.push(item);
-                self.pages.push(page);
-            }
+        let page = self.len() / PAGE;
+        if page == self.pages.len() {
             // Most queries of one key never have a second item.
-            None => self.pages.push(vec![item]),
+            self.pages.push(Vec::with_capacity(if page == 0 { 1 } else { PAGE }));
         }
+        self.pages[page].push(item);
     }
 
     pub fn into_items(self) -> impl Iterator<Item = Partition> {

@@ -18,8 +18,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use itertools::Itertools;
 
-use super::exact::ExactLowering;
-use super::foreign::codecs_of;
+use super::foreign::Shape;
 use super::lower::{Lowering, is_infallible};
 use super::spec::{MatchSpec, Slot, Source};
 use crate::error::{Error, Result};
@@ -36,8 +35,7 @@ use crate::types::time;
 pub(super) struct ColumnTerms {
     /// For each column of a batch: the column that it reads, and how many rows away.
     pub reads: Vec<(usize, i64)>,
-    pub codecs: Vec<Codec>,
-    pub schema: SchemaRef,
+    pub shape: Shape,
     /// Each clears its flag in the rows that it is not true for.
     pub terms: Vec<(u64, Expression)>,
 }
@@ -65,8 +63,8 @@ pub(crate) struct MatchPlan {
     pub(super) on_arrival: ColumnTerms,
     /// These read the columns of tapes, and not those of the input.
     pub(super) by_neighbours: ColumnTerms,
-    pub(super) measured_codecs: Vec<Codec>,
-    pub(super) measured_schema: SchemaRef,
+    /// The slots that the output reads.
+    pub(super) measured: Shape,
     pub(super) outputs: Vec<OutputColumn>,
     /// The output columns, and then the stamps, or only the ordinal.
     pub(in crate::operator) schema: SchemaRef,
@@ -94,14 +92,13 @@ struct Terms {
 
 impl MatchPlan {
     pub fn new(spec: &MatchSpec, state: &SessionState, fastest: Engine, purpose: Purpose) -> Result<Self> {
-        let compiler = Compiler::new(state, &spec.slot_schema);
-        let mut terms = Terms::split(spec, &compiler)?;
+        let compiler = &Compiler::new(state, &spec.slot_schema);
+        let mut terms = Terms::split(spec, compiler)?;
         let passed_on = spec.sources.iter().filter_map(|it| if let Source::Input(it) = it { Some(*it) } else { None });
-        let measured =
-            compiler.columns_of(spec.measures())?.into_iter().chain(passed_on).sorted().dedup().collect_vec();
+        let measured = passed_on.chain(compiler.columns_of(spec.measures())?).sorted().dedup().collect_vec();
         let tested = compiler.columns_of(terms.by_neighbours.iter().chain(&terms.by_row).map(|(_, term)| term))?;
-        let measure_reads = with_arguments(spec, &compiler, &measured)?;
-        let condition_reads = with_arguments(spec, &compiler, &tested)?;
+        let measure_reads = with_arguments(spec, compiler, &measured)?;
+        let condition_reads = with_arguments(spec, compiler, &tested)?;
 
         let only_on_arrival = spec.slots.iter().filter(|_| purpose == Purpose::Snapshots);
         let read = measure_reads.iter().chain(&condition_reads).copied().chain(only_on_arrival);
@@ -109,8 +106,7 @@ impl MatchPlan {
         let codecs: Vec<_> = stored.iter().map(|&it| Codec::new(spec.input.field(it).data_type())).try_collect()?;
         let has_times = spec.is_ordered_by_time && (purpose >= Purpose::Stamps || spec.reads_time());
         let layout = Layout::new(&codecs.iter().map(Codec::kind).collect::<Vec<_>>(), has_times);
-        let mut lowering =
-            Lowering { spec, compiler: &compiler, stored: &stored, layout: &layout, accessed: Vec::new() };
+        let mut lowering = Lowering { spec, compiler, stored: &stored, layout: &layout, accessed: Vec::new() };
 
         let (conditions, comparisons) = terms.lower(&mut lowering)?;
         let accessors = lowering.accessed.clone().into_iter().map(|slot| lowering.access(slot, true)).try_collect()?;
@@ -123,7 +119,7 @@ impl MatchPlan {
         let offsets = || spec.slots.iter().map(|slot| slot.reach().1).chain([0]);
         let program = Program::compile(&spec.pattern)?;
         let clause = Clause {
-            reads_before_match: reads_before_match(spec, &compiler, &program)?,
+            reads_before_match: reads_before_match(spec, compiler, &program)?,
             program,
             layout,
             names: spec.variables.iter().map(|name| Value::Bytes(name.as_bytes().into())).collect(),
@@ -137,7 +133,7 @@ impl MatchPlan {
             within: spec.within,
             look_behind: offsets().min().unwrap_or(0).unsigned_abs(),
             look_ahead: offsets().max().unwrap_or(0).unsigned_abs(),
-            measures_read_match_number: measure_reads.contains(&&Slot::MatchNumber),
+            reads_match_number: measure_reads.iter().chain(&condition_reads).contains(&&Slot::MatchNumber),
             conditions_read_match_number: condition_reads.contains(&&Slot::MatchNumber),
         };
 
@@ -155,8 +151,7 @@ impl MatchPlan {
             stored: stored.into_iter().zip(codecs).collect(),
             on_arrival,
             by_neighbours,
-            measured_codecs: codecs_of(&measuring)?,
-            measured_schema: measuring.schema().inner().clone(),
+            measured: Shape::of(&measuring)?,
             outputs: outputs.collect::<Result<_>>()?,
             schema: stamped_with(&spec.output, if purpose >= Purpose::Stamps { STAMP_NAMES.len() } else { 1 }),
         })
@@ -168,11 +163,6 @@ impl MatchPlan {
 
     pub fn engine(&self) -> Engine {
         self.engines.chosen
-    }
-
-    /// The memory of the compiled pattern. It grows once, when machine code is made.
-    pub fn bytes(&self) -> usize {
-        self.engines.bytes()
     }
 
     pub fn automaton(&self) -> String {
@@ -204,13 +194,12 @@ impl Terms {
     fn split(spec: &MatchSpec, compiler: &Compiler<'_>) -> Result<Self> {
         let mut terms = Self { flags: vec![0; spec.variables.len()], ..Self::default() };
         let type_of = |slot: &_| Some(spec.slot_schema.qualified_field_from_column(slot).ok()?.1.data_type().clone());
+        let offset_of = |slot: usize| if let Slot::Row { offset, .. } = spec.slots[slot] { Some(offset) } else { None };
         let mut flags_used = 0;
         for (variable, condition) in spec.conditions.iter().enumerate() {
             let Some(condition) = condition else { continue };
             let has_flag = flags_used < CONDITION_BITS;
             for term in split_conjunction_owned(compiler.simplify(condition.clone())?) {
-                let offset_of =
-                    |slot: usize| if let Slot::Row { offset, .. } = spec.slots[slot] { Some(offset) } else { None };
                 let offsets: Option<Vec<_>> = compiler.columns_of([&term])?.into_iter().map(offset_of).collect();
                 let Some(offsets) = offsets.filter(|_| has_flag) else {
                     terms.by_row.push((variable, term));
@@ -255,8 +244,7 @@ impl ColumnTerms {
             _ => Err(Error::internal("a term that reads the match is evaluated by column")),
         });
         let terms = terms.iter().map(|(variable, term)| compiler.compile(term).map(|term| (flags[*variable], term)));
-        let (reads, schema) = (reads.try_collect()?, compiler.schema().inner().clone());
-        Ok(Self { reads, codecs: codecs_of(&compiler)?, schema, terms: terms.try_collect()? })
+        Ok(Self { reads: reads.try_collect()?, shape: Shape::of(&compiler)?, terms: terms.try_collect()? })
     }
 }
 

@@ -40,13 +40,10 @@ impl Recognition {
     /// Whether `WITHIN` bounds what an attempt reads, and the attempt depends on no earlier one.
     fn is_self_contained(&self, compiler: &Compiler<'_>) -> Result<bool> {
         let spec = &self.spec;
-        let reads_next = spec.slots.iter().any(|slot| slot.reach().1 > 0);
+        let looks_ahead = spec.slots.iter().any(|slot| slot.reach().1 > 0) || spec.pattern.has_anchor(Anchor::End);
         let is_independent = spec.dependence().is_none() && spec.rows_per_match != RowsPerMatch::AllWithUnmatched;
-        Ok(spec.within.is_some()
-            && is_independent
-            && !reads_next
-            && !spec.pattern.has_anchor(Anchor::End)
-            && MatchPlan::new(spec, compiler.state(), Engine::General, Purpose::Matches)?.context_rows() == 0)
+        let plan = || MatchPlan::new(spec, compiler.state(), Engine::General, Purpose::Matches);
+        Ok(spec.within.is_some() && is_independent && !looks_ahead && plan()?.context_rows() == 0)
     }
 }
 
@@ -90,8 +87,7 @@ impl OperatorSpec for Recognition {
     }
 
     fn column_time(&self, origin: Origin, _: Reader) -> ColumnTime {
-        let is_decided =
-            matches!(origin, Origin::Own(it) if it < self.spec.sources.len() && self.spec.is_decision_time(it));
+        let is_decided = matches!(origin, Origin::Own(column) if self.spec.is_decision_time(column));
         ColumnTime::Fixed(if is_decided { TimeRole::KNOWN } else { TimeRole::BeforeKnown })
     }
 

@@ -206,7 +206,7 @@ impl Matcher {
 
     pub fn add_to(&self, stats: &mut Stats) {
         let (shards, workspaces) = (&self.shards.all, self.workspaces.lock());
-        stats.program_bytes += self.plan().bytes();
+        stats.program_bytes += self.plan().engines.bytes();
         stats.bytes += self.merge.bytes + self.outbox.bytes() + shards.iter().map(Shard::bytes).sum::<usize>();
         stats.bytes += workspaces.iter().flat_map(|it| &it.scratch.accepted).map(AcceptedRows::bytes).sum::<usize>();
         stats.bytes += bytes_in(&self.shards.packed) + self.round.as_ref().map_or(0, |round| bytes_in(&round.batches));

@@ -259,7 +259,7 @@ impl Shard {
     #[inline]
     fn check_in(&mut self, plan: &MatchPlan, id: u32, may_forget: bool) {
         let partition = &mut self.partitions[id];
-        self.timers.set(id, partition.alarm());
+        self.timers.set(id, partition.alarm);
         if may_forget && partition.is_spent(&plan.engines) {
             let hash = self.hasher.hash_one(&std::mem::take(&mut self.keys[id as usize])[..]);
             _ = self.ids.find_entry(hash, |&known| known == id).map(|found| found.remove());

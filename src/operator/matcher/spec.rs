@@ -34,13 +34,11 @@ pub(crate) enum Slot {
 
 impl Slot {
     /// The input column that it reads, if any, and how far `PREV` or `NEXT` moves it.
-    pub(super) fn reach(&self) -> (Option<usize>, i64) {
+    pub fn reach(&self) -> (Option<usize>, i64) {
         match *self {
             Self::Row { column, offset } => (Some(column), offset),
-            Self::Navigate { to: Navigation { field: Field::Column(column), offset, .. }, .. } => {
-                (Some(column), offset)
-            }
-            Self::Navigate { to: Navigation { offset, .. }, .. } => (None, offset),
+            Self::Navigate { ref to, .. } if let Field::Column(column) = to.field => (Some(column), to.offset),
+            Self::Navigate { ref to, .. } => (None, to.offset),
             _ => (None, 0),
         }
     }
@@ -113,11 +111,11 @@ impl MatchSpec {
 
     /// Whether an output column is `MATCH_DECIDED_AT()`.
     pub fn is_decision_time(&self, column: usize) -> bool {
-        let Source::Measure(Expr::Column(slot)) = &self.sources[column] else { return false };
+        let Some(Source::Measure(Expr::Column(slot))) = self.sources.get(column) else { return false };
         self.slot_schema.index_of_column(slot).is_ok_and(|slot| self.slots[slot] == Slot::DecidedAt)
     }
 
-    pub(super) fn measures(&self) -> impl Iterator<Item = &Expr> {
+    pub fn measures(&self) -> impl Iterator<Item = &Expr> {
         self.sources.iter().filter_map(|source| if let Source::Measure(expr) = source { Some(expr) } else { None })
     }
 

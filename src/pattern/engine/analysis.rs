@@ -20,8 +20,6 @@ pub(in crate::pattern) struct Analysis {
     pub independent: bool,
     /// Whether a partition with no open attempt and no match still differs from a new one.
     pub remembers_partitions: bool,
-    /// Whether anything reads `MATCH_NUMBER()`.
-    pub numbers_matches: bool,
     /// Whether the output depends on more than where a match starts and ends.
     pub reads_labels: bool,
     pub has_empty_matches: bool,
@@ -44,7 +42,6 @@ pub(in crate::pattern) struct Analysis {
 
 impl Analysis {
     pub fn new(clause: &Clause) -> Self {
-        let numbers_matches = clause.measures_read_match_number || clause.conditions_read_match_number;
         let takes = clause.program.instructions.iter().filter(|step| matches!(step, Instruction::Take(_))).count();
         let fold_cost =
             |variable| clause.accessors_of(variable).iter().map(|&at| row_cost(&clause.accessors[at])).sum();
@@ -54,16 +51,13 @@ impl Analysis {
         });
         let (has_all_rows, measures) = (clause.rows_per_match != RowsPerMatch::One, clause.measures.len() as u64);
         let largest_condition = clause.conditions.iter().map(|it| Scalar::nodes(&it.by_row).count()).max().unwrap_or(0);
+        let skips_to_variable = matches!(clause.skip, Skip::ToVariable { .. });
+        let shows_unmatched = clause.rows_per_match == RowsPerMatch::AllWithUnmatched;
         let has_start_anchor = clause.program.instructions.contains(&Instruction::Assert(Anchor::Start));
         Self {
-            independent: clause.skip == Skip::ToNextRow
-                && !numbers_matches
-                && clause.rows_per_match != RowsPerMatch::AllWithUnmatched,
+            independent: clause.skip == Skip::ToNextRow && !clause.reads_match_number && !shows_unmatched,
             remembers_partitions: clause.reads_before_match || has_start_anchor,
-            numbers_matches,
-            reads_labels: has_all_rows
-                || matches!(clause.skip, Skip::ToVariable { .. })
-                || measured.clone().any(reads_labels),
+            reads_labels: has_all_rows || skips_to_variable || measured.clone().any(reads_labels),
             has_empty_matches: clause.program.least_rows() == 0,
             live_accessors: live_accessors(clause),
             fuel_per_row: 48 + 4 * takes as i64,

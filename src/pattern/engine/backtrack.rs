@@ -144,7 +144,8 @@ impl Backtracker {
         self.choices.clear();
         self.incremental.clear();
         self.incremental_runs.clear();
-        self.state = State::new(start, search.latest_before(search.deadline(start)), match_number, slice);
+        let latest = search.latest_before(search.deadline(start));
+        self.state = State { row: start, tested: start, fuel: slice, start, latest, match_number, ..State::default() };
         (self.reserve, self.metered) = (fuel - slice, fuel);
         Position { pc: 0, clock: search.tape.time(start), is_waiting: false, uses_code: may_use_code && jit.is_due() }
     }
@@ -269,14 +270,7 @@ impl Backtracker {
         if self.runs.last().is_none_or(|run| run.label != label) {
             self.runs.push(Run { label, start: row });
         }
-        match search.test_flags(label.variable, row) {
-            Some(true) => {
-                search.count_accepted(label.variable, row);
-                Ok(true)
-            }
-            Some(false) => Ok(false),
-            None => self.test_by_row(search, label),
-        }
+        search.test_flags(label.variable, row).map_or_else(|| self.test_by_row(search, label), Ok)
     }
 
     /// Tests the row just taken by the expression trees. With no fuel left it says no, which ends the attempt at once.

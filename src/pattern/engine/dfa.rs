@@ -225,9 +225,7 @@ fn byte_automaton(clause: &Clause, all: u8) -> Option<NFA> {
 ///
 /// It is a direct-mapped cache of 1,024 matches with fewer than 64 rows each, so it never takes much over a megabyte.
 #[derive(Default)]
-struct LabelCache {
-    entries: Vec<(u64, Vec<Run>)>,
-}
+struct LabelCache(Vec<(u64, Vec<Run>)>);
 
 impl LabelCache {
     const SLOT_BITS: u32 = 10;
@@ -239,16 +237,16 @@ impl LabelCache {
     /// Puts in `runs` the labels of a match at `start` that has these bytes. Returns false if they are not known.
     #[inline]
     fn get(&self, key: u64, start: Row, runs: &mut Vec<Run>) -> bool {
-        let Some((_, known)) = self.entries.get(Self::slot(key)).filter(|(held, _)| *held == key) else { return false };
+        let Some((_, known)) = self.0.get(Self::slot(key)).filter(|(held, _)| *held == key) else { return false };
         runs.clear();
         runs.extend(known.iter().map(|run| Run { start: start + run.start, ..*run }));
         true
     }
 
     fn insert(&mut self, key: u64, start: Row, runs: &[Run]) {
-        self.entries.resize(1 << Self::SLOT_BITS, (0, Vec::new()));
+        self.0.resize(1 << Self::SLOT_BITS, (0, Vec::new()));
         let from_zero = runs.iter().map(|run| Run { start: run.start - start, ..*run });
-        self.entries[Self::slot(key)] = (key, from_zero.collect());
+        self.0[Self::slot(key)] = (key, from_zero.collect());
     }
 }
 

@@ -7,7 +7,7 @@ use super::meter::Meter;
 use crate::error::Result;
 use crate::pattern::clause::Clause;
 use crate::pattern::limits::{ConditionError, Limits};
-use crate::pattern::scalar::Scope;
+use crate::pattern::scalar::{Access, Scope};
 use crate::pattern::syntax::{Anchor, Variable};
 use crate::pattern::tape::{Row, Tape, UNEVALUATED};
 use crate::pattern::value::Value;
@@ -145,13 +145,7 @@ impl Search<'_> {
     }
 
     /// Tests a row by the expression trees. `access` gives the values of the accessors, with the row already labelled.
-    pub(super) fn test_by_row(
-        &self,
-        variable: Variable,
-        row: Row,
-        match_number: i64,
-        access: &dyn Fn(usize) -> Value,
-    ) -> Result<bool> {
+    pub fn test_by_row(&self, variable: Variable, row: Row, match_number: i64, access: Access<'_>) -> Result<bool> {
         let condition = &self.clause.conditions[usize::from(variable)];
         self.meter.spend(self.analysis.test_cost[usize::from(variable)]);
         let scope = Scope { access, ..self.clause.scope(self.tape, row, variable, match_number) };
@@ -189,7 +183,8 @@ impl Search<'_> {
         }
     }
 
-    /// Counts the rows from `from` on for the variables whose conditions do not depend on a match.
+    /// Counts the rows from `from` on for the variables whose conditions do not depend on a match. So an engine need
+    /// not count a row that its flags alone accept.
     pub fn count_accepted_from(&self, from: Row) {
         let Some(accepted) = self.accepted else { return };
         for (variable, _) in (0..).zip(&self.clause.conditions).filter(|(_, condition)| condition.by_row.is_empty()) {

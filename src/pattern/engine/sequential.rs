@@ -64,8 +64,8 @@ impl Sequential {
             (scratch.backtracker, scratch.scan) = *parked;
         }
         while let Some(mut open) = self.next_attempt(compiled, search, reporter.progress) {
-            let attempt =
-                Attempt { search, open, match_number: reporter.progress.match_number(), known_end: NO_ROW, jit };
+            let match_number = reporter.progress.match_number();
+            let attempt = Attempt { search, open, match_number, known_end: NO_ROW, jit };
             let mut outcome = match (&compiled.dfa, self.outcome.take()) {
                 (Some(dfa), _) => dfa.attempt(attempt, fuel, scratch)?,
                 (None, Some(outcome)) => outcome,

@@ -32,8 +32,8 @@ pub(in crate::pattern::engine) struct State {
     pub latest: Time,
     pub match_number: i64,
     /// How much of the stack of choices is in use, in bytes.
-    pub(super) choices_used: usize,
-    pub(super) registers: [u64; MAX_REGISTERS],
+    pub choices_used: usize,
+    pub registers: [u64; MAX_REGISTERS],
 }
 
 /// All that the code reads and writes, for one call.
@@ -48,13 +48,6 @@ pub(super) struct Frame<'a> {
     pub choices: *mut u64,
     /// The size of the stack of choices, in bytes.
     pub choices_room: usize,
-}
-
-impl State {
-    #[inline]
-    pub fn new(start: Row, latest: Time, match_number: i64, fuel: i64) -> Self {
-        Self { row: start, tested: start, fuel, start, latest, match_number, ..Self::default() }
-    }
 }
 
 /// Called by the code to count an accepted row.

@@ -1,8 +1,9 @@
 //! Code for the test of one row: it brings the accessors up to date, and computes the terms.
 
+use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Block, Value as Word};
 
 use super::abi::compare_texts;
@@ -56,29 +57,27 @@ impl<'f> RowTest<'_, 'f> {
     pub fn record_row(&mut self, variable: Variable) {
         let (clause, plan, number) = (self.clause, self.plan, self.code.add(self.row, 1));
         for (accessor, kept) in clause.accessors.iter().zip(&plan.kept) {
-            match (accessor, kept.clone()) {
-                (Accessor::Row(Navigation { rows, from: Edge::Last, .. }), Some(kept)) if rows.contains(variable) => {
+            let Some(kept) = kept.clone() else { continue };
+            match accessor {
+                Accessor::Row(Navigation { rows, from: Edge::Last, .. }) if rows.contains(variable) => {
                     self.registers[kept.clone()].rotate_right(1);
                     self.registers[kept.start] = number;
                 }
-                (Accessor::Row(Navigation { rows, skip, .. }), Some(kept)) if rows.contains(variable) => {
+                Accessor::Row(Navigation { rows, skip, .. }) if rows.contains(variable) => {
                     let (row, count) = (self.registers[kept.start], self.registers[kept.start + 1]);
                     let is_wanted = self.code.is(count, IntCC::Equal, *skip as i64);
                     let updated = [self.code.select(is_wanted, number, row), self.code.add(count, 1)];
                     self.registers[kept].copy_from_slice(&updated);
                 }
-                (Accessor::Aggregate(aggregate), Some(kept)) if aggregate.rows.contains(variable) => {
-                    self.fold(aggregate, kept.start)
-                }
+                Accessor::Aggregate(aggregate) if aggregate.rows.contains(variable) => self.fold(aggregate, kept.start),
                 _ => {}
             }
         }
     }
 
     fn fold(&mut self, Aggregate { fold, arguments, filter, .. }: &Aggregate, register: usize) {
-        let Datum { word: value, is_null, .. } =
-            self.scalar(arguments.first().unwrap_or(&Scalar::Constant(Value::Int(1))));
-        let mut counts = self.code.not(is_null);
+        let argument = self.scalar(arguments.first().unwrap_or(&Scalar::Constant(Value::Int(1))));
+        let (value, mut counts) = (argument.word, self.code.not(argument.is_null));
         if let Some(filter) = filter {
             let passes = self.is_known_as(filter, 1);
             counts = self.code.and(counts, passes);
@@ -312,11 +311,9 @@ impl<'f> RowTest<'_, 'f> {
 
 fn condition_code(comparison: Comparison) -> IntCC {
     match comparison {
-        Comparison::Equal => IntCC::Equal,
-        Comparison::NotEqual => IntCC::NotEqual,
-        Comparison::Less => IntCC::SignedLessThan,
-        Comparison::LessOrEqual => IntCC::SignedLessThanOrEqual,
-        Comparison::Greater => IntCC::SignedGreaterThan,
-        Comparison::GreaterOrEqual => IntCC::SignedGreaterThanOrEqual,
+        Comparison::Is(Ordering::Less) => IntCC::SignedLessThan,
+        Comparison::Is(Ordering::Equal) => IntCC::Equal,
+        Comparison::Is(Ordering::Greater) => IntCC::SignedGreaterThan,
+        Comparison::IsNot(order) => condition_code(Comparison::Is(order)).complement(),
     }
 }

@@ -64,16 +64,15 @@ impl History {
     fn unwind(&self, reversed: &mut Vec<Run>) -> usize {
         let mut history = self;
         loop {
-            match history {
+            let link = match history {
                 Self::Origin(index) => return *index as usize,
-                Self::Link(link) => {
-                    match reversed.last_mut() {
-                        Some(later) if later.label == link.run.label => later.start = link.run.start,
-                        _ => reversed.push(link.run),
-                    }
-                    history = &link.before;
-                }
+                Self::Link(link) => link,
+            };
+            match reversed.last_mut() {
+                Some(later) if later.label == link.run.label => later.start = link.run.start,
+                _ => reversed.push(link.run),
             }
+            history = &link.before;
         }
     }
 }

@@ -36,9 +36,7 @@ pub(super) fn record(search: &Search<'_>, registers: &mut [Partial], row: Row, v
             Accessor::Aggregate(aggregate) if aggregate.rows.contains(variable) => {
                 aggregate.add(register, &clause.scope(search.tape, row, variable, match_number));
             }
-            Accessor::Row(to) if reads_earlier_label(to) => {
-                capture_earlier_label(to, register, variable, &clause.names)
-            }
+            Accessor::Row(to) if reads_earlier_label(to) => capture_earlier_label(to, register, variable, clause),
             Accessor::Row(to) if needs_all_labels(to) => append(&mut register[0], Value::Int(variable.into())),
             Accessor::Row(to) if to.rows.contains(variable) => {
                 let value = || match (to.field, search.tape.neighbour(row, to.offset)) {
@@ -92,8 +90,8 @@ fn reads_earlier_label(navigation: &Navigation) -> bool {
 }
 
 /// Keeps as many of the last labels as `PREV` goes back, beside what [`capture`] keeps.
-fn capture_earlier_label(navigation: &Navigation, [recent, kept]: &mut Partial, variable: Variable, names: &[Value]) {
-    let earlier = delay(recent, names[usize::from(variable)].clone(), navigation.offset.unsigned_abs());
+fn capture_earlier_label(navigation: &Navigation, [recent, kept]: &mut Partial, variable: Variable, clause: &Clause) {
+    let earlier = delay(recent, clause.names[usize::from(variable)].clone(), navigation.offset.unsigned_abs());
     if navigation.rows.contains(variable) {
         let mut captured = Partial::try_from(listed(kept).to_vec()).unwrap_or_default();
         capture(navigation, &mut captured, || earlier);
@@ -108,22 +106,19 @@ fn needs_all_labels(navigation: &Navigation) -> bool {
 
 /// The value of the accessor that has this index.
 pub(super) fn read(clause: &Clause, registers: &[Partial], index: usize) -> Value {
+    let register @ [first, second] = &registers[index];
     match &clause.accessors[index] {
-        Accessor::Aggregate(aggregate) => aggregate.result(&registers[index]),
-        Accessor::Row(navigation) if needs_all_labels(navigation) => {
-            let labels = listed(&registers[index][0]);
-            let variable_at =
-                |at: usize| if let Some(Value::Int(label)) = labels.get(at) { Some(*label as Variable) } else { None };
-            let mut members =
-                (0..labels.len()).filter(|&at| variable_at(at).is_some_and(|at| navigation.rows.contains(at)));
-            let skip = navigation.skip as usize;
-            let from = if navigation.from == Edge::First { members.nth(skip) } else { members.nth_back(skip) };
-            let target = from.and_then(|at| variable_at(at.checked_add_signed(navigation.offset as isize)?));
+        Accessor::Aggregate(aggregate) => aggregate.result(register),
+        Accessor::Row(to) if needs_all_labels(to) => {
+            let labels = listed(first);
+            let variable_at = |at: usize| Some(labels.get(at)?.digits()? as Variable);
+            let mut members = (0..labels.len()).filter(|&at| variable_at(at).is_some_and(|it| to.rows.contains(it)));
+            let skip = to.skip as usize;
+            let from = if to.from == Edge::First { members.nth(skip) } else { members.nth_back(skip) };
+            let target = from.and_then(|at| variable_at(at.checked_add_signed(to.offset as isize)?));
             target.map_or(Value::Null, |variable| clause.names[usize::from(variable)].clone())
         }
-        Accessor::Row(to) if reads_earlier_label(to) => {
-            listed(&registers[index][1]).first().cloned().unwrap_or_default()
-        }
-        Accessor::Row(_) => registers[index][0].clone(),
+        Accessor::Row(to) if reads_earlier_label(to) => listed(second).first().cloned().unwrap_or_default(),
+        Accessor::Row(_) => first.clone(),
     }
 }
