@@ -150,10 +150,9 @@ fn subset(parser: &mut Parser<'_>) -> Result<(Ident, Vec<Ident>)> {
 fn definition(parser: &mut Parser<'_>) -> Result<SymbolDefinition> {
     let symbol = parser.parse_identifier()?;
     if !parser.eat("AS") {
-        return Err(Code::Syntax
-            .error(format!("syntax error: expected AS and the condition of {symbol}"))
-            .with_hint(format!("Write {symbol} AS a condition, such as price > PREV(price)."))
-            .at(symbol.span));
+        let error = Code::Syntax.error(format!("syntax error: expected AS and the condition of {symbol}"));
+        let hint = format!("Write {symbol} AS a condition, such as price > PREV(price).");
+        return Err(error.with_hint(hint).at(symbol.span));
     }
     Ok(SymbolDefinition { symbol, definition: parser.parse_expr()? })
 }

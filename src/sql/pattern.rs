@@ -112,10 +112,9 @@ impl PatternParser<'_, '_> {
             });
             let (symbol, place) = (self.cursor.peek_past_blanks().unwrap_or(' '), self.cursor.place);
             if self.quantifier()?.is_some() {
-                return Err(Code::Syntax
-                    .error(format!("syntax error in PATTERN: the quantifier {symbol} follows another quantifier"))
-                    .with_hint("To repeat a repetition, put it in parentheses, as in (A+)*.")
-                    .at(place));
+                let message = format!("syntax error in PATTERN: the quantifier {symbol} follows another quantifier");
+                let hint = "To repeat a repetition, put it in parentheses, as in (A+)*.";
+                return Err(Code::Syntax.error(message).with_hint(hint).at(place));
             }
         }
         match terms.len() {
@@ -213,12 +212,9 @@ impl PatternParser<'_, '_> {
     fn number(&mut self) -> Result<Option<u32>> {
         self.cursor.skip_blanks();
         let place = self.cursor.place;
-        match self.cursor.take_while(|next| next.is_ascii_digit()) {
-            "" => Ok(None),
-            digits => digits.parse().map(Some).map_err(|_| {
-                Code::LimitExceeded.error(format!("the quantifier's bound {digits} is too large")).at(place)
-            }),
-        }
+        let digits = self.cursor.take_while(|next| next.is_ascii_digit());
+        let too_large = || Code::LimitExceeded.error(format!("the quantifier's bound {digits} is too large"));
+        (!digits.is_empty()).then(|| digits.parse().map_err(|_| too_large().at(place))).transpose()
     }
 }
 

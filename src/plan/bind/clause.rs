@@ -200,9 +200,8 @@ fn bind_within(planner: &Planner, within: &Expr, first_key: Option<&OrderByExpr>
         return invalid(message, hint, key.expr.span());
     }
     if nanoseconds == 0 {
-        return Err(Code::InvalidParameter
-            .error("WITHIN must be longer than zero, or no row could join a match")
-            .at(span));
+        let message = "WITHIN must be longer than zero, or no row could join a match";
+        return Err(Code::InvalidParameter.error(message).at(span));
     }
     Ok(nanoseconds)
 }

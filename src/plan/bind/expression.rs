@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::Field as ArrowField;
 use itertools::Itertools;
 use sqlparser::ast::{self, AccessExpr, Expr, Ident, Spanned, Subscript, VisitMut, VisitorMut};
 use sqlparser::tokenizer::Span;
@@ -17,12 +17,13 @@ use crate::operator::Slot;
 use crate::pattern::{Edge, Field, Navigation, Variable, VariableSet};
 use crate::sql::Name;
 
-/// What the columns at some point of an expression are the columns of.
-#[derive(Clone)]
+/// Which row the columns at some point of an expression are read from, among the rows of their variable.
+#[derive(Clone, Copy)]
 pub(super) enum Within {
-    Nothing,
-    Navigation { function: String, from: Edge, skip: u64, offset: i64, running: bool },
-    Aggregate { function: String },
+    /// The one at which a navigation arrives. Outside of any function that is the last one so far.
+    Navigation { from: Edge, skip: u64, offset: i64, running: bool },
+    /// Each in turn.
+    Aggregate,
 }
 
 /// The visitor that replaces by slots whatever an expression reads.
@@ -30,7 +31,9 @@ pub(super) struct Walk<'w, 'a> {
     pub slots: &'w mut Slots<'a>,
     /// The variable whose condition this is, if it is not a measure.
     pub defining: Option<Variable>,
-    pub within: Within,
+    within: Within,
+    /// The function whose argument this is, if any.
+    pub outer: Option<&'w str>,
     /// Inside a function: the rows that its argument reads, and how they were first named.
     rows: Option<(VariableSet, String)>,
     subquery_depth: usize,
@@ -40,7 +43,7 @@ impl Slots<'_> {
     /// Binds the condition of the variable `defining`, or else a measure.
     pub fn bind(&mut self, mut expr: Expr, defining: Option<Variable>) -> Result<Planned> {
         let span = expr.span();
-        let walked = Walk::new(self, defining, Within::Nothing).descend(&mut expr);
+        let walked = Walk::new(self, defining).descend(&mut expr);
         walked.and_then(|()| self.plan(expr)).map_err(|error| error.at(span))
     }
 }
@@ -69,24 +72,27 @@ impl VisitorMut for Walk<'_, '_> {
 }
 
 impl<'w, 'a> Walk<'w, 'a> {
-    fn new(slots: &'w mut Slots<'a>, defining: Option<Variable>, within: Within) -> Self {
-        Self { slots, defining, within, rows: None, subquery_depth: 0 }
+    fn new(slots: &'w mut Slots<'a>, defining: Option<Variable>) -> Self {
+        let within = Within::Navigation { from: Edge::Last, skip: 0, offset: 0, running: true };
+        Self { slots, defining, within, outer: None, rows: None, subquery_depth: 0 }
     }
 
     fn descend(&mut self, node: &mut impl VisitMut) -> Result<()> {
         node.visit(self).break_value().map_or(Ok(()), Err)
     }
 
-    /// Walks the argument of a function. Returns the rows that it reads, if it reads any.
-    pub fn descend_within(&mut self, within: Within, node: &mut impl VisitMut) -> Result<Option<VariableSet>> {
-        let mut inner = Walk::new(self.slots, self.defining, within);
+    /// Walks the argument of the function `name`. Returns the rows that it reads, if it reads any.
+    pub fn argument(&mut self, name: &str, within: Within, node: &mut impl VisitMut) -> Result<Option<VariableSet>> {
+        let mut inner = Walk { within, outer: Some(name), ..Walk::new(self.slots, self.defining) };
         inner.descend(node)?;
         Ok(inner.rows.map(|(rows, _)| rows))
     }
 
-    /// A slot's name has no place in the text, which tells it from the user's names.
-    pub fn slot(&mut self, slot: Slot, name: String, data_type: DataType) -> Expr {
-        let index = self.slots.add(slot, name, data_type);
+    /// Adds a slot with the name and the type of `shown`, and returns an identifier for it. That has no place in the
+    /// text, which tells it from the user's names.
+    pub fn slot(&mut self, slot: Slot, shown: ArrowField) -> Expr {
+        let index = self.slots.add(slot, shown.name().clone(), shown.data_type().clone());
+        self.slots.fields[index].set_metadata(shown.metadata().clone());
         Expr::Identifier(Ident::with_quote('"', self.slots.fields[index].name()))
     }
 
@@ -120,8 +126,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         };
         let column = find_column(&input, &path[used - 1])?;
         let (field, name) = (Field::Column(self.slots.use_column(column)), path[..used].iter().join("."));
-        let leaf = self.leaf(rows, field, name, input.field(column).data_type().clone(), path[0].span)?;
-        self.slots.keep_kind(&leaf, input.field(column));
+        let leaf = self.leaf(rows, field, ArrowField::clone(input.field(column)).with_name(name), path[0].span)?;
         accesses.splice(0..0, path[used..].iter().map(field_access));
         if accesses.is_empty() {
             return Ok(Some(leaf));
@@ -129,38 +134,36 @@ impl<'w, 'a> Walk<'w, 'a> {
         Ok(Some(Expr::CompoundFieldAccess { root: Box::new(leaf), access_chain: accesses }))
     }
 
-    /// The slot for one column or classifier, which has the type `of`.
-    pub fn leaf(&mut self, rows: VariableSet, field: Field, name: String, of: DataType, span: Span) -> Result<Expr> {
-        self.agree_on_rows(&rows, &name, span)?;
+    /// The slot for one column or classifier.
+    pub fn leaf(&mut self, rows: VariableSet, field: Field, mut shown: ArrowField, span: Span) -> Result<Expr> {
+        self.agree_on_rows(&rows, shown.name(), span)?;
         let own_row = |offset| match field {
             Field::Column(column) => Slot::Row { column, offset },
             Field::Classifier => Slot::Classifier,
         };
-        let (mut to, running, name) = match self.within.clone() {
-            Within::Aggregate { .. } => return Ok(self.slot(own_row(0), name, of)),
-            Within::Nothing => (Navigation { rows, from: Edge::Last, skip: 0, offset: 0, field }, true, name),
-            Within::Navigation { function, from, skip, offset, running } => {
-                (Navigation { rows, from, skip, offset, field }, running, format!("{function}({name})"))
-            }
+        let Within::Navigation { from, skip, offset, running } = self.within else {
+            return Ok(self.slot(own_row(0), shown));
         };
+        let mut to = Navigation { rows, from, skip, offset, field };
+        if let Some(function) = self.outer {
+            shown.set_name(format!("{function}({})", shown.name()));
+        }
         // While a row is being tested, it is the last row of its variable and of the match.
         let is_last = to.from == Edge::Last && to.skip == 0;
         if is_last && self.defining.is_some_and(|variable| to.rows.contains(variable)) {
             if field != Field::Classifier || to.offset == 0 {
-                return Ok(self.slot(own_row(to.offset), name, of));
+                return Ok(self.slot(own_row(to.offset), shown));
             }
             to.rows = VariableSet::All;
         }
         if field == Field::Classifier && to.rows == VariableSet::All && to.from == Edge::Last && to.offset < 0 {
             (to.skip, to.offset) = (to.skip + to.offset.unsigned_abs(), 0);
         }
-        Ok(self.slot(Slot::Navigate { to, running }, name, of))
+        Ok(self.slot(Slot::Navigate { to, running }, shown))
     }
 
     fn agree_on_rows(&mut self, rows: &VariableSet, name: &str, span: Span) -> Result<()> {
-        let (Within::Navigation { function, .. } | Within::Aggregate { function }) = &self.within else {
-            return Ok(());
-        };
+        let Some(function) = self.outer else { return Ok(()) };
         let (first_rows, first) = self.rows.get_or_insert_with(|| (rows.clone(), name.into()));
         if first_rows == rows {
             return Ok(());

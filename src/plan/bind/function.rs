@@ -1,6 +1,6 @@
 //! Binds the functions that read a match: navigation, aggregates, `CLASSIFIER` and their like.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field as ArrowField};
 use sqlparser::ast::FunctionArgExpr::{QualifiedWildcard, Wildcard};
 use sqlparser::ast::{self, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Spanned};
 use sqlparser::tokenizer::Span;
@@ -32,10 +32,8 @@ impl Walk<'_, '_> {
             return invalid(format!("the window function {} cannot be used in a pattern", function.name), hint, span);
         }
         self.check_semantics(&call, is_aggregate)?;
-        if let (true, Within::Navigation { function: outer, .. } | Within::Aggregate { function: outer }) =
-            (is_navigation || is_aggregate, &self.within)
-        {
-            if matches!(name.as_str(), "FIRST" | "LAST") && matches!(outer.as_str(), "PREV" | "NEXT") {
+        if let Some(outer) = self.outer.filter(|_| is_navigation || is_aggregate) {
+            if matches!(name.as_str(), "FIRST" | "LAST") && matches!(outer, "PREV" | "NEXT") {
                 let hint = format!("Write {outer}({name}(…)), and compute outside it.");
                 return invalid(format!("{name} can be nested in {outer} only as its whole argument"), hint, span);
             }
@@ -43,23 +41,24 @@ impl Walk<'_, '_> {
             let hint = "Only FIRST and LAST can be nested, in PREV or NEXT. For another row's value, use lag or lead in a subquery.";
             return invalid(format!("{name} cannot be nested in {outer}"), hint, span);
         }
+        let text = |name: &str| ArrowField::new(name, DataType::Utf8, true);
         Ok(Some(match (name.as_str(), &call.arguments[..]) {
             _ if is_navigation => self.navigation(call)?,
             _ if is_aggregate => self.aggregate(function.clone(), &call)?,
             ("CLASSIFIER" | "MATCH_NUMBER" | "MATCH_DECIDED_AT", _) if call.has_clauses => {
                 return invalid(format!("{name} takes no DISTINCT, FILTER or other clause"), "Leave it out.", span);
             }
-            ("CLASSIFIER", []) => {
-                self.leaf(VariableSet::All, Field::Classifier, "CLASSIFIER()".into(), DataType::Utf8, span)?
-            }
+            ("CLASSIFIER", []) => self.leaf(VariableSet::All, Field::Classifier, text("CLASSIFIER()"), span)?,
             ("CLASSIFIER", [Some(Expr::Identifier(variable))]) => {
                 let rows = self.slots.variables.require(variable)?;
-                self.leaf(rows, Field::Classifier, format!("CLASSIFIER({variable})"), DataType::Utf8, span)?
+                self.leaf(rows, Field::Classifier, text(&format!("CLASSIFIER({variable})")), span)?
             }
             ("CLASSIFIER", _) => {
                 return invalid("CLASSIFIER takes one pattern variable, or nothing", "Write CLASSIFIER().", span);
             }
-            ("MATCH_NUMBER", []) => self.slot(Slot::MatchNumber, "MATCH_NUMBER()".into(), DataType::Int64),
+            ("MATCH_NUMBER", []) => {
+                self.slot(Slot::MatchNumber, ArrowField::new("MATCH_NUMBER()", DataType::Int64, true))
+            }
             ("MATCH_DECIDED_AT", []) => self.decided_at(span)?,
             ("MATCH_NUMBER" | "MATCH_DECIDED_AT", _) => {
                 return invalid(format!("{name} takes no argument"), format!("Write {name}()."), span);
@@ -87,11 +86,11 @@ impl Walk<'_, '_> {
             let hint = "Start ORDER BY with a timestamp or date, ascending.";
             return invalid("MATCH_DECIDED_AT() needs rows in order of time", hint, span);
         };
-        if self.defining.is_some() || !matches!(self.within, Within::Nothing) {
+        if self.defining.is_some() || self.outer.is_some() {
             let message = "MATCH_DECIDED_AT() cannot be used in DEFINE, an aggregate or a navigation";
             return invalid(message, "Use it by itself in MEASURES.", span);
         }
-        Ok(self.slot(Slot::DecidedAt, "MATCH_DECIDED_AT()".into(), data_type))
+        Ok(self.slot(Slot::DecidedAt, ArrowField::new("MATCH_DECIDED_AT()", data_type, true)))
     }
 
     fn navigation(&mut self, call: Call) -> Result<Expr> {
@@ -112,8 +111,8 @@ impl Walk<'_, '_> {
         }
         let from = if logical.as_ref().is_some_and(|call| call.name == "FIRST") { Edge::First } else { Edge::Last };
         let running = logical.is_none_or(|call| call.is_running());
-        let within = Within::Navigation { function: function.clone(), from, skip: count, offset, running };
-        if self.descend_within(within, &mut argument)?.is_none() {
+        let within = Within::Navigation { from, skip: count, offset, running };
+        if self.argument(&function, within, &mut argument)?.is_none() {
             let hint = format!("Write {function}(A.price), or CLASSIFIER() inside it.");
             return invalid(format!("the argument of {function} reads no column"), hint, span);
         }
@@ -166,7 +165,7 @@ impl Walk<'_, '_> {
         let (name, shown, span) = (call.name.to_lowercase(), function.to_string(), call.span);
         let starred = self.take_star(&mut function, &name, span)?;
         function.name = vec![Ident::with_span(span, &name)].into();
-        let rows = match (starred, self.descend_within(Within::Aggregate { function: name }, &mut function)?) {
+        let rows = match (starred, self.argument(&name, Within::Aggregate, &mut function)?) {
             (Some(starred), Some(read)) if read != starred && read != VariableSet::All => {
                 let hint = "Give all its columns the same variable.";
                 return invalid(format!("{shown} mixes different variables"), hint, span);
@@ -191,14 +190,9 @@ impl Walk<'_, '_> {
 
     fn aggregate_slot(&mut self, (planned, field): Planned, rows: VariableSet, call: &Call, shown: String) -> Expr {
         // The slot's field takes the place of a cast that only says what the result's Arrow type does not.
-        let planned = match crate::expr::Call::of(&planned) {
-            Some((_, [inner])) => inner.clone(),
-            _ => planned,
-        };
+        let planned = if let Some((_, [inner])) = crate::expr::Call::of(&planned) { inner.clone() } else { planned };
         let slot = Slot::Aggregate { call: planned, rows, running: call.is_running() };
-        let leaf = self.slot(slot, shown, field.data_type().clone());
-        self.slots.keep_kind(&leaf, &field);
-        leaf
+        self.slot(slot, ArrowField::clone(&field).with_name(shown))
     }
 }
 
@@ -220,9 +214,7 @@ impl Call {
         let parts: Vec<_> = function.name.0.iter().map(|part| part.as_ident()).collect::<Option<_>>()?;
         let (semantics, name) = match parts[..] {
             [name] => (None, name),
-            [word, name] => {
-                (Some(word.value.to_uppercase()).filter(|word| word == "RUNNING" || word == "FINAL")?.into(), name)
-            }
+            [word, name] if let word @ ("RUNNING" | "FINAL") = &*word.value.to_uppercase() => (Some(word.into()), name),
             _ => return None,
         };
         let FunctionArguments::List(list) = &function.args else { return None };

@@ -88,14 +88,6 @@ impl Slots<'_> {
         })
     }
 
-    /// Gives the slot that `leaf` names all that is known of the type of `source`.
-    pub fn keep_kind(&mut self, leaf: &Expr, source: &ArrowField) {
-        let is_it = |field: &&mut ArrowField| matches!(leaf, Expr::Identifier(name) if name.value == *field.name());
-        if let Some(field) = self.fields.iter_mut().find(is_it) {
-            field.set_metadata(source.metadata().clone());
-        }
-    }
-
     /// All other columns of `expr` have been resolved by now, so one that is unknown stands in a subquery.
     fn explain(&self, error: Error, expr: &Expr) -> Error {
         let Some(place) = error.place().filter(|_| error.code() == Code::UndefinedColumn) else { return error };

@@ -56,13 +56,9 @@ impl<'a> Variables<'a> {
 
     /// The variable that `DEFINE ident AS …` defines.
     pub fn defined(&self, ident: &Ident) -> Result<Variable> {
-        match (self.primary(ident), self.find(ident)) {
-            (Some(variable), _) => Ok(variable),
-            (_, Some(_)) => {
-                invalid(format!("{ident} is a subset, and cannot be defined"), "Define its members.", ident.span)
-            }
-            _ => Err(self.unknown(ident)),
-        }
+        self.require(ident)?;
+        let message = || format!("{ident} is a subset, and cannot be defined");
+        self.primary(ident).map_or_else(|| invalid(message(), "Define its members.", ident.span), Ok)
     }
 
     pub fn unknown(&self, ident: &Ident) -> Error {

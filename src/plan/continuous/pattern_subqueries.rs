@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, lit
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
-use crate::operator::{Kind, MatchSpec, Recognition, Slot, Source, refuse};
+use crate::operator::{Kind, MatchSpec, Recognition, Slot, refuse};
 use crate::pattern::{Edge, Field, Navigation, VariableSet};
 use crate::plan::node::OperatorNode;
 use crate::plan::subqueries;
@@ -31,10 +31,8 @@ pub(super) fn into_columns(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Lookup
     let mut added = Vec::new();
     let rewritten = plan.transform_up_with_subqueries(|plan| match OperatorNode::of_match(&plan) {
         Some((node, recognition)) if node.kind.expressions().into_iter().any(subqueries::is_in) => {
-            let place = recognition.place;
-            Ok(Transformed::yes(
-                rewrite(node, recognition, &mut added).map_err(|error| place.into_iter().fold(error, Error::at))?,
-            ))
+            let at_clause = |error| recognition.place.into_iter().fold(error, Error::at);
+            Ok(Transformed::yes(rewrite(node, recognition, &mut added).map_err(at_clause)?))
         }
         _ => Ok(Transformed::no(plan)),
     });
@@ -45,9 +43,8 @@ fn rewrite(node: &OperatorNode, recognition: &Recognition, added: &mut Vec<Looku
     let (input, mut recognition) = (&node.inputs[0], recognition.clone());
     let columns = input.schema().columns().into_iter().map(Expr::Column).collect();
     let mut lifted = Lifted { input: input.schema(), columns, spec: recognition.spec.clone(), added };
-    let is_measure = |source: &&Source| matches!(source, Source::Measure(_));
     let first_measure = recognition.spec.conditions.iter().flatten().count();
-    let measures = first_measure..first_measure + recognition.spec.sources.iter().filter(is_measure).count();
+    let measures = first_measure..first_measure + recognition.spec.measures().count();
     for (index, expr) in recognition.spec.expressions_mut().enumerate() {
         let replaced = std::mem::take(expr).transform_up(|expr| match subqueries::is_one(&expr) {
             true => Ok(Transformed::yes(lifted.replacement(expr, measures.contains(&index))?)),
@@ -101,17 +98,12 @@ impl Lifted<'_> {
 
     /// Replaces each slot by what `value` makes of its field and its input column.
     fn with_slots(&self, expr: &Expr, value: impl Fn(&ArrowField, usize) -> Result<Expr>) -> Result<Expr> {
-        let replaced =
-            expr.clone().transform_up(|expr| {
-                let Expr::Column(name) = &expr else { return Ok(Transformed::no(expr)) };
-                let slot = self.spec.slot_schema.index_of_column(name)?;
-                let (Slot::Row { column, .. }
-                | Slot::Navigate { to: Navigation { field: Field::Column(column), .. }, .. }) = self.spec.slots[slot]
-                else {
-                    return Err(Error::internal("a slot reads no column").into());
-                };
-                Ok(Transformed::yes(value(self.spec.slot_schema.field(slot), column)?))
-            });
+        let replaced = expr.clone().transform_up(|expr| {
+            let Expr::Column(name) = &expr else { return Ok(Transformed::no(expr)) };
+            let slot = self.spec.slot_schema.index_of_column(name)?;
+            let column = self.spec.slots[slot].reach().0.ok_or_else(|| Error::internal("a slot reads no column"))?;
+            Ok(Transformed::yes(value(self.spec.slot_schema.field(slot), column)?))
+        });
         Ok(replaced?.data)
     }
 
