@@ -14,6 +14,7 @@ use sqlparser::tokenizer::Token;
 
 use super::compose::call_with;
 use super::string_syntax;
+use super::text::{is_name_char, is_name_start};
 use crate::kernels::cancellation;
 
 /// The function that `x BETWEEN SYMMETRIC a AND b` is parsed as.
@@ -143,11 +144,11 @@ impl Dialect for RepriseDialect {
     }
 
     fn is_identifier_start(&self, next: char) -> bool {
-        next.is_alphabetic() || next == '_'
+        is_name_start(next)
     }
 
     fn is_identifier_part(&self, next: char) -> bool {
-        self.is_identifier_start(next) || next.is_ascii_digit() || next == '$'
+        is_name_char(next)
     }
 
     fn is_delimited_identifier_start(&self, next: char) -> bool {
@@ -171,7 +172,7 @@ impl Dialect for RepriseDialect {
         supports_multiline_comment_hints supports_named_fn_args_with_assignment_operator
         supports_nested_comments supports_optimize_table supports_parens_around_table_factor
         supports_parenthesized_set_variables supports_partition_by_after_order_by supports_pipe_operator
-        supports_prewhere supports_projection_trailing_commas supports_quote_delimited_string
+        supports_prewhere supports_projection_trailing_commas
         supports_select_format supports_select_item_multi_column_alias supports_select_wildcard_except
         supports_select_wildcard_exclude supports_select_wildcard_ilike supports_select_wildcard_rename
         supports_select_wildcard_replace supports_set_names supports_settings

@@ -3,7 +3,7 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::text::{Cursor, is_word_char};
+use super::text::Cursor;
 use super::tokens::begins_type;
 use crate::error::{Code, Result};
 
@@ -36,7 +36,7 @@ pub(crate) fn check_size(text: &str) -> Result<Size> {
         // sqlparser makes a token of each blank, so blanks count too, except a single one between two words.
         tokens += (cursor.offset - start).max(1);
         (size.tokens, size.blanks) = (size.tokens + 1, size.blanks + cursor.offset - start);
-        let word = cursor.take_while(is_word_char);
+        let word = cursor.take_word();
         cursor.skip_after(word);
     }
     if tokens > MAX_TOKENS {
@@ -114,5 +114,47 @@ fn count_word(keyword: Keyword, level: &mut Level) {
         IS | IN | BETWEEN | LIKE | ILIKE | RLIKE | REGEXP | SIMILAR | MEMBER | OVERLAPS | AT | COLLATE | OPERATOR
         | NOT | NOTNULL | DIV | ARRAY | INTERVAL => level.other += 1,
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlparser::tokenizer::Tokenizer;
+
+    use super::*;
+    use crate::sql::dialect::RepriseDialect;
+
+    fn tokens_made(text: &str) -> usize {
+        let mut tokens = Vec::new();
+        _ = Tokenizer::new(&RepriseDialect, text).tokenize_with_location_into_buf(&mut tokens);
+        tokens.iter().filter(|next| !matches!(next.token, Token::Whitespace(_))).count()
+    }
+
+    #[test]
+    fn the_count_and_the_tokenizer_agree_on_where_a_string_ends() {
+        let strings = [
+            r"Q'[it's]'",
+            r"nq'[it's]'",
+            "R'''a'b'''",
+            "r\"\"\"a\"b\"\"\"",
+            r"X'a\'b'",
+            r"E'a''\'b'",
+            "$1$'$1$",
+            "$$'$$",
+        ];
+        for before in ["", "a", "a$", "1", "1.", ".5", "1.e5", "1e-5", "1_", "1L", "0x", "0xf", "?1", "$1", "²"] {
+            for string in strings {
+                let [short, long] = [1, 101].map(|items| format!("{before}{string}{}", ", 1".repeat(items)));
+                let counted = check_size(&long).unwrap().tokens - check_size(&short).unwrap().tokens;
+                assert_eq!(counted, tokens_made(&long) - tokens_made(&short), "{short}");
+            }
+        }
+    }
+
+    #[test]
+    fn tokens_with_nothing_between_them_are_counted() {
+        for text in ["1L1L1L", "²²²", "1e5a", "0xfg"] {
+            assert_eq!(check_size(text).unwrap().tokens, tokens_made(text), "{text}");
+        }
     }
 }
