@@ -16,6 +16,8 @@ use crate::sql::{Name, function_name, print_type};
 
 /// The form of `ceil` and `floor` that has neither a `TO` nor a scale.
 const TO_INTEGER: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+/// The functions that only a pattern has. Its binder replaces them, so one that is still there stands outside a pattern.
+const OF_A_PATTERN: [&str; 5] = ["classifier", "match_number", "match_decided_at", "prev", "next"];
 
 /// Returns the position for an error in `expr`. Asking sqlparser for the span of each node would take quadratic time.
 pub(super) fn start_of(expr: &Expr) -> Span {
@@ -126,17 +128,21 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
 fn function(mut call: Function, functions: &dyn Registry) -> Result<Expr> {
     let [ast::ObjectNamePart::Identifier(ident)] = &call.name.0[..] else { return Ok(Expr::Function(call)) };
     let Name { value: name, place } = Name::from(ident);
-    let is_theirs = is_callable(&name, functions) || functions.has_aggregate(&name);
-    let is_known = is_special_form(&name) || !FUNCTIONS.get(&name).is_empty();
-    let is_ours = !is_theirs && (is_known || functions.has_scalar(&name));
-    let (span, has_order) = (ident.span, call.over.is_some() || !call.within_group.is_empty());
-    let is_plain = is_ours && !has_order && call.filter.is_none() && call.null_treatment.is_none();
+    let (span, is_scalar, is_aggregate) = (ident.span, functions.has_scalar(&name), functions.has_aggregate(&name));
+    if OF_A_PATTERN.contains(&name.as_str()) && !is_scalar && !is_aggregate {
+        let name = name.to_uppercase();
+        let message = format!("{name} can be used only in the MEASURES or DEFINE of MATCH_RECOGNIZE");
+        let hint = format!("Make {name}(…) a measure, and use that measure's name here.");
+        return Err(Code::UndefinedFunction.error(message).with_hint(hint).at(place));
+    }
+    let is_known = is_scalar || is_special_form(&name) || !FUNCTIONS.get(&name).is_empty();
+    let is_ours = is_known && !is_aggregate && !is_callable(&name, functions);
+    let has_clauses = has_aggregate_clauses(&call);
     let arguments = match call.args {
-        FunctionArguments::List(list) if is_plain && list.duplicate_treatment.is_none() && list.clauses.is_empty() => {
-            list.args
-        }
-        FunctionArguments::None if is_plain => Vec::new(),
-        _ if is_ours => {
+        FunctionArguments::List(list) if is_ours && !has_clauses => list.args,
+        FunctionArguments::None if is_ours && !has_clauses => Vec::new(),
+        // DataFusion would ignore such clauses on a scalar function of its own.
+        _ if is_ours || is_scalar && has_clauses => {
             let message =
                 format!("{name} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER, WITHIN GROUP or OVER");
             return Err(Code::WrongObjectType.error(message).at(place));
@@ -145,6 +151,12 @@ fn function(mut call: Function, functions: &dyn Registry) -> Result<Expr> {
     };
     let name = if name == "row" { syntax::ROW } else { &name };
     Ok(Unbound::write(name, span, positional(name, arguments).map_err(|error| error.at(place))?))
+}
+
+fn has_aggregate_clauses(call: &Function) -> bool {
+    let after_list = call.over.is_some() || call.filter.is_some() || call.null_treatment.is_some();
+    let FunctionArguments::List(list) = &call.args else { return after_list || !call.within_group.is_empty() };
+    after_list || !call.within_group.is_empty() || list.duplicate_treatment.is_some() || !list.clauses.is_empty()
 }
 
 /// Puts the arguments of a call in order. Only `make_interval` has named parameters, and those that are left out are

@@ -161,30 +161,21 @@ impl Planner {
         self.files.confine(&mut query.tree)?;
         let relations = source::register(self, shows_hidden, &mut state)?;
         self.bind_expressions_in(&mut state, parameters)?;
-        let mut reshape = reshape::Reshape::new(&state, missing);
-        query.visit(&mut reshape)?;
-        let misplaced = reshape.misplaced_calls;
+        query.visit(&mut reshape::Reshape::new(missing))?;
         cancellation::check()?;
         query.visit(&mut Desugar::new(&state))?;
         state.register_relation_planner(Arc::new(footprint::CheckEachRelation::new(self.memory.clone())))?;
         state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone(), missing)))?;
-        loop {
+        let plan = loop {
             cancellation::check()?;
             match state.statement_to_plan(query.tree.clone()).await {
-                Ok(plan) => {
-                    let plan = bind::bounded(plan)?;
-                    self.memory.iter().try_for_each(|memory| footprint::reserve_for_plan(&plan, memory))?;
-                    let plan = bind::fuse_groupings(sort_keys::with_window_keys(plan)?)?;
-                    return Ok(Planned { plan, reads: relations.reads() });
-                }
+                Ok(plan) => break bind::bounded(plan)?,
                 Err(error) if names::adopt_spelling(&mut query, &error) => {}
-                Err(error) => {
-                    return Err(
-                        relations.locate(bind::explain_misplaced_function(error.into(), &misplaced), &mut query)
-                    );
-                }
+                Err(error) => return Err(relations.locate(error.into(), &mut query)),
             }
-        }
+        };
+        self.memory.iter().try_for_each(|memory| footprint::reserve_for_plan(&plan, memory))?;
+        Ok(Planned { plan: bind::fuse_groupings(sort_keys::with_window_keys(plan)?)?, reads: relations.reads() })
     }
 
     /// The columns that [`Self::execute`] will give, once operands have their common types.

@@ -5,18 +5,16 @@
 use std::mem::replace;
 use std::ops::ControlFlow;
 
-use datafusion::execution::SessionState;
 use sqlparser::ast::{
-    Cte, Distinct, Expr, Function, FunctionArguments, Ident, JoinConstraint, ObjectName, OrderBy, OrderByKind, Query,
-    Select, SelectItem, SetExpr, SetOperator, Spanned, TableAlias, TableFactor, TableWithJoins, VisitorMut,
-    visit_expressions, visit_relations,
+    Cte, Distinct, Expr, Ident, JoinConstraint, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, SetOperator,
+    TableAlias, TableFactor, TableWithJoins, VisitorMut, visit_expressions, visit_relations,
 };
 
 use super::names::{UNNAMED, hidden_name, path_of, shown_name};
 use crate::error::{Code, Error, Result};
 use crate::expr::MERGED;
 use crate::sql::compose::{alias_of, derived, no_rows, query_of, select_all};
-use crate::sql::{Name, function_name, join_constraint};
+use crate::sql::{Name, has_subquery, join_constraint};
 
 /// What the planner is to do with a subquery. No statement can hold a NUL, so no user's alias is one of these.
 pub(super) enum Marker {
@@ -53,15 +51,12 @@ impl Marker {
 
 /// The visitor that wraps such queries in their markers, and hides the names that DataFusion would confuse.
 pub(super) struct Reshape<'a> {
-    state: &'a SessionState,
     /// The columns that an earlier planning did not find.
     missing: &'a [String],
     /// One for each query around this point.
     scopes: Vec<Scope>,
     /// How many expressions and lateral relations are around this point. Inside one, outer columns are in reach.
     correlations: usize,
-    /// The calls of a pattern's functions that stand outside any pattern. Planning fails if it comes to one.
-    pub misplaced_calls: Vec<Name>,
 }
 
 #[derive(Default)]
@@ -69,13 +64,11 @@ struct Scope {
     has_using: bool,
     /// The columns of `USING` in the current `SELECT`.
     merged: Vec<String>,
-    /// For each relation around this point, whether it is a pattern.
-    relations: Vec<bool>,
 }
 
 impl<'a> Reshape<'a> {
-    pub fn new(state: &'a SessionState, missing: &'a [String]) -> Self {
-        Self { state, missing, scopes: vec![Scope::default()], correlations: 0, misplaced_calls: Vec::new() }
+    pub fn new(missing: &'a [String]) -> Self {
+        Self { missing, scopes: vec![Scope::default()], correlations: 0 }
     }
 
     /// DataFusion cannot sort by a column of the input if the result has another of that name, as in
@@ -102,31 +95,6 @@ impl<'a> Reshape<'a> {
                 }
             }
         }
-    }
-
-    fn note_call(&mut self, function: &ObjectName) {
-        const OF_A_PATTERN: [&str; 5] = ["classifier", "match_number", "match_decided_at", "prev", "next"];
-        let Some(name) = function.0.last().and_then(|part| part.as_ident()).map(Name::from) else { return };
-        let is_in_pattern = self.scopes.last().is_some_and(|scope| scope.relations.last() == Some(&true));
-        let (scalars, aggregates) = (self.state.scalar_functions(), self.state.aggregate_functions());
-        let is_registered = scalars.contains_key(&name.value) || aggregates.contains_key(&name.value);
-        if OF_A_PATTERN.contains(&name.value.as_str()) && !is_in_pattern && !is_registered {
-            self.misplaced_calls.push(name);
-        }
-    }
-
-    /// DataFusion ignores the clauses of an aggregate on any other function.
-    fn check_clauses(&self, call: &Function) -> Result<()> {
-        let in_list = matches!(&call.args, FunctionArguments::List(it) if it.duplicate_treatment.is_some() || !it.clauses.is_empty());
-        let after_list = call.over.is_some() || call.filter.is_some() || call.null_treatment.is_some();
-        let name = function_name(&call.name).unwrap_or_default();
-        let is_scalar = name == "unnest" || self.state.scalar_functions().contains_key(&name);
-        if is_scalar && (in_list || after_list || !call.within_group.is_empty()) {
-            let message =
-                format!("{name} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER, WITHIN GROUP or OVER");
-            return Err(Code::WrongObjectType.error(message).at(call.name.span()));
-        }
-        Ok(())
     }
 }
 
@@ -249,17 +217,11 @@ impl VisitorMut for Reshape<'_> {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         self.correlations += usize::from(matches!(factor, TableFactor::Derived { lateral: true, .. }));
-        let is_pattern = matches!(factor, TableFactor::MatchRecognize { .. });
-        self.scopes.last_mut().into_iter().for_each(|scope| scope.relations.push(is_pattern));
-        if let TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } = factor {
-            self.note_call(name);
-        }
         ControlFlow::Continue(())
     }
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         self.correlations -= usize::from(matches!(factor, TableFactor::Derived { lateral: true, .. }));
-        self.scopes.last_mut().and_then(|scope| scope.relations.pop());
         ControlFlow::Continue(())
     }
 
@@ -271,17 +233,11 @@ impl VisitorMut for Reshape<'_> {
         {
             *expr = Expr::CompoundIdentifier(vec![Ident::with_quote_and_span('"', name.span, MERGED), name.clone()]);
         }
-        let Expr::Function(call) = expr else { return ControlFlow::Continue(()) };
-        self.note_call(&call.name);
-        self.check_clauses(call).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.correlations -= usize::from(has_subquery(expr));
         ControlFlow::Continue(())
     }
-}
-
-fn has_subquery(expr: &Expr) -> bool {
-    matches!(expr, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
 }

@@ -36,7 +36,8 @@ fn check(fits: bool, message: impl FnOnce() -> String) -> ControlFlow<Error> {
     if fits { ControlFlow::Continue(()) } else { ControlFlow::Break(Code::LimitExceeded.error(message())) }
 }
 
-fn has_subquery(expr: &Expr) -> bool {
+/// Whether `expr` itself, and not one of its operands, holds a subquery.
+pub(crate) fn has_subquery(expr: &Expr) -> bool {
     matches!(expr, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
 }
 

@@ -34,6 +34,7 @@ pub(crate) use clause::{MatchClause, SkipTo, variable_name};
 pub(crate) use compose::{call, call_with};
 pub(crate) use copy::{CopyFormat, CopyOptions};
 pub(crate) use dialect::BETWEEN_SYMMETRIC;
+pub(crate) use expansion::has_subquery;
 pub(crate) use limits::check_size;
 pub(crate) use name::{Name, function_name, quoted};
 pub(crate) use normalize::{Normalize, ONE_COLUMN};

@@ -216,14 +216,3 @@ fn replace_nodes(
     Ok(plan
         .transform_up_with_subqueries(|plan| Ok(replacement(&plan)?.map_or(Transformed::no(plan), Transformed::yes)))?)
 }
-
-/// DataFusion takes the functions of a pattern for misspellings when they stand outside one, as `calls` do.
-pub(super) fn explain_misplaced_function(error: Error, calls: &[Name]) -> Error {
-    let is_meant = |call: &&Name| error.code() == Code::UndefinedFunction && error.place() == Some(call.place);
-    let Some(call) = calls.iter().find(is_meant) else { return error };
-    let name = call.value.to_uppercase();
-    Code::UndefinedFunction
-        .error(format!("{name} can be used only in the MEASURES or DEFINE of MATCH_RECOGNIZE"))
-        .with_hint(format!("Make {name}(…) a measure, and use that measure's name here."))
-        .at(call.place)
-}
