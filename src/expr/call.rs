@@ -97,9 +97,8 @@ impl Call {
 
     /// Evaluates the call now. Returns `None` if an argument is not a constant, or if the call fails.
     pub fn fold(&self, arguments: &[Expr]) -> Option<ScalarValue> {
-        let columns: Vec<_> =
-            arguments.iter().map(|argument| argument.as_literal()?.to_array().ok()).collect::<Option<_>>()?;
-        constant_of(&self.evaluate(&columns, 1).ok()?).ok()
+        let columns: Option<Vec<_>> = arguments.iter().map(|argument| argument.as_literal()?.to_array().ok()).collect();
+        constant_of(&self.evaluate(&columns?, 1).ok()?).ok()
     }
 
     fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
@@ -107,10 +106,8 @@ impl Call {
         let columns: Vec<_> = columns.iter().map(in_engine_type).try_collect()?;
         let (name, fields, result, zone) = (self.function.name, &self.arguments, &self.result, &self.zone);
         let values = kernel(&Args { name, columns: &columns, fields, rows, result, zone })?;
-        match values.data_type() == self.result.data_type() {
-            true => Ok(values),
-            false => Ok(arrow::compute::cast(&values, self.result.data_type())?),
-        }
+        let to = self.result.data_type();
+        if values.data_type() == to { Ok(values) } else { Ok(arrow::compute::cast(&values, to)?) }
     }
 
     /// Puts each call in a form that another process of the same build can read back with [`Self::unpack_all`].

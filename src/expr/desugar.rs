@@ -1,6 +1,6 @@
 //! Rewrites the expressions of a syntax tree into [`Unbound`] nodes, and marks the root of each for the binder.
 
-use std::mem::{replace, take};
+use std::mem::replace;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
@@ -10,10 +10,11 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::Span;
 
 use super::registry::Registry;
-use super::rewrite::{literal, rewrite, start_of};
+use super::rewrite::{rewrite, rewrite_literal, start_of};
 use super::syntax::{self, Unbound, text};
 use super::whole_row::{Relation, Unmatched, relations};
 use crate::error::{Error, Result};
+use crate::sql::compose::binary;
 use crate::sql::{Lateral, Name, TableCall, function_name, recency_of};
 
 /// The operator that marks the root of an expression. An operator is used because DataFusion calls an extension's
@@ -101,10 +102,8 @@ impl VisitorMut for Desugar<'_> {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let common_tables = query.with.iter().flat_map(|with| &with.cte_tables);
         self.common_tables.extend(common_tables.map(|table| Name::from(&table.alias.name).value));
-        let keys = match query.order_by.as_ref().map(|order| &order.kind) {
-            Some(OrderByKind::Expressions(keys)) => &keys[..],
-            _ => &[],
-        };
+        let order = query.order_by.as_ref().map(|order| &order.kind);
+        let keys = if let Some(OrderByKind::Expressions(keys)) = order { &keys[..] } else { &[] };
         self.scopes.push(Scope { ordinals: ordinals(keys.iter().map(|key| &key.expr)).collect(), ..Scope::default() });
         ControlFlow::Continue(())
     }
@@ -163,10 +162,7 @@ impl VisitorMut for Desugar<'_> {
             Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) => {
                 node.frame = window.window_frame.take()
             }
-            _ => match literal(expr) {
-                Ok(replacement) => replacement.into_iter().for_each(|replacement| *expr = replacement),
-                Err(error) => return ControlFlow::Break(error),
-            },
+            _ => rewrite_literal(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)?,
         }
         scope.nodes.push(node);
         ControlFlow::Continue(())
@@ -174,7 +170,7 @@ impl VisitorMut for Desugar<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let scope = self.scope();
-        let mut node = scope.nodes.pop().unwrap_or_default();
+        let node = scope.nodes.pop().unwrap_or_default();
         let is_root = scope.nodes.last().is_none_or(|parent| parent.is_list);
         let is_unnamed = is_root && scope.unnamed.pop().unwrap_or(false);
         let is_plain = match expr {
@@ -182,27 +178,20 @@ impl VisitorMut for Desugar<'_> {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Wildcard(_) | Expr::QualifiedWildcard(..) => true,
             _ => node.is_list,
         };
-        if node.is_skipped {
-            return ControlFlow::Continue(());
+        if !node.is_skipped && !is_root {
+            self.whole_row(expr).into_iter().for_each(|row| *expr = row);
         }
-        if let Some(row) = self.whole_row(expr).filter(|_| !is_root) {
-            *expr = row;
-        }
-        if is_plain {
+        if node.is_skipped || is_plain {
             return ControlFlow::Continue(());
         }
         if let Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) = expr {
-            window.window_frame = take(&mut node.frame);
+            window.window_frame = node.frame;
         }
         let span = start_of(expr);
-        *expr = match rewrite(replace(expr, Expr::value(Value::Null)), self.functions) {
-            Ok(rewritten) if is_root => {
-                let op = BinaryOperator::Custom(if is_unnamed { UNNAMED_ROOT } else { ROOT }.into());
-                Expr::BinaryOp { left: Box::new(rewritten), op, right: Box::new(Unbound::write("", span, Vec::new())) }
-            }
-            Ok(rewritten) => rewritten,
-            Err(error) => return ControlFlow::Break(error),
-        };
+        let rewritten = rewrite(replace(expr, Expr::value(Value::Null)), self.functions);
+        let rewritten = rewritten.map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
+        let mark = || BinaryOperator::Custom(if is_unnamed { UNNAMED_ROOT } else { ROOT }.into());
+        *expr = if is_root { binary(rewritten, mark(), Unbound::write("", span, Vec::new())) } else { rewritten };
         ControlFlow::Continue(())
     }
 }

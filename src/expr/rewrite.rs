@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg,
-    FunctionArgExpr, FunctionArguments, Spanned, Subscript, TrimWhereField, UnaryOperator, Value,
+    FunctionArgExpr, FunctionArgumentList, FunctionArguments, Spanned, Subscript, TrimWhereField, UnaryOperator, Value,
 };
 use sqlparser::tokenizer::Span;
 
@@ -22,10 +22,8 @@ const OF_A_PATTERN: [&str; 5] = ["classifier", "match_number", "match_decided_at
 /// Returns the position for an error in `expr`. Asking sqlparser for the span of each node would take quadratic time.
 pub(super) fn start_of(expr: &Expr) -> Span {
     match expr {
-        Expr::BinaryOp { left: first, .. }
-        | Expr::UnaryOp { expr: first, .. }
-        | Expr::Nested(first)
-        | Expr::Cast { expr: first, .. } => start_of(first),
+        Expr::BinaryOp { left, .. } => start_of(left),
+        Expr::UnaryOp { expr, .. } | Expr::Nested(expr) | Expr::Cast { expr, .. } => start_of(expr),
         Expr::Function(call) => call.name.span(),
         Expr::Case { case_token, .. } => case_token.0.span,
         other => other.span(),
@@ -34,7 +32,7 @@ pub(super) fn start_of(expr: &Expr) -> Span {
 
 /// Rewrites `expr`, whose operands have already been rewritten.
 pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
-    let span = start_of(&expr);
+    let (span, ignores_case) = (start_of(&expr), matches!(expr, Expr::ILike { .. }));
     let unbound = |name: &str, operands: Vec<Expr>| Ok(Unbound::write(name, span, operands));
     let unsupported = |what: &str| Err(Code::Unsupported.error(format!("{what} is not supported")).at(span));
     match expr {
@@ -74,22 +72,20 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
         Expr::AllOp { left, compare_op, right } if !matches!(*right, Expr::Subquery(_)) => {
             unbound(syntax::ALL, vec![*left, *right, text(compare_op)])
         }
-        Expr::Like { negated, any: false, expr, pattern, escape_char } => {
-            unbound(if negated { "!~~" } else { "~~" }, vec![*expr, escaped(*pattern, escape_char, span)])
-        }
-        Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
-            unbound(if negated { "!~~*" } else { "~~*" }, vec![*expr, escaped(*pattern, escape_char, span)])
-        }
-        Expr::Like { negated, any: true, expr, pattern, escape_char: None } => {
-            unbound(syntax::ANY, vec![*expr, *pattern, text(if negated { "!~~" } else { "~~" })])
-        }
-        Expr::ILike { negated, any: true, expr, pattern, escape_char: None } => {
-            unbound(syntax::ANY, vec![*expr, *pattern, text(if negated { "!~~*" } else { "~~*" })])
+        Expr::Like { negated, any, expr, pattern, escape_char }
+        | Expr::ILike { negated, any, expr, pattern, escape_char }
+            if !any || escape_char.is_none() =>
+        {
+            let symbol = format!("{}~~{}", if negated { "!" } else { "" }, if ignores_case { "*" } else { "" });
+            match escape_char.map(Expr::Value) {
+                Some(escape) => unbound(&symbol, vec![*expr, unbound("like_escape", vec![*pattern, escape])?]),
+                None if any => unbound(syntax::ANY, vec![*expr, *pattern, text(symbol)]),
+                None => unbound(&symbol, vec![*expr, *pattern]),
+            }
         }
         Expr::SimilarTo { negated, expr, pattern, escape_char } => {
-            let pattern =
-                unbound("similar_to_escape", [*pattern].into_iter().chain(escape_char.map(Expr::Value)).collect())?;
-            unbound(if negated { "!~" } else { "~" }, vec![*expr, pattern])
+            let operands = [*pattern].into_iter().chain(escape_char.map(Expr::Value)).collect();
+            unbound(if negated { "!~" } else { "~" }, vec![*expr, unbound("similar_to_escape", operands)?])
         }
         Expr::AtTimeZone { timestamp, time_zone } => unbound("timezone", vec![*time_zone, *timestamp]),
         Expr::Extract { field, expr, .. } => {
@@ -154,9 +150,9 @@ fn function(mut call: Function, functions: &dyn Registry) -> Result<Expr> {
 }
 
 fn has_aggregate_clauses(call: &Function) -> bool {
+    let in_list = |list: &FunctionArgumentList| list.duplicate_treatment.is_some() || !list.clauses.is_empty();
     let after_list = call.over.is_some() || call.filter.is_some() || call.null_treatment.is_some();
-    let FunctionArguments::List(list) = &call.args else { return after_list || !call.within_group.is_empty() };
-    after_list || !call.within_group.is_empty() || list.duplicate_treatment.is_some() || !list.clauses.is_empty()
+    after_list || !call.within_group.is_empty() || matches!(&call.args, FunctionArguments::List(list) if in_list(list))
 }
 
 /// Puts the arguments of a call in order. Only `make_interval` has named parameters, and those that are left out are
@@ -190,11 +186,6 @@ fn members(row: Expr) -> Option<Vec<Expr>> {
     let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = row else { return None };
     let mut operands = positional("", list.args).ok().filter(|_| function_name(&name).as_deref() == Some(CARRIER))?;
     (operands.first() == Some(&text(syntax::ROW))).then(|| operands.split_off(2))
-}
-
-fn escaped(pattern: Expr, escape: Option<ast::ValueWithSpan>, span: Span) -> Expr {
-    let Some(escape) = escape else { return pattern };
-    Unbound::write("like_escape", span, vec![pattern, Expr::Value(escape)])
 }
 
 /// Rewrites a chain such as `t.a[1].b`. The names before the first subscript are left to DataFusion, which knows which
@@ -239,27 +230,24 @@ fn subscripts(value: Expr, run: &[AccessExpr], span: Span) -> Result<Expr> {
 }
 
 /// Rewrites a negative number or an interval literal. These must be seen whole, before their parts are rewritten.
-pub(super) fn literal(expr: &Expr) -> Result<Option<Expr>> {
-    Ok(match expr {
-        Expr::UnaryOp { op: UnaryOperator::Minus, expr }
-            if let Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), span }) = &**expr =>
-        {
-            let negated = digits.strip_prefix('-').map_or_else(|| format!("-{digits}"), Into::into);
-            Some(Expr::Value(Value::Number(negated, false).with_span(*span)))
+pub(super) fn rewrite_literal(expr: &mut Expr) -> Result<()> {
+    if let Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } = expr
+        && let Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), span }) = &**operand
+    {
+        let negated = digits.strip_prefix('-').map_or_else(|| format!("-{digits}"), Into::into);
+        *expr = Expr::Value(Value::Number(negated, false).with_span(*span));
+    }
+    let Expr::Interval(interval) = &*expr else { return Ok(()) };
+    let (span, mut value) = (expr.span(), Expr::clone(&interval.value));
+    rewrite_literal(&mut value)?;
+    let value = match value {
+        Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. }) => digits,
+        Expr::Value(quoted) if let Some(text) = quoted.clone().into_string() => text,
+        _ => {
+            let error = Code::Syntax.error("INTERVAL must be followed by a quoted text or a number");
+            return Err(error.with_hint("To compute one, multiply: n * INTERVAL '1' DAY.").at(span));
         }
-        Expr::Interval(interval) => {
-            let value = match literal(&interval.value)?.as_ref().unwrap_or(&interval.value) {
-                Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. }) => Some(digits.clone()),
-                Expr::Value(value) => value.clone().into_string(),
-                _ => None,
-            };
-            let not_constant = || {
-                let error = Code::Syntax.error("INTERVAL must be followed by a quoted text or a number");
-                error.with_hint("To compute one, multiply: n * INTERVAL '1' DAY.").at(expr.span())
-            };
-            let fields = text(syntax::fields_of(interval));
-            Some(Unbound::write(syntax::INTERVAL, expr.span(), vec![text(value.ok_or_else(not_constant)?), fields]))
-        }
-        _ => None,
-    })
+    };
+    *expr = Unbound::write(syntax::INTERVAL, span, vec![text(value), text(syntax::fields_of(interval))]);
+    Ok(())
 }

@@ -138,8 +138,8 @@ impl ScalarUDFImpl for Carrier {
     /// Names a result column that has no `AS`. The name is the one that DataFusion gives the same syntax, because
     /// programs read columns by it.
     fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
-        let (name, operands) =
-            (arguments.first().and_then(text_of).unwrap_or_default(), arguments.get(2..).unwrap_or_default());
+        let name = arguments.first().and_then(text_of).unwrap_or_default();
+        let operands = arguments.get(2..).unwrap_or_default();
         let names = operands.iter().map(|operand| operand.schema_name().to_string()).collect_vec();
         let text = |index: usize| operands.get(index).and_then(text_of).unwrap_or_default();
         let call = |function: &str| format!("{function}({})", names.join(","));

@@ -110,16 +110,14 @@ pub(super) fn signed_nanoseconds(value: &ScalarValue, what: &str) -> Result<i64>
     let interval = assign(&value.to_array()?, &Type::Interval.field(), &Zone::default()).ok().filter(|_| is_interval);
     let interval = interval.and_then(|interval| ScalarValue::try_from_array(&interval, 0).ok());
     let Some(ScalarValue::IntervalMonthDayNano(Some(interval))) = interval else {
-        return Err(Code::TypeMismatch
-            .error(format!("{what} needs an interval, not {value}"))
-            .with_hint(WRITE_AN_INTERVAL));
+        let error = Code::TypeMismatch.error(format!("{what} needs an interval, not {value}"));
+        return Err(error.with_hint(WRITE_AN_INTERVAL));
     };
     if interval.months != 0 {
         let message = format!("{what} cannot be in months or years, which differ in length");
         return Err(Code::InvalidParameter.error(message).with_hint("Give it in days, as in INTERVAL '30' DAY."));
     }
     let total = i64::from(interval.days).checked_mul(DAY).and_then(|days| days.checked_add(interval.nanoseconds));
-    total
-        .filter(|&total| total != i64::MIN)
-        .ok_or_else(|| Code::OutOfRange.error(format!("{what} cannot be longer than 292 years")))
+    let too_long = || Code::OutOfRange.error(format!("{what} cannot be longer than 292 years"));
+    total.filter(|&total| total != i64::MIN).ok_or_else(too_long)
 }

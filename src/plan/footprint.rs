@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
+use sqlparser::ast::FunctionArguments::Subquery;
 use sqlparser::ast::{self, TableFactor, VisitorMut};
 
 use super::buffer_pool::Reservation;
@@ -44,40 +45,29 @@ pub(crate) fn statement_bytes(text: &str) -> Result<usize> {
 }
 
 pub(crate) fn check_columns(count: usize) -> Result<()> {
-    match count <= MAX_COLUMNS {
-        true => Ok(()),
-        false => Err(Code::LimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns"))),
-    }
+    let too_many = || Code::LimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns"));
+    if count <= MAX_COLUMNS { Ok(()) } else { Err(too_many()) }
 }
 
 /// Finds what binding the expressions of a syntax tree will take, and checks the length of its select lists.
 #[derive(Default)]
 pub(super) struct BindingCost {
     pub bytes: usize,
-    /// For each query and each expression around this point, whether it is an expression.
+    /// For each expression around this point, whether the expressions directly in it are roots, as in a subquery.
     enclosing: Vec<bool>,
 }
 
 impl VisitorMut for BindingCost {
     type Break = Error;
 
-    fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
-        self.enclosing.push(false);
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
-        self.enclosing.pop();
-        ControlFlow::Continue(())
-    }
-
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         check_columns(select.projection.len()).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 
-    fn pre_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
-        self.bytes += if self.enclosing.last() == Some(&true) { EXPRESSION_BYTES } else { ROOT_BYTES };
-        self.enclosing.push(true);
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
+        self.bytes += if self.enclosing.last() == Some(&false) { EXPRESSION_BYTES } else { ROOT_BYTES };
+        let takes_query = matches!(expr, ast::Expr::Function(call) if matches!(call.args, Subquery(_)));
+        self.enclosing.push(takes_query || sql::has_subquery(expr));
         ControlFlow::Continue(())
     }
 

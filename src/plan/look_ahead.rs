@@ -4,6 +4,7 @@
 //! a backtest that acts then would use the future.
 
 use std::collections::HashSet;
+use std::iter::zip;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ResolvedTableReference, ScalarValue};
@@ -50,6 +51,7 @@ pub(super) fn is_in_results(plan: &LogicalPlan) -> bool {
 fn find(plan: &LogicalPlan, time: Option<usize>, above: &[Expr]) -> Option<String> {
     let source_in = |exprs: &[Expr], input: &LogicalPlan| index_of_time(exprs.get(time?)?, input.schema());
     let passed_by = |input: &LogicalPlan| time.filter(|&time| time < input.schema().fields().len());
+    let clock_of = |input: &LogicalPlan, order: &Order| order.clock(input.schema()).map(|clock| clock.column);
     match plan {
         _ if has_later_subquery(plan) => Some("a subquery of a stream".into()),
         LogicalPlan::Filter(filter) => {
@@ -77,10 +79,7 @@ fn find(plan: &LogicalPlan, time: Option<usize>, above: &[Expr]) -> Option<Strin
                 Some("a window function".into())
             }
             Kind::Sliding(_) => find(&inputs[0], passed_by(&inputs[0]), &[]),
-            _ => inputs
-                .iter()
-                .zip(orders)
-                .find_map(|(input, order)| find(input, order.clock(input.schema()).map(|clock| clock.column), &[])),
+            _ => zip(inputs, orders).find_map(|(input, order)| find(input, clock_of(input, order), &[])),
         },
         _ => plan.inputs().into_iter().find_map(|input| find(input, time, &[])),
     }

@@ -127,10 +127,8 @@ impl Planner {
                 Ok(planned) => return Ok(planned),
                 Err(error) => error,
             };
-            match names::missing_column(query, &error) {
-                Some(name) if !missing.contains(&name) => missing.push(name),
-                _ => return Err(error.at(query.place)),
-            }
+            let name = names::missing_column(query, &error).filter(|name| !missing.contains(name));
+            missing.push(name.ok_or_else(|| error.at(query.place))?);
         }
     }
 
@@ -165,7 +163,8 @@ impl Planner {
         cancellation::check()?;
         query.visit(&mut Desugar::new(&state))?;
         state.register_relation_planner(Arc::new(footprint::CheckEachRelation::new(self.memory.clone())))?;
-        state.register_relation_planner(Arc::new(bind::Binder::new(self, query.clauses.clone(), missing)))?;
+        let binder = bind::Binder { planner: self.clone(), clauses: query.clauses.clone(), missing: missing.into() };
+        state.register_relation_planner(Arc::new(binder))?;
         let plan = loop {
             cancellation::check()?;
             match state.statement_to_plan(query.tree.clone()).await {

@@ -8,7 +8,7 @@ use datafusion::common::{DataFusionError, Location, SchemaError, TableReference}
 use datafusion::logical_expr::{Expr as Logical, LogicalPlan, Projection};
 use itertools::Itertools;
 use sqlparser::ast::{
-    self, ExceptSelectItem, Expr, GroupByExpr, Ident, JoinConstraint, ObjectName, Select, SelectItem,
+    self, ExceptSelectItem, Expr, GroupByExpr, Ident, JoinConstraint, Select, SelectItem,
     SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitorMut, WildcardAdditionalOptions,
 };
 use sqlparser::tokenizer::Span;
@@ -79,12 +79,8 @@ struct Scope {
 
 impl<'a> Wildcards<'a> {
     pub fn new(catalog: &'a Catalog, shows_hidden: bool, missing: &[String]) -> Self {
-        Self {
-            catalog,
-            shows_hidden,
-            has_clashed: missing.iter().any(|name| name == UNNAMED),
-            common_tables: Vec::new(),
-        }
+        let has_clashed = missing.iter().any(|name| name == UNNAMED);
+        Self { catalog, shows_hidden, has_clashed, common_tables: Vec::new() }
     }
 
     fn survey(&self, from: &TableWithJoins, scope: &mut Scope) {
@@ -265,16 +261,13 @@ impl Scope {
             SelectItem::Wildcard(options) => {
                 let can_split = is_plain(options) && !self.merges_columns;
                 let each = self.relations.iter().map(|(name, hidden)| {
-                    let (name, mut options) =
-                        (ObjectName::from(vec![name.clone().filter(|_| can_split)?]), options.clone());
+                    let (name, mut options) = (name.clone().filter(|_| can_split)?.into(), options.clone());
                     exclude(&mut options, hidden.iter().copied());
                     Some(SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options))
                 });
-                return each.collect::<Option<_>>().ok_or_else(|| {
-                    let error = Code::Unsupported
-                        .error("* cannot be used on this join of streams together with their hidden columns");
-                    error.with_hint("List the columns.").at(options.wildcard_token.0.span)
-                });
+                let message = "* cannot be used on this join of streams together with their hidden columns";
+                let unsupported = || Code::Unsupported.error(message).with_hint("List the columns.");
+                return each.collect::<Option<_>>().ok_or_else(|| unsupported().at(options.wildcard_token.0.span));
             }
             _ => {}
         }
@@ -319,10 +312,8 @@ impl VisitorMut for Wildcards<'_> {
                 }
             }
         }
-        match std::mem::take(&mut select.projection).into_iter().map(|item| scope.expand(item)).flatten_ok().collect() {
-            Ok(items) => select.projection = items,
-            Err(error) => return ControlFlow::Break(error),
-        }
+        let items = std::mem::take(&mut select.projection).into_iter().map(|item| scope.expand(item));
+        select.projection = items.flatten_ok().try_collect().map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
         ControlFlow::Continue(())
     }
 }

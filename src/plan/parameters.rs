@@ -26,10 +26,8 @@ fn parameter_index(name: &str) -> Option<usize> {
 }
 
 fn index_if_parameter(expr: &ast::Expr) -> Option<usize> {
-    match expr {
-        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => parameter_index(name),
-        _ => None,
-    }
+    let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr else { return None };
+    parameter_index(name)
 }
 
 /// Where the first parameter of `query` is written.

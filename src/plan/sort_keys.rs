@@ -48,11 +48,11 @@ fn make_sortable(value: &mut Expr, schema: &DFSchema) -> Result<()> {
 
 /// Puts keys into the `PARTITION BY` and `ORDER BY` of a call. The operators tell floats apart rightly by themselves.
 fn key_window(call: &mut WindowFunction, schema: &DFSchema) -> Result<()> {
-    let (params, has_offset) =
-        (&mut call.params, |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow);
-    let frame = &params.window_frame;
-    let measures =
-        frame.units == WindowFrameUnits::Range && (has_offset(&frame.start_bound) || has_offset(&frame.end_bound));
+    let (params, zone) = (&mut call.params, Zone::default());
+    let (binder, frame) = (Binder::new(schema, &zone), &params.window_frame);
+    let has_offset = |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow;
+    let has_offset = has_offset(&frame.start_bound) || has_offset(&frame.end_bound);
+    let measures = frame.units == WindowFrameUnits::Range && has_offset;
     for value in &mut params.partition_by {
         key_of(value, schema)?.into_iter().for_each(|key| *value = key);
     }
@@ -68,8 +68,6 @@ fn key_window(call: &mut WindowFunction, schema: &DFSchema) -> Result<()> {
         match sort.expr.get_type(schema)? {
             DataType::Time64(_) if !measures => sort.expr = cast(sort.expr.clone(), DataType::Int64),
             bytes if bytes.is_binary() => {
-                let zone = Zone::default();
-                let binder = Binder::new(schema, &zone);
                 let arguments = vec![binder.typed(sort.expr.clone())?, Typed::literal("hex".into())];
                 sort.expr = binder.call("encode", arguments)?.expr;
             }

@@ -1,14 +1,12 @@
 //! Subqueries inside `DEFINE` and `MEASURES`. They read no row of the match, so each is run once,
 //! before the query, and its result takes its place. A continuous query does that only with those that read no table.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::{concat_batches, sort_to_indices};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison, SetQuantifier};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit};
 
 use super::apply::{members_of, subquery_of};
 use super::node::OperatorNode;
@@ -40,20 +38,16 @@ impl Planner {
 pub(super) fn find(plan: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
     let mut found = Vec::new();
     replace(plan.clone(), |expr| {
-        let first = |plan: &Arc<LogicalPlan>, rows| {
-            LogicalPlanBuilder::new_from_arc(plan.clone()).limit(0, Some(rows))?.build()
-        };
+        let rows = |subquery: &Subquery| LogicalPlanBuilder::new_from_arc(subquery.subquery.clone());
         found.push(match &expr {
             Expr::InSubquery(InSubquery { expr, .. }) | Expr::SetComparison(SetComparison { expr, .. })
                 if members_of(expr).is_some() =>
             {
                 return Err(Code::Unsupported.error("a pattern cannot compare a row with a subquery"));
             }
-            Expr::ScalarSubquery(scalar) => first(&scalar.subquery, 2)?,
-            Expr::Exists(exists) => first(&exists.subquery.subquery, 1)?,
-            Expr::InSubquery(InSubquery { subquery, .. }) | Expr::SetComparison(SetComparison { subquery, .. }) => {
-                LogicalPlanBuilder::new_from_arc(subquery.subquery.clone()).distinct()?.build()?
-            }
+            Expr::ScalarSubquery(scalar) => rows(scalar).limit(0, Some(2))?.build()?,
+            Expr::Exists(exists) => rows(&exists.subquery).limit(0, Some(1))?.build()?,
+            other if let Some(members) = subquery_of(other) => rows(members).distinct()?.build()?,
             _ => return Err(Error::internal("an unknown kind of subquery")),
         });
         Ok(expr)
@@ -73,10 +67,8 @@ pub(super) fn inline(
     let mut results = results.iter();
     replace(plan, |expr| {
         let result = results.next().ok_or_else(|| Error::internal("a subquery has no result"))?;
-        if !subquery_of(&expr).is_some_and(|it| is_constant(&it.subquery)) {
-            return Ok(expr);
-        }
-        value_of(expr, result)
+        let is_known = subquery_of(&expr).is_some_and(|it| is_constant(&it.subquery));
+        if is_known { value_of(expr, result) } else { Ok(expr) }
     })
 }
 
@@ -92,9 +84,7 @@ pub(super) fn value_of(expr: Expr, result: &RecordBatch) -> Result<Expr> {
         (Expr::SetComparison(comparison), _) => compare_with_all(comparison, result.column(0))?,
         (_, 0) => lit(ScalarValue::try_from(result.column(0).data_type())?),
         (_, 1) => value(0)?,
-        _ => {
-            return Err(Code::CardinalityViolation.error("a subquery that is used as a value gives more than one row"));
-        }
+        _ => return Err(Code::CardinalityViolation.error("a subquery that is used as a value gives more than one row")),
     })
 }
 

@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use itertools::Itertools;
 use sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr, SetOperator, SetQuantifier, Value, VisitorMut};
 
-use super::compose::no_rows;
-use super::stand_in::is_recency;
+use super::compose::{binary, no_rows};
+use super::stand_in::as_recency;
 use crate::error::Error;
 
 /// The shortest chain that is balanced. A shorter one is left as it was written.
@@ -18,7 +18,7 @@ pub(super) struct Balance;
 
 fn left_of<'a>(expr: &'a Expr, operator: &BinaryOperator) -> Option<&'a Expr> {
     match expr {
-        Expr::BinaryOp { left, op, right } if op == operator && !is_recency(right) => Some(left),
+        Expr::BinaryOp { left, op, right } if op == operator && as_recency(right).is_none() => Some(left),
         _ => None,
     }
 }
@@ -43,7 +43,7 @@ impl VisitorMut for Balance {
             {
                 links.extend([*right, *left]);
             }
-            let join = |left, right| Expr::BinaryOp { left: Box::new(left), op: op.clone(), right: Box::new(right) };
+            let join = |left, right| binary(left, op.clone(), right);
             links.into_iter().rev().tree_reduce(join).into_iter().for_each(|tree| *expr = tree);
         }
         ControlFlow::Continue(())

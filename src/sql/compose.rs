@@ -5,9 +5,9 @@
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident, Query, Select,
-    SelectFlavor, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value, Values,
-    WildcardAdditionalOptions,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident, Query,
+    Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value,
+    Values, WildcardAdditionalOptions,
 };
 
 /// A query with no clause but its body.
@@ -98,6 +98,10 @@ pub(crate) fn call_with(function: Ident, values: Vec<Expr>) -> Expr {
         over: None,
         within_group: Vec::new(),
     })
+}
+
+pub(crate) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
 pub(crate) fn number(value: impl ToString) -> Expr {

@@ -6,14 +6,13 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use sqlparser::ast::{BinaryOperator, DateTimeField, Expr, Ident, Interval, UnaryOperator};
+use sqlparser::ast::{BinaryOperator, DateTimeField, Expr, Ident, Interval, TrimWhereField, UnaryOperator};
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use super::compose::call_with;
-use super::string_syntax;
 use super::text::{is_name_char, is_name_start};
 use crate::kernels::cancellation;
 
@@ -56,6 +55,66 @@ fn interval_with_precision(parser: &mut Parser<'_>) -> Result<Expr, ParserError>
     }))
 }
 
+/// Parses a call of `SUBSTRING` or `TRIM` if that is next. sqlparser reads only some of their forms.
+fn substring_or_trim(parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
+    let arguments = match parser.peek_tokens_ref().map(|next| &next.token) {
+        [Token::Word(word), Token::LParen] if word.keyword == Keyword::SUBSTRING => substring,
+        [Token::Word(word), Token::LParen] if word.keyword == Keyword::TRIM => trim,
+        _ => return None,
+    };
+    parser.advance_token();
+    parser.advance_token();
+    Some(arguments(parser).and_then(|call| parser.expect_token(&Token::RParen).map(|_| call)))
+}
+
+/// Whether the `SIMILAR` of `SUBSTRING(a SIMILAR b ESCAPE c)` is next, which ends the expression before it.
+fn is_at_similar(parser: &Parser<'_>) -> bool {
+    let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
+    is(&parser.peek_token_ref().token, Keyword::SIMILAR) && !is(&parser.peek_nth_token_ref(1).token, Keyword::TO)
+}
+
+fn after(parser: &mut Parser<'_>, keyword: Keyword) -> Result<Option<Box<Expr>>, ParserError> {
+    parser.parse_keyword(keyword).then(|| parser.parse_expr().map(Box::new)).transpose()
+}
+
+fn after_comma(parser: &mut Parser<'_>) -> Result<Option<Box<Expr>>, ParserError> {
+    parser.consume_token(&Token::Comma).then(|| parser.parse_expr().map(Box::new)).transpose()
+}
+
+fn substring(parser: &mut Parser<'_>) -> Result<Expr, ParserError> {
+    let expr = Box::new(parser.parse_expr()?);
+    let has_commas = parser.peek_token_ref().token == Token::Comma;
+    let (substring_from, substring_for) = if has_commas {
+        (after_comma(parser)?, after_comma(parser)?)
+    } else if let Some(pattern) = after(parser, Keyword::SIMILAR)? {
+        parser.expect_keyword_is(Keyword::ESCAPE)?;
+        (Some(pattern), Some(Box::new(parser.parse_expr()?)))
+    } else if let Some(length) = after(parser, Keyword::FOR)? {
+        (after(parser, Keyword::FROM)?, Some(length))
+    } else {
+        (after(parser, Keyword::FROM)?, after(parser, Keyword::FOR)?)
+    };
+    Ok(Expr::Substring { expr, substring_from, substring_for, special: has_commas, shorthand: false })
+}
+
+fn trim(parser: &mut Parser<'_>) -> Result<Expr, ParserError> {
+    let side = parser.parse_one_of_keywords(&[Keyword::LEADING, Keyword::TRAILING, Keyword::BOTH]);
+    let trim_where = side.map(|side| match side {
+        Keyword::LEADING => TrimWhereField::Leading,
+        Keyword::TRAILING => TrimWhereField::Trailing,
+        _ => TrimWhereField::Both,
+    });
+    let (trim_what, expr) = match after(parser, Keyword::FROM)? {
+        Some(text) => (None, text),
+        None => match (Box::new(parser.parse_expr()?), after(parser, Keyword::FROM)?) {
+            (characters, Some(text)) => (Some(characters), text),
+            (text, None) => (None, text),
+        },
+    };
+    let trim_characters = after_comma(parser)?.map(|characters| vec![*characters]);
+    Ok(Expr::Trim { expr, trim_where, trim_what, trim_characters })
+}
+
 /// The dialect in which all SQL is tokenized and parsed.
 #[derive(Debug)]
 pub(super) struct RepriseDialect;
@@ -78,7 +137,7 @@ impl Dialect for RepriseDialect {
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, OTHER_OPERATOR),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, OTHER_OPERATOR),
             _ if begins_interval_with_precision(parser) => return Some(interval_with_precision(parser)),
-            _ => return string_syntax::parse(parser),
+            _ => return substring_or_trim(parser),
         };
         parser.advance_token();
         Some(parser.parse_subexpr(precedence).map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
@@ -86,8 +145,8 @@ impl Dialect for RepriseDialect {
 
     fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
         use Keyword::{BETWEEN, DISTINCT, FROM, IS, NOT, SYMMETRIC};
-        let (left, right) =
-            (|| Box::new(left.clone()), |parser: &mut Parser<'_>| parser.parse_subexpr(precedence).map(Box::new));
+        let right = |parser: &mut Parser<'_>| parser.parse_subexpr(precedence).map(Box::new);
+        let left = || Box::new(left.clone());
         let span = parser.peek_token_ref().span;
         let symmetric = |parser: &mut Parser<'_>| {
             let low = right(parser)?;
@@ -115,7 +174,7 @@ impl Dialect for RepriseDialect {
     fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
         use Token::*;
         Some(Ok(match parser.peek_token_ref().token {
-            Word(_) if string_syntax::is_at_similar(parser) => self.prec_unknown(),
+            Word(_) if is_at_similar(parser) => self.prec_unknown(),
             Caret => POWER,
             StringConcat | CaretAt => OTHER_OPERATOR,
             // The matches with a regular expression, and then those with a pattern of `LIKE`.

@@ -23,13 +23,11 @@ impl Name {
     pub fn of_relation<'a>(parts: impl IntoIterator<Item = &'a Ident>) -> Result<Self> {
         let mut parts: Vec<_> = parts.into_iter().map(Self::from).collect();
         let name = parts.pop().ok_or_else(|| Code::Syntax.error("syntax error: expected a name"))?;
-        match parts.last().filter(|schema| schema.value != "public") {
-            Some(Self { value, place }) => {
-                let message = format!("only relations in the schema public can be named here, not in \"{value}\"");
-                Err(Code::Unsupported.error(message).at(*place))
-            }
-            None => Ok(name),
-        }
+        let Some(Self { value, place }) = parts.pop().filter(|schema| schema.value != "public") else {
+            return Ok(name);
+        };
+        let message = format!("only relations in the schema public can be named here, not in \"{value}\"");
+        Err(Code::Unsupported.error(message).at(place))
     }
 }
 

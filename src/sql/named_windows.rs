@@ -45,9 +45,8 @@ fn completed(spec: &WindowSpec, definitions: &[NamedWindowDefinition]) -> Result
         ("frame", spec.window_frame.is_some() && base.window_frame.is_some()),
     ];
     if let Some((part, _)) = overridden.into_iter().find(|(_, is_overridden)| *is_overridden) {
-        return Err(Code::Syntax
-            .error(format!("cannot override the {part} of window \"{}\"", name.value))
-            .at(name.span));
+        let message = format!("cannot override the {part} of window \"{}\"", name.value);
+        return Err(Code::Syntax.error(message).at(name.span));
     }
     base.order_by.extend(spec.order_by.iter().cloned());
     Ok(WindowSpec { window_frame: spec.window_frame.clone().or(base.window_frame), ..base })

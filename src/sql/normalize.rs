@@ -8,9 +8,9 @@ use sqlparser::ast::{
     OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Value, VisitorMut,
 };
 
-use super::compose::{alias_of, call, call_with, derived, no_rows, number, query_of, select};
+use super::compose::{alias_of, binary, call, call_with, derived, no_rows, number, query_of, select};
 use super::name::function_name;
-use super::table_call::plain;
+use super::relations::plain;
 use crate::error::{Code, Error, Result};
 
 /// The visitor that applies these rewrites to a statement.
@@ -35,7 +35,7 @@ fn normalize_limit(query: &mut Query) -> Result<()> {
 }
 
 /// The expressions of a select list up to its first wildcard, after which their positions are not known.
-fn leading_exprs(items: &[SelectItem]) -> impl Iterator<Item = &Expr> {
+pub(crate) fn leading_exprs(items: &[SelectItem]) -> impl Iterator<Item = &Expr> {
     items.iter().map_while(|item| match item {
         SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
         _ => None,
@@ -53,11 +53,10 @@ fn numbered<'a>(key: &Expr, items: &'a [SelectItem]) -> Option<&'a Expr> {
 /// them, in their order.
 fn normalize_distinct_on(select: &mut Select, order: Option<&mut OrderBy>) -> Result<()> {
     let Some(Distinct::On(keys)) = &mut select.distinct else { return Ok(()) };
-    let mut sorts = match order {
-        Some(OrderBy { kind: OrderByKind::Expressions(sorts), .. }) => Some(sorts),
-        _ => None,
-    };
-    for key in keys.iter_mut().chain(sorts.iter_mut().flat_map(|sorts| sorts.iter_mut()).map(|sort| &mut sort.expr)) {
+    // Without an `ORDER BY`, what is added to this list has no effect.
+    let sorts =
+        if let Some(OrderBy { kind: OrderByKind::Expressions(sorts), .. }) = order { sorts } else { &mut vec![] };
+    for key in keys.iter_mut().chain(sorts.iter_mut().map(|sort| &mut sort.expr)) {
         match numbered(key, &select.projection) {
             Some(expr) => *key = expr.clone(),
             None if matches!(key, Expr::Value(number) if matches!(number.value, Value::Number(..))) => {
@@ -67,7 +66,6 @@ fn normalize_distinct_on(select: &mut Select, order: Option<&mut OrderBy>) -> Re
             None => {}
         }
     }
-    let Some(sorts) = sorts else { return Ok(()) };
     keys.sort_by_key(|key| sorts.iter().position(|sort| sort.expr == *key).unwrap_or(usize::MAX));
     if sorts.iter().all(|sort| keys.contains(&sort.expr)) {
         let missing = keys.iter().skip(sorts.len()).cloned();
@@ -114,9 +112,8 @@ fn normalize_grouping(select: &mut Select) {
     // With no keys, all rows are one group. DataFusion groups them only if it sees an aggregate, so one is added.
     if is_grouped && keys.is_empty() {
         let counts = Expr::IsNotNull(Box::new(call("count", number(1))));
-        let and =
-            |right, left| Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) };
-        select.having = Some(select.having.take().into_iter().fold(counts, and));
+        let having = select.having.take().into_iter().chain([counts]);
+        select.having = having.reduce(|left, right| binary(left, BinaryOperator::And, right));
     }
 }
 

@@ -3,14 +3,15 @@
 //!
 //! Each is reshaped into one table factor, which the planner is asked about.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use sqlparser::ast::{
-    Expr, Function, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator, TableFactor, TableFunctionArgs,
-    TableWithJoins, Value,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator,
+    Spanned, TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, Value, Visit, visit_expressions,
 };
 
 use super::compose::{derived, no_rows, query_of};
-use super::name::only_part;
-use super::table_call::{TableCall, plain};
+use super::name::{Name, only_part};
 use crate::error::{Code, Error, Place, Result};
 
 /// A table function that assigns rows to time windows.
@@ -35,14 +36,14 @@ impl WindowFunction {
     }
 
     pub fn misused(self) -> Error {
-        let (name, rest) = match self {
-            Self::Tumble => (self.name(), "size [, offset]"),
-            Self::Hop => (self.name(), "slide, size [, offset]"),
-            Self::Session => (self.name(), "gap [, key…]"),
+        let rest = match self {
+            Self::Tumble => "size [, offset]",
+            Self::Hop => "slide, size [, offset]",
+            Self::Session => "gap [, key…]",
         };
-        let hint = format!(
-            "Write {name}(stream, time_column, {rest}), with a name or a (SELECT …) first, and lengths such as INTERVAL '1' MINUTE."
-        );
+        let name = self.name();
+        let usage = format!("Write {name}(stream, time_column, {rest})");
+        let hint = format!("{usage}, with a name or a (SELECT …) first, and lengths such as INTERVAL '1' MINUTE.");
         Code::Syntax.error(format!("{name} has the wrong arguments")).with_hint(hint)
     }
 }
@@ -60,8 +61,8 @@ impl WindowCall {
     /// Returns the call that `factor` stands for, if it is the `UNPIVOT` that [`reshape_window`] has made.
     pub fn of(factor: &TableFactor) -> Option<Self> {
         let TableFactor::Unpivot { value: Expr::Tuple(arguments), name, .. } = factor else { return None };
-        let (function, (time, rest)) =
-            (WindowFunction::named(name.value.strip_prefix('\0')?)?, arguments.split_first()?);
+        let function = WindowFunction::named(name.value.strip_prefix('\0')?)?;
+        let (time, rest) = arguments.split_first()?;
         Some(Self { function, time: time.clone(), arguments: rest.into(), place: name.span.into() })
     }
 }
@@ -109,6 +110,55 @@ pub(crate) fn relation(argument: Expr) -> Option<TableFactor> {
     })
 }
 
+/// The table functions that are planned as relations of their own, and cannot stand in an expression.
+const RELATIONS: [&str; 6] = ["read_csv", "late_rows", "range", "tumble", "hop", "session"];
+
+/// A function in `FROM` that could also stand in a select list, in any of the three forms that sqlparser has for it.
+/// Its arguments may be columns of the relations before it.
+pub(crate) struct TableCall {
+    pub name: Ident,
+    pub arguments: Vec<Expr>,
+    pub alias: Option<TableAlias>,
+    pub has_ordinality: bool,
+}
+
+impl TableCall {
+    pub fn of(factor: &TableFactor) -> Option<Self> {
+        let (name, arguments, alias, has_ordinality) = match factor {
+            TableFactor::UNNEST { array_exprs, alias, with_ordinality, .. } => {
+                (Ident::with_span(array_exprs.first()?.span(), "unnest"), array_exprs.clone(), alias, with_ordinality)
+            }
+            TableFactor::Function { name, args, alias, with_ordinality, .. } => {
+                (only_part(name)?.clone(), plain(args)?, alias, with_ordinality)
+            }
+            TableFactor::Table { name, args: Some(call), alias, with_ordinality, .. } => {
+                (only_part(name)?.clone(), plain(&call.args)?, alias, with_ordinality)
+            }
+            _ => return None,
+        };
+        let call = Self { name, arguments, alias: alias.clone(), has_ordinality: *has_ordinality };
+        (!RELATIONS.contains(&&*call.function())).then_some(call)
+    }
+
+    pub fn function(&self) -> String {
+        Name::from(&self.name).value
+    }
+}
+
+/// Whether some expression in `node`, at any depth, passes `test`.
+pub(super) fn has_expression(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+    visit_expressions(node, |expr| if test(expr) { Break(()) } else { Continue(()) }).is_break()
+}
+
+/// Returns the arguments as expressions, or `None` if one has a name or is no expression.
+pub(super) fn plain(arguments: &[FunctionArg]) -> Option<Vec<Expr>> {
+    let expr = |argument: &_| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),
+        _ => None,
+    };
+    arguments.iter().map(expr).collect()
+}
+
 /// A join with a function, whose arguments may be columns of the relations before it.
 pub(crate) struct Lateral {
     pub call: TableCall,
@@ -128,10 +178,11 @@ impl Lateral {
             _ => return None,
         };
         let call = TableCall::of(&join.relation)?;
-        let condition =
-            on.filter(|on| !matches!(on, Expr::Value(literal) if literal.value == Value::Boolean(true))).cloned();
+        let condition = on.filter(|on| **on != Expr::value(Value::Boolean(true))).cloned();
         // A function with constant arguments is a relation like any other.
-        let is_lateral = call.reads_columns() || call.function() == "unnest" && condition.is_none();
+        let is_column = |expr: &Expr| matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+        let is_lateral =
+            has_expression(&call.arguments, is_column) || call.function() == "unnest" && condition.is_none();
         is_lateral.then_some(Self { call, is_outer, condition })
     }
 }

@@ -51,13 +51,12 @@ impl StandIns {
                 }
                 Some(next) if is_word(token, "MATCH_RECOGNIZE") && next.token == Token::LParen => {
                     let length = closing_parenthesis(&rest).map_or(rest.len(), |closing| closing + 1);
-                    let (clause, expressions) =
-                        clause::parse(token.span.into(), rest.drain(..length).collect(), patterns)?;
+                    let (clause, parts) = clause::parse(token.span.into(), rest.drain(..length).collect(), patterns)?;
                     let (keyword, number) = (Token::make_keyword, quoted(&stand_ins.clauses.len().to_string()));
                     let mut stand_in = vec![keyword("UNPIVOT"), Token::LParen, quoted(CLAUSE), keyword("FOR"), number];
                     stand_in.extend([keyword("IN"), Token::LParen, quoted(CLAUSE), Token::RParen, Token::RParen]);
                     stand_ins.clauses.push(clause);
-                    stand_ins.expressions.push(expressions);
+                    stand_ins.expressions.push(parts);
                     stand_in
                 }
                 _ => {
@@ -89,10 +88,9 @@ impl VisitorMut for StandIns {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         if let TableFactor::Unpivot { table, value: Expr::Identifier(marker), name, alias, .. } = factor
             && marker.value == CLAUSE
-            && let Some(expressions) =
-                name.value.parse().ok().and_then(|number: usize| self.expressions.get_mut(number))
+            && let Some(parts) = name.value.parse().ok().and_then(|number: usize| self.expressions.get_mut(number))
         {
-            let Expressions { partition_by, order_by, measures, definitions } = std::mem::take(expressions);
+            let Expressions { partition_by, order_by, measures, definitions } = std::mem::take(parts);
             *factor = TableFactor::MatchRecognize {
                 table: table.clone(),
                 partition_by,
@@ -173,9 +171,11 @@ pub(crate) fn clause_number(pattern: &MatchRecognizePattern) -> Option<usize> {
     number.value.parse().ok()
 }
 
-/// Whether `expr` is the stand-in for `RECENCY x`.
-pub(super) fn is_recency(expr: &Expr) -> bool {
-    matches!(expr, Expr::BinaryOp { left, .. } if matches!(&**left, Expr::Identifier(marker) if marker.value == RECENCY))
+/// Returns the `x` and the place of `RECENCY x`, if `expr` is the stand-in for that.
+pub(super) fn as_recency(expr: &Expr) -> Option<(&Expr, Span)> {
+    let Expr::BinaryOp { left, right, .. } = expr else { return None };
+    let Expr::Identifier(marker) = &**left else { return None };
+    (marker.value == RECENCY).then_some((right, marker.span))
 }
 
 fn recency_span(join: &Join) -> Option<Span> {
@@ -187,9 +187,5 @@ pub(crate) fn recency_of(join: &Join) -> Option<(Expr, Expr, Span)> {
     let JoinConstraint::On(Expr::BinaryOp { left: on, op: BinaryOperator::Or, right }) = join_constraint(join)? else {
         return None;
     };
-    let Expr::BinaryOp { left: marker, right: recency, .. } = &**right else { return None };
-    match &**marker {
-        Expr::Identifier(Ident { value, span, .. }) if value == RECENCY => Some((*on.clone(), *recency.clone(), *span)),
-        _ => None,
-    }
+    as_recency(right).map(|(recency, span)| (*on.clone(), recency.clone(), span))
 }

@@ -10,8 +10,7 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::Span;
 
 use super::name::Name;
-use super::relations::merges_columns;
-use super::table_call::{TableCall, has_expression};
+use super::relations::{TableCall, has_expression, merges_columns};
 use crate::error::{Code, Error};
 
 const RANDOM_FUNCTIONS: [&str; 4] = ["random", "rand", "uuid", "gen_random_uuid"];
@@ -29,9 +28,7 @@ fn refuse_any(clauses: &[(bool, &str)], place: impl Fn() -> Span) -> ControlFlow
 }
 
 fn check_order<'a>(keys: impl IntoIterator<Item = &'a OrderByExpr>) -> ControlFlow<Error> {
-    keys.into_iter().try_for_each(|OrderByExpr { expr, options: _, with_fill }| {
-        refuse_any(&[(with_fill.is_some(), "WITH FILL")], || expr.span())
-    })
+    keys.into_iter().try_for_each(|key| refuse_any(&[(key.with_fill.is_some(), "WITH FILL")], || key.expr.span()))
 }
 
 fn check_alias(alias: Option<&TableAlias>) -> ControlFlow<Error> {
@@ -145,11 +142,10 @@ impl VisitorMut for Unsupported {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         use TableFactor::{Derived, Function, Table, UNNEST};
+        let is_call = || TableCall::of(factor).is_some();
         let clause = match &*factor {
             Table { sample: Some(_), .. } | Derived { sample: Some(_), .. } => "TABLESAMPLE",
-            Table { with_ordinality, .. } | Function { with_ordinality, .. }
-                if *with_ordinality && TableCall::of(factor).is_none() =>
-            {
+            Table { with_ordinality: true, .. } | Function { with_ordinality: true, .. } if !is_call() => {
                 "WITH ORDINALITY on this relation"
             }
             Table { args: Some(args), .. } if args.settings.is_some() => "SETTINGS",
@@ -190,8 +186,7 @@ impl VisitorMut for Unsupported {
                     FunctionArgumentClause::OrderBy(keys) => &keys[..],
                     _ => &[],
                 });
-                let of_window =
-                    if let Some(WindowType::WindowSpec(window)) = over { &window.order_by[..] } else { &[] };
+                let of_window = if let Some(WindowType::WindowSpec(spec)) = over { &spec.order_by[..] } else { &[] };
                 check_order(of_arguments.chain(of_window).chain(within_group))
             }
             _ => ControlFlow::Continue(()),

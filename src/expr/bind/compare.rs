@@ -98,13 +98,12 @@ impl Binder<'_> {
     /// Makes an equality with zero hold for `-0` too, by adding zero to the other operand. DataFusion gathers
     /// equalities with constants into a hash set, in which the two zeros differ.
     fn with_one_zero(&self, pair: [Typed; 2]) -> Result<[Typed; 2]> {
-        let is_zero = |value: &Typed| {
-            matches!(value.constant(), Some(ScalarValue::Float64(Some(0.0)) | ScalarValue::Float32(Some(0.0))))
-        };
+        use ScalarValue::{Float32, Float64};
+        let is_zero = |value: &Typed| matches!(value.constant(), Some(Float64(Some(0.0)) | Float32(Some(0.0))));
         let Some(found) = pair.iter().find(|value| is_zero(value)) else { return Ok(pair) };
         let zero = Typed::literal(ScalarValue::new_zero(found.field.data_type())?);
-        let [a, b] = pair
-            .map(|value| if is_zero(&value) { Ok(zero.clone()) } else { self.call("+", vec![value, zero.clone()]) });
+        let plus_zero = |value| self.call("+", vec![value, zero.clone()]);
+        let [a, b] = pair.map(|value| if is_zero(&value) { Ok(zero.clone()) } else { plus_zero(value) });
         Ok([a?, b?])
     }
 
@@ -176,14 +175,13 @@ impl Binder<'_> {
             Some(members) => self.bind_all(members.to_vec())?.into_iter().map(|member| member.expr).collect(),
             None => self.null_tested(self.bind(operand)?),
         };
-        let tests = members.into_iter().map(test);
-        Ok(Typed::boolean(conjunction(tests).unwrap_or_else(|| lit(true))))
+        Ok(Typed::boolean(conjunction(members.into_iter().map(test)).unwrap_or_else(|| lit(true))))
     }
 
     pub(super) fn in_list(&self, value: Expr, list: Vec<Expr>, is_negated: bool) -> Result<Typed> {
         let equals = |row| Ok(self.comparison(value.clone(), Operator::Eq, row)?.expr);
         let found = match row_of(&value) {
-            Some(_) => any_of(list.into_iter().map(equals).collect::<Result<_>>()?),
+            Some(_) => any_of(list.into_iter().map(equals).collect::<Result<Vec<_>>>()?),
             None => self.one_of(self.bind(value)?, self.bind_all(list)?)?,
         };
         Ok(Typed::boolean(match found {
@@ -221,7 +219,7 @@ impl Binder<'_> {
                 None => lists.push((value.expr, vec![item.expr])),
             }
         }
-        Ok(any_of(lists.into_iter().map(|(value, list)| value.in_list(list, false)).collect()))
+        Ok(any_of(lists.into_iter().map(|(value, list)| value.in_list(list, false))))
     }
 
     /// `value op ANY (array)`, or `ALL`.
@@ -260,7 +258,7 @@ impl Binder<'_> {
             let holds = self.coerce(self.call(symbol, vec![value.clone(), item])?, Type::Bool)?.expr;
             Ok(if name == syntax::ANY { holds } else { !holds })
         };
-        let found = any_of(items.into_iter().map(test).collect::<Result<_>>()?);
+        let found = any_of(items.into_iter().map(test).collect::<Result<Vec<_>>>()?);
         Ok(Typed::boolean(if name == syntax::ANY { found } else { !found }))
     }
 
@@ -313,12 +311,6 @@ fn constant_elements(array: &Typed) -> Result<Option<Vec<Typed>>> {
 }
 
 /// Joins `tests` with `OR`, as a balanced tree.
-fn any_of(mut tests: Vec<Expr>) -> Expr {
-    match tests.len() {
-        0 | 1 => tests.pop().unwrap_or_else(|| lit(false)),
-        length => {
-            let later = tests.split_off(length / 2);
-            any_of(tests).or(any_of(later))
-        }
-    }
+fn any_of(tests: impl IntoIterator<Item = Expr>) -> Expr {
+    tests.into_iter().tree_reduce(Expr::or).unwrap_or_else(|| lit(false))
 }

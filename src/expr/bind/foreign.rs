@@ -82,13 +82,10 @@ impl Binder<'_> {
 
     /// Has DataFusion's function `theirs` compute a signature of the table.
     pub(super) fn delegated(&self, theirs: &str, arguments: Vec<Typed>, result: &Field) -> Result<Typed> {
-        let value = self
-            .typed(datafusion_function(theirs)?.call(arguments.into_iter().map(|argument| argument.expr).collect()))?;
-        match value.sql_type == Type::Text && Type::of(result) == Type::Text {
-            // The result may have the field of the argument, with a length that no longer holds. Then it is cast to
-            // drop that.
-            true if value.field.metadata().is_empty() => Ok(value),
-            _ => self.cast(value, result, CastKind::Explicit),
-        }
+        let arguments = arguments.into_iter().map(|argument| argument.expr).collect();
+        let value = self.typed(datafusion_function(theirs)?.call(arguments))?;
+        // A text may have the field of the argument, with a length that no longer holds. Then it is cast to drop that.
+        let is_plain_text = [value.sql_type, Type::of(result)] == [Type::Text; 2] && value.field.metadata().is_empty();
+        if is_plain_text { Ok(value) } else { self.cast(value, result, CastKind::Explicit) }
     }
 }

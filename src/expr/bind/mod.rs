@@ -9,7 +9,7 @@ mod literal;
 mod nested;
 mod special;
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::Unnest;
 use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr};
@@ -112,9 +112,8 @@ impl<'a> Binder<'a> {
     fn case(&self, Case { expr: subject, when_then_expr, else_expr }: Case) -> Result<Typed> {
         let subject = subject.map(|subject| self.coerce_unknown(self.bind(*subject)?)).transpose()?;
         // PostgreSQL looks at the type of `ELSE` first.
-        let mut results =
-            vec![else_expr.map_or(Ok(Typed::literal(ScalarValue::Null)), |otherwise| self.bind(*otherwise))?];
-        let mut conditions = Vec::new();
+        let otherwise = else_expr.map_or(Ok(Typed::literal(ScalarValue::Null)), |otherwise| self.bind(*otherwise))?;
+        let (mut conditions, mut results) = (Vec::new(), vec![otherwise]);
         for (when, then) in when_then_expr {
             conditions.push(match &subject {
                 Some(subject) => self.compare(subject.clone(), Operator::Eq, self.bind(*when)?)?.expr,
@@ -192,10 +191,9 @@ impl<'a> Binder<'a> {
     }
 
     fn apply(&self, function: &'static Function, arguments: Vec<Typed>, result: Field) -> Typed {
-        let call =
-            Call::new(function, arguments.iter().map(Typed::engine_field).collect(), result.into(), self.zone.clone());
-        let field = call.result().clone();
-        Typed::new(call.on(arguments.into_iter().map(|argument| argument.expr).collect()), field)
+        let (fields, result) = (arguments.iter().map(Typed::engine_field).collect(), FieldRef::from(result));
+        let call = Call::new(function, fields, result.clone(), self.zone.clone());
+        Typed::new(call.on(arguments.into_iter().map(|argument| argument.expr).collect()), result)
     }
 
     /// Calls one of the binder's own functions, which takes any one argument.

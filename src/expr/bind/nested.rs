@@ -60,12 +60,8 @@ impl Binder<'_> {
         self.call(name, arrays)
     }
 
-    /// Binds `ROW(…)`.
-    pub(super) fn row(&self, values: Vec<Typed>) -> Result<Typed> {
-        self.record((1..).map(|position| format!("f{position}")).zip(values))
-    }
-
-    fn record(&self, members: impl Iterator<Item = (String, Typed)>) -> Result<Typed> {
+    /// Binds a row whose members have these names and values.
+    pub(super) fn record(&self, members: impl Iterator<Item = (String, Typed)>) -> Result<Typed> {
         self.call(syntax::ROW, members.flat_map(|(name, value)| [Typed::literal(name.into()), value]).collect())
     }
 
@@ -79,9 +75,8 @@ impl Binder<'_> {
         };
         let columns = self.schema.columns().into_iter().filter(is_shown).collect_vec();
         if columns.is_empty() || !is_known {
-            return Err(Code::Unsupported
-                .error(format!("the whole row of \"{name}\" cannot be used here"))
-                .with_hint("Name its columns, as in ROW(t.a, t.b) or json_build_object('a', t.a)."));
+            let error = Code::Unsupported.error(format!("the whole row of \"{name}\" cannot be used here"));
+            return Err(error.with_hint("Name its columns, as in ROW(t.a, t.b) or json_build_object('a', t.a)."));
         }
         let members = columns.iter().map(|column| Ok((column.name.clone(), self.typed(column.clone().into())?)));
         let row = self.record(members.collect::<Result<Vec<_>>>()?.into_iter())?;

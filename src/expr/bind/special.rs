@@ -111,9 +111,9 @@ impl Binder<'_> {
             (syntax::ARRAY | syntax::LIST | "make_array" | "make_list", []) => {
                 Ok(Typed::literal(ScalarValue::List(ScalarValue::new_list_nullable(&[], &DataType::Null))))
             }
-            (syntax::ARRAY, _) => self.folded(self.call(name, arguments)?),
-            (syntax::LIST | "make_array" | "make_list", _) => self.folded(self.call(syntax::LIST, arguments)?),
-            (syntax::ROW, _) => self.row(arguments),
+            (syntax::ARRAY, _) => self.array(name, arguments),
+            (syntax::LIST | "make_array" | "make_list", _) => self.array(syntax::LIST, arguments),
+            (syntax::ROW, _) => self.record((1..).map(|position| format!("f{position}")).zip(arguments)),
             (syntax::SUBSCRIPT, _) => self.subscript(arguments),
             (syntax::SLICE, [_, _, _, _]) => self.foreign(&datafusion_function("array_slice")?, arguments),
             (syntax::SLICE, _) => self.with_integers(name, arguments),
@@ -173,12 +173,11 @@ impl Binder<'_> {
         self.arithmetic("round", arguments)
     }
 
-    /// Computes a call of constants now, so that `= ANY (ARRAY[…])` can become a list.
-    fn folded(&self, value: Typed) -> Result<Typed> {
-        match Call::of(&value.expr).and_then(|(call, arguments)| call.fold(arguments)) {
-            Some(constant) => Ok(Typed::new(Expr::Literal(constant, None), value.field)),
-            None => Ok(value),
-        }
+    /// Binds an array constructor. One of constants is computed now, so that `= ANY (ARRAY[…])` can become a list.
+    fn array(&self, form: &str, elements: Vec<Typed>) -> Result<Typed> {
+        let array = self.call(form, elements)?;
+        let constant = Call::of(&array.expr).and_then(|(call, arguments)| call.fold(arguments));
+        Ok(Typed::new(constant.map_or(array.expr, |constant| Expr::Literal(constant, None)), array.field))
     }
 
     /// Binds `NULLIF`. As in PostgreSQL, the result has the type that the first argument has in the comparison.

@@ -79,17 +79,13 @@ pub(super) fn bind(context: &mut Context<'_>, input: Option<LogicalPlan>, join: 
     let named = columns.into_iter().zip(names);
     let named = named.map(|((value, _), name)| value.alias_qualified(Some(TableReference::bare(&*table)), name));
     let rows = only(rows, schema.columns().into_iter().map(Expr::Column).chain(named))?;
-    match condition {
-        None => Ok(rows),
-        Some(condition) if is_outer => Err(Code::Unsupported
-            .error(format!("LEFT JOIN {function}(…) takes only ON true"))
-            .with_hint("Filter the array first, or the rows in WHERE.")
-            .at(condition.span())),
-        Some(condition) => {
-            let condition = context.expression(condition, rows.schema())?;
-            Ok(LogicalPlanBuilder::new(rows).filter(condition)?.build()?)
-        }
+    let Some(condition) = condition else { return Ok(rows) };
+    if is_outer {
+        let error = Code::Unsupported.error(format!("LEFT JOIN {function}(…) takes only ON true"));
+        return Err(error.with_hint("Filter the array first, or the rows in WHERE.").at(condition.span()));
     }
+    let condition = context.expression(condition, rows.schema())?;
+    Ok(LogicalPlanBuilder::new(rows).filter(condition)?.build()?)
 }
 
 /// The column that has the elements of the array at `index`.

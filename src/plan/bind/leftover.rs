@@ -2,10 +2,10 @@
 //! frame, which is not exact for floats. Both are mended here.
 
 use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::Column;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameUnits, WindowFunctionDefinition, cast,
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameUnits, WindowFunctionDefinition,
+    cast, ident,
 };
 
 use super::order::Numbering;
@@ -60,8 +60,7 @@ pub(super) fn bind(mut input: LogicalPlan, mut function: WindowFunction, name: &
         }
         let ties;
         (input, ties) = Numbering::after([&input]).always(&input)?;
-        let ties = ties.into_iter().map(|name| Expr::Column(Column::from_name(name)).sort(true, false));
-        function.params.order_by.extend(ties);
+        function.params.order_by.extend(ties.into_iter().map(|name| ident(name).sort(true, false)));
     }
     Ok(LogicalPlanBuilder::new(input).window([Expr::from(function).alias(name)])?.build()?)
 }

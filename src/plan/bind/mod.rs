@@ -47,16 +47,10 @@ pub(super) use over::{not_by_time, why_not_live};
 /// Plans the relations that DataFusion does not know, or would plan in another way than PostgreSQL.
 #[derive(Debug)]
 pub(super) struct Binder {
-    planner: Planner,
-    clauses: Arc<[MatchClause]>,
+    pub planner: Planner,
+    pub clauses: Arc<[MatchClause]>,
     /// The columns that an earlier planning of the statement did not find.
-    missing: Vec<String>,
-}
-
-impl Binder {
-    pub fn new(planner: &Planner, clauses: Arc<[MatchClause]>, missing: &[String]) -> Self {
-        Self { planner: planner.clone(), clauses, missing: missing.into() }
-    }
+    pub missing: Vec<String>,
 }
 
 /// Plans a relation as far as its final column types. It keeps DataFusion's error, from which a name may be respelled.
@@ -213,6 +207,6 @@ fn replace_nodes(
     plan: LogicalPlan,
     replacement: impl Fn(&LogicalPlan) -> Result<Option<LogicalPlan>>,
 ) -> Result<Transformed<LogicalPlan>> {
-    Ok(plan
-        .transform_up_with_subqueries(|plan| Ok(replacement(&plan)?.map_or(Transformed::no(plan), Transformed::yes)))?)
+    let replace = |plan| Ok(replacement(&plan)?.map_or(Transformed::no(plan), Transformed::yes));
+    Ok(plan.transform_up_with_subqueries(replace)?)
 }

@@ -12,7 +12,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, Union, WindowFrame, WindowFrameBound,
-    WindowFrameUnits, cast, lit,
+    WindowFrameUnits, cast, ident, lit,
 };
 
 use super::context::only;
@@ -35,8 +35,7 @@ pub(super) fn extend_source(
     match plan {
         LogicalPlan::Projection(projection) => {
             let (input, names) = extend_source(&projection.input, extend)?;
-            let exprs =
-                projection.expr.iter().cloned().chain(names.iter().map(|name| Expr::Column(Column::from_name(name))));
+            let exprs = projection.expr.iter().cloned().chain(names.iter().map(ident));
             Ok((LogicalPlanBuilder::new(input).project(exprs)?.build()?, names))
         }
         LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
@@ -104,8 +103,8 @@ impl Numbering {
 
     /// The columns of `plan`, and then the column `ordinal` of `wider`.
     fn add(&mut self, plan: &LogicalPlan, wider: LogicalPlan, ordinal: &str) -> Result<Extended> {
-        let (name, ordinal) =
-            (self.name(), Column::from(wider.schema().qualified_field_with_unqualified_name(ordinal)?));
+        let ordinal = Column::from(wider.schema().qualified_field_with_unqualified_name(ordinal)?);
+        let name = self.name();
         let exprs = plan.schema().columns().into_iter().map(Expr::Column).chain([Expr::Column(ordinal).alias(&name)]);
         Ok((only(wider, exprs)?, vec![name]))
     }
@@ -181,7 +180,7 @@ impl Numbering {
             let own = branch.schema().columns().into_iter().zip(plan.schema().iter());
             let own =
                 own.map(|(column, (table, field))| Expr::Column(column).alias_qualified(table.cloned(), field.name()));
-            let keys = keys.into_iter().map(|key| cast(Expr::Column(Column::from_name(key)), DataType::Int64));
+            let keys = keys.into_iter().map(|key| cast(ident(key), DataType::Int64));
             let added = [lit(index)].into_iter().chain(keys).chain(std::iter::repeat(lit(0_i64)));
             numbered.push(Arc::new(only(extended, own.chain(added.zip(&names).map(|(key, name)| key.alias(name))))?));
         }
@@ -196,7 +195,7 @@ pub(in crate::plan) fn keep_order_of_elements(plan: LogicalPlan) -> Result<Logic
             let (columns, name) = (sort.input.schema().columns(), Numbering::after([&*sort.input]).name());
             sort.input =
                 Arc::new(LogicalPlanBuilder::new_from_arc(sort.input).window([row_number().alias(&name)])?.build()?);
-            sort.expr.push(Expr::Column(Column::from_name(name)).sort(true, false));
+            sort.expr.push(ident(name).sort(true, false));
             Ok(Transformed::yes(only(LogicalPlan::Sort(sort), columns.into_iter().map(Expr::Column))?))
         }
         other => Ok(Transformed::no(other)),

@@ -49,8 +49,8 @@ fn in_integers(array: &Expr) -> Option<(DataType, [i64; 3])> {
         (DataType::Timestamp(_, zone), [ScalarValue::IntervalMonthDayNano(Some(step))])
             if step.months == 0 && (step.days == 0 || zone.is_none() || call.zone().is_fixed()) =>
         {
-            let (length, tick) =
-                (i64::from(step.days).checked_mul(DAY)?.checked_add(step.nanoseconds)?, time::tick(data_type)?);
+            let length = i64::from(step.days).checked_mul(DAY)?.checked_add(step.nanoseconds)?;
+            let tick = time::tick(data_type)?;
             (length % tick == 0).then_some(length / tick)?
         }
         _ => return None,

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, FieldRef};
-use datafusion::common::{Column, DFSchema, ScalarValue, UnnestOptions};
+use arrow::datatypes::Field;
+use datafusion::common::{DFSchema, ScalarValue, UnnestOptions};
 use datafusion::functions::expr_fn::least;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_nested::expr_fn::range;
@@ -23,7 +23,7 @@ use crate::plan::names::{hidden_name, shown_name, with_shown_names};
 use crate::plan::reshape::Marker;
 use crate::plan::subqueries;
 use crate::sql::compose::{derived, no_rows, query_of};
-use crate::sql::relation;
+use crate::sql::{leading_exprs, relation};
 use crate::types::{CastKind, Type, Zone, same_type, type_name};
 
 /// A query whose columns have yet to get their common types. A quoted literal in its select list has none so far.
@@ -69,11 +69,7 @@ fn is_literal(root: &ast::Expr) -> bool {
 /// For each column before the first `*`, whether it is more than a literal.
 fn computed_columns(branch: &SetExpr) -> Vec<bool> {
     let SetExpr::Select(select) = branch else { return Vec::new() };
-    let computed = select.projection.iter().map_while(|item| match item {
-        ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } => Some(!is_literal(expr)),
-        _ => None,
-    });
-    computed.collect()
+    leading_exprs(&select.projection).map(|expr| !is_literal(expr)).collect()
 }
 
 /// Once it is bound, `'1'::TEXT` looks like `'1'`, but it cannot become a number.
@@ -211,7 +207,7 @@ fn recursive_term(context: &mut Context<'_>, plan: LogicalPlan, name: Ident) -> 
     let (branch, place) = (Branch::of(plan, zone)?, name.span);
     let table =
         relation(ast::Expr::Identifier(name.clone())).ok_or_else(|| Error::internal("a name is no relation"))?;
-    let fields: Vec<FieldRef> = context.sql.plan(table)?.schema().fields().to_vec();
+    let fields = context.sql.plan(table)?.schema().fields().iter().map(|field| Field::clone(field)).collect_vec();
     if fields.len() != branch.columns.len() {
         return Err(Code::Syntax.error("each UNION query must have the same number of columns").at(place));
     }
@@ -219,9 +215,9 @@ fn recursive_term(context: &mut Context<'_>, plan: LogicalPlan, name: Ident) -> 
         let first = Typed::new(col("first"), field.clone());
         let common = Binder::new(&DFSchema::empty(), zone).common_field(&[first, value.clone()], "UNION")?;
         // An integer that does not fit is an error, so nothing is cut.
-        let is_whole = Type::of(field).is_integer() && Type::of(&common).is_integer();
-        let is_same =
-            same_type(field, &common) || Type::of(field) == Type::of(&common) && Type::of(field) != Type::Other;
+        let (own, wanted) = (Type::of(field), Type::of(&common));
+        let is_whole = own.is_integer() && wanted.is_integer();
+        let is_same = same_type(field, &common) || own == wanted && own != Type::Other;
         if !is_whole && !is_same {
             let (first, overall) = (type_name(field), type_name(&common));
             let message = format!(
@@ -232,7 +228,7 @@ fn recursive_term(context: &mut Context<'_>, plan: LogicalPlan, name: Ident) -> 
             return Err(Code::TypeMismatch.error(message).with_hint(hint).at(place));
         }
     }
-    branch.finish(&fields.iter().map(|field| Field::clone(field)).collect_vec(), CastKind::Assignment, zone)
+    branch.finish(&fields, CastKind::Assignment, zone)
 }
 
 fn union_of(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
@@ -270,9 +266,7 @@ fn combine(operator: SetOperator, is_all: bool, sides: [LogicalPlan; 2]) -> Resu
     if is_all {
         let numbered = only(rows, columns.iter().cloned().chain([range(none(), copies, lit(1_i64)).alias(COPY)]))?;
         let options = UnnestOptions::new().with_preserve_nulls(false);
-        rows = LogicalPlanBuilder::new(numbered)
-            .unnest_columns_with_options(vec![Column::from_name(COPY)], options)?
-            .build()?;
+        rows = LogicalPlanBuilder::new(numbered).unnest_column_with_options(COPY, options)?.build()?;
     }
     only(rows, columns)
 }

@@ -32,13 +32,12 @@ fn visible_columns(schema: &DFSchema) -> Vec<Column> {
 
 fn find(schema: &DFSchema, name: &str, side: &str) -> Result<Column> {
     let found = visible_columns(schema).into_iter().filter(|column| column.name == name).at_most_one();
-    let repeated = |_| {
-        Code::AmbiguousColumn.error(format!("common column name \"{name}\" appears more than once in {side} table"))
+    let (code, problem) = match found {
+        Ok(Some(column)) => return Ok(column),
+        Ok(None) => (Code::UndefinedColumn, format!("column \"{name}\" specified in USING clause does not exist")),
+        Err(_) => (Code::AmbiguousColumn, format!("common column name \"{name}\" appears more than once")),
     };
-    found.map_err(repeated)?.ok_or_else(|| {
-        Code::UndefinedColumn
-            .error(format!("column \"{name}\" specified in USING clause does not exist in {side} table"))
-    })
+    Err(code.error(format!("{problem} in {side} table")))
 }
 
 fn names_of(join: &ast::Join, sides: &[LogicalPlan; 2]) -> Result<Vec<String>> {
@@ -52,9 +51,8 @@ fn names_of(join: &ast::Join, sides: &[LogicalPlan; 2]) -> Result<Vec<String>> {
     };
     let names: Vec<_> = names.iter().map(name).try_collect()?;
     if let Some(name) = names.iter().duplicates().next() {
-        return Err(
-            Code::DuplicateColumn.error(format!("column name \"{name}\" appears more than once in USING clause"))
-        );
+        let message = format!("column name \"{name}\" appears more than once in USING clause");
+        return Err(Code::DuplicateColumn.error(message));
     }
     Ok(names)
 }
