@@ -45,12 +45,8 @@ pub(crate) fn recast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 fn is_successor(old: Type, new: Type) -> bool {
     match (old, new) {
         (Type::Array(old), Type::Array(new)) => is_successor(*old, *new),
-        _ => {
-            old == new
-                || old == Type::Unknown
-                || old.is_number() && new.is_number()
-                || old.is_temporal() && new.is_temporal()
-        }
+        _ if old == new || old == Type::Unknown => true,
+        _ => old.is_number() && new.is_number() || old.is_temporal() && new.is_temporal(),
     }
 }
 

@@ -9,9 +9,7 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use itertools::Itertools;
 
 use super::expression::{Expression, batch_of};
-use super::runtime::{
-    Handoff, Inbox, Operator, Output, RowErrors, SourceView, Streaming, Transform, known, pick, too_large,
-};
+use super::runtime::{Handoff, Inbox, Operator, Output, RowErrors, SourceView, Streaming, Transform, known, too_large};
 use crate::error::Result;
 use crate::store::Key;
 
@@ -42,28 +40,18 @@ pub(crate) struct Steps {
 impl Steps {
     /// Leaves out batches that come to have no rows.
     pub fn apply(&self, batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
-        batches.iter().map(|batch| self.apply_describing(batch, |rows| pick(batch, rows))).flatten_ok().collect()
+        let results = batches.iter().map(|batch| self.errors.sift(batch, |rows| self.take_steps(rows)));
+        results.flatten_ok().filter_ok(|rows| rows.num_rows() > 0).collect()
     }
 
-    /// `describe` returns what is to be recorded of some rows that have failed.
-    fn apply_describing(
-        &self,
-        batch: &RecordBatch,
-        describe: impl Fn(&[usize]) -> Result<RecordBatch>,
-    ) -> Result<Vec<RecordBatch>> {
-        let (mut results, failures) = self.errors.split(batch, |rows| {
-            self.steps.iter().try_fold(rows.clone(), |rows, step| match rows.num_rows() {
-                0 => Ok(rows),
-                _ => self.take_step(step, rows),
-            })
-        })?;
-        results.retain(|rows| rows.num_rows() > 0);
-        self.errors.record(failures, describe).map(|()| results)
+    fn take_steps(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        self.steps.iter().try_fold(batch.clone(), |rows, step| self.take_step(step, rows))
     }
 
     fn take_step(&self, step: &Step, batch: RecordBatch) -> Result<RecordBatch> {
         let evaluate = |all: &[Expression]| all.iter().map(|it| it.evaluate(&batch)).collect::<Result<Vec<_>>>();
         match step {
+            _ if batch.num_rows() == 0 => Ok(batch),
             Step::Filter(condition) => Ok(filter_record_batch(&batch, &condition.test(&batch)?)?),
             Step::Project(expressions, schema) => {
                 let columns = evaluate(expressions)?.into_iter().chain(batch.columns().last().cloned());
@@ -104,10 +92,11 @@ impl Calc {
     fn apply(&self, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
         let Some(source) = &self.source else { return self.steps.apply(std::slice::from_ref(batch)) };
         let (positions, times) = (batch.column(0).as_primitive::<Int64Type>().values(), known(batch));
-        self.steps.apply_describing(&batch.project(&(1..batch.num_columns()).collect_vec())?, |rows| {
-            let keys = rows.iter().map(|&row| Key { time: times[row], position: positions[row] }).collect_vec();
-            SourceView::in_slot(source)?.history.rows_at(&keys)
-        })
+        let (steps, own) = (&self.steps, batch.project(&(1..batch.num_columns()).collect_vec())?);
+        let (results, failures) = steps.errors.split(&own, |rows| steps.take_steps(rows))?;
+        let key = |&row: &usize| Key { time: times[row], position: positions[row] };
+        let whole = |rows: &[usize]| SourceView::in_slot(source)?.history.rows_at(&rows.iter().map(key).collect_vec());
+        steps.errors.record(failures, whole).map(|()| results)
     }
 }
 

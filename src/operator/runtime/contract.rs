@@ -72,6 +72,13 @@ pub(crate) struct Stats {
 }
 
 impl Stats {
+    /// Returns the figures that `add` reports, starting from zero.
+    pub(in crate::operator) fn of(add: impl FnOnce(&mut Self)) -> Self {
+        let mut stats = Self::default();
+        add(&mut stats);
+        stats
+    }
+
     /// Whether a later watermark alone would decide something.
     pub fn waits_on_time(&self) -> bool {
         self.held_rows > 0 || self.next_deadline.is_some() || self.next_window_end.is_some()

@@ -7,16 +7,12 @@ use std::hash::BuildHasher;
 
 pub(in crate::operator) const KEY_GROUPS: usize = 512;
 
-/// The group of an encoded key. A snapshot holds keys and not their groups, so this hash is no stored format.
-#[inline]
-fn group_of(key: &[u8]) -> usize {
-    (foldhash::fast::FixedState::default().hash_one(key) >> 24) as usize % KEY_GROUPS
-}
-
-/// Which of `shards` shards owns a key.
+/// Which of `shards` shards owns an encoded key. A snapshot holds keys and not their groups, so this hash is no stored
+/// format.
 #[inline]
 pub(in crate::operator) fn shard_of(key: &[u8], shards: usize) -> usize {
-    group_of(key) * shards / KEY_GROUPS
+    let group = (foldhash::fast::FixedState::default().hash_one(key) >> 24) as usize % KEY_GROUPS;
+    group * shards / KEY_GROUPS
 }
 
 #[cfg(test)]

@@ -26,20 +26,16 @@ pub(crate) struct Node {
     /// The name of its state in a snapshot. An operator that keeps no state has none.
     id: Option<String>,
     operator: Box<dyn Operator>,
-    inputs: Vec<Edge>,
+    inputs: Vec<Self>,
     /// Whether the operator has to be polled before it takes more input.
     is_busy: bool,
     /// Whether it or a node below it is busy.
     has_work: bool,
     watermark: Watermark,
+    /// The size of what it has emitted since it got ahead of the other inputs of its reader.
+    surplus_bytes: usize,
     memory: MemoryReservation,
     interrupt: Interrupt,
-}
-
-struct Edge {
-    node: Node,
-    /// The size of what has come since this input got ahead of the others.
-    surplus_bytes: usize,
 }
 
 impl Node {
@@ -48,10 +44,11 @@ impl Node {
             memory: resources.reserve(id.as_deref().unwrap_or("operator")),
             id,
             operator,
-            inputs: inputs.into_iter().map(|node| Edge { node, surplus_bytes: 0 }).collect(),
+            inputs,
             is_busy: false,
             has_work: false,
             watermark: Watermark::default(),
+            surplus_bytes: 0,
             interrupt: resources.interrupt.clone(),
         }
     }
@@ -73,14 +70,12 @@ impl Node {
 
     /// Pushes to the leaves, from left to right. A leaf for which `deltas` has `None` stays as it is.
     pub fn push_to_leaves(&mut self, deltas: &mut dyn Iterator<Item = Option<Delta>>) -> Result<()> {
-        for Edge { node, .. } in &mut self.inputs {
+        for node in &mut self.inputs {
             node.push_to_leaves(deltas)?;
             self.has_work |= node.has_work;
         }
-        match self.inputs.is_empty().then(|| deltas.next()) {
-            Some(Some(Some(delta))) => self.push(0, delta),
-            _ => Ok(()),
-        }
+        let own = if self.inputs.is_empty() { deltas.next().flatten() } else { None };
+        own.map_or(Ok(()), |delta| self.push(0, delta))
     }
 
     /// Returns the next piece of output. It must have work.
@@ -89,8 +84,8 @@ impl Node {
         if !self.is_busy {
             self.pull(budget)?;
         }
-        let (mut output, mut stats) = (one_batch(|| self.operator.poll(budget))?, Stats::default());
-        self.operator.add_to(&mut stats);
+        let mut output = one_batch(|| self.operator.poll(budget))?;
+        let stats = Stats::of(|stats| self.operator.add_to(stats));
         self.memory.try_resize(stats.bytes + stats.program_bytes).map_err(|_| self.operator.out_of_memory())?;
         self.is_busy = output.has_more;
         self.has_work = self.is_busy || self.has_busy_input();
@@ -101,10 +96,10 @@ impl Node {
 
     /// Gives the operator a piece of the input that it needs most, so that none piles up while it waits for another.
     fn pull(&mut self, budget: Budget) -> Result<()> {
-        let ready = self.inputs.iter().positions(|edge| edge.node.has_work);
-        let input = ready.min_by_key(|&input| (self.is_ahead(input), self.inputs[input].node.watermark.time));
+        let ready = self.inputs.iter().positions(Self::has_work);
+        let input = ready.min_by_key(|&input| (self.is_ahead(input), self.inputs[input].watermark.time));
         let input = input.ok_or_else(|| Error::internal("an idle operator was polled"))?;
-        let delta = self.inputs[input].node.poll(budget)?;
+        let delta = self.inputs[input].poll(budget)?;
         self.inputs[input].surplus_bytes = match self.is_ahead(input) {
             true => self.inputs[input].surplus_bytes + delta.bytes() + BATCH_OVERHEAD * delta.rows.len(),
             false => 0,
@@ -113,28 +108,26 @@ impl Node {
     }
 
     fn has_busy_input(&self) -> bool {
-        self.inputs.iter().any(|edge| edge.node.has_work)
+        self.inputs.iter().any(Self::has_work)
     }
 
     /// For each leaf: whether its rows could only add to more than `most_bytes` that already wait for another input.
     pub fn stalled_leaves(&self, most_bytes: usize) -> Vec<bool> {
-        let of_input = |(input, edge): (usize, &Edge)| {
-            let is_stalled = edge.surplus_bytes > most_bytes && self.is_ahead(input);
-            edge.node.stalled_leaves(most_bytes).into_iter().map(move |below| below || is_stalled)
+        let of_input = |(input, node): (usize, &Self)| {
+            let is_stalled = node.surplus_bytes > most_bytes && self.is_ahead(input);
+            node.stalled_leaves(most_bytes).into_iter().map(move |below| below || is_stalled)
         };
         if self.inputs.is_empty() { vec![false] } else { self.inputs.iter().enumerate().flat_map(of_input).collect() }
     }
 
     /// All nodes of the tree, each after its inputs.
     fn nodes(&self) -> Vec<&Self> {
-        self.inputs.iter().flat_map(|edge| edge.node.nodes()).chain([self]).collect()
+        self.inputs.iter().flat_map(Self::nodes).chain([self]).collect()
     }
 
     /// The totals of the tree.
     pub fn stats(&self) -> Stats {
-        let mut stats = Stats::default();
-        self.nodes().into_iter().for_each(|node| node.operator.add_to(&mut stats));
-        stats
+        Stats::of(|stats| self.nodes().into_iter().for_each(|node| node.operator.add_to(stats)))
     }
 
     /// Saves the tree, which must have no work. Each stateful operator starts with a section that has no name, so that
@@ -171,19 +164,18 @@ impl Node {
     }
 
     fn find(&mut self, id: &str) -> Option<&mut Self> {
-        if self.id.as_deref() == Some(id) { Some(self) } else { self.inputs.iter_mut().find_map(|it| it.node.find(id)) }
+        if self.id.as_deref() == Some(id) { Some(self) } else { self.inputs.iter_mut().find_map(|it| it.find(id)) }
     }
 
     /// Afterwards the tree has work: its operators bring back what they did not save, such as open attempts.
     pub fn finish_restore(&mut self) -> Result<()> {
-        let mut stats = Stats::default();
         self.operator.finish_restore()?;
-        self.operator.add_to(&mut stats);
+        let stats = Stats::of(|stats| self.operator.add_to(stats));
         (self.is_busy, self.has_work) = (true, true);
-        self.inputs.iter_mut().try_for_each(|edge| {
+        self.inputs.iter_mut().try_for_each(|node| {
             // It is not known which input the state came from. Counting it for each keeps restarts from adding to it.
-            edge.surplus_bytes = stats.bytes;
-            edge.node.finish_restore()
+            node.surplus_bytes = stats.bytes;
+            node.finish_restore()
         })
     }
 }

@@ -36,7 +36,7 @@ impl SourceView {
 /// The memory pool, the interrupt and the policy for bad rows of one run of a query.
 #[derive(Clone)]
 pub(crate) struct Resources {
-    pub(in crate::operator) context: Arc<TaskContext>,
+    pub context: Arc<TaskContext>,
     /// Stops the work that cannot be cut at a budget, such as one very slow expression.
     pub interrupt: Interrupt,
     pub errors: RowErrors,
@@ -51,9 +51,8 @@ impl Resources {
     pub fn of(state: &SessionState) -> Self {
         let (config, runtime) = (state.config().clone(), state.runtime_env().clone());
         let (scalar, higher_order, aggregate, window) = Default::default();
-        Self::new(
-            TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, runtime).into(),
-        )
+        let context = TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, runtime);
+        Self::new(context.into())
     }
 
     pub fn reserve(&self, name: &str) -> MemoryReservation {

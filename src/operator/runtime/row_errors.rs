@@ -83,15 +83,11 @@ impl RowErrors {
         while let Some((first, rows)) = pending.pop() {
             match (work(&rows), rows.num_rows()) {
                 (Ok(result), _) => results.push(result),
-                (Err(error), count) if count == 0 || !self.tolerates(&error) => {
-                    return Err(error);
-                }
+                (Err(error), count) if count == 0 || !self.tolerates(&error) => return Err(error),
                 (Err(error), 1) => failures.push((first, error)),
                 (Err(_), count) => {
-                    pending.extend([
-                        (first + count / 2, rows.slice(count / 2, count - count / 2)),
-                        (first, rows.slice(0, count / 2)),
-                    ]);
+                    let half = count / 2;
+                    pending.extend([(first + half, rows.slice(half, count - half)), (first, rows.slice(0, half))]);
                 }
             }
         }
@@ -171,12 +167,10 @@ fn as_json(rows: &RecordBatch) -> Result<Vec<String>> {
         if !field.name().starts_with("__reprise_") && (field.name() != KNOWN || index + 1 < rows.num_columns()) {
             let values = in_engine_type(values)?;
             // The two sides of a join can have the same names.
-            let mut names =
-                std::iter::once(field.name().clone()).chain((2..).map(|nth| format!("{}_{nth}", field.name())));
+            let numbered = (2..).map(|nth| format!("{}_{nth}", field.name()));
+            let mut names = std::iter::once(field.name().clone()).chain(numbered);
             let name = names.find(|name| fields.iter().all(|taken: &Field| taken.name() != name)).unwrap_or_default();
-            fields.push(
-                field.as_ref().clone().with_name(name).with_data_type(values.data_type().clone()).with_nullable(true),
-            );
+            fields.push(Field::new(name, values.data_type().clone(), true).with_metadata(field.metadata().clone()));
             columns.push(values);
         }
     }

@@ -124,10 +124,9 @@ impl Sharded {
     }
 
     fn is_worth_splitting(&self) -> bool {
-        let ((rows, time), mut stats) = (self.cost, Stats::default());
-        self.add_to(&mut stats);
-        time * rayon::current_num_threads() as u32 > WORTHWHILE_ROW_TIME.mul_f64(rows as f64)
-            && stats.bytes <= self.most_split_bytes
+        let (rows, time) = self.cost;
+        let is_slow = time * rayon::current_num_threads() as u32 > WORTHWHILE_ROW_TIME.mul_f64(rows as f64);
+        is_slow && Stats::of(|stats| self.add_to(stats)).bytes <= self.most_split_bytes
     }
 
     /// Divides the state of the only shard among as many as the threads can use. Keys are skewed, so they are more.

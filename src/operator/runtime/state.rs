@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
 use prost::Message;
 
@@ -107,9 +107,8 @@ impl Section {
         Ok(snapshot::Section { operator: operator.into(), version, name, keys: keys?, tags, records, rows: rows? })
     }
 
-    pub(super) fn from_record(
-        snapshot::Section { name, keys, tags, records, rows, .. }: snapshot::Section,
-    ) -> Result<Self> {
+    pub(super) fn from_record(record: snapshot::Section) -> Result<Self> {
+        let snapshot::Section { name, keys, tags, records, rows, .. } = record;
         let [keys, rows] = [keys, rows].map(|bytes| bytes.map(|bytes| decode_batch(&bytes)).transpose());
         Ok(Self { name, keys: keys?, tags, records, rows: rows?, upgrade: None })
     }
@@ -117,7 +116,7 @@ impl Section {
 
 /// `None` unless the columns have the names and types of `schema`.
 fn fitting(batch: &RecordBatch, schema: &SchemaRef) -> Option<RecordBatch> {
-    let columns =
-        |schema: &Schema| Vec::from_iter(schema.fields().iter().map(|it| (it.name().clone(), it.data_type().clone())));
-    (columns(batch.schema_ref()) == columns(schema)).then(|| batch.clone())
+    let is_same = |(a, b): (&FieldRef, &FieldRef)| a.name() == b.name() && a.data_type() == b.data_type();
+    let (own, wanted) = (batch.schema_ref().fields(), schema.fields());
+    (own.len() == wanted.len() && own.iter().zip(wanted).all(is_same)).then(|| batch.clone())
 }
