@@ -3,6 +3,7 @@
 //! Planning never awaits. So the token is checked for each expression that is bound, before each rule of the
 //! optimizers, and for each node that a logical rule visits.
 
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
@@ -11,47 +12,59 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion::physical_optimizer::optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizerRule;
 
 use super::exec::Plan;
 use crate::kernels::cancellation;
 
-/// A rule that first checks for cancellation.
+/// A logical rule that first checks for cancellation.
 #[derive(Debug)]
-pub(super) struct Cancellable<Rule>(pub Rule);
+pub(super) struct LogicalRule {
+    pub rule: Arc<dyn OptimizerRule + Send + Sync>,
+    /// Whether the rule may be given a node.
+    pub is_safe: fn(&LogicalPlan) -> bool,
+}
 
-impl OptimizerRule for Cancellable<Arc<dyn OptimizerRule + Send + Sync>> {
+impl OptimizerRule for LogicalRule {
     fn name(&self) -> &str {
-        self.0.name()
+        self.rule.name()
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
+        self.rule.apply_order()
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         cancellation::check()?;
-        self.0.rewrite(plan, config)
+        if (self.is_safe)(&plan) { self.rule.rewrite(plan, config) } else { Ok(Transformed::no(plan)) }
     }
 }
 
-impl PhysicalOptimizerRule for Cancellable<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+/// A physical rule that first checks for cancellation.
+pub(super) struct PhysicalRule<F> {
+    pub name: String,
+    pub keeps_schema: bool,
+    pub rewrite: F,
+}
+
+impl<F> fmt::Debug for PhysicalRule<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl<F: Fn(Plan, &ConfigOptions) -> Result<Plan> + 'static> PhysicalOptimizerRule for PhysicalRule<F> {
     fn name(&self) -> &str {
-        self.0.name()
+        &self.name
     }
 
     fn schema_check(&self) -> bool {
-        self.0.schema_check()
+        self.keeps_schema
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         cancellation::check()?;
-        self.0.optimize(plan, config)
-    }
-
-    fn optimize_with_context(&self, plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan> {
-        cancellation::check()?;
-        self.0.optimize_with_context(plan, context)
+        (self.rewrite)(plan, config)
     }
 }
 

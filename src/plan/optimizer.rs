@@ -7,16 +7,20 @@ use datafusion::common::{FunctionalDependencies, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
-use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 
+use super::cancellable::LogicalRule;
 use super::identity::opaque;
 
 /// DataFusion's rules for logical plans, with the guards of this module.
 pub(super) fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    let (mut rules, distinct) = (Optimizer::new().rules, Arc::new(GuardedDistinct(SingleDistinctToGroupBy::new())));
-    rules.iter_mut().filter(|rule| rule.name() == distinct.name()).for_each(|rule| *rule = distinct.clone());
+    let mut rules = Optimizer::new().rules;
     rules.insert(0, Arc::new(Safeguards));
-    rules
+    let guarded = rules.into_iter().map(|rule| match rule.name() == SingleDistinctToGroupBy::new().name() {
+        true => LogicalRule { rule, is_safe: can_group_by_distinct },
+        false => LogicalRule { rule, is_safe: |_| true },
+    });
+    guarded.map(|rule| Arc::new(rule) as _).collect()
 }
 
 /// The first rule of each of the optimizer's passes. It hides from the later rules what they would get wrong.
@@ -60,10 +64,8 @@ fn sought(expr: &Expr) -> Option<(&Expr, bool)> {
 
 /// Whether DataFusion would take the difference or the intersection of two lists, in which it forgets about NULL.
 fn merges_lists(expr: &Expr) -> bool {
-    let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) = expr else {
-        return false;
-    };
-    let lists = sought(right).and_then(|right| Some((sought(left)?, right)));
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return false };
+    let lists = sought(right).filter(|_| op.is_logic_operator()).and_then(|right| Some((sought(left)?, right)));
     lists.is_some_and(|(a, b)| a.0 == b.0 && (*op == Operator::And || a.1 || b.1))
 }
 
@@ -91,33 +93,19 @@ fn without_false_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     }
 }
 
-/// DataFusion's rule for an aggregate with `DISTINCT`, applied only where it changes no result.
+/// Whether DataFusion's rule for an aggregate with `DISTINCT` would change no result of this node.
 ///
 /// The rule groups by the distinct values first, and takes the other aggregates in two steps. That loses the order and
 /// the sort keys of the values, and a sum of sums of integers has another type.
-#[derive(Debug)]
-struct GuardedDistinct(SingleDistinctToGroupBy);
-
-impl OptimizerRule for GuardedDistinct {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
-        let mut calls = aggregate.aggr_expr.iter().rev().zip(aggregate.schema.fields().iter().rev());
-        let is_safe = calls.all(|(call, result)| match call {
-            Expr::AggregateFunction(call) if call.func.name() == "sum" => result.data_type().is_floating(),
-            // The binder has given `count` sort keys, and DataFusion's other aggregates have no rules of ours.
-            Expr::AggregateFunction(call) => {
-                matches!(call.func.name(), "min" | "max") || crate::expr::in_row_order(&call.func).is_none()
-            }
-            _ => false,
-        });
-        if is_safe { self.0.rewrite(plan, config) } else { Ok(Transformed::no(plan)) }
-    }
+fn can_group_by_distinct(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Aggregate(aggregate) = plan else { return false };
+    let mut calls = aggregate.aggr_expr.iter().rev().zip(aggregate.schema.fields().iter().rev());
+    calls.all(|(call, result)| match call {
+        Expr::AggregateFunction(call) if call.func.name() == "sum" => result.data_type().is_floating(),
+        // The binder has given `count` sort keys, and DataFusion's other aggregates have no rules of ours.
+        Expr::AggregateFunction(call) => {
+            matches!(call.func.name(), "min" | "max") || crate::expr::in_row_order(&call.func).is_none()
+        }
+        _ => false,
+    })
 }

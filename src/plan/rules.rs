@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -13,58 +13,42 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, remove_unnecessary_projections};
 
-use super::cancellable::Cancellable;
-use super::cooperative::Cooperative;
+use super::cancellable::PhysicalRule;
+use super::cooperative::{cooperative, map_columns};
+use super::exec::Plan;
 use super::optimizer::logical_rules;
 use super::source::ExactCopy;
 use super::subquery_order::keep_sorts;
 use crate::operator::guarded;
 
-type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
-type Node = Arc<dyn ExecutionPlan>;
+type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 pub(super) fn build_with_rules(builder: SessionStateBuilder, pool: Arc<dyn MemoryPool>) -> SessionState {
-    let own = |name, rewrite: fn(_, &_) -> _| Arc::new(Rewrite { name, rewrite }) as PhysicalRule;
-    let mut physical = PhysicalOptimizer::new().rules;
-    for rule in physical.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
-        *rule = own("column_pushdown", push_columns_down);
-    }
-    physical.insert(0, own("keep_sorts", keep_sorts));
-    physical.extend([
-        Arc::new(ExactCopy) as PhysicalRule,
-        own("guarded", guard_expressions),
-        Arc::new(Cooperative(pool)),
-    ]);
-    builder
-        .with_optimizer_rules(logical_rules().into_iter().map(|rule| Arc::new(Cancellable(rule)) as _).collect())
-        .with_physical_optimizer_rules(physical.into_iter().map(|rule| Arc::new(Cancellable(rule)) as _).collect())
-        .build()
+    let mut physical = vec![own("keep_sorts", keep_sorts)];
+    physical.extend(PhysicalOptimizer::new().rules.into_iter().map(|rule| match rule.name() {
+        "ProjectionPushdown" => own("column_pushdown", push_columns_down),
+        _ => cancellable(rule),
+    }));
+    physical.extend([cancellable(Arc::new(ExactCopy)), own("guarded", guard_expressions)]);
+    physical.push(own("cooperative", move |plan, _| cooperative(plan, &pool)));
+    builder.with_optimizer_rules(logical_rules()).with_physical_optimizer_rules(physical).build()
+}
+
+fn cancellable(rule: Rule) -> Rule {
+    let (name, keeps_schema) = (rule.name().into(), rule.schema_check());
+    let rewrite = move |plan, config: &ConfigOptions| rule.optimize(plan, config);
+    Arc::new(PhysicalRule { name, keeps_schema, rewrite })
 }
 
 /// A physical rule that is one function, and keeps the schema of the plan.
-#[derive(Debug)]
-struct Rewrite {
-    name: &'static str,
-    rewrite: fn(Node, &ConfigOptions) -> Result<Transformed<Node>>,
-}
-
-impl PhysicalOptimizerRule for Rewrite {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Node, config: &ConfigOptions) -> Result<Node> {
-        Ok((self.rewrite)(plan, config)?.data)
-    }
+fn own(name: &str, rule: impl Fn(Plan, &ConfigOptions) -> Result<Transformed<Plan>> + Send + Sync + 'static) -> Rule {
+    let rewrite = move |plan, config: &ConfigOptions| rule(plan, config).data();
+    Arc::new(PhysicalRule { name: name.into(), keeps_schema: true, rewrite })
 }
 
 /// Moves a projection down only if it just picks columns. DataFusion's own rule also moves `a / b` below the filter or
 /// the join that leaves out the rows in which `b` is zero.
-fn push_columns_down(plan: Node, _: &ConfigOptions) -> Result<Transformed<Node>> {
+fn push_columns_down(plan: Plan, _: &ConfigOptions) -> Result<Transformed<Plan>> {
     let computes = |plan: &dyn ExecutionPlan| {
         let columns = plan.downcast_ref::<ProjectionExec>().map_or(&[][..], ProjectionExec::expr);
         columns.iter().any(|column| !column.expr.children().is_empty())
@@ -77,14 +61,12 @@ fn push_columns_down(plan: Node, _: &ConfigOptions) -> Result<Transformed<Node>>
 }
 
 /// Gives filters and projections the operators' rule that a term of `AND` or `OR` fails only rows which it decides.
-fn guard_expressions(plan: Node, _: &ConfigOptions) -> Result<Transformed<Node>> {
+fn guard_expressions(plan: Plan, _: &ConfigOptions) -> Result<Transformed<Plan>> {
     plan.transform_up(|plan| {
-        let plan: Node = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+        let plan: Plan = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             Arc::new(FilterExecBuilder::from(filter).with_predicate(guarded(filter.predicate().clone())?).build()?)
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-            let columns = projection.expr().iter().map(|it| Ok((guarded(it.expr.clone())?, it.alias.clone())));
-            let (columns, input) = (columns.collect::<Result<Vec<_>>>()?, projection.input().clone());
-            Arc::new(ProjectionExec::try_new_with_schema_metadata(columns, input, &plan.schema())?)
+            map_columns(projection, guarded)?
         } else {
             return Ok(Transformed::no(plan));
         };

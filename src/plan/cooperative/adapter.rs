@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, Statistics};
+use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::metrics::MetricsSet;
@@ -17,6 +17,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::task::block_in_place;
 
+use crate::operator::slices_of;
 use crate::plan::exec::{ExprVisitor, Plan};
 
 type Output = BoxStream<'static, Result<RecordBatch>>;
@@ -39,12 +40,8 @@ pub(super) fn inspect(node: Plan, inspector: impl Fn(&RecordBatch) -> Result<()>
 pub(super) fn in_slices(node: Plan, most_rows: impl Fn() -> usize + Clone + Send + Sync + 'static) -> Plan {
     adapt(node, move |batches| {
         let most_rows = most_rows.clone();
-        let slices = batches.map_ok(move |batch| {
-            let (rows, step) = (batch.num_rows(), most_rows());
-            let slice = move |start| Ok::<_, DataFusionError>(batch.slice(start, step.min(rows - start)));
-            stream::iter((0..rows).step_by(step).map(slice))
-        });
-        slices.try_flatten().boxed()
+        let cut = move |batch| Vec::from_iter(slices_of(&[batch], most_rows()).map(Ok));
+        batches.map_ok(cut).map_ok(stream::iter).try_flatten().boxed()
     })
 }
 

@@ -21,49 +21,34 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_expr::aggregate::AggregatePhysicalExpressions;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use super::exec::Plan;
+use super::exec::{Expr, Plan};
 use crate::kernels::cancellation;
 use crate::store::bytes_of;
 use crate::types::size::{COLUMNS_AT_LIMIT, count_column, one_batch};
 use adapter::{adapt, in_slices, inspect, map_inputs, off_workers};
 use backlog::Backlog;
-use watched::{Expr, watched};
+use watched::watched;
 
 const TIME_SLICE: Duration = Duration::from_millis(5);
 
 /// The last rule of the physical optimizer. What it adds does not show in `EXPLAIN`.
-#[derive(Debug)]
-pub(super) struct Cooperative(pub Arc<dyn MemoryPool>);
-
-impl PhysicalOptimizerRule for Cooperative {
-    fn name(&self) -> &str {
-        "cooperative"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let token = cancellation::current();
-        let adapted = plan.transform_up(|node| {
-            let is_window = node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>();
-            let node = if is_window { bounded_window(node, &self.0)? } else { joins::bounded(node, &self.0)? };
-            Ok(Transformed::yes(yielding(with_counted_columns(node)?, token.clone())))
-        });
-        Ok(adapted?.data)
-    }
+pub(super) fn cooperative(plan: Plan, pool: &Arc<dyn MemoryPool>) -> Result<Transformed<Plan>> {
+    let token = cancellation::current();
+    plan.transform_up(|node| {
+        let is_window = node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>();
+        let node = if is_window { bounded_window(node, pool)? } else { joins::bounded(node, pool)? };
+        Ok(Transformed::yes(yielding(with_counted_columns(node)?, token.clone())))
+    })
 }
 
 /// The node is polled in the scope of `token`, and with its computed columns counted, on whichever task DataFusion runs it.
@@ -102,12 +87,7 @@ fn with_counted_columns(node: Plan) -> Result<Plan> {
         _ => expr,
     };
     if let Some(projection) = node.downcast_ref::<ProjectionExec>().filter(|it| it.expr().len() > COLUMNS_AT_LIMIT) {
-        let columns = projection.expr().iter().map(|it| (counted(it.expr.clone()), it.alias.clone()));
-        return Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(
-            columns,
-            projection.input().clone(),
-            &node.schema(),
-        )?));
+        return map_columns(projection, |expr| Ok(counted(expr)));
     }
     let aggregate = node.downcast_ref::<AggregateExec>().filter(|it| it.aggr_expr().len() > COLUMNS_AT_LIMIT);
     let Some(aggregate) = aggregate.filter(|it| it.mode().input_mode() == AggregateInputMode::Raw) else {
@@ -115,8 +95,15 @@ fn with_counted_columns(node: Plan) -> Result<Plan> {
     };
     let calls = aggregate.aggr_expr().iter().map(|call| {
         let AggregatePhysicalExpressions { args, order_by_exprs } = call.all_expressions();
-        call.with_new_expressions(args.into_iter().map(counted).collect(), order_by_exprs)
-            .map_or(call.clone(), Arc::new)
+        let args = args.into_iter().map(counted).collect();
+        call.with_new_expressions(args, order_by_exprs).map_or(call.clone(), Arc::new)
     });
     Ok(Arc::new(aggregate.with_new_aggr_exprs(Vec::from_iter(calls))))
+}
+
+/// Replaces the expression of each column, and keeps the schema.
+pub(super) fn map_columns(node: &ProjectionExec, change: impl Fn(Expr) -> Result<Expr>) -> Result<Plan> {
+    let columns = node.expr().iter().map(|it| Ok((change(it.expr.clone())?, it.alias.clone())));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(columns, node.input().clone(), &node.schema())?))
 }

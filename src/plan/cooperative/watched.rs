@@ -11,8 +11,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 
 use crate::kernels::cancellation;
-
-pub(super) type Expr = Arc<dyn PhysicalExpr>;
+use crate::plan::exec::Expr;
 
 /// Checks for cancellation before each batch of `expr`, and passes its values through `observer`, which can fail the query.
 pub(super) fn watched(expr: Expr, observer: impl Fn(ArrayRef) -> Result<ArrayRef> + Send + Sync + 'static) -> Expr {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Int64Array, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
@@ -21,9 +22,11 @@ use crate::store::bytes_of;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 /// A node of a physical plan, with the nodes below it.
 pub(in crate::plan) type Plan = Arc<dyn ExecutionPlan>;
+/// An expression of a physical plan.
+pub(in crate::plan) type Expr = Arc<dyn PhysicalExpr>;
+
 /// The function to which [`ExecutionPlan::apply_expressions`] shows each expression of a node.
-pub(in crate::plan) type ExprVisitor<'a> =
-    &'a mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> datafusion::common::Result<TreeNodeRecursion>;
+pub(in crate::plan) type ExprVisitor<'a> = &'a mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion, DataFusionError>;
 
 /// Reads one partition after another, which for a union is branch by branch.
 pub(in crate::plan) fn read_in_order(input: &Plan, context: &Arc<TaskContext>) -> Batches {

@@ -7,11 +7,12 @@ mod driver;
 mod given;
 mod operator;
 mod planner;
+
 mod sample;
 mod sort;
 
 pub(crate) use batches::Batches;
-pub(super) use batches::{ExprVisitor, Plan, into_output, narrowed, numbered, read_in_order, read_up_to};
+pub(super) use batches::{Expr, ExprVisitor, Plan, into_output, narrowed, numbered, read_in_order, read_up_to};
 pub(super) use correlate::{WorkerNumber, choose_strategy};
 pub(super) use given::{Ready, given, leaf};
 pub(super) use operator::counts_in;
