@@ -30,7 +30,7 @@ mod window;
 pub(crate) use buffers::{OrderCheck, Reorder};
 pub(crate) use correlation::{
     ASKED_FOR, CorrelationPlan, CorrelationSpec, Correlator, Grouping, LEFT, Live, Obstacles, OneTime,
-    PREV_AND_RETENTION, PartitionKey, PatternIdentity, ProbePlan, Prober, RIGHT, ResultCache, Side, Survey,
+    PREV_AND_RETENTION, PartitionKey, PatternIdentity, ProbePlan, ProbedSide, RIGHT, ResultCache, Side, Survey,
 };
 pub(crate) use expression::{Compiler, Expression, batch_of};
 pub(crate) use functions::{Function, follows_row_order, refolding, register_functions};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, NullEquality, ScalarValue};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator};
 use itertools::Itertools;
 
@@ -40,34 +40,21 @@ pub(super) fn keeps_unpaired(join: &Join) -> Option<[bool; 2]> {
     }
 }
 
-pub(super) fn terms_of(join: &Join) -> Vec<Expr> {
+fn terms_of(join: &Join) -> Vec<Expr> {
     let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
     equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect()
 }
 
-/// For terms whose operands have been coerced.
-pub(super) fn spec(terms: Vec<Expr>, sides: [&DFSchema; 2], keeps_unpaired: [bool; 2]) -> JoinSpec {
-    let type_on = |expr: &Expr, side: usize| {
-        let columns = expr.column_refs();
-        let is_there = !columns.is_empty() && columns.iter().all(|column| sides[side].has_column(column));
-        expr.get_type(sides[side]).ok().filter(|_| is_there && !expr.is_volatile())
-    };
-    let key = |term: &Expr| {
-        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = term else { return None };
-        let mut readings = [[left, right], [right, left]].into_iter();
-        let operands = readings.find(|[a, b]| type_on(a, 0).is_some_and(|of| Some(of) == type_on(b, 1)))?;
-        Some(operands.map(|operand| Expr::clone(operand)))
-    };
-    let keys = terms.iter().filter_map(key).collect();
-    JoinSpec { keys, residual: conjunction(terms.into_iter().filter(|term| key(term).is_none())), keeps_unpaired }
+/// For a join whose operands have been coerced.
+pub(super) fn spec(join: &Join, keeps_unpaired: [bool; 2]) -> JoinSpec {
+    JoinSpec::new(terms_of(join), [join.left.schema(), join.right.schema()], keeps_unpaired)
 }
 
 /// The node for a join within a bound.
 pub(super) fn timed(join: &Join, bound: TimeBound, keeps_unpaired: [bool; 2]) -> Result<LogicalPlan> {
-    let spec = spec(terms_of(join), [join.left.schema(), join.right.schema()], keeps_unpaired);
     let sides = [&*join.left, &*join.right];
     let orders = [0, 1].map(|side| Order::by_time(sides[side].schema().qualified_field(bound.columns[side]).into()));
-    let kind = Kind::TimeJoin(TimeJoinSpec { join: spec, reach: bound.reach });
+    let kind = Kind::TimeJoin(TimeJoinSpec { join: spec(join, keeps_unpaired), reach: bound.reach });
     OperatorNode::plan(kind, sides.map(Clone::clone).into(), orders.into(), Arc::new(DFSchema::empty()))
 }
 

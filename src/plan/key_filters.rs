@@ -16,20 +16,16 @@ use crate::error::Result;
 use crate::operator::{Compiler, Kind, MatchSpec, Slot, Source};
 use crate::pattern::RowsPerMatch;
 
-/// For a plan whose filters have moved down as far as its patterns.
-pub(super) fn add(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    add_below(plan, None, state)
-}
-
-fn add_below(plan: LogicalPlan, above: Option<&Expr>, state: &SessionState) -> Result<LogicalPlan> {
+/// For a plan whose filters have moved down as far as its patterns. `above` is the filter straight above it.
+pub(super) fn add(plan: LogicalPlan, above: Option<&Expr>, state: &SessionState) -> Result<LogicalPlan> {
     let own = if let LogicalPlan::Filter(filter) = &plan { Some(filter.predicate.clone()) } else { None };
-    let predicate = match OperatorNode::of(&plan).map(|node| (&*node.kind, &node.inputs)) {
+    let predicate = match OperatorNode::of(&plan).map(|node| (&*node.kind, node)) {
         Some((Kind::Correlate(_), _)) => return Ok(plan),
-        Some((Kind::Match(it), inputs)) => conjunction(terms_for_keys(&plan, &it.spec, above, &inputs[0], state)?),
+        Some((Kind::Match(it), node)) => conjunction(key_terms(node, &it.spec, above, state)?),
         _ => None,
     };
     let rewritten = plan.map_children(|input| {
-        let input = add_below(input, own.as_ref(), state)?;
+        let input = add(input, own.as_ref(), state)?;
         Ok(Transformed::yes(match predicate.clone() {
             Some(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?),
             None => input,
@@ -39,14 +35,8 @@ fn add_below(plan: LogicalPlan, above: Option<&Expr>, state: &SessionState) -> R
 }
 
 /// From the filter `above` the pattern, and from the conditions that some row of every match meets.
-fn terms_for_keys(
-    pattern: &LogicalPlan,
-    spec: &MatchSpec,
-    above: Option<&Expr>,
-    input: &LogicalPlan,
-    state: &SessionState,
-) -> Result<Vec<Expr>> {
-    let (mut terms, input_columns) = (Vec::new(), input.schema().columns());
+fn key_terms(node: &OperatorNode, spec: &MatchSpec, above: Option<&Expr>, state: &SessionState) -> Result<Vec<Expr>> {
+    let (mut terms, input_columns) = (Vec::new(), node.inputs[0].schema().columns());
     let mut collect = |condition: &Expr, schema, key_of: &dyn Fn(usize) -> Option<usize>| {
         for term in split_conjunction_owned(Compiler::new(state, schema).simplify(condition.clone())?) {
             let Some((name, values)) = equalities(&term) else { continue };
@@ -61,7 +51,7 @@ fn terms_for_keys(
         Source::Key(index) => Some(spec.partition_by[*index]),
         _ => None,
     };
-    above.into_iter().try_for_each(|predicate| collect(predicate, pattern.schema(), &of_output))?;
+    above.into_iter().try_for_each(|predicate| collect(predicate, &node.own, &of_output))?;
     let of_slot = |slot: usize| match spec.slots[slot] {
         Slot::Row { column, .. } if spec.partition_by.contains(&column) => Some(column),
         _ => None,

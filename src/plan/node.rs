@@ -56,10 +56,8 @@ impl OperatorNode {
     }
 
     pub fn of(plan: &LogicalPlan) -> Option<&Self> {
-        match plan {
-            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref(),
-            _ => None,
-        }
+        let LogicalPlan::Extension(extension) = plan else { return None };
+        extension.node.as_any().downcast_ref()
     }
 
     /// The node and the clause, if `plan` is a `MATCH_RECOGNIZE`.

@@ -12,10 +12,9 @@ use super::source::StreamTable;
 use super::stateless::Stateless;
 use crate::error::Result;
 use crate::operator::{
-    CorrelationPlan, CorrelationSpec, LEFT, MatchPlan, Obstacles, PartitionKey, PatternIdentity, ProbePlan, Prober,
-    RIGHT, Recognition, Resources, ResultCache, RowErrors, Source, Steps, TimeRole,
+    CorrelationPlan, CorrelationSpec, LEFT, MatchPlan, Obstacles, PartitionKey, PatternIdentity, ProbePlan, Purpose,
+    RIGHT, Recognition, RowErrors, Source, TimeRole,
 };
-use crate::pattern::strategy::CorrelationSettings;
 use crate::types::time::Time;
 
 /// A correlation's compiled plan, and what its two sides consist of.
@@ -32,13 +31,16 @@ pub(super) struct Side<'a> {
     pub after: Stateless<'a>,
     pub recognition: &'a Recognition,
     pub input: &'a LogicalPlan,
+    /// The filters and projections at the top of `input`.
+    pub before: Stateless<'a>,
+    state: &'a SessionState,
 }
 
 impl<'a> Sides<'a> {
-    pub fn new(spec: &CorrelationSpec, inputs: [&'a LogicalPlan; 2], state: &SessionState) -> Result<Self> {
-        let sides = inputs.map(Side::of);
-        let plan =
-            CorrelationPlan::new(spec, &sides.each_ref().map(|side| Some(side.as_ref()?.partition_key())), state)?;
+    pub fn new(spec: &CorrelationSpec, inputs: [&'a LogicalPlan; 2], state: &'a SessionState) -> Result<Self> {
+        let sides = inputs.map(|input| Side::of(input, state));
+        let partitions = sides.each_ref().map(|side| side.as_ref().map(Side::partition_key));
+        let plan = CorrelationPlan::new(spec, partitions, state)?;
         let obstacle = |(index, name): (usize, &str)| match &sides[index] {
             _ if index == LEFT && spec.is_left_join => Some("a LEFT JOIN needs every left match".into()),
             None => Some(format!("the {name} side does more than filter and project a pattern")),
@@ -56,10 +58,10 @@ impl<'a> Sides<'a> {
 }
 
 impl<'a> Side<'a> {
-    fn of(whole: &'a LogicalPlan) -> Option<Self> {
+    fn of(whole: &'a LogicalPlan, state: &'a SessionState) -> Option<Self> {
         let after = Stateless::of(whole);
         let (OperatorNode { inputs, .. }, recognition) = OperatorNode::of_match(after.source)?;
-        Some(Self { whole, after, recognition, input: &inputs[0] })
+        Some(Self { whole, after, recognition, input: &inputs[0], before: Stateless::of(&inputs[0]), state })
     }
 
     fn partition_key(&self) -> PartitionKey {
@@ -73,7 +75,7 @@ impl<'a> Side<'a> {
 
     /// The stream whose rows can be looked up by the pattern's key and time, if it reads one so.
     pub fn stream(&self) -> Option<StreamTable> {
-        let (spec, table) = (&self.recognition.spec, StreamTable::of(Stateless::of(self.input).source)?);
+        let (spec, table) = (&self.recognition.spec, StreamTable::of(self.before.source)?);
         let has_stored_key = spec.partition_by.iter().all(|&column| self.stored_name(column).is_some());
         (has_stored_key && self.recognition.order_role == TimeRole::Event && !table.has_only_late_rows).then_some(table)
     }
@@ -84,36 +86,35 @@ impl<'a> Side<'a> {
         Some(source.schema().field(column?).name().clone())
     }
 
+    pub fn pattern(&self, purpose: Purpose) -> Result<Arc<MatchPlan>> {
+        MatchPlan::new(&self.recognition.spec, self.state, self.recognition.engine, purpose).map(Arc::new)
+    }
+
     /// For a side that has a [`Self::stream`].
-    pub fn probe_plan(
-        &self,
-        state: &SessionState,
-        pattern: Arc<MatchPlan>,
-        horizon: Time,
-        errors: &RowErrors,
-    ) -> Result<Arc<ProbePlan>> {
-        let (spec, before) = (&self.recognition.spec, Stateless::of(self.input));
-        let columns = Vec::from_iter(before.source.schema().fields().iter().map(|field| field.name().clone()));
+    pub fn probe_plan(&self, pattern: Arc<MatchPlan>, horizon: Time, errors: &RowErrors) -> Result<Arc<ProbePlan>> {
+        let Recognition { spec, place, .. } = self.recognition;
+        let columns = Vec::from_iter(self.before.source.schema().fields().iter().map(|field| field.name().clone()));
         Ok(Arc::new(ProbePlan {
             key_columns: spec.partition_by.iter().filter_map(|&column| self.stored_name(column)).collect(),
-            before: Steps { steps: before.compile(state, false)?, errors: errors.clone() },
+            before: self.before.compile(self.state, false, errors)?,
             pattern,
-            after: Steps { steps: self.after.compile(state, false)?, errors: errors.clone() },
+            after: self.after.compile(self.state, false, errors)?,
             horizon,
-            identity: self.identity(&before, &columns).map(Arc::new),
+            place: *place,
+            identity: self.identity(&columns).map(Arc::new),
             columns,
         }))
     }
 
     /// `None` if the same rows could give other matches another time.
-    fn identity(&self, before: &Stateless<'_>, columns: &[String]) -> Option<PatternIdentity> {
+    fn identity(&self, columns: &[String]) -> Option<PatternIdentity> {
         let mut spec = self.recognition.spec.clone();
         let outline = |step: &&LogicalPlan| (matches!(step, LogicalPlan::Filter(_)), step.expressions());
-        let steps = Vec::from_iter(before.steps.iter().map(outline));
+        let steps = Vec::from_iter(self.before.steps.iter().map(outline));
         let is_mutable = |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable);
         let can_differ = |expr: &Expr| expr.exists(|expr| Ok(is_mutable(expr))).unwrap_or(true);
-        if spec.expressions_mut().any(|expr| can_differ(expr)) || steps.iter().flat_map(|step| &step.1).any(can_differ)
-        {
+        let in_steps = steps.iter().flat_map(|(_, exprs)| exprs).any(can_differ);
+        if in_steps || spec.expressions_mut().any(|expr| can_differ(expr)) {
             return None;
         }
         // Steps that only pick columns depend on how the query was written and optimized.
@@ -123,9 +124,4 @@ impl<'a> Side<'a> {
             None => PatternIdentity { columns: columns.into(), steps, spec },
         })
     }
-}
-
-/// With the database's cache, if the settings allow that.
-pub(super) fn prober(plan: Arc<ProbePlan>, settings: CorrelationSettings, resources: &Resources) -> Result<Prober> {
-    Prober::new(plan, resources.extension::<ResultCache>().filter(|_| settings.uses_cache), resources)
 }

@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::error::Result;
-use crate::operator::{Compiler, Step, with_known};
+use crate::operator::{Compiler, RowErrors, Step, Steps, with_known};
 
 pub(super) struct Stateless<'a> {
     /// In the order in which they are applied.
@@ -30,16 +30,16 @@ impl<'a> Stateless<'a> {
     }
 
     /// With `carries_time`, they are for the batches of a dataflow, which end in the time at which a row was known.
-    pub fn compile(&self, state: &SessionState, carries_time: bool) -> Result<Vec<Step>> {
+    pub fn compile(&self, state: &SessionState, carries_time: bool, errors: &RowErrors) -> Result<Steps> {
         let steps = self.steps.iter().map(|step| {
             let compiler = Compiler::new(state, step.inputs()[0].schema());
             if let LogicalPlan::Filter(filter) = step {
                 return Ok(Step::Filter(compiler.compile(&filter.predicate)?));
             }
-            let expressions = step.expressions().iter().map(|expr| compiler.compile(expr)).collect::<Result<_>>()?;
+            let expressions = compiler.compile_all(&step.expressions())?;
             let (schema, width) = (with_known(step.schema().fields()), step.schema().fields().len());
             Ok(Step::Project(expressions, Arc::new(Schema::new(&schema.fields()[..width + usize::from(carries_time)]))))
         });
-        steps.collect()
+        Ok(Steps { steps: steps.collect::<Result<_>>()?, errors: errors.clone() })
     }
 }

@@ -23,13 +23,16 @@ pub(super) struct Adaptive {
     gain: f64,
 }
 
-/// What a lazy step took, in rows.
-#[derive(Default)]
+/// What some lazy matching took, in rows.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Effort {
     pub read: u64,
     pub matched: u64,
     /// What an eager one would have matched.
     pub passed: u64,
+    /// A probe is a hit if any of it was known, and a miss if any was not.
+    pub hits: u64,
+    pub misses: u64,
 }
 
 impl Adaptive {

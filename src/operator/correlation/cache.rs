@@ -45,13 +45,10 @@ pub(super) type Subject = (Namespace, Key);
 /// An entry's subject, the time at which its spans end, and its number.
 type Address = (Subject, Time, u64);
 
-struct Entry {
-    address: Address,
-    known: Known,
-}
-
 /// Every match that a key has in some spans.
-pub(super) struct Known {
+pub(super) struct Entry {
+    /// Its time and its number are set when it is put in the cache.
+    address: Address,
     pub spans: Spans,
     pub matches: Matches,
 }
@@ -120,10 +117,10 @@ impl Contents {
     }
 
     /// Shows `reader` each entry of a subject that may know of `starts`. It says whether it had a use for it.
-    pub fn read(&mut self, subject: &Subject, starts: &Range<Time>, mut reader: impl FnMut(&Known) -> bool) {
+    pub fn read(&mut self, subject: &Subject, starts: &Range<Time>, mut reader: impl FnMut(&Entry) -> bool) {
         let after = |time| Bound::Excluded((subject.clone(), time, u64::MAX));
         for (.., number) in self.index.range((after(starts.start), after(END))) {
-            if self.entries.peek(number).is_some_and(|entry| reader(&entry.known)) {
+            if self.entries.peek(number).is_some_and(&mut reader) {
                 self.entries.promote(number);
             }
         }
@@ -133,42 +130,42 @@ impl Contents {
     pub fn add(&mut self, subject: &Subject, spans: &[Span], packing: &Packing, matches: &Matches, mut rows: &[u64]) {
         let mut from = spans.first().map_or(END, |span| span.from);
         while from < END {
-            let unfilled = self.take_unfilled(subject, from);
-            let mut known = unfilled.unwrap_or_else(|| Known { spans: Spans::default(), matches: packing.none() });
-            let fitting = rows.get((ENTRY_MATCHES - known.matches.len()) as usize);
+            let new = || Entry { address: (subject.clone(), END, 0), spans: Spans::default(), matches: packing.none() };
+            let mut entry = self.take_unfilled(subject, from).unwrap_or_else(new);
+            let fitting = rows.get((ENTRY_MATCHES - entry.matches.len()) as usize);
             // Matches that start together stay together.
             let to = fitting.map_or(END, |&row| matches.start(row).max(from + 1));
             let own;
             (own, rows) = rows.split_at(rows.partition_point(|&row| matches.start(row) < to));
-            packing.copy_new(matches, own.iter().copied(), &known.spans, &mut known.matches);
-            spans.iter().for_each(|span| known.spans.add(span.within(&(from..to))));
-            self.put(subject, known);
+            packing.copy_new(matches, own.iter().copied(), &entry.spans, &mut entry.matches);
+            spans.iter().for_each(|span| entry.spans.add(span.within(&(from..to))));
+            self.put(entry);
             from = to;
         }
     }
 
     /// The subject's latest entry, if it has room and starts no later than `from`.
-    fn take_unfilled(&mut self, subject: &Subject, from: Time) -> Option<Known> {
+    fn take_unfilled(&mut self, subject: &Subject, from: Time) -> Option<Entry> {
         let addresses = (subject.clone(), MIN_TIME, 0)..(subject.clone(), END, u64::MAX);
         let (.., number) = self.index.range(addresses).next_back()?;
-        let Known { spans, matches } = &self.entries.peek(number)?.known;
+        let Entry { spans, matches, .. } = self.entries.peek(number)?;
         let has_room = matches.len().max(spans.all().len() as u64) < ENTRY_MATCHES && spans.all().first()?.from <= from;
         if has_room { self.take(*number) } else { None }
     }
 
-    fn take(&mut self, number: u64) -> Option<Known> {
+    fn take(&mut self, number: u64) -> Option<Entry> {
         let entry = self.entries.pop(&number)?;
         self.index.remove(&entry.address);
         self.memory.shrink(entry.bytes());
-        Some(entry.known)
+        Some(entry)
     }
 
-    fn put(&mut self, subject: &Subject, mut known: Known) {
-        let (Some(&Span { to, .. }), number) = (known.spans.all().last(), self.next_number()) else { return };
-        if known.matches.len() >= ENTRY_MATCHES {
-            known.matches.shrink_to_fit();
+    fn put(&mut self, mut entry: Entry) {
+        let (Some(&Span { to, .. }), number) = (entry.spans.all().last(), self.next_number()) else { return };
+        if entry.matches.len() >= ENTRY_MATCHES {
+            entry.matches.shrink_to_fit();
         }
-        let entry = Entry { address: (subject.clone(), to, number), known };
+        (entry.address.1, entry.address.2) = (to, number);
         let Some(room) = self.figures.capacity.checked_sub(entry.bytes()) else { return };
         while self.memory.size() > room || self.memory.try_grow(entry.bytes()).is_err() {
             let Some((&oldest, _)) = self.entries.peek_lru() else { return };
@@ -187,7 +184,7 @@ impl Contents {
 
 impl Entry {
     fn bytes(&self) -> usize {
-        let Self { address: ((_, key), ..), known: Known { spans, matches } } = self;
+        let Self { address: ((_, key), ..), spans, matches } = self;
         ENTRY_BYTES + if key.spilled() { 2 * key.len() } else { 0 } + spans.bytes() + matches.bytes()
     }
 }

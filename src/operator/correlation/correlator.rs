@@ -5,20 +5,19 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
-use arrow::datatypes::{Fields, Schema};
+use arrow::datatypes::Schema;
 use rayon::prelude::*;
 
 use super::pairing::Pairing;
 use super::plan::{CorrelationPlan, LEFT, RIGHT};
 use super::precedents::Precedents;
-use super::prober::Prober;
+use super::prober::{ProbedSide, Prober};
 use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::kernels::parallel::grain;
 use crate::operator::expression::batch_of;
 use crate::operator::runtime::{
-    Delta, Handoff, Inbox, Output, Resources, RowErrors, Save, Section, SourceView, Stats, known, mismatch, slices_of,
-    too_large,
+    Delta, Inbox, Output, Resources, RowErrors, Save, Section, Stats, known, mismatch, slices_of, too_large,
 };
 use crate::operator::spans::{KeySpans, Span};
 use crate::operator::stamps::{Stamps, stamped};
@@ -65,15 +64,17 @@ struct Slice {
 }
 
 impl Correlator {
-    pub fn new(plan: Arc<CorrelationPlan>, resources: &Resources) -> Result<Self> {
+    /// With `probed`, it can fetch precedents from a stream.
+    pub fn new(plan: Arc<CorrelationPlan>, probed: Option<ProbedSide>, resources: &Resources) -> Result<Self> {
         Ok(Self {
-            precedents: Precedents::new(&plan.right_fields)?,
+            precedents: Precedents::new(&plan.fields[RIGHT])?,
+            prober: probed.map(|side| Prober::new(side, plan.settings.uses_cache, resources)).transpose()?,
             plan,
             waiting: Vec::new(),
             ready: Inbox::default(),
             slices: VecDeque::new(),
             paired: 0,
-            prober: None,
+
             probe_rows: *PROBE_ROWS.start(),
             sweep_at: 0,
             probe_bytes: resources.limits().memory / 8,
@@ -84,12 +85,6 @@ impl Correlator {
     /// Keeps the numbers of its left matches apart from those of the other workers.
     pub fn on_worker(self, worker: usize) -> Self {
         Self { paired: (worker as i64) << 48, ..self }
-    }
-
-    /// Lets it fetch precedents from the stream that `source` shows.
-    pub fn with_prober(self, mut prober: Prober, source: Handoff<SourceView>) -> Self {
-        prober.source = source;
-        Self { prober: Some(prober), ..self }
     }
 
     pub(super) fn add_to(&self, stats: &mut Stats) {
@@ -106,10 +101,10 @@ impl Correlator {
     }
 
     pub(super) fn restore(&mut self, section: &Section) -> Result<()> {
-        let rows = |fields: &Fields| section.rows(&stamped(&Schema::new(fields.clone())));
+        let rows = |side: usize| section.rows(&stamped(&Schema::new(self.plan.fields[side].clone())));
         match section.name.as_str() {
-            PRECEDENTS => self.push_right(&rows(&self.plan.right_fields)?),
-            WAITING => rows(&self.plan.left_fields).map(|rows| self.waiting.push(rows)),
+            PRECEDENTS => self.push_right(&rows(RIGHT)?),
+            WAITING => rows(LEFT).map(|rows| self.waiting.push(rows)),
             _ => Err(mismatch()),
         }
     }
@@ -120,7 +115,7 @@ impl Correlator {
 
     /// Of these left matches and those that wait, makes ready all that end at or before `right_watermark`.
     pub(super) fn push_left(&mut self, batches: Vec<RecordBatch>, right_watermark: Time) -> Result<()> {
-        let (mut rows, schema) = (Vec::new(), stamped(&Schema::new(self.plan.left_fields.clone())));
+        let (mut rows, schema) = (Vec::new(), stamped(&Schema::new(self.plan.fields[LEFT].clone())));
         for batch in std::mem::take(&mut self.waiting).into_iter().chain(batches) {
             let batch = batch_of(&schema, batch.columns().iter().cloned(), batch.num_rows())?;
             let ends = Stamps::of(&batch, self.plan.left_width).end;
@@ -220,7 +215,7 @@ impl Correlator {
     pub(super) fn wanted_by(&self, side: usize, batches: &[RecordBatch]) -> Result<KeySpans> {
         let (plan, recency) = (&self.plan, self.plan.recency);
         let keys = plan.other_keys[side].as_ref().ok_or_else(|| Error::internal("a lazy side has no key"))?;
-        let width = [plan.left_width, plan.right_fields.len()][side];
+        let width = plan.fields[side].len();
         let wanted_by = |batch: &RecordBatch| {
             let (stamps, keys, mut wanted) = (Stamps::of(batch, width), keys.of(batch)?, KeySpans::default());
             for (row, key) in (0..batch.num_rows()).filter_map(|row| Some((row, keys.get(row)?))) {
@@ -264,8 +259,8 @@ impl Correlator {
             ends[index].1 = ends[index].1.max(ends[index - 1].1);
         }
         self.precedents.retain(|past| {
-            let in_reach =
-                ends.partition_point(|(earliest, _)| *earliest <= past.start.saturating_add(self.plan.recency));
+            let last_end = past.start.saturating_add(self.plan.recency);
+            let in_reach = ends.partition_point(|(earliest, _)| *earliest <= last_end);
             past.start >= until || in_reach > 0 && past.decided < ends[in_reach - 1].1
         });
         self.sweep_at = 2 * self.precedents.len() + ends.len() as u64;

@@ -69,13 +69,14 @@ impl Live {
     /// has `width` columns.
     pub fn new(
         sides: [Side; 2],
-        (mut correlator, source): (Correlator, usize),
-        (asked, obstacles): (Option<Strategy>, Obstacles),
+        mut correlator: Correlator,
+        source: usize,
+        obstacles: Obstacles,
         width: usize,
         resources: &Resources,
     ) -> Self {
         let spare_prober = correlator.prober.take_if(|_| !obstacles.allow(RIGHT));
-        let settled = obstacles.settle(asked);
+        let settled = obstacles.settle(correlator.plan.settings.strategy);
         let adaptive = settled.is_none().then(|| Adaptive::new(obstacles));
         // Starting lazily costs nothing up front, however long the history is.
         let strategy = if correlator.prober.is_some() { Strategy::LiveFirst } else { Strategy::Eager };
@@ -158,13 +159,13 @@ impl Live {
             }
             self.correlator.prober = None;
         }
-        let probes = self.correlator.prober.as_mut().map(|prober| take(&mut prober.counts)).unwrap_or_default();
+        let probes = self.correlator.prober.as_mut().map(|prober| take(&mut prober.effort)).unwrap_or_default();
         let (gated, strategy) = (take(&mut self.sides[LEFT].effort), self.choice.strategy);
         let missed = self.first_needed(self.reached.saturating_sub(self.correlator.plan.recency))..self.reached;
         let choice = self.adaptive.as_mut().and_then(|adaptive| match (strategy, view) {
             (Strategy::LiveFirst, Some(SourceView { history, .. })) => {
-                let (read, matched, passed) = (probes.rows_read, probes.rows_matched, history.rows_within(passed));
-                adaptive.weigh(strategy, Effort { read, matched, passed }, || history.rows_within(missed))
+                let effort = Effort { passed: history.rows_within(passed), ..probes };
+                adaptive.weigh(strategy, effort, || history.rows_within(missed))
             }
             (Strategy::ArchiveFirst, _) => adaptive.weigh(strategy, Effort { read: gated.passed, ..gated }, || 0),
             _ => adaptive.conclude(&self.correlator.plan),
@@ -253,9 +254,8 @@ impl Live {
         if self.correlator.is_due_to_sweep(false) {
             self.sweep(END, self.reached);
         }
-        let Some((mut scan, prober)) = self.catch_up.take().flatten().zip(self.correlator.prober.as_mut()) else {
-            return Ok(());
-        };
+        let Some(mut scan) = self.catch_up.take().flatten() else { return Ok(()) };
+        let Some(prober) = &mut self.correlator.prober else { return Ok(()) };
         let (rows, reached) = prober.next_round(&mut scan)?;
         // The side finds the time of each row by itself.
         let schema = with_known(prober.plan.pattern.spec().input.fields());
@@ -294,9 +294,9 @@ impl Operator for Live {
                 break Vec::new();
             }
         };
-        let ([left, right], waiting) =
-            (self.sides.each_ref().map(|side| side.watermark), self.correlator.waiting_since());
-        let watermark = Watermark { time: left.time.min(waiting), finished: left.finished && right.finished };
+        let [left, right] = self.sides.each_ref().map(|side| side.watermark);
+        let time = left.time.min(self.correlator.waiting_since());
+        let watermark = Watermark { time, finished: left.finished && right.finished };
         let has_work = self.is_step_over || self.has_work(LEFT) || self.has_work(RIGHT);
         Delta::new(rows, watermark, self.correlator.pending().or(has_work.then_some(END))).project(&self.columns)
     }
@@ -316,14 +316,9 @@ impl Operator for Live {
 
     /// It blames the part that holds most.
     fn out_of_memory(&self) -> Error {
-        let bytes = |add_to: &dyn Fn(&mut Stats)| {
-            let mut stats = Stats::default();
-            add_to(&mut stats);
-            stats.bytes
-        };
-        let sides = self.sides.iter().map(|side| (bytes(&|stats| side.matcher.add_to(stats)), side));
-        let largest =
-            sides.max_by_key(|(size, _)| *size).filter(|(size, _)| *size > bytes(&|it| self.correlator.add_to(it)));
+        let own = Stats::of(|stats| self.correlator.add_to(stats)).bytes;
+        let sides = self.sides.iter().map(|side| (Stats::of(|stats| side.matcher.add_to(stats)).bytes, side));
+        let largest = sides.max_by_key(|(bytes, _)| *bytes).filter(|(bytes, _)| *bytes > own);
         largest.map_or_else(too_many_matches, |(_, side)| side.matcher.out_of_memory())
     }
 

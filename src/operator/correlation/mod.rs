@@ -3,7 +3,7 @@
 //! A right match can pair only if it was decided before the left one ended. So a left match is ready
 //! as soon as the right side's watermark reaches its end, and its pairs never change afterwards.
 //!
-//! The right matches, or *precedents*, are either all pushed, or fetched by a [`Prober`] for the left matches that
+//! The right matches, or *precedents*, are either all pushed, or fetched by a `Prober` for the left matches that
 //! are ready. Either side's matches also say which attempts of the other side are worth making. One [`Correlator`] does
 //! the pairing. Around it, [`OneTime`] follows a strategy that was chosen beforehand, and [`Live`] can change its own.
 
@@ -27,6 +27,6 @@ pub(crate) use correlator::Correlator;
 pub(crate) use live::{Live, PREV_AND_RETENTION};
 pub(crate) use one_time::OneTime;
 pub(crate) use plan::{CorrelationPlan, LEFT, PartitionKey, RIGHT};
-pub(crate) use prober::{ProbePlan, Prober};
+pub(crate) use prober::{ProbePlan, ProbedSide};
 pub(crate) use side::Side;
 pub(crate) use spec::{CorrelationSpec, Grouping};

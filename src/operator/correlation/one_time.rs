@@ -2,8 +2,8 @@
 
 use super::correlator::Correlator;
 use super::plan::{LEFT, RIGHT};
-use super::prober::{ProbeCounts, too_many_matches};
-use crate::error::{Error, Place, Result};
+use super::prober::too_many_matches;
+use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::operator::runtime::{Delta, Handoff, Operator, Resources, Stats, Watermark};
 use crate::operator::spans::KeySpans;
@@ -26,8 +26,6 @@ pub(crate) struct OneTime {
     /// If the left matches are too many to hold, `live_first` gives up and matches the right side in full.
     most_held_bytes: usize,
     mode: Mode,
-    /// That of the right pattern, for the errors of probes.
-    place: Option<Place>,
 }
 
 impl OneTime {
@@ -35,13 +33,12 @@ impl OneTime {
         correlator: Correlator,
         strategy: Strategy,
         wanted: [Handoff<KeySpans>; 2],
-        place: Option<Place>,
         mode: &Mode,
         resources: &Resources,
     ) -> Self {
         let (is_finished, most_held_bytes) = ([false, correlator.prober.is_some()], resources.memory_limit() / 8);
         let (held, mode) = (Delta::default(), mode.clone());
-        Self { correlator, strategy, wanted, is_finished, held, most_held_bytes, mode, place }
+        Self { correlator, strategy, wanted, is_finished, held, most_held_bytes, mode }
     }
 }
 
@@ -73,11 +70,11 @@ impl Operator for OneTime {
         if self.is_finished[RIGHT] && (!probes || self.is_finished[LEFT] || is_enough()) {
             self.correlator.push_left(std::mem::take(&mut self.held.rows), END)?;
         }
-        let rows =
-            self.correlator.pair(budget, probes).map_err(|error| self.place.into_iter().fold(error, Error::at))?;
+        let place = self.correlator.prober.as_ref().and_then(|prober| prober.plan.place);
+        let rows = self.correlator.pair(budget, probes).map_err(|error| place.into_iter().fold(error, Error::at))?;
         if let (Some(counts), Some(prober)) = (&self.mode.counts, &self.correlator.prober) {
-            let (mut counts, ProbeCounts { rows_matched, hits, misses, .. }) = (counts.lock(), prober.counts);
-            (counts.rows_in, counts.cache_hits, counts.cache_misses) = (rows_matched, hits, misses);
+            let (mut counts, effort) = (counts.lock(), prober.effort);
+            (counts.rows_in, counts.cache_hits, counts.cache_misses) = (effort.matched, effort.hits, effort.misses);
         }
         let watermark = Watermark { time: MIN_TIME, finished: self.is_finished == [true; 2] };
         Ok(Delta::new(rows, watermark, self.correlator.pending()))

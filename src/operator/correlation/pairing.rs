@@ -27,9 +27,7 @@ struct Pairs {
 
 impl Pairs {
     fn retain(&mut self, keep: &BooleanArray) {
-        let kept = || keep.values().set_indices();
-        *self =
-            Self { left: kept().map(|at| self.left[at]).collect(), right: kept().map(|at| self.right[at]).collect() };
+        (self.left, self.right) = keep.values().set_indices().map(|at| (self.left[at], self.right[at])).unzip();
     }
 
     /// The pairs of each left row that has any.

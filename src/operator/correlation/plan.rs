@@ -1,18 +1,17 @@
 //! Splits a correlation into keys to look up, a test of each pair, and what is made of the pairs.
 
-use std::ops::Range;
-
 use arrow::datatypes::{DataType, Fields, SchemaRef};
 use datafusion::common::DFSchemaRef;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use super::spec::{CorrelationSpec, Grouping};
 use crate::error::Result;
 use crate::operator::expression::{AggregateCall, Compiler, Expression};
-use crate::operator::join::JoinKey;
+use crate::operator::join::{JoinKey, JoinSpec};
 use crate::operator::stamps::stamped;
+use crate::pattern::strategy::CorrelationSettings;
 
 /// The places of the sides, in what there is one of for each.
 pub(crate) const LEFT: usize = 0;
@@ -48,10 +47,11 @@ pub(super) struct Folds {
 #[derive(Debug)]
 pub(crate) struct CorrelationPlan {
     pub(super) left_width: usize,
-    pub(super) left_fields: Fields,
-    pub(super) right_fields: Fields,
+    /// By side: the columns of a match, without its stamps.
+    pub(super) fields: [Fields; 2],
     pub(in crate::operator) recency: i64,
     pub(super) is_left_join: bool,
+    pub(super) settings: CorrelationSettings,
     /// By side: its half of each equality in `ON`.
     pub(super) keys: [JoinKey; 2],
     /// By side: the partition of the other side that a match can pair in, if `ON` tells.
@@ -67,71 +67,45 @@ pub(crate) struct CorrelationPlan {
 }
 
 impl CorrelationPlan {
-    pub fn new(
-        spec: &CorrelationSpec,
-        partition_keys: &[Option<PartitionKey>; 2],
-        state: &SessionState,
-    ) -> Result<Self> {
+    /// `partitions` has the `PARTITION BY` of each side that is a pattern.
+    pub fn new(spec: &CorrelationSpec, partitions: [Option<PartitionKey>; 2], state: &SessionState) -> Result<Self> {
         let compiler = Compiler::new(state, &spec.pairs);
         let (left, right) = (0..spec.left_width, spec.left_width + 1..spec.pairs.fields().len());
-        let reads_only = |expr: &Expr, side: &Range<usize>| {
-            let columns = compiler.columns_of([expr]).unwrap_or_default();
-            !columns.is_empty() && columns.iter().all(|column| side.contains(column))
-        };
-        let (mut equalities, mut rest) = (Vec::new(), Vec::new());
-        for term in split_conjunction_owned(compiler.simplify(spec.on.clone())?) {
-            let Expr::BinaryExpr(BinaryExpr { left: a, op: Operator::Eq, right: b }) = term else {
-                rest.push(term);
-                continue;
-            };
-            match a.get_type(&spec.pairs)? == b.get_type(&spec.pairs)? {
-                true if reads_only(&a, &left) && reads_only(&b, &right) => equalities.push([*a, *b]),
-                true if reads_only(&b, &left) && reads_only(&a, &right) => equalities.push([*b, *a]),
-                _ => rest.push(Expr::eq(*a, *b)),
-            }
-        }
-        let first_columns = [left.start, right.start];
-        let on_side = [compiler.narrowed(&Vec::from_iter(left))?, compiler.narrowed(&Vec::from_iter(right))?];
-        let key = |side: usize| {
-            let part =
-                |halves: &[Expr; 2]| Ok((on_side[side].compile(&halves[side])?, halves[side].get_type(&spec.pairs)?));
-            JoinKey::new(equalities.iter().map(part).collect::<Result<_>>()?)
-        };
-        let is_among = |half: &Expr, side: usize, columns: &[usize]| {
-            column_in(half, &spec.pairs).is_some_and(|column| columns.contains(&(column - first_columns[side])))
+        let sides = [compiler.narrowed(&Vec::from_iter(left))?, compiler.narrowed(&Vec::from_iter(right))?];
+        let terms = split_conjunction_owned(compiler.simplify(spec.on.clone())?);
+        let join = JoinSpec::new(terms, [sides[LEFT].schema(), sides[RIGHT].schema()], [spec.is_left_join, false]);
+        // Whether one side's operand of an equality is one of these columns of that side.
+        let is_among = |operands: &[Expr; 2], side: usize, columns: &[usize]| {
+            column_in(&operands[side], sides[side].schema()).is_some_and(|column| columns.contains(&column))
         };
         let other_key = |side: usize| {
-            let parts = partition_keys[1 - side].as_ref()?.iter().map(|(data_type, columns)| {
-                let halves = equalities.iter().find(|halves| is_among(&halves[1 - side], 1 - side, columns))?;
-                Some(on_side[side].compile(&halves[side]).map(|part| (part, data_type.clone())))
+            let parts = partitions[1 - side].as_ref()?.iter().map(|(data_type, columns)| {
+                let operands = join.keys.iter().find(|operands| is_among(operands, 1 - side, columns))?;
+                Some(sides[side].compile(&operands[side]).map(|part| (part, data_type.clone())))
             });
             Some(parts.collect::<Option<Result<_>>>()?.and_then(JoinKey::new))
         };
-        let shares_keys = matches!(partition_keys, [Some(left), Some(right)] if left.len() == right.len()
+        let shares_keys = matches!(&partitions, [Some(left), Some(right)] if left.len() == right.len()
         && left.iter().zip(right).all(|(left, right)| {
-            left.0 == right.0 && equalities.iter().any(|[a, b]| is_among(a, LEFT, &left.1) && is_among(b, RIGHT, &right.1))
+            left.0 == right.0 && join.keys.iter().any(|it| is_among(it, LEFT, &left.1) && is_among(it, RIGHT, &right.1))
         }));
-        let test =
-            |expr: Expr| OnPairs::new(&compiler, std::slice::from_ref(&expr), |compiler| compiler.compile(&expr));
+        let test = |expr: &Expr| OnPairs::new(&compiler, std::slice::from_ref(expr), |it| it.compile(expr));
         let folds = spec.grouping.as_ref().map(|Grouping { keys, aggregates, .. }| -> Result<_> {
-            Ok(Folds {
-                keys: OnPairs::new(&compiler, keys, |compiler| compiler.compile_all(keys))?,
-                aggregates: OnPairs::new(&compiler, aggregates, |compiler| {
-                    aggregates.iter().map(|call| compiler.aggregate(call)).collect()
-                })?,
-            })
+            let compile_calls = |it: &Compiler<'_>| aggregates.iter().map(|call| it.aggregate(call)).collect();
+            let keys = OnPairs::new(&compiler, keys, |it| it.compile_all(keys))?;
+            Ok(Folds { keys, aggregates: OnPairs::new(&compiler, aggregates, compile_calls)? })
         });
         Ok(Self {
             left_width: spec.left_width,
-            left_fields: on_side[LEFT].schema().fields().clone(),
-            right_fields: on_side[RIGHT].schema().fields().clone(),
+            fields: sides.each_ref().map(|side| side.schema().fields().clone()),
             recency: spec.recency,
             is_left_join: spec.is_left_join,
-            keys: [key(LEFT)?, key(RIGHT)?],
+            settings: spec.settings,
+            keys: [join.key(LEFT, &sides[LEFT])?, join.key(RIGHT, &sides[RIGHT])?],
             other_keys: [other_key(LEFT).transpose()?, other_key(RIGHT).transpose()?],
             shares_keys,
-            residual: conjunction(rest).map(test).transpose()?,
-            filter: spec.grouping.as_ref().and_then(|grouping| grouping.filter.clone()).map(test).transpose()?,
+            residual: join.residual.as_ref().map(test).transpose()?,
+            filter: spec.grouping.as_ref().and_then(|grouping| grouping.filter.as_ref()).map(test).transpose()?,
             folds: folds.transpose()?,
             schema: stamped(spec.output().as_arrow()),
         })
@@ -149,8 +123,8 @@ fn column_in(expr: &Expr, schema: &DFSchemaRef) -> Option<usize> {
         Expr::Column(column) => schema.index_of_column(column).ok(),
         Expr::Cast(cast) => {
             let (from, to) = (cast.expr.get_type(schema).ok()?, cast.field.data_type());
-            column_in(&cast.expr, schema)
-                .filter(|_| from.is_integer() && to.is_integer() || from.is_string() && to.is_string())
+            let is_exact = from.is_integer() && to.is_integer() || from.is_string() && to.is_string();
+            column_in(&cast.expr, schema).filter(|_| is_exact)
         }
         _ => None,
     }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 
-use super::cache::{Known, Namespace, PatternIdentity, ResultCache};
+use super::adaptive::Effort;
+use super::cache::{Entry, Namespace, PatternIdentity, ResultCache};
 use super::packed::{Matches, Packing};
-use crate::error::{Error, Result};
+use crate::error::{Error, Place, Result};
 use crate::kernels::keys::Key;
 use crate::operator::buffers::Reorder;
 use crate::operator::matcher::{MatchPlan, PACK_ROWS, RangeMatcher};
@@ -30,30 +31,25 @@ pub(crate) struct ProbePlan {
     pub after: Steps,
     /// Up to where deadlines have passed.
     pub horizon: Time,
+    /// That of the pattern, for the errors of a one-time query.
+    pub place: Option<Place>,
     /// `None` if its matches must not be shared.
     pub identity: Option<Arc<PatternIdentity>>,
 }
 
-/// What some probes have cost.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct ProbeCounts {
-    pub rows_read: u64,
-    pub rows_matched: u64,
-    /// A probe is a hit if any of it was known, and a miss if any was not.
-    pub hits: u64,
-    pub misses: u64,
-}
+/// A [`ProbePlan`], and where its stream is shown.
+pub(crate) type ProbedSide = (Arc<ProbePlan>, Handoff<SourceView>);
 
 /// Looks up right matches for one run of a correlation, and remembers which spans it has given.
-pub(crate) struct Prober {
-    pub(super) plan: Arc<ProbePlan>,
+pub(super) struct Prober {
+    pub plan: Arc<ProbePlan>,
     /// The stream that it reads.
-    pub(super) source: Handoff<SourceView>,
+    pub source: Handoff<SourceView>,
     /// It gives no match that starts before this, so its asker must never drop those.
-    pub(super) floor: Time,
-    pub(super) given: KeySpans,
-    pub(super) cache: Option<Arc<ResultCache>>,
-    pub(super) counts: ProbeCounts,
+    pub floor: Time,
+    pub given: KeySpans,
+    pub cache: Option<Arc<ResultCache>>,
+    pub effort: Effort,
     packing: Packing,
     resources: Resources,
 }
@@ -70,14 +66,14 @@ struct Inquiry {
 }
 
 impl Prober {
-    pub fn new(plan: Arc<ProbePlan>, cache: Option<Arc<ResultCache>>, resources: &Resources) -> Result<Self> {
+    pub fn new((plan, source): ProbedSide, uses_cache: bool, resources: &Resources) -> Result<Self> {
         let packing = Packing::new(plan.pattern.spec().output.fields())?;
-        let (source, given, counts) = Default::default();
-        Ok(Self { plan, source, floor: MIN_TIME, given, cache, counts, packing, resources: resources.clone() })
+        let (cache, (given, effort)) = (resources.extension().filter(|_| uses_cache), Default::default());
+        Ok(Self { plan, source, floor: MIN_TIME, given, cache, effort, packing, resources: resources.clone() })
     }
 
     /// The stamped matches that start in `wanted`, at or after the floor, and are decided before their span ends.
-    pub(super) fn probe(&mut self, wanted: &KeySpans) -> Result<Vec<RecordBatch>> {
+    pub fn probe(&mut self, wanted: &KeySpans) -> Result<Vec<RecordBatch>> {
         let history = SourceView::in_slot(&self.source)?.history;
         let (floor, final_before) = (self.floor, history.final_before());
         let spans = || wanted.iter().flat_map(|(key, spans)| spans.all().iter().map(move |span| (key, span)));
@@ -119,7 +115,7 @@ impl Prober {
         let (mut hits, mut misses) = (0, 0);
         for &(key, wanted) in questions {
             for (gap, namespace) in self.given.get(key).gaps(wanted).into_iter().cartesian_product(*namespace) {
-                cache.read(&(namespace, key.clone()), &gap.starts(), |Known { spans, matches }| {
+                cache.read(&(namespace, key.clone()), &gap.starts(), |Entry { spans, matches, .. }| {
                     let spans = spans.near(&gap.starts()).iter().map(|span| span.within(&gap.starts()));
                     let is_news = spans.clone().any(|span| !self.given.get(key).gaps(span).is_empty());
                     if is_news {
@@ -134,7 +130,7 @@ impl Prober {
             hits += u64::from(!given.near(&wanted.starts()).is_empty());
             misses += u64::from(!given.gaps(wanted).is_empty());
         }
-        (self.counts.hits, self.counts.misses) = (self.counts.hits + hits, self.counts.misses + misses);
+        (self.effort.hits, self.effort.misses) = (self.effort.hits + hits, self.effort.misses + misses);
         (cache.figures.hits, cache.figures.misses) = (cache.figures.hits + hits, cache.figures.misses + misses);
     }
 
@@ -165,7 +161,7 @@ impl Prober {
         let mut matcher = RangeMatcher::new(&plan.pattern, &probes, starts, history.first_time(), &self.resources);
         let (errors_before, mut by_probe) = (self.resources.errors.count(), vec![Vec::new(); probes.all().len()]);
         let matches = self.find(history.probe(&plan.columns, &probes)?, &mut matcher, &mut by_probe)?;
-        self.counts.rows_matched += matcher.rows_in();
+        self.effort.matched += matcher.rows_in();
 
         // Another query must not be given matches for which a row has been left out.
         let namespace = namespace.filter(|_| self.resources.errors.count() == errors_before);
@@ -184,9 +180,9 @@ impl Prober {
     }
 
     /// The next rows of `scan` as the pattern's input, and the time that it has reached unless they are the last.
-    pub(super) fn next_round(&mut self, scan: &mut Scan) -> Result<(Vec<RecordBatch>, Option<Time>)> {
+    pub fn next_round(&mut self, scan: &mut Scan) -> Result<(Vec<RecordBatch>, Option<Time>)> {
         let (chunks, is_last) = scan.next_round(8 * PACK_ROWS, self.resources.round_bytes())?;
-        self.counts.rows_read += chunks.iter().map(|chunk| chunk.len() as u64).sum::<u64>();
+        self.effort.read += chunks.iter().map(|chunk| chunk.len() as u64).sum::<u64>();
         let reached = chunks.last().filter(|_| !is_last).map(|chunk| chunk.last_key().time);
         Ok((self.plan.before.apply(&chunks.into_iter().map(|chunk| chunk.rows).collect_vec())?, reached))
     }

@@ -83,8 +83,7 @@ impl OperatorSpec for CorrelationSpec {
             }
             _ => None,
         };
-        of_pairs
-            .filter(|&it| it < self.left_width)
-            .map_or(ColumnTime::Fixed(TimeRole::BeforeKnown), ColumnTime::KnownWith)
+        let of_left = of_pairs.filter(|&column| column < self.left_width);
+        of_left.map_or(ColumnTime::Fixed(TimeRole::BeforeKnown), ColumnTime::KnownWith)
     }
 }

@@ -4,8 +4,9 @@ use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::DFSchemaRef;
-use datafusion::logical_expr::Expr;
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
 use crate::error::Result;
 use crate::kernels::keys::{KeyCodec, Keys};
@@ -24,6 +25,23 @@ pub(crate) struct JoinSpec {
 }
 
 impl JoinSpec {
+    /// Finds the keys among `terms`, whose operands have been coerced.
+    pub fn new(terms: Vec<Expr>, sides: [&DFSchema; 2], keeps_unpaired: [bool; 2]) -> Self {
+        let type_on = |expr: &Expr, side: usize| {
+            let columns = expr.column_refs();
+            let is_there = !columns.is_empty() && columns.iter().all(|column| sides[side].has_column(column));
+            expr.get_type(sides[side]).ok().filter(|_| is_there && !expr.is_volatile())
+        };
+        let key = |term: &Expr| {
+            let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = term else { return None };
+            let mut readings = [[left, right], [right, left]].into_iter();
+            let operands = readings.find(|[a, b]| type_on(a, 0).is_some_and(|of| Some(of) == type_on(b, 1)))?;
+            Some(operands.map(|operand| Expr::clone(operand)))
+        };
+        let keys = terms.iter().filter_map(key).collect();
+        Self { keys, residual: conjunction(terms.into_iter().filter(|term| key(term).is_none())), keeps_unpaired }
+    }
+
     pub(super) fn expressions(&self) -> Vec<&Expr> {
         self.keys.iter().flatten().chain(&self.residual).collect()
     }
@@ -32,7 +50,7 @@ impl JoinSpec {
         self.keys.iter().map(|operands| operands[side].clone()).collect()
     }
 
-    pub(super) fn key(&self, side: usize, input: &Compiler<'_>) -> Result<JoinKey> {
+    pub(in crate::operator) fn key(&self, side: usize, input: &Compiler<'_>) -> Result<JoinKey> {
         let parts = input.compile_all(&self.operands(side))?;
         JoinKey::new(parts.into_iter().map(|part| input.type_of(&part).map(|of| (part, of))).collect::<Result<_>>()?)
     }

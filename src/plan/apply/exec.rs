@@ -9,7 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, apply_expression_roots};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
@@ -31,6 +31,8 @@ use crate::plan::sort_keys::with_sort_keys;
 const BATCH_ROWS: usize = 8_192;
 const ROUND_BYTES: usize = 64 << 20;
 
+type Compiled = Result<Arc<dyn PhysicalExpr>, DataFusionError>;
+
 /// Runs a subquery for the rows of its input, a round of them at a time, and keeps their order.
 #[derive(Debug)]
 pub(in crate::plan) struct ApplyExec {
@@ -41,7 +43,7 @@ pub(in crate::plan) struct ApplyExec {
 
 /// Evaluates the subquery. All partitions of an [`ApplyExec`] share one.
 #[derive(Debug)]
-struct Runner {
+pub(in crate::plan) struct Runner {
     apply: Apply,
     arguments: Vec<Arc<dyn PhysicalExpr>>,
     state: SessionState,
@@ -57,22 +59,12 @@ struct Answers {
 }
 
 impl ApplyExec {
-    /// `arguments` are the node's expressions.
-    pub fn new(
-        apply: &Apply,
-        arguments: Vec<Arc<dyn PhysicalExpr>>,
-        input: Plan,
-        state: &SessionState,
-    ) -> Result<Self> {
-        Ok(Self::over(input, Runner::new(apply.clone(), arguments, state)?))
-    }
-
-    fn over(input: Plan, runner: Arc<Runner>) -> Self {
+    pub fn over(input: Plan, runner: Arc<Runner>) -> Plan {
         let partitioning = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
         let equivalences = EquivalenceProperties::new(runner.apply.schema.inner().clone());
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
-        Self { input, runner, properties: Arc::new(properties) }
+        Arc::new(Self { input, runner, properties: Arc::new(properties) })
     }
 }
 
@@ -80,10 +72,8 @@ impl Apply {
     /// Returns a function that computes the added column for a continuous query, which calls it from a thread that may
     /// block. `subquery` reads one version of the tables.
     pub fn evaluator(&self, subquery: LogicalPlan, state: &SessionState, runtime: Handle) -> Result<Evaluator> {
-        let input = self.input.schema();
-        let arguments = self.arguments.iter().map(|it| state.create_physical_expr(it.clone(), input)).try_collect()?;
-        let (width, apply) = (input.fields().len(), self.with_subquery(with_sort_keys(subquery)?));
-        let runner = Runner::new(apply, arguments, state)?;
+        let (width, apply) = (self.input.schema().fields().len(), self.with_subquery(with_sort_keys(subquery)?));
+        let runner = Runner::new(&apply, |it| state.create_physical_expr(it.clone(), self.input.schema()), state)?;
         Ok(Box::new(move |rows| {
             let rows = rows.project(&Vec::from_iter(0..width))?;
             let running = async { runner.clone().round(vec![rows]).await?.try_collect().await };
@@ -94,14 +84,15 @@ impl Apply {
 }
 
 impl Runner {
-    fn new(apply: Apply, arguments: Vec<Arc<dyn PhysicalExpr>>, state: &SessionState) -> Result<Arc<Self>> {
+    /// `compile` compiles an expression on the columns of the input.
+    pub fn new(apply: &Apply, compile: impl Fn(&Expr) -> Compiled, state: &SessionState) -> Result<Arc<Self>> {
         let mut state = state.clone();
         if !apply.outer.is_empty() {
             // One partition keeps the order of each outer row's results, and is the quickest to plan.
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
-        let arguments = arguments.into_iter().map(guarded).try_collect()?;
-        Ok(Arc::new(Self { apply, arguments, state, constant: OnceCell::new() }))
+        let arguments = apply.arguments.iter().map(|it| guarded(compile(it)?)).try_collect()?;
+        Ok(Arc::new(Self { apply: apply.clone(), arguments, state, constant: OnceCell::new() }))
     }
 
     async fn answers(&self, outer: &[ArrayRef], count: usize) -> Result<Arc<Answers>> {
@@ -212,7 +203,7 @@ impl ExecutionPlan for ApplyExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> Result<Plan, DataFusionError> {
-        Ok(Arc::new(Self::over(inputs.remove(0), self.runner.clone())))
+        Ok(Self::over(inputs.remove(0), self.runner.clone()))
     }
 
     fn execute(&self, index: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream, DataFusionError> {

@@ -26,7 +26,7 @@ use itertools::Itertools;
 
 use super::identity::opaque;
 use crate::error::{Code, Error};
-pub(super) use exec::ApplyExec;
+pub(super) use exec::{ApplyExec, Runner};
 pub(super) use node::Apply;
 use node::Kind;
 use outer::{is_correlated, map_named, outer_columns};
@@ -290,9 +290,8 @@ fn apply(
 ) -> Result<LogicalPlan> {
     let outer = outer_columns(&subquery)?;
     if let Some((_, column)) = outer.iter().find(|(_, column)| !input.schema().has_column(column)) {
-        let error = Code::Invalid
-            .error(format!("subquery uses column \"{column}\", which the outer query does not have at that point"));
-        return Err(error.with_hint("Add it to GROUP BY, or to the select list.").into());
+        let message = format!("subquery uses column \"{column}\", which the outer query does not have at that point");
+        return Err(Code::Invalid.error(message).with_hint("Add it to GROUP BY, or to the select list.").into());
     }
     // PostgreSQL computes such an aggregate over the rows of the outer query.
     let is_outer = |call: &Expr| call.contains_outer() && !call.any_column_refs();

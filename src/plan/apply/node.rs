@@ -31,7 +31,7 @@ pub(super) enum Kind {
 pub(in crate::plan) struct Apply {
     pub(super) input: LogicalPlan,
     pub(super) kind: Kind,
-    pub(super) subquery: Arc<LogicalPlan>,
+    pub subquery: Arc<LogicalPlan>,
     /// The columns of the input, as the subquery names them.
     pub(super) outer: Vec<(FieldRef, Column)>,
     /// The value of each of `outer`, and then the operands of a comparison.
@@ -42,14 +42,8 @@ pub(in crate::plan) struct Apply {
 
 impl Apply {
     pub fn of(plan: &LogicalPlan) -> Option<&Self> {
-        match plan {
-            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref(),
-            _ => None,
-        }
-    }
-
-    pub fn subquery(&self) -> &LogicalPlan {
-        &self.subquery
+        let LogicalPlan::Extension(extension) = plan else { return None };
+        extension.node.as_any().downcast_ref()
     }
 
     pub fn with_subquery(&self, subquery: LogicalPlan) -> Self {

@@ -10,7 +10,7 @@ use sqlparser::ast::{self, JoinConstraint, Spanned};
 use super::context::{Context, only};
 use super::order::Numbering;
 use crate::error::{Code, Error, Result};
-use crate::operator::{AsOfSpec, Compiler, Kind, Nearest, Order, RISING};
+use crate::operator::{AsOfSpec, Compiler, JoinSpec, Kind, Nearest, Order, RISING};
 use crate::plan::join::{self, Difference};
 use crate::plan::node::OperatorNode;
 
@@ -42,7 +42,7 @@ pub(super) fn bind(
         }
         _ => return Err(not_equalities().at(place)),
     };
-    let spec = join::spec(terms, [&schemas[0], &schemas[1]], [true, false]);
+    let spec = JoinSpec::new(terms, [&schemas[0], &schemas[1]], [true, false]);
     if spec.residual.is_some() {
         return Err(not_equalities().at(on_place));
     }
@@ -76,8 +76,8 @@ fn of_numbers(BinaryExpr { left, op, right }: &BinaryExpr, both: &DFSchema, left
             Expr::Cast(cast) if *cast.field.data_type() == arrow::datatypes::DataType::Int64 => &cast.expr,
             other => other,
         };
-        both.maybe_index_of_column(plain.try_as_col()?)
-            .filter(|&index| both.field(index).data_type().is_signed_integer())
+        let index = both.maybe_index_of_column(plain.try_as_col()?)?;
+        both.field(index).data_type().is_signed_integer().then_some(index)
     };
     let (first, second) = (index(left)?, index(right)?);
     let (left, right, op) = if first < second { (first, second, op.swap()?) } else { (second, first, *op) };

@@ -10,11 +10,11 @@ use itertools::Itertools;
 use super::refusals::{clock_of, clock_of_pattern, why_not};
 use super::route::{Route, StreamRead};
 use super::tables::{Consumer, TableRead};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::operator::{
-    Blueprint, Calc, Compiler, CorrelationSpec, Correlator, Handoff, Kind, LEFT, Live, Lookup, MatchPlan, Mode, Node,
-    Numbering, Operator, OperatorSpec, Ordering, PREV_AND_RETENTION, Purpose, RIGHT, Reader, Recognition, Resources,
-    Side, SourceView, Step, Steps, Subquery, TimeRole, Timing, Union, Unnest, refuse,
+    Blueprint, Calc, Compiler, CorrelationSpec, Correlator, Handoff, Kind, LEFT, Live, Lookup, Mode, Node, Numbering,
+    Operator, OperatorSpec, Ordering, PREV_AND_RETENTION, Purpose, RIGHT, Reader, Recognition, Resources, Side,
+    SourceView, Step, Steps, Subquery, TimeRole, Timing, Union, Unnest, refuse,
 };
 use crate::plan::apply::Apply;
 use crate::plan::lineage::reads_stream;
@@ -51,14 +51,12 @@ pub(super) struct Builder<'a> {
 }
 
 /// A dataflow that has been built, and the steps that are to follow it. Those become one node, when another reads them.
+#[derive(Default)]
 struct Flow {
-    start: Start,
+    /// `None` for a leaf, which has a `source` instead.
+    node: Option<Node>,
+    source: Option<Handoff<SourceView>>,
     steps: Vec<Step>,
-}
-
-enum Start {
-    Source(Handoff<SourceView>),
-    Node(Node),
 }
 
 impl<'a> Builder<'a> {
@@ -74,7 +72,7 @@ impl<'a> Builder<'a> {
     /// `route` leads from the results down to `plan`.
     fn build(&mut self, plan: &LogicalPlan, reader: Reader, route: Route) -> Result<Flow> {
         let stateless = Stateless::of(plan);
-        let steps = stateless.compile(&self.planner.state, true)?;
+        let steps = stateless.compile(&self.planner.state, true, &self.resources.errors)?.steps;
         let mut flow = self.build_source(stateless.source, reader, route)?;
         flow.steps.extend(steps);
         Ok(flow)
@@ -83,7 +81,12 @@ impl<'a> Builder<'a> {
     fn build_source(&mut self, plan: &LogicalPlan, reader: Reader, mut route: Route) -> Result<Flow> {
         let output = plan.schema().as_arrow();
         let (operator, part) = match plan {
-            _ if let Some(node) = OperatorNode::of_pattern(plan) => return self.pattern(node, route),
+            _ if let Some((node, clause)) = OperatorNode::of_match(plan) => return self.pattern(node, clause, route),
+            _ if let Some(node) = OperatorNode::of_pattern(plan)
+                && let Kind::Correlate(spec) = &*node.kind =>
+            {
+                return self.correlation(node, spec, route);
+            }
             LogicalPlan::TableScan(scan)
                 if let Some(table) = StreamTable::of(plan).filter(|it| !it.has_only_late_rows) =>
             {
@@ -91,7 +94,7 @@ impl<'a> Builder<'a> {
                 let columns = scan.projected_schema.fields().iter().map(|field| field.name().clone()).collect();
                 let condition = RowCondition::of(scan, &self.planner.state)?;
                 self.reads.push(StreamRead { name, stream, width, columns, condition, route, view: view.clone() });
-                return Ok(Flow { start: Start::Source(view), steps: Vec::new() });
+                return Ok(Flow { source: Some(view), ..Flow::default() });
             }
             _ if !reads_stream(plan) || matches!(plan, LogicalPlan::TableScan(_)) => {
                 let hint = "Load the rows into a stream first, JOIN a stream with a table, or run the query once.";
@@ -107,7 +110,7 @@ impl<'a> Builder<'a> {
             _ if let Some(apply) = Apply::of(plan).filter(|apply| apply.adds_one_column()) => {
                 let evaluator = Handoff::default();
                 let consumer = Consumer::Subquery(Box::new(apply.clone()), evaluator.clone());
-                self.tables.push(TableRead::new(self.planner, apply.subquery(), consumer)?);
+                self.tables.push(TableRead::new(self.planner, &apply.subquery, consumer)?);
                 (Subquery::boxed(evaluator, output, &self.resources), None)
             }
             LogicalPlan::Unnest(unnest) => (Unnest::boxed(unnest, &self.resources), None),
@@ -125,21 +128,16 @@ impl<'a> Builder<'a> {
         let inputs = inputs.into_iter().map(|flow| self.seal(flow, None)).collect();
         let node = Node::new(part.as_ref().map(|(id, _)| id.clone()), operator, inputs, &self.resources);
         self.parts.extend(part);
-        Flow { start: Start::Node(node), steps: Vec::new() }
+        Flow { node: Some(node), ..Flow::default() }
     }
 
-    fn seal(&self, Flow { start, steps }: Flow, is_muted: Option<&Arc<AtomicBool>>) -> Node {
-        let (view, inputs) = match start {
-            Start::Node(node) if steps.is_empty() && is_muted.is_none() => return node,
-            Start::Node(node) => (None, vec![node]),
-            Start::Source(view) => (Some(view), Vec::new()),
+    fn seal(&self, Flow { node, source, steps }: Flow, is_muted: Option<&Arc<AtomicBool>>) -> Node {
+        let inputs = match node {
+            Some(node) if steps.is_empty() && is_muted.is_none() => return node,
+            node => Vec::from_iter(node),
         };
-        let calc = Calc::boxed(self.steps(steps), view, is_muted.cloned().unwrap_or_default());
-        Node::new(None, calc, inputs, &self.resources)
-    }
-
-    fn steps(&self, steps: Vec<Step>) -> Steps {
-        Steps { steps, errors: self.resources.errors.clone() }
+        let steps = Steps { steps, errors: self.resources.errors.clone() };
+        Node::new(None, Calc::boxed(steps, source, is_muted.cloned().unwrap_or_default()), inputs, &self.resources)
     }
 
     /// The id of the next operator, such as `Session(user)#1`. It has only what the query's text says: the kind of
@@ -169,8 +167,8 @@ impl<'a> Builder<'a> {
         Arc::make_mut(&mut node.kind).go_live(reader)?;
         let id = self.id(node.kind.name(), node.kind.expressions());
         for (index, (input, order)) in node.inputs.iter().zip(&node.orders).enumerate() {
-            let (compiler, clock) =
-                (Compiler::new(&self.planner.state, input.schema()), clock_of(&node.kind, input, order));
+            let compiler = Compiler::new(&self.planner.state, input.schema());
+            let clock = clock_of(&node.kind, input, order);
             let own_lag = clock.iter().find_map(|(_, role)| role.offset_and_lag()).map_or(0, |(_, lag)| lag);
             // An input that cannot be built has the better error.
             let route = route.through(node.kind.timing(index, &compiler)?, own_lag.max(0));
@@ -185,12 +183,8 @@ impl<'a> Builder<'a> {
             let step = if is_in_order && node.kind.takes_rows_at_once() { Step::Try } else { Step::Check };
             flow.steps.push(step(compiler.compile_all(&node.operands(index))?));
             let keys = (!is_in_order).then(|| order.indices(input.schema())).transpose()?;
-            inputs.push(self.ordered(
-                flow,
-                Ordering::new(input.schema().as_arrow(), clock, lag, keys.as_deref())?,
-                &id,
-                index,
-            ));
+            let ordering = Ordering::new(input.schema().as_arrow(), clock, lag, keys.as_deref())?;
+            inputs.push(self.ordered(flow, ordering, &id, index));
             lead = -lag.min(0);
         }
         let blueprint = self.blueprint(&node, lead);
@@ -215,60 +209,41 @@ impl<'a> Builder<'a> {
         }
         let (input, next_table) = (self.build(sides[1 - table], reader, route)?, Handoff::default());
         self.tables.push(TableRead::new(self.planner, sides[table], Consumer::Join(next_table.clone()))?);
-        let spec = join::spec(join::terms_of(join), sides.map(|side| &**side.schema()), keeps_unpaired);
+        let spec = join::spec(join, keeps_unpaired);
         let inputs = sides.map(|side| Compiler::new(&self.planner.state, side.schema()));
         let lookup = Lookup::boxed(&spec, (1 - table, next_table), &inputs, join.schema.as_arrow(), &self.resources)?;
         Ok(self.add(lookup, None, vec![input]))
     }
 
-    fn pattern(&mut self, node: &OperatorNode, route: Route) -> Result<Flow> {
+    fn pattern(&mut self, node: &OperatorNode, clause: &Recognition, route: Route) -> Result<Flow> {
         let (id, blueprint) = (self.id(node.kind.name(), []), self.blueprint(node, 0));
-        let (operator, inputs) = match &*node.kind {
-            Kind::Correlate(spec) => self.correlation(spec, node, &id, route)?,
-            Kind::Match(recognition) => {
-                let (input, ordering) = self.pattern_input(recognition, &node.inputs[0], route)?;
-                let input = if ordering.sorts() { self.ordered(input, ordering, &id, 0) } else { input };
-                (blueprint.build(&self.resources)?, vec![input])
-            }
-            _ => return Err(Error::internal("an operator is not a pattern")),
-        };
-        Ok(self.add(operator, Some((id, Part::Operator(blueprint))), inputs))
+        let (input, ordering) = self.pattern_input(clause, &node.inputs[0], route)?;
+        let input = if ordering.sorts() { self.ordered(input, ordering, &id, 0) } else { input };
+        Ok(self.add(blueprint.build(&self.resources)?, Some((id, Part::Operator(blueprint))), vec![input]))
     }
 
     /// The input of a pattern, and what puts it in the pattern's order.
-    fn pattern_input(
-        &mut self,
-        recognition: &Recognition,
-        input: &LogicalPlan,
-        route: Route,
-    ) -> Result<(Flow, Ordering)> {
-        let (spec, clock) = (&recognition.spec, clock_of_pattern(recognition, input));
+    fn pattern_input(&mut self, clause: &Recognition, input: &LogicalPlan, route: Route) -> Result<(Flow, Ordering)> {
+        let (spec, clock) = (&clause.spec, clock_of_pattern(clause, input));
         let lag = clock.iter().find_map(|(_, role)| role.offset_and_lag()).map_or(0, |(_, lag)| lag.max(0));
-        let timing = recognition.timing(0, &Compiler::new(&self.planner.state, input.schema()))?;
+        let timing = clause.timing(0, &Compiler::new(&self.planner.state, input.schema()))?;
         let (flow, (clock, role)) = (self.build(input, Reader::Operator, route.through(timing, lag))?, clock?);
-        let is_in_order = role == TimeRole::Event && recognition.asked_order == 1;
+        let is_in_order = role == TimeRole::Event && clause.asked_order == 1;
         Ok((flow, Ordering::new(&spec.input, clock, lag, Some(&spec.order_by[..]).filter(|_| !is_in_order))?))
     }
 
-    fn correlation(
-        &mut self,
-        spec: &CorrelationSpec,
-        node: &OperatorNode,
-        id: &str,
-        route: Route,
-    ) -> Result<(Box<dyn Operator>, Vec<Flow>)> {
-        let state = &*self.planner.state;
+    fn correlation(&mut self, node: &OperatorNode, spec: &CorrelationSpec, route: Route) -> Result<Flow> {
+        let (id, state) = (self.id(node.kind.name(), []), &*self.planner.state);
         let Sides { plan, sides: [Some(left), Some(right)], mut obstacles } =
             Sides::new(spec, [&node.inputs[LEFT], &node.inputs[RIGHT]], state)?
         else {
             return Err(refuse("have a subquery between a pattern and its correlation", "Move it into DEFINE."));
         };
         let mut build = |index: usize, side: &sides::Side<'_>, route| -> Result<_> {
-            let pattern =
-                Arc::new(MatchPlan::new(&side.recognition.spec, state, side.recognition.engine, Purpose::Snapshots)?);
+            let pattern = side.pattern(Purpose::Snapshots)?;
             let (input, ordering) = self.pattern_input(side.recognition, side.input, route)?;
-            self.parts.push((id.into(), Part::Side(index)));
-            let steps = self.steps(side.after.compile(state, false)?);
+            self.parts.push((id.clone(), Part::Side(index)));
+            let steps = side.after.compile(state, false, &self.resources.errors)?;
             Ok((input, Side::new(index, ordering, pattern.clone(), steps, &self.resources), pattern))
         };
         let (left_input, left_side, _) = build(LEFT, &left, route)?;
@@ -286,14 +261,12 @@ impl<'a> Builder<'a> {
         if !plan.shares_keys {
             obstacles.add(LEFT, "ON does not equate the two PARTITION BY lists, in order and with the same types");
         }
-        let (mut correlator, source) = (Correlator::new(plan, &self.resources)?, self.reads.len() - 1);
-        if can_probe {
-            let plan = right.probe_plan(state, pattern, MAX_TIME, &self.resources.errors)?;
-            let prober = sides::prober(plan, spec.settings, &self.resources)?;
-            correlator = correlator.with_prober(prober, self.reads[source].view.clone());
-        }
-        let (strategy, width) = ((spec.settings.strategy, obstacles), node.own.fields().len());
-        let live = Live::new([left_side, right_side], (correlator, source), strategy, width, &self.resources);
-        Ok((Box::new(live), vec![left_input, right_input]))
+        let probes = can_probe.then(|| right.probe_plan(pattern, MAX_TIME, &self.resources.errors)).transpose()?;
+        let (source, width) = (self.reads.len() - 1, node.own.fields().len());
+        let probed = probes.map(|plan| (plan, self.reads[source].view.clone()));
+        let correlator = Correlator::new(plan, probed, &self.resources)?;
+        let live = Live::new([left_side, right_side], correlator, source, obstacles, width, &self.resources);
+        let part = (id, Part::Operator(self.blueprint(node, 0)));
+        Ok(self.add(Box::new(live), Some(part), vec![left_input, right_input]))
     }
 }

@@ -89,7 +89,7 @@ impl Planner {
         let plan = apply::with_only_applies(bind::with_stages(self.analyze(plan)?)?.data)?;
         // Filters move down as in a one-time query, or a projection could fail on a row that is never wanted.
         let optimize = |plan, rules| Optimizer::with_rules(rules).optimize(plan, &*self.state, |_, _| {});
-        let plan = key_filters::add(optimize(plan, vec![Arc::new(PushDownFilter::new())])?, &self.state)?;
+        let plan = key_filters::add(optimize(plan, vec![Arc::new(PushDownFilter::new())])?, None, &self.state)?;
         let plan = optimize(plan, vec![Arc::new(PushDownFilter::new()), Arc::new(OptimizeProjections::new())])?;
         let (mut builder, is_muted) = (Builder::new(self), Arc::<AtomicBool>::default());
         let dataflow = builder.build_root(&plan, &is_muted)?;

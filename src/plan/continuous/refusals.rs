@@ -52,15 +52,13 @@ pub(super) fn clock_of(kind: &Kind, input: &LogicalPlan, order: &Order) -> Resul
 pub(super) fn clock_of_pattern(recognition: &Recognition, input: &LogicalPlan) -> Result<(Clock, TimeRole)> {
     let Recognition { spec, order_place, .. } = recognition;
     let column = spec.order_by.first().filter(|_| spec.is_ordered_by_time).map(|(column, _)| *column);
+    let hint = "Start ORDER BY with the stream's event time, ascending.";
     let error = match column.map(|column| (column, time_role(input, column))) {
         Some((column, role @ (TimeRole::Event | TimeRole::Decided { .. }))) => {
             return Ok((Clock { column, offset: 0 }, role));
         }
         Some((_, TimeRole::BeforeKnown | TimeRole::WindowStart { .. })) => sees_the_future("a continuous query"),
-        Some((_, TimeRole::Other)) | None => refuse(
-            "match rows in any order but that of time",
-            "Start ORDER BY with the stream's event time, ascending.",
-        ),
+        Some((_, TimeRole::Other)) | None => refuse("match rows in any order but that of time", hint),
     };
     Err(error.at(*order_place))
 }

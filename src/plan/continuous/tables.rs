@@ -102,7 +102,7 @@ fn map_scans(plan: LogicalPlan, change: &mut dyn FnMut(TableScan) -> Result<Tabl
     let mapped = plan.transform_up_with_subqueries(|plan| match plan {
         LogicalPlan::TableScan(scan) => Ok(Transformed::yes(LogicalPlan::TableScan(change(scan)?))),
         _ if let Some(apply) = Apply::of(&plan) => {
-            Ok(Transformed::yes(apply.with_subquery(map_scans(apply.subquery().clone(), change)?).into()))
+            Ok(Transformed::yes(apply.with_subquery(map_scans((*apply.subquery).clone(), change)?).into()))
         }
         other => Ok(Transformed::no(other)),
     });

@@ -1,16 +1,12 @@
 //! Runs one operator over finite inputs. The last time that an input has given is its watermark.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::batches::Batches;
+use super::batches::{Batches, Plan};
 use super::sort::sorted;
 use crate::error::{Error, Result};
 use crate::operator::{
@@ -34,14 +30,9 @@ pub(super) struct InputOrder {
 
 /// Returns the operator's output. It works on a thread that may block, a time slice at a time, and only while the
 /// output is being read. Dropping that stops it.
-pub(super) fn drive(
-    operator: Box<dyn Operator>,
-    inputs: impl Iterator<Item = (Arc<dyn ExecutionPlan>, InputOrder)>,
-    context: &Arc<TaskContext>,
-    resources: Resources,
-) -> Batches {
-    let inputs = inputs.map(|(plan, order)| Input {
-        batches: sorted(&plan, &order.keys, context),
+pub(super) fn drive(operator: Box<dyn Operator>, inputs: Vec<(Plan, InputOrder)>, resources: Resources) -> Batches {
+    let inputs = inputs.into_iter().map(|(plan, order)| Input {
+        batches: sorted(&plan, &order.keys, &resources.context),
         schema: with_known(plan.schema().fields()),
         order,
         watermark: Watermark::default(),
@@ -69,10 +60,8 @@ impl Driver {
         let mut piece = None;
         if !self.node.has_work() {
             let open = self.inputs.iter_mut().enumerate().filter(|(_, input)| !input.watermark.finished);
-            let Some((index, input)) = open.min_by_key(|(index, it)| (self.node.is_ahead(*index), it.watermark.time))
-            else {
-                return Ok((Vec::new(), None));
-            };
+            let neediest = open.min_by_key(|(index, input)| (self.node.is_ahead(*index), input.watermark.time));
+            let Some((index, input)) = neediest else { return Ok((Vec::new(), None)) };
             piece = Some((index, input.read(self.resources.round_bytes()).await?));
         }
         let (mut node, resources) = (self.node, self.resources.clone());

@@ -8,7 +8,6 @@ mod given;
 mod operator;
 mod planner;
 
-mod sample;
 mod sort;
 
 pub(crate) use batches::Batches;

@@ -6,27 +6,24 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, Partitioning, PlanProperties,
 };
-use futures::{TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::batches::sort_keys;
+use super::batches::{ExprVisitor, Plan, into_output, sort_keys};
 use super::correlate::Correlate;
 use super::driver::{InputOrder, drive};
 use super::sort::is_sorted;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::operator::{
     Blueprint, Counts, Kind, LEFT, MatchPlan, Mode, Purpose, RIGHT, RISING, Recognition, Resources, batch_of, slices_of,
 };
 use crate::plan::node::OperatorNode;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Runs any operator in a one-time query, as a single partition. The operator uses the threads by itself.
 #[derive(Clone)]
@@ -43,13 +40,11 @@ pub(super) struct OperatorExec {
 
 impl OperatorExec {
     /// If it `is_analyzed`, it counts its rows.
-    pub fn new(
-        node: &OperatorNode,
-        correlate: Option<Correlate>,
-        inputs: &[Plan],
-        state: &SessionState,
-        is_analyzed: bool,
-    ) -> Result<Self> {
+    pub async fn new(node: &OperatorNode, inputs: &[Plan], state: &SessionState, is_analyzed: bool) -> Result<Self> {
+        let correlate = match (&*node.kind, &node.inputs[..]) {
+            (Kind::Correlate(spec), [left, right]) => Some(Arc::new(Correlate::new(spec, [left, right], state).await?)),
+            _ => None,
+        };
         let order = |input: usize| match (&*node.kind, node.orders.get(input)) {
             (Kind::Match(it), _) => Ok(InputOrder { keys: it.spec.order_by.clone(), ..InputOrder::default() }),
             (_, None) => Ok(InputOrder::default()),
@@ -64,7 +59,7 @@ impl OperatorExec {
         Ok(Self {
             name: format!("{}Exec", node.kind.name()),
             description: if node.orders.is_empty() { String::new() } else { node.describe() },
-            correlate: correlate.map(Arc::new),
+            correlate,
             inputs: inputs.to_vec(),
             orders: (0..inputs.len()).map(order).collect::<Result<_>>()?,
             properties: properties_of(blueprint.output.inner().clone(), node.rising_column()),
@@ -125,8 +120,8 @@ pub(in crate::plan) fn counts_in(plan: &Plan) -> Vec<Arc<Mutex<Counts>>> {
 /// Of a plan that has one partition, in which the column `rising` does.
 pub(crate) fn properties_of(schema: SchemaRef, rising: Option<usize>) -> Arc<PlanProperties> {
     let orderings = rising.map(|column| sort_keys(&schema, &[(column, RISING)]));
-    let (equivalences, partitioning) =
-        (EquivalenceProperties::new_with_orderings(schema, orderings), Partitioning::UnknownPartitioning(1));
+    let equivalences = EquivalenceProperties::new_with_orderings(schema, orderings);
+    let partitioning = Partitioning::UnknownPartitioning(1);
     Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Both, Boundedness::Bounded))
 }
 
@@ -167,16 +162,11 @@ impl ExecutionPlan for OperatorExec {
     /// A join by time can stand in a plan that is split between threads.
     fn required_input_distribution(&self) -> Vec<Distribution> {
         let is_join = matches!(*self.blueprint.kind, Kind::TimeJoin(_));
-        vec![
-            if is_join { Distribution::SinglePartition } else { Distribution::UnspecifiedDistribution };
-            self.inputs.len()
-        ]
+        let distribution = if is_join { Distribution::SinglePartition } else { Distribution::UnspecifiedDistribution };
+        vec![distribution; self.inputs.len()]
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> datafusion::common::Result<TreeNodeRecursion>,
-    ) -> datafusion::common::Result<TreeNodeRecursion> {
+    fn apply_expressions(&self, _: ExprVisitor<'_>) -> datafusion::common::Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
@@ -185,21 +175,21 @@ impl ExecutionPlan for OperatorExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let (resources, schema) = (Resources::new(context.clone()), self.schema());
+        let (resources, schema) = (Resources::new(context), self.schema());
         let operator = match &self.correlate {
             Some(correlate) => {
                 let patterns = [LEFT, RIGHT].map(|side| pattern_of(&self.inputs[side]));
                 let wanted = patterns.map(|exec| exec.map(|it| it.blueprint.mode.wanted.clone()).unwrap_or_default());
-                correlate.build(wanted, &self.blueprint.mode, &resources)?
+                Box::new(correlate.build(wanted, &self.blueprint.mode, &resources)?)
             }
             None => self.blueprint.build(&resources)?,
         };
-        let inputs = self.inputs.iter().cloned().zip(self.orders.iter().cloned());
+        let inputs = self.inputs.iter().cloned().zip(self.orders.iter().cloned()).collect();
         // DataFusion's operators expect smaller batches, and only the columns of the plan.
-        let batches = drive(operator, inputs, &context, resources).map_ok(move |batch| {
+        let batches = drive(operator, inputs, resources).map_ok(move |batch| {
             let slices = slices_of(std::slice::from_ref(&batch), 8_192);
             stream::iter(slices.map(|it| batch_of(&schema, it.columns().iter().cloned(), it.num_rows())).collect_vec())
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten().map_err(Error::into))))
+        Ok(into_output(self.schema(), batches.try_flatten().boxed()))
     }
 }

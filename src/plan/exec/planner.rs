@@ -6,27 +6,23 @@ use datafusion::catalog::Session;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use futures::future::BoxFuture;
 
-use super::correlate::Correlate;
+use super::batches::Plan;
 use super::given::Ready;
 use super::operator::OperatorExec;
 use crate::error::Result;
-use crate::operator::Kind;
-use crate::plan::apply::ApplyExec;
+use crate::plan::apply::{ApplyExec, Runner};
 use crate::plan::async_method::async_method;
 use crate::plan::node::OperatorNode;
-
-type Inputs = [Arc<dyn ExecutionPlan>];
 
 /// For a plan that has been optimized. If it `is_analyzed`, its patterns count their rows.
 pub(in crate::plan) async fn physical_plan(
     plan: &LogicalPlan,
     state: &SessionState,
     is_analyzed: bool,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(NodePlanner { is_analyzed })]);
     Ok(planner.create_physical_plan(plan, state).await?)
 }
@@ -41,10 +37,10 @@ impl ExtensionPlanner for NodePlanner {
             planner: &'a dyn PhysicalPlanner,
             node: &'b dyn UserDefinedLogicalNode,
             sides: &'c [&'d LogicalPlan],
-            inputs: &'e Inputs,
+            inputs: &'e [Plan],
             session: &'f dyn Session,
             context: &'g PhysicalPlanningContext,
-        ) -> datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>> => plan_node
+        ) -> datafusion::common::Result<Option<Plan>> => plan_node
     }
 }
 
@@ -54,10 +50,10 @@ impl NodePlanner {
         planner: &'a dyn PhysicalPlanner,
         node: &'a dyn UserDefinedLogicalNode,
         sides: &'a [&'a LogicalPlan],
-        inputs: &'a Inputs,
+        inputs: &'a [Plan],
         session: &'a dyn Session,
         context: &'a PhysicalPlanningContext,
-    ) -> BoxFuture<'a, datafusion::common::Result<Option<Arc<dyn ExecutionPlan>>>> {
+    ) -> BoxFuture<'a, datafusion::common::Result<Option<Plan>>> {
         Box::pin(async move {
             if let Some(Ready { exec, .. }) = node.as_any().downcast_ref() {
                 return Ok(Some(exec.clone()));
@@ -65,15 +61,11 @@ impl NodePlanner {
             let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
             if let Some(apply) = node.as_any().downcast_ref() {
                 let compile = |expr: &_| planner.create_physical_expr(expr, sides[0].schema(), session, context);
-                let arguments = node.expressions().iter().map(compile).collect::<Result<_, _>>()?;
-                return Ok(Some(Arc::new(ApplyExec::new(apply, arguments, inputs[0].clone(), state)?) as _));
+                return Ok(Some(ApplyExec::over(inputs[0].clone(), Runner::new(apply, compile, state)?)));
             }
             let Some(node) = node.as_any().downcast_ref::<OperatorNode>() else { return Ok(None) };
-            let correlate = match &*node.kind {
-                Kind::Correlate(spec) => Some(Correlate::new(spec, [sides[0], sides[1]], planner, state).await?),
-                _ => None,
-            };
-            Ok(Some(Arc::new(OperatorExec::new(node, correlate, inputs, state, self.is_analyzed)?)))
+
+            Ok(Some(Arc::new(OperatorExec::new(node, inputs, state, self.is_analyzed).await?)))
         })
     }
 }
