@@ -5,44 +5,22 @@ use postgres_types::{Kind, Type};
 
 use crate::types::{self, Type as SqlType, element_of, is_bare_numeric, is_varchar, max_length};
 
-/// The PostgreSQL type that stands for each SQL type, and the one for its arrays.
-static TYPES: [(SqlType, [Type; 2]); 17] = [
-    (SqlType::Bool, [Type::BOOL, Type::BOOL_ARRAY]),
-    (SqlType::Int2, [Type::INT2, Type::INT2_ARRAY]),
-    (SqlType::Int4, [Type::INT4, Type::INT4_ARRAY]),
-    (SqlType::Int8, [Type::INT8, Type::INT8_ARRAY]),
-    (SqlType::Float4, [Type::FLOAT4, Type::FLOAT4_ARRAY]),
-    (SqlType::Float8, [Type::FLOAT8, Type::FLOAT8_ARRAY]),
-    (SqlType::Numeric, [Type::NUMERIC, Type::NUMERIC_ARRAY]),
-    (SqlType::Text, [Type::TEXT, Type::TEXT_ARRAY]),
-    (SqlType::Char, [Type::BPCHAR, Type::BPCHAR_ARRAY]),
-    (SqlType::Bytea, [Type::BYTEA, Type::BYTEA_ARRAY]),
-    (SqlType::Date, [Type::DATE, Type::DATE_ARRAY]),
-    (SqlType::Time, [Type::TIME, Type::TIME_ARRAY]),
-    (SqlType::Timestamp, [Type::TIMESTAMP, Type::TIMESTAMP_ARRAY]),
-    (SqlType::TimestampTz, [Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY]),
-    (SqlType::Interval, [Type::INTERVAL, Type::INTERVAL_ARRAY]),
-    (SqlType::Json, [Type::JSON, Type::JSON_ARRAY]),
-    (SqlType::Jsonb, [Type::JSONB, Type::JSONB_ARRAY]),
-];
-
 fn sql_type_of(pg_type: &Type) -> Option<SqlType> {
-    TYPES.iter().find(|(_, [plain, _])| plain == pg_type).map(|&(sql_type, _)| sql_type)
+    SqlType::SCALARS.iter().copied().find(|it| matches!(it.pg_array().kind(), Kind::Array(plain) if plain == pg_type))
 }
 
 /// Returns the PostgreSQL type in which a column is sent. A type that has no counterpart is sent as text.
 pub(crate) fn pg_type_of(column: &Field) -> Type {
     let (element, is_array) = element_of(column).map_or((column, false), |element| (element, true));
-    let [plain, array] = match SqlType::of(element) {
-        SqlType::Text if is_varchar(element) => [Type::VARCHAR, Type::VARCHAR_ARRAY],
-        SqlType::Unknown => [Type::TEXT, Type::TEXT_ARRAY],
-        sql_type if let Some((_, pair)) = TYPES.iter().find(|(known, _)| *known == sql_type) => pair.clone(),
-        _ => return Type::TEXT,
+    let array = match SqlType::of(element) {
+        SqlType::Text if is_varchar(element) => Type::VARCHAR_ARRAY,
+        SqlType::Array(_) | SqlType::Other => return Type::TEXT,
+        scalar => scalar.pg_array(),
     };
-    match column.data_type() {
-        DataType::List(_) => array,
-        _ if is_array => Type::TEXT,
-        _ => plain,
+    match (column.data_type(), array.kind()) {
+        (DataType::List(_), _) => array,
+        (_, Kind::Array(plain)) if !is_array => plain.clone(),
+        _ => Type::TEXT,
     }
 }
 

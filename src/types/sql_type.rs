@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::TimeUnit::Nanosecond;
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
+use postgres_types::Type as Pg;
 
 use crate::types::json_type::Json;
 
@@ -123,38 +124,45 @@ impl Type {
         Self::Array(Self::SCALARS.iter().find(|&&scalar| scalar == self).unwrap_or(otherwise))
     }
 
-    /// Returns the name that PostgreSQL's catalog has for the type, and the Arrow type that holds its computed values.
-    fn definition(self) -> (&'static str, DataType) {
+    /// Returns the name that PostgreSQL's catalog has for the type, the Arrow type that holds its computed values, and
+    /// the PostgreSQL type of its arrays.
+    fn definition(self) -> (&'static str, DataType, Pg) {
+        let timestamp = |zone| DataType::Timestamp(Nanosecond, zone);
         match self {
-            Self::Unknown => ("unknown", DataType::Null),
-            Self::Bool => ("boolean", DataType::Boolean),
-            Self::Int2 => ("smallint", DataType::Int16),
-            Self::Int4 => ("integer", DataType::Int32),
-            Self::Int8 => ("bigint", DataType::Int64),
-            Self::Numeric => ("numeric", WIDE),
-            Self::Float4 => ("real", DataType::Float32),
-            Self::Float8 => ("double precision", DataType::Float64),
-            Self::Text => ("text", DataType::Utf8),
-            Self::Char => ("character", DataType::Utf8),
-            Self::Bytea => ("bytea", DataType::Binary),
-            Self::Date => ("date", DataType::Date32),
-            Self::Time => ("time without time zone", DataType::Time64(Nanosecond)),
-            Self::Timestamp => ("timestamp without time zone", DataType::Timestamp(Nanosecond, None)),
-            Self::TimestampTz => ("timestamp with time zone", DataType::Timestamp(Nanosecond, Some(UTC.into()))),
-            Self::Interval => ("interval", DataType::Interval(IntervalUnit::MonthDayNano)),
-            Self::Json => ("json", DataType::Utf8),
-            Self::Jsonb => ("jsonb", DataType::Utf8),
-            Self::Array(element) => ("array", list_of(&element.field()).data_type().clone()),
-            Self::Other => ("record", DataType::Null),
-            Self::Any => ("any", DataType::Null),
-            Self::AnyElement => ("anyelement", DataType::Null),
-            Self::AnyArray => ("anyarray", DataType::Null),
+            Self::Unknown => ("unknown", DataType::Null, Pg::TEXT_ARRAY),
+            Self::Bool => ("boolean", DataType::Boolean, Pg::BOOL_ARRAY),
+            Self::Int2 => ("smallint", DataType::Int16, Pg::INT2_ARRAY),
+            Self::Int4 => ("integer", DataType::Int32, Pg::INT4_ARRAY),
+            Self::Int8 => ("bigint", DataType::Int64, Pg::INT8_ARRAY),
+            Self::Numeric => ("numeric", WIDE, Pg::NUMERIC_ARRAY),
+            Self::Float4 => ("real", DataType::Float32, Pg::FLOAT4_ARRAY),
+            Self::Float8 => ("double precision", DataType::Float64, Pg::FLOAT8_ARRAY),
+            Self::Text => ("text", DataType::Utf8, Pg::TEXT_ARRAY),
+            Self::Char => ("character", DataType::Utf8, Pg::BPCHAR_ARRAY),
+            Self::Bytea => ("bytea", DataType::Binary, Pg::BYTEA_ARRAY),
+            Self::Date => ("date", DataType::Date32, Pg::DATE_ARRAY),
+            Self::Time => ("time without time zone", DataType::Time64(Nanosecond), Pg::TIME_ARRAY),
+            Self::Timestamp => ("timestamp without time zone", timestamp(None), Pg::TIMESTAMP_ARRAY),
+            Self::TimestampTz => ("timestamp with time zone", timestamp(Some(UTC.into())), Pg::TIMESTAMPTZ_ARRAY),
+            Self::Interval => ("interval", DataType::Interval(IntervalUnit::MonthDayNano), Pg::INTERVAL_ARRAY),
+            Self::Json => ("json", DataType::Utf8, Pg::JSON_ARRAY),
+            Self::Jsonb => ("jsonb", DataType::Utf8, Pg::JSONB_ARRAY),
+            Self::Array(element) => ("array", list_of(&element.field()).data_type().clone(), Pg::ANYARRAY),
+            Self::Other => ("record", DataType::Null, Pg::RECORD_ARRAY),
+            Self::Any => ("any", DataType::Null, Pg::ANYARRAY),
+            Self::AnyElement => ("anyelement", DataType::Null, Pg::ANYARRAY),
+            Self::AnyArray => ("anyarray", DataType::Null, Pg::ANYARRAY),
         }
     }
 
     /// The Arrow type of [`Self::field`].
     pub fn data_type(self) -> DataType {
         self.definition().1
+    }
+
+    /// The PostgreSQL type of arrays of this type. Its `kind` has the PostgreSQL type of a single value.
+    pub fn pg_array(self) -> Pg {
+        self.definition().2
     }
 
     /// A nameless field that can hold a computed value of this type.
