@@ -30,8 +30,5 @@ pub(crate) fn current() -> CancellationToken {
 
 /// Fails if the token of the innermost scope has been cancelled.
 pub(crate) fn check() -> Result<()> {
-    match CURRENT.try_with(CancellationToken::is_cancelled) {
-        Ok(true) => Err(Error::cancelled()),
-        _ => Ok(()),
-    }
+    if CURRENT.try_with(CancellationToken::is_cancelled).unwrap_or(false) { Err(Error::cancelled()) } else { Ok(()) }
 }

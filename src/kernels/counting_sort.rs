@@ -22,8 +22,8 @@ pub(crate) fn rising_order(values: &[i64]) -> Vec<u32> {
     const DIGIT_BITS: u32 = 11;
     const FEW: usize = 512;
     let (lowest, highest) = values.iter().fold((i64::MAX, i64::MIN), |(low, high), &at| (low.min(at), high.max(at)));
-    let (mut order, bits) =
-        (Vec::from_iter(0..values.len() as u32), u64::BITS - highest.abs_diff(lowest).leading_zeros());
+    let bits = u64::BITS - highest.abs_diff(lowest).leading_zeros();
+    let mut order = Vec::from_iter(0..values.len() as u32);
     if values.len() < FEW {
         order.sort_by_key(|&index| values[index as usize]);
         return order;

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::num::IntErrorKind;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ListArray, StringArray, StringBuilder, StructArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StringBuilder, StructArray, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef, i256};
 use arrow::json::ReaderBuilder;
 use bigdecimal::{BigDecimal, RoundingMode};
 
-use super::rows::{Output, arrow_cast};
+use super::rows::{Output, Parsed, arrow_cast, read_all};
 use super::size::check_column_size;
 use super::sql_type::{Type, element_of, engine_type, has_declared_scale, list_of, max_length, type_name};
 use super::temporal::{self, Zone};
@@ -18,18 +18,15 @@ use super::{array, bytea, float, json_text, numeric};
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::types::json_type::Json;
 
-/// An error, with the first row that has it.
-type RowError = (usize, Error);
-
 /// Reads texts as values of the column `to`. A text that is too long for the column is an error.
-pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Result<ArrayRef, RowError> {
+pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Parsed {
     if texts.null_count() == texts.len() {
         return Ok(new_null_array(to.data_type(), texts.len()));
     }
     let (sql_type, held_as) = (Type::of(to), engine_type(to.data_type()));
     let values = match sql_type {
         _ if let Some(kind) = Json::of(to) => kind.convert(&(Arc::new(texts.clone()) as _))?,
-        _ if let Some(element) = element_of(to) => lists(texts, element, to, zone)?,
+        _ if let Some(element) = element_of(to) => lists(texts, element, zone)?,
         Type::Text | Type::Char if let Some(length) = max_length(to) => {
             if sql_type == Type::Char {
                 check_column_size(length * (texts.len() - texts.null_count())).map_err(in_first_row)?;
@@ -45,8 +42,8 @@ pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Resu
         Type::Bytea => each(texts, to, |text| Ok(bytea::parse(text)))?,
         _ if sql_type.is_temporal() => temporal::parse(texts, &held_as, zone)?,
         _ if let DataType::Struct(_) = to.data_type() => {
-            let documents = read_all(texts, to, |text| Ok(json_text::check(text).ok().map(|()| trim(text))))?;
-            from_documents(documents, to, zone)?
+            let document = |text| json_text::check(text).map(|()| trim(text)).map_err(|_| invalid(text, to));
+            from_documents(read_all(texts, |text| text.map(document).transpose())?, to, zone)?
         }
         _ => from_json(texts, to.data_type(), true).ok_or_else(|| {
             let fails = |&row: &usize| from_json(&texts.slice(row, 1), to.data_type(), true).is_none();
@@ -61,26 +58,11 @@ fn invalid(text: &str, to: &Field) -> Error {
     Code::InvalidText.error(format!("invalid input for type {}: \"{}\"", type_name(to), abbreviate(text)))
 }
 
-/// Parses each text with `read`, which returns `None` for one that is malformed.
-fn read_all<'a, T>(
-    texts: &'a StringArray,
-    to: &Field,
-    read: impl Fn(&'a str) -> Result<Option<T>>,
-) -> Result<Vec<Option<T>>, RowError> {
-    let mut values = Vec::with_capacity(texts.len());
-    for (row, text) in texts.iter().enumerate() {
-        let value = text.map(|text| read(text)?.ok_or_else(|| invalid(text, to)));
-        values.push(value.transpose().map_err(|error| (row, error))?);
-    }
-    Ok(values)
-}
-
-fn each<'a, T: Output>(
-    texts: &'a StringArray,
-    to: &Field,
-    read: impl Fn(&'a str) -> Result<Option<T>>,
-) -> Result<ArrayRef, RowError> {
-    T::column(read_all(texts, to, read)?, &engine_type(to.data_type())).map_err(in_first_row)
+/// Makes a column by parsing each text with `read`, which returns `None` for one that is malformed.
+fn each<'a, T: Output>(texts: &'a StringArray, to: &Field, read: impl Fn(&'a str) -> Result<Option<T>>) -> Parsed {
+    let value = |text| read(text)?.ok_or_else(|| invalid(text, to));
+    let values = read_all(texts, |text| text.map(value).transpose())?;
+    T::column(values, &engine_type(to.data_type())).map_err(in_first_row)
 }
 
 /// Trims white space as PostgreSQL does, which counts only ASCII.
@@ -111,14 +93,13 @@ fn integer(text: &str, sql_type: Type) -> Result<Option<i64>> {
     }
 }
 
-fn decimals(texts: &StringArray, to: &Field) -> Result<ArrayRef, RowError> {
+fn decimals(texts: &StringArray, to: &Field) -> Parsed {
     let (precision, scale) = numeric::shape(to.data_type()).unwrap_or_default();
     let limit = numeric::power_of_ten(precision).unwrap_or(i256::MAX);
-    let read = |text| match numeric::parse_plain(trim(text), scale) {
+    each(texts, to, |text| match numeric::parse_plain(trim(text), scale) {
         Some(digits) if digits.wrapping_abs() < limit => Ok(Some(digits)),
         _ => numeric::parse(trim(text)).map(|value| digits_for(&value, to)).transpose(),
-    };
-    numeric::digits_column(read_all(texts, to, read)?.into_iter().map(Ok), to.data_type()).map_err(in_first_row)
+    })
 }
 
 /// The digits with which `value` is stored in the column `to`. Only a declared scale rounds it.
@@ -144,9 +125,9 @@ pub(super) fn fit<'a>(text: &'a str, to: &Field, may_cut: bool) -> Result<Cow<'a
     }
 }
 
-fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Result<ArrayRef, RowError> {
+fn lists(texts: &StringArray, element: &FieldRef, zone: &Zone) -> Parsed {
     let is_nested = element_of(element).is_some();
-    let lists = read_all(texts, to, |text| array::read(text, is_nested).map(Some))?;
+    let lists = read_all(texts, |text| text.map(|text| array::read(text, is_nested)).transpose())?;
     let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
     let mut elements = StringBuilder::new();
     elements.extend(lists.into_iter().flatten().flatten());
@@ -160,7 +141,7 @@ fn lists(texts: &StringArray, element: &FieldRef, to: &Field, zone: &Zone) -> Re
 }
 
 /// Reads structs, and all that is in them, from the JSON that they are shown as.
-fn from_documents(documents: Vec<Option<&str>>, to: &Field, zone: &Zone) -> Result<ArrayRef, RowError> {
+fn from_documents(documents: Vec<Option<&str>>, to: &Field, zone: &Zone) -> Parsed {
     let documents = Vec::from_iter(documents.into_iter().map(|document| document.filter(|&it| it != "null")));
     let nulls = Some(NullBuffer::from_iter(documents.iter().map(Option::is_some)));
     let rows = || documents.iter().enumerate().filter_map(|(row, document)| Some((row, (*document)?)));
@@ -192,17 +173,17 @@ fn from_documents(documents: Vec<Option<&str>>, to: &Field, zone: &Zone) -> Resu
             Ok(Arc::new(structs.map_err(in_first_row)?))
         }
         _ if Json::of(to).is_some() => parse_column(&documents.into(), to, zone),
-        _ => parse_column(&read_all(&documents.into(), to, json_text::as_text)?.into_iter().collect(), to, zone),
+        _ => parse_column(each(&documents.into(), &Type::Text.field(), json_text::as_text)?.as_string(), to, zone),
     }
 }
 
 /// Moves the error of an element to the row whose list has that element.
-fn in_list(offsets: &OffsetBuffer<i32>, (element, error): RowError) -> RowError {
+fn in_list(offsets: &OffsetBuffer<i32>, (element, error): (usize, Error)) -> (usize, Error) {
     (offsets.partition_point(|&start| start as usize <= element).saturating_sub(1), error)
 }
 
 /// Gives a row to an error that concerns the whole column.
-fn in_first_row(error: impl Into<Error>) -> RowError {
+fn in_first_row(error: impl Into<Error>) -> (usize, Error) {
     (0, error.into())
 }
 

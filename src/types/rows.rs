@@ -3,9 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float32Array, Float64Array, PrimitiveArray, StringBuilder,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, PrimitiveArray, StringArray, StringBuilder};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
 
@@ -18,7 +16,7 @@ use crate::error::{Code, Error, Result};
 pub(crate) type Reader<'a, T> = Box<dyn Fn(usize) -> T + 'a>;
 
 /// A Rust type that the values of a column can be read as. The column has an [`engine_type`](super::engine_type).
-pub(crate) trait Input<'a>: Sized {
+pub(crate) trait Input<'a>: Sized + 'a {
     /// Returns a reader of `column`, or `None` if it has another type.
     fn reader(column: &'a dyn Array) -> Option<Reader<'a, Self>>;
 }
@@ -36,7 +34,7 @@ pub(crate) trait Output: Sized {
 
 /// Returns a reader that gives `None` for NULL. A column with a single value is a constant, and has that value in every
 /// row.
-pub(crate) fn read<'a, T: Input<'a> + 'a>(column: &'a dyn Array) -> Result<Reader<'a, Option<T>>> {
+pub(crate) fn read<'a, T: Input<'a>>(column: &'a dyn Array) -> Result<Reader<'a, Option<T>>> {
     if column.data_type().is_null() {
         return Ok(Box::new(|_| None));
     }
@@ -47,13 +45,25 @@ pub(crate) fn read<'a, T: Input<'a> + 'a>(column: &'a dyn Array) -> Result<Reade
 }
 
 /// Applies `rule` to each value that is not NULL. A rule that can make values much larger must use [`collect`].
-pub(crate) fn map<'a, T: Input<'a> + 'a, R: Output>(
+pub(crate) fn map<'a, T: Input<'a>, R: Output>(
     column: &'a dyn Array,
     to: &DataType,
     mut rule: impl FnMut(T) -> Result<R>,
 ) -> Result<ArrayRef> {
     let value = read::<T>(column)?;
     R::column((0..column.len()).map(|row| value(row).map(&mut rule).transpose()).collect::<Result<_>>()?, to)
+}
+
+/// The result of parsing a column. An error comes with the first row that has it.
+pub(super) type Parsed<T = ArrayRef> = Result<T, (usize, Error)>;
+
+/// Applies `read` to each text, or to `None` for NULL.
+pub(super) fn read_all<'a, T>(texts: &'a StringArray, read: impl Fn(Option<&'a str>) -> Result<T>) -> Parsed<Vec<T>> {
+    let mut values = Vec::with_capacity(texts.len());
+    for (row, text) in texts.iter().enumerate() {
+        values.push(read(text).map_err(|error| (row, error))?);
+    }
+    Ok(values)
 }
 
 /// Casts with Arrow's own rules. A value that does not fit is an error, where Arrow's default is a NULL.
@@ -174,8 +184,8 @@ impl Output for f64 {
         let values = values.into_iter().map(|value| value.map(float::with_one_nan));
         let narrow = |value: Option<f64>| value.map(float::narrow).transpose();
         Ok(match to {
-            DataType::Float32 => Arc::new(values.map(narrow).collect::<Result<Float32Array>>()?),
-            _ => Arc::new(values.collect::<Float64Array>()),
+            DataType::Float32 => Arc::new(values.map(narrow).collect::<Result<PrimitiveArray<Float32Type>>>()?),
+            _ => Arc::new(values.collect::<PrimitiveArray<Float64Type>>()),
         })
     }
 }

@@ -64,10 +64,8 @@ pub(crate) fn times(column: &dyn Array) -> Result<ScalarBuffer<Time>> {
         0 => ticks.values().iter().map(|&value| scale(value)).collect(),
         _ => ticks.iter().map(|value| value.map_or(END, &mut scale)).collect(),
     };
-    match fits {
-        true => Ok(times.into()),
-        false => Err(Code::OutOfRange.error("an event time must lie between the years 1678 and 2261")),
-    }
+    let out_of_range = || Code::OutOfRange.error("an event time must lie between the years 1678 and 2261");
+    if fits { Ok(times.into()) } else { Err(out_of_range()) }
 }
 
 /// Like [`times`], but it also accepts a column of whole numbers, which are returned as they are.

@@ -15,16 +15,13 @@ use super::moment::Moment;
 use super::zone::Zone;
 use crate::error::{Code, Error, Result};
 use crate::types::rows::{self, Input, Output, Reader, arrow_cast, primitive};
-use crate::types::sql_type::Type;
+use crate::types::sql_type::{Type, plain_field};
 use crate::types::time::{self, DAY};
 
 /// A nameless field for `TIMESTAMP` or `TIMESTAMPTZ` values that are counted in `unit`.
 pub(crate) fn in_unit(sql_type: Type, unit: TimeUnit) -> Field {
-    let field = sql_type.field();
-    match field.data_type().clone() {
-        DataType::Timestamp(_, zone) => field.with_data_type(DataType::Timestamp(unit, zone)),
-        _ => field,
-    }
+    let DataType::Timestamp(_, zone) = sql_type.data_type() else { return sql_type.field() };
+    plain_field(DataType::Timestamp(unit, zone))
 }
 
 /// A view of the raw counts in a column of timestamps, for loops that must be fast.

@@ -5,17 +5,11 @@ use super::tokens::{self, ParseError, ParseResult, Token, whole};
 use super::unit::Unit;
 use crate::types::time::{DAY, MICROSECOND, SECOND};
 
-/// The range of fields that a literal names after its text, as in `DAY TO SECOND`. A number with no unit is in the last
-/// of them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Fields {
-    pub first: Unit,
-    pub last: Unit,
-}
+/// The first and the last of the fields that a literal names after its text, as in `DAY TO SECOND`. A number with no
+/// unit is in the last.
+pub(super) type Fields = (Unit, Unit);
 
-impl Fields {
-    pub const ALL: Self = Self { first: Unit::Year, last: Unit::Second };
-}
+pub(super) const ALL_FIELDS: Fields = (Unit::Year, Unit::Second);
 
 pub(super) fn read(text: &str, fields: Fields) -> ParseResult<Interval> {
     let sum = match text.strip_prefix('P') {
@@ -39,10 +33,6 @@ impl Amount {
         let count = if before.is_empty() && !after.is_empty() { 0 } else { whole::<i64>(before)? };
         let fraction: f64 = format!("0.{after}").parse().map_err(|_| ParseError::Syntax)?;
         Ok(if is_negative { Self { whole: -count, fraction: -fraction } } else { Self { whole: count, fraction } })
-    }
-
-    fn read_signed(text: &str) -> ParseResult<Self> {
-        Self::read(text.starts_with('-'), text.strip_prefix('-').unwrap_or(text))
     }
 }
 
@@ -108,11 +98,11 @@ impl Sum {
 
 /// Parses the form `1 day 2 hours`. The tokens are read backwards, so that each number's unit is known when the number
 /// is reached.
-fn read_words(text: &str, fields: Fields) -> ParseResult<Sum> {
+fn read_words(text: &str, (first, last): Fields) -> ParseResult<Sum> {
     use Unit::*;
     let tokens = tokens::split(text, |_| true)?;
     let (is_ago, tokens) = tokens.strip_suffix(&[Token::Word("ago")]).map_or((false, &tokens[..]), |rest| (true, rest));
-    let (mut sum, mut unit, mut lacks_number) = (Sum::default(), fields.last, false);
+    let (mut sum, mut unit, mut lacks_number) = (Sum::default(), last, false);
     for &token in tokens.iter().rev() {
         let (is_negative, digits) = match token {
             Token::Word("infinity") => return Err(ParseError::Infinite),
@@ -131,11 +121,10 @@ fn read_words(text: &str, fields: Fields) -> ParseResult<Sum> {
             if sum.nanoseconds != 0 {
                 return Err(ParseError::Syntax);
             }
-            sum.nanoseconds = sign * tokens::clock(digits, fields == Fields { first: Minute, last: Second })?;
+            sum.nanoseconds = sign * tokens::clock(digits, (first, last) == (Minute, Second))?;
             unit = Day;
         } else if let Some((years, months)) = digits.split_once('-') {
-            let months =
-                Some(whole::<u32>(months)?).filter(|&months| months < 12).ok_or(ParseError::FieldOutOfRange)?;
+            let months @ ..12 = whole::<u32>(months)? else { return Err(ParseError::FieldOutOfRange) };
             sum.claim(&[Month])?;
             sum.months += sign * (i128::from(whole::<i64>(years)?) * 12 + i128::from(months));
             unit = Month;
@@ -176,7 +165,7 @@ fn read_iso(period: &str) -> ParseResult<Sum> {
                     ("W", Year) => Week,
                     _ => return Err(ParseError::Syntax),
                 };
-                sum.add(Amount::read_signed(number)?, unit)?;
+                sum.add(Amount::read(number.starts_with('-'), number.strip_prefix('-').unwrap_or(number))?, unit)?;
             }
         } else if text.bytes().take_while(u8::is_ascii_digit).count() == packed_length {
             let packed: i64 = whole(text)?;

@@ -4,7 +4,6 @@ mod column;
 mod datetime_input;
 pub(crate) mod interval;
 mod interval_input;
-mod iso_input;
 mod moment;
 mod output;
 mod parse;

@@ -14,13 +14,7 @@ use crate::error::{Error, Result};
 use crate::types::time::SECOND;
 
 /// Appends a value that is not NULL, with at most so many `digits` of a second.
-pub(in crate::types) fn write(
-    values: &dyn Array,
-    row: usize,
-    digits: usize,
-    zone: &Zone,
-    out: &mut String,
-) -> Result<()> {
+pub(crate) fn write(values: &dyn Array, row: usize, digits: usize, zone: &Zone, out: &mut String) -> Result<()> {
     if let Some(ticks) = Ticks::of(values) {
         let has_zone = matches!(values.data_type(), DataType::Timestamp(_, Some(_)));
         let offset = has_zone.then(|| zone.offset_at(ticks.moment(row)));

@@ -8,26 +8,25 @@ use arrow::datatypes::{DataType, Field};
 use super::column::{column_of, count_in};
 use super::datetime_input::{self, ParsedDateTime, ParsedZone};
 use super::interval::{self, Interval};
-use super::interval_input::{self, Fields};
+use super::interval_input::{self, ALL_FIELDS, Fields};
 use super::moment::Moment;
+use super::output;
 use super::tokens::{self, ParseError};
 use super::unit::Unit;
 use super::zone::Zone;
-use super::{iso_input, output};
 use crate::error::{Code, Error, Result, abbreviate};
+use crate::types::rows::{Parsed, read_all};
 use crate::types::sql_type::Type;
 use crate::types::time::SECOND;
-
-/// The result of parsing a column. An error comes with the first row that has it.
-type Parsed<T> = Result<T, (usize, Error)>;
 
 /// Parses `texts` as the type `to`.
 ///
 /// A `TIMESTAMP` that is written with an offset is converted to UTC. A `DATE` is the day that is written.
-pub(in crate::types) fn parse(texts: &StringArray, to: &DataType, zone: &Zone) -> Parsed<ArrayRef> {
+pub(in crate::types) fn parse(texts: &StringArray, to: &DataType, zone: &Zone) -> Parsed {
     match Type::of(&Field::new("", to.clone(), true)) {
         Type::Interval => {
-            let spans = read_all(texts, |text| read_interval(text, Fields::ALL))?;
+            let span = |text| read_interval(text, ALL_FIELDS);
+            let spans = read_all(texts, |text| text.map_or(Ok(Interval::ZERO), span))?;
             Ok(Arc::new(IntervalMonthDayNanoArray::new(spans.into(), texts.nulls().cloned())))
         }
         Type::Date => moments(texts, to, |text| Ok(Moment::new(read(text, Type::Date)?.date, 0))),
@@ -80,16 +79,16 @@ pub(crate) fn interval_literal(text: &str, fields: &str) -> Result<ArrayRef> {
     let names = names.to_ascii_lowercase();
     let names = Vec::from_iter(names.split_whitespace());
     let unit = |name| Unit::named(name).ok_or_else(unsupported);
-    let range = match names[..] {
-        [] => Fields::ALL,
-        [only] => Fields { first: unit(only)?, last: unit(only)? },
-        [first, "to", last] if unit(first)? > unit(last)? => Fields { first: unit(first)?, last: unit(last)? },
+    let (first, last) = match names[..] {
+        [] => ALL_FIELDS,
+        [only] => (unit(only)?, unit(only)?),
+        [first, "to", last] if unit(first)? > unit(last)? => (unit(first)?, unit(last)?),
         _ => return Err(unsupported()),
     };
-    let mut span = read_interval(text, range)?;
+    let mut span = read_interval(text, (first, last))?;
     // The standard's fields drop what is smaller than they are. `WEEK` and plurals only name a unit.
     if let Some(&("year" | "month" | "day" | "hour" | "minute")) = names.last() {
-        span = interval::truncated(span, range.last).unwrap_or(span);
+        span = interval::truncated(span, last).unwrap_or(span);
     }
     let (tick, time) = (10_i128.pow(9_u32.saturating_sub(digits)), i128::from(span.nanoseconds));
     let span = interval::new(span.months, span.days, (time + time.signum() * (tick / 2)) / tick * tick)?;
@@ -103,7 +102,7 @@ fn read_interval(text: &str, fields: Fields) -> Result<Interval> {
 #[inline]
 fn read(text: &str, sql_type: Type) -> Result<ParsedDateTime> {
     let needs_date = sql_type != Type::Time;
-    match iso_input::read(text) {
+    match datetime_input::read_iso(text) {
         Some(parsed) if needs_date => Ok(parsed),
         _ => datetime_input::read(text, needs_date).map_err(|error| explain(error, text, sql_type)),
     }
@@ -124,18 +123,9 @@ fn in_utc(parsed: &ParsedDateTime) -> Moment {
     }
 }
 
-fn moments(texts: &StringArray, to: &DataType, read: impl Fn(&str) -> Result<Moment>) -> Parsed<ArrayRef> {
-    let counts = read_all(texts, |text| count_in(read(text)?, to))?;
+fn moments(texts: &StringArray, to: &DataType, read: impl Fn(&str) -> Result<Moment>) -> Parsed {
+    let counts = read_all(texts, |text| text.map_or(Ok(0), |text| count_in(read(text)?, to)))?;
     column_of(Int64Array::new(counts.into(), texts.nulls().cloned()), to).map_err(|error| (0, error))
-}
-
-/// Parses each text with `read`. A NULL gets the default value.
-fn read_all<T: Default>(texts: &StringArray, read: impl Fn(&str) -> Result<T>) -> Parsed<Vec<T>> {
-    let mut values = Vec::with_capacity(texts.len());
-    for (row, text) in texts.iter().enumerate() {
-        values.push(text.map(&read).transpose().map_err(|error| (row, error))?.unwrap_or_default());
-    }
-    Ok(values)
 }
 
 #[cold]

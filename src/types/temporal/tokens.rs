@@ -93,19 +93,15 @@ pub(super) fn split(text: &str, is_keyword: impl Fn(&str) -> bool) -> ParseResul
 
 /// Reads one or more digits, and nothing else.
 pub(super) fn whole<T: std::str::FromStr>(digits: &str) -> ParseResult<T> {
-    match !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        true => digits.parse().map_err(|_| ParseError::FieldOutOfRange),
-        false => Err(ParseError::Syntax),
-    }
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    if is_number { digits.parse().map_err(|_| ParseError::FieldOutOfRange) } else { Err(ParseError::Syntax) }
 }
 
 /// The nanoseconds in the digits after the point of a second. A tenth digit rounds them.
 pub(super) fn fraction(digits: &str) -> ParseResult<i64> {
     let padded = digits.bytes().chain(std::iter::repeat(b'0')).take(10);
-    match digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        true => Ok((padded.fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')) + 5) / 10),
-        false => Err(ParseError::Syntax),
-    }
+    let rounded = || (padded.fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')) + 5) / 10;
+    digits.bytes().all(|byte| byte.is_ascii_digit()).then(rounded).ok_or(ParseError::Syntax)
 }
 
 /// The nanoseconds in a [`Token::Clock`]. Two parts are minutes and seconds if there is a fraction, or if the caller

@@ -218,8 +218,8 @@ fn split_posix(text: &str) -> Option<(&str, i32)> {
         let is_digits = part.bytes().all(|byte| byte.is_ascii_digit());
         seconds += size * part.parse::<i32>().ok().filter(|&count| is_digits && count <= most)?;
     }
-    (parts.next().is_none() && name.len() < 256)
-        .then_some((name, if offset.starts_with('-') { -seconds } else { seconds }))
+    let is_valid = parts.next().is_none() && name.len() < 256;
+    is_valid.then_some((name, if offset.starts_with('-') { -seconds } else { seconds }))
 }
 
 fn look_up(zone: Tz, instant: Moment) -> TzOffset {
