@@ -1,8 +1,9 @@
 //! One signature of a function or an operator, with the kernel that computes it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, StringBuilder, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::ScalarValue;
@@ -11,7 +12,7 @@ use itertools::Itertools;
 use crate::error::Result;
 use crate::types::rows::{self, Input, Output, Reader};
 use crate::types::size::{ColumnSize, byte_size, check_column_size};
-use crate::types::{Type, Zone};
+use crate::types::{ColumnText, Type, Zone};
 
 /// Computes a column of the type [`Args::result`], with [`Args::rows`] values.
 pub(crate) type Kernel = fn(&Args<'_>) -> Result<ArrayRef>;
@@ -162,13 +163,25 @@ pub(crate) struct Args<'a> {
 
 impl<'a> Args<'a> {
     /// Returns the argument at `index` of each row, or `None` for NULL.
-    pub fn get<T: Input<'a> + 'a>(&self, index: usize) -> Result<Reader<'a, Option<T>>> {
+    pub fn get<T: Input<'a>>(&self, index: usize) -> Result<Reader<'a, Option<T>>> {
         rows::read(&self.columns[index])
     }
 
     /// Like [`Self::get`], for a last argument that only some signatures have.
-    pub fn get_or<T: Input<'a> + Clone + 'a>(&self, index: usize, default: T) -> Result<Reader<'a, Option<T>>> {
+    pub fn get_or<T: Input<'a> + Clone>(&self, index: usize, default: T) -> Result<Reader<'a, Option<T>>> {
         if index < self.columns.len() { self.get(index) } else { Ok(Box::new(move |_| Some(default.clone()))) }
+    }
+
+    /// The value of an argument that is the same in every row, and is not NULL.
+    pub fn constant<T: Input<'a>>(&self, index: usize) -> Option<T> {
+        (self.columns[index].len() == 1).then(|| self.get(index).ok()?(0))?
+    }
+
+    /// Returns writers of the arguments from the one at `first` on, as JSON or as they would be sent to a client.
+    /// Unlike a cast to text, the latter has `t` for true and keeps the padding of a `CHAR`.
+    pub fn texts(&self, first: usize) -> Result<Vec<ColumnText>> {
+        let arguments = self.columns.iter().zip(self.fields).skip(first);
+        arguments.map(|(column, field)| ColumnText::of_field(column, field, 9, self.zone)).collect()
     }
 
     /// The argument at `index`, with a value for each row even if it is a constant.
@@ -187,12 +200,25 @@ impl<'a> Args<'a> {
         rows::collect((0..self.rows).map(rule), ColumnSize::new(self.columns), self.result.data_type())
     }
 
-    pub fn map1<A: Input<'a> + 'a, R: Output>(&self, mut rule: impl FnMut(A) -> Result<R>) -> Result<ArrayRef> {
+    /// Makes a column of text with no allocation for a row. `rule` writes a row's value, or returns `false` for NULL.
+    pub fn write_rows(&self, mut rule: impl FnMut(usize, &mut String) -> Result<bool>) -> Result<ArrayRef> {
+        let (mut texts, mut value) = (StringBuilder::with_capacity(self.rows, 0), String::new());
+        let mut size = ColumnSize::new(self.columns);
+        for row in 0..self.rows {
+            value.clear();
+            let is_valid = rule(row, &mut value)?;
+            size.add(value.len())?;
+            texts.append_option(is_valid.then_some(&value));
+        }
+        Ok(Arc::new(texts.finish()))
+    }
+
+    pub fn map1<A: Input<'a>, R: Output>(&self, mut rule: impl FnMut(A) -> Result<R>) -> Result<ArrayRef> {
         let a = self.get(0)?;
         self.each_row(|row| a(row).map(&mut rule).transpose())
     }
 
-    pub fn map2<A: Input<'a> + 'a, B: Input<'a> + 'a, R: Output>(
+    pub fn map2<A: Input<'a>, B: Input<'a>, R: Output>(
         &self,
         mut rule: impl FnMut(A, B) -> Result<R>,
     ) -> Result<ArrayRef> {
@@ -200,7 +226,7 @@ impl<'a> Args<'a> {
         self.each_row(|row| a(row).zip(b(row)).map(|(a, b)| rule(a, b)).transpose())
     }
 
-    pub fn map3<A: Input<'a> + 'a, B: Input<'a> + 'a, C: Input<'a> + 'a, R: Output>(
+    pub fn map3<A: Input<'a>, B: Input<'a>, C: Input<'a>, R: Output>(
         &self,
         mut rule: impl FnMut(A, B, C) -> Result<R>,
     ) -> Result<ArrayRef> {
@@ -208,7 +234,7 @@ impl<'a> Args<'a> {
         self.each_row(|row| a(row).zip(b(row)).zip(c(row)).map(|((a, b), c)| rule(a, b, c)).transpose())
     }
 
-    pub fn map4<A: Input<'a> + 'a, B: Input<'a> + 'a, C: Input<'a> + 'a, D: Input<'a> + 'a, R: Output>(
+    pub fn map4<A: Input<'a>, B: Input<'a>, C: Input<'a>, D: Input<'a>, R: Output>(
         &self,
         mut rule: impl FnMut(A, B, C, D) -> Result<R>,
     ) -> Result<ArrayRef> {

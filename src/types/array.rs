@@ -149,12 +149,11 @@ pub(crate) fn compact(lists: &ListArray) -> Result<ListArray> {
     }
     let used = arrow::array::UInt32Array::from_iter_values(ranges.flatten().map(|index| index as u32));
     let values: ArrayRef = arrow::compute::take(lists.values(), &used, None)?;
-    Ok(ListArray::try_new(element_field(lists).clone(), offsets, values, lists.nulls().cloned())?)
+    Ok(ListArray::try_new(element_field(lists.data_type())?.clone(), offsets, values, lists.nulls().cloned())?)
 }
 
-pub(crate) fn element_field(lists: &ListArray) -> &FieldRef {
-    match lists.data_type() {
-        DataType::List(element) => element,
-        _ => unreachable!("a ListArray has a list type"),
-    }
+/// The field of the elements of an array type.
+pub(crate) fn element_field(array: &DataType) -> Result<&FieldRef> {
+    let DataType::List(element) = array else { return Err(Error::internal(format!("{array} is no array type"))) };
+    Ok(element)
 }

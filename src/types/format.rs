@@ -17,12 +17,7 @@ use crate::types::json_type::Json;
 /// Writes each value of a column as JSON, as `to_json` does. NULL stays NULL.
 pub(crate) fn to_json_texts(values: &ArrayRef, field: &Field, zone: &Zone) -> Result<ArrayRef> {
     let column = ColumnText::of_field(values, field, 9, zone)?;
-    let document = |row| {
-        let mut text = String::new();
-        column.write_json(row, ",", &mut text)?;
-        Ok((!column.is_null(row)).then_some(text))
-    };
-    rows::collect((0..values.len()).map(document), ColumnSize::new(&[]), &DataType::Utf8)
+    rows::collect((0..values.len()).map(|row| column.get_json(row, ",")), ColumnSize::new(&[]), &DataType::Utf8)
 }
 
 /// A writer of the values of one column, as text or as JSON. All output of values goes through it, so a value reads the
@@ -71,10 +66,22 @@ impl ColumnText {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// The text of a value, or `None` for NULL.
+    /// Where the value of a row is, or `None` for NULL. A column with a single value is a constant, and has that value
+    /// in every row.
+    pub fn position(&self, row: usize) -> Option<usize> {
+        Some(if self.values.len() == 1 { 0 } else { row }).filter(|&at| !self.is_null(at))
+    }
+
+    /// The text of a row, or `None` for NULL.
     pub fn get(&self, row: usize) -> Result<Option<String>> {
         let mut text = String::new();
-        if self.is_null(row) { Ok(None) } else { self.write(row, &mut text).map(|()| Some(text)) }
+        self.position(row).map(|at| self.write(at, &mut text).map(|()| text)).transpose()
+    }
+
+    /// A row as JSON, or `None` for NULL. The `separator` goes between its own elements or members.
+    pub fn get_json(&self, row: usize, separator: &str) -> Result<Option<String>> {
+        let mut text = String::new();
+        self.position(row).map(|at| self.write_json(at, separator, &mut text).map(|()| text)).transpose()
     }
 
     /// Returns the texts of all values, as a column. It fails if they exceed the limit on a computed column.
@@ -113,8 +120,7 @@ impl ColumnText {
         if self.children.is_empty() { Ok(()) } else { check_column_size(out.len()) }
     }
 
-    /// Appends a value as JSON. The `separator` goes between its own elements or members.
-    pub fn write_json(&self, row: usize, separator: &str, out: &mut String) -> Result<()> {
+    fn write_json(&self, row: usize, separator: &str, out: &mut String) -> Result<()> {
         let (brackets, items): (_, Vec<_>) = match self.values.data_type() {
             _ if self.is_null(row) => return self.write_json_scalar(row, out),
             DataType::List(_) => {
@@ -146,17 +152,14 @@ impl ColumnText {
     }
 
     fn write_json_scalar(&self, row: usize, out: &mut String) -> Result<()> {
-        let Some(text) = self.get(row)? else {
-            out.push_str("null");
-            return Ok(());
-        };
-        match self.values.data_type() {
-            _ if self.is_json => out.push_str(&text),
-            DataType::Boolean => out.push_str(if text == "t" { "true" } else { "false" }),
+        match (self.get(row)?, self.values.data_type()) {
+            (None, _) => out.push_str("null"),
+            (Some(text), _) if self.is_json => out.push_str(&text),
+            (Some(text), DataType::Boolean) => out.push_str(if text == "t" { "true" } else { "false" }),
             // JSON has no number for NaN or infinity.
-            of if of.is_numeric() && text.ends_with(|last: char| last.is_ascii_digit()) => out.push_str(&text),
-            DataType::Timestamp(..) => json_text::quote(&iso_8601(&text), out),
-            _ => json_text::quote(&text, out),
+            (Some(text), of) if of.is_numeric() && text.ends_with(char::is_numeric) => out.push_str(&text),
+            (Some(text), DataType::Timestamp(..)) => json_text::quote(&iso_8601(&text), out),
+            (Some(text), _) => json_text::quote(&text, out),
         }
         Ok(())
     }

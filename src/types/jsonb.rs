@@ -8,9 +8,9 @@ use arrow::array::{ArrayRef, AsArray, StringBuilder};
 use arrow::datatypes::DataType;
 
 use super::json_text::{self, MAX_DEPTH, too_deep};
-use super::rows::arrow_cast;
+use super::rows::{Parsed, arrow_cast};
 use super::size::{check_column_size, check_value_size};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::types::json_type::Json;
 
 /// PostgreSQL's limits on the digits of a number, before and after its point.
@@ -53,7 +53,7 @@ impl Json {
     }
 
     /// Reads a column of texts. An error comes with its row.
-    pub fn convert(self, texts: &ArrayRef) -> Result<ArrayRef, (usize, Error)> {
+    pub fn convert(self, texts: &ArrayRef) -> Parsed {
         let (texts, mut documents) = (arrow_cast(texts, &DataType::Utf8).map_err(|it| (0, it))?, StringBuilder::new());
         for (row, text) in texts.as_string::<i32>().iter().enumerate() {
             documents.append_option(text.map(|text| self.read(text)).transpose().map_err(|error| (row, error))?);
@@ -76,51 +76,44 @@ impl<'a> Value<'a> {
 
     /// Writes the value in the normal form.
     pub fn to_text(&self) -> Result<String> {
-        let mut text = String::new();
-        self.write(None, 0, &mut text).map(|()| text)
+        self.to_indented_text(None)
     }
 
-    /// Writes the value in the normal form, with a line for each member and element.
-    pub fn to_indented_text(&self) -> Result<String> {
+    /// Like [`Self::to_text`]. With an `indent`, each member and element gets a line of its own.
+    pub fn to_indented_text(&self, indent: Option<&str>) -> Result<String> {
         let mut text = String::new();
-        self.write(Some("    "), 0, &mut text).map(|()| text)
+        self.write(indent, 0, &mut text).map(|()| text)
     }
 
     fn write(&self, indent: Option<&str>, depth: usize, out: &mut String) -> Result<()> {
-        let (brackets, items): (_, Vec<_>) = match self {
-            Self::Array(elements) => (['[', ']'], elements.iter().map(|element| (None, element)).collect()),
-            Self::Object(members) => (['{', '}'], members.iter().map(|(key, value)| (Some(key), value)).collect()),
-            scalar => {
-                scalar.write_scalar(out);
-                return check_value_size(out.len());
+        let mut enclose = |[open, close]: [char; 2], items: Vec<(Option<&Key<'_>>, &Self)>| {
+            if depth >= MAX_DEPTH {
+                return Err(too_deep());
             }
+            let new_line = |depth| indent.map(|indent| format!("\n{}", indent.repeat(depth)));
+            out.push(open);
+            for (index, (key, value)) in items.into_iter().enumerate() {
+                out.extend((index > 0).then_some(if indent.is_some() { "," } else { ", " }));
+                out.extend(new_line(depth + 1));
+                if let Some(Key(_, key)) = key {
+                    json_text::quote(key, out);
+                    out.push_str(": ");
+                }
+                value.write(indent, depth + 1, out)?;
+            }
+            out.extend(new_line(depth));
+            out.push(close);
+            Ok(())
         };
-        if depth >= MAX_DEPTH {
-            return Err(too_deep());
-        }
-        let new_line = |depth, out: &mut String| out.extend(indent.map(|indent| format!("\n{}", indent.repeat(depth))));
-        out.push(brackets[0]);
-        for (index, (key, value)) in items.into_iter().enumerate() {
-            out.extend((index > 0).then_some(if indent.is_some() { "," } else { ", " }));
-            new_line(depth + 1, out);
-            if let Some(Key(_, key)) = key {
-                json_text::quote(key, out);
-                out.push_str(": ");
-            }
-            value.write(indent, depth + 1, out)?;
-        }
-        new_line(depth, out);
-        out.push(brackets[1]);
-        check_value_size(out.len())
-    }
-
-    fn write_scalar(&self, out: &mut String) {
         match self {
+            Self::Null => out.push_str("null"),
             Self::String(text) => json_text::quote(text, out),
             Self::Number(digits) => out.push_str(digits),
             Self::Bool(truth) => out.push_str(if *truth { "true" } else { "false" }),
-            _ => out.push_str("null"),
+            Self::Array(elements) => enclose(['[', ']'], elements.iter().map(|element| (None, element)).collect())?,
+            Self::Object(members) => enclose(['{', '}'], members.keys().map(Some).zip(members.values()).collect())?,
         }
+        check_value_size(out.len())
     }
 
     /// Bytes that compare as the values do: by kind, then by size, then item by item.
@@ -182,9 +175,9 @@ struct Parser<T> {
 impl<'a, T: Iterator<Item = &'a str>> Parser<T> {
     /// Parses the next value. Returns `None` at the end of an array or an object.
     fn value(&mut self, depth: usize) -> Result<Option<Value<'a>>> {
-        match self.tokens.next() {
-            None | Some("]" | "}") => Ok(None),
-            Some("[" | "{") if depth >= MAX_DEPTH => Err(too_deep()),
+        Ok(Some(match self.tokens.next() {
+            None | Some("]" | "}") => return Ok(None),
+            Some("[" | "{") if depth >= MAX_DEPTH => return Err(too_deep()),
             Some(bracket @ ("[" | "{")) => {
                 let mut items = Vec::new();
                 while let Some(item) = self.value(depth + 1)? {
@@ -192,24 +185,18 @@ impl<'a, T: Iterator<Item = &'a str>> Parser<T> {
                     check_value_size(self.bytes)?;
                     items.push(item);
                 }
-                Ok(Some(if bracket == "[" { Value::Array(items) } else { object(items) }))
+                if bracket == "[" { Value::Array(items) } else { object(items) }
             }
-            Some(token) => self.scalar(token).map(Some),
-        }
-    }
-
-    fn scalar(&mut self, token: &'a str) -> Result<Value<'a>> {
-        Ok(match token {
-            "null" => Value::Null,
-            "true" | "false" => Value::Bool(token == "true"),
-            _ if token.starts_with('"') => Value::String(json_text::unquote(token)?),
-            _ => {
-                let number = without_exponent(token);
+            Some("null") => Value::Null,
+            Some(truth @ ("true" | "false")) => Value::Bool(truth == "true"),
+            Some(string) if string.starts_with('"') => Value::String(json_text::unquote(string)?),
+            Some(number) => {
+                let number = without_exponent(number);
                 let number = number.ok_or_else(|| Code::OutOfRange.error("value overflows numeric format"))?;
                 self.bytes += number.len();
                 Value::Number(number)
             }
-        })
+        }))
     }
 }
 

@@ -104,7 +104,7 @@ fn items_key<'a>(items: impl Iterator<Item = (&'a BinaryArray, usize)>) -> Vec<u
 /// their shape.
 fn array_keys(lists: &ListArray) -> Result<ArrayRef> {
     let flat = array::flatten(lists)?;
-    let elements = byte_keys(flat.values(), array::element_field(&flat))?;
+    let elements = byte_keys(flat.values(), array::element_field(flat.data_type())?)?;
     let key = |row| {
         let mut key = items_key(array::range(&flat, row).map(|index| (&elements, index)));
         if array::depth(lists.data_type()) > 1 {

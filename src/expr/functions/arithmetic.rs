@@ -15,6 +15,7 @@ use crate::types::rows::out_of_range;
 use crate::types::{float, numeric};
 
 type ArrowKernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
+type FloatRule = fn(f64, f64) -> Result<f64>;
 
 pub(super) fn register(table: &mut Table) {
     for integer in [Int2, Int4, Int8] {
@@ -30,6 +31,9 @@ pub(super) fn register(table: &mut Table) {
         table.add("<<", &[integer, Int4], integer, |args| shift(args, i64::wrapping_shl));
         table.add(">>", &[integer, Int4], integer, |args| shift(args, i64::wrapping_shr));
         table.add("~", &[integer], integer, |args| args.map1(|value: i64| Ok(!value)));
+        table.add("abs, @", &[integer], integer, |args| {
+            args.map1(|value: i64| value.checked_abs().ok_or_else(|| out_of_range(&DataType::Int64)))
+        });
         table.add("-", &[integer], integer, |args| {
             kernels::neg(&args.columns[0]).map_err(|_| out_of_range(args.result.data_type()))
         });
@@ -43,11 +47,13 @@ pub(super) fn register(table: &mut Table) {
     table.add("%, mod", &[Float8; 2], Float8, |args| args.map2(|a: f64, b: f64| Ok(a % divisor(b)?))).extension();
     for number in [Float4, Float8] {
         table.add("-", &[number], number, |args| args.map1(|value: f64| Ok(-value)));
+        table.add("abs, @", &[number], number, |args| args.map1(|value: f64| Ok(value.abs())));
     }
     for number in [Int2, Int4, Int8, Numeric, Float4, Float8] {
         table.add("+", &[number], number, |args| Ok(args.columns[0].clone())).returning(AS_ARGUMENT);
     }
     table.add("-", &[Numeric], Numeric, |args| args.map1(|x: i256| Ok(x.wrapping_neg()))).returning(AS_ARGUMENT);
+    table.add("abs, @", &[Numeric], Numeric, |args| args.map1(|x: i256| Ok(x.wrapping_abs()))).returning(AS_ARGUMENT);
     let both = &[Numeric; 2];
     table.add("+", both, Numeric, |args| decimal_sum(args, kernels::add, i256::checked_add)).returning(SUM_TYPE);
     table.add("-", both, Numeric, |args| decimal_sum(args, kernels::sub, i256::checked_sub)).returning(SUM_TYPE);
@@ -57,7 +63,7 @@ pub(super) fn register(table: &mut Table) {
 }
 
 /// The result rule of a function whose result has the precision and scale of its first argument.
-pub(super) const AS_ARGUMENT: ResultRule = |arguments| Ok(Field::new("", arguments[0].field.data_type().clone(), true));
+const AS_ARGUMENT: ResultRule = |arguments| Ok(Field::new("", arguments[0].field.data_type().clone(), true));
 
 const SUM_TYPE: ResultRule = |operands| aligned_type(operands, 1);
 
@@ -94,12 +100,7 @@ fn shift(args: &Args<'_>, rule: impl Fn(i64, u32) -> i64) -> Result<ArrayRef> {
 
 /// Applies an operator to floats. Doubles go through Arrow's `kernel` first. Only if some result is not `ordinary` are
 /// the rows computed again by `rule`, which decides whether that is an error.
-fn floats(
-    args: &Args<'_>,
-    kernel: ArrowKernel,
-    rule: fn(f64, f64) -> Result<f64>,
-    ordinary: impl Fn(f64) -> bool,
-) -> Result<ArrayRef> {
+fn floats(args: &Args<'_>, kernel: ArrowKernel, rule: FloatRule, ordinary: impl Fn(f64) -> bool) -> Result<ArrayRef> {
     if args.columns.iter().all(|column| *column.data_type() == DataType::Float64) {
         let results = by_column(args, kernel)?;
         if results.as_primitive::<Float64Type>().values().iter().fold(true, |all, &result| all & ordinary(result)) {

@@ -57,7 +57,7 @@ pub(super) fn register(table: &mut Table) {
 }
 
 /// Computes `log(base, x)` from the natural logarithm `ln`.
-fn logarithms<'a, T: Input<'a> + 'a>(args: &Args<'a>, ln: impl Fn(T) -> Result<f64>) -> Result<ArrayRef> {
+fn logarithms<'a, T: Input<'a>>(args: &Args<'a>, ln: impl Fn(T) -> Result<f64>) -> Result<ArrayRef> {
     args.map2(|base, x| divide(ln(x)?, ln(base)?).map(snapped))
 }
 

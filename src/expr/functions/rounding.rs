@@ -7,10 +7,10 @@ use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{BigDecimal, ToPrimitive, Zero};
 use datafusion::common::ScalarValue;
 
-use super::arithmetic::{AS_ARGUMENT, divisor};
+use super::arithmetic::divisor;
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
-use crate::types::Type::{Float4, Float8, Int2, Int4, Int8, Numeric};
+use crate::types::Type::{Float8, Int4, Int8, Numeric};
 use crate::types::rows::out_of_range;
 use crate::types::{float, numeric};
 
@@ -23,18 +23,10 @@ pub(super) fn register(table: &mut Table) {
     table.add("trunc", &[Float8], Float8, |args| args.map1(|x: f64| Ok(x.trunc())));
     table.add("floor", &[Float8], Float8, |args| args.map1(|x: f64| Ok(x.floor())));
     table.add("ceil, ceiling", &[Float8], Float8, |args| args.map1(|x: f64| Ok(x.ceil())));
-    table.add("round", &[Float8, Int4], Float8, |args| doubles(args, HalfUp)).extension();
-    table.add("trunc", &[Float8, Int4], Float8, |args| doubles(args, Down)).extension();
+    let parameters = &[Float8, Int4];
+    table.add("round", parameters, Float8, |args| args.map2(|x, places| round_double(x, places, HalfUp))).extension();
+    table.add("trunc", parameters, Float8, |args| args.map2(|x, places| round_double(x, places, Down))).extension();
 
-    for integer in [Int2, Int4, Int8] {
-        table.add("abs, @", &[integer], integer, |args| {
-            args.map1(|x: i64| x.checked_abs().ok_or_else(|| out_of_range(&DataType::Int64)))
-        });
-    }
-    for number in [Float4, Float8] {
-        table.add("abs, @", &[number], number, |args| args.map1(|x: f64| Ok(x.abs())));
-    }
-    table.add("abs, @", &[Numeric], Numeric, |args| args.map1(|x: i256| Ok(x.wrapping_abs()))).returning(AS_ARGUMENT);
     table.add("sign", &[Float8], Float8, |args| args.map1(|x: f64| Ok(f64::from(x > 0.0) - f64::from(x < 0.0))));
     table.add("sign", &[Numeric], Numeric, |args| args.map1(|x: i256| Ok(x.signum()))).returning(whole_type::<1>);
     table.add("div", &[Numeric; 2], Numeric, |args| args.map2(whole_quotient)).returning(whole_type::<38>);
@@ -90,10 +82,6 @@ fn decimals(args: &Args<'_>, mode: RoundingMode) -> Result<ArrayRef> {
         }
     };
     args.each_row(|row| digits(row).zip(places(row)).map(round).transpose())
-}
-
-fn doubles(args: &Args<'_>, mode: RoundingMode) -> Result<ArrayRef> {
-    args.map2(|value, places| round_double(value, places, mode))
 }
 
 /// Rounds the digits that the double is shown with, so that `1.005` rounds up although its double is a little less.

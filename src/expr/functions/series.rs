@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, i256};
 use bigdecimal::{BigDecimal, RoundingMode};
 
-use super::kernel::{array_column, element_field};
+use super::kernel::array_column;
 use super::temporal::{finest_unit, zone_of};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
@@ -15,7 +15,7 @@ use crate::types::order::interval_length;
 use crate::types::rows::{Input, Output, Reader};
 use crate::types::size::value_limit;
 use crate::types::temporal::{Interval, Moment, in_unit, interval};
-use crate::types::{list_of, numeric};
+use crate::types::{array, list_of, numeric};
 
 pub(super) fn register(table: &mut Table) {
     const NAME: &str = "generate_series";
@@ -48,7 +48,7 @@ fn integers(args: &Args<'_>) -> Result<ArrayRef> {
 }
 
 fn decimals(args: &Args<'_>) -> Result<ArrayRef> {
-    let scale = numeric::scale_of(element_field(args.result.data_type())?.data_type());
+    let scale = numeric::scale_of(array::element_field(args.result.data_type())?.data_type());
     // Only the values need to fit the column.
     let digits = |value: &BigDecimal| numeric::digits_in(value, &DataType::Decimal256(76, scale as i8));
     let series = |start: BigDecimal, end: BigDecimal, step: BigDecimal| {
@@ -67,7 +67,7 @@ fn moments(args: &Args<'_>) -> Result<ArrayRef> {
 
 /// Makes an array for each row, which is empty if an argument is NULL. `series` turns the arguments into a start, an
 /// end, a step and the sign of that. `next` returns `None` after the last value of the type.
-fn collect<'a, Bound: Input<'a> + 'a, Step, T: Output + Ord, S>(
+fn collect<'a, Bound: Input<'a>, Step, T: Output + Ord, S>(
     args: &Args<'a>,
     step: Reader<'a, Option<Step>>,
     series: impl Fn(Bound, Bound, Step) -> Result<(T, T, S, Ordering)>,
@@ -94,5 +94,5 @@ fn collect<'a, Bound: Input<'a> + 'a, Step, T: Output + Ord, S>(
         }
     }
     let to = args.result.data_type();
-    array_column(to, &lengths, T::column(values, element_field(to)?.data_type())?)
+    array_column(to, &lengths, T::column(values, array::element_field(to)?.data_type())?)
 }

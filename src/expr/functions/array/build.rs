@@ -18,7 +18,7 @@ use crate::types::{ColumnText, Type, array, element_of, list_of, record, rows};
 /// PostgreSQL's limit on the dimensions of an array.
 const MAX_DIMENSIONS: usize = 6;
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::*;
     table.add("\\array", &[AnyElement], AnyArray, regular_array).variadic();
     table.add("\\list", &[AnyElement], AnyArray, list).variadic();

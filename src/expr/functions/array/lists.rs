@@ -1,15 +1,14 @@
 //! Reads and makes columns of arrays, whatever the type of their elements.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Builder, ListArray, ListBuilder, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, new_empty_array};
 use arrow::compute::{cast, interleave};
 use arrow::datatypes::DataType;
 
 use crate::error::{Code, Result};
 use crate::expr::function::Args;
-use crate::expr::functions::kernel::{array_column, element_field, position};
+use crate::expr::functions::kernel::{array_column, position};
 use crate::types::size::{byte_size, check_column_size, check_value_size};
 use crate::types::{array, order};
 
@@ -45,27 +44,14 @@ impl Lists {
 
     /// A key for each of [`Self::values`]. Keys compare as the elements do.
     pub fn keys(&self) -> Result<BinaryArray> {
-        order::check_comparable(array::element_field(&self.0))?;
-        order::byte_keys(self.values(), array::element_field(&self.0))
+        order::check_comparable(array::element_field(self.0.data_type())?)?;
+        order::byte_keys(self.values(), array::element_field(self.0.data_type())?)
     }
 
     /// The keys of an argument that is compared with the elements.
     pub fn keys_of(&self, column: &ArrayRef) -> Result<BinaryArray> {
-        order::byte_keys(&cast(column, self.values().data_type())?, array::element_field(&self.0))
+        order::byte_keys(&cast(column, self.values().data_type())?, array::element_field(self.0.data_type())?)
     }
-}
-
-/// Makes a column of `INTEGER[]`. `rule` returns the elements of a row, or `None` for NULL.
-pub(super) fn integer_arrays<I: Iterator<Item = i32>>(
-    rows: usize,
-    rule: impl Fn(usize) -> Result<Option<I>>,
-) -> Result<ArrayRef> {
-    let mut result = ListBuilder::new(Int32Builder::new());
-    for row in 0..rows {
-        result.append_option(rule(row)?.map(|elements| elements.map(Some)));
-        check_column_size(size_of_val(result.values().values_slice()))?;
-    }
-    Ok(Arc::new(result.finish()))
 }
 
 /// Builds a column of arrays, row by row, from the values of other columns.
@@ -88,7 +74,7 @@ impl Builder {
         sources: impl IntoIterator<Item = &'a ArrayRef>,
         mut rule: impl FnMut(usize, &mut Self) -> Result<bool>,
     ) -> Result<ArrayRef> {
-        let (element, mut lengths) = (element_field(to)?.data_type(), Vec::with_capacity(rows));
+        let (element, mut lengths) = (array::element_field(to)?.data_type(), Vec::with_capacity(rows));
         let sources = sources.into_iter().map(|source| cast(source, element)).collect::<Result<_, _>>()?;
         let mut builder = Self { sources, picks: Vec::new(), row_bytes: 0, column_bytes: 0 };
         for row in 0..rows {

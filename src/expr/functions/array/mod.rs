@@ -1,14 +1,6 @@
 //! Functions and operators on arrays.
 
-mod build;
+pub(super) mod build;
 mod lists;
-mod search;
-mod subscript;
-
-use crate::expr::function::Table;
-
-pub(super) fn register(table: &mut Table) {
-    build::register(table);
-    search::register(table);
-    subscript::register(table);
-}
+pub(super) mod search;
+pub(super) mod subscript;

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, BinaryArray};
 
-use super::lists::{Builder, Lists, integer_arrays};
+use super::lists::{Builder, Lists};
 use crate::error::{Code, Error, Result};
 use crate::expr::function::{Args, Table};
-use crate::expr::functions::kernel::position;
+use crate::expr::functions::kernel::{arrays, position, push_integers};
 use crate::types::Type;
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::*;
     table.add("\\any", &[AnyElement, AnyArray, Text], Bool, |args| quantified(args, false));
     table.add("\\all", &[AnyElement, AnyArray, Text], Bool, |args| quantified(args, true));
@@ -36,10 +36,6 @@ struct SortedKeys<'a> {
 }
 
 impl<'a> SortedKeys<'a> {
-    fn new(all: &'a BinaryArray) -> Self {
-        Self { all, range: 0..0, sorted: Vec::new() }
-    }
-
     fn of(&mut self, range: Range<usize>) -> &[&'a [u8]] {
         if range != self.range {
             self.sorted.clear();
@@ -68,7 +64,7 @@ const COMPARISONS: [(&str, &str, Test); 6] = [
 fn quantified(args: &Args<'_>, is_all: bool) -> Result<ArrayRef> {
     let (lists, operator) = (Lists::flat(args, 1)?, args.get::<&str>(2)?);
     let (elements, values) = (lists.keys()?, lists.keys_of(&args.columns[0])?);
-    let mut sorted = SortedKeys::new(&elements);
+    let mut sorted = SortedKeys { all: &elements, range: 0..0, sorted: Vec::new() };
     args.each_row(|row| {
         let Some((range, operator)) = lists.range(row).zip(operator(row)) else { return Ok(None) };
         let comparison = COMPARISONS.iter().find(|(own, opposite, _)| operator == *if is_all { opposite } else { own });
@@ -88,7 +84,7 @@ fn quantified(args: &Args<'_>, is_all: bool) -> Result<ArrayRef> {
 fn has_elements(args: &Args<'_>, [within, sought]: [usize; 2], needs_all: bool) -> Result<ArrayRef> {
     let (within, sought) = (Lists::flat(args, within)?, Lists::flat(args, sought)?);
     let (within_keys, sought_keys) = (within.keys()?, within.keys_of(sought.values())?);
-    let mut sorted = SortedKeys::new(&within_keys);
+    let mut sorted = SortedKeys { all: &within_keys, range: 0..0, sorted: Vec::new() };
     args.each_row(|row| {
         Ok(within.range(row).zip(sought.range(row)).map(|(within, mut sought)| {
             let sorted = sorted.of(within);
@@ -133,7 +129,7 @@ fn first_position(args: &Args<'_>) -> Result<ArrayRef> {
 
 fn positions(args: &Args<'_>) -> Result<ArrayRef> {
     let search = Search::new(args)?;
-    integer_arrays(args.rows, |row| Ok(search.positions(row)))
+    arrays(args.rows, |row, elements| push_integers(elements, search.positions(row)))
 }
 
 /// Puts the third argument in place of each element that is found, or nothing if there is no third.

@@ -10,14 +10,14 @@ use arrow::compute::take;
 use arrow::datatypes::Field;
 use itertools::Itertools;
 
-use super::lists::{Builder, Lists, integer_arrays};
+use super::lists::{Builder, Lists};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
-use crate::expr::functions::kernel::position;
+use crate::expr::functions::kernel::{arrays, position, push_integers};
 use crate::types::size::{byte_size, check_column_size};
 use crate::types::{Type, array, element_of};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::*;
     table.add("\\subscript", &[AnyArray, Int4], AnyElement, element).variadic().returning(element_type);
     table.add("\\slice", &[AnyArray, Int4, Int4], AnyArray, slice).variadic();
@@ -159,9 +159,9 @@ fn of_length(args: &Args<'_>, rule: fn(i64) -> i64) -> Result<ArrayRef> {
 
 fn subscripts(args: &Args<'_>) -> Result<ArrayRef> {
     let (lists, dimension, is_reversed) = (Lists::of(args, 0)?, args.get(1)?, args.get_or(2, false)?);
-    integer_arrays(args.rows, |row| {
+    arrays(args.rows, |row, elements| {
         let last = length(&lists, row, dimension(row))?;
-        let (Some(last), Some(is_reversed)) = (last, is_reversed(row)) else { return Ok(None) };
-        Ok(Some((1..=last).map(move |at| if is_reversed { last + 1 - at } else { at } as i32)))
+        let (Some(last), Some(is_reversed)) = (last, is_reversed(row)) else { return Ok(false) };
+        push_integers(elements, Some((1..=last).map(|at| if is_reversed { last + 1 - at } else { at } as i32)))
     })
 }

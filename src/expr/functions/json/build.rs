@@ -7,11 +7,10 @@ use itertools::Itertools;
 use super::arguments::{Texts, result_kind};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
-use crate::expr::functions::kernel::ArgumentText;
 use crate::types::size::check_value_size;
-use crate::types::{Type, json_text, rows};
+use crate::types::{ColumnText, Type, json_text, rows};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::*;
     for (result, [to, array, object, of_texts]) in [
         (Json, ["to_json", "json_build_array", "json_build_object", "json_object"]),
@@ -43,21 +42,15 @@ fn each_document(args: &Args<'_>, write: impl Fn(usize) -> Result<Option<String>
     args.each_row(|row| write(row)?.map(|document| kind.reformat(document.into())).transpose())
 }
 
-/// Writes the value that an argument has in a row as JSON. Returns `None` for NULL.
-fn write(argument: &ArgumentText, row: usize, separator: &str) -> Result<Option<String>> {
-    let (Some(at), mut text) = (argument.position(row), String::new()) else { return Ok(None) };
-    argument.texts.write_json(at, separator, &mut text).map(|()| Some(text))
-}
-
-fn write_or_null(argument: &ArgumentText, row: usize) -> Result<String> {
-    Ok(write(argument, row, ",")?.unwrap_or_else(|| "null".into()))
+fn write_or_null(argument: &ColumnText, row: usize) -> Result<String> {
+    Ok(argument.get_json(row, ",")?.unwrap_or_else(|| "null".into()))
 }
 
 /// Computes `to_json`. If the second argument is true, each element or member gets a line of its own.
 fn to_json(args: &Args<'_>) -> Result<ArrayRef> {
-    let (value, has_lines) = (ArgumentText::new(args, 0)?, args.get_or(1, false)?);
+    let (texts, has_lines) = (args.texts(0)?, args.get_or(1, false)?);
     let separator = |row| has_lines(row).map(|has_lines| if has_lines { ",\n " } else { "," });
-    each_document(args, |row| separator(row).map_or(Ok(None), |separator| write(&value, row, separator)))
+    each_document(args, |row| separator(row).map_or(Ok(None), |separator| texts[0].get_json(row, separator)))
 }
 
 fn enclose([open, close]: [char; 2], items: impl Iterator<Item = Result<String>>) -> Result<Option<String>> {
@@ -71,22 +64,23 @@ fn enclose([open, close]: [char; 2], items: impl Iterator<Item = Result<String>>
 }
 
 fn build_array(args: &Args<'_>) -> Result<ArrayRef> {
-    let values = ArgumentText::all(args, 0)?;
+    let values = args.texts(0)?;
     each_document(args, |row| enclose(['[', ']'], values.iter().map(|value| write_or_null(value, row))))
 }
 
 fn build_object(args: &Args<'_>) -> Result<ArrayRef> {
-    let values = ArgumentText::all(args, 0)?;
+    let values = args.texts(0)?;
     let is_scalar = |key: &Field| !matches!(Type::of(key), Type::Array(_) | Type::Other | Type::Json | Type::Jsonb);
     let problem = match () {
         () if values.len() % 2 == 1 => Some("argument list must have even number of elements"),
         () if args.fields.iter().step_by(2).all(|key| is_scalar(key)) => None,
         () => Some("key value must be scalar, not array, composite, or json"),
     };
+    let null_key = || Code::InvalidParameter.error("object key cannot be null");
     each_document(args, |row| {
         problem.map_or(Ok(()), |problem| Err(Code::InvalidParameter.error(problem)))?;
-        let member = |(key, value): (&ArgumentText, &ArgumentText)| {
-            let key = write(key, row, ",")?.ok_or_else(|| Code::InvalidParameter.error("object key cannot be null"))?;
+        let member = |(key, value): (&ColumnText, &ColumnText)| {
+            let key = key.get_json(row, ",")?.ok_or_else(null_key)?;
             let quote = if key.starts_with('"') { "" } else { "\"" };
             Ok(format!("{quote}{key}{quote} : {}", write_or_null(value, row)?))
         };

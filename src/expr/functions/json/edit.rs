@@ -11,7 +11,7 @@ use crate::expr::function::{Args, Table};
 use crate::types::jsonb::{Key, Value};
 use crate::types::{Type, json_text};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::*;
     const PATH: Type = Array(&Text);
     table.add("||, jsonb_concat", &[Jsonb, Jsonb], Jsonb, |args| args.map2(concatenate));
@@ -29,7 +29,7 @@ pub(super) fn register(table: &mut Table) {
             args.map1(|document| result_kind(args).reformat(strip_nulls(document)?.into()))
         });
     }
-    table.add("jsonb_pretty", &[Jsonb], Text, |args| args.map1(|it| Value::parse(it)?.to_indented_text()));
+    table.add("jsonb_pretty", &[Jsonb], Text, |args| args.map1(|it| Value::parse(it)?.to_indented_text(Some("    "))));
 }
 
 /// Concatenates two documents. Two objects are merged. Otherwise, a value that is no array counts as an array of one

@@ -9,12 +9,12 @@ use arrow::datatypes::{DataType, Field};
 use super::arguments::documents;
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Kernel, Table};
-use crate::expr::functions::kernel::{array_column, element_field};
+use crate::expr::functions::kernel::array_column;
 use crate::types::rows::{self, Output};
 use crate::types::size::check_column_size;
-use crate::types::{Type, json_text, list_of, record};
+use crate::types::{Type, array, json_text, list_of, record};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::*;
     let elements: Kernel = |args| expand(args, |document| list_elements(document, AS_JSON));
     let each: Kernel = |args| expand(args, |document| list_members(document, AS_JSON));
@@ -73,7 +73,7 @@ fn expand(args: &Args<'_>, list: impl Fn(&str) -> Result<Option<Vec<Item<'_>>>>)
     }
     let (keys, values): (Vec<_>, Vec<_>) = items.into_iter().unzip();
     let mut items = Output::column(values, &DataType::Utf8)?;
-    if let DataType::Struct(members) = element_field(args.result.data_type())?.data_type() {
+    if let DataType::Struct(members) = array::element_field(args.result.data_type())?.data_type() {
         let columns = vec![Output::column(keys, &DataType::Utf8)?, items];
         items = Arc::new(StructArray::try_new(members.clone(), columns, None)?);
     }

@@ -10,11 +10,12 @@ use hashbrown::HashSet;
 use super::arguments::{documents, texts_from};
 use crate::error::Result;
 use crate::expr::function::{Args, Kernel, Table};
+use crate::types::Type;
 use crate::types::json_text::{self, MAX_DEPTH};
 use crate::types::jsonb::Value;
-use crate::types::{Type, rows};
+use crate::types::rows::{self, Reader};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::*;
     for (document, part) in [(Json, Json), (Jsonb, Jsonb), (Any, Json)] {
         for (result, [step, path]) in [(part, ["->", "#>"]), (Text, ["->>", "#>>"])] {
@@ -29,8 +30,7 @@ pub(super) fn register(table: &mut Table) {
     table.add("jsonb_extract_path_text", &[Jsonb, Text], Text, by_path).variadic();
     table.add("\\subscript", &[Jsonb, Text], Jsonb, by_path);
     table.add("\\subscript", &[Jsonb, Int4], Jsonb, |args| {
-        let index = args.get::<i64>(1)?;
-        extract(args, |document, row| index(row).map_or(Ok(None), |index| follow(document, &[&index.to_string()])))
+        extract(args, args.get::<i64>(1)?, |document, index| follow(document, &[&index.to_string()]))
     });
     table.add("json_typeof", &[Json], Text, |args| args.map1(|document| Ok(json_text::kind(document))));
     table.add("jsonb_typeof", &[Jsonb], Text, |args| args.map1(|document| Ok(json_text::kind(document))));
@@ -49,8 +49,11 @@ pub(super) fn register(table: &mut Table) {
     }
 }
 
-/// Returns what `find` finds in the document of each row, as JSON or as text, whichever the result is.
-fn extract(args: &Args<'_>, find: impl Fn(&str, usize) -> Result<Option<&str>>) -> Result<ArrayRef> {
+/// The part of a document that a search has led to, if any.
+type Found<'a> = Result<Option<&'a str>>;
+
+/// Returns what `find` finds in each row's document for its `step`, as JSON or as text, whichever the result is.
+fn extract<T>(args: &Args<'_>, step: Reader<'_, Option<T>>, find: impl Fn(&str, T) -> Found<'_>) -> Result<ArrayRef> {
     let (documents, is_text) = (documents(args)?, Type::of(args.result) == Type::Text);
     let (document, is_checked) = (rows::read::<&str>(&documents)?, Type::of(&args.fields[0]) == Type::Jsonb);
     args.each_row(|row| {
@@ -58,7 +61,8 @@ fn extract(args: &Args<'_>, find: impl Fn(&str, usize) -> Result<Option<&str>>) 
         if !is_checked {
             json_text::check_escapes(document)?;
         }
-        match find(document.trim_ascii(), row)? {
+        let Some(step) = step(row) else { return Ok(None) };
+        match find(document.trim_ascii(), step)? {
             Some(found) if is_text => json_text::as_text(found),
             found => Ok(found.map(Cow::from)),
         }
@@ -66,35 +70,29 @@ fn extract(args: &Args<'_>, find: impl Fn(&str, usize) -> Result<Option<&str>>) 
 }
 
 fn by_key(args: &Args<'_>) -> Result<ArrayRef> {
-    let key = args.get::<&str>(1)?;
-    extract(args, |document, row| {
-        let Some(key) = key(row) else { return Ok(None) };
+    extract(args, args.get::<&str>(1)?, |document, key| {
         json_text::members(document)
             .try_fold(None, |found, member| member.map(|(name, value)| if name == key { Some(value) } else { found }))
     })
 }
 
 fn by_index(args: &Args<'_>) -> Result<ArrayRef> {
-    let (index, is_jsonb) = (args.get::<i64>(1)?, Type::of(&args.fields[0]) == Type::Jsonb);
-    extract(args, |document, row| {
-        Ok(match index(row) {
-            // PostgreSQL takes a `JSONB` scalar for an array that has it as its only element.
-            Some(0 | -1) if is_jsonb && !document.starts_with(['[', '{']) => Some(document),
-            index => index.and_then(|index| json_text::element(document, index)),
-        })
+    let is_jsonb = Type::of(&args.fields[0]) == Type::Jsonb;
+    extract(args, args.get::<i64>(1)?, |document, index| match index {
+        // PostgreSQL takes a `JSONB` scalar for an array that has it as its only element.
+        0 | -1 if is_jsonb && !document.starts_with(['[', '{']) => Ok(Some(document)),
+        _ => Ok(json_text::element(document, index)),
     })
 }
 
 fn by_path(args: &Args<'_>) -> Result<ArrayRef> {
-    let path = texts_from(args, 1)?;
-    extract(args, |document, row| match path(row).and_then(|path| path.into_iter().collect::<Option<Vec<_>>>()) {
-        Some(path) => follow(document, &path),
-        None => Ok(None),
+    extract(args, texts_from(args, 1)?, |document, path| {
+        path.into_iter().collect::<Option<Vec<_>>>().map_or(Ok(None), |path| follow(document, &path))
     })
 }
 
 /// Returns the value at `path`. If repeated keys make the path lead to several values, the last one counts.
-fn follow<'a>(document: &'a str, path: &[&str]) -> Result<Option<&'a str>> {
+fn follow<'a>(document: &'a str, path: &[&str]) -> Found<'a> {
     let mut found = vec![document];
     for (depth, step) in path.iter().enumerate() {
         for value in std::mem::take(&mut found) {

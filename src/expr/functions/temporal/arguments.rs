@@ -12,10 +12,8 @@ use crate::types::{Type, Zone};
 
 /// The zone in which the argument at `index` is taken apart. Only a `TIMESTAMPTZ` depends on the session's.
 pub(crate) fn zone_of(args: &Args<'_>, index: usize) -> Zone {
-    match args.columns[index].data_type() {
-        DataType::Timestamp(_, Some(_)) => args.zone.clone(),
-        _ => Zone::default(),
-    }
+    let has_zone = matches!(args.columns[index].data_type(), DataType::Timestamp(_, Some(_)));
+    if has_zone { args.zone.clone() } else { Zone::default() }
 }
 
 /// The nanoseconds in a constant whose type can have them.

@@ -18,7 +18,7 @@ use crate::types::temporal::{Interval, Moment, Ticks};
 use crate::types::time::{self, DAY};
 use crate::types::{Type, Zone};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::{Bool, Date, Float8, Int4, Time, Timestamp, TimestampTz};
     const SPAN: Type = Type::Interval;
     for (from, to) in [(Date, Timestamp), (Timestamp, Timestamp), (TimestampTz, TimestampTz)] {
@@ -123,12 +123,9 @@ fn difference(args: &Args<'_>) -> Result<ArrayRef> {
             let length = a.checked_sub(b)?;
             spans.push(Interval::new(0, (length / DAY) as i32, length % DAY));
         }
-        Some(IntervalMonthDayNanoArray::new(spans.into(), NullBuffer::union(a.nulls, b.nulls)))
+        Some(Arc::new(IntervalMonthDayNanoArray::new(spans.into(), NullBuffer::union(a.nulls, b.nulls))) as ArrayRef)
     };
-    match quickly() {
-        Some(spans) => Ok(Arc::new(spans)),
-        None => args.map2(|a: Moment, b: Moment| interval::in_days(a.0 - b.0)),
-    }
+    quickly().map_or_else(|| args.map2(|a: Moment, b: Moment| interval::in_days(a.0 - b.0)), Ok)
 }
 
 fn is_finite(args: &Args<'_>) -> Result<ArrayRef> {

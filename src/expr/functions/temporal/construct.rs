@@ -14,7 +14,7 @@ use crate::types::temporal::{HOUR, Interval, MINUTE, Moment, in_unit, interval, 
 use crate::types::time::{DAY, MICROSECOND, SECOND};
 use crate::types::{Type, Zone};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::{Date, Float8, Int4, Text, Time, Timestamp, TimestampTz};
     table.add("make_date", &[Int4; 3], Date, |args| args.map3(date));
     table.add("make_time", &[Int4, Int4, Float8], Time, |args| args.map3(time_of_day));
@@ -22,9 +22,8 @@ pub(super) fn register(table: &mut Table) {
     table.add("make_timestamp", &parts[..6], Timestamp, make_timestamp).returning(timestamp);
     table.add("make_timestamptz", &parts, TimestampTz, make_timestamp).optional(1).returning(timestamptz);
     table.add("make_interval", &[Int4, Int4, Int4, Int4, Int4, Int4, Float8], Type::Interval, make_interval);
-    table
-        .add("to_timestamp", &[Float8], TimestampTz, |args| args.map1(from_epoch))
-        .returning(|_| Ok(in_unit(TimestampTz, TimeUnit::Microsecond)));
+    let of_epoch = table.add("to_timestamp", &[Float8], TimestampTz, |args| args.map1(from_epoch));
+    of_epoch.returning(|_| Ok(in_unit(TimestampTz, TimeUnit::Microsecond)));
     for zone in [Text, Type::Interval] {
         table.add("timezone", &[zone, Timestamp], TimestampTz, at_zone).returning(timestamptz);
         table.add("timezone", &[zone, TimestampTz], Timestamp, at_zone).returning(timestamp);

@@ -14,7 +14,7 @@ use crate::types::temporal::{HOUR, Interval, JULIAN_DAY_OF_1970, MINUTE, Moment,
 use crate::types::time::{DAY, MICROSECOND, SECOND};
 use crate::types::{Type, Zone, numeric};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::*;
     for source in [Date, Time, Timestamp, TimestampTz, Interval] {
         table.add("extract", &[Text, source], Numeric, extract).returning(exact_field);

@@ -14,7 +14,7 @@ use crate::types::temporal::{HOUR, JULIAN_DAY_OF_1970, MINUTE, Moment, in_unit, 
 use crate::types::time::{MICROSECOND, SECOND};
 use crate::types::{CastKind, Type, Zone, cast};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::{Date, Int8, Text, Timestamp, TimestampTz};
     table.add("to_date", &[Text, Text], Date, read);
     table.add("to_timestamp", &[Text, Text], TimestampTz, read).returning(read_instant);

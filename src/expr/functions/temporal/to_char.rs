@@ -14,7 +14,7 @@ use crate::types::temporal::{HOUR, Interval, JULIAN_DAY_OF_1970, MINUTE, Moment,
 use crate::types::time::{DAY, SECOND};
 use crate::types::{Type, Zone};
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     table.add("to_char", &[Type::Timestamp, Type::Text], Type::Text, of_moments);
     table.add("to_char", &[Type::TimestampTz, Type::Text], Type::Text, of_moments);
     table.add("to_char", &[Type::Interval, Type::Text], Type::Text, of_intervals);

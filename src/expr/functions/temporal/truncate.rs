@@ -8,14 +8,13 @@ use super::arguments::{constant_text, finest_unit, unit_named, unsupported_unit,
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
 use crate::expr::functions::kernel::LastParsed;
-use crate::types::rows::Input;
 use crate::types::temporal::{Interval, Moment, Ticks, Unit, in_unit, interval};
 use crate::types::{Type, Zone, time};
 
 /// A Monday, from which weeks are counted.
 const MONDAY: Moment = Moment::of_day(4);
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     use Type::{Text, Timestamp, TimestampTz};
     const SPAN: Type = Type::Interval;
     for moment in [Timestamp, TimestampTz] {
@@ -40,11 +39,6 @@ fn period_start(arguments: &[Argument]) -> Result<Field> {
     Ok(in_unit(Type::of(&arguments[1].field), unit))
 }
 
-/// The value of an argument that is the same in every row, and is not NULL.
-fn constant<'a, T: Input<'a> + 'a>(args: &Args<'a>, index: usize) -> Option<T> {
-    (args.columns[index].len() == 1).then(|| args.get(index).ok()?(0))?
-}
-
 /// The fast path that bins the second argument in one tight loop. Returns `None` if the unit of the result cannot
 /// express the bins.
 fn bin_quickly(args: &Args<'_>, stride: i128, origin: Moment) -> Option<ArrayRef> {
@@ -61,7 +55,7 @@ fn bin(moment: Moment, stride: i128, origin: Moment) -> Moment {
 
 fn date_trunc(args: &Args<'_>) -> Result<ArrayRef> {
     let (zone, source, mut unit) = (zone_of(args, 1), Type::of(args.result), LastParsed::new());
-    let length = constant(args, 0).and_then(Unit::named).and_then(Unit::nanoseconds).filter(|_| zone.is_fixed());
+    let length = args.constant(0).and_then(Unit::named).and_then(Unit::nanoseconds).filter(|_| zone.is_fixed());
     match length.and_then(|length| bin_quickly(args, length.into(), zone.instant(MONDAY))) {
         Some(starts) => Ok(starts),
         None => args.map2(|name, moment| truncate(moment, *unit.get(name, |name| period(name, source))?, &zone)),
@@ -110,8 +104,8 @@ fn first_day(local: Moment, months: i32, origin: i32) -> Result<NaiveDate> {
 fn date_bin(args: &Args<'_>) -> Result<ArrayRef> {
     let has_origin = args.columns.len() > 2;
     let quickly = || {
-        let stride = constant::<Interval>(args, 0).filter(|stride| stride.months == 0)?;
-        let origin = if has_origin { constant(args, 2)? } else { Moment(0) };
+        let stride = args.constant::<Interval>(0).filter(|stride| stride.months == 0)?;
+        let origin = if has_origin { args.constant(2)? } else { Moment(0) };
         bin_quickly(args, interval::without_months(stride), origin)
     };
     if let Some(starts) = quickly() {

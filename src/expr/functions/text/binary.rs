@@ -15,7 +15,7 @@ const BASE64: GeneralPurpose =
 const BASE64_LINE_BYTES: usize = 57;
 const BASE64_SPACES: [char; 4] = [' ', '\t', '\n', '\r'];
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     table.delegate("md5", &[Text], Text);
     table.delegate("md5", &[Bytea], Text);
     for name in ["sha224", "sha256", "sha384", "sha512"] {

@@ -10,10 +10,10 @@ use hashbrown::HashSet;
 use super::substring::length;
 use crate::error::{Code, Error, Result, abbreviate};
 use crate::expr::function::{Args, Table};
-use crate::expr::functions::kernel::{ArgumentText, append, count, write_rows};
+use crate::expr::functions::kernel::{append, count};
 use crate::types::Type::{self, Any, AnyElement, Bytea, Int4, Text};
 use crate::types::size::check_value_size;
-use crate::types::{CastKind, cast, rows};
+use crate::types::{CastKind, ColumnText, cast, rows};
 
 /// The words that PostgreSQL does not accept as a bare name in every place.
 const KEYWORDS: &str = "\
@@ -29,7 +29,7 @@ const KEYWORDS: &str = "\
     varchar variadic verbose when where window with xmlattributes xmlconcat xmlelement xmlexists xmlforest \
     xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     table.add("format", &[Text], Text, format);
     table.add("format", &[Text, Any], Text, format).variadic();
     table.add("quote_ident", &[Text], Text, |args| args.map1(|name: &str| Ok(quote_identifier(name))));
@@ -72,10 +72,10 @@ fn quote_values(args: &Args<'_>, for_null: Option<&str>) -> Result<ArrayRef> {
 }
 
 fn format(args: &Args<'_>) -> Result<ArrayRef> {
-    let (template, values) = (args.get::<&str>(0)?, ArgumentText::all(args, 1)?);
-    write_rows(args, |row, out| {
-        template(row)
-            .map_or(Ok(false), |rest| Formatter { rest, values: &values, row, next: 0 }.write(out).map(|()| true))
+    let (template, values) = (args.get::<&str>(0)?, args.texts(1)?);
+    args.write_rows(|row, out| {
+        let Some(rest) = template(row) else { return Ok(false) };
+        Formatter { rest, values: &values, row, next: 0 }.write(out).map(|()| true)
     })
 }
 
@@ -83,7 +83,7 @@ fn format(args: &Args<'_>) -> Result<ArrayRef> {
 struct Formatter<'a> {
     /// What has not been read of the template.
     rest: &'a str,
-    values: &'a [ArgumentText],
+    values: &'a [ColumnText],
     row: usize,
     /// The index of the value for a specifier that has no position.
     next: usize,
@@ -158,8 +158,7 @@ impl Formatter<'_> {
     fn value(&mut self, position: Option<usize>) -> Result<Option<String>> {
         let index = position.unwrap_or(self.next);
         self.next = index + 1;
-        let value = self.values.get(index).ok_or_else(|| invalid("too few arguments for format()"))?;
-        value.position(self.row).map_or(Ok(None), |at| value.texts.get(at))
+        self.values.get(index).ok_or_else(|| invalid("too few arguments for format()"))?.get(self.row)
     }
 }
 
@@ -173,7 +172,7 @@ fn cast_to_text(args: &Args<'_>, index: usize) -> Result<ArrayRef> {
 fn join_two(args: &Args<'_>) -> Result<ArrayRef> {
     let (left, right) = (cast_to_text(args, 0)?, cast_to_text(args, 1)?);
     let (left, right) = (rows::read::<&str>(&left)?, rows::read::<&str>(&right)?);
-    write_rows(args, |row, out| {
+    args.write_rows(|row, out| {
         let Some((left, right)) = left(row).zip(right(row)) else { return Ok(false) };
         check_value_size(left.len() + right.len())?;
         out.extend([left, right]);
@@ -183,12 +182,12 @@ fn join_two(args: &Args<'_>) -> Result<ArrayRef> {
 
 /// Joins the arguments from the one at `first` on that are not NULL.
 fn join<'s>(args: &Args<'_>, first: usize, separator: impl Fn(usize) -> Option<&'s str>) -> Result<ArrayRef> {
-    let values = ArgumentText::all(args, first)?;
-    write_rows(args, |row, out| {
+    let values = args.texts(first)?;
+    args.write_rows(|row, out| {
         let Some(separator) = separator(row) else { return Ok(false) };
         for (place, (value, at)) in values.iter().filter_map(|value| Some((value, value.position(row)?))).enumerate() {
             append(out, if place > 0 { separator } else { "" })?;
-            value.texts.write(at, out)?;
+            value.write(at, out)?;
         }
         Ok(true)
     })

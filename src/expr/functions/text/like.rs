@@ -17,7 +17,7 @@ const MIN_ARROW_ROWS: usize = 256;
 /// Arrow makes a regular expression of some patterns, which must not reach that library's limit of size.
 const MAX_ARROW_PATTERN_BYTES: usize = 256;
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     // The padding of a `CHAR(n)` takes part in a match.
     for of in [Text, Char] {
         table.add("~~, !~~", &[of, Text], Bool, like);
@@ -44,8 +44,7 @@ pub(super) fn register(table: &mut Table) {
 fn like(args: &Args<'_>) -> Result<ArrayRef> {
     let (texts, patterns, expected) = (&args.columns[0], &args.columns[1], !args.name.starts_with('!'));
     if texts.len() >= MIN_ARROW_ROWS
-        && patterns.len() == 1
-        && let Some(pattern) = args.get::<&str>(1)?(0)
+        && let Some(pattern) = args.constant::<&str>(1)
         && pattern.len() <= MAX_ARROW_PATTERN_BYTES
         && !pattern.ends_with('\\')
     {

@@ -7,11 +7,11 @@ use itertools::Itertools;
 use super::substring::{length, split};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
-use crate::expr::functions::kernel::{TEXTS, TextArrays, append, count, rewrite, write_rows};
+use crate::expr::functions::kernel::{TEXTS, append, arrays, count, push_text};
 use crate::types::Type::{Bool, Int4, Int8, Text};
 use crate::types::size::check_value_size;
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     table.add("starts_with, ^@", &[Text; 2], Bool, |args| args.map2(|a: &str, b: &str| Ok(a.starts_with(b))));
     table.add("lpad", &[Text, Int4, Text], Text, |args| pad(args, true)).optional(1);
     table.add("rpad", &[Text, Int4, Text], Text, |args| pad(args, false)).optional(1);
@@ -35,13 +35,19 @@ pub(super) fn register(table: &mut Table) {
     table.add("initcap", &[Text], Text, |args| rewrite(args, write_capitalized));
 }
 
+/// Makes the result of a function of one text, which `rule` writes. NULL stays NULL.
+fn rewrite(args: &Args<'_>, rule: impl Fn(&str, &mut String)) -> Result<ArrayRef> {
+    let text = args.get::<&str>(0)?;
+    args.write_rows(|row, out| Ok(text(row).map(|text| rule(text, out)).is_some()))
+}
+
 fn repeat(text: &str, times: i64) -> Result<String> {
     check_value_size(text.len().saturating_mul(count(times))).map(|()| text.repeat(count(times)))
 }
 
 fn pad(args: &Args<'_>, at_start: bool) -> Result<ArrayRef> {
     let (text, width, fill) = (args.get::<&str>(0)?, args.get::<i64>(1)?, args.get_or(2, " ")?);
-    write_rows(args, |row, out| {
+    args.write_rows(|row, out| {
         let (Some(text), Some(width), Some(fill)) = (text(row), width(row), fill(row)) else { return Ok(false) };
         let text = split(text, count(width)).0;
         let missing = count(width.saturating_sub(length(text)));
@@ -61,7 +67,7 @@ fn fields<'t>(text: &'t str, delimiter: &str) -> impl Iterator<Item = &'t str> {
 
 fn replace(args: &Args<'_>) -> Result<ArrayRef> {
     let (text, old, new) = (args.get::<&str>(0)?, args.get::<&str>(1)?, args.get::<&str>(2)?);
-    write_rows(args, |row, out| {
+    args.write_rows(|row, out| {
         let (Some(text), Some(old), Some(new)) = (text(row), old(row), new(row)) else { return Ok(false) };
         itertools::intersperse(fields(text, old), new).try_for_each(|part| append(out, part)).map(|()| true)
     })
@@ -70,7 +76,7 @@ fn replace(args: &Args<'_>) -> Result<ArrayRef> {
 fn translate(args: &Args<'_>) -> Result<ArrayRef> {
     let (text, from, to) = (args.get::<&str>(0)?, args.get::<&str>(1)?, args.get::<&str>(2)?);
     let (mut sets, mut replacements) = (("", ""), HashMap::<char, Option<char>>::new());
-    write_rows(args, |row, out| {
+    args.write_rows(|row, out| {
         let (Some(text), Some(from), Some(to)) = (text(row), from(row), to(row)) else { return Ok(false) };
         if sets != (from, to) {
             sets = (from, to);
@@ -132,9 +138,9 @@ fn split_part<'t>(text: &'t str, delimiter: &str, position: i64) -> Result<&'t s
 fn string_to_array(args: &Args<'_>) -> Result<ArrayRef> {
     let (text, delimiter) = (args.get::<&str>(0)?, args.get::<&str>(1)?);
     let null_text = (args.columns.len() > 2).then(|| args.get::<&str>(2)).transpose()?;
-    TextArrays::for_rows(args, |row, array| {
+    arrays(args.rows, |row, array| {
         let null_text = null_text.as_ref().and_then(|null_text| null_text(row));
-        let push = |field: &str| array.push(Some(field).filter(|&field| Some(field) != null_text));
+        let push = |field: &str| push_text(array, Some(field).filter(|&field| Some(field) != null_text));
         match (text(row), delimiter(row)) {
             (None, _) => return Ok(false),
             (Some(""), _) => {}

@@ -10,7 +10,7 @@ use crate::expr::functions::kernel::count;
 use crate::types::Type::{Bytea, Char, Int4, Text};
 use crate::types::rows::out_of_range;
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     let names = "length, char_length, character_length";
     table.add(names, &[Text], Int4, |args| args.map1(|text| Ok(length(text))));
     table.add(names, &[Char], Int4, |args| args.map1(|text: &str| Ok(length(text.trim_end_matches(' ')))));

@@ -13,7 +13,7 @@ use crate::types::Type::{Float4, Float8, Int4, Int8, Numeric, Text};
 use crate::types::rows::{Input, Output};
 use template::Template;
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     for of in [Int8, Numeric] {
         table.add("to_char", &[of, Text], Text, |args| with_template(args, write::exact));
     }
@@ -24,7 +24,7 @@ pub(super) fn register(table: &mut Table) {
 }
 
 /// Applies `rule` to each row. A template is parsed again only when it differs from that of the row before.
-fn with_template<'a, T: Input<'a> + 'a, R: Output>(
+fn with_template<'a, T: Input<'a>, R: Output>(
     args: &Args<'a>,
     rule: impl Fn(T, &Template) -> Result<R>,
 ) -> Result<ArrayRef> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use regex_automata::nfa::thompson::{self, pikevm};
+use regex_automata::nfa::thompson::{self, pikevm, pikevm::PikeVM};
 use regex_automata::util::captures::Captures;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 
@@ -23,15 +23,16 @@ const MAX_AUTOMATON_BYTES: usize = 10 << 20;
 pub(super) struct Regex {
     source: String,
     options: Options,
-    engine: meta::Regex,
+    pub engine: meta::Regex,
     end_finder: Option<EndFinder>,
-    groups: Vec<usize>,
+    /// The index in the automaton of each capturing group of the pattern.
+    pub groups: Vec<usize>,
     parents: Vec<usize>,
 }
 
 /// Finds the longest or the shortest match from a given start, which the main engine cannot.
 struct EndFinder {
-    engine: pikevm::PikeVM,
+    engine: PikeVM,
     cache: RefCell<pikevm::Cache>,
     prefers_longest: bool,
 }
@@ -64,20 +65,10 @@ impl Regex {
         let end_finder = prefers_longest.map(|prefers_longest| -> Result<_> {
             let automaton = thompson::Compiler::new().build_from_hir(&tree).map_err(|_| too_complex())?;
             let config = pikevm::Config::new().match_kind(MatchKind::All);
-            let engine =
-                pikevm::Builder::new().configure(config).build_from_nfa(automaton).map_err(|_| too_complex())?;
+            let engine = PikeVM::builder().configure(config).build_from_nfa(automaton).map_err(|_| too_complex())?;
             Ok(EndFinder { cache: RefCell::new(engine.create_cache()), engine, prefers_longest })
         });
         Ok(Self { source: source.into(), options, engine, end_finder: end_finder.transpose()?, groups, parents })
-    }
-
-    /// How many capturing groups the pattern has.
-    pub fn groups(&self) -> usize {
-        self.groups.len()
-    }
-
-    pub fn is_match(&self, text: &str) -> bool {
-        self.engine.is_match(text)
     }
 
     /// Returns the matches that begin at the byte `start` or later. Finding their groups takes more time.
@@ -104,7 +95,7 @@ impl Regex {
                 engine.search(&mut cache.borrow_mut(), &input, &mut captures);
                 captures
             }
-            None if with_groups && self.groups() > 0 => {
+            None if with_groups && !self.groups.is_empty() => {
                 let mut captures = self.engine.create_captures();
                 self.engine.search_captures(&input, &mut captures);
                 captures
@@ -130,7 +121,7 @@ impl Match<'_> {
 
     /// Like [`Self::group`], but the whole match is also the first group of a pattern that has none.
     pub fn group_or_whole(&self, number: usize) -> Option<Range<usize>> {
-        self.group(if number == 1 && self.regex.groups() == 0 { 0 } else { number })
+        self.group(if number == 1 && self.regex.groups.is_empty() { 0 } else { number })
     }
 
     /// Returns what a group captured. The library keeps a capture from an earlier repetition of the parent group, and

@@ -58,7 +58,7 @@ impl Lexer<'_> {
     }
 
     /// Skips comments, and white space if the pattern is expanded.
-    pub fn skip_ignored(&mut self) {
+    fn skip_ignored(&mut self) {
         loop {
             self.skip_space();
             let end = match self.rest {
@@ -168,13 +168,8 @@ impl Lexer<'_> {
     fn escape(&mut self, groups: usize) -> Result<Item> {
         let start = self.rest;
         let code = match self.next().ok_or_else(invalid_escape)? {
-            'a' => Some(0x07),
-            'b' => Some(0x08),
-            't' => Some(0x09),
-            'n' => Some(0x0a),
-            'v' => Some(0x0b),
-            'f' => Some(0x0c),
-            'r' => Some(0x0d),
+            // These letters name the control characters from 7 to 13, as in C.
+            letter if let Some(index) = "abtnvfr".find(letter) => Some(7 + index as u32),
             'e' => Some(0x1b),
             'B' => Some('\\'.into()),
             'c' => self.next().map(|letter| u32::from(letter) & 0x1f),
@@ -247,11 +242,9 @@ impl Lexer<'_> {
         };
         let (name, rest) = self.rest.split_once(end).ok_or_else(unbalanced)?;
         self.rest = rest;
+        let names_a_case = matches!(name, "lower" | "upper");
         match (end, name.parse::<char>()) {
-            (":]", _) if self.options.ignores_case && matches!(name, "lower" | "upper") => {
-                named("alpha").map(Item::Class)
-            }
-            (":]", _) => named(name).map(Item::Class),
+            (":]", _) => named(if names_a_case && self.options.ignores_case { "alpha" } else { name }).map(Item::Class),
             (".]", Ok(character)) => Ok(Item::Character(character)),
             (_, Ok(character)) => Ok(Item::Class(self.range(character, character))),
             _ => Err(unsupported("named collating elements")),

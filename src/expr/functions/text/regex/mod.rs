@@ -9,18 +9,18 @@ mod parser;
 use std::ops::Range;
 use std::rc::Rc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, ListBuilder, StringBuilder};
 
 use super::substring::{length, split};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
-use crate::expr::functions::kernel::{TEXTS, TextArrays, append, array_column, count, write_rows};
+use crate::expr::functions::kernel::{TEXTS, append, arrays, count, push_text};
 use crate::types::Type::{Bool, Char, Int4, Text};
 use crate::types::list_of;
 use compiled::{Match, Regex};
 use options::Options;
 
-pub(super) fn register(table: &mut Table) {
+pub(crate) fn register(table: &mut Table) {
     // The padding of a `CHAR(n)` takes part in a match.
     for of in [Text, Char] {
         table.add("~, !~, ~*, !~*", &[of, Text], Bool, operator);
@@ -74,7 +74,7 @@ fn start_byte(text: &str, position: i64) -> Result<usize> {
 fn operator(args: &Args<'_>) -> Result<ArrayRef> {
     let options = Options { ignores_case: args.name.ends_with('*'), ..Options::default() };
     let expected = !args.name.starts_with('!');
-    args.map2(|text: &str, pattern: &str| Ok(Regex::cached(pattern, options)?.is_match(text) == expected))
+    args.map2(|text: &str, pattern: &str| Ok(Regex::cached(pattern, options)?.engine.is_match(text) == expected))
 }
 
 /// What the first group matches, or the whole pattern if it has no group.
@@ -85,16 +85,17 @@ pub(super) fn first_group<'t>(text: &'t str, pattern: &str) -> Result<Option<&'t
 
 fn regexp_like(args: &Args<'_>) -> Result<ArrayRef> {
     let search = searches(args, 2)?;
-    args.each_row(|row| Ok(search(row)?.map(|(text, regex, _)| regex.is_match(text))))
+    args.each_row(|row| Ok(search(row)?.map(|(text, regex, _)| regex.engine.is_match(text))))
 }
 
-fn push_groups(text: &str, regex: &Regex, found: &Match<'_>, array: &mut TextArrays) -> Result<()> {
-    (1..=regex.groups().max(1)).try_for_each(|group| array.push(found.group_or_whole(group).map(|range| &text[range])))
+fn push_groups(text: &str, regex: &Regex, found: &Match<'_>, array: &mut StringBuilder) -> Result<()> {
+    let mut groups = (1..=regex.groups.len().max(1)).map(|group| found.group_or_whole(group));
+    groups.try_for_each(|range| push_text(array, range.map(|range| &text[range])))
 }
 
 fn regexp_match(args: &Args<'_>) -> Result<ArrayRef> {
     let search = searches(args, 2)?;
-    TextArrays::for_rows(args, |row, array| {
+    arrays(args.rows, |row, array| {
         let Some((text, regex, _)) = search(row)? else { return Ok(false) };
         let Some(found) = regex.matches(text, 0, true).next() else { return Ok(false) };
         push_groups(text, &regex, &found, array).map(|()| true)
@@ -102,31 +103,30 @@ fn regexp_match(args: &Args<'_>) -> Result<ArrayRef> {
 }
 
 fn regexp_matches(args: &Args<'_>) -> Result<ArrayRef> {
-    let (search, mut arrays, mut counts) = (searches(args, 2)?, TextArrays::default(), vec![Some(0); args.rows]);
-    for (row, matches) in counts.iter_mut().flatten().enumerate() {
-        let Some((text, regex, is_global)) = search(row)? else { continue };
+    let search = searches(args, 2)?;
+    arrays(args.rows, |row, matches: &mut ListBuilder<StringBuilder>| {
+        let Some((text, regex, is_global)) = search(row)? else { return Ok(true) };
         for found in regex.matches(text, 0, true).take(if is_global { usize::MAX } else { 1 }) {
-            push_groups(text, &regex, &found, &mut arrays)?;
-            arrays.end(true);
-            *matches += 1;
+            push_groups(text, &regex, &found, matches.values())?;
+            matches.append(true);
         }
-    }
-    array_column(args.result.data_type(), &counts, arrays.finish())
+        Ok(true)
+    })
 }
 
 fn regexp_split(args: &Args<'_>) -> Result<ArrayRef> {
     let search = searches(args, 2)?;
-    TextArrays::for_rows(args, |row, array| {
+    arrays(args.rows, |row, array| {
         let Some((text, regex, _)) = search(row)? else { return Ok(false) };
         let mut start = 0;
         for Match { whole, .. } in regex.matches(text, 0, false) {
             // An empty match does not split at either end of the text, or directly after another match.
             if whole.start < text.len() && whole.end > start {
-                array.push(Some(&text[start..whole.start]))?;
+                push_text(array, Some(&text[start..whole.start]))?;
                 start = whole.end;
             }
         }
-        array.push(Some(&text[start..])).map(|()| true)
+        push_text(array, Some(&text[start..])).map(|()| true)
     })
 }
 
@@ -173,7 +173,7 @@ fn regexp_replace(args: &Args<'_>, flags_at: usize) -> Result<ArrayRef> {
     let (search, replacement) = (searches(args, flags_at)?, args.get::<&str>(2)?);
     let given = |index: usize| (index < flags_at.min(args.columns.len())).then(|| args.get::<i64>(index)).transpose();
     let (start, n) = (given(3)?, given(4)?);
-    write_rows(args, |row, out| {
+    args.write_rows(|row, out| {
         let start = start.as_ref().map_or(Some(1), |start| start(row));
         let n = n.as_ref().map_or(Some(None), |n| n(row).map(Some));
         let (Some(replacement), Some(start), Some(n)) = (replacement(row), start, n) else { return Ok(false) };
