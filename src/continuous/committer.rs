@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::scheduler::{Job, JobHandle, Next, Priority, Spawner, Waker};
+use super::scheduler::{Job, JobHandle, Next, Pool, Priority, Waker};
 use crate::error::Result;
 use crate::store::{Change, Store};
 
@@ -15,14 +15,14 @@ const LARGE_BYTES: usize = 2 << 20;
 pub(super) struct Committer {
     group: Arc<Group>,
     job: JobHandle,
-    spawner: Spawner,
+    pool: Arc<Pool>,
 }
 
 /// A commit that has been asked for.
 pub(super) struct Commit {
-    outcome: Arc<OnceLock<Result<()>>>,
-    /// Present if it is large, and so has a job of its own.
-    own_job: Option<JobHandle>,
+    pub outcome: Arc<OnceLock<Result<()>>>,
+    /// Present if it is large, and so takes about as long as making its results did.
+    pub own_job: Option<JobHandle>,
 }
 
 struct Group {
@@ -33,30 +33,19 @@ struct Group {
 type Reply = (Arc<OnceLock<Result<()>>>, Waker);
 
 impl Committer {
-    pub fn new(store: Arc<Store>, spawner: Spawner) -> Self {
+    pub fn new(store: Arc<Store>, pool: Arc<Pool>) -> Self {
         let group = Arc::new(Group { store, waiting: Mutex::default() });
-        Self { job: spawner.add(group.clone(), Priority::Urgent), group, spawner }
+        Self { job: pool.add(group.clone(), Priority::Urgent), group, pool }
     }
 
     /// `waker` is woken once the commit has an outcome.
     pub fn submit(&self, change: Change, waker: &Waker) -> Commit {
         let is_large = matches!(&change, Change::Results { rows, .. } if rows.has_spilled() || rows.bytes_in_memory() >= LARGE_BYTES);
-        let own = is_large.then(|| Self::new(self.group.store.clone(), self.spawner.clone()));
+        let own = is_large.then(|| Self::new(self.group.store.clone(), self.pool.clone()));
         let (Self { group, job, .. }, outcome) = (own.as_ref().unwrap_or(self), Arc::<OnceLock<_>>::default());
         group.waiting.lock().push((change, (outcome.clone(), waker.clone())));
         job.waker().wake();
         Commit { outcome, own_job: own.map(|own| own.job) }
-    }
-}
-
-impl Commit {
-    pub fn outcome(&self) -> Option<Result<()>> {
-        self.outcome.get().cloned()
-    }
-
-    /// Whether it takes about as long as making its results did.
-    pub fn is_large(&self) -> bool {
-        self.own_job.is_some()
     }
 }
 

@@ -7,6 +7,7 @@ use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
 use crate::error::{Code, Result};
+use crate::format5;
 use crate::plan::{ContinuousPlan, Planner, PointInTime, StreamRead};
 use crate::sql::{Query, parse_query};
 use crate::store::{
@@ -45,10 +46,9 @@ pub(crate) async fn define(
         width: *width,
         known_through: stream.last_position,
         first_position: 1,
-        first_time: if let (Origin::Time(time), false) = (origin, route.is_history) {
-            time.in_stream(stream)
-        } else {
-            MIN_TIME
+        first_time: match origin {
+            Origin::Time(time) if !route.is_history => time.in_stream(stream),
+            _ => MIN_TIME,
         },
         reach: route.reach,
         is_history: route.is_history,
@@ -76,23 +76,16 @@ pub(crate) async fn define(
         handover: None,
     };
 
-    let fields = plan.schema.fields().iter().map(|field| stored_field(field));
-    let mut fields: Vec<_> = fields.try_collect()?;
-    check_names(&fields)?;
+    let mut fields: Vec<_> = plan.schema.fields().iter().map(|field| stored_field(field)).try_collect()?;
+    if let Some(name) = fields.iter().map(|field| field.name().as_str()).chain([TIME, POSITION]).duplicates().next() {
+        return Err(Code::DuplicateColumn
+            .error(format!("the results would have two columns named \"{name}\""))
+            .with_hint(format!("Rename one with AS. Results have a {TIME} and a {POSITION} of their own.")));
+    }
     let time_column = fields.len();
     fields.push(Field::new(TIME, time::timestamp_type(plan.reads[0].stream.time_field().data_type()), false));
     let columns = Columns::new(fields, BTreeMap::new());
     Ok((Stream::new(columns, time_column, StreamOptions::default(), Some(definition)), plan))
-}
-
-fn check_names(fields: &[Field]) -> Result<()> {
-    let names = fields.iter().map(|field| field.name().as_str()).chain([TIME, POSITION]);
-    match names.duplicates().next() {
-        Some(name) => Err(Code::DuplicateColumn
-            .error(format!("the results would have two columns named \"{name}\""))
-            .with_hint(format!("Rename one with AS. Results have a {TIME} and a {POSITION} of their own."))),
-        None => Ok(()),
-    }
 }
 
 /// Plans a stored query as it was planned when it was created.
@@ -105,4 +98,14 @@ pub(crate) async fn revive(mut planner: Planner, definition: &QueryDefinition) -
     let planned = planner.plan(&parse_query(&definition.sql)?, &[]).await?;
     let constants = definition.constants.iter().map(|Batch(rows)| rows.clone()).collect();
     planner.continuous(planned.plan, Some(constants)).await
+}
+
+/// Gives the results of a replacement the stored columns of `old`, if they differ only because format 5 had other types.
+pub(crate) async fn keep_stored_columns(planner: &Planner, old: &Stream, new: &mut Stream) {
+    let differs = old.columns.schema().fields() != new.columns.schema().fields();
+    let Some(definition) = old.definition().filter(|_| differs) else { return };
+    let today = revive(planner.clone(), definition).await.ok().map(|plan| plan.schema);
+    if format5::keeps_stored_columns(old, new, today) {
+        new.columns = old.columns.clone();
+    }
 }

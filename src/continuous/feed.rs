@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 use crate::operator::{Delta, Handoff, Probed, SourceView, Watermark, known_at, with_known};
 use crate::plan::{RowCondition, StreamRead, copy_of_first};
 use crate::store::{
-    Chunk, History, Input, Key, Lease, POSITION, Progress, Scan, Selection, Store, Stream, Target, TimeWaiter, bytes_of,
+    Chunk, History, Input, Key, Lease, POSITION, Progress, Registration, Scan, Selection, Store, Stream, Target,
+    bytes_of,
 };
 use crate::types::time::{END, Time};
 
@@ -25,7 +26,7 @@ pub(super) struct StepSize {
 /// Reads one stream in order of time, from the archive or from memory, for one leaf of a dataflow.
 pub(super) struct Feed {
     pub source: Target,
-    input: Input,
+    pub input: Input,
     columns: Vec<String>,
     condition: Option<Arc<RowCondition>>,
     /// How far its rows have been given to the dataflow.
@@ -33,13 +34,14 @@ pub(super) struct Feed {
     /// The watermark that was given with those.
     given: Watermark,
     /// Present if a correlation may ask for rows that have gone by.
-    pub probed: Option<Probed>,
+    probed: Option<Probed>,
     /// Whether its rows could only pile up in an operator that waits for another input. They stay in the stream then.
     pub is_stalled: bool,
     reading: Option<Reading>,
     view: Handoff<SourceView>,
     lease: Lease,
-    pub time_waiter: TimeWaiter,
+    /// Its entry in [`Store::time_waiters`].
+    time_waiter: Registration<(u64, bool), ()>,
 }
 
 /// The rows up to `goal`, which can take several steps.
@@ -52,28 +54,23 @@ struct Reading {
 }
 
 impl Feed {
-    /// It will need no row up to `done`.
-    pub fn new(store: &Store, read: StreamRead, input: Input, done: Key) -> Self {
+    /// It has come to `progress`, and will need no row up to `done`.
+    pub fn new(store: &Store, read: StreamRead, input: Input, progress: Progress, done: Key) -> Self {
         let StreamRead { name, stream, columns, condition, view, .. } = read;
         Self {
             source: Target { name, id: stream.id },
             lease: store.lease(stream.id, input.unread(done)),
-            time_waiter: store.time_waiter(stream.id),
+            time_waiter: store.time_waiters.add((stream.id, false), ()),
             input,
             columns,
             condition,
-            progress: Progress::default(),
+            progress,
             given: Watermark::default(),
             probed: None,
             is_stalled: false,
             reading: None,
             view,
         }
-    }
-
-    /// Up to here its rows give no results.
-    pub fn warm_up(&self) -> Progress {
-        self.input.warm_up
     }
 
     /// Present if an index can find the rows that it wants.
@@ -86,15 +83,20 @@ impl Feed {
     pub fn accept(&mut self, offer: &Offer, goal: Progress) -> Result<()> {
         let condition = self.condition.as_ref().ok_or_else(|| Error::internal("a feed has no condition"))?;
         let selection = Selection { through: goal.through, ..self.input.unread(self.progress.through) };
-        let own = offer.rows().map(|rows| rows.select(&condition.test, &selection, &self.columns)).transpose()?;
-        self.reading = Some(Reading { chunks: own.into_iter().flatten().collect(), scan: None, goal });
+        let own = offer.wave.as_ref().map(|wave| wave.rows.select(&condition.test, &selection, &self.columns));
+        self.reading = Some(Reading { chunks: own.transpose()?.into_iter().flatten().collect(), scan: None, goal });
         Ok(())
     }
 
-    /// Lets retention have the rows that are behind it.
-    pub fn release(&self) {
-        let probed_from = self.probed.map_or(Key::MAX, |probed| Key::before(probed.from));
-        self.lease.narrow(self.input.unread(self.progress.through.min(probed_from)));
+    /// Tells the store which rows the operators may still probe, and whether they wait for the watermark. Retention can
+    /// have the other rows that are behind it.
+    pub fn declare_needs(&mut self, probed: Option<Probed>, waits_on_time: bool) {
+        self.probed = probed;
+        let probed_from = probed.map_or(Key::MAX, |probed| Key::before(probed.from));
+        *self.lease.value.lock() = self.input.unread(self.progress.through.min(probed_from));
+        if self.time_waiter.key.1 != waits_on_time {
+            self.time_waiter = self.time_waiter.registry.add((self.source.id, waits_on_time), ());
+        }
     }
 
     /// Whether only its watermark is wanted, and none of its rows.
@@ -132,8 +134,7 @@ impl Feed {
     }
 
     fn scan(&self, stream: &Stream, goal: Progress) -> Result<Scan> {
-        let schema = stream.stored_schema();
-        let columns = self.columns.iter().map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
+        let columns = stream.columns_named(&self.columns)?;
         stream.scan(&Selection { columns, through: goal.through, ..self.input.unread(self.progress.through) })
     }
 

@@ -51,21 +51,14 @@ impl HandoverFilter {
 
     fn stored(&self, like: &RecordBatch, catalog: &Catalog) -> Result<(RowConverter, HashMap<OwnedRow, usize>)> {
         let (_, results) = catalog.stream_by_id(self.results).ok_or_else(Error::cancelled)?;
-        let format =
-            RowConverter::new(like.columns().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
-        let (Handover { watermark, last_position }, mut counts) = (self.handover, HashMap::new());
-        let at_watermark = Selection {
-            after: Key::before(watermark),
-            through: Key::after(watermark),
-            on_time: 0..last_position + 1,
-            late: 0..last_position + 1,
-            ..Selection::all((0..like.num_columns()).collect())
-        };
+        let fields = like.columns().iter().map(|column| SortField::new(column.data_type().clone()));
+        let (format, mut counts) = (RowConverter::new(fields.collect())?, HashMap::new());
+        let Handover { watermark, last_position } = self.handover;
+        let old_results = Selection::positions((0..like.num_columns()).collect(), 0..last_position + 1);
+        let at_watermark = Selection { after: Key::before(watermark), through: Key::after(watermark), ..old_results };
         for chunk in results.scan(&at_watermark)? {
-            format
-                .convert_columns(chunk?.rows.columns())?
-                .iter()
-                .for_each(|row| *counts.entry(row.owned()).or_default() += 1);
+            let rows = format.convert_columns(chunk?.rows.columns())?;
+            rows.iter().for_each(|row| *counts.entry(row.owned()).or_default() += 1);
         }
         Ok((format, counts))
     }

@@ -12,7 +12,6 @@ mod definition;
 mod errors;
 mod feed;
 mod handover;
-mod listeners;
 mod pipeline;
 mod row_index;
 mod runner;
@@ -24,14 +23,12 @@ mod subscription;
 mod supervisor;
 mod tables;
 mod task;
-mod upgrade;
 
-pub(crate) use definition::{Origin, define};
+pub(crate) use definition::{Origin, define, keep_stored_columns};
 pub(crate) use errors::error_stream;
 pub(crate) use status::Report;
 pub(crate) use stream_reader::Place;
 pub(crate) use subscription::{Ready, Subscription};
 pub(crate) use supervisor::Supervisor;
-pub(crate) use upgrade::keep_stored_columns;
 #[cfg(test)]
 pub(crate) use {definition::revive, runner::Runner};

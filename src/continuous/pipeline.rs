@@ -3,21 +3,22 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, TimestampNanosecondArray, UInt32Array};
-use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
+use arrow::array::{ArrayRef, RecordBatch, TimestampNanosecondArray, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 
 use super::feed::{Feed, StepSize};
 use super::handover::HandoverFilter;
 use super::tables::TableCursor;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::format5;
 use crate::kernels::budget::Budget;
 use crate::kernels::counting_sort::rising_order;
 use crate::operator::retype::recast;
 use crate::operator::{Delta, Node, OnError, Resources, Stats, batch_of, known};
 use crate::plan::ContinuousPlan;
-use crate::store::{Catalog, Chunk, Key, Progress, QueryDefinition, Snapshot, Store, Stream, Target};
+use crate::store::{Catalog, Chunk, Progress, Snapshot, Store, Stream, Target};
 use crate::types::time::{END, MIN_TIME, Time};
 
 /// Rows that are later than a quiet input's watermark may only be held. They are read in steps that start
@@ -56,7 +57,7 @@ pub(super) struct Pipeline {
     /// For a query that replaced another in format 5: the results up to this time are those of the earlier one.
     replaced_at: Option<Time>,
     /// Present until it has passed a handover from the query that it replaced.
-    handover: Option<HandoverFilter>,
+    pub handover: Option<HandoverFilter>,
     /// No later result is known before this.
     pub watermark: Time,
     pub rows_in: u64,
@@ -65,24 +66,17 @@ pub(super) struct Pipeline {
 impl Pipeline {
     /// Its feeds stand where `snapshot` says, but its dataflow has yet to be restored from that. This may block, while
     /// retention is at work.
-    pub fn new(
-        store: &Store,
-        plan: ContinuousPlan,
-        definition: &QueryDefinition,
-        results: &Stream,
-        snapshot: Option<&Snapshot>,
-    ) -> Self {
+    pub fn new(store: &Store, plan: ContinuousPlan, results: &Stream, snapshot: Option<&Snapshot>) -> Result<Self> {
+        let definition = results.definition().ok_or_else(|| Error::internal("results without a query"))?;
         let feeds = plan.reads.into_iter().zip(&definition.inputs).enumerate().map(|(index, (read, input))| {
-            let mut feed =
-                Feed::new(store, read, input.clone(), snapshot.map_or_else(Key::default, |it| it.done_with(index)));
-            feed.progress = snapshot.map_or(feed.progress, |snapshot| snapshot.progress[index]);
-            feed
+            let (progress, done) = snapshot.map(|it| (it.progress[index], it.done_with(index))).unwrap_or_default();
+            Feed::new(store, read, input.clone(), progress, done)
         });
-        let (feeds, catalog, replaced_at) = (feeds.collect(), store.catalog(), definition.replaced_at);
+        let replaced_at = definition.replaced_at;
         let mut pipeline = Self {
-            feeds,
+            feeds: feeds.collect(),
             dataflow: plan.dataflow,
-            tables: TableCursor::new(&catalog, plan.tables, catalog.table_reader(results)),
+            tables: TableCursor::new(&store.catalog(), plan.tables, results),
             resources: plan.resources,
             stats: Stats::default(),
             schema: results.columns.schema().clone(),
@@ -99,7 +93,7 @@ impl Pipeline {
         if snapshot.is_none() {
             pipeline.end_step();
         }
-        pipeline
+        Ok(pipeline)
     }
 
     pub fn is_in_step(&self) -> bool {
@@ -109,10 +103,6 @@ impl Pipeline {
     /// Whether it is in a step, or has rows to take one with.
     pub fn has_work(&self, catalog: &Catalog) -> Result<bool> {
         Ok(self.is_in_step() || !self.has_reached(&self.goal(catalog)?))
-    }
-
-    pub fn can_be_saved(&self) -> bool {
-        !self.is_in_step() && self.handover.is_none()
     }
 
     pub fn rest(&mut self) {
@@ -142,8 +132,9 @@ impl Pipeline {
 
     /// Present until the warm-up is over. A replacement must come exactly as far as the old query had.
     fn warm_up(&self) -> Option<Goal> {
-        let goal = Goal { inputs: self.feeds.iter().map(Feed::warm_up).collect(), is_exact: self.is_replacement };
-        let has_left = !goal.is_exact && self.feeds.iter().any(|feed| !feed.warm_up().covers(feed.progress));
+        let inputs = self.feeds.iter().map(|feed| feed.input.warm_up).collect();
+        let goal = Goal { inputs, is_exact: self.is_replacement };
+        let has_left = !goal.is_exact && self.feeds.iter().any(|feed| !feed.input.warm_up.covers(feed.progress));
         Some(goal).filter(|goal| !has_left && !self.has_reached(goal))
     }
 
@@ -217,20 +208,16 @@ impl Pipeline {
         self.stats = self.dataflow.stats();
         let stalled = self.dataflow.stalled_leaves(STALL_BYTES.min(self.resources.piece_bytes()));
         for (index, (feed, is_stalled)) in self.feeds.iter_mut().zip(stalled).enumerate() {
-            (feed.probed, feed.is_stalled) =
-                (self.stats.probed.iter().find(|it| it.source == index).copied(), is_stalled);
-            feed.time_waiter.set(self.stats.waits_on_time());
-            feed.release();
+            feed.is_stalled = is_stalled;
+            let probed = self.stats.probed.iter().find(|it| it.source == index);
+            feed.declare_needs(probed.copied(), self.stats.waits_on_time());
         }
     }
 
     fn as_results(&self, batches: &[RecordBatch]) -> Result<RecordBatch> {
         let mut all = concat_batches(batches[0].schema_ref(), batches)?;
         if let Some(replaced_at) = self.replaced_at {
-            all = filter_record_batch(
-                &all,
-                &known(&all).iter().map(|&time| time > replaced_at).collect::<BooleanArray>(),
-            )?;
+            all = format5::decided_after(&all, replaced_at)?;
         }
         let times = known(&all).iter().map(|&time| if time == END { self.watermark } else { time }).collect_vec();
         let (order, width) = ((!times.is_sorted()).then(|| rising_order(&times)), all.num_columns() - 1);

@@ -1,6 +1,6 @@
 //! Rows that are read once and indexed by one value, for many queries that each want a few of them.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 use arrow::compute::interleave_record_batch;
 use arrow::row::{OwnedRow, Rows};
 use itertools::Itertools;
@@ -52,17 +52,12 @@ impl RowIndex {
         });
         let places = places.sorted_unstable().dedup().collect_vec();
         let Some(&(first, _)) = places.first() else { return Ok(None) };
-        let columns: Vec<_> =
-            columns.iter().map(|it| self.0[first].chunk.rows.schema_ref().index_of(it)).try_collect()?;
-        let batches: Vec<RecordBatch> =
-            self.0.iter().map(|indexed| indexed.chunk.rows.project(&columns)).try_collect()?;
-        let (times, positions): (Vec<_>, Vec<_>) = places
-            .iter()
-            .map(|&(number, row)| self.0[number].chunk.key(row))
-            .map(|key| (key.time, key.position))
-            .unzip();
-        Chunk::new(interleave_record_batch(&batches.iter().collect_vec(), &places)?, times.into(), positions.into())
-            .map(Some)
+        let schema = self.0[first].chunk.rows.schema_ref();
+        let columns: Vec<_> = columns.iter().map(|name| schema.index_of(name)).try_collect()?;
+        let batches: Vec<_> = self.0.iter().map(|indexed| indexed.chunk.rows.project(&columns)).try_collect()?;
+        let rows = interleave_record_batch(&batches.iter().collect_vec(), &places)?;
+        let keys = places.iter().map(|&(number, row)| self.0[number].chunk.key(row));
+        Chunk::new(rows, keys.clone().map(|key| key.time).collect(), keys.map(|key| key.position).collect()).map(Some)
     }
 }
 
@@ -87,12 +82,9 @@ impl Indexed {
         let of_keys = keys.iter().filter_map(|key| Some(self.by_key.as_ref()?.rows_of(key)));
         of_keys.chain(ranges.iter().filter_map(|[low, high]: &[Option<OwnedRow>; 2]| {
             let (values, order) = self.sorted.as_ref()?;
-            let from = &order
-                [order.partition_point(|&row| low.as_ref().is_some_and(|it| values.row(row as usize) < it.row()))..];
-            Some(
-                &from[..from
-                    .partition_point(|&row| high.as_ref().is_none_or(|it| values.row(row as usize) <= it.row()))],
-            )
+            let value = |row: &u32| values.row(*row as usize);
+            let rest = &order[order.partition_point(|row| low.as_ref().is_some_and(|low| value(row) < low.row()))..];
+            Some(&rest[..rest.partition_point(|row| high.as_ref().is_none_or(|high| value(row) <= high.row()))])
         }))
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
 use super::errors;
@@ -11,16 +10,13 @@ use super::feed::StepSize;
 use super::pipeline::{Goal, Pipeline};
 use super::shared_scan::Offer;
 use super::status::Metrics;
-use super::upgrade;
 use crate::error::{Code, Error, Result};
 use crate::format5;
 use crate::kernels::budget::Budget;
 use crate::operator::{OnError, RowError};
 use crate::plan::ContinuousPlan;
 use crate::store::format::{self, FORMAT_VERSION};
-use crate::store::{
-    Catalog, Change, Lookups, NewRows, NewState, Progress, QueryDefinition, Snapshot, Store, Stream, Target,
-};
+use crate::store::{Catalog, Change, NewRows, Progress, Snapshot, Store, Target};
 use crate::types::time;
 
 /// Enough that a backfill runs at the speed of a backtest.
@@ -42,11 +38,9 @@ pub(crate) struct Runner {
     pub(super) pipeline: Pipeline,
     /// What the stored results covered when the runner started. Reading that far only rebuilds state.
     covered: Goal,
-    /// The tables that those results saw in format 5, as far as the replay has not come to them.
-    past_lookups: VecDeque<Arc<Lookups>>,
     step: Option<Step>,
-    /// The changes that have not been committed.
-    unstored: VecDeque<Change>,
+    /// The changes that have not been committed, in order.
+    pub unstored: VecDeque<Change>,
     metrics: Arc<Mutex<Metrics>>,
 }
 
@@ -58,8 +52,8 @@ struct Step {
     /// How many rows of the stream it has come past.
     input_rows: usize,
     rows: NewRows,
-    /// Present if `rows` has to spill, and could not.
-    unspilled: Option<RecordBatch>,
+    /// Whether `rows` has to spill, and could not. The step does not go on until it has.
+    awaits_disk: bool,
     errors: Vec<RowError>,
     error_bytes: usize,
 }
@@ -72,51 +66,47 @@ impl Runner {
     pub fn start(
         store: &Store,
         query: Target,
-        definition: &QueryDefinition,
+        revision: u64,
         mut plan: ContinuousPlan,
         rebuilds: bool,
         metrics: Arc<Mutex<Metrics>>,
     ) -> Result<Self> {
         let results_in = |catalog: &Catalog| {
             let results = catalog.stream(&query)?.clone();
-            if results.revision() == definition.revision { Ok(results) } else { Err(Error::cancelled()) }
+            if results.revision() == revision { Ok(results) } else { Err(Error::cancelled()) }
         };
-        let snapshot_of =
-            |it: &Stream| it.snapshot().filter(|it| it.revision == definition.revision && !rebuilds).cloned();
-        let (mut results, reaches) =
-            (results_in(&store.catalog())?, Vec::from_iter(plan.reads.iter().map(|it| it.route.reach)));
-        let snapshot = snapshot_of(&results);
-        let converter =
-            snapshot.as_ref().filter(|it| it.format < FORMAT_VERSION).map(|_| format5::Converter::new(&mut plan));
-        let mut pipeline = Pipeline::new(store, plan, definition, &results, snapshot.as_ref());
+        let first_seen = results_in(&store.catalog())?;
+        let reaches = Vec::from_iter(plan.reads.iter().map(|read| read.route.reach));
+        let snapshot = first_seen.snapshot().filter(|it| it.revision == revision && !rebuilds);
+        let converter = snapshot.filter(|it| it.format < FORMAT_VERSION).map(|_| format5::Converter::new(&mut plan));
+        let mut pipeline = Pipeline::new(store, plan, &first_seen, snapshot)?;
         // Only a runner makes snapshots, so the rows after this one have stayed, and now the pipeline has leases on them.
         let catalog = store.catalog();
-        results = results_in(&catalog)?;
-        let past_lookups = VecDeque::from_iter(results.query.iter().flat_map(|query| &query.lookups).cloned());
-        match (&snapshot, converter) {
-            (Some(snapshot), Some(converter)) => converter.restore(&snapshot.state, &mut pipeline.dataflow)?,
-            (Some(Snapshot { state, .. }), None) => {
-                pipeline.dataflow.restore(state.frames().map(|it| format::decode(it?)))?
-            }
+        let (results, Pipeline { dataflow, tables, .. }) = (results_in(&catalog)?, &mut pipeline);
+        match (snapshot, converter) {
+            (Some(snapshot), Some(converter)) => converter.restore(&snapshot.state, dataflow)?,
+            (Some(snapshot), None) => dataflow.restore(snapshot.state.frames().map(|it| format::decode(it?)))?,
             (None, _) if rebuilds => {
-                upgrade::check_input(&catalog, &results, &reaches)?;
-                // The tables as they were at the snapshot are the oldest that are known.
-                past_lookups.iter().take(1).for_each(|lookups| pipeline.tables.adopt(lookups));
+                format5::check_input(&catalog, &results, &reaches)?;
+                tables.logged.adopt_oldest(&tables.reads);
             }
             (None, _) => {}
         }
         // Open attempts are run again in a first step, and what they meet has been recorded already.
         let step = snapshot.map(|_| Step { is_replay: true, ..Step::default() });
         let covered = Goal { inputs: results.progress().into(), is_exact: true };
-        let revision = definition.revision;
-        let runner =
-            Self { query, revision, pipeline, covered, past_lookups, step, unstored: VecDeque::new(), metrics };
+        let runner = Self { query, revision, pipeline, covered, step, unstored: VecDeque::new(), metrics };
         runner.report();
         Ok(runner)
     }
 
     pub fn is_in_step(&self) -> bool {
         self.step.is_some()
+    }
+
+    /// Whether its state is ahead of the stored results.
+    pub fn is_busy(&self) -> bool {
+        self.is_in_step() || !self.unstored.is_empty()
     }
 
     /// Whether it is in the step that follows a snapshot, which reads no input.
@@ -132,7 +122,7 @@ impl Runner {
     /// How far the next step may read. A replay stops at the end of what is stored.
     fn goal(&self, catalog: &Catalog) -> Result<Goal> {
         let own = self.pipeline.goal(catalog)?;
-        let stored = self.past_lookups.front().map_or(&self.covered.inputs, |next| &next.from);
+        let stored = self.pipeline.tables.logged.next_start().unwrap_or(&self.covered.inputs);
         let comes_first = Progress::all_cover(stored, &own.inputs) && !self.pipeline.has_reached(&own);
         let is_replay = !self.pipeline.has_reached(&self.covered);
         Ok(if !is_replay || comes_first { own } else { Goal { inputs: stored.clone(), is_exact: true } })
@@ -141,22 +131,13 @@ impl Runner {
     /// Reads the input of the next step, from the streams or from an offer. This may block.
     pub(crate) fn begin_step(&mut self, store: &Store, catalog: &Catalog, offer: Option<&Offer>) -> Result<()> {
         let is_replay = !self.pipeline.has_reached(&self.covered);
-        while let Some(lookups) =
-            self.past_lookups.pop_front_if(|it| Progress::all_cover(&self.pipeline.progress(), &it.from))
-        {
-            self.pipeline.tables.adopt(&lookups);
-        }
+        self.pipeline.tables.follow_logged(&self.pipeline.progress());
         let (goal, unit, pipeline) = (self.goal(catalog)?, store.limits.unit, &mut self.pipeline);
         offer.map(|offer| pipeline.feeds[0].accept(offer, goal.inputs[0].min(offer.through))).transpose()?;
         let skips_errors = catalog.stream(&self.query)?.options.skips_errors;
-        let rows = match (
-            self.metrics.lock().suspect_rows,
-            if skips_errors { unit.div_ceil(2 * ERROR_BYTES) } else { STEP_ROWS },
-        ) {
-            _ if is_replay => STEP_ROWS,
-            (Some(suspects), most) => suspects.div_ceil(NARROWING).min(most),
-            (None, most) => most,
-        };
+        let most_rows = if skips_errors { unit.div_ceil(2 * ERROR_BYTES) } else { STEP_ROWS };
+        let part_of_suspects = self.metrics.lock().suspect_rows.map_or(usize::MAX, |rows| rows.div_ceil(NARROWING));
+        let rows = if is_replay { STEP_ROWS } else { most_rows.min(part_of_suspects) };
         // Queries that are in long steps hold their input, so each takes only a part of what is free.
         let (bytes, rows_before) =
             ((pipeline.resources.free_memory() / 8).max(LEAST_STEP_BYTES).min(unit), pipeline.rows_in);
@@ -176,22 +157,26 @@ impl Runner {
             true => OnError::Record,
             false => OnError::Fail,
         };
-        let rows = match step.unspilled.take() {
-            Some(none) => Some(none),
-            None => self.pipeline.poll(catalog, budget, on_error).map_err(|error| self.locate(&step, error))?,
+        let rows = match step.awaits_disk {
+            true => None,
+            false => self.pipeline.poll(catalog, budget, on_error).map_err(|error| self.locate(&step, error))?,
         };
-        if step.add_errors(self.pipeline.resources.errors.take()) > 4 * store.limits.unit {
+        for error in self.pipeline.resources.errors.take() {
+            step.error_bytes += error.row.len() + ERROR_BYTES;
+            step.errors.push(error);
+        }
+        if step.error_bytes > 4 * store.limits.unit {
             return Err(if self.narrow(&step) { Error::cancelled() } else { too_many_errors() });
         }
-        if let Some(rows) = rows.filter(|_| !step.is_replay)
-            && let Err(error) = store.stage_rows(&self.query, &mut step.rows, rows.clone())
-        {
-            self.step = Some(Step { unspilled: Some(rows.slice(0, 0)), ..step });
-            return self.note_obstacle(error);
-        }
-        if self.pipeline.is_in_step() {
+        let staged = match rows.filter(|_| !step.is_replay) {
+            Some(rows) => store.stage_rows(&self.query, &mut step.rows, rows),
+            None if step.awaits_disk => store.spill_if_large(&self.query, &mut step.rows),
+            None => Ok(()),
+        };
+        step.awaits_disk = staged.is_err();
+        if step.awaits_disk || self.pipeline.is_in_step() {
             self.step = Some(step);
-            return Ok(true);
+            return staged.map_or_else(|error| self.note_obstacle(error), |()| Ok(true));
         }
         if !step.is_replay {
             self.unstored.push_back(Change::Results {
@@ -226,12 +211,7 @@ impl Runner {
         suspects.is_some()
     }
 
-    /// The change that is to be committed next, and how many there are.
-    pub fn unstored(&self) -> (Option<&Change>, usize) {
-        (self.unstored.front(), self.unstored.len())
-    }
-
-    /// Takes the outcome of committing that change. Returns false if it has to be tried again later.
+    /// Takes the outcome of committing the first of the unstored changes. Returns false if it has to be tried again later.
     pub fn committed(&mut self, outcome: Result<()>) -> Result<bool> {
         match outcome {
             Ok(()) => (_, self.metrics.lock().obstacle) = (self.unstored.pop_front(), None),
@@ -259,36 +239,16 @@ impl Runner {
     pub fn snapshot(&self, store: &Store) -> Result<Option<Unsynced>> {
         let (catalog, pipeline) = (store.catalog(), &self.pipeline);
         let Ok(results) = catalog.stream(&self.query) else { return Ok(None) };
-        let (revision, progress, watermark, rows_in) =
-            (self.revision, pipeline.progress(), pipeline.watermark, pipeline.rows_in);
-        let is_saved =
-            results.snapshot().is_some_and(|last| last.progress == progress && last.format == FORMAT_VERSION);
-        if self.is_in_step() || !self.unstored.is_empty() || !pipeline.can_be_saved() || results.closed || is_saved {
+        let (revision, progress, format) = (self.revision, pipeline.progress(), FORMAT_VERSION);
+        let is_saved = results.snapshot().is_some_and(|last| last.progress == progress && last.format == format);
+        if self.is_busy() || pipeline.is_in_step() || pipeline.handover.is_some() || results.closed || is_saved {
             return Ok(None);
         }
-        let mut state = NewState::new(store, &self.query);
-        pipeline.dataflow.save(&mut |section| state.write_frame(store, &prost::Message::encode_to_vec(&section)))?;
+        let (mut state, &Pipeline { watermark, rows_in, .. }) = (store.new_state(self.query.id), pipeline);
+        pipeline.dataflow.save(&mut |section| state.write_frame(&prost::Message::encode_to_vec(&section)))?;
         let probed = pipeline.stats.probed.iter().map(|probed| (probed.source, probed.from)).collect();
-        Ok(Some(Box::new(move || {
-            Ok(Snapshot {
-                state: state.finish()?,
-                revision,
-                progress,
-                watermark,
-                rows_in,
-                probed,
-                format: FORMAT_VERSION,
-            })
-        })))
-    }
-}
-
-impl Step {
-    /// Returns how many bytes its errors take then.
-    fn add_errors(&mut self, errors: Vec<RowError>) -> usize {
-        self.error_bytes += errors.iter().map(|error| error.row.len() + ERROR_BYTES).sum::<usize>();
-        self.errors.extend(errors);
-        self.error_bytes
+        let snapshot = move |state| Snapshot { state, revision, progress, watermark, rows_in, probed, format };
+        Ok(Some(Box::new(move || state.finish().map(snapshot))))
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::error::Result;
+use crate::store::Registry;
 
 /// How often timers and overruns are looked for.
 const TICK: Duration = Duration::from_millis(25);
@@ -23,12 +24,6 @@ pub(super) trait Job: Send + Sync {
 
     /// Is called from another thread, again and again, for as long as a slice overruns.
     fn on_overrun(&self) {}
-}
-
-impl<F: Fn() -> Next + Send + Sync> Job for F {
-    fn run(&self, _: &Waker) -> Next {
-        self()
-    }
 }
 
 /// When a job is to run again. A wake-up that comes earlier always counts.
@@ -47,20 +42,20 @@ pub(super) enum Priority {
 }
 
 /// Runs jobs on its threads. Dropping it waits for the slices that are running.
-pub(super) struct Scheduler(Arc<Pool>);
+pub(super) struct Scheduler(pub Arc<Pool>);
 
 /// A job's place in the scheduler. The job ends when this is dropped.
 pub(super) struct JobHandle(Arc<Entry>);
 
 /// Makes a job run again, unless that has ended.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Waker(Weak<Entry>);
 
-/// Adds jobs to a scheduler.
-#[derive(Clone)]
-pub(super) struct Spawner(Arc<Pool>);
+/// The jobs to wake when a stream changes, by its id. With them, a write costs nothing for the queries of other streams.
+pub(super) type Listeners = Registry<u64, Waker>;
 
-struct Pool {
+/// The threads and the queue of a scheduler. Whoever has it can add jobs.
+pub(super) struct Pool {
     size: usize,
     stack_bytes: usize,
     queue: Mutex<Queue>,
@@ -110,10 +105,6 @@ impl Scheduler {
         drop(queue);
         Ok(scheduler)
     }
-
-    pub fn spawner(&self) -> Spawner {
-        Spawner(self.0.clone())
-    }
 }
 
 impl Drop for Scheduler {
@@ -125,18 +116,6 @@ impl Drop for Scheduler {
         self.0.has_work.notify_all();
         self.0.has_stopped.notify_all();
         threads.into_iter().for_each(|thread| _ = thread.join());
-    }
-}
-
-impl Spawner {
-    /// The job first runs when it is woken.
-    pub fn add(&self, job: Arc<dyn Job>, priority: Priority) -> JobHandle {
-        JobHandle(Arc::new(Entry { job, priority, pool: self.0.clone(), account: Mutex::default() }))
-    }
-
-    /// Whether more jobs wait than there are threads.
-    pub fn is_crowded(&self) -> bool {
-        self.0.queue.lock().ready.len() > self.0.size
     }
 }
 
@@ -177,6 +156,16 @@ impl Queue {
 }
 
 impl Pool {
+    /// The job first runs when it is woken.
+    pub fn add(self: &Arc<Self>, job: Arc<dyn Job>, priority: Priority) -> JobHandle {
+        JobHandle(Arc::new(Entry { job, priority, pool: self.clone(), account: Mutex::default() }))
+    }
+
+    /// Whether more jobs wait than there are threads.
+    pub fn is_crowded(&self) -> bool {
+        self.queue.lock().ready.len() > self.size
+    }
+
     fn add_thread(self: &Arc<Self>, queue: &mut Queue, body: fn(&Arc<Self>)) -> Result<()> {
         let (builder, own) = (std::thread::Builder::new().name("continuous".into()), self.clone());
         queue.threads.retain(|thread| !thread.is_finished());
@@ -255,8 +244,14 @@ mod tests {
 
     use super::*;
 
-    fn woken(spawner: &Spawner, job: impl Fn() -> Next + Send + Sync + 'static) -> JobHandle {
-        let handle = spawner.add(Arc::new(job), Priority::Fair);
+    impl<F: Fn() -> Next + Send + Sync> Job for F {
+        fn run(&self, _: &Waker) -> Next {
+            self()
+        }
+    }
+
+    fn woken(pool: &Arc<Pool>, job: impl Fn() -> Next + Send + Sync + 'static) -> JobHandle {
+        let handle = pool.add(Arc::new(job), Priority::Fair);
         handle.waker().wake();
         handle
     }
@@ -265,11 +260,11 @@ mod tests {
     fn a_job_runs_beside_those_that_never_end_and_one_that_blocks_the_only_thread() {
         let scheduler = Scheduler::start(1, 1 << 20).unwrap();
         let ((unblock, blocked), (done, has_run)) = (mpsc::channel::<()>(), mpsc::channel());
-        let (spawner, blocked) = (scheduler.spawner(), Mutex::new(blocked));
+        let (pool, blocked) = (scheduler.0.clone(), Mutex::new(blocked));
         let _jobs = [
-            woken(&spawner, || Next::Soon),
-            woken(&spawner, move || blocked.lock().recv().map_or(Next::WhenWoken, |()| Next::Soon)),
-            woken(&spawner, move || done.send(()).map_or(Next::WhenWoken, |()| Next::After(TICK))),
+            woken(&pool, || Next::Soon),
+            woken(&pool, move || blocked.lock().recv().map_or(Next::WhenWoken, |()| Next::Soon)),
+            woken(&pool, move || done.send(()).map_or(Next::WhenWoken, |()| Next::After(TICK))),
         ];
         assert_eq!(has_run.iter().take(3).count(), 3);
         drop(unblock);
@@ -302,7 +297,7 @@ mod tests {
     fn a_job_runs_again_after_it_was_told_of_an_overrun() {
         let (scheduler, (slices, has_run)) = (Scheduler::start(1, 1 << 20).unwrap(), mpsc::channel());
         let job = Overrunning { meeting: std::sync::Barrier::new(2), slices, is_first: Mutex::new([true; 2]) };
-        let handle = scheduler.spawner().add(Arc::new(job), Priority::Fair);
+        let handle = scheduler.0.add(Arc::new(job), Priority::Fair);
         handle.waker().wake();
         assert!((0..2).all(|_| has_run.recv_timeout(Duration::from_secs(60)).is_ok()));
     }

@@ -4,7 +4,6 @@
 //! them, and wakes only the members that have a row in it. The others take no step until they have a reason to.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,12 +11,11 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::listeners::{Listener, Listeners};
 use super::row_index::RowIndex;
-use super::scheduler::{Job, JobHandle, Next, Priority, Spawner, Waker};
+use super::scheduler::{Job, JobHandle, Listeners, Next, Pool, Priority, Waker};
 use crate::error::Result;
 use crate::plan::{RowCondition, Test};
-use crate::store::{Input, Key, Progress, Selection, Store, Stream, Target};
+use crate::store::{Input, Key, Progress, Registration, Selection, Store, Stream, Target};
 
 /// An index of ranges takes a sort. Fewer queries than this do better to filter the rows by themselves.
 const FEWEST_MEMBERS: usize = 8;
@@ -30,9 +28,9 @@ pub(super) struct SharedScans {
     scans: Mutex<HashMap<(u64, Expr), Weak<Running>>>,
     store: Arc<Store>,
     listeners: Arc<Listeners>,
-    spawner: Spawner,
-    /// While someone waits for queries to catch up, every member takes every step.
-    pub waiters: Arc<AtomicUsize>,
+    pool: Arc<Pool>,
+    /// Whoever waits for queries to catch up holds a clone of this. Meanwhile every member takes every step.
+    pub hurry: Arc<()>,
 }
 
 /// The id of a query, and its revision. A replaced one can be a member for a moment longer.
@@ -49,14 +47,8 @@ pub(super) struct Demand {
 /// All the rows that a member wants, from where it stood when it began to wait up to `through`.
 pub(crate) struct Offer {
     /// `None` if there are none.
-    wave: Option<Arc<Wave>>,
+    pub(super) wave: Option<Arc<Wave>>,
     pub through: Progress,
-}
-
-impl Offer {
-    pub(super) fn rows(&self) -> Option<&RowIndex> {
-        self.wave.as_ref().map(|wave| &wave.rows)
-    }
 }
 
 /// Where a member gets its next rows.
@@ -88,7 +80,7 @@ pub(super) struct Membership {
 struct Running {
     scan: Arc<Scan>,
     job: JobHandle,
-    _listener: Listener,
+    _listener: Registration<u64, Waker>,
 }
 
 struct Scan {
@@ -99,7 +91,7 @@ struct Scan {
     waves: Mutex<Vec<Weak<Wave>>>,
     /// When the members that have had no rows were last woken.
     last_roll_call: Mutex<Instant>,
-    waiters: Arc<AtomicUsize>,
+    hurry: Weak<()>,
 }
 
 struct Member {
@@ -112,8 +104,9 @@ struct Member {
     is_alone: bool,
 }
 
-struct Wave {
-    rows: RowIndex,
+/// The next rows of the stream, for all members. The scan goes on once they have let go of it.
+pub(super) struct Wave {
+    pub rows: RowIndex,
     scan: Waker,
 }
 
@@ -137,8 +130,8 @@ struct Class {
 type Reader = (QueryId, Progress, Arc<Demand>);
 
 impl SharedScans {
-    pub fn new(store: Arc<Store>, listeners: Arc<Listeners>, spawner: Spawner) -> Self {
-        Self { scans: Mutex::default(), store, listeners, spawner, waiters: Arc::default() }
+    pub fn new(store: Arc<Store>, listeners: Arc<Listeners>, pool: Arc<Pool>) -> Self {
+        Self { scans: Mutex::default(), store, listeners, pool, hurry: Arc::default() }
     }
 
     pub fn join(&self, query: u64, revision: u64, demand: Demand, waker: Waker) -> Membership {
@@ -150,9 +143,9 @@ impl SharedScans {
                 members: Mutex::default(),
                 waves: Mutex::default(),
                 last_roll_call: Instant::now().into(),
-                waiters: self.waiters.clone(),
+                hurry: Arc::downgrade(&self.hurry),
             });
-            let job = self.spawner.add(scan.clone(), Priority::Fair);
+            let job = self.pool.add(scan.clone(), Priority::Fair);
             let running = Arc::new(Running { _listener: self.listeners.add(key.0, job.waker()), scan, job });
             if scans.len() == scans.capacity() {
                 scans.retain(|_, scan| scan.strong_count() > 0);
@@ -197,9 +190,8 @@ impl Membership {
             is_shared && !member.is_alone
         });
         let Scan { store, source, .. } = &*self.running.scan;
-        if is_shared == Some(true)
-            && store.catalog().stream(source).is_ok_and(|it| !waiting.progress.covers(it.released()))
-        {
+        let is_behind = |stream: &Arc<Stream>| !waiting.progress.covers(stream.released());
+        if is_shared == Some(true) && store.catalog().stream(source).is_ok_and(is_behind) {
             self.running.job.waker().wake();
         }
     }
@@ -265,7 +257,7 @@ impl Scan {
             let conditions = readers.iter().map(|(.., demand)| &*demand.condition).collect_vec();
             let wave = Arc::new(Wave { rows: RowIndex::new(chunks, &conditions)?, scan: waker.clone() });
             self.waves.lock().push(Arc::downgrade(&wave));
-            let (mut members, is_awaited) = (self.members.lock(), self.waiters.load(Ordering::SeqCst) > 0);
+            let (mut members, is_awaited) = (self.members.lock(), self.hurry.strong_count() > 1);
             for (query, from, demand) in readers.iter().filter(|(_, from, _)| !from.covers(through)) {
                 let Some(Member { waiting: Some(waiting), offer, waker, .. }) = members.get_mut(query) else {
                     continue;
@@ -273,9 +265,8 @@ impl Scan {
                 // Meanwhile it may have given up an offer that this one would follow.
                 if waiting.progress == *from {
                     let wave = wave.rows.has_any(&demand.condition.test).then(|| wave.clone());
-                    woken.extend(
-                        (wave.is_some() || waiting.is_eager || through.finished || is_awaited).then(|| waker.clone()),
-                    );
+                    let must_wake = wave.is_some() || waiting.is_eager || through.finished || is_awaited;
+                    woken.extend(must_wake.then(|| waker.clone()));
                     (*offer, waiting.progress) = (Some(Offer { wave, through }), through);
                 }
             }
@@ -314,7 +305,5 @@ fn union(stream: &Stream, readers: &[Reader]) -> Result<Selection> {
             names.extend((!names.contains(&name)).then_some(name));
         }
     }
-    let schema = stream.stored_schema();
-    let columns = names.into_iter().map(|name| schema.index_of(name)).try_collect()?;
-    Ok(Selection { after, on_time: first_position..i64::MAX, ..Selection::all(columns) })
+    Ok(Selection { after, on_time: first_position..i64::MAX, ..Selection::all(stream.columns_named(names)?) })
 }

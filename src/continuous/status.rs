@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 
 use datafusion::common::utils::quote_identifier;
-use itertools::Itertools;
 
 use crate::error::{Code, Error};
 use crate::operator::Stats;
 use crate::render::counted;
-use crate::store::{Catalog, Failure, Input, Progress, Start, Status, Stream};
+use crate::store::{Catalog, Failure, Progress, Start, Status, Stream};
 use crate::types::time::{MIN_TIME, Time, describe};
 
 /// What a query's task says about itself.
@@ -50,9 +49,8 @@ pub(crate) struct Report {
 
 impl Report {
     pub(super) fn new(catalog: &Catalog, name: String, results: &Stream, metrics: Metrics) -> Self {
-        let inputs = catalog.inputs_of(results).collect_vec();
-        let is_level =
-            Progress::all_cover(results.progress(), &inputs.iter().map(|(_, stream)| stream.released()).collect_vec());
+        let released = Vec::from_iter(catalog.inputs_of(results).map(|(_, stream)| stream.released()));
+        let is_level = Progress::all_cover(results.progress(), &released);
         let resume = format!("ALTER CONTINUOUS QUERY {} RESUME", quote_identifier(&name));
         let (state, waiting_for) = match results.status() {
             Status::Failed(Failure { code: Some(code), .. }) if code.is_in_the_data() => {
@@ -65,15 +63,13 @@ impl Report {
             _ if let Some(failed) = failed_source(catalog, results) => {
                 ("blocked", Some(format!("continuous query {}, which has failed", quote_identifier(failed))))
             }
-            _ if let Some(error) = metrics.obstacle.as_ref().filter(|error| error.code() == Code::Unavailable) => {
-                ("running", Some(format!("the archive: {error}")))
-            }
-            _ if let Some(error) = &metrics.obstacle => {
-                ("running", Some(format!("the disk to take its results: {error}")))
-            }
+            _ if let Some(error) = &metrics.obstacle => match error.code() {
+                Code::Unavailable => ("running", Some(format!("the archive: {error}"))),
+                _ => ("running", Some(format!("the disk to take its results: {error}"))),
+            },
             _ if metrics.awaits_memory => ("running", Some("other queries to free memory".into())),
             _ if !metrics.has_caught_up && !is_level => ("backfilling", Some(backfill(results))),
-            _ => ("running", Some(input_needed(catalog, results, &inputs, &metrics.stats))),
+            _ => ("running", Some(input_needed(catalog, results, &metrics.stats))),
         };
         Self {
             state,
@@ -97,13 +93,8 @@ fn backfill(results: &Stream) -> String {
     }
 }
 
-fn input_needed(
-    catalog: &Catalog,
-    results: &Stream,
-    inputs: &[(&Input, &std::sync::Arc<Stream>)],
-    stats: &Stats,
-) -> String {
-    let open = inputs.iter().filter(|(_, stream)| !stream.closed);
+fn input_needed(catalog: &Catalog, results: &Stream, stats: &Stats) -> String {
+    let open = catalog.inputs_of(results).filter(|(_, stream)| !stream.closed);
     let Some((input, stream)) = open.min_by_key(|(_, stream)| stream.watermark) else {
         return "its last rows to be read".into();
     };
@@ -113,8 +104,8 @@ fn input_needed(
         Some(_) => format!("see what {name} waits for"),
     };
     let is_from_now = input.first_position > 1 || results.definition().is_some_and(|query| query.start == Start::Now);
-    let needed = match (stream.status(), stats.next_deadline) {
-        (Status::Paused, _) => format!("continuous query {name}, which is paused"),
+    let needed = match stream.status() {
+        Status::Paused => format!("continuous query {name}, which is paused"),
         _ if stream.latest > stream.watermark => {
             let (watermark, latest) = (describe(stream.watermark), describe(stream.latest));
             format!("the watermark of {name} to move from {watermark} to its latest row: {}", advance(&latest))
@@ -123,19 +114,12 @@ fn input_needed(
             format!("the watermark of {name} to reach the end of the next window, {end}: {}", advance(&end))
         }
         _ if stats.held_rows > 0 || stats.next_window_end.is_some() => {
-            format!(
-                "the watermark of {name} to move past {}, for the sake of {}: {}",
-                describe(stream.watermark),
-                counted(stats.held_rows.max(1), "row"),
-                advance("…")
-            )
+            let (watermark, rows) = (describe(stream.watermark), counted(stats.held_rows.max(1), "row"));
+            format!("the watermark of {name} to move past {watermark}, for the sake of {rows}: {}", advance("…"))
         }
-        (_, Some(deadline)) if stats.open_attempts > 0 => {
-            let deadline = describe(deadline);
-            format!(
-                "further rows of {name}, or its watermark to reach the next deadline, {deadline}: {}",
-                advance(&deadline)
-            )
+        _ if let Some(deadline) = stats.next_deadline.filter(|_| stats.open_attempts > 0).map(describe) => {
+            let advice = advance(&deadline);
+            format!("further rows of {name}, or its watermark to reach the next deadline, {deadline}: {advice}")
         }
         _ if stats.open_attempts > 0 => {
             format!("further rows of {name}, to decide {}", counted(stats.open_attempts, "open attempt"))
@@ -148,13 +132,10 @@ fn input_needed(
         }
         _ => format!("new rows of {name}"),
     };
+    let literal = input.stream.replace('\'', "''");
     match catalog.rows_skipped(results) {
         0 => needed,
-        late => format!(
-            "{needed}. It has skipped {}: see late_rows('{}')",
-            counted(late as usize, "late row"),
-            input.stream.replace('\'', "''")
-        ),
+        late => format!("{needed}. It has skipped {}: see late_rows('{literal}')", counted(late as usize, "late row")),
     }
 }
 

@@ -79,9 +79,7 @@ impl StreamReader {
                 self.move_to(lost.end);
                 continue;
             }
-            let stored = stream.stored_schema();
-            let columns: Vec<_> =
-                schema.fields().iter().map(|field| stored.index_of(field.name())).collect::<Result<_, _>>()?;
+            let columns = stream.columns_named(schema.fields().iter().map(|field| field.name()))?;
             let is_quick = stream.last_position - self.next < FEW_ROWS && !stream.has_archived(self.next);
             let mut positions = self.next..(self.next + self.window).min(stream.last_position + 1);
             let stream = stream.clone();
@@ -100,7 +98,7 @@ impl StreamReader {
 
     fn move_to(&mut self, next: i64) {
         self.next = next;
-        self.lease.narrow(Selection::positions(Vec::new(), next..i64::MAX));
+        *self.lease.value.lock() = Selection::positions(Vec::new(), next..i64::MAX);
     }
 }
 

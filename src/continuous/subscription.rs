@@ -65,18 +65,9 @@ impl Subscription {
     /// `results` and `plan` are what [`super::define`] gives.
     pub fn to_query(store: &Store, mut results: Stream, plan: ContinuousPlan, limit: i64) -> Result<Self> {
         store.catalog().settle_start(&mut results, None)?;
-        let results = &results;
-        let definition = results.definition().ok_or_else(|| Error::internal("results without a query"))?;
-        let interrupt = Some(plan.resources.interrupt_on_drop());
-        let source =
-            Some(Source::Query { pipeline: Box::new(Pipeline::new(store, plan, definition, results, None)), next: 1 });
-        Ok(Self {
-            schema: Self::schema_of(results),
-            source,
-            catalogs: store.watch(),
-            rows_left: limit,
-            _interrupt: interrupt,
-        })
+        let (schema, interrupt) = (Self::schema_of(&results), plan.resources.interrupt_on_drop());
+        let source = Some(Source::Query { pipeline: Box::new(Pipeline::new(store, plan, &results, None)?), next: 1 });
+        Ok(Self { schema, source, catalogs: store.watch(), rows_left: limit, _interrupt: Some(interrupt) })
     }
 
     /// The next rows, without waiting for any to be written.
@@ -109,10 +100,8 @@ impl Subscription {
 
 async fn read_stream(reader: &mut StreamReader, catalog: &Catalog, schema: &Schema) -> Result<Ready> {
     let stream = catalog.stream(&reader.target)?;
-    match reader.read(stream, schema).await? {
-        Some(rows) => Ok(Ready::Rows(rows)),
-        None => at_end_of(&reader.target, stream),
-    }
+    let Some(rows) = reader.read(stream, schema).await? else { return at_end_of(&reader.target, stream) };
+    Ok(Ready::Rows(rows))
 }
 
 /// `next` is the position of the next result.
@@ -120,9 +109,9 @@ async fn read_stream(reader: &mut StreamReader, catalog: &Catalog, schema: &Sche
 /// The client may take any time over the results. So that many slow ones fit in memory, a step takes a small share of
 /// what is free, keeps nothing that it has read ahead, and gives its results in small pieces.
 fn read_query(pipeline: &mut Pipeline, next: &mut i64, catalog: &Catalog, schema: &SchemaRef) -> Result<Ready> {
-    if let (false, progress) = (pipeline.is_in_step(), pipeline.progress()) {
+    if !pipeline.is_in_step() {
         // Even with no new rows, the catalog must hear that it can forget the changes to tables.
-        pipeline.tables.advance(catalog, &progress)?;
+        pipeline.tables.advance(catalog, &pipeline.progress())?;
     }
     while pipeline.has_work(catalog)? {
         let bytes = (pipeline.resources.free_memory() / 256).clamp(64 << 10, 16 << 20);

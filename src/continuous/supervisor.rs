@@ -1,7 +1,7 @@
 //! Gives each continuous query a task on the scheduler, and wakes the tasks that a change to the catalog concerns.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
@@ -10,8 +10,7 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use super::committer::Committer;
-use super::listeners::Listeners;
-use super::scheduler::{JobHandle, Next, Priority, Scheduler};
+use super::scheduler::{Job, JobHandle, Listeners, Next, Priority, Scheduler, Waker};
 use super::shared_scan::SharedScans;
 use super::status::{Metrics, Report};
 use super::task::{Context, RETRY, Task};
@@ -43,17 +42,17 @@ struct Tasks {
 impl Tasks {
     /// Starts, stops and wakes tasks for what has changed. Its cost follows the changes, not the number of queries.
     fn dispatch(&self) {
-        let (mut seen, Context { store, listeners, spawner, .. }) = (self.seen.lock(), &*self.context);
+        let (mut seen, Context { store, listeners, pool, .. }) = (self.seen.lock(), &*self.context);
         let older = std::mem::replace(&mut *seen, store.catalog());
         for relation in seen.changed_since(&older) {
-            listeners.wake(relation.id);
+            listeners.get(relation.id).iter().for_each(|waker| waker.wake());
             let revision =
                 seen.stream(&relation).ok().filter(|it| it.query.is_some()).map(|results| results.revision());
             let mut tasks = self.by_query.lock();
             let ended = (tasks.get(&relation.id).map(|(task, _)| task.revision) != revision).then(|| match revision {
                 Some(revision) => {
                     let task = Arc::new(Task::new(self.context.clone(), relation.clone(), revision));
-                    tasks.insert(relation.id, (task.clone(), spawner.add(task, Priority::Fair)))
+                    tasks.insert(relation.id, (task.clone(), pool.add(task, Priority::Fair)))
                 }
                 None => tasks.remove(&relation.id),
             });
@@ -68,28 +67,30 @@ impl Tasks {
     }
 }
 
+impl Job for Tasks {
+    fn run(&self, _: &Waker) -> Next {
+        self.dispatch();
+        Next::WhenWoken
+    }
+}
+
 impl Supervisor {
     /// It has a thread for each of the runtime's, and one more, since one mostly waits for the disk.
     pub fn start(store: Arc<Store>, planner: Planner, runtime: Handle, stack_bytes: usize) -> Result<Self> {
         let scheduler = Scheduler::start(runtime.metrics().num_workers() + 1, stack_bytes)?;
-        let (spawner, listeners) = (scheduler.spawner(), Arc::<Listeners>::default());
+        let (pool, listeners) = (scheduler.0.clone(), Arc::<Listeners>::default());
         let context = Arc::new(Context {
-            scans: SharedScans::new(store.clone(), listeners.clone(), spawner.clone()),
-            committer: Committer::new(store.clone(), spawner.clone()),
+            scans: SharedScans::new(store.clone(), listeners.clone(), pool.clone()),
+            committer: Committer::new(store.clone(), pool.clone()),
             store: store.clone(),
             planner,
             runtime,
-            spawner: spawner.clone(),
+            pool: pool.clone(),
             listeners,
             is_closing: false.into(),
         });
         let tasks = Arc::new(Tasks { context, by_query: Mutex::default(), seen: Mutex::default() });
-        let own = tasks.clone();
-        let dispatch = move || {
-            own.dispatch();
-            Next::WhenWoken
-        };
-        let dispatcher = spawner.add(Arc::new(dispatch), Priority::Urgent);
+        let dispatcher = pool.add(tasks.clone(), Priority::Urgent);
         let waker = dispatcher.waker();
         store.on_publish(move || waker.wake());
         tasks.dispatch();
@@ -111,9 +112,8 @@ impl Supervisor {
             Arc::downgrade(task)
         }));
         drop(request);
-        let mut saved = Vec::from_iter(std::iter::from_fn(|| {
-            replies.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
-        }));
+        let next_reply = || replies.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
+        let mut saved = Vec::from_iter(std::iter::from_fn(next_reply));
         // A query that is in a long step keeps its last snapshot, rather than hold up the checkpoint.
         tasks.iter().filter_map(Weak::upgrade).for_each(|task| *task.snapshot_request.lock() = None);
         saved.extend(replies);
@@ -139,7 +139,7 @@ impl Supervisor {
 
     async fn wait_for(&self, mut queries: Vec<Target>) -> Result<()> {
         let Context { store, scans, .. } = &*self.tasks.context;
-        let (_hurry, mut catalogs) = (Hurry::new(&scans.waiters), store.watch());
+        let (_hurry, mut catalogs) = (scans.hurry.clone(), store.watch());
         // A query comes after those whose results it reads, since it has more above it than any of them.
         let catalog = store.catalog();
         queries.sort_by_cached_key(|query| catalog.upstream(&query.name).len());
@@ -148,27 +148,20 @@ impl Supervisor {
             self.tasks.by_query.lock().get(&query.id).inspect(|(_, job)| job.waker().wake());
         }
         for query in queries {
-            let (Some((revision, goals)), started) = (store.catalog().goals_of(&query), Instant::now()) else {
-                continue;
-            };
+            let Some((revision, goals)) = store.catalog().goals_of(&query) else { continue };
+            let started = Instant::now();
             let is_behind = |results: &Arc<Stream>| {
                 results.is_due() && results.revision() == revision && !Progress::all_cover(results.progress(), &goals)
             };
             while catalogs.borrow_and_update().stream(&query).is_ok_and(is_behind) {
+                let Metrics { level_at, obstacle, .. } = self.tasks.metrics(query.id);
                 // An input that is stalled stays behind. Its task then says so, with no change to the catalog.
-                match self.tasks.metrics(query.id) {
-                    Metrics { level_at: Some((of, seen)), .. }
-                        if of == revision && Progress::all_cover(&seen, &goals) =>
-                    {
-                        break;
-                    }
-                    Metrics { obstacle: Some(error), .. } if started.elapsed() > 2 * RETRY => {
-                        return Err(
-                            error.within(format!("continuous query \"{}\" cannot store its results", query.name))
-                        );
-                    }
-                    _ => _ = timeout(RETRY / 10, catalogs.changed()).await,
+                if level_at.is_some_and(|(of, seen)| of == revision && Progress::all_cover(&seen, &goals)) {
+                    break;
+                } else if let Some(error) = obstacle.filter(|_| started.elapsed() > 2 * RETRY) {
+                    return Err(error.within(format!("continuous query \"{}\" cannot store its results", query.name)));
                 }
+                _ = timeout(RETRY / 10, catalogs.changed()).await;
             }
         }
         Ok(())
@@ -178,21 +171,5 @@ impl Supervisor {
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.tasks.context.is_closing.store(true, Ordering::Relaxed);
-    }
-}
-
-/// Counts one who waits for queries to catch up, for as long as it lasts.
-struct Hurry<'a>(&'a AtomicUsize);
-
-impl<'a> Hurry<'a> {
-    fn new(waiters: &'a AtomicUsize) -> Self {
-        waiters.fetch_add(1, Ordering::SeqCst);
-        Self(waiters)
-    }
-}
-
-impl Drop for Hurry<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::SeqCst);
     }
 }

@@ -1,55 +1,47 @@
 //! The versions of its tables that a pipeline sees, as it moves through the changes to them.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-
 use crate::error::{Code, Result};
+use crate::format5::LoggedLookups;
 use crate::plan::{TableRead, Tables};
-use crate::store::{Batch, Catalog, Lookups, Progress, Relation, Subscriber, TableReader};
+use crate::store::{Catalog, Progress, Relation, Stream, Subscriber, TableReader};
 
 /// A pipeline's place among the changes to its tables.
 pub(super) struct TableCursor {
-    reads: Vec<TableRead>,
+    pub reads: Vec<TableRead>,
     reader: TableReader,
     /// Those that the operators have. `None` until they have been given any.
     given: Option<Tables>,
     /// Present for the query of a subscription, which the catalog does not know.
-    subscriber: Option<Arc<Subscriber>>,
-    /// Whether the joins have the rows that format 5 logged for them, which a replay of that time must use.
-    has_logged_rows: bool,
+    subscriber: Option<Subscriber>,
+    pub logged: LoggedLookups,
 }
 
 impl TableCursor {
-    pub fn new(catalog: &Catalog, reads: Vec<TableRead>, reader: TableReader) -> Self {
+    pub fn new(catalog: &Catalog, reads: Vec<TableRead>, results: &Stream) -> Self {
+        let reader = catalog.table_reader(results);
         let is_subscription = reader.query == 0 && !reader.tables.is_empty();
-        let subscriber = is_subscription.then(|| catalog.table_log.subscribe(reader.clone()));
-        Self { reads, reader, given: None, subscriber, has_logged_rows: false }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.reads.is_empty()
+        let subscriber = is_subscription.then(|| catalog.table_log.subscribers.add((), Some(reader.clone()).into()));
+        Self { reads, reader, given: None, subscriber, logged: LoggedLookups::of(results) }
     }
 
     /// By input, how far the pipeline may read before the next change, if there is one.
     pub fn limit(&self, catalog: &Catalog, progress: &[Progress]) -> Option<Vec<Progress>> {
-        catalog.next_barrier(&self.reader, progress).filter(|_| !self.has_logged_rows).map(|barrier| barrier.goals)
+        catalog.next_barrier(&self.reader, progress).filter(|_| !self.logged.are_in_use).map(|barrier| barrier.goals)
     }
 
     /// Moves past the changes that `progress` has come to, so that the catalog can forget them.
     pub fn advance(&mut self, catalog: &Catalog, progress: &[Progress]) -> Result<()> {
         let next = catalog.next_barrier(&self.reader, progress);
-        let passed = next.map_or(catalog.table_log.last_number(), |barrier| barrier.number - 1);
+        let passed = next.map_or(catalog.table_log.last_number, |barrier| barrier.number - 1);
         self.reader.passed = self.reader.passed.max(passed);
-        match &self.subscriber {
-            Some(subscriber) if subscriber.is_left_behind.load(Ordering::Relaxed) => Err(Code::LimitExceeded
+        let Some(subscriber) = &self.subscriber else { return Ok(()) };
+        let Some(registered) = &mut *subscriber.value.lock() else {
+            return Err(Code::LimitExceeded
                 .error("the subscription has fallen too far behind the changes to its tables")
-                .with_hint("CREATE CONTINUOUS QUERY, and subscribe to that.")),
-            Some(subscriber) => {
-                subscriber.passed.store(self.reader.passed, Ordering::Relaxed);
-                Ok(())
-            }
-            None => Ok(()),
-        }
+                .with_hint("CREATE CONTINUOUS QUERY, and subscribe to that."));
+        };
+        registered.passed = self.reader.passed;
+        Ok(())
     }
 
     /// Gives the operators the tables as they are at `progress`. This may block.
@@ -63,7 +55,7 @@ impl TableCursor {
             }
         }
         let version = |tables: &Tables, name: &String| tables.get(name).map(|table| table.version);
-        for read in self.reads.iter().filter(|read| !(self.has_logged_rows && read.is_join())) {
+        for read in self.reads.iter().filter(|read| !(self.logged.are_in_use && read.is_join())) {
             if old.as_ref().is_none_or(|old| read.names.iter().any(|name| version(old, name) != version(&new, name))) {
                 read.refresh(&new)?;
             }
@@ -72,10 +64,10 @@ impl TableCursor {
         Ok(())
     }
 
-    /// Has the joins use these rows from now on, or the table log if there are none.
-    pub fn adopt(&mut self, lookups: &Lookups) {
-        let joins = self.reads.iter().filter(|read| read.is_join());
-        joins.zip(&lookups.tables).for_each(|(join, Batch(rows))| join.adopt(rows));
-        (self.has_logged_rows, self.given) = (!lookups.tables.is_empty(), None);
+    /// Has the joins use the rows that format 5 logged for them at `progress`, if it did.
+    pub fn follow_logged(&mut self, progress: &[Progress]) {
+        if self.logged.advance(progress, &self.reads) {
+            self.given = None;
+        }
     }
 }

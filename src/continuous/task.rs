@@ -11,15 +11,14 @@ use tokio::runtime::Handle;
 
 use super::committer::{Commit, Committer};
 use super::definition::revive;
-use super::listeners::{Listener, Listeners};
 use super::runner::{Runner, Unsynced};
-use super::scheduler::{Job, Next, Spawner, Waker};
+use super::scheduler::{Job, Listeners, Next, Pool, Waker};
 use super::shared_scan::{Membership, Offer, SharedScans, Supply, Waiting};
 use super::status::Metrics;
 use crate::error::{Code, Error, Result};
 use crate::pattern::Interrupt;
 use crate::plan::Planner;
-use crate::store::{Catalog, Change, Failure, Status, Store, Stream, Target};
+use crate::store::{Catalog, Change, Failure, Registration, Status, Store, Stream, Target};
 
 /// How long to wait before trying a failing disk again.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
@@ -31,7 +30,7 @@ pub(super) struct Context {
     pub store: Arc<Store>,
     pub planner: Planner,
     pub runtime: Handle,
-    pub spawner: Spawner,
+    pub pool: Arc<Pool>,
     pub listeners: Arc<Listeners>,
     pub scans: SharedScans,
     pub committer: Committer,
@@ -65,7 +64,7 @@ struct Controls {
 #[derive(Default)]
 struct State {
     runner: Option<Runner>,
-    listeners: Vec<Listener>,
+    listeners: Vec<Registration<u64, Waker>>,
     /// It can outlive the runner. No other starts before it has its outcome.
     commit: Option<Commit>,
     /// Present if the last runner ended in an error that has not been dealt with.
@@ -93,7 +92,7 @@ impl Task {
     }
 
     fn advance(&self, state: &mut State, waker: &Waker) -> Result<Next> {
-        if let Some(outcome) = state.commit.as_ref().and_then(Commit::outcome) {
+        if let Some(outcome) = state.commit.as_ref().and_then(|commit| commit.outcome.get().cloned()) {
             state.commit = None;
             if !state.runner.as_mut().map_or(Ok(true), |runner| runner.committed(outcome))? {
                 state.retry_at = Some(Instant::now() + RETRY);
@@ -136,23 +135,21 @@ impl Task {
             if results.is_due() {
                 self.controls.lock().interrupt = plan.resources.interrupt.clone();
             }
-            Runner::start(store, query.clone(), definition, plan, rebuilds, self.metrics.clone())
+            Runner::start(store, query.clone(), self.revision, plan, rebuilds, self.metrics.clone())
         };
         // A new runner may have to read late rows again, as in a backfill.
         (state.has_started, self.metrics.lock().has_caught_up) = (true, false);
         self.metrics.lock().obstacle = None;
+        let may_be_of_snapshot = |code: Code| code == Code::Internal || code.is_in_the_data();
         let runner = match start(false) {
-            Err(error)
-                if results.snapshot().is_some()
-                    && (error.code() == Code::Internal || error.code().is_in_the_data()) =>
-            {
+            Err(error) if results.snapshot().is_some() && may_be_of_snapshot(error.code()) => {
                 tracing::info!("continuous query {:?} rebuilds its state, which another release saved", query.name);
                 start(true)?
             }
             started => started?,
         };
         match &runner.pipeline.feeds[..] {
-            [only] if let Some(demand) = only.demand().filter(|_| runner.pipeline.tables.is_empty()) => {
+            [only] if let Some(demand) = only.demand().filter(|_| runner.pipeline.tables.reads.is_empty()) => {
                 self.controls.lock().membership =
                     Some(Arc::new(scans.join(query.id, self.revision, demand, waker.clone())));
             }
@@ -174,7 +171,7 @@ impl Task {
 
     /// Saves the state if that is asked for and possible, or declines if it will not be soon.
     fn answer_checkpoint(&self, state: &State, is_held: bool) {
-        let is_busy = state.runner.as_ref().is_some_and(|runner| runner.is_in_step() || runner.unstored().1 > 0);
+        let is_busy = state.runner.as_ref().is_some_and(Runner::is_busy);
         let request = self.snapshot_request.lock().take_if(|_| !is_busy || is_held);
         if let Some((reply, runner)) = request.zip(state.runner.as_ref())
             && let Some(saved) = runner.snapshot(&self.context.store).transpose()
@@ -191,15 +188,15 @@ impl Task {
         let (budget, membership) = (runner.pipeline.resources.budget(), self.membership());
         let mut offer = None;
         let next = loop {
-            if let (None, (Some(change), _)) = (&commit, runner.unstored()) {
+            if let (None, Some(change)) = (&commit, runner.unstored.front()) {
                 *commit = Some(context.committer.submit(change.clone(), waker));
             }
             let is_awaited = self.snapshot_request.lock().is_some();
             if !runner.is_in_step() {
                 let is_searching = self.metrics.lock().suspect_rows.is_some();
                 // Storing many results takes as long as making them, so the next step runs meanwhile.
-                let may_overlap =
-                    commit.as_ref().is_some_and(Commit::is_large) && runner.unstored().1 == 1 && !is_searching;
+                let is_large = commit.as_ref().is_some_and(|commit| commit.own_job.is_some());
+                let may_overlap = is_large && runner.unstored.len() == 1 && !is_searching;
                 if runner.is_level(catalog)? {
                     self.metrics.lock().note_level(catalog.goals_of(&self.query).filter(|_| commit.is_none()));
                     runner.pipeline.rest();
@@ -219,7 +216,7 @@ impl Task {
                     Some(Supply::Alone) | None => runner.begin_step(&context.store, catalog, offer.as_ref())?,
                 }
                 offer.take_if(|offer| runner.pipeline.feeds[0].progress.covers(offer.through));
-                if context.spawner.is_crowded() {
+                if context.pool.is_crowded() {
                     // What each scan has decoded ahead is not counted, so only a few queries may keep theirs.
                     runner.pipeline.rest();
                 }
@@ -244,7 +241,7 @@ impl Task {
         } else {
             let is_eager = is_backfilling
                 || runner.pipeline.stats.waits_on_time()
-                || self.context.listeners.has_any(self.query.id);
+                || self.context.listeners.contains(self.query.id);
             membership.wait(Waiting { progress: feed.progress, is_backfilling, is_eager });
         }
     }
@@ -281,8 +278,9 @@ impl Task {
 
     /// Returns the setback again if the failure cannot be stored for now.
     fn record_failure(&self, error: Error) -> Option<Setback> {
-        let failure = Change::Fail { query: self.query.clone(), revision: self.revision, error: Failure::from(&error) };
-        if let Err(obstacle) = self.context.store.commit(failure) {
+        let failure = Failure { message: error.in_one_line(), code: Some(error.code()) };
+        let change = Change::Fail { query: self.query.clone(), revision: self.revision, error: failure };
+        if let Err(obstacle) = self.context.store.commit(change) {
             self.metrics.lock().obstacle = Some(obstacle);
             return Some(Setback::Fatal(error));
         }

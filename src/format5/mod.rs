@@ -1,10 +1,13 @@
 //! Upgrades a data folder from format 5, which the first release wrote.
 //!
-//! This module only converts. It turns the old manifest and the old log into records of the present format, and the
+//! This module turns the old manifest and the old log into records of the present format, and the
 //! store then opens the folder as it does any other. Archive files are the same in both formats, so a bucket is not
 //! touched. The state in a snapshot stays as it is, and is converted when its query starts, since that needs the plan.
+//! What else such a query needs in order to go on is in `lookups` and `queries`.
 
 mod convert;
+mod lookups;
+mod queries;
 mod record;
 mod snapshot;
 
@@ -14,6 +17,9 @@ use serde::de::DeserializeOwned;
 use crate::error::Result;
 use crate::store::format::{self, Stored, damaged, frame};
 use crate::store::{Disk, InFile, LogPosition, manifest, segment};
+pub(crate) use lookups::LoggedLookups;
+use lookups::LookupUsers;
+pub(crate) use queries::{check_input, decided_after, keeps_stored_columns};
 pub(crate) use snapshot::Converter;
 
 /// The version that the old manifest has in its first line.
@@ -29,7 +35,7 @@ pub(crate) fn upgrade(disk: &dyn Disk) -> Result<()> {
     if let Some((VERSION, payload)) = manifest::read(disk)? {
         let old: record::Manifest = decode(&payload).in_file(disk, manifest::PATH)?;
         let segment = old.first_segment + SEGMENT_GAP;
-        let drafted = convert_log(disk, old.first_segment, segment)
+        let drafted = convert_log(disk, &old, segment)
             .and_then(|()| manifest::draft(disk, &convert::manifest(old, segment, LogPosition::START.to_record()?)));
         // Without the new segment, the release that wrote the folder can still open it.
         drafted.inspect_err(|_| _ = disk.remove(&segment::path_of(segment)))?;
@@ -39,8 +45,9 @@ pub(crate) fn upgrade(disk: &dyn Disk) -> Result<()> {
     Ok(())
 }
 
-/// Writes all records of the old log, which starts at the segment `first`, to the segment `new`.
-fn convert_log(disk: &dyn Disk, first: u64, new: u64) -> Result<()> {
+/// Writes all records of the log that follows the manifest `old` to the segment `new`.
+fn convert_log(disk: &dyn Disk, old: &record::Manifest, new: u64) -> Result<()> {
+    let (first, mut lookup_users) = (old.first_segment, LookupUsers::of(&old.catalog));
     let last = segment::list(disk)?.into_iter().filter(|&segment| segment < new).fold(first, u64::max);
     let (file, path) = (segment::create(disk, new)?, segment::path_of(new));
     let (mut position, mut length) = (LogPosition::START, 0);
@@ -49,8 +56,12 @@ fn convert_log(disk: &dyn Disk, first: u64, new: u64) -> Result<()> {
         let frame = frame::encode(&format::record::LogRecord { position: position.to_record()?, changes })?;
         file.write(length, &frame).map(|()| length += frame.len() as u64).in_file(disk, &path)
     };
-    segment::replay(disk, first..=last, |payload| append(convert::changes(decode(&payload)?)))?;
-    append(vec![format::record::ChangeKind::EndLookups(()).into()])?;
+    segment::replay(disk, first..=last, |payload| {
+        let changes = convert::changes(decode(&payload)?);
+        changes.iter().for_each(|change| lookup_users.follow(change));
+        append(changes)
+    })?;
+    append(lookup_users.into_ends())?;
     file.sync().in_file(disk, &path)
 }
 

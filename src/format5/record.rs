@@ -91,7 +91,7 @@ pub struct StreamOptions {
     pub idle_timeout: Option<i64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Key {
     pub time: i64,
     pub position: i64,
@@ -190,7 +190,7 @@ pub enum Status {
     Failed(String),
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Progress {
     pub through: Key,
     pub finished: bool,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::model::Row;
 use super::world::{create_relations, write_of};
 use crate::error::{Code, Result};
-use crate::store::{BufferLimits, Change, Disk, File, MemoryDisk, Snapshots, Store, StreamOptions};
+use crate::store::{BufferLimits, Change, Disk, Extent, File, MemoryDisk, Snapshots, Store, StreamOptions};
 
 #[derive(Clone, Debug)]
 struct SmallDisk {
@@ -93,7 +93,7 @@ fn drop_and_retention_make_room() -> Result<()> {
         let (store, retention) = (open()?, (way == "retention").then_some(100));
         create_relations(&store, StreamOptions { retention, ..StreamOptions::default() })?;
         store.commit(write_of(&store, None, &rows(0))?)?;
-        store.checkpoint(&Snapshots::new())?;
+        store.checkpoint_to(Extent::WorthAFile, &Snapshots::new())?;
         store.commit(write_of(&store, None, &rows(10_000))?)?;
         drop(store);
 
@@ -103,7 +103,7 @@ fn drop_and_retention_make_room() -> Result<()> {
         assert_eq!(store.commit(write).err().map(|error| error.code()), Some(Code::DiskFull));
         match way {
             "drop" => _ = store.commit(Change::Drop { targets: vec![stream], cascade: false })?,
-            "retention" => _ = store.checkpoint(&Snapshots::new()),
+            "retention" => _ = store.checkpoint_to(Extent::WorthAFile, &Snapshots::new()),
             _ => {
                 _ = store.commit(Change::SetOptions {
                     target: stream,

@@ -20,8 +20,8 @@ use crate::pattern::Engine;
 use crate::plan::Planner;
 use crate::sql::parse_query;
 use crate::store::{
-    BufferLimits, Change, Columns, Edit, IdleClock, IdleTimeout, NewRows, OnLate, Relation, Selection, Snapshots,
-    Status, Store, Stream, StreamOptions, Table, Write,
+    BufferLimits, Change, Columns, Edit, Extent, IdleClock, IdleTimeout, NewRows, OnLate, Relation, Selection,
+    Snapshots, Status, Store, Stream, StreamOptions, Table, Write,
 };
 use crate::types::time::{MIN_TIME, Time};
 
@@ -60,7 +60,7 @@ fn tolerate<T>(result: Result<T>) -> Result<Option<T>> {
 /// Does what a task would do next, on this thread.
 fn advance(runner: &mut Runner, store: &Store, budget: Budget) -> Result<()> {
     let catalog = store.catalog();
-    if let (Some(change), _) = runner.unstored() {
+    if let Some(change) = runner.unstored.front() {
         return runner.committed(store.commit(change.clone()).map(drop)).map(drop);
     } else if !runner.is_in_step() && !runner.is_level(&catalog)? {
         runner.begin_step(store, &catalog, None)?;
@@ -295,8 +295,10 @@ impl<'a> World<'a> {
                 (self.store.catalog().target(&format!("q{number}"))?, stream(&self.store, &format!("q{number}"))?);
             if let (false, Some(definition)) = (self.runners.contains_key(&number), results.definition()) {
                 let plan = block_on(revive(self.planner(), definition))?;
-                self.runners
-                    .insert(number, Runner::start(&self.store, query, definition, plan, false, Arc::default())?);
+                self.runners.insert(
+                    number,
+                    Runner::start(&self.store, query, definition.revision, plan, false, Arc::default())?,
+                );
             }
             for _ in 0..self.random.random_range(0..12) {
                 if let (Some(runner), Status::Active) = (self.runners.get_mut(&number), results.status()) {
@@ -320,7 +322,7 @@ impl<'a> World<'a> {
                     .transpose()?,
             );
         }
-        tolerate(self.store.checkpoint(&snapshots)).map(drop)
+        tolerate(self.store.checkpoint_to(Extent::WorthAFile, &snapshots)).map(drop)
     }
 
     fn restart(&mut self) -> Result<()> {
@@ -378,7 +380,7 @@ impl<'a> World<'a> {
             self.store.commit(Change::Resume(query))?;
         }
         let is_done = |runner: &Runner, store: &Store| {
-            runner.unstored().1 == 0 && runner.is_level(&store.catalog()).unwrap_or(false)
+            runner.unstored.is_empty() && runner.is_level(&store.catalog()).unwrap_or(false)
         };
         let has_work = |world: &Self| !world.runners.values().all(|runner| is_done(runner, &world.store));
         while self.runners.len() < self.model.queries.len() || has_work(&self) {

@@ -59,10 +59,8 @@ pub(crate) enum Change {
     Fail { query: Target, revision: u64, error: Failure },
     /// Makes a backup a database of its own, whose streams go on from this position.
     Restore(i64),
-    /// Records the rows of the tables that a query of format 5 went on to join with.
+    /// Records the rows of the tables that a query of format 5 went on to join with, unless it has been dropped.
     AddLookups { query: Target, lookups: Arc<Lookups> },
-    /// Ends a log of format 5. From here on, every query takes its tables from the table log.
-    EndLookups,
 }
 
 stored_enum!(Change, ChangeKind {
@@ -82,7 +80,6 @@ stored_enum!(Change, ChangeKind {
     Fail { query, revision, error },
     Restore(position),
     AddLookups { query, lookups },
-    EndLookups,
 });
 
 /// What a client is told about a change that has been applied.

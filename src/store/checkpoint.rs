@@ -15,6 +15,7 @@ use super::query::Snapshot;
 use super::scan::in_order;
 use super::segment;
 use super::shared::Store;
+use super::state::NewState;
 use super::stream::{Buffers, Stream};
 use crate::error::{Code, Error, Result};
 
@@ -33,11 +34,13 @@ pub(crate) enum Extent {
 }
 
 impl Store {
-    /// Takes a checkpoint, and saves `snapshots` with it. None may cover more than its query's committed results do.
-    pub fn checkpoint(&self, snapshots: &Snapshots) -> Result<()> {
-        self.checkpoint_to(Extent::WorthAFile, snapshots)
+    /// Begins the state of a query's next snapshot.
+    pub fn new_state(&self, query: u64) -> NewState {
+        let most_inline_bytes = self.limits.inline_bytes(self.catalog().relation_count());
+        NewState { files: self.files.clone(), query, most_inline_bytes, inline: Vec::new(), file: None }
     }
 
+    /// Takes a checkpoint, and saves `snapshots` with it. None may cover more than its query's committed results do.
     pub fn checkpoint_to(&self, extent: Extent, snapshots: &Snapshots) -> Result<()> {
         self.attempt(&mut self.listed.lock(), extent, snapshots)?;
         self.collect_garbage();
@@ -121,7 +124,8 @@ impl Store {
 
         let mut readers = self.readers.lock();
         let has_expired = readers.expire(&mut saved, &self.catalog())?;
-        let manifest = Manifest { catalog: saved, first_segment, next_file: self.files.next_number(), last_record };
+        let next_file = self.files.next_number.load(Ordering::Relaxed);
+        let manifest = Manifest { catalog: saved, first_segment, next_file, last_record };
         manifest::draft(&*self.files.disk, &manifest.to_record()?)?;
         // Until the rename is known to have happened or not, both manifests' files must stay.
         listed.extend(manifest.catalog.files().inspect(|file| file.set_listed(true)).cloned());
@@ -183,7 +187,7 @@ impl Store {
             free_buffers(&mut stream.buffers, frozen, &saved.archive, kept_bytes)
         })?;
         catalog.trim_table_log_as(saved);
-        log.forget_earlier_segments();
+        log.earlier_bytes = 0;
         catalog.log_bytes = log.bytes();
         self.publish(catalog);
         Ok(())

@@ -33,10 +33,6 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    pub fn recorded_in(folder: &dyn Disk) -> Result<Option<Self>> {
-        Self::read(folder, PATH)
-    }
-
     /// Takes a prefix that is not in use, and has `fill` send the files. After a crash it is done again.
     pub fn acquire(folder: &dyn Disk, prefix: Object, fill: impl FnOnce(&Object) -> Result<()>) -> Result<Self> {
         let earlier = Self::read(folder, DRAFT_PATH).ok().flatten().and_then(|draft| draft.tokens.into_inner().pop());
@@ -86,7 +82,7 @@ impl Claim {
         Self { prefix, tokens: tokens.into(), writable_from: Instant::now().into() }
     }
 
-    fn read(folder: &dyn Disk, path: &str) -> Result<Option<Self>> {
+    pub fn read(folder: &dyn Disk, path: &str) -> Result<Option<Self>> {
         let Some(bytes) = folder.read_whole(path)? else { return Ok(None) };
         let claim = match &Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(String::from))[..] {
             [address, tokens @ ..] if !tokens.is_empty() => Object::at(address).map(|it| Self::new(it, tokens.into())),

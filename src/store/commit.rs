@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::catalog::Catalog;
 use super::change::{Change, Receipt};
-use super::checkpoint::Snapshots;
+use super::checkpoint::{Extent, Snapshots};
 use super::relation::Relation;
 use super::shared::Store;
 use crate::error::{Code, Result};
@@ -79,7 +79,7 @@ impl Store {
                 return self.enqueue(change);
             }
             drop(readers);
-            self.checkpoint(&Snapshots::new())?;
+            self.checkpoint_to(Extent::WorthAFile, &Snapshots::new())?;
         }
     }
 

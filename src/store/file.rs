@@ -94,18 +94,10 @@ impl Drop for StoredFile {
 #[derive(Debug)]
 pub(super) struct Files {
     pub disk: Arc<dyn Disk>,
-    next_number: AtomicU64,
+    pub next_number: AtomicU64,
 }
 
 impl Files {
-    pub fn new(disk: Arc<dyn Disk>, next_number: u64) -> Self {
-        Self { disk, next_number: next_number.into() }
-    }
-
-    pub fn next_number(&self) -> u64 {
-        self.next_number.load(Ordering::Relaxed)
-    }
-
     /// `owner` is a relation's id, since a user's name may hold anything.
     pub fn create(&self, Kind { folder, suffix }: Kind, owner: u64) -> Result<NewFile> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 
 use super::chunk::Key;
 use super::probes::Probes;
@@ -65,13 +65,14 @@ impl History {
     /// An estimate, from the blocks' bounds. It leaves out late rows and the live store.
     pub fn rows_within(&self, times: Range<Time>) -> u64 {
         let (Stream { archive, buffers, .. }, after) = (&*self.stream, Key::before(times.start));
-        let files =
-            archive.released.iter().chain(&archive.unordered).filter(|file| !file.is_late && file.last() > after);
-        let filed = files.flat_map(|file| &file.blocks).map(|block| {
-            let [first, last, start, end] = [block.first.time, block.last.time, times.start, times.end].map(i128::from);
-            let overlap = (end.min(last + 1) - start.max(first)).max(0);
-            (overlap * i128::from(block.rows) / (last + 1 - first)) as u64
-        });
+        let files = archive.released.iter().chain(&archive.unordered);
+        let filed =
+            files.filter(|file| !file.is_late && file.last() > after).flat_map(|file| &file.blocks).map(|block| {
+                let [first, last, start, end] =
+                    [block.first.time, block.last.time, times.start, times.end].map(i128::from);
+                let overlap = (end.min(last + 1) - start.max(first)).max(0);
+                (overlap * i128::from(block.rows) / (last + 1 - first)) as u64
+            });
         let (after, through) = (after.max(archive.released_through), Key::before(times.end));
         let recent = buffers.recent.iter().rev().take_while(|chunk| chunk.last_key() > after);
         filed.chain(recent.map(|chunk| chunk.rank(through).saturating_sub(chunk.rank(after)) as u64)).sum()
@@ -88,8 +89,8 @@ impl History {
         if let Some((first, last)) = keys.first().zip(keys.last()) {
             for chunk in self.between(&names, first.just_before(), *last)? {
                 let chunk = chunk?;
-                let is_wanted = (0..chunk.len()).map(|row| Some(keys.binary_search(&chunk.key(row)).is_ok()));
-                found.push(filter_record_batch(&chunk.rows, &BooleanArray::from_iter(is_wanted))?);
+                let is_wanted = (0..chunk.len()).map(|row| keys.binary_search(&chunk.key(row)).is_ok()).collect();
+                found.push(chunk.filter(is_wanted)?.rows);
             }
         }
         Ok(concat_batches(&schema, &found)?)
@@ -102,8 +103,6 @@ impl History {
     }
 
     fn selection(&self, columns: &[String]) -> Result<Selection> {
-        let schema = self.stream.stored_schema();
-        let columns = columns.iter().map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
-        Ok(Selection { late: 0..self.late_through + 1, ..Selection::all(columns) })
+        Ok(Selection { late: 0..self.late_through + 1, ..Selection::all(self.stream.columns_named(columns)?) })
     }
 }

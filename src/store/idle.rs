@@ -16,7 +16,7 @@ impl Store {
         let if_awaited = |(id, waits): (u64, bool)| {
             catalog.stream_by_id(id).map(|(_, stream)| stream).filter(|it| waits || it.latest > it.watermark)
         };
-        let mut pending = Vec::from_iter(self.time_waiters.streams().into_iter().filter_map(if_awaited));
+        let mut pending = Vec::from_iter(self.time_waiters.keys().into_iter().filter_map(if_awaited));
         let mut awaited = HashSet::new();
         while let Some(stream) = pending.pop() {
             if awaited.insert(stream.id) {

@@ -52,7 +52,7 @@ pub(super) struct Log {
     /// Zeros may have been written up to here.
     padded_length: u64,
     /// Of the segments before it that a restart would replay.
-    earlier_bytes: u64,
+    pub earlier_bytes: u64,
     /// Set while there may be bytes past `length` that must be cut off: of a failed append, or zeros at a rotation.
     needs_truncation: bool,
     pub last_record: LogPosition,
@@ -143,10 +143,6 @@ impl Log {
             self.padded_length = 0;
         }
         Ok(self.segment)
-    }
-
-    pub fn forget_earlier_segments(&mut self) {
-        self.earlier_bytes = 0;
     }
 
     fn truncate_if_needed(&mut self) -> Result<()> {

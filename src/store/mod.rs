@@ -7,7 +7,7 @@
 //!
 //! The files are layered in this order, from the bottom:
 //!
-//! 1. Bytes: `format`, `disk`, `file`, `segment`, and for a bucket `claim` and `tiered`.
+//! 1. Basics: `format`, `disk`, `file`, `segment`, `registry`, and for a bucket `claim` and `tiered`.
 //! 2. Rows: `chunk`, `archive` and `scan`.
 //! 3. Relations: `stream`, `table`, `query` and `topic`, with `read` and `archiver` for the rows of a stream.
 //! 4. Versions of the database: `change`, `catalog`, `log` and `manifest`.
@@ -35,13 +35,13 @@ mod idle;
 mod limits;
 mod log;
 pub(crate) mod manifest;
-mod new_state;
 mod options;
 mod portable;
 mod probes;
 mod query;
 mod read;
 mod recovery;
+mod registry;
 mod relation;
 mod reserve;
 mod retention;
@@ -54,7 +54,6 @@ mod stream;
 mod table;
 mod target;
 mod tiered;
-mod time_waiters;
 mod topic;
 mod write;
 
@@ -73,13 +72,13 @@ pub(crate) use idle::IdleClock;
 pub(crate) use limits::BufferLimits;
 pub(crate) use log::LogPosition;
 pub(crate) use manifest::UNFINISHED;
-pub(crate) use new_state::NewState;
 pub(crate) use options::{IdleTimeout, OnLate, StreamOptions};
 pub(crate) use portable::{KeyRange, PortableStream};
 pub(crate) use probes::{Probe, Probes, has_exact_statistics};
 pub(crate) use query::{
     Failure, Handover, Input, Lookups, Progress, QueryDefinition, Reach, Snapshot, Start, Status, TimeColumn,
 };
+pub(crate) use registry::{Registration, Registry};
 pub(crate) use relation::{Relation, View};
 pub(crate) use retention::Lease;
 pub(crate) use scan::{Scan, Selection};
@@ -89,6 +88,5 @@ pub(crate) use stream::Stream;
 pub(crate) use table::Table;
 pub(crate) use target::Target;
 pub(crate) use tiered::Tiered;
-pub(crate) use time_waiters::TimeWaiter;
 pub(crate) use topic::{Consumed, Cursor, Cursors, EpochUnits, Mark, Reject, Topic};
 pub(crate) use write::{Edit, NewRows, Write, WriteId};

@@ -6,7 +6,7 @@ use super::chunk::Key;
 use super::format::{Batch, record, stored_enum, stored_struct};
 use super::scan::Selection;
 use super::state::State;
-use crate::error::{Code, Error};
+use crate::error::Code;
 use crate::pattern::Engine;
 use crate::pattern::strategy::CorrelationSettings;
 use crate::types::Zone;
@@ -283,9 +283,3 @@ pub(crate) struct Failure {
 }
 
 stored_struct!(Failure { message, code });
-
-impl From<&Error> for Failure {
-    fn from(error: &Error) -> Self {
-        Self { message: error.in_one_line(), code: Some(error.code()) }
-    }
-}

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use super::archive::ArchiveFile;
+use super::archive::{ArchiveFile, Projection};
 use super::chunk::{Chunk, Key, bytes_of};
 use super::scan::{BlockReader, Run, Scan, Selection};
 use super::stream::Stream;
@@ -50,7 +50,8 @@ impl Stream {
     fn scan_runs(&self, runs: Vec<Run>, selection: &Selection) -> Result<Scan> {
         let schema = Arc::new(self.stored_schema().project(&selection.columns)?);
         let (time_column, older_values) = (self.time_field().name().clone(), self.columns.older_values.clone());
-        Ok(Scan::new(runs, Some(BlockReader { schema, older_values, time_column, selection: selection.clone() })))
+        let projection = Projection { schema, older_values, time_column };
+        Ok(Scan::new(runs, Some(BlockReader { projection, selection: selection.clone() })))
     }
 
     /// The rows that have these positions, in order of arrival. If they are over `most_bytes`, the range is cut short.

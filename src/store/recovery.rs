@@ -20,7 +20,8 @@ use crate::error::Result;
 impl Store {
     pub fn open(disk: Arc<dyn Disk>, limits: BufferLimits) -> Result<Self> {
         let Manifest { mut catalog, first_segment, next_file, last_record } = Manifest::open(&*disk)?;
-        let (files, mut listed) = (Files::new(disk.clone(), next_file), Vec::from_iter(catalog.files().cloned()));
+        let files = Files { disk: disk.clone(), next_number: next_file.into() };
+        let mut listed = Vec::from_iter(catalog.files().cloned());
         listed.iter().try_for_each(|file| files.adopt(file))?;
         catalog.update_streams(fill_buffers)?;
         // Snapshots in files are checked now. The manifest's checksum has covered those that are inline.

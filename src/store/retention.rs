@@ -1,54 +1,36 @@
 //! Deletes archive files that are too old, unless someone still has to read them.
 
-use std::sync::{Arc, Weak};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::archive::{Archive, ArchiveFile};
 use super::catalog::Catalog;
 use super::chunk::Key;
+use super::registry::{Registration, Registry};
 use super::scan::Selection;
 use crate::error::Result;
 use crate::types::time;
 
 /// Keeps rows of a stream from retention, for as long as it lasts. A query that is running needs none: it
 /// holds the files of the catalog that it started with.
-#[derive(Clone)]
-pub(crate) struct Lease(Arc<Mutex<Selection>>);
-
-impl Lease {
-    pub fn narrow(&self, rows: Selection) {
-        *self.0.lock() = rows;
-    }
-}
+pub(crate) type Lease = Registration<u64, Mutex<Selection>>;
 
 /// Who reads which rows. It is locked from when retention looks at who reads, until the current catalog has lost the files.
 #[derive(Default)]
 pub(super) struct Readers {
-    /// Each with the id of its stream.
-    leases: Vec<(u64, Weak<Mutex<Selection>>)>,
+    /// By the id of the stream.
+    pub leases: Arc<Registry<u64, Mutex<Selection>>>,
     /// A checkpoint has failed, and a restart may find fewer files than the current catalog has.
     pub is_in_doubt: bool,
 }
 
 impl Readers {
-    pub fn lease(&mut self, stream: u64, rows: Selection) -> Lease {
-        // Leases that have ended are swept out only when the list is full, so that a new one takes constant time.
-        if self.leases.len() == self.leases.capacity() {
-            self.leases.retain(|(_, lease)| lease.strong_count() > 0);
-            self.leases.reserve(self.leases.len());
-        }
-        let lease = Lease(Arc::new(rows.into()));
-        self.leases.push((stream, Arc::downgrade(&lease.0)));
-        lease
-    }
-
     /// Takes old files out of `saved`, and returns whether there were any. `current` has the queries that have
     /// been created since.
     pub fn expire(&self, saved: &mut Catalog, current: &Catalog) -> Result<bool> {
-        let leased = self.leases.iter().filter_map(|(stream, lease)| Some((*stream, lease.upgrade()?.lock().clone())));
-        let mut needs = leased.into_group_map();
+        let mut needs = HashMap::<u64, Vec<Selection>>::new();
         for (query, results) in current.queries().filter(|(_, results)| !results.closed) {
             // After a restart it reads on from its snapshot, which has its open attempts.
             let snapshot = saved.stream(&query).ok().and_then(|saved| saved.snapshot());
@@ -65,7 +47,8 @@ impl Readers {
             {
                 // It counts from the clock if the watermark is ahead, so that one row from a wrong clock deletes nothing.
                 let cutoff = newest.watermark.min(time::now()).saturating_sub(retention);
-                let needs = needs.remove(&stream.id).unwrap_or_default();
+                let mut needs = needs.remove(&stream.id).unwrap_or_default();
+                needs.extend(self.leases.get(stream.id).iter().map(|rows| rows.lock().clone()));
                 let is_needed = |file: &ArchiveFile| needs.iter().any(|rows| rows.blocks_of(file).next().is_some());
                 let archive = stream.archive.without(|file| file.last().time < cutoff && !is_needed(file));
                 has_expired |= archive.expired_rows > stream.archive.expired_rows;

@@ -6,12 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use super::archive::{ArchiveFile, Block, OpenFile};
+use super::archive::{ArchiveFile, Block, OpenFile, Projection};
 use super::chunk::{Chunk, Key};
-use super::format::Batch;
 use super::probes::Probes;
 use crate::error::Result;
 
@@ -93,9 +91,7 @@ pub(super) struct Run {
 
 /// Decodes the selected rows and columns of blocks.
 pub(super) struct BlockReader {
-    pub schema: SchemaRef,
-    pub older_values: Option<Batch>,
-    pub time_column: String,
+    pub projection: Projection,
     pub selection: Selection,
 }
 
@@ -108,7 +104,7 @@ impl BlockReader {
             wanted.extend(probes.values(first.time, last.time)?);
             bounds = probes.bounds(first.time, last.time).unwrap_or(bounds);
         }
-        let chunk = open.read(block, (&self.schema, self.older_values.as_ref()), &self.time_column, &wanted)?;
+        let chunk = open.read(block, &self.projection, &wanted)?;
         let chunk = chunk.map(|chunk| chunk.between(bounds.0.max(*after), bounds.1.min(through)));
         chunk.map(|chunk| chunk.with_positions(self.selection.positions_in(&open.file))).transpose()
     }

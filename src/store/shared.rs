@@ -11,21 +11,21 @@ use super::change::{Change, Receipt};
 use super::file::{FileList, Files};
 use super::limits::BufferLimits;
 use super::log::Log;
+use super::registry::Registry;
 use super::retention::{Lease, Readers};
 use super::scan::Selection;
-use super::time_waiters::{TimeWaiter, TimeWaiters};
 use crate::error::{Error, Result};
 
 /// All the data of one database.
 ///
 /// [`Store::catalog`] gives the current version to read, and [`Store::commit`] makes the next. A version becomes current
 /// only once its changes are on disk. Any thread may call any method. The store has no thread of its own, so its owner
-/// calls [`Store::checkpoint`] from time to time.
+/// calls [`Store::checkpoint_to`] from time to time.
 ///
 /// Locks are taken in this order: a stream's `write_lock`, `listed`, `readers`, `log`.
 pub(crate) struct Store {
     pub limits: BufferLimits,
-    pub(super) files: Files,
+    pub(super) files: Arc<Files>,
     catalogs: watch::Sender<Arc<Catalog>>,
     on_publish: OnceLock<Box<dyn Fn() + Send + Sync>>,
     log_is_long: Notify,
@@ -44,7 +44,9 @@ pub(crate) struct Store {
     pub(super) deletion_is_failing: AtomicBool,
     /// The last id that has been given to a relation, committed or not.
     pub(super) last_id: AtomicU64,
-    pub(super) time_waiters: TimeWaiters,
+    /// The running queries, by the id of a stream that they read and by whether only its watermark can decide some of
+    /// their results. An idle stream moves on only for their sake.
+    pub time_waiters: Arc<Registry<(u64, bool), ()>>,
     /// Whether the reserve of disk space is known to be there, at its full size.
     pub(super) has_reserve: Mutex<bool>,
 }
@@ -59,7 +61,7 @@ impl Store {
     pub(super) fn new(files: Files, limits: BufferLimits, catalog: Catalog, log: Log, listed: FileList) -> Self {
         Self {
             limits,
-            files,
+            files: Arc::new(files),
             last_id: catalog.last_id.into(),
             catalogs: watch::Sender::new(Arc::new(catalog)),
             on_publish: OnceLock::new(),
@@ -72,7 +74,7 @@ impl Store {
             staged_bytes: Arc::default(),
             log_is_failing: false.into(),
             deletion_is_failing: false.into(),
-            time_waiters: TimeWaiters::default(),
+            time_waiters: Arc::default(),
             has_reserve: false.into(),
         }
     }
@@ -105,12 +107,7 @@ impl Store {
 
     /// A lease on those of `rows` that the stream has once this returns, or gets later.
     pub fn lease(&self, stream: u64, rows: Selection) -> Lease {
-        self.readers.lock().lease(stream, rows)
-    }
-
-    /// Registers a reader of a stream, for as long as the result lasts.
-    pub fn time_waiter(&self, stream: u64) -> TimeWaiter {
-        self.time_waiters.register(stream)
+        self.readers.lock().leases.add(stream, rows.into())
     }
 
     /// Makes `catalog` the current one. The caller holds the log.

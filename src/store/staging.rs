@@ -28,6 +28,11 @@ impl Store {
     /// If the disk fails, the batch has been added all the same, and no row is lost.
     pub fn stage_rows(&self, stream: &Target, rows: &mut NewRows, batch: RecordBatch) -> Result<()> {
         rows.push(batch, &self.staged_bytes)?;
+        self.spill_if_large(stream, rows)
+    }
+
+    /// The second half of [`Self::stage_rows`], which can be tried again after the disk has failed.
+    pub fn spill_if_large(&self, stream: &Target, rows: &mut NewRows) -> Result<()> {
         if self.limits.must_spill(rows.bytes_in_memory(), self.staged_bytes.load(Ordering::Relaxed)) {
             rows.spill(|| self.files.create(Kind::SPILL, stream.id))?;
         }

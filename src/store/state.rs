@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::file::StoredFile;
+use super::file::{Files, Kind, NewFile, StoredFile};
 use super::format::{damaged, frame, record, stored_enum};
 use crate::error::Result;
 
-/// The frames that a `NewState` has written. The store checks them, and leaves their meaning to the operators.
+/// The frames that a [`NewState`] has written. The store checks them, and leaves their meaning to the operators.
 #[derive(Clone, Debug)]
 pub(crate) enum State {
     File(Arc<StoredFile>),
@@ -47,5 +47,33 @@ impl State {
                 Ok(frames.slice_ref(payload))
             }
         }
+    }
+}
+
+/// A [`State`] that is being written. It stays in memory while it is small enough for the manifest.
+pub(crate) struct NewState {
+    pub(super) files: Arc<Files>,
+    pub(super) query: u64,
+    pub(super) most_inline_bytes: usize,
+    pub(super) inline: Vec<u8>,
+    pub(super) file: Option<NewFile>,
+}
+
+impl NewState {
+    pub fn write_frame(&mut self, payload: &[u8]) -> Result<()> {
+        if self.file.is_none() && self.inline.len() + frame::HEADER_BYTES + payload.len() > self.most_inline_bytes {
+            let file = self.file.insert(self.files.create(Kind::SNAPSHOT, self.query)?);
+            file.write_bytes(&std::mem::take(&mut self.inline))?;
+        }
+        match &mut self.file {
+            Some(file) => _ = file.write_frame(payload)?,
+            None => self.inline.extend(frame::header(payload).iter().chain(payload)),
+        }
+        Ok(())
+    }
+
+    /// Syncs the file, if there is one, so that a manifest may name it.
+    pub fn finish(self) -> Result<State> {
+        self.file.map_or_else(|| Ok(State::Inline(self.inline.into())), |file| file.finish().map(State::File))
     }
 }

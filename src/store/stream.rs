@@ -131,6 +131,12 @@ impl Stream {
         Arc::new(Schema::new(self.columns.schema().fields().iter().cloned().chain([position]).collect::<Vec<_>>()))
     }
 
+    /// Where the named columns are in the stored schema.
+    pub fn columns_named<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<Vec<usize>> {
+        let schema = self.stored_schema();
+        names.into_iter().map(|name| Ok(schema.index_of(name)?)).collect()
+    }
+
     /// How many columns `SELECT *` gives. The rest of the stored ones are hidden.
     pub fn width(&self) -> usize {
         self.columns.schema().fields().len() - usize::from(self.query.is_some())
@@ -191,11 +197,6 @@ impl Stream {
 
     pub fn row_count(&self) -> u64 {
         self.rows_written() - self.archive.expired_rows
-    }
-
-    /// The stream that is created and dropped with this one, for the rows that it could not take.
-    pub(super) fn companion(&self) -> Option<&str> {
-        self.topic.as_ref().map(|topic| &topic.rejects).or(self.options.error_stream.as_ref()).map(String::as_str)
     }
 
     /// Every row after this position is still there.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::claim::Claim;
+use super::claim::{self, Claim};
 use super::disk::{Disk, File, Folder};
 use super::file::{ARCHIVE, Files};
 use crate::bucket::Object;
@@ -46,7 +46,7 @@ impl Tiered {
     /// A folder remembers its bucket. One that has had none sends its archive to `address`.
     pub fn if_any(folder: Folder, address: Option<&str>) -> Result<Arc<dyn Disk>> {
         let wanted = address.map(Object::at).transpose()?;
-        let claim = match (Claim::recorded_in(&folder)?, wanted) {
+        let claim = match (Claim::read(&folder, claim::PATH)?, wanted) {
             (None, None) => return Ok(Arc::new(folder)),
             (None, Some(prefix)) => Claim::acquire(&folder, prefix, |prefix| {
                 let mut paths = folder.list(ARCHIVE)?.into_iter().filter(|path| Files::could_have_made(path));
@@ -66,14 +66,8 @@ impl Tiered {
             }
             found => Some(found?),
         };
-        Ok(Arc::new(Self {
-            folder,
-            claim,
-            found,
-            inventory: Mutex::default(),
-            deleting: Mutex::default(),
-            is_renewed: false.into(),
-        }))
+        let (inventory, deleting, is_renewed) = Default::default();
+        Ok(Arc::new(Self { folder, claim, found, inventory, deleting, is_renewed }))
     }
 }
 

@@ -8,6 +8,6 @@ mod read;
 mod types;
 
 pub(super) use metadata::{Archive, ArchiveFile, Block};
-pub(super) use read::OpenFile;
+pub(super) use read::{OpenFile, Projection};
 pub(crate) use types::stored_field;
 pub(super) use types::to_parquet;

@@ -20,6 +20,14 @@ use crate::store::disk::File;
 use crate::store::fetched::Fetched;
 use crate::store::format::{Batch, damaged};
 
+/// The columns that are read of a stream's files.
+pub(in crate::store) struct Projection {
+    pub schema: SchemaRef,
+    /// The values of the columns that a file lacks, unless those are NULL.
+    pub older_values: Option<Batch>,
+    pub time_column: String,
+}
+
 /// A file with its footer decoded.
 #[derive(Clone)]
 pub(in crate::store) struct OpenFile {
@@ -37,15 +45,9 @@ impl OpenFile {
         })
     }
 
-    /// A block's rows in order, with the columns of `schema`. Row groups are left out if one of the named columns
-    /// has none of its `wanted` values there.
-    pub fn read(
-        &self,
-        block: usize,
-        (schema, older_values): (&SchemaRef, Option<&Batch>),
-        time_column: &str,
-        wanted: &[(String, ArrayRef)],
-    ) -> Result<Option<Chunk>> {
+    /// A block's rows in order. Row groups are left out if one of the named columns has none of its `wanted` values there.
+    pub fn read(&self, block: usize, projection: &Projection, wanted: &[(String, ArrayRef)]) -> Result<Option<Chunk>> {
+        let Projection { schema, older_values, time_column } = projection;
         self.file.stored.read(|opened| {
             let mut groups = self.file.blocks[block].groups.clone().collect_vec();
             for (column, values) in wanted {
@@ -54,11 +56,12 @@ impl OpenFile {
             if groups.is_empty() {
                 return Ok(None);
             }
-            let names = schema.fields().iter().map(|field| field.name().as_str()).chain([time_column, POSITION]);
-            let rows =
-                self.decode(opened, groups, names.filter_map(|name| self.metadata.schema().index_of(name).ok()))?;
-            let chunk = Chunk::of_stored(rows, time_column)?;
-            Ok(Some(Chunk { rows: conform(&from_parquet(&chunk.rows, schema)?, schema, older_values)?, ..chunk }))
+            let names =
+                schema.fields().iter().map(|field| field.name().as_str()).chain([time_column.as_str(), POSITION]);
+            let columns = names.filter_map(|name| self.metadata.schema().index_of(name).ok());
+            let chunk = Chunk::of_stored(self.decode(opened, groups, columns)?, time_column)?;
+            let rows = conform(&from_parquet(&chunk.rows, schema)?, schema, older_values.as_ref())?;
+            Ok(Some(Chunk { rows, ..chunk }))
         })
     }
 

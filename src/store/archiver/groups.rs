@@ -8,7 +8,6 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves,
 };
-use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
@@ -21,13 +20,14 @@ const PARALLEL_ROWS: usize = 16_384;
 
 /// A Parquet writer that is given whole row groups.
 pub(super) struct GroupWriter<'a> {
-    file: SerializedFileWriter<&'a mut NewFile>,
+    pub file: SerializedFileWriter<&'a mut NewFile>,
     factory: ArrowRowGroupWriterFactory,
     schema: SchemaRef,
 }
 
 impl<'a> GroupWriter<'a> {
     pub fn new(file: &'a mut NewFile, schema: SchemaRef, properties: WriterProperties) -> Result<Self> {
+        let schema = to_parquet(&RecordBatch::new_empty(schema))?.schema();
         let (file, factory) = ArrowWriter::try_new(file, schema.clone(), Some(properties))?.into_serialized_writer()?;
         Ok(Self { file, factory, schema })
     }
@@ -61,10 +61,6 @@ impl<'a> GroupWriter<'a> {
             group.close()?;
         }
         Ok(())
-    }
-
-    pub fn close(self) -> Result<ParquetMetaData> {
-        Ok(self.file.close()?)
     }
 }
 

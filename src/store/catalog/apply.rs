@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::rejects::{rows_of_rejects, stream_of_rejects};
+use super::rejects::{columns_of_rejects, stream_of_rejects};
 use super::version::Catalog;
 use crate::error::{Code, Error, Result};
 use crate::store::change::{Change, Receipt};
 use crate::store::format::Batch;
-use crate::store::query::{Lookups, Status};
+use crate::store::query::Status;
 use crate::store::relation::Relation;
 use crate::store::stream::{LateRows, Stream};
 use crate::store::target::Target;
@@ -111,13 +111,8 @@ impl Catalog {
             Change::Fail { query, revision, .. } if self.stream(query)?.revision() != *revision => {}
             Change::Fail { query, error, .. } => self.set_status(query, Status::Failed(error.clone()))?,
             Change::Restore(position) => self.restore(*position)?,
+            Change::AddLookups { query, .. } if self.stream(query).is_err() => {}
             Change::AddLookups { query, lookups } => self.stream_mut(query)?.query_mut()?.lookups.push(lookups.clone()),
-            Change::EndLookups => self.update_streams(|stream| {
-                if let Some(query) = stream.query.as_mut().filter(|query| !query.lookups.is_empty()) {
-                    query.lookups.push(Arc::new(Lookups { from: query.progress.clone(), tables: Vec::new() }));
-                }
-                Ok(())
-            })?,
         }
         Ok(())
     }
@@ -160,9 +155,9 @@ impl Catalog {
             }
         }
         // Watermarks move only now, so the rows of one write may come in any order.
-        for (Edit { target, on_late, .. }, late) in written {
-            self.accept_late(target, late, *on_late, receipt)?;
-            let stream = self.stream_mut(target)?;
+        for (edit, late) in written {
+            self.accept_late(edit, late, receipt)?;
+            let stream = self.stream_mut(&edit.target)?;
             stream.advance(stream.latest.saturating_sub(stream.options.delay))?;
         }
         Ok(())
@@ -186,9 +181,8 @@ impl Catalog {
         if rejects.is_empty() {
             return Ok(());
         }
-        let target = self.target(&kept_in)?;
-        let rows = rows_of_rejects(rejects, self.stream(&target)?)?;
-        self.write(&Write::new(vec![Edit::new(target, rows.into())], *time), &mut Receipt::default())
+        let write = self.write_of_rejects(&kept_in, columns_of_rejects(rejects), *time)?;
+        self.write(&write, &mut Receipt::default())
     }
 
     /// Has each open stream of a backup number its next row after `position`.

@@ -61,7 +61,7 @@ impl Catalog {
     /// The first change that a query cannot pass until a query that it reads has.
     fn open_barrier(&self, results: &Stream) -> Option<Barrier> {
         let log = &self.table_log;
-        let reader = log.has_unplaced().then(|| self.table_reader(results))?;
+        let reader = (!log.unplaced.is_empty()).then(|| self.table_reader(results))?;
         let is_its = |place: &Place| reader.tables.contains(&place.table) || place.awaited.contains(&results.id);
         let concerns = |&number: &u64| number > reader.passed && log.place(number).is_some_and(is_its);
         let open = reader.sources.iter().filter_map(|source| log.unplaced_in(source.id).find(concerns));

@@ -62,8 +62,10 @@ impl Index {
     }
 }
 
+/// The stream that is created and dropped with a relation, for the rows that it could not take.
 pub(super) fn companion(relation: &Relation) -> Option<&str> {
-    relation.as_stream()?.companion()
+    let stream = relation.as_stream()?;
+    stream.topic.as_ref().map(|topic| &topic.rejects).or(stream.options.error_stream.as_ref()).map(String::as_str)
 }
 
 /// Each stream that a query reads, once, with the earliest event time that it wants there.

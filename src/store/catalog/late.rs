@@ -12,27 +12,19 @@ use crate::store::change::Receipt;
 use crate::store::options::OnLate;
 use crate::store::stream::{LateRows, Stream};
 use crate::store::target::Target;
+use crate::store::write::Edit;
 use crate::types::time;
 
 impl Catalog {
-    /// Fails if `on_late` refuses the rows. `overruling` is the session's choice.
-    pub(super) fn accept_late(
-        &mut self,
-        target: &Target,
-        late: LateRows,
-        overruling: Option<OnLate>,
-        receipt: &mut Receipt,
-    ) -> Result<()> {
+    /// Fails if the choice of the session, or else that of the stream, is to refuse the late rows of `edit`.
+    pub(super) fn accept_late(&mut self, edit: &Edit, late: LateRows, receipt: &mut Receipt) -> Result<()> {
         if late.count == 0 {
             return Ok(());
         }
-        let (stream, name) = (self.stream(target)?, &target.name);
-        let missing = self.first_to_miss(name, late);
-        let reason = match (overruling.unwrap_or(stream.options.on_late), missing) {
+        let (stream, name) = (self.stream(&edit.target)?, &edit.target.name);
+        let reason = match (edit.on_late.unwrap_or(stream.options.on_late), self.first_to_miss(name, late)) {
             (OnLate::Error, _) => format!("stream \"{name}\" refuses late rows"),
-            (OnLate::Auto, Some(query)) => {
-                format!("continuous query \"{query}\" would miss a late row of \"{name}\"")
-            }
+            (OnLate::Auto, Some(query)) => format!("continuous query \"{query}\" would miss a late row of \"{name}\""),
             _ => {
                 receipt.late.push((name.clone(), late.count, stream.watermark));
                 return self.discount_unwanted(name, late);

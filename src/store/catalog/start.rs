@@ -69,7 +69,7 @@ impl Catalog {
                 Reach::None => input.warm_up.through,
             });
         }
-        query.tables_as_of = self.table_log.last_number();
+        query.tables_as_of = self.table_log.last_number;
         Ok(())
     }
 

@@ -7,8 +7,7 @@
 //! The results of one query can be the input of another. Their place is where they end once their own query has come
 //! to the change, so that query stops there too.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use parking_lot::Mutex;
@@ -17,6 +16,7 @@ use crate::error::Result;
 use crate::store::chunk::bytes_of;
 use crate::store::format::{Batch, record, stored_struct};
 use crate::store::query::Progress;
+use crate::store::registry::{Registration, Registry};
 use crate::store::table::Table;
 use crate::store::target::Target;
 use crate::store::write::Edit;
@@ -26,14 +26,14 @@ use crate::store::write::Edit;
 /// A change is known by its number, which counts all edits of all tables.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TableLog {
-    last_number: u64,
+    pub last_number: u64,
     /// By the id of the table.
     histories: OrdMap<u64, TableHistory>,
     /// By the number of the change.
     places: OrdMap<u64, Place>,
     /// The ids of queries, each with a change whose place in its results is not known yet.
-    unplaced: OrdSet<(u64, u64)>,
-    subscribers: Arc<Mutex<Vec<Weak<Subscriber>>>>,
+    pub(super) unplaced: OrdSet<(u64, u64)>,
+    pub subscribers: Arc<Registry<(), Mutex<Option<TableReader>>>>,
 }
 
 stored_struct!(TableLog { last_number, histories, places; unplaced, subscribers } then with_unplaced);
@@ -97,13 +97,9 @@ pub(crate) struct TableReader {
 }
 
 /// Keeps the changes that the query of a subscription needs, for as long as it lasts.
-#[derive(Debug)]
-pub(crate) struct Subscriber {
-    reader: TableReader,
-    pub passed: AtomicU64,
-    /// Whether changes that it needs have been forgotten, since a slow subscriber must hold up no writer.
-    pub is_left_behind: AtomicBool,
-}
+///
+/// The reader is taken out when changes that it needs are forgotten, since a slow subscriber must hold up no writer.
+pub(crate) type Subscriber = Registration<(), Mutex<Option<TableReader>>>;
 
 impl TableLog {
     fn with_unplaced(mut self) -> Self {
@@ -113,39 +109,23 @@ impl TableLog {
         self
     }
 
-    pub fn last_number(&self) -> u64 {
-        self.last_number
-    }
-
     /// What the old versions take.
     pub fn bytes(&self) -> usize {
         self.histories.values().map(|history| history.bytes).sum()
     }
 
-    pub fn subscribe(&self, reader: TableReader) -> Arc<Subscriber> {
-        let subscriber = Arc::new(Subscriber { passed: reader.passed.into(), is_left_behind: false.into(), reader });
-        let mut all = self.subscribers.lock();
-        all.retain(|subscriber| subscriber.strong_count() > 0);
-        all.push(Arc::downgrade(&subscriber));
-        subscriber
-    }
-
     pub(super) fn subscriptions(&self) -> Vec<TableReader> {
-        let reader =
-            |it: Arc<Subscriber>| TableReader { passed: it.passed.load(Ordering::Relaxed), ..it.reader.clone() };
-        let all = self.subscribers.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>();
-        all.into_iter().filter(|it| !it.is_left_behind.load(Ordering::Relaxed)).map(reader).collect()
+        self.subscribers.get(()).iter().filter_map(|reader| reader.lock().clone()).collect()
     }
 
     /// Gives up on each subscription for which more than `most_bytes` of edits are kept.
     pub(super) fn leave_behind(&self, most_bytes: usize) {
-        for subscriber in self.subscribers.lock().iter().filter_map(Weak::upgrade) {
-            let first = subscriber.passed.load(Ordering::Relaxed) + 1;
-            let histories = subscriber.reader.tables.iter().filter_map(|table| self.histories.get(table));
-            let edits = histories.flat_map(|history| history.edits.range(first..));
-            if edits.map(|(_, edit)| edit.bytes()).sum::<usize>() > most_bytes {
-                subscriber.is_left_behind.store(true, Ordering::Relaxed);
-            }
+        for subscriber in self.subscribers.get(()) {
+            subscriber.lock().take_if(|reader| {
+                let histories = reader.tables.iter().filter_map(|table| self.histories.get(table));
+                let edits = histories.flat_map(|history| history.edits.range(reader.passed + 1..));
+                edits.map(|(_, edit)| edit.bytes()).sum::<usize>() > most_bytes
+            });
         }
     }
 
@@ -177,10 +157,6 @@ impl TableLog {
     /// The first of [`Self::unplaced_in`].
     pub(super) fn awaits(&self, query: u64) -> Option<u64> {
         self.unplaced_in(query).next()
-    }
-
-    pub(super) fn has_unplaced(&self) -> bool {
-        !self.unplaced.is_empty()
     }
 
     /// Gives the next number to an edit that is made to `table`, and keeps the edit if it has a place.

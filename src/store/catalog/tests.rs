@@ -160,6 +160,6 @@ fn a_change_has_its_place_in_the_results_of_a_query_once_that_has_come_to_it() -
     catalog.apply(&results(&catalog, "first", rows([10]).into()))?;
     let place = catalog.table_log.place(1).unwrap();
     assert_eq!(place.released.get(&first), Some(&catalog.stream_named("first").unwrap().released()));
-    assert!(place.awaited.is_empty() && !catalog.table_log.has_unplaced());
+    assert!(place.awaited.is_empty() && catalog.table_log.unplaced.is_empty());
     Ok(())
 }

@@ -501,5 +501,4 @@ oneof!(Change, ChangeKind {
     14 => Fail(Fail),
     15 => Restore(i64),
     16 => AddLookups(AddLookups),
-    17 => EndLookups(()),
 });

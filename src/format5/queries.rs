@@ -3,18 +3,19 @@
 //! Its stored columns keep those types, and new results are cast to them. Its snapshot is converted as it is read. If
 //! that cannot be done, the state is rebuilt from the stored input.
 
-use arrow::datatypes::FieldRef;
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use itertools::Itertools;
 
-use super::definition::revive;
 use crate::error::{Code, Result};
-use crate::plan::{ContinuousPlan, Planner};
+use crate::operator::known;
 use crate::store::{Catalog, Reach, Stream, stored_field};
 use crate::types::engine_type;
-use crate::types::time::MIN_TIME;
+use crate::types::time::{MIN_TIME, Time};
 
 /// Fails if retention has deleted rows that the state of the snapshot was made from.
-pub(super) fn check_input(catalog: &Catalog, results: &Stream, reaches: &[Reach]) -> Result<()> {
+pub(crate) fn check_input(catalog: &Catalog, results: &Stream, reaches: &[Reach]) -> Result<()> {
     let watermark = results.snapshot().map_or(MIN_TIME, |snapshot| snapshot.watermark);
     for ((input, stream), reach) in catalog.inputs_of(results).zip(reaches) {
         let first_needed = input.first_time.max(match reach {
@@ -34,11 +35,16 @@ pub(super) fn check_input(catalog: &Catalog, results: &Stream, reaches: &[Reach]
     Ok(())
 }
 
-/// Gives the results of a replacement the stored columns of `old`, if they differ only as those of the old text now do.
-pub(crate) async fn keep_stored_columns(planner: &Planner, old: &Stream, new: &mut Stream) {
+/// The results that a replacement adds. Format 5 left those up to the old query's watermark to that query.
+pub(crate) fn decided_after(rows: &RecordBatch, replaced_at: Time) -> Result<RecordBatch> {
+    let is_new: BooleanArray = known(rows).iter().map(|&time| time > replaced_at).collect();
+    Ok(filter_record_batch(rows, &is_new)?)
+}
+
+/// Whether the columns of a replacement differ from the stored ones of `old` only as those of the old text now do.
+/// `today` has the columns of that text, if it can still be planned.
+pub(crate) fn keeps_stored_columns(old: &Stream, new: &Stream, today: Option<SchemaRef>) -> bool {
     let (stored, planned) = (old.columns.schema().fields(), new.columns.schema().fields());
-    let Some(definition) = old.definition().filter(|_| stored != planned) else { return };
-    let today = revive(planner.clone(), definition).await.ok().map(|ContinuousPlan { schema, .. }| schema);
     let fits = |(index, (stored, planned)): (usize, (&FieldRef, &FieldRef))| {
         let of_old_text = today.as_ref().and_then(|today| stored_field(today.fields().get(index)?).ok());
         let in_engine_type = stored.as_ref().clone().with_data_type(engine_type(stored.data_type()));
@@ -46,7 +52,5 @@ pub(crate) async fn keep_stored_columns(planner: &Planner, old: &Stream, new: &m
             || [Some(in_engine_type), of_old_text].iter().flatten().contains(&**planned)
                 && stored.name() == planned.name()
     };
-    if stored.len() == planned.len() && stored.iter().zip(planned).enumerate().all(fits) {
-        new.columns = old.columns.clone();
-    }
+    stored.len() == planned.len() && stored.iter().zip(planned).enumerate().all(fits)
 }
