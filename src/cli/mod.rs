@@ -11,7 +11,6 @@ mod resources;
 mod script;
 mod serve;
 mod signals;
-mod tls;
 mod worker;
 
 use std::path::PathBuf;

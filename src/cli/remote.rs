@@ -9,15 +9,18 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
+use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
+use pgwire::tokio::tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use postgres_types::Type;
 use tokio_postgres::error::DbError;
-use tokio_postgres::{AsyncMessage, Client, Config};
+use tokio_postgres::{AsyncMessage, Client, Config, config::SslMode};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::script::not_a_query;
-use super::tls;
 use crate::error::{Code, Error, Result};
 use crate::ingest::CopyDecoder;
 use crate::render::{CopyEncoder, arrow_type};
+use crate::security::crypto::{Trust, crypto_provider};
 use crate::sql::{self, CopyOptions, Statement, quoted};
 use crate::types::Zone;
 use crate::types::json_type::Json;
@@ -34,7 +37,7 @@ impl Remote {
         if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
             config.password(password);
         }
-        let tls = tls::connector(&mut config)?;
+        let tls = tls_connector(&mut config)?;
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, config.connect(tls)).await;
         let connected = connected.map_err(|_| Code::Io.error("the server does not answer"))?;
         let (client, mut connection) = connected.map_err(failure)?;
@@ -95,6 +98,24 @@ impl Remote {
         sink.send(Bytes::from(data)).await.map_err(failure)?;
         sink.finish().await.map(drop).map_err(failure)
     }
+}
+
+/// Makes the TLS connector, by libpq's rules. The server's certificate is verified only if `PGSSLROOTCERT` names the
+/// roots, and `config` is then changed to require TLS.
+fn tls_connector(config: &mut Config) -> Result<MakeRustlsConnect> {
+    let builder = ClientConfig::builder_with_provider(crypto_provider());
+    let builder = builder.with_safe_default_protocol_versions().map_err(Error::internal)?;
+    let builder = match std::env::var_os("PGSSLROOTCERT") {
+        Some(path) => {
+            let unusable = |error| Code::InvalidParameter.error(format!("PGSSLROOTCERT cannot be read: {error}"));
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(CertificateDer::pem_file_iter(path).map_err(unusable)?.flatten());
+            config.ssl_mode(SslMode::Require);
+            builder.with_root_certificates(roots)
+        }
+        None => builder.dangerous().with_custom_certificate_verifier(Arc::new(Trust::AnyCertificate)),
+    };
+    Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
 }
 
 fn failure(error: tokio_postgres::Error) -> Error {

@@ -8,16 +8,12 @@ use std::sync::Arc;
 
 use pgwire::tokio::tokio_rustls::{TlsAcceptor, TlsConnector, rustls};
 use ring::pbkdf2;
-use rustls::client::AlwaysResolvesClientRawPublicKeys;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::AlwaysResolvesServerRawPublicKeys;
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::client::{AlwaysResolvesClientRawPublicKeys, ClientConfig};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::server::{AlwaysResolvesServerRawPublicKeys, ServerConfig};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
 
-use crate::security::crypto::crypto_provider;
+use crate::security::crypto::{Trust, crypto_provider};
 
 /// What comes before the 32 bytes of an Ed25519 key in PKCS #8, by section 7 of RFC 8410.
 const KEY_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
@@ -35,11 +31,11 @@ impl Tls {
     pub fn of_secret(secret: &str) -> Result<Self, rustls::Error> {
         let (provider, mut seed) = (crypto_provider(), [0; 32]);
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ITERATIONS, b"reprise worker", secret.as_bytes(), &mut seed);
-        let key =
-            provider.key_provider.load_private_key(PrivateKeyDer::Pkcs8([&KEY_PREFIX[..], &seed].concat().into()))?;
+        let private = PrivateKeyDer::Pkcs8([&KEY_PREFIX[..], &seed].concat().into());
+        let key = provider.key_provider.load_private_key(private)?;
         let public = key.public_key().ok_or(rustls::Error::NoCertificatesPresented)?.to_vec();
         let own = Arc::new(CertifiedKey::new(vec![public.clone().into()], key));
-        let peer = Arc::new(SameKey { public, algorithms: provider.signature_verification_algorithms });
+        let peer = Arc::new(Trust::RawKey(public));
         let client = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .dangerous()
@@ -50,81 +46,5 @@ impl Tls {
             .with_client_cert_verifier(peer)
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(own)));
         Ok(Self { connector: Arc::new(client).into(), acceptor: Arc::new(server).into() })
-    }
-}
-
-/// A verifier that accepts only a peer with this end's own key.
-#[derive(Debug)]
-struct SameKey {
-    public: Vec<u8>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl SameKey {
-    fn check(&self, shown: &[u8]) -> Result<(), rustls::Error> {
-        if shown == self.public { Ok(()) } else { Err(CertificateError::UnknownIssuer.into()) }
-    }
-}
-
-/// The two verifier traits have these methods in common.
-macro_rules! signature_checks {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            _: &[u8],
-            _: &CertificateDer<'_>,
-            _: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            _: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            verify_tls13_signature_with_raw_key(message, &self.public[..].into(), signature, &self.algorithms)
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            vec![SignatureScheme::ED25519]
-        }
-
-        fn requires_raw_public_keys(&self) -> bool {
-            true
-        }
-    };
-}
-
-impl ServerCertVerifier for SameKey {
-    signature_checks!();
-
-    fn verify_server_cert(
-        &self,
-        shown: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        self.check(shown).map(|()| ServerCertVerified::assertion())
-    }
-}
-
-impl ClientCertVerifier for SameKey {
-    signature_checks!();
-
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &[]
-    }
-
-    fn verify_client_cert(
-        &self,
-        shown: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, rustls::Error> {
-        self.check(shown).map(|()| ClientCertVerified::assertion())
     }
 }
