@@ -63,6 +63,17 @@ impl Cluster {
         Ok(Self { urls: addresses.iter().map(url_of).try_collect()?, addresses, links: Links::from_environment()? })
     }
 
+    fn launch(&self, job: &Arc<Job>, context: &TaskContext) -> Result<Batches> {
+        let (mut config, urls) = (self.links.configure(context.session_config().clone())?, self.urls.clone());
+        config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
+            let reader = stage.plan.children().first().and_then(|child| child.downcast_ref::<StepExec>()?.reader());
+            let urls = reader.map_or_else(|| urls.clone(), |worker| vec![urls[worker].clone()]);
+            Some(Ok(RouteTasksEventResponse::new(urls)))
+        });
+        let context = TaskContext::default().with_session_config(config).with_runtime(context.runtime_env());
+        Ok(self.plan(job)?.execute(0, Arc::new(context))?.map_err(Error::from).boxed())
+    }
+
     fn plan(&self, job: &Arc<Job>) -> Result<Arc<dyn ExecutionPlan>> {
         let (query_id, mut stages, mut inputs) = (Uuid::from_u128(rand::random()), 0, Vec::new());
         let mut named = |boundary: &dyn NetworkBoundary| -> Result<Arc<dyn ExecutionPlan>> {
@@ -109,14 +120,9 @@ impl Workers for Cluster {
         &self.addresses
     }
 
-    fn run(&self, job: &Arc<Job>, context: &TaskContext) -> Result<Batches> {
-        let (mut config, urls) = (self.links.configure(context.session_config().clone())?, self.urls.clone());
-        config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
-            let reader = stage.plan.children().first().and_then(|child| child.downcast_ref::<StepExec>()?.reader());
-            let urls = reader.map_or_else(|| urls.clone(), |worker| vec![urls[worker].clone()]);
-            Some(Ok(RouteTasksEventResponse::new(urls)))
-        });
-        let context = TaskContext::default().with_session_config(config).with_runtime(context.runtime_env());
-        Ok(self.plan(job)?.execute(0, Arc::new(context))?.map_err(Error::from).boxed())
+    fn exec(self: Arc<Self>, job: Job) -> Arc<dyn ExecutionPlan> {
+        let (schema, children) = (job.schema(), vec![job.likeness.clone()]);
+        let step = Step::Spread(Arc::new(job), Arc::new(move |job, context| self.launch(job, context)));
+        StepExec::plan(step, schema, children)
     }
 }

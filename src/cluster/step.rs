@@ -26,7 +26,10 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// The result of a call between this crate and DataFusion.
 pub(super) type Reply<T> = datafusion::common::Result<T>;
 
-/// What a [`StepExec`] does: read a share of the input, run the operator on a share of the keys, or merge the results.
+/// Lays out the stages of a job, starts them, and returns its results.
+pub(super) type Launch = Arc<dyn Fn(&Arc<Job>, &TaskContext) -> Result<Batches> + Send + Sync>;
+
+/// What a [`StepExec`] does. The last two kinds run where the query was planned, so they are never serialised.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Step {
     /// Reads a share of one input, on the worker with this index.
@@ -34,9 +37,12 @@ pub(super) enum Step {
     /// Runs the operator. The node's children are the readers of each input in turn, and `readers` says how many each
     /// input has.
     Work { work: Arc<[u8]>, readers: Vec<usize> },
-    /// Merges the workers' results. It runs where the query was planned, so it is never serialised.
+    /// Merges the workers' results.
     #[serde(skip)]
     Gather(Arc<Job>),
+    /// Stands for the whole job in the query's own plan. Its child is only there to be shown.
+    #[serde(skip)]
+    Spread(Arc<Job>, Launch),
 }
 
 /// The DataFusion plan node for a [`Step`].
@@ -48,7 +54,8 @@ pub(super) struct StepExec {
 
 impl StepExec {
     pub fn plan(step: Step, schema: SchemaRef, children: Vec<Plan>) -> Plan {
-        Arc::new(Self { step, children, properties: properties_of(schema, None) })
+        let rising = if let Step::Spread(job, _) = &step { job.rising_column() } else { None };
+        Arc::new(Self { step, children, properties: properties_of(schema, rising) })
     }
 
     /// Returns the worker that this node runs on, if it is a reading step.
@@ -67,10 +74,9 @@ impl StepExec {
                 let worker = DistributedTaskContext::from_ctx(context).task_index;
                 stream::once(executor()?.work(work.clone(), worker, inputs)).try_flatten().boxed()
             }
-            Step::Gather(job) => {
-                let workers = 0..job.workers.addresses().len();
-                job.gather(workers.map(|worker| start(&self.children[0], worker, context)).try_collect()?)
-            }
+            Step::Gather(job) => job
+                .gather((0..job.workers.len()).map(|worker| start(&self.children[0], worker, context)).try_collect()?),
+            Step::Spread(job, launch) => launch(job, context)?,
         })
     }
 }
@@ -98,13 +104,14 @@ impl fmt::Debug for StepExec {
 
 impl DisplayAs for StepExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        let Step::Spread(job, _) = &self.step else { return f.write_str(self.name()) };
+        write!(f, "{}: workers=[{}]", self.name(), job.describe_workers())
     }
 }
 
 impl ExecutionPlan for StepExec {
     fn name(&self) -> &str {
-        "StepExec"
+        if let Step::Spread(..) = self.step { "SpreadExec" } else { "StepExec" }
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -123,14 +130,15 @@ impl ExecutionPlan for StepExec {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Reply<Plan> {
+        let children = if let Step::Spread(..) = self.step { self.children.clone() } else { children };
         Ok(Self::plan(self.step.clone(), self.schema(), children))
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Reply<SendableRecordBatchStream> {
+        let send = if let Step::Gather(_) | Step::Spread(..) = self.step { Error::into } else { to_wire };
         // A panic is turned into an error, because `datafusion-distributed` would take it for the end of the rows.
-        let rows = AssertUnwindSafe(self.run(&context).map_err(to_wire)?).catch_unwind();
+        let rows = AssertUnwindSafe(self.run(&context).map_err(send)?).catch_unwind();
         let rows = rows.map(|batch| batch.unwrap_or_else(|_| Err(Error::internal("a task panicked"))));
-        let send = if let Step::Gather(_) = self.step { Error::into } else { to_wire };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.map_err(send))))
     }
 }

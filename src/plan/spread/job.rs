@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::execution::{SessionState, TaskContext};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -29,8 +29,9 @@ use crate::plan::source::{Slicing, shares_of};
 pub(crate) trait Workers: Send + Sync {
     /// The address of each worker. There is at least one.
     fn addresses(&self) -> &[String];
-    /// Starts `job`, and returns what [`Job::gather`] makes of the workers' results. Dropping that stops them.
-    fn run(&self, job: &Arc<Job>, context: &TaskContext) -> Result<Batches>;
+    /// Returns the node that starts `job`, and whose rows are what [`Job::gather`] makes of the workers' results.
+    /// Dropping those stops the workers.
+    fn exec(self: Arc<Self>, job: Job) -> Plan;
 }
 
 /// What the readers of one input do to each slice. A reader is sent this together with its share of the slices.
@@ -84,7 +85,8 @@ pub(crate) struct Feed {
 
 /// An operator that has been prepared to run on workers.
 pub(crate) struct Job {
-    pub workers: Arc<dyn Workers>,
+    /// The address of each worker.
+    pub workers: Vec<String>,
     pub feeds: Vec<Feed>,
     /// The message for [`super::TaskExecutor::work`].
     pub work: Vec<u8>,
@@ -93,9 +95,9 @@ pub(crate) struct Job {
     /// Holding the plan also keeps the files of its streams from being deleted.
     pub(super) cut: Cut,
     /// A plan like the workers', for `EXPLAIN`. It is never run, but gets the sum of their counts.
-    pub(super) likeness: Plan,
+    pub likeness: Plan,
     /// The report of each worker, once it is done.
-    pub(super) reports: Mutex<Vec<Option<Report>>>,
+    reports: Mutex<Vec<Option<Report>>>,
 }
 
 fn nullable(fields: impl Iterator<Item = Field>) -> SchemaRef {
@@ -110,7 +112,7 @@ impl Job {
     /// An error says why the operator cannot be spread after all.
     pub(super) async fn new(
         cut: Cut,
-        workers: Arc<dyn Workers>,
+        workers: &[String],
         state: &SessionState,
         vocabulary: Vocabulary,
         is_analyzed: bool,
@@ -135,17 +137,17 @@ impl Job {
         let shown = all.iter().positions(|field| field.name() != NUMBER).take(width);
         let work = Work { operators, inputs, columns: shown.chain([number]).collect(), is_analyzed };
 
-        let (mut feeds, count) = (Vec::new(), workers.addresses().len());
+        let mut feeds = Vec::new();
         for (input, layout) in cut.inputs.iter().zip(&work.inputs) {
-            feeds.push(Feed::new(input, layout.clone(), count, vocabulary.clone()).await?);
+            feeds.push(Feed::new(input, layout.clone(), workers.len(), vocabulary.clone()).await?);
         }
         Ok(Self {
-            workers,
+            workers: workers.into(),
             feeds,
             results: work.result_schema(plan.schema().as_arrow()),
             work: vocabulary.encode(&work).ok_or_else(not_portable)?,
             likeness: physical_plan(&plan, state, is_analyzed).await?,
-            reports: vec![None; count].into(),
+            reports: vec![None; workers.len()].into(),
             cut,
         })
     }
@@ -153,7 +155,22 @@ impl Job {
     pub(super) fn describe(&self) -> String {
         let keys = self.cut.inputs[0].keys.iter().map(|&key| self.feeds[0].schema.field(key).name()).join(", ");
         let readers = self.feeds.iter().map(|feed| feed.readings.len()).join(" and ");
-        format!("by [{keys}] over {} workers, with its input read by {readers}", self.workers.addresses().len())
+        format!("by [{keys}] over {} workers, with its input read by {readers}", self.workers.len())
+    }
+
+    /// Lists the workers for `EXPLAIN`, each with its counts once it is done.
+    pub fn describe_workers(&self) -> String {
+        let reports = self.reports.lock();
+        let mut workers = self.workers.iter().zip(&*reports).map(|(address, report)| match report {
+            Some(report) => format!("{address} rows_in={} rows_out={}", report.rows_in, report.rows_out),
+            None => address.clone(),
+        });
+        workers.join(", ")
+    }
+
+    /// The column of the results that never falls, if there is one.
+    pub fn rising_column(&self) -> Option<usize> {
+        OperatorNode::of(&self.cut.root).and_then(OperatorNode::rising_column)
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -169,7 +186,7 @@ impl Job {
     /// Returns the results of one worker, and records the report that ends them.
     fn up_to_report(self: Arc<Self>, worker: usize, rows: Batches) -> Batches {
         let next = stream::try_unfold((self, rows), move |(job, mut rows)| async move {
-            let address = &job.workers.addresses()[worker];
+            let address = &job.workers[worker];
             let cut_short = || Code::Unavailable.error(format!("worker {address}: its results end early"));
             let batch: RecordBatch = rows.try_next().await?.ok_or_else(cut_short)?;
             let reports = batch.column(batch.num_columns() - 1).as_string::<i32>();

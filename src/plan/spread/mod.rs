@@ -9,7 +9,6 @@
 //! 4. The results are merged by the numbers of their first rows, and the rest of the query runs here.
 
 mod cut;
-mod exec;
 mod job;
 mod merge;
 mod outline;
@@ -32,7 +31,6 @@ use crate::error::{Code, Result};
 use crate::expr::portable::Vocabulary;
 use crate::operator::{Compiler, Kind};
 use cut::{Cut, Obstacle};
-use exec::SpreadExec;
 pub(crate) use job::{Feed, Job, Workers};
 pub(crate) use task_executor::TaskExecutor;
 
@@ -90,7 +88,9 @@ impl Placement {
         is_analyzed: bool,
     ) -> Result<Option<Ready>> {
         let job = match cut {
-            Ok(cut) => Job::new(cut, self.workers.clone(), state, vocabulary(&self.base, state)?, is_analyzed).await,
+            Ok(cut) => {
+                Job::new(cut, self.workers.addresses(), state, vocabulary(&self.base, state)?, is_analyzed).await
+            }
             Err(obstacle) => Err(Code::Unsupported.error(obstacle)),
         };
         self.notes.lock().push(match &job {
@@ -99,7 +99,7 @@ impl Placement {
             // If the fault is the query's own, it will be reported when that is planned here.
             Err(obstacle) => format!("{name} runs in one place: {}", obstacle.message()),
         });
-        Ok(job.ok().map(|job| Ready { schema: job.cut.root.schema().clone(), exec: Arc::new(SpreadExec::new(job)) }))
+        Ok(job.ok().map(|job| Ready { schema: job.cut.root.schema().clone(), exec: self.workers.clone().exec(job) }))
     }
 
     /// Adds a row to those of `EXPLAIN`.
