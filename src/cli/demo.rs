@@ -11,7 +11,7 @@ use itertools::Itertools;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
 use super::output::{print, table};
-use crate::database::{Database, Session};
+use crate::database::{Config, Database, FileAccess, Session};
 use crate::error::{Code, Error, Result};
 use crate::types::Zone;
 
@@ -65,7 +65,8 @@ pub(super) async fn preload(database: Arc<Database>) -> Result<()> {
     }
 }
 
-pub(super) async fn show(database: Arc<Database>) -> Result<()> {
+pub(super) async fn show() -> Result<()> {
+    let database = Database::open(Config::default(), FileAccess::Nowhere)?;
     let (session, years) = (&mut Session::new(database), years()?);
     let (history, later) = years.split_at(years.partition_point(|(year, _)| *year < FIRST_LIVE_YEAR));
     let count = |years: &[(i32, RecordBatch)]| years.iter().map(|(_, rows)| rows.num_rows()).sum::<usize>();

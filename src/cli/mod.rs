@@ -1,29 +1,23 @@
 //! The command line.
 
-mod allocator;
 mod demo;
 mod output;
 mod plot;
-mod progress;
+mod process;
 mod remote;
 mod replay;
 mod resources;
 mod script;
 mod serve;
-mod signals;
 mod worker;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use tracing_subscriber::EnvFilter;
 
-use crate::database::{FileAccess, STACK_BYTES};
+use crate::database::STACK_BYTES;
 use crate::error::Result;
-use output::Format;
-use resources::Resources;
-use script::Input;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,7 +35,7 @@ enum Command {
     /// Runs the server, for psql and PostgreSQL drivers
     Serve(serve::Options),
     /// Runs SQL without a server
-    Sql(Sql),
+    Sql(script::Options),
     /// Draws a query's values over time, and shades spans such as a pattern's matches
     Plot(plot::Options),
     /// Feeds a query's rows to a server in time order, at their own pace or faster
@@ -50,24 +44,6 @@ enum Command {
     Worker(worker::Options),
     /// Prints a script that makes a shell complete these commands
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Args)]
-struct Sql {
-    /// Statements to run. With neither -c nor -f, they are read from standard input
-    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
-    command: Vec<String>,
-    /// A file of statements to run; - is standard input
-    #[arg(short, long, value_name = "FILE")]
-    file: Vec<PathBuf>,
-    /// The folder that holds the database [default: none, in memory]
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
-    /// How to print rows
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
-    #[command(flatten)]
-    resources: Resources,
 }
 
 /// Runs the `reprise` program with the arguments of this process.
@@ -92,8 +68,9 @@ fn run(command: Command, matches: ArgMatches) -> Result<()> {
     // statements.
     let running = runtime.spawn(async move {
         match command {
-            Command::Demo => demo::show(Resources::default().open(None, FileAccess::Nowhere)?).await,
+            Command::Demo => demo::show().await,
             Command::Serve(options) => serve::run(options).await,
+            Command::Sql(options) => script::run(options, matches).await,
             Command::Plot(options) => plot::run(options).await,
             Command::Replay(options) => replay::run(options).await,
             Command::Worker(options) => worker::run(options).await,
@@ -102,21 +79,9 @@ fn run(command: Command, matches: ArgMatches) -> Result<()> {
                 clap_complete::generate(shell, &mut Command::command(), "reprise", &mut script);
                 output::print(script).await
             }
-            Command::Sql(options) => {
-                let database = options.resources.open(options.data.clone(), FileAccess::Anywhere)?;
-                script::run(database, inputs_in_order(&options, &matches), options.format).await
-            }
         }
     });
     let result = runtime.block_on(running);
     runtime.shutdown_background();
     result?
-}
-
-fn inputs_in_order(options: &Sql, matches: &ArgMatches) -> Vec<Input> {
-    let places = |name| matches.subcommand().and_then(|(_, sql)| sql.indices_of(name)).into_iter().flatten();
-    let commands = places("command").zip(options.command.iter().cloned().map(Input::Text));
-    let files = places("file").zip(options.file.iter().cloned().map(Input::File));
-    let inputs = std::collections::BTreeMap::from_iter(commands.chain(files));
-    if inputs.is_empty() { vec![Input::File("-".into())] } else { inputs.into_values().collect() }
 }

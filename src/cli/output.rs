@@ -1,12 +1,14 @@
-//! Prints rows as a table, as CSV or as JSON.
+//! Prints rows as a table, as CSV or as JSON, and shows a spinner while they are awaited.
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{Array, RecordBatch, make_array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, JsonArray, NullableEncoder, WriterBuilder};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use itertools::{Itertools, izip};
 use tokio::io::AsyncWriteExt;
 
@@ -38,6 +40,22 @@ pub(super) async fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = tokio::io::stdout();
     stdout.write_all(text.as_ref()).await?;
     Ok(stdout.flush().await?)
+}
+
+const SPINNER_DELAY: Duration = Duration::from_millis(500);
+
+/// Awaits `work`. If that takes long, a spinner with the text `what` is shown on a terminal until it ends.
+pub(super) async fn with_spinner<T>(what: &'static str, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if let Ok(result) = tokio::time::timeout(SPINNER_DELAY, &mut work).await {
+        return result;
+    }
+    let style =
+        ProgressStyle::with_template("{spinner} {msg}, {elapsed} so far").unwrap_or(ProgressStyle::default_spinner());
+    let spinner = ProgressBar::new_spinner().with_style(style).with_message(what).with_elapsed(SPINNER_DELAY);
+    let spinner = spinner.with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    work.await
 }
 
 pub(super) async fn print_rows(rows: Rows, format: Format) -> Result<()> {

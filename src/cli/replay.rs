@@ -11,9 +11,9 @@ use itertools::Itertools;
 use sqlparser::ast::Ident;
 use tokio::time::Instant;
 
-use super::progress::with_spinner;
+use super::output::{print, with_spinner};
 use super::remote::Remote;
-use super::{output, script};
+use super::script;
 use crate::error::{Code, Error, Result};
 use crate::render::counted;
 use crate::sql::{Name, quoted};
@@ -82,7 +82,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
         bar.set_message(time::describe(due[due.len() - 1].0));
     }
     bar.finish();
-    output::print(format!("replayed {} into {stream}\n", counted(schedule.len(), "row"))).await
+    print(format!("replayed {} into {stream}\n", counted(schedule.len(), "row"))).await
 }
 
 /// Reads the name of a stream as SQL would: in lower case, unless it is quoted.
@@ -117,12 +117,9 @@ fn columns_for(given: &Schema, target: &Schema) -> Result<Vec<String>> {
 fn with_json(rows: &RecordBatch, names: &[String], target: &Schema) -> Result<RecordBatch> {
     let columns = itertools::izip!(rows.columns(), rows.schema_ref().fields(), names).map(|(values, source, name)| {
         let field = target.field_with_name(name)?;
-        let values = if Json::of(field).is_some() {
-            cast(values, source, field, CastKind::Assignment, &Zone::default()).map_err(|error| error.within(name))?
-        } else {
-            values.clone()
-        };
-        Ok((name, values, true))
+        let json = Json::of(field).map(|_| cast(values, source, field, CastKind::Assignment, &Zone::default()));
+        let json = json.transpose().map_err(|error| error.within(name))?;
+        Ok((name, json.unwrap_or_else(|| values.clone()), true))
     });
     Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
 }

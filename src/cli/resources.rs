@@ -1,17 +1,15 @@
 //! The options that several commands share.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use clap::Args;
 
-use crate::database::{Config, Database, FileAccess};
-use crate::error::Result;
+use crate::database::Config;
 
 const SIZE_HINT: &str = "write a size such as 512MB or 2GB";
 
 /// The options that say how much of the machine a database may use. Several commands share them.
-#[derive(Args, Default)]
+#[derive(Args)]
 pub(super) struct Resources {
     /// How many threads run queries [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
@@ -28,14 +26,9 @@ pub(super) struct Resources {
 }
 
 impl Resources {
-    pub fn config(&self, data: Option<PathBuf>) -> Config {
-        let Self { threads, memory_limit, cache_size, .. } = *self;
-        let (threads, workers) = (threads.map(usize::from), self.workers.clone());
-        Config { data, threads, memory_limit, cache_size, workers, ..Config::default() }
-    }
-
-    pub fn open(&self, data: Option<PathBuf>, files: FileAccess) -> Result<Arc<Database>> {
-        Database::open(self.config(data), files)
+    pub fn config(self, data: Option<PathBuf>) -> Config {
+        let Self { threads, memory_limit, cache_size, workers } = self;
+        Config { data, threads: threads.map(usize::from), memory_limit, cache_size, workers, ..Config::default() }
     }
 }
 

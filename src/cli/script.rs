@@ -1,39 +1,59 @@
 //! `reprise sql`: runs statements in order, and stops at the first error.
 
+use std::collections::BTreeMap;
+use std::fs::read_to_string;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use super::output::{self, Format};
-use super::progress::with_spinner;
+use clap::{ArgMatches, Args};
+
+use super::output::{self, Format, with_spinner};
 use super::resources::Resources;
-use crate::database::{Database, FileAccess, Outcome, Rows, Session, TransactionState, copy_out};
+use crate::database::{Config, Database, FileAccess, Outcome, Rows, Session, TransactionState, copy_out};
 use crate::error::{Code, Error, Result};
 use crate::sql::{self, Statement};
 
+#[derive(Args)]
+pub(super) struct Options {
+    /// Statements to run. With neither -c nor -f, they are read from standard input
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+    /// A file of statements to run; - is standard input
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+    /// The folder that holds the database [default: none, in memory]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// How to print rows
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    resources: Resources,
+}
+
 /// One `-c` or `-f` argument.
-pub(super) enum Input {
+enum Input {
     Text(String),
     File(PathBuf),
 }
 
-impl Input {
-    fn read(self) -> Result<String> {
-        let text = match self {
-            Self::Text(text) => text,
-            Self::File(path) if path.as_os_str() == "-" => std::io::read_to_string(std::io::stdin())?,
-            Self::File(path) => {
-                std::fs::read_to_string(&path).map_err(|error| Error::from(error).within(path.display()))?
-            }
-        };
-        Ok(text.trim_start_matches('\u{feff}').into())
+/// `matches` tells in which order the `-c` and `-f` arguments were given.
+pub(super) async fn run(options: Options, matches: ArgMatches) -> Result<()> {
+    let Options { command, file, data, format, resources } = options;
+    let mut session = Session::new(Database::open(resources.config(data), FileAccess::Anywhere)?);
+    let places = |name| matches.subcommand().and_then(|(_, sql)| sql.indices_of(name)).into_iter().flatten();
+    let mut inputs = BTreeMap::from_iter(places("command").zip(command.into_iter().map(Input::Text)));
+    inputs.extend(places("file").zip(file.into_iter().map(Input::File)));
+    if inputs.is_empty() {
+        inputs.insert(0, Input::File("-".into()));
     }
-}
-
-pub(super) async fn run(database: Arc<Database>, inputs: Vec<Input>, format: Format) -> Result<()> {
-    let mut session = Session::new(database);
-    for input in inputs {
-        let text = input.read()?;
-        run_text(&mut session, &text, format).await.map_err(|error| error.quoting(&text))?;
+    for input in inputs.into_values() {
+        let text = match input {
+            Input::Text(text) => text,
+            Input::File(path) if path.as_os_str() == "-" => std::io::read_to_string(std::io::stdin())?,
+            Input::File(path) => read_to_string(&path).map_err(|error| Error::from(error).within(path.display()))?,
+        };
+        let text = text.trim_start_matches('\u{feff}');
+        run_text(&mut session, text, format).await.map_err(|error| error.quoting(text))?;
     }
     if session.transaction_state() != TransactionState::Idle {
         eprintln!("WARNING:  the last transaction has no COMMIT, so it was rolled back");
@@ -89,7 +109,7 @@ async fn run_statement(session: &mut Session, statement: &Statement, format: For
 
 /// Opens a database in this process, for a command that needs the rows of its query in their order.
 pub(super) fn ordered_session(data: Option<PathBuf>) -> Result<Session> {
-    let mut session = Session::new(Resources::default().open(data, FileAccess::Anywhere)?);
+    let mut session = Session::new(Database::open(Config { data, ..Config::default() }, FileAccess::Anywhere)?);
     session.keeps_order = true;
     Ok(session)
 }

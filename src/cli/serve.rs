@@ -4,12 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use super::resources::Resources;
-use super::{allocator, demo, output, signals};
+use super::{demo, output, process};
 use crate::database::{AllowedBrokers, Config, Database, FileAccess};
 use crate::error::{Error, Result};
 use crate::security::secret::from_environment;
@@ -59,11 +57,11 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(options: Options) -> Result<()> {
-    let stop_requested = signals::stop_requested()?;
+    let stop_requested = process::stop_requested()?;
     // Handling this signal makes a write beyond the limit on file size fail as on a full disk. By default it would end
     // the process.
     let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-    allocator::return_memory_promptly();
+    process::return_memory_promptly();
     // The usual soft limit of 1,024 would be reached before --max-connections.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let password = from_environment("REPRISE_PASSWORD")?;
@@ -85,14 +83,12 @@ pub(super) async fn run(options: Options) -> Result<()> {
     if options.demo {
         demo::preload(database.clone()).await?;
     }
-    let shutdown = CancellationToken::new();
-    let stop = shutdown.clone().drop_guard();
-    tokio::spawn(stop_requested.map(|()| drop(stop)));
-    let (address, metrics) = server.addresses()?;
+
+    let metrics = server.metrics.as_ref().map(|listener| listener.local_addr()).transpose()?;
     let metrics = metrics.map_or(String::new(), |address| format!("metrics on {address}\n"));
-    output::print(format!("listening on {address}\n{metrics}")).await?;
+    output::print(format!("listening on {}\n{metrics}", server.listener.local_addr()?)).await?;
     database.begin_serving();
-    server.run(database.clone(), shutdown).await;
+    server.run(database.clone(), stop_requested).await;
     // This checkpoint only makes the next start quicker. Every acknowledged write is already in the log.
     if let Err(error) = database.checkpoint().await {
         tracing::warn!("the last checkpoint failed: {error}");

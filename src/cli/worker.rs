@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::resources::parse_size;
-use super::{output, signals};
+use super::{output, process};
 use crate::cluster::Worker;
 use crate::database::{Compute, default_memory_limit};
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(options: Options) -> Result<()> {
-    let stop_requested = signals::stop_requested()?;
+    let stop_requested = process::stop_requested()?;
     // Each query takes a connection to every other worker.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let compute = Compute::start(options.threads.map(usize::from))?;

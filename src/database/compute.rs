@@ -20,7 +20,7 @@ const MAX_BLOCKING_THREADS: usize = 1 << 20;
 pub(crate) struct Compute {
     /// `None` only while it is dropped.
     runtime: Option<Runtime>,
-    handle: Handle,
+    pub(super) handle: Handle,
 }
 
 impl Compute {
@@ -29,8 +29,7 @@ impl Compute {
     pub fn start(threads: Option<usize>) -> Result<Self> {
         let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
         _ = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build_global();
-        let mut builder = Builder::new_multi_thread();
-        let runtime = builder
+        let runtime = Builder::new_multi_thread()
             .worker_threads(threads)
             .max_blocking_threads(MAX_BLOCKING_THREADS)
             .thread_name("compute")
@@ -49,17 +48,13 @@ impl Compute {
         self.handle.metrics().num_workers()
     }
 
-    pub(super) fn handle(&self) -> Handle {
-        self.handle.clone()
-    }
-
     /// Runs `work` on a thread where it can block without holding up anything else. Dropping the future cancels it.
     pub fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let (token, runtime) = (CancellationToken::new(), self.handle());
+        let (token, runtime) = (CancellationToken::new(), self.handle.clone());
         let guard = token.clone().drop_guard();
         let running = self.handle.spawn_blocking(move || runtime.block_on(cancellation::scope(token, work)));
         async move {

@@ -27,18 +27,14 @@ impl Session {
         if self.is_repeat() {
             return Ok(tag);
         }
-        if let Definition::Create { name, if_exists: IfExists::Replace, relation: NewRelation::Continuous { .. } } =
-            definition
+        if let Definition::Create { name, if_exists: IfExists::Replace, relation } = definition
+            && relation.kind() == RelationKind::Continuous
             && let Ok(old) = self.database.store.catalog().target(&name.value)
         {
             self.database.queries.let_finish(old).await;
         }
-        let catalog = match definition {
-            Definition::Create { relation: NewRelation::Table { rows: Some(_), .. }, .. } => {
-                self.visible_catalog().await?
-            }
-            _ => self.defined_catalog()?,
-        };
+        let reads = matches!(definition, Definition::Create { relation: NewRelation::Table { rows: Some(_), .. }, .. });
+        let catalog = if reads { self.visible_catalog().await? } else { self.defined_catalog()? };
         let (store, readers) = (self.database.store.clone(), self.database.readers.clone());
         let (planner, definition, parameters) = (self.planner(catalog), definition.clone(), parameters.to_vec());
         let planning = self.compute(async move {

@@ -68,10 +68,8 @@ impl Session {
             }
             Statement::Prepare { name, types, statement } => {
                 let declared = types.iter().map(|sql_type| Ok(Some(pg_type_of(&declared_field(sql_type)?))));
-                let declared = declared.collect::<Result<_>>()?;
-                self.prepare(&name.value, "".into(), Some(Parsed::clone(statement)), declared)
-                    .await
-                    .and(done("PREPARE"))
+                let (parsed, declared) = (Parsed::clone(statement), declared.collect::<Result<_>>()?);
+                self.prepare(&name.value, "".into(), Some(parsed), declared).await.and(done("PREPARE"))
             }
             Statement::Execute { name, arguments } => self.execute_by_name(name, arguments, parameters).await,
             Statement::Deallocate(Some(name)) => {

@@ -39,14 +39,12 @@ use std::sync::Arc;
 use tokio::task::spawn_blocking;
 
 use crate::cluster::Cluster;
-use crate::continuous::{Report, Supervisor};
+use crate::continuous::Supervisor;
 use crate::error::{Code, Error, Result};
 use crate::operator::Function;
 pub(crate) use crate::plan::FileAccess;
 use crate::plan::{BufferPool, Planner, Workers, base_state};
-use crate::store::{
-    BufferLimits, Catalog, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store, Tiered, new_backup,
-};
+use crate::store::{BufferLimits, Change, Disk, Extent, Folder, MemoryDisk, Receipt, Store, Tiered, new_backup};
 use activity::Sessions;
 pub(crate) use activity::{Client, Notice};
 pub(crate) use cancel::Canceller;
@@ -82,11 +80,11 @@ pub(crate) struct Config {
 /// It has no state of any one client. Statements run through a [`Session`].
 pub(crate) struct Database {
     pub sessions: Arc<Sessions>,
-    store: Arc<Store>,
+    pub store: Arc<Store>,
     writes: Arc<Committer>,
-    queries: Arc<Supervisor>,
+    pub queries: Arc<Supervisor>,
     pub readers: Arc<Readers>,
-    planner: Planner,
+    pub planner: Planner,
     pub buffers: Arc<BufferPool>,
     compute: Compute,
     /// Held from a statement's reading of a table until its change to it is committed.
@@ -118,12 +116,12 @@ impl Database {
             None => Arc::new(MemoryDisk::default()),
         };
         let store = Arc::new(Store::open(disk, limits)?);
-        let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle(), STACK_BYTES)?);
-        compute.handle().spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
-        compute.handle().spawn(upkeep::collect_garbage(store.clone()));
+        let queries = Arc::new(Supervisor::start(store.clone(), planner.clone(), compute.handle.clone(), STACK_BYTES)?);
+        compute.handle.spawn(upkeep::checkpoint_when_due(store.clone(), queries.clone()));
+        compute.handle.spawn(upkeep::collect_garbage(store.clone()));
         Ok(Arc::new(Self {
             sessions: Arc::default(),
-            writes: Committer::new(store.clone()),
+            writes: Arc::default(),
             store,
             queries,
             readers: Arc::new(Readers::new(config.brokers)),
@@ -136,41 +134,26 @@ impl Database {
 
     /// Blocks until its threads have ended, and so the folder is free again.
     pub fn close(self) {
-        let Self { store, writes, queries, readers, compute, .. } = self;
+        let Self { store, queries, readers, compute, .. } = self;
         readers.stop().into_iter().for_each(|thread| _ = thread.join());
-        drop((store, writes, queries));
+        drop((store, queries));
         compute.stop();
     }
 
     /// Runs `work` to its end. The caller may be any thread, with any size of stack.
     pub fn wait_for<T: Send>(&self, work: impl Future<Output = Result<T>> + Send) -> Result<T> {
-        let runtime = self.compute.handle();
+        let runtime = &self.compute.handle;
         std::thread::scope(|scope| {
-            let thread =
-                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || runtime.block_on(work));
-            thread?.join().map_err(|_| Error::internal("a statement panicked"))?
+            let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+            let thread = builder.spawn_scoped(scope, || runtime.block_on(work))?;
+            thread.join().map_err(|_| Error::internal("a statement panicked"))?
         })
     }
 
     /// Starts to read Kafka topics, and to move the watermarks of idle streams.
     pub fn begin_serving(&self) {
         self.readers.start(&self.store, &self.planner);
-        self.compute.handle().spawn(upkeep::move_idle_watermarks(self.store.clone()));
-    }
-
-    /// The relations, and what each continuous query is doing.
-    pub fn overview(&self) -> (Arc<Catalog>, Vec<Report>) {
-        let catalog = self.store.catalog();
-        (catalog.clone(), self.queries.reports(&catalog))
-    }
-
-    pub fn share_of_memory_in_use(&self) -> f64 {
-        self.planner.share_of_memory_in_use()
-    }
-
-    /// Whether the disk took the last write.
-    pub fn can_write(&self) -> bool {
-        self.store.can_write()
+        self.compute.handle.spawn(upkeep::move_idle_watermarks(self.store.clone()));
     }
 
     pub async fn checkpoint(&self) -> Result<()> {
@@ -186,7 +169,7 @@ impl Database {
     /// Commits a change. The commit runs to its end even if the caller stops waiting.
     async fn commit(&self, change: Change) -> Result<Receipt> {
         if change.has_only_writes() {
-            return self.writes.commit(change).await;
+            return self.writes.commit(&self.store, change).await;
         }
         let (store, cache) = (self.store.clone(), self.planner.result_cache());
         let (readers, planner) = (self.readers.clone(), self.planner.clone());

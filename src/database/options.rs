@@ -25,9 +25,8 @@ pub(super) fn altered(stream: &Stream, given: &[(Name, String)]) -> Result<Strea
         return with_given(stream, given, OF_A_QUERY);
     }
     if let Some((name, _)) = given.iter().find(|(name, _)| kafka::options::NAMES.contains(&name.value.as_str())) {
-        let error =
-            Code::Unsupported.error(format!("{} cannot be changed, since the stream's offsets rest on it", name.value));
-        return Err(error.with_hint("Create another stream.").at(name.place));
+        let message = format!("{} cannot be changed, since the stream's offsets rest on it", name.value);
+        return Err(Code::Unsupported.error(message).with_hint("Create another stream.").at(name.place));
     }
     let options = with_given(stream, given, &[OF_A_STREAM, &["delay"]].concat())?;
     stream.topic.iter().try_for_each(|_| kafka::options::check(&options))?;

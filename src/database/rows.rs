@@ -106,11 +106,7 @@ impl Rows {
     }
 
     /// Like [`Self::next`], but it waits no longer than `timeout` for rows to be written.
-    pub async fn next_within(&mut self, timeout: Duration) -> Result<Ready> {
-        self.ready_within(usize::MAX, timeout).await
-    }
-
-    async fn ready_within(&mut self, most: usize, timeout: Duration) -> Result<Ready> {
+    pub async fn next_within(&mut self, most: usize, timeout: Duration) -> Result<Ready> {
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
         loop {
             match self.ready(most).await? {
@@ -141,7 +137,7 @@ impl Rows {
     ) -> Result<Vec<RecordBatch>> {
         let (mut batches, mut room) = (Vec::new(), most);
         while room > 0 {
-            let ready = if room == most { self.ready_within(room, timeout).await } else { self.ready(room).await };
+            let ready = if room == most { self.next_within(room, timeout).await } else { self.ready(room).await };
             let Ready::Rows(rows) = ready? else { break };
             room -= rows.num_rows();
             let counted = memory.grow(bytes_of(&rows));

@@ -11,7 +11,7 @@ use super::session::{Savepoint, Session, Transaction, TransactionState};
 use crate::error::{Code, Result};
 use crate::plan::Planner;
 use crate::sql::Name;
-use crate::store::{Catalog, Change, Receipt, Relation, WriteId};
+use crate::store::{Catalog, Receipt, Relation, WriteId};
 use crate::types::time;
 
 const MAX_SAVEPOINTS: usize = 10_000;
@@ -68,9 +68,8 @@ impl Session {
             return Err(Code::NoTransaction.error("SAVEPOINT can only be used in transaction blocks"));
         }
         if savepoints.len() == MAX_SAVEPOINTS {
-            let error =
-                Code::LimitExceeded.error(format!("a transaction can hold at most {MAX_SAVEPOINTS} savepoints"));
-            return Err(error.with_hint("RELEASE those that are no longer needed."));
+            let message = format!("a transaction can hold at most {MAX_SAVEPOINTS} savepoints");
+            return Err(Code::LimitExceeded.error(message).with_hint("RELEASE those that are no longer needed."));
         }
         let settings = self.presence.settings.save();
         savepoints.push(Savepoint { name: name.value.clone(), pending: pending.clone(), settings });
@@ -178,22 +177,18 @@ impl Session {
 
     /// Returns the ids that had been committed before.
     async fn commit(&mut self) -> Result<Vec<WriteId>> {
-        let receipt = match self.transaction.pending.take() {
-            Some(change) => self.store(change).await?,
-            None => Receipt::default(),
-        };
+        let mut receipt = Receipt::default();
+        if let Some(change) = self.transaction.pending.take() {
+            let catalog = self.database.store.catalog();
+            if change.edits().any(|edit| matches!(catalog.get(&edit.target.name), Some(Relation::Table(_)))) {
+                self.lock_tables().await?;
+            }
+            let _table_lock = self.transaction.table_lock.take();
+            receipt = self.database.commit(change).await?;
+        }
         self.presence.settings.commit();
         self.report(&receipt);
         Ok(receipt.repeats)
-    }
-
-    async fn store(&mut self, change: Change) -> Result<Receipt> {
-        let catalog = self.database.store.catalog();
-        if change.edits().any(|edit| matches!(catalog.get(&edit.target.name), Some(Relation::Table(_)))) {
-            self.lock_tables().await?;
-        }
-        let _table_lock = self.transaction.table_lock.take();
-        self.database.commit(change).await
     }
 
     fn report(&mut self, receipt: &Receipt) {

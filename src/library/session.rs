@@ -35,8 +35,8 @@ impl Session {
                     Err(Code::Unsupported.error("SUBSCRIBE may never end").with_hint("Call subscribe, not execute."))
                 }
                 Some(rows) => {
-                    let (none, batches) =
-                        (RecordBatch::new_empty(rows.schema.clone()), self.inner.canceller.guard(rows.all()).await?);
+                    let none = RecordBatch::new_empty(rows.schema.clone());
+                    let batches = self.inner.canceller.guard(rows.all()).await?;
                     Ok(if batches.is_empty() { vec![none] } else { batches })
                 }
                 None => Ok(Vec::new()),
@@ -102,8 +102,8 @@ impl Subscription {
         if self.has_failed {
             return None;
         }
-        let (schema, ready) = (self.schema(), self.database.engine().wait_for(self.rows.next_within(timeout)));
-        let rows = match ready {
+        let schema = self.schema();
+        let rows = match self.database.engine().wait_for(self.rows.next_within(usize::MAX, timeout)) {
             Ok(Ready::Rows(rows)) => batch_of(&schema, rows.columns().iter().cloned(), rows.num_rows()),
             Ok(Ready::Nothing) => Ok(RecordBatch::new_empty(schema)),
             Ok(Ready::Ended) => return None,

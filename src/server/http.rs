@@ -42,7 +42,7 @@ async fn metrics(State(server): State<Arc<Shared>>) -> impl IntoResponse {
 }
 
 async fn health(State(server): State<Arc<Shared>>) -> impl IntoResponse {
-    match server.database.can_write() {
+    match server.database.store.can_write() {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the disk has refused the last write\n"),
     }

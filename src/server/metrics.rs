@@ -36,10 +36,11 @@ pub(super) fn text(server: &Shared) -> String {
     of_server("running_statements", "Statements that are running.", database.sessions.running().len() as f64);
     of_server("statements_total", "Statements that clients have run.", count(&counters.statements));
     of_server("errors_total", "Errors that clients were sent.", count(&counters.errors));
-    let memory = database.share_of_memory_in_use();
+    let memory = database.planner.share_of_memory_in_use();
     of_server("query_memory_ratio", "The share of the memory for queries that is in use.", memory);
 
-    let (catalog, reports) = database.overview();
+    let catalog = database.store.catalog();
+    let reports = database.queries.reports(&catalog);
     let mut of_streams = |name, help, value: &dyn Fn(&Stream) -> Option<f64>| {
         let streams = catalog.streams().filter(|(_, stream)| stream.query.is_none());
         let samples = streams.filter_map(|(name, it)| Some((labels(&[("stream", name)]), value(it)?)));

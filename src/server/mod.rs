@@ -15,10 +15,11 @@ mod simple;
 mod startup;
 mod wire;
 
-use std::net::SocketAddr;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -41,22 +42,20 @@ const KEEPALIVE: TcpKeepalive =
 
 /// The listening sockets. They are bound before the database opens, so that a port in use is reported at once.
 pub(crate) struct Server {
-    listener: TcpListener,
-    metrics: Option<TcpListener>,
+    pub listener: TcpListener,
+    pub metrics: Option<TcpListener>,
     credentials: Credentials,
     limits: Limits,
 }
 
 impl Server {
     pub async fn bind(address: &str, metrics: Option<&str>, credentials: Credentials, limits: Limits) -> Result<Self> {
-        let on =
-            |address: &str, error: std::io::Error| Error::from(error).within(format!("cannot listen on {address}"));
+        let on = |address: &str, error: io::Error| Error::from(error).within(format!("cannot listen on {address}"));
         let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(|error| on(address, error))?.collect();
         if !addresses.iter().all(|address| address.ip().is_loopback()) {
             if !credentials.has_password() {
-                let error = Code::Authorization
-                    .error(format!("{address} is not a loopback address, so clients must have a password"));
-                return Err(error.with_hint("Set REPRISE_PASSWORD."));
+                let message = format!("{address} is not a loopback address, so clients must have a password");
+                return Err(Code::Authorization.error(message).with_hint("Set REPRISE_PASSWORD."));
             }
             if credentials.tls.is_none() {
                 tracing::warn!("without --tls-cert and --tls-key, statements and rows cross the network in the clear");
@@ -70,20 +69,15 @@ impl Server {
         Ok(Self { listener, metrics, credentials, limits })
     }
 
-    /// The address for clients, and the one for metrics.
-    pub fn addresses(&self) -> Result<(SocketAddr, Option<SocketAddr>)> {
-        Ok((self.listener.local_addr()?, self.metrics.as_ref().map(TcpListener::local_addr).transpose()?))
-    }
-
-    /// Serves clients until `shutdown` is cancelled.
-    pub async fn run(self, database: Arc<Database>, shutdown: CancellationToken) {
+    /// Serves clients until `stop` completes.
+    pub async fn run(self, database: Arc<Database>, stop: impl Future<Output = ()>) {
         let Self { listener, metrics, credentials, limits } = self;
-        let seats = Arc::new(Semaphore::new(limits.max_connections));
+        let (seats, shutdown) = (Arc::new(Semaphore::new(limits.max_connections)), CancellationToken::new());
         let shared = Arc::new(Shared { database, credentials, limits, seats, counters: Counters::default(), shutdown });
         if let Some(metrics) = metrics {
             tokio::spawn(accept(metrics, shared.clone(), http::serve));
         }
-        accept(listener, shared, serve::serve).await;
+        tokio::join!(stop.map(|()| shared.shutdown.cancel()), accept(listener, shared.clone(), serve::serve));
     }
 }
 

@@ -14,13 +14,13 @@ use tokio::task::block_in_place;
 use super::codec::{Message, QUERY, SYNC};
 use super::connection::Connection;
 use super::shared::Shared;
-use super::startup::{Login, handshake};
+use super::startup::handshake;
 use super::wire::{OnDisconnect, Wire};
 use crate::database::LONG_TEXT_BYTES;
 use crate::error::{Code, Result};
 
 pub(super) async fn serve(socket: TcpStream, server: Arc<Shared>, pending_login: OwnedSemaphorePermit) {
-    let Some((socket, Login { session, seat })) = handshake(socket, &server).await else { return };
+    let Some((socket, (session, seat))) = handshake(socket, &server).await else { return };
     drop(pending_login);
     let wire = Wire::new(socket, session.canceller.clone(), server.shutdown.clone());
     let mut connection =

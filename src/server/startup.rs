@@ -22,12 +22,8 @@ use crate::error::{Code, Result};
 const PROTOCOL: i32 = 3 << 16;
 const NOT_A_STARTUP: &str = "the connection does not start as version 3 of PostgreSQL's protocol does";
 
-/// What a client gets by logging in.
-pub(super) struct Login {
-    pub session: Session,
-    /// One of `--max-connections`.
-    pub seat: OwnedSemaphorePermit,
-}
+/// What a client gets by logging in: its session, and one of the seats of `--max-connections`.
+type Login = (Session, OwnedSemaphorePermit);
 
 /// Returns `None` if the client wanted no session, or was refused one.
 pub(super) async fn handshake(socket: TcpStream, server: &Shared) -> Option<(Socket, Login)> {
@@ -82,7 +78,7 @@ async fn admit(socket: &mut Socket, startup: &Startup, client: Client, server: &
     let (id, secret) = session.key();
     socket.feed(Reply::Authentication(Authentication::Ok)).await?;
     socket.feed(Reply::BackendKeyData(BackendKeyData::new(id, SecretKey::I32(secret)))).await?;
-    Ok(Login { session, seat })
+    Ok((session, seat))
 }
 
 /// Returns the settings among the startup parameters, and those in `options` as `-c name=value` or `--name=value`.

@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use clap::Args;
 
-use super::progress::with_spinner;
+use super::output::with_spinner;
 use super::remote::Remote;
 use super::script;
 use crate::database::Session;

@@ -7,9 +7,8 @@ use crate::error::{Code, Error, Result};
 use crate::store::Topic;
 
 fn unsupported() -> Error {
-    Code::Unsupported
-        .error("this build of reprise cannot read Kafka topics")
-        .with_hint("Build it with --features kafka.")
+    let hint = "Build it with --features kafka.";
+    Code::Unsupported.error("this build of reprise cannot read Kafka topics").with_hint(hint)
 }
 
 pub(super) fn check_support() -> Result<()> {

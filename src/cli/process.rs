@@ -1,17 +1,32 @@
-//! Keeps a server's resident memory close to what it uses.
-//!
-//! By default mimalloc takes huge pages and keeps what is freed. That makes a backtest about 7% faster, which suits
-//! `reprise sql`, but it makes a server with a million open attempts a third larger.
+//! What a process that runs for long sets up: its signals and its allocator.
 
 use std::time::Duration;
 
 use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::error::Result;
 
 /// mimalloc's option `purge_delay`, which the bindings have no name for.
 const PURGE_DELAY_OPTION: mi_option_t = 15;
 const PURGE_DELAY: Duration = Duration::from_millis(100);
 const IDLE_PURGE_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Handles `SIGTERM` and `SIGINT` from now on. The future completes when either has arrived.
+pub(super) fn stop_requested() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Keeps a server's resident memory close to what it uses.
+///
+/// By default mimalloc takes huge pages and keeps what is freed. That makes a backtest about 7% faster, which suits
+/// `reprise sql`, but it makes a server with a million open attempts a third larger.
 pub(super) fn return_memory_promptly() {
     // SAFETY: it takes no pointer, and changes only the size of the pages that the kernel gives from now on.
     #[cfg(target_os = "linux")]
