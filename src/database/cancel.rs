@@ -11,25 +11,16 @@ use crate::error::{Code, Error, Result};
 
 /// Cancels the statement that one session is running. Any thread can use a clone.
 ///
-/// Whatever a statement waits for goes through [`Self::guard`].
+/// Whatever a statement waits for goes through [`Self::guard`]. Work on the database's threads that never awaits learns
+/// through `kernels::cancellation` that it has been dropped.
 #[derive(Clone, Default)]
 pub(crate) struct Canceller(Arc<Mutex<Watch>>);
 
-/// The cancel request and the deadline of one statement, for code that polls them.
+/// The cancel request and the deadline of one statement.
 #[derive(Clone, Default)]
-pub(super) struct Watch {
+struct Watch {
     token: CancellationToken,
     deadline: Option<Instant>,
-}
-
-impl Watch {
-    pub fn check(&self) -> Result<()> {
-        match self.deadline {
-            _ if self.token.is_cancelled() => Err(Error::cancelled()),
-            Some(deadline) if deadline <= Instant::now() => Err(timed_out()),
-            _ => Ok(()),
-        }
-    }
 }
 
 fn timed_out() -> Error {
@@ -54,17 +45,15 @@ impl Canceller {
         self.0.lock().deadline = timeout.map(|timeout| Instant::now() + timeout);
     }
 
-    pub(super) fn watch(&self) -> Watch {
-        self.0.lock().clone()
-    }
-
     /// Awaits `work`, or drops it and fails when the statement is cancelled or times out.
     pub fn guard<T, F: Future<Output = Result<T>>>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F> {
-        let watch = self.watch();
+        let Watch { token, deadline } = self.0.lock().clone();
         async move {
-            watch.check()?;
-            let work = watch.token.run_until_cancelled(work);
-            let result = match watch.deadline {
+            let work = token.run_until_cancelled(work);
+            let result = match deadline {
+                _ if token.is_cancelled() => None,
+                // Work that is always ready would never time out.
+                Some(deadline) if deadline <= Instant::now() => return Err(timed_out()),
                 Some(deadline) => timeout_at(deadline, work).await.map_err(|_| timed_out())?,
                 None => work.await,
             };

@@ -17,7 +17,6 @@ use futures::future::BoxFuture;
 
 use super::Database;
 use super::activity::{Notice, Presence, Sessions};
-use super::cancel::Watch;
 use super::kafka::Readers;
 use crate::continuous::Supervisor;
 use crate::error::Result;
@@ -37,7 +36,6 @@ pub(super) struct SessionSystem {
     sessions: Arc<Sessions>,
     presence: Arc<Presence>,
     cursors: Vec<String>,
-    watch: Watch,
     /// Whether a view is being planned only to list its columns.
     is_describing: bool,
 }
@@ -50,7 +48,6 @@ impl SessionSystem {
             readers: database.readers.clone(),
             cache: database.planner.result_cache(),
             sessions: database.sessions.clone(),
-            watch: presence.canceller.watch(),
             presence,
             cursors,
             is_describing: false,
@@ -96,6 +93,6 @@ impl System for SessionSystem {
     }
 
     fn check_cancelled(&self) -> Result<()> {
-        self.watch.check()
+        crate::kernels::cancellation::check()
     }
 }

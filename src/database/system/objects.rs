@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::SessionSystem;
 use super::views::VIEWS;
 use crate::error::Result;
+use crate::kernels::cancellation;
 use crate::plan::Planner;
 use crate::store::{Relation, TIME};
 
@@ -127,7 +128,7 @@ impl SessionSystem {
                 rows.push(row(&object, Column { number, field, default }));
             }
         }
-        self.watch.check().map(|()| rows)
+        cancellation::check().map(|()| rows)
     }
 }
 
