@@ -9,38 +9,41 @@ use itertools::{Itertools, izip};
 use sqlparser::ast::ColumnDef;
 
 use super::activity::Notice;
-use super::define_query::{Planned, create_query, new_error_stream};
-use super::kafka::Readers;
+use super::define_query::Definer;
 use super::session::Session;
 use super::{columns, kafka, options};
 use crate::continuous::Origin;
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
 use crate::plan::{Parameters, Planner, first_parameter, table_column};
-use crate::sql::{Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
-use crate::store::{Batch, Catalog, Change, Columns, Relation, Store, Table, Target, View, bytes_of};
+use crate::sql::{Action, Definition, IfExists, Name, NewRelation, Query, RelationKind, Start};
+use crate::store::{Batch, Catalog, Change, Columns, Relation, Table, Target, View, bytes_of};
 use crate::types::{CastKind, cast, time, with_type_of};
 
 impl Session {
     pub(super) async fn define(&mut self, definition: &Definition, parameters: &Parameters) -> Result<String> {
-        let tag = tag(definition);
+        let verb = match definition.action {
+            Action::Create { .. } => "CREATE",
+            Action::Drop { .. } => "DROP",
+            _ => "ALTER",
+        };
+        let tag = format!("{verb} {}", definition.kind.name().to_uppercase());
         if self.is_repeat() {
             return Ok(tag);
         }
-        if let Definition::Create { name, if_exists: IfExists::Replace, relation } = definition
-            && relation.kind() == RelationKind::Continuous
+        if let Action::Create { name, if_exists: IfExists::Replace, .. } = &definition.action
+            && definition.kind == RelationKind::Continuous
             && let Ok(old) = self.database.store.catalog().target(&name.value)
         {
             self.database.queries.let_finish(old).await;
         }
-        let reads = matches!(definition, Definition::Create { relation: NewRelation::Table { rows: Some(_), .. }, .. });
+        let reads =
+            matches!(definition.action, Action::Create { relation: NewRelation::Table { rows: Some(_), .. }, .. });
         let catalog = if reads { self.visible_catalog().await? } else { self.defined_catalog()? };
         let (store, readers) = (self.database.store.clone(), self.database.readers.clone());
         let (planner, definition, parameters) = (self.planner(catalog), definition.clone(), parameters.to_vec());
-        let planning = self.compute(async move {
-            Definer { store: &store, readers: &readers, planner, parameters: &parameters }.plan(&definition).await
-        });
-        let (changes, notices) = planning.await?;
+        let definer = Definer { store, readers, planner, parameters, changes: vec![], notices: vec![] };
+        let Definer { changes, notices, .. } = self.compute(async move { definer.plan(&definition).await }).await?;
         for change in changes {
             let receipt = self.transaction.pending.define(change, self.database.store.catalog())?;
             receipt.dropped.into_iter().for_each(|name| self.notify(format!("drop cascades to \"{name}\"")));
@@ -48,19 +51,6 @@ impl Session {
         self.presence.notices.lock().extend(notices);
         Ok(tag)
     }
-}
-
-fn tag(definition: &Definition) -> String {
-    let (verb, kind) = match definition {
-        Definition::Create { relation, .. } => ("CREATE", relation.kind()),
-        Definition::Drop { kind, .. } => ("DROP", *kind),
-        Definition::SetOptions(kind, ..) => ("ALTER", *kind),
-        Definition::Pause(..) => ("ALTER", RelationKind::Continuous),
-        Definition::Advance(..) | Definition::Close(_) | Definition::SkipDeleted(_) | Definition::AddColumn(..) => {
-            ("ALTER", RelationKind::Stream)
-        }
-    };
-    format!("{verb} {}", kind.name().to_uppercase())
 }
 
 fn find(catalog: &Catalog, kind: RelationKind, Name { value: name, place }: &Name) -> Result<Target> {
@@ -73,32 +63,22 @@ fn find(catalog: &Catalog, kind: RelationKind, Name { value: name, place }: &Nam
     Err(error.at(*place))
 }
 
-/// What the planning of one definition works with.
-struct Definer<'a> {
-    store: &'a Store,
-    readers: &'a Readers,
-    planner: Planner,
-    parameters: &'a Parameters,
-}
-
-impl Definer<'_> {
-    async fn plan(self, definition: &Definition) -> Result<Planned> {
-        let (catalog, mut changes, mut notices) = (self.planner.catalog.clone(), Vec::new(), Vec::new());
-        let stream = |name| find(&catalog, RelationKind::Stream, name);
-        let query = |name| find(&catalog, RelationKind::Continuous, name);
-        let own_stream = |name: &'_ Name| match catalog.owner_of(&name.value) {
-            Some(owner) => Err(Code::WrongObjectType
-                .error(format!("\"{}\" belongs to \"{owner}\", which must be able to write to it", name.value))
-                .at(name.place)),
-            None => find(&catalog, RelationKind::Stream, name),
+impl Definer {
+    async fn plan(mut self, Definition { kind, action }: &Definition) -> Result<Self> {
+        let catalog = self.planner.catalog.clone();
+        let find = |name: &Name| find(&catalog, *kind, name);
+        let own_stream = |name: &Name| {
+            let Some(owner) = catalog.owner_of(&name.value) else { return find(name) };
+            let message = format!("\"{}\" belongs to \"{owner}\", which must be able to write to it", name.value);
+            Err(Code::WrongObjectType.error(message).at(name.place))
         };
-        let change = match definition {
-            Definition::Create { name, if_exists, relation } => match catalog.get(&name.value) {
+        let change = match action {
+            Action::Create { name, if_exists, relation } => match catalog.get(&name.value) {
                 Some(old) if *if_exists == IfExists::Skip => {
                     let message = format!("{} \"{}\" already exists, skipping", old.kind(), name.value);
-                    return Ok((Vec::new(), vec![Notice::new(message)]));
+                    return Ok(Self { notices: vec![Notice::new(message)], ..self });
                 }
-                Some(old) if *if_exists == IfExists::Fail || old.kind() != relation.kind().name() => {
+                Some(old) if *if_exists == IfExists::Fail || old.kind() != kind.name() => {
                     let message = format!("{} \"{}\" already exists", old.kind(), name.value);
                     return Err(Code::DuplicateTable.error(message).at(name.place));
                 }
@@ -107,49 +87,49 @@ impl Definer<'_> {
                     let hint = "DROP it first, if that is meant.";
                     return Err(Code::Unsupported.error(message).with_hint(hint).at(name.place));
                 }
-                _ => return self.create(name, relation).await,
+                _ => self.create(name, relation).await?,
             },
-            Definition::Advance(name, to) => {
-                let target = stream(name)?;
-                let to = self.planner.time(to, self.parameters)?.in_stream(catalog.stream(&target)?);
+            Action::Advance(name, to) => {
+                let target = find(name)?;
+                let to = self.planner.time(to, &self.parameters)?.in_stream(catalog.stream(&target)?);
                 catalog.stream(&target)?.check_not_ahead(&target.name, to, time::now())?;
                 Change::Advance { target, to }
             }
-            Definition::Close(name) => Change::Close(own_stream(name)?),
-            Definition::SkipDeleted(name) => {
-                let target = stream(name)?;
+            Action::Close(name) => Change::Close(own_stream(name)?),
+            Action::SkipDeleted(name) => {
+                let target = find(name)?;
                 self.readers.skip_gaps(target.clone(), catalog.stream(&target)?)?
             }
-            Definition::AddColumn(name, column) => {
+            Action::AddColumn(name, column) => {
                 Change::AddColumns { target: own_stream(name)?, columns: columns::added_column(&self.planner, column)? }
             }
-            Definition::SetOptions(kind, name, given) => {
-                let target = find(&catalog, *kind, name)?;
+            Action::SetOptions(name, given) => {
+                let target = find(name)?;
                 let stream = catalog.stream(&target)?;
                 let mut new = options::altered(stream, given)?;
-                changes.extend(new_error_stream(self.store, &catalog, name, &mut new)?);
+                self.add_error_stream(name, &mut new)?;
                 Change::SetOptions { old: stream.options.clone(), new, target }
             }
-            Definition::Pause(name, true) => Change::Pause(query(name)?),
-            Definition::Pause(name, false) => Change::Resume(query(name)?),
-            Definition::Drop { kind, names, if_exists, cascade } => {
+            Action::Pause(name, true) => Change::Pause(find(name)?),
+            Action::Pause(name, false) => Change::Resume(find(name)?),
+            Action::Drop { names, if_exists, cascade } => {
                 let mut targets = Vec::new();
                 for name in names {
                     if *if_exists && catalog.get(&name.value).is_none() {
                         let message = format!("{} \"{}\" does not exist, skipping", kind.name(), name.value);
-                        notices.push(Notice::new(message));
+                        self.notices.push(Notice::new(message));
                     } else {
-                        targets.push(find(&catalog, *kind, name)?);
+                        targets.push(find(name)?);
                     }
                 }
                 Change::Drop { targets, cascade: *cascade }
             }
         };
-        changes.push(change);
-        Ok((changes, notices))
+        self.changes.push(change);
+        Ok(self)
     }
 
-    async fn create(self, name: &Name, relation: &NewRelation) -> Result<Planned> {
+    async fn create(&mut self, name: &Name, relation: &NewRelation) -> Result<Change> {
         let relation = match relation {
             NewRelation::Stream { columns, time_column, delay, options: given } => {
                 let mut stream = columns::stream(&self.planner, columns, time_column, delay.as_ref())?;
@@ -169,19 +149,19 @@ impl Definer<'_> {
                     Start::Beginning => Origin::START,
                     Start::Now => Origin::Now,
                     Start::NowWithoutHistory => Origin::NowWithoutHistory,
-                    Start::Time(time) => Origin::Time(self.planner.time(time, self.parameters)?),
+                    Start::Time(time) => Origin::Time(self.planner.time(time, &self.parameters)?),
                 };
-                return create_query(self.store, self.planner, name, origin, options, query).await;
+                return self.query(name, origin, options, query).await;
             }
         };
-        Ok((vec![self.store.creation(&self.planner.catalog, &name.value, relation)?], Vec::new()))
+        self.store.creation(&self.planner.catalog, &name.value, relation)
     }
 
     async fn table(&self, name: &str, declared: &[ColumnDef], rows: Option<&Query>) -> Result<Table> {
         let (planner, columns) = (&self.planner, columns::declared_columns(&self.planner, declared)?);
         let mut table = Table { id: 0, columns, rows: Vec::new(), version: 0 };
         let Some(query) = rows else { return Ok(table) };
-        let plan = planner.plan(query, self.parameters).await?.plan;
+        let plan = planner.plan(query, &self.parameters).await?.plan;
         let mut batches = planner.execute_in_order(plan.clone()).await?;
         // The plan has the SQL types, which a batch can lose on its way.
         let typed = |(planned, field): (&FieldRef, &FieldRef)| with_type_of(planned, Field::clone(field));

@@ -1,12 +1,13 @@
-//! `CREATE CONTINUOUS QUERY`.
+//! The state of a definition that is being planned, and `CREATE CONTINUOUS QUERY`. `define` plans the other kinds.
 
 use std::sync::Arc;
 
-use datafusion::common::utils::quote_identifier;
+use datafusion::common::{ScalarValue, utils::quote_identifier};
 use itertools::Itertools;
 
 use super::activity::Notice;
-use super::options;
+use super::kafka::Readers;
+use super::options::{self, Given};
 use crate::continuous::{self, Origin, error_stream};
 use crate::error::{Code, Result};
 use crate::plan::{ContinuousPlan, Planner};
@@ -17,62 +18,59 @@ use crate::store::{
 };
 use crate::types::time;
 
-/// What a definition comes to: changes to the catalog, and notices for the client.
-pub(super) type Planned = (Vec<Change>, Vec<Notice>);
-
-pub(super) async fn create_query(
-    store: &Store,
-    mut planner: Planner,
-    name: &Name,
-    origin: Origin,
-    given: &[(Name, String)],
-    query: &Query,
-) -> Result<Planned> {
-    // It must be possible to plan the query again when no session is there.
-    planner.system = None;
-    let (mut results, plan) = continuous::define(&planner, query, &[], origin).await?;
-    let catalog = &planner.catalog;
-    let old = catalog.stream_named(&name.value);
-    if let Some(old) = old {
-        continuous::keep_stored_columns(&planner, old, &mut results).await;
-        old.check_same_columns(&results)?;
-        let StreamOptions { skips_errors, error_stream, .. } = old.options.clone();
-        results.options = StreamOptions { skips_errors, error_stream, ..StreamOptions::default() };
-    }
-    results.options = options::of_new(&results, given)?;
-    let mut changes = Vec::from_iter(new_error_stream(store, catalog, name, &mut results.options)?);
-    let mut notices = silence_notices(catalog, &plan);
-    if let Some(old) = old.filter(|old| can_go_on(old, &results)) {
-        let target = catalog.target(&name.value)?;
-        changes.push(Change::SetOptions { target: target.clone(), old: old.options.clone(), new: results.options });
-        changes.push(Change::Resume(target));
-    } else {
-        let (mut settled, old) = (results.clone(), old.map(|old| &**old));
-        catalog.settle_start(&mut settled, old)?;
-        notices.extend(lost_history_warning(catalog, &settled, old.is_some()));
-        notices.extend(lagging_input_warning(catalog, &settled));
-        changes.push(store.creation(catalog, &name.value, Relation::Stream(Arc::new(results)))?);
-    }
-    Ok((changes, notices))
+/// Plans one definition into changes to the catalog, and notices for the client.
+pub(super) struct Definer {
+    pub store: Arc<Store>,
+    pub readers: Arc<Readers>,
+    pub planner: Planner,
+    pub parameters: Vec<Option<ScalarValue>>,
+    pub changes: Vec<Change>,
+    pub notices: Vec<Notice>,
 }
 
-/// Creates the stream for the rows that a query leaves out, if it needs one and has none.
-pub(super) fn new_error_stream(
-    store: &Store,
-    catalog: &Catalog,
-    query: &Name,
-    options: &mut StreamOptions,
-) -> Result<Option<Change>> {
-    if !options.skips_errors || options.error_stream.is_some() {
-        return Ok(None);
+impl Definer {
+    /// Returns the last of the changes that create or replace a continuous query.
+    pub async fn query(&mut self, name: &Name, origin: Origin, given: &Given, query: &Query) -> Result<Change> {
+        // It must be possible to plan the query again when no session is there.
+        self.planner.system = None;
+        let (mut results, plan) = continuous::define(&self.planner, query, &[], origin).await?;
+        let catalog = &self.planner.catalog.clone();
+        let old = catalog.stream_named(&name.value);
+        if let Some(old) = old {
+            continuous::keep_stored_columns(&self.planner, old, &mut results).await;
+            old.check_same_columns(&results)?;
+            let StreamOptions { skips_errors, error_stream, .. } = old.options.clone();
+            results.options = StreamOptions { skips_errors, error_stream, ..StreamOptions::default() };
+        }
+        results.options = options::of_new(&results, given)?;
+        self.add_error_stream(name, &mut results.options)?;
+        self.notices.extend(silence_notices(catalog, &plan));
+        if let Some(old) = old.filter(|old| can_go_on(old, &results)) {
+            let (target, old) = (catalog.target(&name.value)?, old.options.clone());
+            self.changes.push(Change::SetOptions { target: target.clone(), old, new: results.options });
+            return Ok(Change::Resume(target));
+        }
+        let (mut settled, old) = (results.clone(), old.map(|old| &**old));
+        catalog.settle_start(&mut settled, old)?;
+        self.notices.extend(lost_history_warning(catalog, &settled, old.is_some()));
+        self.notices.extend(lagging_input_warning(catalog, &settled));
+        self.store.creation(catalog, &name.value, Relation::Stream(Arc::new(results)))
     }
-    let name = options.error_stream.insert(format!("{}_errors", query.value));
-    if let Some(other) = catalog.get(name) {
-        let message =
-            format!("on_error = 'skip' keeps its rows in \"{name}\", and that {} already exists", other.kind());
-        return Err(Code::DuplicateTable.error(message).at(query.place));
+
+    /// Creates the stream for the rows that a query leaves out, if it needs one and has none.
+    pub fn add_error_stream(&mut self, query: &Name, options: &mut StreamOptions) -> Result<()> {
+        if !options.skips_errors || options.error_stream.is_some() {
+            return Ok(());
+        }
+        let (catalog, name) = (&self.planner.catalog, options.error_stream.insert(format!("{}_errors", query.value)));
+        if let Some(kind) = catalog.get(name).map(Relation::kind) {
+            let message = format!("on_error = 'skip' keeps its rows in \"{name}\", and that {kind} already exists");
+            return Err(Code::DuplicateTable.error(message).at(query.place));
+        }
+        let errors = Relation::Stream(Arc::new(error_stream(options.retention)));
+        self.changes.push(self.store.creation(catalog, name, errors)?);
+        Ok(())
     }
-    store.creation(catalog, name, Relation::Stream(Arc::new(error_stream(options.retention)))).map(Some)
 }
 
 /// Whether a replacement is the old query again. That then keeps its zone and its state, which may rest on rows that retention has

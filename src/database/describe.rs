@@ -7,12 +7,13 @@ use datafusion::logical_expr::LogicalPlan;
 use postgres_types::Type;
 use sqlparser::ast;
 
-use super::query::{plan_reading, subscription_schema};
+use super::query::{plan_reading, subscribed_stream};
 use super::session::{Prepared, Session, no_cursor};
 use super::{insert, system, update};
+use crate::continuous::{self, Origin, Subscription};
 use crate::error::{Code, Result};
 use crate::plan::{ParameterTypes, Planner, note_parameter_type, sample_values, statement_bytes};
-use crate::sql::{Definition, Parsed, Statement, Subscribed};
+use crate::sql::{Action, Parsed, Statement, Subscribed};
 
 /// What even the shortest prepared statement takes.
 const PREPARED_BYTES: usize = 8 << 10;
@@ -117,15 +118,19 @@ async fn describe(planner: &Planner, statement: &Statement, types: &mut Paramete
             for count in subscribe.after.iter().chain(&subscribe.limit) {
                 note_parameter_type(count, Type::INT8, types);
             }
-            if let Subscribed::Query(query) = &subscribe.source {
-                planner.infer_types(query, types).await?;
-            }
-            return subscription_schema(planner, subscribe, &as_text(types)).await.map(Some);
+            let results = match &subscribe.source {
+                Subscribed::Relation(name) => subscribed_stream(planner, name)?,
+                Subscribed::Query(query) => {
+                    planner.infer_types(query, types).await?;
+                    &continuous::define(planner, query, &as_text(types), Origin::Now).await?.0
+                }
+            };
+            return Ok(Some(Subscription::schema_of(results)));
         }
         Statement::CopyTo { source, .. } | Statement::Declare { source, .. } => {
             Box::pin(describe(planner, source, types)).await?;
         }
-        Statement::Define(definition) if let Definition::Advance(_, time) = &**definition => {
+        Statement::Define(definition) if let Action::Advance(_, time) = &definition.action => {
             note_parameter_type(time, Type::TIMESTAMP, types);
         }
         _ => {}

@@ -8,11 +8,14 @@ use crate::plan::interval_nanoseconds;
 use crate::sql::Name;
 use crate::store::{IdleTimeout, OnLate, Stream, StreamOptions};
 
+/// Options as a statement gives them: names, and values that are still text.
+pub(super) type Given = [(Name, String)];
+
 const OF_A_STREAM: &[&str] = &["cluster_by", "retention", "on_late", "idle_timeout", "max_future"];
 const OF_A_QUERY: &[&str] = &["cluster_by", "retention", "on_error"];
 
 /// Those of a new stream, or of a new query's results. The options that name a topic are left to [`kafka::options`].
-pub(super) fn of_new(stream: &Stream, given: &[(Name, String)]) -> Result<StreamOptions> {
+pub(super) fn of_new(stream: &Stream, given: &Given) -> Result<StreamOptions> {
     match stream.query {
         Some(_) => with_given(stream, given, OF_A_QUERY),
         None => with_given(stream, given, &[OF_A_STREAM, &kafka::options::NAMES].concat()),
@@ -20,7 +23,7 @@ pub(super) fn of_new(stream: &Stream, given: &[(Name, String)]) -> Result<Stream
 }
 
 /// Those of a stream or a query after `ALTER … SET`.
-pub(super) fn altered(stream: &Stream, given: &[(Name, String)]) -> Result<StreamOptions> {
+pub(super) fn altered(stream: &Stream, given: &Given) -> Result<StreamOptions> {
     if stream.query.is_some() {
         return with_given(stream, given, OF_A_QUERY);
     }
@@ -33,7 +36,7 @@ pub(super) fn altered(stream: &Stream, given: &[(Name, String)]) -> Result<Strea
     Ok(options)
 }
 
-fn with_given(stream: &Stream, given: &[(Name, String)], known: &[&str]) -> Result<StreamOptions> {
+fn with_given(stream: &Stream, given: &Given, known: &[&str]) -> Result<StreamOptions> {
     if let Some((name, _)) = given.iter().duplicates_by(|(name, _)| &name.value).next() {
         return Err(Code::InvalidParameter.error(format!("the option {} is given twice", name.value)).at(name.place));
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use arrow::array::AsArray;
-use arrow::datatypes::{DataType, SchemaRef, UInt64Type};
+use arrow::datatypes::{DataType, UInt64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::dml::CopyTo;
@@ -148,27 +148,13 @@ impl Session {
         // A fetch that fails may have taken rows, so the cursor cannot go on.
         let mut cursor = self.cursors.remove(&name.value).ok_or_else(|| no_cursor(name))?;
         let memory = self.database.buffers.reservation("FETCH");
-        let batches = self.canceller.guard(cursor.rows.fetch(most, timeout, &memory)).await?;
-        let rows = Rows::of_batches("FETCH", cursor.rows.schema.clone(), batches).holding(memory);
+        let rows = self.canceller.guard(cursor.rows.fetch(most, timeout, memory)).await?;
         self.cursors.insert(name.value.clone(), cursor);
         Ok(rows)
     }
 }
 
-pub(super) async fn subscription_schema(
-    planner: &Planner,
-    subscribe: &Subscribe,
-    parameters: &Parameters,
-) -> Result<SchemaRef> {
-    Ok(match &subscribe.source {
-        Subscribed::Relation(name) => Subscription::schema_of(subscribed_stream(planner, name)?),
-        Subscribed::Query(query) => {
-            Subscription::schema_of(&continuous::define(planner, query, parameters, Origin::Now).await?.0)
-        }
-    })
-}
-
-fn subscribed_stream<'a>(planner: &'a Planner, name: &Name) -> Result<&'a Stream> {
+pub(super) fn subscribed_stream<'a>(planner: &'a Planner, name: &Name) -> Result<&'a Stream> {
     let kind = match relation_named(planner, name)? {
         Relation::Stream(stream) => return Ok(stream),
         other => other.kind(),

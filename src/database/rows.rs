@@ -129,12 +129,7 @@ impl Rows {
 
     /// Gathers up to `most` rows, and counts them in `memory`. A subscription waits for its first row only, and no
     /// longer than `timeout`. It also stops early if memory is short, since the rest can be fetched later.
-    pub(super) async fn fetch(
-        &mut self,
-        most: usize,
-        timeout: Duration,
-        memory: &Reservation,
-    ) -> Result<Vec<RecordBatch>> {
+    pub(super) async fn fetch(&mut self, most: usize, timeout: Duration, memory: Reservation) -> Result<Self> {
         let (mut batches, mut room) = (Vec::new(), most);
         while room > 0 {
             let ready = if room == most { self.next_within(room, timeout).await } else { self.ready(room).await };
@@ -147,7 +142,7 @@ impl Rows {
                 counted => counted?,
             }
         }
-        Ok(batches)
+        Ok(Self::of_batches("FETCH", self.schema.clone(), batches).holding(memory))
     }
 
     async fn ready(&mut self, most: usize) -> Result<Ready> {

@@ -142,15 +142,23 @@ fn writes_files(tree: &Tree) -> bool {
 
 /// A change to the catalog.
 #[derive(Clone, Debug)]
-pub(crate) enum Definition {
+pub(crate) struct Definition {
+    /// The kind of relation that the statement names.
+    pub kind: RelationKind,
+    pub action: Action,
+}
+
+/// What a [`Definition`] does. All but `Create` and `Drop` are forms of `ALTER`.
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
     Create { name: Name, if_exists: IfExists, relation: NewRelation },
     Advance(Name, Expr),
     Close(Name),
     SkipDeleted(Name),
     AddColumn(Name, ColumnDef),
-    SetOptions(RelationKind, Name, Vec<(Name, String)>),
+    SetOptions(Name, Vec<(Name, String)>),
     Pause(Name, bool),
-    Drop { kind: RelationKind, names: Vec<Name>, if_exists: bool, cascade: bool },
+    Drop { names: Vec<Name>, if_exists: bool, cascade: bool },
 }
 
 /// What `CREATE` does if the name is taken.
@@ -187,17 +195,6 @@ impl RelationKind {
             Self::Table => "table",
             Self::View => "view",
             Self::Continuous => "continuous query",
-        }
-    }
-}
-
-impl NewRelation {
-    pub fn kind(&self) -> RelationKind {
-        match self {
-            Self::Stream { .. } => RelationKind::Stream,
-            Self::Table { .. } | Self::ExternalTable(_) => RelationKind::Table,
-            Self::View { .. } => RelationKind::View,
-            Self::Continuous { .. } => RelationKind::Continuous,
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{StatementParser, take_query, take_rest};
 use crate::error::{Code, Result};
 use crate::sql::compose::{number, query_of};
 use crate::sql::name::Name;
-use crate::sql::statement::{Definition, IfExists, NewRelation, Query, RelationKind, Start};
+use crate::sql::statement::{Action, Definition, IfExists, NewRelation, Query, RelationKind, Start};
 use crate::sql::tokens::{is_any_word, is_word};
 use crate::sql::words::{ParserExt, parser_of};
 
@@ -20,7 +20,8 @@ impl StatementParser<'_> {
             () if parser.eat("DROP") => {
                 let (kind, if_exists) = (kind(parser)?, parser.eat("IF EXISTS"));
                 let names = parser.list(ParserExt::relation)?;
-                Definition::Drop { kind, names, if_exists, cascade: !parser.eat("RESTRICT") && parser.eat("CASCADE") }
+                let cascade = !parser.eat("RESTRICT") && parser.eat("CASCADE");
+                Definition { kind, action: Action::Drop { names, if_exists, cascade } }
             }
             () => return Ok(None),
         }))
@@ -69,7 +70,7 @@ impl StatementParser<'_> {
                 NewRelation::Continuous { start, options, query: self.select(take_query(parser, tokens)?)? }
             }
         };
-        Ok(Definition::Create { name, if_exists, relation })
+        Ok(Definition { kind, action: Action::Create { name, if_exists, relation } })
     }
 
     /// The query of `CREATE TABLE … AS`, which may be followed by `WITH [NO] DATA`.
@@ -106,7 +107,8 @@ impl StatementParser<'_> {
         let rest = &tokens[(into + 1 + parser.index()).min(tokens.len())..];
         let rows = Some(self.select(&[&tokens[..into], rest].concat())?);
         let relation = NewRelation::Table { columns: Vec::new(), rows };
-        Ok(Some(Definition::Create { name, if_exists: IfExists::Fail, relation }))
+        let action = Action::Create { name, if_exists: IfExists::Fail, relation };
+        Ok(Some(Definition { kind: RelationKind::Table, action }))
     }
 }
 
@@ -164,10 +166,10 @@ fn stream(parser: &mut Parser<'_>, name: &Name) -> Result<NewRelation> {
         false => column(parser).map(|column| columns.push(column)),
     })?;
     let Ok([(time_column, delay)]) = <[_; 1]>::try_from(watermarks) else {
-        return Err(Code::Syntax
-            .error("a stream needs exactly one WATERMARK, to name its event time")
-            .with_hint("After the columns, write WATERMARK FOR ts AS ts, or AS ts - INTERVAL '5' SECOND to wait for stragglers.")
-            .at(name.place));
+        let error = Code::Syntax.error("a stream needs exactly one WATERMARK, to name its event time");
+        let hint =
+            "After the columns, write WATERMARK FOR ts AS ts, or AS ts - INTERVAL '5' SECOND to wait for stragglers.";
+        return Err(error.with_hint(hint).at(name.place));
     };
     Ok(NewRelation::Stream { columns, time_column, delay, options: options(parser)? })
 }
@@ -189,22 +191,23 @@ fn watermark(parser: &mut Parser<'_>) -> Result<(Name, Option<Expr>)> {
 
 fn alter(parser: &mut Parser<'_>) -> Result<Definition> {
     let (kind, name) = (kind(parser)?, parser.relation()?);
-    Ok(match kind {
+    let action = match kind {
         RelationKind::Stream | RelationKind::Continuous if parser.eat("SET") => {
-            Definition::SetOptions(kind, name, option_list(parser)?)
+            Action::SetOptions(name, option_list(parser)?)
         }
-        RelationKind::Stream if parser.eat("ADVANCE WATERMARK TO") => Definition::Advance(name, parser.parse_expr()?),
-        RelationKind::Stream if parser.eat("CLOSE") => Definition::Close(name),
-        RelationKind::Stream if parser.eat("SKIP DELETED MESSAGES") => Definition::SkipDeleted(name),
+        RelationKind::Stream if parser.eat("ADVANCE WATERMARK TO") => Action::Advance(name, parser.parse_expr()?),
+        RelationKind::Stream if parser.eat("CLOSE") => Action::Close(name),
+        RelationKind::Stream if parser.eat("SKIP DELETED MESSAGES") => Action::SkipDeleted(name),
         RelationKind::Stream if parser.eat("ADD COLUMN") || parser.eat("ADD") => {
-            Definition::AddColumn(name, column(parser)?)
+            Action::AddColumn(name, column(parser)?)
         }
         RelationKind::Stream => {
             return Err(parser.unexpected("SET, ADVANCE WATERMARK TO, CLOSE, SKIP DELETED MESSAGES or ADD COLUMN"));
         }
-        RelationKind::Continuous if parser.eat("PAUSE") => Definition::Pause(name, true),
-        RelationKind::Continuous if parser.eat("RESUME") => Definition::Pause(name, false),
+        RelationKind::Continuous if parser.eat("PAUSE") => Action::Pause(name, true),
+        RelationKind::Continuous if parser.eat("RESUME") => Action::Pause(name, false),
         RelationKind::Continuous => return Err(parser.unexpected("PAUSE, RESUME or SET")),
         _ => return Err(Code::Unsupported.error("only streams and continuous queries can be altered").at(name.place)),
-    })
+    };
+    Ok(Definition { kind, action })
 }
