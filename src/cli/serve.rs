@@ -83,7 +83,6 @@ pub(super) async fn run(options: Options) -> Result<()> {
     if options.demo {
         demo::preload(database.clone()).await?;
     }
-
     let metrics = server.metrics.as_ref().map(|listener| listener.local_addr()).transpose()?;
     let metrics = metrics.map_or(String::new(), |address| format!("metrics on {address}\n"));
     output::print(format!("listening on {}\n{metrics}", server.listener.local_addr()?)).await?;

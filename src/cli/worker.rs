@@ -30,9 +30,9 @@ pub(super) async fn run(options: Options) -> Result<()> {
     // Each query takes a connection to every other worker.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let compute = Compute::start(options.threads.map(usize::from))?;
-    let worker =
-        Worker::bind(&options.listen, compute.threads(), options.memory_limit.unwrap_or_else(default_memory_limit))?;
-    output::print(format!("listening on {}\n", worker.address()?)).await?;
+    let memory_limit = options.memory_limit.unwrap_or_else(default_memory_limit);
+    let worker = Worker::bind(&options.listen, compute.threads(), memory_limit)?;
+    output::print(format!("listening on {}\n", worker.listener.local_addr()?)).await?;
     tokio::select! {
         ending = compute.run(worker.serve()) => ending,
         () = stop_requested => Ok(()),

@@ -74,8 +74,10 @@ impl StepExec {
                 let worker = DistributedTaskContext::from_ctx(context).task_index;
                 stream::once(executor()?.work(work.clone(), worker, inputs)).try_flatten().boxed()
             }
-            Step::Gather(job) => job
-                .gather((0..job.workers.len()).map(|worker| start(&self.children[0], worker, context)).try_collect()?),
+            Step::Gather(job) => {
+                let results = (0..job.workers.len()).map(|worker| start(&self.children[0], worker, context));
+                job.gather(results.try_collect()?)
+            }
             Step::Spread(job, launch) => launch(job, context)?,
         })
     }

@@ -1,6 +1,6 @@
 //! A worker's server.
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
@@ -28,7 +28,7 @@ const MAX_STRANGERS: usize = 1_000;
 
 /// A process that runs the tasks which servers send to it.
 pub(crate) struct Worker {
-    listener: TcpListener,
+    pub listener: TcpListener,
     links: Links,
     engine: datafusion_distributed::Worker,
 }
@@ -56,10 +56,6 @@ impl Worker {
         });
         let listener = TcpListener::bind(&addresses[..]).map_err(cannot)?;
         Ok(Self { listener, links, engine: engine.with_runtime_env(runtime) })
-    }
-
-    pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.listener.local_addr()?)
     }
 
     pub async fn serve(self) -> Result<()> {

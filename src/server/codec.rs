@@ -144,9 +144,8 @@ impl Encoder<Reply> for Codec {
 
     fn encode(&mut self, reply: Reply, output: &mut BytesMut) -> Result<()> {
         let start = output.len();
-        reply
-            .encode(output)
-            .inspect_err(|_| output.truncate(start))
+        let encoded = reply.encode(output).inspect_err(|_| output.truncate(start));
+        encoded
             .map_err(|error| Code::LimitExceeded.error(format!("a row or a message is too large to be sent: {error}")))
     }
 }

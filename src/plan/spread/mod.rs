@@ -30,7 +30,7 @@ use super::node::OperatorNode;
 use crate::error::{Code, Result};
 use crate::expr::portable::Vocabulary;
 use crate::operator::{Compiler, Kind};
-use cut::{Cut, Obstacle};
+use cut::Cut;
 pub(crate) use job::{Feed, Job, Workers};
 pub(crate) use task_executor::TaskExecutor;
 
@@ -64,9 +64,13 @@ impl Placement {
             operators.push((node.kind.name().to_owned(), cut, next));
             Ok(next)
         })?;
-        let mut replacements = Vec::new();
+        let (workers, mut replacements) = (self.workers.addresses(), Vec::new());
         for (name, cut, next) in operators {
-            replacements.push((self.place(&name, cut, state, is_analyzed).await?, next));
+            let job = match cut {
+                Ok(cut) => Job::new(cut, workers, state, vocabulary(&self.base, state)?, is_analyzed).await,
+                Err(obstacle) => Err(Code::Unsupported.error(obstacle)),
+            };
+            replacements.push((self.place(&name, job)?, next));
         }
         let mut replacements = replacements.into_iter();
         let replaced = plan.transform_down_with_subqueries(|plan| {
@@ -80,19 +84,7 @@ impl Placement {
     }
 
     /// Notes where the operator `name` runs. If that is on the workers, returns the node that stands in for it.
-    async fn place(
-        &self,
-        name: &str,
-        cut: Result<Cut, Obstacle>,
-        state: &SessionState,
-        is_analyzed: bool,
-    ) -> Result<Option<Ready>> {
-        let job = match cut {
-            Ok(cut) => {
-                Job::new(cut, self.workers.addresses(), state, vocabulary(&self.base, state)?, is_analyzed).await
-            }
-            Err(obstacle) => Err(Code::Unsupported.error(obstacle)),
-        };
+    fn place(&self, name: &str, job: Result<Job>) -> Result<Option<Ready>> {
         self.notes.lock().push(match &job {
             Ok(job) => format!("{name} is spread {}", job.describe()),
             Err(error) if error.code() == Code::Cancelled => return Err(error.clone()),
