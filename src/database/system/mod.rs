@@ -91,8 +91,4 @@ impl System for SessionSystem {
             notices.push(notice);
         }
     }
-
-    fn check_cancelled(&self) -> Result<()> {
-        crate::kernels::cancellation::check()
-    }
 }

@@ -15,7 +15,6 @@ use super::cells::{Converter, Rounds};
 use super::footer::Totals;
 use super::header::MAX_TITLE_ROWS;
 use super::layout::{Layout, Survey};
-use super::limits::CancelCheck;
 use super::notes::as_option;
 use super::options::FileOptions;
 use super::profile::{ColumnProfile, has_time, has_value};
@@ -23,6 +22,7 @@ use super::split::{Cell, Chunk, Chunks, at_line, is_blank};
 use super::tally::{Example, Kind, Origin};
 use super::{columns, decode};
 use crate::error::{Code, Error, Result, abbreviate};
+use crate::kernels::cancellation;
 use crate::render::counted;
 
 /// A hint suggests the option `footer` only for a bad row that is within this many lines of the end.
@@ -145,13 +145,13 @@ impl DelimitedFile {
     }
 
     /// Adds all rows of the file to the profiles. Chunks are profiled in parallel, and merged in order.
-    fn profile_rows(&self, profiles: &mut [ColumnProfile], check_cancelled: CancelCheck<'_>) -> Result<Findings> {
+    fn profile_rows(&self, profiles: &mut [ColumnProfile]) -> Result<Findings> {
         let (mut chunks, mut findings) = (self.chunks()?, Findings::default());
         let merge = |profiles: &mut [ColumnProfile], forks: Vec<ColumnProfile>| {
             profiles.iter_mut().zip(forks).for_each(|(profile, fork)| profile.merge(fork));
         };
         while let round @ [_, ..] = &chunks.round()?[..] {
-            check_cancelled()?;
+            cancellation::check()?;
             let results = Vec::from_par_iter(round.par_iter().map(|chunk| self.profile_chunk(chunk, profiles)));
             for (chunk, result) in round.iter().zip(results) {
                 let ((forks, own), before) = (result?, profiles.to_vec());
@@ -171,9 +171,9 @@ impl DelimitedFile {
     }
 
     /// Adds the file's rows to the profiles, except a last row of totals, and returns the notices about the file.
-    fn survey(&mut self, profiles: &mut [ColumnProfile], check_cancelled: CancelCheck<'_>) -> Result<Vec<String>> {
+    fn survey(&mut self, profiles: &mut [ColumnProfile]) -> Result<Vec<String>> {
         let before = profiles.to_vec();
-        let (findings, mut notes) = (self.profile_rows(profiles, check_cancelled)?, Vec::new());
+        let (findings, mut notes) = (self.profile_rows(profiles)?, Vec::new());
         if let Some(Totals { line, label, is_certain }) = findings.totals {
             if !is_certain {
                 let count = self.options.footer.unwrap_or(0) + 1;
@@ -184,7 +184,7 @@ impl DelimitedFile {
             notes.push(format!("\"{label}\" on line {line} is taken for totals; footer => 0 would read it"));
             self.layout.end_line = Some(line);
             profiles.clone_from_slice(&before);
-            self.profile_rows(profiles, check_cancelled)?;
+            self.profile_rows(profiles)?;
         }
         self.check_for_comments(profiles)?;
         notes.extend(findings.has_repeated_header.then(|| "lines that repeat its header are left out".into()));
@@ -255,15 +255,11 @@ fn names(header: Option<&[String]>, width: usize, options: &FileOptions) -> Resu
 }
 
 /// Finds the layout of each file, and checks that all have the same columns. Empty files are left out.
-fn open_files(
-    paths: &[PathBuf],
-    options: &FileOptions,
-    check_cancelled: CancelCheck<'_>,
-) -> Result<Vec<DelimitedFile>> {
+fn open_files(paths: &[PathBuf], options: &FileOptions) -> Result<Vec<DelimitedFile>> {
     let (mut files, mut options) = (Vec::<DelimitedFile>::new(), options.clone());
     for path in paths {
         let in_file = |error: Error| error.within(path.display());
-        let Some(mut layout) = Layout::of(path, &options, check_cancelled).map_err(in_file)? else { continue };
+        let Some(mut layout) = Layout::of(path, &options).map_err(in_file)? else { continue };
         let differs = |other: &Layout| (&other.header, other.width) != (&layout.header, layout.width);
         if options.is_declared {
             (layout.header, layout.width) = (None, options.types.len());
@@ -276,9 +272,9 @@ fn open_files(
     Ok(files)
 }
 
-pub(super) fn survey(paths: &[PathBuf], options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Survey> {
+pub(super) fn survey(paths: &[PathBuf], options: &FileOptions) -> Result<Survey> {
     let in_first = |error: Error| error.within(paths[0].display());
-    let mut files = open_files(paths, options, check_cancelled)?;
+    let mut files = open_files(paths, options)?;
     let first = files.first().map(|first| first.layout.clone());
     let (header, width) = first.as_ref().map_or((None, options.names.len()), |it| (it.header.as_deref(), it.width));
     let (names, of_names) = names(header, width, options).map_err(in_first)?;
@@ -291,7 +287,7 @@ pub(super) fn survey(paths: &[PathBuf], options: &FileOptions, check_cancelled: 
         columns::declared(&profiles)
     } else {
         for file in &mut files {
-            let surveyed = file.survey(&mut profiles, check_cancelled);
+            let surveyed = file.survey(&mut profiles);
             notes.extend(surveyed.map_err(|error| error.within(file.path.display()))?);
         }
         let has_no_name = first.is_some_and(|first| first.ends_with_delimiter()) && options.names.is_empty();

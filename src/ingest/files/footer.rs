@@ -5,20 +5,21 @@ use std::io::{BufRead, Read};
 use std::path::Path;
 
 use super::decode;
-use super::limits::{CancelCheck, MAX_ROW_BYTES, MAX_VALUE_BYTES};
+use super::limits::{MAX_ROW_BYTES, MAX_VALUE_BYTES};
 use super::options::FileOptions;
 use super::profile::{has_time, has_value};
 use super::split::{Cell, is_filled};
 use crate::error::Result;
+use crate::kernels::cancellation;
 
 /// Returns the first of the lines that the option `footer` leaves out, if there are any. This reads the whole file.
-pub(super) fn first_line(path: &Path, options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Option<u64>> {
+pub(super) fn first_line(path: &Path, options: &FileOptions) -> Result<Option<u64>> {
     let Some(count @ 1..) = options.footer else { return Ok(None) };
     let (mut source, mut lines) = (decode::open(path, options.encoding)?, VecDeque::new());
     let (mut text, mut line) = (Vec::new(), 1_u64);
     while (&mut source).take(MAX_ROW_BYTES as u64).read_until(b'\n', &mut text)? > 0 {
         if line.is_multiple_of(1 << 14) {
-            check_cancelled()?;
+            cancellation::check()?;
         }
         if is_filled(&text) {
             lines.push_back(line);

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::cells::{Column, Conversion, Converter, Rounds};
 use super::columns::Conventions;
 use super::layout::Survey;
-use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
+use super::limits::{MAX_ROW_BYTES, check_width};
 use super::notes;
 use super::objects::{Object, ObjectReader};
 use super::options::FileOptions;
@@ -24,6 +24,7 @@ use super::shape::JsonShape;
 use super::split::{Cell, at_line};
 use super::tally::Origin;
 use crate::error::{Code, Result};
+use crate::kernels::cancellation;
 use crate::types::json_text;
 use crate::types::json_type::Json;
 
@@ -74,14 +75,14 @@ impl Key {
 }
 
 /// Infers the columns of JSON files. This is the first pass.
-pub(super) fn survey(paths: &[PathBuf], options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Survey> {
+pub(super) fn survey(paths: &[PathBuf], options: &FileOptions) -> Result<Survey> {
     // JSON files take no option that could resolve `"1,234"`, so numbers cannot have separators here.
     let (mut keys, options) = (HashMap::<String, Key>::new(), &options.clone().with_plain_numbers());
     let mut profile_rows = |path: &Path| -> Result<()> {
         let (mut objects, file) = (ObjectReader::open(path)?, path.file_name().unwrap_or_default().to_string_lossy());
         for row in 0_usize.. {
             if row.is_multiple_of(BATCH_ROWS) {
-                check_cancelled()?;
+                cancellation::check()?;
             }
             let Some(object) = objects.next()? else { break };
             for (name, value) in object.members()? {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::cells::Column;
 use super::header::{self, MAX_TITLE_ROWS, Row, is_header};
-use super::limits::{CancelCheck, MAX_ROW_BYTES, check_width};
+use super::limits::{MAX_ROW_BYTES, check_width};
 use super::notes::as_list_option;
 use super::options::FileOptions;
 use super::profile::has_value;
@@ -110,8 +110,8 @@ impl Layout {
     }
 
     /// Works out the layout of a file. Returns `None` if the file is empty.
-    pub fn of(path: &Path, options: &FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Option<Self>> {
-        let end_line = footer::first_line(path, options, check_cancelled)?;
+    pub fn of(path: &Path, options: &FileOptions) -> Result<Option<Self>> {
+        let end_line = footer::first_line(path, options)?;
         let (sample, mut first_line) = (sample(path, end_line, options)?, options.skip.unwrap_or(0) + 1);
         let (mut text, mut delimiter, mut title) = (sample.as_str(), options.delimiter, None);
         // Excel names the delimiter in a first line such as `sep=;`.

@@ -7,9 +7,6 @@ pub(super) const MAX_COLUMNS: usize = 10_000;
 /// A longer cell is not examined for being an amount, a time or a label.
 pub(super) const MAX_VALUE_BYTES: usize = 200;
 
-/// Fails once the statement that waits for a survey has been cancelled.
-pub(super) type CancelCheck<'a> = &'a dyn Fn() -> Result<()>;
-
 pub(super) fn too_long() -> Error {
     Code::LimitExceeded.error(format!("a row of a file can have at most {} MB", MAX_ROW_BYTES >> 20))
 }

@@ -49,7 +49,6 @@ use cells::Converter;
 pub(crate) use cells::Rounds;
 pub(crate) use delimited::NULL_PARTITION;
 use layout::{Layout, Survey};
-use limits::CancelCheck;
 pub(crate) use options::{EpochUnit, FileOptions};
 pub(crate) use rules::Epoch;
 pub(crate) use unpack::inner_extension;
@@ -67,9 +66,9 @@ pub(crate) struct TextFiles {
 }
 
 impl TextFiles {
-    fn survey(paths: Vec<PathBuf>, options: FileOptions, check_cancelled: CancelCheck<'_>) -> Result<Self> {
+    fn survey(paths: Vec<PathBuf>, options: FileOptions) -> Result<Self> {
         let survey = if options.is_json { json::survey } else { delimited::survey };
-        let Survey { files, columns, mut notes } = survey(&paths, &options, check_cancelled)?;
+        let Survey { files, columns, mut notes } = survey(&paths, &options)?;
         if columns.is_empty() {
             return Err(Code::BadData.error("it is empty, so it has no columns").within(paths[0].display()));
         }
@@ -109,12 +108,7 @@ impl Default for Surveys {
 impl Surveys {
     /// Surveys `paths`, which must not be empty. If the files have not changed since an earlier survey with the same
     /// options, that survey is returned.
-    pub fn open(
-        &self,
-        paths: Vec<PathBuf>,
-        options: FileOptions,
-        check_cancelled: CancelCheck<'_>,
-    ) -> Result<Arc<TextFiles>> {
+    pub fn open(&self, paths: Vec<PathBuf>, options: FileOptions) -> Result<Arc<TextFiles>> {
         /// The resolution of a file's timestamps. A file that was written more recently could be written again without
         /// a change of its timestamp, so its survey is not cached.
         const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -127,7 +121,7 @@ impl Surveys {
         if let Some(known) = self.0.lock().get(&key) {
             return Ok(known.clone());
         }
-        let files = Arc::new(TextFiles::survey(paths, options, check_cancelled)?);
+        let files = Arc::new(TextFiles::survey(paths, options)?);
         if is_settled {
             self.0.lock().put(key, files.clone());
         }

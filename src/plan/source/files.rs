@@ -45,8 +45,7 @@ pub(super) fn open_text(planner: &Planner, name: &str, paths: Vec<PathBuf>, opti
     let needs_zone = options.types.iter().any(|field| Type::of(field) == Type::TimestampTz);
     let options = if needs_zone { FileOptions { session_zone: planner.zone.clone(), ..options } } else { options };
     let surveys = planner.state.config().get_extension::<Surveys>().unwrap_or_default();
-    let check_cancelled = || planner.system.iter().try_for_each(|system| system.check_cancelled());
-    let files = block_in_place(|| surveys.open(paths, options, &check_cancelled))?;
+    let files = block_in_place(|| surveys.open(paths, options))?;
     if let Some(system) = &planner.system {
         files.notes.iter().for_each(|note| system.notify(format!("{name}: {note}")));
     }

@@ -19,6 +19,7 @@ use super::stream::StreamTable;
 use crate::error::{Code, Error, Result};
 use crate::expr::portable;
 use crate::ingest::{FileOptions, Surveys};
+use crate::kernels::cancellation;
 use crate::operator::TimeRole;
 use crate::store::{Key, KeyRange, PortableStream};
 
@@ -180,17 +181,13 @@ fn check_same(is_same: bool, file: impl std::fmt::Display) -> Result<()> {
 
 impl Share {
     /// Opens each slice as a table, and returns it with the number of its first row. This blocks.
-    pub fn open(
-        self,
-        surveys: &Surveys,
-        check_cancelled: &dyn Fn() -> Result<()>,
-    ) -> Result<Vec<(i64, impl TableProvider + use<>)>> {
+    pub fn open(self, surveys: &Surveys) -> Result<Vec<(i64, impl TableProvider + use<>)>> {
         let mut tables = Vec::new();
         match self.source {
             Source::Parquet { schema, wanted, slices } => {
                 for TableFile { location: file, size, .. } in slices.iter().flat_map(|(files, _)| files).dedup() {
                     let found = file.open().map_err(|error| error.within(file))?;
-                    check_same(found.size == *size, file).and_then(|()| check_cancelled())?;
+                    check_same(found.size == *size, file).and_then(|()| cancellation::check())?;
                 }
                 for (files, groups) in slices {
                     let (schema, files) = (schema.clone(), files.into());
@@ -210,7 +207,7 @@ impl Share {
                 }
                 if let Some((first, _)) = files.first() {
                     let paths = files.iter().map(|(path, _)| path.clone()).collect();
-                    let text = surveys.open(paths, *options, check_cancelled)?;
+                    let text = surveys.open(paths, *options)?;
                     check_same(text.schema == schema, first.display())?;
                     tables.push(Provider::Text(text));
                 }

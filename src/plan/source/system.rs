@@ -23,6 +23,4 @@ pub(crate) trait System: Debug + Send + Sync {
     /// Rewrites the parts of a query on the catalog that DataFusion could not plan.
     fn rewrite(&self, query: &mut Query) -> Result<()>;
     fn notify(&self, message: String);
-    /// Fails once the statement is cancelled. Work that blocks its thread calls this now and then.
-    fn check_cancelled(&self) -> Result<()>;
 }

@@ -9,6 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
 
 use super::job::{Layout, Reading, Report, Work};
 use super::merge::merged;
@@ -16,6 +17,7 @@ use super::vocabulary;
 use crate::error::{Code, Error, Result};
 use crate::expr::portable::Vocabulary;
 use crate::ingest::Surveys;
+use crate::kernels::cancellation;
 use crate::operator::{OrderCheck, batch_of};
 use crate::plan::base_state;
 use crate::plan::exec::{Batches, WorkerNumber, counts_in, given, numbered, physical_plan, read_in_order, sorted};
@@ -37,13 +39,13 @@ impl TaskExecutor {
 
     /// Returns the rows of a reader's slices, in order and numbered.
     pub async fn read(self, message: Arc<[u8]>) -> Result<Batches> {
-        // Opening the slices stops if this future is dropped, and `waiter` with it.
-        let (waiter, executor) = (Arc::new(()), self.clone());
-        let awaited = Arc::downgrade(&waiter);
+        // Opening the slices stops if this future is dropped, and the guard with it.
+        let (token, executor) = (CancellationToken::new(), self.clone());
+        let _guard = token.clone().drop_guard();
         let opening = spawn_blocking(move || {
             let (share, reading): (Share, Reading) = executor.vocabulary.decode(&message)?;
             let surveys = executor.state.config().get_extension::<Surveys>().unwrap_or_default();
-            let slices = share.open(&surveys, &|| awaited.upgrade().map(drop).ok_or_else(Error::cancelled))?;
+            let slices = cancellation::sync_scope(&token, || share.open(&surveys))?;
             Ok::<_, Error>((slices, Arc::new(reading)))
         });
         let (slices, reading) = opening.await??;
