@@ -57,7 +57,7 @@ mod tiered;
 mod topic;
 mod write;
 
-pub(crate) use archive::stored_field;
+pub(crate) use archive::{interval_parts, join_intervals, split_intervals, stored_field};
 pub(crate) use backup::{is_data_folder, is_used_by_store, new_backup};
 pub(crate) use catalog::{Catalog, Subscriber, TableReader};
 pub(crate) use change::{Change, Receipt};

@@ -9,5 +9,5 @@ mod types;
 
 pub(super) use metadata::{Archive, ArchiveFile, Block};
 pub(super) use read::{OpenFile, Projection};
-pub(crate) use types::stored_field;
 pub(super) use types::to_parquet;
+pub(crate) use types::{interval_parts, join_intervals, split_intervals, stored_field};

@@ -17,6 +17,8 @@ use crate::error::{Code, Result};
 use crate::store::chunk::conform;
 use crate::types::{list_of, with_type_of};
 
+const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+
 /// A column that can hold values like those of `source`, in a plain form that other tools can read.
 pub(crate) fn stored_field(source: &Field) -> Result<Field> {
     fn plain(data_type: &DataType) -> DataType {
@@ -76,9 +78,9 @@ fn convert_values(column: &ArrayRef, convert: fn(&ArrayRef) -> Option<ArrayRef>)
     Some(Arc::new(ListArray::new(element, lists.offsets().clone(), values, column.nulls().cloned())))
 }
 
-/// Parquet's own interval has only milliseconds, so an interval is kept as a struct of its three parts.
+/// Replaces each interval by a struct of its three parts.
 pub(in crate::store) fn to_parquet(rows: &RecordBatch) -> Result<RecordBatch> {
-    map_columns(rows, |_, column| convert_values(column, in_parts))
+    map_columns(rows, |_, column| convert_values(column, split_intervals))
 }
 
 pub(super) fn from_parquet(rows: &RecordBatch, schema: &Schema) -> Result<RecordBatch> {
@@ -87,25 +89,30 @@ pub(super) fn from_parquet(rows: &RecordBatch, schema: &Schema) -> Result<Record
         other => *other == INTERVAL,
     };
     map_columns(rows, |field, column| {
-        schema.field_with_name(field.name()).is_ok_and(has_intervals).then(|| convert_values(column, from_parts))?
+        schema.field_with_name(field.name()).is_ok_and(has_intervals).then(|| convert_values(column, join_intervals))?
     })
 }
 
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+/// The fields of the struct that stands for an interval in a Parquet file. Parquet's own interval has only
+/// milliseconds, and no sign.
+pub(crate) fn interval_parts() -> Fields {
+    let parts = [("months", DataType::Int32), ("days", DataType::Int32), ("nanoseconds", DataType::Int64)];
+    parts.into_iter().map(|(name, data_type)| Field::new(name, data_type, false)).collect()
+}
 
-fn in_parts(column: &ArrayRef) -> Option<ArrayRef> {
+/// Converts intervals to structs of [`interval_parts`]. Returns `None` for a column of any other type.
+pub(crate) fn split_intervals(column: &ArrayRef) -> Option<ArrayRef> {
     let intervals = column.as_primitive_opt::<IntervalMonthDayNanoType>()?;
     let parts: Vec<ArrayRef> = vec![
         Arc::new(Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.months))),
         Arc::new(Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.days))),
         Arc::new(Int64Array::from_iter_values(intervals.values().iter().map(|interval| interval.nanoseconds))),
     ];
-    let names = ["months", "days", "nanoseconds"].into_iter().zip(&parts);
-    let fields: Fields = names.map(|(name, part)| Field::new(name, part.data_type().clone(), false)).collect();
-    Some(Arc::new(StructArray::new(fields, parts, column.nulls().cloned())))
+    Some(Arc::new(StructArray::new(interval_parts(), parts, column.nulls().cloned())))
 }
 
-fn from_parts(column: &ArrayRef) -> Option<ArrayRef> {
+/// The inverse of [`split_intervals`].
+pub(crate) fn join_intervals(column: &ArrayRef) -> Option<ArrayRef> {
     let [months, days, nanoseconds] = column.as_struct_opt()?.columns() else { return None };
     let (months, days) = (months.as_primitive_opt::<Int32Type>()?, days.as_primitive_opt::<Int32Type>()?);
     let nanoseconds = nanoseconds.as_primitive_opt::<Int64Type>()?;

@@ -8,13 +8,14 @@ use arrow::array::{
 };
 use arrow::compute::cast;
 use arrow::datatypes::{
-    DataType, Fields, Float32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    DataType, Fields, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::types::{interval_parts, position_in, type_name};
+use super::types::{position_in, type_name};
 use crate::error::{Code, Error, Result};
+use crate::store::{interval_parts, join_intervals, split_intervals};
 use crate::types::temporal::JULIAN_DAY_OF_1970;
 use crate::types::time::{self, DAY};
 use crate::types::{arrow_cast, numeric, rows};
@@ -52,8 +53,13 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             arrow_cast(&StringArray::from_iter(values.as_fixed_size_binary().iter().map(|id| id.and_then(text))), to)?
         }
         (FixedSizeBinary(_), _) => arrow_cast(&cast(values, &Binary)?, to)?,
-        (Struct(parts), Interval(_)) if *parts == interval_parts() => Arc::new(from_parts(values.as_struct())),
-        (Interval(_), Struct(_)) => Arc::new(to_parts(values.as_primitive())?),
+        (Struct(parts), Interval(_))
+            if *parts == interval_parts()
+                && let Some(joined) = join_intervals(values) =>
+        {
+            joined
+        }
+        (Interval(_), Struct(_)) if let Some(parts) = split_intervals(values) => parts,
         (Duration(unit), Interval(_)) => from_durations(values, time::nanoseconds_in(*unit))?,
         (from, _) if let (Some(own), Some(wanted)) = (tick(from), tick(to)) => {
             let ticks = cast(values, &Int64)?;
@@ -152,20 +158,4 @@ fn from_durations(values: &ArrayRef, tick: i64) -> Result<ArrayRef> {
         Ok(IntervalMonthDayNano::new(0, days, ticks % per_day * tick))
     });
     Ok(Arc::new(intervals?))
-}
-
-fn from_parts(parts: &StructArray) -> IntervalMonthDayNanoArray {
-    let [months, days] = [0, 1].map(|part| parts.column(part).as_primitive::<Int32Type>().values());
-    let nanoseconds = parts.column(2).as_primitive::<Int64Type>().values();
-    let values = (0..parts.len()).map(|row| IntervalMonthDayNano::new(months[row], days[row], nanoseconds[row]));
-    IntervalMonthDayNanoArray::new(values.collect(), parts.nulls().cloned())
-}
-
-fn to_parts(intervals: &IntervalMonthDayNanoArray) -> Result<StructArray> {
-    let parts: Vec<ArrayRef> = vec![
-        Arc::new(intervals.unary::<_, Int32Type>(|interval| interval.months)),
-        Arc::new(intervals.unary::<_, Int32Type>(|interval| interval.days)),
-        Arc::new(intervals.unary::<_, Int64Type>(|interval| interval.nanoseconds)),
-    ];
-    Ok(StructArray::try_new(interval_parts(), parts, intervals.nulls().cloned())?)
 }

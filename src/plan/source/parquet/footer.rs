@@ -13,8 +13,9 @@ use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
-use super::types::{INTERVAL, interval_parts, key_and_value, map_of, replace_leaves, scanned_type, with_type};
+use super::types::{INTERVAL, key_and_value, map_of, replace_leaves, scanned_type, with_type};
 use crate::error::{Code, Error, Result};
+use crate::store::interval_parts;
 
 /// The size of an INT96 timestamp, and of a Parquet interval.
 const RAW_BYTES: i32 = 12;

@@ -31,10 +31,11 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use super::convert::convert;
 use super::hive;
-use super::types::{INTERVAL, interval_parts, replace_leaves, scanned_type, type_name, with_type};
+use super::types::{INTERVAL, replace_leaves, scanned_type, type_name, with_type};
 use crate::error::{Code, Error, Result};
 use crate::operator::batch_of;
 use crate::plan::exec::{Plan, into_output};
+use crate::store::interval_parts;
 use crate::types::ColumnText;
 use crate::types::numeric::QUOTIENT;
 

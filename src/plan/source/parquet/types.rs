@@ -27,13 +27,6 @@ pub(super) fn type_name(data_type: &DataType) -> String {
     types::type_name(&plain_field(data_type.clone()))
 }
 
-/// The fields of the struct that stands for an interval in a file. Parquet's own interval has only milliseconds, and no
-/// sign. A stream's archive uses the same struct.
-pub(super) fn interval_parts() -> Fields {
-    let parts = [("months", DataType::Int32), ("days", DataType::Int32), ("nanoseconds", DataType::Int64)];
-    parts.into_iter().map(|(name, data_type)| Field::new(name, data_type, false)).collect()
-}
-
 pub(super) fn map_of(key: DataType, value: DataType) -> DataType {
     let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
     DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
