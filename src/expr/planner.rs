@@ -15,6 +15,7 @@ use super::desugar::{ROOT, UNNAMED_ROOT};
 use super::syntax::{CARRIER, Unbound, WHOLE_ROW};
 use super::typed::Typed;
 use crate::error::{Code, Error};
+use crate::kernels::cancellation;
 use crate::types::Zone;
 
 /// The table name of a column that `USING` has merged. The bare name of such a column means the first column of that
@@ -34,6 +35,7 @@ pub(crate) struct ExpressionPlanner {
 
 impl ExprPlanner for ExpressionPlanner {
     fn plan_binary_op(&self, root: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        cancellation::check()?;
         let name = match &root.op {
             BinaryOperator::Custom(mark) if mark == UNNAMED_ROOT => Some(name_of(&root.left)),
             BinaryOperator::Custom(mark) if mark == ROOT => None,

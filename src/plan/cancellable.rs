@@ -1,16 +1,15 @@
 //! Makes DataFusion's planning stop when its statement is cancelled.
 //!
-//! Planning never awaits. So the token is checked for each expression that is bound, before each rule of the
-//! optimizers, and for each node that a logical rule visits.
+//! Planning never awaits. So the token is checked before each rule of the optimizers, and for each node that a logical
+//! rule visits. Expressions check it themselves, when they are bound and when they are asked for their types.
 
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerRule;
 
@@ -65,16 +64,5 @@ impl<F: Fn(Plan, &ConfigOptions) -> Result<Plan> + 'static> PhysicalOptimizerRul
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         cancellation::check()?;
         (self.rewrite)(plan, config)
-    }
-}
-
-/// Checks for cancellation at the root of each expression, and leaves the expression to the next planner.
-#[derive(Debug)]
-pub(super) struct CheckEachExpression;
-
-impl ExprPlanner for CheckEachExpression {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, _: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        cancellation::check()?;
-        Ok(PlannerResult::Original(expr))
     }
 }

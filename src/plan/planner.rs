@@ -11,7 +11,6 @@ use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{FunctionRegistry, SessionState};
 
 use super::buffer_pool::Reservation;
-use super::cancellable;
 use super::read_ahead::ReadAhead;
 use super::source::access::FileAccess;
 use super::source::system::System;
@@ -93,7 +92,6 @@ impl Planner {
     pub(super) fn bind_expressions_in(&self, state: &mut SessionState, values: &[Option<ScalarValue>]) -> Result<()> {
         let (zone, is_continuous) = (self.zone.clone(), self.is_continuous);
         let planner = ExpressionPlanner { zone, parameters: values.into(), is_continuous };
-        state.register_expr_planner(Arc::new(cancellable::CheckEachExpression))?;
         Ok(state.register_expr_planner(Arc::new(planner))?)
     }
 

@@ -17,7 +17,7 @@ use super::cancellable::PhysicalRule;
 use super::cooperative::{cooperative, map_columns};
 use super::exec::Plan;
 use super::optimizer::logical_rules;
-use super::source::ExactCopy;
+use super::source::exact_copy;
 use super::subquery_order::keep_sorts;
 use crate::operator::guarded;
 
@@ -29,7 +29,7 @@ pub(super) fn build_with_rules(builder: SessionStateBuilder, pool: Arc<dyn Memor
         "ProjectionPushdown" => own("column_pushdown", push_columns_down),
         _ => cancellable(rule),
     }));
-    physical.extend([cancellable(Arc::new(ExactCopy)), own("guarded", guard_expressions)]);
+    physical.extend([own("exact_copy", |plan, _| exact_copy(plan)), own("guarded", guard_expressions)]);
     physical.push(own("cooperative", move |plan, _| cooperative(plan, &pool)));
     builder.with_optimizer_rules(logical_rules()).with_physical_optimizer_rules(physical).build()
 }

@@ -33,7 +33,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sqlparser::ast::{ObjectName, VisitorMut};
 
-pub(super) use self::parquet::{ExactCopy, ParquetTable};
+pub(super) use self::parquet::{ParquetTable, exact_copy};
 use super::{CATALOG, Planner};
 use crate::error::{Code, Error, Result};
 use crate::plan::async_method::async_method;

@@ -23,7 +23,7 @@ mod types;
 
 pub(super) use hive::partition_columns;
 pub(super) use reader::{FileReader, TableFile};
-pub(in crate::plan) use sink::ExactCopy;
+pub(in crate::plan) use sink::exact_copy;
 pub(super) use statistics::integer_bounds;
 pub(super) use table::Overrides;
 pub(in crate::plan) use table::ParquetTable;

@@ -12,7 +12,6 @@ use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef, TimeUnit
 use async_trait::async_trait;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::file_format::json::JsonSink;
 use datafusion::datasource::file_format::parquet::ParquetSink;
@@ -20,7 +19,6 @@ use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use futures::StreamExt;
 use itertools::Itertools;
@@ -43,28 +41,14 @@ use crate::types::numeric::QUOTIENT;
 /// NUL, so it cannot clash with a user's column.
 const FOLDER: &str = "\0folder";
 
-/// A physical optimizer rule that wraps a file sink in an [`ExactSink`], if it needs one.
-#[derive(Debug)]
-pub(in crate::plan) struct ExactCopy;
-
-impl PhysicalOptimizerRule for ExactCopy {
-    fn name(&self) -> &str {
-        "exact_copy"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> datafusion::common::Result<Plan> {
-        let rewritten = plan.transform_down(|plan| {
-            let Some(copy) = plan.downcast_ref::<DataSinkExec>() else { return Ok(Transformed::no(plan)) };
-            let Some(sink) = ExactSink::in_place_of(copy.sink())? else { return Ok(Transformed::no(plan)) };
-            let exact = DataSinkExec::new(copy.input().clone(), Arc::new(sink), copy.sort_order().clone());
-            Ok(Transformed::yes(Arc::new(exact) as _))
-        });
-        Ok(rewritten?.data)
-    }
+/// Wraps each file sink of a plan in an [`ExactSink`], if it needs one.
+pub(in crate::plan) fn exact_copy(plan: Plan) -> datafusion::common::Result<Transformed<Plan>> {
+    plan.transform_down(|plan| {
+        let Some(copy) = plan.downcast_ref::<DataSinkExec>() else { return Ok(Transformed::no(plan)) };
+        let Some(sink) = ExactSink::in_place_of(copy.sink())? else { return Ok(Transformed::no(plan)) };
+        let exact = DataSinkExec::new(copy.input().clone(), Arc::new(sink), copy.sort_order().clone());
+        Ok(Transformed::yes(Arc::new(exact) as _))
+    })
 }
 
 /// The conversion from the rows of a query to the rows that DataFusion's sink is given.
