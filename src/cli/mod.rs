@@ -3,13 +3,11 @@
 mod demo;
 mod output;
 mod plot;
-mod process;
 mod remote;
 mod replay;
 mod resources;
 mod script;
 mod serve;
-mod worker;
 
 use std::process::ExitCode;
 
@@ -41,7 +39,7 @@ enum Command {
     /// Feeds a query's rows to a server in time order, at their own pace or faster
     Replay(replay::Options),
     /// Runs a share of the backtests of `serve --workers` or `sql --workers`
-    Worker(worker::Options),
+    Worker(serve::WorkerOptions),
     /// Prints a script that makes a shell complete these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -73,7 +71,7 @@ fn run(command: Command, matches: ArgMatches) -> Result<()> {
             Command::Sql(options) => script::run(options, matches).await,
             Command::Plot(options) => plot::run(options).await,
             Command::Replay(options) => replay::run(options).await,
-            Command::Worker(options) => worker::run(options).await,
+            Command::Worker(options) => serve::run_worker(options).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Command::command(), "reprise", &mut script);

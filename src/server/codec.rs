@@ -144,9 +144,8 @@ impl Encoder<Reply> for Codec {
 
     fn encode(&mut self, reply: Reply, output: &mut BytesMut) -> Result<()> {
         let start = output.len();
-        let encoded = reply.encode(output).inspect_err(|_| output.truncate(start));
-        encoded
-            .map_err(|error| Code::LimitExceeded.error(format!("a row or a message is too large to be sent: {error}")))
+        let too_large = |why| Code::LimitExceeded.error(format!("a row or a message is too large to be sent: {why}"));
+        reply.encode(output).inspect_err(|_| output.truncate(start)).map_err(too_large)
     }
 }
 

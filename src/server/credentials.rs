@@ -22,7 +22,7 @@ use crate::security::crypto::crypto_provider;
 /// The server's password and certificate. It is not `Debug`, so that it cannot reach a log.
 pub(crate) struct Credentials {
     /// A salt, and the password hashed with it.
-    secret: Option<(Vec<u8>, Vec<u8>)>,
+    pub(super) secret: Option<(Vec<u8>, Vec<u8>)>,
     scram: ScramServerAuth,
     /// Whether a login can be tied to the certificate.
     binds_channel: bool,
@@ -42,10 +42,6 @@ impl Credentials {
             credentials.binds_channel = credentials.scram.configure_certificate(&certificate).is_ok();
         }
         Ok(credentials)
-    }
-
-    pub(super) fn has_password(&self) -> bool {
-        self.secret.is_some()
     }
 
     /// Authenticates a client by SCRAM-SHA-256, if the server has a password.

@@ -6,13 +6,11 @@
 mod codec;
 mod connection;
 mod credentials;
-mod extended;
 mod http;
-mod metrics;
 mod serve;
 mod shared;
-mod simple;
 mod startup;
+mod statements;
 mod wire;
 
 use std::io;
@@ -44,16 +42,14 @@ const KEEPALIVE: TcpKeepalive =
 pub(crate) struct Server {
     pub listener: TcpListener,
     pub metrics: Option<TcpListener>,
-    credentials: Credentials,
-    limits: Limits,
 }
 
 impl Server {
-    pub async fn bind(address: &str, metrics: Option<&str>, credentials: Credentials, limits: Limits) -> Result<Self> {
+    pub async fn bind(address: &str, metrics: Option<&str>, credentials: &Credentials) -> Result<Self> {
         let on = |address: &str, error: io::Error| Error::from(error).within(format!("cannot listen on {address}"));
         let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(|error| on(address, error))?.collect();
         if !addresses.iter().all(|address| address.ip().is_loopback()) {
-            if !credentials.has_password() {
+            if credentials.secret.is_none() {
                 let message = format!("{address} is not a loopback address, so clients must have a password");
                 return Err(Code::Authorization.error(message).with_hint("Set REPRISE_PASSWORD."));
             }
@@ -66,29 +62,25 @@ impl Server {
             Some(address) => Some(TcpListener::bind(address).await.map_err(|error| on(address, error))?),
             None => None,
         };
-        Ok(Self { listener, metrics, credentials, limits })
+        Ok(Self { listener, metrics })
     }
 
     /// Serves clients until `stop` completes.
-    pub async fn run(self, database: Arc<Database>, stop: impl Future<Output = ()>) {
-        let Self { listener, metrics, credentials, limits } = self;
+    pub async fn run(self, database: Arc<Database>, credentials: Credentials, limits: Limits, stop: impl Future) {
         let (seats, shutdown) = (Arc::new(Semaphore::new(limits.max_connections)), CancellationToken::new());
         let shared = Arc::new(Shared { database, credentials, limits, seats, counters: Counters::default(), shutdown });
-        if let Some(metrics) = metrics {
+        if let Some(metrics) = self.metrics {
             tokio::spawn(accept(metrics, shared.clone(), http::serve));
         }
-        tokio::join!(stop.map(|()| shared.shutdown.cancel()), accept(listener, shared.clone(), serve::serve));
+        tokio::join!(stop.map(|_| shared.shutdown.cancel()), accept(self.listener, shared.clone(), serve::serve));
     }
 }
 
-/// Spawns `serve` for each connection. It is to hold its permit until its client has logged in.
-async fn accept<F>(
-    listener: TcpListener,
-    shared: Arc<Shared>,
-    serve: fn(TcpStream, Arc<Shared>, OwnedSemaphorePermit) -> F,
-) where
-    F: Future<Output = ()> + Send + 'static,
-{
+/// What serves one connection. It is to hold its permit until its client has logged in.
+type Serve<F> = fn(TcpStream, Arc<Shared>, OwnedSemaphorePermit) -> F;
+
+/// Spawns `serve` for each connection.
+async fn accept<F: Future<Output = ()> + Send + 'static>(listener: TcpListener, shared: Arc<Shared>, serve: Serve<F>) {
     let (pending_logins, mut connections) = (Arc::new(Semaphore::new(MAX_PENDING_LOGINS)), JoinSet::new());
     let next = || async { (pending_logins.clone().acquire_owned().await, listener.accept().await) };
     while let Some((Ok(permit), accepted)) = shared.shutdown.run_until_cancelled(next()).await {

@@ -85,7 +85,7 @@ impl Connection {
             self.session.canceller.reset();
         }
         match request {
-            Request::Query(query) => self.simple_query(query.query.into()).await,
+            Request::Query(query) => self.simple_query(query.query).await,
             Request::Parse(parse) => self.parse(parse).await,
             Request::Bind(bind) => self.bind(bind, bytes).await,
             Request::Describe(describe) => self.describe(describe).await,

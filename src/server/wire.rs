@@ -57,7 +57,7 @@ pub(super) struct Wire {
     /// Whether sending has failed. What the client sent before it left is still carried out.
     is_broken: bool,
     /// Whether the write buffer has outgrown its usual size since the last flush.
-    has_sent_large_row: bool,
+    must_shrink: bool,
     pub on_disconnect: OnDisconnect,
     canceller: Canceller,
     shutdown: CancellationToken,
@@ -66,16 +66,8 @@ pub(super) struct Wire {
 impl Wire {
     pub fn new(mut socket: Socket, canceller: Canceller, shutdown: CancellationToken) -> Self {
         socket.set_backpressure_boundary(QUEUED_BYTES);
-        Self {
-            socket,
-            ahead: VecDeque::new(),
-            ending: None,
-            is_broken: false,
-            has_sent_large_row: false,
-            on_disconnect: OnDisconnect::CancelIfLast,
-            canceller,
-            shutdown,
-        }
+        let (ahead, on_disconnect) = (VecDeque::new(), OnDisconnect::CancelIfLast);
+        Self { socket, ahead, ending: None, is_broken: false, must_shrink: false, on_disconnect, canceller, shutdown }
     }
 
     /// Returns the next message. An error is the reason to close the connection.
@@ -150,7 +142,7 @@ impl Wire {
     pub async fn send(&mut self, reply: Reply) -> Result<()> {
         let sent = if self.is_broken { Ok(()) } else { self.socket.feed(reply).await };
         let queued = self.socket.write_buffer().len();
-        self.has_sent_large_row |= queued > 2 * QUEUED_BYTES;
+        self.must_shrink |= queued > 2 * QUEUED_BYTES;
         if queued >= QUEUED_BYTES && !self.is_broken {
             // A client that reads quickly would otherwise keep this thread from its other connections.
             tokio::task::yield_now().await;
@@ -160,7 +152,7 @@ impl Wire {
 
     pub async fn flush(&mut self) -> Result<()> {
         let sent = if self.is_broken { Ok(()) } else { self.socket.flush().await };
-        if std::mem::take(&mut self.has_sent_large_row) {
+        if std::mem::take(&mut self.must_shrink) {
             release_spare_capacity(self.socket.write_buffer_mut());
         }
         self.ignore_broken_pipe(sent)

@@ -10,6 +10,7 @@ use super::axis::Axis;
 use super::data::{Lines, Span, downsample};
 
 type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
+type Position = (i32, i32);
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 const WIDTH: i32 = 1_200;
@@ -19,6 +20,7 @@ const FONT: (&str, i32) = ("sans-serif", 17);
 /// A generous estimate of a letter's width, since the viewer picks the font.
 const LETTER_WIDTH: i32 = 8;
 const LEGEND_ROW: i32 = 22;
+const SWATCH_WIDTH: i32 = 22;
 /// A line with at most this many points gets a dot on each.
 const FEW_POINTS: usize = 60;
 
@@ -69,17 +71,19 @@ pub(super) fn draw(lines: &Lines, spans: &[Span]) -> Drawn<String> {
         (format!("{} ({})", printable(label.as_deref().unwrap_or("matches")), spans.len()), shade(index), 7)
     });
     let left = MARGIN + (y.longest_label() as i32 + 2) * LETTER_WIDTH;
-    let legend = Legend::new(of_lines.chain(of_spans), left);
+    let (legend, top) = lay_out_legend(of_lines.chain(of_spans), left);
 
     let mut picture = String::new();
     {
-        let page =
-            SVGBackend::with_string(&mut picture, (WIDTH as u32, (HEIGHT + legend.height) as u32)).into_drawing_area();
+        let page = SVGBackend::with_string(&mut picture, (WIDTH as u32, (HEIGHT + top) as u32)).into_drawing_area();
         page.fill(&WHITE)?;
-        legend.draw(&page)?;
+        for ((x, y), (name, style, reach)) in legend {
+            page.draw(&Rectangle::new([(x, y - reach), (x + SWATCH_WIDTH, y + reach)], style))?;
+            page.draw(&Text::new(name, (x + SWATCH_WIDTH + 6, y - 6), FONT))?;
+        }
         let x_name = [Some(printable(&lines.x_name)), x.context.clone()].into_iter().flatten().join(", ");
         let mut builder = ChartBuilder::on(&page);
-        builder.margin(MARGIN).margin_top(legend.height).margin_right(3 * MARGIN);
+        builder.margin(MARGIN).margin_top(top).margin_right(3 * MARGIN);
         let mut chart = builder.x_label_area_size(50).y_label_area_size(left - MARGIN).build_cartesian_2d(x, y)?;
         chart.configure_mesh().bold_line_style(BLACK.mix(0.1)).label_style(FONT).x_desc(x_name).draw()?;
 
@@ -120,30 +124,17 @@ fn write_labels(page: &Area<'_>, spans: &[&Span], pixel_of: impl Fn(f64) -> i32,
     Ok(())
 }
 
-/// The legend, laid out in rows. It stands above the chart, where it hides nothing.
-struct Legend {
-    /// Each entry's position, text, swatch style and half of the swatch's height.
-    entries: Vec<((i32, i32), String, ShapeStyle, i32)>,
-    height: i32,
-}
+/// An entry of the legend: its text, the style of its swatch, and half of the swatch's height.
+type Entry = (String, ShapeStyle, i32);
 
-impl Legend {
-    const SWATCH: i32 = 22;
-
-    fn new(entries: impl Iterator<Item = (String, ShapeStyle, i32)>, left: i32) -> Self {
-        let (mut x, mut y) = (left, MARGIN + 4);
-        let placed = entries.map(|(name, style, reach)| {
-            let width = Self::SWATCH + width_of(&name) + 2 * MARGIN;
-            (x, y) = if x + width > WIDTH && x > left { (left + width, y + LEGEND_ROW) } else { (x + width, y) };
-            ((x - width, y), name, style, reach)
-        });
-        Self { entries: placed.collect(), height: y + LEGEND_ROW }
-    }
-
-    fn draw(&self, page: &Area<'_>) -> Drawn {
-        self.entries.iter().try_for_each(|&((x, y), ref name, style, reach)| {
-            page.draw(&Rectangle::new([(x, y - reach), (x + Self::SWATCH, y + reach)], style))?;
-            page.draw(&Text::new(name.as_str(), (x + Self::SWATCH + 6, y - 6), FONT))
-        })
-    }
+/// Lays out the legend in rows above the chart, where it hides nothing. Returns each entry with its position, and the
+/// height of the legend.
+fn lay_out_legend(entries: impl Iterator<Item = Entry>, left: i32) -> (Vec<(Position, Entry)>, i32) {
+    let (mut x, mut y) = (left, MARGIN + 4);
+    let placed = entries.map(|entry| {
+        let width = SWATCH_WIDTH + width_of(&entry.0) + 2 * MARGIN;
+        (x, y) = if x + width > WIDTH && x > left { (left + width, y + LEGEND_ROW) } else { (x + width, y) };
+        ((x - width, y), entry)
+    });
+    (placed.collect(), y + LEGEND_ROW)
 }

@@ -1,4 +1,5 @@
-//! The extended protocol: `Parse`, `Bind`, `Describe`, `Execute` and `Close`.
+//! The messages that run statements: `Query` in the simple protocol, and `Parse`, `Bind`, `Describe`, `Execute` and
+//! `Close` in the extended one.
 
 use std::sync::atomic::Ordering;
 
@@ -23,6 +24,9 @@ use crate::types::Zone;
 /// A parameter is held by its portal, by the running statement and by the plan.
 const PARAMETER_COPIES: usize = 3;
 
+const SILENT_SUBSCRIPTION: &str = "psql and most drivers show no row until a statement ends. To see rows as they come, \
+    run COPY (SUBSCRIBE …) TO STDOUT, or FETCH them from a cursor";
+
 fn no_portal(name: &str) -> Error {
     Code::UndefinedPortal.error(format!("portal \"{name}\" does not exist"))
 }
@@ -36,6 +40,41 @@ fn parameter(pg_type: &Type, bytes: Option<&[u8]>, is_binary: bool, zone: &Zone)
 }
 
 impl Connection {
+    /// Runs the statements of one `Query` message, of which there can be any number.
+    pub(super) async fn simple_query(&mut self, text: String) -> Result<()> {
+        self.text = text.into();
+        let statements = self.parse_text().await?;
+        if statements.is_empty() {
+            return self.wire.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+        }
+        let last =
+            |test: fn(&Statement) -> bool| statements.iter().rposition(|it| test(&it.statement)).map_or(0, |at| at + 1);
+        let (last_write, last_commit) = (last(may_write), last(|statement| matches!(statement, Statement::Commit)));
+        for (number, parsed) in (1..).zip(&statements) {
+            let statement = parsed.without_parameters()?;
+            self.server.counters.statements.fetch_add(1, Ordering::Relaxed);
+            self.session.begin_statement(&self.text);
+            self.set_on_disconnect(statement, number <= last_write, number <= last_commit);
+            if matches!(statement, Statement::Subscribe(subscribe) if subscribe.limit.is_none()) {
+                self.session.notify(SILENT_SUBSCRIPTION.into());
+            }
+            let mut tag = match self.wire.wait_for(self.session.execute(statement, &[]), false).await? {
+                Outcome::Rows(mut rows) => {
+                    self.wire.send_description(&rows.schema, &Formats::default()).await?;
+                    let count = self.send_rows(&mut rows, None, &Formats::default(), usize::MAX).await?;
+                    rows.tag(count)
+                }
+                other => self.complete(other).await?,
+            };
+            self.session.end_write();
+            if number == statements.len() {
+                tag = self.session.settle_after(tag).await?;
+            }
+            self.send_complete(tag).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
         self.text = query.into();
         let mut statements = self.parse_text().await?;
