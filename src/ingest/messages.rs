@@ -11,9 +11,8 @@ use serde_json::value::RawValue;
 use super::files::Epoch;
 use crate::error::{Code, Result, abbreviate};
 use crate::render::type_name;
-use crate::types::from_json;
 use crate::types::json_type::Json;
-use crate::types::time;
+use crate::types::{from_json, time};
 
 /// Returns the value that a message has for each of `columns`. Keys that match no column are ignored.
 pub(crate) fn members<'a>(payload: Option<&'a [u8]>, columns: &Fields) -> Result<Vec<Option<&'a RawValue>>> {
@@ -27,13 +26,9 @@ pub(crate) fn members<'a>(payload: Option<&'a [u8]>, columns: &Fields) -> Result
     Ok(columns.iter().map(|column| object.get(column.name()).or_else(|| in_any_case(column.name())).copied()).collect())
 }
 
-/// Converts JSON values to an array that can be assigned to `column`.
-pub(crate) fn values_for<'a>(
-    values: impl Iterator<Item = &'a RawValue>,
-    column: &Field,
-    epoch: Epoch,
-) -> Result<ArrayRef> {
-    let (data_type, is_json) = (column.data_type(), Json::of(column).is_some());
+/// Converts JSON values to an array that can be assigned to the column `to`.
+pub(crate) fn values_for<'a>(values: impl Iterator<Item = &'a RawValue>, to: &Field, epoch: Epoch) -> Result<ArrayRef> {
+    let (data_type, is_json) = (to.data_type(), Json::of(to).is_some());
     let is_nested = matches!(data_type, DataType::List(_) | DataType::Struct(_));
     let text = |value: &'a RawValue| match value.get() {
         "null" => Ok(None),

@@ -43,7 +43,7 @@ pub(crate) fn parse_column(texts: &StringArray, to: &Field, zone: &Zone) -> Pars
         _ if sql_type.is_temporal() => temporal::parse(texts, &held_as, zone)?,
         _ if let DataType::Struct(_) = to.data_type() => {
             let document = |text| json_text::check(text).map(|()| trim(text)).map_err(|_| invalid(text, to));
-            from_documents(read_all(texts, |text| text.map(document).transpose())?, to, zone)?
+            from_documents(read_all(texts.iter(), |text| text.map(document).transpose())?, to, zone)?
         }
         _ => from_json(texts, to.data_type(), true).ok_or_else(|| {
             let fails = |&row: &usize| from_json(&texts.slice(row, 1), to.data_type(), true).is_none();
@@ -61,7 +61,7 @@ fn invalid(text: &str, to: &Field) -> Error {
 /// Makes a column by parsing each text with `read`, which returns `None` for one that is malformed.
 fn each<'a, T: Output>(texts: &'a StringArray, to: &Field, read: impl Fn(&'a str) -> Result<Option<T>>) -> Parsed {
     let value = |text| read(text)?.ok_or_else(|| invalid(text, to));
-    let values = read_all(texts, |text| text.map(value).transpose())?;
+    let values = read_all(texts.iter(), |text| text.map(value).transpose())?;
     T::column(values, &engine_type(to.data_type())).map_err(in_first_row)
 }
 
@@ -127,7 +127,7 @@ pub(super) fn fit<'a>(text: &'a str, to: &Field, may_cut: bool) -> Result<Cow<'a
 
 fn lists(texts: &StringArray, element: &FieldRef, zone: &Zone) -> Parsed {
     let is_nested = element_of(element).is_some();
-    let lists = read_all(texts, |text| text.map(|text| array::read(text, is_nested)).transpose())?;
+    let lists = read_all(texts.iter(), |text| text.map(|text| array::read(text, is_nested)).transpose())?;
     let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
     let mut elements = StringBuilder::new();
     elements.extend(lists.into_iter().flatten().flatten());

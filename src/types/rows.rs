@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, PrimitiveArray, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, PrimitiveArray, StringBuilder};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
 
@@ -55,12 +55,12 @@ pub(crate) fn map<'a, T: Input<'a>, R: Output>(
 }
 
 /// The result of parsing a column. An error comes with the first row that has it.
-pub(super) type Parsed<T = ArrayRef> = Result<T, (usize, Error)>;
+pub(crate) type Parsed<T = ArrayRef> = Result<T, (usize, Error)>;
 
 /// Applies `read` to each text, or to `None` for NULL.
-pub(super) fn read_all<'a, T>(texts: &'a StringArray, read: impl Fn(Option<&'a str>) -> Result<T>) -> Parsed<Vec<T>> {
-    let mut values = Vec::with_capacity(texts.len());
-    for (row, text) in texts.iter().enumerate() {
+pub(crate) fn read_all<V, T>(texts: impl Iterator<Item = V>, read: impl Fn(V) -> Result<T>) -> Parsed<Vec<T>> {
+    let mut values = Vec::with_capacity(texts.size_hint().0);
+    for (row, text) in texts.enumerate() {
         values.push(read(text).map_err(|error| (row, error))?);
     }
     Ok(values)

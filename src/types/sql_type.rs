@@ -62,28 +62,25 @@ pub(crate) enum Type {
 
 impl Type {
     /// The types that can be the element of an array.
-    pub const SCALARS: &'static [Self] = {
-        use Type::*;
-        &[
-            Bool,
-            Int2,
-            Int4,
-            Int8,
-            Numeric,
-            Float4,
-            Float8,
-            Text,
-            Char,
-            Bytea,
-            Date,
-            Time,
-            Timestamp,
-            TimestampTz,
-            Interval,
-            Json,
-            Jsonb,
-        ]
-    };
+    pub const SCALARS: &'static [Self] = &[
+        Self::Bool,
+        Self::Int2,
+        Self::Int4,
+        Self::Int8,
+        Self::Numeric,
+        Self::Float4,
+        Self::Float8,
+        Self::Text,
+        Self::Char,
+        Self::Bytea,
+        Self::Date,
+        Self::Time,
+        Self::Timestamp,
+        Self::TimestampTz,
+        Self::Interval,
+        Self::Json,
+        Self::Jsonb,
+    ];
 
     pub fn of(field: &Field) -> Self {
         match (Json::of(field), element_of(field)) {

@@ -8,7 +8,7 @@ use crate::error::abbreviate;
 ///
 /// Each value eliminates the formats that cannot read it. If several are left at the end, and they disagree on some
 /// value, the column is ambiguous. There can be at most 32 formats.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Candidates<T> {
     /// The formats that still fit. Once none does, these are the last that did, so that reading the column with one of
     /// them fails at the value that is at fault.
@@ -17,12 +17,6 @@ pub(super) struct Candidates<T> {
     pub is_open: bool,
     /// The first value that two of the formats read differently.
     ambiguous_value: Option<String>,
-}
-
-impl<T> Default for Candidates<T> {
-    fn default() -> Self {
-        Self { remaining: Vec::new(), is_open: false, ambiguous_value: None }
-    }
 }
 
 impl<T: Copy + PartialEq> Candidates<T> {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::array::{Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use chrono::{NaiveDateTime, TimeDelta, TimeZone};
 
 use super::numbers::NumberStyle;
@@ -13,9 +13,10 @@ use super::options::FileOptions;
 use super::rules::TimeRule;
 use super::split::Cell;
 use super::times::{ParsedTime, ParsedZone};
-use crate::error::{Code, Error, Result, abbreviate};
+use crate::error::{Code, Result, abbreviate};
 use crate::render::type_name;
 use crate::types::parse_column;
+use crate::types::rows::{Parsed, read_all};
 use crate::types::time::{self, SECOND};
 
 /// The usual spellings of a missing value, in any letter case.
@@ -73,26 +74,8 @@ pub(super) struct Column {
     pub note: Option<String>,
 }
 
-/// An error, with the first row that has it.
-type RowError = (usize, Error);
-
 /// A reader that blocks. Each item has the batches that were decoded in parallel in one round.
 pub(crate) type Rounds = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
-
-/// Everything that the second pass needs to convert the cells of a table's files to batches.
-#[derive(Debug)]
-pub(super) struct Converter {
-    pub schema: SchemaRef,
-    pub columns: Vec<Column>,
-    pub options: FileOptions,
-}
-
-impl Converter {
-    pub fn batch(&self, wanted: &[usize], values: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(Arc::new(self.schema.project(wanted)?), values, &options)?)
-    }
-}
 
 impl Column {
     /// Fails if the column is ambiguous.
@@ -101,11 +84,7 @@ impl Column {
     }
 
     /// Converts the cells of this column in some rows to an array.
-    pub fn convert<'a>(
-        &self,
-        cells: impl Iterator<Item = &'a Cell<'a>>,
-        options: &FileOptions,
-    ) -> Result<ArrayRef, RowError> {
+    pub fn convert<'a>(&self, cells: impl Iterator<Item = &'a Cell<'a>>, options: &FileOptions) -> Parsed {
         let (to, is_text) = (self.field.data_type(), self.field.data_type().is_string());
         let is_null = |text: &str| options.null_values.iter().flatten().any(|null| null == text.trim());
         let texts = cells.map(|cell| match cell.is_quoted && is_text {
@@ -119,20 +98,21 @@ impl Column {
         let plain = |style: NumberStyle, text: &'a str| style.plain_amount(text).ok_or_else(|| invalid(text));
         let parse = |texts: StringArray| parse_column(&texts, &self.field, &options.session_zone);
         Ok(match (self.conversion.clone().map_err(|error| (0, error))?, to) {
-            (Conversion::Number(style), DataType::Int64) => Arc::new(each::<_, Int64Array>(texts, |text| {
-                plain(style, text)?.parse::<i64>().map_err(|_| invalid(text))
-            })?),
-            (Conversion::Number(style), DataType::Float64) => Arc::new(each::<_, Float64Array>(texts, |text| {
-                plain(style, text)?.parse::<f64>().map_err(|_| invalid(text))
-            })?),
-            (Conversion::Number(style), _) => parse(each(texts, |text| plain(style, text))?)?,
+            (Conversion::Number(style), DataType::Int64) => {
+                let read = |text| plain(style, text)?.parse::<i64>().map_err(|_| invalid(text));
+                Arc::new(Int64Array::from_iter(read_all(texts, |text| text.map(read).transpose())?))
+            }
+            (Conversion::Number(style), DataType::Float64) => {
+                let read = |text| plain(style, text)?.parse::<f64>().map_err(|_| invalid(text));
+                Arc::new(Float64Array::from_iter(read_all(texts, |text| text.map(read).transpose())?))
+            }
+            (Conversion::Number(style), _) => {
+                parse(StringArray::from_iter(read_all(texts, |text| text.map(|text| plain(style, text)).transpose())?))?
+            }
             (Conversion::Time(rule), _) => {
                 let formats = &options.timestamp_formats;
                 let read = |text| ticks(rule.read(text, formats).ok_or_else(|| invalid(text))?, text, to, options);
-                let ticks: ArrayRef = match to {
-                    DataType::Date32 => Arc::new(each::<_, Int32Array>(texts, |text| Ok(read(text)? as i32))?),
-                    _ => Arc::new(each::<_, Int64Array>(texts, read)?),
-                };
+                let ticks = Int64Array::from_iter(read_all(texts, |text| text.map(read).transpose())?);
                 // Arrow makes an interval from a duration, and not from an integer.
                 let step = if let DataType::Interval(_) = to { &DataType::Duration(TimeUnit::Nanosecond) } else { to };
                 cast(&ticks, step).and_then(|values| cast(&values, to)).map_err(|error| (0, error.into()))?
@@ -140,14 +120,6 @@ impl Column {
             (Conversion::Plain, _) => parse(texts.collect())?,
         })
     }
-}
-
-fn each<'a, V, A: FromIterator<Option<V>>>(
-    texts: impl Iterator<Item = Option<&'a str>>,
-    read: impl Fn(&'a str) -> Result<V>,
-) -> Result<A, RowError> {
-    let values = texts.enumerate().map(|(row, text)| text.map(&read).transpose().map_err(|error| (row, error)));
-    Ok(values.collect::<Result<Vec<_>, _>>()?.into_iter().collect())
 }
 
 /// Converts a time to a count since 1970 in the unit of `to`. Its zone is applied, unless `to` is a date.

@@ -58,7 +58,7 @@ impl Conventions<'_> {
     fn ambiguous_order(&self, profile: &ColumnProfile, value: &str) -> Error {
         let is_open = |order: &DateOrder| profile.times.rules.remaining.contains(&TimeRule::Ordered(*order));
         let orders = DateOrder::ALL.into_iter().filter(is_open).collect_vec();
-        let parts = orders.iter().map(|order| format!("its {}", order.first_part())).join(" or ");
+        let parts = orders.iter().map(|&order| format!("its {}", DateOrder::FIRST_PARTS[order as usize])).join(" or ");
         let fix = |&order: &DateOrder| {
             let in_any_order =
                 |date| [order].into_iter().chain(DateOrder::ALL).find_map(|order| format_of(date, order));

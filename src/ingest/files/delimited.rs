@@ -11,10 +11,10 @@ use encoding_rs::Encoding;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::cells::{Converter, Rounds};
+use super::cells::Rounds;
 use super::footer::Totals;
 use super::header::MAX_TITLE_ROWS;
-use super::layout::{Layout, Survey};
+use super::layout::{Layout, TextFiles};
 use super::notes::as_option;
 use super::options::FileOptions;
 use super::profile::{ColumnProfile, has_time, has_value};
@@ -272,7 +272,7 @@ fn open_files(paths: &[PathBuf], options: &FileOptions) -> Result<Vec<DelimitedF
     Ok(files)
 }
 
-pub(super) fn survey(paths: &[PathBuf], options: &FileOptions) -> Result<Survey> {
+pub(super) fn survey(paths: &[PathBuf], options: &FileOptions) -> Result<TextFiles> {
     let in_first = |error: Error| error.within(paths[0].display());
     let mut files = open_files(paths, options)?;
     let first = files.first().map(|first| first.layout.clone());
@@ -297,21 +297,21 @@ pub(super) fn survey(paths: &[PathBuf], options: &FileOptions) -> Result<Survey>
         columns::infer(&mut profiles, delimiter, options).map_err(in_first)?
     };
     let files = files.into_iter().map(|file| (file.path, Some(file.layout))).collect();
-    Ok(Survey { files, columns, notes: notes.into_iter().unique().take(MAX_FILE_NOTES).collect() })
+    Ok(TextFiles::new(files, columns, notes.into_iter().unique().take(MAX_FILE_NOTES).collect(), options))
 }
 
 /// Reads the columns with the indexes `wanted` from one file. This is the second pass.
-pub(super) fn read(converter: Arc<Converter>, path: &Path, layout: Layout, wanted: Vec<usize>) -> Result<Rounds> {
-    let file = DelimitedFile::new(path, layout, &converter.options)?;
+pub(super) fn read(table: Arc<TextFiles>, path: &Path, layout: Layout, wanted: Vec<usize>) -> Result<Rounds> {
+    let file = DelimitedFile::new(path, layout, &table.options)?;
     let mut chunks = file.chunks()?;
     let batch = move |chunk: &Chunk| -> Result<RecordBatch> {
         let Rows { cells, lines, .. } = file.rows(chunk)?;
         let values = wanted.iter().map(|&index| {
-            let (column, own) = (&converter.columns[index], cells.iter().skip(index).step_by(file.width()));
+            let (column, own) = (&table.columns[index], cells.iter().skip(index).step_by(file.width()));
             let place = |row: usize| format!("line {}, column {}", lines[row], column.field.name());
-            column.convert(own, &converter.options).map_err(|(row, error)| error.within(place(row)))
+            column.convert(own, &table.options).map_err(|(row, error)| error.within(place(row)))
         });
-        converter.batch(&wanted, values.try_collect()?, lines.len())
+        table.batch(&wanted, values.try_collect()?, lines.len())
     };
     let rounds =
         std::iter::from_fn(move || Some(chunks.round()).filter(|round| !round.as_ref().is_ok_and(Vec::is_empty)));

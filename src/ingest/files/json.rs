@@ -1,6 +1,6 @@
 //! Surveys and reads files of JSON objects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,23 +12,109 @@ use itertools::Itertools;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::cells::{Column, Conversion, Converter, Rounds};
+use super::cells::{Column, Conversion, Rounds};
 use super::columns::Conventions;
-use super::layout::Survey;
-use super::limits::{MAX_ROW_BYTES, check_width};
-use super::notes;
+use super::digits::Digits;
+use super::layout::TextFiles;
+use super::limits::{MAX_COLUMNS, MAX_ROW_BYTES, check_width};
 use super::objects::{Object, ObjectReader};
 use super::options::FileOptions;
 use super::profile::ColumnProfile;
-use super::shape::JsonShape;
 use super::split::{Cell, at_line};
 use super::tally::Origin;
+use super::{notes, numbers};
 use crate::error::{Code, Result};
 use crate::kernels::cancellation;
 use crate::types::json_text;
 use crate::types::json_type::Json;
 
 const BATCH_ROWS: usize = 8_192;
+const MAX_DEPTH: usize = 127;
+
+/// What the JSON values under one key have in common, at every level of nesting. Each value can only widen it.
+#[derive(Clone, Default, PartialEq)]
+enum JsonShape {
+    /// There have been only nulls.
+    #[default]
+    Unknown,
+    Boolean,
+    Number {
+        digits: Digits,
+        has_fractions: bool,
+    },
+    /// Strings, or scalars of several kinds.
+    Text,
+    Array(Box<JsonShape>),
+    Object(Vec<(String, JsonShape)>),
+    /// The values differ so much that only the type `JSON` holds them all.
+    Mixed,
+}
+
+fn parse<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| Code::BadData.error(format!("it is not valid JSON: {error}")))
+}
+
+impl JsonShape {
+    /// Widens the shape to hold `value`, which is nested `depth` deep.
+    fn observe(&mut self, value: &RawValue, depth: usize) -> Result<()> {
+        if depth > MAX_DEPTH {
+            return Err(Code::LimitExceeded.error(format!("a row of a file can be nested at most {MAX_DEPTH} deep")));
+        }
+        let json = value.get();
+        let first = json.bytes().next().unwrap_or(b'n');
+        if *self == Self::Unknown {
+            *self = match first {
+                b'n' => Self::Unknown,
+                b'[' => Self::Array(Box::default()),
+                b'{' => Self::Object(Vec::new()),
+                b't' | b'f' => Self::Boolean,
+                b'"' => Self::Text,
+                _ => Self::Number { digits: Digits::default(), has_fractions: false },
+            };
+        }
+        match (&mut *self, first) {
+            (Self::Mixed, _) | (_, b'n') | (Self::Boolean, b't' | b'f') => {}
+            (Self::Array(element), b'[') => {
+                parse::<Vec<&RawValue>>(json)?.into_iter().try_for_each(|value| element.observe(value, depth + 1))?;
+            }
+            (Self::Object(fields), b'{') => {
+                let members: BTreeMap<String, &RawValue> = parse(json)?;
+                if fields.len() + members.len() > MAX_COLUMNS {
+                    *self = Self::Mixed;
+                    return Ok(());
+                }
+                for (name, value) in members {
+                    let index = fields.iter().position(|(known, _)| *known == name).unwrap_or(fields.len());
+                    fields.extend((index == fields.len()).then_some((name, Self::Unknown)));
+                    fields[index].1.observe(value, depth + 1)?;
+                }
+            }
+            (Self::Array(_) | Self::Object(_), _) | (_, b'[' | b'{') => *self = Self::Mixed,
+            (Self::Number { digits, has_fractions }, b'-' | b'0'..=b'9') => {
+                digits.observe(json);
+                *has_fractions |= !numbers::is_whole(json);
+            }
+            _ => *self = Self::Text,
+        }
+        Ok(())
+    }
+
+    /// Returns the Arrow type for the shape, or `None` if some part of it is mixed.
+    fn data_type(&self) -> Option<DataType> {
+        Some(match self {
+            Self::Unknown => DataType::Null,
+            Self::Boolean => DataType::Boolean,
+            Self::Number { digits, has_fractions } => digits.data_type(*has_fractions),
+            Self::Text => DataType::Utf8,
+            Self::Array(element) => DataType::new_list(element.data_type()?, true),
+            Self::Object(fields) => {
+                let fields = fields.iter().map(|(name, shape)| Some(Field::new(name, shape.data_type()?, true)));
+                DataType::Struct(fields.collect::<Option<_>>()?)
+            }
+            Self::Mixed => return None,
+        })
+    }
+}
 
 /// The profile of the values under one key of the objects, which becomes a column.
 #[derive(Default)]
@@ -75,9 +161,9 @@ impl Key {
 }
 
 /// Infers the columns of JSON files. This is the first pass.
-pub(super) fn survey(paths: &[PathBuf], options: &FileOptions) -> Result<Survey> {
+pub(super) fn survey(paths: &[PathBuf], given: &FileOptions) -> Result<TextFiles> {
     // JSON files take no option that could resolve `"1,234"`, so numbers cannot have separators here.
-    let (mut keys, options) = (HashMap::<String, Key>::new(), &options.clone().with_plain_numbers());
+    let (mut keys, options) = (HashMap::<String, Key>::new(), &given.clone().with_plain_numbers());
     let mut profile_rows = |path: &Path| -> Result<()> {
         let (mut objects, file) = (ObjectReader::open(path)?, path.file_name().unwrap_or_default().to_string_lossy());
         for row in 0_usize.. {
@@ -101,13 +187,13 @@ pub(super) fn survey(paths: &[PathBuf], options: &FileOptions) -> Result<Survey>
     let conventions = Conventions { options, delimiter: b',', point: Some('.'), dates: Vec::new() };
     let mut columns = keys.iter().map(|key| key.column(&conventions)).collect_vec();
     notes::annotate(&mut columns, &keys.iter().map(|key| &key.profile).collect_vec(), options);
-    Ok(Survey { files: paths.iter().map(|path| (path.clone(), None)).collect(), columns, notes: Vec::new() })
+    Ok(TextFiles::new(paths.iter().map(|path| (path.clone(), None)).collect(), columns, Vec::new(), given))
 }
 
 /// Reads the columns with the indexes `wanted` from one file. This is the second pass.
-pub(super) fn read(converter: Arc<Converter>, path: &Path, wanted: Vec<usize>) -> Result<Rounds> {
+pub(super) fn read(table: Arc<TextFiles>, path: &Path, wanted: Vec<usize>) -> Result<Rounds> {
     let is_plain = |column: &Column| matches!(column.conversion, Ok(Conversion::Plain));
-    let fields = wanted.iter().map(|&index| match &converter.columns[index] {
+    let fields = wanted.iter().map(|&index| match &table.columns[index] {
         column if is_plain(column) => column.field.clone(),
         column => column.field.clone().with_data_type(DataType::Utf8),
     });
@@ -115,20 +201,20 @@ pub(super) fn read(converter: Arc<Converter>, path: &Path, wanted: Vec<usize>) -
     let fields = fields.chain(wanted.is_empty().then(|| Field::new("\0", DataType::Null, true)));
     let builder = ReaderBuilder::new(Arc::new(Schema::new(fields.collect_vec())));
     let mut decoder = builder.with_coerce_primitive(true).with_batch_size(BATCH_ROWS).build_decoder()?;
-    let mixed = wanted.iter().map(|&index| &converter.columns[index].field).filter(|field| Json::of(field).is_some());
+    let mixed = wanted.iter().map(|&index| &table.columns[index].field).filter(|field| Json::of(field).is_some());
     let (mixed, mut objects) = (mixed.map(|field| field.name().clone()).collect_vec(), ObjectReader::open(path)?);
     let batches = std::iter::from_fn(move || next_batch(&mut objects, &mixed, &mut decoder).transpose());
     let convert = move |rows: RecordBatch| {
-        let values = wanted.iter().zip(rows.columns()).map(|(&index, values)| match &converter.columns[index] {
+        let values = wanted.iter().zip(rows.columns()).map(|(&index, values)| match &table.columns[index] {
             column if is_plain(column) => Ok(values.clone()),
             column => {
                 let texts = values.as_string::<i32>().iter();
                 let cells = texts.map(|text| Cell { text: text.unwrap_or_default().into(), is_quoted: true });
-                let converted = column.convert(cells.collect_vec().iter(), &converter.options);
+                let converted = column.convert(cells.collect_vec().iter(), &table.options);
                 converted.map_err(|(_, error)| error.within(format!("column {}", column.field.name())))
             }
         });
-        Ok(vec![converter.batch(&wanted, values.try_collect()?, rows.num_rows())?])
+        Ok(vec![table.batch(&wanted, values.try_collect()?, rows.num_rows())?])
     };
     Ok(Box::new(batches.map(move |rows| convert(rows?))))
 }

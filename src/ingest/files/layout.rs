@@ -1,9 +1,12 @@
 //! Works out the layout of delimited text from its first lines: the delimiter, the title and the header.
+//! A surveyed table keeps the layout of each of its files.
 
 use std::cmp::Reverse;
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema, SchemaRef};
 use itertools::Itertools;
 
 use super::cells::Column;
@@ -35,12 +38,33 @@ pub(super) struct Layout {
     pub notes: Vec<String>,
 }
 
-/// The result of the first pass over the files of one table.
-pub(super) struct Survey {
-    /// The files to be read, each with its layout, which is `None` for JSON.
-    pub files: Vec<(PathBuf, Option<Layout>)>,
-    pub columns: Vec<Column>,
+/// Files that form one table, with the columns that their survey has inferred. [`Surveys::open`](super::Surveys::open)
+/// makes one, and [`Self::read`] can then be called any number of times.
+#[derive(Debug)]
+pub(crate) struct TextFiles {
+    pub schema: SchemaRef,
+    /// Notices for the user, about guesses that could surprise them.
     pub notes: Vec<String>,
+    pub(super) files: Files,
+    pub(super) columns: Vec<Column>,
+    pub(super) options: FileOptions,
+}
+
+/// The files of a table, each with its layout, which is `None` for JSON.
+type Files = Vec<(PathBuf, Option<Layout>)>;
+
+impl TextFiles {
+    pub(super) fn new(files: Files, columns: Vec<Column>, mut notes: Vec<String>, options: &FileOptions) -> Self {
+        notes.extend(columns.iter().filter_map(|column| column.note.clone()));
+        let schema = Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec()).into();
+        Self { schema, notes, files, columns, options: options.clone() }
+    }
+
+    /// Makes a batch of the columns with the indexes `wanted`, of which there may be none.
+    pub(super) fn batch(&self, wanted: &[usize], values: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(self.schema.project(wanted)?.into(), values, &options)?)
+    }
 }
 
 /// Returns the first lines of a file, after those that the option `skip` leaves out and before `end_line`.

@@ -8,7 +8,6 @@
 //! [`json`]. The survey collects a [`profile`] of each column, from which [`columns`] chooses its type. The second pass
 //! hands the cells to [`cells`].
 
-mod amounts;
 mod candidates;
 mod cells;
 mod columns;
@@ -27,7 +26,6 @@ mod objects;
 mod options;
 mod profile;
 mod rules;
-mod shape;
 mod split;
 mod tally;
 mod times;
@@ -39,56 +37,30 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arrow::datatypes::{Schema, SchemaRef};
-use itertools::Itertools;
 use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::error::{Code, Result};
-use cells::Converter;
 pub(crate) use cells::Rounds;
 pub(crate) use delimited::NULL_PARTITION;
-use layout::{Layout, Survey};
+pub(crate) use layout::TextFiles;
 pub(crate) use options::{EpochUnit, FileOptions};
 pub(crate) use rules::Epoch;
 pub(crate) use unpack::inner_extension;
 
-/// Files that form one table, with the schema that their survey has inferred. [`Surveys::open`] makes one, and
-/// [`Self::read`] can then be called any number of times.
-#[derive(Debug)]
-pub(crate) struct TextFiles {
-    pub schema: SchemaRef,
-    /// Notices for the user, about guesses that could surprise them.
-    pub notes: Vec<String>,
-    /// Each file with its layout, which is `None` for JSON.
-    files: Vec<(PathBuf, Option<Layout>)>,
-    converter: Arc<Converter>,
-}
-
 impl TextFiles {
-    fn survey(paths: Vec<PathBuf>, options: FileOptions) -> Result<Self> {
-        let survey = if options.is_json { json::survey } else { delimited::survey };
-        let Survey { files, columns, mut notes } = survey(&paths, &options)?;
-        if columns.is_empty() {
-            return Err(Code::BadData.error("it is empty, so it has no columns").within(paths[0].display()));
-        }
-        notes.extend(columns.iter().filter_map(|column| column.note.clone()));
-        let schema = Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec()));
-        Ok(Self { schema: schema.clone(), notes, files, converter: Arc::new(Converter { schema, columns, options }) })
-    }
-
     /// The paths and options with which another process can open the same table.
     pub fn origin(&self) -> (Vec<PathBuf>, FileOptions) {
-        (self.files.iter().map(|(path, _)| path.clone()).collect(), self.converter.options.clone())
+        (self.files.iter().map(|(path, _)| path.clone()).collect(), self.options.clone())
     }
 
     /// Reads the columns with the indexes `wanted`, in the order of the files and of their rows.
     pub fn read(self: Arc<Self>, wanted: Vec<usize>) -> Result<Rounds> {
-        wanted.iter().try_for_each(|&column| self.converter.columns[column].check())?;
+        wanted.iter().try_for_each(|&column| self.columns[column].check())?;
         Ok(Box::new(self.files.clone().into_iter().flat_map(move |(path, layout)| {
             let rounds = match layout {
-                Some(layout) => delimited::read(self.converter.clone(), &path, layout, wanted.clone()),
-                None => json::read(self.converter.clone(), &path, wanted.clone()),
+                Some(layout) => delimited::read(self.clone(), &path, layout, wanted.clone()),
+                None => json::read(self.clone(), &path, wanted.clone()),
             };
             let rounds = rounds.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
             rounds.map(move |round| round.map_err(|error| error.within(path.display())))
@@ -121,7 +93,11 @@ impl Surveys {
         if let Some(known) = self.0.lock().get(&key) {
             return Ok(known.clone());
         }
-        let files = Arc::new(TextFiles::survey(paths, options)?);
+        let survey = if options.is_json { json::survey } else { delimited::survey };
+        let files = Arc::new(survey(&paths, &options)?);
+        if files.columns.is_empty() {
+            return Err(Code::BadData.error("it is empty, so it has no columns").within(paths[0].display()));
+        }
         if is_settled {
             self.0.lock().put(key, files.clone());
         }

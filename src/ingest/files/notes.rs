@@ -38,7 +38,7 @@ pub(super) fn as_option(name: &str, values: &[String]) -> String {
 pub(super) fn annotate(columns: &mut [Column], profiles: &[&ColumnProfile], options: &FileOptions) {
     let with_values = profiles.iter().filter(|profile| profile.tally.is_mostly(&[Kind::Number, Kind::Time]));
     let markers = with_values.flat_map(|profile| &profile.marker_texts).chain(options.null_values.iter().flatten());
-    let types = columns.iter().map(|column| sql_type(column.field.data_type())).collect();
+    let types = columns.iter().map(|column| type_name(column.field.data_type()).to_uppercase()).collect();
     let hints = Hints { options, types, null_values: markers.unique().cloned().collect() };
     for (index, (column, profile)) in columns.iter_mut().zip(profiles).enumerate() {
         let is_text = profile.given.is_none() && profile.has_values && *column.field.data_type() == DataType::Utf8;
@@ -48,10 +48,6 @@ pub(super) fn annotate(columns: &mut [Column], profiles: &[&ColumnProfile], opti
         }
         column.note = notice(column, profile, options).map(|note| format!("in column \"{}\", {note}", profile.name));
     }
-}
-
-fn sql_type(data_type: &DataType) -> String {
-    type_name(data_type).to_uppercase()
 }
 
 /// Returns the notice about the most important guess for a column, if there was one.
@@ -132,7 +128,7 @@ impl Hints<'_> {
             _ if self.options.is_json => (numbers.bare.as_ref()?, " in quotes"),
             _ => (numbers.bare.as_ref()?, ", which may be the number of a version"),
         };
-        let fix = match sql_type(&wanted) {
+        let fix = match type_name(&wanted).to_uppercase() {
             _ if self.options.is_json && numbers.has_mixed_units() => "Take the units off before a cast.".into(),
             wanted if self.options.is_json => format!("For numbers, write {}::{wanted}.", quoted(&profile.name)),
             wanted if self.types.len() > MAX_LISTED_TYPES => {

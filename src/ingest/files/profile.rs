@@ -5,11 +5,10 @@ use std::net::Ipv4Addr;
 use arrow::datatypes::Field;
 use chrono::Datelike;
 
-use super::amounts::{Amount, CREDIT_OR_DEBIT};
 use super::candidates::Candidates;
 use super::cells::{self, NullMarkers};
 use super::digits::Digits;
-use super::numbers::{self, NumberStyle};
+use super::numbers::{self, Amount, CREDIT_OR_DEBIT, NumberStyle};
 use super::options::{EpochUnit, FileOptions};
 use super::rules::{LIKELY_YEARS, TimeRule};
 use super::split::Cell;

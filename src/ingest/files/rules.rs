@@ -17,11 +17,12 @@ pub(super) const UNITS: [(i64, &str); 4] =
     [(SECOND, "seconds"), (1_000 * MICROSECOND, "milliseconds"), (MICROSECOND, "microseconds"), (1, "nanoseconds")];
 
 /// One way to read all the texts of a column as times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum TimeRule {
     /// The option `timestamp_format`.
     Format,
     /// ISO 8601. If `timestamp_format` is given, only this is accepted in the columns that it does not fit.
+    #[default]
     Iso,
     /// Any usual spelling. Where the parts of a date could have several orders, they have this one.
     Ordered(DateOrder),

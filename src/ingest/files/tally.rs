@@ -4,9 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::amounts::Amount;
 use super::limits::MAX_VALUE_BYTES;
-use super::numbers;
+use super::numbers::{self, Amount};
 use super::options::FileOptions;
 use super::rules::TimeRule;
 use super::times::DateOrder;

@@ -17,14 +17,8 @@ pub(super) enum DateOrder {
 
 impl DateOrder {
     pub const ALL: [Self; 3] = [Self::Dmy, Self::Mdy, Self::Ymd];
-
-    pub fn first_part(self) -> &'static str {
-        match self {
-            Self::Dmy => "day",
-            Self::Mdy => "month",
-            Self::Ymd => "year",
-        }
-    }
+    /// The part that comes first in each of [`Self::ALL`].
+    pub const FIRST_PARTS: [&str; 3] = ["day", "month", "year"];
 }
 
 /// What a time's text says about its zone.

@@ -26,7 +26,7 @@ pub(in crate::types) fn parse(texts: &StringArray, to: &DataType, zone: &Zone) -
     match Type::of(&Field::new("", to.clone(), true)) {
         Type::Interval => {
             let span = |text| read_interval(text, ALL_FIELDS);
-            let spans = read_all(texts, |text| text.map_or(Ok(Interval::ZERO), span))?;
+            let spans = read_all(texts.iter(), |text| text.map_or(Ok(Interval::ZERO), span))?;
             Ok(Arc::new(IntervalMonthDayNanoArray::new(spans.into(), texts.nulls().cloned())))
         }
         Type::Date => moments(texts, to, |text| Ok(Moment::new(read(text, Type::Date)?.date, 0))),
@@ -124,7 +124,7 @@ fn in_utc(parsed: &ParsedDateTime) -> Moment {
 }
 
 fn moments(texts: &StringArray, to: &DataType, read: impl Fn(&str) -> Result<Moment>) -> Parsed {
-    let counts = read_all(texts, |text| text.map_or(Ok(0), |text| count_in(read(text)?, to)))?;
+    let counts = read_all(texts.iter(), |text| text.map_or(Ok(0), |text| count_in(read(text)?, to)))?;
     column_of(Int64Array::new(counts.into(), texts.nulls().cloned()), to).map_err(|error| (0, error))
 }
 
