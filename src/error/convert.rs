@@ -104,18 +104,13 @@ impl From<tokio::task::JoinError> for Error {
 }
 
 fn from_any(error: &(dyn std::error::Error + 'static)) -> Error {
-    if let Some(ours) = error.downcast_ref::<Error>() {
-        ours.clone()
-    } else if let Some(error) = error.downcast_ref() {
-        from_datafusion(error)
-    } else if let Some(error) = error.downcast_ref() {
-        from_arrow(error)
-    } else if let Some(error) = error.downcast_ref() {
-        from_io(error)
-    } else if let Some(error) = error.downcast_ref::<object_store::Error>() {
-        error.into()
-    } else {
-        Code::BadData.error(error.to_string())
+    match error {
+        _ if let Some(ours) = error.downcast_ref::<Error>() => ours.clone(),
+        _ if let Some(error) = error.downcast_ref() => from_datafusion(error),
+        _ if let Some(error) = error.downcast_ref() => from_arrow(error),
+        _ if let Some(error) = error.downcast_ref() => from_io(error),
+        _ if let Some(error) = error.downcast_ref::<object_store::Error>() => error.into(),
+        _ => Code::BadData.error(error.to_string()),
     }
 }
 

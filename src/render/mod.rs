@@ -2,10 +2,14 @@
 
 mod binary;
 mod copy;
-mod text;
 mod types;
 
 pub(crate) use binary::{ColumnEncoder, Encoding, JSONB_VERSION};
 pub(crate) use copy::{BINARY_SIGNATURE, CopyEncoder};
-pub(crate) use text::counted;
 pub(crate) use types::{arrow_type, declared_digits, pg_type_of, standard_name, type_modifier, type_name};
+
+/// Writes a count with its noun, as in `1 row` and `2 rows`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    let plural = if noun.ends_with("ch") { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1 { "" } else { plural })
+}
