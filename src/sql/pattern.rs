@@ -23,7 +23,7 @@ pub(super) fn cut_out(text: &str) -> Result<(Cow<'_, str>, Patterns<'_>)> {
     loop {
         cursor.skip_blanks();
         let place = cursor.place;
-        let word = cursor.take_while(is_word_char);
+        let word = cursor.take_word();
         let opens = |name, at: &mut Cursor<'_>| word.eq_ignore_ascii_case(name) && at.peek_past_blanks() == Some('(');
         match cursor.skip_after(word) {
             Some('(') => depth += 1,
@@ -196,17 +196,13 @@ impl PatternParser<'_, '_> {
             (None, false) => return Err(self.unexpected("a number")),
         };
         self.expect("}")?;
-        match max {
-            Some(0) => Err(Code::Syntax
-                .error("a quantifier's upper bound must be at least 1")
-                .with_hint("Leave the term out, or write the empty pattern ().")
-                .at(place)),
-            Some(max) if max < min => Err(Code::Syntax
-                .error(format!("a quantifier's lower bound, {min}, is above its upper bound, {max}"))
-                .with_hint(format!("Write {{{max},{min}}}."))
-                .at(place)),
-            _ => Ok((min, max)),
+        if max == Some(0) {
+            let error = Code::Syntax.error("a quantifier's upper bound must be at least 1");
+            return Err(error.with_hint("Leave the term out, or write the empty pattern ().").at(place));
         }
+        let Some(max) = max.filter(|&max| max < min) else { return Ok((min, max)) };
+        let error = Code::Syntax.error(format!("a quantifier's lower bound, {min}, is above its upper bound, {max}"));
+        Err(error.with_hint(format!("Write {{{max},{min}}}.")).at(place))
     }
 
     fn number(&mut self) -> Result<Option<u32>> {
@@ -224,7 +220,7 @@ mod tests {
 
     #[test]
     fn a_pattern_is_found_after_any_name_string_or_comment() {
-        for before in ["a$b$", "a$$", r"E'it''s \' x'", r"'a\'", "$x$'$x$", "/* /* */ ' */", "-- '\n"] {
+        for before in ["a$b$", "a$$", r"E'it''s \' x'", r"1E'\''", r"'a\'", "$x$'$x$", "/* /* */ ' */", "-- '\n"] {
             let text = format!("{before} MATCH_RECOGNIZE (PATTERN (A+))");
             assert_eq!(cut_out(&text).unwrap().0, format!("{before} MATCH_RECOGNIZE (PATTERN     )"));
         }
