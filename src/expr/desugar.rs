@@ -15,7 +15,7 @@ use super::syntax::{self, Unbound, text};
 use super::whole_row::{Relation, Unmatched, relations};
 use crate::error::{Error, Result};
 use crate::sql::compose::binary;
-use crate::sql::{Lateral, Name, TableCall, function_name, recency_of};
+use crate::sql::{Lateral, Name, TableCall, is_named, recency_of};
 
 /// The operator that marks the root of an expression. An operator is used because DataFusion calls an extension's
 /// planner for each operator, and for no other kind of node.
@@ -135,15 +135,14 @@ impl VisitorMut for Desugar<'_> {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         let is_skipped = match factor {
             TableFactor::MatchRecognize { .. } | TableFactor::Unpivot { .. } => true,
-            TableFactor::Table { name, .. } => function_name(name).as_deref() == Some("read_csv"),
+            TableFactor::Table { name, .. } => is_named(name, "read_csv"),
             TableFactor::NestedJoin { table_with_joins, .. } => table_with_joins.joins.iter().any(|join| {
                 let is_as_of = matches!(join.join_operator, JoinOperator::AsOf { .. });
                 is_as_of || recency_of(join).is_some() || Lateral::of(join).is_some()
             }),
             _ => false,
         };
-        let is_call = TableCall::of(factor).is_some();
-        self.scopes.push(Scope { is_skipped: is_skipped || is_call, ..Scope::default() });
+        self.scopes.push(Scope { is_skipped: is_skipped || TableCall::of(factor).is_some(), ..Scope::default() });
         ControlFlow::Continue(())
     }
 

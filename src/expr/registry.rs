@@ -59,36 +59,28 @@ pub(super) fn datafusion_function(name: &str) -> Result<Arc<ScalarUDF>> {
 
 /// Tells which functions DataFusion's planner would find by name.
 pub(crate) trait Registry {
-    fn has_scalar(&self, name: &str) -> bool;
-    fn has_aggregate(&self, name: &str) -> bool;
+    /// Whether it has a scalar function of this name, and whether it has an aggregate.
+    fn find(&self, name: &str) -> (bool, bool);
 }
 
 impl Registry for SessionState {
-    fn has_scalar(&self, name: &str) -> bool {
-        self.scalar_functions().contains_key(name)
-    }
-
-    fn has_aggregate(&self, name: &str) -> bool {
-        self.aggregate_functions().contains_key(name)
+    fn find(&self, name: &str) -> (bool, bool) {
+        (self.scalar_functions().contains_key(name), self.aggregate_functions().contains_key(name))
     }
 }
 
 impl Registry for &dyn ContextProvider {
-    fn has_scalar(&self, name: &str) -> bool {
-        self.get_function_meta(name).is_some()
-    }
-
-    fn has_aggregate(&self, name: &str) -> bool {
-        self.get_aggregate_meta(name).is_some()
+    fn find(&self, name: &str) -> (bool, bool) {
+        (self.get_function_meta(name).is_some(), self.get_aggregate_meta(name).is_some())
     }
 }
 
-/// Whether a call of `name` goes to the function that `registry` has for it. That holds for [`EXTENSIONS`], and for the
-/// functions of the session and of an embedding program. DataFusion's other functions stay registered only because
-/// workers look them up by name.
-pub(super) fn is_callable(name: &str, registry: &dyn Registry) -> bool {
+/// Whether a call of `name` goes to the scalar function that is registered for it. That holds for [`EXTENSIONS`], and
+/// for the functions of the session and of an embedding program. DataFusion's other functions stay registered only
+/// because workers look them up by name.
+pub(super) fn is_callable(name: &str) -> bool {
     let is_listed = || EXTENSIONS.split_whitespace().contains(&name) && FUNCTIONS.get(name).is_empty();
-    registry.has_scalar(name) && (datafusion_function(name).is_err() || is_listed())
+    datafusion_function(name).is_err() || is_listed()
 }
 
 /// Prepares `state` for statements that have been desugared, and limits computed columns by its memory pool.

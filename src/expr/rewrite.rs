@@ -12,7 +12,7 @@ use super::registry::{Registry, is_callable};
 use super::syntax::{self, CARRIER, Unbound, is_special_form, text};
 use crate::error::{Code, Result};
 use crate::sql::compose::number;
-use crate::sql::{Name, function_name, print_type};
+use crate::sql::{Name, is_named, print_type};
 
 /// The form of `ceil` and `floor` that has neither a `TO` nor a scale.
 const TO_INTEGER: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
@@ -124,15 +124,15 @@ pub(super) fn rewrite(expr: Expr, functions: &dyn Registry) -> Result<Expr> {
 fn function(mut call: Function, functions: &dyn Registry) -> Result<Expr> {
     let [ast::ObjectNamePart::Identifier(ident)] = &call.name.0[..] else { return Ok(Expr::Function(call)) };
     let Name { value: name, place } = Name::from(ident);
-    let (span, is_scalar, is_aggregate) = (ident.span, functions.has_scalar(&name), functions.has_aggregate(&name));
+    let (span, (is_scalar, is_aggregate)) = (ident.span, functions.find(&name));
     if OF_A_PATTERN.contains(&name.as_str()) && !is_scalar && !is_aggregate {
         let name = name.to_uppercase();
         let message = format!("{name} can be used only in the MEASURES or DEFINE of MATCH_RECOGNIZE");
         let hint = format!("Make {name}(…) a measure, and use that measure's name here.");
         return Err(Code::UndefinedFunction.error(message).with_hint(hint).at(place));
     }
-    let is_known = is_scalar || is_special_form(&name) || !FUNCTIONS.get(&name).is_empty();
-    let is_ours = is_known && !is_aggregate && !is_callable(&name, functions);
+    let is_built_in = is_special_form(&name) || !FUNCTIONS.get(&name).is_empty();
+    let is_ours = !is_aggregate && if is_scalar { !is_callable(&name) } else { is_built_in };
     let has_clauses = has_aggregate_clauses(&call);
     let arguments = match call.args {
         FunctionArguments::List(list) if is_ours && !has_clauses => list.args,
@@ -184,7 +184,7 @@ fn positional(function: &str, arguments: Vec<FunctionArg>) -> Result<Vec<Expr>> 
 /// The members of a row that has been rewritten.
 fn members(row: Expr) -> Option<Vec<Expr>> {
     let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = row else { return None };
-    let mut operands = positional("", list.args).ok().filter(|_| function_name(&name).as_deref() == Some(CARRIER))?;
+    let mut operands = positional("", list.args).ok().filter(|_| is_named(&name, CARRIER))?;
     (operands.first() == Some(&text(syntax::ROW))).then(|| operands.split_off(2))
 }
 

@@ -16,6 +16,9 @@ use super::join::with_timed_joins;
 use super::spread::Placement;
 use crate::error::Error;
 
+/// A physical plan, or why there is none.
+type Physical = Result<Arc<dyn ExecutionPlan>>;
+
 /// Turns joins by time into operators, gives workers their share, and then makes the physical plan.
 #[derive(Debug)]
 pub(super) struct OperatorPlanner;
@@ -25,16 +28,12 @@ impl QueryPlanner for OperatorPlanner {
         fn create_physical_plan<'a, 'b>(
             plan: &'a LogicalPlan,
             session: &'b dyn Session,
-        ) -> Result<Arc<dyn ExecutionPlan>> => plan_query
+        ) -> Physical => plan_query
     }
 }
 
 impl OperatorPlanner {
-    fn plan_query<'a>(
-        &'a self,
-        plan: &'a LogicalPlan,
-        session: &'a dyn Session,
-    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+    fn plan_query<'a>(&'a self, plan: &'a LogicalPlan, session: &'a dyn Session) -> BoxFuture<'a, Physical> {
         Box::pin(async move {
             let (is_analyzed, mut plan) = (matches!(plan, LogicalPlan::Analyze(_)), with_timed_joins(plan.clone())?);
             let Some(state) = session.as_any().downcast_ref::<SessionState>() else {

@@ -14,39 +14,28 @@ use super::names::{UNNAMED, hidden_name, path_of, shown_name};
 use crate::error::{Code, Error, Result};
 use crate::expr::MERGED;
 use crate::sql::compose::{alias_of, derived, no_rows, query_of, select_all};
-use crate::sql::{Name, has_subquery, join_constraint};
+use crate::sql::{Name, has_subquery, is_named, join_constraint};
 
-/// What the planner is to do with a subquery. No statement can hold a NUL, so no user's alias is one of these.
-pub(super) enum Marker {
-    Query,
-    /// The term that a recursive query starts with.
-    FirstTerm,
-    /// The term that reads the recursive query of this name.
-    RecursiveTerm(Ident),
+// The markers, which tell the planner what to do with a subquery. No statement can hold a NUL, so no user's alias is
+// one of these.
+const QUERY: &str = "\0query";
+/// The term that a recursive query starts with.
+pub(super) const FIRST_TERM: &str = "\0first";
+/// The term that reads a recursive query. The one column of its alias is the name of that query.
+pub(super) const RECURSIVE_TERM: &str = "\0recursive";
+
+pub(super) fn is_marker(alias: &TableAlias) -> bool {
+    [QUERY, FIRST_TERM, RECURSIVE_TERM].contains(&alias.name.value.as_str())
 }
 
-impl Marker {
-    pub fn of(alias: &TableAlias) -> Option<Self> {
-        match alias.name.value.as_str() {
-            "\0query" => Some(Self::Query),
-            "\0first" => Some(Self::FirstTerm),
-            "\0recursive" => Some(Self::RecursiveTerm(alias.columns.first()?.name.clone())),
-            _ => None,
-        }
-    }
+/// Turns `body` into `SELECT * FROM (body) AS alias`.
+fn wrap_body(body: &mut SetExpr, alias: TableAlias) {
+    *body = select_all(derived(query_of(replace(body, no_rows())), Some(alias)));
+}
 
-    fn on(self, query: Query) -> SetExpr {
-        let alias = match self {
-            Self::Query => alias_of("\0query", []),
-            Self::FirstTerm => alias_of("\0first", []),
-            Self::RecursiveTerm(name) => alias_of("\0recursive", [name]),
-        };
-        select_all(derived(query, Some(alias)))
-    }
-
-    fn wrap(self, body: &mut SetExpr) {
-        *body = self.on(query_of(replace(body, no_rows())));
-    }
+/// Like [`wrap_body`], with the clauses of `query` inside the parentheses too.
+fn wrap_query(query: &mut Query, alias: TableAlias) {
+    *query = query_of(select_all(derived(replace(query, query_of(no_rows())), Some(alias))));
 }
 
 /// The visitor that wraps such queries in their markers, and hides the names that DataFusion would confuse.
@@ -100,11 +89,9 @@ impl<'a> Reshape<'a> {
 
 fn reads_itself(table: &Cte) -> bool {
     let name = Name::from(&table.alias.name).value;
-    let found = visit_relations(&table.query, |relation| match &relation.0[..] {
-        [only] if only.as_ident().is_some_and(|only| Name::from(only).value == name) => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    });
-    found.is_break()
+    let stop_at_it =
+        |relation: &_| if is_named(relation, &name) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    visit_relations(&table.query, stop_at_it).is_break()
 }
 
 /// The query of `table` has been reshaped already. DataFusion must see the `UNION` of a recursive one.
@@ -115,19 +102,19 @@ fn reshape_common_table(table: &mut Cte, may_recurse: bool) -> Result<()> {
         && let SetExpr::Select(wrapper) = &mut *query.body
         && let [TableWithJoins { relation: TableFactor::Derived { subquery, alias: Some(alias), .. }, .. }] =
             &mut wrapper.from[..]
-        && let (Some(_), SetExpr::SetOperation { op: SetOperator::Union, left, right, .. }) =
-            (Marker::of(alias), &mut *subquery.body)
+        && is_marker(alias)
+        && let SetExpr::SetOperation { op: SetOperator::Union, left, right, .. } = &mut *subquery.body
     {
         if !is_bare {
             let error = Code::Unsupported.error("WITH, ORDER BY or LIMIT in a recursive query is not supported");
             return Err(error.at(table.alias.name.span));
         }
-        Marker::FirstTerm.wrap(left);
-        Marker::RecursiveTerm(table.alias.name.clone()).wrap(right);
+        wrap_body(left, alias_of(FIRST_TERM, []));
+        wrap_body(right, alias_of(RECURSIVE_TERM, [table.alias.name.clone()]));
         *query.body = replace(&mut *subquery.body, no_rows());
     } else if !table.alias.columns.is_empty() {
         // As the alias of a relation, the list may be shorter than the query is wide.
-        *query = query_of(select_all(derived(replace(query, query_of(no_rows())), Some(table.alias.clone()))));
+        wrap_query(query, table.alias.clone());
         table.alias.columns.clear();
     }
     Ok(())
@@ -178,10 +165,8 @@ impl VisitorMut for Reshape<'_> {
             reshaped.map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
         }
         match &*query.body {
-            SetExpr::SetOperation { .. } | SetExpr::Values(_) => Marker::Query.wrap(&mut query.body),
-            SetExpr::Select(select) if has_using || has_hidden_names(select) => {
-                *query = query_of(Marker::Query.on(replace(query, query_of(no_rows()))));
-            }
+            SetExpr::SetOperation { .. } | SetExpr::Values(_) => wrap_body(&mut query.body, alias_of(QUERY, [])),
+            SetExpr::Select(select) if has_using || has_hidden_names(select) => wrap_query(query, alias_of(QUERY, [])),
             _ => {}
         }
         ControlFlow::Continue(())

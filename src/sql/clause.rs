@@ -36,12 +36,15 @@ pub(crate) enum SkipTo {
 
 /// The parts of a clause that go into the statement's tree.
 #[derive(Default)]
-pub(super) struct Expressions {
+pub(crate) struct Expressions {
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<OrderByExpr>,
     pub measures: Vec<Measure>,
     pub definitions: Vec<SymbolDefinition>,
 }
+
+/// A whole clause, in its two parts.
+type Clause = (MatchClause, Expressions);
 
 /// Returns the name of a pattern variable. Unlike other names, it folds to upper case, as the standard says.
 pub(crate) fn variable_name(ident: &Ident) -> String {
@@ -49,11 +52,7 @@ pub(crate) fn variable_name(ident: &Ident) -> String {
 }
 
 /// Parses one clause. `tokens` run from its opening parenthesis to its closing one.
-pub(super) fn parse(
-    place: Place,
-    tokens: Vec<TokenWithSpan>,
-    patterns: &Patterns<'_>,
-) -> Result<(MatchClause, Expressions)> {
+pub(super) fn parse(place: Place, tokens: &[TokenWithSpan], patterns: &Patterns<'_>) -> Result<Clause> {
     let parser = &mut parser_of(join_semantics_to_calls(tokens));
     parser.expect_token(&Token::LParen)?;
     let partition_by = parser.list_after("PARTITION BY", |parser| Ok(parser.parse_expr()?))?;
@@ -86,7 +85,7 @@ pub(super) fn parse(
 
 /// Turns `FINAL count(*)` into `FINAL.count(*)`, which sqlparser reads as a call. Neither word is
 /// reserved, so `final IN (1, 2)` stays a test of a column.
-fn join_semantics_to_calls(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+fn join_semantics_to_calls(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
     const NOT_CALLS: &str = "AND AS BETWEEN ELSE ILIKE IN IS LIKE NOT OR PATTERN THEN WHEN";
     let mut joined = Vec::with_capacity(tokens.len());
     for (index, token) in tokens.iter().enumerate() {

@@ -65,9 +65,7 @@ impl CopyOptions {
     pub(super) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
         let (mut options, place) = (Self::default(), parser.peek_token_ref().span);
         parser.eat("WITH");
-        if parser.peek_token_ref().token == Token::LParen {
-            parser.parenthesized(|parser| options.parse_option(parser, true))?;
-        }
+        parser.optional_list(|parser| options.parse_option(parser, true))?;
         while matches!(parser.peek_token_ref().token, Token::Word(_)) {
             options.parse_option(parser, false)?;
         }

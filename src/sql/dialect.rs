@@ -210,10 +210,6 @@ impl Dialect for RepriseDialect {
         is_name_char(next)
     }
 
-    fn is_delimited_identifier_start(&self, next: char) -> bool {
-        GenericDialect.is_delimited_identifier_start(next)
-    }
-
     // The remaining methods answer as the generic dialect does.
     as_generic! {
         allow_extract_custom allow_extract_single_quotes support_map_literal_syntax supports_array_join_syntax

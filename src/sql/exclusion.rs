@@ -17,9 +17,8 @@ use crate::error::{Code, Error, Result};
 const MARK: &str = "\0exclude";
 
 fn unsupported() -> Error {
-    Code::Unsupported.error("this EXCLUDE in a frame is not supported").with_hint(
-        "EXCLUDE CURRENT ROW works for sum, count, avg, min and max, in OVER (… ROWS …) around the current row.",
-    )
+    let hint = "EXCLUDE CURRENT ROW works for sum, count, avg, min and max, in OVER (… ROWS …) around the current row.";
+    Code::Unsupported.error("this EXCLUDE in a frame is not supported").with_hint(hint)
 }
 
 /// Replaces each `EXCLUDE CURRENT ROW` by a mark at the start of its window.

@@ -32,8 +32,8 @@ pub(super) struct Expansion {
     subqueries: usize,
 }
 
-fn check(fits: bool, message: impl FnOnce() -> String) -> ControlFlow<Error> {
-    if fits { ControlFlow::Continue(()) } else { ControlFlow::Break(Code::LimitExceeded.error(message())) }
+fn check(fits: bool, message: impl ToString) -> ControlFlow<Error> {
+    if fits { ControlFlow::Continue(()) } else { ControlFlow::Break(Code::LimitExceeded.error(message.to_string())) }
 }
 
 /// Whether `expr` itself, and not one of its operands, holds a subquery.
@@ -45,9 +45,8 @@ impl Expansion {
     fn read(&mut self, count: usize) -> ControlFlow<Error> {
         let Some((reads, _)) = self.queries.last_mut() else { return ControlFlow::Continue(()) };
         *reads += count;
-        check(*reads <= MAX_READS, || {
-            format!("a query can read at most {MAX_READS} relations, with its WITH queries written out")
-        })
+        let message = format_args!("a query can read at most {MAX_READS} relations, with its WITH queries written out");
+        check(*reads <= MAX_READS, message)
     }
 }
 
@@ -78,9 +77,8 @@ impl VisitorMut for Expansion {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.operands.push([0; 3]);
         self.subqueries += usize::from(has_subquery(expr));
-        check(self.subqueries <= MAX_SUBQUERIES, || {
-            format!("subqueries in expressions can be nested at most {MAX_SUBQUERIES} deep")
-        })
+        let message = format_args!("subqueries in expressions can be nested at most {MAX_SUBQUERIES} deep");
+        check(self.subqueries <= MAX_SUBQUERIES, message)
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
@@ -88,7 +86,7 @@ impl VisitorMut for Expansion {
         self.subqueries -= usize::from(has_subquery(expr));
         let copies = match expr {
             Expr::Cube(keys) => {
-                return check(keys.len() <= MAX_CUBE, || format!("CUBE can have at most {MAX_CUBE} keys"));
+                return check(keys.len() <= MAX_CUBE, format_args!("CUBE can have at most {MAX_CUBE} keys"));
             }
             Expr::Between { .. } => first,
             Expr::Case { operand: Some(_), conditions, .. } => first * conditions.len().saturating_sub(1),
@@ -108,8 +106,6 @@ impl VisitorMut for Expansion {
         }
         // Small copies cost no more than the text that asks for them, so only large ones count.
         self.copies += if copies > 100 { copies } else { 0 };
-        check(self.copies <= MAX_COPIES, || {
-            "the statement is nested too deeply in coalesce, BETWEEN, IN, ANY or ALL".into()
-        })
+        check(self.copies <= MAX_COPIES, "the statement is nested too deeply in coalesce, BETWEEN, IN, ANY or ALL")
     }
 }

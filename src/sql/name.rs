@@ -41,6 +41,11 @@ pub(crate) fn function_name(name: &ObjectName) -> Option<String> {
     only_part(name).map(|part| Name::from(part).value)
 }
 
+/// Whether `name` is not qualified, and is `expected` once it is folded.
+pub(crate) fn is_named(name: &ObjectName, expected: &str) -> bool {
+    function_name(name).as_deref() == Some(expected)
+}
+
 /// Writes a name in double quotes, so that it reads back exactly.
 pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))

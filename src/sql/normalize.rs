@@ -4,12 +4,12 @@ use std::mem::{replace, take};
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, Distinct, Expr, Function, FunctionArguments, GroupByExpr, Ident, LimitClause,
-    OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Value, VisitorMut,
+    BinaryOperator, CastKind, DataType, Distinct, Expr, FunctionArguments, GroupByExpr, Ident, LimitClause, OrderBy,
+    OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Value, VisitorMut,
 };
 
 use super::compose::{alias_of, binary, call, call_with, derived, no_rows, number, query_of, select};
-use super::name::function_name;
+use super::name::is_named;
 use super::relations::plain;
 use crate::error::{Code, Error, Result};
 
@@ -136,14 +136,10 @@ fn hide_columns(subquery: &mut Query) {
     *subquery.body = select(SelectItem::UnnamedExpr(number(1)), rows);
 }
 
-fn is_named(call: &Function, name: &str) -> bool {
-    function_name(&call.name).as_deref() == Some(name)
-}
-
 fn is_row(expr: &Expr) -> bool {
     match expr {
         Expr::Nested(inner) => is_row(inner),
-        Expr::Function(call) => is_named(call, "row"),
+        Expr::Function(call) => is_named(&call.name, "row"),
         other => matches!(other, Expr::Tuple(_)),
     }
 }
@@ -171,7 +167,7 @@ impl VisitorMut for Normalize {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
-            Expr::Function(call) if is_named(call, "array") => {
+            Expr::Function(call) if is_named(&call.name, "array") => {
                 if let FunctionArguments::Subquery(query) = &mut call.args {
                     *expr = array_of(replace(query, query_of(no_rows())));
                 }
@@ -185,7 +181,7 @@ impl VisitorMut for Normalize {
             // sqlparser takes the first row of `IN (VALUES (1), (2))` for a call.
             Expr::InList { list, .. } => {
                 if let Some(Expr::Function(first)) = list.first()
-                    && let (true, FunctionArguments::List(row)) = (is_named(first, "values"), &first.args)
+                    && let (true, FunctionArguments::List(row)) = (is_named(&first.name, "values"), &first.args)
                     && let Some(mut row) = plain(&row.args)
                 {
                     list[0] = if row.len() == 1 { row.remove(0) } else { Expr::Tuple(row) };

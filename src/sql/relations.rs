@@ -146,17 +146,18 @@ impl TableCall {
 }
 
 /// Whether some expression in `node`, at any depth, passes `test`.
-pub(super) fn has_expression(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+pub(crate) fn has_expression(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
     visit_expressions(node, |expr| if test(expr) { Break(()) } else { Continue(()) }).is_break()
 }
 
-/// Returns the arguments as expressions, or `None` if one has a name or is no expression.
+/// Returns the argument as an expression, or `None` if it has a name or is no expression.
+pub(crate) fn plain_argument(argument: &FunctionArg) -> Option<Expr> {
+    if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument { Some(expr.clone()) } else { None }
+}
+
+/// Returns the arguments as expressions, if all of them are plain.
 pub(super) fn plain(arguments: &[FunctionArg]) -> Option<Vec<Expr>> {
-    let expr = |argument: &_| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),
-        _ => None,
-    };
-    arguments.iter().map(expr).collect()
+    arguments.iter().map(plain_argument).collect()
 }
 
 /// A join with a function, whose arguments may be columns of the relations before it.

@@ -51,7 +51,8 @@ impl StandIns {
                 }
                 Some(next) if is_word(token, "MATCH_RECOGNIZE") && next.token == Token::LParen => {
                     let length = closing_parenthesis(&rest).map_or(rest.len(), |closing| closing + 1);
-                    let (clause, parts) = clause::parse(token.span.into(), rest.drain(..length).collect(), patterns)?;
+                    let inside = Vec::from_iter(rest.drain(..length));
+                    let (clause, parts) = clause::parse(token.span.into(), &inside, patterns)?;
                     let (keyword, number) = (Token::make_keyword, quoted(&stand_ins.clauses.len().to_string()));
                     let mut stand_in = vec![keyword("UNPIVOT"), Token::LParen, quoted(CLAUSE), keyword("FOR"), number];
                     stand_in.extend([keyword("IN"), Token::LParen, quoted(CLAUSE), Token::RParen, Token::RParen]);

@@ -18,8 +18,12 @@ pub(super) trait ParserExt: Sized {
     /// Moves past the words of `phrase`, if they all come next.
     fn eat(&mut self, phrase: &str) -> bool;
     /// Moves past the first of `phrases` that comes next, and returns it.
-    fn eat_any(&mut self, phrases: &[&'static str]) -> Option<&'static str>;
-    fn expect(&mut self, phrase: &str) -> Result<()>;
+    fn eat_any(&mut self, phrases: &[&'static str]) -> Option<&'static str> {
+        phrases.iter().copied().find(|phrase| self.eat(phrase))
+    }
+    fn expect(&mut self, phrase: &str) -> Result<()> {
+        if self.eat(phrase) { Ok(()) } else { Err(self.unexpected(phrase)) }
+    }
     /// Returns an error that points at the word that has just been read.
     fn unsupported(&self, message: &str) -> Error;
     fn unexpected(&self, expected: &str) -> Error;
@@ -30,7 +34,9 @@ pub(super) trait ParserExt: Sized {
     fn setting(&mut self) -> Result<String>;
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
     /// Parses `phrase` and the list after it, if that phrase comes next.
-    fn list_after<T>(&mut self, phrase: &str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
+    fn list_after<T>(&mut self, phrase: &str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.eat(phrase) { self.list(item) } else { Ok(Vec::new()) }
+    }
     fn parenthesized<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
     /// Parses a list in parentheses, if one comes next.
     fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
@@ -45,16 +51,8 @@ impl ParserExt for Parser<'_> {
         found
     }
 
-    fn eat_any(&mut self, phrases: &[&'static str]) -> Option<&'static str> {
-        phrases.iter().copied().find(|phrase| self.eat(phrase))
-    }
-
     fn unsupported(&self, message: &str) -> Error {
         Code::Unsupported.error(message).at(self.get_current_token().span)
-    }
-
-    fn expect(&mut self, phrase: &str) -> Result<()> {
-        if self.eat(phrase) { Ok(()) } else { Err(self.unexpected(phrase)) }
     }
 
     fn unexpected(&self, expected: &str) -> Error {
@@ -98,10 +96,6 @@ impl ParserExt for Parser<'_> {
             items.push(item(self)?);
         }
         Ok(items)
-    }
-
-    fn list_after<T>(&mut self, phrase: &str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        if self.eat(phrase) { self.list(item) } else { Ok(Vec::new()) }
     }
 
     fn parenthesized<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {

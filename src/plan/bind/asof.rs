@@ -25,12 +25,11 @@ pub(super) fn bind(
     let both = both.map_err(|error| Error::from(error).with_hint("Give the two sides different aliases.").at(place))?;
     let compiler = Compiler::new(&context.planner.state, &both);
     let condition = compiler.coerce(context.expression(condition.clone(), &both)?)?;
-    let (columns, nearest) = nearest(&condition, &both, schemas[0].fields().len()).ok_or_else(|| {
-        Code::Unsupported
-            .error("MATCH_CONDITION must compare a time of each side, with >=, >, <= or <")
-            .with_hint("Write MATCH_CONDITION (a.ts >= b.ts), or (a.ts + INTERVAL '5' MINUTE >= b.ts), with an interval of days or less.")
-            .at(place)
-    })?;
+    let Some((columns, nearest)) = nearest(&condition, &both, schemas[0].fields().len()) else {
+        let error = Code::Unsupported.error("MATCH_CONDITION must compare a time of each side, with >=, >, <= or <");
+        let hint = "Write MATCH_CONDITION (a.ts >= b.ts), or (a.ts + INTERVAL '5' MINUTE >= b.ts), with an interval of days or less.";
+        return Err(error.with_hint(hint).at(place));
+    };
     let not_equalities = || {
         let error = Code::Unsupported.error("an ASOF JOIN takes only ON, with equalities between its two sides");
         error.with_hint("Write ON a.key = b.key, and filter a side in a subquery, or the result in WHERE.")

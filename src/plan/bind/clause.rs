@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::{Expr as Logical, LogicalPlan};
+use datafusion::logical_expr::{Expr as Logical, LogicalPlan, ident};
 use itertools::Itertools;
 use sqlparser::ast::{Expr, Measure, OrderByExpr, Spanned, SymbolDefinition};
 
@@ -14,27 +14,22 @@ use super::order::{Numbering, check_order_is_known};
 use super::slots::{Slots, find_column, has_table};
 use super::variables::Variables;
 use crate::error::{Code, Place, Result};
-use crate::operator::{Kind, MatchSpec, Recognition, Slot, Source, TimeRole};
+use crate::operator::{Kind, MatchSpec, RISING, Recognition, Slot, Source, TimeRole};
 use crate::pattern::{Anchor, Pattern, Program, RowsPerMatch, Skip};
 use crate::plan::sort_keys::key_of;
 use crate::plan::source::StreamTable;
 use crate::plan::time_role::time_role;
 use crate::plan::{OperatorNode, Planner, lineage, look_ahead};
 use crate::render::type_name;
-use crate::sql::{MatchClause, Name, SkipTo, variable_name};
+use crate::sql::{Expressions, MatchClause, Name, SkipTo, variable_name};
 use crate::types::time::{self, DAY};
-use crate::types::with_type_of;
+use crate::types::{Type, with_type_of};
 
-pub(super) struct Parts<'a> {
-    pub clause: &'a MatchClause,
-    pub partition_by: Vec<Expr>,
-    pub order_by: Vec<OrderByExpr>,
-    pub measures: Vec<Measure>,
-    pub definitions: Vec<SymbolDefinition>,
-}
+/// A clause, and those of its parts that were in the statement's tree.
+type Parts<'a> = (&'a MatchClause, Expressions);
 
 pub(super) fn bind(context: &mut Context<'_>, parts: Parts<'_>, input: LogicalPlan) -> Result<LogicalPlan> {
-    let Parts { clause, partition_by, order_by, measures, definitions } = parts;
+    let (clause, Expressions { partition_by, order_by, measures, definitions }) = parts;
     let (planner, schema, variables) = (context.planner, input.schema().clone(), Variables::new(clause)?);
     check_options(clause)?;
     if !input.all_out_ref_exprs().is_empty() {
@@ -71,12 +66,21 @@ pub(super) fn bind(context: &mut Context<'_>, parts: Parts<'_>, input: LogicalPl
         look_ahead::check(&input, rising, "MATCH_DECIDED_AT()").map_err(|error| error.at(order_place))?;
     }
     let horizon = lineage::horizon(&input)?;
-    let (input, ties) = Numbering::after([&input]).keep_source_order(&input, rising, !order.is_empty())?;
-    let ascending = SortOptions { descending: false, nulls_first: false };
-    order_by.extend((slots.columns.len()..).take(ties.len()).map(|column| (column, ascending)));
-    let columns = slots.columns.iter().map(|&column| Column::from(schema.qualified_field(column))).chain(ties);
-    let mut columns = columns.map(Logical::Column).collect_vec();
-    add_keys(planner, input.schema(), &mut columns, &mut partition_by, &mut order_by)?;
+    let (input, ties) = Numbering::after([&input]).break_ties(&input, rising, !order.is_empty())?;
+    order_by.extend((slots.columns.len()..).take(ties.len()).map(|column| (column, RISING)));
+    let columns = slots.columns.iter().map(|&column| Column::from(schema.qualified_field(column)));
+    let mut columns = columns.map(Logical::Column).chain(ties.into_iter().map(ident)).collect_vec();
+    let binder = crate::expr::Binder::new(input.schema(), &planner.zone);
+    for column in &mut partition_by {
+        // The result shows the key of a partition, so equal intervals get one form and not their sort key.
+        let value = binder.typed(columns[*column].clone())?;
+        if value.sql_type == Type::Interval {
+            add_key(&mut columns, column, binder.call("justify_interval", vec![value])?.expr);
+        }
+    }
+    for (column, _) in &mut order_by {
+        key_of(&columns[*column], input.schema())?.into_iter().for_each(|key| add_key(&mut columns, column, key));
+    }
     let input = only(input, columns)?;
 
     let nullable =
@@ -117,31 +121,10 @@ pub(super) fn bind(context: &mut Context<'_>, parts: Parts<'_>, input: LogicalPl
     OperatorNode::pattern(Kind::Match(recognition), vec![input])
 }
 
-/// Adds to `columns` what stands in for those that Arrow would compare wrongly, and points the clauses there.
-fn add_keys(
-    planner: &Planner,
-    input: &DFSchema,
-    columns: &mut Vec<Logical>,
-    partition_by: &mut [usize],
-    order_by: &mut [(usize, SortOptions)],
-) -> Result<()> {
-    let (binder, mut added) = (crate::expr::Binder::new(input, &planner.zone), Vec::new());
-    let mut replace = |column: &mut usize, key: Logical| {
-        *column = columns.len() + added.len();
-        added.push(key.alias(format!("__reprise_key_{column}")));
-    };
-    for column in partition_by {
-        // The result shows the key of a partition, so equal intervals get one form and not their sort key.
-        let value = binder.typed(columns[*column].clone())?;
-        if value.sql_type == crate::types::Type::Interval {
-            replace(column, binder.call("justify_interval", vec![value])?.expr);
-        }
-    }
-    for (column, _) in order_by {
-        key_of(&columns[*column], input)?.into_iter().for_each(|key| replace(column, key));
-    }
-    columns.extend(added);
-    Ok(())
+/// Adds `key` to `columns`, to stand in for one that Arrow would compare wrongly, and points `column` there.
+fn add_key(columns: &mut Vec<Logical>, column: &mut usize, key: Logical) {
+    *column = columns.len();
+    columns.push(key.alias(format!("__reprise_key_{column}")));
 }
 
 fn check_options(clause: &MatchClause) -> Result<()> {

@@ -13,6 +13,7 @@ use crate::operator::Slot;
 use crate::pattern::{Edge, Field, VariableSet};
 use crate::plan::constant::whole_number;
 use crate::sql::compose::number;
+use crate::sql::plain_argument;
 use crate::types::numeric;
 
 /// A thread of the general engine keeps as many values as `LAST` skips.
@@ -218,14 +219,11 @@ impl Call {
             _ => return None,
         };
         let FunctionArguments::List(list) = &function.args else { return None };
-        let plain = |argument: &FunctionArg| {
-            if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument { Some(expr.clone()) } else { None }
-        };
         Some(Self {
             name: name.value.to_uppercase(),
             spelling: name.value.clone(),
             semantics,
-            arguments: list.args.iter().map(plain).collect(),
+            arguments: list.args.iter().map(plain_argument).collect(),
             has_clauses: list.duplicate_treatment.is_some()
                 || !list.clauses.is_empty()
                 || function.filter.is_some()

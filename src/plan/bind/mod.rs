@@ -29,7 +29,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use sqlparser::ast::{Ident, JoinOperator, Spanned, TableAlias, TableFactor};
 
 use super::Planner;
-use super::reshape::Marker;
+use super::reshape::is_marker;
 use super::sort_keys::with_window_keys;
 use super::source::read_csv;
 use super::subquery_order::{Observer, without_unseen_sorts};
@@ -37,8 +37,8 @@ use super::time_role::is_numbering;
 use crate::error::{Code, Error, Result};
 use crate::sql::compose::alias_of;
 use crate::sql::{
-    Lateral, MatchClause, Name, ONE_COLUMN, TableCall, WindowCall, clause_number, function_name, merges_columns,
-    recency_of,
+    Expressions, Lateral, MatchClause, Name, ONE_COLUMN, TableCall, WindowCall, clause_number, is_named,
+    merges_columns, recency_of,
 };
 use context::{Context, numbered_repeats, too_many_names};
 pub(super) use order::{keep_order_of_elements, sees_the_future};
@@ -60,16 +60,15 @@ fn input(context: &mut Context<'_>, relation: TableFactor) -> datafusion::common
     Ok(with_stages(fuse_groupings(coerced)?)?.data)
 }
 
+/// The plan of a relation, or the relation itself if DataFusion is to plan it.
+type Planning = datafusion::common::Result<RelationPlanning>;
+
 impl RelationPlanner for Binder {
-    fn plan_relation(
-        &self,
-        mut relation: TableFactor,
-        sql: &mut dyn RelationPlannerContext,
-    ) -> datafusion::common::Result<RelationPlanning> {
+    fn plan_relation(&self, mut relation: TableFactor, sql: &mut dyn RelationPlannerContext) -> Planning {
         let context = &mut Context { planner: &self.planner, missing: &self.missing, sql };
         let (plan, alias) = match relation {
-            TableFactor::Derived { subquery, alias: Some(alias), .. } if let Some(marker) = Marker::of(&alias) => {
-                (sets::bind(context, marker, *subquery)?, None)
+            TableFactor::Derived { subquery, alias: Some(alias), .. } if is_marker(&alias) => {
+                (sets::bind(context, &alias, *subquery)?, None)
             }
             ref factor if let Some(call) = TableCall::of(factor) => {
                 (lateral::bind(context, None, Lateral { call, is_outer: false, condition: None })?, None)
@@ -91,8 +90,8 @@ impl RelationPlanner for Binder {
                 let clause = clause_number(&pattern).and_then(|number| self.clauses.get(number));
                 let clause = clause.ok_or_else(|| Error::internal("a pattern was not parsed"))?;
                 let input = input(context, *table)?;
-                let parts = clause::Parts { clause, partition_by, order_by, measures, definitions: symbols };
-                (clause::bind(context, parts, input).map_err(|error| error.at(clause.place))?, alias)
+                let parts = Expressions { partition_by, order_by, measures, definitions: symbols };
+                (clause::bind(context, (clause, parts), input).map_err(|error| error.at(clause.place))?, alias)
             }
             TableFactor::NestedJoin { table_with_joins: mut pair, alias }
                 if pair.joins.iter().any(|join| recency_of(join).is_some()) =>
@@ -127,15 +126,11 @@ impl RelationPlanner for Binder {
                 let input = input(context, *table.clone())?;
                 (window::bind(context, &call, input).map_err(|error| error.at(call.place))?, alias.clone())
             }
-            TableFactor::Table { name, args: Some(call), alias, .. }
-                if function_name(&name).as_deref() == Some("read_csv") =>
-            {
+            TableFactor::Table { name, args: Some(call), alias, .. } if is_named(&name, "read_csv") => {
                 let files = read_csv(&self.planner, &call.args).map_err(|error| error.at(name.span()))?;
                 (LogicalPlanBuilder::scan("read_csv", provider_as_source(files), None)?.build()?, alias)
             }
-            TableFactor::Table { name, args: Some(call), alias, .. }
-                if function_name(&name).as_deref() == Some("range") =>
-            {
+            TableFactor::Table { name, args: Some(call), alias, .. } if is_named(&name, "range") => {
                 (series::range(context, call.args).map_err(|error| error.at(name.span()))?, alias)
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
@@ -203,10 +198,10 @@ pub(super) fn with_stages(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>>
     })
 }
 
-fn replace_nodes(
-    plan: LogicalPlan,
-    replacement: impl Fn(&LogicalPlan) -> Result<Option<LogicalPlan>>,
-) -> Result<Transformed<LogicalPlan>> {
+/// Returns what is to stand in the place of a node, if anything.
+type Replacement = fn(&LogicalPlan) -> Result<Option<LogicalPlan>>;
+
+fn replace_nodes(plan: LogicalPlan, replacement: Replacement) -> Result<Transformed<LogicalPlan>> {
     let replace = |plan| Ok(replacement(&plan)?.map_or(Transformed::no(plan), Transformed::yes));
     Ok(plan.transform_up_with_subqueries(replace)?)
 }

@@ -27,11 +27,11 @@ use crate::store::POSITION;
 /// A plan, and the names of the columns that were added to it.
 pub(super) type Extended = (LogicalPlan, Vec<String>);
 
+/// Adds columns to the node that is the source of a plan's rows.
+type Extender<'a> = dyn FnMut(&LogicalPlan) -> Result<Extended> + 'a;
+
 /// Replaces the node below the filters and projections of `plan`, and passes its new columns up.
-pub(super) fn extend_source(
-    plan: &LogicalPlan,
-    extend: &mut dyn FnMut(&LogicalPlan) -> Result<Extended>,
-) -> Result<Extended> {
+pub(super) fn extend_source(plan: &LogicalPlan, extend: &mut Extender<'_>) -> Result<Extended> {
     match plan {
         LogicalPlan::Projection(projection) => {
             let (input, names) = extend_source(&projection.input, extend)?;
@@ -67,32 +67,27 @@ impl Numbering {
 
     /// Returns the plan, and the columns that break ties. `rising` is the column that it is ordered by first,
     /// if that order is ascending.
-    pub fn keep_source_order(
-        &mut self,
-        plan: &LogicalPlan,
-        rising: Option<usize>,
-        is_ordered: bool,
-    ) -> Result<(LogicalPlan, Vec<Column>)> {
+    pub fn break_ties(&mut self, plan: &LogicalPlan, rising: Option<usize>, is_ordered: bool) -> Result<Extended> {
         let scanned = rising.and_then(|column| lineage::origin(plan, column).1);
         let is_in_stream_order = !is_ordered || rising.is_some_and(|column| time_role(plan, column) == TimeRole::Event);
         let has_that_order = |node: &OperatorNode| node.rising_column() == scanned && node.orders[0].asked == 1;
-        let (plan, names) = extend_source(plan, &mut |source| match ParquetTable::in_place_of(source, scanned)? {
+        let is_in_order = |source: &LogicalPlan| {
+            is_in_stream_order && StreamTable::of(source).is_some()
+                || scanned.is_some() && OperatorNode::of(source).is_some_and(has_that_order)
+        };
+        extend_source(plan, &mut |source| match ParquetTable::in_place_of(source, scanned)? {
             Some(scan) => Ok((scan, Vec::new())),
-            None if is_in_stream_order && StreamTable::of(source).is_some() => Ok((source.clone(), Vec::new())),
-            None if scanned.is_some() && OperatorNode::of(source).is_some_and(has_that_order) => {
-                Ok((source.clone(), Vec::new()))
-            }
+            None if is_in_order(source) => Ok((source.clone(), Vec::new())),
             None => self.where_needed(source),
-        })?;
-        Ok((plan, names.into_iter().map(Column::from_name).collect()))
+        })
     }
 
     /// The input of an operator that needs it in the order of `keys`.
     pub fn sorted(&mut self, plan: LogicalPlan, keys: &[(usize, SortOptions)]) -> Result<(LogicalPlan, Order)> {
         let rising = keys.first().filter(|(_, options)| !options.descending).map(|(column, _)| *column);
-        let (extended, ties) = self.keep_source_order(&plan, rising, !keys.is_empty())?;
+        let (extended, ties) = self.break_ties(&plan, rising, !keys.is_empty())?;
         let asked = keys.iter().map(|&(column, options)| (plan.schema().qualified_field(column).into(), options));
-        let all = asked.chain(ties.into_iter().map(|column| (column, RISING))).collect();
+        let all = asked.chain(ties.into_iter().map(|name| (Column::from_name(name), RISING))).collect();
         Ok((extended, Order { keys: all, asked: keys.len(), offset: Some(0), disorder: None, place: None }))
     }
 

@@ -34,15 +34,15 @@ pub(super) fn bind(window: &Window) -> Result<Option<LogicalPlan>> {
         return Ok(None);
     }
     let others = Vec::from_iter(functions.extract_if(.., |(function, _)| sliding_call(function, input).is_err()));
-    while let Some((WindowFunction { params, .. }, _)) = functions.first().cloned() {
+    while let Some((first, _)) = functions.first().cloned() {
         let is_alike = |(other, _): &mut (WindowFunction, _)| {
-            (&other.params.partition_by, &other.params.order_by) == (&params.partition_by, &params.order_by)
+            other.params.partition_by == first.params.partition_by && other.params.order_by == first.params.order_by
         };
         let (alike, columns): (Vec<_>, Vec<_>) = functions.extract_if(.., is_alike).unzip();
         let calls = alike.iter().map(|function| sliding_call(function, input)).try_collect()?;
         let own = columns.into_iter().map(|column| window.schema.qualified_field(column));
         let own = own.map(|(table, field)| (table.cloned(), field.clone())).collect();
-        plan = over(plan, &params, calls, DFSchema::new_with_metadata(own, Default::default())?)?;
+        plan = over(plan, &first, calls, DFSchema::new_with_metadata(own, Default::default())?)?;
     }
     for (function, column) in others {
         plan = leftover::bind(plan, function, window.schema.field(column).name())?;
@@ -91,13 +91,9 @@ fn sliding_call(function: &WindowFunction, input: &LogicalPlan) -> Result<Slidin
     if is_whole && !is_closed { Err(never_ends()) } else { Ok(call) }
 }
 
-/// For calls that have the partitions and the order of `params`.
-fn over(
-    input: LogicalPlan,
-    params: &WindowFunctionParams,
-    calls: Vec<SlidingCall>,
-    own: DFSchema,
-) -> Result<LogicalPlan> {
+/// For calls that have the partitions and the order of `first`.
+fn over(input: LogicalPlan, first: &WindowFunction, calls: Vec<SlidingCall>, own: DFSchema) -> Result<LogicalPlan> {
+    let params = &first.params;
     let shown = input.schema().columns().into_iter().chain(own.columns()).map(Expr::Column).collect_vec();
     let closing = closing_column(&input, &params.partition_by);
     let (input, asked) = with_sort_columns(input, &params.order_by)?;

@@ -20,7 +20,7 @@ use super::using::settle;
 use crate::error::{Code, Error, Result};
 use crate::expr::{Binder, Typed};
 use crate::plan::names::{hidden_name, shown_name, with_shown_names};
-use crate::plan::reshape::Marker;
+use crate::plan::reshape::{FIRST_TERM, RECURSIVE_TERM};
 use crate::plan::subqueries;
 use crate::sql::compose::{derived, no_rows, query_of};
 use crate::sql::{leading_exprs, relation};
@@ -87,15 +87,15 @@ fn distinct_names(names: &[String]) -> impl Iterator<Item = String> {
     })
 }
 
-pub(super) fn bind(context: &mut Context<'_>, marker: Marker, query: Query) -> Result<LogicalPlan> {
+pub(super) fn bind(context: &mut Context<'_>, marker: &ast::TableAlias, query: Query) -> Result<LogicalPlan> {
     let plan = match *query.body {
         SetExpr::Select(_) => settle(context.sql.plan(derived(query, None))?)?,
         body => bind_body(context, body)?,
     };
-    with_shown_names(match marker {
-        Marker::Query => plan,
-        Marker::FirstTerm => first_term(plan, &context.planner.zone)?,
-        Marker::RecursiveTerm(name) => recursive_term(context, plan, name)?,
+    with_shown_names(match (marker.name.value.as_str(), &marker.columns[..]) {
+        (FIRST_TERM, _) => first_term(plan, &context.planner.zone)?,
+        (RECURSIVE_TERM, [table]) => recursive_term(context, plan, &table.name)?,
+        _ => plan,
     })
 }
 
@@ -202,7 +202,7 @@ fn first_term(plan: LogicalPlan, zone: &Zone) -> Result<LogicalPlan> {
     branch.finish(&fields, CastKind::Implicit, zone)
 }
 
-fn recursive_term(context: &mut Context<'_>, plan: LogicalPlan, name: Ident) -> Result<LogicalPlan> {
+fn recursive_term(context: &mut Context<'_>, plan: LogicalPlan, name: &Ident) -> Result<LogicalPlan> {
     let zone = &context.planner.zone;
     let (branch, place) = (Branch::of(plan, zone)?, name.span);
     let table =

@@ -1,6 +1,5 @@
 //! The slots of a clause, and the planning of expressions over them.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef};
@@ -9,7 +8,7 @@ use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr as Logical, ExprSchemable};
 use itertools::Itertools;
-use sqlparser::ast::{Expr, Ident, visit_expressions};
+use sqlparser::ast::{Expr, Ident};
 
 use super::variables::Variables;
 use crate::error::{Code, Error, Result};
@@ -18,7 +17,7 @@ use crate::operator::{Compiler, Slot};
 use crate::plan::Planner;
 use crate::plan::apply::subquery_of;
 use crate::plan::names::{column_at, loosely};
-use crate::sql::Name;
+use crate::sql::{Name, has_expression};
 
 /// An expression over slots, and its type.
 pub(super) type Planned = (Logical, FieldRef);
@@ -91,11 +90,8 @@ impl Slots<'_> {
     /// All other columns of `expr` have been resolved by now, so one that is unknown stands in a subquery.
     fn explain(&self, error: Error, expr: &Expr) -> Error {
         let Some(place) = error.place().filter(|_| error.code() == Code::UndefinedColumn) else { return error };
-        let read = visit_expressions(expr, |expr| match column_at(expr, place) {
-            Some(name) if find_column(&self.input, name).is_ok() => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
-        });
-        if read.is_break() { correlated_subquery().at(place) } else { error }
+        let is_input = |expr: &Expr| column_at(expr, place).is_some_and(|name| find_column(&self.input, name).is_ok());
+        if has_expression(expr, is_input) { correlated_subquery().at(place) } else { error }
     }
 
     /// Plans an expression that reads only slots.
@@ -112,7 +108,6 @@ impl Slots<'_> {
 }
 
 fn correlated_subquery() -> Error {
-    Code::Unsupported
-        .error("a subquery in a pattern cannot read the pattern's rows")
-        .with_hint("Join in a subquery before MATCH_RECOGNIZE, and use the joined column.")
+    let hint = "Join in a subquery before MATCH_RECOGNIZE, and use the joined column.";
+    Code::Unsupported.error("a subquery in a pattern cannot read the pattern's rows").with_hint(hint)
 }

@@ -77,12 +77,10 @@ fn with_named_keys(side: LogicalPlan, keys: &mut [Column], table: &str) -> Resul
 /// DataFusion would take the name of a merged column for that of an outer query's. Only for `USING` are the names known
 /// in time to prevent that.
 fn check_not_outer(context: &mut Context<'_>, name: &str) -> Result<()> {
-    match context.sql.sql_to_expr(ast::Expr::Identifier(ast::Ident::with_quote('"', name)), &DFSchema::empty()) {
-        Ok(Expr::OuterReferenceColumn(..)) => Err(Code::Unsupported
-            .error(format!("a NATURAL JOIN cannot merge \"{name}\" in a subquery whose outer query has that column"))
-            .with_hint("Join with USING.")),
-        _ => Ok(()),
-    }
+    let column = ast::Expr::Identifier(ast::Ident::with_quote('"', name));
+    let Ok(Expr::OuterReferenceColumn(..)) = context.sql.sql_to_expr(column, &DFSchema::empty()) else { return Ok(()) };
+    let message = format!("a NATURAL JOIN cannot merge \"{name}\" in a subquery whose outer query has that column");
+    Err(Code::Unsupported.error(message).with_hint("Join with USING."))
 }
 
 pub(super) fn bind(context: &mut Context<'_>, sides: [LogicalPlan; 2], join: &ast::Join) -> Result<LogicalPlan> {

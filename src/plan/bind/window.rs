@@ -29,10 +29,9 @@ pub(super) fn bind(context: &mut Context<'_>, call: &WindowCall, input: LogicalP
     let time_field = schema.field(time_column);
     if time::tick(time_field.data_type()).is_none() {
         let (column, found) = (time_field.name(), type_name(time_field.data_type()));
-        return Err(Code::TypeMismatch
-            .error(format!("{name} needs a timestamp or a date, and {column} is {found}"))
-            .with_hint("Cast it in a subquery or a WITH, and give that as the first argument.")
-            .at(call.time.span()));
+        let error = Code::TypeMismatch.error(format!("{name} needs a timestamp or a date, and {column} is {found}"));
+        let hint = "Cast it in a subquery or a WITH, and give that as the first argument.";
+        return Err(error.with_hint(hint).at(call.time.span()));
     }
     // The bounds of an inner window give way to the new ones.
     let is_bound = |column: &Column| WINDOW_BOUNDS.contains(&column.name());
