@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, i256};
 use bigdecimal::{BigDecimal, RoundingMode};
 
 use super::kernel::array_column;
-use super::temporal::{finest_unit, zone_of};
+use super::temporal::arguments::{finest_unit, zone_of};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
 use crate::types::Type::{self, Int4, Int8, Numeric, Timestamp, TimestampTz};

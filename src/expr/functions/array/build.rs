@@ -20,8 +20,8 @@ const MAX_DIMENSIONS: usize = 6;
 
 pub(crate) fn register(table: &mut Table) {
     use Type::*;
-    table.add("\\array", &[AnyElement], AnyArray, regular_array).variadic();
-    table.add("\\list", &[AnyElement], AnyArray, list).variadic();
+    table.add("\\array", &[AnyElement], AnyArray, |args| of_arguments(args, true)).variadic();
+    table.add("\\list", &[AnyElement], AnyArray, |args| of_arguments(args, false)).variadic();
     table.add("\\flatten", &[AnyArray], AnyArray, |args| Ok(Arc::new(Lists::flat(args, 0)?.0))).returning(flat_type);
     table.add("\\row", &[Any], Other, row).variadic().returning(row_type);
     table.add("||, array_cat", &[AnyArray, AnyArray], AnyArray, concatenate);
@@ -32,31 +32,19 @@ pub(crate) fn register(table: &mut Table) {
     table.add("array_to_string", &[AnyArray, Text, Text], Text, to_string).optional(1);
 }
 
-/// `[…]` without the word `ARRAY`, whose inner arrays may differ in length.
-fn list(args: &Args<'_>) -> Result<ArrayRef> {
-    of_arguments(args, |_| Ok(args.columns.len()))
-}
-
-/// `ARRAY[…]`. Inner arrays must have the same dimensions, and if they are empty, so is the result.
-fn regular_array(args: &Args<'_>) -> Result<ArrayRef> {
-    if array::depth(args.result.data_type()) == 1 {
-        return list(args);
-    }
-    let inner: Vec<_> = (0..args.columns.len()).map(|index| Lists::of(args, index)).try_collect()?;
-    of_arguments(args, |row| {
-        let dimensions: Vec<_> = inner.iter().map(|lists| lists.dimensions(row)).try_collect()?;
-        match dimensions.iter().all_equal_value() {
-            Ok(shared) => Ok(if shared.is_empty() { 0 } else { inner.len() }),
-            Err(_) => Err(Code::ArraySubscript
-                .error("multidimensional arrays must have array expressions with matching dimensions")),
-        }
-    })
-}
-
-/// Makes for each row an array of its first `count` arguments.
-fn of_arguments(args: &Args<'_>, count: impl Fn(usize) -> Result<usize>) -> Result<ArrayRef> {
+/// Makes for each row an array of its arguments. `ARRAY[…]` `is_regular`: its inner arrays must have the same
+/// dimensions, and if they are empty, so is the result. Without the word `ARRAY`, they may differ in length.
+fn of_arguments(args: &Args<'_>, is_regular: bool) -> Result<ArrayRef> {
+    let checked = if is_regular && array::depth(args.result.data_type()) > 1 { args.columns.len() } else { 0 };
+    let inner: Vec<_> = (0..checked).map(|index| Lists::of(args, index)).try_collect()?;
+    let mismatch = "multidimensional arrays must have array expressions with matching dimensions";
     Builder::for_rows(args.rows, args.result.data_type(), args.columns, |row, array| {
-        (0..count(row)?).try_for_each(|source| array.repeat(source, row, 1)).map(|()| true)
+        let dimensions: Vec<_> = inner.iter().map(|lists| lists.dimensions(row)).try_collect()?;
+        match dimensions.first() {
+            _ if !dimensions.iter().all_equal() => Err(Code::ArraySubscript.error(mismatch)),
+            Some(shared) if shared.is_empty() => Ok(true),
+            _ => (0..args.columns.len()).try_for_each(|source| array.repeat(source, row, 1)).map(|()| true),
+        }
     })
 }
 

@@ -3,12 +3,13 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field};
 use itertools::Itertools;
+use serde_json::json;
 
 use super::arguments::{Texts, result_kind};
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Argument, Table};
 use crate::types::size::check_value_size;
-use crate::types::{ColumnText, Type, json_text, rows};
+use crate::types::{ColumnText, Type, rows};
 
 pub(crate) fn register(table: &mut Table) {
     use Type::*;
@@ -91,15 +92,9 @@ fn build_object(args: &Args<'_>) -> Result<ArrayRef> {
 fn object_of_texts<'a>(members: impl Iterator<Item = (Option<&'a str>, Option<&'a str>)>) -> Result<Option<String>> {
     let member = |(key, value): (Option<&str>, Option<&str>)| {
         let key = key.ok_or_else(|| Code::NullNotAllowed.error("null value not allowed for object key"))?;
-        Ok(format!("{} : {}", quoted(key), value.map_or("null".into(), quoted)))
+        Ok(format!("{} : {}", json!(key), json!(value)))
     };
     enclose(['{', '}'], members.map(member))
-}
-
-fn quoted(text: &str) -> String {
-    let mut string = String::new();
-    json_text::quote(text, &mut string);
-    string
 }
 
 /// Takes an array of alternating keys and values.

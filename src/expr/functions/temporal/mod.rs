@@ -1,6 +1,6 @@
 //! The functions and operators of dates, times, timestamps and intervals.
 
-mod arguments;
+pub(super) mod arguments;
 pub(super) mod arithmetic;
 pub(super) mod construct;
 pub(super) mod extract;
@@ -9,5 +9,3 @@ mod scanner;
 mod template;
 pub(super) mod to_char;
 pub(super) mod truncate;
-
-pub(super) use arguments::{finest_unit, zone_of};

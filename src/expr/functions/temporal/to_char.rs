@@ -136,6 +136,7 @@ impl Parts<'_> {
         let day_of_year = self.date.map_or((self.year * 12 + self.month) * 30 + self.day, |date| date.ordinal().into());
         // If `of` is negative, the field is one wider, to make room for the sign.
         let signed = |value: i64, width: usize, of: i64| (value, width + usize::from(of < 0));
+        let two_digits = |value: i64| signed(value, 2, value);
         let last_digits = |year: i64| match digits {
             1 => (year % 10, 0),
             2 | 3 => signed(year % 10_i64.pow(digits as u32), digits, year),
@@ -144,13 +145,8 @@ impl Parts<'_> {
         let is_fraction = matches!(pattern.field, Field::Millisecond | Field::Microsecond | Field::Fraction);
         let weekday = || self.date.map(|date| date.weekday());
         let (value, width) = match pattern.field {
-            Field::Century => {
-                let century = match self.date {
-                    Some(date) => ((self.year - 1) / 100 + 1) * if date.year() > 0 { 1 } else { -1 },
-                    None => self.year / 100,
-                };
-                signed(century, 2, century)
-            }
+            Field::Century if self.date.is_none() => two_digits(self.year / 100),
+            Field::Century => two_digits(((self.year - 1) / 100 + 1) * if self.date?.year() > 0 { 1 } else { -1 }),
             Field::Year => last_digits(self.year),
             Field::IsoYear => last_digits(year_in_era(self.date?.iso_week().year()).into()),
             Field::YearWithComma => {
@@ -158,7 +154,7 @@ impl Parts<'_> {
                 (self.year % 1_000, 3)
             }
             Field::Quarter => ((self.month - 1) / 3 + 1, 0),
-            Field::Month => signed(self.month, 2, self.month),
+            Field::Month => two_digits(self.month),
             Field::WeekOfYear => ((day_of_year - 1) / 7 + 1, 2),
             Field::WeekOfMonth => ((self.day - 1) / 7 + 1, 0),
             Field::IsoWeek => (self.date?.iso_week().week().into(), 2),
@@ -169,9 +165,9 @@ impl Parts<'_> {
             Field::IsoDayOfWeek => (weekday()?.number_from_monday().into(), 0),
             Field::Julian => (Moment::new(self.date?, 0).split().0 + JULIAN_DAY_OF_1970, 0),
             Field::Hour12 => signed(if hour % 12 == 0 { 12 } else { hour % 12 }, 2, hour),
-            Field::Hour24 => signed(hour, 2, hour),
-            Field::Minute => signed(self.time % HOUR / MINUTE, 2, self.time % HOUR / MINUTE),
-            Field::Second => signed(self.time % MINUTE / SECOND, 2, self.time % MINUTE / SECOND),
+            Field::Hour24 => two_digits(hour),
+            Field::Minute => two_digits(self.time % HOUR / MINUTE),
+            Field::Second => two_digits(self.time % MINUTE / SECOND),
             Field::SecondOfDay => (self.time / SECOND, 0),
             _ if is_fraction => (self.time % SECOND / 10_i64.pow(9 - digits as u32), digits),
             _ => return None,

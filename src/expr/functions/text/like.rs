@@ -7,7 +7,7 @@ use arrow::compute::kernels::{cast::cast, comparison};
 use itertools::Itertools;
 
 use super::regex::first_group;
-use super::strings::write_lower;
+use super::strings::write_in_case;
 use crate::error::{Code, Result};
 use crate::expr::function::{Args, Table};
 use crate::types::Type::{Bool, Bytea, Char, Text};
@@ -57,8 +57,8 @@ fn like(args: &Args<'_>) -> Result<ArrayRef> {
 fn ilike(args: &Args<'_>) -> Result<ArrayRef> {
     let (mut lower_text, mut lower_pattern, expected) = (String::new(), String::new(), !args.name.starts_with('!'));
     args.map2(|text: &str, pattern: &str| {
-        write_lower(text, &mut lower_text);
-        write_lower(pattern, &mut lower_pattern);
+        write_in_case::<false>(text, &mut lower_text);
+        write_in_case::<false>(pattern, &mut lower_pattern);
         Ok(matches_text(&lower_text, &lower_pattern)? == expected)
     })
 }

@@ -30,8 +30,8 @@ pub(crate) fn register(table: &mut Table) {
     table.add("string_to_array", &[Text; 3], TEXTS, string_to_array).optional(1);
     table.add("string_to_table", &[Text; 3], TEXTS, string_to_array).optional(1).set_returning();
 
-    table.add("lower", &[Text], Text, |args| rewrite(args, write_lower));
-    table.add("upper", &[Text], Text, |args| rewrite(args, write_upper));
+    table.add("lower", &[Text], Text, |args| rewrite(args, write_in_case::<false>));
+    table.add("upper", &[Text], Text, |args| rewrite(args, write_in_case::<true>));
     table.add("initcap", &[Text], Text, |args| rewrite(args, write_capitalized));
 }
 
@@ -166,22 +166,14 @@ pub(super) fn upper(letter: char) -> char {
     char::from_u32(u32::from(letter) + distance).unwrap_or(letter)
 }
 
-/// Replaces the contents of `out` by `text` in lower case.
-pub(super) fn write_lower(text: &str, out: &mut String) {
-    write_mapped(text, str::make_ascii_lowercase, lower, out);
-}
-
-fn write_upper(text: &str, out: &mut String) {
-    write_mapped(text, str::make_ascii_uppercase, upper, out);
-}
-
-fn write_mapped(text: &str, map_ascii: fn(&mut str), map: fn(char) -> char, out: &mut String) {
+/// Replaces the contents of `out` by `text` in upper or in lower case.
+pub(super) fn write_in_case<const IS_UPPER: bool>(text: &str, out: &mut String) {
     out.clear();
     if text.is_ascii() {
         out.push_str(text);
-        map_ascii(out);
+        if IS_UPPER { out.make_ascii_uppercase() } else { out.make_ascii_lowercase() }
     } else {
-        out.extend(text.chars().map(map));
+        out.extend(text.chars().map(|letter| if IS_UPPER { upper(letter) } else { lower(letter) }));
     }
 }
 

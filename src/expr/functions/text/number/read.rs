@@ -59,21 +59,18 @@ impl Reader<'_> {
                 self.eat(b"+-").or_else(|| template.has_brackets.then(|| self.eat(b"<")).flatten().map(|_| b'-'));
         }
         let Some(&next) = self.rest.split_off_first() else { return };
-        let is_taken = match next {
+        let is_point = next == b'.' && template.has_point && self.places.is_none();
+        match next {
             b'0'..=b'9' if self.places == Some(template.places) => return,
             b'0'..=b'9' => {
                 self.digits.push(next.into());
                 self.places = self.places.map(|places| places + 1);
-                true
             }
-            b'.' if template.has_point && self.places.is_none() => {
-                self.places = Some(0);
-                true
-            }
-            _ => false,
-        };
+            _ if is_point => self.places = Some(0),
+            _ => {}
+        }
         if self.sign.is_none() && !self.digits.is_empty() {
-            self.sign = match is_taken {
+            self.sign = match next.is_ascii_digit() || is_point {
                 true if template.digits_before_sign.is_some() => self.eat(b"+-"),
                 false if template.has_minus || template.has_plus => Some(next).filter(|next| b"+-".contains(next)),
                 _ => None,

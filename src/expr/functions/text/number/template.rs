@@ -68,33 +68,29 @@ pub(super) struct Template {
 /// Returns the keyword that `text` begins with, and its length. A keyword is all capitals or has none.
 fn keyword(text: &str) -> Option<(Token, usize)> {
     let is_upper = text.starts_with(|first: char| first.is_ascii_uppercase());
-    let keywords = [
-        ("9", Token::Nine),
-        ("0", Token::Zero),
-        (".", Token::Point),
-        ("d", Token::Point),
-        (",", Token::GroupSeparator),
-        ("g", Token::GroupSeparator),
-        ("l", Token::Currency),
-        ("mi", Token::Minus),
-        ("pl", Token::Plus),
-        ("sg", Token::Sign),
-        ("sp", Token::Ignored),
-        ("s", Token::AnchoredSign),
-        ("pr", Token::Brackets),
-        ("fm", Token::FillMode),
-        ("v", Token::Shift),
-        ("rn", Token::Roman(is_upper)),
-        ("th", Token::Ordinal(is_upper)),
-        ("eeee", Token::Exponent),
-        ("b", Token::Ignored),
-        ("c", Token::Ignored),
+    let keywords: [(&[&str], Token); _] = [
+        (&["9"], Token::Nine),
+        (&["0"], Token::Zero),
+        (&[".", "d"], Token::Point),
+        (&[",", "g"], Token::GroupSeparator),
+        (&["l"], Token::Currency),
+        (&["mi"], Token::Minus),
+        (&["pl"], Token::Plus),
+        (&["sg"], Token::Sign),
+        (&["b", "c", "sp"], Token::Ignored),
+        (&["s"], Token::AnchoredSign),
+        (&["pr"], Token::Brackets),
+        (&["fm"], Token::FillMode),
+        (&["v"], Token::Shift),
+        (&["rn"], Token::Roman(is_upper)),
+        (&["th"], Token::Ordinal(is_upper)),
+        (&["eeee"], Token::Exponent),
     ];
     let begins = |word: &str| {
         let spelled = word.bytes().map(|letter| if is_upper { letter.to_ascii_uppercase() } else { letter });
         spelled.eq(text.bytes().take(word.len()))
     };
-    keywords.into_iter().find(|(word, _)| begins(word)).map(|(word, token)| (token, word.len()))
+    keywords.into_iter().find_map(|(words, token)| Some((token, words.iter().find(|word| begins(word))?.len())))
 }
 
 impl Template {

@@ -115,22 +115,17 @@ impl Lexer<'_> {
     /// Reads what matches a place and no character. `\b`, `\B` and `\z` mean what they mean in Perl.
     pub fn assertion(&mut self) -> Option<Look> {
         let by_line = self.options.anchors_lines;
-        let assertions = [
-            ("^", if by_line { Look::StartLF } else { Look::Start }),
-            ("$", if by_line { Look::EndLF } else { Look::End }),
-            (r"\A", Look::Start),
-            (r"\Z", Look::End),
-            (r"\z", Look::End),
-            (r"\m", Look::WordStartUnicode),
-            ("[[:<:]]", Look::WordStartUnicode),
-            (r"\M", Look::WordEndUnicode),
-            ("[[:>:]]", Look::WordEndUnicode),
-            (r"\y", Look::WordUnicode),
-            (r"\b", Look::WordUnicode),
-            (r"\Y", Look::WordUnicodeNegate),
-            (r"\B", Look::WordUnicodeNegate),
+        let assertions: [(&[&str], Look); _] = [
+            (&["^"], if by_line { Look::StartLF } else { Look::Start }),
+            (&["$"], if by_line { Look::EndLF } else { Look::End }),
+            (&[r"\A"], Look::Start),
+            (&[r"\Z", r"\z"], Look::End),
+            (&[r"\m", "[[:<:]]"], Look::WordStartUnicode),
+            (&[r"\M", "[[:>:]]"], Look::WordEndUnicode),
+            (&[r"\y", r"\b"], Look::WordUnicode),
+            (&[r"\Y", r"\B"], Look::WordUnicodeNegate),
         ];
-        assertions.into_iter().find(|(spelling, _)| self.eat(spelling)).map(|(_, look)| look)
+        assertions.into_iter().find(|(spellings, _)| spellings.iter().any(|it| self.eat(it))).map(|(_, look)| look)
     }
 
     /// Reads an item that matches one character. `groups` is the number of groups that have begun so far, which tells
