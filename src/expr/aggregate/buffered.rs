@@ -98,17 +98,11 @@ pub(crate) fn gathering_accumulator(
     StateAccumulator::boxed(BufferedState::boxed(spec), slides)
 }
 
-/// Encodes rows of keys as bytes that compare as PostgreSQL compares the values.
-pub(super) fn comparable<'a>(
-    keys: impl IntoIterator<Item = (&'a ArrayRef, &'a FieldRef, SortOptions)>,
-) -> Result<Rows> {
-    let (mut columns, mut format) = (Vec::new(), Vec::new());
-    for (values, field, options) in keys {
-        let keys = order::row_keys(values, field)?;
-        format.push(SortField::new_with_options(keys.data_type().clone(), options));
-        columns.push(keys);
-    }
-    Ok(RowConverter::new(format)?.convert_columns(&columns)?)
+/// Encodes the columns that `order` names as rows of bytes, which compare as PostgreSQL compares the values.
+pub(super) fn comparable(columns: &[ArrayRef], fields: &[FieldRef], order: &[(usize, SortOptions)]) -> Result<Rows> {
+    let keys: Vec<_> = order.iter().map(|&(at, _)| order::row_keys(&columns[at], &fields[at])).try_collect()?;
+    let format = keys.iter().zip(order).map(|(keys, by)| SortField::new_with_options(keys.data_type().clone(), by.1));
+    Ok(RowConverter::new(format.collect())?.convert_columns(&keys)?)
 }
 
 /// Copies the strings of a view array. A view would otherwise keep alive the whole buffer that it points into.
@@ -162,8 +156,7 @@ impl BufferedState {
     }
 
     fn keys(&self, columns: &[ArrayRef], order: &[(usize, SortOptions)]) -> Result<Option<Rows>> {
-        let keys = order.iter().map(|&(column, options)| (&columns[column], &self.spec.fields[column], options));
-        (!order.is_empty()).then(|| comparable(keys)).transpose()
+        (!order.is_empty()).then(|| comparable(columns, &self.spec.fields, order)).transpose()
     }
 
     /// Returns the rows that can affect a result. The rows of each group are in the order in which they arrived.

@@ -115,7 +115,7 @@ pub(super) fn json_object(groups: &Groups<'_>) -> Result<ArrayRef> {
 
 /// Returns the most frequent value of each group. A tie goes to the first in sort order.
 pub(super) fn mode(groups: &Groups<'_>) -> Result<ArrayRef> {
-    let keys = comparable([(&groups.columns[0], &groups.fields[0], SortOptions::default())])?;
+    let keys = comparable(groups.columns, groups.fields, &[(0, SortOptions::default())])?;
     let most_frequent = |rows: Range<usize>| {
         let runs = rows.dedup_by_with_count(|&a, &b| keys.row(a) == keys.row(b));
         runs.min_by_key(|&(length, _)| std::cmp::Reverse(length)).map(|(_, row)| row)
@@ -129,7 +129,7 @@ type Percentile = Option<(f64, Range<usize>)>;
 /// Computes percentiles with `find`. The aggregate's second argument is one fraction, or an array of them.
 fn at_fractions(groups: &Groups<'_>, find: impl Fn(Vec<Percentile>) -> Result<ArrayRef>) -> Result<ArrayRef> {
     let fractions = &groups.columns[1];
-    let keys = comparable([(fractions, &groups.fields[1], SortOptions::default())])?;
+    let keys = comparable(groups.columns, groups.fields, &[(1, SortOptions::default())])?;
     if !groups.ranges().all(|rows| rows.map(|row| keys.row(row)).all_equal()) {
         let message = "the fraction of a percentile must be the same for all rows of a group";
         return Err(Code::InvalidParameter.error(message));

@@ -57,13 +57,6 @@ struct SummarizedState<S> {
     width: usize,
 }
 
-impl<S: Summary> SummarizedState<S> {
-    fn first(&mut self, count: usize) -> &[S] {
-        self.summaries.resize(self.summaries.len().max(count), S::default());
-        &self.summaries[..count]
-    }
-}
-
 impl<S: Summary> AggregateState for SummarizedState<S> {
     fn update(&mut self, columns: &[ArrayRef], selected: Option<NullBuffer>, indices: GroupIndices<'_>) -> Result<()> {
         self.summaries.resize(indices.count, S::default());
@@ -111,7 +104,7 @@ impl<S: Summary> AggregateState for SummarizedState<S> {
     }
 
     fn results(&mut self, count: usize) -> Result<ArrayRef> {
-        self.first(count);
+        self.summaries.resize(self.summaries.len().max(count), S::default());
         match &mut self.frame {
             Some(frame) => S::results(&[frame.skip(0)], &self.wanted),
             None => S::results(&self.summaries[..count], &self.wanted),
@@ -121,7 +114,8 @@ impl<S: Summary> AggregateState for SummarizedState<S> {
     fn states(&mut self, count: usize) -> Result<Vec<ArrayRef>> {
         // A variable-length integer is at most a quarter longer than it is in memory, so twice the size is enough room.
         let (mut states, mut room) = (LargeBinaryBuilder::with_capacity(count, 0), vec![0; 2 * size_of::<S>()]);
-        for summary in self.first(count) {
+        self.summaries.resize(self.summaries.len().max(count), S::default());
+        for summary in &self.summaries[..count] {
             states.append_value(postcard::to_slice(summary, &mut room).map_err(Error::internal)?);
         }
         let arguments = std::iter::repeat_n(new_null_array(&self.wanted.input, count), self.width);

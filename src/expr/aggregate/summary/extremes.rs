@@ -14,9 +14,7 @@ use crate::types::numeric;
 use crate::types::rows::Output;
 
 /// A value that has an order.
-pub(crate) trait Ordered:
-    Value + PartialOrd + Default + Send + Sync + Serialize + DeserializeOwned + 'static
-{
+pub(crate) trait Ordered: Value + PartialOrd + Default + Serialize + DeserializeOwned {
     #[inline]
     fn is_below(self, other: Self) -> bool {
         self < other

@@ -192,12 +192,8 @@ impl Summary for IntervalSum {
     }
 
     fn then(self, later: Self) -> Self {
-        Self {
-            months: self.months + later.months,
-            days: self.days + later.days,
-            nanoseconds: self.nanoseconds + later.nanoseconds,
-            count: self.count + later.count,
-        }
+        let (months, days) = (self.months + later.months, self.days + later.days);
+        Self { months, days, nanoseconds: self.nanoseconds + later.nanoseconds, count: self.count + later.count }
     }
 
     fn results(summaries: &[Self], wanted: &Wanted) -> Result<ArrayRef> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 
 /// The arguments of one row.
-pub(crate) trait Value: Copy {
+pub(crate) trait Value: Copy + Send + Sync + 'static {
     /// Visits each row with its index. Where a column is NULL, the value is arbitrary.
     fn each(columns: &[ArrayRef], visit: impl FnMut(usize, Self)) -> Result<()>;
 }
