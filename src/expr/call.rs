@@ -6,13 +6,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, lit,
 };
 use itertools::Itertools;
 
-use super::function::{Args, Body, Function};
+use super::function::{Args, Function};
 use super::functions::{CAST, FUNCTIONS, LOSSLESS_CAST};
 use super::syntax::{self, any_arguments};
 use super::typed::constant_of;
@@ -102,7 +101,7 @@ impl Call {
     }
 
     fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        let Body::Kernel(kernel) = self.function.body else { return Err(Error::internal("a call has no kernel")) };
+        let kernel = self.function.kernel.ok_or_else(|| Error::internal("a call has no kernel"))?;
         let columns: Vec<_> = columns.iter().map(in_engine_type).try_collect()?;
         let (name, fields, result, zone) = (self.function.name, &self.arguments, &self.result, &self.zone);
         let values = kernel(&Args { name, columns: &columns, fields, rows, result, zone })?;
@@ -110,36 +109,21 @@ impl Call {
         if values.data_type() == to { Ok(values) } else { Ok(arrow::compute::cast(&values, to)?) }
     }
 
-    /// Puts each call in a form that another process of the same build can read back with [`Self::unpack_all`].
-    pub fn pack_all(expr: Expr) -> Result<Expr> {
-        let packed = expr.transform_up(|expr| {
-            let Some((call, arguments)) = Self::of(&expr) else { return Ok(Transformed::no(expr)) };
-            let index = FUNCTIONS.get(call.function.name).iter().position(|known| std::ptr::eq(known, call.function));
-            let fields = Schema::new(call.arguments.iter().chain([&call.result]).cloned().collect_vec());
-            let parts = (call.function.name, index, Batch(RecordBatch::new_empty(Arc::new(fields))), &call.zone);
-            let bytes = postcard::to_stdvec(&parts).map_err(Error::internal)?;
-            Ok(Transformed::yes(syntax::carrier().call([lit(bytes)].into_iter().chain(arguments.to_vec()).collect())))
-        });
-        Ok(packed?.data)
+    /// Puts this call on `arguments` in a form that DataFusion can encode: a carrier, whose first operand describes it.
+    pub(super) fn pack(&self, arguments: &[Expr]) -> Option<Expr> {
+        let index = FUNCTIONS.get(self.function.name).iter().position(|known| std::ptr::eq(known, self.function))?;
+        let fields = Schema::new(self.arguments.iter().chain([&self.result]).cloned().collect_vec());
+        let parts = (self.function.name, index, Batch(RecordBatch::new_empty(Arc::new(fields))), &self.zone);
+        let description = lit(postcard::to_stdvec(&parts).ok()?);
+        Some(syntax::carrier().call([description].into_iter().chain(arguments.to_vec()).collect()))
     }
 
-    pub fn unpack_all(expr: Expr) -> Result<Expr> {
-        let unpack = |bytes: &[u8]| {
-            let (name, index, Batch(fields), zone): (&str, Option<usize>, _, _) = postcard::from_bytes(bytes).ok()?;
-            let (result, arguments) = fields.schema_ref().fields().split_last()?;
-            Some(Self::new(FUNCTIONS.get(name).get(index?)?, arguments.to_vec(), result.clone(), zone))
-        };
-        let unpacked = expr.transform_up(|expr| match &expr {
-            Expr::ScalarFunction(carrier)
-                if carrier.name() == syntax::CARRIER
-                    && let [Expr::Literal(ScalarValue::Binary(Some(bytes)), _), arguments @ ..] = &carrier.args[..] =>
-            {
-                let call = unpack(bytes).ok_or_else(|| Error::internal("a call cannot be read"))?;
-                Ok(Transformed::yes(call.on(arguments.to_vec())))
-            }
-            _ => Ok(Transformed::no(expr)),
-        });
-        Ok(unpacked?.data)
+    /// Reads a call back from the operands that [`Self::pack`] has given its carrier, in any process of the same build.
+    pub(super) fn unpack(operands: &[Expr]) -> Option<Expr> {
+        let [Expr::Literal(ScalarValue::Binary(Some(bytes)), _), arguments @ ..] = operands else { return None };
+        let (name, index, Batch(empty), zone): (&str, usize, _, _) = postcard::from_bytes(bytes).ok()?;
+        let (result, fields) = empty.schema_ref().fields().split_last()?;
+        Some(Self::new(FUNCTIONS.get(name).get(index)?, fields.to_vec(), result.clone(), zone).on(arguments.to_vec()))
     }
 }
 

@@ -26,24 +26,15 @@ pub(crate) struct Argument {
     pub constant: Option<ScalarValue>,
 }
 
-/// What computes a function.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Body {
-    Kernel(Kernel),
-    /// The name of a function of DataFusion's that agrees with PostgreSQL on these types.
-    DataFusion(&'static str),
-    /// An aggregate, which [`super::aggregate`] computes by its name and the types of its arguments.
-    Aggregate,
-    Window,
-}
-
 /// One signature of a function or an operator. The name of an operator is its symbol.
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub name: &'static str,
     pub parameters: Vec<Type>,
     pub result: Type,
-    pub body: Body,
+    /// An aggregate or a window function has no kernel. Nor has a scalar function that DataFusion's of the same name
+    /// computes, where that agrees with PostgreSQL.
+    pub kernel: Option<Kernel>,
     pub result_rule: Option<ResultRule>,
     /// Whether the last parameter can be repeated.
     pub is_variadic: bool,
@@ -103,20 +94,20 @@ pub(crate) struct Table(BTreeMap<&'static str, Vec<Function>>);
 impl Table {
     /// Adds a signature that `kernel` computes. `names` is its name, or several with commas, as in `"power, pow, ^"`.
     pub fn add(&mut self, names: &'static str, parameters: &[Type], result: Type, kernel: Kernel) -> &mut Function {
-        self.insert(names, parameters, result, Body::Kernel(kernel))
+        self.insert(names, parameters, result, Some(kernel))
     }
 
-    /// Has DataFusion's function of the same name compute this signature. Its result is cast to `result`.
-    pub fn delegate(&mut self, name: &'static str, parameters: &[Type], result: Type) -> &mut Function {
-        self.insert(name, parameters, result, Body::DataFusion(name))
+    /// Adds a signature that has no [`Function::kernel`].
+    pub fn declare(&mut self, names: &'static str, parameters: &[Type], result: Type) -> &mut Function {
+        self.insert(names, parameters, result, None)
     }
 
-    pub fn insert(&mut self, name: &'static str, parameters: &[Type], result: Type, body: Body) -> &mut Function {
+    fn insert(&mut self, name: &'static str, types: &[Type], result: Type, kernel: Option<Kernel>) -> &mut Function {
         self.0.entry(name).or_default().push_mut(Function {
             name,
-            parameters: parameters.to_vec(),
+            parameters: types.to_vec(),
             result,
-            body,
+            kernel,
             result_rule: None,
             is_variadic: false,
             is_extension: false,

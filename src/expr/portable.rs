@@ -19,7 +19,7 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use crate::error::{Error, Result};
-use crate::expr::Call;
+use crate::expr::{Call, syntax};
 use crate::store::Batch;
 
 /// What both ends know.
@@ -75,27 +75,33 @@ impl Portable for Expr {
     /// DataFusion's encoding drops what it has no field for, so the result is read back and compared.
     fn pack(&self) -> Option<Vec<u8>> {
         let restated = (VOCABULARY.with_borrow(Option::clone)?.restate)(self.clone()).ok()?;
-        // It would read a table `a.csv` back as the table `csv` of the schema `a`.
-        let quote = |column: Column| Some(Column::from_name(serde_json::to_string(&column.pack()?).ok()?));
-        let bytes = map_columns(Call::pack_all(restated.clone()).ok()?, quote)?.to_bytes().ok()?.to_vec();
+        let packed = map_nodes(restated.clone(), |node| match &node {
+            // It would read a table `a.csv` back as the table `csv` of the schema `a`.
+            Expr::Column(column) => Some(Column::from_name(serde_json::to_string(&column.pack()?).ok()?).into()),
+            _ if let Some((call, arguments)) = Call::of(&node) => call.pack(arguments),
+            _ => Some(node),
+        });
+        let bytes = packed?.to_bytes().ok()?.to_vec();
         (Self::unpack(bytes.clone())? == restated).then_some(bytes)
     }
 
     fn unpack(bytes: Vec<u8>) -> Option<Self> {
-        let quoted = Self::from_bytes_with_ctx(&bytes, &VOCABULARY.with_borrow(Option::clone)?.functions).ok()?;
-        map_columns(Call::unpack_all(quoted).ok()?, |column| Column::unpack(serde_json::from_str(&column.name).ok()?))
+        let packed = Self::from_bytes_with_ctx(&bytes, &VOCABULARY.with_borrow(Option::clone)?.functions).ok()?;
+        map_nodes(packed, |node| match node {
+            Expr::Column(column) => Column::unpack(serde_json::from_str(&column.name).ok()?).map(Expr::Column),
+            Expr::ScalarFunction(carrier) if carrier.name() == syntax::CARRIER => Call::unpack(&carrier.args),
+            other => Some(other),
+        })
     }
 }
 
-fn map_columns(expr: Expr, map: impl Fn(Column) -> Option<Column>) -> Option<Expr> {
-    let mapped = expr.transform_up(|expr| match expr {
-        Expr::Column(column) => Ok(Transformed::yes(map(column).ok_or_else(|| Error::internal("a bad name"))?.into())),
-        other => Ok(Transformed::no(other)),
-    });
-    Some(mapped.ok()?.data)
+/// Replaces each node from the leaves up. Returns `None` if `map` does for any.
+fn map_nodes(expr: Expr, map: impl Fn(Expr) -> Option<Expr>) -> Option<Expr> {
+    let map = |node| Ok(Transformed::yes(map(node).ok_or_else(|| Error::internal("a node is not portable"))?));
+    Some(expr.transform_up(map).ok()?.data)
 }
 
-/// Implements [`Portable`] for a type that travels as another. Packing it cannot fail.
+/// Implements [`Portable`] for a type that travels as another.
 macro_rules! portable_as {
     ($name:ty => $packed:ty, |$value:pat_param| $pack:expr, |$sent:pat_param| $unpack:expr) => {
         impl Portable for $name {
@@ -118,18 +124,9 @@ portable_as!(Tz => String, |zone| zone.to_string(), |name| name.parse().ok());
 portable_as!(&'static Encoding => String, |it| it.name().into(), |name| Encoding::for_label(name.as_bytes()));
 portable_as!(SortOptions => (bool, bool), |it| (it.descending, it.nulls_first), |it| Some(Self::new(it.0, it.1)));
 portable_as!(SchemaRef => Batch, |it| Batch(RecordBatch::new_empty(it.clone())), |Batch(empty)| Some(empty.schema()));
-
-impl Portable for Field {
-    type Packed = Batch;
-
-    fn pack(&self) -> Option<Batch> {
-        Arc::new(Schema::new(vec![self.clone()])).pack()
-    }
-
-    fn unpack(Batch(empty): Batch) -> Option<Self> {
-        empty.schema().fields().first().map(|field| Self::clone(field))
-    }
-}
+portable_as!(Field => Batch, |it| Arc::new(Schema::new(vec![it.clone()])).pack()?, |Batch(empty)| {
+    empty.schema().fields().first().map(|field| Self::clone(field))
+});
 
 impl Portable for DFSchemaRef {
     type Packed = (Vec<Vec<String>>, Batch);

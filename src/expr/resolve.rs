@@ -8,25 +8,16 @@ use super::syntax::is_operator;
 use crate::error::{Code, Error, Result};
 use crate::types::{CastKind, Type, can_cast};
 
-/// Types of one category can stand together, as in the branches of a `CASE`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Category {
-    Number,
-    Text,
-    DateTime,
-    Array,
-    Polymorphic,
-    Own(Type),
-}
-
-fn category(sql_type: Type) -> Category {
+/// Returns the type that stands for the category of `sql_type`. Types of one category can stand together, as in the
+/// branches of a `CASE`.
+fn category(sql_type: Type) -> Type {
     match sql_type {
-        _ if sql_type.is_number() => Category::Number,
-        Type::Text | Type::Char => Category::Text,
-        Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz => Category::DateTime,
-        Type::Array(_) => Category::Array,
-        Type::Any | Type::AnyElement | Type::AnyArray => Category::Polymorphic,
-        other => Category::Own(other),
+        _ if sql_type.is_number() => Type::Float8,
+        Type::Text | Type::Char => Type::Text,
+        Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz => Type::TimestampTz,
+        Type::Array(_) => Type::AnyArray,
+        Type::Any | Type::AnyElement | Type::AnyArray => Type::Any,
+        other => other,
     }
 }
 
@@ -116,7 +107,7 @@ fn by_unknown_arguments<'f>(candidates: &[&'f Function], arguments: &[Type]) -> 
     for index in arguments.iter().positions(|&argument| argument == Type::Unknown) {
         let taken = || candidates.iter().map(|function| function.parameter(index));
         let chosen =
-            if taken().any(Type::is_text) { Category::Text } else { taken().map(category).all_equal_value().ok()? };
+            if taken().any(Type::is_text) { Type::Text } else { taken().map(category).all_equal_value().ok()? };
         let has_preferred = taken().any(|parameter| category(parameter) == chosen && is_preferred(parameter));
         kept.retain(|function| {
             category(function.parameter(index)) == chosen && (!has_preferred || is_preferred(function.parameter(index)))

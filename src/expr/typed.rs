@@ -8,7 +8,6 @@ use datafusion::common::ScalarValue;
 use datafusion::common::metadata::FieldMetadata;
 use datafusion::logical_expr::Expr;
 
-use super::function::Argument;
 use crate::error::{Code, Result};
 use crate::types::{TYPE_NOTE, Type, engine_type, plain_field, type_only};
 
@@ -45,6 +44,14 @@ impl Typed {
         Self { sql_type, ..Self::new(Expr::Literal(value, None), field) }
     }
 
+    /// Like [`Self::literal`], but a whole number is an `INTEGER` if it fits one.
+    pub(super) fn narrowest(value: ScalarValue) -> Self {
+        match value {
+            ScalarValue::Int64(Some(wide)) if let Ok(narrow) = i32::try_from(wide) => Self::literal(narrow.into()),
+            other => Self::literal(other),
+        }
+    }
+
     /// Makes a constant of the first value of a column.
     pub(super) fn first_of(column: &ArrayRef) -> Result<Self> {
         Ok(Self::literal(constant_of(column)?))
@@ -63,6 +70,12 @@ impl Typed {
         self.stands_for_numeric || !self.sql_type.is_float()
     }
 
+    /// The double that stands for this constant, if it is a finite number that has too many digits for a `NUMERIC`.
+    pub(super) fn oversized(&self) -> Option<f64> {
+        let &ScalarValue::Float64(double) = self.constant()? else { return None };
+        double.filter(|double| self.stands_for_numeric && double.is_finite())
+    }
+
     /// Returns the expression for use in a plan. A constant keeps the metadata that is part of its SQL type.
     pub fn into_expr(self) -> Expr {
         match self.expr {
@@ -76,10 +89,6 @@ impl Typed {
     /// The field with nothing but its type, as kernels see it.
     pub fn engine_field(&self) -> FieldRef {
         Arc::new(type_only(&self.field).with_data_type(engine_type(self.field.data_type())))
-    }
-
-    pub(super) fn as_argument(&self) -> Argument {
-        Argument { field: self.engine_field(), constant: self.constant().cloned() }
     }
 
     /// Fails for a file's column that is text although most of its values are numbers or times. Comparing it as text

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit, when};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, WindowUDF, lit, when};
 use itertools::Itertools;
 
 use super::{Binder, frame};
@@ -179,7 +179,7 @@ pub(super) fn bind_window(binder: &Binder<'_>, WindowFunction { fun, mut params 
             let message = format!("{} is not an aggregate, so it takes no DISTINCT or FILTER", theirs.name());
             return Err(Code::WrongObjectType.error(message));
         }
-        theirs => (window_function(binder, theirs, &mut params)?, false),
+        theirs => (window_function(binder, theirs.name(), &mut params)?.map_or(theirs, Into::into), false),
     };
     let keys = take(&mut params.partition_by).into_iter().map(|key| binder.sort_key(frame::key(binder, key)?));
     params.partition_by = keys.map_ok(Typed::into_expr).try_collect()?;
@@ -187,14 +187,11 @@ pub(super) fn bind_window(binder: &Binder<'_>, WindowFunction { fun, mut params 
     in_sql_type(binder, WindowFunction { fun, params }.into(), stands_for_numeric)
 }
 
-/// Binds the arguments in `call` of a window function that is no aggregate, and returns the function that computes it.
-fn window_function(
-    binder: &Binder<'_>,
-    theirs: WindowFunctionDefinition,
-    call: &mut WindowFunctionParams,
-) -> Result<WindowFunctionDefinition> {
+/// Binds the arguments in `call` of a window function that is no aggregate. Returns the function that computes it, or
+/// `None` if DataFusion's own can.
+fn window_function(binder: &Binder<'_>, name: &str, call: &mut WindowFunctionParams) -> Result<Option<Arc<WindowUDF>>> {
     let arguments = binder.bind_all(take(&mut call.args))?;
-    let (signature, arguments, _) = binder.resolve(theirs.name(), WINDOW_FUNCTIONS.get(theirs.name()), arguments)?;
+    let (signature, arguments, _) = binder.resolve(name, WINDOW_FUNCTIONS.get(name), arguments)?;
     call.args = arguments.into_iter().map(Typed::into_expr).collect();
     // The streaming operators and DataFusion's functions expect a constant offset to be a `BIGINT` literal.
     let number = call.args.get(1).map_or(Some(1), |number| match number.as_literal() {
@@ -207,12 +204,12 @@ fn window_function(
     let is_constant = number.is_some() && call.args.get(2).is_none_or(|default| default.as_literal().is_some());
     let skips_nulls = call.null_treatment == Some(NullTreatment::IgnoreNulls);
     match (signature.name, number) {
-        ("nth_value", Some(1..)) => Ok(theirs),
-        ("lag" | "lead", Some(1..)) if skips_nulls && (is_constant || signature.name == "lag") => Ok(theirs),
+        ("nth_value", Some(1..)) => Ok(None),
+        ("lag" | "lead", Some(1..)) if skips_nulls && (is_constant || signature.name == "lag") => Ok(None),
         (name @ ("lag" | "lead" | "nth_value"), _) if skips_nulls => Err(Code::Unsupported.error(format!(
             "with IGNORE NULLS, {name} takes only a constant offset above zero, and a constant default"
         ))),
-        (name @ ("lag" | "lead" | "nth_value" | "ntile"), _) => Ok(aggregate::WindowFunction::named(name).into()),
-        _ => Ok(theirs),
+        (name @ ("lag" | "lead" | "nth_value" | "ntile"), _) => Ok(Some(aggregate::WindowFunction::named(name))),
+        _ => Ok(None),
     }
 }

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use arrow::array::StringArray;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::Placeholder;
 use itertools::Itertools;
 
-use super::literal::is_oversized;
 use super::{Binder, with_type_note};
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, abbreviate};
 use crate::expr::functions::{CAST, LOSSLESS_CAST};
 use crate::expr::resolve::common_type;
 use crate::expr::typed::{Typed, constant_of};
+use crate::types::rows::Output;
 use crate::types::temporal::in_unit;
 use crate::types::{self, CastKind, Type, element_of, list_of, numeric, plain_field, record, same_type, type_only};
 
@@ -129,6 +130,20 @@ impl Binder<'_> {
         }
     }
 
+    /// Binds a `NUMERIC` with the digits that `text` has. A number that no `NUMERIC` column could hold, such as `1e300`
+    /// or `NaN`, becomes a double.
+    pub(super) fn decimal(&self, text: &str) -> Result<Typed> {
+        let exact = numeric::parse(text.trim());
+        if let Some((value, data_type)) = exact.clone().zip(exact.as_ref().and_then(numeric::type_of)) {
+            return Typed::first_of(&Output::column(vec![Some(value)], &data_type)?);
+        }
+        match types::parse_column(&StringArray::from(vec![text]), &Type::Float8.field(), self.zone) {
+            Ok(double) => Ok(Typed { stands_for_numeric: true, ..Typed::first_of(&double)? }),
+            Err(_) if exact.is_some() => Err(numeric::overflow()),
+            Err(_) => Err(Code::InvalidText.error(format!("invalid input for type numeric: \"{}\"", abbreviate(text)))),
+        }
+    }
+
     /// `CAST(value AS declared)`. A type that names no scale or unit keeps what the value has.
     pub(super) fn explicit_cast(&self, mut value: Typed, declared: &Field) -> Result<Typed> {
         let to = Type::of(declared);
@@ -220,7 +235,7 @@ impl Binder<'_> {
             }
             fields.push(natural_field(&field, sql_type));
         }
-        if values.iter().any(is_oversized) && values.iter().any(|value| value.sql_type.is_exact_number()) {
+        if values.iter().any(|it| it.oversized().is_some()) && values.iter().any(|it| it.sql_type.is_exact_number()) {
             return Err(numeric::overflow());
         }
         Ok(if needs_microseconds { in_unit(sql_type, TimeUnit::Microsecond) } else { widest_field(&fields, sql_type) })

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::TimeUnit;
 use datafusion::common::ScalarValue;
+use datafusion::functions::core::r#struct;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit};
 use itertools::Itertools;
 
 use super::coerce::unit_of;
-use super::literal::is_too_close;
 use super::{Binder, with_type_note};
 use crate::error::{Code, Result};
 use crate::expr::functions::{IN_NANOSECONDS, SORT_KEY};
@@ -42,6 +42,13 @@ fn comparison_type(a: &Typed, b: &Typed) -> Option<Type> {
         (_, Type::Char, _) | (_, _, Type::Char) => Some(if is_text(a) || is_text(b) { Type::Text } else { Type::Char }),
         (Ok(common), ..) => Some(common),
     }
+}
+
+/// Whether the double that stands for an oversized number could be on the wrong side of `other`, or seem equal to it.
+fn is_too_close(value: &Typed, other: &Typed) -> bool {
+    let Some(double) = value.oversized() else { return false };
+    other.sql_type.is_exact_number() && (1e-38..=1e38).contains(&double.abs())
+        || other.oversized().is_some() && other.constant() == value.constant()
 }
 
 impl Binder<'_> {
@@ -263,29 +270,16 @@ impl Binder<'_> {
     }
 
     /// Brings `value` and the one column of `subquery` into the form in which they are compared.
+    ///
+    /// If the value is a row, normalisation has hidden the subquery's columns below a projection of one. Both rows then
+    /// become structs, which the planner takes apart again.
     pub(super) fn against_subquery(&self, value: Expr, op: Operator, subquery: &mut Subquery) -> Result<Expr> {
-        if let Some(members) = row_of(&value) {
-            return self.row_against_subquery(members, op, subquery);
-        }
-        if subquery.subquery.schema().fields().is_empty() {
-            return Err(Code::Syntax.error("subquery has too few columns"));
-        }
-        let (table, field) = subquery.subquery.schema().qualified_field(0);
-        let column = Expr::Column((table, field).into());
-        let [value, member] = self.comparable(self.bind(value)?, op, Typed::new(column.clone(), field.clone()))?;
-        if member.expr != column {
-            let rows = LogicalPlanBuilder::new_from_arc(subquery.subquery.clone());
-            subquery.subquery = Arc::new(rows.project([member.expr.alias("member")])?.build()?);
-        }
-        Ok(value.expr)
-    }
-
-    /// Binds the comparison of a row with a subquery. Normalisation has hidden the subquery's columns below a
-    /// projection of one. Both rows become structs, which the planner takes apart again.
-    fn row_against_subquery(&self, members: &[Expr], op: Operator, subquery: &mut Subquery) -> Result<Expr> {
-        let rows = subquery.subquery.inputs().first().map_or_else(Default::default, |&rows| rows.clone());
-        if rows.schema().fields().len() != members.len() {
-            let excess = if rows.schema().fields().len() > members.len() { "many" } else { "few" };
+        let hidden = || subquery.subquery.inputs().first().map_or_else(Arc::default, |&rows| Arc::new(rows.clone()));
+        let (is_row, members) = row_of(&value).map_or((false, std::slice::from_ref(&value)), |row| (true, row));
+        let rows = if is_row { hidden() } else { subquery.subquery.clone() };
+        let width = rows.schema().fields().len();
+        if width < members.len() || is_row && width > members.len() {
+            let excess = if width > members.len() { "many" } else { "few" };
             return Err(Code::Syntax.error(format!("subquery has too {excess} columns")));
         }
         let (mut values, mut columns) = (Vec::new(), Vec::new());
@@ -295,10 +289,13 @@ impl Binder<'_> {
             values.push(value.expr);
             columns.push(column.expr);
         }
-        let row = datafusion::functions::core::r#struct();
-        subquery.subquery =
-            Arc::new(LogicalPlanBuilder::new(rows).project([row.call(columns).alias("member")])?.build()?);
-        Ok(row.call(values))
+        let whole = |mut parts: Vec<Expr>| if is_row { r#struct().call(parts) } else { parts.remove(0) };
+        let member = whole(columns);
+        if member.try_as_col().is_none() {
+            let rows = LogicalPlanBuilder::new_from_arc(rows);
+            subquery.subquery = Arc::new(rows.project([member.alias("member")])?.build()?);
+        }
+        Ok(whole(values))
     }
 }
 

@@ -5,7 +5,6 @@ mod coerce;
 mod compare;
 mod foreign;
 mod frame;
-mod literal;
 mod nested;
 mod special;
 
@@ -16,7 +15,7 @@ use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, ExprSchemable, O
 use itertools::Itertools;
 
 use super::call::Call;
-use super::function::{Body, Function};
+use super::function::{Argument, Function};
 use super::functions::FUNCTIONS;
 use super::resolve::resolve;
 use super::syntax::{Unbound, is_operator};
@@ -34,6 +33,9 @@ pub(crate) struct Binder<'a> {
     pub zone: &'a Zone,
     pub(super) parameters: &'a [Option<ScalarValue>],
 }
+
+/// The signature that a call has, its arguments once they are cast to the parameters, and the field of its result.
+type ResolvedCall = (&'static Function, Vec<Typed>, Field);
 
 impl<'a> Binder<'a> {
     pub fn new(schema: &'a DFSchema, zone: &'a Zone) -> Self {
@@ -75,7 +77,7 @@ impl<'a> Binder<'a> {
         };
         match expr {
             Expr::Alias(alias) => self.bind(*alias.expr),
-            Expr::Literal(value, None) => Ok(literal::narrowest(value)),
+            Expr::Literal(value, None) => Ok(Typed::narrowest(value)),
             Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
                 let clause = op.to_string();
                 Ok(Typed::boolean(binary_expr(self.condition(*left, &clause)?, op, self.condition(*right, &clause)?)))
@@ -130,9 +132,9 @@ impl<'a> Binder<'a> {
     /// Calls the function or the operator `name` of the table.
     pub fn call(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let (function, arguments, result) = self.resolve(name, FUNCTIONS.get(name), arguments)?;
-        let value = match function.body {
-            Body::DataFusion(theirs) => self.delegated(theirs, arguments, &result)?,
-            _ => self.apply(function, arguments, result),
+        let value = match function.kernel {
+            Some(_) => self.apply(function, arguments, result),
+            None => self.delegated(function.name, arguments, &result)?,
         };
         match element_of(&value.field).filter(|_| function.returns_set).cloned() {
             Some(element) => self.labelled(Expr::Unnest(Unnest::new(value.expr)), &element),
@@ -140,14 +142,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Picks one of the signatures `known`. Returns it, with the arguments cast to its parameters and the field of its
-    /// result.
-    pub(super) fn resolve(
-        &self,
-        name: &str,
-        known: &'static [Function],
-        arguments: Vec<Typed>,
-    ) -> Result<(&'static Function, Vec<Typed>, Field)> {
+    /// Picks one of the signatures `known`.
+    fn resolve(&self, name: &str, known: &'static [Function], arguments: Vec<Typed>) -> Result<ResolvedCall> {
         if known.is_empty() && !is_operator(name) {
             return Err(Code::UndefinedFunction.error(format!("function {name} does not exist")));
         }
@@ -164,8 +160,9 @@ impl<'a> Binder<'a> {
             parameter => self.coerce(argument, parameter),
         };
         let arguments: Vec<_> = arguments.into_iter().enumerate().map(cast).try_collect()?;
+        let describe = |value: &Typed| Argument { field: value.engine_field(), constant: value.constant().cloned() };
         let result = match (function.result_rule, function.result) {
-            (Some(rule), _) => rule(&arguments.iter().map(Typed::as_argument).collect_vec())?,
+            (Some(rule), _) => rule(&arguments.iter().map(describe).collect_vec())?,
             (None, Type::AnyElement) => element,
             (None, Type::AnyArray) => list_of(&element),
             (None, result) => result.field(),

@@ -4,13 +4,12 @@
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::functions::core;
-use datafusion::logical_expr::expr::Unnest;
+use datafusion::logical_expr::expr::{Placeholder, Unnest};
 use datafusion::logical_expr::{Expr, Operator, when};
 use itertools::Itertools;
 
 use super::Binder;
 use super::compare::comparison_of;
-use super::literal::is_oversized;
 use crate::error::{Code, Error, Result};
 use crate::expr::call::Call;
 use crate::expr::functions::{TRY_CAST, TYPE_OF};
@@ -53,6 +52,19 @@ impl Binder<'_> {
             }
             _ => self.form(name, self.bind_all(operands)?),
         }
+    }
+
+    /// A number as a statement spells it.
+    fn number(&self, digits: &str) -> Result<Typed> {
+        let digits = digits.replace('_', "");
+        digits.parse::<i64>().map_or_else(|_| self.decimal(&digits), |whole| Ok(Typed::narrowest(whole.into())))
+    }
+
+    fn parameter(&self, name: &str) -> Typed {
+        let index = name.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
+        let value = index.and_then(|index| self.parameters.get(index)?.clone());
+        let placeholder = || Expr::Placeholder(Placeholder::new_with_field(name.into(), None));
+        value.map_or_else(|| Typed::new(placeholder(), Type::Unknown.field()), Typed::literal)
     }
 
     fn written_cast(&self, name: &str, value: Expr, declared: &Field) -> Result<Typed> {
@@ -141,8 +153,8 @@ impl Binder<'_> {
     /// Calls a function of the table, and tracks whether a double in the result stands for a `NUMERIC`.
     fn arithmetic(&self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
         let keeps_digits = matches!((name, arguments.len()), ("+" | "-" | "*" | "%" | "mod", 2));
-        let has_double = arguments.iter().any(|value| value.sql_type.is_float() && !is_oversized(value));
-        if keeps_digits && !has_double && arguments.iter().any(is_oversized) {
+        let has_double = arguments.iter().any(|value| value.sql_type.is_float() && value.oversized().is_none());
+        if keeps_digits && !has_double && arguments.iter().any(|value| value.oversized().is_some()) {
             return Err(numeric::overflow());
         }
         let all_numeric = arguments.iter().all(Typed::is_exact_in_postgresql);

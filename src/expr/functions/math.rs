@@ -44,7 +44,7 @@ pub(super) fn register(table: &mut Table) {
     table.add("atan2", &[Float8, Float8], Float8, |args| args.map2(|y: f64, x: f64| Ok(y.atan2(x))));
     table.add("log2", &[Float8], Float8, |args| args.map1(|x| positive(x).map(f64::log2))).extension();
     table.add("pi", &[], Float8, |args| args.each_row(|_| Ok(Some(PI))));
-    table.delegate("random", &[], Float8);
+    table.declare("random", &[], Float8);
     table.add("log", &[Float8; 2], Float8, |args| logarithms(args, |x| positive(x).map(f64::ln))).extension();
     table.add("power, pow, ^", &[Float8; 2], Float8, |args| args.map2(power));
 

@@ -16,12 +16,11 @@ const BASE64_LINE_BYTES: usize = 57;
 const BASE64_SPACES: [char; 4] = [' ', '\t', '\n', '\r'];
 
 pub(crate) fn register(table: &mut Table) {
-    table.delegate("md5", &[Text], Text);
-    table.delegate("md5", &[Bytea], Text);
-    for name in ["sha224", "sha256", "sha384", "sha512"] {
-        table.delegate(name, &[Bytea], Bytea);
-        table.delegate(name, &[Text], Bytea).extension();
-    }
+    // DataFusion computes the hashes.
+    table.declare("md5", &[Text], Text);
+    table.declare("md5", &[Bytea], Text);
+    table.declare("sha224, sha256, sha384, sha512", &[Bytea], Bytea);
+    table.declare("sha224, sha256, sha384, sha512", &[Text], Bytea).extension();
 
     table.add("encode", &[Bytea, Text], Text, |args| args.map2(encode));
     table.add("encode", &[Text; 2], Text, |args| args.map2(|text, to| encode(str::as_bytes(text), to))).extension();
