@@ -77,17 +77,13 @@ pub(super) struct AggregateCall {
 /// Compiles expressions over the columns of one schema.
 #[derive(Clone)]
 pub(crate) struct Compiler<'a> {
-    state: &'a SessionState,
+    pub(super) state: &'a SessionState,
     schema: DFSchemaRef,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(state: &'a SessionState, schema: &DFSchemaRef) -> Self {
         Self { state, schema: schema.clone() }
-    }
-
-    pub(super) fn state(&self) -> &'a SessionState {
-        self.state
     }
 
     /// A compiler for other columns.

@@ -21,8 +21,6 @@ mod spans;
 mod spec;
 mod stamps;
 mod steps;
-mod subquery;
-mod time_role;
 mod union;
 mod unnest;
 mod window;
@@ -46,11 +44,11 @@ pub(crate) use runtime::{
 };
 pub(crate) use sliding::{Bound, Frame, SlidingCall, SlidingFunction, SlidingSpec, never_ends};
 pub(crate) use spans::KeySpans;
-pub(crate) use spec::{Clock, ColumnTime, Counts, Layout, Mode, OperatorSpec, Order, Origin, RISING, Timing, refuse};
+pub(crate) use spec::{
+    Clock, ColumnTime, Counts, Layout, Mode, OperatorSpec, Order, Origin, RISING, Reader, TimeRole, Timing, refuse,
+};
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
-pub(crate) use steps::{Calc, Step, Steps};
-pub(crate) use subquery::{Evaluator, Subquery};
-pub(crate) use time_role::{Reader, TimeRole};
+pub(crate) use steps::{Calc, Evaluator, Step, Steps, Subquery};
 pub(crate) use union::Union;
 pub(crate) use unnest::Unnest;
 pub(crate) use window::{Grid, GroupSpec, SessionSpec};

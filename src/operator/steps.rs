@@ -1,16 +1,19 @@
-//! Filters and projections, which keep no state.
+//! Filters, projections and subqueries of tables, which keep no state.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use itertools::Itertools;
 
 use super::expression::{Expression, batch_of};
-use super::runtime::{Handoff, Inbox, Operator, Output, RowErrors, SourceView, Streaming, Transform, known, too_large};
-use crate::error::Result;
+use super::runtime::{
+    Handoff, Inbox, Operator, Output, Resources, RowErrors, SourceView, Streaming, Transform, known, known_at,
+    own_columns, too_large, with_known,
+};
+use crate::error::{Error, Result};
 use crate::store::Key;
 
 /// So many rows are evaluated at once, or fewer if a step makes arrays, whose size nothing tells beforehand.
@@ -114,6 +117,37 @@ impl Transform for Calc {
                 self.slice_rows = if inbox.is_empty() { self.steps.slice_rows() } else { self.slice_rows };
             }
         }
+        Ok(())
+    }
+}
+
+/// Returns the value of a subquery for each of some rows, with one version of its tables.
+pub(crate) type Evaluator = Box<dyn Fn(&RecordBatch) -> Result<ArrayRef> + Send>;
+
+/// Adds the value of a subquery to each row. Its driver hands it an evaluator before the first push, and again whenever
+/// a table has changed.
+pub(crate) struct Subquery {
+    evaluator: Handoff<Evaluator>,
+    schema: SchemaRef,
+    errors: RowErrors,
+}
+
+impl Subquery {
+    pub fn boxed(evaluator: Handoff<Evaluator>, output: &Schema, resources: &Resources) -> Box<dyn Operator> {
+        Streaming::boxed(Self { evaluator, schema: with_known(output.fields()), errors: resources.errors.clone() })
+    }
+}
+
+impl Transform for Subquery {
+    const PURPOSE: (&str, &str) = ("a subquery", "Make its tables smaller");
+
+    fn step(&mut self, inbox: &mut Inbox, output: &mut Output) -> Result<()> {
+        let (Some(batch), evaluator) = (inbox.take(usize::MAX), self.evaluator.lock()) else { return Ok(()) };
+        let evaluate = evaluator.as_ref().ok_or_else(|| Error::internal("a subquery was given no tables"))?;
+        let parts = self.errors.sift(&batch, |rows| {
+            known_at(&self.schema, own_columns(rows).chain([evaluate(rows)?]), known(rows).to_vec())
+        });
+        parts?.into_iter().for_each(|rows| output.push(rows));
         Ok(())
     }
 }

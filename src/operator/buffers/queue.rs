@@ -86,10 +86,8 @@ impl Queue {
 
     /// Brings back the order of arrival, after rows of a keyed operator have been restored shard by shard.
     pub fn sort_by_sequence(&mut self) -> Result<()> {
-        if let batches @ [first, ..] = &self.take(self.rows)[..] {
-            let all = concat_batches(first.schema_ref(), batches)?;
-            return self.extend([take_record_batch(&all, &UInt32Array::from(rising_order(sequence(&all))))?]);
-        }
-        Ok(())
+        let batches @ [first, ..] = &self.take(self.rows)[..] else { return Ok(()) };
+        let all = concat_batches(first.schema_ref(), batches)?;
+        self.extend([take_record_batch(&all, &UInt32Array::from(rising_order(sequence(&all))))?])
     }
 }

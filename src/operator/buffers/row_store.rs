@@ -29,7 +29,7 @@ const NULL_ROW: Place = (0, 0);
 ///
 /// Released rows stay in memory until [`Self::compact`] finds that they outnumber the others.
 pub(in crate::operator) struct RowStore {
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     /// Each with the slots that its rows were given. The first is one row of NULLs.
     batches: Vec<(RecordBatch, Vec<Slot>)>,
     /// By slot.
@@ -47,10 +47,6 @@ impl RowStore {
         let nulls = batch_of(&schema, schema.fields().iter().map(|field| new_null_array(field.data_type(), 1)), 1)?;
         let batches = vec![(nulls, Vec::new())];
         Ok(Self { schema, batches, places: Vec::new(), free: Vec::new(), stored_rows: 0, stored_bytes: 0 })
-    }
-
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
     }
 
     pub fn len(&self) -> usize {

@@ -115,7 +115,7 @@ impl Survey {
 
     pub fn choose(&self, plan: &CorrelationPlan, obstacles: &Obstacles) -> Choice {
         // The side that is left to match lazily is the one whose matches are not the rare ones.
-        let cost = |side: usize| (self.wanted_share(side, plan.recency), self.0[1 - side].matches);
+        let cost = |side: usize| (self.wanted_share(side, plan.spec.recency), self.0[1 - side].matches);
         let allowed = [RIGHT, LEFT].into_iter().filter(|&side| obstacles.allow(side));
         let best = allowed.reduce(|best, side| if cost(side) < cost(best) { side } else { best });
         let seen = [LEFT, RIGHT].map(|side| {

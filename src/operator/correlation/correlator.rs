@@ -68,13 +68,12 @@ impl Correlator {
     pub fn new(plan: Arc<CorrelationPlan>, probed: Option<ProbedSide>, resources: &Resources) -> Result<Self> {
         Ok(Self {
             precedents: Precedents::new(&plan.fields[RIGHT])?,
-            prober: probed.map(|side| Prober::new(side, plan.settings.uses_cache, resources)).transpose()?,
+            prober: probed.map(|side| Prober::new(side, plan.spec.settings.uses_cache, resources)).transpose()?,
             plan,
             waiting: Vec::new(),
             ready: Inbox::default(),
             slices: VecDeque::new(),
             paired: 0,
-
             probe_rows: *PROBE_ROWS.start(),
             sweep_at: 0,
             probe_bytes: resources.limits().memory / 8,
@@ -118,7 +117,7 @@ impl Correlator {
         let (mut rows, schema) = (Vec::new(), stamped(&Schema::new(self.plan.fields[LEFT].clone())));
         for batch in std::mem::take(&mut self.waiting).into_iter().chain(batches) {
             let batch = batch_of(&schema, batch.columns().iter().cloned(), batch.num_rows())?;
-            let ends = Stamps::of(&batch, self.plan.left_width).end;
+            let ends = Stamps::of(&batch, self.plan.spec.left_width).end;
             let is_ready: BooleanArray = ends.iter().map(|&end| end <= right_watermark || end == END).collect();
             let waiting = filter_record_batch(&batch, &not(&is_ready)?)?;
             self.waiting.extend((waiting.num_rows() > 0).then_some(waiting));
@@ -146,9 +145,10 @@ impl Correlator {
                     self.slices.push_back(Slice { left, first_number, output: Vec::new() });
                 }
             }
-            let (plan, precedents, errors) = (&*self.plan, &self.precedents, &self.errors);
-            let share = budget.with_bytes(budget.bytes / width);
-            self.slices.par_iter_mut().take(width).try_for_each(|slice| slice.pair(plan, precedents, errors, share))?;
+            let (mut slices, share) = (std::mem::take(&mut self.slices), budget.with_bytes(budget.bytes / width));
+            let outcome = slices.par_iter_mut().take(width).try_for_each(|slice| self.pair_slice(slice, share));
+            self.slices = slices;
+            outcome?;
             while let Some(first) = self.slices.front_mut() {
                 first.output.drain(..).for_each(|rows| output.push(rows));
                 if self.slices.pop_front_if(|first| first.left.num_rows() == 0).is_none() {
@@ -213,7 +213,7 @@ impl Correlator {
 
     /// The starts, by the other side's key, of the matches that could pair with these of `side`.
     pub(super) fn wanted_by(&self, side: usize, batches: &[RecordBatch]) -> Result<KeySpans> {
-        let (plan, recency) = (&self.plan, self.plan.recency);
+        let (plan, recency) = (&self.plan, self.plan.spec.recency);
         let keys = plan.other_keys[side].as_ref().ok_or_else(|| Error::internal("a lazy side has no key"))?;
         let width = plan.fields[side].len();
         let wanted_by = |batch: &RecordBatch| {
@@ -245,38 +245,30 @@ impl Correlator {
 
     /// When the earliest of the waiting left matches was decided.
     pub(super) fn waiting_since(&self) -> Time {
-        let decided = self.waiting.iter().flat_map(|batch| Stamps::of(batch, self.plan.left_width).decided);
+        let decided = self.waiting.iter().flat_map(|batch| Stamps::of(batch, self.plan.spec.left_width).decided);
         decided.copied().fold(END, Time::min)
     }
 
     /// Of the precedents that start before `until`, drops those that no left match can pair with any more. A left
     /// match that is still to come ends at or after `left_watermark`, or within one of the spans of `undecided`.
     pub(super) fn sweep(&mut self, until: Time, left_watermark: Time, undecided: impl Iterator<Item = (Time, Time)>) {
-        let waiting = self.waiting.iter().flat_map(|batch| Stamps::of(batch, self.plan.left_width).end);
+        let waiting = self.waiting.iter().flat_map(|batch| Stamps::of(batch, self.plan.spec.left_width).end);
         let mut ends = Vec::from_iter(undecided.chain(waiting.map(|&end| (end, end))).chain([(left_watermark, END)]));
         ends.sort_unstable();
         for index in 1..ends.len() {
             ends[index].1 = ends[index].1.max(ends[index - 1].1);
         }
         self.precedents.retain(|past| {
-            let last_end = past.start.saturating_add(self.plan.recency);
+            let last_end = past.start.saturating_add(self.plan.spec.recency);
             let in_reach = ends.partition_point(|(earliest, _)| *earliest <= last_end);
             past.start >= until || in_reach > 0 && past.decided < ends[in_reach - 1].1
         });
         self.sweep_at = 2 * self.precedents.len() + ends.len() as u64;
     }
-}
 
-impl Slice {
-    /// Pairs left matches until its output fills the budget.
-    fn pair(
-        &mut self,
-        plan: &CorrelationPlan,
-        precedents: &Precedents,
-        errors: &RowErrors,
-        budget: Budget,
-    ) -> Result<()> {
-        let Self { left, first_number, output } = self;
+    /// Pairs the left matches of a slice until its output fills the budget.
+    fn pair_slice(&self, Slice { left, first_number, output }: &mut Slice, budget: Budget) -> Result<()> {
+        let Self { plan, precedents, errors, .. } = self;
         while left.num_rows() > 0 && (output.is_empty() || output.iter().map(bytes_of).sum::<usize>() < budget.bytes) {
             let (rows, count) = errors.on_first_rows(left.clone(), |left| {
                 Pairing { plan, precedents, left, first_number: *first_number, errors }.first_block()

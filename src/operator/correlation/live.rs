@@ -76,7 +76,7 @@ impl Live {
         resources: &Resources,
     ) -> Self {
         let spare_prober = correlator.prober.take_if(|_| !obstacles.allow(RIGHT));
-        let settled = obstacles.settle(correlator.plan.settings.strategy);
+        let settled = obstacles.settle(correlator.plan.spec.settings.strategy);
         let adaptive = settled.is_none().then(|| Adaptive::new(obstacles));
         // Starting lazily costs nothing up front, however long the history is.
         let strategy = if correlator.prober.is_some() { Strategy::LiveFirst } else { Strategy::Eager };
@@ -120,7 +120,8 @@ impl Live {
             right.poll(budget, None, survey.as_deref_mut())?
         } else {
             let (shards, watermark) = (&right.matcher.shards, right.watermark.complete_before());
-            let wanted = Wanted::so_far(&self.wanted, Unsettled { shards, watermark, recency: plan.recency });
+            let unsettled = Some(Unsettled { shards, watermark, recency: plan.spec.recency });
+            let wanted = Wanted { starts: &self.wanted, unsettled };
             left.poll(budget, Some(&wanted).filter(|_| strategy == Strategy::ArchiveFirst), survey.as_deref_mut())?
         };
         survey.map(|survey| survey.note_matches(side, &plan, &matches)).transpose()?;
@@ -161,7 +162,7 @@ impl Live {
         }
         let probes = self.correlator.prober.as_mut().map(|prober| take(&mut prober.effort)).unwrap_or_default();
         let (gated, strategy) = (take(&mut self.sides[LEFT].effort), self.choice.strategy);
-        let missed = self.first_needed(self.reached.saturating_sub(self.correlator.plan.recency))..self.reached;
+        let missed = self.first_needed(self.reached.saturating_sub(self.correlator.plan.spec.recency))..self.reached;
         let choice = self.adaptive.as_mut().and_then(|adaptive| match (strategy, view) {
             (Strategy::LiveFirst, Some(SourceView { history, .. })) => {
                 let effort = Effort { passed: history.rows_within(passed), ..probes };
@@ -180,7 +181,7 @@ impl Live {
 
     /// Lets go of the rows and the precedents that are no longer needed.
     fn release(&mut self, left_watermark: Time, retention: Option<i64>) -> Result<()> {
-        let (recency, is_lazy) = (self.correlator.plan.recency, self.is_lazy());
+        let (recency, is_lazy) = (self.correlator.plan.spec.recency, self.is_lazy());
         match (&mut self.correlator.prober, retention) {
             (Some(prober), _) if !is_lazy => prober.floor = prober.floor.max(self.reached.saturating_sub(recency)),
             (Some(_), Some(retention)) if self.reached > self.next_raise => {
@@ -217,11 +218,11 @@ impl Live {
             if !plan.shares_keys {
                 end = end.min(first);
             } else if first < end {
-                wanted.add(key, Span::whole(first.saturating_sub(plan.recency)..last.min(end)));
+                wanted.add(key, Span::whole(first.saturating_sub(plan.spec.recency)..last.min(end)));
             }
         }
         self.correlator.probe(&wanted)?;
-        self.correlator.prober.iter_mut().for_each(|it| it.floor = it.floor.max(end.saturating_sub(plan.recency)));
+        self.correlator.prober.iter_mut().for_each(|it| it.floor = it.floor.max(end.saturating_sub(plan.spec.recency)));
         Ok(())
     }
 
@@ -347,7 +348,7 @@ impl Operator for Live {
     }
 
     fn finish_restore(&mut self) -> Result<()> {
-        self.sides.iter_mut().for_each(Side::finish_restore);
+        self.sides.iter_mut().try_for_each(Side::finish_restore)?;
         if self.choice.strategy == Strategy::ArchiveFirst {
             self.wanted = self.correlator.wanted_by_precedents()?;
         }

@@ -66,12 +66,12 @@ impl Pairing<'_> {
     /// The output of the first left matches, and how many those are. It takes them until they have a block of pairs.
     pub fn first_block(&self) -> Result<(RecordBatch, usize)> {
         let plan = self.plan;
-        let (stamps, keys) = (Stamps::of(self.left, plan.left_width), plan.keys[LEFT].of(self.left)?);
+        let (stamps, keys) = (Stamps::of(self.left, plan.spec.left_width), plan.keys[LEFT].of(self.left)?);
         let (mut pairs, mut row) = (Pairs::default(), 0);
         while row < self.left.num_rows() && pairs.left.len() < BLOCK_ROWS {
             let (start, end) = (stamps.start[row], stamps.end[row]);
             if let Some(key) = keys.get(row).filter(|_| end != END) {
-                self.precedents.find(key, end.saturating_sub(plan.recency)..start, end, &mut pairs.right);
+                self.precedents.find(key, end.saturating_sub(plan.spec.recency)..start, end, &mut pairs.right);
                 pairs.left.resize(pairs.right.len(), row as u32);
             }
             row += 1;
@@ -84,7 +84,7 @@ impl Pairing<'_> {
         if let Some(residual) = &plan.residual {
             pairs.retain(&passing(&self.gather(&pairs, residual)?, errors, |rows| residual.what.test(rows))?);
         }
-        if plan.is_left_join {
+        if plan.spec.is_left_join {
             pairs = pairs.with_unpaired(rows);
         }
         if let Some(filter) = &plan.filter {
@@ -103,7 +103,7 @@ impl Pairing<'_> {
             None => (self.columns(&pairs, 0..plan.schema.fields().len() - STAMP_NAMES.len())?, pairs),
         };
         let rows = UInt32Array::from(pairs.left);
-        for stamp in &self.left.columns()[plan.left_width..][..STAMP_NAMES.len()] {
+        for stamp in &self.left.columns()[plan.spec.left_width..][..STAMP_NAMES.len()] {
             columns.push(take(stamp, &rows, None)?);
         }
         batch_of(&plan.schema, columns, rows.len())
@@ -111,7 +111,7 @@ impl Pairing<'_> {
 
     fn columns(&self, pairs: &Pairs, columns: impl Iterator<Item = usize>) -> Result<Vec<ArrayRef>> {
         let numbers = || Int64Array::from_iter_values(pairs.left.iter().map(|&row| self.first_number + i64::from(row)));
-        let column = |column: usize| match column.checked_sub(self.plan.left_width) {
+        let column = |column: usize| match column.checked_sub(self.plan.spec.left_width) {
             None => Ok(take(self.left.column(column), &UInt32Array::from(pairs.left.clone()), None)?),
             Some(0) => Ok(Arc::new(numbers()) as ArrayRef),
             Some(past_number) => self.precedents.column(past_number - 1, &pairs.right),

@@ -11,7 +11,6 @@ use crate::error::Result;
 use crate::operator::expression::{AggregateCall, Compiler, Expression};
 use crate::operator::join::{JoinKey, JoinSpec};
 use crate::operator::stamps::stamped;
-use crate::pattern::strategy::CorrelationSettings;
 
 /// The places of the sides, in what there is one of for each.
 pub(crate) const LEFT: usize = 0;
@@ -46,12 +45,9 @@ pub(super) struct Folds {
 /// A correlation that has been compiled. All runs of it share this.
 #[derive(Debug)]
 pub(crate) struct CorrelationPlan {
-    pub(super) left_width: usize,
+    pub(super) spec: CorrelationSpec,
     /// By side: the columns of a match, without its stamps.
     pub(super) fields: [Fields; 2],
-    pub(in crate::operator) recency: i64,
-    pub(super) is_left_join: bool,
-    pub(super) settings: CorrelationSettings,
     /// By side: its half of each equality in `ON`.
     pub(super) keys: [JoinKey; 2],
     /// By side: the partition of the other side that a match can pair in, if `ON` tells.
@@ -96,11 +92,8 @@ impl CorrelationPlan {
             Ok(Folds { keys, aggregates: OnPairs::new(&compiler, aggregates, compile_calls)? })
         });
         Ok(Self {
-            left_width: spec.left_width,
+            spec: spec.clone(),
             fields: sides.each_ref().map(|side| side.schema().fields().clone()),
-            recency: spec.recency,
-            is_left_join: spec.is_left_join,
-            settings: spec.settings,
             keys: [join.key(LEFT, &sides[LEFT])?, join.key(RIGHT, &sides[RIGHT])?],
             other_keys: [other_key(LEFT).transpose()?, other_key(RIGHT).transpose()?],
             shares_keys,

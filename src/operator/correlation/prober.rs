@@ -95,19 +95,16 @@ impl Prober {
     fn answer(&mut self, questions: &[Question<'_>], inquiry: &mut Inquiry) -> Result<()> {
         self.consult_cache(questions, inquiry);
         let mut lead = 0;
-        loop {
-            let probes = self.next_probes(questions);
-            if probes.is_empty() {
-                return Ok(());
-            }
+        while let probes @ [_, ..] = &self.next_probes(questions)[..] {
             if self.plan.pattern.context_rows() > 0 {
                 // How far back the rows before a probe lie is not known, so each try looks further.
                 let lengths = probes.iter().map(|probe| probe.times.end.saturating_sub(probe.times.start));
                 let mean_length = lengths.map(|length| length / probes.len() as i64).sum();
                 lead = i64::max(lead, 1).saturating_mul(16).max(mean_length);
             }
-            self.search(&probes, lead, inquiry)?;
+            self.search(probes, lead, inquiry)?;
         }
+        Ok(())
     }
 
     fn consult_cache(&mut self, questions: &[Question<'_>], Inquiry { namespace, found, .. }: &mut Inquiry) {

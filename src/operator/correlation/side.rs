@@ -77,10 +77,10 @@ impl Side {
             survey.map(|survey| survey.note_rows(self.index, self.matcher.plan(), &ordered.rows)).transpose()?;
             self.effort.passed += ordered.row_count() as u64;
             self.is_busy[0] = ordered.has_more;
-            self.matcher.push(Delta { has_more: ordered.has_more || self.expects_more, ..ordered });
+            self.matcher.push(0, Delta { has_more: ordered.has_more || self.expects_more, ..ordered })?;
         }
         let matched_before = self.matcher.shards.rows_in;
-        let matches = self.matcher.poll(budget, wanted)?;
+        let matches = self.matcher.poll_wanted(budget, wanted)?;
         self.effort.matched += self.matcher.shards.rows_in - matched_before;
         (self.is_busy[1], self.watermark) = (matches.has_more, matches.watermark);
         self.steps.apply(&matches.rows)
@@ -104,18 +104,18 @@ impl Side {
             save(section)
         };
         self.ordering.save(&mut prefixed)?;
-        self.matcher.shards.save(&mut prefixed)
+        self.matcher.save(&mut prefixed)
     }
 
     /// For a section whose name has the prefix of this side.
     pub(super) fn restore(&mut self, mut section: Section) -> Result<()> {
         section.name.drain(..SIDES[self.index].len());
-        if section.name == QUEUED[0] { self.ordering.restore(section) } else { self.matcher.shards.restore(&section) }
+        if section.name == QUEUED[0] { self.ordering.restore(section) } else { self.matcher.restore(section) }
     }
 
-    pub(super) fn finish_restore(&mut self) {
-        self.matcher.finish_restore();
+    pub(super) fn finish_restore(&mut self) -> Result<()> {
         self.is_busy[1] = true;
+        self.matcher.finish_restore()
     }
 }
 

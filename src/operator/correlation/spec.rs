@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::expr::portable;
 use crate::operator::runtime::Operator;
-use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin};
-use crate::operator::time_role::{Reader, TimeRole};
+use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin, Reader, TimeRole};
 use crate::pattern::strategy::{Choice, CorrelationSettings};
 
 /// A `JOIN … RECENCY`. Both of its inputs are matches that keep their stamps.

@@ -17,8 +17,7 @@ use crate::operator::runtime::{
     BLOCK_ROWS, Delta, Operator, Output, Save, Section, Stats, Watermark, known, mismatch, out_of_memory, payload,
     ranked, sequence, with_sequence,
 };
-use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin, Timing, refuse};
-use crate::operator::time_role::Reader;
+use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin, Reader, Timing, refuse};
 use crate::store::format::snapshot::{INDEXED, QUEUED};
 use crate::types::time::{self, END, Time};
 
@@ -145,7 +144,7 @@ impl AsOf {
                 }
                 // A left row that can have no partner waits for the end, under a tag of its own.
                 let key = keys.get(row).filter(|_| times[row] != END);
-                let (id, _) = self.ids.intern(key.is_none().into(), keys.with_nulls().get(row));
+                let (id, _) = self.ids.intern(key.is_none().into(), keys.with_nulls.get(row));
                 self.stored.resize_with(self.ids.capacity(), SmallVec::new);
                 if !self.nearest.is_forward {
                     incoming.dropped.extend(self.stored[id as usize].pop());
@@ -208,7 +207,7 @@ impl AsOf {
     /// Moves the left rows of a forward join that are still stored to `unpaired`.
     fn give_up(&mut self) -> Result<()> {
         let slots = Vec::from_iter(self.stored.drain(..).flatten());
-        let numbers = self.store.columns(&slots, [self.store.schema().fields().len() - 2])?;
+        let numbers = self.store.columns(&slots, [self.store.schema.fields().len() - 2])?;
         let order = rising_order(numbers[0].as_primitive::<Int64Type>().values());
         self.unpaired.extend(order.into_iter().rev().map(|row| slots[row as usize]));
         Ok(())
@@ -287,10 +286,10 @@ impl Operator for AsOf {
 
     fn restore(&mut self, section: Section) -> Result<()> {
         if section.name == INDEXED[BUILD] {
-            return self.join(&[], vec![section.rows(self.store.schema())?]).map(drop);
+            return self.join(&[], vec![section.rows(&self.store.schema)?]).map(drop);
         }
         let side = QUEUED.iter().position(|name| *name == section.name).ok_or_else(mismatch)?;
-        self.queues[side].extend([section.rows([&self.probe_schema, self.store.schema()][side])?])
+        self.queues[side].extend([section.rows([&self.probe_schema, &self.store.schema][side])?])
     }
 
     fn finish_restore(&mut self) -> Result<()> {

@@ -66,7 +66,8 @@ pub(in crate::operator) struct JoinKey {
 
 /// The key of each row of a batch.
 pub(in crate::operator) struct JoinKeys {
-    keys: Keys,
+    /// Those that have a NULL differ from all that have none.
+    pub with_nulls: Keys,
     nulls: Option<NullBuffer>,
 }
 
@@ -92,20 +93,15 @@ impl JoinKey {
         let columns = self.columns(rows)?;
         let nulls = columns.iter().filter_map(|column| column.logical_nulls());
         let nulls = nulls.fold(None, |all, nulls| NullBuffer::union(all.as_ref(), Some(&nulls)));
-        Ok(JoinKeys { keys: self.codec.encode(&columns)?, nulls })
+        Ok(JoinKeys { with_nulls: self.codec.encode(&columns)?, nulls })
     }
 }
 
 impl JoinKeys {
-    /// Those that have a NULL differ from all that have none.
-    pub fn with_nulls(&self) -> &Keys {
-        &self.keys
-    }
-
     /// `None` if the key has a NULL, and so equals no other.
     #[inline]
     pub fn get(&self, row: usize) -> Option<&[u8]> {
-        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| self.keys.get(row))
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| self.with_nulls.get(row))
     }
 }
 

@@ -349,7 +349,7 @@ impl Operator for IntervalJoin {
         let index =
             (0..2).find(|&side| [INDEXED[side], QUEUED[side]].contains(&&*section.name)).ok_or_else(mismatch)?;
         let side = &mut self.sides[index];
-        let rows = section.rows(side.store.schema())?;
+        let rows = section.rows(&side.store.schema)?;
         if section.name == QUEUED[index] {
             return side.queue.extend([rows]);
         }

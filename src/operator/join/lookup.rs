@@ -114,7 +114,7 @@ impl Transform for Lookup {
 
     fn step(&mut self, inbox: &mut Inbox, output: &mut Output) -> Result<()> {
         if let Some(rows) = self.next_table.lock().take() {
-            let index = KeyIndex::new(self.keys[1].of(&rows)?.with_nulls(), rows.num_rows());
+            let index = KeyIndex::new(&self.keys[1].of(&rows)?.with_nulls, rows.num_rows());
             self.table = Some(Table { bytes: bytes_of(&rows), rows, index });
         }
         let table = self.table.as_ref().ok_or_else(|| Error::internal("a join was given no table"))?;

@@ -24,8 +24,9 @@ const SLICE_ROWS: usize = 4_096;
 
 /// The attempts whose matches could pair.
 pub(in crate::operator) struct Wanted<'a> {
-    starts: &'a KeySpans,
-    unsettled: Option<Unsettled<'a>>,
+    pub starts: &'a KeySpans,
+    /// Present if more starts will be wanted.
+    pub unsettled: Option<Unsettled<'a>>,
 }
 
 /// The other side of a live correlation, whose matches to come will want more starts.
@@ -36,15 +37,7 @@ pub(in crate::operator) struct Unsettled<'a> {
     pub recency: i64,
 }
 
-impl<'a> Wanted<'a> {
-    pub fn only(starts: &'a KeySpans) -> Self {
-        Self { starts, unsettled: None }
-    }
-
-    pub fn so_far(starts: &'a KeySpans, unsettled: Unsettled<'a>) -> Self {
-        Self { starts, unsettled: Some(unsettled) }
-    }
-
+impl Wanted<'_> {
     /// The first wanted start at or after `time`, or [`END`].
     fn next(&self, key: &[u8], time: Time) -> Time {
         let mut next = self.starts.get(key).near(&(time..END)).first().map_or(END, |span| span.from);

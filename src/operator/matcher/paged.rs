@@ -12,7 +12,7 @@ const PAGE: usize = 64;
 #[derive(Default)]
 pub(super) struct Paged {
     /// All but the last are full.
-    pages: Vec<Vec<Partition>>,
+    pub pages: Vec<Vec<Partition>>,
 }
 
 impl Paged {
@@ -32,10 +32,6 @@ impl Paged {
             self.pages.push(Vec::with_capacity(if page == 0 { 1 } else { PAGE }));
         }
         self.pages[page].push(item);
-    }
-
-    pub fn into_items(self) -> impl Iterator<Item = Partition> {
-        self.pages.into_iter().flatten()
     }
 }
 

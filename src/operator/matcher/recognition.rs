@@ -6,17 +6,13 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::gate::Wanted;
 use super::plan::{MatchPlan, Purpose};
 use super::rounds::Matcher;
 use super::spec::{MatchSpec, Slot};
-use crate::error::{Error, Place, Result};
-use crate::kernels::budget::Budget;
+use crate::error::{Place, Result};
 use crate::operator::expression::Compiler;
-use crate::operator::runtime::{Delta, Operator, Save, Section, Stats};
-use crate::operator::spans::KeySpans;
-use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin, Timing};
-use crate::operator::time_role::{Reader, TimeRole};
+use crate::operator::runtime::Operator;
+use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin, Reader, TimeRole, Timing};
 use crate::pattern::{Anchor, Engine, RowsPerMatch};
 use crate::types::time::{MAX_TIME, Time};
 
@@ -42,7 +38,7 @@ impl Recognition {
         let spec = &self.spec;
         let looks_ahead = spec.slots.iter().any(|slot| slot.reach().1 > 0) || spec.pattern.has_anchor(Anchor::End);
         let is_independent = spec.dependence().is_none() && spec.rows_per_match != RowsPerMatch::AllWithUnmatched;
-        let plan = || MatchPlan::new(spec, compiler.state(), Engine::General, Purpose::Matches);
+        let plan = || MatchPlan::new(spec, compiler.state, Engine::General, Purpose::Matches);
         Ok(spec.within.is_some() && is_independent && !looks_ahead && plan()?.context_rows() == 0)
     }
 }
@@ -59,15 +55,12 @@ impl OperatorSpec for Recognition {
             true => Purpose::Stamps,
             false => Purpose::Matches,
         };
-        let plan = Arc::new(MatchPlan::new(&self.spec, inputs[0].state(), self.engine, purpose)?);
+        let plan = Arc::new(MatchPlan::new(&self.spec, inputs[0].state, self.engine, purpose)?);
+        let mut matcher = Matcher::new(plan, if mode.is_live { MAX_TIME } else { self.horizon }, mode, resources);
         // The last stamp is when a match was decided, if a query needs that.
-        let columns = (0..width).chain([plan.schema.fields().len() - 1]).collect();
-        Ok(Box::new(Recognize {
-            matcher: Matcher::new(plan, if mode.is_live { MAX_TIME } else { self.horizon }, mode, resources),
-            wanted: mode.wanted.lock().take(),
-            columns,
-            place: self.place.filter(|_| !mode.is_live),
-        }))
+        matcher.columns = (0..width).chain([matcher.columns.len() - 1]).collect();
+        (matcher.wanted, matcher.place) = (mode.wanted.lock().take(), self.place.filter(|_| !mode.is_live));
+        Ok(Box::new(matcher))
     }
 
     /// They read slots, and not the input's columns.
@@ -94,47 +87,5 @@ impl OperatorSpec for Recognition {
     fn timing(&self, _: usize, compiler: &Compiler<'_>) -> Result<Timing> {
         let reach = if self.is_self_contained(compiler)? { self.spec.within } else { None };
         Ok(Timing { awaits_silence: self.spec.pattern.has_anchor(Anchor::Timeout), ..Timing::prompt(reach) })
-    }
-}
-
-/// A matcher that stands alone in a dataflow.
-struct Recognize {
-    matcher: Matcher,
-    wanted: Option<KeySpans>,
-    /// Those of the stamped matches that it emits.
-    columns: Vec<usize>,
-    place: Option<Place>,
-}
-
-impl Operator for Recognize {
-    fn push(&mut self, _: usize, delta: Delta) -> Result<()> {
-        self.matcher.push(delta);
-        Ok(())
-    }
-
-    fn poll(&mut self, budget: Budget) -> Result<Delta> {
-        let matches = self.matcher.poll(budget, self.wanted.as_ref().map(Wanted::only).as_ref());
-        matches.map_err(|error| self.place.into_iter().fold(error, Error::at))?.project(&self.columns)
-    }
-
-    fn add_to(&self, stats: &mut Stats) {
-        self.matcher.add_to(stats);
-    }
-
-    fn out_of_memory(&self) -> Error {
-        self.place.into_iter().fold(self.matcher.out_of_memory(), Error::at)
-    }
-
-    fn save(&self, save: Save<'_>) -> Result<()> {
-        self.matcher.shards.save(save)
-    }
-
-    fn restore(&mut self, section: Section) -> Result<()> {
-        self.matcher.shards.restore(&section)
-    }
-
-    fn finish_restore(&mut self) -> Result<()> {
-        self.matcher.finish_restore();
-        Ok(())
     }
 }

@@ -14,10 +14,13 @@ use super::packing::{PARALLEL_ROWS, PackedBatch};
 use super::plan::MatchPlan;
 use super::shard::{Round, Shard, Workspace};
 use super::shards::Shards;
-use crate::error::{Error, Result};
+use crate::error::{Error, Place, Result};
 use crate::kernels::budget::Budget;
 use crate::kernels::parallel::grain;
-use crate::operator::runtime::{Delta, Inbox, Merge, Output, Resources, RowErrors, Stats, Watermark, known, row_bytes};
+use crate::operator::runtime::{
+    Delta, Inbox, Merge, Operator, Output, Resources, RowErrors, Save, Section, Stats, Watermark, known, row_bytes,
+};
+use crate::operator::spans::KeySpans;
 use crate::operator::spec::Mode;
 use crate::pattern::{AcceptedRows, Frontier, Limits};
 use crate::store::bytes_of;
@@ -30,8 +33,8 @@ const ROWS_PER_PARTITION: usize = 16;
 /// Finds the matches of one pattern in rows that come in its order, and emits them with their stamps.
 ///
 /// The matches of a round come in the order of their first rows. In a continuous query they come in the order in which
-/// they were decided before that. It is used as an [`crate::operator::Operator`] is, but each poll can be told that only
-/// some matches are wanted.
+/// they were decided before that. A correlation calls [`Self::poll_wanted`] in place of [`Operator::poll`], since the
+/// matches that it wants change as it runs.
 pub(crate) struct Matcher {
     pub(in crate::operator) shards: Shards,
     /// What has been pushed since the last poll. It is `None` once that has been packed, or given to the gate.
@@ -53,6 +56,11 @@ pub(crate) struct Matcher {
     /// A round begins once so much input waits, however few rows that is.
     round_bytes: usize,
     errors: RowErrors,
+    /// For [`Operator::poll`]: the only starts that are wanted, unless all are, and the columns to emit.
+    pub(super) wanted: Option<KeySpans>,
+    pub(super) columns: Vec<usize>,
+    /// Where its clause stands, for the errors of a one-time query.
+    pub(super) place: Option<Place>,
 }
 
 /// A round that has begun.
@@ -68,6 +76,7 @@ impl Matcher {
     pub fn new(plan: Arc<MatchPlan>, horizon: Time, mode: &Mode, resources: &Resources) -> Self {
         Self {
             merge: Merge::new(plan.outputs.len(), mode.is_live),
+            columns: (0..plan.schema.fields().len()).collect(),
             shards: Shards::new(plan),
             input: None,
             gate: None,
@@ -80,6 +89,8 @@ impl Matcher {
             limits: resources.limits(),
             round_bytes: resources.round_bytes(),
             errors: resources.errors.clone(),
+            wanted: None,
+            place: None,
         }
     }
 
@@ -87,23 +98,14 @@ impl Matcher {
         &self.shards.plan
     }
 
-    pub fn push(&mut self, delta: Delta) {
-        self.input.get_or_insert_default().append(delta);
-    }
-
-    /// Has the next polls run the open attempts of a snapshot again, up to where they were.
-    pub(in crate::operator) fn finish_restore(&mut self) {
-        self.begin_round(Frontier { horizon: MIN_TIME, ended: false }, true);
-    }
-
     /// For a sample: returns the matches that some more rows decide, or the first of those if they are very many.
     pub fn sample(&mut self, rows: RecordBatch) -> Result<Vec<RecordBatch>> {
-        self.push(Delta { rows: vec![rows], ..Delta::default() });
-        Ok(self.poll(Budget::UNLIMITED, None)?.rows)
+        self.push(0, Delta { rows: vec![rows], ..Delta::default() })?;
+        Ok(self.poll_wanted(Budget::UNLIMITED, None)?.rows)
     }
 
     /// It may leave out the matches that are not `wanted`. `None` wants all.
-    pub(in crate::operator) fn poll(&mut self, budget: Budget, wanted: Option<&Wanted<'_>>) -> Result<Delta> {
+    pub(in crate::operator) fn poll_wanted(&mut self, budget: Budget, wanted: Option<&Wanted<'_>>) -> Result<Delta> {
         if self.outbox.is_empty() {
             if self.round.is_none() {
                 self.admit(wanted)?;
@@ -203,8 +205,23 @@ impl Matcher {
         }
         Ok(())
     }
+}
 
-    pub fn add_to(&self, stats: &mut Stats) {
+impl Operator for Matcher {
+    fn push(&mut self, _: usize, delta: Delta) -> Result<()> {
+        self.input.get_or_insert_default().append(delta);
+        Ok(())
+    }
+
+    fn poll(&mut self, budget: Budget) -> Result<Delta> {
+        let starts = self.wanted.take();
+        let wanted = starts.as_ref().map(|starts| Wanted { starts, unsettled: None });
+        let matches = self.poll_wanted(budget, wanted.as_ref());
+        self.wanted = starts;
+        matches.map_err(|error| self.place.into_iter().fold(error, Error::at))?.project(&self.columns)
+    }
+
+    fn add_to(&self, stats: &mut Stats) {
         let (shards, workspaces) = (&self.shards.all, self.workspaces.lock());
         stats.program_bytes += self.plan().engines.bytes();
         stats.bytes += self.merge.bytes + self.outbox.bytes() + shards.iter().map(Shard::bytes).sum::<usize>();
@@ -215,10 +232,26 @@ impl Matcher {
     }
 
     /// It names the largest partition.
-    pub fn out_of_memory(&self) -> Error {
+    fn out_of_memory(&self) -> Error {
         let sizes = self.shards.all.iter().flat_map(Shard::partitions).map(|(key, it)| (it.bytes(), key));
         let largest = sizes.max().filter(|(bytes, _)| *bytes > 0);
-        largest.map_or_else(Limits::exceeded, |(_, key)| name_partition(self.plan(), key, Limits::exceeded()))
+        let error =
+            largest.map_or_else(Limits::exceeded, |(_, key)| name_partition(self.plan(), key, Limits::exceeded()));
+        self.place.into_iter().fold(error, Error::at)
+    }
+
+    fn save(&self, save: Save<'_>) -> Result<()> {
+        self.shards.save(save)
+    }
+
+    fn restore(&mut self, section: Section) -> Result<()> {
+        self.shards.restore(&section)
+    }
+
+    /// Has the next polls run the open attempts of a snapshot again, up to where they were.
+    fn finish_restore(&mut self) -> Result<()> {
+        self.begin_round(Frontier { horizon: MIN_TIME, ended: false }, true);
+        Ok(())
     }
 }
 

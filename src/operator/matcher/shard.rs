@@ -275,7 +275,7 @@ impl Shard {
         let mut shards = Vec::from_iter((0..parts).map(|_| Self::default()));
         let Self { keys, partitions, mut free, .. } = std::mem::take(self);
         free.sort_unstable();
-        let all = (0..).zip(keys.into_iter().zip(partitions.into_items()));
+        let all = (0..).zip(keys.into_iter().zip(partitions.pages.into_iter().flatten()));
         for (_, (key, partition)) in all.filter(|(id, _)| free.binary_search(id).is_err()) {
             shards[shard_of(&key, total) % parts].adopt(plan, key, partition);
         }
@@ -287,10 +287,8 @@ impl Shard {
     }
 
     pub fn bytes(&self) -> usize {
-        self.partition_bytes
-            + self.partitions.capacity() * size_of::<Partition>()
-            + self.keys.capacity() * size_of::<Key>()
-            + self.timers.bytes()
+        let lists = self.partitions.capacity() * size_of::<Partition>() + self.keys.capacity() * size_of::<Key>();
+        self.partition_bytes + lists + self.timers.bytes()
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = (&Key, &Partition)> {

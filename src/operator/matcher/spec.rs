@@ -120,14 +120,9 @@ impl MatchSpec {
     }
 
     pub fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
-        let measures = self.sources.iter_mut().filter_map(|source| match source {
-            Source::Measure(expr) => Some(expr),
-            _ => None,
-        });
-        let calls = self.slots.iter_mut().filter_map(|slot| match slot {
-            Slot::Aggregate { call, .. } => Some(call),
-            _ => None,
-        });
+        let (sources, slots) = (self.sources.iter_mut(), self.slots.iter_mut());
+        let measures = sources.filter_map(|source| if let Source::Measure(expr) = source { Some(expr) } else { None });
+        let calls = slots.filter_map(|slot| if let Slot::Aggregate { call, .. } = slot { Some(call) } else { None });
         self.conditions.iter_mut().flatten().chain(measures).chain(calls)
     }
 }

@@ -55,7 +55,7 @@ impl RowErrors {
         self.0.lock().mode = mode;
     }
 
-    pub(in crate::operator) fn is_tolerant(&self) -> bool {
+    pub fn is_tolerant(&self) -> bool {
         self.0.lock().mode != OnError::Fail
     }
 
@@ -65,7 +65,7 @@ impl RowErrors {
     }
 
     /// How many rows have been left out so far.
-    pub(in crate::operator) fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.0.lock().count
     }
 
@@ -74,7 +74,7 @@ impl RowErrors {
     }
 
     /// Applies `work`, which keeps no state, to the runs of rows that it does not fail on. It finds them by halving.
-    pub(in crate::operator) fn split<T>(
+    pub fn split<T>(
         &self,
         batch: &RecordBatch,
         mut work: impl FnMut(&RecordBatch) -> Result<T>,
@@ -96,7 +96,7 @@ impl RowErrors {
 
     /// For `work` that takes only some first rows of a batch, and returns how many. Halving finds the rows before a bad
     /// one. If that is the first, it is recorded and counts as taken, with no result.
-    pub(in crate::operator) fn on_first_rows<T>(
+    pub fn on_first_rows<T>(
         &self,
         mut batch: RecordBatch,
         work: impl Fn(&RecordBatch) -> Result<(T, usize)>,
@@ -112,21 +112,13 @@ impl RowErrors {
     }
 
     /// Like [`Self::split`], and it records the other rows.
-    pub(in crate::operator) fn sift<T>(
-        &self,
-        batch: &RecordBatch,
-        work: impl FnMut(&RecordBatch) -> Result<T>,
-    ) -> Result<Vec<T>> {
+    pub fn sift<T>(&self, batch: &RecordBatch, work: impl FnMut(&RecordBatch) -> Result<T>) -> Result<Vec<T>> {
         let (results, failures) = self.split(batch, work)?;
         self.record(failures, |rows| pick(batch, rows)).map(|()| results)
     }
 
     /// `describe` returns the rows that have these indexes.
-    pub(in crate::operator) fn record(
-        &self,
-        failures: Failures,
-        describe: impl FnOnce(&[usize]) -> Result<RecordBatch>,
-    ) -> Result<()> {
+    pub fn record(&self, failures: Failures, describe: impl FnOnce(&[usize]) -> Result<RecordBatch>) -> Result<()> {
         if failures.is_empty() {
             return Ok(());
         }
@@ -139,14 +131,9 @@ impl RowErrors {
         Ok(())
     }
 
-    /// Records an error of one row, unless that has been done lately for the same `identity`.
-    pub(in crate::operator) fn record_once(
-        &self,
-        identity: impl Hash,
-        error: Error,
-        row: impl FnOnce() -> Result<RecordBatch>,
-    ) -> Result<()> {
-        let (hash, mut shared) = (foldhash::fast::FixedState::default().hash_one((identity, &error)), self.0.lock());
+    /// Records an error of one row, unless that has been done lately for the same `key`.
+    pub fn record_once(&self, key: impl Hash, error: Error, row: impl FnOnce() -> Result<RecordBatch>) -> Result<()> {
+        let (hash, mut shared) = (foldhash::fast::FixedState::default().hash_one((key, &error)), self.0.lock());
         if shared.seen.get_or_insert_with(|| LruCache::new(REMEMBERED)).put(hash, ()).is_some() {
             shared.count += 1;
             return Ok(());

@@ -99,7 +99,7 @@ impl<R: FrameReader> WindowFunction for Buffered<R> {
 
     fn restore(&mut self, section: &Section, partitions: &[Id]) -> Result<()> {
         let places = partitions.iter().zip(section.records()?).map(|(&id, Counter { value })| (id, value as u64));
-        self.append(&Arguments::all(section.rows(self.kept.store.schema())?), &places.collect_vec())
+        self.append(&Arguments::all(section.rows(&self.kept.store.schema)?), &places.collect_vec())
     }
 }
 

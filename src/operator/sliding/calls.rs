@@ -1,21 +1,17 @@
 //! The calls of window functions that one operator runs: what their rows wait for, and what evaluates each.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use serde::{Deserialize, Serialize};
 
 use super::buffered::{Buffered, Folder, Picker};
-use super::frame::{Bound, Frame, Span};
-use super::function::WindowFunction;
+use super::frame::{Bound, Frame};
+use super::function::{Ranking, WindowFunction};
 use crate::error::{Error, Result};
 use crate::expr::portable;
-use crate::operator::aggregate::{self, Arguments, Method, Operands};
-use crate::operator::buffers::{Id, Keyed};
+use crate::operator::aggregate::{self, Method, Operands};
 use crate::operator::expression::Compiler;
-use crate::operator::runtime::{Resources, Save, Section, mismatch};
+use crate::operator::runtime::{Resources, mismatch};
 use crate::operator::spec::refuse;
 use crate::store::format::snapshot;
 
@@ -83,6 +79,7 @@ pub(crate) struct SlidingCall {
 /// The three forms that every window function is reduced to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum SlidingFunction {
+    /// A call of an aggregate, on the rows of the frame.
     Aggregate(#[serde(with = "portable")] Expr),
     /// `lag`, `lead`, `first_value` and their like: the `nth` value of the frame, from 1.
     Pick {
@@ -95,9 +92,7 @@ pub(crate) enum SlidingFunction {
         default: Option<Expr>,
     },
     /// Its frame starts at the first row that has the same rank.
-    Rank {
-        is_dense: bool,
-    },
+    Rank { is_dense: bool },
 }
 
 impl SlidingCall {
@@ -163,52 +158,4 @@ pub(super) struct Call {
     pub table: String,
     /// Whether one result can be as large as its whole frame, as that of `array_agg` is.
     pub is_wide: bool,
-}
-
-/// `row_number`, `rank` and `dense_rank`.
-struct Ranking {
-    is_dense: bool,
-    /// By partition, for a dense rank: the last plain one, and the last dense one.
-    last: Vec<(u64, u64)>,
-}
-
-impl WindowFunction for Ranking {
-    fn grow(&mut self, capacity: usize) {
-        self.last.resize(if self.is_dense { capacity } else { 0 }, (0, 0));
-    }
-
-    fn append(&mut self, _: &Arguments, _: &[(Id, u64)]) -> Result<()> {
-        Ok(())
-    }
-
-    fn evaluate(&mut self, spans: &[Span], _: bool, _: &RecordBatch) -> Result<ArrayRef> {
-        let ranks = spans.iter().map(|span| {
-            let rank = span.start + 1;
-            let Some(last) = self.last.get_mut(span.partition as usize) else { return rank };
-            *last = (rank, last.1 + u64::from(last.0 != rank));
-            last.1
-        });
-        Ok(Arc::new(UInt64Array::from_iter_values(ranks)))
-    }
-
-    fn clear(&mut self, partition: Id) {
-        self.last.get_mut(partition as usize).map(std::mem::take);
-    }
-
-    fn bytes(&self) -> usize {
-        size_of_val(&self.last[..])
-    }
-
-    fn save(&self, partitions: &[Id], keyed: Keyed<'_, Id>, save: Save<'_>) -> Result<()> {
-        let ranks =
-            partitions.iter().map(|&id| self.last[id as usize]).map(|(plain, dense)| snapshot::Rank { plain, dense });
-        if self.is_dense { save(keyed(partitions)?.with_records(ranks)) } else { Ok(()) }
-    }
-
-    fn restore(&mut self, section: &Section, partitions: &[Id]) -> Result<()> {
-        for (&id, snapshot::Rank { plain, dense }) in partitions.iter().zip(section.records()?) {
-            *self.last.get_mut(id as usize).ok_or_else(mismatch)? = (plain, dense);
-        }
-        Ok(())
-    }
 }

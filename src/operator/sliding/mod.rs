@@ -4,7 +4,6 @@ mod buffered;
 mod calls;
 mod frame;
 mod function;
-mod stacks;
 mod window;
 
 pub(crate) use calls::{SlidingCall, SlidingFunction, SlidingSpec, never_ends};

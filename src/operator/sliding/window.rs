@@ -24,8 +24,7 @@ use crate::operator::runtime::{
     Delta, Inbox, Operator, Output, SECTION_ROWS, Save, Section, Stats, Watermark, known, mismatch, out_of_memory,
     payload, ranked, sequence, with_sequence,
 };
-use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Timing};
-use crate::operator::time_role::Reader;
+use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Reader, Timing};
 use crate::store::format::snapshot::{Counter, KEYS, QUEUED, ROWS};
 use crate::types::time::{self, END, MIN_TIME, Time};
 
@@ -414,9 +413,9 @@ impl Operator for Sliding {
                 self.cursors[id as usize] = cursor;
             }
         } else if section.name == ROWS {
-            self.hold(&section.rows(self.store.schema())?, &ids)?;
+            self.hold(&section.rows(&self.store.schema)?, &ids)?;
         } else if section.name == QUEUED[0] {
-            let rows = section.rows(self.store.schema())?;
+            let rows = section.rows(&self.store.schema)?;
             let positions = section.records()?.into_iter().map(|Counter { value }| value);
             self.queued.extend(izip!(ids, positions, sequence(&rows).iter().copied()));
             self.last.1 = known(&rows).iter().copied().fold(self.last.1, Time::max);

@@ -97,17 +97,12 @@ impl GroupsState for Edge {
         /// Marks a group whose row has been found in this batch.
         const FOUND: Slot = NO_SLOT - 1;
         let mut chosen = Vec::new();
-        let mut consider = |row: usize| {
+        for row in (0..groups.len()).map(|nth| if self.is_last { groups.len() - 1 - nth } else { nth }) {
             let slot = &mut self.slots[groups[row] as usize];
             if (if self.is_last { *slot != FOUND } else { *slot == NO_SLOT }) && rows.counts(row) {
                 self.store.release(std::mem::replace(slot, FOUND));
                 chosen.push(row as u32);
             }
-        };
-        if self.is_last {
-            (0..groups.len()).rev().for_each(&mut consider)
-        } else {
-            (0..groups.len()).for_each(consider)
         }
         if chosen.is_empty() {
             return Ok(());
@@ -135,7 +130,7 @@ impl GroupsState for Edge {
     }
 
     fn restore(&mut self, section: &Section, groups: &[Id]) -> Result<()> {
-        self.add(&Arguments::all(section.rows(self.store.schema())?), groups)
+        self.add(&Arguments::all(section.rows(&self.store.schema)?), groups)
     }
 }
 
@@ -193,6 +188,6 @@ impl GroupsState for Gathering {
     }
 
     fn restore(&mut self, section: &Section, groups: &[Id]) -> Result<()> {
-        self.add(&Arguments::all(section.rows(self.store.schema())?), groups)
+        self.add(&Arguments::all(section.rows(&self.store.schema)?), groups)
     }
 }

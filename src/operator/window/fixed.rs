@@ -13,8 +13,7 @@ use crate::operator::expression::Compiler;
 use crate::operator::runtime::{
     BLOCK_ROWS, Inbox, Operator, Output, Streaming, Transform, known, known_at, own_columns, row_bytes, with_known,
 };
-use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Timing};
-use crate::operator::time_role::{Reader, TimeRole};
+use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Reader, TimeRole, Timing};
 use crate::types::time::{END, MIN_TIME, Time};
 
 /// Windows of `size` start at `offset` plus each multiple of `slide`. All are nanoseconds.

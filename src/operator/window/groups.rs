@@ -20,8 +20,7 @@ use crate::operator::runtime::{
     BLOCK_ROWS, Delta, Inbox, Operator, Output, SECTION_ROWS, Save, Section, Stats, Watermark, known, mismatch,
     out_of_memory, ranked, sequence, with_sequence,
 };
-use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin, Timing};
-use crate::operator::time_role::{Reader, TimeRole};
+use crate::operator::spec::{BuildContext, ColumnTime, Layout, OperatorSpec, Origin, Reader, TimeRole, Timing};
 use crate::store::format::snapshot;
 use crate::types::time::{self, MIN_TIME, Time};
 
@@ -150,11 +149,8 @@ impl Groups {
 
     /// Emits the next groups that are due, at most `most` of them.
     fn close(&mut self, most: usize) -> Result<RecordBatch> {
-        let mut closed = Vec::new();
-        while closed.len() < most
-            && self.next_due().is_some()
-            && let Some(mut first) = self.open.first_entry()
-        {
+        let (mut closed, is_due) = (Vec::new(), |&closing: &Time| self.inbox.watermark.is_past(closing));
+        while let Some(mut first) = self.open.first_entry().filter(|first| closed.len() < most && is_due(first.key())) {
             let count = first.get().len().min(most - closed.len());
             closed.extend(first.get_mut().drain(..count));
             if first.get().is_empty() {

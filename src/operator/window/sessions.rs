@@ -20,8 +20,7 @@ use crate::operator::runtime::{
     BLOCK_ROWS, Delta, Inbox, Operator, Output, Save, Section, Stats, known, out_of_memory, payload, ranked, sequence,
     with_sequence,
 };
-use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Timing};
-use crate::operator::time_role::{Reader, TimeRole};
+use crate::operator::spec::{BuildContext, ColumnTime, OperatorSpec, Origin, Reader, TimeRole, Timing};
 use crate::store::format::snapshot;
 use crate::types::time::{END, MAX_TIME, MIN_TIME, Time};
 
@@ -196,6 +195,6 @@ impl Operator for Sessions {
     }
 
     fn restore(&mut self, section: Section) -> Result<()> {
-        self.add(&section.rows(self.store.schema())?, false)
+        self.add(&section.rows(&self.store.schema)?, false)
     }
 }
