@@ -108,7 +108,7 @@ impl Live {
     /// best which of them are wanted.
     fn has_work(&self, side: usize) -> bool {
         let is_due = |input: &Delta| side == RIGHT || !input.has_more || input.bytes() >= self.round_bytes;
-        self.sides[side].is_busy() || self.sides[side].input.as_ref().is_some_and(is_due)
+        self.sides[side].is_busy.contains(&true) || self.sides[side].input.as_ref().is_some_and(is_due)
     }
 
     /// Has one side go on, and gives its matches to the correlator.

@@ -26,7 +26,7 @@ pub(crate) struct Side {
     pub(super) matcher: Matcher,
     steps: Steps,
     /// Whether the ordering and the matcher have more to emit.
-    is_busy: [bool; 2],
+    pub(super) is_busy: [bool; 2],
     /// Whether its input will soon have more.
     expects_more: bool,
     /// That of its matches.
@@ -54,11 +54,6 @@ impl Side {
 
     pub(super) fn push(&mut self, delta: Delta) {
         self.input.get_or_insert_default().append(delta);
-    }
-
-    /// Whether it is in the middle of some input.
-    pub(super) fn is_busy(&self) -> bool {
-        self.is_busy.contains(&true)
     }
 
     /// Returns the next stamped matches, and shows `survey` the rows that the matcher is offered.

@@ -10,7 +10,6 @@ mod foreign;
 mod gate;
 mod lower;
 mod packing;
-mod paged;
 mod plan;
 mod ranges;
 mod recognition;

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
-use std::ops::Range;
+use std::ops::{Index, IndexMut, Range};
 
 use arrow::array::RecordBatch;
 use foldhash::fast::RandomState;
@@ -14,7 +14,6 @@ use hashbrown::HashTable;
 
 use super::columns::{Collector, GROUP_ROWS};
 use super::packing::PackedBatch;
-use super::paged::Paged;
 use super::plan::MatchPlan;
 use super::timers::Timers;
 use crate::error::Result;
@@ -293,5 +292,52 @@ impl Shard {
 
     pub fn partitions(&self) -> impl Iterator<Item = (&Key, &Partition)> {
         self.ids.iter().map(|&id| (&self.keys[id as usize], &self.partitions[id]))
+    }
+}
+
+const PAGE: usize = 64;
+
+/// The partitions of a shard, by id, in a list that grows by small pages.
+///
+/// A `Vec` would be up to half empty, and would leave as much again to the allocator each time it grew.
+#[derive(Default)]
+struct Paged {
+    /// All but the last are full.
+    pages: Vec<Vec<Partition>>,
+}
+
+impl Paged {
+    #[inline]
+    fn len(&self) -> usize {
+        self.pages.last().map_or(0, |last| (self.pages.len() - 1) * PAGE + last.len())
+    }
+
+    fn capacity(&self) -> usize {
+        self.len() + self.pages.last().map_or(0, |last| last.capacity() - last.len())
+    }
+
+    fn push(&mut self, item: Partition) {
+        let page = self.len() / PAGE;
+        if page == self.pages.len() {
+            // Most queries of one key never have a second item.
+            self.pages.push(Vec::with_capacity(if page == 0 { 1 } else { PAGE }));
+        }
+        self.pages[page].push(item);
+    }
+}
+
+impl Index<u32> for Paged {
+    type Output = Partition;
+
+    #[inline]
+    fn index(&self, id: u32) -> &Partition {
+        &self.pages[id as usize / PAGE][id as usize % PAGE]
+    }
+}
+
+impl IndexMut<u32> for Paged {
+    #[inline]
+    fn index_mut(&mut self, id: u32) -> &mut Partition {
+        &mut self.pages[id as usize / PAGE][id as usize % PAGE]
     }
 }

@@ -1,14 +1,15 @@
 //! `TUMBLE` and `HOP`: windows whose bounds follow from a row's time alone.
 
-use arrow::array::UInt32Array;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, TimestampNanosecondArray, UInt32Array};
 use arrow::compute::take_record_batch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
-use super::{bounds, out_of_range};
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::operator::expression::Compiler;
 use crate::operator::runtime::{
     BLOCK_ROWS, Inbox, Operator, Output, Streaming, Transform, known, known_at, own_columns, row_bytes, with_known,
@@ -123,4 +124,17 @@ impl Transform for FixedWindows {
         known_at(&self.schema, own_columns(&copies).chain(bounds), known(&copies).to_vec())
             .map(|rows| output.push(rows))
     }
+}
+
+/// The columns `window_start` and `window_end`. A row with no time has NULLs.
+pub(super) fn bounds(data_type: &DataType, starts: Vec<Time>, ends: Vec<Time>) -> [ArrayRef; 2] {
+    // Such rows come last.
+    let nulls = (ends.last() == Some(&END)).then(|| ends.iter().map(|&end| end != END).collect());
+    [starts, ends].map(|times| {
+        Arc::new(TimestampNanosecondArray::new(times.into(), nulls.clone()).with_data_type(data_type.clone())) as _
+    })
+}
+
+pub(super) fn out_of_range() -> Error {
+    Code::OutOfRange.error("a window must lie between the years 1678 and 2261")
 }

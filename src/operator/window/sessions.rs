@@ -9,7 +9,7 @@ use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
-use super::{bounds, out_of_range};
+use super::fixed::{bounds, out_of_range};
 use crate::error::{Error, Result};
 use crate::expr::portable;
 use crate::kernels::budget::Budget;
