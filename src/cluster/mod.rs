@@ -24,7 +24,6 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion_distributed::{
     DistributedExec, DistributedExt, NetworkBoundary, NetworkCoalesceExec, NetworkShuffleExec, RouteTasksEvent,
@@ -36,7 +35,7 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::error::{Code, Error, Result};
-use crate::plan::{Batches, Feed, Job, Workers};
+use crate::plan::{Batches, Feed, Job, Plan, Workers};
 use link::Links;
 use step::{Step, StepExec};
 pub(crate) use worker::Worker;
@@ -74,9 +73,9 @@ impl Cluster {
         Ok(self.plan(job)?.execute(0, Arc::new(context))?.map_err(Error::from).boxed())
     }
 
-    fn plan(&self, job: &Arc<Job>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn plan(&self, job: &Arc<Job>) -> Result<Plan> {
         let (query_id, mut stages, mut inputs) = (Uuid::from_u128(rand::random()), 0, Vec::new());
-        let mut named = |boundary: &dyn NetworkBoundary| -> Result<Arc<dyn ExecutionPlan>> {
+        let mut named = |boundary: &dyn NetworkBoundary| -> Result<Plan> {
             let Stage::Local(mut stage) = boundary.input_stage().clone() else {
                 return Err(Error::internal("a stage is remote"));
             };
@@ -120,7 +119,7 @@ impl Workers for Cluster {
         &self.addresses
     }
 
-    fn exec(self: Arc<Self>, job: Job) -> Arc<dyn ExecutionPlan> {
+    fn exec(self: Arc<Self>, job: Job) -> Plan {
         let (schema, children) = (job.schema(), vec![job.likeness.clone()]);
         let step = Step::Spread(Arc::new(job), Arc::new(move |job, context| self.launch(job, context)));
         StepExec::plan(step, schema, children)

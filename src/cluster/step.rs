@@ -9,7 +9,6 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_distributed::DistributedTaskContext;
@@ -19,10 +18,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::plan::{Batches, Job, TaskExecutor, properties_of};
+use crate::plan::{Batches, ExprVisitor, Job, Plan, TaskExecutor, properties_of};
 use crate::store::Batch;
 
-type Plan = Arc<dyn ExecutionPlan>;
 /// The result of a call between this crate and DataFusion.
 pub(super) type Reply<T> = datafusion::common::Result<T>;
 
@@ -124,10 +122,7 @@ impl ExecutionPlan for StepExec {
         self.children.iter().collect()
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Reply<TreeNodeRecursion>,
-    ) -> Reply<TreeNodeRecursion> {
+    fn apply_expressions(&self, _: ExprVisitor<'_>) -> Reply<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 

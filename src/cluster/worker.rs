@@ -21,7 +21,7 @@ use super::link::{CONNECT_TIMEOUT, Links, PING_INTERVAL, PING_TIMEOUT};
 use super::socket::{KnowsSecret, SECRET_VARIABLE, Socket};
 use super::step::{Reply, StepExec, to_wire};
 use crate::error::{Code, Error, Result, root_cause};
-use crate::plan::TaskExecutor;
+use crate::plan::{Plan, TaskExecutor};
 
 /// How many connections can be in their handshake at once.
 const MAX_STRANGERS: usize = 1_000;
@@ -82,10 +82,9 @@ impl Worker {
 /// Refuses a plan that has other nodes than those of a job. The engine would run any of DataFusion's plans, also one
 /// that writes files.
 fn only_steps(task: WorkerPlanRewriteEvent<'_>) -> Reply<WorkerPlanRewriteEventResponse> {
-    match task.plan.exists(|node| {
-        Ok(!(node.is::<StepExec>() || node.is::<RepartitionExec>() || node.is::<NetworkShuffleExec>()))
-    })? {
-        true => Err(to_wire(Code::Forbidden.error("a worker runs only the steps of a spread query"))),
-        false => Ok(WorkerPlanRewriteEventResponse::new(task.plan)),
+    let is_of_a_job = |it: &Plan| it.is::<StepExec>() || it.is::<RepartitionExec>() || it.is::<NetworkShuffleExec>();
+    if task.plan.exists(|node| Ok(!is_of_a_job(node)))? {
+        return Err(to_wire(Code::Forbidden.error("a worker runs only the steps of a spread query")));
     }
+    Ok(WorkerPlanRewriteEventResponse::new(task.plan))
 }

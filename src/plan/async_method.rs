@@ -6,7 +6,7 @@
 
 /// Each reference among the arguments has a lifetime of its own. `$boxed` takes the same arguments.
 macro_rules! async_method {
-    (fn $name:ident<$($life:lifetime),*>($($argument:ident: $of:ty,)*) -> $output:ty => $boxed:ident) => {
+    (fn $name:ident<$($life:lifetime),*>($($argument:ident: $of:ty),* $(,)?) -> $output:ty => $boxed:ident) => {
         fn $name<'this, $($life,)* 'future>(&'this self, $($argument: $of),*) -> futures::future::BoxFuture<'future, $output>
         where
             'this: 'future,

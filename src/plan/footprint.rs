@@ -11,13 +11,14 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
 use sqlparser::ast::FunctionArguments::Subquery;
 use sqlparser::ast::{self, TableFactor, VisitorMut};
 
 use super::buffer_pool::Reservation;
+use super::exec::Plan;
 use super::read_ahead::ReadAhead;
 use crate::error::{Code, Error, Result};
 use crate::kernels::cancellation;
@@ -100,10 +101,7 @@ pub(super) fn reserve_for_plan(plan: &LogicalPlan, memory: &Reservation) -> Resu
 }
 
 /// Runs all partitions of `plan` at once, and counts the batches that wait in them while the reader is slow.
-pub(super) fn execute_counted(
-    plan: Arc<dyn ExecutionPlan>,
-    context: Arc<TaskContext>,
-) -> Result<SendableRecordBatchStream> {
+pub(super) fn execute_counted(plan: Plan, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
     /// A batch with fewer rows is taken to be the last of its partition.
     const FULL_BATCH_ROWS: usize = 1_024;
     let is_split = plan.exists(|node| Ok(node.properties().partitioning.partition_count() > 1))?;
@@ -126,18 +124,12 @@ pub(super) fn execute_counted(
 /// walks through its whole plan, and that cannot be interrupted.
 ///
 /// It also counts each use of one, since binding the query around it can copy its plan.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct CheckEachRelation {
-    memory: Option<Arc<Reservation>>,
-    copied_bytes: AtomicUsize,
+    pub memory: Option<Arc<Reservation>>,
+    pub copied_bytes: AtomicUsize,
     /// Whether the next relation is the one that this planner has handed back to DataFusion.
-    is_delegating: AtomicBool,
-}
-
-impl CheckEachRelation {
-    pub fn new(memory: Option<Arc<Reservation>>) -> Self {
-        Self { memory, copied_bytes: AtomicUsize::new(0), is_delegating: AtomicBool::new(false) }
-    }
+    pub is_delegating: AtomicBool,
 }
 
 impl RelationPlanner for CheckEachRelation {

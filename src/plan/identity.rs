@@ -9,12 +9,11 @@ use datafusion::logical_expr::{
 
 use crate::kernels::keys::with_one_zero;
 
-const OPAQUE: &str = "opaque";
 const FLOAT_KEY: &str = "float_key";
 
 /// The optimizer knows nothing of this value, not even whether it can be NULL.
 pub(super) fn opaque(value: Expr) -> Expr {
-    call(OPAQUE, value)
+    call("opaque", value)
 }
 
 /// A float that Arrow sorts as SQL does: all zeros are equal, and all NaNs are equal and above every number.

@@ -3,15 +3,14 @@
 //! That saves their state, and lets the query share a scan with others that want a few keys. One-time queries are left
 //! as they are, since on a file the rows of other keys are what makes time pass.
 
-use std::sync::Arc;
-
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::node::OperatorNode;
 use super::source::equalities;
+use super::stateless::filter;
 use crate::error::Result;
 use crate::operator::{Compiler, Kind, MatchSpec, Slot, Source};
 use crate::pattern::RowsPerMatch;
@@ -19,19 +18,13 @@ use crate::pattern::RowsPerMatch;
 /// For a plan whose filters have moved down as far as its patterns. `above` is the filter straight above it.
 pub(super) fn add(plan: LogicalPlan, above: Option<&Expr>, state: &SessionState) -> Result<LogicalPlan> {
     let own = if let LogicalPlan::Filter(filter) = &plan { Some(filter.predicate.clone()) } else { None };
-    let predicate = match OperatorNode::of(&plan).map(|node| (&*node.kind, node)) {
+    let terms = match OperatorNode::of(&plan).map(|node| (&*node.kind, node)) {
         Some((Kind::Correlate(_), _)) => return Ok(plan),
-        Some((Kind::Match(it), node)) => conjunction(key_terms(node, &it.spec, above, state)?),
-        _ => None,
+        Some((Kind::Match(it), node)) => key_terms(node, &it.spec, above, state)?,
+        _ => Vec::new(),
     };
-    let rewritten = plan.map_children(|input| {
-        let input = add(input, own.as_ref(), state)?;
-        Ok(Transformed::yes(match predicate.clone() {
-            Some(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?),
-            None => input,
-        }))
-    });
-    Ok(rewritten?.data)
+    let rewrite = |input| filter(add(input, own.as_ref(), state)?, terms.clone()).map(Transformed::yes);
+    Ok(plan.map_children(rewrite)?.data)
 }
 
 /// From the filter `above` the pattern, and from the conditions that some row of every match meets.

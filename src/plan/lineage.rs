@@ -1,7 +1,6 @@
 //! Follows a column down a plan, to where its values come from.
 
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::same_time::same_time;
@@ -48,15 +47,16 @@ pub(super) fn index_of_time(expr: &Expr, schema: &DFSchema) -> Option<usize> {
 }
 
 pub(super) fn reads_stream(plan: &LogicalPlan) -> bool {
-    plan.exists(|plan| Ok(StreamTable::of(plan).is_some())).unwrap_or(true)
+    nodes_of(plan).any(|node| StreamTable::of(node).is_some())
 }
 
 /// Up to where deadlines have passed on every stream that `plan` reads.
 pub(super) fn horizon(plan: &LogicalPlan) -> Result<Time> {
-    let mut horizon = MAX_TIME;
-    plan.apply(|plan| {
-        horizon = horizon.min(StreamTable::of(plan).map_or(MAX_TIME, |table| table.stream.horizon()));
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(horizon)
+    Ok(nodes_of(plan).filter_map(StreamTable::of).map(|table| table.stream.horizon()).fold(MAX_TIME, Time::min))
+}
+
+/// Returns `plan` and every node below it, except those in subqueries.
+pub(super) fn nodes_of(plan: &LogicalPlan) -> impl Iterator<Item = &LogicalPlan> {
+    let mut unvisited = vec![plan];
+    std::iter::from_fn(move || unvisited.pop().inspect(|node| unvisited.extend(node.inputs())))
 }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::iter::zip;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchema, ResolvedTableReference, ScalarValue};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 
 use super::constant::whole_number;
 use super::join::{Difference, differences};
-use super::lineage::{WINDOW_BOUNDS, index_of, index_of_time, origin, reads_stream};
+use super::lineage::{WINDOW_BOUNDS, index_of, index_of_time, nodes_of, origin, reads_stream};
 use super::node::OperatorNode;
 use super::planner::CATALOG;
 use super::source::StreamTable;
@@ -173,14 +173,8 @@ fn in_join(join: &Join, time: Option<usize>, above: &[Expr]) -> Option<String> {
 }
 
 fn scanned(plan: &LogicalPlan) -> HashSet<ResolvedTableReference> {
-    let mut names = HashSet::new();
-    _ = plan.apply(|plan| {
-        if let LogicalPlan::TableScan(scan) = plan {
-            names.insert(scan.table_name.clone().resolve(CATALOG, "public"));
-        }
-        Ok(TreeNodeRecursion::Continue)
-    });
-    names
+    let scans = nodes_of(plan).filter_map(|it| if let LogicalPlan::TableScan(scan) = it { Some(scan) } else { None });
+    scans.map(|scan| scan.table_name.clone().resolve(CATALOG, "public")).collect()
 }
 
 /// Whether `plan` has a subquery of a stream that does not keep to rows up to a time of the outer one.
@@ -195,12 +189,11 @@ fn has_later_subquery(plan: &LogicalPlan) -> bool {
         },
         _ => false,
     };
-    let has_bound = |plan: &LogicalPlan| {
-        Ok(matches!(plan, LogicalPlan::Filter(it) if split_conjunction(&it.predicate).iter().any(is_bound)))
-    };
+    let has_bound =
+        |plan: &_| matches!(plan, LogicalPlan::Filter(it) if split_conjunction(&it.predicate).iter().any(is_bound));
     let mut is_found = false;
     _ = plan.apply_subqueries(|subquery| {
-        is_found |= reads_stream(subquery) && !subquery.exists(has_bound)?;
+        is_found |= reads_stream(subquery) && !nodes_of(subquery).any(has_bound);
         Ok(TreeNodeRecursion::Continue)
     });
     is_found

@@ -8,7 +8,6 @@ mod apply;
 mod async_method;
 mod bind;
 mod buffer_pool;
-mod cancellable;
 mod constant;
 mod continuous;
 mod cooperative;
@@ -61,7 +60,7 @@ use crate::sql::{Normalize, Query};
 pub(crate) use buffer_pool::{BufferPool, Reservation};
 pub(crate) use constant::{PointInTime, interval_nanoseconds};
 pub(crate) use continuous::{ContinuousPlan, LookupColumn, Part, StreamRead, TableRead, Tables};
-pub(crate) use exec::{Batches, properties_of};
+pub(crate) use exec::{Batches, ExprVisitor, Plan, properties_of};
 pub(crate) use footprint::{check_columns, statement_bytes};
 pub(crate) use node::OperatorNode;
 pub(crate) use parameters::{
@@ -162,7 +161,8 @@ impl Planner {
         query.visit(&mut reshape::Reshape::new(missing))?;
         cancellation::check()?;
         query.visit(&mut Desugar::new(&state))?;
-        state.register_relation_planner(Arc::new(footprint::CheckEachRelation::new(self.memory.clone())))?;
+        let check = footprint::CheckEachRelation { memory: self.memory.clone(), ..Default::default() };
+        state.register_relation_planner(Arc::new(check))?;
         let binder = bind::Binder { planner: self.clone(), clauses: query.clauses.clone(), missing: missing.into() };
         state.register_relation_planner(Arc::new(binder))?;
         let plan = loop {
@@ -204,15 +204,13 @@ impl Planner {
         let token = cancellation::current().child_token();
         let guard = token.clone().drop_guard();
         let rows = cancellation::scope(token, self.plan_and_run(plan, keeps_order)).await?;
-        let hold_guard = move |_: &RecordBatch| {
-            let _held = &guard;
-        };
+        let hold_guard = move |_: &RecordBatch| _ = &guard;
         Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.inspect_ok(hold_guard))))
     }
 
     async fn plan_and_run(&self, plan: LogicalPlan, keeps_order: bool) -> Result<SendableRecordBatchStream> {
         let constants = self.run_subqueries(&plan, |_| true).await?;
-        let (plan, mut state) = (subqueries::inline(plan, &constants, |_| true)?, SessionState::clone(&self.state));
+        let (plan, mut state) = (subqueries::inline(plan, &constants, &|_| true)?, SessionState::clone(&self.state));
         let (plan, has_inner_order) = without_unseen_sorts(plan, Observer::Direct)?;
         let may_have_stages =
             |plan: &_| matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_));
@@ -231,8 +229,7 @@ impl Planner {
         } else {
             state.config_mut().options_mut().execution.target_partitions = 1;
             let plan = state.create_physical_plan(&plan).await?;
-            let batches = exec::read_in_order(&plan, &state.task_ctx()).map_err(Into::into);
-            Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches))
+            exec::into_output(plan.schema(), exec::read_in_order(&plan, &state.task_ctx()))
         };
         Ok(match placement.filter(|_| matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_))) {
             Some(placement) => placement.explain_after(rows),

@@ -7,10 +7,10 @@ use datafusion::common::{FunctionalDependencies, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
-use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
-use super::cancellable::LogicalRule;
 use super::identity::opaque;
+use crate::kernels::cancellation;
 
 /// DataFusion's rules for logical plans, with the guards of this module.
 pub(super) fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
@@ -21,6 +21,29 @@ pub(super) fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         false => LogicalRule { rule, is_safe: |_| true },
     });
     guarded.map(|rule| Arc::new(rule) as _).collect()
+}
+
+/// A rule that first checks for cancellation. Planning never awaits, so this is how it stops with its statement.
+#[derive(Debug)]
+struct LogicalRule {
+    rule: Arc<dyn OptimizerRule + Send + Sync>,
+    /// Whether the rule may be given a node.
+    is_safe: fn(&LogicalPlan) -> bool,
+}
+
+impl OptimizerRule for LogicalRule {
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.rule.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        cancellation::check()?;
+        if (self.is_safe)(&plan) { self.rule.rewrite(plan, config) } else { Ok(Transformed::no(plan)) }
+    }
 }
 
 /// The first rule of each of the optimizer's passes. It hides from the later rules what they would get wrong.
@@ -84,9 +107,8 @@ fn without_false_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let is_changed = plan.transformed;
     match if is_changed { plan.data.recompute_schema()? } else { plan.data } {
         LogicalPlan::Unnest(mut unnest) if !unnest.schema.functional_dependencies().is_empty() => {
-            let schema =
-                Arc::unwrap_or_clone(unnest.schema).with_functional_dependencies(FunctionalDependencies::empty())?;
-            unnest.schema = Arc::new(schema);
+            let schema = Arc::unwrap_or_clone(unnest.schema);
+            unnest.schema = Arc::new(schema.with_functional_dependencies(FunctionalDependencies::empty())?);
             Ok(Transformed::yes(LogicalPlan::Unnest(unnest)))
         }
         other => Ok(Transformed::new_transformed(other, is_changed)),

@@ -1,4 +1,7 @@
 //! The rules of DataFusion's optimizers, with this database's changes to them.
+//!
+//! Planning never awaits. So cancellation is checked before each rule, and for each node that a logical rule visits.
+//! Expressions check it themselves, when they are bound and when they are asked for their types.
 
 use std::sync::Arc;
 
@@ -13,37 +16,56 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, remove_unnecessary_projections};
 
-use super::cancellable::PhysicalRule;
 use super::cooperative::{cooperative, map_columns};
 use super::exec::Plan;
 use super::optimizer::logical_rules;
 use super::source::exact_copy;
 use super::subquery_order::keep_sorts;
+use crate::kernels::cancellation;
 use crate::operator::guarded;
 
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
-
 pub(super) fn build_with_rules(builder: SessionStateBuilder, pool: Arc<dyn MemoryPool>) -> SessionState {
-    let mut physical = vec![own("keep_sorts", keep_sorts)];
-    physical.extend(PhysicalOptimizer::new().rules.into_iter().map(|rule| match rule.name() {
-        "ProjectionPushdown" => own("column_pushdown", push_columns_down),
-        _ => cancellable(rule),
+    let mut rules = vec![Rule::Own("keep_sorts", keep_sorts)];
+    rules.extend(PhysicalOptimizer::new().rules.into_iter().map(|rule| match rule.name() {
+        "ProjectionPushdown" => Rule::Own("column_pushdown", push_columns_down),
+        _ => Rule::DataFusion(rule),
     }));
-    physical.extend([own("exact_copy", |plan, _| exact_copy(plan)), own("guarded", guard_expressions)]);
-    physical.push(own("cooperative", move |plan, _| cooperative(plan, &pool)));
+    rules.push(Rule::Own("exact_copy", |plan, _| exact_copy(plan)));
+    rules.extend([Rule::Own("guarded", guard_expressions), Rule::Cooperative(pool)]);
+    let physical = rules.into_iter().map(|rule| Arc::new(rule) as _).collect();
     builder.with_optimizer_rules(logical_rules()).with_physical_optimizer_rules(physical).build()
 }
 
-fn cancellable(rule: Rule) -> Rule {
-    let (name, keeps_schema) = (rule.name().into(), rule.schema_check());
-    let rewrite = move |plan, config: &ConfigOptions| rule.optimize(plan, config);
-    Arc::new(PhysicalRule { name, keeps_schema, rewrite })
+/// A rule for physical plans, which first checks for cancellation.
+#[derive(Debug)]
+enum Rule {
+    DataFusion(Arc<dyn PhysicalOptimizerRule + Send + Sync>),
+    /// A name, and a function that keeps the schema of the plan.
+    Own(&'static str, fn(Plan, &ConfigOptions) -> Result<Transformed<Plan>>),
+    Cooperative(Arc<dyn MemoryPool>),
 }
 
-/// A physical rule that is one function, and keeps the schema of the plan.
-fn own(name: &str, rule: impl Fn(Plan, &ConfigOptions) -> Result<Transformed<Plan>> + Send + Sync + 'static) -> Rule {
-    let rewrite = move |plan, config: &ConfigOptions| rule(plan, config).data();
-    Arc::new(PhysicalRule { name: name.into(), keeps_schema: true, rewrite })
+impl PhysicalOptimizerRule for Rule {
+    fn name(&self) -> &str {
+        match self {
+            Self::DataFusion(rule) => rule.name(),
+            Self::Own(name, _) => name,
+            Self::Cooperative(_) => "cooperative",
+        }
+    }
+
+    fn schema_check(&self) -> bool {
+        if let Self::DataFusion(rule) = self { rule.schema_check() } else { true }
+    }
+
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        cancellation::check()?;
+        match self {
+            Self::DataFusion(rule) => rule.optimize(plan, config),
+            Self::Own(_, rewrite) => rewrite(plan, config).data(),
+            Self::Cooperative(pool) => cooperative(plan, pool).data(),
+        }
+    }
 }
 
 /// Moves a projection down only if it just picks columns. DataFusion's own rule also moves `a / b` below the filter or

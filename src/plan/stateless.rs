@@ -1,14 +1,32 @@
-//! The filters and projections at the top of a plan.
+//! Builds and finds the filters and projections at the top of a plan.
 
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use datafusion::common::{self, DFSchema};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection};
 
 use crate::error::Result;
 use crate::operator::{Compiler, RowErrors, Step, Steps, with_known};
 
+pub(super) fn columns_of(schema: &DFSchema) -> Vec<Expr> {
+    schema.columns().into_iter().map(Expr::Column).collect()
+}
+
+/// Unlike `LogicalPlanBuilder`, this and [`filter`] leave the expressions as they are.
+pub(super) fn project(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> common::Result<LogicalPlan> {
+    Projection::try_new(exprs.into_iter().collect(), Arc::new(input)).map(LogicalPlan::Projection)
+}
+
+/// Keeps the rows that meet all `terms`. With no terms, it adds no node.
+pub(super) fn filter(input: LogicalPlan, terms: impl IntoIterator<Item = Expr>) -> common::Result<LogicalPlan> {
+    let Some(predicate) = conjunction(terms) else { return Ok(input) };
+    Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter)
+}
+
+/// A run of filters and projections.
 pub(super) struct Stateless<'a> {
     /// In the order in which they are applied.
     pub steps: Vec<&'a LogicalPlan>,

@@ -14,6 +14,9 @@ use super::planner::Planner;
 use crate::error::{Code, Error, Result};
 use crate::operator::{Kind, Recognition};
 
+/// Says whether a subquery gives the same rows for as long as its query runs.
+type IsConstant<'a> = &'a dyn Fn(&LogicalPlan) -> bool;
+
 impl Planner {
     /// The result of each subquery, in the order in which [`inline`] takes them. One that is not constant has no rows.
     pub(super) async fn run_subqueries(
@@ -56,11 +59,7 @@ pub(super) fn find(plan: &LogicalPlan) -> Result<Vec<LogicalPlan>> {
 }
 
 /// Replaces the constant subqueries in the patterns of `plan` by their `results`.
-pub(super) fn inline(
-    plan: LogicalPlan,
-    results: &[RecordBatch],
-    is_constant: impl Fn(&LogicalPlan) -> bool,
-) -> Result<LogicalPlan> {
+pub(super) fn inline(plan: LogicalPlan, results: &[RecordBatch], is_constant: IsConstant<'_>) -> Result<LogicalPlan> {
     if results.is_empty() {
         return Ok(plan);
     }
@@ -108,15 +107,19 @@ fn replace(plan: LogicalPlan, mut replacement: impl FnMut(Expr) -> Result<Expr>)
         let Some((node, recognition)) = OperatorNode::of_match(&plan) else { return Ok(Transformed::no(plan)) };
         let (mut recognition, place) = (Recognition::clone(recognition), recognition.place);
         for expr in recognition.spec.expressions_mut() {
-            let replaced = std::mem::take(expr).transform_up(|expr| {
-                Ok(if is_one(&expr) { Transformed::yes(replacement(expr)?) } else { Transformed::no(expr) })
-            });
-            *expr = replaced.map_err(|error| place.into_iter().fold(error.into(), Error::at))?.data;
+            replace_in(expr, &mut replacement).map_err(|error| place.into_iter().fold(error, Error::at))?;
         }
         let kind = Kind::Match(recognition);
         Ok(Transformed::yes(OperatorNode::plan(kind, node.inputs.clone(), Vec::new(), node.own.clone())?))
     });
     Ok(replaced?.data)
+}
+
+/// Replaces each subquery in `expr`.
+pub(super) fn replace_in(expr: &mut Expr, mut replacement: impl FnMut(Expr) -> Result<Expr>) -> Result<()> {
+    let replace = |it| Ok(if is_one(&it) { Transformed::yes(replacement(it)?) } else { Transformed::no(it) });
+    *expr = std::mem::take(expr).transform_up(replace)?.data;
+    Ok(())
 }
 
 pub(super) fn is_one(expr: &Expr) -> bool {

@@ -9,10 +9,9 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use datafusion::physical_expr::{Distribution, OrderingRequirements};
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
-type Node = Arc<dyn ExecutionPlan>;
+use super::exec::Plan;
 
 /// Who sees the order of a node's rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,12 +78,12 @@ fn follows_rows(call: &Expr) -> bool {
 }
 
 /// Keeps DataFusion from dropping a sort whose parent asks for no order. It must come before DataFusion's own rules.
-pub(super) fn keep_sorts(plan: Node, config: &ConfigOptions) -> Result<Transformed<Node>> {
+pub(super) fn keep_sorts(plan: Plan, config: &ConfigOptions) -> Result<Transformed<Plan>> {
     plan.transform_up(|plan| match plan.downcast_ref::<SortExec>() {
         Some(sort) if config.execution.target_partitions == 1 => {
             let (order, fetch) = (OrderingRequirements::from(sort.expr().clone()), sort.fetch());
             let required = OutputRequirementExec::new(plan, Some(order), Distribution::SinglePartition, fetch);
-            Ok(Transformed::yes(Arc::new(required) as Node))
+            Ok(Transformed::yes(Arc::new(required) as Plan))
         }
         _ => Ok(Transformed::no(plan)),
     })

@@ -9,12 +9,14 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, EmptyRelation, Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Projection,
-    Union, col, when,
+    Aggregate, BinaryExpr, EmptyRelation, Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Union, col,
+    when,
 };
 use itertools::Itertools;
 
 use super::outer::{is_correlated, map_named};
+use crate::plan::lineage::nodes_of;
+use crate::plan::stateless::{columns_of, project};
 
 /// The domain's first column, which numbers its rows.
 pub(super) const ID: &str = "__reprise_outer";
@@ -22,31 +24,21 @@ pub(super) const ID: &str = "__reprise_outer";
 /// The columns of `plan` and then [`ID`], or `None` if it has a node that must run for each outer row by itself.
 /// `plan` refers to outer values by the names that they have in `domain`.
 pub(super) fn for_all(plan: &LogicalPlan, domain: &LogicalPlan) -> Result<Option<LogicalPlan>> {
-    let columns = columns_of(plan).chain([col(ID)]);
+    let columns = columns_of(plan.schema()).into_iter().chain([col(ID)]);
     join_in(domain, plan)?.map(|rows| project(rows, columns)).transpose()
 }
 
 /// Whether all conditions of `plan` on outer values are equalities. Otherwise each outer row may meet most of its rows.
-pub(super) fn has_only_equalities(plan: &LogicalPlan) -> Result<bool> {
+pub(super) fn has_only_equalities(plan: &LogicalPlan) -> bool {
     let is_fine =
         |term: &Expr| !term.contains_outer() || matches!(term, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }));
-    let has_others = plan.exists(|plan| {
-        Ok(matches!(plan, LogicalPlan::Filter(it) if !split_conjunction(&it.predicate).into_iter().all(is_fine)))
-    });
-    Ok(!has_others?)
-}
-
-fn columns_of(plan: &LogicalPlan) -> impl Iterator<Item = Expr> + use<> {
-    plan.schema().columns().into_iter().map(Expr::Column)
-}
-
-pub(super) fn project(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
-    Projection::try_new(exprs.into_iter().collect(), Arc::new(input)).map(LogicalPlan::Projection)
+    let mut filters = nodes_of(plan).filter_map(|it| if let LogicalPlan::Filter(it) = it { Some(it) } else { None });
+    filters.all(|filter| split_conjunction(&filter.predicate).into_iter().all(is_fine))
 }
 
 /// The columns of `input` under the names that `plan` gives them.
 fn renamed(input: &LogicalPlan, plan: &LogicalPlan) -> Vec<Expr> {
-    let columns = columns_of(input).zip(plan.schema().iter());
+    let columns = columns_of(input.schema()).into_iter().zip(plan.schema().iter());
     columns.map(|(column, (table, field))| column.alias_qualified(table.cloned(), field.name())).collect()
 }
 
@@ -66,7 +58,7 @@ fn join_in(domain: &LogicalPlan, plan: &LogicalPlan) -> Result<Option<LogicalPla
     if !is_correlated(plan)? {
         return LogicalPlanBuilder::new(domain.clone()).cross_join(plan.clone())?.build().map(Some);
     }
-    let (plan, outer) = (reading_columns(plan)?, || columns_of(domain));
+    let (plan, outer) = (reading_columns(plan)?, || columns_of(domain.schema()));
     let input = match (&plan, &plan.inputs()[..]) {
         (LogicalPlan::Join(join), _) => return into_join(domain, join),
         (LogicalPlan::Union(union), _) => return into_union(domain, &plan, union),
@@ -108,7 +100,7 @@ fn into_union(domain: &LogicalPlan, plan: &LogicalPlan, union: &Union) -> Result
     let mut branches = Vec::new();
     for branch in &union.inputs {
         let Some(rows) = join_in(domain, branch)? else { return Ok(None) };
-        branches.push(Arc::new(project(rows, renamed(branch, plan).into_iter().chain(columns_of(domain)))?));
+        branches.push(Arc::new(project(rows, renamed(branch, plan).into_iter().chain(columns_of(domain.schema())))?));
     }
     Ok(Some(LogicalPlan::Union(Union::try_new_with_loose_types(branches)?)))
 }
@@ -131,5 +123,5 @@ fn one_group(domain: &LogicalPlan, node: &Aggregate, rows: LogicalPlan) -> Resul
         let [value, empty] = ["value", "empty"].map(|kind| Expr::Column(Column::from_name(name(kind, index))));
         Ok(when(col(GROUP).is_not_null(), value).otherwise(empty)?.alias_qualified(table.cloned(), field.name()))
     });
-    project(joined.build()?, results.collect::<Result<Vec<_>>>()?.into_iter().chain(columns_of(domain)))
+    project(joined.build()?, results.collect::<Result<Vec<_>>>()?.into_iter().chain(columns_of(domain.schema())))
 }

@@ -59,7 +59,7 @@ impl Members {
         }
         let only = columns.iter().exactly_one().ok();
         let order = only.map(|only| make_comparator(only, only, SortOptions::default())).transpose()?;
-        let candidates = (0..results.id_count() as u32).map(|id| {
+        let candidates = (0..results.ends.len() as u32).map(|id| {
             let rows = results.rows_of(id).iter().copied();
             let mut with_nulls = rows.clone().filter(|&row| is_null(&nulls, row as usize));
             match (op, &order) {

@@ -18,13 +18,14 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{
-    Expr, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Subquery, lit,
+    Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Subquery, lit,
 };
 use itertools::Itertools;
 
 use super::identity::opaque;
+use super::stateless::{columns_of, filter, project};
 use crate::error::{Code, Error};
 pub(super) use exec::{ApplyExec, Runner};
 pub(super) use node::Apply;
@@ -79,17 +80,6 @@ fn suits_datafusion(term: &Expr) -> Result<bool> {
     Ok(is_plain_value && !is_correlated(&subquery.subquery)?)
 }
 
-fn project(input: LogicalPlan, columns: &DFSchema) -> Result<LogicalPlan> {
-    decorrelate::project(input, columns.columns().into_iter().map(Expr::Column))
-}
-
-fn filter(input: LogicalPlan, terms: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
-    match conjunction(terms) {
-        Some(predicate) => Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter),
-        None => Ok(input),
-    }
-}
-
 fn unsupported<T>(what: &str) -> Result<T> {
     Err(Code::Unsupported.error(format!("{what} is not supported")).into())
 }
@@ -126,7 +116,7 @@ impl Rewriter {
             };
             rows = filter(rows, [term])?;
         }
-        project(rows, &schema)
+        project(rows, columns_of(&schema))
     }
 
     fn unary(&mut self, node: LogicalPlan) -> Result<LogicalPlan> {
@@ -142,7 +132,8 @@ impl Rewriter {
         }
         let node = map_named(node, |expr| self.extract(expr, &mut rows))?.data;
         let node = node.map_children(|_| Ok(Transformed::yes(rows.clone())))?.data.recompute_schema()?;
-        if node.schema().fields().len() == schema.fields().len() { Ok(node) } else { project(node, &schema) }
+        let has_added = node.schema().fields().len() != schema.fields().len();
+        if has_added { project(node, columns_of(&schema)) } else { Ok(node) }
     }
 
     /// In an outer join, a subquery runs for the rows of the side that it reads.
@@ -162,7 +153,8 @@ impl Rewriter {
             };
             Ok(Transformed::new(self.extract(expr, Arc::make_mut(side))?.data, true, TreeNodeRecursion::Jump))
         })?;
-        project(LogicalPlan::Join(Join { filter: Some(extracted.data), ..join }).recompute_schema()?, &schema)
+        join.filter = Some(extracted.data);
+        project(LogicalPlan::Join(join).recompute_schema()?, columns_of(&schema))
     }
 
     fn lateral(&mut self, join: Join) -> Result<LogicalPlan> {

@@ -30,8 +30,10 @@ use crate::store::bytes_of;
 pub(super) struct Results {
     pub columns: Vec<ArrayRef>,
     pub ids: UInt32Array,
-    /// The rows in order of their number, and where those of each number end.
-    grouped: (Vec<u32>, Vec<u32>),
+    /// The rows in order of their number.
+    grouped: Vec<u32>,
+    /// For each number, where its rows end in `grouped`.
+    pub ends: Vec<u32>,
     pub memory: MemoryReservation,
 }
 
@@ -71,18 +73,14 @@ impl Results {
         }
         let mut columns = concat_batches(&collector.schema, &collector.batches)?.columns().to_vec();
         let ids = columns.remove(columns.len() - 1).as_primitive::<UInt32Type>().clone();
-        let grouped = by_bucket(count, ids.values().iter().map(|&id| id as usize).zip(0..));
-        Ok(Self { columns, ids, grouped, memory: collector.memory })
+        let (grouped, ends) = by_bucket(count, ids.values().iter().map(|&id| id as usize).zip(0..));
+        Ok(Self { columns, ids, grouped, ends, memory: collector.memory })
     }
 
     /// Returns the rows that belong to `id`, in the order in which the subquery gave them.
     pub fn rows_of(&self, id: u32) -> &[u32] {
-        let ((rows, ends), id) = (&self.grouped, id as usize);
-        &rows[id.checked_sub(1).map_or(0, |before| ends[before] as usize)..ends[id] as usize]
-    }
-
-    pub fn id_count(&self) -> usize {
-        self.grouped.1.len()
+        let (ends, id) = (&self.ends, id as usize);
+        &self.grouped[id.checked_sub(1).map_or(0, |before| ends[before] as usize)..ends[id] as usize]
     }
 }
 
@@ -98,7 +96,7 @@ fn for_one(apply: &Apply, subquery: &LogicalPlan, outer: &[ArrayRef], id: usize)
 fn for_all(apply: &Apply, subquery: &LogicalPlan, outer: &[ArrayRef]) -> Result<Option<(LogicalPlan, Range<usize>)>> {
     let (subquery, wanted) = without_limit(subquery)?;
     // For one outer row, the best few rows are found without sorting them all, and one row ends the search.
-    if wanted.end != usize::MAX && !decorrelate::has_only_equalities(subquery)? {
+    if wanted.end != usize::MAX && !decorrelate::has_only_equalities(subquery) {
         return Ok(None);
     }
     let fields = apply.outer.iter().zip(outer).enumerate().map(|(index, ((field, _), values))| {

@@ -77,7 +77,7 @@ impl Planner {
         let looks_ahead = look_ahead::is_in_results(&plan);
         let of_tables = subqueries::find(&plan)?.into_iter().zip(&constants).filter(|(it, _)| !is_constant(it));
         let of_tables = Vec::from_iter(of_tables.map(|(_, result)| result));
-        let (plan, lookups) = pattern_subqueries::into_columns(subqueries::inline(plan, &constants, is_constant)?)?;
+        let (plan, lookups) = pattern_subqueries::into_columns(subqueries::inline(plan, &constants, &is_constant)?)?;
         let as_of_creation = |column: LookupColumn| match subqueries::is_one(&column.value) {
             true => Some(LookupColumn {
                 value: subqueries::value_of(column.value, of_tables.get(column.subquery)?).ok()?,

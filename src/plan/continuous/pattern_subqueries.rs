@@ -46,11 +46,7 @@ fn rewrite(node: &OperatorNode, recognition: &Recognition, added: &mut Vec<Looku
     let first_measure = recognition.spec.conditions.iter().flatten().count();
     let measures = first_measure..first_measure + recognition.spec.measures().count();
     for (index, expr) in recognition.spec.expressions_mut().enumerate() {
-        let replaced = std::mem::take(expr).transform_up(|expr| match subqueries::is_one(&expr) {
-            true => Ok(Transformed::yes(lifted.replacement(expr, measures.contains(&index))?)),
-            false => Ok(Transformed::no(expr)),
-        });
-        *expr = replaced?.data;
+        subqueries::replace_in(expr, |subquery| lifted.replacement(subquery, measures.contains(&index)))?;
     }
     let spec = &mut recognition.spec;
     spec.slots.extend(lifted.spec.slots.drain(spec.slots.len()..));

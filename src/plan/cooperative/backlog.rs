@@ -10,9 +10,9 @@ use super::adapter::inspect;
 use crate::plan::exec::Plan;
 
 /// Reserves memory on behalf of an operator that does not. All its partitions share one.
-#[derive(Debug)]
 pub(super) struct Backlog {
-    size: Mutex<Size>,
+    /// The rows, and their bytes.
+    size: Mutex<(usize, usize)>,
     memory: MemoryReservation,
 }
 
@@ -25,24 +25,18 @@ impl Backlog {
     }
 
     pub fn add(&self, rows: usize, bytes: usize) -> Result<()> {
-        let mut size = self.size.lock();
-        (size.rows, size.bytes) = (size.rows + rows, size.bytes + bytes);
-        self.memory.try_resize(size.bytes.saturating_sub(UNCOUNTED_BYTES))
+        let (held_rows, held_bytes) = &mut *self.size.lock();
+        (*held_rows, *held_bytes) = (*held_rows + rows, *held_bytes + bytes);
+        self.memory.try_resize(held_bytes.saturating_sub(UNCOUNTED_BYTES))
     }
 
     /// Has each row that `node` emits free the memory of an average row.
     pub fn drained_by(self: Arc<Self>, node: Plan) -> Plan {
         inspect(node, move |batch| {
-            let mut size = self.size.lock();
-            let left = size.rows.saturating_sub(batch.num_rows());
-            *size = Size { rows: left, bytes: size.bytes / size.rows.max(1) * left };
-            self.memory.try_resize(size.bytes.saturating_sub(UNCOUNTED_BYTES))
+            let (rows, bytes) = &mut *self.size.lock();
+            let left = rows.saturating_sub(batch.num_rows());
+            (*rows, *bytes) = (left, *bytes / (*rows).max(1) * left);
+            self.memory.try_resize(bytes.saturating_sub(UNCOUNTED_BYTES))
         })
     }
-}
-
-#[derive(Debug, Default)]
-struct Size {
-    rows: usize,
-    bytes: usize,
 }

@@ -21,12 +21,12 @@ use crate::store::bytes_of;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 /// A node of a physical plan, with the nodes below it.
-pub(in crate::plan) type Plan = Arc<dyn ExecutionPlan>;
+pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 /// An expression of a physical plan.
 pub(in crate::plan) type Expr = Arc<dyn PhysicalExpr>;
 
 /// The function to which [`ExecutionPlan::apply_expressions`] shows each expression of a node.
-pub(in crate::plan) type ExprVisitor<'a> = &'a mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion, DataFusionError>;
+pub(crate) type ExprVisitor<'a> = &'a mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion, DataFusionError>;
 
 /// Reads one partition after another, which for a union is branch by branch.
 pub(in crate::plan) fn read_in_order(input: &Plan, context: &Arc<TaskContext>) -> Batches {
@@ -42,11 +42,7 @@ pub(in crate::plan) fn into_output(schema: SchemaRef, rows: Batches) -> Sendable
 }
 
 /// Reads batches until they have `max_rows` rows or `max_bytes` bytes, or until the input ends.
-pub(in crate::plan) async fn read_up_to(
-    input: &mut Batches,
-    max_rows: usize,
-    max_bytes: usize,
-) -> Result<Vec<RecordBatch>> {
+pub(crate) async fn read_up_to(input: &mut Batches, max_rows: usize, max_bytes: usize) -> Result<Vec<RecordBatch>> {
     let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
     while rows < max_rows && bytes < max_bytes {
         let Some(batch) = input.try_next().await? else { break };

@@ -54,15 +54,8 @@ impl Correlate {
     }
 }
 
-pub(in crate::plan) async fn choose_strategy(
-    spec: &CorrelationSpec,
-    inputs: [&LogicalPlan; 2],
-    state: &SessionState,
-) -> Result<Choice> {
-    choose(spec, &Sides::new(spec, inputs, state)?, state).await
-}
-
-async fn choose(spec: &CorrelationSpec, sides: &Sides<'_>, state: &SessionState) -> Result<Choice> {
+/// Returns the strategy that the statement or its form settles, or else the one that a sample of each side favours.
+pub(in crate::plan) async fn choose(spec: &CorrelationSpec, sides: &Sides<'_>, state: &SessionState) -> Result<Choice> {
     if let Some(choice) = spec.choice.clone().or_else(|| sides.obstacles.settle(spec.settings.strategy)) {
         return Ok(choice);
     }

@@ -1,15 +1,11 @@
-//! Puts into a plan what has been made without one: running rows, or a physical plan.
+//! Makes the leaf of a physical plan from a stream of rows.
 
-use std::cmp::Ordering;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::DFSchemaRef;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, stream};
@@ -55,64 +51,5 @@ impl<F: Fn(&TaskContext) -> Result<Batches> + Send + Sync> PartitionStream for P
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let rows = (self.start)(&context).unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
         into_output(self.schema.clone(), rows)
-    }
-}
-
-/// A leaf of a logical plan, whose physical plan is made already.
-#[derive(Clone, Debug)]
-pub(in crate::plan) struct Ready {
-    pub schema: DFSchemaRef,
-    pub exec: Plan,
-}
-
-impl From<Ready> for LogicalPlan {
-    fn from(ready: Ready) -> Self {
-        Self::Extension(Extension { node: Arc::new(ready) })
-    }
-}
-
-impl PartialEq for Ready {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.exec, &other.exec)
-    }
-}
-
-impl Eq for Ready {}
-
-impl Hash for Ready {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.exec.name().hash(state);
-    }
-}
-
-impl PartialOrd for Ready {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (self == other).then_some(Ordering::Equal)
-    }
-}
-
-impl UserDefinedLogicalNodeCore for Ready {
-    fn name(&self) -> &str {
-        self.exec.name()
-    }
-
-    fn inputs(&self) -> Vec<&LogicalPlan> {
-        Vec::new()
-    }
-
-    fn schema(&self) -> &DFSchemaRef {
-        &self.schema
-    }
-
-    fn expressions(&self) -> Vec<Expr> {
-        Vec::new()
-    }
-
-    fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.exec.name())
-    }
-
-    fn with_exprs_and_inputs(&self, _: Vec<Expr>, _: Vec<LogicalPlan>) -> datafusion::common::Result<Self> {
-        Ok(self.clone())
     }
 }

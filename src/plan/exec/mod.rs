@@ -7,13 +7,12 @@ mod driver;
 mod given;
 mod operator;
 mod planner;
-
 mod sort;
 
-pub(crate) use batches::Batches;
-pub(super) use batches::{Expr, ExprVisitor, Plan, into_output, narrowed, numbered, read_in_order, read_up_to};
-pub(super) use correlate::{WorkerNumber, choose_strategy};
-pub(super) use given::{Ready, given, leaf};
+pub(crate) use batches::{Batches, ExprVisitor, Plan};
+pub(super) use batches::{Expr, into_output, narrowed, numbered, read_in_order, read_up_to};
+pub(super) use correlate::{WorkerNumber, choose};
+pub(super) use given::{given, leaf};
 pub(super) use operator::counts_in;
 pub(crate) use operator::properties_of;
 pub(super) use planner::physical_plan;

@@ -10,7 +10,6 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use futures::future::BoxFuture;
 
 use super::batches::Plan;
-use super::given::Ready;
 use super::operator::OperatorExec;
 use crate::error::Result;
 use crate::plan::apply::{ApplyExec, Runner};
@@ -18,11 +17,7 @@ use crate::plan::async_method::async_method;
 use crate::plan::node::OperatorNode;
 
 /// For a plan that has been optimized. If it `is_analyzed`, its patterns count their rows.
-pub(in crate::plan) async fn physical_plan(
-    plan: &LogicalPlan,
-    state: &SessionState,
-    is_analyzed: bool,
-) -> Result<Plan> {
+pub(crate) async fn physical_plan(plan: &LogicalPlan, state: &SessionState, is_analyzed: bool) -> Result<Plan> {
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(NodePlanner { is_analyzed })]);
     Ok(planner.create_physical_plan(plan, state).await?)
 }
@@ -55,16 +50,12 @@ impl NodePlanner {
         context: &'a PhysicalPlanningContext,
     ) -> BoxFuture<'a, datafusion::common::Result<Option<Plan>>> {
         Box::pin(async move {
-            if let Some(Ready { exec, .. }) = node.as_any().downcast_ref() {
-                return Ok(Some(exec.clone()));
-            }
             let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
             if let Some(apply) = node.as_any().downcast_ref() {
                 let compile = |expr: &_| planner.create_physical_expr(expr, sides[0].schema(), session, context);
                 return Ok(Some(ApplyExec::over(inputs[0].clone(), Runner::new(apply, compile, state)?)));
             }
             let Some(node) = node.as_any().downcast_ref::<OperatorNode>() else { return Ok(None) };
-
             Ok(Some(Arc::new(OperatorExec::new(node, inputs, state, self.is_analyzed).await?)))
         })
     }

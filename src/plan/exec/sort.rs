@@ -31,20 +31,15 @@ pub(super) fn is_sorted(input: &Plan, order: &[(usize, SortOptions)]) -> bool {
 
 /// Returns the rows of `input` in this order. Rows that tie keep the order that they had.
 pub(in crate::plan) fn sorted(input: &Plan, order: &[(usize, SortOptions)], context: &Arc<TaskContext>) -> Batches {
-    let rows = read_in_order(input, context);
-    match is_sorted(input, order) {
-        true => rows,
-        false => stream::once(in_order(rows, input.schema(), order.into(), context.clone())).try_flatten().boxed(),
+    if is_sorted(input, order) {
+        return read_in_order(input, context);
     }
+    stream::once(in_order(input.clone(), order.into(), context.clone())).try_flatten().boxed()
 }
 
 /// Holds the input for as long as it is in order and fits in memory. Otherwise it is sorted, on disk if need be.
-async fn in_order(
-    mut input: Batches,
-    schema: SchemaRef,
-    order: Vec<(usize, SortOptions)>,
-    context: Arc<TaskContext>,
-) -> Result<Batches> {
+async fn in_order(plan: Plan, order: Vec<(usize, SortOptions)>, context: Arc<TaskContext>) -> Result<Batches> {
+    let (mut input, schema) = (read_in_order(&plan, &context), plan.schema());
     let resources = Resources::new(context.clone());
     let (mut check, memory) = (OrderCheck::new(&schema, &order)?, resources.reserve("ordered input"));
     let (mut held, mut row_bytes) = (Vec::new(), 0);

@@ -115,9 +115,8 @@ impl FileAccess {
         let selector = Selector::new(if rest.is_empty() { "**/*" } else { &rest });
         let files = self.walk(folder, &selector.map_err(|error| error.within(format!("'{name}'")))?, name)?;
         if files.is_empty() {
-            return Err(Code::UndefinedFile
-                .error(format!("there is no file '{name}'"))
-                .with_hint(format!("It was looked for as {}.", path.display())));
+            let error = Code::UndefinedFile.error(format!("there is no file '{name}'"));
+            return Err(error.with_hint(format!("It was looked for as {}.", path.display())));
         }
         Ok(files)
     }

@@ -42,6 +42,7 @@ use crate::store::{Relation, Table, View};
 pub(crate) use access::FileAccess;
 pub(crate) use condition::{RowCondition, Test, sort_format};
 pub(super) use csv::read_csv;
+pub(super) use provider::ready_scan;
 use provider::{AnyTable, Provider};
 pub(super) use pruning::equalities;
 pub(super) use slices::{Share, Slicing, is_portable, shares_of};
@@ -188,9 +189,7 @@ impl SchemaProvider for Schema {
     }
 
     async_method! {
-        fn table<'a>(
-            name: &'a str,
-        ) -> Result<Option<AnyTable>, DataFusionError> => find
+        fn table<'a>(name: &'a str) -> Result<Option<AnyTable>, DataFusionError> => find
     }
 
     fn table_exist(&self, name: &str) -> bool {

@@ -1,12 +1,14 @@
-//! The one table provider through which DataFusion reads streams and files.
+//! The one table provider through which DataFusion reads streams, files and ready-made plans.
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result;
+use datafusion::common::{DFSchemaRef, Result, TableReference};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType,
+};
 use futures::future::BoxFuture;
 
 use super::parquet::ParquetTable;
@@ -27,6 +29,19 @@ pub(super) enum Provider {
     Parquet(ParquetTable),
     /// Surveyed delimited files or JSON files, which a scan reads in the order of their lines.
     Text(Arc<TextFiles>),
+    /// A physical plan that is made already. See [`ready_scan`].
+    Ready(Plan),
+}
+
+/// Returns a leaf for an optimized logical plan, whose physical plan is `exec`.
+///
+/// DataFusion compares scans by name, and runs equal subqueries only once. So each leaf in a subquery needs a `name` of
+/// its own.
+pub(in crate::plan) fn ready_scan(name: &str, projected_schema: DFSchemaRef, exec: Plan) -> LogicalPlan {
+    let (table_name, source) = (TableReference::bare(name), provider_as_source(Arc::new(Provider::Ready(exec))));
+    let (projection, filters, fetch, statistics_requests) = Default::default();
+    let scan = TableScan { table_name, source, projected_schema, projection, filters, fetch, statistics_requests };
+    LogicalPlan::TableScan(scan)
 }
 
 impl Provider {
@@ -54,6 +69,7 @@ impl Provider {
             match self.clone() {
                 Self::Stream(table) => Ok(table.scan(session, &columns, filters)?),
                 Self::Parquet(table) => table.scan(session, &columns, filters, limit.is_some()).await,
+                Self::Ready(exec) => Ok(exec),
                 Self::Text(files) => {
                     let schema = Arc::new(files.schema.project(&columns)?);
                     Ok(ordered_scan(schema, None, move || files.clone().read(columns.clone()))?)
@@ -69,6 +85,7 @@ impl TableProvider for Provider {
             Self::Stream(table) => table.schema.clone(),
             Self::Parquet(table) => table.schema.clone(),
             Self::Text(files) => files.schema.clone(),
+            Self::Ready(exec) => exec.schema(),
         }
     }
 

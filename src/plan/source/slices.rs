@@ -73,19 +73,21 @@ enum Source {
 
 /// Whether a worker can read the source of `scan`.
 pub(in crate::plan) fn is_portable(scan: &LogicalPlan) -> bool {
-    Provider::of(scan).is_some_and(|provider| !matches!(provider, Provider::Stream(table) if table.has_only_late_rows))
+    use Provider::{Parquet, Stream, Text};
+    matches!(Provider::of(scan), Some(Parquet(_) | Text(_) | Stream(StreamTable { has_only_late_rows: false, .. })))
 }
 
 /// Divides a scan into at least one share, and at most one for each worker. This blocks.
 pub(in crate::plan) fn shares_of(scan: &LogicalPlan, slicing: Slicing, workers: usize) -> Result<Vec<Share>> {
-    match Provider::of(scan).ok_or_else(|| Error::internal("a source is not portable"))? {
-        Provider::Stream(table) => {
+    match Provider::of(scan) {
+        None | Some(Provider::Ready(_)) => Err(Error::internal("a source is not portable")),
+        Some(Provider::Stream(table)) => {
             let is_in_order = |column| table.time_role(Some(scan.schema().field(column).name())) == TimeRole::Event;
             let is_usable = !matches!(slicing, Slicing::By { column, .. } if !is_in_order(column));
             of_stream(&table, if is_usable { slicing } else { Slicing::Otherwise }, workers)
         }
-        Provider::Parquet(table) => of_parquet(&table, slicing, workers),
-        Provider::Text(text) => {
+        Some(Provider::Parquet(table)) => of_parquet(&table, slicing, workers),
+        Some(Provider::Text(text)) => {
             let (paths, options) = text.origin();
             let files = paths.into_iter().map(|path| path.metadata().map(|file| (path, file.len()))).try_collect()?;
             let source = Source::Text { schema: text.schema.clone(), files, options: Box::new(options) };
@@ -145,7 +147,7 @@ fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<
     for (index, file) in files.iter().enumerate() {
         let reader = FileReader::open(file, &table.schema)?;
         places.extend((0..file.groups).map(|group| (index, group)));
-        rows.extend(reader.group_rows()?);
+        rows.extend(reader.file.group_rows()?);
         let known = table.wanted_number().and_then(|column| integer_bounds(&reader, column));
         bounds.extend(known.unwrap_or_else(|| vec![(i64::MIN, i64::MAX); file.groups]));
     }
@@ -173,10 +175,8 @@ fn of_parquet(table: &ParquetTable, slicing: Slicing, workers: usize) -> Result<
 }
 
 fn check_same(is_same: bool, file: impl std::fmt::Display) -> Result<()> {
-    match is_same {
-        true => Ok(()),
-        false => Err(Code::UndefinedFile.error(format!("{file}: it is not the file that the query was planned on"))),
-    }
+    let differs = || Code::UndefinedFile.error(format!("{file}: it is not the file that the query was planned on"));
+    if is_same { Ok(()) } else { Err(differs()) }
 }
 
 impl Share {

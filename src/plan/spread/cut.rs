@@ -70,9 +70,8 @@ fn of_pattern(recognition: &Recognition, plan: &LogicalPlan, reads_time: bool) -
 
 fn of_correlation(sides: &Sides<'_>) -> Result<Vec<Input>, Obstacle> {
     if !sides.plan.shares_keys {
-        return Err(
-            "ON does not equate the PARTITION BY columns of the two sides, in their order and with their types",
-        );
+        let why = "ON does not equate the PARTITION BY columns of the two sides, in their order and with their types";
+        return Err(why);
     }
     sides.sides.iter().flatten().map(|side| of_pattern(side.recognition, side.input, true)).collect()
 }

@@ -20,9 +20,10 @@ use super::outline::{Outline, Step, number_field};
 use crate::error::{Code, Error, Result};
 use crate::expr::portable::{self, Vocabulary};
 use crate::operator::{Counts, Kind, STAMP_NAMES};
-use crate::plan::exec::{Batches, Plan, choose_strategy, counts_in, given, narrowed, physical_plan};
+use crate::plan::exec::{Batches, Plan, choose, counts_in, given, narrowed, physical_plan};
 use crate::plan::lineage::{origin, source_of};
 use crate::plan::node::OperatorNode;
+use crate::plan::sides::Sides;
 use crate::plan::source::{Slicing, shares_of};
 
 /// The engine that runs jobs on other machines.
@@ -123,7 +124,7 @@ impl Job {
         {
             *own = pattern.with_stamps()?.schema().clone();
             if let (Kind::Correlate(spec), [left, right]) = (&mut **kind, &pattern.inputs[..]) {
-                spec.choice = Some(choose_strategy(spec, [left, right], state).await?);
+                spec.choice = Some(choose(spec, &Sides::new(spec, [left, right], state)?, state).await?);
             }
         }
         operators.carry_numbers()?;

@@ -25,8 +25,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::exec::Ready;
 use super::node::OperatorNode;
+use super::source::ready_scan;
 use crate::error::{Code, Result};
 use crate::expr::portable::Vocabulary;
 use crate::operator::{Compiler, Kind};
@@ -75,7 +75,7 @@ impl Placement {
         let mut replacements = replacements.into_iter();
         let replaced = plan.transform_down_with_subqueries(|plan| {
             Ok(match OperatorNode::of(&plan).and_then(|_| replacements.next()) {
-                Some((Some(spread), next)) => Transformed::new(spread.into(), true, next),
+                Some((Some(spread), next)) => Transformed::new(spread, true, next),
                 Some((None, next)) => Transformed::new(plan, false, next),
                 None => Transformed::no(plan),
             })
@@ -84,14 +84,16 @@ impl Placement {
     }
 
     /// Notes where the operator `name` runs. If that is on the workers, returns the node that stands in for it.
-    fn place(&self, name: &str, job: Result<Job>) -> Result<Option<Ready>> {
-        self.notes.lock().push(match &job {
+    fn place(&self, name: &str, job: Result<Job>) -> Result<Option<LogicalPlan>> {
+        let mut notes = self.notes.lock();
+        notes.push(match &job {
             Ok(job) => format!("{name} is spread {}", job.describe()),
             Err(error) if error.code() == Code::Cancelled => return Err(error.clone()),
             // If the fault is the query's own, it will be reported when that is planned here.
             Err(obstacle) => format!("{name} runs in one place: {}", obstacle.message()),
         });
-        Ok(job.ok().map(|job| Ready { schema: job.cut.root.schema().clone(), exec: self.workers.clone().exec(job) }))
+        let name = format!("spread_{}", notes.len());
+        Ok(job.ok().map(|job| ready_scan(&name, job.cut.root.schema().clone(), self.workers.clone().exec(job))))
     }
 
     /// Adds a row to those of `EXPLAIN`.

@@ -11,9 +11,10 @@ use super::NUMBER;
 use crate::error::{Code, Error, Result};
 use crate::expr::{minimum, portable};
 use crate::operator::{Kind, Order, Recognition};
-use crate::plan::exec::{Plan, Ready};
+use crate::plan::exec::Plan;
 use crate::plan::lineage::source_of;
 use crate::plan::node::OperatorNode;
+use crate::plan::source::ready_scan;
 use crate::plan::subqueries;
 
 /// A logical plan in a form that can be serialised.
@@ -110,7 +111,7 @@ impl Outline {
         let missing = || Error::internal("an outline lacks an input");
         let mut only_input = || inputs.pop().map(Arc::new).ok_or_else(missing);
         Ok(match self.step.clone() {
-            Step::Leaf(schema) => Ready { schema, exec: leaves.next().ok_or_else(missing)? }.into(),
+            Step::Leaf(schema) => ready_scan("input", schema, leaves.next().ok_or_else(missing)?),
             Step::Filter(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, only_input()?)?),
             Step::Projection(exprs, schema) => {
                 let named = exprs.into_iter().zip(schema.fields()).map(|(expr, field)| expr.alias(field.name()));

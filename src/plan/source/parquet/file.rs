@@ -18,7 +18,7 @@ use crate::error::{Code, Error, Result};
 pub(super) type GroupBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// An open Parquet file with its footer.
-pub(super) struct ParquetFile {
+pub(in crate::plan::source) struct ParquetFile {
     pub source: Source,
     /// The footer, with the types that the file's batches have.
     pub footer: ArrowReaderMetadata,
@@ -39,6 +39,7 @@ impl ParquetFile {
         Ok(Self { source, footer, fields })
     }
 
+    /// The number of rows in each row group.
     pub fn group_rows(&self) -> Result<Vec<u64>> {
         let counts = self.metadata().row_groups().iter().map(|group| u64::try_from(group.num_rows()));
         counts.collect::<Result<_, _>>().map_err(|_| Code::BadData.error("a row group has a negative number of rows"))

@@ -81,9 +81,8 @@ impl Location {
             return Err(Code::UndefinedFile.error(format!("there is no file '{name}'")));
         }
         if !found.iter().all(|(path, _)| path.ends_with(".parquet")) {
-            return Err(Code::Unsupported
-                .error(format!("there are other files among '{name}'"))
-                .with_hint("In object storage, only files that end in .parquet can be read."));
+            let error = Code::Unsupported.error(format!("there are other files among '{name}'"));
+            return Err(error.with_hint("In object storage, only files that end in .parquet can be read."));
         }
         Self::fetched(found.iter().map(|(path, size)| prefix.join(path).map(|object| (object, *size))).try_collect()?)
     }

@@ -36,7 +36,7 @@ pub(super) enum Origin {
 
 /// An open file whose batches have the columns and types of its table. Several threads can share one.
 pub(in crate::plan::source) struct FileReader {
-    pub(super) file: ParquetFile,
+    pub file: ParquetFile,
     pub(super) schema: SchemaRef,
     /// The origin of each column of the table.
     pub(super) origins: Vec<Origin>,
@@ -65,11 +65,6 @@ impl FileReader {
         };
         let origins = schema.fields().iter().map(|field| origin(field)).try_collect()?;
         Ok(Self { file, schema: schema.clone(), origins, location: planned.location.clone() })
-    }
-
-    /// The number of rows in each row group.
-    pub fn group_rows(&self) -> Result<Vec<u64>> {
-        self.file.group_rows()
     }
 
     /// The batches of a row group, with the given columns of the table.

@@ -10,6 +10,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef, TimeUnit};
 use async_trait::async_trait;
+use datafusion::common;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::file_format::csv::CsvSink;
@@ -42,7 +43,7 @@ use crate::types::numeric::QUOTIENT;
 const FOLDER: &str = "\0folder";
 
 /// Wraps each file sink of a plan in an [`ExactSink`], if it needs one.
-pub(in crate::plan) fn exact_copy(plan: Plan) -> datafusion::common::Result<Transformed<Plan>> {
+pub(in crate::plan) fn exact_copy(plan: Plan) -> common::Result<Transformed<Plan>> {
     plan.transform_down(|plan| {
         let Some(copy) = plan.downcast_ref::<DataSinkExec>() else { return Ok(Transformed::no(plan)) };
         let Some(sink) = ExactSink::in_place_of(copy.sink())? else { return Ok(Transformed::no(plan)) };
@@ -191,11 +192,7 @@ impl DataSink for ExactSink {
         &self.layout.input
     }
 
-    async fn write_all(
-        &self,
-        rows: SendableRecordBatchStream,
-        context: &Arc<TaskContext>,
-    ) -> datafusion::common::Result<u64> {
+    async fn write_all(&self, rows: SendableRecordBatchStream, context: &Arc<TaskContext>) -> common::Result<u64> {
         let layout = self.layout.clone();
         let rows = rows.map(move |batch| layout.apply(&batch?)).boxed();
         FileSink::write_all(self, into_output(self.layout.output.clone(), rows), context).await
@@ -211,10 +208,10 @@ impl FileSink for ExactSink {
     async fn spawn_writer_tasks_and_join(
         &self,
         context: &Arc<TaskContext>,
-        splitting: SpawnedTask<datafusion::common::Result<()>>,
+        splitting: SpawnedTask<common::Result<()>>,
         mut files: DemuxedStreamReceiver,
         store: Arc<dyn ObjectStore>,
-    ) -> datafusion::common::Result<u64> {
+    ) -> common::Result<u64> {
         let (layout, (sender, renamed)) = (self.layout.clone(), unbounded_channel());
         let renaming = SpawnedTask::spawn(async move {
             while let Some((path, batches)) = files.recv().await {
