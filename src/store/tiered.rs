@@ -52,7 +52,7 @@ impl Tiered {
                 let mut paths = folder.list(ARCHIVE)?.into_iter().filter(|path| Files::could_have_made(path));
                 paths.try_for_each(|path| send(&folder, prefix, &path))
             })?,
-            (Some(Claim { prefix, .. }), Some(other)) if prefix.to_string() != other.to_string() => {
+            (Some(Claim { prefix, .. }), Some(other)) if prefix != other => {
                 return Err(Code::InvalidParameter
                     .error(format!("the archive of this data folder is in {prefix}, not in {other}"))
                     .with_hint("To move it, BACKUP the database, and serve the backup with the new address."));
