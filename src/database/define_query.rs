@@ -128,15 +128,13 @@ fn silence_notices(catalog: &Catalog, plan: &ContinuousPlan) -> Vec<Notice> {
             IdleTimeout::Auto => !stream.options.stamps_rows,
         })
     };
-    let notice = |name: &str| Notice {
-        is_warning: false,
-        message: format!(
+    let notice = |name: &str| {
+        let message = format!(
             "the query waits for silence, and stream \"{name}\" has no idle_timeout: its time moves only with later rows"
-        ),
-        hint: Some(format!(
-            "To be told while all is quiet, run ALTER STREAM {} SET (idle_timeout = '10 seconds').",
-            quote_identifier(name)
-        )),
+        );
+        let name = quote_identifier(name);
+        let hint = format!("To be told while all is quiet, run ALTER STREAM {name} SET (idle_timeout = '10 seconds').");
+        Notice { is_warning: false, message, hint: Some(hint) }
     };
     sources.unique().filter(stands_still).map(notice).collect()
 }

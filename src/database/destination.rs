@@ -34,21 +34,17 @@ impl Destination {
         let refuse = |code: Code, why: &str| {
             Err(code.error(format!("cannot write to \"{}\": {why}", relation.value)).at(relation.place))
         };
+        let wrong_type = |why: &str| refuse(Code::WrongObjectType, why);
         let (columns, stream) = match relation_named(planner, relation)? {
-            Relation::Stream(stream) if stream.query.is_none() && stream.closed => {
-                return refuse(Code::WrongState, "the stream is closed");
-            }
+            Relation::Stream(stream) if stream.query.is_some() => return wrong_type("it is a continuous query"),
+            Relation::Stream(stream) if stream.closed => return refuse(Code::WrongState, "the stream is closed"),
             Relation::Stream(stream) if stream.topic.is_some() => {
-                return refuse(Code::WrongObjectType, "its rows come from a Kafka topic");
+                return wrong_type("its rows come from a Kafka topic");
             }
-            Relation::Stream(stream) if stream.query.is_none() => {
-                (Columns::clone(&stream.columns), Some(stream.clone()))
-            }
+            Relation::Stream(stream) => (Columns::clone(&stream.columns), Some(stream.clone())),
             Relation::Table(table) => (table.columns.clone(), None),
-            Relation::View(view) if view.is_external_table => {
-                return refuse(Code::WrongObjectType, "it is an external table");
-            }
-            other => return refuse(Code::WrongObjectType, &format!("it is a {}", other.kind())),
+            Relation::View(view) if view.is_external_table => return wrong_type("it is an external table"),
+            Relation::View(_) => return wrong_type("it is a view"),
         };
         check_distinct(names)?;
         let find = |Name { value: name, place }: &Name| {

@@ -52,11 +52,9 @@ impl CopyIn {
     /// Takes all that `source` has.
     pub async fn read_from(&mut self, mut source: impl AsyncReadExt + Unpin) -> Result<()> {
         let mut buffer = vec![0; 256 << 10];
-        loop {
-            match source.read(&mut buffer).await? {
-                0 => return Ok(()),
-                length => self.push(&buffer[..length]).await?,
-            }
+        while let length @ 1.. = source.read(&mut buffer).await? {
+            self.push(&buffer[..length]).await?;
         }
+        Ok(())
     }
 }

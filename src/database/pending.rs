@@ -14,10 +14,11 @@ pub(super) struct Pending {
     /// The definitions and the writes that have ended since.
     changes: Vec<Change>,
     /// The write that is being made.
-    edits: Vec<Edit>,
+    pub edits: Vec<Edit>,
     /// Whether a statement among `changes` and `edits` has written rows, or tried to.
     is_writing: bool,
-    id: Option<WriteId>,
+    /// The `write_id` as it was set, whether or not a write has used it.
+    pub id: Option<WriteId>,
     /// Whether `id` names these changes. If not, it is for the next transaction that writes.
     is_id_used: bool,
     /// Whether `id` was set in this transaction, and so goes with its rollback.
@@ -35,11 +36,6 @@ impl Pending {
 
     pub fn has_definitions(&self) -> bool {
         self.defined.is_some()
-    }
-
-    /// As it was set, whether or not a write has used it.
-    pub fn next_write_id(&self) -> Option<&WriteId> {
-        self.id.as_ref()
     }
 
     pub fn write_id(&self) -> Option<&WriteId> {
@@ -78,16 +74,12 @@ impl Pending {
         edit
     }
 
-    pub fn add_edit(&mut self, edit: Edit) {
-        self.edits.push(edit);
-    }
-
     /// The watermarks will move here, before any further rows.
     pub fn end_write(&mut self) {
         if self.edits.is_empty() {
             return;
         }
-        let write = Write::new(std::mem::take(&mut self.edits), 0);
+        let write = Write { edits: std::mem::take(&mut self.edits), time: 0 };
         match self.changes.last_mut() {
             Some(Change::Writes { writes }) => writes.push(write),
             _ => self.changes.push(Change::Writes { writes: vec![write] }),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::runtime::JoinSet;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use tokio::sync::mpsc;
@@ -40,7 +40,7 @@ pub(crate) struct Rows {
 
 enum Source {
     Batches(std::vec::IntoIter<RecordBatch>),
-    Query { batches: mpsc::Receiver<RecordBatch>, producer: Option<SpawnedTask<Result<()>>>, _cancel: DropGuard },
+    Query { batches: mpsc::Receiver<RecordBatch>, producer: JoinSet<Result<()>>, _cancel: DropGuard },
     Subscription(Box<Subscription>, Reservation),
 }
 
@@ -52,8 +52,8 @@ impl Rows {
     /// Runs the plan on the current runtime, one batch ahead of the reader. A drop cancels the current scope.
     pub(super) fn of_query(mut plan: SendableRecordBatchStream, memory: Reservation) -> Self {
         let (schema, (sender, batches), memory) = (plan.schema(), mpsc::channel(1), Arc::new(memory));
-        let counted = memory.clone();
-        let producer = SpawnedTask::spawn(async move {
+        let (counted, mut producer) = (memory.clone(), JoinSet::new());
+        producer.spawn(async move {
             while let Ok(room) = sender.reserve().await
                 && let Some(batch) = plan.try_next().await?
             {
@@ -62,7 +62,7 @@ impl Rows {
             }
             Ok::<_, Error>(())
         });
-        let source = Source::Query { batches, producer: Some(producer), _cancel: cancellation::current().drop_guard() };
+        let source = Source::Query { batches, producer, _cancel: cancellation::current().drop_guard() };
         Self::new("SELECT", schema, source).holding(memory)
     }
 
@@ -170,14 +170,9 @@ impl Source {
     async fn ready(&mut self) -> Result<Ready> {
         match self {
             Self::Batches(batches) => Ok(batches.next().map_or(Ready::Ended, Ready::Rows)),
-            Self::Query { batches, producer, .. } => match (batches.recv().await, producer.as_mut()) {
-                (Some(batch), _) => Ok(Ready::Rows(batch)),
-                (None, Some(ending)) => {
-                    let ending = ending.await;
-                    *producer = None;
-                    ending?.map(|()| Ready::Ended)
-                }
-                (None, None) => Ok(Ready::Ended),
+            Self::Query { batches, producer, .. } => match batches.recv().await {
+                Some(batch) => Ok(Ready::Rows(batch)),
+                None => producer.join_next().await.transpose()?.transpose().map(|_| Ready::Ended),
             },
             Self::Subscription(subscription, memory) => {
                 let ready = subscription.ready().await?;

@@ -82,7 +82,7 @@ impl Session {
 
     pub(super) fn show(&self, name: &Name) -> Result<RecordBatch> {
         let column = |texts: Vec<String>| Arc::new(StringArray::from(texts)) as ArrayRef;
-        let write_id = self.transaction.pending.next_write_id();
+        let write_id = self.transaction.pending.id.as_ref();
         let write_id = write_id.map(|(producer, number)| format!("{producer}:{number}")).unwrap_or_default();
         let (name, value) = match name.value.as_str() {
             "all" => {

@@ -223,20 +223,13 @@ impl Settings {
         self.0.lock().scope_mut(Scope::Session).clear();
     }
 
-    /// Ends the transaction, and keeps what it has set for the session.
-    pub fn commit(&self) {
+    /// Ends the transaction, and keeps what it has set for the session if it `commits`.
+    pub fn end_transaction(&self, commits: bool) {
         let values = &mut *self.0.lock();
-        values.committed = None;
-        values.is_reported &= values.by_scope[Scope::Transaction as usize].drain().len() == 0;
-    }
-
-    pub fn roll_back(&self) {
-        let mut values = self.0.lock();
-        if let Some(committed) = values.committed.take() {
-            *values.scope_mut(Scope::Session) = committed;
+        if let Some(committed) = values.committed.take().filter(|_| !commits) {
+            (values.by_scope[Scope::Session as usize], values.is_reported) = (committed, false);
         }
-        drop(values);
-        self.commit();
+        values.is_reported &= values.by_scope[Scope::Transaction as usize].drain().len() == 0;
     }
 
     pub fn save(&self) -> SavedSettings {

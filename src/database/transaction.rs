@@ -56,7 +56,7 @@ impl Session {
         let Transaction { state, pending, table_lock, .. } = &mut self.transaction;
         pending.discard();
         *table_lock = None;
-        self.presence.settings.roll_back();
+        self.presence.settings.end_transaction(false);
         if *state == TransactionState::Open {
             *state = TransactionState::Failed;
         }
@@ -135,7 +135,7 @@ impl Session {
         if self.is_repeat() {
             return 0;
         }
-        self.transaction.pending.add_edit(writer.edit);
+        self.transaction.pending.edits.push(writer.edit);
         writer.rows
     }
 
@@ -169,13 +169,13 @@ impl Session {
         let change = (!pending.is_empty()).then(|| pending.clone().take()).flatten();
         self.canceller.guard(async move {
             match change {
-                Some(change) => spawn_blocking(move || store.preview(&mut [change]).map(Arc::new)).await?,
+                Some(mut change) => spawn_blocking(move || store.preview(&mut change).map(Arc::new)).await?,
                 None => Ok(store.catalog()),
             }
         })
     }
 
-    /// Returns the ids that had been committed before.
+    /// Tells the client of repeats and late rows. Returns the ids that had been committed before.
     async fn commit(&mut self) -> Result<Vec<WriteId>> {
         let mut receipt = Receipt::default();
         if let Some(change) = self.transaction.pending.take() {
@@ -186,12 +186,7 @@ impl Session {
             let _table_lock = self.transaction.table_lock.take();
             receipt = self.database.commit(change).await?;
         }
-        self.presence.settings.commit();
-        self.report(&receipt);
-        Ok(receipt.repeats)
-    }
-
-    fn report(&mut self, receipt: &Receipt) {
+        self.presence.settings.end_transaction(true);
         for (producer, number) in &receipt.repeats {
             self.notify(format!(
                 "producer \"{producer}\" has already committed write {number} or a later one, so nothing was stored"
@@ -204,5 +199,6 @@ impl Session {
             let hint = format!("Continuous queries that exist skip late rows. late_rows('{stream}') lists them.");
             self.warn(message, Some(hint));
         }
+        Ok(receipt.repeats)
     }
 }

@@ -45,7 +45,7 @@ impl Session {
         let catalog = self.visible_catalog().await?;
         let (planner, query, parameters) = (self.planner(catalog), query.clone(), parameters.to_vec());
         let (tag, edit) = self.compute(async move { Rewritten::new(&planner, &query)?.run(&parameters).await }).await?;
-        edit.into_iter().for_each(|edit| self.transaction.pending.add_edit(edit));
+        self.transaction.pending.edits.extend(edit);
         Ok(tag)
     }
 }

@@ -56,7 +56,7 @@ fn convert_log(disk: &dyn Disk, old: &record::Manifest, new: u64) -> Result<()> 
         let frame = frame::encode(&format::record::LogRecord { position: position.to_record()?, changes })?;
         file.write(length, &frame).map(|()| length += frame.len() as u64).in_file(disk, &path)
     };
-    segment::replay(disk, first..=last, |payload| {
+    segment::replay(disk, first, last, |payload| {
         let changes = convert::changes(decode(&payload)?);
         changes.iter().for_each(|change| lookup_users.follow(change));
         append(changes)

@@ -110,7 +110,7 @@ pub fn write_of(store: &Store, id: Option<u64>, rows: &[Row]) -> Result<Change> 
         RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![rows.len() as i64])) as ArrayRef)])?,
         true,
     )?;
-    let changes = vec![Change::Writes { writes: vec![Write::new(vec![to_stream, to_table], 0)] }];
+    let changes = vec![Change::Writes { writes: vec![Write { edits: vec![to_stream, to_table], time: 0 }] }];
     Ok(Change::Transaction { id: id.map(|id| ("producer".into(), id)), changes })
 }
 

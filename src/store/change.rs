@@ -10,9 +10,8 @@ use super::format::{record, stored_enum};
 use super::options::StreamOptions;
 use super::query::{Failure, Lookups, Progress};
 use super::relation::Relation;
-use super::target::Target;
 use super::topic::Consumed;
-use super::write::{Edit, NewRows, Write, WriteId};
+use super::write::{Edit, NewRows, Target, Write, WriteId};
 use crate::types::time::Time;
 
 /// One atomic change to the catalog, which is made by `Store::commit` and recorded in the log.

@@ -110,13 +110,9 @@ impl Chunk {
 
     pub fn slice(&self, rows: Range<usize>) -> Self {
         let (start, length) = (rows.start, rows.len());
-        Self {
-            rows: self.rows.slice(start, length),
-            times: self.times.slice(start, length),
-            positions: self.positions.slice(start, length),
-            span: self.span.clone(),
-            indexes: Indexes::default(),
-        }
+        let (times, positions) = (self.times.slice(start, length), self.positions.slice(start, length));
+        let rows = self.rows.slice(start, length);
+        Self { rows, times, positions, span: self.span.clone(), indexes: Indexes::default() }
     }
 
     /// The rows at or before `key`, and the rest.

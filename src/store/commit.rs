@@ -65,7 +65,7 @@ impl Store {
             _exclusive = locks.iter().map(|lock| lock.write()).collect();
             self.files.disk.begin_changes();
             // A preview puts spilled rows in archive files, which the change then names.
-            self.preview(std::slice::from_mut(&mut change))?;
+            self.preview(&mut change)?;
         } else {
             _shared = locks.iter().map(|lock| lock.read()).collect();
         }

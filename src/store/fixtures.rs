@@ -75,7 +75,7 @@ pub fn create_query(name: &str, stream: &str, first_time: Time, tables: &[&str])
 
 pub fn write(catalog: &Catalog, name: &str, times: &[Time]) -> Change {
     let edit = Edit::new(catalog.target(name).unwrap(), rows(times.iter().copied()).into());
-    Change::Writes { writes: vec![Write::new(vec![edit], 0)] }
+    Change::Writes { writes: vec![Write { edits: vec![edit], time: 0 }] }
 }
 
 /// The results of a query that has read all that its input has released.

@@ -43,8 +43,8 @@ impl Store {
         let mut has_failed = false;
         while let Some(Request { change, .. }) = group.get(outcomes.len()) {
             let before = has_failed.then(|| catalog.clone());
-            let rest = group[outcomes.len()..].iter().map(|request| &request.change).filter(|_| !has_failed);
-            let (change, count) = coalesce_writes(&catalog, rest).unwrap_or_else(|| (change.clone(), 1));
+            let coalesced = if has_failed { None } else { coalesce_writes(&catalog, &group[outcomes.len()..]) };
+            let (change, count) = coalesced.unwrap_or_else(|| (change.clone(), 1));
             match (catalog.record(change), before) {
                 (Ok((receipt, records)), _) => {
                     logged.extend(records);
@@ -73,14 +73,12 @@ impl Store {
     }
 }
 
-/// One change that does what the first of `changes` do, and how many those are. None of their rows is late.
+/// One change that does what the first of `requests` do, and how many those are. None of their rows is late.
 ///
 /// Storing and logging a write costs about the same for one row as for a hundred. So small writes that are committed
 /// together are made one, where nobody could tell.
-fn coalesce_writes<'a>(
-    catalog: &Catalog,
-    changes: impl Iterator<Item = &'a Change> + Clone,
-) -> Option<(Change, usize)> {
+fn coalesce_writes<'a>(catalog: &Catalog, requests: &'a [Request]) -> Option<(Change, usize)> {
+    let changes = requests.iter().map(|request| &request.change);
     let changes = changes.map_while(|change| if let Change::Writes { writes } = change { Some(writes) } else { None });
     let first = changes.clone().next()?.first()?.edits.first()?;
     let now = changes.clone().filter_map(|writes| Some(writes.last()?.time)).max()?;
@@ -105,6 +103,6 @@ fn coalesce_writes<'a>(
         return None;
     }
     let rows = concat_batches(schema, batches.iter().flatten().copied()).ok()?;
-    let write = Write::new(vec![Edit::new(first.target.clone(), rows.into())], now);
+    let write = Write { edits: vec![Edit::new(first.target.clone(), rows.into())], time: now };
     Some((Change::Writes { writes: vec![write] }, batches.len()))
 }

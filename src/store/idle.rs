@@ -1,29 +1,23 @@
 //! `idle_timeout`: moves the watermarks of quiet streams on at the clock's pace.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
+use super::catalog::reachable;
 use super::change::Change;
 use super::options::IdleTimeout;
 use super::shared::Store;
 use super::stream::Stream;
-use super::target::Target;
+use super::write::Target;
 use crate::types::time::{self, MIN_TIME, SECOND};
 
 impl Store {
     /// The ids of the streams whose watermark some query waits for, directly or not.
-    fn awaited_streams(&self) -> HashSet<u64> {
+    fn awaited_streams(&self) -> BTreeSet<u64> {
         let catalog = self.catalog();
-        let if_awaited = |(id, waits): (u64, bool)| {
-            catalog.stream_by_id(id).map(|(_, stream)| stream).filter(|it| waits || it.latest > it.watermark)
-        };
-        let mut pending = Vec::from_iter(self.time_waiters.keys().into_iter().filter_map(if_awaited));
-        let mut awaited = HashSet::new();
-        while let Some(stream) = pending.pop() {
-            if awaited.insert(stream.id) {
-                pending.extend(catalog.inputs_of(stream).map(|(_, input)| input));
-            }
-        }
-        awaited
+        let stream = |id: u64| catalog.stream_by_id(id).map(|(_, stream)| stream);
+        let is_awaited = |&(id, waits): &(u64, bool)| stream(id).is_some_and(|it| waits || it.latest > it.watermark);
+        let awaited = self.time_waiters.keys().into_iter().filter(is_awaited).map(|(id, _)| id).collect();
+        reachable(awaited, |id| stream(id).into_iter().flat_map(|it| catalog.inputs_of(it)).map(|(_, input)| input.id))
     }
 
     /// How long a stream must be quiet before its watermark follows the clock, if it is to do so now.

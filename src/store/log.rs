@@ -69,7 +69,7 @@ impl Log {
         mut replay: impl FnMut(Change) -> Result<()>,
     ) -> Result<Self> {
         let segment = segment::list(&**disk)?.into_iter().fold(first, u64::max);
-        let bytes = segment::replay(&**disk, first..=segment, |payload| {
+        let bytes = segment::replay(&**disk, first, segment, |payload| {
             let record::LogRecord { position, changes } = decode(payload)?;
             let position = LogPosition::from_record(position)?;
             position.check_follows(std::mem::replace(&mut last_record, position))?;

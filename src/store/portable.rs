@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::archive::Archive;
+use super::archive::{Archive, ArchiveFile};
 use super::chunk::{Chunk, Key};
 use super::disk::{Disk, File};
 use super::format::{Batch, Stored, decode};
@@ -24,10 +24,6 @@ pub(crate) struct KeyRange {
 
 impl KeyRange {
     pub const ALL: Self = Self { after: Key::MIN, through: Key::MAX };
-
-    fn meets(&self, first: Key, last: Key) -> bool {
-        self.after < last && first <= self.through
-    }
 }
 
 /// What another process needs in order to scan some ranges of a stream.
@@ -59,9 +55,11 @@ impl Stream {
     /// The files stay for only as long as this version of the stream is held.
     pub fn to_portable(&self, ranges: &[KeyRange]) -> Result<PortableStream> {
         let (mut archive, mut rows) = (Archive { live: None, ..Archive::clone(&self.archive) }, Vec::new());
-        let address = archive.files().next().and_then(|file| file.stored.address());
+        let address = archive.released.iter().chain(&archive.unordered).next().and_then(|file| file.stored.address());
+        let is_needed =
+            |file: &ArchiveFile| ranges.iter().any(|it| it.after < file.last() && file.first() <= it.through);
         for files in [&mut archive.released, &mut archive.unordered] {
-            files.retain(|file| address.is_some() && ranges.iter().any(|it| it.meets(file.first(), file.last())));
+            files.retain(|file| address.is_some() && is_needed(file));
         }
         for &KeyRange { after, through } in ranges {
             // Files that have no address are in this process's memory.

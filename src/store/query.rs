@@ -34,14 +34,9 @@ stored_struct!(ContinuousQuery { definition, status, progress, snapshot, lookups
 impl ContinuousQuery {
     /// A query that has read nothing.
     pub(super) fn new(definition: QueryDefinition) -> Self {
-        Self {
-            progress: vec![Progress::default(); definition.inputs.len()],
-            definition: Arc::new(definition),
-            status: Status::Active,
-            snapshot: None,
-            lookups: Vec::new(),
-            skipped_offset: 0,
-        }
+        let progress = vec![Progress::default(); definition.inputs.len()];
+        let definition = Arc::new(definition);
+        Self { definition, status: Status::Active, progress, snapshot: None, lookups: Vec::new(), skipped_offset: 0 }
     }
 
     /// Keeps `offered` if it is newer than the present snapshot, and forgets the lookups that no replay then needs.
@@ -229,12 +224,9 @@ stored_struct!(Input {
 impl Input {
     /// The rows that come after `read`, with no columns.
     pub fn unread(&self, read: Key) -> Selection {
-        Selection {
-            after: read.max(Key::before(self.first_time)).max(self.skipped_through),
-            on_time: self.first_position..i64::MAX,
-            late: self.first_position..self.known_through + 1,
-            ..Selection::all(Vec::new())
-        }
+        let after = read.max(Key::before(self.first_time)).max(self.skipped_through);
+        let late = self.first_position..self.known_through + 1;
+        Selection { after, late, ..Selection::positions(Vec::new(), self.first_position..i64::MAX) }
     }
 }
 

@@ -13,8 +13,6 @@ use super::chunk::{Chunk, Key};
 use super::probes::Probes;
 use crate::error::Result;
 
-const ALL_POSITIONS: Range<i64> = 0..i64::MAX;
-
 /// Which rows and columns to read.
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
@@ -33,20 +31,13 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub fn all(columns: Vec<usize>) -> Self {
-        Self {
-            columns,
-            after: Key::MIN,
-            through: Key::MAX,
-            on_time: ALL_POSITIONS,
-            late: ALL_POSITIONS,
-            wanted: Vec::new(),
-            probes: None,
-        }
+        Self::positions(columns, 0..i64::MAX)
     }
 
     /// The rows that have these positions.
     pub fn positions(columns: Vec<usize>, positions: Range<i64>) -> Self {
-        Self { on_time: positions.clone(), late: positions, ..Self::all(columns) }
+        let (after, through) = (Key::MIN, Key::MAX);
+        Self { columns, after, through, on_time: positions.clone(), late: positions, wanted: Vec::new(), probes: None }
     }
 
     fn positions_in(&self, file: &ArchiveFile) -> &Range<i64> {

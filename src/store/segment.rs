@@ -4,7 +4,6 @@
 //! damage. The segment in use may end in zeros: a sync is a third quicker if the file need not grow.
 
 use std::io::ErrorKind;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -47,14 +46,10 @@ pub(super) fn trim(disk: &dyn Disk, first: u64) -> Result<()> {
     old.try_for_each(|path| disk.remove(&path).in_file(disk, &path))
 }
 
-/// Gives `visit` the payload of each frame of the log, cuts off a torn tail, and returns the length of all frames.
-pub(crate) fn replay(
-    disk: &dyn Disk,
-    segments: RangeInclusive<u64>,
-    mut visit: impl FnMut(Bytes) -> Result<()>,
-) -> Result<u64> {
-    let last = *segments.end();
-    segments.map(|segment| replay_one(disk, segment, segment == last, &mut visit)).sum()
+/// Gives `visit` the payload of each frame in the segments `from..=to`, cuts off a torn tail, and returns the length of
+/// all frames.
+pub(crate) fn replay(disk: &dyn Disk, from: u64, to: u64, mut visit: impl FnMut(Bytes) -> Result<()>) -> Result<u64> {
+    (from..=to).map(|segment| replay_one(disk, segment, segment == to, &mut visit)).sum()
 }
 
 fn replay_one(disk: &dyn Disk, segment: u64, is_last: bool, mut visit: impl FnMut(Bytes) -> Result<()>) -> Result<u64> {

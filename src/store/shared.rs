@@ -1,8 +1,9 @@
 //! The state that all users of a store share, and the ways to read it and to wait for its next version.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use datafusion::execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -38,8 +39,8 @@ pub(crate) struct Store {
     /// The last error of a checkpoint, with its number among the failures.
     pub(super) last_failure: Mutex<Option<(u64, Error)>>,
     pub(super) readers: Mutex<Readers>,
-    /// What all uncommitted rows take in memory.
-    pub(super) staged_bytes: Arc<AtomicUsize>,
+    /// Counts what all uncommitted rows take in memory. They spill to stay within their limit.
+    pub(super) staged: Arc<dyn MemoryPool>,
     pub(super) log_is_failing: AtomicBool,
     pub(super) deletion_is_failing: AtomicBool,
     /// The last id that has been given to a relation, committed or not.
@@ -71,7 +72,7 @@ impl Store {
             listed: listed.into(),
             last_failure: Mutex::default(),
             readers: Mutex::default(),
-            staged_bytes: Arc::default(),
+            staged: Arc::new(UnboundedMemoryPool::default()),
             log_is_failing: false.into(),
             deletion_is_failing: false.into(),
             time_waiters: Arc::default(),

@@ -5,7 +5,6 @@
 //! records just those files.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
 
@@ -17,8 +16,7 @@ use super::file::Kind;
 use super::scan::in_order;
 use super::shared::Store;
 use super::stream::{Buffers, Stream};
-use super::target::Target;
-use super::write::{Edit, NewRows};
+use super::write::{Edit, NewRows, Target};
 use crate::error::{Code, Result};
 use crate::types::time::Time;
 
@@ -27,13 +25,13 @@ impl Store {
     ///
     /// If the disk fails, the batch has been added all the same, and no row is lost.
     pub fn stage_rows(&self, stream: &Target, rows: &mut NewRows, batch: RecordBatch) -> Result<()> {
-        rows.push(batch, &self.staged_bytes)?;
+        rows.push(batch, &self.staged)?;
         self.spill_if_large(stream, rows)
     }
 
     /// The second half of [`Self::stage_rows`], which can be tried again after the disk has failed.
     pub fn spill_if_large(&self, stream: &Target, rows: &mut NewRows) -> Result<()> {
-        if self.limits.must_spill(rows.bytes_in_memory(), self.staged_bytes.load(Ordering::Relaxed)) {
+        if self.limits.must_spill(rows.bytes_in_memory(), self.staged.reserved()) {
             rows.spill(|| self.files.create(Kind::SPILL, stream.id))?;
         }
         Ok(())
@@ -44,7 +42,7 @@ impl Store {
         if !is_to_table {
             return self.stage_rows(&edit.target, &mut edit.rows, batch);
         }
-        edit.rows.push(batch, &self.staged_bytes)?;
+        edit.rows.push(batch, &self.staged)?;
         self.check_table_size(&edit.target.name, edit.rows.bytes_in_memory())
     }
 
@@ -61,12 +59,11 @@ impl Store {
         Err(Code::OutOfMemory.error(message).with_hint(hint))
     }
 
-    /// The catalog as it would be with `changes`. For that, the rows that have spilled go to archive files.
-    pub fn preview(&self, changes: &mut [Change]) -> Result<Catalog> {
+    /// The catalog as it would be with `change`. For that, the rows that have spilled go to archive files.
+    pub fn preview(&self, change: &mut Change) -> Result<Catalog> {
         let mut catalog = Catalog::clone(&self.catalog());
         catalog.is_preview = true;
-        changes.iter_mut().try_for_each(|change| self.try_out(&mut catalog, change))?;
-        Ok(catalog)
+        self.try_out(&mut catalog, change).map(|()| catalog)
     }
 
     fn try_out(&self, catalog: &mut Catalog, change: &mut Change) -> Result<()> {

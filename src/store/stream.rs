@@ -177,7 +177,7 @@ impl Stream {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Arc<ArchiveFile>> {
-        self.archive.files()
+        self.archive.released.iter().chain(&self.archive.unordered).chain(&self.archive.live)
     }
 
     /// Whether any file has a row at or after this position.
@@ -258,7 +258,22 @@ impl Stream {
 
     /// Stores rows that are committed at `now` without moving the watermark, and returns those that are late.
     pub(super) fn add(&mut self, rows: &NewRows, now: Time) -> Result<LateRows> {
-        let mut late = self.attach(&rows.files)?;
+        // Rows in files have their positions already, and those must be the next.
+        let files = &rows.files;
+        if files.iter().map(|file| file.positions().start).min().is_some_and(|first| first != self.last_position + 1) {
+            let error = Code::Conflict.error("the stream changed while a large write was stored");
+            return Err(error.with_hint("Run it again."));
+        }
+        let mut late = LateRows::NONE;
+        for file in files {
+            (self.last_position, self.was_stamped) = (self.last_position + file.rows() as i64, false);
+            if file.is_late {
+                late += LateRows { count: file.rows(), earliest: file.first().time, latest: file.last().time };
+            }
+            self.latest = self.latest.max(file.last().time);
+            Arc::make_mut(&mut self.archive).unordered.push(file.clone());
+        }
+        self.late_count += late.count;
         for Batch(rows) in &rows.batches {
             late += self.add_batch(rows, now)?;
         }
@@ -299,25 +314,6 @@ impl Stream {
         let mut columns = rows.columns().to_vec();
         columns[self.time_column] = zip(&is_null(times)?, &Scalar::new(now), times)?;
         Ok(RecordBatch::try_new(rows.schema(), columns)?)
-    }
-
-    /// Takes in files whose rows have the next positions, without moving the watermark.
-    fn attach(&mut self, files: &[Arc<ArchiveFile>]) -> Result<LateRows> {
-        if files.iter().map(|file| file.positions().start).min().is_some_and(|first| first != self.last_position + 1) {
-            let error = Code::Conflict.error("the stream changed while a large write was stored");
-            return Err(error.with_hint("Run it again."));
-        }
-        let mut late = LateRows::NONE;
-        for file in files {
-            (self.last_position, self.was_stamped) = (self.last_position + file.rows() as i64, false);
-            if file.is_late {
-                late += LateRows { count: file.rows(), earliest: file.first().time, latest: file.last().time };
-            }
-            self.latest = self.latest.max(file.last().time);
-            Arc::make_mut(&mut self.archive).unordered.push(file.clone());
-        }
-        self.late_count += late.count;
-        Ok(late)
     }
 
     /// Results can be late only after a replacement, if the new query decides a row later than the old one could.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::format::{Batch, record, stored_struct};
-use super::target::Target;
+use super::write::Target;
 use crate::types::time::{MIN_TIME, Time};
 
 /// The source of a stream whose rows come from Kafka.

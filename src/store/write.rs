@@ -1,10 +1,10 @@
 //! The rows that a transaction or a query adds, until they are committed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
 use super::archive::ArchiveFile;
@@ -12,7 +12,6 @@ use super::chunk::bytes_of;
 use super::file::NewFile;
 use super::format::{Batch, decode_batch, encode_batch, record, stored_struct};
 use super::options::OnLate;
-use super::target::Target;
 use crate::error::Result;
 use crate::types::time::Time;
 
@@ -21,6 +20,15 @@ const MANY_BATCHES: usize = 256;
 
 /// A producer and its number for a transaction, which make a retry safe.
 pub(crate) type WriteId = (String, u64);
+
+/// A relation as it was when a statement was planned. The id tells it from a later one of that name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub name: String,
+    pub id: u64,
+}
+
+stored_struct!(Target { name, id });
 
 /// Edits whose rows may come in any order, since watermarks move only after them all.
 #[derive(Clone, Debug, Default)]
@@ -31,12 +39,6 @@ pub(crate) struct Write {
 }
 
 stored_struct!(Write { edits, time });
-
-impl Write {
-    pub fn new(edits: Vec<Edit>, time: Time) -> Self {
-        Self { edits, time }
-    }
-}
 
 /// What a write does to one stream or table.
 #[derive(Clone, Debug)]
@@ -73,7 +75,7 @@ pub(crate) struct NewRows {
     pub(super) batches: Vec<Batch>,
     /// All the rows, if they have spilled and the commit has archived them.
     pub(super) files: Vec<Arc<ArchiveFile>>,
-    reservations: Vec<Arc<Reservation>>,
+    reservations: Vec<Arc<MemoryReservation>>,
     /// Of `batches`.
     bytes: usize,
     /// How many of the last batches are small.
@@ -87,19 +89,6 @@ struct Spill {
     file: Arc<Mutex<NewFile>>,
     /// Where each batch starts. After a rollback to a savepoint, the file has other batches too.
     offsets: Vec<u64>,
-}
-
-/// A part of the memory that all uncommitted rows take, which is given back when it is dropped.
-#[derive(Debug)]
-struct Reservation {
-    bytes: usize,
-    total: Arc<AtomicUsize>,
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
 }
 
 impl From<RecordBatch> for NewRows {
@@ -123,14 +112,15 @@ impl NewRows {
         self.spill.is_some()
     }
 
-    /// Adds rows in memory, and counts them in `total` for as long as they are there.
-    pub(super) fn push(&mut self, rows: RecordBatch, total: &Arc<AtomicUsize>) -> Result<()> {
+    /// Adds rows in memory, and counts them in `pool` for as long as they are there.
+    pub(super) fn push(&mut self, rows: RecordBatch, pool: &Arc<dyn MemoryPool>) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
         let (bytes, schema) = (bytes_of(&rows), rows.schema());
-        total.fetch_add(bytes, Ordering::Relaxed);
-        self.reservations.push(Arc::new(Reservation { bytes, total: total.clone() }));
+        let reservation = MemoryConsumer::new("uncommitted rows").register(pool);
+        reservation.grow(bytes);
+        self.reservations.push(Arc::new(reservation));
         self.bytes += bytes;
         let is_small = rows.num_rows() < MANY_BATCHES && self.batches.last().is_some_and(|it| it.0.schema() == schema);
         self.small_batches = if is_small { self.small_batches + 1 } else { 0 };

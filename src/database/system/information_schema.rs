@@ -52,7 +52,7 @@ fn relation(it: Object<'_>) -> Value {
     })
 }
 
-fn column(it: &Object<'_>, Column { number, field, default }: Column) -> Value {
+fn column(Column { object: it, number, field, default }: Column<'_>) -> Value {
     let pg_type = pg_type_of(&field);
     let (precision, scale) = declared_digits(&field).unzip();
     json!({

@@ -31,7 +31,8 @@ pub(super) struct Object<'a> {
 }
 
 /// A column, as a row of `pg_attribute`.
-pub(super) struct Column {
+pub(super) struct Column<'a> {
+    pub object: &'a Object<'a>,
     /// From 1.
     pub number: usize,
     pub field: Field,
@@ -99,11 +100,7 @@ impl SessionSystem {
     }
 
     /// A row for each column of each relation.
-    pub(super) async fn of_columns(
-        &self,
-        planner: &Planner,
-        row: fn(&Object<'_>, Column) -> Value,
-    ) -> Result<Vec<Value>> {
+    pub(super) async fn of_columns(&self, planner: &Planner, row: fn(Column<'_>) -> Value) -> Result<Vec<Value>> {
         let (mut rows, mut planner) = (Vec::new(), planner.clone());
         planner.system = Some(Arc::new(Self { is_describing: true, ..self.clone() }));
         for object in Vec::from_iter(self.objects()) {
@@ -125,7 +122,7 @@ impl SessionSystem {
             for (number, field) in (1..).zip(shown) {
                 let default = declared.and_then(|columns| columns.defaults.get(field.name()).cloned());
                 let field = Field::clone(field).with_nullable(field.is_nullable() || declared.is_none());
-                rows.push(row(&object, Column { number, field, default }));
+                rows.push(row(Column { object: &object, number, field, default }));
             }
         }
         cancellation::check().map(|()| rows)

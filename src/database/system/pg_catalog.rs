@@ -20,19 +20,7 @@ use crate::render::{pg_type_of, type_modifier};
 const OWNER_OID: i32 = 10;
 pub(super) const UTF8: i32 = 6;
 /// The tables that can have rows, without the `pg_` that their names start with.
-const WITH_ROWS: &[&str] = &[
-    "attrdef",
-    "attribute",
-    "class",
-    "database",
-    "matviews",
-    "namespace",
-    "roles",
-    "settings",
-    "tables",
-    "type",
-    "views",
-];
+const WITH_ROWS: &str = "attrdef attribute class database matviews namespace roles settings tables type views";
 
 /// Only for the columns of each table, and for the list of types.
 static POSTGRESQL: LazyLock<Result<PgCatalogSchemaProvider<Arc<dyn CatalogProviderList>, EmptyContextProvider>>> =
@@ -47,7 +35,7 @@ pub(super) fn exists(name: &str) -> bool {
 }
 
 pub(super) fn is_always_empty(name: &str) -> bool {
-    exists(name) && name.strip_prefix("pg_").is_some_and(|name| !WITH_ROWS.contains(&name))
+    exists(name) && name.strip_prefix("pg_").is_some_and(|name| WITH_ROWS.split(' ').all(|known| known != name))
 }
 
 pub(super) async fn table(system: &SessionSystem, planner: &Planner, name: &str) -> Result<Option<RecordBatch>> {
@@ -70,7 +58,7 @@ pub(super) async fn table(system: &SessionSystem, planner: &Planner, name: &str)
         ("pg_class", _) => system.objects().map(class).collect(),
         ("pg_attribute", _) => system.of_columns(planner, attribute).await?,
         ("pg_attrdef", _) => {
-            let row = |it: &Object<'_>, column: Column| json!({"adrelid": it.oid, "adnum": column.number, "adbin": column.default});
+            let row = |it: Column<'_>| json!({"adrelid": it.object.oid, "adnum": it.number, "adbin": it.default});
             system.of_columns(planner, row).await?.into_iter().filter(|row| !row["adbin"].is_null()).collect()
         }
         ("pg_namespace", _) => {
@@ -111,7 +99,7 @@ fn class(it: Object<'_>) -> Value {
     })
 }
 
-fn attribute(it: &Object<'_>, Column { number, field, default }: Column) -> Value {
+fn attribute(Column { object: it, number, field, default }: Column<'_>) -> Value {
     json!({
         "attrelid": it.oid, "attnum": number, "attname": field.name(), "atttypid": pg_type_of(&field).oid(),
         "atttypmod": type_modifier(&field), "attlen": -1, "attnotnull": !field.is_nullable(), "atthasdef": default.is_some(),

@@ -9,12 +9,13 @@ use postgres_types::Type;
 use sqlparser::ast::BinaryOperator::And;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    ArrayElemTypeDef, CharacterLength, DataType, Expr, FunctionArguments, GroupByExpr, Ident, JoinOperator, ObjectName,
-    Query, Select, SelectItem, SetExpr, TableFactor, Value, Visit, Visitor, VisitorMut, visit_expressions,
+    ArrayElemTypeDef, CaseWhen, CharacterLength, DataType, Expr, FunctionArguments, GroupByExpr, Ident, JoinOperator,
+    ObjectName, Query, Select, SelectItem, SetExpr, TableFactor, Value, Visit, Visitor, VisitorMut, visit_expressions,
 };
 
 use super::pg_catalog;
 use crate::error::{Error, Result};
+use crate::sql::compose::binary;
 use crate::sql::{self, Name, Parsed, call};
 use crate::store::Catalog;
 
@@ -75,11 +76,6 @@ fn conjuncts(expr: Expr) -> Vec<Expr> {
     }
 }
 
-fn all_of(conditions: Vec<Expr>) -> Option<Expr> {
-    let and = |left: Expr, right: Expr| Expr::BinaryOp { left: left.into(), op: And, right: right.into() };
-    conditions.into_iter().reduce(and)
-}
-
 /// Whether it has an aggregate outside its subqueries.
 fn aggregates(expr: &Expr) -> bool {
     const AGGREGATES: [&str; 10] =
@@ -99,12 +95,8 @@ fn aggregates(expr: &Expr) -> bool {
         }
 
         fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-            match expr {
-                Expr::Function(call) if self.0 == 0 && AGGREGATES.contains(&last_of(&call.name).as_str()) => {
-                    ControlFlow::Break(())
-                }
-                _ => ControlFlow::Continue(()),
-            }
+            let is_aggregate = matches!(expr, Expr::Function(call) if AGGREGATES.contains(&&*last_of(&call.name)));
+            if is_aggregate && self.0 == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         }
     }
     expr.visit(&mut Depth(0)).is_break()
@@ -180,16 +172,15 @@ impl Rewriter<'_> {
         let (_, own) = self.catalog_table(&from.relation).filter(|_| from.joins.is_empty() && !aggregates(value))?;
         let is_own = |parts: &[Ident]| parts.len() == 1 || Name::from(&parts[0]).value == own;
         let (inner, outer) = conjuncts(select.selection.clone()?).into_iter().partition(|term| reads(term, is_own));
+        let all_of = |terms: Vec<Expr>| terms.into_iter().reduce(|left, right| binary(left, And, right));
         let projection = vec![SelectItem::UnnamedExpr(call("max", value.clone()))];
         let body =
             Box::new(SetExpr::Select(Box::new(Select { projection, selection: all_of(inner), ..select.clone() })));
         let result = Expr::Subquery(Box::new(Query { body, ..query.clone() }));
         let Some(condition) = all_of(outer) else { return Some(result) };
-        let mut case = sql::parse_expression("CASE WHEN true THEN NULL END").ok()?;
-        if let Expr::Case { conditions, .. } = &mut case {
-            (conditions[0].condition, conditions[0].result) = (condition, result);
-        }
-        Some(case)
+        let (case_token, end_token) = (AttachedToken::empty(), AttachedToken::empty());
+        let conditions = vec![CaseWhen { condition, result }];
+        Some(Expr::Case { case_token, end_token, operand: None, conditions, else_result: None })
     }
 }
 

@@ -27,12 +27,6 @@ pub(crate) struct Archive {
 
 stored_struct!(Archive { released, released_through, unordered, live, expired_rows, expired_position, inline });
 
-impl Archive {
-    pub fn files(&self) -> impl Iterator<Item = &Arc<ArchiveFile>> {
-        self.released.iter().chain(&self.unordered).chain(&self.live)
-    }
-}
-
 /// A Parquet file whose blocks are in the stream's order.
 #[derive(Debug)]
 pub(crate) struct ArchiveFile {

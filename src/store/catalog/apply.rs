@@ -10,9 +10,8 @@ use crate::store::format::Batch;
 use crate::store::query::Status;
 use crate::store::relation::Relation;
 use crate::store::stream::{LateRows, Stream};
-use crate::store::target::Target;
 use crate::store::topic::Consumed;
-use crate::store::write::{Edit, NewRows, Write};
+use crate::store::write::{Edit, NewRows, Target, Write};
 
 impl Catalog {
     /// Applies a new change, and returns what the log needs for a replay to come to the same catalog.
@@ -46,14 +45,9 @@ impl Catalog {
         let record = |id| {
             self.unlogged.remove(&id)?;
             let (name, results) = self.stream_by_id(id)?;
-            Some(Change::Results {
-                query: Target { name: name.into(), id },
-                revision: results.revision(),
-                rows: NewRows::default(),
-                progress: results.progress().into(),
-                watermark: results.watermark,
-                errors: None,
-            })
+            let (query, progress) = (Target { name: name.into(), id }, results.progress().into());
+            let (revision, watermark) = (results.revision(), results.watermark);
+            Some(Change::Results { query, revision, rows: NewRows::default(), progress, watermark, errors: None })
         };
         queries.into_iter().filter_map(record).collect()
     }

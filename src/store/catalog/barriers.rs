@@ -1,19 +1,17 @@
 //! Gives each change to a table its place among the rows of streams, and tells a query how far it may read before it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::table_log::{Place, TableReader};
-use super::version::Catalog;
+use super::version::{Catalog, reachable};
 use crate::error::Result;
 use crate::store::query::Progress;
 use crate::store::relation::Relation;
 use crate::store::stream::Stream;
 use crate::store::table::Table;
-use crate::store::target::Target;
-use crate::store::write::Edit;
+use crate::store::write::{Edit, Target};
 
 /// The next change that a query must not read past.
 pub(crate) struct Barrier {
@@ -25,15 +23,11 @@ pub(crate) struct Barrier {
 impl Catalog {
     /// A stored query at the start of its input.
     pub fn table_reader(&self, results: &Stream) -> TableReader {
-        let (mut tables, mut seen) = (Vec::new(), BTreeSet::new());
-        let mut pending = Vec::from_iter(results.definition().into_iter().flat_map(|definition| &definition.reads));
-        while let Some(name) = pending.pop() {
-            match self.get(name) {
-                Some(Relation::Table(table)) => tables.push(table.id),
-                Some(Relation::View(view)) if seen.insert(name) => pending.extend(&view.reads),
-                _ => {}
-            }
-        }
+        let reads = results.definition().into_iter().flat_map(|definition| &definition.reads).collect();
+        let view = |name: &String| self.get(name).filter(|relation| matches!(relation, Relation::View(_)));
+        let names = reachable(reads, |name| view(name).into_iter().flat_map(Relation::reads));
+        let relations = names.into_iter().filter_map(|name| self.get(name));
+        let tables = relations.filter(|relation| matches!(relation, Relation::Table(_))).map(Relation::id).collect();
         let passed = results.definition().map_or(0, |definition| definition.tables_as_of);
         TableReader { query: results.id, tables, sources: self.sources_of(results), passed }
     }
@@ -63,13 +57,13 @@ impl Catalog {
         let log = &self.table_log;
         let reader = (!log.unplaced.is_empty()).then(|| self.table_reader(results))?;
         let is_its = |place: &Place| reader.tables.contains(&place.table) || place.awaited.contains(&results.id);
-        let concerns = |&number: &u64| number > reader.passed && log.place(number).is_some_and(is_its);
+        let concerns = |&number: &u64| number > reader.passed && log.places.get(&number).is_some_and(is_its);
         let open = reader.sources.iter().filter_map(|source| log.unplaced_in(source.id).find(concerns));
         self.barrier(&reader.sources, open.min()?)
     }
 
     fn barrier(&self, sources: &[Target], number: u64) -> Option<Barrier> {
-        let place = self.table_log.place(number)?;
+        let place = self.table_log.places.get(&number)?;
         let goal = |source: &Target| {
             place.released.get(&source.id).copied().or_else(|| Some(self.stream(source).ok()?.released()))
         };
@@ -77,7 +71,7 @@ impl Catalog {
     }
 
     fn has_passed(&self, sources: &[Target], progress: &[Progress], number: u64) -> bool {
-        self.table_log.place(number).is_none_or(|place| {
+        self.table_log.places.get(&number).is_none_or(|place| {
             sources.iter().zip(progress).all(|(source, progress)| {
                 !place.awaited.contains(&source.id)
                     && place.released.get(&source.id).is_none_or(|at| progress.covers(*at))

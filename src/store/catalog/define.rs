@@ -8,7 +8,7 @@ use super::version::Catalog;
 use crate::error::{Code, Result};
 use crate::store::relation::Relation;
 use crate::store::stream::Stream;
-use crate::store::target::Target;
+use crate::store::write::Target;
 
 impl Catalog {
     /// A relation that has no id yet gets the next.

@@ -11,8 +11,7 @@ use crate::error::{Code, Result};
 use crate::store::change::Receipt;
 use crate::store::options::OnLate;
 use crate::store::stream::{LateRows, Stream};
-use crate::store::target::Target;
-use crate::store::write::Edit;
+use crate::store::write::{Edit, Target};
 use crate::types::time;
 
 impl Catalog {

@@ -13,4 +13,4 @@ mod tests;
 mod version;
 
 pub(crate) use table_log::{Subscriber, TableReader};
-pub(crate) use version::Catalog;
+pub(crate) use version::{Catalog, reachable};

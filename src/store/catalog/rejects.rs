@@ -30,7 +30,8 @@ impl Catalog {
         let fields = self.stream(&target)?.columns.schema().fields();
         values.insert(0, new_null_array(fields[0].data_type(), values[0].len()));
         let named = fields.iter().zip(values).map(|(field, values)| (field.name(), values, true));
-        Ok(Write::new(vec![Edit::new(target, RecordBatch::try_from_iter_with_nullable(named)?.into())], now))
+        let rows = RecordBatch::try_from_iter_with_nullable(named)?;
+        Ok(Write { edits: vec![Edit::new(target, rows.into())], time: now })
     }
 }
 

@@ -18,8 +18,7 @@ use crate::store::format::{Batch, record, stored_struct};
 use crate::store::query::Progress;
 use crate::store::registry::{Registration, Registry};
 use crate::store::table::Table;
-use crate::store::target::Target;
-use crate::store::write::Edit;
+use crate::store::write::{Edit, Target};
 
 /// The edits of tables that are still needed, from which any version that a query has yet to pass can be rebuilt.
 ///
@@ -30,7 +29,7 @@ pub(crate) struct TableLog {
     /// By the id of the table.
     histories: OrdMap<u64, TableHistory>,
     /// By the number of the change.
-    places: OrdMap<u64, Place>,
+    pub(super) places: OrdMap<u64, Place>,
     /// The ids of queries, each with a change whose place in its results is not known yet.
     pub(super) unplaced: OrdSet<(u64, u64)>,
     pub subscribers: Arc<Registry<(), Mutex<Option<TableReader>>>>,
@@ -143,10 +142,6 @@ impl TableLog {
     pub(super) fn changes_after(&self, table: u64, passed: u64) -> impl Iterator<Item = u64> {
         let history = self.histories.get(&table).into_iter();
         history.flat_map(move |history| history.edits.range(passed + 1..).map(|(&number, _)| number))
-    }
-
-    pub(super) fn place(&self, number: u64) -> Option<&Place> {
-        self.places.get(&number)
     }
 
     /// The changes whose place in the results of `query` is still open, in order.

@@ -158,7 +158,7 @@ fn a_change_has_its_place_in_the_results_of_a_query_once_that_has_come_to_it() -
     assert_eq!(catalog.table_log.awaits(first), Some(1));
 
     catalog.apply(&results(&catalog, "first", rows([10]).into()))?;
-    let place = catalog.table_log.place(1).unwrap();
+    let place = catalog.table_log.places.get(&1).unwrap();
     assert_eq!(place.released.get(&first), Some(&catalog.stream_named("first").unwrap().released()));
     assert!(place.awaited.is_empty() && catalog.table_log.unplaced.is_empty());
     Ok(())

@@ -16,8 +16,7 @@ use crate::store::query::Input;
 use crate::store::relation::Relation;
 use crate::store::stream::Stream;
 use crate::store::table::Table;
-use crate::store::target::Target;
-use crate::store::write::WriteId;
+use crate::store::write::{Target, WriteId};
 
 /// Every relation by its name, with its rows or the files that have them.
 ///
@@ -155,16 +154,15 @@ impl Catalog {
 
     /// All that `name` reads, directly or not.
     pub fn upstream(&self, name: &str) -> BTreeSet<&str> {
-        reachable(name, |reader| self.get(reader).into_iter().flat_map(Relation::reads).map(String::as_str))
+        let reads = |reader: &str| self.get(reader).into_iter().flat_map(Relation::reads).map(String::as_str);
+        reachable(reads(name).collect(), reads)
     }
 
     /// All that reads `name`, directly or through relations for which `is_passable` holds.
     pub(super) fn downstream(&self, name: &str, is_passable: fn(&Relation) -> bool) -> BTreeSet<&str> {
-        reachable(name, |read| {
-            let dependents = self.index.dependents.get(read);
-            let passed = dependents.filter(|_| read == name || self.get(read).is_some_and(is_passable));
-            passed.into_iter().flatten().map(|dependent| &**dependent)
-        })
+        let dependents = |read: &str| self.index.dependents.get(read).into_iter().flatten().map(|name| &**name);
+        let beyond = |read: &str| self.get(read).is_some_and(is_passable).then(|| dependents(read));
+        reachable(dependents(name).collect(), |read| beyond(read).into_iter().flatten())
     }
 
     /// The relations that have been created, dropped or changed in any way since `older`, which is an earlier version of
@@ -234,12 +232,12 @@ impl Catalog {
     }
 }
 
-/// The names that one or more steps of `next` lead to from `start`.
-fn reachable<'a, I: Iterator<Item = &'a str>>(start: &str, next: impl Fn(&str) -> I) -> BTreeSet<&'a str> {
-    let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(next(start)));
-    while let Some(name) = pending.pop() {
-        if found.insert(name) {
-            pending.extend(next(name));
+/// The nodes `first`, and all that further steps of `next` lead to.
+pub(crate) fn reachable<T: Ord + Copy, I: Iterator<Item = T>>(first: Vec<T>, next: impl Fn(T) -> I) -> BTreeSet<T> {
+    let (mut found, mut pending) = (BTreeSet::new(), first);
+    while let Some(node) = pending.pop() {
+        if found.insert(node) {
+            pending.extend(next(node));
         }
     }
     found

@@ -153,19 +153,11 @@ stored_as!(Vec<T> where [T: Stored] => Vec<T::Record>,
     |records| records.into_iter().map(T::from_record).collect());
 stored_as!(OrdSet<u64> => Vec<u64>, |set| Ok(set.iter().copied().collect()), |numbers| Ok(numbers.into()));
 stored_as!(BTreeMap<K, V> where [K: Stored<Record: Ord> + Ord, V: Stored] => BTreeMap<K::Record, V::Record>,
-    |map| map.iter().map(entry_to_record).collect(),
-    |map| map.into_iter().map(entry_from_record::<K, V>).collect());
+    |map| map.iter().map(|(key, value)| Ok((key.to_record()?, value.to_record()?))).collect(),
+    |map| map.into_iter().map(|(key, value)| Ok((K::from_record(key)?, V::from_record(value)?))).collect());
 stored_as!(OrdMap<K, V> where [K: Stored<Record: Ord> + Ord + Clone, V: Stored + Clone] => BTreeMap<K::Record, V::Record>,
-    |map| map.iter().map(entry_to_record).collect(),
-    |map| map.into_iter().map(entry_from_record::<K, V>).collect());
-
-fn entry_to_record<K: Stored, V: Stored>((key, value): (&K, &V)) -> Result<(K::Record, V::Record)> {
-    Ok((key.to_record()?, value.to_record()?))
-}
-
-fn entry_from_record<K: Stored, V: Stored>((key, value): (K::Record, V::Record)) -> Result<(K, V)> {
-    Ok((K::from_record(key)?, V::from_record(value)?))
-}
+    |map| map.iter().map(|(key, value)| Ok((key.to_record()?, value.to_record()?))).collect(),
+    |map| map.into_iter().map(|(key, value)| Ok((K::from_record(key)?, V::from_record(value)?))).collect());
 
 fn code_of(sqlstate: &str) -> Result<Code> {
     // Serde numbers the variants, so no second list of them has to be kept complete.
