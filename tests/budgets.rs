@@ -158,7 +158,7 @@ async fn a_subscription_to_a_quiet_stream_keeps_up_with_the_changes_to_its_table
     }
     client.run("INSERT INTO s VALUES (to_timestamp(1), 1)").await;
     let lines: Vec<_> = rows.try_collect().await.unwrap();
-    assert!(lines.concat().starts_with(b"1\t30\t"), "{lines:?}");
+    assert_eq!(lines.concat(), b"1\t30\n");
 }
 
 #[tokio::test]
