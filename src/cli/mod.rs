@@ -3,11 +3,13 @@
 mod demo;
 mod output;
 mod plot;
+mod process;
 mod remote;
 mod replay;
 mod resources;
 mod script;
 mod serve;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -24,6 +26,7 @@ Examples:
   reprise serve --demo       and then: psql -h 127.0.0.1 -p 5433
 
 REPRISE_LOG=info, or debug, logs more to standard error.";
+
 /// Finds patterns in event streams: one MATCH_RECOGNIZE query for history and for live events.
 #[derive(Parser)]
 #[command(name = "reprise", version, after_help = EXAMPLES)]
@@ -39,7 +42,7 @@ enum Command {
     /// Feeds a query's rows to a server in time order, at their own pace or faster
     Replay(replay::Options),
     /// Runs a share of the backtests of `serve --workers` or `sql --workers`
-    Worker(serve::WorkerOptions),
+    Worker(worker::Options),
     /// Prints a script that makes a shell complete these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -71,7 +74,7 @@ fn run(command: Command, matches: ArgMatches) -> Result<()> {
             Command::Sql(options) => script::run(options, matches).await,
             Command::Plot(options) => plot::run(options).await,
             Command::Replay(options) => replay::run(options).await,
-            Command::Worker(options) => serve::run_worker(options).await,
+            Command::Worker(options) => worker::run(options).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Command::command(), "reprise", &mut script);

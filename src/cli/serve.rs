@@ -1,30 +1,21 @@
-//! `reprise serve` and `reprise worker`, the commands that run until a signal stops them.
+//! `reprise serve`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::resources::{Resources, parse_size};
+use super::process::{return_memory_promptly, stop_requested};
+use super::resources::Resources;
 use super::{demo, output};
-use crate::cluster::Worker;
-use crate::database::{AllowedBrokers, Compute, Config, Database, FileAccess, default_memory_limit};
+use crate::database::{AllowedBrokers, Config, Database, FileAccess};
 use crate::error::{Error, Result};
 use crate::security::secret::from_environment;
 use crate::server::{Credentials, Limits, Server};
 
 const PASSWORD: &str = "With REPRISE_PASSWORD set, every client must give that password. \
                         Without it, the server listens only on loopback.";
-
-const SECRET: &str = "With REPRISE_WORKER_SECRET set, the server and every other worker must have the same, and all use TLS. \
-                      Without it, the worker listens only on loopback.";
-
-/// mimalloc's option `purge_delay`, which the bindings have no name for.
-const PURGE_DELAY_OPTION: mi_option_t = 15;
-const PURGE_DELAY: Duration = Duration::from_millis(100);
-const IDLE_PURGE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 #[command(after_help = PASSWORD)]
@@ -101,65 +92,4 @@ pub(super) async fn run(options: Options) -> Result<()> {
         tracing::warn!("the last checkpoint failed: {error}");
     }
     Ok(())
-}
-
-#[derive(Args)]
-#[command(after_help = SECRET)]
-pub(super) struct WorkerOptions {
-    /// Where to listen; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5434")]
-    listen: String,
-    /// How many threads run queries [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
-    /// How much memory the worker may use, such as 512MB [default: 4GB, or half of a container's limit]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    memory_limit: Option<usize>,
-}
-
-pub(super) async fn run_worker(options: WorkerOptions) -> Result<()> {
-    let stop_requested = stop_requested()?;
-    // Each query takes a connection to every other worker.
-    _ = rlimit::increase_nofile_limit(u64::MAX);
-    let compute = Compute::start(options.threads.map(usize::from))?;
-    let memory_limit = options.memory_limit.unwrap_or_else(default_memory_limit);
-    let worker = Worker::bind(&options.listen, compute.threads(), memory_limit)?;
-    output::print(format!("listening on {}\n", worker.listener.local_addr()?)).await?;
-    tokio::select! {
-        ending = compute.run(worker.serve()) => ending,
-        () = stop_requested => Ok(()),
-    }
-}
-
-/// Handles `SIGTERM` and `SIGINT` from now on. The future completes when either has arrived.
-fn stop_requested() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-/// Keeps a server's resident memory close to what it uses.
-///
-/// By default mimalloc takes huge pages and keeps what is freed. That makes a backtest about 7% faster, which suits
-/// `reprise sql`, but it makes a server with a million open attempts a third larger.
-fn return_memory_promptly() {
-    // SAFETY: it takes no pointer, and changes only the size of the pages that the kernel gives from now on.
-    #[cfg(target_os = "linux")]
-    unsafe {
-        libc::prctl(libc::PR_SET_THP_DISABLE, 1_u64, 0_u64, 0_u64, 0_u64)
-    };
-    // SAFETY: it stores one word, and another thread may act on either the old delay or the new one.
-    unsafe { mi_option_set(PURGE_DELAY_OPTION, PURGE_DELAY.as_millis() as _) };
-    // The allocator gives memory back only while it is called, so an idle server would keep it all.
-    tokio::spawn(async {
-        loop {
-            tokio::time::sleep(IDLE_PURGE_INTERVAL).await;
-            // SAFETY: any thread may call it, and it touches only memory that has been freed.
-            unsafe { mi_collect(false) };
-        }
-    });
 }

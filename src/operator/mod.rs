@@ -21,6 +21,7 @@ mod spans;
 mod spec;
 mod stamps;
 mod steps;
+mod union;
 mod unnest;
 mod window;
 
@@ -34,7 +35,7 @@ pub(crate) use functions::{Function, follows_row_order, refolding, register_func
 pub(crate) use guard::guarded;
 pub(crate) use join::{AsOfSpec, JoinSpec, Lookup, Nearest, TimeJoinSpec};
 pub(crate) use matcher::{MatchPlan, MatchSpec, Matcher, PACK_ROWS, Purpose, Recognition, Slot, Source};
-pub(crate) use ordering::{Numbering, Ordering, Union};
+pub(crate) use ordering::{Numbering, Ordering};
 pub(crate) use registry::{Blueprint, Kind};
 pub(crate) use runtime::{
     Delta, Handoff, InterruptGuard, Node, OnError, Operator, Probed, Resources, RowError, RowErrors, SECTION_ROWS,
@@ -48,5 +49,6 @@ pub(crate) use spec::{
 };
 pub(crate) use stamps::{STAMP_NAMES, stamp_fields};
 pub(crate) use steps::{Calc, Evaluator, Step, Steps, Subquery};
+pub(crate) use union::Union;
 pub(crate) use unnest::Unnest;
 pub(crate) use window::{Grid, GroupSpec, SessionSpec};

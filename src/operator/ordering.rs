@@ -1,24 +1,24 @@
-//! Puts live rows in order: for an operator that needs them so, and where the branches of a union meet.
+//! Puts live rows in the order that an operator needs.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, UInt64Array};
+use arrow::array::{ArrayRef, UInt64Array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{Schema, SchemaRef};
-use itertools::Itertools;
 
 use super::buffers::Reorder;
 use super::runtime::{
     Delta, Inbox, Operator, Output, Save, Section, Stats, Streaming, Transform, Watermark, known, known_at, mismatch,
-    out_of_memory, own_columns, with_known, with_sequence,
+    out_of_memory, own_columns, with_known,
 };
-use super::spec::{Clock, RISING};
+use super::spec::Clock;
 use crate::error::{Error, Result};
 use crate::kernels::budget::Budget;
 use crate::store::format::snapshot::{self, Counter};
-use crate::types::time::{self, END};
+use crate::types::time;
 
-const PURPOSE: (&str, &str) = ("putting rows in order", "Advance the watermark of the stream that is furthest back");
+pub(super) const PURPOSE: (&str, &str) =
+    ("putting rows in order", "Advance the watermark of the stream that is furthest back");
 
 /// Makes the time on a clock the time at which each row is known, and emits that clock's watermark.
 ///
@@ -122,64 +122,5 @@ impl Transform for Numbering {
 
     fn restore(&mut self, section: Section) -> Result<()> {
         section.record().map(|Counter { value }| self.count = value as u64)
-    }
-}
-
-/// `UNION ALL` of live inputs. It emits rows in the order in which they were known, and those that tie by branch.
-pub(crate) struct Union {
-    /// Its rows have their branch in the place of a sequence number.
-    held: Reorder,
-    schema: SchemaRef,
-    /// By branch.
-    watermarks: Vec<Watermark>,
-    /// That of all branches together.
-    watermark: Watermark,
-}
-
-impl Union {
-    pub fn new(branches: usize, output: &Schema) -> Result<Self> {
-        let (schema, width) = (with_sequence(output.fields()), output.fields().len());
-        let held = Reorder::new(&schema, &[(width + 1, RISING), (width, RISING)])?;
-        Ok(Self { held, schema, watermarks: vec![Watermark::default(); branches], watermark: Watermark::default() })
-    }
-}
-
-impl Operator for Union {
-    fn push(&mut self, branch: usize, Delta { rows, watermark, .. }: Delta) -> Result<()> {
-        self.watermarks[branch] = watermark;
-        self.watermark = Watermark::of_all(&self.watermarks);
-        rows.iter().try_for_each(|batch| {
-            // What the end of one input decides does not wait for the end of the others.
-            let times = known(batch).iter().map(|&time| if time == END { watermark.time } else { time }).collect_vec();
-            let branches: ArrayRef = Arc::new(Int64Array::from_value(branch as i64, times.len()));
-            self.held.add(known_at(&self.schema, own_columns(batch).chain([branches]), times)?)
-        })
-    }
-
-    fn poll(&mut self, budget: Budget) -> Result<Delta> {
-        let (watermark, width) = (self.watermark, self.schema.fields().len() - 2);
-        let rows = self.held.release((!watermark.finished).then_some(watermark.time), budget.bytes)?;
-        let pending = self.held.first_time().filter(|&time| watermark.is_past(time));
-        Delta::new(Vec::from_iter(rows), watermark, pending).project(&(0..width).chain([width + 1]).collect_vec())
-    }
-
-    fn is_ahead(&self, branch: usize) -> bool {
-        self.watermarks[branch].time > self.watermark.time
-    }
-
-    fn add_to(&self, stats: &mut Stats) {
-        self.held.add_to(stats);
-    }
-
-    fn out_of_memory(&self) -> Error {
-        out_of_memory("a UNION ALL", PURPOSE.1)
-    }
-
-    fn save(&self, save: Save<'_>) -> Result<()> {
-        self.held.batches().try_for_each(|rows| save(Section::new(snapshot::ROWS).with_rows(rows.clone())))
-    }
-
-    fn restore(&mut self, section: Section) -> Result<()> {
-        self.held.add(section.rows(&self.schema)?)
     }
 }

@@ -7,6 +7,7 @@ mod codec;
 mod connection;
 mod credentials;
 mod http;
+mod metrics;
 mod serve;
 mod shared;
 mod startup;

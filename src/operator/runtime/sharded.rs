@@ -1,6 +1,5 @@
 //! Runs a keyed operator on several threads, each with the state of some key groups.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use rayon::prelude::*;
 
 use super::contract::{Operator, Stats};
 use super::delta::{Delta, Watermark, known, own_columns, ranked, slices_of, with_sequence};
+use super::key_groups::{KEY_GROUPS, shard_of};
 use super::merge::{Merge, Rank};
 use super::resources::Resources;
 use super::state::{Save, Section};
@@ -31,20 +31,6 @@ const ROUTED_ROWS: usize = 32_768;
 /// Routing a row and merging its result take time too. So threads pay only if the operator's own time for a row,
 /// summed over the threads that would share it, is more than this.
 const WORTHWHILE_ROW_TIME: Duration = Duration::from_nanos(300);
-
-/// Keyed state is divided in units of *key groups*, which are a fixed number of hash ranges.
-///
-/// A shard owns a run of whole groups. Halving each run doubles the number of shards, and moves no key between the
-/// descendants of different shards.
-pub(in crate::operator) const KEY_GROUPS: usize = 512;
-
-/// Which of `shards` shards owns an encoded key. A snapshot holds keys and not their groups, so this hash is no stored
-/// format.
-#[inline]
-pub(in crate::operator) fn shard_of(key: &[u8], shards: usize) -> usize {
-    let group = (foldhash::fast::FixedState::default().hash_one(key) >> 24) as usize % KEY_GROUPS;
-    group * shards / KEY_GROUPS
-}
 
 /// Makes one instance of the operator, with no state.
 pub(in crate::operator) type Factory = Box<dyn Fn() -> Result<Box<dyn Operator>> + Send>;
@@ -270,18 +256,5 @@ impl Operator for Sharded {
 
     fn finish_restore(&mut self) -> Result<()> {
         self.shards.iter_mut().try_for_each(|shard| shard.operator.finish_restore())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn doubling_the_shards_splits_each_of_them_evenly() {
-        let keys = Vec::from_iter((0..16_000_u64).map(u64::to_ne_bytes));
-        assert!(keys.iter().all(|key| shard_of(key, 16) / 2 == shard_of(key, 8)));
-        let sizes = keys.iter().counts_by(|key| shard_of(key, 16));
-        assert!(sizes.len() == 16 && sizes.values().all(|size| (700..1_300).contains(size)), "{sizes:?}");
     }
 }
