@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 
 use super::constant::whole_number;
 use super::join::{Difference, differences};
-use super::lineage::{WINDOW_BOUNDS, index_of, index_of_time, nodes_of, origin, reads_stream};
+use super::lineage::{WINDOW_BOUNDS, index_of, index_of_time, nodes_of, reads_stream};
 use super::node::OperatorNode;
 use super::planner::CATALOG;
 use super::source::StreamTable;
@@ -90,13 +90,28 @@ fn is_ordered_before_known(plan: &LogicalPlan, order: &Order) -> bool {
     matches!(role, Some((TimeRole::BeforeKnown, _) | (TimeRole::WindowStart { .. }, 0)))
 }
 
-/// Whether all rows of a partition by `key` are known at once. A window's bounds are told by the names that they have
-/// where they are made or stored, so an alias neither makes nor hides one.
+/// Whether all rows of a partition by `key` are known at once. A window's bound must have its name both here and where
+/// it is made or stored, so an alias cannot make one.
 fn is_at_once(key: &Expr, input: &LogicalPlan, time: Option<usize>) -> bool {
-    let Some(column) = index_of(key, input.schema()) else { return false };
-    let (source, index) = origin(input, column);
-    let is_bound = |index| WINDOW_BOUNDS.contains(&source.schema().field(index).name().as_str());
-    Some(column) == time || index.is_some_and(is_bound)
+    let is_bound = |column| is_named_as_bound(input, column) && comes_from_bounds(input, column);
+    index_of(key, input.schema()).is_some_and(|column| Some(column) == time || is_bound(column))
+}
+
+fn is_named_as_bound(plan: &LogicalPlan, column: usize) -> bool {
+    WINDOW_BOUNDS.contains(&plan.schema().field(column).name().as_str())
+}
+
+/// A bound may be computed from another, as a window's start can be from its end.
+fn comes_from_bounds(plan: &LogicalPlan, column: usize) -> bool {
+    match plan {
+        LogicalPlan::Projection(it) => {
+            let read = it.expr[column].column_refs().into_iter().map(|read| it.input.schema().index_of_column(read));
+            let read = Vec::from_iter(read.flatten());
+            !read.is_empty() && read.into_iter().all(|read| comes_from_bounds(&it.input, read))
+        }
+        LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => comes_from_bounds(plan.inputs()[0], column),
+        _ => is_named_as_bound(plan, column),
+    }
 }
 
 /// Whether `key` rises with time.

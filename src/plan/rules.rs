@@ -16,7 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, remove_unnecessary_projections};
 
-use super::cooperative::{cooperative, map_columns};
+use super::cooperative::{cooperative, in_place_of, map_columns};
 use super::exec::Plan;
 use super::optimizer::logical_rules;
 use super::source::exact_copy;
@@ -85,8 +85,9 @@ fn push_columns_down(plan: Plan, _: &ConfigOptions) -> Result<Transformed<Plan>>
 /// Gives filters and projections the operators' rule that a term of `AND` or `OR` fails only rows which it decides.
 fn guard_expressions(plan: Plan, _: &ConfigOptions) -> Result<Transformed<Plan>> {
     plan.transform_up(|plan| {
-        let plan: Plan = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-            Arc::new(FilterExecBuilder::from(filter).with_predicate(guarded(filter.predicate().clone())?).build()?)
+        let plan = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+            let rebuilt = FilterExecBuilder::from(filter).with_predicate(guarded(filter.predicate().clone())?);
+            in_place_of(filter, Arc::new(rebuilt.build()?))
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             map_columns(projection, guarded)?
         } else {

@@ -24,7 +24,13 @@ type Output = BoxStream<'static, Result<RecordBatch>>;
 
 /// Passes the output of each partition of `node` through `adaptation`, which must keep the rows and their order.
 pub(super) fn adapt(node: Plan, adaptation: impl Fn(Output) -> Output + Send + Sync + 'static) -> Plan {
-    Arc::new(Adapter { node, adaptation: Arc::new(adaptation) })
+    Arc::new(Adapter { properties: node.properties().clone(), node, adaptation: Arc::new(adaptation) })
+}
+
+/// Lets `rebuilt` take the place of `original`, whose expressions it wraps. DataFusion cannot see through those wrappers
+/// that a column is constant or sorted, but the nodes above were planned with that knowledge, so it is kept.
+pub(in crate::plan) fn in_place_of(original: &dyn ExecutionPlan, rebuilt: Plan) -> Plan {
+    Arc::new(Adapter { node: rebuilt, properties: original.properties().clone(), adaptation: Arc::new(|same| same) })
 }
 
 /// Shows each batch of `node` to `inspector`, which can fail the query.
@@ -59,12 +65,13 @@ pub(super) fn map_inputs(node: Plan, change: impl Fn(usize, Plan) -> Plan) -> Re
 /// A node that takes the place of `node`. It has the same name, inputs and metrics, and is downcast to it.
 struct Adapter {
     node: Plan,
+    properties: Arc<PlanProperties>,
     adaptation: Arc<dyn Fn(Output) -> Output + Send + Sync>,
 }
 
 impl Adapter {
     fn around(&self, node: Plan) -> Plan {
-        Arc::new(Self { node, adaptation: self.adaptation.clone() })
+        Arc::new(Self { node, properties: self.properties.clone(), adaptation: self.adaptation.clone() })
     }
 }
 
@@ -95,7 +102,7 @@ impl ExecutionPlan for Adapter {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.node.properties()
+        &self.properties
     }
 
     fn children(&self) -> Vec<&Plan> {

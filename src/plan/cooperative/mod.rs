@@ -35,6 +35,7 @@ use super::exec::{Expr, Plan};
 use crate::kernels::cancellation;
 use crate::store::bytes_of;
 use crate::types::size::{COLUMNS_AT_LIMIT, count_column, one_batch};
+pub(super) use adapter::in_place_of;
 use adapter::{adapt, in_slices, inspect, map_inputs, off_workers};
 use backlog::Backlog;
 use watched::watched;
@@ -105,5 +106,6 @@ fn with_counted_columns(node: Plan) -> Result<Plan> {
 pub(super) fn map_columns(node: &ProjectionExec, change: impl Fn(Expr) -> Result<Expr>) -> Result<Plan> {
     let columns = node.expr().iter().map(|it| Ok((change(it.expr.clone())?, it.alias.clone())));
     let columns = columns.collect::<Result<Vec<_>>>()?;
-    Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(columns, node.input().clone(), &node.schema())?))
+    let rebuilt = ProjectionExec::try_new_with_schema_metadata(columns, node.input().clone(), &node.schema())?;
+    Ok(in_place_of(node, Arc::new(rebuilt)))
 }
