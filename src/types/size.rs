@@ -71,9 +71,12 @@ pub(super) fn check_offsets(bytes: usize) -> Result<()> {
     check(bytes, MAX_COLUMN_BYTES, "the values of a batch of rows", "")
 }
 
+/// A column that may since have been dropped, and its size.
+type Counted = (Weak<dyn Array>, usize);
+
 thread_local! {
-    /// The large columns that have been computed for the current batch, with their sizes. Absent outside [`one_batch`].
-    static COMPUTED: RefCell<Option<Vec<(Weak<dyn Array>, usize)>>> = const { RefCell::new(None) };
+    /// The large columns that have been computed for the current batch. Absent outside [`one_batch`].
+    static COMPUTED: RefCell<Option<Vec<Counted>>> = const { RefCell::new(None) };
 }
 
 /// Runs `work`, which computes the columns of one batch. If it reads its input through another such call, it is taken
