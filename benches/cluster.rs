@@ -1,12 +1,12 @@
 //! The processor time of each process, as a backtest is spread over more workers.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use itertools::Itertools;
 
 use crate::server::Server;
-use crate::support::{RUNS, Result, against, processor_seconds, scratch};
+use crate::support::{RUNS, Result, against, processor_seconds, reprise, scratch};
 use crate::workloads::{Workload, tables};
 
 struct Worker {
@@ -16,7 +16,7 @@ struct Worker {
 
 impl Worker {
     fn start() -> Result<Self> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_reprise"));
+        let mut command = reprise();
         command.args(["worker", "--threads", "2", "--listen", "127.0.0.1:0"]);
         let (mut process, mut line) = (command.stdout(Stdio::piped()).spawn()?, String::new());
         BufReader::new(process.stdout.take().ok_or("a worker has no output")?).read_line(&mut line)?;
