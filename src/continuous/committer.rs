@@ -44,7 +44,12 @@ impl Committer {
         let own = is_large.then(|| Self::new(self.group.store.clone(), self.pool.clone()));
         let (Self { group, job, .. }, outcome) = (own.as_ref().unwrap_or(self), Arc::<OnceLock<_>>::default());
         group.waiting.lock().push((change, (outcome.clone(), waker.clone())));
-        job.waker().wake();
+        // A task waits for a small commit, but goes on beside a large one.
+        if is_large {
+            job.waker().wake()
+        } else {
+            job.waker().hand_over()
+        }
         Commit { outcome, own_job: own.map(|own| own.job) }
     }
 }
@@ -54,7 +59,7 @@ impl Job for Group {
         let (changes, replies): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.waiting.lock()).into_iter().unzip();
         for (outcome, (reply, waker)) in self.store.commit_all(changes).into_iter().zip(replies) {
             _ = reply.set(outcome.map(drop));
-            waker.wake();
+            waker.hand_over();
         }
         Next::WhenWoken
     }

@@ -127,13 +127,22 @@ impl JobHandle {
 
 impl Waker {
     pub fn wake(&self) {
-        let Some(entry) = self.0.upgrade() else { return };
-        let mut queue = entry.pool.queue.lock();
-        let mut account = entry.account.lock();
-        if !std::mem::replace(&mut account.is_woken, true) && !account.is_running {
-            queue.enqueue(&entry, &mut account);
-            entry.pool.has_work.notify_one();
-        }
+        self.make_ready().inspect(|entry| _ = entry.pool.has_work.notify_one());
+    }
+
+    /// For a caller whose own slice is about to end. Its thread then runs the job, which is quicker than waking another.
+    pub fn hand_over(&self) {
+        self.make_ready();
+    }
+
+    /// Returns the job if this has put it in the queue.
+    fn make_ready(&self) -> Option<Arc<Entry>> {
+        let entry = self.0.upgrade()?;
+        let (mut queue, mut account) = (entry.pool.queue.lock(), entry.account.lock());
+        let is_new = !std::mem::replace(&mut account.is_woken, true) && !account.is_running;
+        is_new.then(|| queue.enqueue(&entry, &mut account));
+        drop((account, queue));
+        is_new.then_some(entry)
     }
 }
 
@@ -180,6 +189,7 @@ impl Pool {
     fn work(self: &Arc<Self>) {
         let mut queue = self.queue.lock();
         while !queue.is_stopped && (queue.workers <= self.size || queue.free_workers() <= self.size) {
+            self.share_work(&queue, 1);
             match queue.ready.pop_first() {
                 Some((_, entry)) => entry.upgrade().into_iter().for_each(|entry| Self::run_slice(&mut queue, entry)),
                 None => self.has_work.wait(&mut queue),
@@ -188,6 +198,13 @@ impl Pool {
         queue.workers -= 1;
         // It may have been woken for a job, which it now leaves to another.
         self.has_work.notify_one();
+    }
+
+    /// Wakes a thread if more jobs are ready than the caller will run, since a hand-over wakes none.
+    fn share_work(&self, queue: &Queue, own_jobs: usize) {
+        if queue.ready.len() > own_jobs {
+            self.has_work.notify_one();
+        }
     }
 
     fn run_slice(queue: &mut MutexGuard<'_, Queue>, entry: Arc<Entry>) {
@@ -217,6 +234,7 @@ impl Pool {
         let mut queue = self.queue.lock();
         while !queue.is_stopped || !queue.running.is_empty() {
             self.has_stopped.wait_for(&mut queue, TICK);
+            self.share_work(&queue, 0);
             let later = queue.timers.split_off(&(Instant::now(), 0));
             let due = std::mem::replace(&mut queue.timers, later);
             let overruns = queue.running.values().filter(|(started, _)| started.elapsed() >= OVERRUN);

@@ -41,11 +41,11 @@ struct Tasks {
 
 impl Tasks {
     /// Starts, stops and wakes tasks for what has changed. Its cost follows the changes, not the number of queries.
-    fn dispatch(&self) {
+    fn dispatch(&self, wake: fn(&Waker)) {
         let (mut seen, Context { store, listeners, pool, .. }) = (self.seen.lock(), &*self.context);
         let older = std::mem::replace(&mut *seen, store.catalog());
         for relation in seen.changed_since(&older) {
-            listeners.get(relation.id).iter().for_each(|waker| waker.wake());
+            listeners.get(relation.id).iter().for_each(|waker| wake(waker));
             let revision =
                 seen.stream(&relation).ok().filter(|it| it.query.is_some()).map(|results| results.revision());
             let mut tasks = self.by_query.lock();
@@ -56,7 +56,7 @@ impl Tasks {
                 }
                 None => tasks.remove(&relation.id),
             });
-            tasks.get(&relation.id).inspect(|(_, job)| job.waker().wake());
+            tasks.get(&relation.id).inspect(|(_, job)| wake(&job.waker()));
             // Freeing a query's state can take a while.
             drop((tasks, ended));
         }
@@ -69,7 +69,7 @@ impl Tasks {
 
 impl Job for Tasks {
     fn run(&self, _: &Waker) -> Next {
-        self.dispatch();
+        self.dispatch(Waker::hand_over);
         Next::WhenWoken
     }
 }
@@ -93,13 +93,13 @@ impl Supervisor {
         let dispatcher = pool.add(tasks.clone(), Priority::Urgent);
         let waker = dispatcher.waker();
         store.on_publish(move || waker.wake());
-        tasks.dispatch();
+        tasks.dispatch(Waker::wake);
         Ok(Self { _scheduler: scheduler, _dispatcher: dispatcher, tasks, saving: Mutex::default() })
     }
 
     /// Moves on to the current catalog at once. The one that it has seen last keeps that one's files from being deleted.
     pub fn release_old_catalog(&self) {
-        self.tasks.dispatch();
+        self.tasks.dispatch(Waker::wake);
     }
 
     /// Saves the state of each query that has moved on, for a checkpoint. This blocks.
